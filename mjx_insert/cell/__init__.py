@@ -1,0 +1,1 @@
+"""Cell files, the scenes that they describe, and the checks on both. No JAX."""

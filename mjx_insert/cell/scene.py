@@ -1,0 +1,272 @@
+"""MuJoCo models of a cell: the arm with its tool, and the whole scene that scores a controller."""
+
+import math
+from pathlib import Path
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.schema import Cell
+
+SCORING_STEP = 0.0005  # s, at most
+GRIPPER_INERTIA_RADIUS = 0.05  # m: the gripper has the inertia of a solid ball this large
+GRIPPER_RADIUS = 0.035  # m: its shape
+FLOOR_GAP = 0.001  # m from the seat down to the socket's floor
+BELT_GAP = 0.011  # m from the lowest seat down to the belt
+BELT_SPARE = 0.1  # m
+BELT_THICKNESS = 0.03  # m
+
+_BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
+# Touches the arm and the bottle, and no other fixture.
+_FIXTURE = {"contype": 0, "conaffinity": 1}
+_DECORATION = {"contype": 0, "conaffinity": 0}
+
+
+def robot_file(name: str) -> Path:
+    """The MJCF of a built-in robot: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    root = package if (package / "models").is_dir() else package.parent
+    return root / "models" / name / f"{name}.xml"
+
+
+def arm_spec(cell: Cell) -> mujoco.MjSpec:
+    """The robot, holding the gripper and the bottle. The site `tip` is the bottle's base."""
+    spec = mujoco.MjSpec.from_string(robot_file(cell.robot.model).read_text(encoding="utf-8"))
+    for joint in spec.joints:
+        joint.armature = cell.robot.armature_kg_m2
+    flange = spec.site("flange")
+    _add_bottle(cell, _add_gripper(cell, spec, flange), spec)
+    return spec
+
+
+def training_model(cell: Cell, timestep: float) -> mujoco.MjModel:
+    """The arm in free space. Loss terms stand in for the contacts and joint limits."""
+    spec = arm_spec(cell)
+    # Gravity and its exact compensation cancel, so neither need be computed.
+    for body in spec.bodies:
+        body.gravcomp = 0
+    flags = mujoco.mjtDisableBit
+    spec.option.disableflags |= (
+        flags.mjDSBL_CONSTRAINT
+        | flags.mjDSBL_CONTACT
+        | flags.mjDSBL_GRAVITY
+        | flags.mjDSBL_EULERDAMP
+    )
+    for geom in spec.geoms:
+        spec.delete(geom)
+    spec.compiler.fusestatic = True  # MJX's compile and run time grow with the depth of the tree
+    spec.option.timestep = timestep
+    return spec.compile()
+
+
+def scene_spec(cell: Cell) -> mujoco.MjSpec:
+    """The whole cell with real contacts. The last three joints place the seat, in metres."""
+    spec = arm_spec(cell)
+    spec.modelname = "cell"
+    # The control step is a whole number of physics steps.
+    spec.option.timestep = cell.control_step / math.ceil(cell.control_step / SCORING_STEP - 1e-9)
+    spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    _add_socket(cell, spec)
+    _add_belt(cell, spec)
+    for geom in spec.geoms:
+        if geom.contype or geom.conaffinity:
+            geom.friction[0] = 0.3
+            geom.solref = [0.004, 1]
+            geom.solimp[:3] = [0.95, 0.99, 0.0001]
+    _add_contact_sensors(spec)
+    _add_surroundings(cell, spec)
+    spec.add_key(name="home", qpos=[*cell.home, *np.array(cell.socket.position_mm) / 1000])
+    return spec
+
+
+def belt_bounds(cell: Cell) -> Float[np.ndarray, "2 3"]:
+    """The lowest and the highest corner of the belt's slab, in metres."""
+    corners = corner_episodes(cell)
+    seats = np.concatenate([corners.target_pos, corners.target_at(cell.duration)])
+    low, high = seats.min(0) - BELT_SPARE, seats.max(0) + BELT_SPARE
+    high[2] = seats[:, 2].min() - BELT_GAP
+    low[2] = high[2] - BELT_THICKNESS
+    return np.array([low, high])
+
+
+def _add_gripper(cell: Cell, spec: mujoco.MjSpec, flange: mujoco.MjsSite) -> mujoco.MjsBody:
+    mass = cell.tool.mass_kg
+    gripper = flange.parent.add_body(
+        name="gripper",
+        pos=flange.pos,
+        quat=flange.quat,
+        gravcomp=1,
+        explicitinertial=True,
+        mass=mass,
+        ipos=[0, 0, cell.tool.center_of_mass_mm / 1000],
+        inertia=[0.4 * mass * GRIPPER_INERTIA_RADIUS**2] * 3,
+    )
+    length = (cell.tool.length_mm - cell.bottle.height_mm) / 1000
+    if length > 0:
+        gripper.add_geom(
+            spec.default,
+            name="gripper",
+            type=_CYLINDER,
+            pos=[0, 0, length / 2],
+            size=[GRIPPER_RADIUS, length / 2, 0],
+            rgba=[0.16, 0.17, 0.19, 1],
+        )
+    return gripper
+
+
+def _add_bottle(cell: Cell, gripper: mujoco.MjsBody, spec: mujoco.MjSpec) -> None:
+    mass, radius = cell.bottle.mass_kg, cell.bottle.diameter_mm / 2000
+    height = cell.bottle.height_mm / 1000
+    across = mass * (3 * radius**2 + height**2) / 12
+    bottle = gripper.add_body(
+        name="bottle",
+        pos=[0, 0, cell.tool.length_mm / 1000 - height / 2],
+        gravcomp=1,
+        explicitinertial=True,
+        mass=mass,
+        ipos=[0, 0, 0],
+        inertia=[across, across, mass * radius**2 / 2],
+    )
+    bottle.add_geom(
+        spec.default,
+        name="bottle",
+        type=_CYLINDER,
+        size=[radius, height / 2, 0],
+        rgba=[0.93, 0.6, 0.16, 1],
+    )
+    bottle.add_site(name="tip", pos=[0, 0, height / 2], size=[0.002] * 3, group=4)
+
+
+def _add_socket(cell: Cell, spec: mujoco.MjSpec) -> None:
+    socket = spec.worldbody.add_body(
+        name="socket", gravcomp=1, explicitinertial=True, mass=1, ipos=[0, 0, 0], inertia=[1e-3] * 3
+    )
+    # Slides, because contacts see a mocap body as standing still. Nothing can slow this inertia.
+    for name, axis in zip("xyz", np.eye(3), strict=True):
+        socket.add_joint(
+            name=f"socket_{name}",
+            type=mujoco.mjtJoint.mjJNT_SLIDE,
+            axis=axis,
+            limited=mujoco.mjtLimited.mjLIMITED_FALSE,
+            armature=1e9,
+        )
+    # A mesh collides as its convex hull, so the wall is a ring of overlapping staves.
+    count = _stave_count(cell)
+    spec.add_mesh(name="stave", uservert=_stave_vertices(cell, count).ravel())
+    color = [0.2, 0.5, 0.72, 1]
+    for index in range(count):
+        half_angle = math.pi * index / count
+        socket.add_geom(
+            name=f"socket_wall_{index}",
+            type=mujoco.mjtGeom.mjGEOM_MESH,
+            meshname="stave",
+            quat=[math.cos(half_angle), 0, 0, math.sin(half_angle)],
+            rgba=color,
+            **_FIXTURE,
+        )
+    socket.add_geom(
+        name="socket_floor",
+        type=_CYLINDER,
+        pos=[0, 0, -(BELT_GAP + FLOOR_GAP) / 2],
+        size=[cell.outer_radius, (BELT_GAP - FLOOR_GAP) / 2, 0],
+        rgba=color,
+        **_FIXTURE,
+    )
+    socket.add_site(name="seat", size=[0.002] * 3, group=4)
+
+
+def _stave_count(cell: Cell) -> int:
+    """Enough flat faces that the corners between them add at most 5% to the clearance."""
+    slack = 0.05 * cell.socket.clearance_mm / 1000
+    needed = math.pi / math.acos(cell.bore_radius / (cell.bore_radius + slack))
+    return int(np.clip(4 * math.ceil(needed / 4), 32, 256))
+
+
+def _stave_vertices(cell: Cell, count: int) -> Float[np.ndarray, "vertices 3"]:
+    """The wall's profile, swept sideways. Its inner face touches the bore's circle."""
+    inner, outer = cell.bore_radius, cell.outer_radius
+    depth, chamfer = cell.socket.depth_mm / 1000, cell.socket.chamfer_mm / 1000
+    profile = [
+        (inner, -FLOOR_GAP),
+        (inner, depth - chamfer),
+        (inner + chamfer, depth),
+        (outer, depth),
+        (outer, -FLOOR_GAP),
+    ]
+    half_width = outer * math.tan(math.pi / count)
+    return np.unique([(x, y, z) for x, z in profile for y in (-half_width, half_width)], axis=0)
+
+
+def _add_belt(cell: Cell, spec: mujoco.MjSpec) -> None:
+    low, high = belt_bounds(cell)
+    spec.worldbody.add_geom(
+        name="belt",
+        type=_BOX,
+        pos=(low + high) / 2,
+        size=(high - low) / 2,
+        rgba=[0.24, 0.27, 0.28, 1],
+        **_FIXTURE,
+    )
+
+
+def _add_contact_sensors(spec: mujoco.MjSpec) -> None:
+    """Counts of contacts, and the net force on the socket, at every physics step."""
+    found, force = 1, 2  # bits of the sensor's `data`
+    first, net = 0, 3  # values of its `reduce`
+    kinds, root = mujoco.mjtObj, spec.worldbody.first_body().name
+    socket = {"objtype": kinds.mjOBJ_BODY, "objname": "socket"}
+    belt = {"objtype": kinds.mjOBJ_GEOM, "objname": "belt"}
+    arm = {"objtype": kinds.mjOBJ_XBODY, "objname": root}
+    for name, data, reduce, between in (
+        ("socket_contacts", found, first, socket),
+        ("socket_force", force, net, socket),
+        ("belt_contacts", found, first, belt),
+        ("self_contacts", found, first, {**arm, "reftype": kinds.mjOBJ_XBODY, "refname": root}),
+    ):
+        spec.add_sensor(
+            name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1], **between
+        )
+
+
+def _add_surroundings(cell: Cell, spec: mujoco.MjSpec) -> None:
+    """A sky, a light, a floor and legs, for the eye alone."""
+    low, high = belt_bounds(cell)
+    ground = min(0.0, low[2] - 0.05)
+    spec.add_texture(
+        type=mujoco.mjtTexture.mjTEXTURE_SKYBOX,
+        builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT,
+        rgb1=[1, 1, 1],
+        rgb2=[0.85, 0.88, 0.92],
+        width=32,
+        height=32,
+    )
+    spec.visual.headlight.ambient = [0.4] * 3
+    spec.visual.headlight.diffuse = [0.45] * 3
+    spec.stat.extent = 1.0
+    spec.stat.center = (low + high) / 4 + [0, 0, 0.2]
+    world = spec.worldbody
+    world.add_light(pos=[0, 0, 3], dir=[0, 0, -1], diffuse=[0.35] * 3, castshadow=False)
+    world.add_geom(
+        name="ground",
+        type=mujoco.mjtGeom.mjGEOM_PLANE,
+        pos=[0, 0, ground],
+        size=[0, 0, 1],
+        rgba=[0.9, 0.91, 0.93, 1],
+        **_DECORATION,
+    )
+    legs = [
+        (x, y, low[2], 0.012)
+        for x in (low[0] + 0.02, high[0] - 0.02)
+        for y in (low[1] + 0.02, high[1] - 0.02)
+    ]
+    for x, y, top, radius in [*legs, (0, 0, 0.0, 0.08)]:
+        if top > ground:
+            world.add_geom(
+                type=_CYLINDER,
+                pos=[x, y, (top + ground) / 2],
+                size=[radius, (top - ground) / 2, 0],
+                rgba=[0.7, 0.72, 0.75, 1],
+                **_DECORATION,
+            )

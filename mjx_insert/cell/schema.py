@@ -1,0 +1,212 @@
+"""What a cell file holds. Field names carry the file's units; properties are in SI units."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from jaxtyping import Float
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
+
+from mjx_insert.cell.units import Number, not_metres, not_radians, within
+
+CELL_FORMAT = 1
+MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
+
+Coordinate = Annotated[Number, within(-5000, 5000, "mm")]
+Spread = Annotated[Number, within(0.5, 1000, "mm", zero=True)]
+BeltSpeed = Annotated[Number, within(3, 3000, "mm/s", zero=True)]
+Weight = Annotated[Number, within(0, 1e6)]
+
+
+class Table(BaseModel):
+    """One frozen table of a cell file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Robot(Table):
+    model: Literal["ur5e"]
+    home_deg: Annotated[tuple[Number, ...], AfterValidator(not_radians)]
+    start_noise_deg: Annotated[Number, within(0, 45, "degrees")] = 3.0
+    armature_kg_m2: Annotated[Number, within(0, 10, "kg m^2")] = 0.1
+
+
+class Tool(Table):
+    mass_kg: Annotated[Number, within(0.001, 50, "kg")]
+    center_of_mass_mm: Annotated[Number, within(1, 1000, "mm", zero=True)]
+    length_mm: Annotated[Number, within(10, 1000, "mm")]
+
+
+class Bottle(Table):
+    diameter_mm: Annotated[Number, within(2, 400, "mm")]
+    height_mm: Annotated[Number, within(5, 1000, "mm")]
+    mass_kg: Annotated[Number, within(0.0001, 20, "kg")]
+
+
+class Socket(Table):
+    position_mm: Annotated[tuple[Coordinate, Coordinate, Coordinate], AfterValidator(not_metres)]
+    spread_mm: tuple[Spread, Spread, Spread] = (0.0, 0.0, 0.0)
+    clearance_mm: Annotated[Number, within(0.02, 50, "mm")]
+    depth_mm: Annotated[Number, within(1, 500, "mm")]
+    chamfer_mm: Annotated[Number, within(0.05, 50, "mm", zero=True)] = 2.0
+    wall_mm: Annotated[Number, within(0.5, 200, "mm")] = 14.0
+
+    @model_validator(mode="after")
+    def _chamfer_fits(self) -> Self:
+        for name, room in (("wall_mm", self.wall_mm), ("depth_mm", self.depth_mm)):
+            if self.chamfer_mm > room:
+                raise ValueError(
+                    f"chamfer_mm = {self.chamfer_mm:g} does not fit in {name} = {room:g}. "
+                    "Make the chamfer smaller"
+                )
+        return self
+
+
+class Motion(Table):
+    steps: Annotated[StrictInt, within(2, 1000)]
+    step_ms: Annotated[Number, within(0.5, 50, "ms")]
+
+
+class Conveyor(Table):
+    direction: tuple[Number, Number, Number]
+    speed_mm_s: tuple[BeltSpeed, BeltSpeed]
+
+    @field_validator("direction")
+    @classmethod
+    def _level(cls, direction: tuple[float, ...]) -> tuple[float, ...]:
+        if direction[2] != 0 or not 0 < math.hypot(*direction) < math.inf:
+            raise ValueError("the belt is level, so give a horizontal direction such as [0, 1, 0]")
+        return direction
+
+    @field_validator("speed_mm_s")
+    @classmethod
+    def _ordered(cls, speeds: tuple[float, ...]) -> tuple[float, ...]:
+        if speeds[0] > speeds[1]:
+            raise ValueError("put the lowest speed first")
+        return speeds
+
+
+class Tolerances(Table):
+    """What a controller must reach to pass."""
+
+    error_mm: Annotated[Number, within(0.001, 100, "mm")] = 0.5
+    seated: Annotated[Number, within(0, 1)] = 1.0
+    touch: StrictBool = False
+    force_n: Annotated[Number, within(0, 1e6, "N")] | None = None
+
+
+class Training(Table):
+    seed: Annotated[StrictInt, within(0, 2**31 - 1)] = 0
+    updates: Annotated[StrictInt, within(1, 1_000_000)] = 1000
+    batch: Annotated[StrictInt, within(1, 65_536)] = 32
+    learning_rate: Annotated[Number, within(1e-7, 1)] = 0.02
+    hidden_units: tuple[Annotated[StrictInt, within(1, 2048)], ...] = (64, 64)
+    state_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.05
+
+    @field_validator("hidden_units")
+    @classmethod
+    def _shallow(cls, units: tuple[int, ...]) -> tuple[int, ...]:
+        if not 1 <= len(units) <= 8:
+            raise ValueError("give the widths of 1 to 8 layers, such as [64, 64]")
+        return units
+
+
+class Loss(Table):
+    """The weight of each built-in loss term."""
+
+    goal_position: Weight = 1.0
+    goal_tilt: Weight = 3.5
+    goal_velocity: Weight = 0.02
+    start_state: Weight = 0.1
+    smoothness: Weight = 0.1
+    socket: Weight = 1.0
+    belt: Weight = 1.0
+    self_collision: Weight = 1.0
+    joint_range: Weight = 0.2
+    joint_speed: Weight = 0.2
+
+
+class Cell(Table):
+    """A robot cell, as `load_cell` reads it from a TOML file."""
+
+    format: StrictInt = CELL_FORMAT
+    robot: Robot
+    tool: Tool
+    bottle: Bottle
+    socket: Socket
+    motion: Motion
+    conveyor: Conveyor | None = None
+    tolerances: Tolerances = Tolerances()
+    training: Training = Training()
+    loss: Loss = Loss()
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        height, length = self.bottle.height_mm, self.tool.length_mm
+        if height > length:
+            raise ValueError(
+                f"bottle.height_mm = {height:g} is more than tool.length_mm = {length:g}, so the "
+                "bottle would be inside the wrist. Measure length_mm from the flange to the "
+                "bottle's base"
+            )
+        if self.socket.depth_mm >= height:
+            raise ValueError(
+                f"socket.depth_mm = {self.socket.depth_mm:g} swallows bottle.height_mm = "
+                f"{height:g}, so the gripper would strike the socket. Use a shallower socket"
+            )
+        if self.tool.center_of_mass_mm > length:
+            raise ValueError(
+                f"tool.center_of_mass_mm = {self.tool.center_of_mass_mm:g} lies beyond "
+                f"tool.length_mm = {length:g}. Measure both from the flange"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _fits_in_memory(self) -> Self:
+        if (size := self.training.batch * self.motion.steps) > MAX_BATCH_STEPS:
+            raise ValueError(
+                f"training.batch x motion.steps is {size:,}, above the limit of "
+                f"{MAX_BATCH_STEPS:,}. Use a smaller batch"
+            )
+        return self
+
+    @property
+    def home(self) -> Float[np.ndarray, " joints"]:
+        """The middle of the start poses, in radians."""
+        return np.radians(self.robot.home_deg)
+
+    @property
+    def control_step(self) -> float:
+        """How long each torque is held, in seconds."""
+        return self.motion.step_ms / 1000
+
+    @property
+    def duration(self) -> float:
+        """The length of an episode, in seconds."""
+        return self.motion.steps * self.control_step
+
+    @property
+    def bore_radius(self) -> float:
+        """The socket's inner radius, in metres."""
+        return (self.bottle.diameter_mm / 2 + self.socket.clearance_mm) / 1000
+
+    @property
+    def outer_radius(self) -> float:
+        """The socket's outer radius, in metres."""
+        return self.bore_radius + self.socket.wall_mm / 1000
+
+    @property
+    def belt_velocities(self) -> Float[np.ndarray, "2 3"]:
+        """The slowest and the fastest velocity of the socket, in m/s."""
+        if self.conveyor is None:
+            return np.zeros((2, 3))
+        direction = np.array(self.conveyor.direction) / math.hypot(*self.conveyor.direction)
+        return np.outer(self.conveyor.speed_mm_s, direction) / 1000

@@ -1,0 +1,51 @@
+"""Number types for cell files: each has a range, and recognises a value in the wrong unit."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+
+# For each unit: the one that people write by mistake, and the factor that corrects it.
+_SLIPS = {
+    "mm": ("metres", 1000.0),
+    "mm/s": ("m/s", 1000.0),
+    "ms": ("seconds", 1000.0),
+    "kg": ("grams", 0.001),
+}
+
+
+def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> Any:
+    """A validator for a number from `low` to `high`, or exactly 0 where `zero` allows that."""
+
+    def check(value: float) -> float:
+        if low <= value <= high or (zero and value == 0):
+            return value
+        allowed = f"{'0, or ' if zero else ''}from {low:g} to {high:g} {unit}".rstrip()
+        if value < 0 <= low:
+            raise ValueError(f"it cannot be negative. It must be {allowed}")
+        wrong_unit, factor = _SLIPS.get(unit, ("", math.nan))
+        if low <= value * factor <= high:
+            raise ValueError(
+                f"it must be {allowed}. If {value:g} is in {wrong_unit}, write {value * factor:g}"
+            )
+        raise ValueError(f"it must be {allowed}")
+
+    return AfterValidator(check)
+
+
+def not_metres(position: tuple[float, ...]) -> tuple[float, ...]:
+    """Refuses a point within 5 mm of the origin, which is inside the robot's base."""
+    if 0 < max(map(abs, position)) < 5:
+        fixed = ", ".join(f"{1000 * value:g}" for value in position)
+        raise ValueError(f"it looks like metres. In millimetres, write [{fixed}]")
+    return position
+
+
+def not_radians(angles: tuple[float, ...]) -> tuple[float, ...]:
+    """Refuses a pose within 2 pi degrees of zero: the arm stretched flat, which no one means."""
+    if 0 < max(map(abs, angles), default=0) <= math.tau:
+        fixed = ", ".join(f"{math.degrees(angle):.0f}" for angle in angles)
+        raise ValueError(f"it looks like radians. In degrees, write [{fixed}]")
+    return angles

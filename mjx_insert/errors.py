@@ -1,0 +1,25 @@
+"""The exceptions that this package raises on purpose."""
+
+
+class MjxInsertError(Exception):
+    """The base class. The message names the cause and the fix."""
+
+
+class InputError(MjxInsertError, ValueError):
+    """An argument or a file cannot be used."""
+
+
+class CellError(InputError):
+    """A cell file is unreadable, or describes a job that the arm cannot do."""
+
+
+class RunError(InputError):
+    """A run folder is missing, damaged, in use or in the way."""
+
+
+class GradientError(MjxInsertError, NotImplementedError):
+    """A gradient was asked of physics that has none."""
+
+
+class TrainingError(MjxInsertError, RuntimeError):
+    """Training cannot go on."""

@@ -1,0 +1,60 @@
+"""Forward kinematics of a serial arm, written once for both NumPy and JAX arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+_NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
+
+
+class Chain(NamedTuple):
+    """Hinges in series, each turning about its own z axis.
+
+    Frame `i` lies in frame `i - 1` at `fixed[i] + cosine[i] cos(q[i]) + sine[i] sin(q[i])`.
+    """
+
+    fixed: Float[Any, "joints 4 4"]
+    cosine: Float[Any, "joints 4 4"]
+    sine: Float[Any, "joints 4 4"]
+    tool: Float[Any, "4 2"]
+    """The tip and the tool's axis in the last frame, as homogeneous columns."""
+
+
+class Tip(NamedTuple):
+    """The centre of the bottle's base, in the robot's base frame and SI units."""
+
+    position: Float[Any, "*batch 3"]
+    axis: Float[Any, "*batch 3"]
+    """The unit vector from the flange to the tip: (0, 0, -1) when the bottle is upright."""
+    velocity: Float[Any, "*batch 3"]
+    angular_velocity: Float[Any, "*batch 3"]
+
+
+def cross(a: Float[Any, "*batch 3"], b: Float[Any, "*batch 3"]) -> Float[Any, "*batch 3"]:
+    """The cross product. `np.cross` alone would take a fifth of a controller call's budget."""
+    return a.take(_NEXT, -1) * b.take(_LAST, -1) - a.take(_LAST, -1) * b.take(_NEXT, -1)
+
+
+def joint_frames(
+    chain: Chain, qpos: Float[Any, "*batch joints"]
+) -> Float[Any, "*batch joints 4 4"]:
+    """The pose of each joint's frame in the base frame."""
+    xp = qpos.__array_namespace__()
+    angle = qpos[..., None, None]
+    local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
+    frames = [local[..., 0, :, :]]
+    for joint in range(1, qpos.shape[-1]):
+        frames.append(frames[-1] @ local[..., joint, :, :])
+    return xp.stack(frames, axis=-3)
+
+
+def tip_state(
+    chain: Chain, frames: Float[Any, "*batch joints 4 4"], qvel: Float[Any, "*batch joints"]
+) -> Tip:
+    """The tip's pose and velocity, given `joint_frames` and joint speeds in rad/s."""
+    tool = frames[..., -1, :3, :] @ chain.tool
+    position, axis = tool[..., 0], tool[..., 1]
+    spins = frames[..., :3, 2] * qvel[..., None]
+    levers = position[..., None, :] - frames[..., :3, 3]
+    return Tip(position, axis, cross(spins, levers).sum(-2), spins.sum(-2))
