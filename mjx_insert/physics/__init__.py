@@ -1,0 +1,1 @@
+"""Differentiable steps and rollouts on any MJX model. Nothing here knows of bottles."""

@@ -1,0 +1,148 @@
+"""A closed-loop episode on any MJX model, as one `lax.scan`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
+
+from mjx_insert.errors import InputError
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.step import (
+    Scheme,
+    State,
+    check_scheme,
+    displace,
+    initial_state,
+    make_data,
+    step,
+)
+
+
+class Noise(NamedTuple):
+    """Gaussian noise, added to the state after each control step."""
+
+    key: PRNGKeyArray
+    qpos: ArrayLike = 0.0
+    """The standard deviation of position: a scalar, or one for each degree of freedom."""
+    qvel: ArrayLike = 0.0
+    """The same for velocity."""
+
+
+class Trajectory(NamedTuple):
+    """An episode. Row `i` of `ctrl` takes row `i` of the state to row `i + 1`."""
+
+    qpos: Float[Array, "steps+1 nq"]
+    qvel: Float[Array, "steps+1 nv"]
+    ctrl: Float[Array, "steps nu"]
+    policy_state: PyTree = None
+    """The policy's state after the last step."""
+    recorded: PyTree = None
+    """What `record` returned, with `steps + 1` rows."""
+
+
+def rollout(
+    model: mjx.Model,
+    policy: Callable[..., Any],
+    qpos: Float[ArrayLike, " nq"],
+    qvel: Float[ArrayLike, " nv"],
+    steps: int,
+    *,
+    policy_state: PyTree = None,
+    noise: Noise | None = None,
+    substeps: int = 1,
+    scheme: Scheme = "mujoco",
+    remat: bool = False,
+    record: Callable[[mjx.Data], PyTree] | None = None,
+) -> Trajectory:
+    """Runs one episode. It is pure: add `jit`, `vmap` and `grad` as you need them.
+
+    With no options, the result is what repeated `mjx.step` gives. Matrix products, the policy's
+    too, run at full precision: a GPU's TF32 would cost up to 0.4 mm at the end of an arm.
+
+    Args:
+        model: from `mjx.put_model(..., impl="jax")`.
+        policy: `policy(qpos, qvel, step_index) -> ctrl`. With `policy_state`, it is
+            `policy(qpos, qvel, step_index, state) -> (ctrl, state)`.
+        qpos: the position at the start.
+        qvel: the velocity at the start.
+        steps: how many times the policy acts.
+        policy_state: the policy's first state, as any pytree.
+        noise: a disturbance of the state after each control step.
+        substeps: how many physics steps each `ctrl` is held for.
+        scheme: "mujoco" is the model's own integrator. "leapfrog" takes the acceleration half a
+            step ahead, which is far more accurate at long timesteps and costs no more.
+        remat: recompute each step in the backward pass, to save memory.
+        record: picks more to keep from an `mjx.Data`. It sees each state after `mjx.forward`, so
+            sites and sensors match that row of `qpos`. The last row repeats the last `ctrl`.
+
+    Raises:
+        InputError: for a wrong shape or option.
+        GradientError: when differentiated, if the model needs MJX's constraint solver.
+    """
+    _check_arguments(model, steps, substeps)
+    check_scheme(model, scheme)
+    start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
+    _check_shape("qpos", start.qpos, model.nq)
+    _check_shape("qvel", start.qvel, model.nv)
+
+    def advance(carry: tuple[State, PyTree], index: Array) -> tuple[Any, Any]:
+        state, memory = carry
+        if policy_state is None:
+            ctrl = policy(state.qpos, state.qvel, index)
+        else:
+            ctrl, memory = policy(state.qpos, state.qvel, index, memory)
+        ctrl = jnp.asarray(ctrl, float)
+        _check_shape("The policy's ctrl", ctrl, model.nu)
+        state = jax.lax.fori_loop(
+            0, substeps, lambda _, now: step(model, now, ctrl, scheme), state, unroll=substeps == 1
+        )
+        if noise is not None:
+            state = _disturb(model, state, noise, index)
+        return (state, memory), (state, ctrl)
+
+    with jax.default_matmul_precision("highest"):
+        body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
+        (_, memory), (states, ctrl) = jax.lax.scan(body, (start, policy_state), jnp.arange(steps))
+        states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
+        recorded = None if record is None else _record(model, record, states, ctrl)
+    return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded)
+
+
+def _disturb(model: mjx.Model, state: State, noise: Noise, index: Array) -> State:
+    shift, kick = jax.random.normal(jax.random.fold_in(noise.key, index), (2, model.nv))
+    return state._replace(
+        qpos=displace(model, state.qpos, shift * noise.qpos), qvel=state.qvel + kick * noise.qvel
+    )
+
+
+def _record(
+    model: mjx.Model, record: Callable[[mjx.Data], PyTree], states: State, ctrl: Array
+) -> PyTree:
+    held = jnp.concatenate([ctrl, ctrl[-1:]])
+    return jax.vmap(lambda *row: record(mjx.forward(model, make_data(model, *row))))(states, held)
+
+
+def _check_arguments(model: mjx.Model, steps: int, substeps: int) -> None:
+    if not isinstance(model, mjx.Model) or model.impl != mjx.Impl.JAX:
+        raise InputError(
+            "rollout needs a model in MJX's JAX implementation, the only one with gradients. "
+            "Pass mjx.put_model(model, impl='jax')."
+        )
+    for name, count in (("steps", steps), ("substeps", substeps)):
+        if isinstance(count, jax.core.Tracer) or not hasattr(count, "__index__") or count < 1:
+            raise InputError(
+                f"{name} must be a positive integer, and static under jit, but it is {count!r}."
+            )
+
+
+def _check_shape(name: str, array: Array, size: int) -> None:
+    try:
+        chex.assert_shape(array, (size,))
+    except AssertionError:
+        raise InputError(
+            f"{name} has shape {array.shape}, and this model needs ({size},). "
+            "rollout runs one episode: use jax.vmap for a batch."
+        ) from None
