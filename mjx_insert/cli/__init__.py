@@ -1,0 +1,36 @@
+"""The `mjx-insert` command: its arguments, exit codes and process-wide settings."""
+
+import os
+import sys
+from typing import NoReturn
+
+import tyro
+
+from mjx_insert import __version__
+from mjx_insert.cli import commands
+from mjx_insert.errors import InputError, MjxInsertError
+
+MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main() -> NoReturn:
+    """Runs the command in `sys.argv`, and exits."""
+    if sys.argv[1:] == ["--version"]:
+        print(f"mjx-insert {__version__}")
+        sys.exit()
+    try:
+        passed = tyro.extras.subcommand_cli_from_dict(
+            {"train": commands.train, "evaluate": commands.evaluate, "report": commands.report},
+            prog="mjx-insert",
+            description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
+            config=(tyro.conf.FlagCreatePairsOff,),
+        )
+    except (MjxInsertError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
+    except KeyboardInterrupt:
+        advice = " Add --resume to the same command to continue." * (sys.argv[1:2] == ["train"])
+        print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)
+        # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.
+        os._exit(INTERRUPTED)
+    sys.exit(0 if passed else MISSED)

@@ -1,0 +1,84 @@
+"""What the command line shows. Results go to stdout, and progress to stderr."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from mjx_insert.report.tables import score_tables, verdict
+
+_LOG_SECONDS = 10.0
+
+
+def note(text: str) -> None:
+    """Prints a line that is not a result."""
+    Console(stderr=True).out(text, highlight=False)
+
+
+def quote(path: object) -> str:
+    """A path as it must be typed in a shell."""
+    return shlex.quote(str(path))
+
+
+@contextlib.contextmanager
+def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a callback for `train`: a live bar on a terminal, and a few plain lines in a log."""
+    console = Console(stderr=True)
+    columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}")
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("compiling, about a minute the first time", total=None)
+    first: dict[str, Any] = {}
+    logged = -_LOG_SECONDS
+
+    def show(row: dict[str, Any]) -> None:
+        nonlocal first, logged
+        first = first or row  # the pace leaves out the compile, which the first row includes
+        status = _status(first, row)
+        bar.update(task, description=status, completed=row["update"], total=row["updates"])
+        due = not console.is_terminal and time.monotonic() - logged >= _LOG_SECONDS
+        if due or row["update"] == row["updates"]:
+            console.out(status, highlight=False)
+            logged = time.monotonic()
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield show
+
+
+def print_score(summary: dict[str, Any]) -> None:
+    """Prints the tables of an evaluation, and its verdict."""
+    console = Console()
+    console.out(f"{summary['episodes']:,} unseen episodes in C MuJoCo", highlight=False)
+    for header, *rows in score_tables(summary):
+        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
+        for column in table.columns[1:]:
+            column.justify = "right"
+        for row in rows:
+            table.add_row(*row)
+        console.print("", table)
+    console.print()
+    print_verdict(summary["failures"])
+
+
+def print_verdict(failures: list[str]) -> None:
+    """Says whether the cell's tolerances were met, and if not, which were missed."""
+    style = "bold red" if failures else "bold green"
+    Console().out(verdict(failures), style=style, highlight=False)
+
+
+def _status(first: dict[str, Any], row: dict[str, Any]) -> str:
+    parts = [f"update {row['update']}/{row['updates']}"]
+    if row["error_mm"] is not None:
+        parts.append(f"error {row['error_mm']:.3f} mm")
+    if row["skipped"]:
+        parts.append(f"{row['skipped']} skipped")
+    if first["update"] < row["update"] < row["updates"]:
+        pace = (row["seconds"] - first["seconds"]) / (row["update"] - first["update"])
+        parts.append(f"{timedelta(seconds=round(pace * (row['updates'] - row['update'])))} left")
+    return ", ".join(parts)

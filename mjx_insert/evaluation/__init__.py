@@ -1,0 +1,1 @@
+"""Scoring in C MuJoCo, independent of the physics that trained the controller."""

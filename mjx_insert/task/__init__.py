@@ -1,0 +1,1 @@
+"""The insertion task in JAX: episodes, the Flax controller and the loss."""

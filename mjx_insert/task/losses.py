@@ -1,0 +1,159 @@
+"""The named terms of the loss. Each takes one attempt to one number.
+
+The goal terms are norms, not squares: a square stops pulling just where precision begins. The
+limits are hinges for the same reason, and count every 10 ms that they are broken.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.cell.arm import load_arm
+from mjx_insert.cell.episodes import draw_size, make_episode
+from mjx_insert.cell.schema import Cell
+from mjx_insert.errors import InputError
+from mjx_insert.physics.rollout import Trajectory
+from mjx_insert.task import clearance
+from mjx_insert.task.attempt import Attempt, describe
+from mjx_insert.task.geometry import smooth_norm
+
+SPEED_SHARE = 0.92  # of each joint's speed limit
+RANGE_MARGIN = math.radians(2)
+TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
+
+Scalar = Float[Array, ""]
+
+
+class LossTerm(NamedTuple):
+    """A cost of one episode, and its weight in the loss."""
+
+    weight: float
+    function: Callable[[Attempt], Scalar]
+
+
+def goal_position(attempt: Attempt) -> Scalar:
+    """The final distance from the seat, in mm."""
+    return smooth_norm(1000 * (attempt.tip.position[-1] - attempt.seat[-1]), knee=0.02)
+
+
+def goal_tilt(attempt: Attempt) -> Scalar:
+    """The final tilt, in degrees while it is small."""
+    return smooth_norm(jnp.degrees(attempt.tip.axis[-1] - np.array([0, 0, -1])), knee=0.006)
+
+
+def goal_velocity(attempt: Attempt) -> Scalar:
+    """The final speed relative to the socket, in mm/s. Turning counts at a radius of 200 mm."""
+    slip = attempt.tip.velocity[-1] - attempt.episode.target_vel
+    return smooth_norm(1000 * jnp.r_[slip, 0.2 * attempt.tip.angular_velocity[-1]], knee=1.0)
+
+
+def start_state(attempt: Attempt) -> Scalar:
+    """The jolt of leaving rest: the first torques, as shares of their limits, squared.
+
+    The start's position needs no term, because every rollout begins exactly there.
+    """
+    return _torque_change(attempt, attempt.trajectory.ctrl[0])
+
+
+def smoothness(attempt: Attempt) -> Scalar:
+    """Squared changes of torque as shares of the limits, plus a little mean squared joint speed."""
+    changes = jnp.diff(attempt.trajectory.ctrl, axis=0)
+    return _torque_change(attempt, changes) + 0.1 * (attempt.trajectory.qvel**2).mean()
+
+
+def socket(attempt: Attempt) -> Scalar:
+    """The depth of the bottle and the links in the socket and its margin, in mm."""
+    bottle, links = clearance.bottle_in_socket(attempt), clearance.links_in_socket(attempt)
+    return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, links))
+
+
+def belt(attempt: Attempt) -> Scalar:
+    """The depth of the bottle and the links in the belt and its margin, in mm."""
+    return 1000 * _over_time(attempt, clearance.in_belt(attempt))
+
+
+def self_collision(attempt: Attempt) -> Scalar:
+    """The overlap of the arm's shapes and their margin, in mm."""
+    return 1000 * _over_time(attempt, clearance.in_itself(attempt))
+
+
+def joint_range(attempt: Attempt) -> Scalar:
+    """How far joints go into the last two degrees of their range, or beyond, in degrees."""
+    (low, high), qpos = attempt.arm.joint_range.T, attempt.trajectory.qpos
+    excess = jnp.maximum(low - qpos, qpos - high) + RANGE_MARGIN
+    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+
+
+def joint_speed(attempt: Attempt) -> Scalar:
+    """Joint speed above 92% of its limit, in degrees/s."""
+    excess = jnp.abs(attempt.trajectory.qvel) - SPEED_SHARE * attempt.arm.speed_limit
+    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+
+
+BUILT_IN = (
+    goal_position,
+    goal_tilt,
+    goal_velocity,
+    start_state,
+    smoothness,
+    socket,
+    belt,
+    self_collision,
+    joint_range,
+    joint_speed,
+)
+
+
+def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
+    """The built-in terms at the cell's weights, and the user's own."""
+    terms = {term.__name__: LossTerm(getattr(cell.loss, term.__name__), term) for term in BUILT_IN}
+    return terms | dict(extra)
+
+
+def weighted_costs(terms: Mapping[str, LossTerm], attempt: Attempt) -> dict[str, Scalar]:
+    """What each term adds to the loss of one attempt."""
+    return {
+        name: jnp.asarray(weight * term(attempt), float) for name, (weight, term) in terms.items()
+    }
+
+
+def check_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> None:
+    """Tries the user's terms on shapes alone, so that a mistake shows before the long compile."""
+    for name, term in extra.items():
+        if not isinstance(name, str) or name in type(cell.loss).model_fields:
+            raise InputError(
+                f"{name!r} cannot name a loss term of your own. Choose a new name. The weights "
+                "of built-in terms go in the cell's [loss] table."
+            )
+        if not (isinstance(term, LossTerm) and callable(term.function)):
+            raise InputError(f"Give the loss term {name!r} as LossTerm(weight, function).")
+        if not math.isfinite(term.weight):
+            raise InputError(f"The loss term {name!r} needs a finite weight, not {term.weight}.")
+        if (shape := _result_shape(cell, term)) != ():
+            raise InputError(
+                f"The loss term {name!r} returned shape {shape}. Reduce it to one number for the "
+                "episode, with a sum or a mean."
+            )
+
+
+def _result_shape(cell: Cell, term: LossTerm) -> tuple[int, ...]:
+    def cost() -> Array:
+        states = jnp.zeros((cell.motion.steps + 1, len(cell.home)))
+        episode = make_episode(cell, jnp.zeros(draw_size(cell)))
+        attempt = describe(cell, load_arm(cell), episode, Trajectory(states, states, states[1:]))
+        return jnp.asarray(term.function(attempt))
+
+    return jax.eval_shape(cost).shape
+
+
+def _torque_change(attempt: Attempt, change: Array) -> Scalar:
+    return ((change / attempt.arm.torque_limit) ** 2).sum() * TICK / attempt.cell.control_step
+
+
+def _over_time(attempt: Attempt, values: Array) -> Scalar:
+    return values.sum() * attempt.cell.control_step / TICK

@@ -1,0 +1,44 @@
+"""Orbax checkpoints of any pytree, which restore on any number of devices."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as orbax
+from jaxtyping import PyTree
+
+from mjx_insert.runs import damaged
+
+
+def open_checkpoints(folder: Path) -> Any:
+    """A manager, for a `with` block. It clears away what a crash left half written."""
+    options = orbax.CheckpointManagerOptions(
+        max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
+    )
+    return orbax.CheckpointManager(folder.resolve(), options=options)
+
+
+def save(manager: Any, update: int, state: PyTree) -> None:
+    """Stores host arrays, so that no device layout is written with them."""
+    manager.save(update, args=orbax.args.StandardSave(_by_name(state)))
+
+
+def restore(manager: Any, template: PyTree) -> PyTree:
+    """The newest checkpoint, or `template` itself if there is none."""
+    update = manager.latest_step()
+    if update is None:
+        return template
+    wanted = _by_name(template)
+    try:
+        stored = manager.restore(update, args=orbax.args.StandardRestore(wanted))
+    except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare
+        raise damaged(Path(manager.directory) / str(update)) from error
+    return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
+
+
+def _by_name(tree: PyTree) -> dict[str, np.ndarray]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

@@ -1,0 +1,118 @@
+"""Starting a run folder, or taking one up again, without ever overwriting someone's work."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mjx_insert import runs
+from mjx_insert.cell.reading import cell_to_toml, parse_cell, read_cell
+from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.schema import Cell
+from mjx_insert.errors import RunError
+
+_LOCK = ".lock"
+_PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
+
+
+def with_training(cell: Cell, **settings: int | None) -> Cell:
+    """The cell with some of its `[training]` settings replaced. `None` leaves one alone."""
+    tables = cell.model_dump(exclude_unset=True)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return parse_cell(tables | {"training": tables.get("training", {}) | given})
+
+
+@contextlib.contextmanager
+def claim(
+    folder: Path, cell: Cell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[Cell]:
+    """Holds a run folder against other trainings, and yields the cell to train.
+
+    On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            _check_free(folder, resume)
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
+            _check_free(folder, resume)  # again, now that no one else can write
+            cell = _start_or_resume(folder, cell, dict(extra_weights))
+        except filelock.Timeout:
+            raise RunError(
+                f"Another training is writing to {folder}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise RunError(
+                f"Cannot write a run to {folder}: {error.strerror}. Choose another --out."
+            ) from None
+        yield cell
+
+
+def _check_free(folder: Path, resume: bool) -> None:
+    if (folder / runs.MANIFEST).exists():
+        if not resume:
+            raise RunError(
+                f"{folder} already holds a run. Add --resume to continue it, choose another "
+                "--out, or delete the folder to start again."
+            )
+    elif folder.exists():
+        ours = {_LOCK, runs.draft_of(folder / runs.MANIFEST).name}
+        if not folder.is_dir() or any(file.name not in ours for file in folder.iterdir()):
+            raise RunError(f"{folder} exists and is not a run. Give --out a new or empty folder.")
+
+
+def _start_or_resume(folder: Path, cell: Cell, extra_weights: dict[str, float]) -> Cell:
+    if not (folder / runs.MANIFEST).exists():
+        manifest = {
+            "format": runs.RUN_FORMAT,
+            "extra_terms": extra_weights,
+            "versions": {package: version(package) for package in _PACKAGES},
+        }
+        runs.write_json(folder / runs.MANIFEST, manifest)
+    stored_weights = runs.read_manifest(folder).get("extra_terms", {})
+    if stored_weights != extra_weights:
+        raise RunError(
+            f"{folder} was started with the extra loss terms {json.dumps(stored_weights)}, not "
+            f"{json.dumps(extra_weights)}. Resume it from Python with the same terms."
+        )
+    if (folder / runs.CELL).exists():
+        cell = _same_cell(folder, cell)
+    else:
+        runs.write_atomically(folder / runs.CELL, cell_to_toml(cell))
+    if not (folder / runs.SCENE).exists():
+        scene = scene_spec(cell)
+        scene.compile()
+        runs.write_atomically(folder / runs.SCENE, scene.to_xml())
+    return cell
+
+
+def _same_cell(folder: Path, cell: Cell) -> Cell:
+    stored = read_cell(folder / runs.CELL)
+    before, now = stored.model_dump(), cell.model_dump()
+    for table in ("training", "loss"):
+        now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
+    before, now = _flatten(before), _flatten(now)
+    changes = [
+        f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
+        for key in before | now
+        if before.get(key) != now.get(key)
+    ]
+    if changes:
+        raise RunError(
+            f"{folder} was started with other settings: {'; '.join(changes)}. Resume it as it "
+            "began, or train into another --out."
+        )
+    return stored
+
+
+def _flatten(tables: dict[str, Any]) -> dict[str, Any]:
+    return {
+        f"{title}.{key}": value
+        for title, table in tables.items()
+        if isinstance(table, dict)
+        for key, value in table.items()
+    }

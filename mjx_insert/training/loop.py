@@ -1,0 +1,145 @@
+"""Gradient descent on a batch of random episodes. It knows nothing of robots or files."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+WARM_UP = 0.05  # the share of the updates
+FINAL_RATE = 1e-3  # the share of the peak learning rate
+
+Objective = Callable[[PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
+"""Takes the parameters and a key to the loss of one episode, and any scalars to log."""
+
+
+class TrainState(NamedTuple):
+    """All that a checkpoint holds. Random numbers depend only on the seed and `update`."""
+
+    params: PyTree
+    optimizer: optax.OptState
+    update: Int[Array, ""]
+    skipped: Int[Array, ""]
+    """How many updates were not finite, and so left the parameters alone."""
+    skipped_in_a_row: Int[Array, ""]
+
+
+class Plan(NamedTuple):
+    """Settings that are arguments of the compiled call, so that changing one compiles nothing."""
+
+    seed: int
+    updates: int
+    learning_rate: float
+
+
+class Log(NamedTuple):
+    """What one update measured, as means over its batch."""
+
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    """Before clipping."""
+    extras: PyTree
+
+
+# Muon orthogonalises each matrix's step, so the few steep directions of a closed loop do not
+# drown out the rest. The learning rate is applied outside, from `Plan`.
+_OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9))
+
+
+def initial_state(params: PyTree) -> TrainState:
+    """The state before the first update."""
+    zero = jnp.zeros((), jnp.int32)
+    return TrainState(params, _OPTIMIZER.init(params), zero, zero, zero)
+
+
+def make_block(
+    objective: Objective, batch: int, size: int
+) -> Callable[[TrainState, Plan], tuple[TrainState, Log, Bool[Array, " size"]]]:
+    """A compiled call that makes `size` updates, or as many as the plan has left.
+
+    It returns the new state, a log with `size` rows, and which rows were applied. The batch is
+    sharded over all local devices.
+    """
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), ("batch",))
+    # Episodes of no weight even out the shards, so any device count trains on the same batch.
+    slots = np.arange(batch + -batch % mesh.size)
+    indices, weights = slots % batch, (slots < batch) / batch
+    replicated = jax.NamedSharding(mesh, jax.P())
+
+    def run_shard(state: TrainState, plan: Plan, indices: Array, weights: Array) -> Any:
+        def update(state: TrainState) -> tuple[TrainState, tuple[Log, Array]]:
+            key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+            share = _weighted_gradient(objective, state.params, keys, weights)
+            (loss, extras), gradient = jax.lax.psum(share, "batch")
+            log = Log(loss, optax.tree.norm(gradient), extras)
+            finite = jnp.isfinite(log.loss) & jnp.isfinite(log.gradient_norm)
+            return _apply(state, gradient, learning_rate(plan, state.update), finite), (log, finite)
+
+        update = jax.jit(update)  # one trace serves both uses below
+        _, blank = jax.eval_shape(update, state)
+        rows = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
+
+        def body(row: Array, carry: tuple[TrainState, PyTree]) -> tuple[TrainState, PyTree]:
+            state, entry = update(carry[0])
+            return state, jax.tree.map(
+                lambda column, value: column.at[row].set(value), carry[1], entry
+            )
+
+        count = jnp.minimum(size, plan.updates - state.update)
+        state, rows = jax.lax.fori_loop(0, count, body, (state, rows))
+        return state, *rows
+
+    whole, split = jax.P(), jax.P("batch")
+    sharded = jax.shard_map(
+        run_shard,
+        mesh=mesh,
+        in_specs=(whole, whole, split, split),
+        out_specs=whole,
+        check_vma=False,
+    )
+
+    # chex tells traces apart by function, and this one is new for each block that is made.
+    @jax.jit
+    @chex.assert_max_traces(n=1)
+    def block(state: TrainState, plan: Plan) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return sharded(state, plan, indices, weights)
+
+    return lambda state, plan: block(jax.device_put(state, replicated), plan)
+
+
+def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
+    """A linear warm-up, then a cosine decay."""
+    progress = (update + 0.5) / plan.updates
+    decay = jnp.cos(jnp.pi / 2 * jnp.maximum(progress - WARM_UP, 0) / (1 - WARM_UP)) ** 2
+    warm_up = jnp.minimum(progress / WARM_UP, 1)
+    return plan.learning_rate * warm_up * (FINAL_RATE + (1 - FINAL_RATE) * decay)
+
+
+def _weighted_gradient(
+    objective: Objective, params: PyTree, keys: PRNGKeyArray, weights: Float[Array, " batch"]
+) -> tuple[tuple[Array, PyTree], PyTree]:
+    def total(params: PyTree) -> tuple[Array, PyTree]:
+        results = jax.vmap(objective, (None, 0))(params, keys)
+        chex.assert_tree_shape(results, weights.shape)
+        return jax.tree.map(lambda values: values @ weights, results)
+
+    return jax.value_and_grad(total, has_aux=True)(params)
+
+
+def _apply(state: TrainState, gradient: PyTree, rate: Array, finite: Array) -> TrainState:
+    steps, optimizer = _OPTIMIZER.update(gradient, state.optimizer, state.params)
+    params = optax.apply_updates(state.params, optax.tree.scale(rate, steps))
+    params, optimizer = optax.tree.where(finite, (params, optimizer), state[:2])
+    return TrainState(
+        params,
+        optimizer,
+        update=state.update + 1,
+        skipped=state.skipped + ~finite,
+        skipped_in_a_row=jnp.where(finite, 0, state.skipped_in_a_row + 1),
+    )
