@@ -36,6 +36,11 @@ def cross(a: Float[Any, "*batch 3"], b: Float[Any, "*batch 3"]) -> Float[Any, "*
     return a.take(_NEXT, -1) * b.take(_LAST, -1) - a.take(_LAST, -1) * b.take(_NEXT, -1)
 
 
+def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[Any, "*batch i k"]:
+    """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
+    return (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
 def joint_frames(
     chain: Chain, qpos: Float[Any, "*batch joints"]
 ) -> Float[Any, "*batch joints 4 4"]:
@@ -45,7 +50,7 @@ def joint_frames(
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
     frames = [local[..., 0, :, :]]
     for joint in range(1, qpos.shape[-1]):
-        frames.append(frames[-1] @ local[..., joint, :, :])
+        frames.append(product(frames[-1], local[..., joint, :, :]))
     return xp.stack(frames, axis=-3)
 
 
@@ -53,7 +58,7 @@ def tip_state(
     chain: Chain, frames: Float[Any, "*batch joints 4 4"], qvel: Float[Any, "*batch joints"]
 ) -> Tip:
     """The tip's pose and velocity, given `joint_frames` and joint speeds in rad/s."""
-    tool = frames[..., -1, :3, :] @ chain.tool
+    tool = product(frames[..., -1, :3, :], chain.tool)
     position, axis = tool[..., 0], tool[..., 1]
     spins = frames[..., :3, 2] * qvel[..., None]
     levers = position[..., None, :] - frames[..., :3, 3]

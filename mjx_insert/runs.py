@@ -61,10 +61,10 @@ def read_metrics(folder: Path, until: float = float("inf")) -> list[dict[str, An
     """The logged rows up to an update. A last line that a crash cut short is dropped."""
     file = folder / METRICS
     try:
-        lines = [line for line in file.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-        if lines and not lines[-1].rstrip().endswith("}"):
-            lines.pop()
-        return [row for row in map(json.loads, lines) if row["update"] <= until]
+        *lines, last = file.read_text(encoding="utf-8-sig").split("\n")
+        if last.count("{") == last.count("}"):
+            lines.append(last)
+        return [row for row in map(json.loads, filter(str.strip, lines)) if row["update"] <= until]
     except FileNotFoundError:
         return []
     except (OSError, ValueError, KeyError, TypeError):

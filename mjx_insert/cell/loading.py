@@ -31,7 +31,6 @@ def _find(source: str | os.PathLike[str]) -> Path:
     if file.is_dir():
         raise CellError(f"{source} is a folder. Give a cell file, such as {file / 'cell.toml'}.")
     if not file.exists():
-        raise CellError(
-            f"{source}: no such cell file. Give a TOML file or a preset: {', '.join(preset_names())}."
-        )
+        presets = ", ".join(preset_names())
+        raise CellError(f"{source}: no such cell file. Give a TOML file or a preset: {presets}.")
     return file

@@ -94,8 +94,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
         raise CellError(
-            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key once, "
-            'as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
+            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key "
+            'once, as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
         ) from None
 
 

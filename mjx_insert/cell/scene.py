@@ -81,6 +81,13 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
     return spec
 
 
+def scene_xml(cell: Cell) -> str:
+    """The scene as one MJCF text, which opens in plain MuJoCo."""
+    spec = scene_spec(cell)
+    spec.compile()
+    return spec.to_xml()
+
+
 def belt_bounds(cell: Cell) -> Float[np.ndarray, "2 3"]:
     """The lowest and the highest corner of the belt's slab, in metres."""
     corners = corner_episodes(cell)
@@ -140,17 +147,18 @@ def _add_bottle(cell: Cell, gripper: mujoco.MjsBody, spec: mujoco.MjSpec) -> Non
 
 
 def _add_socket(cell: Cell, spec: mujoco.MjSpec) -> None:
+    # So heavy that nothing slows it. Armature would not do: MuJoCo scales a contact's stiffness by
+    # the mass alone of a body that only slides.
     socket = spec.worldbody.add_body(
-        name="socket", gravcomp=1, explicitinertial=True, mass=1, ipos=[0, 0, 0], inertia=[1e-3] * 3
+        name="socket", gravcomp=1, explicitinertial=True, mass=1e9, ipos=[0, 0, 0], inertia=[1] * 3
     )
-    # Slides, because contacts see a mocap body as standing still. Nothing can slow this inertia.
+    # Slides, because contacts see a mocap body as standing still.
     for name, axis in zip("xyz", np.eye(3), strict=True):
         socket.add_joint(
             name=f"socket_{name}",
             type=mujoco.mjtJoint.mjJNT_SLIDE,
             axis=axis,
             limited=mujoco.mjtLimited.mjLIMITED_FALSE,
-            armature=1e9,
         )
     # A mesh collides as its convex hull, so the wall is a ring of overlapping staves.
     count = _stave_count(cell)
@@ -247,7 +255,8 @@ def _add_surroundings(cell: Cell, spec: mujoco.MjSpec) -> None:
     spec.stat.extent = 1.0
     spec.stat.center = (low + high) / 4 + [0, 0, 0.2]
     world = spec.worldbody
-    world.add_light(pos=[0, 0, 3], dir=[0, 0, -1], diffuse=[0.35] * 3, castshadow=False)
+    sun = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+    world.add_light(type=sun, pos=[0, 0, 3], dir=[0, 0, -1], diffuse=[0.5] * 3, castshadow=False)
     world.add_geom(
         name="ground",
         type=mujoco.mjtGeom.mjGEOM_PLANE,

@@ -42,6 +42,7 @@ def train(
     environment.import_mujoco_without_opengl()
     loaded = mjx_insert.load_cell(cell)
     environment.keep_compilation_cache()
+    display.show_library_log()
     with display.training_progress() as on_progress:
         mjx_insert.train(
             loaded, out, seed=seed, updates=updates, resume=resume, on_progress=on_progress

@@ -1,6 +1,7 @@
 """What the command line shows. Results go to stdout, and progress to stderr."""
 
 import contextlib
+import logging
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +23,18 @@ def note(text: str) -> None:
     Console(stderr=True).out(text, highlight=False)
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+def show_library_log() -> None:
+    """Shows what the library says of its work, which is otherwise silent."""
+    logger = logging.getLogger("mjx_insert")
+    logger.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [_Notes()], False
+
+
 def quote(path: object) -> str:
     """A path as it must be typed in a shell."""
     return shlex.quote(str(path))
@@ -33,7 +46,7 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     console = Console(stderr=True)
     columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("compiling, about a minute the first time", total=None)
+    task = bar.add_task("starting", total=None)
     first: dict[str, Any] = {}
     logged = -_LOG_SECONDS
 

@@ -33,7 +33,7 @@ class Trace(NamedTuple):
     """One row for each control step, as commanded."""
     socket_force: Float[np.ndarray, " rows"]
     touches: dict[str, Bool[np.ndarray, " rows"]]
-    """Whether there is a contact with the "socket", with the "belt", or of the arm with it"self"."""
+    """Where there is contact, under the keys "socket", "belt" and "self"."""
     offset: Float[np.ndarray, "3"]
     """From the seat to the bottle's base. This and the next two are at the last step."""
     axis: Float[np.ndarray, "3"]

@@ -56,7 +56,8 @@ def make_task(cell: Cell) -> Task:
 def run_attempt(task: Task, controller: Callable[..., Array], key: PRNGKeyArray) -> Attempt:
     """Draws a start, and runs the controller from it under state noise."""
     cell, (start_key, noise_key) = task.cell, jax.random.split(key)
-    draw = jax.random.uniform(start_key, (draw_size(cell),), minval=-OVERREACH, maxval=OVERREACH)
+    # The cosine crowds the draws toward the ends of each range, where failures would hide.
+    draw = OVERREACH * jnp.cos(jnp.pi * jax.random.uniform(start_key, (draw_size(cell),)))
     episode = make_episode(cell, draw)
 
     def policy(qpos: Array, qvel: Array, index: Array) -> Array:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, belt_bounds
+from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, GRIPPER_RADIUS, belt_bounds
+from mjx_insert.kinematics import product
 from mjx_insert.task.attempt import Attempt
 from mjx_insert.task.geometry import box_distance, segment_distance, smooth_norm
 
@@ -52,13 +53,15 @@ def links_in_socket(attempt: Attempt) -> Float[Array, "rows links"]:
 
 
 def in_belt(attempt: Attempt) -> Float[Array, "rows links+1"]:
-    """The depth of each link, and then of the bottle's rim, in the belt."""
-    bounds, tip = belt_bounds(attempt.cell), attempt.tip
+    """The depth of each link, and then of the bottle, in the belt."""
+    (low, high), tip = belt_bounds(attempt.cell), attempt.tip
     centers, radii = _link_spheres(attempt)
-    links = box_distance(centers, *bounds).min(-1) - radii
-    dip = attempt.cell.bottle.diameter_mm / 2000 * smooth_norm(tip.axis[:, :2])
-    bottle = box_distance(tip.position, *bounds) - dip
-    return _depth(jnp.column_stack([links, bottle]))
+    links = box_distance(centers, low, high).min(-1) - radii
+    radius = attempt.cell.bottle.diameter_mm / 2000
+    above = tip.position[:, 2] - radius * smooth_norm(tip.axis[:, :2]) - high[2]
+    # To the bottle the belt is another volcano, so that there is no way through or under it.
+    beside = box_distance(tip.position[:, :2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
+    return _depth(jnp.column_stack([links, above + jnp.maximum(beside, 0)]))
 
 
 def in_itself(attempt: Attempt) -> Float[Array, "rows pairs"]:
@@ -91,7 +94,7 @@ def _capsule_ends(attempt: Attempt) -> Float[Array, "rows shapes 3 2"]:
     capsules, frames = attempt.arm.capsules, attempt.frames
     base = jnp.broadcast_to(jnp.eye(4), frames[:, :1].shape)
     carriers = jnp.concatenate([base, frames], 1)[:, capsules.link, :3]
-    return (carriers[..., None] * capsules.ends[:, None]).sum(-2)
+    return product(carriers, capsules.ends)
 
 
 def _link_spheres(attempt: Attempt) -> tuple[Float[Array, "rows links 6 3"], np.ndarray]:
@@ -99,5 +102,5 @@ def _link_spheres(attempt: Attempt) -> tuple[Float[Array, "rows links 6 3"], np.
     capsules = attempt.arm.capsules
     chosen = (capsules.link > 0) & ~np.isin(capsules.names, ["gripper", "bottle"])
     ends = _capsule_ends(attempt)[:, chosen, None]
-    share = np.linspace(0, 1, 6)[:, None]
+    share = jnp.linspace(0, 1, 6)[:, None]
     return (1 - share) * ends[..., 0] + share * ends[..., 1], capsules.radius[chosen]

@@ -1,6 +1,7 @@
 """Runs the training loop to its end, with a log and checkpoints in a run folder."""
 
 import json
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,8 @@ MAX_SKIPPED_IN_A_ROW = 20
 
 Row = dict[str, Any]
 
+_logger = logging.getLogger(__name__)
+
 
 def fit(
     folder: Path,
@@ -34,6 +37,8 @@ def fit(
     block = make_block(objective, batch, BLOCK)
     with checkpoints.open_checkpoints(folder / runs.CHECKPOINTS) as manager:
         state = checkpoints.restore(manager, initial_state(params))
+        if state.update:
+            _logger.info("Resuming at update %d of %d.", state.update, plan.updates)
         # Rows past the checkpoint are about to be made again.
         rows = runs.read_metrics(folder, until=int(state.update))
         runs.write_atomically(folder / runs.METRICS, "".join(map(_line, rows)))
@@ -82,7 +87,7 @@ def _explain(state: TrainState, log: Log) -> str:
     cause = (
         f"These were not finite: {', '.join(broken)}."
         if broken
-        else "The loss was finite and its gradient was not, as with a square root or a norm at zero."
+        else "The loss was finite but not its gradient, as with a square root or a norm at zero."
     )
     return (
         f"Training stopped at update {state.update}, after {state.skipped_in_a_row} non-finite "

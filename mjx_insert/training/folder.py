@@ -11,7 +11,7 @@ import filelock
 
 from mjx_insert import runs
 from mjx_insert.cell.reading import cell_to_toml, parse_cell, read_cell
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.scene import scene_xml
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import RunError
 
@@ -84,9 +84,7 @@ def _start_or_resume(folder: Path, cell: Cell, extra_weights: dict[str, float]) 
     else:
         runs.write_atomically(folder / runs.CELL, cell_to_toml(cell))
     if not (folder / runs.SCENE).exists():
-        scene = scene_spec(cell)
-        scene.compile()
-        runs.write_atomically(folder / runs.SCENE, scene.to_xml())
+        runs.write_atomically(folder / runs.SCENE, scene_xml(cell))
     return cell
 
 

@@ -1,5 +1,6 @@
 """`train`: from a cell to a run folder that holds its controller."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,6 +21,8 @@ from mjx_insert.task.losses import LossTerm, check_terms, loss_terms, weighted_c
 from mjx_insert.training.fitting import Row, fit
 from mjx_insert.training.folder import claim, with_training
 from mjx_insert.training.loop import Objective, Plan
+
+_logger = logging.getLogger(__name__)
 
 
 def train(
@@ -56,7 +59,9 @@ def train(
     check_terms(cell, extra)
     weights = {name: float(term.weight) for name, term in extra.items()}
     with claim(folder, cell, weights, resume) as cell:
-        if not (folder / runs.CONTROLLER).exists():
+        if (folder / runs.CONTROLLER).exists():
+            _logger.info("%s has finished its training already.", folder)
+        else:
             controller = _learn(folder, cell, loss_terms(cell, extra), on_progress)
             save_controller(controller, folder / runs.CONTROLLER)
     return load_controller(folder)
@@ -64,10 +69,10 @@ def train(
 
 def make_objective(task: Task, network: FlaxController, terms: Mapping[str, LossTerm]) -> Objective:
     """The loss of one random episode, as a function of the network's parameters."""
-    graph, _, constants = nnx.split(network, nnx.Param, ...)
+    graph, _, *constants = nnx.split(network, nnx.Param, ...)
 
     def objective(params: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        attempt = run_attempt(task, nnx.merge(graph, params, constants), key)
+        attempt = run_attempt(task, nnx.merge(graph, params, *constants), key)
         costs = weighted_costs(terms, attempt)
         error_mm = 1000 * jnp.linalg.norm(attempt.tip.position[-1] - attempt.seat[-1])
         return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
@@ -81,6 +86,12 @@ def _learn(
     terms: Mapping[str, LossTerm],
     on_progress: Callable[[Row], None] | None,
 ) -> Controller:
+    devices = jax.local_devices()
+    _logger.info(
+        "Training through MJX on %d x %s. The first compile takes about a minute.",
+        len(devices),
+        devices[0].device_kind,
+    )
     task, settings = make_task(cell), cell.training
     wiring = make_wiring(cell, task.arm)
     # Updates fold their own number into the seed's key, and never reach this one.

@@ -1,5 +1,6 @@
 """Gradient descent on a batch of random episodes. It knows nothing of robots or files."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -103,14 +104,24 @@ def make_block(
         check_vma=False,
     )
 
-    # chex tells traces apart by function, and this one is new for each block that is made.
-    @jax.jit
-    @chex.assert_max_traces(n=1)
-    def block(state: TrainState, plan: Plan) -> Any:
+    def run(state: TrainState, plan: Plan) -> Any:
         with jax.default_matmul_precision("highest"):
-            return sharded(state, plan, indices, weights)
+            return sharded(state, plan, jnp.asarray(indices), jnp.asarray(weights))
 
+    block = _jit_once(run)
     return lambda state, plan: block(jax.device_put(state, replicated), plan)
+
+
+def _jit_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jax.jit`, but a second trace is an error: it would cost a silent minute."""
+    # chex counts traces by name, and each training in a process is owed its own.
+    function.__name__ = f"block_{uuid.uuid4().hex}"
+    guarded = chex.assert_max_traces(function, n=1)
+
+    def block(*arguments: Any) -> Any:  # the compilation cache needs a name that stays the same
+        return guarded(*arguments)
+
+    return jax.jit(block)
 
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:

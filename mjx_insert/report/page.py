@@ -1,0 +1,107 @@
+"""Assembles the report."""
+
+import base64
+import os
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any, NamedTuple
+
+from mjx_insert import runs
+from mjx_insert.cell.arm import load_arm
+from mjx_insert.cell.reading import cell_to_toml
+from mjx_insert.cell.scene import scene_spec
+from mjx_insert.errors import InputError
+from mjx_insert.evaluation.scoring import Score, evaluate
+from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.presets import PRESET_FOLDER
+from mjx_insert.report import plots
+from mjx_insert.report.animation import NO_OPENGL, animate
+from mjx_insert.report.tables import score_tables, verdict
+from mjx_insert.runtime import Controller, load_controller
+
+TRACES = 20
+
+
+class Report(NamedTuple):
+    """What `write_report` did."""
+
+    file: Path
+    score: Score
+    warning: str | None
+    """What to install, if the page had to go without its animation."""
+
+
+def write_report(
+    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, episodes: int = 1000
+) -> Report:
+    """Scores a run folder or a preset, and writes one self-contained HTML page.
+
+    Unless `out` is given, the page is `report.html` in the run, or `NAME-report.html` in the
+    working folder for a preset.
+    """
+    folder = runs.find_run(run)
+    file, rows = _destination(folder, out), runs.read_metrics(folder)
+    score = evaluate(folder, episodes=episodes)
+    cell, traces = score.cell, _pick_traces(score, load_controller(folder))
+    animation = animate(cell, traces[-1])
+    page = Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8")).substitute(
+        name=escape(folder.resolve().name),
+        episodes=f"{episodes:,}",
+        duration=f"{1000 * cell.duration:g}",
+        status="passed" if score.passed else "failed",
+        verdict=escape(verdict(score.failures)),
+        tables="".join(map(_table, score_tables(score.summary()))),
+        animation=_image(animation, "The insertion", "webp")
+        if animation
+        else f'<p class="notice">{escape(NO_OPENGL)}</p>',
+        workspace=_image(plots.plot_workspace(score), "Error across the workspace"),
+        joints=_image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
+        training=_training_summary(rows),
+        losses=_image(plots.plot_losses(rows), "Loss curves") if rows else "",
+        cell=escape(cell_to_toml(cell)),
+    )
+    runs.write_atomically(file, page)
+    return Report(file, score, None if animation else NO_OPENGL)
+
+
+def _destination(folder: Path, out: str | os.PathLike[str] | None) -> Path:
+    if out is None:
+        preset = folder.parent == PRESET_FOLDER
+        out = f"{folder.name}-{runs.REPORT}" if preset else folder / runs.REPORT
+    file = Path(out).expanduser()
+    # The suffix also keeps a slip of the hand from overwriting a cell or a controller.
+    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
+        raise InputError(f"The report cannot be {file}. Give --out a file name that ends in .html.")
+    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"{file.parent} is not a folder that can be written. Give another --out.")
+    return file
+
+
+def _pick_traces(score: Score, controller: Controller) -> list[Trace]:
+    """The first few episodes and the extremes, with the largest error last."""
+    figures, model = score.figures, scene_spec(score.cell).compile()
+    extremes = (figures.peak_joint_speed_deg_s, figures.peak_torque_nm, figures.error_mm)
+    chosen = [*range(min(TRACES, len(figures.error_mm))), *(each.argmax() for each in extremes)]
+    return [simulate(score.cell, model, controller, score.episodes.pick(i)) for i in chosen]
+
+
+def _training_summary(rows: list[dict[str, Any]]) -> str:
+    if not rows:
+        return f"This run has no {runs.METRICS}, so there are no loss curves."
+    return escape(
+        "{update:,} updates in {seconds:.0f} s, with {skipped} skipped as non-finite. "
+        "The gradient norm is taken before clipping.".format(**rows[-1])
+    )
+
+
+def _table(rows: list[list[str]]) -> str:
+    def line(tag: str, row: list[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in row) + "</tr>"
+
+    return f"<table>{line('th', rows[0])}{''.join(line('td', row) for row in rows[1:])}</table>"
+
+
+def _image(content: bytes, description: str, kind: str = "png") -> str:
+    encoded = base64.b64encode(content).decode()
+    return f'<img alt="{description}" src="data:image/{kind};base64,{encoded}">'

@@ -1,0 +1,69 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mjx_insert
+from mjx_insert.cell.arm import load_arm
+from mjx_insert.cell.reading import parse_cell
+from mjx_insert.cell.scene import scene_spec
+from mjx_insert.presets import PRESET_FOLDER
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+COMMAND = [sys.executable, "-m", "mjx_insert"]
+
+
+def changed(cell, **tables):
+    """A copy of a cell with some keys replaced, as in `changed(cell, motion={"steps": 5})`."""
+    old = cell.model_dump(exclude_unset=True)
+    return parse_cell(old | {name: old.get(name, {}) | keys for name, keys in tables.items()})
+
+
+def cli(*arguments, cwd=None, **variables):
+    command = [*COMMAND, *map(str, arguments)]
+    environment = os.environ | variables
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment)
+
+
+def python(source, **variables):
+    """The stdout of a program that runs in a fresh interpreter."""
+    command, environment = [sys.executable, "-c", source], os.environ | variables
+    result = subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd=ROOT / "tests"
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """An empty cache that every command of the test run shares."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def cell():
+    return mjx_insert.load_cell("conveyor")
+
+
+@pytest.fixture(scope="session")
+def arm(cell):
+    return load_arm(cell)
+
+
+@pytest.fixture(scope="session")
+def scene(cell):
+    return scene_spec(cell).compile()
+
+
+@pytest.fixture
+def run_copy(tmp_path):
+    """A trained run that a test may damage."""
+    return shutil.copytree(PRESET_FOLDER / "conveyor", tmp_path / "run")

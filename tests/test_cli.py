@@ -1,0 +1,105 @@
+import base64
+import io
+import json
+import re
+import subprocess
+import sys
+from ctypes.util import find_library
+
+import numpy as np
+import pytest
+from conftest import ROOT, cli, python
+from PIL import Image
+
+from mjx_insert import runs
+
+
+def pictures(page):
+    encoded = re.findall(r'src="data:image/\w+;base64,([^"]+)"', page)
+    return [Image.open(io.BytesIO(base64.b64decode(each))) for each in encoded]
+
+
+def test_json_is_the_only_output():
+    result = cli("evaluate", "static", "--episodes", 20, "--json")
+    document = json.loads(result.stdout)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert (document["passed"], document["seated"]["count"]) == (True, 20)
+
+
+def test_a_missed_tolerance_exits_1(run_copy):
+    file = run_copy / runs.CELL
+    file.write_text(file.read_text().replace("error_mm = 0.5", "error_mm = 0.001"))
+    result = cli("evaluate", run_copy, "--episodes", 20)
+    assert result.returncode == 1
+    assert "FAILED" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train nothing.toml --out run", "no such cell file"),
+        ("train conveyor --out run --updates 0", "updates = 0"),
+        ("train conveyor --out run --engine fused", "fused"),
+        ("train conveyor", "--out"),
+        ("evaluate nothing --json", "does not exist"),
+        ("evaluate static --episodes 0", "episodes must be"),
+        ("report static --out cell.toml", "ends in .html"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message_and_writes_nothing(tmp_path, arguments, message):
+    result = cli(*arguments.split(), cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_cell_is_checked_without_jax():
+    source = "import sys, mjx_insert; mjx_insert.load_cell('static'); print('jax' in sys.modules)"
+    assert python(source) == "False\n"
+
+
+@pytest.mark.skipif(not find_library("EGL"), reason="no headless OpenGL")
+def test_a_presets_report_is_self_contained_and_moves(tmp_path):
+    result = cli("report", "conveyor", "--episodes", 20, cwd=tmp_path, MUJOCO_GL="")
+    assert (result.returncode, result.stderr) == (0, "")
+    page = (tmp_path / "conveyor-report.html").read_text()
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    animation, *plots = pictures(page)
+    assert len(plots) == 3
+    first = np.array(animation.convert("L"), float)
+    animation.seek(animation.n_frames - 1)
+    assert (abs(np.array(animation.convert("L")) - first) > 30).mean() > 0.02
+
+
+def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
+    run = run_copy.rename(run_copy.with_name("<script>&$name"))
+    metrics = run / runs.METRICS
+    metrics.write_text(metrics.read_text().replace('"belt"', '"$\\\\nonsense$"'))
+    result = cli("report", run, "--episodes", 1, MUJOCO_GL="no-such-backend")
+    page = (run / runs.REPORT).read_text()
+    assert result.returncode == 0
+    assert "apt install" in result.stderr
+    assert "apt install" in page
+    assert len(pictures(page)) == 3
+    assert "<h1>&lt;script&gt;&amp;$name</h1>" in page
+
+
+def test_the_latency_benchmark_reports_both_runtimes():
+    command = [sys.executable, ROOT / "benchmarks" / "latency.py", "--calls", "50", "--json"]
+    runtimes = json.loads(subprocess.run(command, capture_output=True).stdout)["runtimes"]
+    assert runtimes.keys() == {"numpy", "flax_jit"}
+    assert all(
+        0 < each["median_ms"] <= each["p99_ms"] <= each["worst_ms"] for each in runtimes.values()
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_the_documented_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    # Training has tests of its own, and would take minutes here.
+    quick = [example for example in examples if "train(" not in example]
+    assert quick
+    for example in quick:
+        exec(example, {})

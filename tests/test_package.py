@@ -1,0 +1,52 @@
+import ast
+import subprocess
+import sys
+import zipfile
+
+from conftest import ROOT, python
+
+# Imports run down this list. Modules on one line may import each other.
+LAYERS = [
+    {"__main__", "cli", "report"},
+    {"training", "evaluation"},
+    {"task"},
+    {"physics"},
+    {"cell", "runtime"},
+    {"policy", "kinematics", "runs", "presets", "errors"},
+]
+
+
+def test_imports_run_one_way():
+    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    package = ROOT / "mjx_insert"
+    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("mjx_insert."):
+                used = node.module.split(".")[1]
+                assert depth[used] >= depth[own], f"{file} imports {used}"
+                assert own != "physics" or used in ("physics", "errors")
+
+
+def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):
+    build = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target",
+        "wheel",
+        "--directory",
+        tmp_path,
+    ]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    source = f"""
+import mjx_insert
+assert mjx_insert.__file__.startswith({str(tmp_path)!r})
+print(mjx_insert.load_cell("static").motion.steps)
+print(mjx_insert.evaluate("conveyor", episodes=3).passed)
+"""
+    assert python(source, PYTHONPATH=str(tmp_path / "site")) == "30\nTrue\n"
+    assert (tmp_path / "site" / "mjx_insert" / "report" / "page.html").is_file()

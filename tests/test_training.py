@@ -1,0 +1,130 @@
+"""Real trainings through MJX, and the run folders that they keep."""
+
+import json
+import shutil
+import signal
+import subprocess
+import time
+
+import mujoco
+import numpy as np
+import pytest
+from conftest import COMMAND, ROOT, changed, cli
+
+from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, train
+from mjx_insert.training.folder import claim, with_training
+
+TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "a run"
+    return folder, cli(*TRAIN, "--out", folder)
+
+
+def stop_at(update, how, folder):
+    process = subprocess.Popen(
+        [*COMMAND, *TRAIN, "--out", folder, "--resume"], stderr=subprocess.PIPE, text=True
+    )
+    while process.poll() is None and not any(
+        row["update"] >= update for row in runs.read_metrics(folder)
+    ):
+        time.sleep(0.05)
+    process.send_signal(how)
+    return process.communicate()[1], process.returncode
+
+
+def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
+    folder, result = trained
+    score = json.loads((folder / runs.EVALUATION).read_text())
+    assert score["error_mm"]["mean"] < 0.1
+    assert score["seated"]["count"] == 1000
+    assert result.returncode == (0 if score["passed"] else 1)
+    assert f"{score['error_mm']['mean']:.4f}" in result.stdout
+    assert " left" in result.stderr
+
+
+def test_the_run_folder_is_whole(trained, cell, cache):
+    folder, _ = trained
+    stored = load_cell(folder / runs.CELL)
+    assert stored.model_dump() == with_training(cell, seed=7, updates=300).model_dump()
+    assert mujoco.MjModel.from_xml_path(str(folder / runs.SCENE)).nu == 6
+    assert (folder / runs.CHECKPOINTS / "300").is_dir()
+    assert runs.read_metrics(folder)[-1]["terms"].keys() == cell.loss.model_dump().keys()
+    assert any((cache / "mjx-insert" / "jax").iterdir())
+
+
+def test_ctrl_c_and_kill_9_lose_nothing(trained, tmp_path):
+    message, code = stop_at(40, signal.SIGINT, tmp_path)
+    assert code == 130
+    assert "--resume" in message
+    assert "Traceback" not in message
+    assert "has not finished" in cli("evaluate", tmp_path).stderr
+    assert stop_at(220, signal.SIGKILL, tmp_path)[1] == -signal.SIGKILL
+    assert "Resuming at update" in cli("train", "conveyor", "--out", tmp_path, "--resume").stderr
+
+    with (
+        np.load(tmp_path / runs.CONTROLLER) as ours,
+        np.load(trained[0] / runs.CONTROLLER) as unbroken,
+    ):
+        np.testing.assert_equal(dict(ours), dict(unbroken))
+    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (tmp_path, trained[0]))
+    assert ours == unbroken
+
+
+def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
+    def spin(attempt):
+        return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
+
+    rows, terms = [], {"spin": LossTerm(1000.0, spin)}
+    train(cell, tmp_path, updates=60, extra_terms=terms, on_progress=rows.append)
+    assert rows[-1]["terms"]["spin"] < rows[0]["terms"]["spin"] / 20
+    assert capsys.readouterr().out == ""
+    with pytest.raises(RunError, match=r"extra loss terms.*spin"):
+        train(cell, tmp_path, resume=True)
+
+
+def test_a_format_1_run_scores_and_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "run_format_1", tmp_path / "run")
+    stored = json.loads((folder / runs.EVALUATION).read_text())
+    now = evaluate(folder, episodes=stored["episodes"]).summary()
+    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    with np.load(folder / runs.CONTROLLER) as arrays:
+        kernel = arrays["kernel_0"]
+    (folder / runs.CONTROLLER).unlink()
+    np.testing.assert_array_equal(
+        train(folder / runs.CELL, folder, resume=True).layers[0][0], kernel
+    )
+
+
+def snapshot(folder):
+    return {
+        file: file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file() and file.name != ".lock"
+    }
+
+
+def test_nothing_is_overwritten(cell, run_copy):
+    before = snapshot(run_copy)
+    with pytest.raises(RunError, match=r"already holds a run.*--resume"):
+        train(cell, run_copy)
+    with pytest.raises(RunError, match=r"training\.seed was 0 and is now 3"):
+        train(cell, run_copy, resume=True, seed=3)
+    with pytest.raises(RunError, match=r"socket\.depth_mm was 30\.0 and is now 25\.0"):
+        train(changed(cell, socket={"depth_mm": 25}), run_copy, resume=True)
+    for taken in (run_copy.parent, run_copy / runs.CELL):
+        with pytest.raises(RunError, match="is not a run"):
+            train(cell, taken, resume=True)
+    with pytest.raises(RunError, match="Cannot write"):
+        train(cell, run_copy / runs.CELL / "below")
+    train(cell, run_copy, resume=True)
+    assert snapshot(run_copy) == before
+
+
+def test_two_trainings_cannot_share_a_folder(cell, tmp_path):
+    with claim(tmp_path, cell, {}, resume=False):
+        result = cli("train", "conveyor", "--out", tmp_path, "--resume")
+    assert result.returncode == 2
+    assert "Another training" in result.stderr
