@@ -57,6 +57,7 @@ def write(tmp_path, content):
         ("[-600, -133, 170]", "[-1200, -133, 170]", "out of reach"),
         ("[0, 300]", "[0, 3000]", "out of reach"),
         ("[-600, -133, 170]", "[-520, -133, 300]", "at home.*bottle"),
+        ("depth_mm = 30", "depth_mm = 100", "in some start poses.*bottle.*socket"),
         ("steps = 30", "steps = 8", "horizon is too short.*Try steps = "),
         ("[robot]", "format = 2\n[robot]", "Upgrade mjx-insert"),
         ("[motion]", "[imperfections]\ndelay_steps = 1\n[motion]", "not supported yet"),

@@ -83,7 +83,7 @@ def _check_holding_torque(arm: Arm, poses: Float[np.ndarray, "poses joints"]) ->
 
 def _check_collisions(cell: Cell, corners: Episode, goals: np.ndarray) -> None:
     model = scene_spec(cell).compile()
-    starts = sample_episodes(cell, 500, seed=0)
+    starts = sample_episodes(cell, 3000, seed=0)
     at_start = "Move robot.home_deg clear, or reduce robot.start_noise_deg"
     at_end = "Move socket.position_mm, or lengthen the tool"
     for when, poses, seats, fix in (
