@@ -19,6 +19,8 @@ METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
 REPORT = "report.html"
 
+_METRICS_KEYS = {"update", "updates", "seconds", "skipped", "loss", "gradient_norm"}
+
 
 def find_run(run: str | os.PathLike[str]) -> Path:
     """The folder of a finished run, or of the preset with that name."""
@@ -64,10 +66,13 @@ def read_metrics(folder: Path, until: float = float("inf")) -> list[dict[str, An
         *lines, last = file.read_text(encoding="utf-8-sig").split("\n")
         if last.count("{") == last.count("}"):
             lines.append(last)
-        return [row for row in map(json.loads, filter(str.strip, lines)) if row["update"] <= until]
+        rows = [json.loads(line) for line in lines if line.strip()]
+        if any(_METRICS_KEYS - row.keys() for row in rows):
+            raise damaged(file)
+        return [row for row in rows if row["update"] <= until]
     except FileNotFoundError:
         return []
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, AttributeError, TypeError):
         raise damaged(file) from None
 
 

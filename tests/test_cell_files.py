@@ -58,7 +58,13 @@ def write(tmp_path, content):
         ("[0, 300]", "[0, 3000]", "out of reach"),
         ("[-600, -133, 170]", "[-520, -133, 300]", "at home.*bottle"),
         ("depth_mm = 30", "depth_mm = 100", "in some start poses.*bottle.*socket"),
-        ("steps = 30", "steps = 8", "horizon is too short.*Try steps = "),
+        (
+            "[50, 50, 0]",
+            "[50, 50, 0.2]",
+            r"spread_mm\[2\] = 0.2: it must be 0, or from 0.5 to 1000 mm\.$",
+        ),
+        ("[motion]", "[training]\niterations = 5\n[motion]", "nearest valid one is training"),
+        ("steps = 30", "steps = 8", "horizon is too short.*Try about 250 ms"),
         ("[robot]", "format = 2\n[robot]", "Upgrade mjx-insert"),
         ("[motion]", "[imperfections]\ndelay_steps = 1\n[motion]", "not supported yet"),
     ],
@@ -74,6 +80,12 @@ def test_several_mistakes_come_in_one_message(tmp_path):
     text = TEXT.replace("steps = 30", "steps = -1").replace("wall_mm", "wal_mm")
     with pytest.raises(CellError, match=r"(?s)2 problems.*wall_mm.*steps"):
         load_cell(write(tmp_path, text))
+
+
+def test_a_belt_too_fast_to_follow_is_named(cell, tmp_path):
+    socket, conveyor = {"position_mm": [-500, -883, 170]}, {"speed_mm_s": [2500, 2500]}
+    with pytest.raises(CellError, match="belt is too fast"):
+        load_cell(write(tmp_path, cell_to_toml(changed(cell, socket=socket, conveyor=conveyor))))
 
 
 def test_a_long_heavy_tool_overloads_the_wrist(cell, tmp_path):

@@ -54,15 +54,26 @@ def test_bad_input_exits_2_with_a_message_and_writes_nothing(tmp_path, arguments
     assert not any(tmp_path.iterdir())
 
 
+def test_a_report_spares_other_pages_and_names_damaged_metrics(run_copy):
+    notes = run_copy / "notes.html"
+    notes.write_text("mine")
+    assert "is not a report" in cli("report", run_copy, "--out", notes).stderr
+    assert notes.read_text() == "mine"
+    with (run_copy / runs.METRICS).open("a") as metrics:
+        metrics.write('{"update": 1001}\n')
+    assert "metrics.jsonl is damaged" in cli("report", run_copy).stderr
+
+
 def test_a_cell_is_checked_without_jax():
     source = "import sys, mjx_insert; mjx_insert.load_cell('static'); print('jax' in sys.modules)"
     assert python(source) == "False\n"
 
 
 @pytest.mark.skipif(not find_library("EGL"), reason="no headless OpenGL")
-def test_a_presets_report_is_self_contained_and_moves(tmp_path):
+def test_a_presets_report_is_self_contained_and_moves(tmp_path, cache):
     result = cli("report", "conveyor", "--episodes", 20, cwd=tmp_path, MUJOCO_GL="")
     assert (result.returncode, result.stderr) == (0, "")
+    assert [folder.name for folder in cache.iterdir()] == ["mjx-insert"]
     page = (tmp_path / "conveyor-report.html").read_text()
     assert not re.search(r'(src|href)="(?!data:)', page)
     animation, *plots = pictures(page)

@@ -88,8 +88,6 @@ def test_the_moving_socket_resists_as_a_fixed_one_does(cell, scene):
     seat = np.array([-0.6, -0.133, 0.17])
     trace = simulate(cell, scene, Misled(2, 0, 0), Episode(cell.home, seat, np.zeros(3)))
     spec = scene_spec(cell)
-    spec.delete(spec.key("home"))
-    spec.body("socket").pos = seat
     for joint in spec.body("socket").joints:
         spec.delete(joint)
     model = spec.compile()

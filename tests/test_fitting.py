@@ -1,6 +1,7 @@
 """The training loop, its log and its checkpoints, on a problem that compiles at once."""
 
 import json
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -74,13 +75,18 @@ def test_resuming_past_a_torn_log_and_a_torn_checkpoint_ends_the_same(unbroken, 
     assert losses(tmp_path) == losses(unbroken[0])
 
 
-def test_a_damaged_checkpoint_is_named(tmp_path):
-    with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path, stop_at=10)
-    for file in (tmp_path / runs.CHECKPOINTS / "10").rglob("*"):
+def wipe(checkpoint):
+    for file in checkpoint.rglob("*"):
         if file.is_file():
             file.write_bytes(b"")
-    with pytest.raises(RunError, match="10 is damaged"):
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before_or_is_named(unbroken, tmp_path):
+    checkpoints = shutil.copytree(unbroken[0], tmp_path, dirs_exist_ok=True) / runs.CHECKPOINTS
+    wipe(checkpoints / "95")
+    np.testing.assert_array_equal(fit(tmp_path), unbroken[1])
+    wipe(checkpoints)
+    with pytest.raises(RunError, match="0 is damaged"):
         fit(tmp_path)
 
 

@@ -16,16 +16,23 @@ LAYERS = [
 ]
 
 
+def imported_parts(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for path in ((prefix + alias.name).split(".") for alias in node.names):
+                if path[0] == "mjx_insert" and path[1:] not in ([], ["__version__"]):
+                    yield path[1]
+
+
 def test_imports_run_one_way():
     depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
     package = ROOT / "mjx_insert"
     for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
         own = file.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mjx_insert."):
-                used = node.module.split(".")[1]
-                assert depth[used] >= depth[own], f"{file} imports {used}"
-                assert own != "physics" or used in ("physics", "errors")
+        for used in imported_parts(file):
+            assert depth[used] >= depth[own], f"{file} imports {used}"
+            assert own != "physics" or used in ("physics", "errors")
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):

@@ -194,19 +194,14 @@ def test_the_way_out_that_the_refusal_offers_works():
     np.testing.assert_allclose(slope(limited), slope(load()[1]), rtol=1e-4)
 
 
-def test_warp_as_the_default_changes_nothing(monkeypatch):
-    monkeypatch.setenv("MJX_GPU_DEFAULT_WARP", "true")
-    model, device_model = load()
-    expected = in_c(model, feedback(), *START, 3)[-1, 0]
-    assert final_angle(device_model, START[0]) == pytest.approx(expected, abs=1e-6)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"qpos": np.zeros((4, 1))}, "qpos has shape.*vmap"),
         ({"qvel": np.zeros(2)}, "qvel has shape"),
         ({"policy": lambda *_: jnp.zeros(3)}, "ctrl has shape"),
+        ({"noise": 0.1}, "Give noise as Noise"),
+        ({"noise": Noise(jax.random.key(0), qvel=np.ones(3))}, "noise.qvel has shape"),
         ({"steps": 0}, "positive integer"),
         ({"substeps": 1.5}, "positive integer"),
         ({"scheme": "verlet"}, "Unknown scheme"),

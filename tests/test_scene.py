@@ -7,8 +7,10 @@ import yaml
 from conftest import SHARED, changed
 from scipy.spatial.transform import Rotation
 
+from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reach import upright_poses
-from mjx_insert.cell.scene import belt_bounds, scene_spec, scene_xml
+from mjx_insert.cell.scene import belt_axes, belt_bounds, scene_spec, scene_xml
 from mjx_insert.kinematics import joint_frames, tip_state
 
 LINKS = ["shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3"]
@@ -91,11 +93,14 @@ def test_inverse_kinematics_reach_the_seat_or_say_nan(cell, arm):
         np.testing.assert_allclose([tip.xpos, tip.xmat[2::3]], [seat, [0, 0, -1]], atol=1e-6)
 
 
-def test_the_saved_scene_holds_its_pose_and_moves_the_socket(cell):
+def test_the_saved_scene_opens_at_home_holds_it_and_moves_the_socket(cell):
     model = mujoco.MjModel.from_xml_string(scene_xml(cell))
-    data = posed(model, np.r_[cell.home, SEAT], np.r_[np.zeros(6), 0, 0.3, 0])
+    data = posed(model, model.qpos0, np.r_[np.zeros(6), 0, 0.3, 0])
+    np.testing.assert_allclose(data.site("tip").xpos, [-0.4919, -0.1333, 0.2879], atol=1e-6)
+    np.testing.assert_allclose(data.site("seat").xpos, SEAT)
     mujoco.mj_step(model, data, 600)
-    np.testing.assert_allclose(data.qpos, np.r_[cell.home, SEAT + np.r_[0, 0.09, 0]], atol=1e-9)
+    np.testing.assert_allclose(model.qpos0[:6], cell.home, atol=1e-5)  # MJCF keeps six digits
+    np.testing.assert_allclose(data.qpos - model.qpos0, 0.09 * np.eye(9)[7], atol=1e-9)
     assert (model.opt.timestep, model.opt.cone) == (0.0005, mujoco.mjtCone.mjCONE_ELLIPTIC)
 
 
@@ -128,8 +133,23 @@ def test_contacts_have_the_scoring_parameters(cell, arm, scene):
 
 
 def test_the_belt_covers_the_zone_and_the_travel(cell):
-    low, high = belt_bounds(cell)
+    low, high = np.sort(belt_bounds(cell) @ belt_axes(cell).T, axis=0)
     np.testing.assert_allclose([*low[:2], *high], [-0.75, -0.283, -0.45, 0.107, 0.159])
+
+
+def test_a_long_diagonal_belt_passes_beside_the_robot(cell):
+    diagonal = changed(
+        cell,
+        socket={"position_mm": [-550, -100, 120]},
+        conveyor={"direction": [1, -1, 0]},
+        motion={"steps": 200},
+    )
+    check_feasible(diagonal)
+    model = scene_spec(diagonal).compile()
+    belt, corners = posed(model, model.qpos0).geom("belt"), corner_episodes(diagonal)
+    seats = np.r_[corners.target_pos, corners.target_at(2.0)]
+    spare = model.geom("belt").size - abs((seats - belt.xpos) @ belt.xmat.reshape(3, 3)).max(0)
+    np.testing.assert_allclose(spare, [0.1, 0.1, -0.011])
 
 
 def test_the_loss_guards_exactly_the_pairs_that_mujoco_collides(arm):

@@ -1,5 +1,7 @@
 """The arm through MJX: the guards that need its full physics."""
 
+from unittest.mock import Mock
+
 import jax
 import jax.extend
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from flax import nnx
 
 from mjx_insert import load_cell, load_flax_controller, rollout
 from mjx_insert.cell.scene import arm_spec
+from mjx_insert.physics._mjx import mjx
 from mjx_insert.task.attempt import make_task, run_attempt
 from mjx_insert.task.controller import FlaxController, make_wiring
 from mjx_insert.task.losses import loss_terms
@@ -53,6 +56,17 @@ def test_each_preset_has_a_gradient_at_full_matrix_precision(name):
     )
     assert len(products) > 50
     assert {each.params["precision"] for each in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+
+
+def test_mjx_is_never_left_to_choose_warp(cell, monkeypatch):
+    put_model, make_data = Mock(wraps=mjx.put_model), Mock(wraps=mjx.make_data)
+    monkeypatch.setenv("MJX_GPU_DEFAULT_WARP", "true")
+    monkeypatch.setattr(mjx, "put_model", put_model)
+    monkeypatch.setattr(mjx, "make_data", make_data)
+    model = make_task(cell).model
+    jax.eval_shape(lambda: rollout(model, lambda *_: jnp.zeros(6), cell.home, np.zeros(6), 1))
+    for spy in (put_model, make_data):
+        assert {call.kwargs.get("impl") for call in spy.call_args_list} == {"jax"}
 
 
 def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the_wall(cell):

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import Episode, corner_episodes, sample_episodes
-from mjx_insert.cell.reach import upright_poses
+from mjx_insert.cell.reach import tip_jacobian, upright_poses
 from mjx_insert.cell.scene import scene_spec
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import CellError
@@ -26,6 +26,7 @@ def check_feasible(cell: Cell) -> None:
     goals = _goal_poses(cell, arm, corners)
     _check_holding_torque(arm, np.vstack([cell.home, goals]))
     _check_collisions(cell, corners, goals)
+    _check_belt_speed(arm, corners, goals)
     _check_horizon(cell, arm, goals)
 
 
@@ -85,7 +86,10 @@ def _check_collisions(cell: Cell, corners: Episode, goals: np.ndarray) -> None:
     model = scene_spec(cell).compile()
     starts = sample_episodes(cell, 3000, seed=0)
     at_start = "Move robot.home_deg clear, or reduce robot.start_noise_deg"
-    at_end = "Move socket.position_mm, or lengthen the tool"
+    at_end = (
+        "Move socket.position_mm, lengthen the tool, or set robot.home_deg to a pose that bends "
+        "the elbow and the wrist as they should be over the socket"
+    )
     for when, poses, seats, fix in (
         ("at home", corners.qpos, corners.target_pos, at_start),
         ("in some start poses", starts.qpos, starts.target_pos, at_start),
@@ -107,6 +111,23 @@ def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
     return []
 
 
+def _check_belt_speed(
+    arm: Arm, corners: Episode, goals: Float[np.ndarray, "corners joints"]
+) -> None:
+    motion = np.pad(corners.target_vel, ((0, 0), (0, 3)))[:, None]
+    speeds = abs(motion @ np.linalg.pinv(tip_jacobian(arm.chain, goals), rcond=1e-4))[:, 0]
+    # Not the worst corner: one near a straight elbow asks for any speed, and is hardly ever drawn.
+    belt = np.linalg.norm(corners.target_vel, axis=1)
+    speeds = np.median(speeds[belt == belt.max()], axis=0)
+    joint = np.argmax(speeds / arm.speed_limit)
+    if speeds[joint] > arm.speed_limit[joint]:
+        raise CellError(
+            f"the belt is too fast: to follow it, {arm.joint_names[joint]} must turn at "
+            f"{math.degrees(speeds[joint]):.0f} degrees/s, and its limit is "
+            f"{math.degrees(arm.speed_limit[joint]):.0f}. Reduce conveyor.speed_mm_s."
+        )
+
+
 def _check_horizon(cell: Cell, arm: Arm, goals: Float[np.ndarray, "corners joints"]) -> None:
     turn = abs(goals - cell.home).max(0) + math.radians(cell.robot.start_noise_deg)
     turn[-1] = 0  # the last joint only spins the bottle
@@ -117,8 +138,8 @@ def _check_horizon(cell: Cell, arm: Arm, goals: Float[np.ndarray, "corners joint
             f"the horizon is too short: {arm.joint_names[joint]} must turn up to "
             f"{math.degrees(turn[joint]):.0f} degrees, which takes {1000 * least:.0f} ms at its "
             f"speed limit of {math.degrees(arm.speed_limit[joint]):.0f} degrees/s, and "
-            f"motion.steps x motion.step_ms is {1000 * cell.duration:g} ms. Try steps = "
-            f"{math.ceil(_ROOM * least / cell.control_step)}, or move robot.home_deg nearer."
+            f"motion.steps x motion.step_ms is {1000 * cell.duration:g} ms. Try about "
+            f"{10 * math.ceil(100 * _ROOM * least)} ms, or move robot.home_deg nearer."
         )
 
 

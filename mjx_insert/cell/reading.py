@@ -46,7 +46,7 @@ def read_cell(file: Path) -> Cell:
 def parse_cell(tables: dict[str, Any]) -> Cell:
     """Builds a cell from the tables of a file."""
     version = tables.get("format")
-    if isinstance(version, int) and version != CELL_FORMAT:
+    if isinstance(version, int) and version > CELL_FORMAT:
         raise CellError(
             f"it has format = {version}, and this release reads format {CELL_FORMAT}. "
             "Upgrade mjx-insert."
@@ -103,7 +103,9 @@ def _describe_all(errors: list[ErrorDetails]) -> list[str]:
     # A misspelt key is also a missing one. Say it once.
     meant = {_nearest_key(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
     kept = [error for error in errors if error["type"] != "missing" or error["loc"] not in meant]
-    return list(dict.fromkeys(map(_describe, kept)))
+    # One mistake in a list is enough to name.
+    firsts = {_dotted(error["loc"]): error for error in reversed(kept)}
+    return [_describe(error) for error in reversed(firsts.values())]
 
 
 def _describe(error: ErrorDetails) -> str:
@@ -123,6 +125,8 @@ def _describe(error: ErrorDetails) -> str:
             if location[1:]
             else f"the table [{key}] is missing. Add it."
         )
+    if location and isinstance(location[-1], int):
+        key += f"[{location[-1]}]"
     if kind == "value_error":
         reason = str(error["ctx"]["error"])
         subject = f"{key} = {value}: " if location[1:] else f"[{key}] " * bool(key)
@@ -156,6 +160,6 @@ def _nearest_key(location: tuple[int | str, ...]) -> tuple[str, ...]:
 
     def likeness(key: tuple[str, ...]) -> float:
         ratio = difflib.SequenceMatcher(None, name.lower()[:100], key[-1]).ratio()
-        return ratio + 0.25 * (list(key[:-1]) == table) + (key[-1] == name)
+        return ratio + 0.5 * (list(key[:-1]) == table) + (key[-1] == name)
 
     return max(keys, key=likeness)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.surroundings import add_surroundings
 
 SCORING_STEP = 0.0005  # s, at most
 GRIPPER_INERTIA_RADIUS = 0.05  # m: the gripper has the inertia of a solid ball this large
@@ -21,7 +22,6 @@ BELT_THICKNESS = 0.03  # m
 _BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
 # Touches the arm and the bottle, and no other fixture.
 _FIXTURE = {"contype": 0, "conaffinity": 1}
-_DECORATION = {"contype": 0, "conaffinity": 0}
 
 
 def robot_file(name: str) -> Path:
@@ -68,6 +68,9 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
     # The control step is a whole number of physics steps.
     spec.option.timestep = cell.control_step / math.ceil(cell.control_step / SCORING_STEP - 1e-9)
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    # The socket's huge mass loosens the solver's test, and the default leaves forces 10% off.
+    spec.option.tolerance = 1e-14
+    _rest_at_home(cell, spec)
     _add_socket(cell, spec)
     _add_belt(cell, spec)
     for geom in spec.geoms:
@@ -76,8 +79,7 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
             geom.solref = [0.004, 1]
             geom.solimp[:3] = [0.95, 0.99, 0.0001]
     _add_contact_sensors(spec)
-    _add_surroundings(cell, spec)
-    spec.add_key(name="home", qpos=[*cell.home, *np.array(cell.socket.position_mm) / 1000])
+    add_surroundings(spec, belt_axes(cell), belt_bounds(cell))
     return spec
 
 
@@ -88,14 +90,38 @@ def scene_xml(cell: Cell) -> str:
     return spec.to_xml()
 
 
+def belt_axes(cell: Cell) -> Float[np.ndarray, "3 3"]:
+    """The belt's frame, as columns: along it, across it and up. A table has the base's axes."""
+    heading = math.atan2(*cell.conveyor.direction[1::-1]) if cell.conveyor else 0.0
+    cosine, sine = round(math.cos(heading), 15), round(math.sin(heading), 15)
+    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+
+
 def belt_bounds(cell: Cell) -> Float[np.ndarray, "2 3"]:
-    """The lowest and the highest corner of the belt's slab, in metres."""
+    """The lowest and the highest corner of the belt's slab along `belt_axes`, in metres."""
     corners = corner_episodes(cell)
-    seats = np.concatenate([corners.target_pos, corners.target_at(cell.duration)])
+    seats = np.concatenate([corners.target_pos, corners.target_at(cell.duration)]) @ belt_axes(cell)
     low, high = seats.min(0) - BELT_SPARE, seats.max(0) + BELT_SPARE
     high[2] = seats[:, 2].min() - BELT_GAP
     low[2] = high[2] - BELT_THICKNESS
     return np.array([low, high])
+
+
+def _rest_at_home(cell: Cell, spec: mujoco.MjSpec) -> None:
+    """Makes home the model's default pose, so that the scene opens with nothing in collision."""
+    model = spec.compile()
+    data = mujoco.MjData(model)
+    data.qpos = cell.home
+    mujoco.mj_kinematics(model, data)
+    for joint, angle in zip(spec.joints, cell.robot.home_deg, strict=True):
+        body, inverse, turned = joint.parent, np.zeros(4), np.zeros(4)
+        mujoco.mju_negQuat(inverse, data.xquat[body.parent.id])
+        mujoco.mju_mulQuat(turned, inverse, data.xquat[body.id])
+        body.alt.type, body.quat, joint.ref = (
+            mujoco.mjtOrientation.mjORIENTATION_QUAT,
+            turned,
+            angle,
+        )
 
 
 def _add_gripper(cell: Cell, spec: mujoco.MjSpec, flange: mujoco.MjsSite) -> mujoco.MjsBody:
@@ -152,12 +178,14 @@ def _add_socket(cell: Cell, spec: mujoco.MjSpec) -> None:
     socket = spec.worldbody.add_body(
         name="socket", gravcomp=1, explicitinertial=True, mass=1e9, ipos=[0, 0, 0], inertia=[1] * 3
     )
+    socket.pos = np.array(cell.socket.position_mm) / 1000
     # Slides, because contacts see a mocap body as standing still.
-    for name, axis in zip("xyz", np.eye(3), strict=True):
+    for name, axis, start in zip("xyz", np.eye(3), socket.pos, strict=True):
         socket.add_joint(
             name=f"socket_{name}",
             type=mujoco.mjtJoint.mjJNT_SLIDE,
             axis=axis,
+            ref=start,
             limited=mujoco.mjtLimited.mjLIMITED_FALSE,
         )
     # A mesh collides as its convex hull, so the wall is a ring of overlapping staves.
@@ -208,11 +236,12 @@ def _stave_vertices(cell: Cell, count: int) -> Float[np.ndarray, "vertices 3"]:
 
 
 def _add_belt(cell: Cell, spec: mujoco.MjSpec) -> None:
-    low, high = belt_bounds(cell)
+    (low, high), axes = belt_bounds(cell), belt_axes(cell)
     spec.worldbody.add_geom(
         name="belt",
         type=_BOX,
-        pos=(low + high) / 2,
+        pos=axes @ (low + high) / 2,
+        xyaxes=axes.T[:2].ravel(),
         size=(high - low) / 2,
         rgba=[0.24, 0.27, 0.28, 1],
         **_FIXTURE,
@@ -236,46 +265,3 @@ def _add_contact_sensors(spec: mujoco.MjSpec) -> None:
         spec.add_sensor(
             name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1], **between
         )
-
-
-def _add_surroundings(cell: Cell, spec: mujoco.MjSpec) -> None:
-    """A sky, a light, a floor and legs, for the eye alone."""
-    low, high = belt_bounds(cell)
-    ground = min(0.0, low[2] - 0.05)
-    spec.add_texture(
-        type=mujoco.mjtTexture.mjTEXTURE_SKYBOX,
-        builtin=mujoco.mjtBuiltin.mjBUILTIN_GRADIENT,
-        rgb1=[1, 1, 1],
-        rgb2=[0.85, 0.88, 0.92],
-        width=32,
-        height=32,
-    )
-    spec.visual.headlight.ambient = [0.4] * 3
-    spec.visual.headlight.diffuse = [0.45] * 3
-    spec.stat.extent = 1.0
-    spec.stat.center = (low + high) / 4 + [0, 0, 0.2]
-    world = spec.worldbody
-    sun = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
-    world.add_light(type=sun, pos=[0, 0, 3], dir=[0, 0, -1], diffuse=[0.5] * 3, castshadow=False)
-    world.add_geom(
-        name="ground",
-        type=mujoco.mjtGeom.mjGEOM_PLANE,
-        pos=[0, 0, ground],
-        size=[0, 0, 1],
-        rgba=[0.9, 0.91, 0.93, 1],
-        **_DECORATION,
-    )
-    legs = [
-        (x, y, low[2], 0.012)
-        for x in (low[0] + 0.02, high[0] - 0.02)
-        for y in (low[1] + 0.02, high[1] - 0.02)
-    ]
-    for x, y, top, radius in [*legs, (0, 0, 0.0, 0.08)]:
-        if top > ground:
-            world.add_geom(
-                type=_CYLINDER,
-                pos=[x, y, (top + ground) / 2],
-                size=[radius, (top - ground) / 2, 0],
-                rgba=[0.7, 0.72, 0.75, 1],
-                **_DECORATION,
-            )

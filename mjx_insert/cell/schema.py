@@ -137,7 +137,7 @@ class Loss(Table):
 class Cell(Table):
     """A robot cell, as `load_cell` reads it from a TOML file."""
 
-    format: StrictInt = CELL_FORMAT
+    format: Annotated[StrictInt, within(1, CELL_FORMAT)] = CELL_FORMAT
     robot: Robot
     tool: Tool
     bottle: Bottle

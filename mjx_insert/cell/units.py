@@ -22,11 +22,11 @@ def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> An
     def check(value: float) -> float:
         if low <= value <= high or (zero and value == 0):
             return value
-        allowed = f"{'0, or ' if zero else ''}from {low:g} to {high:g} {unit}".rstrip()
+        allowed = f"{'0, or ' if zero else ''}from {low:.10g} to {high:.10g} {unit}".rstrip()
         if value < 0 <= low:
             raise ValueError(f"it cannot be negative. It must be {allowed}")
         wrong_unit, factor = _SLIPS.get(unit, ("", math.nan))
-        if low <= value * factor <= high:
+        if low <= value * factor <= high and not low / 3 <= value <= high * 3:
             raise ValueError(
                 f"it must be {allowed}. If {value:g} is in {wrong_unit}, write {value * factor:g}"
             )

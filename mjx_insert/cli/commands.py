@@ -87,6 +87,7 @@ def report(
         episodes: How many episodes to score and plot.
     """
     environment.import_mujoco_without_opengl()
+    environment.keep_drawing_caches()
     written = mjx_insert.write_report(run, out, episodes=episodes)
     if written.warning:
         display.note(written.warning)

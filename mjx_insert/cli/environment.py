@@ -1,5 +1,6 @@
 """Process-wide settings. The command line may change these, and the library never does."""
 
+import contextlib
 import importlib
 import os
 from pathlib import Path
@@ -17,6 +18,14 @@ def import_mujoco_without_opengl() -> None:
 def cache_folder() -> Path:
     """Where every cache of this package lives."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mjx-insert"
+
+
+def keep_drawing_caches() -> None:
+    """Puts matplotlib's font list and Mesa's shaders with our other caches."""
+    for variable, name in (("MPLCONFIGDIR", "matplotlib"), ("MESA_SHADER_CACHE_DIR", "mesa")):
+        with contextlib.suppress(OSError):  # both cope without a cache
+            (cache_folder() / name).mkdir(parents=True, exist_ok=True)
+            os.environ.setdefault(variable, str(cache_folder() / name))
 
 
 def keep_compilation_cache() -> None:

@@ -99,7 +99,9 @@ def score_controller(
     cell: Cell, controller: AnyController, *, episodes: int = 1000, seed: int = 0, threads: int = 1
 ) -> Score:
     """Scores any controller on a cell. With more than one thread, each gets a deep copy of it."""
-    check_episodes(episodes, seed)
+    if not isinstance(cell, Cell):
+        raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
+    _check_episodes(episodes, seed)
     arm, model = load_arm(cell), scene_spec(cell).compile()
     batch = sample_episodes(cell, episodes, seed)
 
@@ -113,8 +115,7 @@ def score_controller(
     return Score(cell, seed, batch, Figures(*map(np.array, zip(*rows, strict=True))))
 
 
-def check_episodes(episodes: int, seed: int = 0) -> None:
-    """Raises `InputError` for a count or a seed that scoring cannot use."""
+def _check_episodes(episodes: int, seed: int) -> None:
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}, but it is {episodes}.")
     if seed < 0:

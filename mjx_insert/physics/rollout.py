@@ -20,6 +20,8 @@ from mjx_insert.physics.step import (
     step,
 )
 
+_ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."
+
 
 class Noise(NamedTuple):
     """Gaussian noise, added to the state after each control step."""
@@ -85,8 +87,9 @@ def rollout(
     _check_arguments(model, steps, substeps)
     check_scheme(model, scheme)
     start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
-    _check_shape("qpos", start.qpos, model.nq)
-    _check_shape("qvel", start.qvel, model.nv)
+    _check_shape("qpos", start.qpos, model.nq, _ONE_EPISODE)
+    _check_shape("qvel", start.qvel, model.nv, _ONE_EPISODE)
+    _check_noise(model, noise)
 
     def advance(carry: tuple[State, PyTree], index: Array) -> tuple[Any, Any]:
         state, memory = carry
@@ -95,7 +98,7 @@ def rollout(
         else:
             ctrl, memory = policy(state.qpos, state.qvel, index, memory)
         ctrl = jnp.asarray(ctrl, float)
-        _check_shape("The policy's ctrl", ctrl, model.nu)
+        _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state = jax.lax.fori_loop(
             0, substeps, lambda _, now: step(model, now, ctrl, scheme), state, unroll=substeps == 1
         )
@@ -114,7 +117,8 @@ def rollout(
 def _disturb(model: mjx.Model, state: State, noise: Noise, index: Array) -> State:
     shift, kick = jax.random.normal(jax.random.fold_in(noise.key, index), (2, model.nv))
     return state._replace(
-        qpos=displace(model, state.qpos, shift * noise.qpos), qvel=state.qvel + kick * noise.qvel
+        qpos=displace(model, state.qpos, shift * jnp.asarray(noise.qpos)),
+        qvel=state.qvel + kick * jnp.asarray(noise.qvel),
     )
 
 
@@ -138,11 +142,20 @@ def _check_arguments(model: mjx.Model, steps: int, substeps: int) -> None:
             )
 
 
-def _check_shape(name: str, array: Array, size: int) -> None:
+def _check_noise(model: mjx.Model, noise: Noise | None) -> None:
+    if noise is None:
+        return
+    if not isinstance(noise, Noise) or not hasattr(noise.key, "dtype"):
+        raise InputError("Give noise as Noise(jax.random.key(seed), qpos=..., qvel=...).")
+    for name, size in (("noise.qpos", noise.qpos), ("noise.qvel", noise.qvel)):
+        if jnp.asarray(size).ndim:
+            _check_shape(name, jnp.asarray(size), model.nv, "A scalar will also do.")
+
+
+def _check_shape(name: str, array: Array, size: int, fix: str) -> None:
     try:
         chex.assert_shape(array, (size,))
     except AssertionError:
         raise InputError(
-            f"{name} has shape {array.shape}, and this model needs ({size},). "
-            "rollout runs one episode: use jax.vmap for a batch."
+            f"{name} has shape {array.shape}, and this model needs ({size},). {fix}"
         ) from None

@@ -16,7 +16,7 @@ from mjx_insert.evaluation.scoring import Score, evaluate
 from mjx_insert.evaluation.simulator import Trace, simulate
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.report import plots
-from mjx_insert.report.animation import NO_OPENGL, animate
+from mjx_insert.report.animation import animate
 from mjx_insert.report.tables import score_tables, verdict
 from mjx_insert.runtime import Controller, load_controller
 
@@ -44,7 +44,7 @@ def write_report(
     file, rows = _destination(folder, out), runs.read_metrics(folder)
     score = evaluate(folder, episodes=episodes)
     cell, traces = score.cell, _pick_traces(score, load_controller(folder))
-    animation = animate(cell, traces[-1])
+    animation, warning = animate(cell, traces[-1])
     page = Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8")).substitute(
         name=escape(folder.resolve().name),
         episodes=f"{episodes:,}",
@@ -54,7 +54,7 @@ def write_report(
         tables="".join(map(_table, score_tables(score.summary()))),
         animation=_image(animation, "The insertion", "webp")
         if animation
-        else f'<p class="notice">{escape(NO_OPENGL)}</p>',
+        else f'<p class="notice">{escape(str(warning))}</p>',
         workspace=_image(plots.plot_workspace(score), "Error across the workspace"),
         joints=_image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
         training=_training_summary(rows),
@@ -62,7 +62,7 @@ def write_report(
         cell=escape(cell_to_toml(cell)),
     )
     runs.write_atomically(file, page)
-    return Report(file, score, None if animation else NO_OPENGL)
+    return Report(file, score, warning)
 
 
 def _destination(folder: Path, out: str | os.PathLike[str] | None) -> Path:
@@ -75,6 +75,8 @@ def _destination(folder: Path, out: str | os.PathLike[str] | None) -> Path:
         raise InputError(f"The report cannot be {file}. Give --out a file name that ends in .html.")
     if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
         raise InputError(f"{file.parent} is not a folder that can be written. Give another --out.")
+    if file.exists() and b"mjx-insert report</title>" not in file.read_bytes():
+        raise InputError(f"{file} exists and is not a report. Give --out another name.")
     return file
 
 

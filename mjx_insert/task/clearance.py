@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, GRIPPER_RADIUS, belt_bounds
+from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, GRIPPER_RADIUS, belt_axes, belt_bounds
 from mjx_insert.kinematics import product
 from mjx_insert.task.attempt import Attempt
 from mjx_insert.task.geometry import box_distance, segment_distance, smooth_norm
@@ -56,11 +56,13 @@ def in_belt(attempt: Attempt) -> Float[Array, "rows links+1"]:
     """The depth of each link, and then of the bottle, in the belt."""
     (low, high), tip = belt_bounds(attempt.cell), attempt.tip
     centers, radii = _link_spheres(attempt)
+    axes = belt_axes(attempt.cell)
+    centers, position = product(centers, axes), product(tip.position, axes)
     links = box_distance(centers, low, high).min(-1) - radii
     radius = attempt.cell.bottle.diameter_mm / 2000
     above = tip.position[:, 2] - radius * smooth_norm(tip.axis[:, :2]) - high[2]
     # To the bottle the belt is another volcano, so that there is no way through or under it.
-    beside = box_distance(tip.position[:, :2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
+    beside = box_distance(position[:, :2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
     return _depth(jnp.column_stack([links, above + jnp.maximum(beside, 0)]))
 
 

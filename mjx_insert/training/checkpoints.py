@@ -1,5 +1,6 @@
 """Orbax checkpoints of any pytree, which restore on any number of devices."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import orbax.checkpoint as orbax
 from jaxtyping import PyTree
 
 from mjx_insert.runs import damaged
+
+_logger = logging.getLogger(__name__)
 
 
 def open_checkpoints(folder: Path) -> Any:
@@ -25,16 +28,20 @@ def save(manager: Any, update: int, state: PyTree) -> None:
 
 
 def restore(manager: Any, template: PyTree) -> PyTree:
-    """The newest checkpoint, or `template` itself if there is none."""
-    update = manager.latest_step()
-    if update is None:
-        return template
-    wanted = _by_name(template)
-    try:
-        stored = manager.restore(update, args=orbax.args.StandardRestore(wanted))
-    except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare
-        raise damaged(Path(manager.directory) / str(update)) from error
-    return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
+    """The newest checkpoint that can be read, or `template` itself if none was ever saved."""
+    updates, wanted = sorted(manager.all_steps(), reverse=True), _by_name(template)
+    for position, update in enumerate(updates):
+        try:
+            stored = manager.restore(update, args=orbax.args.StandardRestore(wanted))
+        except Exception as error:  # Orbax and TensorStore raise many kinds, some of them bare
+            if update == updates[-1]:
+                raise damaged(Path(manager.directory) / str(update)) from error
+            continue
+        for newer in updates[:position]:
+            _logger.warning("Checkpoint %d is damaged, so training goes back to %d.", newer, update)
+            manager.delete(newer)
+        return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
+    return template
 
 
 def _by_name(tree: PyTree) -> dict[str, np.ndarray]:
