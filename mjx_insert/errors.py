@@ -17,6 +17,10 @@ class RunError(InputError):
     """A run folder is missing, damaged, in use or in the way."""
 
 
+class EngineError(InputError):
+    """The fused engine cannot run this model or function, or cannot be built on this machine."""
+
+
 class GradientError(MjxInsertError, NotImplementedError):
     """A gradient was asked of physics that has none."""
 

@@ -1,0 +1,140 @@
+"""`fuse`: one SIMD kernel in place of the thousands of tiny operations of a small function."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array
+
+from mjx_insert.codegen import build
+from mjx_insert.codegen.scalars import OPERATIONS, Graph
+from mjx_insert.codegen.source import ARITHMETIC, statements
+from mjx_insert.codegen.unroll import symbols, unroll
+from mjx_insert.errors import EngineError
+
+MAX_OPERATIONS = 100_000  # a C compiler takes minutes beyond this
+MAX_NUMBERS = 4096  # in and out of a kernel, which keeps them on the stack
+
+_ARITY = {"select": 3, "max": 2, "min": 2, "lt": 2, "le": 2, "eq": 2}
+_CALLS = {
+    name: f"lanes_{name}({', '.join(['{}'] * _ARITY.get(name, 1))})"
+    for name in OPERATIONS - ARITHMETIC.keys()
+}
+
+
+def fuse[Function: Callable[..., Any]](function: Function) -> Function:
+    """The same function, run as generated C with one episode of a `vmap` in each SIMD lane.
+
+    It must take and return pytrees of float32 arrays, and be small and free of loops. The result
+    composes with `jit`, `vmap`, `scan` and one level of `grad`, on a CPU. Arrays that the function
+    closes over are folded into the code, unless they are being traced: then they are inputs too.
+    """
+
+    @functools.wraps(function)
+    def fused(*arguments: Any) -> Any:
+        traced, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        values = [*traced.consts, *map(jnp.asarray, jax.tree.leaves(arguments))]
+        graph, unknown = Graph(), {}
+        for position, value in enumerate(values):
+            if isinstance(value, jax.core.Tracer) or position >= len(traced.consts):
+                unknown[position] = symbols(graph, value.shape)
+        operands = [unknown.get(position, value) for position, value in enumerate(values)]
+        count = len(traced.consts)
+        outputs = unroll(graph, traced.jaxpr, operands[:count], operands[count:])
+        shapes, structure = jax.tree.flatten(results)
+        if any(shape.dtype != jnp.float32 for shape in shapes):
+            raise EngineError("A fused function must return float32 arrays only.")
+        call = _differentiable(graph, list(unknown.values()), outputs)
+        return jax.tree.unflatten(
+            structure, call(*(values[index].astype(jnp.float32) for index in unknown))
+        )
+
+    return fused  # type: ignore[return-value]
+
+
+def _differentiable(
+    graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]
+) -> Callable[..., list[Array]]:
+    forward = _kernel(inputs, outputs)
+
+    def remember(*primals: Any) -> tuple[list[Array], list[Array]]:
+        values = [primal.value for primal in primals]
+        return forward(*values), values
+
+    # The adjoint recomputes the forward pass: in registers, that is cheaper than storing it.
+    def backward(values: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Array, ...]:
+        # An output that nothing uses is left out, or its infinite slope could still make a NaN.
+        used = [i for i, each in enumerate(cotangents) if not isinstance(each, SymbolicZero)]
+        seeds = [symbols(graph, outputs[i].shape) for i in used]
+        flat = iter(graph.pull_back(_flat(inputs), _flat([outputs[i] for i in used]), _flat(seeds)))
+        gradients = [
+            np.array([next(flat) for _ in each.flat], object).reshape(each.shape) for each in inputs
+        ]
+        return tuple(_kernel(inputs + seeds, gradients)(*values, *(cotangents[i] for i in used)))
+
+    call = jax.custom_vjp(forward)
+    call.defvjp(remember, backward, symbolic_zeros=True)
+    return call
+
+
+def _kernel(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[..., list[Array]]:
+    """A JAX function that computes the outputs. Constant ones stay in XLA, which can drop them."""
+    varying = [not all(isinstance(value, float) for value in each.flat) for each in outputs]
+    results = [each for each, varies in zip(outputs, varying, strict=True) if varies]
+    name = build.register(_source(inputs, results)) if results else ""
+
+    def call(*values: Array) -> list[Array]:
+        shapes = [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in results]
+        computed = iter(
+            jax.ffi.ffi_call(name, shapes, vmap_method="broadcast_all")(*values) if results else ()
+        )
+        return [
+            next(computed) if varies else jnp.asarray(each.astype(np.float32))
+            for each, varies in zip(outputs, varying, strict=True)
+        ]
+
+    return call
+
+
+def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
+    reads = {node: f"in[{slot}]" for slot, node in enumerate(_flat(inputs))}
+    writes = {f"out[{slot}]": value for slot, value in enumerate(_flat(outputs))}
+    if (count := len(reads) + len(writes)) > MAX_NUMBERS:
+        raise EngineError(
+            f"The function or its gradient takes and returns {count:,} numbers, and the limit is "
+            f"{MAX_NUMBERS:,}. Fuse the work on one row, and vmap it."
+        )
+    lines = statements(reads, writes, "lanes", "ALL({})", _CALLS)
+    if len(lines) > MAX_OPERATIONS:
+        raise EngineError(
+            f"The function has {len(lines):,} operations, and the limit is {MAX_OPERATIONS:,}."
+        )
+    lanes, handler = (
+        (Path(__file__).parent / name).read_text() for name in ("lanes.h", "handler.h")
+    )
+    return "\n".join(
+        [
+            lanes,
+            f"enum {{ INPUTS = {len(reads)}, OUTPUTS = {len(writes)} }};",
+            f"enum {{ OPERATIONS = {len(lines)} }};",
+            f"static const int ARGUMENT_SIZES[] = {_sizes(inputs)};",
+            f"static const int RESULT_SIZES[] = {_sizes(outputs)};",
+            "static void kernel(const lanes *restrict in, lanes *restrict out) {",
+            *lines,
+            "}",
+            handler,
+        ]
+    )
+
+
+def _sizes(arrays: list[np.ndarray]) -> str:
+    return "{" + ", ".join(str(array.size) for array in arrays) + "}"
+
+
+def _flat(arrays: list[np.ndarray]) -> list[Any]:
+    return [value for array in arrays for value in array.flat]

@@ -1,0 +1,174 @@
+"""Graphs of scalar arithmetic, simplified as they are built, and their reverse-mode derivatives.
+
+A robot's matrices are mostly zeros and ones. Folding those away leaves a few thousand operations.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A value that is not known until run time. Its arguments all have a lower `index`."""
+
+    index: int
+    operation: str
+    arguments: tuple["Scalar", ...]
+
+
+Scalar = Node | float
+
+# Comparisons give 0.0 or 1.0, which `select` reads.
+_EVALUATE: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": lambda a, b: a / b if b else a * math.inf,
+    "neg": operator.neg,
+    "abs": abs,
+    "max": max,
+    "min": min,
+    "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
+    "sin": math.sin,
+    "cos": math.cos,
+    "tanh": math.tanh,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "select": lambda condition, if_false, if_true: if_true if condition else if_false,
+    "stop_gradient": lambda a: a,
+}
+OPERATIONS = frozenset(_EVALUATE)
+
+
+class Graph:
+    """Builds nodes, and gives the same node for the same expression."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[Any, ...], Node] = {}
+
+    def input(self) -> Node:
+        """A new unknown."""
+        return self._node("input", (float(len(self._nodes)),))
+
+    def apply(self, operation: str, *arguments: Scalar) -> Scalar:
+        """The result of an operation, as a constant or an old node wherever that is possible."""
+        if not any(isinstance(argument, Node) for argument in arguments):
+            return _fold(operation, *arguments)
+        expression: Any = (operation, *arguments)
+        match expression:
+            case ("mul", 0.0, _) | ("mul", _, 0.0) | ("div", 0.0, _):
+                return 0.0
+            case (
+                ("add", 0.0, a)
+                | ("add" | "sub", a, 0.0)
+                | ("mul", 1.0, a)
+                | ("mul" | "div", a, 1.0)
+            ):
+                return a
+            case ("sub", 0.0, a) | ("mul", -1.0, a) | ("mul", a, -1.0):
+                return self.apply("neg", a)
+            case "div", a, float(b) if b:
+                return self.apply("mul", a, 1 / b)
+            case "select", float(condition), if_false, if_true:
+                return if_true if condition else if_false
+            # Signs move outward, where they cancel or join a sum, so that more products are shared.
+            case "neg", Node(operation="neg", arguments=(a,)):
+                return a
+            case ("mul", Node(operation="neg", arguments=(a,)), b) | (
+                "mul",
+                b,
+                Node(operation="neg", arguments=(a,)),
+            ):
+                return self.apply("neg", self.apply("mul", a, b))
+            case ("add", a, Node(operation="neg", arguments=(b,))) | (
+                "add",
+                Node(operation="neg", arguments=(b,)),
+                a,
+            ):
+                return self.apply("sub", a, b)
+            case "sub", a, Node(operation="neg", arguments=(b,)):
+                return self.apply("add", a, b)
+            case "add" | "mul", _, _:
+                arguments = tuple(sorted(arguments, key=lambda each: getattr(each, "index", -1)))
+        return self._node(operation, arguments)
+
+    def pull_back(
+        self, inputs: Sequence[Node], outputs: Sequence[Scalar], cotangents: Sequence[Scalar]
+    ) -> list[Scalar]:
+        """The vector-Jacobian product: the cotangent of each input."""
+        totals: dict[Scalar, Scalar] = {}
+
+        def send(target: Scalar, share: Scalar) -> None:
+            if isinstance(target, Node):
+                totals[target] = self.apply("add", totals.get(target, 0.0), share)
+
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            send(output, cotangent)
+        for node in reversed(ancestors(outputs)):
+            if node in totals:
+                for target, share in zip(
+                    node.arguments, self._shares(node, totals[node]), strict=False
+                ):
+                    send(target, share)
+        return [totals.get(node, 0.0) for node in inputs]
+
+    def _shares(self, node: Node, bar: Scalar) -> tuple[Scalar, ...]:
+        """What each argument gets of the node's cotangent `bar`. Ties are split as JAX does."""
+        do = self.apply
+        expression: Any = (node.operation, *node.arguments)
+        match expression:
+            case "add", _, _:
+                return bar, bar
+            case "sub", _, _:
+                return bar, do("neg", bar)
+            case "mul", a, b:
+                return do("mul", bar, b), do("mul", bar, a)
+            case "div", _, b:
+                return do("div", bar, b), do("neg", do("mul", do("div", bar, b), node))
+            case "neg", _:
+                return (do("neg", bar),)
+            case "abs", a:
+                return (do("select", do("lt", a, 0.0), bar, do("neg", bar)),)
+            case "max" | "min", a, b:
+                first = do("mul", bar, do("select", do("eq", a, b), do("eq", a, node), 0.5))
+                return first, do("sub", bar, first)
+            case "sqrt", _:
+                return (do("div", do("mul", 0.5, bar), node),)
+            case "sin", a:
+                return (do("mul", bar, do("cos", a)),)
+            case "cos", a:
+                return (do("neg", do("mul", bar, do("sin", a))),)
+            case "tanh", _:
+                return (do("mul", bar, do("sub", 1.0, do("mul", node, node))),)
+            case "select", condition, _, _:
+                return 0.0, do("select", condition, bar, 0.0), do("select", condition, 0.0, bar)
+        return ()
+
+    def _node(self, operation: str, arguments: tuple[Scalar, ...]) -> Node:
+        fresh = Node(len(self._nodes), operation, arguments)
+        return self._nodes.setdefault((operation, *arguments), fresh)
+
+
+def ancestors(outputs: Iterable[Scalar]) -> list[Node]:
+    """Every node that the outputs need, each after its arguments."""
+    seen: set[Node] = set()
+    waiting = list(outputs)
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, Node) and node not in seen:
+            seen.add(node)
+            waiting.extend(node.arguments)
+    return sorted(seen, key=lambda node: node.index)
+
+
+def _fold(operation: str, *arguments: Any) -> float:
+    """A quarter turn leaves 2e-16 where its matrix has a 0, and that would not fold away."""
+    value = float(_EVALUATE[operation](*arguments))
+    cancels = operation in ("add", "sub", "sin", "cos")
+    if cancels and abs(value) < 1e-15 * max(map(abs, arguments)):
+        return 0.0
+    return math.copysign(1.0, value) if abs(abs(value) - 1) < 1e-15 else value

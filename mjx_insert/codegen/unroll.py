@@ -1,0 +1,181 @@
+"""Runs a traced JAX function on arrays of scalars, which turns it into a `Graph`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from mjx_insert.codegen.scalars import OPERATIONS, Graph, Node
+from mjx_insert.errors import EngineError
+
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+_REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
+
+# Operations in terms of the graph's own. The first argument applies one of those to arrays.
+_COMPOSITES: dict[str, Any] = {
+    "gt": lambda do, a, b: do("lt", b, a),
+    "ge": lambda do, a, b: do("le", b, a),
+    "ne": lambda do, a, b: do("sub", 1.0, do("eq", a, b)),
+    "select_n": lambda do, *cases: do("select", *cases),
+    "square": lambda do, a: do("mul", a, a),
+    "rsqrt": lambda do, a: do("div", 1.0, do("sqrt", a)),
+}
+_LOGIC: dict[str, Callable[..., Any]] = {
+    "and": lambda do, a, b: do("mul", a, b),
+    "or": lambda do, a, b: do("max", a, b),
+    "not": lambda do, a: do("sub", 1.0, a),
+}
+
+# Operations that only move values. NumPy is much quicker than a compile for each.
+_MOVES: dict[str, Callable[..., Any]] = {
+    "copy": lambda a, **_: a,
+    "squeeze": lambda a, dimensions: a.squeeze(dimensions),
+    "transpose": lambda a, permutation: a.transpose(permutation),
+    "reshape": lambda a, new_sizes, dimensions, **_: a.transpose(
+        dimensions or range(a.ndim)
+    ).reshape(new_sizes),
+    "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
+    "stack": lambda *parts, axis: np.stack(parts, axis),
+    "unstack": lambda a, axis: list(np.moveaxis(a, axis, 0)),
+    "split": lambda a, sizes, axis: np.split(a, np.cumsum(sizes)[:-1], axis),
+    "slice": lambda a, start_indices, limit_indices, strides: a[
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
+    ],
+    "broadcast_in_dim": lambda a, shape, broadcast_dimensions, **_: np.broadcast_to(
+        np.expand_dims(
+            a.transpose(np.argsort(broadcast_dimensions)),
+            tuple(set(range(len(shape))) - set(broadcast_dimensions)),
+        ),
+        shape,
+    ),
+}
+# The same, but left to JAX: for each, the positions of the arguments that are not indices.
+_INDEXED = {
+    "gather": [0],
+    "dynamic_slice": [0],
+    "scatter": [0, 2],
+    "pad": [0, 1],
+    "rev": [0],
+    "tile": [0],
+}
+
+
+def symbols(graph: Graph, shape: tuple[int, ...]) -> np.ndarray:
+    """An array of new inputs."""
+    return np.array([graph.input() for _ in np.ndindex(shape)], object).reshape(shape)
+
+
+def unroll(
+    graph: Graph, jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]
+) -> list[np.ndarray]:
+    """The results of a jaxpr. Each value is an array of numbers, or of the graph's scalars."""
+    values = dict(
+        zip([*jaxpr.constvars, *jaxpr.invars], map(_scalars, [*constants, *arguments]), strict=True)
+    )
+
+    def read(atom: Any) -> np.ndarray:
+        return _scalars(atom.val) if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        results = _run(graph, equation, [read(atom) for atom in equation.invars])
+        results = results if equation.primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, map(_scalars, results), strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def _scalars(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    return array if array.dtype == object else array.astype(float).astype(object)
+
+
+def _known(array: np.ndarray) -> bool:
+    return not any(isinstance(value, Node) for value in array.flat)
+
+
+def _run(graph: Graph, equation: Any, operands: list[np.ndarray]) -> Any:
+    name, parameters = equation.primitive.name, equation.params
+    if not equation.outvars:
+        raise EngineError(f"The operation {name!r} cannot be turned into C.")
+    kind = equation.outvars[0].aval.dtype.kind
+
+    def do(operation: str, *arrays: Any) -> Any:
+        return np.frompyfunc(functools.partial(graph.apply, operation), len(arrays), 1)(*arrays)
+
+    if name in _CALLS:
+        inner = parameters[_CALLS[name]]
+        return unroll(graph, inner.jaxpr, inner.consts, operands)
+    if name in _MOVES:
+        return _MOVES[name](*operands, **parameters)
+    if name in _INDEXED:
+        return _move_in_jax(equation, operands, _INDEXED[name])
+    # Integers are held as floats, which is right until they are divided, cut or read as bits.
+    if name == "convert_element_type" and (kind == "f" or equation.invars[0].aval.dtype == bool):
+        return operands[0]
+    if name in OPERATIONS and (kind == "f" or name != "div"):
+        return do(name, *operands)
+    if name in _LOGIC and kind == "b":
+        return _LOGIC[name](do, *operands)
+    if name in _COMPOSITES and len(operands) <= 3:
+        return _COMPOSITES[name](do, *operands)
+    if name == "integer_pow" and parameters["y"] > 0:
+        return functools.reduce(functools.partial(do, "mul"), operands * parameters["y"])
+    if name in _REDUCTIONS:
+        return _reduce(do, _REDUCTIONS[name], operands[0], parameters["axes"])
+    if name == "dot_general":
+        return _dot(do, operands[0], operands[1], parameters["dimension_numbers"])
+    if all(map(_known, operands)):
+        return _bind(equation, _typed(equation, operands), equation.params)
+    raise EngineError(f"The operation {name!r} cannot be turned into C.")
+
+
+def _reduce(do: Callable[..., Any], operation: str, array: np.ndarray, axes: Sequence[int]) -> Any:
+    rows = np.moveaxis(array, axes, range(len(axes)))
+    if not rows.size:
+        return np.zeros(rows.shape[len(axes) :])
+    return functools.reduce(
+        functools.partial(do, operation), rows.reshape(-1, *rows.shape[len(axes) :])
+    )
+
+
+def _dot(do: Callable[..., Any], a: np.ndarray, b: np.ndarray, dimensions: Any) -> Any:
+    (summed_a, summed_b), (batch_a, batch_b) = dimensions
+    free_a = [axis for axis in range(a.ndim) if axis not in (*summed_a, *batch_a)]
+    free_b = [axis for axis in range(b.ndim) if axis not in (*summed_b, *batch_b)]
+    a, b = a.transpose(*summed_a, *batch_a, *free_a), b.transpose(*summed_b, *batch_b, *free_b)
+    shared = len(summed_a) + len(batch_a)
+    a = a.reshape(a.shape + (1,) * len(free_b))
+    b = b.reshape(b.shape[:shared] + (1,) * len(free_a) + b.shape[shared:])
+    return _reduce(do, "add", _scalars(do("mul", a, b)), range(len(summed_a)))
+
+
+def _move_in_jax(equation: Any, operands: list[np.ndarray], moved: list[int]) -> np.ndarray:
+    """Moves the values' positions in a table instead, and looks the values up afterwards."""
+    if not all(_known(each) for position, each in enumerate(operands) if position not in moved):
+        raise EngineError("An index that is not a constant cannot be turned into C.")
+    # What a gather gives out of range comes first in the table.
+    fill, parameters = equation.params.get("fill_value"), dict(equation.params)
+    table: list[Any] = [np.nan if fill is None else float(fill)]
+    if "fill_value" in parameters:
+        parameters["fill_value"] = 0
+    arrays = _typed(
+        equation, [np.zeros(0) if i in moved else each for i, each in enumerate(operands)]
+    )
+    for position in moved:
+        values = operands[position]
+        arrays[position] = len(table) + np.arange(values.size, dtype=np.int32).reshape(values.shape)
+        table.extend(values.flat)
+    return np.array(table, object)[np.asarray(_bind(equation, arrays, parameters))]
+
+
+def _typed(equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
+    return [
+        each.astype(atom.aval.dtype) for each, atom in zip(operands, equation.invars, strict=True)
+    ]
+
+
+def _bind(equation: Any, arrays: list[np.ndarray], parameters: dict[str, Any]) -> Any:
+    with jax.core.eval_context():  # now, even while an outer function is being traced
+        return equation.primitive.bind(*arrays, **parameters)
