@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-_NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
+# Takes the nine products of two vectors to their cross product.
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 
 
 class Chain(NamedTuple):
@@ -31,13 +32,10 @@ class Tip(NamedTuple):
     angular_velocity: Float[Any, "*batch 3"]
 
 
-def cross(a: Float[Any, "*batch 3"], b: Float[Any, "*batch 3"]) -> Float[Any, "*batch 3"]:
-    """The cross product. `np.cross` alone would take a fifth of a controller call's budget."""
-    return a.take(_NEXT, -1) * b.take(_LAST, -1) - a.take(_LAST, -1) * b.take(_NEXT, -1)
-
-
 def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[Any, "*batch i k"]:
     """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
+    if isinstance(a, np.ndarray):
+        return a @ b
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
@@ -48,10 +46,10 @@ def joint_frames(
     xp = qpos.__array_namespace__()
     angle = qpos[..., None, None]
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
-    frames = [local[..., 0, :, :]]
+    frames = [local[..., :1, :, :]]
     for joint in range(1, qpos.shape[-1]):
-        frames.append(product(frames[-1], local[..., joint, :, :]))
-    return xp.stack(frames, axis=-3)
+        frames.append(product(frames[-1], local[..., joint : joint + 1, :, :]))
+    return xp.concatenate(frames, axis=-3)
 
 
 def tip_state(
@@ -62,4 +60,6 @@ def tip_state(
     position, axis = tool[..., 0], tool[..., 1]
     spins = frames[..., :3, 2] * qvel[..., None]
     levers = position[..., None, :] - frames[..., :3, 3]
-    return Tip(position, axis, cross(spins, levers).sum(-2), spins.sum(-2))
+    # The sum of their cross products. `np.cross` would take a fifth of a controller call's budget.
+    moments = product(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
+    return Tip(position, axis, product(moments, _CROSS)[..., 0, :], spins.sum(-2))

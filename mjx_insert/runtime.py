@@ -72,10 +72,10 @@ class Controller:
             _checked("time", time, ()),
         )
         for kernel, bias in self.layers[:-1]:
-            half = 0.5 * (values @ kernel + bias)
+            half = 0.5 * (values.dot(kernel) + bias)
             values = half + half * np.tanh(half)  # SiLU, in a form that cannot overflow
         kernel, bias = self.layers[-1]
-        return actuate(self.wiring, values @ kernel + bias)
+        return actuate(self.wiring, values.dot(kernel) + bias)
 
 
 def load_controller(run: str | os.PathLike[str]) -> Controller:
@@ -134,7 +134,9 @@ def _assemble(arrays: dict[str, np.ndarray]) -> Controller:
 
 def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        array = np.asarray(value).astype(float, casting="same_kind", copy=False)
+        array = np.asarray(value)
+        if array.dtype != np.float64:
+            array = array.astype(float, casting="same_kind")
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold real numbers, but it is {value!r}.") from None
     if array.shape != shape:

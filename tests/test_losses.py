@@ -7,7 +7,7 @@ import pytest
 from mjx_insert import InputError, LossTerm, Trajectory
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.reach import upright_poses
-from mjx_insert.task import clearance, losses
+from mjx_insert.task import losses
 from mjx_insert.task.attempt import describe
 from mjx_insert.task.geometry import segment_distance
 
@@ -89,7 +89,7 @@ def test_whatever_touches_in_c_mujoco_is_penalised(cell, arm, scene, seated):
     def depths(qpos):
         attempt = holding(cell, arm, qpos)
         fixtures = losses.socket(attempt) + losses.belt(attempt)
-        return fixtures, clearance.in_itself(attempt).max()
+        return fixtures, losses.self_collision(attempt)
 
     penalised = np.array(jax.jit(jax.vmap(depths))(poses)).T > 0
     data, touching = mujoco.MjData(scene), []

@@ -7,7 +7,7 @@ import pytest
 
 from mjx_insert import GradientError, InputError, Noise, rollout
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.step import displace
+from mjx_insert.physics.positions import displace
 
 PENDULUM = """<mujoco><option timestep="0.01" {option}/><worldbody><body>
   <joint name="hinge" axis="0 1 0" {joint}/><geom size="0.05" pos="0 0 -0.5" mass="1"/>

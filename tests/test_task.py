@@ -85,7 +85,8 @@ def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the
     gradients, extras = compiled(*arguments)
     assert (extras["terms"]["socket"] > 100).sum() > 16
     assert 0 < jax.vmap(optax.tree.norm)(gradients).max() < 1e9
-    assert compiled.memory_analysis().temp_size_in_bytes < 1e9
+    # Memory is linear in batch and horizon, and 4,096 episodes of 300 steps must fit in 2 GB.
+    assert compiled.memory_analysis().temp_size_in_bytes < 2e9 * (64 * 1000) / (4096 * 300)
 
 
 def test_attempts_cover_the_cells_ranges_under_state_noise(cell):

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.arm import Arm
-from mjx_insert.kinematics import Chain, cross, joint_frames, tip_state
+from mjx_insert.kinematics import Chain, joint_frames, tip_state
 
 _DOWN = np.array([0.0, 0.0, -1.0])
 _LEVER = 0.3  # m: how much a radian of tilt weighs against position
@@ -41,7 +41,7 @@ def tip_jacobian(
     """How each joint moves the tip's position and the tool's axis."""
     frames = joint_frames(chain, qpos)[..., None, :, :, :]
     tip = tip_state(chain, frames, np.eye(qpos.shape[-1]))
-    return np.concatenate([tip.velocity, cross(tip.angular_velocity, tip.axis)], -1)
+    return np.concatenate([tip.velocity, np.cross(tip.angular_velocity, tip.axis)], -1)
 
 
 def _error_and_jacobian(

@@ -83,6 +83,13 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
     return spec
 
 
+def scoring_model(cell: Cell) -> mujoco.MjModel:
+    """The scene without what is only there to be seen, which would slow every step."""
+    spec = scene_spec(cell)
+    spec.compiler.discardvisual = True
+    return spec.compile()
+
+
 def scene_xml(cell: Cell) -> str:
     """The scene as one MJCF text, which opens in plain MuJoCo."""
     spec = scene_spec(cell)

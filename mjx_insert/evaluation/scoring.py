@@ -13,7 +13,7 @@ from mjx_insert import runs
 from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.figures import Figures, measure
@@ -102,7 +102,7 @@ def score_controller(
     if not isinstance(cell, Cell):
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
     _check_episodes(episodes, seed)
-    arm, model = load_arm(cell), scene_spec(cell).compile()
+    arm, model = load_arm(cell), scoring_model(cell)
     batch = sample_episodes(cell, episodes, seed)
 
     def run(indices: np.ndarray) -> list[Figures]:

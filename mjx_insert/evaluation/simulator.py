@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 def simulate(
     cell: Cell, model: mujoco.MjModel, controller: AnyController, episode: Episode
 ) -> Trace:
-    """Runs one episode in the compiled `scene_spec` of a cell."""
+    """Runs one episode in a cell's `scoring_model`."""
     data = mujoco.MjData(model)
     joints, hold = model.nu, round(cell.control_step / model.opt.timestep)
     rows = cell.motion.steps * hold + 1
@@ -56,15 +56,14 @@ def simulate(
     controller.reset()
     with mujoco.rollout.Rollout(nthread=0) as stepper:
         for step, row in enumerate(range(0, rows - 1, hold)):
-            angles, seat = np.split(qpos[row].copy(), [joints])
-            speeds, belt = np.split(qvel[row].copy(), [joints])
-            torque = controller(angles, speeds, seat, belt, step * cell.control_step)
-            torques[step] = _checked(torque, joints)
+            now, rates = qpos[row].copy(), qvel[row].copy()
+            arm, seat = (now[:joints], rates[:joints]), (now[joints:], rates[joints:])
+            torques[step] = _checked(controller(*arm, *seat, step * cell.control_step), joints)
             stepper.rollout(
                 [model],
                 [data],
                 states[None, row],
-                np.tile(torques[step], (1, hold, 1)),
+                torques[None, None, step].repeat(hold, 1),
                 skip_checks=True,
                 nstep=hold,
                 state=states[None, row + 1 : row + hold + 1],

@@ -10,11 +10,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from mjx_insert.errors import InputError
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import Adjoint, Engine, choose_path
+from mjx_insert.physics.positions import displace
 from mjx_insert.physics.step import (
     Scheme,
     State,
     check_scheme,
-    displace,
     initial_state,
     make_data,
     step,
@@ -58,6 +59,8 @@ def rollout(
     scheme: Scheme = "mujoco",
     remat: bool = False,
     record: Callable[[mjx.Data], PyTree] | None = None,
+    engine: Engine = "mjx",
+    adjoint: Adjoint = "autodiff",
 ) -> Trajectory:
     """Runs one episode. It is pure: add `jit`, `vmap` and `grad` as you need them.
 
@@ -79,20 +82,26 @@ def rollout(
         remat: recompute each step in the backward pass, to save memory.
         record: picks more to keep from an `mjx.Data`. It sees each state after `mjx.forward`, so
             sites and sensors match that row of `qpos`. The last row repeats the last `ctrl`.
+        engine: "fused" runs the physics as generated SIMD code, for arms in free space on a CPU.
+            "auto" takes it where it can run, and "mjx" elsewhere.
+        adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
+            is faster, for arms in free space, and right for first derivatives only.
 
     Raises:
         InputError: for a wrong shape or option.
+        EngineError: if "fused" or "inverse" cannot run, naming the feature.
         GradientError: when differentiated, if the model needs MJX's constraint solver.
     """
     _check_arguments(model, steps, substeps)
     check_scheme(model, scheme)
+    path = choose_path(model, engine, adjoint)
     start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
     _check_shape("qpos", start.qpos, model.nq, _ONE_EPISODE)
     _check_shape("qvel", start.qvel, model.nv, _ONE_EPISODE)
     _check_noise(model, noise)
 
-    def advance(carry: tuple[State, PyTree], index: Array) -> tuple[Any, Any]:
-        state, memory = carry
+    def advance(carry: tuple[State, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
+        (state, memory), (index, jolt) = carry, row
         if policy_state is None:
             ctrl = policy(state.qpos, state.qvel, index)
         else:
@@ -100,26 +109,37 @@ def rollout(
         ctrl = jnp.asarray(ctrl, float)
         _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state = jax.lax.fori_loop(
-            0, substeps, lambda _, now: step(model, now, ctrl, scheme), state, unroll=substeps == 1
+            0,
+            substeps,
+            lambda _, now: step(model, now, ctrl, scheme, path),
+            state,
+            unroll=substeps == 1,
         )
-        if noise is not None:
-            state = _disturb(model, state, noise, index)
+        if jolt is not None:
+            state = state._replace(
+                qpos=displace(model, state.qpos, jolt[0]), qvel=state.qvel + jolt[1]
+            )
         return (state, memory), (state, ctrl)
 
     with jax.default_matmul_precision("highest"):
         body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
-        (_, memory), (states, ctrl) = jax.lax.scan(body, (start, policy_state), jnp.arange(steps))
+        rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
+        (_, memory), (states, ctrl) = jax.lax.scan(body, (start, policy_state), rows)
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
         recorded = None if record is None else _record(model, record, states, ctrl)
     return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded)
 
 
-def _disturb(model: mjx.Model, state: State, noise: Noise, index: Array) -> State:
-    shift, kick = jax.random.normal(jax.random.fold_in(noise.key, index), (2, model.nv))
-    return state._replace(
-        qpos=displace(model, state.qpos, shift * jnp.asarray(noise.qpos)),
-        qvel=state.qvel + kick * jnp.asarray(noise.qvel),
-    )
+def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """All the noise at once: inside the scan, the generator costs more than the fused physics."""
+
+    def scaled(key: PRNGKeyArray, size: ArrayLike) -> Array:
+        if isinstance(size, int | float) and size == 0:
+            return jnp.zeros(shape)
+        return jax.random.normal(key, shape) * jnp.asarray(size)
+
+    position_key, velocity_key = jax.random.split(noise.key)
+    return scaled(position_key, noise.qpos), scaled(velocity_key, noise.qvel)
 
 
 def _record(

@@ -1,15 +1,19 @@
 """One step of MJX physics, on the few arrays that persist from step to step."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
-import numpy as np
 from jaxtyping import Array, Float
 
+from mjx_insert.codegen.fusion import fuse
 from mjx_insert.errors import GradientError, InputError
+from mjx_insert.physics import adjoint, dynamics
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import Path, constraint_kinds
+from mjx_insert.physics.positions import displace
 
 Scheme = Literal["mujoco", "leapfrog"]
 
@@ -46,70 +50,65 @@ def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
         )
 
 
-def step(model: mjx.Model, state: State, ctrl: Float[Array, " nu"], scheme: Scheme) -> State:
+def step(
+    model: mjx.Model, state: State, ctrl: Float[Array, " nu"], scheme: Scheme, path: Path
+) -> State:
     """Advances by the model's timestep."""
+    if path != "fused":
+        base = _mjx_step if path == "autodiff" else _step_with_inverse_adjoint
+        return _integrate(base, model, state, ctrl, scheme)
+
+    def advance(qpos: Array, qvel: Array, ctrl: Array) -> tuple[Array, Array]:
+        after = _integrate(_step_to_fuse, model, initial_state(model, qpos, qvel), ctrl, scheme)
+        return after.qpos, after.qvel
+
+    qpos, qvel = fuse(advance)(state.qpos, state.qvel, ctrl)
+    return state._replace(time=state.time + model.opt.timestep, qpos=qpos, qvel=qvel)
+
+
+def _integrate(
+    base: Callable[[mjx.Model, State, Array], State],
+    model: mjx.Model,
+    state: State,
+    ctrl: Array,
+    scheme: Scheme,
+) -> State:
     if scheme == "mujoco":
-        return _mjx_step(model, state, ctrl)
+        return base(model, state, ctrl)
     # Drift, kick, drift: second order in position, for the price of one `mjx.step`.
     half = model.opt.timestep / 2
     middle = displace(model, state.qpos, half * state.qvel)
-    kicked = _mjx_step(model, state._replace(qpos=middle), ctrl)
+    kicked = base(model, state._replace(qpos=middle), ctrl)
     return kicked._replace(qpos=displace(model, middle, half * kicked.qvel))
 
 
-def displace(
-    model: mjx.Model, qpos: Float[Array, " nq"], change: Float[Array, " nv"]
-) -> Float[Array, " nq"]:
-    """Moves `qpos` by a vector in velocity coordinates, keeping quaternions on their sphere."""
-    if model.nq == model.nv:
-        return qpos + change
-    parts = []
-    for kind, position, dof in zip(
-        model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True
-    ):
-        flat, turns = {mjx.JointType.FREE: (3, True), mjx.JointType.BALL: (0, True)}.get(
-            kind, (1, False)
-        )
-        parts.append(qpos[position : position + flat] + change[dof : dof + flat])
-        if turns:
-            parts.append(_turn(qpos[position + flat :][:4], change[dof + flat :][:3]))
-    return jnp.concatenate(parts)
+def _step_to_fuse(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
+    return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl))
 
 
-def _turn(quaternion: Float[Array, "4"], rotation: Float[Array, "3"]) -> Float[Array, "4"]:
-    # The offset keeps the gradient finite, and right, at zero rotation.
-    angle = jnp.sqrt(rotation @ rotation + 1e-16)
-    real, imaginary = jnp.cos(angle / 2), rotation * jnp.sinc(angle / (2 * np.pi)) / 2
-    scalar, vector = quaternion[:1], quaternion[1:]
-    turned = jnp.concatenate(
-        [
-            scalar * real - vector @ imaginary,
-            scalar * imaginary + real * vector + jnp.cross(vector, imaginary),
-        ]
-    )
-    return turned / jnp.linalg.norm(turned)
+def _step_with_inverse_adjoint(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
+    return _euler(model, state, adjoint.acceleration(model, make_data(model, state, ctrl)))
+
+
+def _euler(model: mjx.Model, state: State, qacc: Float[Array, " nv"]) -> State:
+    timestep = model.opt.timestep
+    qvel = state.qvel + timestep * qacc
+    return state._replace(time=state.time + timestep, qpos=state.qpos + timestep * qvel, qvel=qvel)
 
 
 def _mjx_step(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
     data = make_data(model, state, ctrl)
     if data._impl.nefc and model.opt.iterations != 1:
-        data = data.replace(**_refuse_gradient(state, model, data)._asdict())
+        data = data.replace(**_refuse_gradient(state, model)._asdict())
     data = mjx.step(model, data)
     return State(*(getattr(data, field) for field in State._fields))
 
 
-def _refuse_gradient(state: State, model: mjx.Model, data: mjx.Data) -> State:
+def _refuse_gradient(state: State, model: mjx.Model) -> State:
     """The identity, until it is differentiated. MJX's own error speaks only of `while_loop`."""
-    counts = data._impl
-    kinds = {
-        "equalities (<equality>)": counts.ne,
-        "friction loss (frictionloss)": counts.nf,
-        "limits (limited, range)": counts.nl,
-        "contacts (contype, conaffinity)": counts.ncon,
-    }
     message = (
         "Gradients through MJX's constraint solver are not supported yet, and this model has "
-        f"{', '.join(kind for kind, count in kinds.items() if count) or 'constraints'}. "
+        f"{', '.join(constraint_kinds(model))}. "
         "Remove them, or turn them off with <option><flag constraint='disable'/></option> and "
         f"penalise them in the loss. Or change <option iterations='{model.opt.iterations}'/> to "
         "1, which MJX can differentiate, but which leaves the solve unconverged."

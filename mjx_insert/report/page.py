@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mjx_insert import runs
 from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.reading import cell_to_toml
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.scene import scoring_model
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.scoring import Score, evaluate
 from mjx_insert.evaluation.simulator import Trace, simulate
@@ -82,7 +82,7 @@ def _destination(folder: Path, out: str | os.PathLike[str] | None) -> Path:
 
 def _pick_traces(score: Score, controller: Controller) -> list[Trace]:
     """The first few episodes and the extremes, with the largest error last."""
-    figures, model = score.figures, scene_spec(score.cell).compile()
+    figures, model = score.figures, scoring_model(score.cell)
     extremes = (figures.peak_joint_speed_deg_s, figures.peak_torque_nm, figures.error_mm)
     chosen = [*range(min(TRACES, len(figures.error_mm))), *(each.argmax() for each in extremes)]
     return [simulate(score.cell, model, controller, score.episodes.pick(i)) for i in chosen]

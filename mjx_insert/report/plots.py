@@ -21,7 +21,7 @@ def plot_losses(rows: Sequence[dict[str, Any]]) -> bytes:
     total, terms, gradient = figure.subplots(1, 3, width_ratios=[1, 1.25, 1])
     updates = [row["update"] for row in rows]
     style = {"marker": "." if len(rows) < 20 else ""}
-    for key, label in (("loss", "loss"), ("error_mm", "error in MJX (mm)")):
+    for key, label in (("loss", "loss"), ("error_mm", "error in training (mm)")):
         total.plot(updates, [row[key] for row in rows], label=label, **style)
     for name in rows[0]["terms"]:
         values = np.array([row["terms"][name] for row in rows], float)

@@ -5,14 +5,16 @@ contact force, it has a gradient before anything touches.
 """
 
 import math
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from mjx_insert.cell.arm import Arm, Capsules
 from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, GRIPPER_RADIUS, belt_axes, belt_bounds
-from mjx_insert.kinematics import product
-from mjx_insert.task.attempt import Attempt
+from mjx_insert.cell.schema import Cell
+from mjx_insert.kinematics import Tip, product
 from mjx_insert.task.geometry import box_distance, segment_distance, smooth_norm
 
 BORE_MARGIN = 0.6  # the share of the clearance to keep free
@@ -21,10 +23,20 @@ BODY_MARGIN = 0.005  # m around the arm's links and above the belt
 SAMPLE_STEP = 0.004  # s between checks of the bottle against the socket
 
 
-def bottle_in_socket(attempt: Attempt) -> Float[Array, "samples steps"]:
+class Depths(NamedTuple):
+    """Sums over the arm's shapes, for one pose or for each row of an attempt."""
+
+    socket: Float[Array, "*rows"]
+    """Of the links alone."""
+    belt: Float[Array, "*rows"]
+    itself: Float[Array, "*rows"]
+
+
+def bottle_in_socket(
+    cell: Cell, tip: Tip, seat: Float[Array, "rows 3"]
+) -> Float[Array, "samples steps"]:
     """The bottle's depth in the socket's wall and floor, several times in each control step."""
-    cell = attempt.cell
-    offset, axis = _between_steps(attempt)
+    offset, axis = _between_steps(cell.control_step, tip, seat)
     radius, clearance = cell.bottle.diameter_mm / 2000, cell.socket.clearance_mm / 1000
     lean = axis[..., :2]
     lowest = offset[..., 2] - radius * smooth_norm(lean)
@@ -41,49 +53,53 @@ def bottle_in_socket(attempt: Attempt) -> Float[Array, "samples steps"]:
     return jnp.maximum(jnp.maximum(wall, floor), 0)
 
 
-def links_in_socket(attempt: Attempt) -> Float[Array, "rows links"]:
-    """The depth of each link in the solid cylinder around the socket."""
-    cell = attempt.cell
-    centers, radii = _link_spheres(attempt)
-    local = centers - attempt.seat[:, None, None]
-    profile = jnp.stack([smooth_norm(local[..., :2]), local[..., 2]], -1)
-    low = np.array([-cell.outer_radius, -BELT_GAP])
-    high = np.array([cell.outer_radius, cell.socket.depth_mm / 1000])
-    return _depth(box_distance(profile, low, high).min(-1) - radii)
-
-
-def in_belt(attempt: Attempt) -> Float[Array, "rows links+1"]:
-    """The depth of each link, and then of the bottle, in the belt."""
-    (low, high), tip = belt_bounds(attempt.cell), attempt.tip
-    centers, radii = _link_spheres(attempt)
-    axes = belt_axes(attempt.cell)
-    centers, position = product(centers, axes), product(tip.position, axes)
-    links = box_distance(centers, low, high).min(-1) - radii
-    radius = attempt.cell.bottle.diameter_mm / 2000
-    above = tip.position[:, 2] - radius * smooth_norm(tip.axis[:, :2]) - high[2]
-    # To the bottle the belt is another volcano, so that there is no way through or under it.
-    beside = box_distance(position[:, :2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
-    return _depth(jnp.column_stack([links, above + jnp.maximum(beside, 0)]))
-
-
-def in_itself(attempt: Attempt) -> Float[Array, "rows pairs"]:
-    """The overlap of each pair of the arm's shapes that can meet."""
-    capsules, ends = attempt.arm.capsules, _capsule_ends(attempt)
+def body_depths(
+    cell: Cell, arm: Arm, frames: Float[Array, "joints 4 4"], tip: Tip, seat: Float[Array, "3"]
+) -> Depths:
+    """The depths of one pose."""
+    capsules = arm.capsules
+    carriers = jnp.concatenate([jnp.eye(4)[None], frames])[capsules.link, :3]
+    ends = product(carriers, capsules.ends)
+    centers, radii = _link_spheres(capsules, ends)
+    links_to_belt = (
+        box_distance(product(centers, belt_axes(cell)), *belt_bounds(cell)).min(-1) - radii
+    )
     first, second = capsules.pairs.T
     reach = capsules.radius[first] + capsules.radius[second]
-    return _depth(segment_distance(ends[:, first], ends[:, second]) - reach)
+    return Depths(
+        socket=_depth(_socket_distance(cell, centers - seat).min(-1) - radii),
+        belt=_depth(links_to_belt) + _depth(_bottle_to_belt(cell, tip)),
+        itself=_depth(segment_distance(ends[first], ends[second]) - reach),
+    )
+
+
+def _socket_distance(cell: Cell, offset: Float[Array, "*batch 3"]) -> Float[Array, "*batch"]:
+    """To the solid cylinder around the socket."""
+    profile = jnp.stack([smooth_norm(offset[..., :2]), offset[..., 2]], -1)
+    low = np.array([-cell.outer_radius, -BELT_GAP])
+    return box_distance(profile, low, np.array([cell.outer_radius, cell.socket.depth_mm / 1000]))
+
+
+def _bottle_to_belt(cell: Cell, tip: Tip) -> Float[Array, ""]:
+    (low, high), radius = belt_bounds(cell), cell.bottle.diameter_mm / 2000
+    above = tip.position[2] - radius * smooth_norm(tip.axis[:2]) - high[2]
+    # To the bottle the belt is another volcano, so that there is no way through or under it.
+    on_belt = product(tip.position[None], belt_axes(cell))[0]
+    beside = box_distance(on_belt[:2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
+    return above + jnp.maximum(beside, 0)
 
 
 def _depth(distance: Array) -> Array:
-    return jnp.maximum(BODY_MARGIN - distance, 0)
+    return jnp.maximum(BODY_MARGIN - distance, 0).sum()
 
 
-def _between_steps(attempt: Attempt) -> tuple[Float[Array, "samples steps 3"], Array]:
+def _between_steps(
+    step: float, tip: Tip, seat: Float[Array, "rows 3"]
+) -> tuple[Float[Array, "samples steps 3"], Array]:
     """The tip's offset from the seat, and its axis. In one step it could cut clean across a rim."""
-    step, tip = attempt.cell.control_step, attempt.tip
     count = math.ceil(step / SAMPLE_STEP)
     share = (np.arange(1, count + 1) / count)[:, None, None]
-    offset = tip.position - attempt.seat
+    offset = tip.position - seat
     # A held torque bends the path into a parabola.
     bend = share * (1 - share) * step / 2 * jnp.diff(tip.velocity, axis=0)
     return (
@@ -92,17 +108,10 @@ def _between_steps(attempt: Attempt) -> tuple[Float[Array, "samples steps 3"], A
     )
 
 
-def _capsule_ends(attempt: Attempt) -> Float[Array, "rows shapes 3 2"]:
-    capsules, frames = attempt.arm.capsules, attempt.frames
-    base = jnp.broadcast_to(jnp.eye(4), frames[:, :1].shape)
-    carriers = jnp.concatenate([base, frames], 1)[:, capsules.link, :3]
-    return product(carriers, capsules.ends)
-
-
-def _link_spheres(attempt: Attempt) -> tuple[Float[Array, "rows links 6 3"], np.ndarray]:
+def _link_spheres(
+    capsules: Capsules, ends: Float[Array, "shapes 3 2"]
+) -> tuple[Float[Array, "links 6 3"], np.ndarray]:
     """Spheres along each moving link. The bottle has exact terms, and shields the gripper."""
-    capsules = attempt.arm.capsules
     chosen = (capsules.link > 0) & ~np.isin(capsules.names, ["gripper", "bottle"])
-    ends = _capsule_ends(attempt)[:, chosen, None]
-    share = jnp.linspace(0, 1, 6)[:, None]
-    return (1 - share) * ends[..., 0] + share * ends[..., 1], capsules.radius[chosen]
+    ends, share = ends[chosen, None], np.linspace(0, 1, 6)[:, None]
+    return ends[..., 0] * (1 - share) + ends[..., 1] * share, capsules.radius[chosen]

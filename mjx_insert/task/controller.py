@@ -1,5 +1,6 @@
 """The Flax controller: how it starts out, and how it passes to and from the NumPy runtime."""
 
+import functools
 import itertools
 import os
 
@@ -13,6 +14,7 @@ from mjx_insert.cell.arm import Arm, peak_acceleration
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.reach import upright_poses
 from mjx_insert.cell.schema import Cell
+from mjx_insert.codegen.fusion import fuse
 from mjx_insert.policy import ERROR_COUNT, Wiring, actuate, observe
 from mjx_insert.runtime import Controller, load_controller
 
@@ -41,10 +43,13 @@ class FlaxController(nnx.Module):
         target_pos: Float[ArrayLike, "3"],
         target_vel: Float[ArrayLike, "3"],
         time: Float[ArrayLike, ""],
+        *,
+        fused: bool = False,
     ) -> Float[Array, " joints"]:
         state = map(jnp.asarray, (qpos, qvel, target_pos, target_vel, time))
         with jax.default_matmul_precision("highest"):
-            values = observe(self.wiring, *state)
+            sense = functools.partial(observe, self.wiring)
+            values = (fuse(sense) if fused else sense)(*state)
             for layer in self.hidden:
                 values = nnx.silu(layer(values))
             return actuate(self.wiring, self.output(values))

@@ -18,8 +18,8 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 from mjx_insert.physics.rollout import Trajectory
-from mjx_insert.task import clearance
 from mjx_insert.task.attempt import Attempt, describe
+from mjx_insert.task.clearance import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
 
 SPEED_SHARE = 0.92  # of each joint's speed limit
@@ -68,18 +68,18 @@ def smoothness(attempt: Attempt) -> Scalar:
 
 def socket(attempt: Attempt) -> Scalar:
     """The depth of the bottle and the links in the socket and its margin, in mm."""
-    bottle, links = clearance.bottle_in_socket(attempt), clearance.links_in_socket(attempt)
-    return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, links))
+    bottle = bottle_in_socket(attempt.cell, attempt.tip, attempt.seat)
+    return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, attempt.depths.socket))
 
 
 def belt(attempt: Attempt) -> Scalar:
     """The depth of the bottle and the links in the belt and its margin, in mm."""
-    return 1000 * _over_time(attempt, clearance.in_belt(attempt))
+    return 1000 * _over_time(attempt, attempt.depths.belt)
 
 
 def self_collision(attempt: Attempt) -> Scalar:
     """The overlap of the arm's shapes and their margin, in mm."""
-    return 1000 * _over_time(attempt, clearance.in_itself(attempt))
+    return 1000 * _over_time(attempt, attempt.depths.itself)
 
 
 def joint_range(attempt: Attempt) -> Scalar:

@@ -1,0 +1,96 @@
+"""Which engine can run a model here, and why."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from mjx_insert.codegen.build import compiler_problem
+from mjx_insert.errors import EngineError
+from mjx_insert.physics._mjx import mjx
+
+Engine = Literal["auto", "mjx", "fused"]
+Adjoint = Literal["autodiff", "inverse"]
+Path = Literal["autodiff", "inverse", "fused"]
+"""How a step is computed: by MJX with one of its adjoints, or by the fused engine."""
+
+MAX_JOINTS = 16
+
+
+class Choice(NamedTuple):
+    """An engine, and the reason for it as a sentence."""
+
+    engine: Literal["mjx", "fused"]
+    reason: str
+
+
+def choose_engine(model: mjx.Model, wanted: Engine) -> Choice:
+    """Resolves "auto". Raises `EngineError`, with the cause, if "fused" cannot be had."""
+    if wanted == "mjx":
+        return Choice("mjx", "It was asked for.")
+    if wanted not in ("auto", "fused"):
+        raise EngineError(f"Unknown engine {wanted!r}. Use 'auto', 'mjx' or 'fused'.")
+    problem = _device_problem() or _model_problem(model) or compiler_problem()
+    if problem is None:
+        return Choice("fused", "The device, the scene and the C compiler allow it.")
+    if wanted == "fused":
+        raise EngineError(f"The fused engine cannot run. {problem} Or use the engine mjx.")
+    return Choice("mjx", problem)
+
+
+def choose_path(model: mjx.Model, engine: Engine, adjoint: Adjoint) -> Path:
+    """Resolves `rollout`'s options. Raises `EngineError`, with the cause, if they cannot be had."""
+    if adjoint not in ("autodiff", "inverse"):
+        raise EngineError(f"Unknown adjoint {adjoint!r}. Use 'autodiff' or 'inverse'.")
+    if choose_engine(model, engine).engine == "fused":
+        return "fused"
+    if adjoint == "inverse" and (features := _beyond_a_free_arm(model)):
+        raise EngineError(f"adjoint='inverse' cannot do a model with {features}. Leave it out.")
+    return adjoint
+
+
+def constraint_kinds(model: mjx.Model) -> list[str]:
+    """What in the model needs MJX's constraint solver, with the MJCF that causes it."""
+    data = jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl
+    counts = {
+        "equalities (<equality>)": data.ne,
+        "friction loss (frictionloss)": data.nf,
+        "limits (limited, range)": data.nl,
+        "contacts (contype, conaffinity)": data.ncon,
+    }
+    return [kind for kind, count in counts.items() if count] or ["constraints"] * bool(data.nefc)
+
+
+def _device_problem() -> str | None:
+    if (backend := jax.default_backend()) != "cpu":
+        return f"Fused kernels are for CPUs, and JAX is using a {backend.upper()}."
+    if jnp.result_type(float) != jnp.float32:
+        return "Fused kernels are float32, and JAX has float64 enabled."
+    return None
+
+
+def _model_problem(model: mjx.Model) -> str | None:
+    features = f"more than {MAX_JOINTS} joints" if model.nv > MAX_JOINTS else ""
+    features = _beyond_a_free_arm(model) or features
+    return f"Fused kernels cannot do a model with {features}." if features else None
+
+
+def _beyond_a_free_arm(model: mjx.Model) -> str:
+    """The model's features that only the whole of `mjx.step` handles."""
+    features = {
+        "no joints": model.nv == 0,
+        "free or ball joints": model.nq != model.nv,
+        "an integrator other than Euler": model.opt.integrator != mujoco.mjtIntegrator.mjINT_EULER,
+        "tendons": model.ntendon,
+        "fluid forces (density, viscosity, wind)": model.opt._impl.has_fluid_params,
+        "actuatorgravcomp": model.jnt_actgravcomp.any(),
+        "actuators with a state (dyntype)": model.na,
+        "actuators other than motors and servos on joints": (
+            (model.actuator_trntype != mujoco.mjtTrn.mjTRN_JOINT)
+            | (model.actuator_gaintype != mujoco.mjtGain.mjGAIN_FIXED)
+            | (model.actuator_biastype > int(mujoco.mjtBias.mjBIAS_AFFINE))
+        ).any(),
+    }
+    found = constraint_kinds(model) + [name for name, present in features.items() if present]
+    return ", ".join(found)

@@ -1,0 +1,40 @@
+"""Arithmetic on `qpos`, whose quaternions cannot simply be added to."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.physics._mjx import mjx
+
+
+def displace(
+    model: mjx.Model, qpos: Float[Array, " nq"], change: Float[Array, " nv"]
+) -> Float[Array, " nq"]:
+    """Moves `qpos` by a vector in velocity coordinates, keeping quaternions on their sphere."""
+    if model.nq == model.nv:
+        return qpos + change
+    parts = []
+    for kind, position, dof in zip(
+        model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True
+    ):
+        flat, turns = {mjx.JointType.FREE: (3, True), mjx.JointType.BALL: (0, True)}.get(
+            kind, (1, False)
+        )
+        parts.append(qpos[position : position + flat] + change[dof : dof + flat])
+        if turns:
+            parts.append(_turn(qpos[position + flat :][:4], change[dof + flat :][:3]))
+    return jnp.concatenate(parts)
+
+
+def _turn(quaternion: Float[Array, "4"], rotation: Float[Array, "3"]) -> Float[Array, "4"]:
+    # The offset keeps the gradient finite, and right, at zero rotation.
+    angle = jnp.sqrt(rotation @ rotation + 1e-16)
+    real, imaginary = jnp.cos(angle / 2), rotation * jnp.sinc(angle / (2 * np.pi)) / 2
+    scalar, vector = quaternion[:1], quaternion[1:]
+    turned = jnp.concatenate(
+        [
+            scalar * real - vector @ imaginary,
+            scalar * imaginary + real * vector + jnp.cross(vector, imaginary),
+        ]
+    )
+    return turned / jnp.linalg.norm(turned)
