@@ -1,0 +1,1 @@
+"""A trained controller for other runtimes: C source and an ONNX model."""

@@ -1,0 +1,130 @@
+"""Fills in the C templates: the traced kinematics as statements, and the network as tables."""
+
+import functools
+import re
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mjx_insert.cell.episodes import Episode
+from mjx_insert.codegen.scalars import Graph
+from mjx_insert.codegen.source import float_literal, statements
+from mjx_insert.codegen.unroll import symbols, unroll
+from mjx_insert.exports import interface
+from mjx_insert.exports.seals import BLANK_SEAL
+from mjx_insert.policy import observe
+from mjx_insert.runtime import MAX_INPUT, Controller, Layer
+
+_LANES = 16  # floats in the widest vector register
+_CALLS = {
+    **{name: f"{name}f({{0}})" for name in ("sqrt", "sin", "cos", "tanh")},
+    "abs": "fabsf({0})",
+    # Unlike fminf and fmaxf, these are not calls, and let a NaN on either side through.
+    "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
+    "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "eq": "{0} == {1}",
+    "select": "{0} != 0.0f ? {2} : {1}",
+}
+
+
+def c_header(controller: Controller, name: str) -> str:
+    """The text of `controller.h`, for the run with that name."""
+    return _fill(
+        "controller.h",
+        format=interface.EXPORT_FORMAT,
+        name=_string_literal(name),
+        joints=len(controller.wiring.torque_limit),
+        memory=interface.MEMORY_SIZE,
+        control_step=controller.control_step,
+        duration=controller.duration,
+        max_input=float_literal(MAX_INPUT),
+        ok=interface.OK,
+        bad_input=interface.BAD_INPUT,
+    )
+
+
+def c_source(controller: Controller) -> str:
+    """The text of `controller.c`."""
+    wiring, layers = controller.wiring, [_padded(layer) for layer in controller.layers]
+    actuate = functools.partial(interface.limited_torque, wiring)
+    return _fill(
+        "controller.c",
+        lanes=_LANES,
+        width=max(max(kernel.shape) for kernel, _ in layers),
+        tables="\n".join(_tables(index, layer) for index, layer in enumerate(layers)),
+        layers="\n".join(
+            f"  {{{len(kernel)}, {len(bias)}, KERNEL_{index}, BIAS_{index}}},"
+            for index, (kernel, bias) in enumerate(layers)
+        ),
+        observe=_body(functools.partial(observe, wiring), interface.state_shapes(wiring), "inputs"),
+        actuate=_body(actuate, {"outputs": wiring.torque_limit.shape}, "torque"),
+    )
+
+
+def c_example(controller: Controller, episode: Episode) -> str:
+    """The text of `example.c`, which checks an episode's first torque against NumPy's."""
+    state = {
+        "qpos": episode.qpos,
+        "qvel": np.zeros_like(episode.qpos),
+        "target_pos": episode.target_pos,
+        "target_vel": episode.target_vel,
+    }
+    values = state | {
+        "expected": controller(**state, time=0.0),
+        "limit": controller.wiring.torque_limit,
+    }
+    return _fill("example.c", **{name: _literals(value) for name, value in values.items()})
+
+
+def _fill(file: str, /, **values: object) -> str:
+    template = Path(__file__).parent / "templates" / f"{file}.in"
+    return Template(template.read_text()).substitute(values, seal=BLANK_SEAL)
+
+
+def _body(function: Callable[..., Any], shapes: interface.Shapes, result: str) -> str:
+    """Statements that read the arguments named in `shapes`, and write the array `result`."""
+    graph, traced = Graph(), interface.trace(function, shapes)
+    arguments = {name: symbols(graph, shape) for name, shape in shapes.items()}
+    (values,) = unroll(graph, traced.jaxpr, traced.consts, list(arguments.values()))
+    reads = {
+        node: f"{name}[{slot}]" if array.ndim else name
+        for name, array in arguments.items()
+        for slot, node in enumerate(array.flat)
+    }
+    writes = {f"{result}[{slot}]": value for slot, value in enumerate(values)}
+    return textwrap.indent("\n".join(statements(reads, writes, "float", "{}", _CALLS)), "  ")
+
+
+def _padded(layer: Layer) -> Layer:
+    """Zeros fill each side to whole vectors, so that no loop has a remainder."""
+    kernel, bias = (np.pad(each, [(0, -size % _LANES) for size in each.shape]) for each in layer)
+    return kernel, bias
+
+
+def _tables(index: int, layer: Layer) -> str:
+    kernel, bias = layer
+    # In the order that `dense` reads it: a strip of columns at a time.
+    strips = kernel.reshape(len(kernel), -1, _LANES).swapaxes(0, 1)
+    return "\n".join(
+        f"static const float {name}_{index}[] = {{\n"
+        + "".join(f"  {_literals(row)},\n" for row in array.reshape(-1, _LANES // 2))
+        + "};"
+        for name, array in (("KERNEL", strips), ("BIAS", bias))
+    )
+
+
+def _literals(values: ArrayLike) -> str:
+    return ", ".join(map(float_literal, np.ravel(values)))
+
+
+def _string_literal(text: str) -> str:
+    """Octal escapes, which end after three digits, leave no quote, trigraph or comment."""
+    escaped = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], text.encode())
+    return f'"{escaped.decode()}"'

@@ -1,0 +1,73 @@
+"""The whole controller as an ONNX model, with its guard and its metadata."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+from onnx import ModelProto, ValueInfoProto, helper
+
+from mjx_insert import __version__
+from mjx_insert.exports import interface
+from mjx_insert.exports.onnx_nodes import Nodes, translate
+from mjx_insert.exports.seals import BLANK_SEAL
+from mjx_insert.policy import observe
+from mjx_insert.runtime import MAX_INPUT, Controller
+
+_OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that are found on robots
+_OUTPUTS = ("torque", "status", "next_memory")
+
+
+def onnx_model(controller: Controller, name: str) -> ModelProto:
+    """The model of one control step, for the run with that name."""
+    shapes = interface.state_shapes(controller.wiring) | {"memory": (interface.MEMORY_SIZE,)}
+    nodes, traced = Nodes(), interface.trace(functools.partial(_step, controller), shapes)
+    for output, value in zip(_OUTPUTS, translate(nodes, traced, list(shapes)), strict=True):
+        nodes.add("Identity", value, name=output)
+    graph = helper.make_graph(
+        nodes.nodes,
+        "controller",
+        inputs=list(map(_port, shapes, traced.in_avals)),
+        outputs=list(map(_port, _OUTPUTS, traced.out_avals)),
+        initializer=nodes.constants,
+    )
+    model = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="mjx-insert",
+        producer_version=__version__,
+        doc_string=BLANK_SEAL,
+    )
+    metadata = {
+        "format": interface.EXPORT_FORMAT,
+        "name": name,
+        "control_step": controller.control_step,
+        "duration": controller.duration,
+    }
+    helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
+    return model
+
+
+def _step(
+    controller: Controller, *arguments: Array
+) -> tuple[Float[Array, " joints"], Int[Array, ""], Float[Array, " memory"]]:
+    *state, memory = arguments
+    values = observe(controller.wiring, *state)
+    for kernel, bias in controller.layers[:-1]:
+        values = jax.nn.silu(values @ kernel + bias)
+    kernel, bias = controller.layers[-1]
+    outputs = values @ kernel + bias
+    torque = interface.limited_torque(controller.wiring, outputs)
+    # Runtimes differ on whether Tanh and Min pass a NaN on, so the checks come before them.
+    sound = jnp.concatenate(
+        [abs(jnp.hstack(arguments)) < MAX_INPUT, abs(outputs) < jnp.inf], dtype=jnp.float32
+    )
+    ok = sound.sum() == len(sound)
+    # A caller can leave `status` unfetched, and would then take a zero torque for an answer.
+    return jnp.where(ok, torque, jnp.nan), jnp.where(ok, interface.OK, interface.BAD_INPUT), memory
+
+
+def _port(name: str, array: jax.ShapeDtypeStruct) -> ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, kind, array.shape)
