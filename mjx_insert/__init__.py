@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mjx_insert.cell.loading import load_cell as load_cell
     from mjx_insert.cell.schema import Cell as Cell
+    from mjx_insert.codegen.fusion import fuse as fuse
     from mjx_insert.errors import CellError as CellError
+    from mjx_insert.errors import EngineError as EngineError
     from mjx_insert.errors import GradientError as GradientError
     from mjx_insert.errors import InputError as InputError
     from mjx_insert.errors import MjxInsertError as MjxInsertError
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from mjx_insert.evaluation.scoring import Score as Score
     from mjx_insert.evaluation.scoring import evaluate as evaluate
     from mjx_insert.evaluation.scoring import score_controller as score_controller
+    from mjx_insert.exports.folder import export as export
     from mjx_insert.physics.rollout import Noise as Noise
     from mjx_insert.physics.rollout import Trajectory as Trajectory
     from mjx_insert.physics.rollout import rollout as rollout
@@ -28,14 +31,17 @@ if TYPE_CHECKING:
     from mjx_insert.task.controller import load_flax_controller as load_flax_controller
     from mjx_insert.task.losses import LossTerm as LossTerm
     from mjx_insert.training.insertion import train as train
+    from mjx_insert.training.insertion import train_seeds as train_seeds
 
 __version__ = "0.1.0"
 
 _EXPORTS = {
     "cell.loading": ["load_cell"],
     "cell.schema": ["Cell"],
+    "codegen.fusion": ["fuse"],
     "errors": [
         "CellError",
+        "EngineError",
         "GradientError",
         "InputError",
         "MjxInsertError",
@@ -43,13 +49,14 @@ _EXPORTS = {
         "TrainingError",
     ],
     "evaluation.scoring": ["Score", "evaluate", "score_controller"],
+    "exports.folder": ["export"],
     "physics.rollout": ["Noise", "Trajectory", "rollout"],
     "report.page": ["write_report"],
     "runtime": ["Controller", "load_controller"],
     "task.attempt": ["Attempt"],
     "task.controller": ["load_flax_controller"],
     "task.losses": ["LossTerm"],
-    "training.insertion": ["train"],
+    "training.insertion": ["train", "train_seeds"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

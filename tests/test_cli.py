@@ -39,7 +39,6 @@ def test_a_missed_tolerance_exits_1(run_copy):
     [
         ("train nothing.toml --out run", "no such cell file"),
         ("train conveyor --out run --updates 0", "updates = 0"),
-        ("train conveyor --out run --engine fused", "fused"),
         ("train conveyor", "--out"),
         ("evaluate nothing --json", "does not exist"),
         ("evaluate static --episodes 0", "episodes must be"),
@@ -96,16 +95,18 @@ def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
     assert "<h1>&lt;script&gt;&amp;$name</h1>" in page
 
 
-def test_the_latency_benchmark_reports_both_runtimes():
+def test_the_latency_benchmark_reports_every_runtime():
     command = [sys.executable, ROOT / "benchmarks" / "latency.py", "--calls", "50", "--json"]
     runtimes = json.loads(subprocess.run(command, capture_output=True).stdout)["runtimes"]
-    assert runtimes.keys() == {"numpy", "flax_jit"}
+    assert runtimes.keys() == {"numpy", "flax_jit", "onnxruntime", "c"}
+    ratio = runtimes["flax_jit"]["median_ms"] / runtimes["c"]["median_ms"]
+    assert runtimes["c"]["speedup_over_flax_jit"] == pytest.approx(ratio)
     assert all(
         0 < each["median_ms"] <= each["p99_ms"] <= each["worst_ms"] for each in runtimes.values()
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/engines.md"])
 def test_the_documented_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)

@@ -23,13 +23,12 @@ def regression(params, key):
 
 
 def fit(folder, objective=regression, plan=PLAN, stop_at=None):
-    def on_progress(row):
+    def on_progress(job, row):
         if row["update"] == stop_at:
             raise KeyboardInterrupt
 
-    return fitting.fit(folder, objective, {"kernel": jnp.zeros((3, 2))}, plan, 8, on_progress)[
-        "kernel"
-    ]
+    job = fitting.Job(folder, {"kernel": jnp.zeros((3, 2))}, plan)
+    return fitting.fit([job], objective, 8, on_progress)[0]["kernel"]
 
 
 def losses(folder):

@@ -8,11 +8,12 @@ from conftest import ROOT, python
 # Imports run down this list. Modules on one line may import each other.
 LAYERS = [
     {"__main__", "cli", "report"},
-    {"training", "evaluation"},
+    {"training", "evaluation", "exports"},
     {"task"},
     {"physics"},
+    {"codegen"},
     {"cell", "runtime"},
-    {"policy", "kinematics", "runs", "presets", "errors"},
+    {"policy", "kinematics", "runs", "presets", "caches", "errors"},
 ]
 
 
@@ -32,7 +33,7 @@ def test_imports_run_one_way():
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for used in imported_parts(file):
             assert depth[used] >= depth[own], f"{file} imports {used}"
-            assert own != "physics" or used in ("physics", "errors")
+            assert own != "physics" or used in ("physics", "codegen", "errors")
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):

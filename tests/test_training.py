@@ -1,6 +1,7 @@
 """Real trainings through MJX, and the run folders that they keep."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -15,17 +16,18 @@ from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, train
 from mjx_insert.training.folder import claim, with_training
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
+LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "2500"]
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "a run"
-    return folder, cli(*TRAIN, "--out", folder)
+    return folder, cli(*TRAIN, "--engine", "mjx", "--out", folder)
 
 
-def stop_at(update, how, folder):
+def stop_at(update, how, command, folder):
     process = subprocess.Popen(
-        [*COMMAND, *TRAIN, "--out", folder, "--resume"], stderr=subprocess.PIPE, text=True
+        [*COMMAND, *command, "--out", folder, "--resume"], stderr=subprocess.PIPE, text=True
     )
     while process.poll() is None and not any(
         row["update"] >= update for row in runs.read_metrics(folder)
@@ -55,22 +57,35 @@ def test_the_run_folder_is_whole(trained, cell, cache):
     assert any((cache / "mjx-insert" / "jax").iterdir())
 
 
-def test_ctrl_c_and_kill_9_lose_nothing(trained, tmp_path):
-    message, code = stop_at(40, signal.SIGINT, tmp_path)
+def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
+    reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
+    assert cli(*LONGER, "--out", reference).returncode == 0
+    message, code = stop_at(40, signal.SIGINT, LONGER, tmp_path)
     assert code == 130
     assert "--resume" in message
     assert "Traceback" not in message
     assert "has not finished" in cli("evaluate", tmp_path).stderr
-    assert stop_at(220, signal.SIGKILL, tmp_path)[1] == -signal.SIGKILL
+    assert stop_at(1800, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
     assert "Resuming at update" in cli("train", "conveyor", "--out", tmp_path, "--resume").stderr
 
     with (
         np.load(tmp_path / runs.CONTROLLER) as ours,
-        np.load(trained[0] / runs.CONTROLLER) as unbroken,
+        np.load(reference / runs.CONTROLLER) as unbroken,
     ):
         np.testing.assert_equal(dict(ours), dict(unbroken))
-    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (tmp_path, trained[0]))
+    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (tmp_path, reference))
     assert ours == unbroken
+
+
+def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
+    message, _ = stop_at(20, signal.SIGKILL, TRAIN, tmp_path)
+    assert "Engine: fused" in message
+    message = cli(*TRAIN, "--out", tmp_path, "--resume", CC="no-such-cc").stderr
+    assert re.search(r"Engine: mjx.*No C compiler", message)
+    assert "Resuming at update" in message
+    ours, unbroken = runs.read_metrics(tmp_path), runs.read_metrics(trained[0])
+    assert ours[1]["loss"] == pytest.approx(unbroken[1]["loss"], rel=0.01)
+    assert json.loads((tmp_path / runs.EVALUATION).read_text())["error_mm"]["mean"] < 0.1
 
 
 def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
@@ -78,7 +93,7 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
         return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
 
     rows, terms = [], {"spin": LossTerm(1000.0, spin)}
-    train(cell, tmp_path, updates=60, extra_terms=terms, on_progress=rows.append)
+    train(cell, tmp_path, updates=60, engine="fused", extra_terms=terms, on_progress=rows.append)
     assert rows[-1]["terms"]["spin"] < rows[0]["terms"]["spin"] / 20
     assert capsys.readouterr().out == ""
     with pytest.raises(RunError, match=r"extra loss terms.*spin"):
@@ -94,7 +109,7 @@ def test_a_format_1_run_scores_and_resumes(tmp_path):
         kernel = arrays["kernel_0"]
     (folder / runs.CONTROLLER).unlink()
     np.testing.assert_array_equal(
-        train(folder / runs.CELL, folder, resume=True).layers[0][0], kernel
+        train(folder / runs.CELL, folder, resume=True, engine="fused").layers[0][0], kernel
     )
 
 

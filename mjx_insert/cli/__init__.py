@@ -7,7 +7,8 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import commands
+from mjx_insert.cli import cluster, commands
+from mjx_insert.cli.export import export
 from mjx_insert.errors import InputError, MjxInsertError
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -20,14 +21,19 @@ def main() -> NoReturn:
         sys.exit()
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
-            {"train": commands.train, "evaluate": commands.evaluate, "report": commands.report},
+            {
+                "train": commands.train,
+                "evaluate": commands.evaluate,
+                "report": commands.report,
+                "export": export,
+            },
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
             config=(tyro.conf.FlagCreatePairsOff,),
         )
     except (MjxInsertError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        cluster.exit_after_failure(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
     except KeyboardInterrupt:
         advice = " Add --resume to the same command to continue." * (sys.argv[1:2] == ["train"])
         print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)

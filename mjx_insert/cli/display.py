@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -46,19 +47,23 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     console = Console(stderr=True)
     columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("starting", total=None)
-    first: dict[str, Any] = {}
-    logged = -_LOG_SECONDS
+    firsts: dict[int | None, dict[str, Any]] = {}  # by seed, as are the next two
+    logged: dict[int | None, float] = {}
+    bars = {}
+    starting = [bar.add_task("starting", total=None)]
 
     def show(row: dict[str, Any]) -> None:
-        nonlocal first, logged
-        first = first or row  # the pace leaves out the compile, which the first row includes
-        status = _status(first, row)
-        bar.update(task, description=status, completed=row["update"], total=row["updates"])
-        due = not console.is_terminal and time.monotonic() - logged >= _LOG_SECONDS
+        seed = row.get("seed")
+        if seed not in firsts:
+            # The pace leaves out the compile, which the first row includes.
+            firsts[seed], logged[seed] = row, -math.inf
+            bars[seed] = starting.pop() if starting else bar.add_task("")
+        status = _status(firsts[seed], row)
+        bar.update(bars[seed], description=status, completed=row["update"], total=row["updates"])
+        due = not console.is_terminal and time.monotonic() - logged[seed] >= _LOG_SECONDS
         if due or row["update"] == row["updates"]:
             console.out(status, highlight=False)
-            logged = time.monotonic()
+            logged[seed] = time.monotonic()
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield show
@@ -86,7 +91,8 @@ def print_verdict(failures: list[str]) -> None:
 
 
 def _status(first: dict[str, Any], row: dict[str, Any]) -> str:
-    parts = [f"update {row['update']}/{row['updates']}"]
+    parts = [f"seed {row['seed']}"] if "seed" in row else []
+    parts.append(f"update {row['update']}/{row['updates']}")
     if row["error_mm"] is not None:
         parts.append(f"error {row['error_mm']:.3f} mm")
     if row["skipped"]:

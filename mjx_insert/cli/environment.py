@@ -3,8 +3,9 @@
 import contextlib
 import importlib
 import os
-from pathlib import Path
+import sys
 
+from mjx_insert.caches import cache_folder
 from mjx_insert.cli import display
 
 
@@ -13,11 +14,6 @@ def import_mujoco_without_opengl() -> None:
     chosen, os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL", ""), "disable"
     importlib.import_module("mujoco")
     os.environ["MUJOCO_GL"] = chosen
-
-
-def cache_folder() -> Path:
-    """Where every cache of this package lives."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mjx-insert"
 
 
 def keep_drawing_caches() -> None:
@@ -39,3 +35,16 @@ def keep_compilation_cache() -> None:
         display.note(f"Not caching compiled code in {folder}: {error.strerror}.")
     else:
         jax.config.update("jax_compilation_cache_dir", str(folder))
+
+
+def share_cores_if_mjx(engine: str) -> None:
+    """Shows JAX two cores as two devices. XLA runs MJX's many tiny operations mostly on one."""
+    import jax
+
+    from mjx_insert.codegen.build import compiler_problem
+
+    flags = os.environ.get("XLA_FLAGS", "")
+    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in flags
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if not chosen and cores > 1 and (engine == "mjx" or (engine == "auto" and compiler_problem())):
+        jax.config.update("jax_num_cpu_devices", 2)

@@ -16,15 +16,23 @@ _logger = logging.getLogger(__name__)
 
 def open_checkpoints(folder: Path) -> Any:
     """A manager, for a `with` block. It clears away what a crash left half written."""
+    folder.mkdir(exist_ok=True)
+    # Orbax would otherwise wait for the other processes, which never come to the folder.
+    alone = orbax.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     options = orbax.CheckpointManagerOptions(
-        max_to_keep=2, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        max_to_keep=2,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=alone,
     )
-    return orbax.CheckpointManager(folder.resolve(), options=options)
+    handler = orbax.StandardCheckpointHandler(multiprocessing_options=alone)
+    return orbax.CheckpointManager(folder.resolve(), options=options, item_handlers=handler)
 
 
 def save(manager: Any, update: int, state: PyTree) -> None:
     """Stores host arrays, so that no device layout is written with them."""
-    manager.save(update, args=orbax.args.StandardSave(_by_name(state)))
+    manager.save(update, args=orbax.args.StandardSave(_by_name(state)), force=True)
 
 
 def restore(manager: Any, template: PyTree) -> PyTree:

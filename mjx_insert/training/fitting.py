@@ -1,11 +1,10 @@
-"""Runs the training loop to its end, with a log and checkpoints in a run folder."""
+"""Runs the training loop to its end, for one run folder or several, in one process or many."""
 
-import json
-import logging
-import time
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,72 +12,86 @@ from jaxtyping import PyTree
 
 from mjx_insert import runs
 from mjx_insert.errors import TrainingError
-from mjx_insert.training import checkpoints
+from mjx_insert.training import checkpoints, processes
+from mjx_insert.training.journal import Journal, Row
 from mjx_insert.training.loop import Log, Objective, Plan, TrainState, initial_state, make_block
 
 BLOCK = 10  # updates in one compiled call, and in one row of the metrics
-CHECKPOINT_SECONDS = 5.0
 MAX_SKIPPED_IN_A_ROW = 20
 
-Row = dict[str, Any]
 
-_logger = logging.getLogger(__name__)
+class Job(NamedTuple):
+    """One run. It starts from its folder's newest checkpoint, or else from `params`."""
+
+    folder: Path
+    params: PyTree
+    plan: Plan
 
 
 def fit(
-    folder: Path,
+    jobs: Sequence[Job],
     objective: Objective,
-    params: PyTree,
-    plan: Plan,
     batch: int,
-    on_progress: Callable[[Row], None] | None = None,
-) -> PyTree:
-    """Trains from the folder's newest checkpoint, or else from `params`, and returns the result."""
+    on_progress: Callable[[Job, Row], None] | None = None,
+) -> list[PyTree]:
+    """Trains the jobs side by side, and returns the parameters of each.
+
+    Every process calls it alike. Only process 0 uses the folders and calls `on_progress`.
+    """
     block = make_block(objective, batch, BLOCK)
-    with checkpoints.open_checkpoints(folder / runs.CHECKPOINTS) as manager:
-        state = checkpoints.restore(manager, initial_state(params))
-        if state.update:
-            _logger.info("Resuming at update %d of %d.", state.update, plan.updates)
-        # Rows past the checkpoint are about to be made again.
-        rows = runs.read_metrics(folder, until=int(state.update))
-        runs.write_atomically(folder / runs.METRICS, "".join(map(_line, rows)))
-        began, saved = time.monotonic() - (rows[-1]["seconds"] if rows else 0), -np.inf
-        while state.update < plan.updates:
-            state, log, applied = jax.device_get(block(state, plan))
-            if state.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, plan.updates):
-                raise TrainingError(_explain(state, log))
-            row = _summarise(state, log, applied, plan, time.monotonic() - began)
-            with (folder / runs.METRICS).open("a", encoding="utf-8") as metrics:
-                metrics.write(_line(row))
-            if state.update == plan.updates or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                checkpoints.save(manager, int(state.update), state)
-                saved = time.monotonic()
-            if on_progress is not None:
-                on_progress(row)
-    return state.params
+    with contextlib.ExitStack() as stack:
+        journals, starts = _take_up(jobs, stack)
+        updates = [int(start.update) for start in starts]
+        state, plan = processes.replicate(_stack(starts)), _stack([job.plan for job in jobs])
+
+        def fetch(index: int) -> TrainState:
+            return _pick(jax.device_get(state), index, len(jobs))
+
+        while active := [i for i, job in enumerate(jobs) if updates[i] < job.plan.updates]:
+            with processes.watch_peers():
+                state, *logs = block(state, plan)
+                # The weights stay on the devices from one checkpoint to the next.
+                news = jax.device_get((state._replace(params=None, optimizer=None), *logs))
+            with processes.fail_together():
+                for index in active:
+                    job, (counts, log, applied) = jobs[index], _pick(news, index, len(jobs))
+                    updates[index] = int(counts.update)
+                    if counts.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, job.plan.updates):
+                        raise TrainingError(_explain(job, counts, log))
+                    if journals:
+                        whole = functools.partial(fetch, index)
+                        row = journals[index].record(counts, log, applied, whole)
+                        if on_progress is not None:
+                            on_progress(job, row)
+    return [fetch(index).params for index in range(len(jobs))]
 
 
-def _summarise(state: TrainState, log: Log, applied: Any, plan: Plan, seconds: float) -> Row:
-    def mean(values: np.ndarray) -> float | None:
-        return float(f"{values[applied].mean():.6g}") if applied.any() else None
-
-    means = jax.tree.map(mean, log)
-    return {
-        "update": int(state.update),
-        "updates": plan.updates,
-        "seconds": round(seconds, 2),
-        "skipped": int(state.skipped),
-        "loss": means.loss,
-        "gradient_norm": means.gradient_norm,
-        **means.extras,
-    }
-
-
-def _line(row: Row) -> str:
-    return json.dumps(row) + "\n"
+def _take_up(
+    jobs: Sequence[Job], stack: contextlib.ExitStack
+) -> tuple[list[Journal], list[TrainState]]:
+    """The journals, which only process 0 has, and its starting states."""
+    journals, starts = [], [initial_state(job.params) for job in jobs]
+    with processes.fail_together():
+        for index, job in enumerate(jobs if processes.is_leader() else ()):
+            manager = checkpoints.open_checkpoints(job.folder / runs.CHECKPOINTS)
+            journals.append(
+                Journal(job.folder, stack.enter_context(manager), job.plan, starts[index])
+            )
+            starts[index] = journals[index].start
+    leaves, structure = jax.tree.flatten(jax.device_get(starts))
+    return journals, jax.tree.unflatten(structure, processes.broadcast(leaves))
 
 
-def _explain(state: TrainState, log: Log) -> str:
+# A lone job gets no leading axis, which spares it the cost of a `vmap`.
+def _stack(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if trees[1:] else trees[0]
+
+
+def _pick(stacked: PyTree, index: int, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], stacked) if count > 1 else stacked
+
+
+def _explain(job: Job, state: TrainState, log: Log) -> str:
     broken = [
         jax.tree_util.keystr(path, simple=True, separator=".")
         for path, values in jax.tree.leaves_with_path(log.extras)
@@ -90,7 +103,8 @@ def _explain(state: TrainState, log: Log) -> str:
         else "The loss was finite but not its gradient, as with a square root or a norm at zero."
     )
     return (
-        f"Training stopped at update {state.update}, after {state.skipped_in_a_row} non-finite "
-        f"updates in a row. {cause} Check any loss term of your own. Otherwise the rollout is "
-        "diverging: lower training.learning_rate, or shorten the motion."
+        f"Training stopped at update {state.update} of seed {job.plan.seed}, after "
+        f"{state.skipped_in_a_row} non-finite updates in a row. {cause} Check any loss term of "
+        "your own. Otherwise the rollout is diverging: lower training.learning_rate, or shorten "
+        "the motion."
     )

@@ -52,6 +52,36 @@ def claim(
         yield cell
 
 
+@contextlib.contextmanager
+def claim_all(
+    seeds: Mapping[Path, int | None], cell: Cell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[list[Cell]]:
+    """Claims a folder for each seed, and yields their cells, which differ only in the seed."""
+    cells = {}
+    with contextlib.ExitStack() as stack:
+        # Folders that exist go first: they may refuse, and new ones must follow their settings.
+        for folder in sorted(seeds, key=_newness):
+            wanted = with_training(cell, seed=seeds[folder])
+            cells[folder] = cell = stack.enter_context(claim(folder, wanted, extra_weights, resume))
+        yield [cells[folder] for folder in seeds]
+
+
+def differences(first: dict[str, Any], second: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Each key that differs between two sets of tables, with its two values."""
+    first, second = _flatten(first), _flatten(second)
+    return [
+        (key, json.dumps(first.get(key)), json.dumps(second.get(key)))
+        for key in first | second
+        if first.get(key) != second.get(key)
+    ]
+
+
+def _newness(folder: Path) -> int:
+    with contextlib.suppress(OSError):  # `claim` has the message for that
+        return 0 if (folder / runs.CELL).is_file() else 1 if folder.exists() else 2
+    return 0
+
+
 def _check_free(folder: Path, resume: bool) -> None:
     if (folder / runs.MANIFEST).exists():
         if not resume:
@@ -93,12 +123,7 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
     before, now = stored.model_dump(), cell.model_dump()
     for table in ("training", "loss"):
         now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
-    before, now = _flatten(before), _flatten(now)
-    changes = [
-        f"{key} was {json.dumps(before.get(key))} and is now {json.dumps(now.get(key))}"
-        for key in before | now
-        if before.get(key) != now.get(key)
-    ]
+    changes = [f"{key} was {old} and is now {new}" for key, old, new in differences(before, now)]
     if changes:
         raise RunError(
             f"{folder} was started with other settings: {'; '.join(changes)}. Resume it as it "

@@ -1,25 +1,36 @@
 """`train`: from a cell to a run folder that holds its controller."""
 
+import contextlib
+import dataclasses
+import functools
+import json
 import logging
 import os
-from collections.abc import Callable, Mapping
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from mjx_insert import runs
+from mjx_insert import __version__, runs
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import load_cell
+from mjx_insert.cell.reading import cell_to_toml, parse_cell
 from mjx_insert.cell.schema import Cell
+from mjx_insert.errors import InputError
+from mjx_insert.physics.engines import Engine
 from mjx_insert.runtime import Controller, load_controller, save_controller
 from mjx_insert.task.attempt import Task, make_task, run_attempt
 from mjx_insert.task.controller import FlaxController, make_wiring, to_runtime
 from mjx_insert.task.losses import LossTerm, check_terms, loss_terms, weighted_costs
-from mjx_insert.training.fitting import Row, fit
-from mjx_insert.training.folder import claim, with_training
+from mjx_insert.training import processes
+from mjx_insert.training.fitting import Job, fit
+from mjx_insert.training.folder import claim_all, differences, with_training
+from mjx_insert.training.journal import Row
 from mjx_insert.training.loop import Objective, Plan
 
 _logger = logging.getLogger(__name__)
@@ -32,10 +43,14 @@ def train(
     seed: int | None = None,
     updates: int | None = None,
     resume: bool = False,
+    engine: Engine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
     on_progress: Callable[[Row], None] | None = None,
 ) -> Controller:
-    """Learns a controller by backpropagation through MJX. It prints nothing.
+    """Learns a controller by backpropagation through the physics. It prints nothing.
+
+    If `jax.distributed` is initialised, call it alike in every process. The batch is then sharded
+    over all their devices, and only process 0 uses `out` and calls `on_progress`.
 
     Args:
         cell: a cell, a TOML file or a preset's name.
@@ -43,28 +58,55 @@ def train(
         seed: replaces the cell's `training.seed`.
         updates: replaces the cell's `training.updates`.
         resume: continue the run in `out`, or begin it if there is none.
+        engine: "fused" trains through generated SIMD code, and "auto" does so where it can.
         extra_terms: loss terms of your own, by name.
         on_progress: called with each new row of `metrics.jsonl`.
 
     Raises:
         InputError: for a bad cell, folder or term, before any long work.
-        TrainingError: after many non-finite updates in a row.
+        TrainingError: after many non-finite updates in a row, or on losing another process.
     """
-    if isinstance(cell, Cell):
-        check_feasible(cell)
-    else:
-        cell = load_cell(cell)
-    cell = with_training(cell, seed=seed, updates=updates)
-    folder, extra = Path(out).expanduser(), extra_terms or {}
-    check_terms(cell, extra)
-    weights = {name: float(term.weight) for name, term in extra.items()}
-    with claim(folder, cell, weights, resume) as cell:
-        if (folder / runs.CONTROLLER).exists():
-            _logger.info("%s has finished its training already.", folder)
-        else:
-            controller = _learn(folder, cell, loss_terms(cell, extra), on_progress)
-            save_controller(controller, folder / runs.CONTROLLER)
-    return load_controller(folder)
+
+    def report(job: Job, row: Row) -> None:
+        if on_progress is not None:
+            on_progress(row)
+
+    seeds = {Path(out).expanduser(): seed}
+    return _train(cell, seeds, updates, resume, engine, extra_terms or {}, report)[0]
+
+
+def train_seeds(
+    cell: Cell | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    seeds: Iterable[int],
+    *,
+    updates: int | None = None,
+    resume: bool = False,
+    engine: Engine = "mjx",
+    extra_terms: Mapping[str, LossTerm] | None = None,
+    on_progress: Callable[[Row], None] | None = None,
+) -> dict[int, Controller]:
+    """Trains several seeds in one vmapped program, and returns the controller of each.
+
+    Seed N gets the ordinary run folder `out/seed-N`. The other arguments and the errors are those
+    of `train`, except that the rows passed to `on_progress` also have a "seed".
+    """
+
+    def report(job: Job, row: Row) -> None:
+        if on_progress is not None:
+            on_progress(row | {"seed": job.plan.seed})
+
+    seeds = list(seeds)
+    folders = {seed_folder(out, seed): seed for seed in seeds}
+    if not seeds or len(folders) < len(seeds):
+        raise InputError(f"Give one or more seeds, all different, not {seeds}.")
+    controllers = _train(cell, folders, updates, resume, engine, extra_terms or {}, report)
+    return dict(zip(seeds, controllers, strict=True))
+
+
+def seed_folder(out: str | os.PathLike[str], seed: int) -> Path:
+    """Where `train_seeds` puts one seed's run."""
+    return Path(out).expanduser() / f"seed-{seed}"
 
 
 def make_objective(task: Task, network: FlaxController, terms: Mapping[str, LossTerm]) -> Objective:
@@ -72,7 +114,8 @@ def make_objective(task: Task, network: FlaxController, terms: Mapping[str, Loss
     graph, _, *constants = nnx.split(network, nnx.Param, ...)
 
     def objective(params: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        attempt = run_attempt(task, nnx.merge(graph, params, *constants), key)
+        controller = functools.partial(nnx.merge(graph, params, *constants), fused=task.fused)
+        attempt = run_attempt(task, controller, key)
         costs = weighted_costs(terms, attempt)
         error_mm = 1000 * jnp.linalg.norm(attempt.tip.position[-1] - attempt.seat[-1])
         return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
@@ -80,27 +123,112 @@ def make_objective(task: Task, network: FlaxController, terms: Mapping[str, Loss
     return objective
 
 
+def _train(
+    cell: Cell | str | os.PathLike[str],
+    seeds: Mapping[Path, int | None],
+    updates: int | None,
+    resume: bool,
+    engine: Engine,
+    extra: Mapping[str, LossTerm],
+    on_progress: Callable[[Job, Row], None],
+) -> list[Controller]:
+    with processes.fail_together():
+        if isinstance(cell, Cell):
+            check_feasible(cell)
+        else:
+            cell = load_cell(cell)
+        cell = with_training(cell, updates=updates)
+        numbers = [with_training(cell, seed=seed).training.seed for seed in seeds.values()]
+        check_terms(cell, extra)
+        task = make_task(cell, engine)
+        weights = {name: float(term.weight) for name, term in extra.items()}
+    settings = {"seeds": numbers, "engine": task.choice.engine, "resume": resume}
+    versions = {"mjx-insert": __version__, "jax": jax.__version__}
+    _check_same(cell.model_dump() | {"train": settings, "terms": weights, "version": versions})
+
+    with contextlib.ExitStack() as stack:
+        stored: list[str | None] = []  # the cell of each run that has yet to finish
+        with processes.fail_together():
+            if processes.is_leader():
+                cells = stack.enter_context(claim_all(seeds, cell, weights, resume))
+                for folder, each in zip(seeds, cells, strict=True):
+                    finished = (folder / runs.CONTROLLER).exists()
+                    stored.append(None if finished else cell_to_toml(each))
+                    if finished:
+                        _logger.info("%s has finished its training already.", folder)
+        unfinished = {
+            folder: parse_cell(tomllib.loads(text))
+            for folder, text in zip(seeds, processes.broadcast(stored), strict=True)
+            if text is not None
+        }
+        learned = _learn(unfinished, task, extra, on_progress) if unfinished else {}
+        with processes.fail_together():
+            if processes.is_leader():
+                for folder, controller in learned.items():
+                    save_controller(controller, folder / runs.CONTROLLER)
+    return _load_everywhere(seeds, task)
+
+
+def _check_same(tables: dict[str, Any]) -> None:
+    """Processes that disagree would average unrelated gradients, or wait for each other forever."""
+    text = json.dumps(tables)
+    found = differences(json.loads(text), json.loads(processes.broadcast(text)))
+    with processes.fail_together():
+        if found:
+            changes = [f"{key} is {own}, but {first} in process 0" for key, own, first in found]
+            raise InputError(
+                f"{'; '.join(changes)}. Give every process the same cell and settings."
+            )
+
+
 def _learn(
-    folder: Path,
-    cell: Cell,
-    terms: Mapping[str, LossTerm],
-    on_progress: Callable[[Row], None] | None,
-) -> Controller:
-    devices = jax.local_devices()
-    _logger.info(
-        "Training through MJX on %d x %s. The first compile takes about a minute.",
-        len(devices),
-        devices[0].device_kind,
-    )
-    task, settings = make_task(cell), cell.training
+    cells: Mapping[Path, Cell],
+    task: Task,
+    extra: Mapping[str, LossTerm],
+    on_progress: Callable[[Job, Row], None],
+) -> dict[Path, Controller]:
+    cell = next(iter(cells.values()))  # they differ only in the seed
+    task = dataclasses.replace(task, cell=cell)
+    _announce(task)
     wiring = make_wiring(cell, task.arm)
-    # Updates fold their own number into the seed's key, and never reach this one.
-    key = jax.random.fold_in(jax.random.key(settings.seed), 2**31)
-    network = FlaxController(wiring, settings.hidden_units, nnx.Rngs(key))
-    objective = make_objective(task, network, terms)
-    plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-    params = fit(
-        folder, objective, nnx.state(network, nnx.Param), plan, settings.batch, on_progress
+    jobs = []
+    for folder, each in cells.items():
+        settings = each.training
+        # Updates fold their own number into the seed's key, and never reach this one.
+        key = jax.random.fold_in(jax.random.key(settings.seed), 2**31)
+        network = FlaxController(wiring, settings.hidden_units, nnx.Rngs(key))
+        plan = Plan(settings.seed, settings.updates, settings.learning_rate)
+        jobs.append(Job(folder, nnx.state(network, nnx.Param), plan))
+    objective = make_objective(task, network, loss_terms(cell, extra))
+    results = fit(jobs, objective, cell.training.batch, on_progress)
+    controllers = {}
+    for folder, params in zip(cells, results, strict=True):
+        nnx.update(network, params)
+        controllers[folder] = to_runtime(network, wiring, cell.control_step)
+    return controllers
+
+
+def _announce(task: Task) -> None:
+    count = jax.process_count()
+    _logger.info(
+        "Engine: %s, on %d x %s%s. %s%s",
+        task.choice.engine,
+        jax.device_count(),
+        jax.devices()[0].device_kind,
+        f" in {count} processes" if count > 1 else "",
+        task.choice.reason,
+        "" if task.fused else " The first compile takes about a minute.",
     )
-    nnx.update(network, params)
-    return to_runtime(network, wiring, cell.control_step)
+
+
+def _load_everywhere(folders: Iterable[Path], task: Task) -> list[Controller]:
+    """The stored controllers, also in the processes that cannot see the folders."""
+    with processes.fail_together():
+        stored = [load_controller(folder) for folder in folders if processes.is_leader()]
+    networks = processes.broadcast([list(map(list, each.layers)) for each in stored])
+    return stored or [
+        Controller(
+            make_wiring(task.cell, task.arm), tuple(map(tuple, layers)), task.cell.control_step
+        )
+        for layers in networks
+    ]

@@ -11,6 +11,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from mjx_insert.codegen import build
+from mjx_insert.training.processes import in_lockstep, sharding
+
 WARM_UP = 0.05  # the share of the updates
 FINAL_RATE = 1e-3  # the share of the peak learning rate
 
@@ -63,13 +66,14 @@ def make_block(
     """A compiled call that makes `size` updates, or as many as the plan has left.
 
     It returns the new state, a log with `size` rows, and which rows were applied. The batch is
-    sharded over all local devices.
+    sharded over the devices of all processes. Given a state and a plan with a leading axis, it
+    trains that many seeds at once, each from its own update.
     """
-    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), ("batch",))
+    replicated = sharding()
+    mesh = replicated.mesh
     # Episodes of no weight even out the shards, so any device count trains on the same batch.
     slots = np.arange(batch + -batch % mesh.size)
     indices, weights = slots % batch, (slots < batch) / batch
-    replicated = jax.NamedSharding(mesh, jax.P())
 
     def run_shard(state: TrainState, plan: Plan, indices: Array, weights: Array) -> Any:
         def update(state: TrainState) -> tuple[TrainState, tuple[Log, Array]]:
@@ -95,9 +99,13 @@ def make_block(
         state, rows = jax.lax.fori_loop(0, count, body, (state, rows))
         return state, *rows
 
+    def run_seeds(state: TrainState, plan: Plan, *share: Array) -> Any:
+        run = jax.vmap(run_shard, (0, 0, None, None)) if state.update.ndim else run_shard
+        return run(state, plan, *share)
+
     whole, split = jax.P(), jax.P("batch")
     sharded = jax.shard_map(
-        run_shard,
+        run_seeds,
         mesh=mesh,
         in_specs=(whole, whole, split, split),
         out_specs=whole,
@@ -105,10 +113,10 @@ def make_block(
     )
 
     def run(state: TrainState, plan: Plan) -> Any:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), build.in_background():
             return sharded(state, plan, jnp.asarray(indices), jnp.asarray(weights))
 
-    block = _jit_once(run)
+    block = in_lockstep(_jit_once(run))
     return lambda state, plan: block(jax.device_put(state, replicated), plan)
 
 
