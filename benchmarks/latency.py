@@ -1,14 +1,22 @@
 """Times single controller calls, from raw state to a torque on the host, against 0.3 ms."""
 
+import importlib.util
 import json as json_module
+import os
+import shlex
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import tyro
+from jaxtyping import Float
 from machine import describe_machine
 from rich import box
 from rich.console import Console
@@ -19,9 +27,13 @@ from mjx_insert.runs import CELL, find_run
 
 BUDGET_MS = 0.3
 WARM_UP_CALLS = 200
+C_FLAGS = ("-std=c99", "-O2")  # what the manual gives: nothing that is particular to this CPU
+
+State = tuple[Any, ...]
+Nanoseconds = Float[np.ndarray, " calls"]
 
 
-def record_states(run: str) -> list[tuple[Any, ...]]:
+def record_states(run: str) -> list[State]:
     """The arguments that the controller gets in a few real episodes."""
     controller, states = mjx_insert.load_controller(run), []
 
@@ -37,22 +49,78 @@ def record_states(run: str) -> list[tuple[Any, ...]]:
     return states
 
 
-def time_calls(
-    call: Callable[..., Any], states: list[tuple[Any, ...]], calls: int
-) -> dict[str, Any]:
+def time_calls(call: Callable[..., Any], states: list[State]) -> Nanoseconds:
     """Times each call by itself. The garbage collector stays on, as it would on a line."""
-    nanoseconds = np.zeros(WARM_UP_CALLS + calls)
-    for index in range(len(nanoseconds)):
-        state = states[index % len(states)]
+    nanoseconds = np.zeros(len(states))
+    for index, state in enumerate(states):
         began = time.perf_counter_ns()
         np.asarray(call(*state))  # waits for the device, and copies to the host
         nanoseconds[index] = time.perf_counter_ns() - began
-    milliseconds = nanoseconds[WARM_UP_CALLS:] / 1e6
+    return nanoseconds
+
+
+def time_onnx(folder: Path, states: list[State]) -> Nanoseconds:
+    """Times an export in onnxruntime, called from Python, on one thread."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        folder / "controller.onnx", options, providers=["CPUExecutionProvider"]
+    )
+    names = [each.name for each in session.get_inputs()]
+    memory = np.zeros(session.get_inputs()[-1].shape, np.float32)
+
+    def call(*state: np.ndarray) -> np.ndarray:
+        nonlocal memory
+        torque, _, memory = session.run(None, dict(zip(names, (*state, memory), strict=True)))
+        return torque
+
+    return time_calls(call, states)
+
+
+def time_c(compiler: list[str], folder: Path, states: list[State]) -> Nanoseconds:
+    """Times an export inside a C program, since ctypes would cost more than the call."""
+    sources, program = (Path(__file__).with_suffix(".c"), folder / "controller.c"), folder / "timer"
+    subprocess.run([*compiler, *C_FLAGS, "-I", folder, *sources, "-lm", "-o", program], check=True)
+    rows = b"".join(each.tobytes() for state in states for each in state)
+    timed = subprocess.run([program], input=rows, stdout=subprocess.PIPE, check=True)
+    return np.array(timed.stdout.split(), float)
+
+
+def time_runtimes(run: str, calls: int) -> tuple[dict[str, Nanoseconds], dict[str, str]]:
+    """Each runtime's times after its warm-up, and why any runtime was skipped."""
+    recorded, network = record_states(run), mjx_insert.load_flax_controller(run)
+    doubles = [recorded[index % len(recorded)] for index in range(WARM_UP_CALLS + calls)]
+    # Each runtime gets its own precision, so that none is timed on a conversion.
+    singles = [tuple(np.asarray(each, np.float32) for each in state) for state in doubles]
+    times = {
+        "numpy": time_calls(mjx_insert.load_controller(run), doubles),
+        "flax_jit": time_calls(jax.jit(lambda *state: network(*state)), singles),
+    }
+    skipped, compiler = {}, shlex.split(os.environ.get("CC", "")) or ["cc"]
+    with tempfile.TemporaryDirectory() as folder:
+        mjx_insert.export(run, folder)
+        if importlib.util.find_spec("onnxruntime"):
+            times["onnxruntime"] = time_onnx(Path(folder), singles)
+        else:
+            skipped["onnxruntime"] = "it is not installed"
+        if shutil.which(compiler[0]):
+            times["c"] = time_c(compiler, Path(folder), singles)
+        else:
+            skipped["c"] = f"there is no compiler at {compiler[0]}. Name one in CC"
+    return {name: each[WARM_UP_CALLS:] for name, each in times.items()}, skipped
+
+
+def summarise(nanoseconds: Nanoseconds, flax_nanoseconds: Nanoseconds) -> dict[str, Any]:
+    """One runtime's figures. The speed-up is a ratio of medians."""
+    milliseconds = nanoseconds / 1e6
     return {
         "median_ms": np.median(milliseconds),
         "p99_ms": np.quantile(milliseconds, 0.99),
         "worst_ms": milliseconds.max(),
         "calls_over_budget": int((milliseconds > BUDGET_MS).sum()),
+        "speedup_over_flax_jit": np.median(flax_nanoseconds) / np.median(nanoseconds),
     }
 
 
@@ -66,22 +134,21 @@ def main(run: str = "conveyor", /, calls: int = 20_000, json: bool = False) -> N
     """
     if calls < 1:
         raise mjx_insert.InputError("--calls must be 1 or more.")
-    states, network = record_states(run), mjx_insert.load_flax_controller(run)
-    runtimes: dict[str, Callable[..., Any]] = {
-        "numpy": mjx_insert.load_controller(run),
-        "flax_jit": jax.jit(lambda *state: network(*state)),
-    }
-    results = {name: time_calls(call, states, calls) for name, call in runtimes.items()}
+    times, skipped = time_runtimes(run, calls)
+    results = {name: summarise(each, times["flax_jit"]) for name, each in times.items()}
     machine = describe_machine() | {"jax_device": jax.devices()[0].device_kind}
+    for name, reason in skipped.items():
+        print(f"Skipped {name}: {reason}.", file=sys.stderr)
     if json:
         document = {"budget_ms": BUDGET_MS, "calls": calls, "machine": machine, "runtimes": results}
-        print(json_module.dumps(document, indent=2))
+        print(json_module.dumps(document | {"skipped": skipped}, indent=2))
     else:
-        columns = "Runtime", "Median (ms)", "p99 (ms)", "Worst (ms)", f"Calls over {BUDGET_MS} ms"
-        table = Table(*columns, box=box.SIMPLE_HEAD)
+        columns = "Median (µs)", "p99 (µs)", "Worst (µs)", f"Over {BUDGET_MS} ms", "Speed-up"
+        table = Table("Runtime", *columns, box=box.SIMPLE_HEAD)
         for name, result in results.items():
-            *times, over = result.values()
-            table.add_row(name, *(f"{value:.3f}" for value in times), f"{over} of {calls:,}")
+            *milliseconds, over, speedup = result.values()
+            cells = (f"{1000 * value:.2f}" for value in milliseconds)
+            table.add_row(name, *cells, f"{over} of {calls:,}", f"{speedup:.2f}")
         Console().print(table, ", ".join(f"{key} {value}" for key, value in machine.items()))
     sys.exit(any(result["p99_ms"] > BUDGET_MS for result in results.values()))
 

@@ -14,18 +14,27 @@ import tyro
 import mjx_insert
 
 HERE = Path(__file__).parent
-JOBS = [(preset, seed) for preset in ("conveyor", "static") for seed in range(3)] + [
-    (str(file), 0) for file in sorted((HERE / "cells").glob("*.toml"))
-]
+PRESETS = [(preset, seed) for preset in ("conveyor", "static") for seed in range(3)]
+OTHERS = [(str(file), 0) for file in sorted((HERE / "cells").glob("*.toml"))]
 # The defaults were chosen while looking at the episodes of seed 0, so the table uses others.
 EPISODE_SEED = 1
 
 
-def train_and_score(cell: str, seed: int, out: Path) -> str:
+def train_and_score(cell: str, seed: int, engine: str, out: Path) -> str:
     """One row of the table."""
     name = Path(cell).stem
     run = out / f"{name}-{seed}"
-    command = ["train", cell, "--out", str(run), "--seed", str(seed), "--resume"]
+    command = [
+        "train",
+        cell,
+        "--out",
+        str(run),
+        "--seed",
+        str(seed),
+        "--engine",
+        engine,
+        "--resume",
+    ]
     # A process of its own, for the compilation cache. A missed tolerance is still a result.
     subprocess.run([sys.executable, "-m", "mjx_insert", *command], stdout=sys.stderr, check=False)
     score = mjx_insert.evaluate(run, seed=EPISODE_SEED).summary()
@@ -43,15 +52,25 @@ def train_and_score(cell: str, seed: int, out: Path) -> str:
     return f"| {' | '.join(map(str, columns))} |"
 
 
-def main(out: Path = Path("runs/accuracy"), parallel: int = 2) -> None:
+def main(
+    out: Path = Path("runs/accuracy"),
+    engine: str = "auto",
+    presets_only: bool = False,
+    parallel: int = 2,
+) -> None:
     """Prints a Markdown table.
 
     Args:
         out: Where the runs go.
+        engine: The physics to train through: auto, mjx or fused.
+        presets_only: Leave out the cells in cells/.
         parallel: How many trainings run at once.
     """
+    jobs = PRESETS if presets_only else PRESETS + OTHERS
     with ThreadPoolExecutor(parallel) as pool:
-        rows = list(pool.map(lambda job: train_and_score(job[0], job[1], out), JOBS))
+        rows = list(
+            pool.map(lambda job: train_and_score(job[0], job[1], engine, out / engine), jobs)
+        )
     print(
         "| Cell | Seed | Error (mm) | Worst (mm) | Tilt (°) | Top speed (°/s) "
         "| Seated | Touched | Failed |"

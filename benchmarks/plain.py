@@ -1,0 +1,68 @@
+"""The baseline: `mjx.step` in a scan, as one would write it first.
+
+It carries the whole `mjx.Data`, and steps the arm as its MJCF has it, with gravity and its
+compensation. It keeps the leapfrog shifts, without which it could not train to equal accuracy.
+On a CPU it leaves the threads to XLA, and does not shard its batch over the cores.
+Run as a script, this is the `mjx-insert` command with that loop in place of ours.
+"""
+
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from mjx_insert import Cell, Noise, Trajectory, cli
+from mjx_insert.cell.scene import arm_spec
+from mjx_insert.physics._mjx import mjx
+
+
+def plain_model(cell: Cell, timestep: float) -> mujoco.MjModel:
+    """The arm without limits or contacts, which would slow MJX and cost it its gradient."""
+    spec = arm_spec(cell)
+    spec.option.timestep = timestep
+    spec.option.disableflags |= (
+        mujoco.mjtDisableBit.mjDSBL_CONSTRAINT | mujoco.mjtDisableBit.mjDSBL_CONTACT
+    )
+    return spec.compile()
+
+
+def plain_rollout(
+    model: mjx.Model,
+    policy: Callable[..., jax.Array],
+    qpos: jax.Array,
+    qvel: jax.Array,
+    steps: int,
+    *,
+    noise: Noise | None = None,
+    substeps: int = 1,
+    remat: bool = False,
+    **_: Any,
+) -> Trajectory:
+    """Stands in for `rollout`."""
+    half = model.opt.timestep / 2
+
+    def advance(data: mjx.Data, index: jax.Array) -> tuple[mjx.Data, Any]:
+        data = data.replace(ctrl=policy(data.qpos, data.qvel, index))
+        for _ in range(substeps):
+            data = mjx.step(model, data.replace(qpos=data.qpos + half * data.qvel))
+            data = data.replace(qpos=data.qpos - half * data.qvel)
+        if noise is not None:
+            kick = jax.random.normal(jax.random.fold_in(noise.key, index), (model.nv,))
+            data = data.replace(qvel=data.qvel + kick * noise.qvel)
+        return data, (data.qpos, data.qvel, data.ctrl)
+
+    start = mjx.make_data(model, impl="jax").replace(qpos=qpos, qvel=qvel)
+    body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
+    positions, velocities, ctrl = jax.lax.scan(body, start, jnp.arange(steps))[1]
+    return Trajectory(jnp.vstack([qpos, positions]), jnp.vstack([qvel, velocities]), ctrl)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", 1)
+    with mock.patch.multiple(
+        "mjx_insert.task.attempt", rollout=plain_rollout, training_model=plain_model
+    ):
+        cli.main()
