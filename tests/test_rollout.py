@@ -188,7 +188,7 @@ def test_a_gradient_through_the_solver_is_refused_by_name(joint, named):
 
 def test_the_way_out_that_the_refusal_offers_works():
     def slope(model):
-        return jax.grad(lambda start: final_angle(model, start))(START[0])
+        return jax.jit(jax.grad(lambda start: final_angle(model, start)))(START[0])
 
     limited = load(joint='range="-90 90"', option='iterations="1"')[1]
     np.testing.assert_allclose(slope(limited), slope(load()[1]), rtol=1e-4)

@@ -26,9 +26,11 @@ def trained(tmp_path_factory):
 
 
 def stop_at(update, how, command, folder):
-    process = subprocess.Popen(
-        [*COMMAND, *command, "--out", folder, "--resume"], stderr=subprocess.PIPE, text=True
-    )
+    # A child keeps an ignored SIGINT, as a shell's background jobs have it, but resets a handler.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    arguments = [*COMMAND, *command, "--out", folder, "--resume"]
+    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, previous)
     while process.poll() is None and not any(
         row["update"] >= update for row in runs.read_metrics(folder)
     ):
