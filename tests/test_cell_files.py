@@ -66,7 +66,7 @@ def write(tmp_path, content):
         ("[motion]", "[training]\niterations = 5\n[motion]", "nearest valid one is training"),
         ("steps = 30", "steps = 8", "horizon is too short.*Try about 250 ms"),
         ("[robot]", "format = 2\n[robot]", "Upgrade mjx-insert"),
-        ("[motion]", "[imperfections]\ndelay_steps = 1\n[motion]", "not supported yet"),
+        ("[motion]", "[imperfections]\ntorque_gain = 10\n[motion]", "write 0.1"),
     ],
 )
 def test_a_mistake_is_named_once(tmp_path, old, new, message):

@@ -53,10 +53,6 @@ def parse_cell(tables: dict[str, Any]) -> Cell:
         )
     if not tables:
         raise CellError("it is empty. Start from a preset, such as conveyor.toml.")
-    if "imperfections" in tables:
-        raise CellError(
-            "[imperfections] is not supported yet. Remove the table to train on an ideal arm."
-        )
     try:
         return Cell.model_validate(tables)
     except pydantic.ValidationError as error:

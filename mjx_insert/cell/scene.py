@@ -18,6 +18,8 @@ FLOOR_GAP = 0.001  # m from the seat down to the socket's floor
 BELT_GAP = 0.011  # m from the lowest seat down to the belt
 BELT_SPARE = 0.1  # m
 BELT_THICKNESS = 0.03  # m
+FRICTION = 0.3
+CONTACT_TIME = 0.004  # s: the time constant of every contact
 
 _BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
 # Touches the arm and the bottle, and no other fixture.
@@ -56,7 +58,8 @@ def training_model(cell: Cell, timestep: float) -> mujoco.MjModel:
     )
     for geom in spec.geoms:
         spec.delete(geom)
-    spec.compiler.fusestatic = True  # MJX's compile and run time grow with the depth of the tree
+    # MJX's compile and run time grow with the depth of the tree.
+    spec.compiler.fusestatic = not cell.imperfections.payload_kg
     spec.option.timestep = timestep
     return spec.compile()
 
@@ -75,8 +78,8 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
     _add_belt(cell, spec)
     for geom in spec.geoms:
         if geom.contype or geom.conaffinity:
-            geom.friction[0] = 0.3
-            geom.solref = [0.004, 1]
+            geom.friction[0] = FRICTION
+            geom.solref = [CONTACT_TIME, 1]
             geom.solimp[:3] = [0.95, 0.99, 0.0001]
     _add_contact_sensors(spec)
     add_surroundings(spec, belt_axes(cell), belt_bounds(cell))
@@ -95,6 +98,21 @@ def scene_xml(cell: Cell) -> str:
     spec = scene_spec(cell)
     spec.compile()
     return spec.to_xml()
+
+
+def wall_profile(cell: Cell) -> Float[np.ndarray, "corners 2"]:
+    """The socket's wall in section, as radius and height over the seat, up the bore and round."""
+    inner, outer = cell.bore_radius, cell.outer_radius
+    depth, chamfer = cell.socket.depth_mm / 1000, cell.socket.chamfer_mm / 1000
+    return np.array(
+        [
+            (inner, -FLOOR_GAP),
+            (inner, depth - chamfer),
+            (inner + chamfer, depth),
+            (outer, depth),
+            (outer, -FLOOR_GAP),
+        ]
+    )
 
 
 def belt_axes(cell: Cell) -> Float[np.ndarray, "3 3"]:
@@ -229,16 +247,7 @@ def _stave_count(cell: Cell) -> int:
 
 def _stave_vertices(cell: Cell, count: int) -> Float[np.ndarray, "vertices 3"]:
     """The wall's profile, swept sideways. Its inner face touches the bore's circle."""
-    inner, outer = cell.bore_radius, cell.outer_radius
-    depth, chamfer = cell.socket.depth_mm / 1000, cell.socket.chamfer_mm / 1000
-    profile = [
-        (inner, -FLOOR_GAP),
-        (inner, depth - chamfer),
-        (inner + chamfer, depth),
-        (outer, depth),
-        (outer, -FLOOR_GAP),
-    ]
-    half_width = outer * math.tan(math.pi / count)
+    profile, half_width = wall_profile(cell), cell.outer_radius * math.tan(math.pi / count)
     return np.unique([(x, y, z) for x, z in profile for y in (-half_width, half_width)], axis=0)
 
 

@@ -15,10 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from mjx_insert.cell.units import Number, not_metres, not_radians, within
+from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, within
 
 CELL_FORMAT = 1
 MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
+MAX_DELAY_STEPS = 20
 
 Coordinate = Annotated[Number, within(-5000, 5000, "mm")]
 Spread = Annotated[Number, within(0.5, 1000, "mm", zero=True)]
@@ -94,6 +95,19 @@ class Conveyor(Table):
         return speeds
 
 
+class Imperfections(Table):
+    """How a real line differs. Each is drawn for each episode, and hidden from the controller."""
+
+    torque_gain: Annotated[Number, not_percent, within(0, 0.9)] = 0.0
+    joint_friction: Annotated[Number, not_percent, within(0, 0.5)] = 0.0
+    payload_kg: Annotated[Number, within(0, 5, "kg")] = 0.0
+    delay_steps: Annotated[StrictInt, within(0, MAX_DELAY_STEPS)] = 0
+    joint_speed_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.0
+    target_noise_mm: Annotated[Number, within(0.005, 20, "mm", zero=True)] = 0.0
+    target_speed_noise_mm_s: Annotated[Number, within(0.05, 200, "mm/s", zero=True)] = 0.0
+    target_offset_mm: Annotated[Number, within(0.01, 50, "mm", zero=True)] = 0.0
+
+
 class Tolerances(Table):
     """What a controller must reach to pass."""
 
@@ -110,6 +124,7 @@ class Training(Table):
     learning_rate: Annotated[Number, within(1e-7, 1)] = 0.02
     hidden_units: tuple[Annotated[StrictInt, within(1, 2048)], ...] = (64, 64)
     state_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.05
+    contact: StrictBool | None = None
 
     @field_validator("hidden_units")
     @classmethod
@@ -130,6 +145,8 @@ class Loss(Table):
     socket: Weight = 1.0
     belt: Weight = 1.0
     self_collision: Weight = 1.0
+    obstacle: Weight = 1.0
+    contact_force: Weight = 0.02
     joint_range: Weight = 0.2
     joint_speed: Weight = 0.2
 
@@ -144,6 +161,7 @@ class Cell(Table):
     socket: Socket
     motion: Motion
     conveyor: Conveyor | None = None
+    imperfections: Imperfections = Imperfections()
     tolerances: Tolerances = Tolerances()
     training: Training = Training()
     loss: Loss = Loss()
@@ -170,6 +188,21 @@ class Cell(Table):
         return self
 
     @model_validator(mode="after")
+    def _imperfections_fit(self) -> Self:
+        if (error := self.imperfections.payload_kg) > self.bottle.mass_kg:
+            raise ValueError(
+                f"imperfections.payload_kg = {error:g} is more than bottle.mass_kg = "
+                f"{self.bottle.mass_kg:g}, so the bottle could weigh less than nothing. Give the "
+                "middle of the bottle's masses as its mass_kg"
+            )
+        if (delay := self.imperfections.delay_steps) >= self.motion.steps:
+            raise ValueError(
+                f"imperfections.delay_steps = {delay} leaves no command time to act in "
+                f"motion.steps = {self.motion.steps}. Add steps"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
         if (size := self.training.batch * self.motion.steps) > MAX_BATCH_STEPS:
             raise ValueError(
@@ -192,6 +225,11 @@ class Cell(Table):
     def duration(self) -> float:
         """The length of an episode, in seconds."""
         return self.motion.steps * self.control_step
+
+    @property
+    def trains_with_contact(self) -> bool:
+        """Whether the bottle and the socket push on each other in training."""
+        return self.tolerances.touch if self.training.contact is None else self.training.contact
 
     @property
     def bore_radius(self) -> float:

@@ -35,6 +35,15 @@ def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> An
     return AfterValidator(check)
 
 
+def _not_percent(share: float) -> float:
+    if 1 <= share <= 100:
+        raise ValueError(f"it is a share of 1. For {share:g}%, write {share / 100:g}")
+    return share
+
+
+not_percent = AfterValidator(_not_percent)
+
+
 def not_metres(position: tuple[float, ...]) -> tuple[float, ...]:
     """Refuses a point within 5 mm of the origin, which is inside the robot's base."""
     if 0 < max(map(abs, position)) < 5:

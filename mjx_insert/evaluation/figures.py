@@ -30,11 +30,13 @@ class Figures(NamedTuple):
     speed_exceeded: Any
     struck_belt: Any
     struck_self: Any
+    struck_obstacle: Any
 
     @property
     def failed(self) -> Any:
-        """Whether a joint limit was broken, or the arm struck the belt or itself."""
-        return self.range_exceeded | self.speed_exceeded | self.struck_belt | self.struck_self
+        """Whether a joint limit was broken, or the arm struck the belt, itself or an obstacle."""
+        struck = self.struck_belt | self.struck_self | self.struck_obstacle
+        return self.range_exceeded | self.speed_exceeded | struck
 
 
 def measure(cell: Cell, arm: Arm, trace: Trace) -> Figures:
@@ -61,4 +63,5 @@ def measure(cell: Cell, arm: Arm, trace: Trace) -> Figures:
         speed_exceeded=(abs(trace.qvel) > arm.speed_limit).any(),
         struck_belt=trace.touches["belt"].any(),
         struck_self=trace.touches["self"].any(),
+        struck_obstacle=trace.touches["obstacle"].any(),
     )

@@ -28,6 +28,7 @@ _FAULTS = {
     "speed_exceeded": "a joint exceeded its speed limit",
     "struck_belt": "the arm or the bottle struck the belt",
     "struck_self": "the arm struck itself",
+    "struck_obstacle": "the arm or the bottle struck an obstacle",
 }
 
 

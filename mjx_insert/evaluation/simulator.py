@@ -33,7 +33,7 @@ class Trace(NamedTuple):
     """One row for each control step, as commanded."""
     socket_force: Float[np.ndarray, " rows"]
     touches: dict[str, Bool[np.ndarray, " rows"]]
-    """Where there is contact, under the keys "socket", "belt" and "self"."""
+    """Where there is contact, under the keys "socket", "belt", "self" and "obstacle"."""
     offset: Float[np.ndarray, "3"]
     """From the seat to the bottle's base. This and the next two are at the last step."""
     axis: Float[np.ndarray, "3"]
@@ -77,6 +77,10 @@ def simulate(
         sensor = model.sensor(name)
         return sensors[:, sensor.adr[0] :][:, : sensor.dim[0]]
 
+    def touches(name: str) -> np.ndarray:
+        present = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SENSOR, f"{name}_contacts") >= 0
+        return read(f"{name}_contacts")[:, 0] > 0 if present else np.zeros(rows, bool)
+
     tip, jacobian = data.site("tip"), np.zeros((3, model.nv))
     mujoco.mj_jacSite(model, data, jacobian, None, tip.id)
     return Trace(
@@ -86,7 +90,7 @@ def simulate(
         seat=qpos[:, joints:],
         torque=torques,
         socket_force=np.linalg.norm(read("socket_force"), axis=1),
-        touches={name: read(f"{name}_contacts")[:, 0] > 0 for name in ("socket", "belt", "self")},
+        touches={name: touches(name) for name in ("socket", "belt", "self", "obstacle")},
         offset=tip.xpos - data.site("seat").xpos,
         axis=tip.xmat[2::3].copy(),
         relative_velocity=jacobian @ data.qvel - data.qvel[joints:],

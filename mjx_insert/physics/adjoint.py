@@ -17,7 +17,7 @@ def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     """The acceleration by which `mjx.step` changes the velocity of a model in free space."""
     data = mjx.transmission(model, mjx.com_pos(model, mjx.kinematics(model, data)))
     data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
-    applied = data.qfrc_passive + data.qfrc_actuator
+    applied = data.qfrc_passive + data.qfrc_actuator + data.qfrc_applied
     implicit = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
     damping = implicit * model.opt.timestep * model.dof_damping
 

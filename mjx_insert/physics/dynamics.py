@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.physics._mjx import mjx
 
@@ -35,13 +35,13 @@ def acceleration(
     qpos: Float[Array, " nv"],
     qvel: Float[Array, " nv"],
     ctrl: Float[Array, " nu"],
+    applied: Float[ArrayLike, " nv"] = 0.0,
 ) -> Float[Array, " nv"]:
     """The acceleration by which MuJoCo's Euler step changes the velocity, damping included."""
     damping = model.dof_damping * _enabled(model, _Disable.mjDSBL_DAMPER)
     spring = model.jnt_stiffness * _enabled(model, _Disable.mjDSBL_SPRING)
-    force = (
-        _actuation(model, qpos, qvel, ctrl) - damping * qvel - spring * (qpos - model.qpos_spring)
-    )
+    passive = -damping * qvel - spring * (qpos - model.qpos_spring)
+    force = _actuation(model, qpos, qvel, ctrl) + passive + applied
     # Implicit damping acts as more rotor inertia.
     implicit = model.opt.timestep * model.dof_damping * _enabled(model, _Disable.mjDSBL_EULERDAMP)
     gravity = model.opt.gravity * _enabled(model, _Disable.mjDSBL_GRAVITY)

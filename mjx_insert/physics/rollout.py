@@ -13,6 +13,7 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Adjoint, Engine, choose_path
 from mjx_insert.physics.positions import displace
 from mjx_insert.physics.step import (
+    Forces,
     Scheme,
     State,
     check_scheme,
@@ -29,7 +30,7 @@ class Noise(NamedTuple):
 
     key: PRNGKeyArray
     qpos: ArrayLike = 0.0
-    """The standard deviation of position: a scalar, or one for each degree of freedom."""
+    """The standard deviation of position: a scalar, or of the shape (nv,) or (steps, nv)."""
     qvel: ArrayLike = 0.0
     """The same for velocity."""
 
@@ -44,6 +45,8 @@ class Trajectory(NamedTuple):
     """The policy's state after the last step."""
     recorded: PyTree = None
     """What `record` returned, with `steps + 1` rows."""
+    kept: PyTree = None
+    """What `forces` kept, with the leading axes (steps, substeps)."""
 
 
 def rollout(
@@ -59,6 +62,7 @@ def rollout(
     scheme: Scheme = "mujoco",
     remat: bool = False,
     record: Callable[[mjx.Data], PyTree] | None = None,
+    forces: Forces | None = None,
     engine: Engine = "mjx",
     adjoint: Adjoint = "autodiff",
 ) -> Trajectory:
@@ -82,6 +86,8 @@ def rollout(
         remat: recompute each step in the backward pass, to save memory.
         record: picks more to keep from an `mjx.Data`. It sees each state after `mjx.forward`, so
             sites and sensors match that row of `qpos`. The last row repeats the last `ctrl`.
+        forces: `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`, at each physics step:
+            a law of your own for contact or friction. `kept` is any pytree of floats, or None.
         engine: "fused" runs the physics as generated SIMD code, for arms in free space on a CPU.
             "auto" takes it where it can run, and "mjx" elsewhere.
         adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
@@ -98,7 +104,7 @@ def rollout(
     start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
     _check_shape("qpos", start.qpos, model.nq, _ONE_EPISODE)
     _check_shape("qvel", start.qvel, model.nv, _ONE_EPISODE)
-    _check_noise(model, noise)
+    _check_noise(model, noise, steps)
 
     def advance(carry: tuple[State, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
         (state, memory), (index, jolt) = carry, row
@@ -108,26 +114,25 @@ def rollout(
             ctrl, memory = policy(state.qpos, state.qvel, index, memory)
         ctrl = jnp.asarray(ctrl, float)
         _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
-        state = jax.lax.fori_loop(
-            0,
-            substeps,
-            lambda _, now: step(model, now, ctrl, scheme, path),
+        state, kept = jax.lax.scan(
+            lambda now, _: step(model, now, ctrl, scheme, path, forces),
             state,
+            length=substeps,
             unroll=substeps == 1,
         )
         if jolt is not None:
             state = state._replace(
                 qpos=displace(model, state.qpos, jolt[0]), qvel=state.qvel + jolt[1]
             )
-        return (state, memory), (state, ctrl)
+        return (state, memory), (state, ctrl, kept)
 
     with jax.default_matmul_precision("highest"):
         body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
         rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
-        (_, memory), (states, ctrl) = jax.lax.scan(body, (start, policy_state), rows)
+        (_, memory), (states, ctrl, kept) = jax.lax.scan(body, (start, policy_state), rows)
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
         recorded = None if record is None else _record(model, record, states, ctrl)
-    return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded)
+    return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded, kept)
 
 
 def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
@@ -162,13 +167,13 @@ def _check_arguments(model: mjx.Model, steps: int, substeps: int) -> None:
             )
 
 
-def _check_noise(model: mjx.Model, noise: Noise | None) -> None:
+def _check_noise(model: mjx.Model, noise: Noise | None, steps: int) -> None:
     if noise is None:
         return
     if not isinstance(noise, Noise) or not hasattr(noise.key, "dtype"):
         raise InputError("Give noise as Noise(jax.random.key(seed), qpos=..., qvel=...).")
     for name, size in (("noise.qpos", noise.qpos), ("noise.qvel", noise.qvel)):
-        if jnp.asarray(size).ndim:
+        if jnp.asarray(size).shape not in ((), (steps, model.nv)):
             _check_shape(name, jnp.asarray(size), model.nv, "A scalar will also do.")
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 import mujoco
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.errors import GradientError, InputError
@@ -16,6 +16,8 @@ from mjx_insert.physics.engines import Path, constraint_kinds
 from mjx_insert.physics.positions import displace
 
 Scheme = Literal["mujoco", "leapfrog"]
+Forces = Callable[[Array, Array, Array, Array], tuple[Float[Array, " nv"], PyTree]]
+"""Takes `qpos`, `qvel`, `ctrl` and the time to a force on each joint, and anything to keep."""
 
 
 class State(NamedTuple):
@@ -51,43 +53,57 @@ def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
 
 
 def step(
-    model: mjx.Model, state: State, ctrl: Float[Array, " nu"], scheme: Scheme, path: Path
-) -> State:
-    """Advances by the model's timestep."""
+    model: mjx.Model,
+    state: State,
+    ctrl: Float[Array, " nu"],
+    scheme: Scheme,
+    path: Path,
+    forces: Forces | None = None,
+) -> tuple[State, PyTree]:
+    """Advances by the model's timestep, and passes on what `forces` kept."""
     if path != "fused":
         base = _mjx_step if path == "autodiff" else _step_with_inverse_adjoint
-        return _integrate(base, model, state, ctrl, scheme)
+        return _integrate(base, model, state, ctrl, scheme, forces)
 
-    def advance(qpos: Array, qvel: Array, ctrl: Array) -> tuple[Array, Array]:
-        after = _integrate(_step_to_fuse, model, initial_state(model, qpos, qvel), ctrl, scheme)
-        return after.qpos, after.qvel
+    def advance(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Array, PyTree]:
+        before = initial_state(model, qpos, qvel)._replace(time=time)
+        after, kept = _integrate(_step_to_fuse, model, before, ctrl, scheme, forces)
+        return after.qpos, after.qvel, kept
 
-    qpos, qvel = fuse(advance)(state.qpos, state.qvel, ctrl)
-    return state._replace(time=state.time + model.opt.timestep, qpos=qpos, qvel=qvel)
+    qpos, qvel, kept = fuse(advance)(state.qpos, state.qvel, ctrl, state.time)
+    return state._replace(time=state.time + model.opt.timestep, qpos=qpos, qvel=qvel), kept
 
 
 def _integrate(
-    base: Callable[[mjx.Model, State, Array], State],
+    base: Callable[[mjx.Model, State, Array, Array], State],
     model: mjx.Model,
     state: State,
     ctrl: Array,
     scheme: Scheme,
-) -> State:
+    forces: Forces | None,
+) -> tuple[State, PyTree]:
+    def kick(qpos: Array, time: Array) -> tuple[State, PyTree]:
+        force, kept = (
+            forces(qpos, state.qvel, ctrl, time) if forces else (jnp.zeros(model.nv), None)
+        )
+        return base(model, state._replace(qpos=qpos), ctrl, force), kept
+
     if scheme == "mujoco":
-        return base(model, state, ctrl)
+        return kick(state.qpos, state.time)
     # Drift, kick, drift: second order in position, for the price of one `mjx.step`.
     half = model.opt.timestep / 2
     middle = displace(model, state.qpos, half * state.qvel)
-    kicked = base(model, state._replace(qpos=middle), ctrl)
-    return kicked._replace(qpos=displace(model, middle, half * kicked.qvel))
+    kicked, kept = kick(middle, state.time + half)
+    return kicked._replace(qpos=displace(model, middle, half * kicked.qvel)), kept
 
 
-def _step_to_fuse(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
-    return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl))
+def _step_to_fuse(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+    return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl, force))
 
 
-def _step_with_inverse_adjoint(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
-    return _euler(model, state, adjoint.acceleration(model, make_data(model, state, ctrl)))
+def _step_with_inverse_adjoint(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+    data = make_data(model, state, ctrl).replace(qfrc_applied=force)
+    return _euler(model, state, adjoint.acceleration(model, data))
 
 
 def _euler(model: mjx.Model, state: State, qacc: Float[Array, " nv"]) -> State:
@@ -96,8 +112,8 @@ def _euler(model: mjx.Model, state: State, qacc: Float[Array, " nv"]) -> State:
     return state._replace(time=state.time + timestep, qpos=state.qpos + timestep * qvel, qvel=qvel)
 
 
-def _mjx_step(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> State:
-    data = make_data(model, state, ctrl)
+def _mjx_step(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+    data = make_data(model, state, ctrl).replace(qfrc_applied=force)
     if data._impl.nefc and model.opt.iterations != 1:
         data = data.replace(**_refuse_gradient(state, model)._asdict())
     data = mjx.step(model, data)

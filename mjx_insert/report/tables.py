@@ -14,7 +14,7 @@ _SPREADS = {
 _RATES = {
     "seated": "Seated",
     "touched": "Touched",
-    "failed": "Failed (joint limit, belt, self)",
+    "failed": "Failed (joint limit or collision)",
 }
 
 

@@ -4,7 +4,6 @@ Each depth is in metres, is zero when clear, and begins a margin before the real
 contact force, it has a gradient before anything touches.
 """
 
-import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,15 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mjx_insert.cell.arm import Arm, Capsules
-from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, GRIPPER_RADIUS, belt_axes, belt_bounds
+from mjx_insert.cell.scene import BELT_GAP, GRIPPER_RADIUS, belt_axes, belt_bounds
 from mjx_insert.cell.schema import Cell
 from mjx_insert.kinematics import Tip, product
 from mjx_insert.task.geometry import box_distance, segment_distance, smooth_norm
 
-BORE_MARGIN = 0.6  # the share of the clearance to keep free
-RIM_MARGIN = 0.003  # m above the socket's mouth
 BODY_MARGIN = 0.005  # m around the arm's links and above the belt
-SAMPLE_STEP = 0.004  # s between checks of the bottle against the socket
 
 
 class Depths(NamedTuple):
@@ -30,27 +26,7 @@ class Depths(NamedTuple):
     """Of the links alone."""
     belt: Float[Array, "*rows"]
     itself: Float[Array, "*rows"]
-
-
-def bottle_in_socket(
-    cell: Cell, tip: Tip, seat: Float[Array, "rows 3"]
-) -> Float[Array, "samples steps"]:
-    """The bottle's depth in the socket's wall and floor, several times in each control step."""
-    offset, axis = _between_steps(cell.control_step, tip, seat)
-    radius, clearance = cell.bottle.diameter_mm / 2000, cell.socket.clearance_mm / 1000
-    lean = axis[..., :2]
-    lowest = offset[..., 2] - radius * smooth_norm(lean)
-    above_mouth = lowest - cell.socket.depth_mm / 1000
-    # A leaning bottle is furthest off centre either at its base or where it passes the mouth.
-    at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
-    off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
-    # Outside, the socket slopes away like a volcano. A sheer wall would trap the bottle beside it.
-    beyond = jnp.maximum(off_center - cell.outer_radius - radius - RIM_MARGIN, 0)
-    wall = jnp.minimum(
-        off_center - (1 - BORE_MARGIN) * clearance, RIM_MARGIN - above_mouth - beyond
-    )
-    floor = jnp.minimum(-FLOOR_GAP / 2 - lowest, cell.bore_radius - off_center)
-    return jnp.maximum(jnp.maximum(wall, floor), 0)
+    obstacle: Float[Array, "*rows"]
 
 
 def body_depths(
@@ -70,6 +46,7 @@ def body_depths(
         socket=_depth(_socket_distance(cell, centers - seat).min(-1) - radii),
         belt=_depth(links_to_belt) + _depth(_bottle_to_belt(cell, tip)),
         itself=_depth(segment_distance(ends[first], ends[second]) - reach),
+        obstacle=jnp.zeros(()),
     )
 
 
@@ -91,21 +68,6 @@ def _bottle_to_belt(cell: Cell, tip: Tip) -> Float[Array, ""]:
 
 def _depth(distance: Array) -> Array:
     return jnp.maximum(BODY_MARGIN - distance, 0).sum()
-
-
-def _between_steps(
-    step: float, tip: Tip, seat: Float[Array, "rows 3"]
-) -> tuple[Float[Array, "samples steps 3"], Array]:
-    """The tip's offset from the seat, and its axis. In one step it could cut clean across a rim."""
-    count = math.ceil(step / SAMPLE_STEP)
-    share = (np.arange(1, count + 1) / count)[:, None, None]
-    offset = tip.position - seat
-    # A held torque bends the path into a parabola.
-    bend = share * (1 - share) * step / 2 * jnp.diff(tip.velocity, axis=0)
-    return (
-        offset[:-1] + share * jnp.diff(offset, axis=0) - bend,
-        tip.axis[:-1] + share * jnp.diff(tip.axis, axis=0),
-    )
 
 
 def _link_spheres(

@@ -19,7 +19,7 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 from mjx_insert.physics.rollout import Trajectory
 from mjx_insert.task.attempt import Attempt, describe
-from mjx_insert.task.clearance import bottle_in_socket
+from mjx_insert.task.funnel import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
 
 SPEED_SHARE = 0.92  # of each joint's speed limit
@@ -82,6 +82,11 @@ def self_collision(attempt: Attempt) -> Scalar:
     return 1000 * _over_time(attempt, attempt.depths.itself)
 
 
+def obstacle(attempt: Attempt) -> Scalar:
+    """The depth of the arm, the gripper and the bottle in the obstacles and their margin, in mm."""
+    return 1000 * _over_time(attempt, attempt.depths.obstacle)
+
+
 def joint_range(attempt: Attempt) -> Scalar:
     """How far joints go into the last two degrees of their range, or beyond, in degrees."""
     (low, high), qpos = attempt.arm.joint_range.T, attempt.trajectory.qpos
@@ -104,6 +109,7 @@ BUILT_IN = (
     socket,
     belt,
     self_collision,
+    obstacle,
     joint_range,
     joint_speed,
 )

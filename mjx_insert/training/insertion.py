@@ -6,7 +6,6 @@ import functools
 import json
 import logging
 import os
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from mjx_insert import __version__, runs
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import load_cell
-from mjx_insert.cell.reading import cell_to_toml, parse_cell
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.schema import Cell, Loss, Training
 from mjx_insert.errors import InputError
 from mjx_insert.physics.engines import Engine
 from mjx_insert.runtime import Controller, load_controller, save_controller
@@ -147,17 +145,17 @@ def _train(
     _check_same(cell.model_dump() | {"train": settings, "terms": weights, "version": versions})
 
     with contextlib.ExitStack() as stack:
-        stored: list[str | None] = []  # the cell of each run that has yet to finish
+        stored: list[str | None] = []  # the settings of each run that has yet to finish
         with processes.fail_together():
             if processes.is_leader():
                 cells = stack.enter_context(claim_all(seeds, cell, weights, resume))
                 for folder, each in zip(seeds, cells, strict=True):
                     finished = (folder / runs.CONTROLLER).exists()
-                    stored.append(None if finished else cell_to_toml(each))
+                    stored.append(None if finished else _settings(each))
                     if finished:
                         _logger.info("%s has finished its training already.", folder)
         unfinished = {
-            folder: parse_cell(tomllib.loads(text))
+            folder: _with_settings(cell, text)
             for folder, text in zip(seeds, processes.broadcast(stored), strict=True)
             if text is not None
         }
@@ -167,6 +165,15 @@ def _train(
                 for folder, controller in learned.items():
                     save_controller(controller, folder / runs.CONTROLLER)
     return _load_everywhere(seeds, task)
+
+
+def _settings(cell: Cell) -> str:
+    return json.dumps([cell.training.model_dump(), cell.loss.model_dump()])
+
+
+def _with_settings(cell: Cell, text: str) -> Cell:
+    training, loss = json.loads(text)
+    return cell.model_copy(update={"training": Training(**training), "loss": Loss(**loss)})
 
 
 def _check_same(tables: dict[str, Any]) -> None:
