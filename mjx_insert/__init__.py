@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from mjx_insert.evaluation.scoring import Score as Score
     from mjx_insert.evaluation.scoring import evaluate as evaluate
     from mjx_insert.evaluation.scoring import score_controller as score_controller
+    from mjx_insert.evaluation.sweeps import sweep as sweep
     from mjx_insert.exports.folder import export as export
+    from mjx_insert.guard import Status as Status
     from mjx_insert.physics.rollout import Noise as Noise
     from mjx_insert.physics.rollout import Trajectory as Trajectory
     from mjx_insert.physics.rollout import rollout as rollout
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     from mjx_insert.task.attempt import Attempt as Attempt
     from mjx_insert.task.controller import load_flax_controller as load_flax_controller
     from mjx_insert.task.losses import LossTerm as LossTerm
+    from mjx_insert.training.fastest import fastest as fastest
     from mjx_insert.training.insertion import train as train
     from mjx_insert.training.insertion import train_seeds as train_seeds
 
@@ -49,13 +52,16 @@ _EXPORTS = {
         "TrainingError",
     ],
     "evaluation.scoring": ["Score", "evaluate", "score_controller"],
+    "evaluation.sweeps": ["sweep"],
     "exports.folder": ["export"],
+    "guard": ["Status"],
     "physics.rollout": ["Noise", "Trajectory", "rollout"],
     "report.page": ["write_report"],
     "runtime": ["Controller", "load_controller"],
     "task.attempt": ["Attempt"],
     "task.controller": ["load_flax_controller"],
     "task.losses": ["LossTerm"],
+    "training.fastest": ["fastest"],
     "training.insertion": ["train", "train_seeds"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -9,6 +9,17 @@ from mjx_insert.kinematics import Chain, joint_frames, tip_state
 ERROR_COUNT = 10  # three of position, two of tilt, and the rates of all five
 
 
+class Recall(NamedTuple):
+    """The settings of a controller's memory."""
+
+    window: Float[Any, ""]
+    """Over how many steps the reports of the seat are averaged."""
+    inertia: Float[Any, "joints joints"]
+    """The torque that changes the joints' speeds by 1 rad/s in one control step."""
+    command_gain: Float[Any, " remembered"]
+    """Scales the last commands, newest first. The oldest is the one that has just acted."""
+
+
 class Wiring(NamedTuple):
     """The parts of a controller that come from the cell and are not learned."""
 
@@ -23,6 +34,8 @@ class Wiring(NamedTuple):
     output_gain: Float[Any, " joints"]
     """Below 1 for a joint so light that a share of its torque limit would fling it."""
     torque_limit: Float[Any, " joints"]
+    recall: Recall | None = None
+    """None for an ideal cell, whose state says all there is to know."""
 
 
 def observe(

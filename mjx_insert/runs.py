@@ -15,8 +15,13 @@ CELL = "cell.toml"
 SCENE = "scene.xml"
 CHECKPOINTS = "checkpoints"
 CONTROLLER = "controller.npz"
+START = "start.npz"
 METRICS = "metrics.jsonl"
 EVALUATION = "evaluation.json"
+SWEEPS = "sweeps"
+SEARCH = "search.json"
+SEARCH_PLOT = "search.png"
+TRIES = "tries"
 REPORT = "report.html"
 
 _METRICS_KEYS = {"update", "updates", "seconds", "skipped", "loss", "gradient_norm"}
@@ -25,6 +30,11 @@ _METRICS_KEYS = {"update", "updates", "seconds", "skipped", "loss", "gradient_no
 def find_run(run: str | os.PathLike[str]) -> Path:
     """The folder of a finished run, or of the preset with that name."""
     folder = Path(run).expanduser()
+    if (folder / SEARCH).is_file() and not (folder / CONTROLLER).is_file():
+        raise RunError(
+            f"{run} holds a search that found no controller, or has not finished. To go on, or to "
+            "see what failed, add --resume to the same `mjx-insert fastest` command."
+        )
     if not (folder / MANIFEST).is_file():
         if str(run) not in preset_names():
             problem = (
@@ -74,6 +84,17 @@ def read_metrics(folder: Path, until: float = float("inf")) -> list[dict[str, An
         return []
     except (OSError, ValueError, AttributeError, TypeError):
         raise damaged(file) from None
+
+
+def read_failures(folder: Path) -> list[str]:
+    """The tolerances that the run missed when it was scored. None, if it never was."""
+    file = folder / EVALUATION
+    try:
+        return [str(failure) for failure in json.loads(file.read_bytes())["failures"]]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return [f"{EVALUATION} is unreadable, so score it again"]
 
 
 def unknown_format(file: Path, found: object, known: int) -> RunError:

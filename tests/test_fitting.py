@@ -28,7 +28,7 @@ def fit(folder, objective=regression, plan=PLAN, stop_at=None):
             raise KeyboardInterrupt
 
     job = fitting.Job(folder, {"kernel": jnp.zeros((3, 2))}, plan)
-    return fitting.fit([job], objective, 8, on_progress)[0]["kernel"]
+    return fitting.fit([job], make_block(objective, 8), on_progress)[0]["kernel"]
 
 
 def losses(folder):

@@ -13,7 +13,7 @@ LAYERS = [
     {"physics"},
     {"codegen"},
     {"cell", "runtime"},
-    {"policy", "kinematics", "runs", "presets", "caches", "errors"},
+    {"policy", "memory", "guard", "kinematics", "runs", "presets", "caches", "errors"},
 ]
 
 
@@ -33,7 +33,7 @@ def test_imports_run_one_way():
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for used in imported_parts(file):
             assert depth[used] >= depth[own], f"{file} imports {used}"
-            assert own != "physics" or used in ("physics", "codegen", "errors")
+            assert own != "physics" or used in ("physics", "codegen", "kinematics", "errors")
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):

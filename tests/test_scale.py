@@ -84,7 +84,9 @@ def fit(folders, plans, on_progress=None):
     for folder, plan in zip(folders, plans, strict=True):
         folder.mkdir(exist_ok=True)
         jobs.append(fitting.Job(folder, {"kernel": jnp.zeros((3, 2))}, plan))
-    return [params["kernel"] for params in fitting.fit(jobs, regression, 8, on_progress)]
+    return [
+        params["kernel"] for params in fitting.fit(jobs, make_block(regression, 8), on_progress)
+    ]
 
 
 def assert_same_losses(folder, other, tolerance):

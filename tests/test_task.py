@@ -18,7 +18,7 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.task.attempt import make_task, run_attempt
 from mjx_insert.task.controller import FlaxController, make_wiring
 from mjx_insert.task.losses import loss_terms
-from mjx_insert.training.insertion import make_objective
+from mjx_insert.task.objective import make_objective
 
 
 def matrix_products(jaxpr):

@@ -9,6 +9,7 @@ import tyro
 from mjx_insert import __version__
 from mjx_insert.cli import cluster, commands
 from mjx_insert.cli.export import export
+from mjx_insert.cli.fastest import fastest
 from mjx_insert.errors import InputError, MjxInsertError
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -26,6 +27,7 @@ def main() -> NoReturn:
                 "evaluate": commands.evaluate,
                 "report": commands.report,
                 "export": export,
+                "fastest": fastest,
             },
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
@@ -35,7 +37,8 @@ def main() -> NoReturn:
         print(f"error: {error}", file=sys.stderr, flush=True)
         cluster.exit_after_failure(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
     except KeyboardInterrupt:
-        advice = " Add --resume to the same command to continue." * (sys.argv[1:2] == ["train"])
+        resumable = sys.argv[1:2] in (["train"], ["fastest"])
+        advice = " Add --resume to the same command to continue." * resumable
         print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)
         # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.
         os._exit(INTERRUPTED)

@@ -11,10 +11,10 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mjx_insert.report.tables import score_tables, verdict
+from mjx_insert.report.tables import score_tables, sweep_table, verdict
 
 _LOG_SECONDS = 10.0
 
@@ -49,7 +49,7 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     firsts: dict[int | None, dict[str, Any]] = {}  # by seed, as are the next two
     logged: dict[int | None, float] = {}
-    bars = {}
+    bars: dict[int | None, TaskID] = {}
     starting = [bar.add_task("starting", total=None)]
 
     def show(row: dict[str, Any]) -> None:
@@ -57,6 +57,7 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
         if seed not in firsts:
             # The pace leaves out the compile, which the first row includes.
             firsts[seed], logged[seed] = row, -math.inf
+        if seed not in bars:
             bars[seed] = starting.pop() if starting else bar.add_task("")
         status = _status(firsts[seed], row)
         bar.update(bars[seed], description=status, completed=row["update"], total=row["updates"])
@@ -64,6 +65,8 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
         if due or row["update"] == row["updates"]:
             console.out(status, highlight=False)
             logged[seed] = time.monotonic()
+        if row["update"] == row["updates"]:
+            del firsts[seed]  # a search goes on to another training
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield show
@@ -73,15 +76,30 @@ def print_score(summary: dict[str, Any]) -> None:
     """Prints the tables of an evaluation, and its verdict."""
     console = Console()
     console.out(f"{summary['episodes']:,} unseen episodes in C MuJoCo", highlight=False)
-    for header, *rows in score_tables(summary):
-        table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
-        for column in table.columns[1:]:
-            column.justify = "right"
-        for row in rows:
-            table.add_row(*row)
-        console.print("", table)
+    for rows in score_tables(summary):
+        console.print("", _table(*rows))
     console.print()
     print_verdict(summary["failures"])
+
+
+def print_sweep(sweep: dict[str, Any]) -> None:
+    """Prints a row for each value of a sweep, and why the first to fail did."""
+    console, points = Console(), sweep["points"]
+    console.out(f"{points[0]['episodes']:,} unseen episodes at each value", highlight=False)
+    console.print("", _table(*sweep_table(sweep)), "")
+    for point in points:
+        if not point["passed"] and (point["trained"] or point["value"] == sweep["fails_from"]):
+            reasons = "; ".join(point["failures"])
+            console.out(f"At {point['value']:g}, {reasons}.", highlight=False)
+
+
+def _table(header: list[str], *rows: list[str]) -> Table:
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*row)
+    return table
 
 
 def print_verdict(failures: list[str]) -> None:
@@ -92,6 +110,7 @@ def print_verdict(failures: list[str]) -> None:
 
 def _status(first: dict[str, Any], row: dict[str, Any]) -> str:
     parts = [f"seed {row['seed']}"] if "seed" in row else []
+    parts += [f"{row['steps']} steps"] if "steps" in row else []
     parts.append(f"update {row['update']}/{row['updates']}")
     if row["error_mm"] is not None:
         parts.append(f"error {row['error_mm']:.3f} mm")

@@ -6,7 +6,8 @@ from typing import Annotated
 import tyro
 
 import mjx_insert
-from mjx_insert.cli import environment
+from mjx_insert import runs
+from mjx_insert.cli import display, environment
 from mjx_insert.cli.commands import RunName
 
 
@@ -20,4 +21,6 @@ def export(run: RunName, /, out: Annotated[Path, tyro.conf.arg(metavar="DIR")]) 
     environment.import_mujoco_without_opengl()
     for file in mjx_insert.export(run, out):
         print(f"Wrote {file}")
-    return True
+    if failures := runs.read_failures(runs.find_run(run)):
+        display.print_verdict(failures)
+    return not failures

@@ -12,16 +12,18 @@ import numpy as np
 from mjx_insert import runs
 from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.episodes import Episode, sample_episodes
+from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.figures import Figures, measure
 from mjx_insert.evaluation.simulator import AnyController, simulate
-from mjx_insert.runtime import load_controller
+from mjx_insert.runtime import read_controller
 
 EVALUATION_FORMAT = 1
 MAX_EPISODES = 100_000
+THREADS = min(os.cpu_count() or 1, 4)  # the controller holds the GIL, so more do not help
 
 _FAULTS = {
     "range_exceeded": "a joint left its range",
@@ -89,11 +91,9 @@ class Score:
 
 def evaluate(run: str | os.PathLike[str], *, episodes: int = 1000, seed: int = 0) -> Score:
     """Scores a run folder or a preset in C MuJoCo, on episodes that training never drew."""
-    cell = read_cell(runs.find_run(run) / runs.CELL)
-    threads = min(os.cpu_count() or 1, 4)  # the controller holds the GIL, so more do not help
-    return score_controller(
-        cell, load_controller(run), episodes=episodes, seed=seed, threads=threads
-    )
+    folder = runs.find_run(run)
+    cell, controller = read_cell(folder / runs.CELL), read_controller(folder / runs.CONTROLLER)
+    return score_controller(cell, controller, episodes=episodes, seed=seed, threads=THREADS)
 
 
 def score_controller(
@@ -108,7 +108,12 @@ def score_controller(
 
     def run(indices: np.ndarray) -> list[Figures]:
         own = controller if threads == 1 else copy.deepcopy(controller)
-        return [measure(cell, arm, simulate(cell, model, own, batch.pick(i))) for i in indices]
+        return [
+            measure(
+                cell, arm, simulate(cell, model, own, batch.pick(i), sample_flaws(cell, seed, i))
+            )
+            for i in indices
+        ]
 
     with ThreadPoolExecutor(threads) as pool:
         shares = pool.map(run, np.array_split(np.arange(episodes), -(-episodes // 10)))

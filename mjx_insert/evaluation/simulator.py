@@ -1,5 +1,6 @@
 """Closed-loop episodes in C MuJoCo, with fine steps and real contacts. No JAX is involved."""
 
+import copy
 from typing import Any, NamedTuple, Protocol
 
 import mujoco
@@ -8,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.imperfections import Flaws
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 
@@ -41,24 +43,30 @@ class Trace(NamedTuple):
 
 
 def simulate(
-    cell: Cell, model: mujoco.MjModel, controller: AnyController, episode: Episode
+    cell: Cell, model: mujoco.MjModel, controller: AnyController, episode: Episode, flaws: Flaws
 ) -> Trace:
     """Runs one episode in a cell's `scoring_model`."""
-    data = mujoco.MjData(model)
+    model = _with_flaws(cell, model, flaws)
+    data, delay = mujoco.MjData(model), cell.imperfections.delay_steps
     joints, hold = model.nu, round(cell.control_step / model.opt.timestep)
     rows = cell.motion.steps * hold + 1
     # MuJoCo's flat state is the time, then positions, then velocities.
     states, sensors = np.zeros((rows, 1 + 2 * model.nv)), np.zeros((rows, model.nsensordata))
     qpos, qvel = np.hsplit(states[:, 1:], 2)
     qpos[0], qvel[0, joints:] = np.r_[episode.qpos, episode.target_pos], episode.target_vel
-    torques = np.zeros((cell.motion.steps, joints))
+    torques = np.zeros((delay + cell.motion.steps, joints))
 
     controller.reset()
     with mujoco.rollout.Rollout(nthread=0) as stepper:
         for step, row in enumerate(range(0, rows - 1, hold)):
-            now, rates = qpos[row].copy(), qvel[row].copy()
-            arm, seat = (now[:joints], rates[:joints]), (now[joints:], rates[joints:])
-            torques[step] = _checked(controller(*arm, *seat, step * cell.control_step), joints)
+            torque = controller(
+                qpos[row, :joints].copy(),
+                qvel[row, :joints] + flaws.qvel[step],
+                qpos[row, joints:] + flaws.target_pos[step],
+                qvel[row, joints:] + flaws.target_vel[step],
+                step * cell.control_step,
+            )
+            torques[step + delay] = _checked(torque, joints)
             stepper.rollout(
                 [model],
                 [data],
@@ -88,13 +96,28 @@ def simulate(
         qpos=qpos[:, :joints],
         qvel=qvel[:, :joints],
         seat=qpos[:, joints:],
-        torque=torques,
+        torque=torques[delay:],
         socket_force=np.linalg.norm(read("socket_force"), axis=1),
         touches={name: touches(name) for name in ("socket", "belt", "self", "obstacle")},
         offset=tip.xpos - data.site("seat").xpos,
         axis=tip.xmat[2::3].copy(),
         relative_velocity=jacobian @ data.qvel - data.qvel[joints:],
     )
+
+
+def _with_flaws(cell: Cell, nominal: mujoco.MjModel, flaws: Flaws) -> mujoco.MjModel:
+    if (flaws.gain == 1).all() and not flaws.friction.any() and not flaws.payload:
+        return nominal
+    model = copy.copy(nominal)
+    model.actuator_gainprm[:, 0] = flaws.gain
+    model.dof_frictionloss[: model.nu] += flaws.friction * model.actuator_ctrlrange[:, 1]
+    # The robot goes on compensating for the nominal mass.
+    bottle, scale = model.body("bottle").id, max(1 + flaws.payload / cell.bottle.mass_kg, 1e-3)
+    model.body_mass[bottle] *= scale
+    model.body_inertia[bottle] *= scale
+    model.body_gravcomp[bottle] /= scale
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
 
 
 def _checked(torque: Any, joints: int) -> Any:

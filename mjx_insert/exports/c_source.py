@@ -17,7 +17,8 @@ from mjx_insert.codegen.source import float_literal, statements
 from mjx_insert.codegen.unroll import symbols, unroll
 from mjx_insert.exports import interface
 from mjx_insert.exports.seals import BLANK_SEAL
-from mjx_insert.policy import observe
+from mjx_insert.guard import Status, check
+from mjx_insert.memory import remember, sense
 from mjx_insert.runtime import MAX_INPUT, Controller, Layer
 
 _LANES = 16  # floats in the widest vector register
@@ -41,19 +42,23 @@ def c_header(controller: Controller, name: str) -> str:
         format=interface.EXPORT_FORMAT,
         name=_string_literal(name),
         joints=len(controller.wiring.torque_limit),
-        memory=interface.MEMORY_SIZE,
+        memory=interface.memory_shape(controller.wiring)["memory"][0],
         control_step=controller.control_step,
         duration=controller.duration,
         max_input=float_literal(MAX_INPUT),
-        ok=interface.OK,
-        bad_input=interface.BAD_INPUT,
+        **{status.name.lower(): status.value for status in Status},
     )
 
 
 def c_source(controller: Controller) -> str:
     """The text of `controller.c`."""
     wiring, layers = controller.wiring, [_padded(layer) for layer in controller.layers]
-    actuate = functools.partial(interface.limited_torque, wiring)
+    state, memory = interface.state_shapes(wiring), interface.memory_shape(wiring)
+
+    def actuate(memory: Any, outputs: Any) -> tuple[Any, Any]:
+        torque = interface.limited_torque(wiring, outputs)
+        return torque, remember(wiring, memory, torque)
+
     return _fill(
         "controller.c",
         lanes=_LANES,
@@ -63,8 +68,9 @@ def c_source(controller: Controller) -> str:
             f"  {{{len(kernel)}, {len(bias)}, KERNEL_{index}, BIAS_{index}}},"
             for index, (kernel, bias) in enumerate(layers)
         ),
-        observe=_body(functools.partial(observe, wiring), interface.state_shapes(wiring), "inputs"),
-        actuate=_body(actuate, {"outputs": wiring.torque_limit.shape}, "torque"),
+        sense=_body(functools.partial(sense, wiring), memory | state, "inputs", "next"),
+        actuate=_body(actuate, memory | {"outputs": wiring.torque_limit.shape}, "torque", "next"),
+        check=_body(functools.partial(check, wiring, controller.envelope), state, "code"),
     )
 
 
@@ -88,17 +94,21 @@ def _fill(file: str, /, **values: object) -> str:
     return Template(template.read_text()).substitute(values, seal=BLANK_SEAL)
 
 
-def _body(function: Callable[..., Any], shapes: interface.Shapes, result: str) -> str:
-    """Statements that read the arguments named in `shapes`, and write the array `result`."""
+def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str) -> str:
+    """Statements that read the arguments named in `shapes`, and write the arrays `results`."""
     graph, traced = Graph(), interface.trace(function, shapes)
     arguments = {name: symbols(graph, shape) for name, shape in shapes.items()}
-    (values,) = unroll(graph, traced.jaxpr, traced.consts, list(arguments.values()))
+    arrays = unroll(graph, traced.jaxpr, traced.consts, list(arguments.values()))
     reads = {
         node: f"{name}[{slot}]" if array.ndim else name
         for name, array in arguments.items()
         for slot, node in enumerate(array.flat)
     }
-    writes = {f"{result}[{slot}]": value for slot, value in enumerate(values)}
+    writes = {
+        f"{name}[{slot}]": value
+        for name, array in zip(results, arrays, strict=True)
+        for slot, value in enumerate(array.flat)
+    }
     return textwrap.indent("\n".join(statements(reads, writes, "float", "{}", _CALLS)), "  ")
 
 

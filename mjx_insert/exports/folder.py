@@ -13,7 +13,7 @@ from mjx_insert.errors import InputError
 from mjx_insert.exports.c_source import c_example, c_header, c_source
 from mjx_insert.exports.onnx_model import onnx_model
 from mjx_insert.exports.seals import is_sealed, seal
-from mjx_insert.runtime import load_controller
+from mjx_insert.runtime import read_controller
 
 FILES = ("controller.h", "controller.c", "example.c", "controller.onnx")
 
@@ -30,8 +30,8 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Pat
         InputError: if the run cannot be read, or `out` cannot be written or has a file in the way.
     """
     source, folder = runs.find_run(run), Path(out).expanduser()
-    controller, cell = load_controller(source), read_cell(source / runs.CELL)
-    arrays = jax.tree.leaves((controller.wiring, controller.layers))
+    controller, cell = read_controller(source / runs.CONTROLLER), read_cell(source / runs.CELL)
+    arrays = jax.tree.leaves((controller.wiring, controller.layers, controller.envelope))
     if any((abs(array) > np.finfo(np.float32).max).any() for array in arrays):
         raise runs.damaged(source / runs.CONTROLLER)
     _check_destination(folder)

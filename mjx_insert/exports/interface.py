@@ -7,12 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from mjx_insert.memory import memory_size
 from mjx_insert.policy import Wiring, actuate
 
 EXPORT_FORMAT = 1
-OK, BAD_INPUT = 0, 1
-# No controller has memory yet. Neither C nor every ONNX runtime allows an empty array.
-MEMORY_SIZE = 1
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -21,6 +19,11 @@ def state_shapes(wiring: Wiring) -> Shapes:
     """The name and shape of each of a controller's arguments, in order."""
     joints = wiring.torque_limit.shape
     return {"qpos": joints, "qvel": joints, "target_pos": (3,), "target_vel": (3,), "time": ()}
+
+
+def memory_shape(wiring: Wiring) -> Shapes:
+    """The memory, with one unused number if it is empty: C and some runtimes allow no less."""
+    return {"memory": (max(memory_size(wiring), 1),)}
 
 
 def limited_torque(wiring: Wiring, outputs: Float[Array, " joints"]) -> Float[Array, " joints"]:

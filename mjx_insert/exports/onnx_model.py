@@ -11,7 +11,8 @@ from mjx_insert import __version__
 from mjx_insert.exports import interface
 from mjx_insert.exports.onnx_nodes import Nodes, translate
 from mjx_insert.exports.seals import BLANK_SEAL
-from mjx_insert.policy import observe
+from mjx_insert.guard import Status, check
+from mjx_insert.memory import remember, sense
 from mjx_insert.runtime import MAX_INPUT, Controller
 
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that are found on robots
@@ -20,7 +21,7 @@ _OUTPUTS = ("torque", "status", "next_memory")
 
 def onnx_model(controller: Controller, name: str) -> ModelProto:
     """The model of one control step, for the run with that name."""
-    shapes = interface.state_shapes(controller.wiring) | {"memory": (interface.MEMORY_SIZE,)}
+    shapes = interface.state_shapes(controller.wiring) | interface.memory_shape(controller.wiring)
     nodes, traced = Nodes(), interface.trace(functools.partial(_step, controller), shapes)
     for output, value in zip(_OUTPUTS, translate(nodes, traced, list(shapes)), strict=True):
         nodes.add("Identity", value, name=output)
@@ -53,7 +54,7 @@ def _step(
     controller: Controller, *arguments: Array
 ) -> tuple[Float[Array, " joints"], Int[Array, ""], Float[Array, " memory"]]:
     *state, memory = arguments
-    values = observe(controller.wiring, *state)
+    values, sensed = sense(controller.wiring, memory, *state)
     for kernel, bias in controller.layers[:-1]:
         values = jax.nn.silu(values @ kernel + bias)
     kernel, bias = controller.layers[-1]
@@ -64,8 +65,13 @@ def _step(
         [abs(jnp.hstack(arguments)) < MAX_INPUT, abs(outputs) < jnp.inf], dtype=jnp.float32
     )
     ok = sound.sum() == len(sound)
-    # A caller can leave `status` unfetched, and would then take a zero torque for an answer.
-    return jnp.where(ok, torque, jnp.nan), jnp.where(ok, interface.OK, interface.BAD_INPUT), memory
+    code = check(controller.wiring, controller.envelope, *state).astype(jnp.int32)
+    return (
+        # A caller can leave `status` unfetched, and would then take a zero torque for an answer.
+        jnp.where(ok, torque, jnp.nan),
+        jnp.where(ok, code, Status.BAD_INPUT.value),
+        jnp.where(ok, remember(controller.wiring, sensed, torque), memory),
+    )
 
 
 def _port(name: str, array: jax.ShapeDtypeStruct) -> ValueInfoProto:

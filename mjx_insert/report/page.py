@@ -9,18 +9,23 @@ from typing import Any, NamedTuple
 
 from mjx_insert import runs
 from mjx_insert.cell.arm import load_arm
+from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.scoring import Score, evaluate
 from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.evaluation.sweeps import Sweep, kept_sweeps, quantities_of, sweep
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.report import plots
 from mjx_insert.report.animation import animate
-from mjx_insert.report.tables import score_tables, verdict
-from mjx_insert.runtime import Controller, load_controller
+from mjx_insert.report.limit_plots import plot_search, plot_sweeps
+from mjx_insert.report.tables import score_tables, search_lines, verdict
+from mjx_insert.runtime import Controller, read_controller
+from mjx_insert.training.search import Search, read_search
 
 TRACES = 20
+SWEEP_EPISODES = 30  # at each value, where `evaluate --sweep` has stored nothing better
 
 
 class Report(NamedTuple):
@@ -42,8 +47,12 @@ def write_report(
     """
     folder = runs.find_run(run)
     file, rows = _destination(folder, out), runs.read_metrics(folder)
+    sweeps, search = kept_sweeps(folder), read_search(folder)
     score = evaluate(folder, episodes=episodes)
-    cell, traces = score.cell, _pick_traces(score, load_controller(folder))
+    for name in quantities_of(score.cell):
+        if name not in sweeps:
+            sweeps[name] = sweep(folder, name, episodes=min(episodes, SWEEP_EPISODES))
+    cell, traces = score.cell, _pick_traces(score, read_controller(folder / runs.CONTROLLER))
     animation, warning = animate(cell, traces[-1])
     page = Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8")).substitute(
         name=escape(folder.resolve().name),
@@ -56,6 +65,7 @@ def write_report(
         if animation
         else f'<p class="notice">{escape(str(warning))}</p>',
         workspace=_image(plots.plot_workspace(score), "Error across the workspace"),
+        limits=_sweeps_section(list(sweeps.values())) + _search_section(search),
         joints=_image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
         training=_training_summary(rows),
         losses=_image(plots.plot_losses(rows), "Loss curves") if rows else "",
@@ -85,7 +95,27 @@ def _pick_traces(score: Score, controller: Controller) -> list[Trace]:
     figures, model = score.figures, scoring_model(score.cell)
     extremes = (figures.peak_joint_speed_deg_s, figures.peak_torque_nm, figures.error_mm)
     chosen = [*range(min(TRACES, len(figures.error_mm))), *(each.argmax() for each in extremes)]
-    return [simulate(score.cell, model, controller, score.episodes.pick(i)) for i in chosen]
+    starts = ((score.episodes.pick(i), sample_flaws(score.cell, score.seed, i)) for i in chosen)
+    return [simulate(score.cell, model, controller, *start) for start in starts]
+
+
+def _sweeps_section(sweeps: list[Sweep]) -> str:
+    if not sweeps:
+        return ""
+    fewest = min(each["points"][0]["episodes"] for each in sweeps)
+    return (
+        "<h2>Where it stops working</h2><p>One quantity at a time goes past its trained range, with "
+        f"{fewest:,} episodes or more at each value. A value fails if it misses any of the cell's "
+        "tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep NAME</code> and "
+        f"write this report again.</p>{_image(plot_sweeps(sweeps), 'Sweeps')}"
+    )
+
+
+def _search_section(search: Search | None) -> str:
+    if search is None:
+        return ""
+    text, plot = escape(" ".join(search_lines(search))), plot_search(search)
+    return f"<h2>The fastest motion</h2><p>{text}</p>{_image(plot, 'Error against cycle time')}"
 
 
 def _training_summary(rows: list[dict[str, Any]]) -> str:

@@ -11,7 +11,7 @@ from mjx_insert.cell.arm import Arm
 from mjx_insert.evaluation.scoring import Score
 from mjx_insert.evaluation.simulator import Trace
 
-_BLUE, _GREY, _RED = "#1f6fb2", "#b4bcc6", "#c8372d"
+BLUE, GREY, RED = "#1f6fb2", "#b4bcc6", "#c8372d"
 _SMALLEST_TERM = 1e-5
 
 
@@ -34,7 +34,7 @@ def plot_losses(rows: Sequence[dict[str, Any]]) -> bytes:
     terms.set_ylim(bottom=_SMALLEST_TERM)
     total.legend(frameon=False)
     terms.legend(frameon=False, fontsize=7, loc="upper left", bbox_to_anchor=(1, 1))
-    return _png(figure)
+    return to_png(figure)
 
 
 def plot_workspace(score: Score) -> bytes:
@@ -46,7 +46,7 @@ def plot_workspace(score: Score) -> bytes:
     figure.colorbar(dots, ax=zone, label="error (mm)")
     bad = figures.failed | ~figures.seated | (figures.touched & (not score.cell.tolerances.touch))
     if bad.any():
-        zone.scatter(*seats[bad, :2].T, marker="x", s=10, lw=0.6, c=_RED, label="missed")
+        zone.scatter(*seats[bad, :2].T, marker="x", s=10, lw=0.6, c=RED, label="missed")
         zone.legend(loc="upper right")
     zone.set(title="Where the seat started", xlabel="x (mm)", ylabel="y (mm)")
     zone.set_aspect("equal", "datalim")
@@ -54,13 +54,13 @@ def plot_workspace(score: Score) -> bytes:
     values, label = (speeds, "belt speed (mm/s)")
     if not np.ptp(speeds):
         values, label = figures.tilt_deg, "tilt (deg)"
-    against.scatter(values, figures.error_mm, s=6, c=_BLUE, alpha=0.6)
+    against.scatter(values, figures.error_mm, s=6, c=BLUE, alpha=0.6)
     against.set(title=f"Against {label.split(' (')[0]}", xlabel=label, ylabel="error (mm)")
-    histogram.hist(figures.error_mm, bins=40, color=_BLUE)
+    histogram.hist(figures.error_mm, bins=40, color=BLUE)
     histogram.set(title="All episodes", xlabel="error (mm)", ylabel="episodes")
     for axes in (against, histogram):
         axes.locator_params(axis="x", nbins=5)
-    return _png(figure)
+    return to_png(figure)
 
 
 def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
@@ -70,7 +70,7 @@ def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
     for joint, (angle, speed, torque) in enumerate(grid.T):
         for trace in traces:
             style = (
-                {"color": _BLUE, "lw": 1.6} if trace is traces[-1] else {"color": _GREY, "lw": 0.6}
+                {"color": BLUE, "lw": 1.6} if trace is traces[-1] else {"color": GREY, "lw": 0.6}
             )
             time = 1000 * trace.time
             angle.plot(time, np.degrees(trace.qpos[:, joint]), **style)
@@ -87,16 +87,17 @@ def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
             (torque, arm.torque_limit[joint] * np.array([-1, 1])),
         ):
             for limit in limits:
-                axes.axhline(limit, color=_RED, lw=1, ls="--")
+                axes.axhline(limit, color=RED, lw=1, ls="--")
         torque.set_xlabel("time (ms)")
     for axes, label in zip(
         grid[:, 0], ("angle (deg)", "speed (deg/s)", "torque (N m)"), strict=True
     ):
         axes.set_ylabel(label)
-    return _png(figure)
+    return to_png(figure)
 
 
-def _png(figure: Figure) -> bytes:
+def to_png(figure: Figure) -> bytes:
+    """Gives a figure the look that all plots share, and draws it."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from mjx_insert.training.search import Search
+
 _SPREADS = {
     "error_mm": ("Error (mm)", 4),
     "tilt_deg": ("Tilt (deg)", 4),
@@ -37,6 +39,34 @@ def score_tables(summary: dict[str, Any]) -> list[list[list[str]]]:
         [["Figure", "Mean", "Std", "Worst"], *spreads],
         [["Outcome", "Episodes", "Rate", "95% interval"], *rates],
     ]
+
+
+def sweep_table(sweep: dict[str, Any]) -> list[list[str]]:
+    """A row for each value of a sweep, under a header."""
+    rows = [
+        [
+            f"{point['value']:g}" + " (trained)" * point["trained"],
+            f"{point['error_mm']['mean']:.3f}",
+            *(f"{point[name]['rate']:.1%}" for name in _RATES),
+            "passes" if point["passed"] else "FAILS",
+        ]
+        for point in sweep["points"]
+    ]
+    return [[sweep["name"], "Error (mm)", "Seated", "Touched", "Failed", "Verdict"], *rows]
+
+
+def search_lines(search: Search) -> list[str]:
+    """What a search for the fastest motion found, and what stopped it."""
+    best, stop = search.best, search.stopped_by
+    lines = [
+        f"Fastest: {best.steps} steps of {search.step_ms:g} ms, {best.steps * search.step_ms:g} ms."
+        if best
+        else "FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell.",
+        f"Lower bound from the arm's speed limits: {search.bound_ms:.0f} ms.",
+    ]
+    if stop:
+        lines.append(f"Stopped at {stop.steps} steps: {'; '.join(stop.failures)}.")
+    return lines
 
 
 def verdict(failures: list[str]) -> str:

@@ -1,16 +1,17 @@
 """One try at the insertion through MJX, with everything that a loss term may look at."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import Episode, draw_size, make_episode
-from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.imperfections import Flaws, flaw_shapes, make_flaws
+from mjx_insert.cell.scene import CONTACT_TIME, training_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.kinematics import Tip, joint_frames, tip_state
@@ -18,8 +19,11 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Choice, Engine, choose_engine
 from mjx_insert.physics.rollout import Noise, Trajectory, rollout
 from mjx_insert.task.clearance import Depths, body_depths
+from mjx_insert.task.controller import FlaxController, working_mass
+from mjx_insert.task.plant import make_forces, with_payload
 
 MAX_PHYSICS_STEP = 0.0125  # s: a longer control step is split, to stay true to the real motion
+MAX_CONTACT_STEP = CONTACT_TIME / 2
 # Training reaches a little past the cell's ranges, so that their corners are not its edge.
 OVERREACH = 1.05
 REMAT_ABOVE = 50_000  # physics steps in one update
@@ -32,6 +36,8 @@ class Task:
     cell: Cell
     arm: Arm
     model: mjx.Model
+    mass: Float[np.ndarray, "joints joints"]
+    """The mass matrix over the socket."""
     substeps: int
     choice: Choice
 
@@ -55,44 +61,88 @@ class Attempt:
     seat: Float[Array, "rows 3"]
     depths: Depths
 
+    @property
+    def contact_force(self) -> Float[Array, "samples 3"]:
+        """The socket's force on the bottle at each physics step, in `training.contact`."""
+        kept = self.trajectory.kept
+        return jnp.zeros((1, 3)) if kept is None else kept.reshape(-1, 3)
+
 
 def make_task(cell: Cell, engine: Engine = "mjx") -> Task:
     """Builds the models that training needs."""
-    substeps = math.ceil(cell.control_step / MAX_PHYSICS_STEP - 1e-9)
+    longest = MAX_CONTACT_STEP if cell.trains_with_contact else MAX_PHYSICS_STEP
+    substeps = math.ceil(cell.control_step / longest - 1e-9)
     host_model = training_model(cell, cell.control_step / substeps)
     # MJX would choose a device of process 0, which no other process can read.
     model = mjx.put_model(host_model, impl="jax", device=jax.local_devices()[0])
-    return Task(cell, load_arm(cell), model, substeps, choose_engine(model, engine))
+    arm = load_arm(cell)
+    return Task(cell, arm, model, working_mass(cell, arm), substeps, choose_engine(model, engine))
 
 
-def run_attempt(task: Task, controller: Callable[..., Array], key: PRNGKeyArray) -> Attempt:
-    """Draws a start, and runs the controller from it under state noise."""
+def run_attempt(
+    task: Task, controller: FlaxController, key: PRNGKeyArray, idle: Int[ArrayLike, ""] = 0
+) -> Attempt:
+    """Draws a start and its flaws, and runs the controller from it under state noise.
+
+    For the first `idle` steps, time stands still. That shortens the episode with no new compile.
+    """
     cell, (start_key, noise_key) = task.cell, jax.random.split(key)
-    # The cosine crowds the draws toward the ends of each range, where failures would hide.
-    draw = OVERREACH * jnp.cos(jnp.pi * jax.random.uniform(start_key, (draw_size(cell),)))
-    episode = make_episode(cell, draw)
+    episode = make_episode(cell, _toward_the_ends(start_key, (draw_size(cell),)))
+    flaws = _draw_flaws(cell, jax.random.fold_in(key, 2))
+    sizes, steps, joints = cell.imperfections, cell.motion.steps, len(cell.home)
+    running = jnp.arange(steps) >= idle
 
-    def policy(qpos: Array, qvel: Array, index: Array) -> Array:
-        time = index * cell.control_step
-        return controller(qpos, qvel, episode.target_at(time), episode.target_vel, time)
+    def policy(qpos: Array, qvel: Array, index: Array, held: tuple[Array, Array]) -> tuple:
+        time, (memory, queue) = _clock(cell, index, idle), held
+        target_pos, target_vel = episode.target_at(time), episode.target_vel
+        if sizes != type(sizes)():
+            qvel, target_pos = qvel + flaws.qvel[index], target_pos + flaws.target_pos[index]
+            target_vel += flaws.target_vel[index]
+        torque, memory = controller.step(
+            memory, qpos, qvel, target_pos, target_vel, time, fused=task.fused
+        )
+        if not isinstance(idle, int) or idle:
+            torque, memory = torque * running[index], memory * running[index]
+        queue = jnp.concatenate([queue, torque[None]])
+        return queue[0], (memory, queue[1:])
 
     # The setting is for 10 ms. A random walk grows with the square root of time.
     kick = math.radians(cell.training.state_noise_deg_s) * math.sqrt(cell.control_step / 0.01)
-    remat = cell.training.batch * cell.motion.steps * task.substeps > REMAT_ABOVE
+    remat = cell.training.batch * steps * task.substeps > REMAT_ABOVE
+    timestep, start = cell.control_step / task.substeps, idle * cell.control_step
     trajectory = rollout(
-        task.model,
+        with_payload(cell, task.model, flaws.payload),
         policy,
         episode.qpos,
-        jnp.zeros_like(episode.qpos),
-        cell.motion.steps,
-        noise=Noise(noise_key, qvel=kick),
+        jnp.zeros(joints),
+        steps,
+        policy_state=(controller.initial_memory(), jnp.zeros((sizes.delay_steps, joints))),
+        noise=Noise(noise_key, qvel=jnp.outer(running, jnp.full(joints, kick))),
         substeps=task.substeps,
         scheme="leapfrog",
         remat=remat,
+        forces=make_forces(cell, task.arm, task.mass, timestep, episode, flaws, start),
         engine=task.choice.engine,
         adjoint="inverse",
     )
-    return describe(cell, task.arm, episode, trajectory, task.fused, remat)
+    return describe(cell, task.arm, episode, trajectory, task.fused, remat, idle)
+
+
+def _toward_the_ends(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """The cosine crowds the draws toward the ends of each range, where failures would hide."""
+    return OVERREACH * jnp.cos(jnp.pi * jax.random.uniform(key, shape))
+
+
+def _draw_flaws(cell: Cell, key: PRNGKeyArray) -> Flaws:
+    (size_key, angle_key, noise_key), (sizes, noise) = jax.random.split(key, 3), flaw_shapes(cell)
+    # The last number is a direction, which has no ends.
+    angle = jax.random.uniform(angle_key, minval=-1)
+    draw = _toward_the_ends(size_key, sizes).at[-1].set(angle)
+    return make_flaws(cell, draw, jax.random.normal(noise_key, noise))
+
+
+def _clock(cell: Cell, index: Array, idle: Int[ArrayLike, ""]) -> Array:
+    return jnp.maximum(index - idle, 0) * cell.control_step
 
 
 def describe(
@@ -102,6 +152,7 @@ def describe(
     trajectory: Trajectory,
     fused: bool = False,
     remat: bool = False,
+    idle: Int[ArrayLike, ""] = 0,
 ) -> Attempt:
     """Adds the geometry of every row, in one batch outside the scan."""
 
@@ -111,7 +162,7 @@ def describe(
         return tip, body_depths(cell, arm, frames, tip, seat)
 
     qpos, qvel = trajectory.qpos, trajectory.qvel
-    seat = episode.target_at(jnp.arange(len(qpos))[:, None] * cell.control_step)
+    seat = episode.target_at(_clock(cell, jnp.arange(len(qpos)), idle)[:, None])
     if remat and not fused:  # all rows at once would keep thousands of floats for each
         tip, depths = jax.lax.map(jax.checkpoint(lambda row: geometry(*row)), (qpos, qvel, seat))
     else:

@@ -6,6 +6,7 @@ import os
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
@@ -15,26 +16,53 @@ from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.reach import upright_poses
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codegen.fusion import fuse
-from mjx_insert.policy import ERROR_COUNT, Wiring, actuate, observe
-from mjx_insert.runtime import Controller, load_controller
+from mjx_insert.errors import InputError
+from mjx_insert.memory import input_size, memory_size, remember, sense
+from mjx_insert.policy import ERROR_COUNT, Recall, Wiring, actuate
+from mjx_insert.runtime import Layer, load_controller
 
 # The sizes of error that count as 1: position in m, tilt in rad, and their rates per second.
 _COARSE_ERROR = np.repeat([0.1, 0.17, 0.8, 1.2], [3, 2, 3, 2])
 _FINE_ERROR = np.repeat([0.002, 0.007, 0.2, 0.7], [3, 2, 3, 2])
 _MAX_ACCELERATION = 300.0  # rad/s^2 for an output of 1: about that of a UR5e's wrist
+_SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
 
 
 class FlaxController(nnx.Module):
-    """A small SiLU network between `observe` and `actuate`. Called as `Controller` is."""
+    """A small SiLU network between `sense` and `actuate`."""
 
     def __init__(self, wiring: Wiring, hidden_units: tuple[int, ...], rngs: nnx.Rngs) -> None:
         self.wiring = nnx.data(jax.tree.map(jnp.asarray, wiring))
-        widths = (len(wiring.center) + ERROR_COUNT, *hidden_units)
+        widths = (input_size(wiring), *hidden_units)
         self.hidden = nnx.List(nnx.Linear(*pair, rngs=rngs) for pair in itertools.pairwise(widths))
         # A zero last layer starts training from an arm that stands still.
         self.output = nnx.Linear(
             widths[-1], len(wiring.torque_limit), kernel_init=nnx.initializers.zeros, rngs=rngs
         )
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The kernel and bias of each layer, as the NumPy runtime holds them."""
+        return tuple(
+            (np.asarray(layer.kernel, float), np.asarray(layer.bias, float))
+            for layer in (*self.hidden, self.output)
+        )
+
+    def initial_memory(self) -> Float[Array, " memory"]:
+        """The memory at the start of an episode. It is empty for a controller that needs none."""
+        return jnp.zeros(memory_size(self.wiring))
+
+    def step(
+        self, memory: Float[Array, " memory"], *state: ArrayLike, fused: bool = False
+    ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
+        """The torque and the next memory, for `qpos, qvel, target_pos, target_vel, time`."""
+        with jax.default_matmul_precision("highest"):
+            read = functools.partial(sense, self.wiring)
+            values, memory = (fuse(read) if fused else read)(memory, *map(jnp.asarray, state))
+            for layer in self.hidden:
+                values = nnx.silu(layer(values))
+            torque = actuate(self.wiring, self.output(values))
+            return torque, remember(self.wiring, memory, torque)
 
     def __call__(
         self,
@@ -43,24 +71,22 @@ class FlaxController(nnx.Module):
         target_pos: Float[ArrayLike, "3"],
         target_vel: Float[ArrayLike, "3"],
         time: Float[ArrayLike, ""],
-        *,
-        fused: bool = False,
     ) -> Float[Array, " joints"]:
-        state = map(jnp.asarray, (qpos, qvel, target_pos, target_vel, time))
-        with jax.default_matmul_precision("highest"):
-            sense = functools.partial(observe, self.wiring)
-            values = (fuse(sense) if fused else sense)(*state)
-            for layer in self.hidden:
-                values = nnx.silu(layer(values))
-            return actuate(self.wiring, self.output(values))
+        """The torque of a controller that has no memory, as `Controller` gives it."""
+        if self.wiring.recall is not None:
+            raise InputError(
+                "This controller has a memory. Begin with memory = network.initial_memory(), and "
+                "call torque, memory = network.step(memory, qpos, qvel, target_pos, target_vel, "
+                "time)."
+            )
+        return self.step(self.initial_memory(), qpos, qvel, target_pos, target_vel, time)[0]
 
 
 def make_wiring(cell: Cell, arm: Arm) -> Wiring:
     """Scales the controller's inputs and outputs to a cell, so that one recipe suits any."""
     corners = corner_episodes(cell)
-    final_seats = corners.target_at(cell.duration)
-    poses = np.vstack([cell.home, upright_poses(arm, cell.home, final_seats)])
-    seats = np.vstack([corners.target_pos, final_seats])
+    poses = np.vstack([cell.home, _goal_poses(cell, arm)])
+    seats = np.vstack([corners.target_pos, corners.target_at(cell.duration)])
     centers, scales = zip(
         _middle_and_reach(poses, spare=0.1),
         (np.zeros_like(cell.home), arm.speed_limit / 2),
@@ -78,26 +104,51 @@ def make_wiring(cell: Cell, arm: Arm) -> Wiring:
         fine_gain=1 / _FINE_ERROR,
         output_gain=np.minimum(1, _MAX_ACCELERATION / peak_acceleration(arm, poses.mean(0))),
         torque_limit=arm.torque_limit,
+        recall=_make_recall(cell, arm),
     )
 
 
-def to_runtime(network: FlaxController, wiring: Wiring, control_step: float) -> Controller:
-    """The same controller in NumPy. `wiring` is passed again to keep its double precision."""
-    layers = tuple(
-        (np.asarray(layer.kernel, float), np.asarray(layer.bias, float))
-        for layer in (*network.hidden, network.output)
-    )
-    return Controller(wiring, layers, control_step)
+def working_mass(cell: Cell, arm: Arm) -> Float[np.ndarray, "joints joints"]:
+    """The arm's mean mass matrix with the bottle seated, in kg m^2."""
+    data, joints = mujoco.MjData(arm.model), len(cell.home)
+    masses = np.zeros((len(poses := _goal_poses(cell, arm)), joints, joints))
+    for data.qpos, mass in zip(poses, masses, strict=True):
+        mujoco.mj_forward(arm.model, data)
+        for column, unit in zip(mass, np.eye(joints), strict=True):
+            mujoco.mj_mulM(arm.model, data, column, unit)
+    return masses.mean(0)
+
+
+def from_layers(wiring: Wiring, layers: tuple[Layer, ...]) -> FlaxController:
+    """A network with these kernels and biases."""
+    network = FlaxController(wiring, tuple(len(bias) for _, bias in layers[:-1]), nnx.Rngs(0))
+    for layer, (kernel, bias) in zip((*network.hidden, network.output), layers, strict=True):
+        layer.kernel, layer.bias = nnx.Param(jnp.asarray(kernel)), nnx.Param(jnp.asarray(bias))
+    return network
 
 
 def load_flax_controller(run: str | os.PathLike[str]) -> FlaxController:
     """The controller of a run folder or a preset, to use under `jit`, `vmap` and `grad`."""
     stored = load_controller(run)
-    widths = tuple(len(bias) for _, bias in stored.layers[:-1])
-    network = FlaxController(stored.wiring, widths, nnx.Rngs(0))
-    for layer, (kernel, bias) in zip((*network.hidden, network.output), stored.layers, strict=True):
-        layer.kernel, layer.bias = nnx.Param(jnp.asarray(kernel)), nnx.Param(jnp.asarray(bias))
-    return network
+    return from_layers(stored.wiring, stored.layers)
+
+
+@functools.lru_cache(maxsize=1)
+def _goal_poses(cell: Cell, arm: Arm) -> Float[np.ndarray, "corners joints"]:
+    return upright_poses(arm, cell.home, corner_episodes(cell).target_at(cell.duration))
+
+
+def _make_recall(cell: Cell, arm: Arm) -> Recall | None:
+    sizes = cell.imperfections
+    rubs = getattr(arm, "friction", np.zeros(1)).any()
+    if sizes == type(sizes)() and not cell.trains_with_contact and not rubs:
+        return None
+    noisy = bool(sizes.target_noise_mm or sizes.target_speed_noise_mm_s)
+    return Recall(
+        window=np.array(max(noisy * _SEAT_WINDOW / cell.control_step, 1.0)),
+        inertia=working_mass(cell, arm) / cell.control_step,
+        command_gain=np.tile(4 / arm.torque_limit, sizes.delay_steps + 1),
+    )
 
 
 def _middle_and_reach(points: np.ndarray, spare: float) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from mjx_insert.kinematics import Tip
 from mjx_insert.task.geometry import smooth_norm
 
 BORE_MARGIN = 0.6  # the share of the clearance to keep free
+CHAMFER_SHARE = 0.75  # of the chamfer, on which a bottle that may touch may land
 RIM_MARGIN = 0.003  # m above the socket's mouth
 SAMPLE_STEP = 0.004  # s between checks of the bottle against the socket
 
@@ -30,9 +31,10 @@ def bottle_in_socket(
     off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
     # Outside, the socket slopes away like a volcano. A sheer wall would trap the bottle beside it.
     beyond = jnp.maximum(off_center - cell.outer_radius - radius - RIM_MARGIN, 0)
-    wall = jnp.minimum(
-        off_center - (1 - BORE_MARGIN) * clearance, RIM_MARGIN - above_mouth - beyond
-    )
+    free = (1 - BORE_MARGIN) * clearance
+    if cell.trains_with_contact:  # the chamfer guides the bottle the rest of the way
+        free = clearance + CHAMFER_SHARE * cell.socket.chamfer_mm / 1000
+    wall = jnp.minimum(off_center - free, RIM_MARGIN - above_mouth - beyond)
     floor = jnp.minimum(-FLOOR_GAP / 2 - lowest, cell.bore_radius - off_center)
     return jnp.maximum(jnp.maximum(wall, floor), 0)
 

@@ -22,7 +22,6 @@ from mjx_insert.task.attempt import Attempt, describe
 from mjx_insert.task.funnel import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
 
-SPEED_SHARE = 0.92  # of each joint's speed limit
 RANGE_MARGIN = math.radians(2)
 TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
 
@@ -87,6 +86,12 @@ def obstacle(attempt: Attempt) -> Scalar:
     return 1000 * _over_time(attempt, attempt.depths.obstacle)
 
 
+def contact_force(attempt: Attempt) -> Scalar:
+    """The peak force between the bottle and the socket in N, as a 4-norm over the physics steps."""
+    squares = (attempt.contact_force**2).sum(-1)
+    return jnp.sqrt(jnp.sqrt(squares @ squares + 1)) - 1
+
+
 def joint_range(attempt: Attempt) -> Scalar:
     """How far joints go into the last two degrees of their range, or beyond, in degrees."""
     (low, high), qpos = attempt.arm.joint_range.T, attempt.trajectory.qpos
@@ -95,8 +100,9 @@ def joint_range(attempt: Attempt) -> Scalar:
 
 
 def joint_speed(attempt: Attempt) -> Scalar:
-    """Joint speed above 92% of its limit, in degrees/s."""
-    excess = jnp.abs(attempt.trajectory.qvel) - SPEED_SHARE * attempt.arm.speed_limit
+    """Joint speed above `training.speed_share` of its limit, in degrees/s."""
+    allowed = attempt.cell.training.speed_share * attempt.arm.speed_limit
+    excess = jnp.abs(attempt.trajectory.qvel) - allowed
     return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
 
 
@@ -110,6 +116,7 @@ BUILT_IN = (
     belt,
     self_collision,
     obstacle,
+    contact_force,
     joint_range,
     joint_speed,
 )

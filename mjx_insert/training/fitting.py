@@ -14,9 +14,8 @@ from mjx_insert import runs
 from mjx_insert.errors import TrainingError
 from mjx_insert.training import checkpoints, processes
 from mjx_insert.training.journal import Journal, Row
-from mjx_insert.training.loop import Log, Objective, Plan, TrainState, initial_state, make_block
+from mjx_insert.training.loop import Block, Log, Plan, TrainState, initial_state
 
-BLOCK = 10  # updates in one compiled call, and in one row of the metrics
 MAX_SKIPPED_IN_A_ROW = 20
 
 
@@ -30,15 +29,13 @@ class Job(NamedTuple):
 
 def fit(
     jobs: Sequence[Job],
-    objective: Objective,
-    batch: int,
+    block: Block,
     on_progress: Callable[[Job, Row], None] | None = None,
 ) -> list[PyTree]:
     """Trains the jobs side by side, and returns the parameters of each.
 
     Every process calls it alike. Only process 0 uses the folders and calls `on_progress`.
     """
-    block = make_block(objective, batch, BLOCK)
     with contextlib.ExitStack() as stack:
         journals, starts = _take_up(jobs, stack)
         updates = [int(start.update) for start in starts]

@@ -19,7 +19,7 @@ _LOCK = ".lock"
 _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 
 
-def with_training(cell: Cell, **settings: int | None) -> Cell:
+def with_training(cell: Cell, **settings: object) -> Cell:
     """The cell with some of its `[training]` settings replaced. `None` leaves one alone."""
     tables = cell.model_dump(exclude_unset=True)
     given = {name: value for name, value in settings.items() if value is not None}

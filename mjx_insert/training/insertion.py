@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import logging
 import os
@@ -11,25 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from mjx_insert import __version__, runs
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import load_cell
 from mjx_insert.cell.schema import Cell, Loss, Training
 from mjx_insert.errors import InputError
+from mjx_insert.guard import Envelope
 from mjx_insert.physics.engines import Engine
-from mjx_insert.runtime import Controller, load_controller, save_controller
-from mjx_insert.task.attempt import Task, make_task, run_attempt
-from mjx_insert.task.controller import FlaxController, make_wiring, to_runtime
-from mjx_insert.task.losses import LossTerm, check_terms, loss_terms, weighted_costs
+from mjx_insert.policy import Wiring
+from mjx_insert.runtime import Controller, read_controller, save_controller
+from mjx_insert.task.attempt import Task, make_task
+from mjx_insert.task.controller import FlaxController, from_layers, make_wiring
+from mjx_insert.task.losses import LossTerm, check_terms, loss_terms
+from mjx_insert.task.objective import make_objective
 from mjx_insert.training import processes
+from mjx_insert.training.envelope import guarded
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.folder import claim_all, differences, with_training
 from mjx_insert.training.journal import Row
-from mjx_insert.training.loop import Objective, Plan
+from mjx_insert.training.loop import Plan, make_block
+from mjx_insert.training.warm_start import keep_start, rewired_layers, warm_cell
 
 _logger = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ def train(
     seed: int | None = None,
     updates: int | None = None,
     resume: bool = False,
+    start_from: str | os.PathLike[str] | None = None,
     engine: Engine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
     on_progress: Callable[[Row], None] | None = None,
@@ -56,6 +59,8 @@ def train(
         seed: replaces the cell's `training.seed`.
         updates: replaces the cell's `training.updates`.
         resume: continue the run in `out`, or begin it if there is none.
+        start_from: a run folder or a preset whose controller to begin with, as after a change of
+            product. Unless the cell sets one, the learning rate is then lower.
         engine: "fused" trains through generated SIMD code, and "auto" does so where it can.
         extra_terms: loss terms of your own, by name.
         on_progress: called with each new row of `metrics.jsonl`.
@@ -70,7 +75,7 @@ def train(
             on_progress(row)
 
     seeds = {Path(out).expanduser(): seed}
-    return _train(cell, seeds, updates, resume, engine, extra_terms or {}, report)[0]
+    return _train(cell, seeds, updates, resume, start_from, engine, extra_terms or {}, report)[0]
 
 
 def train_seeds(
@@ -80,6 +85,7 @@ def train_seeds(
     *,
     updates: int | None = None,
     resume: bool = False,
+    start_from: str | os.PathLike[str] | None = None,
     engine: Engine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
     on_progress: Callable[[Row], None] | None = None,
@@ -98,7 +104,9 @@ def train_seeds(
     folders = {seed_folder(out, seed): seed for seed in seeds}
     if not seeds or len(folders) < len(seeds):
         raise InputError(f"Give one or more seeds, all different, not {seeds}.")
-    controllers = _train(cell, folders, updates, resume, engine, extra_terms or {}, report)
+    controllers = _train(
+        cell, folders, updates, resume, start_from, engine, extra_terms or {}, report
+    )
     return dict(zip(seeds, controllers, strict=True))
 
 
@@ -107,25 +115,12 @@ def seed_folder(out: str | os.PathLike[str], seed: int) -> Path:
     return Path(out).expanduser() / f"seed-{seed}"
 
 
-def make_objective(task: Task, network: FlaxController, terms: Mapping[str, LossTerm]) -> Objective:
-    """The loss of one random episode, as a function of the network's parameters."""
-    graph, _, *constants = nnx.split(network, nnx.Param, ...)
-
-    def objective(params: PyTree, key: PRNGKeyArray) -> tuple[Array, PyTree]:
-        controller = functools.partial(nnx.merge(graph, params, *constants), fused=task.fused)
-        attempt = run_attempt(task, controller, key)
-        costs = weighted_costs(terms, attempt)
-        error_mm = 1000 * jnp.linalg.norm(attempt.tip.position[-1] - attempt.seat[-1])
-        return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
-
-    return objective
-
-
 def _train(
     cell: Cell | str | os.PathLike[str],
     seeds: Mapping[Path, int | None],
     updates: int | None,
     resume: bool,
+    start_from: str | os.PathLike[str] | None,
     engine: Engine,
     extra: Mapping[str, LossTerm],
     on_progress: Callable[[Job, Row], None],
@@ -136,6 +131,10 @@ def _train(
         else:
             cell = load_cell(cell)
         cell = with_training(cell, updates=updates)
+        start = None
+        if start_from is not None:
+            start = read_controller(runs.find_run(start_from) / runs.CONTROLLER)
+            cell = warm_cell(cell, start)
         numbers = [with_training(cell, seed=seed).training.seed for seed in seeds.values()]
         check_terms(cell, extra)
         task = make_task(cell, engine)
@@ -150,6 +149,8 @@ def _train(
             if processes.is_leader():
                 cells = stack.enter_context(claim_all(seeds, cell, weights, resume))
                 for folder, each in zip(seeds, cells, strict=True):
+                    if start is not None:
+                        keep_start(folder, start)
                     finished = (folder / runs.CONTROLLER).exists()
                     stored.append(None if finished else _settings(each))
                     if finished:
@@ -159,11 +160,8 @@ def _train(
             for folder, text in zip(seeds, processes.broadcast(stored), strict=True)
             if text is not None
         }
-        learned = _learn(unfinished, task, extra, on_progress) if unfinished else {}
-        with processes.fail_together():
-            if processes.is_leader():
-                for folder, controller in learned.items():
-                    save_controller(controller, folder / runs.CONTROLLER)
+        if unfinished:
+            _learn(unfinished, task, extra, on_progress)
     return _load_everywhere(seeds, task)
 
 
@@ -193,29 +191,36 @@ def _learn(
     task: Task,
     extra: Mapping[str, LossTerm],
     on_progress: Callable[[Job, Row], None],
-) -> dict[Path, Controller]:
+) -> None:
     cell = next(iter(cells.values()))  # they differ only in the seed
     task = dataclasses.replace(task, cell=cell)
-    _announce(task)
-    wiring = make_wiring(cell, task.arm)
-    jobs = []
-    for folder, each in cells.items():
-        settings = each.training
-        # Updates fold their own number into the seed's key, and never reach this one.
-        key = jax.random.fold_in(jax.random.key(settings.seed), 2**31)
-        network = FlaxController(wiring, settings.hidden_units, nnx.Rngs(key))
-        plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-        jobs.append(Job(folder, nnx.state(network, nnx.Param), plan))
+    announce(task)
+    wiring, jobs = make_wiring(cell, task.arm), []
+    with processes.fail_together():
+        for folder, each in cells.items():
+            network, settings = first_network(folder, each, wiring), each.training
+            plan = Plan(settings.seed, settings.updates, settings.learning_rate)
+            jobs.append(Job(folder, nnx.state(network, nnx.Param), plan))
     objective = make_objective(task, network, loss_terms(cell, extra))
-    results = fit(jobs, objective, cell.training.batch, on_progress)
-    controllers = {}
-    for folder, params in zip(cells, results, strict=True):
-        nnx.update(network, params)
-        controllers[folder] = to_runtime(network, wiring, cell.control_step)
-    return controllers
+    results = fit(jobs, make_block(objective, cell.training.batch), on_progress)
+    with processes.fail_together():
+        for folder, params in zip(cells, results, strict=True) if processes.is_leader() else ():
+            nnx.update(network, params)
+            controller = guarded(cell, task.arm, wiring, network.layers)
+            save_controller(controller, folder / runs.CONTROLLER)
 
 
-def _announce(task: Task) -> None:
+def first_network(folder: Path, cell: Cell, wiring: Wiring) -> FlaxController:
+    """The network before any update: the run's stored start, or else one drawn from its seed."""
+    if processes.is_leader() and (folder / runs.START).exists():
+        return from_layers(wiring, rewired_layers(read_controller(folder / runs.START), wiring))
+    # Updates fold their own number into the seed's key, and never reach this one.
+    key = jax.random.fold_in(jax.random.key(cell.training.seed), 2**31)
+    return FlaxController(wiring, cell.training.hidden_units, nnx.Rngs(key))
+
+
+def announce(task: Task) -> None:
+    """Logs which engine will train, and why."""
     count = jax.process_count()
     _logger.info(
         "Engine: %s, on %d x %s%s. %s%s",
@@ -231,11 +236,17 @@ def _announce(task: Task) -> None:
 def _load_everywhere(folders: Iterable[Path], task: Task) -> list[Controller]:
     """The stored controllers, also in the processes that cannot see the folders."""
     with processes.fail_together():
-        stored = [load_controller(folder) for folder in folders if processes.is_leader()]
-    networks = processes.broadcast([list(map(list, each.layers)) for each in stored])
+        files = [folder / runs.CONTROLLER for folder in folders if processes.is_leader()]
+        stored = list(map(read_controller, files))
+    parts = processes.broadcast(
+        [[list(map(list, each.layers)), list(each.envelope)] for each in stored]
+    )
     return stored or [
         Controller(
-            make_wiring(task.cell, task.arm), tuple(map(tuple, layers)), task.cell.control_step
+            make_wiring(task.cell, task.arm),
+            tuple(map(tuple, layers)),
+            task.cell.control_step,
+            Envelope(*envelope),
         )
-        for layers in networks
+        for layers, envelope in parts
     ]

@@ -14,11 +14,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from mjx_insert.codegen import build
 from mjx_insert.training.processes import in_lockstep, sharding
 
+BLOCK = 10  # updates in one compiled call, and in one row of the metrics
 WARM_UP = 0.05  # the share of the updates
 FINAL_RATE = 1e-3  # the share of the peak learning rate
 
-Objective = Callable[[PyTree, PRNGKeyArray], tuple[Float[Array, ""], PyTree]]
-"""Takes the parameters and a key to the loss of one episode, and any scalars to log."""
+Objective = Callable[..., tuple[Float[Array, ""], PyTree]]
+"""Takes the parameters, a key and `Plan.conditions` to one episode's loss, and scalars to log."""
 
 
 class TrainState(NamedTuple):
@@ -38,6 +39,8 @@ class Plan(NamedTuple):
     seed: int
     updates: int
     learning_rate: float
+    conditions: tuple[PyTree, ...] = ()
+    """More arguments for the objective."""
 
 
 class Log(NamedTuple):
@@ -48,6 +51,8 @@ class Log(NamedTuple):
     """Before clipping."""
     extras: PyTree
 
+
+Block = Callable[[TrainState, Plan], tuple[TrainState, Log, Bool[Array, " size"]]]
 
 # Muon orthogonalises each matrix's step, so the few steep directions of a closed loop do not
 # drown out the rest. The learning rate is applied outside, from `Plan`.
@@ -60,9 +65,7 @@ def initial_state(params: PyTree) -> TrainState:
     return TrainState(params, _OPTIMIZER.init(params), zero, zero, zero)
 
 
-def make_block(
-    objective: Objective, batch: int, size: int
-) -> Callable[[TrainState, Plan], tuple[TrainState, Log, Bool[Array, " size"]]]:
+def make_block(objective: Objective, batch: int, size: int = BLOCK) -> Block:
     """A compiled call that makes `size` updates, or as many as the plan has left.
 
     It returns the new state, a log with `size` rows, and which rows were applied. The batch is
@@ -79,7 +82,7 @@ def make_block(
         def update(state: TrainState) -> tuple[TrainState, tuple[Log, Array]]:
             key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
-            share = _weighted_gradient(objective, state.params, keys, weights)
+            share = _weighted_gradient(objective, state.params, keys, weights, plan.conditions)
             (loss, extras), gradient = jax.lax.psum(share, "batch")
             log = Log(loss, optax.tree.norm(gradient), extras)
             finite = jnp.isfinite(log.loss) & jnp.isfinite(log.gradient_norm)
@@ -141,10 +144,14 @@ def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
 
 
 def _weighted_gradient(
-    objective: Objective, params: PyTree, keys: PRNGKeyArray, weights: Float[Array, " batch"]
+    objective: Objective,
+    params: PyTree,
+    keys: PRNGKeyArray,
+    weights: Float[Array, " batch"],
+    conditions: tuple[PyTree, ...],
 ) -> tuple[tuple[Array, PyTree], PyTree]:
     def total(params: PyTree) -> tuple[Array, PyTree]:
-        results = jax.vmap(objective, (None, 0))(params, keys)
+        results = jax.vmap(lambda key: objective(params, key, *conditions))(keys)
         chex.assert_tree_shape(results, weights.shape)
         return jax.tree.map(lambda values: values @ weights, results)
 

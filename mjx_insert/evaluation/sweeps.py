@@ -1,0 +1,157 @@
+"""Scores a controller ever further past what it was trained on, to find where it stops working."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mjx_insert import runs
+from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.schema import MAX_DELAY_STEPS, Cell, Conveyor
+from mjx_insert.errors import InputError
+from mjx_insert.evaluation.scoring import THREADS, score_controller
+from mjx_insert.presets import PRESET_FOLDER
+from mjx_insert.runtime import read_controller
+
+SWEEP_FORMAT = 1
+MAX_VALUES = 50
+BELT = "speed_mm_s"
+
+# For each quantity: a usual size, for a cell that has none of it, and the largest that can be swept.
+_SCALES = {
+    "torque_gain": (0.05, 0.9),
+    "joint_friction": (0.005, 0.5),
+    "payload_kg": (0.05, 5),
+    "delay_steps": (1, MAX_DELAY_STEPS),
+    "joint_speed_noise_deg_s": (1, 100),
+    "target_noise_mm": (0.2, 20),
+    "target_speed_noise_mm_s": (5, 1000),
+    "target_offset_mm": (0.25, 50),
+    BELT: (50, 3000),
+}
+_MULTIPLES = np.array([0, 1, 2, 3, 5, 8, 16])
+_BELT_MULTIPLES = np.array([0, 0.5, 1, 1.25, 1.5, 2, 3])
+
+Sweep = dict[str, Any]
+
+
+def sweep(
+    run: str | os.PathLike[str],
+    name: str,
+    values: Sequence[float] | None = None,
+    *,
+    episodes: int = 200,
+    seed: int = 0,
+) -> Sweep:
+    """Scores a run at each value of one quantity, with all else as the cell has it.
+
+    Args:
+        run: a run folder or a preset.
+        name: a key of `[imperfections]`, or "speed_mm_s" for a belt at exactly that speed.
+        values: in the key's unit. By default, they go from zero to well past the trained range.
+        episodes: how many at each value. Every value meets the same ones.
+        seed: chooses them.
+
+    Returns:
+        The document that `evaluate --sweep --json` prints.
+    """
+    folder, name = runs.find_run(run), _known(name)
+    cell, controller = read_cell(folder / runs.CELL), read_controller(folder / runs.CONTROLLER)
+    low, high = _trained_range(cell, name)
+    points = []
+    for value in _default_values(name, high) if values is None else _checked(name, values):
+        changed = _with_value(cell, name, value)
+        score = score_controller(changed, controller, episodes=episodes, seed=seed, threads=THREADS)
+        points.append({"value": value, "trained": low <= value <= high} | score.summary())
+    beyond = [point["value"] for point in points if point["value"] > high and not point["passed"]]
+    return {
+        "format": SWEEP_FORMAT,
+        "name": name,
+        "trained": [low, high],
+        "passed": all(point["passed"] for point in points if point["trained"]),
+        "fails_from": min(beyond, default=None),
+        "points": points,
+    }
+
+
+def quantities_of(cell: Cell) -> list[str]:
+    """What a cell was trained with some of."""
+    return [name for name in _SCALES if _trained_range(cell, name)[1]]
+
+
+def keep_sweep(folder: Path, document: Sweep) -> Path | None:
+    """Stores a sweep for the run's report, unless the run is a preset or cannot be written."""
+    if folder.parent == PRESET_FOLDER or not os.access(folder, os.W_OK):
+        return None
+    file = folder / runs.SWEEPS / f"{document['name']}.json"
+    file.parent.mkdir(exist_ok=True)
+    runs.write_json(file, document)
+    return file
+
+
+def kept_sweeps(folder: Path) -> dict[str, Sweep]:
+    """What `keep_sweep` stored, by name."""
+    files = {name: folder / runs.SWEEPS / f"{name}.json" for name in _SCALES}
+    return {name: _read(file) for name, file in files.items() if file.exists()}
+
+
+def _read(file: Path) -> Sweep:
+    try:
+        document = json.loads(file.read_bytes())
+        version, whole = document["format"], {"name", "trained", "points"} <= document.keys()
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        version, whole = SWEEP_FORMAT, False
+    if version != SWEEP_FORMAT:
+        raise runs.unknown_format(file, version, SWEEP_FORMAT)
+    if not whole:
+        raise InputError(f"{file} is damaged or unreadable. Delete it, or sweep again.")
+    return document
+
+
+def _known(name: str) -> str:
+    key = name.rpartition(".")[2].replace("-", "_")
+    key = BELT if key in ("belt_speed", "belt_speed_mm_s") else key
+    if key not in _SCALES:
+        raise InputError(f"{name!r} cannot be swept. Choose one of: {', '.join(_SCALES)}.")
+    return key
+
+
+def _trained_range(cell: Cell, name: str) -> tuple[float, float]:
+    if name == BELT:
+        return cell.conveyor.speed_mm_s if cell.conveyor else (0, 0)
+    size = getattr(cell.imperfections, name)
+    # The others are bounds of a draw, but a delay is always the same.
+    return (size if name == "delay_steps" else 0), size
+
+
+def _default_values(name: str, trained: float) -> list[float]:
+    usual, largest = _SCALES[name]
+    values = (_BELT_MULTIPLES if name == BELT else _MULTIPLES) * (trained or usual)
+    if name == "delay_steps":
+        values = np.maximum(trained + np.arange(-1, 5), 0)
+    return _checked(name, [float(f"{min(value, largest):.6g}") for value in values])
+
+
+def _checked(name: str, values: Sequence[float]) -> list[float]:
+    whole, largest = name == "delay_steps", _SCALES[name][1]
+    if not 1 <= len(values) <= MAX_VALUES:
+        raise InputError(f"Give from 1 to {MAX_VALUES} values to sweep, not {len(values)}.")
+    for value in values:
+        if not 0 <= value <= largest or (whole and value != math.floor(value)):
+            raise InputError(
+                f"{name} cannot be {value:g}. Give {'whole ' * whole}numbers from 0 to {largest:g}."
+            )
+    return sorted(set(map(int if whole else float, values)))
+
+
+def _with_value(cell: Cell, name: str, value: float) -> Cell:
+    """Unchecked, since a sweep is meant to leave what is feasible."""
+    if name != BELT:
+        sizes = cell.imperfections.model_copy(update={name: value})
+        return cell.model_copy(update={"imperfections": sizes})
+    belt = cell.conveyor or Conveyor(direction=(0, 1, 0), speed_mm_s=(0, 0))
+    return cell.model_copy(update={"conveyor": belt.model_copy(update={BELT: (value, value)})})

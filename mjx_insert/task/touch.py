@@ -1,0 +1,95 @@
+"""Where the bottle touches the socket. Both are round, so three points of contact are enough."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.cell.scene import CONTACT_TIME, FLOOR_GAP, FRICTION, wall_profile
+from mjx_insert.cell.schema import Cell
+from mjx_insert.kinematics import Tip
+from mjx_insert.physics.contact import ContactLaw, Contacts
+
+LAW = ContactLaw(CONTACT_TIME, FRICTION)
+# An untrained arm flies clean through the socket. That is the keep-out's business: contact this
+# deep would only fling it.
+MAX_DEPTH = 0.003  # m
+_UP = np.array([0.0, 0.0, 1.0])
+
+
+def find_contacts(
+    cell: Cell,
+    frames: Float[Array, "joints 4 4"],
+    tip: Tip,
+    seat: Float[Array, "3"],
+    seat_velocity: Float[Array, "3"],
+) -> Contacts:
+    """The bottle's rim on the wall, its side on the bore's upper edge, and its rim on the floor."""
+    offset = tip.position - seat
+    found = (
+        _rim_on_wall(cell, offset, tip.axis),
+        _side_on_edge(cell, offset, tip.axis),
+        _rim_on_floor(cell, offset, tip.axis),
+    )
+    depth, normal, lever = map(jnp.stack, zip(*found, strict=True))
+    return Contacts(
+        depth=jnp.where(depth < MAX_DEPTH, depth, -MAX_DEPTH),
+        normal=normal,
+        velocity=tip.velocity - seat_velocity + jnp.cross(tip.angular_velocity, lever),
+        jacobian=point_jacobian(frames, tip.position + lever),
+    )
+
+
+def point_jacobian(
+    frames: Float[Array, "joints 4 4"], points: Float[Array, "*batch 3"]
+) -> Float[Array, "*batch joints 3"]:
+    """How each joint moves points of the last link."""
+    return jnp.cross(frames[:, :3, 2], points[..., None, :] - frames[:, :3, 3])
+
+
+def _rim_on_wall(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+    """The wall's section is convex, so the way out is through the face of least depth."""
+    radius, corners = cell.bottle.diameter_mm / 2000, wall_profile(cell)
+    faces = []
+    for start, edge in zip(corners[:-2], np.diff(corners[:-1], axis=0), strict=True):
+        if edge.any():
+            inward, up = edge[::-1] / np.hypot(*edge)
+            # The rim is deepest on the side to which it is off centre, or on which it hangs low.
+            side = _unit(inward * offset[:2] - up * radius * axis[:2])
+            lever = _to_rim(radius, side, axis)
+            point = offset + lever
+            depth = inward * (side @ point[:2] - start[0]) + up * (start[1] - point[2])
+            faces.append((depth, jnp.append(-inward * side, up), lever))
+    best = faces[0]
+    for face in faces[1:]:
+        nearer = face[0] < best[0]
+        best = tuple(jnp.where(nearer, *pair) for pair in zip(face, best, strict=True))  # type: ignore[assignment]
+    depth, normal, lever = best
+    over_socket = offset[:2] @ offset[:2] < (cell.outer_radius + radius) ** 2
+    return jnp.where(over_socket, depth, -MAX_DEPTH), normal, lever
+
+
+def _side_on_edge(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+    radius, inserted = cell.bottle.diameter_mm / 2000, wall_profile(cell)[1, 1] - offset[2]
+    center = offset[:2] - inserted * axis[:2]
+    side = _unit(center)
+    depth = side @ center - cell.socket.clearance_mm / 1000
+    lever = _to_rim(radius, side, axis)
+    # Until the rim has passed the edge on this side, the contact is the rim's.
+    passed = inserted - lever[2] > jnp.abs(depth)
+    return jnp.where(passed, depth, -MAX_DEPTH), jnp.append(-side, 0), lever - inserted * axis
+
+
+def _rim_on_floor(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+    # Nearly level, the whole base carries the load, and the lever shrinks to nothing.
+    lever = _to_rim(cell.bottle.diameter_mm / 2000, -_unit(axis[:2], knee=2e-3), axis)
+    in_bore = offset[:2] @ offset[:2] < cell.bore_radius**2
+    return jnp.where(in_bore, -FLOOR_GAP - offset[2] - lever[2], -MAX_DEPTH), jnp.array(_UP), lever
+
+
+def _to_rim(radius: float, side: Float[Array, "2"], axis: Array) -> Float[Array, "3"]:
+    """From the middle of a nearly upright bottle's base to its rim."""
+    return radius * jnp.append(side, side @ axis[:2])
+
+
+def _unit(vector: Float[Array, "2"], knee: float = 1e-6) -> Float[Array, "2"]:
+    return vector / jnp.sqrt(vector @ vector + knee**2)
