@@ -19,7 +19,7 @@ int main(void) {
     const controller_status status = controller_step(&state, row.qpos, row.qvel, row.target_pos,
                                                      row.target_vel, row.time, torque);
     clock_gettime(CLOCK_MONOTONIC, &ended);
-    if (status != CONTROLLER_OK) return 1;
+    if (status == CONTROLLER_BAD_INPUT) return 1;
     printf("%lld\n", (ended.tv_sec - began.tv_sec) * 1000000000LL + ended.tv_nsec - began.tv_nsec);
   }
   return 0;

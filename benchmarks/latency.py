@@ -59,6 +59,21 @@ def time_calls(call: Callable[..., Any], states: list[State]) -> Nanoseconds:
     return nanoseconds
 
 
+def time_flax(run: str, states: list[State]) -> Nanoseconds:
+    """Times the jitted Flax controller. Any memory stays on the device."""
+    network = mjx_insert.load_flax_controller(run)
+    memory, step = network.initial_memory(), jax.jit(lambda *inputs: network.step(*inputs))
+    if not memory.size:
+        return time_calls(jax.jit(lambda *state: network(*state)), states)
+
+    def call(*state: np.ndarray) -> jax.Array:
+        nonlocal memory
+        torque, memory = step(memory, *state)
+        return torque
+
+    return time_calls(call, states)
+
+
 def time_onnx(folder: Path, states: list[State]) -> Nanoseconds:
     """Times an export in onnxruntime, called from Python, on one thread."""
     import onnxruntime
@@ -90,13 +105,17 @@ def time_c(compiler: list[str], folder: Path, states: list[State]) -> Nanosecond
 
 def time_runtimes(run: str, calls: int) -> tuple[dict[str, Nanoseconds], dict[str, str]]:
     """Each runtime's times after its warm-up, and why any runtime was skipped."""
-    recorded, network = record_states(run), mjx_insert.load_flax_controller(run)
+    recorded = record_states(run)
     doubles = [recorded[index % len(recorded)] for index in range(WARM_UP_CALLS + calls)]
     # Each runtime gets its own precision, so that none is timed on a conversion.
     singles = [tuple(np.asarray(each, np.float32) for each in state) for state in doubles]
+    controller = mjx_insert.load_controller(run)
     times = {
-        "numpy": time_calls(mjx_insert.load_controller(run), doubles),
-        "flax_jit": time_calls(jax.jit(lambda *state: network(*state)), singles),
+        "numpy": time_calls(controller, doubles),
+        "numpy_with_guard": time_calls(
+            lambda *state: (controller(*state), controller.status)[0], doubles
+        ),
+        "flax_jit": time_flax(run, singles),
     }
     skipped, compiler = {}, shlex.split(os.environ.get("CC", "")) or ["cc"]
     with tempfile.TemporaryDirectory() as folder:

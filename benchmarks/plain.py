@@ -31,11 +31,12 @@ def plain_model(cell: Cell, timestep: float) -> mujoco.MjModel:
 
 def plain_rollout(
     model: mjx.Model,
-    policy: Callable[..., jax.Array],
+    policy: Callable[..., Any],
     qpos: jax.Array,
     qvel: jax.Array,
     steps: int,
     *,
+    policy_state: Any = None,
     noise: Noise | None = None,
     substeps: int = 1,
     remat: bool = False,
@@ -44,19 +45,24 @@ def plain_rollout(
     """Stands in for `rollout`."""
     half = model.opt.timestep / 2
 
-    def advance(data: mjx.Data, index: jax.Array) -> tuple[mjx.Data, Any]:
-        data = data.replace(ctrl=policy(data.qpos, data.qvel, index))
+    def advance(carry: tuple[mjx.Data, Any], index: jax.Array) -> tuple[Any, Any]:
+        data, memory = carry
+        if policy_state is None:
+            ctrl = policy(data.qpos, data.qvel, index)
+        else:
+            ctrl, memory = policy(data.qpos, data.qvel, index, memory)
+        data = data.replace(ctrl=ctrl)
         for _ in range(substeps):
             data = mjx.step(model, data.replace(qpos=data.qpos + half * data.qvel))
             data = data.replace(qpos=data.qpos - half * data.qvel)
         if noise is not None:
             kick = jax.random.normal(jax.random.fold_in(noise.key, index), (model.nv,))
-            data = data.replace(qvel=data.qvel + kick * noise.qvel)
-        return data, (data.qpos, data.qvel, data.ctrl)
+            data = data.replace(qvel=data.qvel + kick * jnp.asarray(noise.qvel)[index])
+        return (data, memory), (data.qpos, data.qvel, data.ctrl)
 
     start = mjx.make_data(model, impl="jax").replace(qpos=qpos, qvel=qvel)
     body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
-    positions, velocities, ctrl = jax.lax.scan(body, start, jnp.arange(steps))[1]
+    positions, velocities, ctrl = jax.lax.scan(body, (start, policy_state), jnp.arange(steps))[1]
     return Trajectory(jnp.vstack([qpos, positions]), jnp.vstack([qvel, velocities]), ctrl)
 
 

@@ -98,7 +98,7 @@ def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
 def test_the_latency_benchmark_reports_every_runtime():
     command = [sys.executable, ROOT / "benchmarks" / "latency.py", "--calls", "50", "--json"]
     runtimes = json.loads(subprocess.run(command, capture_output=True).stdout)["runtimes"]
-    assert runtimes.keys() == {"numpy", "flax_jit", "onnxruntime", "c"}
+    assert runtimes.keys() == {"numpy", "numpy_with_guard", "flax_jit", "onnxruntime", "c"}
     ratio = runtimes["flax_jit"]["median_ms"] / runtimes["c"]["median_ms"]
     assert runtimes["c"]["speedup_over_flax_jit"] == pytest.approx(ratio)
     assert all(

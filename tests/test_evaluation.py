@@ -8,6 +8,7 @@ from scipy.stats import binomtest
 
 from mjx_insert import InputError, evaluate, load_controller, score_controller
 from mjx_insert.cell.episodes import Episode, sample_episodes
+from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import scene_spec
 from mjx_insert.evaluation.figures import measure
 from mjx_insert.evaluation.scoring import wilson_interval
@@ -86,7 +87,13 @@ def test_a_crash_is_a_touch_with_force_and_tolerances_judge_it(cell):
 
 def test_the_moving_socket_resists_as_a_fixed_one_does(cell, scene):
     seat = np.array([-0.6, -0.133, 0.17])
-    trace = simulate(cell, scene, Misled(2, 0, 0), Episode(cell.home, seat, np.zeros(3)))
+    trace = simulate(
+        cell,
+        scene,
+        Misled(2, 0, 0),
+        Episode(cell.home, seat, np.zeros(3)),
+        sample_flaws(cell, 0, 0),
+    )
     spec = scene_spec(cell)
     for joint in spec.body("socket").joints:
         spec.delete(joint)
@@ -121,7 +128,13 @@ def test_each_fault_fails_the_episode(cell, torque, home, fault):
 
 
 def test_jerk_of_a_known_motion(cell, arm, scene):
-    trace = simulate(cell, scene, Constant(0, 0, 0, 0, 0, 0), sample_episodes(cell, 1, 0).pick(0))
+    trace = simulate(
+        cell,
+        scene,
+        Constant(0, 0, 0, 0, 0, 0),
+        sample_episodes(cell, 1, 0).pick(0),
+        sample_flaws(cell, 0, 0),
+    )
     cubic = trace._replace(qvel=np.outer(trace.time**2 / 2, np.full(6, 7.0)))
     assert measure(cell, arm, cubic).jerk_rad_s3 == pytest.approx(7)
 

@@ -10,9 +10,10 @@ import onnx
 import onnxruntime
 import pytest
 from conftest import ROOT, cli
+from test_guard import CASES
 
 import mjx_insert
-from mjx_insert import runs
+from mjx_insert import Status, runs
 from mjx_insert.exports.folder import FILES
 from mjx_insert.runtime import save_controller
 
@@ -35,7 +36,7 @@ class Exported:
 
     def __call__(self, *state):
         torque, status = self.step(*state)
-        assert status == 0
+        assert status != Status.BAD_INPUT
         return torque
 
 
@@ -142,6 +143,28 @@ def test_an_export_seats_bottles_as_flax_does(name, runtimes, flax, cell):
     np.testing.assert_allclose(ours.figures.error_mm, theirs.figures.error_mm, atol=0.002)
 
 
+@pytest.mark.parametrize("name", ["c", "c_fast_math", "onnx"])
+def test_an_export_has_the_guard(name, runtimes):
+    assert [runtimes[name].step(*state)[1] for state, _ in CASES] == [code for _, code in CASES]
+
+
+def test_an_export_remembers_as_numpy_does_and_forgets_a_refused_call(tmp_path):
+    mjx_insert.export("line", tmp_path)
+    run_example(tmp_path, tmp_path)
+    reference, cell = mjx_insert.load_controller("line"), mjx_insert.load_cell("line")
+    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+
+        def compared(*state, runtime=runtime):
+            assert runtime.step(*state[:4], np.nan)[1] == Status.BAD_INPUT
+            torque, status = runtime.step(*state)
+            np.testing.assert_allclose(torque, reference(*state), atol=0.1)
+            assert status == Status.OK
+            return torque
+
+        compared.reset = lambda runtime=runtime: (runtime.reset(), reference.reset())
+        assert mjx_insert.score_controller(cell, compared, episodes=3).passed
+
+
 @pytest.mark.parametrize("hidden_units", [(1,), (256,), (7, 33, 16)])
 def test_other_networks_export(hidden_units, run_copy, cell, tmp_path):
     reference = replace_network(run_copy, hidden_units)
@@ -178,7 +201,7 @@ def test_damaged_memory_is_refused_until_a_reset(runtimes, cell):
     for runtime in (runtimes["c"], runtimes["onnx"]):
         assert runtime.step(*state)[1] == 1
         runtime.reset()
-        assert runtime.step(*state)[1] == 0
+        assert runtime.step(*state)[1] != 1
 
 
 def test_a_network_that_overflows_is_refused(run_copy, cell, tmp_path):
@@ -197,7 +220,7 @@ int main() {
   controller_reset(&state);
   float x[6] = {}, torque[6] = {1};
   return CONTROLLER_CONTROL_STEP != 0.01 || CONTROLLER_DURATION != 0.3 ||
-         controller_step(&state, x, x, x, x, 0, torque) != CONTROLLER_OK ||
+         controller_step(&state, x, x, x, x, 0, torque) != CONTROLLER_TARGET_OUTSIDE ||
          controller_step(&state, x, x, x, x, 0, nullptr) != CONTROLLER_BAD_INPUT ||
          controller_step(&state, x, nullptr, x, x, 0, torque) != CONTROLLER_BAD_INPUT ||
          controller_step(nullptr, x, x, x, x, 0, torque) != CONTROLLER_BAD_INPUT || torque[0] != 0;

@@ -92,8 +92,10 @@ def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the
 def test_attempts_cover_the_cells_ranges_under_state_noise(cell):
     task = make_task(changed(cell, motion={"steps": 4}))
 
+    untrained = FlaxController(make_wiring(task.cell, task.arm), (4,), nnx.Rngs(0))
+
     def coast(key):
-        attempt = run_attempt(task, lambda *_: jnp.zeros(6), key)
+        attempt = run_attempt(task, untrained, key)
         return attempt.episode, attempt.seat[-1], attempt.trajectory.qvel[-1]
 
     episodes, seats, speeds = jax.jit(jax.vmap(coast))(jax.random.split(jax.random.key(0), 2000))

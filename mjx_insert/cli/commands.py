@@ -5,6 +5,7 @@ Each returns whether its result meets the cell's tolerances.
 
 import contextlib
 import json as json_module
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -122,6 +123,7 @@ def evaluate(
         raise InputError("--values needs --sweep, to say what they are values of.")
     environment.import_mujoco_without_opengl()
     options = {"seed": seed} | ({} if episodes is None else {"episodes": episodes})
+    show: Callable[[dict[str, Any]], None]
     if sweep is None:
         document, show = mjx_insert.evaluate(run, **options).summary(), display.print_score
     else:

@@ -21,7 +21,7 @@ SWEEP_FORMAT = 1
 MAX_VALUES = 50
 BELT = "speed_mm_s"
 
-# For each quantity: a usual size, for a cell that has none of it, and the largest that can be swept.
+# For each quantity: a usual size, for a cell that has none of it, and the largest to sweep.
 _SCALES = {
     "torque_gain": (0.05, 0.9),
     "joint_friction": (0.005, 0.5),

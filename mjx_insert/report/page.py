@@ -104,7 +104,7 @@ def _sweeps_section(sweeps: list[Sweep]) -> str:
         return ""
     fewest = min(each["points"][0]["episodes"] for each in sweeps)
     return (
-        "<h2>Where it stops working</h2><p>One quantity at a time goes past its trained range, with "
+        "<h2>Where it stops working</h2><p>One quantity at a time goes past its trained range, on "
         f"{fewest:,} episodes or more at each value. A value fails if it misses any of the cell's "
         "tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep NAME</code> and "
         f"write this report again.</p>{_image(plot_sweeps(sweeps), 'Sweeps')}"

@@ -33,7 +33,7 @@ def make_forces(
     timestep: float,
     episode: Episode,
     flaws: Flaws,
-    start: Float[ArrayLike, ""],
+    start: Float[ArrayLike, ""] = 0.0,
 ) -> Forces | None:
     """What acts on the joints beside the command, from the time `start` on.
 

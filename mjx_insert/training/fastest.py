@@ -98,7 +98,7 @@ def _hold(folder: Path, resume: bool) -> Iterator[None]:
     lock, record = folder / ".lock", folder / runs.SEARCH
     if record.exists() and not resume:
         raise RunError(
-            f"{folder} already holds a search. Add --resume to continue it, or choose another --out."
+            f"{folder} already holds a search. Add --resume to continue it, or change --out."
         )
     with contextlib.ExitStack() as stack:
         try:
@@ -136,7 +136,8 @@ def _advance(
         new, others = Try(*wanted, 0, 0.0, 0.0, []), search.tries
         motion = cell.motion.model_copy(update={"steps": new.steps})
         shorter = with_training(cell.model_copy(update={"motion": motion}), updates=new.updates)
-        _train(tries / new.name, task, shorter, block(), best and tries / best.name, on_progress)
+        start = tries / best.name if best else None
+        _train(tries / new.name, task, shorter, block(), start, on_progress)
         return dataclasses.replace(search, tries=(*others, _score(tries, new, search, **SCREEN)))
     if best and best.episodes < CONFIRM["episodes"]:
         again = _score(tries, best, search, **CONFIRM)

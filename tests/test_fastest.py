@@ -1,0 +1,103 @@
+"""The search for the fastest motion, its lower bound, and warm starts."""
+
+import json
+
+import numpy as np
+import pytest
+from conftest import changed, cli
+
+import mjx_insert
+from mjx_insert import InputError, RunError, load_cell, load_controller, runs
+from mjx_insert.cell.reading import cell_to_toml
+from mjx_insert.runtime import Controller
+from mjx_insert.task.controller import make_wiring
+from mjx_insert.training import fastest
+from mjx_insert.training.bound import least_time
+from mjx_insert.training.search import Search, Try, next_try
+from mjx_insert.training.warm_start import rewired_layers, warm_cell
+
+
+@pytest.mark.parametrize("shortest", range(12, 33))
+def test_the_rule_finds_any_threshold_in_a_few_tries(shortest):
+    search = Search(step_ms=10, bound_ms=118)
+    while wanted := next_try(search, 30, 100, 2):
+        failures = ["too fast"] * (wanted[0] < shortest)
+        search = Search(10, 118, (*search.tries, Try(*wanted, 300, 0.1, 0.2, failures)))
+    assert search.summary()["steps"] == (shortest if shortest <= 30 else None)
+    assert len(search.tries) <= 9
+    assert search.summary()["stopped_by"] == ["too fast"] * (shortest > 12)
+
+
+def test_the_bound_is_the_time_of_a_pure_turn_of_the_base(cell, arm):
+    # Only the base can take the tip round the robot, and the bottle's spin is free.
+    x, y, turn = -0.4919, -0.1333, np.radians(90)
+    seat = 1000 * np.array([x * np.cos(turn) - y * np.sin(turn), x * np.sin(turn), 0.2879])
+    socket = {"position_mm": seat.tolist(), "spread_mm": [0, 0, 0]}
+    still = changed(cell, socket=socket, motion={"steps": 90}, conveyor={"speed_mm_s": [0, 0]})
+    assert least_time(still, arm) == pytest.approx((90 + 3) / 180, rel=0.01)
+
+
+def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_path, monkeypatch):
+    monkeypatch.setitem(fastest.SCREEN, "episodes", 20)
+    monkeypatch.setitem(fastest.CONFIRM, "episodes", 60)
+    blocks, make_block = [], fastest.make_block
+
+    def once(*arguments):  # a block that traces twice raises by itself
+        blocks.append(blocks[0] if blocks else make_block(*arguments))
+        return blocks[0]
+
+    def stop(row):
+        if row["steps"] < 30:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fastest, "make_block", once)
+    options = {"updates": 200, "engine": "fused"}
+    with pytest.raises(KeyboardInterrupt):
+        mjx_insert.fastest(cell, tmp_path, on_progress=stop, **options)
+    with pytest.raises(RunError, match="has not finished"):
+        load_controller(tmp_path)
+    with pytest.raises(RunError, match="Add --resume"):
+        mjx_insert.fastest(cell, tmp_path, **options)
+    with pytest.raises(RunError, match=r"socket\.depth_mm was 30"):
+        mjx_insert.fastest(changed(cell, socket={"depth_mm": 25}), tmp_path, resume=True)
+    search = mjx_insert.fastest(cell, tmp_path, resume=True, engine="fused")
+    assert len(blocks) == 2
+    assert search.bound_ms / 10 < search.best.steps <= 24
+    assert (search.best.episodes, search.stopped_by.steps) == (60, search.best.steps - 1)
+    assert load_controller(tmp_path).duration == pytest.approx(search.best.steps / 100)
+    assert mjx_insert.evaluate(tmp_path, episodes=20).figures.error_mm.mean() < 0.5
+    page = mjx_insert.write_report(tmp_path, episodes=2).file.read_text()
+    assert f"Fastest: {search.best.steps} steps" in page
+    assert "Where it stops working" in page
+
+
+def test_an_infeasible_cell_exits_1_with_its_constraint_and_no_controller(cell, tmp_path):
+    (tmp_path / "cell.toml").write_text(cell_to_toml(changed(cell, tolerances={"error_mm": 0.001})))
+    result = cli("fastest", "cell.toml", "--out", "run", "--updates", 20, cwd=tmp_path)
+    assert result.returncode == 1, result.stderr
+    assert "above 0.001 mm" in result.stdout
+    assert not (tmp_path / "run" / runs.CONTROLLER).exists()
+    assert json.loads((tmp_path / "run" / runs.SEARCH).read_text())["steps"] is None
+    assert (tmp_path / "run" / runs.SEARCH_PLOT).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["static", "line"])
+def test_another_wiring_asks_for_the_same_torque(name, cell, arm):
+    old = load_controller("conveyor")
+    wiring = make_wiring(load_cell(name), arm)._replace(duration=old.wiring.duration)
+    wiring = wiring._replace(output_gain=old.wiring.output_gain)
+    new = Controller(wiring, rewired_layers(old, wiring), old.control_step, old.envelope)
+    state = cell.home + 0.02, np.full(6, 0.1), [-0.6, -0.1, 0.17], [0, 0.1, 0], 0.05
+    np.testing.assert_allclose(new(*state), old(*state), atol=1e-9)
+
+
+def test_a_warm_start_suits_a_new_product_at_once_and_resumes_alone(cell, run_copy, tmp_path):
+    jar, rows = changed(cell, bottle={"mass_kg": 0.3, "diameter_mm": 50}), []
+    options = {"engine": "fused", "updates": 100}
+    mjx_insert.train(jar, tmp_path / "jar", start_from=run_copy, on_progress=rows.append, **options)
+    assert rows[0]["error_mm"] < runs.read_metrics(run_copy)[0]["error_mm"] / 50
+    assert mjx_insert.evaluate(tmp_path / "jar", episodes=20).passed
+    with pytest.raises(RunError, match="not started from that run"):
+        mjx_insert.train(jar, tmp_path / "jar", start_from="static", resume=True, **options)
+    with pytest.raises(InputError, match="hidden_units"):
+        warm_cell(changed(cell, training={"hidden_units": [8]}), load_controller("static"))

@@ -1,0 +1,189 @@
+"""Imperfect arms and cameras, in both simulators, and the memory that copes with them."""
+
+import json
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+from conftest import changed, cli
+from flax import nnx
+
+import mjx_insert
+from mjx_insert import InputError, load_cell, load_controller, load_flax_controller, runs
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.imperfections import sample_flaws
+from mjx_insert.cell.scene import scoring_model
+from mjx_insert.evaluation.simulator import simulate
+from mjx_insert.task import attempt
+from mjx_insert.task.controller import FlaxController, make_wiring
+
+
+class Steady:
+    """Holds one torque, and keeps what it is told."""
+
+    def __init__(self, torque):
+        self.torque, self.told = np.array(torque, float), []
+
+    def reset(self):
+        self.told.clear()
+
+    def __call__(self, *state):
+        self.told.append(np.hstack(state))
+        return self.torque
+
+
+@pytest.fixture(scope="module")
+def line():
+    return load_cell("line")
+
+
+def run(cell, controller, index=0):
+    episode, flaws = sample_episodes(cell, index + 1, 0).pick(index), sample_flaws(cell, 0, index)
+    return simulate(cell, scoring_model(cell), controller, episode, flaws), episode, flaws
+
+
+def test_the_draws_have_the_sizes_that_the_cell_states(line):
+    cell = changed(line, imperfections={"target_offset_mm": 1.0})
+    gain, friction, payload, qvel, seat, belt = map(
+        np.array, zip(*(sample_flaws(cell, 3, index) for index in range(2000)), strict=True)
+    )
+    np.testing.assert_allclose([gain.min(), gain.max()], [0.9, 1.1], atol=1e-3)
+    np.testing.assert_allclose([friction.min(), friction.max()], [0, 0.02], atol=1e-4)
+    np.testing.assert_allclose([payload.min(), payload.max()], [-0.05, 0.05], atol=1e-3)
+    spreads = [np.degrees(qvel.std()), 1000 * seat.std(1, ddof=1).mean(), 1000 * belt.std()]
+    np.testing.assert_allclose(spreads, [0.3, 0.2, 2], rtol=0.02)
+    offsets = 1000 * seat.mean(1)
+    assert (np.hypot(*offsets.T[:2]) < 0.5).mean() == pytest.approx(0.25, abs=0.03)
+    assert abs(offsets[:, 2]).max() < 0.15
+
+
+def test_scoring_follows_newton_under_gain_friction_load_and_delay(cell, arm):
+    sizes = {"torque_gain": 0.3, "joint_friction": 0.02, "payload_kg": 0.1, "delay_steps": 2}
+    cell, torque = changed(cell, imperfections=sizes, motion={"steps": 4}), [30, 30, 30, 9, 9, 9]
+    trace, _, flaws = run(changed(cell, imperfections={"payload_kg": 0}), Steady(torque))
+    assert not trace.qvel[:41].any()
+    trace, _, flaws = run(cell, Steady(torque))
+
+    data, mass, lift = mujoco.MjData(arm.model), np.zeros((6, 6)), np.zeros((3, 6))
+    data.qpos = trace.qpos[60]
+    mujoco.mj_forward(arm.model, data)
+    for column, unit in zip(mass, np.eye(6), strict=True):
+        mujoco.mj_mulM(arm.model, data, column, unit)
+    mujoco.mj_jacBodyCom(arm.model, data, lift, None, arm.model.body("bottle").id)
+    felt = (mass + flaws.payload * lift.T @ lift) @ (trace.qvel[61] - trace.qvel[60]) / 0.0005
+    rubbing = flaws.friction * arm.torque_limit * np.sign(trace.qvel[60])
+    expected = flaws.gain * torque - rubbing - 9.81 * flaws.payload * lift[2]
+    assert abs(flaws.payload) > 0.02
+    np.testing.assert_allclose(felt, expected, atol=0.04)
+
+
+def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line):
+    trace, episode, flaws = run(line, controller := Steady(np.zeros(6)))
+    told, rows = np.array(controller.told), slice(0, -1, 20)
+    np.testing.assert_allclose(told[:, 6:12] - trace.qvel[rows], flaws.qvel, atol=1e-12)
+    np.testing.assert_allclose(told[:, 12:15] - trace.seat[rows], flaws.target_pos, atol=1e-12)
+    np.testing.assert_allclose(told[:, 15:18] - episode.target_vel, flaws.target_vel, atol=1e-9)
+    np.testing.assert_allclose(trace.seat[-1], episode.target_at(line.duration), atol=1e-9)
+
+
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
+def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine, monkeypatch):
+    cell = changed(line, training={"state_noise_deg_s": 0})
+    trace, episode, flaws = run(cell, load_controller("line"), index=1)
+    monkeypatch.setattr(attempt, "make_episode", lambda *_: jax.tree.map(jax.numpy.array, episode))
+    monkeypatch.setattr(attempt, "make_flaws", lambda *_: jax.tree.map(jax.numpy.array, flaws))
+    task, network = attempt.make_task(cell, engine), load_flax_controller("line")
+    qpos = jax.jit(lambda key: attempt.run_attempt(task, network, key).trajectory.qpos)
+    ideal = simulate(cell, scoring_model(cell), load_controller("line"), episode, _none(flaws))
+    miss = abs(qpos(jax.random.key(0)) - trace.qpos[::20]).max()
+    assert miss < abs(ideal.qpos - trace.qpos).max() / 5
+
+
+def _none(flaws):
+    return type(flaws)(*(0 * each for each in flaws))._replace(gain=np.ones(6))
+
+
+def test_idle_steps_give_the_shorter_episode(line):
+    quiet = dict.fromkeys(["joint_speed_noise_deg_s", "target_noise_mm"], 0)
+    quiet |= {"target_speed_noise_mm_s": 0}
+    short = changed(line, imperfections=quiet, training={"state_noise_deg_s": 0})
+    network = load_flax_controller("line")
+
+    def last_rows(cell, idle):
+        task = attempt.make_task(cell, "fused")
+        result = jax.jit(
+            lambda key: attempt.run_attempt(task, network, key, jax.numpy.array(idle)).tip.position
+        )(jax.random.key(1))
+        return result[-51:]
+
+    longer = changed(short, motion={"steps": 57})
+    np.testing.assert_allclose(last_rows(longer, 7), last_rows(short, 0), atol=1e-4)
+
+
+def test_numpy_and_flax_remember_alike(line):
+    controller, network = load_controller("line"), load_flax_controller("line")
+    step, memory, differences = jax.jit(lambda *a: network.step(*a)), [None], []
+
+    class Both:
+        def reset(self):
+            controller.reset()
+            memory[0] = network.initial_memory()
+
+        def __call__(self, *state):
+            torque, memory[0] = step(memory[0], *state)
+            differences.append(abs(torque - controller(*state)).max())
+            return np.asarray(torque)
+
+    assert mjx_insert.score_controller(line, Both(), episodes=3).passed
+    assert max(differences) < 0.1
+    with pytest.raises(InputError, match=r"has a memory.*network\.step"):
+        network(*np.zeros((2, 6)), *np.zeros((2, 3)), 0.0)
+
+
+def test_an_episode_leaves_nothing_behind_even_without_a_reset(line):
+    controller = load_controller("line")
+    first = run(line, controller)[0].torque
+    np.testing.assert_array_equal(run(line, controller)[0].torque, first)
+    controller.reset = lambda: None
+    np.testing.assert_array_equal(run(line, controller)[0].torque, first)
+
+
+def test_only_cells_that_need_a_memory_get_one(cell, line, arm):
+    def size(each):
+        return len(FlaxController(make_wiring(each, arm), (4,), nnx.Rngs(0)).initial_memory())
+
+    assert size(cell) == 0
+    assert size(changed(line, imperfections={"delay_steps": 3})) == size(line) + 12
+
+
+def test_a_sweep_finds_where_the_controller_stops_working_and_the_report_keeps_it(run_copy):
+    result = cli("evaluate", run_copy, "--sweep", "speed_mm_s", "--episodes", 4, "--json")
+    document = json.loads(result.stdout)
+    assert (result.returncode, document["trained"]) == (0, [0, 300])
+    assert [point["passed"] for point in document["points"] if point["trained"]] == [True] * 3
+    assert 300 < document["fails_from"] <= 900
+    assert json.loads((run_copy / runs.SWEEPS / "speed_mm_s.json").read_text()) == document
+    (run_copy / runs.SWEEPS / "speed_mm_s.json").write_text("{")
+    with pytest.raises(InputError, match="Delete it, or sweep again"):
+        mjx_insert.write_report(run_copy)
+
+
+def test_a_camera_that_is_off_costs_its_offset():
+    (point,) = mjx_insert.sweep("static", "target_offset_mm", [0.3], episodes=60)["points"]
+    assert point["error_mm"]["mean"] == pytest.approx(0.3 * 2 / 3, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("friction", None, "Choose one of: torque_gain, joint_friction"),
+        ("delay_steps", [1.5], "whole numbers"),
+        ("torque_gain", [10], "from 0 to 0.9"),
+        ("payload_kg", [np.nan], "cannot be nan"),
+        ("payload_kg", [], "from 1 to 50 values"),
+    ],
+)
+def test_a_bad_sweep_is_refused(name, values, message):
+    with pytest.raises(InputError, match=message):
+        mjx_insert.sweep("conveyor", name, values)
