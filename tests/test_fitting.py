@@ -17,7 +17,7 @@ TRUTH = np.arange(6.0).reshape(3, 2) / 6
 PLAN = Plan(seed=0, updates=95, learning_rate=0.1)
 
 
-def regression(params, key):
+def regression(params, key, _progress=None):
     error = jax.random.normal(key, (3,)) @ (params["kernel"] - TRUTH)
     return error @ error, {"size": abs(error).sum()}
 
@@ -103,7 +103,7 @@ except KeyboardInterrupt:
 
 
 def test_a_few_bad_episodes_are_skipped_and_counted(tmp_path):
-    def flaky(params, key):
+    def flaky(params, key, _progress=None):
         loss, extras = regression(params, key)
         return loss * jnp.where(jax.random.uniform(key) < 0.02, jnp.nan, 1), extras
 

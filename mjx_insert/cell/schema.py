@@ -147,7 +147,8 @@ class Loss(Table):
     belt: Weight = 1.0
     self_collision: Weight = 1.0
     obstacle: Weight = 1.0
-    contact_force: Weight = 0.02
+    contact_force: Weight = 0.01
+    landing_speed: Weight = 0.005
     joint_range: Weight = 0.2
     joint_speed: Weight = 0.2
 

@@ -7,7 +7,6 @@ nearly its forces with no solver, have smooth gradients, and can be fused.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.kinematics import product
@@ -16,13 +15,15 @@ _FRICTION_RATE, _FRICTION_GRIP = 105.0, 0.9  # 1/s and a share: from MuJoCo's de
 
 
 class ContactLaw(NamedTuple):
-    """A critically damped contact. It is stable for steps of up to half its `time`."""
+    """A spring and a damper, for each unit of mass. Keep steps to half its `time` or less."""
 
     time: ArrayLike
     """The time constant in seconds: the first number of MuJoCo's `solref`."""
     friction: ArrayLike
-    onset: ArrayLike = 4e-5
-    """The force sets in from this far outside a surface to as far inside, in metres."""
+    damping: ArrayLike = 1.0
+    """The share of critical damping, at the same stiffness."""
+    onset: ArrayLike = 2e-4
+    """The force sets in over this many metres, centred on the surface."""
     creep: ArrayLike = 0.01
     """Below this sliding speed in m/s, friction fades to zero."""
 
@@ -45,18 +46,23 @@ def contact_forces(
     contacts: Contacts,
     inverse_mass: Float[ArrayLike, "nv nv"],
     applied: Float[Array, " nv"],
+    timestep: float,
 ) -> tuple[Float[Array, " nv"], Float[Array, "points 3"]]:
     """The force on each joint and on each point, while `applied` also acts on the joints."""
     depth, normal, velocity, jacobian = contacts
-    slip = velocity - _dot(velocity, normal)[:, None] * normal
-    speed = jnp.sqrt(_dot(slip, slip) + jnp.square(law.creep))
+    leaving = _dot(velocity, normal)
+    slip = velocity - leaving[:, None] * normal
+    # Friction that could stop the slip within one step would overshoot, and chatter.
+    pressing = jnp.maximum((depth / law.time - 2 * leaving) / law.time, 0)
+    creep = law.creep + law.friction * timestep * pressing
     # A sliding point's force lies on the edge of the friction cone, which leaves only its size.
-    edge = normal - (law.friction / speed)[:, None] * slip
-    lever = _dot(jacobian, edge[:, None])
+    edge = normal - (law.friction / jnp.sqrt(_dot(slip, slip) + creep**2))[:, None] * slip
+    lever, rate = _dot(jacobian, edge[:, None]), _dot(edge, velocity)
     response = product(lever, jnp.asarray(inverse_mass))
-    wanted = (depth / law.time - 2 * _dot(edge, velocity)) / law.time - _dot(response, applied)
-    # The moment of impact moves the force by jumps between steps, whose slopes would be noise.
-    touching = stop_gradient(jnp.clip(0.5 + depth / (2 * law.onset), 0, 1))
+    wanted = (depth / law.time - 2 * law.damping * rate) / law.time - _dot(response, applied)
+    # The onset spans more than a step's travel, so that the gradient sees the moment of impact.
+    onset = jnp.sqrt(jnp.square(law.onset) + (1.5 * timestep * rate) ** 2)
+    touching = jnp.clip(0.5 + depth / onset, 0, 1)
     # Points that touch at once stop the same mass.
     share = touching / jnp.maximum(touching.sum(), 1)
     size = share * jnp.maximum(wanted, 0) / _dot(response, lever)

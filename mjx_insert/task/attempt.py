@@ -21,6 +21,7 @@ from mjx_insert.physics.rollout import Noise, Trajectory, rollout
 from mjx_insert.task.clearance import Depths, body_depths
 from mjx_insert.task.controller import FlaxController, working_mass
 from mjx_insert.task.plant import make_forces, with_payload
+from mjx_insert.task.touch import firmness
 
 MAX_PHYSICS_STEP = 0.0125  # s: a longer control step is split, to stay true to the real motion
 MAX_CONTACT_STEP = CONTACT_TIME / 2
@@ -80,11 +81,16 @@ def make_task(cell: Cell, engine: Engine = "mjx") -> Task:
 
 
 def run_attempt(
-    task: Task, controller: FlaxController, key: PRNGKeyArray, idle: Int[ArrayLike, ""] = 0
+    task: Task,
+    controller: FlaxController,
+    key: PRNGKeyArray,
+    idle: Int[ArrayLike, ""] = 0,
+    progress: Float[ArrayLike, ""] = 1.0,
 ) -> Attempt:
     """Draws a start and its flaws, and runs the controller from it under state noise.
 
     For the first `idle` steps, time stands still. That shortens the episode with no new compile.
+    Contact grows firm as the `progress` of training goes from 0 to 1.
     """
     cell, (start_key, noise_key) = task.cell, jax.random.split(key)
     episode = make_episode(cell, _toward_the_ends(start_key, (draw_size(cell),)))
@@ -121,7 +127,9 @@ def run_attempt(
         substeps=task.substeps,
         scheme="leapfrog",
         remat=remat,
-        forces=make_forces(cell, task.arm, task.mass, timestep, episode, flaws, start),
+        forces=make_forces(
+            cell, task.arm, task.mass, timestep, episode, flaws, start, firmness(progress)
+        ),
         engine=task.choice.engine,
         adjoint="inverse",
     )

@@ -23,6 +23,8 @@ from mjx_insert.task.funnel import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
 
 RANGE_MARGIN = math.radians(2)
+TOUCH_SPEEDS = 0.15, 1.5  # mm/s for each N of `tolerances.force_n`: on the chamfer, and in the bore
+BRAKING = 60.0  # mm/s more for each mm away from the chamfer
 TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
 
 Scalar = Float[Array, ""]
@@ -88,8 +90,27 @@ def obstacle(attempt: Attempt) -> Scalar:
 
 def contact_force(attempt: Attempt) -> Scalar:
     """The peak force between the bottle and the socket in N, as a 4-norm over the physics steps."""
-    squares = (attempt.contact_force**2).sum(-1)
+    force = attempt.contact_force
+    # Where an impact falls between two steps is chance, and the mean takes that out.
+    squares = (((force[:-2] + 2 * force[1:-1] + force[2:]) / 4) ** 2).sum(-1)
     return jnp.sqrt(jnp.sqrt(squares @ squares + 1)) - 1
+
+
+def landing_speed(attempt: Attempt) -> Scalar:
+    """Sinking too fast where the bottle may touch: the excess in mm/s, over each mm of the way.
+
+    The force alone would not teach this. To its gradient, a quicker blow is a shorter one.
+    """
+    cell, sink = attempt.cell, -1000 * attempt.tip.velocity[:, 2]
+    if not cell.trains_with_contact:
+        return jnp.zeros(())
+    height = 1000 * (attempt.tip.position - attempt.seat)[:, 2]
+    height -= cell.socket.depth_mm - cell.socket.chamfer_mm
+    landing = min(cell.imperfections.target_offset_mm, cell.socket.chamfer_mm)
+    on_chamfer, in_bore = np.array(TOUCH_SPEEDS) * (cell.tolerances.force_n or 100)
+    allowed = on_chamfer + BRAKING * jnp.maximum(height - landing - 0.1, 0)
+    allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_chamfer)
+    return (jnp.maximum(sink - allowed, 0) * sink).sum() * cell.control_step
 
 
 def joint_range(attempt: Attempt) -> Scalar:
@@ -117,6 +138,7 @@ BUILT_IN = (
     self_collision,
     obstacle,
     contact_force,
+    landing_speed,
     joint_range,
     joint_speed,
 )

@@ -12,7 +12,7 @@ from mjx_insert.kinematics import joint_frames, tip_state
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.contact import contact_forces, dry_friction
 from mjx_insert.physics.step import Forces
-from mjx_insert.task.touch import LAW, find_contacts, point_jacobian
+from mjx_insert.task.touch import LAW, MOVING_LAW, find_contacts, point_jacobian
 
 
 def with_payload(cell: Cell, model: mjx.Model, payload: Float[Array, ""]) -> mjx.Model:
@@ -34,6 +34,7 @@ def make_forces(
     episode: Episode,
     flaws: Flaws,
     start: Float[ArrayLike, ""] = 0.0,
+    firmness: Float[ArrayLike, ""] = 1.0,
 ) -> Forces | None:
     """What acts on the joints beside the command, from the time `start` on.
 
@@ -61,8 +62,9 @@ def make_forces(
         if cell.trains_with_contact:
             seat = target_pos + jnp.maximum(time - start, 0) * target_vel
             contacts = find_contacts(cell, frames, tip, seat, target_vel)
-            on_joints, on_points = contact_forces(LAW, contacts, inverse_mass, total)
-            total, on_bottle = total + on_joints, on_points.sum(0)
+            situation = contacts, inverse_mass, total, timestep
+            total += firmness * contact_forces(MOVING_LAW, *situation)[0]
+            on_bottle = jnp.sqrt(firmness) * contact_forces(LAW, *situation)[1].sum(0)
         return total - ctrl, on_bottle
 
     return forces

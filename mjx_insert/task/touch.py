@@ -1,8 +1,10 @@
 """Where the bottle touches the socket. Both are round, so three points of contact are enough."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.cell.scene import CONTACT_TIME, FLOOR_GAP, FRICTION, wall_profile
 from mjx_insert.cell.schema import Cell
@@ -10,10 +12,28 @@ from mjx_insert.kinematics import Tip
 from mjx_insert.physics.contact import ContactLaw, Contacts
 
 LAW = ContactLaw(CONTACT_TIME, FRICTION)
+# Through MuJoCo's own damping, gradients explode or lead away from the bore. So the arm moves by a
+# lighter one, and is charged for the force that MuJoCo would give.
+MOVING_LAW = LAW._replace(damping=0.2)
+SOFTEST, FIRMING = 0.01, (0.15, 0.5)  # a share of the force, and of the updates
 # An untrained arm flies clean through the socket. That is the keep-out's business: contact this
 # deep would only fling it.
 MAX_DEPTH = 0.003  # m
+# Corners are rounded over this much depth. At a sharp one the force would jump, and a gradient
+# cannot see that getting past it sooner is a gain.
+ROUNDING = 0.0004  # m
 _UP = np.array([0.0, 0.0, 1.0])
+
+Touch = tuple[Float[Array, ""], Float[Array, "3"], Float[Array, "3"]]
+"""A depth, the way out, and the lever from the middle of the bottle's base to the point."""
+
+
+def firmness(progress: Float[ArrayLike, ""]) -> Float[Array, ""]:
+    """The share of contact that acts, as training goes from 0 to 1.
+
+    An arm that meets a hard socket before it can aim learns only to stay away from it.
+    """
+    return SOFTEST ** jnp.clip((FIRMING[1] - progress) / (FIRMING[1] - FIRMING[0]), 0, 1)
 
 
 def find_contacts(
@@ -46,7 +66,7 @@ def point_jacobian(
     return jnp.cross(frames[:, :3, 2], points[..., None, :] - frames[:, :3, 3])
 
 
-def _rim_on_wall(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+def _rim_on_wall(cell: Cell, offset: Array, axis: Array) -> Touch:
     """The wall's section is convex, so the way out is through the face of least depth."""
     radius, corners = cell.bottle.diameter_mm / 2000, wall_profile(cell)
     faces = []
@@ -59,27 +79,31 @@ def _rim_on_wall(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, 
             point = offset + lever
             depth = inward * (side @ point[:2] - start[0]) + up * (start[1] - point[2])
             faces.append((depth, jnp.append(-inward * side, up), lever))
-    best = faces[0]
-    for face in faces[1:]:
-        nearer = face[0] < best[0]
-        best = tuple(jnp.where(nearer, *pair) for pair in zip(face, best, strict=True))  # type: ignore[assignment]
-    depth, normal, lever = best
+    depth, normal, lever = functools.reduce(_nearer, faces)
     over_socket = offset[:2] @ offset[:2] < (cell.outer_radius + radius) ** 2
     return jnp.where(over_socket, depth, -MAX_DEPTH), normal, lever
 
 
-def _side_on_edge(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+def _nearer(first: Touch, second: Touch) -> Touch:
+    """The way out of lesser depth, or near a corner a blend of both."""
+    share = jnp.clip(0.5 + (first[0] - second[0]) / (2 * ROUNDING), 0, 1)
+    depth, normal, lever = (a + share * (b - a) for a, b in zip(first, second, strict=True))
+    length = jnp.sqrt(normal @ normal)
+    return (depth - ROUNDING * share * (1 - share)) / length, normal / length, lever
+
+
+def _side_on_edge(cell: Cell, offset: Array, axis: Array) -> Touch:
     radius, inserted = cell.bottle.diameter_mm / 2000, wall_profile(cell)[1, 1] - offset[2]
     center = offset[:2] - inserted * axis[:2]
     side = _unit(center)
     depth = side @ center - cell.socket.clearance_mm / 1000
     lever = _to_rim(radius, side, axis)
     # Until the rim has passed the edge on this side, the contact is the rim's.
-    passed = inserted - lever[2] > jnp.abs(depth)
-    return jnp.where(passed, depth, -MAX_DEPTH), jnp.append(-side, 0), lever - inserted * axis
+    short = jnp.maximum(2 * ROUNDING + lever[2] - inserted, 0)
+    return depth - short, jnp.append(-side, 0), lever - inserted * axis
 
 
-def _rim_on_floor(cell: Cell, offset: Array, axis: Array) -> tuple[Array, Array, Array]:
+def _rim_on_floor(cell: Cell, offset: Array, axis: Array) -> Touch:
     # Nearly level, the whole base carries the load, and the lever shrinks to nothing.
     lever = _to_rim(cell.bottle.diameter_mm / 2000, -_unit(axis[:2], knee=2e-3), axis)
     in_bore = offset[:2] @ offset[:2] < cell.bore_radius**2

@@ -19,7 +19,8 @@ WARM_UP = 0.05  # the share of the updates
 FINAL_RATE = 1e-3  # the share of the peak learning rate
 
 Objective = Callable[..., tuple[Float[Array, ""], PyTree]]
-"""Takes the parameters, a key and `Plan.conditions` to one episode's loss, and scalars to log."""
+"""Gives the loss of one episode, and any scalars to log. It takes the parameters, a key, the share
+of the updates that are done, and `Plan.conditions`."""
 
 
 class TrainState(NamedTuple):
@@ -82,7 +83,8 @@ def make_block(objective: Objective, batch: int, size: int = BLOCK) -> Block:
         def update(state: TrainState) -> tuple[TrainState, tuple[Log, Array]]:
             key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
-            share = _weighted_gradient(objective, state.params, keys, weights, plan.conditions)
+            conditions = (state.update / plan.updates, *plan.conditions)
+            share = _weighted_gradient(objective, state.params, keys, weights, conditions)
             (loss, extras), gradient = jax.lax.psum(share, "batch")
             log = Log(loss, optax.tree.norm(gradient), extras)
             finite = jnp.isfinite(log.loss) & jnp.isfinite(log.gradient_norm)
