@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mjx_insert.evaluation.scoring import evaluate as evaluate
     from mjx_insert.evaluation.scoring import score_controller as score_controller
     from mjx_insert.exports.folder import export as export
+    from mjx_insert.physics.pipeline import step as step
     from mjx_insert.physics.rollout import Noise as Noise
     from mjx_insert.physics.rollout import Trajectory as Trajectory
     from mjx_insert.physics.rollout import rollout as rollout
@@ -50,6 +51,7 @@ _EXPORTS = {
     ],
     "evaluation.scoring": ["Score", "evaluate", "score_controller"],
     "exports.folder": ["export"],
+    "physics.pipeline": ["step"],
     "physics.rollout": ["Noise", "Trajectory", "rollout"],
     "report.page": ["write_report"],
     "runtime": ["Controller", "load_controller"],

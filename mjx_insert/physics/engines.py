@@ -50,7 +50,7 @@ def choose_path(model: mjx.Model, engine: Engine, adjoint: Adjoint) -> Path:
     return adjoint
 
 
-def constraint_kinds(model: mjx.Model) -> list[str]:
+def _constraint_kinds(model: mjx.Model) -> list[str]:
     """What in the model needs MJX's constraint solver, with the MJCF that causes it."""
     data = jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl
     counts = {
@@ -92,5 +92,5 @@ def _beyond_a_free_arm(model: mjx.Model) -> str:
             | (model.actuator_biastype > int(mujoco.mjtBias.mjBIAS_AFFINE))
         ).any(),
     }
-    found = constraint_kinds(model) + [name for name, present in features.items() if present]
+    found = _constraint_kinds(model) + [name for name, present in features.items() if present]
     return ", ".join(found)

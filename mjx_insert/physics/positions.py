@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics._mjx import mjx, quat_inv, quat_mul
 
 
 def displace(
@@ -24,6 +24,14 @@ def displace(
         if turns:
             parts.append(_turn(qpos[position + flat :][:4], change[dof + flat :][:3]))
     return jnp.concatenate(parts)
+
+
+def rotation_between(start: Float[Array, "4"], end: Float[Array, "4"]) -> Float[Array, "3"]:
+    """The shortest rotation from one unit quaternion to another, in radians, in `start`'s frame."""
+    turn = quat_mul(quat_inv(start), end)
+    turn = jnp.where(turn[0] < 0, -turn, turn)
+    sine = jnp.sqrt(turn[1:] @ turn[1:] + 1e-16)
+    return 2 * jnp.arctan2(sine, turn[0]) * turn[1:] / sine
 
 
 def _turn(quaternion: Float[Array, "4"], rotation: Float[Array, "3"]) -> Float[Array, "4"]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from mjx_insert.errors import InputError
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Adjoint, Engine, choose_path
+from mjx_insert.physics.pipeline import check_model, forward
 from mjx_insert.physics.positions import displace
 from mjx_insert.physics.step import (
     Forces,
@@ -19,7 +20,7 @@ from mjx_insert.physics.step import (
     check_scheme,
     initial_state,
     make_data,
-    step,
+    step_state,
 )
 
 _ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."
@@ -96,9 +97,10 @@ def rollout(
     Raises:
         InputError: for a wrong shape or option.
         EngineError: if "fused" or "inverse" cannot run, naming the feature.
-        GradientError: when differentiated, if the model needs MJX's constraint solver.
+        GradientError: when differentiated, for the few features in docs/gradients.md.
     """
-    _check_arguments(model, steps, substeps)
+    check_model(model)
+    _check_counts(steps, substeps)
     check_scheme(model, scheme)
     path = choose_path(model, engine, adjoint)
     start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
@@ -115,7 +117,7 @@ def rollout(
         ctrl = jnp.asarray(ctrl, float)
         _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state, kept = jax.lax.scan(
-            lambda now, _: step(model, now, ctrl, scheme, path, forces),
+            lambda now, _: step_state(model, now, ctrl, scheme, path, forces),
             state,
             length=substeps,
             unroll=substeps == 1,
@@ -131,7 +133,7 @@ def rollout(
         rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
         (_, memory), (states, ctrl, kept) = jax.lax.scan(body, (start, policy_state), rows)
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
-        recorded = None if record is None else _record(model, record, states, ctrl)
+        recorded = None if record is None else _record(model, record, forces, states, ctrl)
     return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded, kept)
 
 
@@ -148,18 +150,22 @@ def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
 
 
 def _record(
-    model: mjx.Model, record: Callable[[mjx.Data], PyTree], states: State, ctrl: Array
+    model: mjx.Model,
+    record: Callable[[mjx.Data], PyTree],
+    forces: Forces | None,
+    states: State,
+    ctrl: Array,
 ) -> PyTree:
-    held = jnp.concatenate([ctrl, ctrl[-1:]])
-    return jax.vmap(lambda *row: record(mjx.forward(model, make_data(model, *row))))(states, held)
+    def row(state: State, ctrl: Array) -> PyTree:
+        data = make_data(model, state, ctrl)
+        if forces:
+            data = data.replace(qfrc_applied=forces(state.qpos, state.qvel, ctrl, state.time)[0])
+        return record(forward(model, data))
+
+    return jax.vmap(row)(states, jnp.concatenate([ctrl, ctrl[-1:]]))
 
 
-def _check_arguments(model: mjx.Model, steps: int, substeps: int) -> None:
-    if not isinstance(model, mjx.Model) or model.impl != mjx.Impl.JAX:
-        raise InputError(
-            "rollout needs a model in MJX's JAX implementation, the only one with gradients. "
-            "Pass mjx.put_model(model, impl='jax')."
-        )
+def _check_counts(steps: int, substeps: int) -> None:
     for name, count in (("steps", steps), ("substeps", substeps)):
         if isinstance(count, jax.core.Tracer) or not hasattr(count, "__index__") or count < 1:
             raise InputError(

@@ -1,18 +1,17 @@
 """One step of MJX physics, on the few arrays that persist from step to step."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import mujoco
 from jaxtyping import Array, Float, PyTree
 
 from mjx_insert.codegen.fusion import fuse
-from mjx_insert.errors import GradientError, InputError
-from mjx_insert.physics import adjoint, dynamics
+from mjx_insert.errors import InputError
+from mjx_insert.physics import adjoint, dynamics, pipeline
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.engines import Path, constraint_kinds
+from mjx_insert.physics.engines import Path
 from mjx_insert.physics.positions import displace
 
 Scheme = Literal["mujoco", "leapfrog"]
@@ -52,7 +51,7 @@ def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
         )
 
 
-def step(
+def step_state(
     model: mjx.Model,
     state: State,
     ctrl: Float[Array, " nu"],
@@ -114,25 +113,5 @@ def _euler(model: mjx.Model, state: State, qacc: Float[Array, " nv"]) -> State:
 
 def _mjx_step(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
     data = make_data(model, state, ctrl).replace(qfrc_applied=force)
-    if data._impl.nefc and model.opt.iterations != 1:
-        data = data.replace(**_refuse_gradient(state, model)._asdict())
-    data = mjx.step(model, data)
+    data = pipeline.step(model, data)
     return State(*(getattr(data, field) for field in State._fields))
-
-
-def _refuse_gradient(state: State, model: mjx.Model) -> State:
-    """The identity, until it is differentiated. MJX's own error speaks only of `while_loop`."""
-    message = (
-        "Gradients through MJX's constraint solver are not supported yet, and this model has "
-        f"{', '.join(constraint_kinds(model))}. "
-        "Remove them, or turn them off with <option><flag constraint='disable'/></option> and "
-        f"penalise them in the loss. Or change <option iterations='{model.opt.iterations}'/> to "
-        "1, which MJX can differentiate, but which leaves the solve unconverged."
-    )
-
-    def refuse(*_: Any) -> Any:
-        raise GradientError(message)
-
-    identity = jax.custom_jvp(lambda value: value)
-    identity.defjvp(refuse)
-    return identity(state)
