@@ -1,12 +1,10 @@
-"""Checks `mjx_insert.step` and its Jacobian, feature by feature. It prints docs/gradients.md's table.
+"""Checks `mjx_insert.step` and its gradient, feature by feature, for docs/gradients.md.
 
-Each scene runs from its keyframe. The Jacobian is that of the last state with respect to the first,
-to the controls and to a force on each joint, in reverse mode.
+Compiling takes most of the time, so the scenes of a group share one model and never touch.
 """
 
-import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +15,8 @@ import tyro
 import mjx_insert
 from mjx_insert.physics._mjx import mjx
 
+QUICK_COMPILE = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+DIRECTIONS, NUDGE = 6, 1e-7
 STEPS = 20
 FLOOR = '<geom type="plane" size="1 1 1" condim="1" friction="0.4"/>'
 TABLE = '<geom type="box" size="0.5 0.5 0.1" pos="0 0 -0.1" friction="0.4"/>'
@@ -38,12 +38,6 @@ LINKAGE = """<default><geom size="0.04" pos="0.1 0 0" contype="0"/></default><wo
   <equality>{equality}</equality><actuator><motor joint="b"/>{actuator}</actuator>"""
 
 
-class Scene(NamedTuple):
-    name: str
-    body: str
-    option: str = ""
-
-
 def dropped(geom: str, qvel: str = THROWN, ground: str = FLOOR) -> str:
     """A free body that starts just inside the ground."""
     return f"""{ASSETS}<worldbody>{ground}<body pos="0.01 0.02 0.0497"><freejoint/>
@@ -60,105 +54,171 @@ def linkage(qvel: str = "1 -2 1 2 -1", **parts: str) -> str:
 LIMITS = linkage(hinge='range="-1 1"', ball='range="0 2"', tendon='range="-0.01 0.01"')
 SERVOS = """<position joint="c" gear="0 1 0" kp="2"/>
   <position site="c" refsite="origin" gear="0 0 1 1 0 0" kp="2"/>"""
-ELLIPTIC = 'cone="elliptic"'
-SCENES = [
-    Scene("hinge, ball and tendon limits", LIMITS),
-    Scene("friction loss", linkage(hinge='frictionloss="0.3"', tendon='frictionloss="0.1"')),
-    Scene("joint equality", linkage(equality='<joint joint1="a" joint2="b" polycoef="0 1 2"/>')),
-    Scene("tendon equality", linkage(equality='<tendon tendon1="t" tendon2="s"/>')),
-    Scene("connect", linkage(equality='<connect body1="c" anchor="0.1 0 0"/>')),
-    Scene("weld", linkage(equality='<weld body1="c"/>')),
-    Scene("spring and servos at rest", linkage("0 0 0 0 0", ball='stiffness="3"', actuator=SERVOS)),
-    Scene("solimp of power 2.5", linkage(hinge='range="-1 1" solimplimit=".9 .95 .001 .5 2.5"')),
-    Scene("sphere, condim 1", dropped(f'{BALL} condim="1"')),
-    *(
-        Scene(f"sphere, condim {n}, {cone}", dropped(f'{BALL} condim="{n}"'), f'cone="{cone}"')
-        for n, cone in itertools.product((3, 4, 6), ("pyramidal", "elliptic"))
+SPHERES = {f"sphere, condim {n}": dropped(f'{BALL} condim="{n}"') for n in (3, 4, 6)}
+# Each group is its <option> and its scenes.
+GROUPS = {
+    "joints": (
+        "",
+        {
+            "hinge, ball and tendon limits": LIMITS,
+            "joint and tendon friction": linkage(
+                hinge='frictionloss=".3"', tendon='frictionloss=".1"'
+            ),
+            "joint equality": linkage(equality='<joint joint1="a" joint2="b" polycoef="0 1 2"/>'),
+            "tendon equality": linkage(equality='<tendon tendon1="t" tendon2="s"/>'),
+            "connect": linkage(equality='<connect body1="c" anchor="0.1 0 0"/>'),
+            "weld": linkage(equality='<weld body1="c"/>'),
+            "ball spring and servos, from rest": linkage(
+                "0 0 0 0 0", ball='stiffness="3"', actuator=SERVOS
+            ),
+            "solimp of power 2.5": linkage(hinge='range="-1 1" solimplimit=".9 .95 .001 .5 2.5"'),
+        },
     ),
-    Scene("sphere at rest, elliptic", dropped(BALL, STILL), ELLIPTIC),
-    Scene("sphere leaving, no spin", dropped(BALL, "0 0 2 0 0 0"), ELLIPTIC),
-    Scene("capsule on plane", dropped(CAPSULE)),
-    Scene("ellipsoid on plane", dropped('type="ellipsoid" size="0.08 0.06 0.05"')),
-    Scene("cylinder on plane, tipping", dropped(f'{CYLINDER} euler="10 0 0"')),
-    Scene("cylinder on plane, at rest", dropped(CYLINDER, STILL), ELLIPTIC),
-    Scene("box on plane, sliding", dropped(BOX, "0.5 0.2 0 0 0 1")),
-    Scene("box on plane, at rest", dropped(BOX, STILL), ELLIPTIC),
-    Scene("mesh on plane", dropped(GEM)),
-    Scene("sphere on box", dropped(BALL, ground=TABLE)),
-    Scene("capsule on box", dropped(CAPSULE, ground=TABLE)),
-    Scene("box on box, at rest", dropped(BOX, STILL, TABLE)),
-    Scene("mesh on box", dropped(GEM, ground=TABLE)),
-    Scene("sphere on height field", dropped(BALL, ground=TERRAIN)),
-    Scene("implicitfast", LIMITS, 'integrator="implicitfast"'),
-    Scene("RK4", dropped(BALL), 'integrator="RK4"'),
-    Scene("CG, sparse", LIMITS, 'solver="CG" jacobian="sparse"'),
-    Scene("one iteration", dropped(CAPSULE), 'iterations="1"'),
-    Scene("one iteration, at rest", dropped(BALL, STILL), 'iterations="1"'),
-    Scene("two iterations", dropped(CAPSULE), f'iterations="2" {ELLIPTIC}'),
-]
+    "pyramidal": (
+        "",
+        {
+            "sphere, condim 1": dropped(f'{BALL} condim="1"'),
+            **SPHERES,
+            "capsule": dropped(CAPSULE),
+            "ellipsoid": dropped('type="ellipsoid" size="0.08 0.06 0.05"'),
+            "cylinder, tipping": dropped(f'{CYLINDER} euler="10 0 0"'),
+            "box, sliding": dropped(BOX, "0.5 0.2 0 0 0 1"),
+            "mesh": dropped(GEM),
+        },
+    ),
+    "elliptic, implicitfast": (
+        'cone="elliptic" integrator="implicitfast"',
+        {
+            **SPHERES,
+            "sphere, at rest": dropped(BALL, STILL),
+            "sphere, leaving with no spin": dropped(BALL, "0 0 2 0 0 0"),
+            "cylinder, at rest": dropped(CYLINDER, STILL),
+            "box, at rest": dropped(BOX, STILL),
+        },
+    ),
+    "convex": (
+        "",
+        {
+            "sphere on box": dropped(BALL, ground=TABLE),
+            "capsule on box": dropped(CAPSULE, ground=TABLE),
+            "box on box, at rest": dropped(BOX, STILL, TABLE),
+            "mesh on box": dropped(GEM, ground=TABLE),
+            "sphere on height field": dropped(BALL, ground=TERRAIN),
+        },
+    ),
+    "RK4, CG, sparse": (
+        'integrator="RK4" solver="CG" jacobian="sparse"',
+        {"sphere": dropped(BALL)},
+    ),
+    "one iteration": ('iterations="1"', {"capsule": dropped(CAPSULE)}),
+    "two iterations": ('iterations="2" cone="elliptic"', {"capsule": dropped(CAPSULE)}),
+}
 
 
-def in_c(model: mujoco.MjModel, inputs: np.ndarray) -> np.ndarray:
-    data = mujoco.MjData(model)
-    data.qpos, data.qvel, data.ctrl, data.qfrc_applied = np.split(inputs, splits(model))
-    mujoco.mj_step(model, data, STEPS)
-    return np.concatenate([data.qpos, data.qvel])
+def together(option: str, scenes: list[str]) -> tuple[mujoco.MjModel, np.ndarray, np.ndarray]:
+    """One model, its first `qpos` and `qvel`, and the scene that owns each of those numbers."""
+    world = mujoco.MjSpec.from_string(f"<mujoco><option {option}/></mujoco>")
+    parts = []
+    for index, scene in enumerate(scenes):
+        spec = mujoco.MjSpec.from_string(f"<mujoco><option {option}/>{scene}</mujoco>")
+        parts.append(spec.copy().compile())
+        spec.delete(spec.keys[0])
+        for geom in spec.geoms:
+            geom.contype = geom.conaffinity = geom.contype << index
+        world.attach(spec, prefix=f"{index}/", frame=world.worldbody.add_frame())
+    model = world.compile()
+    start = np.concatenate([model.qpos0, *(part.key_qvel[0] for part in parts)])
+    sizes = [part.nq for part in parts] + [part.nv for part in parts]
+    return model, start, np.repeat(2 * list(range(len(parts))), sizes)
 
 
-def in_jax(model: mujoco.MjModel, step: Callable[..., Any]) -> Callable[[Any], jax.Array]:
-    device_model = mjx.put_model(model, impl="jax")
+def in_c(model: mujoco.MjModel) -> Callable[[np.ndarray], np.ndarray]:
+    exact = model.__copy__()
+    exact.opt.tolerance = 0  # or a difference would magnify what the solver leaves undone
 
-    def final_state(inputs: jax.Array) -> jax.Array:
-        qpos, qvel, ctrl, force = jnp.split(inputs, splits(model))
-        data = mjx.make_data(device_model).replace(
-            qpos=qpos, qvel=qvel, ctrl=ctrl, qfrc_applied=force
-        )
-        data, _ = jax.lax.scan(lambda now, _: (step(device_model, now), None), data, length=STEPS)
-        return jnp.concatenate([data.qpos, data.qvel])
+    def final_state(start: np.ndarray) -> np.ndarray:
+        data = mujoco.MjData(exact)
+        data.qpos, data.qvel = np.split(start, [model.nq])
+        mujoco.mj_step(exact, data, STEPS)
+        return np.concatenate([data.qpos, data.qvel])
 
     return final_state
 
 
-def splits(model: mujoco.MjModel) -> list[int]:
-    return np.cumsum([model.nq, model.nv, model.nu]).tolist()
+def in_mjx(model: mujoco.MjModel) -> Callable[[np.ndarray, float], np.ndarray]:
+    device_model, step = (
+        mjx.put_model(model, impl="jax"),
+        jax.jit(mjx.step, compiler_options=QUICK_COMPILE),
+    )
+    blank = mjx.make_data(device_model)
+
+    def final_state(start: np.ndarray, tolerance: float) -> np.ndarray:
+        given = device_model.tree_replace({"opt.tolerance": jnp.array(tolerance)})
+        state = {
+            "qpos": start[: model.nq],
+            "qvel": start[model.nq :],
+            "qacc_warmstart": np.zeros(model.nv),
+        }
+        for _ in range(STEPS):
+            data = step(given, blank.replace(**state))
+            state = {name: np.asarray(getattr(data, name)) for name in state}
+        return np.concatenate([state["qpos"], state["qvel"]])
+
+    return final_state
 
 
-def differences(function: Callable[[np.ndarray], Any], point: np.ndarray) -> np.ndarray:
-    nudges = 1e-6 * np.eye(point.size)
-    return np.array([(function(point + h) - function(point - h)) / 2e-6 for h in nudges]).T
+def ours(model: mujoco.MjModel, start: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """The gradient of a weighted sum of the last state, and that state."""
+    device_model = mjx.put_model(model, impl="jax")
+
+    def total(start: jax.Array) -> tuple[jax.Array, jax.Array]:
+        data = mjx.make_data(device_model).replace(qpos=start[: model.nq], qvel=start[model.nq :])
+        data, _ = jax.lax.scan(
+            lambda now, _: (mjx_insert.step(device_model, now), None), data, length=STEPS
+        )
+        last = jnp.concatenate([data.qpos, data.qvel])
+        return weights @ last, last
+
+    result = jax.jit(jax.grad(total, has_aux=True), compiler_options=QUICK_COMPILE)(start)
+    return [np.asarray(array) for array in result]
 
 
-def error(result: Any, expected: Any) -> float:
-    return np.linalg.norm(np.asarray(result) - expected) / np.linalg.norm(expected)
+def rows(group: str) -> Iterator[str]:
+    """A line of relative errors for each scene."""
+    option, scenes = GROUPS[group]
+    model, start, owner = together(option, list(scenes.values()))
+    weights, *directions = np.random.default_rng(0).normal(size=(1 + DIRECTIONS, start.size))
+    nudges = NUDGE * np.array(directions)
 
+    def differences(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return weights * np.array([function(start + h) - function(start - h) for h in nudges]) / 2
 
-def row(scene: Scene) -> str:
-    """One line of the table."""
-    model = mujoco.MjModel.from_xml_string(f"<mujoco><option {scene.option}/>{scene.body}</mujoco>")
-    point = np.concatenate([model.qpos0, model.key_qvel[0], np.zeros(model.nu + model.nv)])
-    slopes_in_c = differences(lambda inputs: in_c(model, inputs), point)
-    single = jax.jit(jax.jacrev(in_jax(model, mjx_insert.step)))(point)
+    single, _ = ours(model, start, weights)
     with jax.enable_x64():
-        ours, theirs = in_jax(model, mjx_insert.step), jax.jit(in_jax(model, mjx.step))
-        slopes, value = jax.jit(jax.jacrev(lambda x: (ours(x),) * 2, has_aux=True))(point)
-        errors = [
-            error(value, np.asarray(theirs(point))),
-            error(value, in_c(model, point)),
-            error(slopes, differences(theirs, point)),
-            error(slopes, slopes_in_c),
-            error(single, np.asarray(slopes)),
-        ]
-    return f"| {scene.name} | {' | '.join(f'{size:.0e}' for size in errors)} |"
+        gradient, last = ours(model, start, weights)
+        by_c, by_mjx = in_c(model), in_mjx(model)
+        values = by_mjx(start, model.opt.tolerance), by_c(start)
+        changes = differences(lambda x: by_mjx(x, 0.0)), differences(by_c)
+    for index, name in enumerate(scenes):
+        own = owner == index
+        predicted = nudges[:, own] @ gradient[own]
+        errors = [error(last[own], value[own]) for value in values]
+        errors += [error(predicted, change[:, own].sum(axis=1)) for change in changes]
+        errors += [error(single[own], gradient[own])]
+        yield f"| {group} | {name} | {' | '.join(f'{size:.0e}' for size in errors)} |"
 
 
-def main(only: tuple[str, ...] = ("",)) -> None:
-    """Prints relative errors, for the scenes whose names contain any of the words in `only`."""
-    print("| Scene | Value, MJX | Value, C | Jacobian, MJX | Jacobian, C | Jacobian in float32 |")
-    print("|---|---|---|---|---|---|")
-    for scene in SCENES:
-        if any(word in scene.name for word in only):
-            print(row(scene), flush=True)
-            jax.clear_caches()
+def error(result: np.ndarray, expected: np.ndarray) -> Any:
+    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+
+
+def main(groups: tuple[str, ...] = tuple(GROUPS)) -> None:
+    """Prints the table, for the groups named."""
+    print("| Group | Scene | Value, MJX | Value, C | Gradient, MJX | Gradient, C | float32 |")
+    print("|---|---|---|---|---|---|---|")
+    for group in groups:
+        print(*rows(group), sep="\n", flush=True)
+        jax.clear_caches()
 
 
 if __name__ == "__main__":

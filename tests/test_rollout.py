@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import GradientError, InputError, Noise, rollout
+from mjx_insert import InputError, Noise, rollout
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.positions import displace
 
@@ -171,27 +171,29 @@ def test_noise_is_a_random_walk_of_the_given_size():
     assert speeds.mean() == pytest.approx(0.2, abs=0.03)
 
 
-def final_angle(model, start):
-    return rollout(model, feedback(), start, START[1], 3).qpos[-1, 0]
+def test_forces_are_applied_and_kept_and_noise_can_vary_by_step():
+    model, device_model = load()
+    sizes = np.zeros((4, 1))
+    sizes[2] = 0.5
 
+    def law(qpos, qvel, ctrl, time):
+        force = -3 * qpos - 0.2 * qvel + ctrl * time
+        return force, {"force": force, "time": time}
 
-@pytest.mark.parametrize(
-    ("joint", "named"), [('range="-90 90"', "limits"), ('frictionloss="0.1"', "frictionloss")]
-)
-def test_a_gradient_through_the_solver_is_refused_by_name(joint, named):
-    model = load(joint=joint)[1]
-    with pytest.raises(GradientError, match=f"{named}.*iterations='100'"):
-        jax.grad(jax.jit(lambda start: final_angle(model, start)))(START[0])
-    with pytest.raises(GradientError):
-        jax.grad(lambda mass: final_angle(model.replace(body_mass=mass), START[0]))(model.body_mass)
+    noise = Noise(jax.random.key(0), qvel=sizes)
+    result = rollout(device_model, feedback(), *START, 4, substeps=3, forces=law, noise=noise)
+    np.testing.assert_allclose(result.kept["time"], 0.01 * np.arange(12).reshape(4, 3), atol=1e-7)
 
-
-def test_the_way_out_that_the_refusal_offers_works():
-    def slope(model):
-        return jax.jit(jax.grad(lambda start: final_angle(model, start)))(START[0])
-
-    limited = load(joint='range="-90 90"', option='iterations="1"')[1]
-    np.testing.assert_allclose(slope(limited), slope(load()[1]), rtol=1e-4)
+    data = mujoco.MjData(model)
+    for index in range(4):
+        data.qpos, data.qvel = result.qpos[index], result.qvel[index]
+        data.ctrl = result.ctrl[index]
+        for force in result.kept["force"][index]:
+            data.qfrc_applied = law(data.qpos, data.qvel, data.ctrl, data.time)[0]
+            np.testing.assert_allclose(force, data.qfrc_applied, atol=1e-5)
+            mujoco.mj_step(model, data)
+        np.testing.assert_allclose(result.qpos[index + 1], data.qpos, atol=1e-6)
+        assert (abs(result.qvel[index + 1] - data.qvel) > 1e-5) == (index == 2)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,221 @@
+"""Compiling is nearly all the cost, so few models carry many features.
+
+experiments/gradients.py covers more shapes, cones and solvers.
+"""
+
+import copy
+import functools
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from mjx_insert import GradientError, InputError, rollout, step
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.slopes import guarded
+
+# An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
+TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><worldbody>
+  <geom type="plane" size="1 1 1" friction="0.1"/>
+  <body pos="0 0 0.0497"><freejoint/><site name="puck"/>
+    <geom type="cylinder" size="0.08 0.05" condim="4" friction="0.5 0.02"/></body>
+  <body pos="1 0 1"><joint name="ball" type="ball" stiffness="2" range="0 1"/>
+    <geom size="0.05" pos="0 0 -0.1" contype="0" conaffinity="0"/></body>
+  <body pos="2 0 1"><joint name="a" axis="0 1 0" range="-1 1" solimplimit=".9 .95 .001 .5 2.5"/>
+    <geom size="0.05" pos="0.1 0 0" contype="0" conaffinity="0"/></body>
+  <body pos="3 0 1"><joint name="b" axis="0 1 0" frictionloss="0.2" damping="0.01"/>
+    <geom size="0.05" pos="0.1 0 0" contype="0" conaffinity="0"/></body>
+</worldbody><equality><joint joint1="a" joint2="b" polycoef="0 1 2"/></equality>
+<actuator><position joint="ball" gear="0 1 0" kp="3"/></actuator>
+<sensor><accelerometer site="puck"/></sensor></mujoco>"""
+FIELDS = [
+    "body_mass",
+    "geom_friction",
+    "geom_size",
+    "geom_solref",
+    "jnt_solimp",
+    "dof_frictionloss",
+]
+STATE = ["qpos", "qvel", "ctrl", "qfrc_applied"]
+STEPS = 15
+
+SLIDER = """<mujoco><option {option}/><worldbody><body>
+  <joint type="slide" range="0 1" frictionloss="1"/><geom size="0.1" mass="2"/>
+</body></worldbody></mujoco>"""
+
+quick_jit = functools.partial(
+    jax.jit, compiler_options={"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+)
+
+
+def load(xml, option=""):
+    model = mujoco.MjModel.from_xml_string(xml.format(option=option))
+    return model, mjx.put_model(model, impl="jax")
+
+
+def differences(function, point, nudge=1e-7):
+    nudges = nudge * np.eye(point.size).reshape(-1, *point.shape)
+    return np.array([(function(point + h) - function(point - h)) / (2 * nudge) for h in nudges])
+
+
+def toys_in_c(model, inputs):
+    model, data = copy.copy(model), mujoco.MjData(model)
+    for name, value in inputs.items():
+        setattr(model if name in FIELDS else data, name, value)
+    mujoco.mj_step(model, data, STEPS)
+    return np.concatenate([data.qpos, data.qvel, data.sensordata / 100])
+
+
+@pytest.fixture(scope="module")
+def toys():
+    with jax.enable_x64():
+        model, device_model = load(TOYS)
+        weights = np.random.default_rng(0).normal(size=model.nq + model.nv + 3)
+
+        def total(inputs):
+            given = device_model.replace(**{name: inputs[name] for name in FIELDS})
+            data = mjx.make_data(device_model).replace(**{name: inputs[name] for name in STATE})
+            data, _ = jax.lax.scan(lambda now, _: (step(given, now), None), data, length=STEPS)
+            last = jnp.concatenate([data.qpos, data.qvel, data.sensordata / 100])
+            return weights @ last, last
+
+        return model, weights, quick_jit(jax.grad(total, has_aux=True))
+
+
+@pytest.mark.parametrize(
+    ("tilt", "qvel"),
+    [
+        pytest.param(0, [0] * 11, id="at rest"),
+        pytest.param(0.05, [0.8, 0.3, -0.3, 1, -2, 3, 1, 2, -1, 2, 2], id="sliding into limits"),
+        pytest.param(0, [0, 0, 2, 0, 0, 0, 0, 0, 0, -3, -3], id="leaving with no spin"),
+    ],
+)
+def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
+    model, weights, gradient_of = toys
+    data = mujoco.MjData(model)
+    data.qvel, data.qpos[4] = qvel, tilt
+    inputs = {name: getattr(model if name in FIELDS else data, name) for name in FIELDS + STATE}
+    with jax.enable_x64():
+        gradient, last = jax.tree.map(np.asarray, gradient_of(inputs))
+    np.testing.assert_allclose(last, toys_in_c(model, inputs), atol=1e-7)
+
+    for name, point in inputs.items():
+        expected = differences(lambda x, n=name: weights @ toys_in_c(model, inputs | {n: x}), point)
+        # C gives a joint friction as soon as it is nudged from zero, and MJX has no row for it.
+        kept = np.ravel(point != 0) if name == "dof_frictionloss" else ...
+        np.testing.assert_allclose(
+            gradient[name].ravel()[kept], expected[kept], rtol=1e-4, atol=1e-5, err_msg=name
+        )
+
+
+def test_runge_kutta_is_mjx_step_in_every_field():
+    xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
+      <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/></body></worldbody>
+      <actuator><general joint="ball" dyntype="filter" dynprm="0.1"/></actuator></mujoco>"""
+    model = load(xml)[1]
+    data = mjx.make_data(model).replace(qvel=jnp.array([9.0, -7, 5]), ctrl=jnp.ones(1))
+    result, expected = quick_jit(lambda now: (step(model, now), mjx.step(model, now)))(data)
+    for (name, one), other in zip(
+        jax.tree.leaves_with_path(result), jax.tree.leaves(expected), strict=True
+    ):
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=2e-5, err_msg=str(name))
+
+
+def test_recorded_forces_differentiate_forwards_in_float32():
+    model, device_model = load(SLIDER)
+
+    def through_mjx(start):
+        return rollout(
+            device_model,
+            lambda *_: jnp.zeros(0),
+            start[:1],
+            start[1:],
+            6,
+            record=lambda data: data.qfrc_constraint[0] + data._impl.efc_force[1] + data.qacc[0],
+            forces=lambda qpos, qvel, ctrl, time: (-30 * qvel, None),
+        ).recorded
+
+    def through_c(start):
+        data, rows = mujoco.MjData(model), []
+        data.qpos, data.qvel = start[:, None]
+        for _ in range(7):
+            data.qfrc_applied = -30 * data.qvel
+            mujoco.mj_step(model, data)
+            rows.append(data.qfrc_constraint[0] + data.efc_force[1:].sum() + data.qacc[0])
+        return np.array(rows)
+
+    start = np.array([0.003, -1.0])
+    expected = differences(through_c, start).T
+    assert abs(expected[-1, 0]) > 100  # it has met the limit
+    np.testing.assert_allclose(quick_jit(jax.jacfwd(through_mjx))(start), expected, rtol=1e-3)
+
+
+def test_a_solve_that_is_cut_short_has_the_gradient_of_its_own_result():
+    xml = """<mujoco><option iterations="1" ls_iterations="4"/><worldbody><body>
+      <joint type="slide" range="0 1"/><joint type="slide" axis="1 0 1" frictionloss="3"/>
+      <geom size="0.1" mass="2"/></body></worldbody></mujoco>"""
+    with jax.enable_x64():
+        model, device_model = load(xml)
+        blank = mjx.make_data(device_model).replace(qpos=jnp.array([-0.01, 0]))
+
+        def acceleration(qvel, guess):
+            qacc = step(device_model, blank.replace(qvel=qvel, qacc_warmstart=guess)).qacc
+            return qacc[0], qacc
+
+        both = quick_jit(jax.grad(acceleration, has_aux=True))
+        data = mujoco.MjData(model)
+        data.qpos, data.qvel, model.opt.iterations = blank.qpos, [-0.3, 0.2], 100
+        mujoco.mj_forward(model, data)
+        for guess, converges in [(np.zeros(2), False), (data.qacc, True)]:
+            gradient, qacc = both(data.qvel, guess)
+            assert np.allclose(qacc, data.qacc) == converges
+            expected = differences(lambda qvel, g=guess: both(qvel, g)[1][0], data.qvel, 1e-5)
+            np.testing.assert_allclose(gradient, expected, rtol=1e-5)
+
+
+def test_guards_keep_values_and_remove_the_nan_of_a_discarded_branch():
+    def masked(x):
+        return jnp.where(x > 1, 1 / x + jnp.sqrt(x) + (x - 1) ** jnp.array(1.5), 3 * x)
+
+    points = jnp.array([0.0, 1.25])
+    assert np.isnan(jax.jit(jax.grad(masked))(points[0]))
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda x: guarded(lambda: masked(x)))))(
+        points
+    )
+    np.testing.assert_allclose(values, [0, 0.8 + 1.25**0.5 + 0.125], rtol=1e-6)
+    np.testing.assert_allclose(slopes, [3, -0.64 + 0.5 / 1.25**0.5 + 0.75], rtol=1e-6)
+
+
+POST = """<mujoco><worldbody><geom name="post" type="cylinder" size="0.1 0.1"/>
+  <body><joint type="slide"/><geom size="0.1" condim="1"/></body></worldbody></mujoco>"""
+
+
+@pytest.mark.parametrize(
+    ("xml", "option", "message"),
+    [
+        (POST, "", r"sphere \(geom 1\) with the cylinder 'post'.*capsule"),
+        (SLIDER, 'solver="CG" iterations="6"', "CG with iterations='6'.*Newton"),
+    ],
+    ids=["cylinder", "CG"],
+)
+def test_what_has_no_gradient_is_refused_by_name_only_when_differentiated(xml, option, message):
+    model = load(xml, option)[1]
+    data = mjx.make_data(model)
+    speed = jax.jit(lambda qpos: step(model, data.replace(qpos=qpos)).qvel[0])
+    assert speed.eval_shape(data.qpos).shape == ()
+    with pytest.raises(GradientError, match=message):
+        jax.eval_shape(jax.grad(speed), data.qpos)
+
+
+def test_bad_arguments_of_step_are_named():
+    model, device_model = load(SLIDER)
+    data = mjx.make_data(device_model)
+    for arguments, message in [
+        ((model, data), "put_model"),
+        ((device_model, mujoco.MjData(model)), "make_data"),
+        ((device_model, data.replace(qpos=np.zeros((3, 1)))), "vmap"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            step(*arguments)
