@@ -30,7 +30,8 @@ THROWN, STILL = "0.8 0.3 -0.2 1 -2 3", "0 0 0 0 0 0"
 LINKAGE = """<default><geom size="0.04" pos="0.1 0 0" contype="0"/></default><worldbody>
   <site name="origin"/>
   <body name="a"><joint name="a" axis="0 1 0" {hinge}/><geom/>
-    <body name="b" pos="0.2 0 0.1"><joint name="b" axis="0 1 1"/><geom/><site name="b" pos="0 .1 0"/>
+    <body name="b" pos="0.2 0 0.1"><joint name="b" axis="0 1 1"/><geom/>
+      <site name="b" pos="0 .1 0"/>
       <body name="c" pos="0.2 0 0"><joint name="c" type="ball" {ball}/><geom/><site name="c"/>
   </body></body></body></worldbody>
   <tendon><fixed name="t" {tendon}><joint joint="a" coef="1"/><joint joint="b" coef="0.5"/></fixed>

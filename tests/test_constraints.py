@@ -112,7 +112,8 @@ def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
 
 def test_runge_kutta_is_mjx_step_in_every_field():
     xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
-      <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/></body></worldbody>
+      <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/>
+      </body></worldbody>
       <actuator><general joint="ball" dyntype="filter" dynprm="0.1"/></actuator></mujoco>"""
     model = load(xml)[1]
     data = mjx.make_data(model).replace(qvel=jnp.array([9.0, -7, 5]), ctrl=jnp.ones(1))

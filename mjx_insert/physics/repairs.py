@@ -123,4 +123,5 @@ def _on_a_cylinders_end(
 
 def _describe(model: mjx.Model, geom: int) -> str:
     name = mjx.id2name(model, mujoco.mjtObj.mjOBJ_GEOM, geom)
-    return f"the {_Geom(model.geom_type[geom]).name.lower()} {repr(name) if name else f'(geom {geom})'}"
+    shape = _Geom(model.geom_type[geom]).name.lower()
+    return f"the {shape} {name!r}" if name else f"the {shape} (geom {geom})"

@@ -57,7 +57,8 @@ def guarded(function: Callable[[], PyTree]) -> PyTree:
             result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
         results = result if primitive.multiple_results else [result]
         values.update(zip(equation.outvars, results, strict=True))
-    return jax.tree.unflatten(jax.tree.structure(shapes), map(read, traced.jaxpr.outvars))
+    leaves = [jnp.asarray(read(atom)) for atom in traced.jaxpr.outvars]
+    return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def _guard_division(numerator: Array, denominator: Array) -> list[Array]:
@@ -75,9 +76,10 @@ def _guard_root(square: Array) -> list[Array]:
 def _guard_power(base: Array, exponent: Array) -> list[Array]:
     if not jnp.issubdtype(jnp.result_type(exponent), jnp.floating):
         return [base, exponent]
-    # MJX's only real powers are those of `solimp`, whose result it keeps for a base of 0 to 1.
-    # Beyond that the value itself may be NaN, and would spoil the slope of what multiplies it.
-    return [jnp.where((base >= 0) & (base <= 1), base, 1), exponent]
+    # A power of a negative base may itself be NaN, and would spoil the slope of what multiplies it.
+    # So this guard alone changes a value, and only one that MJX goes on to discard.
+    base = jnp.where(jnp.isfinite(base**exponent), base, 1)
+    return [base, frozen_where(base < 0, exponent)]
 
 
 _GUARDS: dict[core.Primitive, Callable[..., list[Array]]] = {
