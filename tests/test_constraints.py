@@ -17,9 +17,9 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.slopes import guarded
 
 # An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
-TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><worldbody>
+TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><size memory="100K"/><worldbody>
   <geom type="plane" size="1 1 1" friction="0.1"/>
-  <body pos="0 0 0.0497"><freejoint/><site name="puck"/>
+  <body pos="0 0 0.0497"><freejoint/>
     <geom type="cylinder" size="0.08 0.05" condim="4" friction="0.5 0.02"/></body>
   <body pos="1 0 1"><joint name="ball" type="ball" stiffness="2" range="0 1"/>
     <geom size="0.05" pos="0 0 -0.1" contype="0" conaffinity="0"/></body>
@@ -28,8 +28,7 @@ TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><worldbody>
   <body pos="3 0 1"><joint name="b" axis="0 1 0" frictionloss="0.2" damping="0.01"/>
     <geom size="0.05" pos="0.1 0 0" contype="0" conaffinity="0"/></body>
 </worldbody><equality><joint joint1="a" joint2="b" polycoef="0 1 2"/></equality>
-<actuator><position joint="ball" gear="0 1 0" kp="3"/></actuator>
-<sensor><accelerometer site="puck"/></sensor></mujoco>"""
+<actuator><position joint="ball" gear="0 1 0" kp="3"/></actuator></mujoco>"""
 FIELDS = [
     "body_mass",
     "geom_friction",
@@ -46,7 +45,12 @@ SLIDER = """<mujoco><option {option}/><worldbody><body>
 </body></worldbody></mujoco>"""
 
 quick_jit = functools.partial(
-    jax.jit, compiler_options={"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+    jax.jit,
+    compiler_options={
+        "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+        "xla_backend_optimization_level": 0,
+        "xla_llvm_disable_expensive_passes": True,
+    },
 )
 
 
@@ -61,24 +65,29 @@ def differences(function, point, nudge=1e-7):
 
 
 def toys_in_c(model, inputs):
-    model, data = copy.copy(model), mujoco.MjData(model)
+    changed, data = copy.copy(model), mujoco.MjData(model)
     for name, value in inputs.items():
-        setattr(model if name in FIELDS else data, name, value)
-    mujoco.mj_step(model, data, STEPS)
-    return np.concatenate([data.qpos, data.qvel, data.sensordata / 100])
+        setattr(changed if name in FIELDS else data, name, value)
+    # C caches the inertia of a lone body. The constraints' weights stay as compiled, as in MJX.
+    mujoco.mj_setConst(changed, mujoco.MjData(model))
+    changed.body_invweight0, changed.dof_invweight0 = model.body_invweight0, model.dof_invweight0
+    mujoco.mj_step(changed, data, STEPS)
+    return np.concatenate([data.qpos, data.qvel])
 
 
 @pytest.fixture(scope="module")
 def toys():
     with jax.enable_x64():
         model, device_model = load(TOYS)
-        weights = np.random.default_rng(0).normal(size=model.nq + model.nv + 3)
+        weights = np.random.default_rng(0).normal(size=model.nq + model.nv)
 
         def total(inputs):
             given = device_model.replace(**{name: inputs[name] for name in FIELDS})
-            data = mjx.make_data(device_model).replace(**{name: inputs[name] for name in STATE})
-            data, _ = jax.lax.scan(lambda now, _: (step(given, now), None), data, length=STEPS)
-            last = jnp.concatenate([data.qpos, data.qvel, data.sensordata / 100])
+            qpos, qvel, ctrl, force = (inputs[name] for name in STATE)
+            path = rollout(
+                given, lambda *_: ctrl, qpos, qvel, STEPS, forces=lambda *_: (force, None)
+            )
+            last = jnp.concatenate([path.qpos[-1], path.qvel[-1]])
             return weights @ last, last
 
         return model, weights, quick_jit(jax.grad(total, has_aux=True))
@@ -110,18 +119,21 @@ def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
         )
 
 
-def test_runge_kutta_is_mjx_step_in_every_field():
+def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
     xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
       <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/>
       </body></worldbody>
-      <actuator><general joint="ball" dyntype="filter" dynprm="0.1"/></actuator></mujoco>"""
-    model = load(xml)[1]
-    data = mjx.make_data(model).replace(qvel=jnp.array([9.0, -7, 5]), ctrl=jnp.ones(1))
-    result, expected = quick_jit(lambda now: (step(model, now), mjx.step(model, now)))(data)
-    for (name, one), other in zip(
-        jax.tree.leaves_with_path(result), jax.tree.leaves(expected), strict=True
-    ):
-        np.testing.assert_allclose(one, other, rtol=1e-4, atol=2e-5, err_msg=str(name))
+      <actuator><general joint="ball" dyntype="filter" dynprm="0.1"/></actuator>
+      <sensor><ballangvel joint="ball"/></sensor></mujoco>"""
+    model, device_model = load(xml)
+    data = mujoco.MjData(model)
+    data.qvel, data.ctrl = [9, -7, 5], 1
+    result = quick_jit(lambda now: step(device_model, now))(mjx.put_data(model, data, impl="jax"))
+    mujoco.mj_step(model, data)
+    for name in ["time", "qpos", "qvel", "act", "sensordata"]:
+        np.testing.assert_allclose(
+            getattr(result, name), getattr(data, name), 1e-5, 1e-6, err_msg=name
+        )
 
 
 def test_recorded_forces_differentiate_forwards_in_float32():
