@@ -5,6 +5,7 @@ experiments/gradients.py covers more shapes, cones and solvers.
 
 import copy
 import functools
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,14 @@ quick_jit = functools.partial(
 )
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _no_garbage_collection():
+    """Tracing MJX makes millions of objects that stay alive, and the collector rescans them."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 def load(xml, option=""):
     model = mujoco.MjModel.from_xml_string(xml.format(option=option))
     return model, mjx.put_model(model, impl="jax")
@@ -68,9 +77,11 @@ def toys_in_c(model, inputs):
     changed, data = copy.copy(model), mujoco.MjData(model)
     for name, value in inputs.items():
         setattr(changed if name in FIELDS else data, name, value)
-    # C caches the inertia of a lone body. The constraints' weights stay as compiled, as in MJX.
-    mujoco.mj_setConst(changed, mujoco.MjData(model))
-    changed.body_invweight0, changed.dof_invweight0 = model.body_invweight0, model.dof_invweight0
+    if (changed.body_mass != model.body_mass).any():
+        # C caches the inertia of a lone body. The constraints' weights stay fixed, as in MJX.
+        mujoco.mj_setConst(changed, mujoco.MjData(model))
+        changed.body_invweight0 = model.body_invweight0
+        changed.dof_invweight0 = model.dof_invweight0
     mujoco.mj_step(changed, data, STEPS)
     return np.concatenate([data.qpos, data.qvel])
 
