@@ -20,7 +20,8 @@ SCENE = """<mujoco>
   <default><geom solref="0.1 0.15" solimp="0 0.95 0.01" friction="0.3"/></default>
   <worldbody>
     <geom name="floor" type="plane" size="2 2 1"/>
-    <geom name="wall" type="plane" size="2 2 1" pos="0 0.5 0" zaxis="0 -1 0" condim="1" priority="1"/>
+    <geom name="wall" type="plane" size="2 2 1" pos="0 0.5 0" zaxis="0 -1 0"
+          friction="0.01" priority="1"/>
     <body pos="0 0 0.3"><freejoint/><geom name="ball" size="0.05"/></body>
   </worldbody>
 </mujoco>"""
