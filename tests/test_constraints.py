@@ -5,7 +5,6 @@ experiments/gradients.py covers more shapes, cones and solvers.
 
 import copy
 import functools
-import gc
 
 import jax
 import jax.numpy as jnp
@@ -53,14 +52,6 @@ quick_jit = functools.partial(
         "xla_llvm_disable_expensive_passes": True,
     },
 )
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _no_garbage_collection():
-    """Tracing MJX makes millions of objects that stay alive, and the collector rescans them."""
-    gc.disable()
-    yield
-    gc.enable()
 
 
 def load(xml, option=""):
