@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mjx_insert.evaluation.sweeps import sweep as sweep
     from mjx_insert.exports.folder import export as export
     from mjx_insert.guard import Status as Status
+    from mjx_insert.physics.pipeline import step as step
     from mjx_insert.physics.rollout import Noise as Noise
     from mjx_insert.physics.rollout import Trajectory as Trajectory
     from mjx_insert.physics.rollout import rollout as rollout
@@ -55,6 +56,7 @@ _EXPORTS = {
     "evaluation.sweeps": ["sweep"],
     "exports.folder": ["export"],
     "guard": ["Status"],
+    "physics.pipeline": ["step"],
     "physics.rollout": ["Noise", "Trajectory", "rollout"],
     "report.page": ["write_report"],
     "runtime": ["Controller", "load_controller"],

@@ -116,8 +116,8 @@ def test_a_few_bad_episodes_are_skipped_and_counted(tmp_path):
 @pytest.mark.parametrize(
     ("objective", "cause"),
     [
-        (lambda params, key: (jnp.nan * params["kernel"].sum(), {"mine": jnp.nan}), "finite: mine"),
-        (lambda params, key: (jnp.linalg.norm(params["kernel"]), {}), "not its gradient"),
+        (lambda params, *_: (jnp.nan * params["kernel"].sum(), {"mine": jnp.nan}), "finite: mine"),
+        (lambda params, *_: (jnp.linalg.norm(params["kernel"]), {}), "not its gradient"),
     ],
     ids=["loss", "gradient"],
 )

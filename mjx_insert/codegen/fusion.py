@@ -26,6 +26,8 @@ _CALLS = {
     for name in OPERATIONS - ARITHMETIC.keys()
 }
 
+Call = Callable[..., list[Array]]
+
 
 def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     """The same function, run as generated C with one episode of a `vmap` in each SIMD lane.
@@ -49,7 +51,10 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
         shapes, structure = jax.tree.flatten(results)
         if any(shape.dtype != jnp.float32 for shape in shapes):
             raise EngineError("A fused function must return float32 arrays only.")
-        call = _differentiable(graph, list(unknown.values()), outputs)
+        # Under `vmap`, a `custom_vjp` cannot have a result that all episodes share.
+        call = _beside_constants(
+            functools.partial(_differentiable, graph), list(unknown.values()), outputs
+        )
         return jax.tree.unflatten(
             structure, call(*(values[index].astype(jnp.float32) for index in unknown))
         )
@@ -57,9 +62,7 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     return fused  # type: ignore[return-value]
 
 
-def _differentiable(
-    graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]
-) -> Callable[..., list[Array]]:
+def _differentiable(graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Call:
     forward = _kernel(inputs, outputs)
 
     def remember(*primals: Any) -> tuple[list[Array], list[Array]]:
@@ -75,30 +78,38 @@ def _differentiable(
         gradients = [
             np.array([next(flat) for _ in each.flat], object).reshape(each.shape) for each in inputs
         ]
-        return tuple(_kernel(inputs + seeds, gradients)(*values, *(cotangents[i] for i in used)))
+        adjoint = _beside_constants(_kernel, inputs + seeds, gradients)
+        return tuple(adjoint(*values, *(cotangents[i] for i in used)))
 
     call = jax.custom_vjp(forward)
     call.defvjp(remember, backward, symbolic_zeros=True)
     return call
 
 
-def _kernel(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[..., list[Array]]:
-    """A JAX function that computes the outputs. Constant ones stay in XLA, which can drop them."""
+def _beside_constants(
+    make: Callable[..., Call], inputs: list[np.ndarray], outputs: list[np.ndarray]
+) -> Call:
+    """Calls what `make` gives for the outputs that vary. XLA can drop the rest, if unused."""
     varying = [not all(isinstance(value, float) for value in each.flat) for each in outputs]
     results = [each for each, varies in zip(outputs, varying, strict=True) if varies]
-    name = build.register(_source(inputs, results)) if results else ""
+    compute = make(inputs, results) if results else lambda *_: []
 
     def call(*values: Array) -> list[Array]:
-        shapes = [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in results]
-        computed = iter(
-            jax.ffi.ffi_call(name, shapes, vmap_method="broadcast_all")(*values) if results else ()
-        )
+        computed = iter(compute(*values))
         return [
             next(computed) if varies else jnp.asarray(each.astype(np.float32))
             for each, varies in zip(outputs, varying, strict=True)
         ]
 
     return call
+
+
+def _kernel(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Call:
+    name = build.register(_source(inputs, outputs))
+    shapes = [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in outputs]
+    return lambda *values: list(
+        jax.ffi.ffi_call(name, shapes, vmap_method="broadcast_all")(*values)
+    )
 
 
 def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
