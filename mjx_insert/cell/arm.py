@@ -1,33 +1,20 @@
 """What the rest of the package needs to know of an arm, read from its compiled MuJoCo model."""
 
-import itertools
+import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import mujoco
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
+from mjx_insert.cell.capsules import Capsules, make_capsules, tighten
+from mjx_insert.cell.poses import posed
 from mjx_insert.cell.scene import arm_spec
-from mjx_insert.cell.schema import Cell
-from mjx_insert.kinematics import Chain
+from mjx_insert.cell.schema import BUILT_IN_ROBOTS, Cell
+from mjx_insert.errors import CellError
+from mjx_insert.kinematics import Chain, joint_frames
 
-
-class Capsules(NamedTuple):
-    """The shapes that collide. A cylinder counts as the capsule around it."""
-
-    names: tuple[str, ...]
-    link: Int[np.ndarray, " shapes"]
-    """The joint frame that carries each: 0 is the fixed base, 1 the first joint."""
-    ends: Float[np.ndarray, "shapes 4 2"]
-    """Both ends of each axis in that frame, as homogeneous columns."""
-    radius: Float[np.ndarray, " shapes"]
-
-    @property
-    def pairs(self) -> Int[np.ndarray, "pairs 2"]:
-        """The shapes that can strike each other. As in MuJoCo, neighbouring links cannot."""
-        every = itertools.combinations(range(len(self.names)), 2)
-        return np.array([(a, b) for a, b in every if abs(self.link[a] - self.link[b]) > 1])
+ENDLESS_RANGE = (-4 * math.pi, 4 * math.pi)  # for a joint that has none
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +26,8 @@ class Arm:
     joint_range: Float[np.ndarray, "joints 2"]
     speed_limit: Float[np.ndarray, " joints"]
     torque_limit: Float[np.ndarray, " joints"]
+    friction: Float[np.ndarray, " joints"]
+    """The robot file's own Coulomb friction, which the training model leaves out."""
     payload_limit: float
     chain: Chain
     capsules: Capsules
@@ -47,18 +36,31 @@ class Arm:
 def load_arm(cell: Cell) -> Arm:
     """Compiles the cell's robot and tool."""
     model = arm_spec(cell).compile()
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
+    if len(cell.home) != model.njnt:
+        raise CellError(
+            f"robot.home_deg has {len(cell.home)} angles, and the {cell.robot.label} has "
+            f"{model.njnt} joints. Give one angle for each."
+        )
+    data = posed(model, np.zeros(model.njnt))
     frames = np.array([np.eye(4), *map(_frame_along, data.xanchor, data.xaxis)])
+    chain = _chain(data, frames)
+    joint_range = np.where(model.jnt_limited[:, None], model.jnt_range, ENDLESS_RANGE)
+    capsules, groups = make_capsules(model, data, frames)
+    if cell.robot.model not in BUILT_IN_ROBOTS:  # whose shapes are capsules already
+        poses = _poses_near(cell.home, joint_range)
+        moving = joint_frames(chain, poses)
+        capsules = tighten(capsules, groups, model, poses, np.insert(moving, 0, np.eye(4), axis=1))
+    has_payload = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "payload_limit") >= 0
     return Arm(
         model=model,
         joint_names=tuple(model.joint(index).name for index in range(model.njnt)),
-        joint_range=model.jnt_range.copy(),
+        joint_range=joint_range,
         speed_limit=model.numeric("speed_limit").data.copy(),
         torque_limit=model.actuator_ctrlrange[:, 1].copy(),
-        payload_limit=float(model.numeric("payload_limit").data[0]),
-        chain=_chain(data, frames),
-        capsules=_capsules(model, data, frames),
+        friction=model.dof_frictionloss.copy(),
+        payload_limit=float(model.numeric("payload_limit").data[0]) if has_payload else math.inf,
+        chain=chain,
+        capsules=capsules,
     )
 
 
@@ -94,17 +96,9 @@ def _chain(data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]) -> Chain
     )
 
 
-def _capsules(
-    model: mujoco.MjModel, data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]
-) -> Capsules:
-    geoms = np.flatnonzero(model.geom_contype)
-    link = model.body_jntadr[model.body_weldid[model.geom_bodyid[geoms]]] + 1
-    half_axis = data.geom_xmat[geoms, 2::3] * model.geom_size[geoms, 1:2]
-    ends = np.ones((len(geoms), 4, 2))
-    ends[:, :3] = data.geom_xpos[geoms, :, None] + half_axis[..., None] * [-1, 1]
-    return Capsules(
-        names=tuple(model.geom(geom).name for geom in geoms),
-        link=link,
-        ends=np.linalg.solve(frames[link], ends).round(14),
-        radius=model.geom_size[geoms, 0].copy(),
-    )
+def _poses_near(
+    home: Float[np.ndarray, " joints"], joint_range: Float[np.ndarray, "joints 2"]
+) -> Float[np.ndarray, "poses joints"]:
+    """Home, and poses within a radian of it."""
+    turns = np.random.default_rng(0).uniform(-1, 1, (300, len(home)))
+    return np.vstack([home, np.clip(home + turns, *joint_range.T)])

@@ -1,5 +1,6 @@
 """Whether the arm can do a cell's job at all. It takes a second, and compiles nothing."""
 
+import logging
 import math
 
 import mujoco
@@ -8,13 +9,17 @@ from jaxtyping import Float
 
 from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import Episode, corner_episodes, sample_episodes
+from mjx_insert.cell.obstacles import obstacle_label
 from mjx_insert.cell.reach import tip_jacobian, upright_poses
+from mjx_insert.cell.robot import robot_notes
 from mjx_insert.cell.scene import scene_spec
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import CellError
 
 # Accelerating, braking and entering from above take time that the speed limits alone do not show.
 _ROOM = 1.6
+
+_logger = logging.getLogger(__name__)
 
 
 def check_feasible(cell: Cell) -> None:
@@ -25,17 +30,14 @@ def check_feasible(cell: Cell) -> None:
     corners = corner_episodes(cell)
     goals = _goal_poses(cell, arm, corners)
     _check_holding_torque(arm, np.vstack([cell.home, goals]))
-    _check_collisions(cell, corners, goals)
+    _check_collisions(cell, arm, corners, goals)
     _check_belt_speed(arm, corners, goals)
     _check_horizon(cell, arm, goals)
+    for note in robot_notes(cell.robot):
+        _logger.info("%s", note)
 
 
 def _check_home(cell: Cell, arm: Arm) -> None:
-    if len(cell.home) != len(arm.joint_names):
-        raise CellError(
-            f"robot.home_deg has {len(cell.home)} angles, and the {cell.robot.model} has "
-            f"{len(arm.joint_names)} joints. Give one angle for each."
-        )
     noise, ranges = cell.robot.start_noise_deg, np.degrees(arm.joint_range)
     for name, angle, (low, high) in zip(arm.joint_names, cell.robot.home_deg, ranges, strict=True):
         if not low + noise <= angle <= high - noise:
@@ -50,7 +52,7 @@ def _check_payload(cell: Cell, arm: Arm) -> None:
     if payload > arm.payload_limit:
         raise CellError(
             f"the arm is overloaded: tool.mass_kg and bottle.mass_kg add up to {payload:g} kg, and "
-            f"the {cell.robot.model}'s payload is {arm.payload_limit:g} kg. Lighten the load, or "
+            f"the {cell.robot.label}'s payload is {arm.payload_limit:g} kg. Lighten the load, or "
             "check that both are in kilograms."
         )
 
@@ -61,7 +63,7 @@ def _goal_poses(cell: Cell, arm: Arm, corners: Episode) -> Float[np.ndarray, "co
     missed = np.isnan(goals).any(-1)
     if missed.any():
         raise CellError(
-            f"the seat is out of reach: the {cell.robot.model} cannot hold the bottle upright at "
+            f"the seat is out of reach: the {cell.robot.label} cannot hold the bottle upright at "
             f"{_millimetres(seats[missed][0])}, where the seat can be when the motion ends. Move "
             "socket.position_mm, or reduce socket.spread_mm or the belt's travel."
         )
@@ -82,7 +84,7 @@ def _check_holding_torque(arm: Arm, poses: Float[np.ndarray, "poses joints"]) ->
             )
 
 
-def _check_collisions(cell: Cell, corners: Episode, goals: np.ndarray) -> None:
+def _check_collisions(cell: Cell, arm: Arm, corners: Episode, goals: np.ndarray) -> None:
     model = scene_spec(cell).compile()
     starts = sample_episodes(cell, 3000, seed=0)
     at_start = "Move robot.home_deg clear, or reduce robot.start_noise_deg"
@@ -90,13 +92,21 @@ def _check_collisions(cell: Cell, corners: Episode, goals: np.ndarray) -> None:
         "Move socket.position_mm, lengthen the tool, or set robot.home_deg to a pose that bends "
         "the elbow and the wrist as they should be over the socket"
     )
+    ends = corners.target_at(cell.duration)
+    if cell.obstacles:  # one can stand between the corners
+        inner = starts.target_at(cell.duration)[:32]
+        goals, ends = np.r_[goals, upright_poses(arm, cell.home, inner)], np.r_[ends, inner]
+    reached = ~np.isnan(goals).any(-1)
     for when, poses, seats, fix in (
         ("at home", corners.qpos, corners.target_pos, at_start),
         ("in some start poses", starts.qpos, starts.target_pos, at_start),
-        ("with the bottle seated", goals, corners.target_at(cell.duration), at_end),
+        ("with the bottle seated", goals[reached], ends[reached], at_end),
     ):
         if pair := _first_collision(model, np.hstack([poses, seats])):
-            raise CellError(f"{when}, the {pair[0]} collides with the {pair[1]}. {fix}.")
+            first, second = (_label(cell, name) for name in pair)
+            blocked = any(name.startswith("obstacle_") for name in pair)
+            fix = fix.replace("Move", "Move the obstacle, or move", 1) if blocked else fix
+            raise CellError(f"{when}, the {first} collides with the {second}. {fix}.")
 
 
 def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
@@ -106,9 +116,14 @@ def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         if data.ncon:
-            names = (model.geom(geom).name for geom in data.contact.geom[0])
-            return ["socket" if name.startswith("socket") else name for name in names]
+            return [model.geom(geom).name for geom in sorted(data.contact.geom[0])]
     return []
+
+
+def _label(cell: Cell, geom: str) -> str:
+    if geom.startswith("obstacle_"):
+        return obstacle_label(cell, int(geom.removeprefix("obstacle_")))
+    return "socket" if geom.startswith("socket") else geom
 
 
 def _check_belt_speed(

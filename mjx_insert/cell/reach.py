@@ -20,13 +20,18 @@ def upright_poses(
     # An arm has several ways to reach a point, and descent finds only the one it starts near.
     guesses = home + np.random.default_rng(0).uniform(-np.pi, np.pi, (24, len(home)))
     guesses[0], guesses[:, -1] = home, home[-1]
+    low, high = arm.joint_range.T
+    # A joint that turns all the way round is wrapped at the end. The others stop at their limits.
+    stops = np.where(
+        high - low < 2 * np.pi - 1e-3, [low + 1e-6, high - 1e-6], [[-np.inf], [np.inf]]
+    )
     qpos = np.tile(guesses, (len(seats), 1, 1))
     for _ in range(80):
+        qpos = qpos.clip(*stops)
         error, jacobian = _error_and_jacobian(arm.chain, qpos, seats[:, None])
         damping = 1e-8 + 0.5 * (error**2).sum(-1)[..., None, None]
         normal = jacobian @ jacobian.mT + damping * np.eye(len(home))
         qpos -= np.linalg.solve(normal, jacobian @ error[..., None])[..., 0]
-    low, high = arm.joint_range.T
     qpos = home + (qpos - home + np.pi) % (2 * np.pi) - np.pi
     qpos += 2 * np.pi * ((qpos < low).astype(float) - (qpos > high))
     solved = (abs(error).max(-1) < 1e-6) & ((low <= qpos) & (qpos <= high)).all(-1)

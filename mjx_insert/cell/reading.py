@@ -1,6 +1,5 @@
 """Cell files to and from `Cell`, with one clear message for whatever is wrong with the text."""
 
-import codecs
 import difflib
 import json
 import re
@@ -13,6 +12,8 @@ import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
+from mjx_insert.cell.files import read_text
+from mjx_insert.cell.robot import with_files
 from mjx_insert.cell.schema import CELL_FORMAT, Cell, Table
 from mjx_insert.errors import CellError
 
@@ -24,6 +25,8 @@ _EXPECTED = {
     "int_type": "a whole number, without quotes or a decimal point",
     "finite_number": "a finite number",
     "bool_type": "true or false, without quotes",
+    "string_type": "text in double quotes",
+    "string_too_short": "text that is not empty",
     "tuple_type": "a list of numbers in square brackets",
     "model_type": "a table, under a heading in single square brackets",
 }
@@ -32,19 +35,13 @@ _EXPECTED = {
 def read_cell(file: Path) -> Cell:
     """Reads a cell file, and checks each value. It does not ask whether the arm can do the job."""
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise CellError(f"it is over {MAX_BYTES // 1024} KiB, the limit for a cell file.")
-        return parse_cell(_parse_toml(_decode(content)))
-    except OSError as error:
-        raise CellError(f"{file}: cannot be read: {error.strerror}.") from None
+        return parse_cell(_parse_toml(read_text(file, MAX_BYTES, "TOML")), file.parent)
     except CellError as error:
         raise CellError(f"{file}: {error}") from None
 
 
-def parse_cell(tables: dict[str, Any]) -> Cell:
-    """Builds a cell from the tables of a file."""
+def parse_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
+    """Builds a cell from the tables of a file in `folder`, and reads the files that they name."""
     version = tables.get("format")
     if isinstance(version, int) and version > CELL_FORMAT:
         raise CellError(
@@ -52,9 +49,10 @@ def parse_cell(tables: dict[str, Any]) -> Cell:
             "Upgrade mjx-insert."
         )
     if not tables:
-        raise CellError("it is empty. Start from a preset, such as conveyor.toml.")
+        raise CellError("it is empty. Start from the file that `mjx-insert init` writes.")
     try:
-        return Cell.model_validate(tables)
+        cell = Cell.model_validate(tables)
+        return cell.model_copy(update={"robot": with_files(cell.robot, folder)})
     except pydantic.ValidationError as error:
         problems = _describe_all(error.errors())
     if len(problems) == 1:
@@ -67,20 +65,12 @@ def parse_cell(tables: dict[str, Any]) -> Cell:
 
 def cell_to_toml(cell: Cell) -> str:
     """The cell with every default written out, so that it means the same to later releases."""
-    text = tomli_w.dumps(cell.model_dump(exclude_none=True))
+    tables = cell.model_dump(exclude_none=True)
+    obstacles = [f"\n[[obstacles]]\n{tomli_w.dumps(each)}" for each in tables.pop("obstacles")]
+    text = tomli_w.dumps(tables) + "".join(obstacles)
     return re.sub(
         r"\[\n(.*?),\n\]", lambda rows: f"[{' '.join(rows[1].split())}]", text, flags=re.S
     )
-
-
-def _decode(content: bytes) -> str:
-    # Notepad and PowerShell write byte-order marks and UTF-16. Older editors write code pages,
-    # whose special letters (a degree sign, say) can only stand in comments.
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise CellError("it is not a text file. Save the cell as TOML, in UTF-8.")
-    return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -110,30 +100,42 @@ def _describe(error: ErrorDetails) -> str:
     value = json.dumps(error["input"], default=str)[:60]
     if kind == "extra_forbidden":
         return f"unknown key {key}. The nearest valid one is {_dotted(_nearest_key(location))}."
+    if location[:1] == ("obstacles",) and not location[2:] and kind.endswith("_type"):
+        return "obstacles must be tables. Begin each with [[obstacles]], in double brackets."
     if kind == "too_long" or (kind == "missing" and isinstance(location[-1], int)):
-        count = len(
-            typing.get_args(_tables()[str(location[0])].model_fields[str(location[1])].annotation)
-        )
-        return f"{key} = {value}: it must have {count} numbers."
+        return f"{key} = {value}: it must have {_length(location)} numbers."
     if kind == "missing":
         return (
             f"{key} is missing. Add it."
             if location[1:]
             else f"the table [{key}] is missing. Add it."
         )
-    if location and isinstance(location[-1], int):
+    if location[2:] and isinstance(location[-1], int):
         key += f"[{location[-1]}]"
     if kind == "value_error":
         reason = str(error["ctx"]["error"])
         subject = f"{key} = {value}: " if location[1:] else f"[{key}] " * bool(key)
+        if location[1:] and isinstance(location[1], int) and not location[2:]:
+            subject = f"{key}: "
         return f"{subject}{reason}."
     expected = _EXPECTED.get(kind) or error.get("ctx", {}).get("expected")
     return f"{key} = {value}: " + (f"it must be {expected}." if expected else f"{error['msg']}.")
 
 
 def _dotted(location: tuple[int | str, ...]) -> str:
-    names = (part for part in location if isinstance(part, str))
-    return ".".join(name if name.isidentifier() else repr(name) for name in names)
+    """The key, with the place of an obstacle, but not the place of a number in a list."""
+    parts = (
+        f"[{part}]" if isinstance(part, int) else f".{part if part.isidentifier() else repr(part)}"
+        for index, part in enumerate(location)
+        if isinstance(part, str) or index == 1
+    )
+    return "".join(parts).removeprefix(".")
+
+
+def _length(location: tuple[int | str, ...]) -> int:
+    title, name = (part for part in location if isinstance(part, str))
+    kinds = typing.get_args(_tables()[title].model_fields[name].annotation)
+    return len(typing.get_args(kinds[0]) if type(None) in kinds else kinds)
 
 
 def _tables() -> dict[str, type[Table]]:
@@ -145,9 +147,9 @@ def _tables() -> dict[str, type[Table]]:
     }
 
 
-def _nearest_key(location: tuple[int | str, ...]) -> tuple[str, ...]:
+def _nearest_key(location: tuple[int | str, ...]) -> tuple[int | str, ...]:
     """The valid key most like an unknown one. The right name in the wrong table counts too."""
-    *table, name = map(str, location)
+    *table, name = (part for part in location if isinstance(part, str))
     tables = _tables()
     keys: list[tuple[str, ...]] = [
         (title, key) for title in tables for key in tables[title].model_fields
@@ -158,4 +160,5 @@ def _nearest_key(location: tuple[int | str, ...]) -> tuple[str, ...]:
         ratio = difflib.SequenceMatcher(None, name.lower()[:100], key[-1]).ratio()
         return ratio + 0.5 * (list(key[:-1]) == table) + (key[-1] == name)
 
-    return max(keys, key=likeness)
+    nearest = max(keys, key=likeness)
+    return (*location[:-1], nearest[-1]) if list(nearest[:-1]) == table else nearest

@@ -1,13 +1,15 @@
 """MuJoCo models of a cell: the arm with its tool, and the whole scene that scores a controller."""
 
 import math
-from pathlib import Path
 
 import mujoco
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell import obstacles
 from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.poses import body_poses, posed, set_default_pose
+from mjx_insert.cell.robot import robot_spec
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.surroundings import add_surroundings
 
@@ -26,18 +28,9 @@ _BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
 _FIXTURE = {"contype": 0, "conaffinity": 1}
 
 
-def robot_file(name: str) -> Path:
-    """The MJCF of a built-in robot: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    root = package if (package / "models").is_dir() else package.parent
-    return root / "models" / name / f"{name}.xml"
-
-
-def arm_spec(cell: Cell) -> mujoco.MjSpec:
+def arm_spec(cell: Cell, *, looks: bool = False) -> mujoco.MjSpec:
     """The robot, holding the gripper and the bottle. The site `tip` is the bottle's base."""
-    spec = mujoco.MjSpec.from_string(robot_file(cell.robot.model).read_text(encoding="utf-8"))
-    for joint in spec.joints:
-        joint.armature = cell.robot.armature_kg_m2
+    spec = robot_spec(cell.robot, looks=looks)
     flange = spec.site("flange")
     _add_bottle(cell, _add_gripper(cell, spec, flange), spec)
     return spec
@@ -56,17 +49,21 @@ def training_model(cell: Cell, timestep: float) -> mujoco.MjModel:
         | flags.mjDSBL_GRAVITY
         | flags.mjDSBL_EULERDAMP
     )
-    for geom in spec.geoms:
-        spec.delete(geom)
+    for joint in spec.joints:
+        joint.frictionloss = 0  # a constraint, so training applies `Arm.friction` itself
+        # This takes the damping at the mean of the old and new speed: stable, and second order.
+        joint.armature += timestep / 2 * joint.damping[0]
+    for element in (*spec.geoms, *spec.meshes, *spec.excludes):
+        spec.delete(element)
     # MJX's compile and run time grow with the depth of the tree.
     spec.compiler.fusestatic = not cell.imperfections.payload_kg
     spec.option.timestep = timestep
     return spec.compile()
 
 
-def scene_spec(cell: Cell) -> mujoco.MjSpec:
+def scene_spec(cell: Cell, *, looks: bool = False) -> mujoco.MjSpec:
     """The whole cell with real contacts. The last three joints place the seat, in metres."""
-    spec = arm_spec(cell)
+    spec = arm_spec(cell, looks=looks)
     spec.modelname = "cell"
     # The control step is a whole number of physics steps.
     spec.option.timestep = cell.control_step / math.ceil(cell.control_step / SCORING_STEP - 1e-9)
@@ -76,12 +73,14 @@ def scene_spec(cell: Cell) -> mujoco.MjSpec:
     _rest_at_home(cell, spec)
     _add_socket(cell, spec)
     _add_belt(cell, spec)
+    if cell.obstacles:
+        obstacles.add_obstacles(cell, spec)
     for geom in spec.geoms:
         if geom.contype or geom.conaffinity:
             geom.friction[0] = FRICTION
             geom.solref = [CONTACT_TIME, 1]
             geom.solimp[:3] = [0.95, 0.99, 0.0001]
-    _add_contact_sensors(spec)
+    _add_contact_sensors(cell, spec)
     add_surroundings(spec, belt_axes(cell), belt_bounds(cell))
     return spec
 
@@ -94,8 +93,8 @@ def scoring_model(cell: Cell) -> mujoco.MjModel:
 
 
 def scene_xml(cell: Cell) -> str:
-    """The scene as one MJCF text, which opens in plain MuJoCo."""
-    spec = scene_spec(cell)
+    """The scene as MJCF, which opens in plain MuJoCo beside the files of `store_cell`."""
+    spec = scene_spec(cell, looks=True)
     spec.compile()
     return spec.to_xml()
 
@@ -134,19 +133,8 @@ def belt_bounds(cell: Cell) -> Float[np.ndarray, "2 3"]:
 
 def _rest_at_home(cell: Cell, spec: mujoco.MjSpec) -> None:
     """Makes home the model's default pose, so that the scene opens with nothing in collision."""
-    model = spec.compile()
-    data = mujoco.MjData(model)
-    data.qpos = cell.home
-    mujoco.mj_kinematics(model, data)
-    for joint, angle in zip(spec.joints, cell.robot.home_deg, strict=True):
-        body, inverse, turned = joint.parent, np.zeros(4), np.zeros(4)
-        mujoco.mju_negQuat(inverse, data.xquat[body.parent.id])
-        mujoco.mju_mulQuat(turned, inverse, data.xquat[body.id])
-        body.alt.type, body.quat, joint.ref = (
-            mujoco.mjtOrientation.mjORIENTATION_QUAT,
-            turned,
-            angle,
-        )
+    data = posed(spec.compile(), cell.home)
+    set_default_pose(spec, cell.home, body_poses(data), data.xanchor, data.xaxis)
 
 
 def _add_gripper(cell: Cell, spec: mujoco.MjSpec, flange: mujoco.MjsSite) -> mujoco.MjsBody:
@@ -264,7 +252,7 @@ def _add_belt(cell: Cell, spec: mujoco.MjSpec) -> None:
     )
 
 
-def _add_contact_sensors(spec: mujoco.MjSpec) -> None:
+def _add_contact_sensors(cell: Cell, spec: mujoco.MjSpec) -> None:
     """Counts of contacts, and the net force on the socket, at every physics step."""
     found, force = 1, 2  # bits of the sensor's `data`
     first, net = 0, 3  # values of its `reduce`
@@ -272,11 +260,13 @@ def _add_contact_sensors(spec: mujoco.MjSpec) -> None:
     socket = {"objtype": kinds.mjOBJ_BODY, "objname": "socket"}
     belt = {"objtype": kinds.mjOBJ_GEOM, "objname": "belt"}
     arm = {"objtype": kinds.mjOBJ_XBODY, "objname": root}
+    fixed = {"objtype": kinds.mjOBJ_BODY, "objname": obstacles.BODY}
     for name, data, reduce, between in (
         ("socket_contacts", found, first, socket),
         ("socket_force", force, net, socket),
         ("belt_contacts", found, first, belt),
         ("self_contacts", found, first, {**arm, "reftype": kinds.mjOBJ_XBODY, "refname": root}),
+        *[("obstacle_contacts", found, first, fixed)] * bool(cell.obstacles),
     ):
         spec.add_sensor(
             name=name, type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[data, reduce, 1], **between

@@ -1,7 +1,7 @@
 """What a cell file holds. Field names carry the file's units; properties are in SI units."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -9,22 +9,37 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
+    Field,
     StrictBool,
     StrictInt,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
-from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, within
+from mjx_insert.cell.files import Bundle
+from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, one_or_more, within
 
 CELL_FORMAT = 1
 MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
 MAX_DELAY_STEPS = 20
+MAX_OBSTACLES = 12  # bounds the size of the generated code
+BUILT_IN_ROBOTS = ("ur5", "ur5e")
+BUILT_IN_ARMATURE = 0.1  # kg m^2
 
 Coordinate = Annotated[Number, within(-5000, 5000, "mm")]
 Spread = Annotated[Number, within(0.5, 1000, "mm", zero=True)]
 BeltSpeed = Annotated[Number, within(3, 3000, "mm/s", zero=True)]
 Weight = Annotated[Number, within(0, 1e6)]
+Extent = Annotated[Number, within(1, 10_000, "mm")]
+Angle = Annotated[Number, within(-360, 360, "degrees")]
+JointSpeed = Annotated[Number, within(15, 3000, "degrees/s")]
+JointTorque = Annotated[Number, within(0.01, 100_000, "N m")]
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+# Validation would turn a bundle into plain text.
+FileName = Annotated[
+    Name, WrapValidator(lambda name, check: name if isinstance(name, Bundle) else check(name))
+]
 
 
 class Table(BaseModel):
@@ -34,10 +49,26 @@ class Table(BaseModel):
 
 
 class Robot(Table):
-    model: Literal["ur5e"]
+    model: FileName
+    calibration: FileName | None = None
+    flange: Name | None = None
     home_deg: Annotated[tuple[Number, ...], AfterValidator(not_radians)]
     start_noise_deg: Annotated[Number, within(0, 45, "degrees")] = 3.0
-    armature_kg_m2: Annotated[Number, within(0, 10, "kg m^2")] = 0.1
+    armature_kg_m2: Annotated[Number, within(0, 10, "kg m^2")] | None = None
+    speed_limit_deg_s: Annotated[tuple[JointSpeed, ...], one_or_more] | None = None
+    torque_limit_nm: Annotated[tuple[JointTorque, ...], one_or_more] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _built_in_armature(cls, keys: Any) -> Any:
+        """The maker publishes none. A robot file has its own."""
+        built_in = isinstance(keys, dict) and keys.get("model") in BUILT_IN_ROBOTS
+        return {"armature_kg_m2": BUILT_IN_ARMATURE} | keys if built_in else keys
+
+    @property
+    def label(self) -> str:
+        """What to call the arm in a message."""
+        return self.model if self.model in BUILT_IN_ROBOTS else "arm"
 
 
 class Tool(Table):
@@ -93,6 +124,31 @@ class Conveyor(Table):
         if speeds[0] > speeds[1]:
             raise ValueError("put the lowest speed first")
         return speeds
+
+
+class Obstacle(Table):
+    """A fixed solid that nothing may touch. Unrotated, a cylinder stands upright."""
+
+    name: Name | None = None
+    shape: Literal["box", "cylinder", "sphere"]
+    position_mm: Annotated[tuple[Coordinate, Coordinate, Coordinate], AfterValidator(not_metres)]
+    rotation_deg: tuple[Angle, Angle, Angle] = (0.0, 0.0, 0.0)
+    size_mm: tuple[Extent, Extent, Extent] | None = None
+    diameter_mm: Extent | None = None
+    height_mm: Extent | None = None
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        sizes = {
+            "box": ["size_mm"],
+            "cylinder": ["diameter_mm", "height_mm"],
+            "sphere": ["diameter_mm"],
+        }
+        given = [key for key in ("size_mm", "diameter_mm", "height_mm") if getattr(self, key)]
+        if given != sizes[self.shape]:
+            instead = f", in place of {' and '.join(given)}" if given else ""
+            raise ValueError(f"give a {self.shape} its {' and '.join(sizes[self.shape])}{instead}")
+        return self
 
 
 class Imperfections(Table):
@@ -161,6 +217,7 @@ class Cell(Table):
     socket: Socket
     motion: Motion
     conveyor: Conveyor | None = None
+    obstacles: tuple[Obstacle, ...] = ()
     imperfections: Imperfections = Imperfections()
     tolerances: Tolerances = Tolerances()
     training: Training = Training()
@@ -199,6 +256,15 @@ class Cell(Table):
             raise ValueError(
                 f"imperfections.delay_steps = {delay} leaves no command time to act in "
                 f"motion.steps = {self.motion.steps}. Add steps"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _few_obstacles(self) -> Self:
+        if len(self.obstacles) > MAX_OBSTACLES:
+            raise ValueError(
+                f"there are {len(self.obstacles)} obstacles, and the limit is {MAX_OBSTACLES}. "
+                "Put one box around several, and leave out those beyond the arm's reach"
             )
         return self
 

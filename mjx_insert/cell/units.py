@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
@@ -13,6 +13,7 @@ _SLIPS = {
     "mm/s": ("m/s", 1000.0),
     "ms": ("seconds", 1000.0),
     "kg": ("grams", 0.001),
+    "degrees/s": ("rad/s", math.degrees(1)),
 }
 
 
@@ -42,6 +43,7 @@ def _not_percent(share: float) -> float:
 
 
 not_percent = AfterValidator(_not_percent)
+one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 def not_metres(position: tuple[float, ...]) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""How deep an attempt goes into the space around the socket, the belt and the arm itself.
+"""How deep an attempt goes into the space around the socket, belt, obstacles and the arm itself.
 
 Each depth is in metres, is zero when clear, and begins a margin before the real surface. Unlike a
 contact force, it has a gradient before anything touches.
@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.arm import Arm, Capsules
+from mjx_insert.cell.arm import Arm
+from mjx_insert.cell.capsules import BODY_MARGIN, TOOL, Capsules
 from mjx_insert.cell.scene import BELT_GAP, GRIPPER_RADIUS, belt_axes, belt_bounds
 from mjx_insert.cell.schema import Cell
 from mjx_insert.kinematics import Tip, product
 from mjx_insert.task.geometry import box_distance, segment_distance, smooth_norm
-
-BODY_MARGIN = 0.005  # m around the arm's links and above the belt
+from mjx_insert.task.obstacles import obstacle_gaps
 
 
 class Depths(NamedTuple):
@@ -41,12 +41,11 @@ def body_depths(
         box_distance(product(centers, belt_axes(cell)), *belt_bounds(cell)).min(-1) - radii
     )
     first, second = capsules.pairs.T
-    reach = capsules.radius[first] + capsules.radius[second]
     return Depths(
         socket=_depth(_socket_distance(cell, centers - seat).min(-1) - radii),
         belt=_depth(links_to_belt) + _depth(_bottle_to_belt(cell, tip)),
-        itself=_depth(segment_distance(ends[first], ends[second]) - reach),
-        obstacle=jnp.zeros(()),
+        itself=_depth(segment_distance(ends[first], ends[second]) - capsules.reach),
+        obstacle=_depth(obstacle_gaps(cell, arm, ends, tip)) if cell.obstacles else jnp.zeros(()),
     )
 
 
@@ -74,6 +73,6 @@ def _link_spheres(
     capsules: Capsules, ends: Float[Array, "shapes 3 2"]
 ) -> tuple[Float[Array, "links 6 3"], np.ndarray]:
     """Spheres along each moving link. The bottle has exact terms, and shields the gripper."""
-    chosen = (capsules.link > 0) & ~np.isin(capsules.names, ["gripper", "bottle"])
+    chosen = (capsules.link > 0) & ~np.isin(capsules.names, TOOL)
     ends, share = ends[chosen, None], np.linspace(0, 1, 6)[:, None]
     return ends[..., 0] * (1 - share) + ends[..., 1] * share, capsules.radius[chosen]

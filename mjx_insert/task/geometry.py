@@ -25,6 +25,7 @@ def segment_distance(
     u, v = first[..., 1] - first[..., 0], second[..., 1] - second[..., 0]
     w = first[..., 0] - second[..., 0]
     uu, uv, vv, uw, vw = ((a * b).sum(-1) for a, b in ((u, u), (u, v), (v, v), (u, w), (v, w)))
+    uu, vv = uu + 1e-12, vv + 1e-12  # a sphere is a segment of no length
     # The nearest point of the infinite lines, then each segment's answer to the other in turn.
     s = jnp.clip((uv * vw - vv * uw) / (uu * vv - uv**2 + 1e-6 * uu * vv), 0, 1)
     t = jnp.clip((uv * s + vw) / vv, 0, 1)

@@ -10,9 +10,10 @@ from typing import Any
 import filelock
 
 from mjx_insert import runs
-from mjx_insert.cell.reading import cell_to_toml, parse_cell, read_cell
-from mjx_insert.cell.scene import scene_xml
+from mjx_insert.cell.files import Bundle
+from mjx_insert.cell.reading import parse_cell, read_cell
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.storing import store_cell
 from mjx_insert.errors import RunError
 
 _LOCK = ".lock"
@@ -111,10 +112,8 @@ def _start_or_resume(folder: Path, cell: Cell, extra_weights: dict[str, float]) 
         )
     if (folder / runs.CELL).exists():
         cell = _same_cell(folder, cell)
-    else:
-        runs.write_atomically(folder / runs.CELL, cell_to_toml(cell))
-    if not (folder / runs.SCENE).exists():
-        runs.write_atomically(folder / runs.SCENE, scene_xml(cell))
+    if not all((folder / name).exists() for name in (runs.CELL, runs.SCENE)):
+        store_cell(cell, folder)
     return cell
 
 
@@ -124,6 +123,10 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
     for table in ("training", "loss"):
         now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
     changes = [f"{key} was {old} and is now {new}" for key, old, new in differences(before, now)]
+    for key in ("model", "calibration"):
+        old, new = getattr(stored.robot, key), getattr(cell.robot, key)
+        if isinstance(old, Bundle) and isinstance(new, Bundle) and old.contents != new.contents:
+            changes.append(f"the file of robot.{key}, {new.origin}, has changed")
     if changes:
         raise RunError(
             f"{folder} was started with other settings: {'; '.join(changes)}. Resume it as it "
@@ -133,6 +136,8 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
 
 
 def _flatten(tables: dict[str, Any]) -> dict[str, Any]:
+    obstacles = enumerate(tables.get("obstacles", ()))
+    tables = tables | {f"obstacles[{index}]": table for index, table in obstacles}
     return {
         f"{title}.{key}": value
         for title, table in tables.items()

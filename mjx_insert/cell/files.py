@@ -1,0 +1,71 @@
+"""The files that a cell is made of: reading them as people save them, and carrying them along."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from mjx_insert.errors import CellError
+
+ROBOT_FOLDER = "robot"  # in a run folder
+
+
+class Bundle(str):
+    """A file's path in a run folder, which carries its content and that of the files it needs.
+
+    So a cell depends on no folder once it is read, however it is copied or dumped.
+    """
+
+    contents: Mapping[str, bytes]
+    """By file name."""
+    origin: str
+    """The path that the user gave, for messages."""
+
+    @classmethod
+    def of(cls, name: str, contents: Mapping[str, bytes], origin: str) -> Self:
+        """The bundle whose main file is `contents[name]`."""
+        bundle = cls(f"{ROBOT_FOLDER}/{name}")
+        bundle.contents, bundle.origin = contents, origin
+        return bundle
+
+    @property
+    def text(self) -> str:
+        """The main file."""
+        return self.contents[self.removeprefix(f"{ROBOT_FOLDER}/")].decode()
+
+
+def find_file(name: str, *folders: Path) -> Path | None:
+    """A plain file in the first folder that has it. The path may be written as on Windows."""
+    for folder in folders:
+        try:
+            if (file := folder / Path(name.replace("\\", "/")).expanduser()).is_file():
+                return file
+        except (OSError, RuntimeError):  # too long a name, or the ~ of an unknown user
+            continue
+    return None
+
+
+def read_bytes(file: Path, limit: int) -> bytes:
+    """A file of at most `limit` bytes. The error speaks of it as "it"."""
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(limit + 1)
+    except OSError as error:
+        raise CellError(f"cannot be read: {error.strerror}.") from None
+    if len(content) > limit:
+        size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+        raise CellError(f"it is over {size}, the limit for such a file.")
+    return content
+
+
+def read_text(file: Path, limit: int, kind: str) -> str:
+    """The text of a file that should be of a `kind` such as "TOML", with plain line ends."""
+    content = read_bytes(file, limit)
+    # Notepad and PowerShell write byte-order marks and UTF-16. Older editors write code pages,
+    # whose special letters (a degree sign, say) can only stand in comments.
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise CellError(f"it is not a text file. Save it as {kind}, in UTF-8.")
+    return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")

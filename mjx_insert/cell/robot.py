@@ -1,0 +1,244 @@
+"""The cell's robot as a plain MuJoCo spec: hinges, gear-1 motors and gravity compensation.
+
+It is built anew from what MuJoCo compiles of the file. So the file's units, default classes,
+options, keyframes, servos and scenery cannot reach the scene.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell import inspection, shapes
+from mjx_insert.cell.calibration import calibrate, joint_poses, read_calibration
+from mjx_insert.cell.files import Bundle, find_file
+from mjx_insert.cell.packing import pack_mjcf
+from mjx_insert.cell.poses import link_of_body
+from mjx_insert.cell.schema import BUILT_IN_ROBOTS, Robot
+from mjx_insert.errors import CellError
+
+ASSUMED_SPEED_LIMIT = math.pi  # rad/s, where neither the file nor the cell gives one
+
+
+class _Source(NamedTuple):
+    """A robot file as MuJoCo reads it. It is shared, so nothing may change it."""
+
+    spec: mujoco.MjSpec
+    model: mujoco.MjModel
+
+
+def with_files(robot: Robot, folder: Path) -> Robot:
+    """The robot with its files read in. Their paths are relative to `folder`."""
+    bundles = {}
+    if robot.model not in BUILT_IN_ROBOTS and not isinstance(robot.model, Bundle):
+        fix = f"Give {' or '.join(map(repr, BUILT_IN_ROBOTS))}, or the path of an MJCF file"
+        with _about("model", robot.model):
+            bundles["model"] = pack_mjcf(_find(robot.model, folder, fix), robot.model)
+    if robot.calibration is not None and not isinstance(robot.calibration, Bundle):
+        with _about("calibration", robot.calibration):
+            file = _find(robot.calibration, folder, "Give the path of a YAML file")
+            bundles["calibration"] = read_calibration(file, robot.calibration)
+    return robot.model_copy(update=bundles)
+
+
+def robot_spec(robot: Robot, *, looks: bool = False) -> mujoco.MjSpec:
+    """The bare arm, in radians, with the site `flange`. `looks` adds the slow visual meshes."""
+    robot = with_files(robot, Path())
+    spec = mujoco.MjSpec()
+    spec.compiler.degree = False
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    with _about("model", robot.model):
+        source, flange = _load(robot)
+        model = source.model
+        bodies = _add_bodies(spec, model, flange)
+        _add_joints(spec, bodies, model, robot)
+        shapes.add_shapes(spec, bodies, model)
+    if looks and isinstance(robot.model, Bundle):
+        shapes.add_visual_meshes(spec, bodies, *source, robot.model)
+    _exclude_pairs(spec, bodies, model)
+    bodies[model.site_bodyid[flange]].add_site(
+        name="flange",
+        pos=model.site_pos[flange],
+        quat=model.site_quat[flange],
+        size=[0.002] * 3,
+        group=4,
+    )
+    if isinstance(robot.calibration, Bundle):
+        with _about("calibration", robot.calibration):
+            calibrate(spec, joint_poses(robot.calibration.text))
+    return spec
+
+
+def robot_notes(robot: Robot) -> list[str]:
+    """What was assumed about a robot file, or left out of it."""
+    (_, model), flange = _load(with_files(robot, Path()))
+    notes = []
+    if robot.speed_limit_deg_s is None and _numeric(model, "speed_limit") is None:
+        notes.append(
+            f"The robot file gives no speed limits, so {math.degrees(ASSUMED_SPEED_LIMIT):g} "
+            "degrees/s is assumed. Set robot.speed_limit_deg_s to the arm's own."
+        )
+    scenery = ~np.isin(model.geom_bodyid, _arm_bodies(model, flange))
+    if count := (scenery & (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE)).sum():
+        notes.append(
+            f"Shapes in the robot file that are not part of the arm are left out ({count}). "
+            "Give any that are in its way as [[obstacles]]."
+        )
+    return notes
+
+
+@contextlib.contextmanager
+def _about(key: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        origin = path.origin if isinstance(path, Bundle) else path
+        raise CellError(f'robot.{key} = "{origin}": {error}') from None
+
+
+def _find(name: str, folder: Path, fix: str) -> Path:
+    if file := find_file(name, folder):
+        return file
+    raise CellError(f"there is no file {folder / name}. {fix}, relative to the cell file.")
+
+
+def _load(robot: Robot) -> tuple[_Source, int]:
+    if isinstance(robot.model, Bundle):
+        source = _compile(robot.model.text, tuple(robot.model.contents.items()))
+    else:
+        # The models are inside the package in a wheel, and beside it in a checkout.
+        package = Path(__file__).parents[1]
+        root = package if (package / "models").is_dir() else package.parent
+        file = root / "models" / robot.model / f"{robot.model}.xml"
+        source = _compile(file.read_text(encoding="utf-8"), ())
+    flange = inspection.find_flange(source.model, robot.flange)
+    inspection.check_serial_arm(source.model, flange)
+    return source, flange
+
+
+@functools.lru_cache(maxsize=4)
+def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> _Source:
+    try:
+        spec = mujoco.MjSpec.from_string(text, assets=dict(assets))
+        return _Source(spec, spec.compile())
+    except ValueError as error:
+        # MuJoCo counts the lines of the packed text, which are not the user's.
+        cause = re.sub(r"(XML )?Error: |,? line \d+", "", str(error)).strip().replace("\n", "; ")
+        raise CellError(f"MuJoCo cannot load it: {cause[:300]}. Correct the file.") from None
+
+
+def _arm_bodies(model: mujoco.MjModel, flange: int) -> list[int]:
+    root = model.body_rootid[model.site_bodyid[flange]]
+    return np.flatnonzero(model.body_rootid == root).tolist()
+
+
+def _add_bodies(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, flange: int
+) -> dict[int, mujoco.MjsBody]:
+    """Returns the new bodies, by their index in the file."""
+    bodies: dict[int, mujoco.MjsBody] = {}
+    for index in _arm_bodies(model, flange):
+        body = model.body(index)
+        bodies[index] = bodies.get(body.parentid[0], spec.worldbody).add_body(
+            name=shapes.free_name(body.name or f"body_{index}", spec.bodies),
+            pos=body.pos,
+            quat=body.quat,
+            gravcomp=float(body.weldid[0] > 0),
+            explicitinertial=True,
+            mass=body.mass[0],
+            ipos=body.ipos,
+            iquat=body.iquat,
+            inertia=body.inertia,
+        )
+    return bodies
+
+
+def _add_joints(
+    spec: mujoco.MjSpec, bodies: dict[int, mujoco.MjsBody], model: mujoco.MjModel, robot: Robot
+) -> None:
+    armature = model.dof_armature + inspection.through_gears(model, model.actuator_armature)
+    damping = model.dof_damping + inspection.through_gears(model, model.actuator_damping)
+    for index, limit in enumerate(_torque_limits(model, robot)):
+        name = shapes.free_name(inspection.joint_name(model, index), spec.joints)
+        bodies[model.jnt_bodyid[index]].add_joint(
+            name=name,
+            pos=model.jnt_pos[index],
+            axis=model.jnt_axis[index],
+            ref=model.qpos0[index],
+            range=model.jnt_range[index] * model.jnt_limited[index],
+            armature=armature[index] if robot.armature_kg_m2 is None else robot.armature_kg_m2,
+            damping=damping[index],
+            frictionloss=model.dof_frictionloss[index],
+            stiffness=model.jnt_stiffness[index],
+            springref=model.qpos_spring[index],
+        )
+        # Plain motors: MJX and C MuJoCo disagree on a position servo once it saturates.
+        spec.add_actuator(
+            name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT, ctrlrange=[-limit, limit]
+        )
+    # MJCF has no attribute for these two.
+    payload = _numeric(model, "payload_limit")
+    spec.add_numeric(name="speed_limit", data=_speed_limits(model, robot), size=model.njnt)
+    if payload is not None:
+        spec.add_numeric(name="payload_limit", data=payload[:1], size=1)
+
+
+def _torque_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " joints"]:
+    if robot.torque_limit_nm is not None:
+        return _for_each_joint(model, robot.torque_limit_nm, "robot.torque_limit_nm")
+    limits = inspection.torque_limits(model)
+    for joint in np.flatnonzero(~((limits > 0) & (limits < np.inf))):
+        raise CellError(
+            f"the joint {inspection.joint_name(model, joint)!r} has no force limit that allows "
+            "torque both ways. Give its actuator a forcerange or the joint an actuatorfrcrange, "
+            "or set robot.torque_limit_nm."
+        )
+    return limits
+
+
+def _speed_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " joints"]:
+    if robot.speed_limit_deg_s is not None:
+        return np.radians(
+            _for_each_joint(model, robot.speed_limit_deg_s, "robot.speed_limit_deg_s")
+        )
+    own = _numeric(model, "speed_limit")
+    return _for_each_joint(model, own or (ASSUMED_SPEED_LIMIT,), "its numeric speed_limit")
+
+
+def _for_each_joint(model: mujoco.MjModel, values: tuple[float, ...], name: str) -> np.ndarray:
+    if len(values) not in (1, model.njnt) or not all(0 < value < math.inf for value in values):
+        raise CellError(
+            f"it has {model.njnt} joints, and {name} is {list(values)}. Give one positive number "
+            "for each joint, or one for all."
+        )
+    return np.resize(values, model.njnt)
+
+
+def _numeric(model: mujoco.MjModel, name: str) -> tuple[float, ...] | None:
+    present = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, name) >= 0
+    return tuple(model.numeric(name).data.tolist()) if present else None
+
+
+def _exclude_pairs(
+    spec: mujoco.MjSpec, bodies: dict[int, mujoco.MjsBody], model: mujoco.MjModel
+) -> None:
+    """Keeps apart the bodies that the file keeps apart, and the base from the first link."""
+    link = link_of_body(model)
+    solid = [index for index, body in bodies.items() if any(geom.contype for geom in body.geoms)]
+    kinds, affinities = model.body_contype, model.body_conaffinity
+    paired = set(map(frozenset, model.geom_bodyid[np.c_[model.pair_geom1, model.pair_geom2]]))
+    for a, b in itertools.combinations(solid, 2):
+        masked = not (kinds[a] & affinities[b] or kinds[b] & affinities[a])
+        apart = masked or (a << 16) + b in model.exclude_signature
+        # MuJoCo lets neighbours overlap, unless one of them is fixed to the world.
+        on_base = {link[a], link[b]} == {0, link[model.jnt_bodyid[0]]}
+        if on_base or (apart and frozenset((a, b)) not in paired):
+            spec.add_exclude(bodyname1=bodies[a].name, bodyname2=bodies[b].name)

@@ -1,0 +1,136 @@
+"""How far the arm, the gripper and the bottle are from a cell's obstacles, for the loss."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float
+
+from mjx_insert.cell.arm import Arm
+from mjx_insert.cell.capsules import BODY_MARGIN, TOOL
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.obstacles import half_extents, obstacle_pose
+from mjx_insert.cell.schema import Cell, Obstacle
+from mjx_insert.kinematics import Tip, joint_frames, product, tip_state
+from mjx_insert.task.geometry import box_distance, smooth_norm
+
+HALVINGS = 6  # of a segment, in the search for its nearest point
+MAX_SLOPE = 8.0
+
+Points = Float[Array, "points 3"]
+
+
+class Ramp(NamedTuple):
+    """Slopes that lead the bottle's base up to the top of an obstacle, from every side."""
+
+    axes: Float[np.ndarray, "3 2"]
+    """Two level directions, as columns."""
+    half: Float[np.ndarray, "2"]
+    """Half the size of the obstacle's footprint along them."""
+    top: float
+    slope: float
+
+
+def obstacle_gaps(
+    cell: Cell, arm: Arm, ends: Float[Array, "shapes 3 2"], tip: Tip
+) -> Float[Array, " gaps"]:
+    """Signed distances in metres, given the ends of the arm's capsules in one pose.
+
+    The tool counts wherever it is from half a control step before to half a step after, so that it
+    cannot skip through a thin rail.
+    """
+    capsules = arm.capsules
+    tool = np.isin(capsules.names, TOOL)
+    links = (capsules.link > 0) & ~tool
+    gaps = []
+    for obstacle in cell.obstacles:
+        pose = obstacle_pose(obstacle)
+        rotation, center = pose[:3, :3], pose[:3, 3]
+        away = functools.partial(_away, obstacle)
+        start, stop = (product(ends[..., end] - center, rotation) for end in (0, 1))
+        nearest = _nearest(away, start, stop - start)
+        gaps.append(_distance(obstacle, nearest[links]) - capsules.radius[links])
+
+        lever = product(nearest[tool], rotation.T) + center - tip.position
+        velocity = tip.velocity + jnp.cross(tip.angular_velocity, lever)
+        travel = product(velocity * cell.control_step, rotation)
+        passing = _nearest(away, nearest[tool] - travel / 2, travel)
+        # The tool is made of discs, which reach their whole radius only sideways.
+        outward, axis = away(passing), product(tip.axis[None], rotation)
+        squared = (outward**2).sum(-1) + 0.0005**2
+        sideways = jnp.sqrt(jnp.maximum(1 - (outward * axis).sum(-1) ** 2 / squared, 1e-6))
+        gaps.append(_distance(obstacle, passing) - capsules.radius[tool] * sideways)
+
+        if ramp := _ramp(cell, arm, obstacle):
+            gaps.append(_above_ramp(cell, ramp, center, tip))
+    return jnp.concatenate(gaps)
+
+
+def _away(obstacle: Obstacle, points: Points) -> Points:
+    """From the nearest point of a solid to points in its frame. Zero inside it."""
+    half = half_extents(obstacle)
+    count = {"box": 0, "cylinder": 2, "sphere": 3}[obstacle.shape]  # of axes on which it is round
+    curved, flat = points[:, :count], points[:, count:]
+    parts = [flat - jnp.clip(flat, -half[count:], half[count:])]
+    if count:
+        length = jnp.maximum(smooth_norm(curved), half[0])[:, None]
+        parts.insert(0, curved * (1 - half[0] / length))
+    return jnp.concatenate(parts, -1)
+
+
+def _distance(obstacle: Obstacle, points: Points) -> Float[Array, " points"]:
+    half = half_extents(obstacle)
+    if obstacle.shape == "sphere":
+        return smooth_norm(points) - half[0]
+    if obstacle.shape == "cylinder":
+        points, half = jnp.stack([smooth_norm(points[:, :2]), points[:, 2]], -1), half[1:]
+    return box_distance(points, -half, half)
+
+
+def _nearest(away: Callable[[Points], Points], start: Points, span: Points) -> Points:
+    """The point of each segment nearest to a convex solid, or one inside the solid."""
+    share = jnp.full((len(start), 1), 0.5)
+    for halving in range(HALVINGS):
+        slope = (away(start + share * span) * span).sum(-1, keepdims=True)
+        step = 0.25 / 2**halving
+        share += jnp.where(slope < 0, step, jnp.where(slope > 0, -step, 0))
+    # Stretched, so that it can reach the ends. At a minimum, sliding along changes nothing.
+    share = jnp.clip(0.5 + (share - 0.5) / (1 - 0.5**HALVINGS), 0, 1)
+    return start + stop_gradient(share) * span
+
+
+def _ramp(cell: Cell, arm: Arm, obstacle: Obstacle) -> Ramp | None:
+    """The gentlest ramp that leaves every start and seat free, if over is the short way past.
+
+    Against a sheer side the gradient only pushes back, and the bottle would stay behind a rail.
+    """
+    pose, half = obstacle_pose(obstacle), half_extents(obstacle)
+    rotation, center = pose[:3, :3], pose[:3, 3]
+    along = rotation[:2, np.argmax(half * np.linalg.norm(rotation[:2], axis=0))]
+    x, y = along / np.linalg.norm(along)
+    axes = np.array([[x, -y, 0], [y, x, 0], [0, 0, 1]])
+    extent = half if obstacle.shape == "sphere" else abs(axes.T @ rotation) @ half
+    top = center[2] + extent[2]
+
+    episodes = sample_episodes(cell, 500, seed=0)
+    frames = joint_frames(arm.chain, episodes.qpos)
+    starts = tip_state(arm.chain, frames, np.zeros_like(episodes.qpos)).position
+    height = starts[:, 2].mean()
+    if top - height > extent[:2].max() or center[2] - extent[2] > height:
+        return None
+    free = np.r_[starts, episodes.target_at(cell.duration)]
+    outside = np.maximum(abs((free - center) @ axes)[:, :2] - extent[:2], 0)
+    room = np.linalg.norm(outside, axis=1) - cell.bottle.diameter_mm / 2000 - BODY_MARGIN
+    slope = ((top + BODY_MARGIN - free[:, 2]) / np.maximum(room, 1e-9)).max()
+    return Ramp(axes[:, :2], extent[:2], top, max(slope, 1.0)) if slope < MAX_SLOPE else None
+
+
+def _above_ramp(
+    cell: Cell, ramp: Ramp, center: Float[np.ndarray, "3"], tip: Tip
+) -> Float[Array, "1"]:
+    offset = product((tip.position - center)[None], ramp.axes)
+    beside = box_distance(offset, -ramp.half, ramp.half) - cell.bottle.diameter_mm / 2000
+    return tip.position[2] - ramp.top + ramp.slope * jnp.maximum(beside, 0)
