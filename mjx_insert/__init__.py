@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mjx_insert.physics.rollout import Noise as Noise
     from mjx_insert.physics.rollout import Trajectory as Trajectory
     from mjx_insert.physics.rollout import rollout as rollout
+    from mjx_insert.report.drawing import draw_cell as draw_cell
     from mjx_insert.report.page import write_report as write_report
     from mjx_insert.runtime import Controller as Controller
     from mjx_insert.runtime import load_controller as load_controller
@@ -51,6 +52,7 @@ _EXPORTS = {
     "evaluation.scoring": ["Score", "evaluate", "score_controller"],
     "exports.folder": ["export"],
     "physics.rollout": ["Noise", "Trajectory", "rollout"],
+    "report.drawing": ["draw_cell"],
     "report.page": ["write_report"],
     "runtime": ["Controller", "load_controller"],
     "task.attempt": ["Attempt"],

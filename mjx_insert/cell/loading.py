@@ -16,7 +16,7 @@ def load_cell(source: str | os.PathLike[str]) -> Cell:
     Raises:
         CellError: naming what is wrong and how to fix it.
     """
-    cell = read_cell(_find(source))
+    cell = read_cell(find_cell(source))
     try:
         check_feasible(cell)
     except CellError as error:
@@ -24,7 +24,8 @@ def load_cell(source: str | os.PathLike[str]) -> Cell:
     return cell
 
 
-def _find(source: str | os.PathLike[str]) -> Path:
+def find_cell(source: str | os.PathLike[str]) -> Path:
+    """The file that a path or a preset's name stands for."""
     file = Path(source).expanduser()
     if str(source) in preset_names() and not file.is_file():
         return PRESET_FOLDER / f"{source}.toml"

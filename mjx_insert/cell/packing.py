@@ -60,9 +60,8 @@ def _model(pack: _Pack, file: Path) -> bytes:
             name = Path(name).name if settings.get("strippath") == "true" else name
             own = settings.get("texturedir" if element.tag == "texture" else "meshdir")
             inner = "" if element.tag == "model" else own or settings.get("assetdir", "")
-            asset = _find(
-                element, name, file.parent / inner, homes[element] / inner, homes[element]
-            )
+            home = homes[element]
+            asset = _find(element, name, file.parent / inner, home / inner, home)
             if key == "file" and element.tag in ("mesh", "texture", "hfield"):
                 element.attrib.setdefault("name", asset.stem)  # as MuJoCo would, before renaming
             element.set(key, _add(pack, asset, is_model=element.tag == "model"))

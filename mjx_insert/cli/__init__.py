@@ -9,6 +9,8 @@ import tyro
 from mjx_insert import __version__
 from mjx_insert.cli import cluster, commands
 from mjx_insert.cli.export import export
+from mjx_insert.cli.init import init
+from mjx_insert.cli.show import show
 from mjx_insert.errors import InputError, MjxInsertError
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -22,6 +24,8 @@ def main() -> NoReturn:
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
             {
+                "init": init,
+                "show": show,
                 "train": commands.train,
                 "evaluate": commands.evaluate,
                 "report": commands.report,

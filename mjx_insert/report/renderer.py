@@ -1,4 +1,4 @@
-"""Draws an episode. `animation` runs this as a process: `python -m ...renderer FOLDER`."""
+"""Draws a scene. `opengl` runs this as a process: `python -m ...renderer KIND FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -7,18 +7,18 @@ import mujoco
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from mjx_insert.report.animation import MOTION, PICTURE, SCENE
+from mjx_insert.report.opengl import ARRAYS, PICTURE
+from mjx_insert.runs import SCENE
 
 HEIGHT, WIDE, CLOSE = 400, 520, 360  # pixels
+STILL_HEIGHT, STILL_WIDTH = 720, 860
 FRAME_MS, PAUSE_MS = 50, 900
 
 
-def render(folder: Path) -> None:
-    """Reads the scene and the motion in a folder, and writes the animation beside them."""
-    model = mujoco.MjModel.from_xml_path(str(folder / SCENE))
-    model.vis.global_.offwidth, model.vis.global_.offheight = WIDE, HEIGHT
-    model.vis.global_.fovy = 30
-    with np.load(folder / MOTION) as motion, mujoco.Renderer(model, HEIGHT, WIDE) as renderer:
+def animation(folder: Path) -> None:
+    """Reads the scene and the motion in a folder, and writes a WebP beside them."""
+    model = _load(folder, HEIGHT, WIDE)
+    with np.load(folder / ARRAYS) as motion, mujoco.Renderer(model, HEIGHT, WIDE) as renderer:
         poses, times, size = motion["qpos"], motion["time"], float(motion["socket_size"])
         overview, data = _overview(model, poses), mujoco.MjData(model)
         frames = []
@@ -27,8 +27,56 @@ def render(folder: Path) -> None:
             frames.append(_frame(renderer, data, overview, size, time))
     durations = [PAUSE_MS // 2, *[FRAME_MS] * (len(frames) - 2), PAUSE_MS]
     frames[0].save(
-        folder / PICTURE, save_all=True, append_images=frames[1:], duration=durations, quality=85
+        folder / PICTURE,
+        "webp",
+        save_all=True,
+        append_images=frames[1:],
+        duration=durations,
+        quality=85,
     )
+
+
+def still(folder: Path) -> None:
+    """Writes a PNG of the scene at home, with the pick-up zone and the socket's travel marked."""
+    model = _load(folder, STILL_HEIGHT, STILL_WIDTH)
+    data = mujoco.MjData(model)
+    mujoco.mj_fwdPosition(model, data)
+    with (
+        np.load(folder / ARRAYS) as arrays,
+        mujoco.Renderer(model, STILL_HEIGHT, STILL_WIDTH) as renderer,
+    ):
+        low, high = arrays["points"].min(0), arrays["points"].max(0)
+        distance = 0.2 + 1.7 * np.linalg.norm(high - low)
+        renderer.update_scene(data, _camera((low + high) / 2, distance, _azimuth(data), -27))
+        _outline(renderer.scene, arrays["travel"], 0.002, [0.91, 0.77, 0.28, 1])
+        _outline(renderer.scene, arrays["zone"], 0.003, [0.18, 0.66, 0.38, 1])
+        Image.fromarray(renderer.render()).save(folder / PICTURE, "png")
+
+
+def _load(folder: Path, height: int, width: int) -> mujoco.MjModel:
+    model = mujoco.MjModel.from_xml_path(str(folder / SCENE))
+    model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+    model.vis.global_.fovy = 30
+    return model
+
+
+def _outline(scene: mujoco.MjvScene, points: np.ndarray, radius: float, color: list[float]) -> None:
+    """Adds rods along the level edges around some points, at their lowest and their highest."""
+    from scipy.spatial import ConvexHull  # slow to import, and the animation has no use for it
+
+    # Widened a little, because a zone may be only a line or a point.
+    flat = (points[:, :2] + 1e-4 * np.array([[[1, 0]], [[0, 1]], [[0, 0]]])).reshape(-1, 2)
+    for height in (points[:, 2].min(), points[:, 2].max()):
+        for edge in flat[ConvexHull(flat).simplices]:
+            rod, kind = scene.geoms[scene.ngeom], mujoco.mjtGeom.mjGEOM_CAPSULE
+            mujoco.mjv_initGeom(rod, kind, np.zeros(3), np.zeros(3), np.zeros(9), np.float32(color))
+            mujoco.mjv_connector(rod, kind, radius, *np.c_[edge, [height] * 2])
+            scene.ngeom += 1
+
+
+def _azimuth(data: mujoco.MjData) -> float:
+    x, y, _ = data.site("seat").xpos
+    return np.degrees(np.arctan2(y, x)) - 125
 
 
 def _overview(model: mujoco.MjModel, poses: np.ndarray) -> mujoco.MjvCamera:
@@ -38,9 +86,7 @@ def _overview(model: mujoco.MjModel, poses: np.ndarray) -> mujoco.MjvCamera:
         mujoco.mj_kinematics(model, data)
         points.append(data.xpos.copy())
     low, high = np.min(points, (0, 1)), np.max(points, (0, 1))
-    x, y, _ = data.site("seat").xpos
-    azimuth = np.degrees(np.arctan2(y, x)) - 125
-    return _camera((low + high) / 2, 0.6 + 1.5 * np.linalg.norm(high - low), azimuth, -16)
+    return _camera((low + high) / 2, 0.6 + 1.5 * np.linalg.norm(high - low), _azimuth(data), -16)
 
 
 def _camera(
@@ -80,14 +126,17 @@ def _frame(
 
 
 def _cut_away(renderer: mujoco.Renderer, data: mujoco.MjData, camera: mujoco.MjvCamera) -> None:
-    """Hides the near side of the socket's wall, to show the clearance and the seat."""
+    """Fades obstacles and hides the near side of the socket, to show the clearance and seat."""
     angle = np.radians(camera.azimuth)
     for geom in renderer.scene.geoms[: renderer.scene.ngeom]:
-        if geom.type == mujoco.mjtGeom.mjGEOM_MESH:
+        name = data.geom(geom.objid).name if geom.objtype == mujoco.mjtObj.mjOBJ_GEOM else ""
+        if name.startswith("obstacle_"):
+            geom.rgba[3], geom.transparent = 0.15, True
+        elif name.startswith("socket_wall"):
             outward = (geom.pos - data.site("seat").xpos)[:2]
             if outward @ [np.cos(angle), np.sin(angle)] < 0:
                 geom.type = mujoco.mjtGeom.mjGEOM_NONE
 
 
 if __name__ == "__main__":
-    render(Path(sys.argv[1]))
+    {"animation": animation, "still": still}[sys.argv[1]](Path(sys.argv[2]))

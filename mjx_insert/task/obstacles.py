@@ -18,7 +18,8 @@ from mjx_insert.kinematics import Tip, joint_frames, product, tip_state
 from mjx_insert.task.geometry import box_distance, smooth_norm
 
 HALVINGS = 6  # of a segment, in the search for its nearest point
-MAX_SLOPE = 8.0
+MAX_SLOPE = 40.0
+ARRIVED = 0.005  # m from the seat
 
 Points = Float[Array, "points 3"]
 
@@ -67,6 +68,15 @@ def obstacle_gaps(
         if ramp := _ramp(cell, arm, obstacle):
             gaps.append(_above_ramp(cell, ramp, center, tip))
     return jnp.concatenate(gaps)
+
+
+def obstacle_urgency(miss: Float[Array, "3"]) -> Float[Array, ""]:
+    """How much obstacles count, from 0 to 1, in an episode that ends `miss` metres from the seat.
+
+    At full weight from the start, they would stop the bottle at the nearest point on the wrong
+    side. So it first learns its way through them, and then the path is pushed out.
+    """
+    return stop_gradient(ARRIVED**2 / jnp.maximum((miss**2).sum(), ARRIVED**2))
 
 
 def _away(obstacle: Obstacle, points: Points) -> Points:

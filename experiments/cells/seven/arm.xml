@@ -10,7 +10,7 @@
         <joint axis="0 1 0" range="-2.1 2.1"/>
       </default>
       <default class="link">
-        <geom type="mesh" material="white"/>
+        <geom type="mesh" material="grey"/>
       </default>
       <default class="housing">
         <geom type="cylinder" zaxis="0 1 0" material="teal" contype="0" conaffinity="0" group="2"/>
@@ -19,7 +19,7 @@
   </default>
 
   <asset>
-    <material name="white" rgba="0.9 0.9 0.88 1"/>
+    <material name="grey" rgba="0.68 0.68 0.66 1"/>
     <material name="teal" rgba="0.15 0.5 0.5 1"/>
     <mesh name="foot" file="link.obj" scale="0.09 0.09 0.15"/>
     <mesh name="thick" file="link.obj" scale="0.065 0.065 0.17"/>
