@@ -7,6 +7,7 @@ import yaml
 from conftest import SHARED, changed
 from scipy.spatial.transform import Rotation
 
+from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reach import upright_poses
@@ -24,8 +25,8 @@ def posed(model, qpos, qvel=0):
     return data
 
 
-def published(name):
-    text = (SHARED / "robots" / "ur5e" / f"{name}.yaml").read_text()
+def published(model, name):
+    text = (SHARED / "robots" / model / f"{name}.yaml").read_text()
     return yaml.safe_load(text.replace("!degrees", ""))
 
 
@@ -45,20 +46,22 @@ def test_the_flange_is_where_the_pendant_shows_it(cell, arm):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the maker's figures are not beside the checkout")
 @pytest.mark.parametrize("index", range(6))
-def test_each_link_has_the_makers_figures(arm, index):
+@pytest.mark.parametrize("model", ["ur5", "ur5e"])
+def test_each_link_has_the_makers_figures(cell, model, index):
+    arm = load_arm(changed(cell, robot={"model": model}))
     name, body = LINKS[index], arm.model.body(LINKS[index])
-    frame = published("default_kinematics")["kinematics"][name]
+    frame = published(model, "default_kinematics")["kinematics"][name]
     np.testing.assert_allclose(body.pos, [frame[axis] for axis in "xyz"], atol=1e-9)
     np.testing.assert_allclose(matrix(body.quat), turn(frame), atol=1e-8)
 
-    physical = published("physical_parameters")["inertia_parameters"]
+    physical = published(model, "physical_parameters")["inertia_parameters"]
     assert body.mass[0] == physical[f"{name}_mass"]
     np.testing.assert_allclose(body.ipos, list(physical["center_of_mass"][f"{name}_cog"].values()))
     moments = np.diag([physical["tensor"][name][key] for key in ("ixx", "iyy", "izz")])
     theirs, ours = turn(physical["rotation"][name]), matrix(body.iquat)
     np.testing.assert_allclose(ours * body.inertia @ ours.T, theirs @ moments @ theirs.T, atol=1e-9)
 
-    limits = published("joint_limits")["joint_limits"][f"{arm.joint_names[index]}_joint"]
+    limits = published(model, "joint_limits")["joint_limits"][f"{arm.joint_names[index]}_joint"]
     assert arm.torque_limit[index] == limits["max_effort"]
     np.testing.assert_allclose(
         np.degrees([*arm.joint_range[index], arm.speed_limit[index]]),

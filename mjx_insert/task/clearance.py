@@ -45,7 +45,9 @@ def body_depths(
         socket=_depth(_socket_distance(cell, centers - seat).min(-1) - radii),
         belt=_depth(links_to_belt) + _depth(_bottle_to_belt(cell, tip)),
         itself=_depth(segment_distance(ends[first], ends[second]) - capsules.reach),
-        obstacle=_depth(obstacle_gaps(cell, arm, ends, tip)) if cell.obstacles else jnp.zeros(()),
+        obstacle=_depth(obstacle_gaps(cell, arm, ends, tip, seat))
+        if cell.obstacles
+        else jnp.zeros(()),
     )
 
 

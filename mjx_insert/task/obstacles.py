@@ -19,6 +19,7 @@ from mjx_insert.task.geometry import box_distance, smooth_norm
 
 HALVINGS = 6  # of a segment, in the search for its nearest point
 MAX_SLOPE = 40.0
+SEATED_MARGIN = 0.0005  # m around the tool when it is over the seat
 ARRIVED = 0.005  # m from the seat
 
 Points = Float[Array, "points 3"]
@@ -36,7 +37,7 @@ class Ramp(NamedTuple):
 
 
 def obstacle_gaps(
-    cell: Cell, arm: Arm, ends: Float[Array, "shapes 3 2"], tip: Tip
+    cell: Cell, arm: Arm, ends: Float[Array, "shapes 3 2"], tip: Tip, seat: Float[Array, "3"]
 ) -> Float[Array, " gaps"]:
     """Signed distances in metres, given the ends of the arm's capsules in one pose.
 
@@ -46,7 +47,9 @@ def obstacle_gaps(
     capsules = arm.capsules
     tool = np.isin(capsules.names, TOOL)
     links = (capsules.link > 0) & ~tool
-    gaps = []
+    # A rail may hug the socket, so the tool's margin narrows as it comes over the seat.
+    margin = SEATED_MARGIN + 0.2 * smooth_norm((tip.position - seat)[:2])
+    leeway, gaps = jnp.maximum(BODY_MARGIN - margin, 0), []
     for obstacle in cell.obstacles:
         pose = obstacle_pose(obstacle)
         rotation, center = pose[:3, :3], pose[:3, 3]
@@ -63,7 +66,7 @@ def obstacle_gaps(
         outward, axis = away(passing), product(tip.axis[None], rotation)
         squared = (outward**2).sum(-1) + 0.0005**2
         sideways = jnp.sqrt(jnp.maximum(1 - (outward * axis).sum(-1) ** 2 / squared, 1e-6))
-        gaps.append(_distance(obstacle, passing) - capsules.radius[tool] * sideways)
+        gaps.append(_distance(obstacle, passing) - capsules.radius[tool] * sideways + leeway)
 
         if ramp := _ramp(cell, arm, obstacle):
             gaps.append(_above_ramp(cell, ramp, center, tip))
