@@ -96,7 +96,7 @@ def test_a_controller_that_strikes_an_obstacle_fails(cell):
             [BALL | {"position_mm": [-600, -90, 200], "diameter_mm": 10}],
             r"seated, the bottle collides with the sphere \(obstacles\[0\]\). Move the obstacle",
         ),
-        ([BALL] * 13, "13 obstacles, and the limit is 12"),
+        ([BALL] * 9, "9 obstacles, and the limit is 8"),
         ([BALL, BALL | {"shape": "box"}], r"obstacles\[1\]: give a box its size_mm, in place of"),
         ([BALL | {"shape": "cone"}], "must be 'box', 'cylinder' or 'sphere'"),
         ([RAIL | {"size_mm": [5, 5]}], r"obstacles\[0\].size_mm = .*must have 3 numbers"),

@@ -128,6 +128,9 @@ def _load(robot: Robot) -> tuple[_Source, int]:
 def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> _Source:
     try:
         spec = mujoco.MjSpec.from_string(text, assets=dict(assets))
+        for mesh in spec.meshes:
+            if mesh.inertia != mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX:
+                mesh.maxhullvert = 8  # nothing else uses this hull, and a fine one takes seconds
         return _Source(spec, spec.compile())
     except ValueError as error:
         # MuJoCo counts the lines of the packed text, which are not the user's.

@@ -23,7 +23,7 @@ from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, 
 CELL_FORMAT = 1
 MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
 MAX_DELAY_STEPS = 20
-MAX_OBSTACLES = 12  # bounds the size of the generated code
+MAX_OBSTACLES = 8  # bounds the size of the generated code
 BUILT_IN_ROBOTS = ("ur5", "ur5e")
 BUILT_IN_ARMATURE = 0.1  # kg m^2
 

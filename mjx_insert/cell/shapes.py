@@ -1,5 +1,6 @@
 """Carries the shapes of a robot file over to the bodies of a new spec."""
 
+import functools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,7 @@ from mjx_insert.cell.files import ROBOT_FOLDER, Bundle
 from mjx_insert.cell.poses import from_pose, to_pose
 
 HIDDEN = 3  # the first group of geoms that a viewer does not draw
+MAX_HULL_VERTICES = 600
 
 _TYPES = mujoco.mjtGeom
 _SCENE_NAMES = re.compile(r"gripper|bottle|belt|ground|(socket|obstacle).*")
@@ -105,11 +107,18 @@ def _solid(model: mujoco.MjModel, bodies: list[int]) -> Bool[np.ndarray, " geoms
     return solid if solid[_geoms_of(model, bodies)].any() else np.ones_like(solid)
 
 
+@functools.lru_cache(maxsize=256)
 def _hull(model: mujoco.MjModel, mesh: int) -> Float[np.ndarray, "vertices 3"]:
-    from scipy.spatial import ConvexHull  # slow to import, and only meshes need it
-
+    """A mesh's vertices. Of a fine mesh, which would compile for seconds, only the outermost."""
     vertices = mesh_vertices(model, mesh)
-    return vertices[ConvexHull(vertices, qhull_options="QJ").vertices]
+    if len(vertices) <= MAX_HULL_VERTICES:
+        return vertices
+    # Directions spread evenly over a sphere, which is then stretched to the mesh's proportions.
+    height = np.linspace(-1, 1, MAX_HULL_VERTICES)
+    angle, width = np.pi * (3 - 5**0.5) * np.arange(len(height)), np.sqrt(1 - height**2)
+    directions = np.column_stack([width * np.cos(angle), width * np.sin(angle), height])
+    scaled = (vertices / (np.ptp(vertices, axis=0) + 1e-9)).T.copy()
+    return vertices[np.unique([np.argmax(direction @ scaled) for direction in directions])]
 
 
 def _surface(spec: mujoco.MjSpec, model: mujoco.MjModel, geom: int) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mjx_insert.cell.schema import Cell, Obstacle
 from mjx_insert.kinematics import Tip, joint_frames, product, tip_state
 from mjx_insert.task.geometry import box_distance, smooth_norm
 
-HALVINGS = 6  # of a segment, in the search for its nearest point
+TOOL_HALVINGS = 5  # of a segment, in the search for its nearest point
 MAX_SLOPE = 40.0
 SEATED_MARGIN = 0.0005  # m around the tool when it is over the seat
 ARRIVED = 0.005  # m from the seat
@@ -50,18 +50,21 @@ def obstacle_gaps(
     # A rail may hug the socket, so the tool's margin narrows as it comes over the seat.
     margin = SEATED_MARGIN + 0.2 * smooth_norm((tip.position - seat)[:2])
     leeway, gaps = jnp.maximum(BODY_MARGIN - margin, 0), []
+    # A link is round, so a point 10 mm from its nearest is within a millimetre of being as near.
+    lengths = np.linalg.norm(np.diff(capsules.ends), axis=1)
+    halvings = np.where(tool[:, None], TOOL_HALVINGS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
     for obstacle in cell.obstacles:
         pose = obstacle_pose(obstacle)
         rotation, center = pose[:3, :3], pose[:3, 3]
         away = functools.partial(_away, obstacle)
         start, stop = (product(ends[..., end] - center, rotation) for end in (0, 1))
-        nearest = _nearest(away, start, stop - start)
+        nearest = _nearest(away, start, stop - start, halvings)
         gaps.append(_distance(obstacle, nearest[links]) - capsules.radius[links])
 
         lever = product(nearest[tool], rotation.T) + center - tip.position
         velocity = tip.velocity + jnp.cross(tip.angular_velocity, lever)
         travel = product(velocity * cell.control_step, rotation)
-        passing = _nearest(away, nearest[tool] - travel / 2, travel)
+        passing = _nearest(away, nearest[tool] - travel / 2, travel, halvings[tool])
         # The tool is made of discs, which reach their whole radius only sideways.
         outward, axis = away(passing), product(tip.axis[None], rotation)
         squared = (outward**2).sum(-1) + 0.0005**2
@@ -103,15 +106,20 @@ def _distance(obstacle: Obstacle, points: Points) -> Float[Array, " points"]:
     return box_distance(points, -half, half)
 
 
-def _nearest(away: Callable[[Points], Points], start: Points, span: Points) -> Points:
+def _nearest(
+    away: Callable[[Points], Points],
+    start: Points,
+    span: Points,
+    halvings: Float[np.ndarray, "points 1"],
+) -> Points:
     """The point of each segment nearest to a convex solid, or one inside the solid."""
     share = jnp.full((len(start), 1), 0.5)
-    for halving in range(HALVINGS):
+    for halving in range(int(halvings.max())):
         slope = (away(start + share * span) * span).sum(-1, keepdims=True)
-        step = 0.25 / 2**halving
-        share += jnp.where(slope < 0, step, jnp.where(slope > 0, -step, 0))
+        step = (halving < halvings) * 0.25 / 2**halving  # `fuse` drops the work where this is zero
+        share += step * jnp.where(slope < 0, 1.0, jnp.where(slope > 0, -1.0, 0.0))
     # Stretched, so that it can reach the ends. At a minimum, sliding along changes nothing.
-    share = jnp.clip(0.5 + (share - 0.5) / (1 - 0.5**HALVINGS), 0, 1)
+    share = jnp.clip(0.5 + (share - 0.5) / (1 - 0.5**halvings), 0, 1)
     return start + stop_gradient(share) * span
 
 
