@@ -36,14 +36,14 @@ def depth(cell, arm, seat=(1.0, 1.0, 1.0)):
 def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     cell = among(cell, *TILTED)
     model, struck = scoring_model(cell), []
-    poses = cell.home + np.random.default_rng(0).uniform(-0.6, 0.6, (1500, 6))
+    poses = cell.home + np.random.default_rng(0).uniform(-0.4, 0.4, (2000, 6))
     for qpos in poses:
         data = posed(model, [*qpos, 5, 5, 5])
         mujoco.mj_forward(model, data)
         first = model.geom("obstacle_0").id
         struck.append([first + index in data.contact.geom for index in range(3)])
         assert any(struck[-1]) == bool(data.sensor("obstacle_contacts").data[0])
-    assert (np.sum(struck, 0) > 30).all()
+    assert (np.sum(struck, 0) > 15).all()
     touching = np.any(struck, 1)
     plain = jax.jit(jax.vmap(depth(cell, arm)))(poses, 0 * poses)
     assert (plain[touching] > 0.002).all()

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from mjx_insert.cell.arm import Arm
 from mjx_insert.cell.capsules import BODY_MARGIN, TOOL
-from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.episodes import corner_episodes, sample_episodes
 from mjx_insert.cell.obstacles import half_extents, obstacle_pose
+from mjx_insert.cell.reach import upright_poses
 from mjx_insert.cell.schema import Cell, Obstacle
 from mjx_insert.kinematics import Tip, joint_frames, product, tip_state
 from mjx_insert.task.geometry import box_distance, smooth_norm
@@ -20,6 +21,7 @@ from mjx_insert.task.geometry import box_distance, smooth_norm
 TOOL_HALVINGS = 5  # of a segment, in the search for its nearest point
 MAX_SLOPE = 40.0
 SEATED_MARGIN = 0.0005  # m around the tool when it is over the seat
+DETOUR = 0.35  # rad that each joint may stray from the straight way to a seat
 ARRIVED = 0.005  # m from the seat
 
 Points = Float[Array, "points 3"]
@@ -53,13 +55,15 @@ def obstacle_gaps(
     # A link is round, so a point 10 mm from its nearest is within a millimetre of being as near.
     lengths = np.linalg.norm(np.diff(capsules.ends), axis=1)
     halvings = np.where(tool[:, None], TOOL_HALVINGS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
-    for obstacle in cell.obstacles:
+    for obstacle, near in zip(cell.obstacles, _in_play(cell, arm), strict=True):
         pose = obstacle_pose(obstacle)
         rotation, center = pose[:3, :3], pose[:3, 3]
         away = functools.partial(_away, obstacle)
         start, stop = (product(ends[..., end] - center, rotation) for end in (0, 1))
         nearest = _nearest(away, start, stop - start, halvings)
-        gaps.append(_distance(obstacle, nearest[links]) - capsules.radius[links])
+        gaps.append((_distance(obstacle, nearest) - capsules.radius)[links & near])
+        if not near[tool].any():
+            continue
 
         lever = product(nearest[tool], rotation.T) + center - tip.position
         velocity = tip.velocity + jnp.cross(tip.angular_velocity, lever)
@@ -83,6 +87,24 @@ def obstacle_urgency(miss: Float[Array, "3"]) -> Float[Array, ""]:
     side. So it first learns its way through them, and then the path is pushed out.
     """
     return stop_gradient(ARRIVED**2 / jnp.maximum((miss**2).sum(), ARRIVED**2))
+
+
+def _in_play(cell: Cell, arm: Arm) -> Bool[np.ndarray, "obstacles shapes"]:
+    """Which shapes can come near each obstacle. Compiling the rest would take minutes."""
+    goals = upright_poses(arm, cell.home, corner_episodes(cell).target_at(cell.duration))
+    random, capsules = np.random.default_rng(0), arm.capsules
+    turns = np.nan_to_num(goals - cell.home).repeat(100, axis=0)
+    stray = DETOUR + np.radians(cell.robot.start_noise_deg)
+    qpos = cell.home + turns * random.random((len(turns), 1))
+    frames = joint_frames(arm.chain, qpos + random.uniform(-stray, stray, qpos.shape))
+    share = np.linspace(0, 1, 9)
+    axes = np.insert(frames, 0, np.eye(4), axis=1)[:, capsules.link] @ capsules.ends
+    points, distances = axes @ [1 - share, share], []
+    for obstacle in cell.obstacles:
+        local = (np.linalg.inv(obstacle_pose(obstacle)) @ points)[..., :3, :]
+        outside = np.maximum(abs(local) - half_extents(obstacle)[:, None], 0)
+        distances.append(np.linalg.norm(outside, axis=-2).min((0, 2)))
+    return np.array(distances) < capsules.radius + 0.05
 
 
 def _away(obstacle: Obstacle, points: Points) -> Points:
