@@ -271,3 +271,37 @@ def test_a_bad_calibration_is_named(cell, tmp_path, old, new, message):
     assert old in CALIBRATION
     with pytest.raises(CellError, match=f"robot.calibration.*robot.yaml.*{message}"):
         load_arm(calibrated(cell, tmp_path, CALIBRATION.replace(old, new, 1)))
+
+
+@pytest.mark.parametrize(
+    "replacements",
+    [
+        [
+            ('<include file="arm.xml"/>', '<asset><model name="a" file="arm.xml"/></asset>'),
+            ("<light", '<frame><attach model="a" body="link0" prefix=""/></frame><light'),
+        ],
+        [
+            ('meshdir="assets"', r'assetdir="..\seven\assets"'),
+            ("<option", "<!-- a -- b --><option"),
+        ],
+        [('type="mesh" material', 'type="mesh" contype="0" conaffinity="0" material')],
+        [
+            ('<joint name="joint2" class="bend"/>', ""),
+            (
+                '<joint name="joint1"/>',
+                '<joint name="joint1"/><joint name="joint2" class="bend" pos="0 0 0.19"/>',
+            ),
+        ],
+    ],
+    ids=["attached", "windows", "few-collisions", "two-joints-in-a-body"],
+)
+def test_the_same_arm_written_another_way_has_the_same_tip(edited, tmp_path, replacements):
+    qpos, expected = np.linspace(-1, 1, 7), load_arm(edited()).model
+    store_cell(edited(*replacements), tmp_path / "run")
+    arm = load_arm(read_cell(tmp_path / "run" / "cell.toml"))
+    scene = mujoco.MjModel.from_xml_path(str(tmp_path / "run" / "scene.xml"))
+    tips = [
+        tip_state(arm.chain, joint_frames(arm.chain, qpos), qpos).position,
+        posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos,
+    ]
+    np.testing.assert_allclose(tips, [posed(expected, qpos).site("tip").xpos] * 2, atol=1e-4)

@@ -54,7 +54,7 @@ def read_calibration(file: Path, origin: str) -> Bundle:
 def joint_poses(text: str) -> Float[np.ndarray, "6 4 4"]:
     """Each joint's frame in the base frame, with all angles at zero. The last is the flange."""
     try:
-        document = yaml.load(text.expandtabs(2), _Loader)
+        document = yaml.load(text.expandtabs(4), _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f" at line {mark.line + 1}" if mark else ""

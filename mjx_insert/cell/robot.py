@@ -198,7 +198,7 @@ def _torque_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " j
     if robot.torque_limit_nm is not None:
         return _for_each_joint(model, robot.torque_limit_nm, "robot.torque_limit_nm")
     limits = inspection.torque_limits(model)
-    for joint in np.flatnonzero(~((limits > 0) & (limits < np.inf))):
+    for joint in np.flatnonzero(~((limits > 0) & (limits < np.inf))).tolist():
         raise CellError(
             f"the joint {inspection.joint_name(model, joint)!r} has no force limit that allows "
             "torque both ways. Give its actuator a forcerange or the joint an actuatorfrcrange, "

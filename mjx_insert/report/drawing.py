@@ -173,8 +173,8 @@ def _project(
         flat = (1000 * points[:, kept] + _RING[::12, None, :2] / 2).reshape(-1, 2)
         outline, color = flat[ConvexHull(flat).vertices], _COLORS[kind]
         region = kind in ("pick-up zone", "socket's travel")
-        edge = {"ec": color, "lw": 2} if region else {"ec": "#292b30", "lw": 0.5}
-        axes.fill(*outline.T, fc=(color, 0.2 if region else 0.8), label=kind, **edge)
+        edge, width, opacity = (color, 2.0, 0.2) if region else (_COLORS["gripper"], 0.5, 0.8)
+        axes.fill(*outline.T, fc=(color, opacity), ec=edge, lw=width, label=kind)
     axes.set(title=title, xlabel=f"{'xyz'[kept[0]]} (mm)", ylabel=f"{'xyz'[kept[1]]} (mm)")
     axes.set_aspect("equal", "datalim")
     axes.set_axisbelow(True)

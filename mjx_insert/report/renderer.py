@@ -69,7 +69,9 @@ def _outline(scene: mujoco.MjvScene, points: np.ndarray, radius: float, color: l
     for height in (points[:, 2].min(), points[:, 2].max()):
         for edge in flat[ConvexHull(flat).simplices]:
             rod, kind = scene.geoms[scene.ngeom], mujoco.mjtGeom.mjGEOM_CAPSULE
-            mujoco.mjv_initGeom(rod, kind, np.zeros(3), np.zeros(3), np.zeros(9), np.float32(color))
+            mujoco.mjv_initGeom(
+                rod, kind, np.zeros(3), np.zeros(3), np.zeros(9), np.array(color, "f")
+            )
             mujoco.mjv_connector(rod, kind, radius, *np.c_[edge, [height] * 2])
             scene.ngeom += 1
 
