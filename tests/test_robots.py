@@ -278,7 +278,9 @@ def test_a_bad_calibration_is_named(cell, tmp_path, old, new, message):
     [
         [
             ('<include file="arm.xml"/>', '<asset><model name="a" file="arm.xml"/></asset>'),
-            ("<light", '<frame><attach model="a" body="link0" prefix=""/></frame><light'),
+            ("<light", '<frame><attach model="a" body="link0" prefix="a_"/></frame><light'),
+            ("[tool]", 'flange = "a_attachment_site"\n[tool]'),
+            ("<worldbody>\n    <frame>", '<option integrator="implicitfast"/><worldbody><frame>'),
         ],
         [
             ('meshdir="assets"', r'assetdir="..\seven\assets"'),

@@ -127,7 +127,9 @@ def _load(robot: Robot) -> tuple[_Source, int]:
 @functools.lru_cache(maxsize=4)
 def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> _Source:
     try:
-        spec = mujoco.MjSpec.from_string(text, assets=dict(assets))
+        attached = {name: content for name, content in assets if content.startswith(b"<mujoco")}
+        meshes = {name: content for name, content in assets if name not in attached}
+        spec = mujoco.MjSpec.from_string(text, include=attached, assets=meshes)
         for mesh in spec.meshes:
             if mesh.inertia != mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX:
                 mesh.maxhullvert = 8  # nothing else uses this hull, and a fine one takes seconds
