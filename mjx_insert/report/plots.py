@@ -80,7 +80,8 @@ def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
         # The range is far wider than the motion, so it is written out, and drawn only if in view.
         low, high = np.degrees(arm.joint_range[joint])
         angle.set_ylim(np.add(angle.get_ylim(), [-2, 2]))
-        angle.set_title(f"{arm.joint_names[joint]}\nrange {low:.0f} to {high:.0f}", fontsize=10)
+        title = f"{arm.joint_names[joint]}\nrange {low:.0f} to {high:.0f}"
+        angle.set_title(title, fontsize=10, parse_math=False)
         for axes, limits in (
             (angle, (low, high)),
             (speed, np.degrees(arm.speed_limit[joint]) * np.array([-1, 1])),

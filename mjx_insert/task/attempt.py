@@ -117,7 +117,7 @@ def run_attempt(
     remat = cell.training.batch * steps * task.substeps > REMAT_ABOVE
     timestep, start = cell.control_step / task.substeps, idle * cell.control_step
     trajectory = rollout(
-        with_payload(cell, task.model, flaws.payload),
+        with_payload(cell, task.arm, task.model, flaws.payload),
         policy,
         episode.qpos,
         jnp.zeros(joints),

@@ -140,8 +140,7 @@ def _goal_poses(cell: Cell, arm: Arm) -> Float[np.ndarray, "corners joints"]:
 
 def _make_recall(cell: Cell, arm: Arm) -> Recall | None:
     sizes = cell.imperfections
-    rubs = getattr(arm, "friction", np.zeros(1)).any()
-    if sizes == type(sizes)() and not cell.trains_with_contact and not rubs:
+    if sizes == type(sizes)() and not cell.trains_with_contact and not arm.friction.any():
         return None
     noisy = bool(sizes.target_noise_mm or sizes.target_speed_noise_mm_s)
     return Recall(

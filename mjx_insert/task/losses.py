@@ -21,6 +21,7 @@ from mjx_insert.physics.rollout import Trajectory
 from mjx_insert.task.attempt import Attempt, describe
 from mjx_insert.task.funnel import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
+from mjx_insert.task.obstacles import obstacle_urgency
 
 RANGE_MARGIN = math.radians(2)
 TOUCH_SPEEDS = 0.15, 1.5  # mm/s for each N of `tolerances.force_n`: on the chamfer, and in the bore
@@ -85,7 +86,8 @@ def self_collision(attempt: Attempt) -> Scalar:
 
 def obstacle(attempt: Attempt) -> Scalar:
     """The depth of the arm, the gripper and the bottle in the obstacles and their margin, in mm."""
-    return 1000 * _over_time(attempt, attempt.depths.obstacle)
+    urgency = obstacle_urgency(attempt.tip.position[-1] - attempt.seat[-1])
+    return 1000 * urgency * _over_time(attempt, attempt.depths.obstacle)
 
 
 def contact_force(attempt: Attempt) -> Scalar:

@@ -15,12 +15,12 @@ from mjx_insert.physics.step import Forces
 from mjx_insert.task.touch import LAW, MOVING_LAW, find_contacts, point_jacobian
 
 
-def with_payload(cell: Cell, model: mjx.Model, payload: Float[Array, ""]) -> mjx.Model:
+def with_payload(cell: Cell, arm: Arm, model: mjx.Model, payload: Float[Array, ""]) -> mjx.Model:
     """The model with a bottle that is this many kilograms heavier. Its weight is a force below."""
     if not cell.imperfections.payload_kg:
         return model
-    # The bottle is the last body.
-    scale = 1 + payload / cell.bottle.mass_kg * (np.arange(model.nbody) == model.nbody - 1)
+    bottle = np.arange(model.nbody) == arm.model.body("bottle").id
+    scale = 1 + payload / cell.bottle.mass_kg * bottle
     return model.replace(
         body_mass=scale * model.body_mass, body_inertia=scale[:, None] * model.body_inertia
     )
@@ -42,11 +42,10 @@ def make_forces(
     mass matrix over the socket: the laws need only its rough size, and it is costly to compute.
     """
     sizes, inverse_mass = cell.imperfections, np.linalg.inv(mass)
-    own_friction = getattr(arm, "friction", np.zeros(len(mass)))
-    rubs = sizes.joint_friction or own_friction.any()
+    rubs = sizes.joint_friction or arm.friction.any()
     if not (sizes.torque_gain or sizes.payload_kg or rubs or cell.trains_with_contact):
         return None
-    friction = own_friction + flaws.friction * arm.torque_limit
+    friction = arm.friction + flaws.friction * arm.torque_limit
     weight = flaws.payload * arm.model.opt.gravity[2]
     gain, target_pos, target_vel = flaws.gain, episode.target_pos, episode.target_vel
 
