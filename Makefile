@@ -25,7 +25,7 @@ demo: install
 	$(BIN)/mjx-insert report runs/conveyor
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,6 +16,8 @@ from mjx_insert.task.plant import make_forces
 
 SECONDS = 0.1
 
+Outcome = tuple[np.ndarray, np.ndarray]
+
 
 class Strike(NamedTuple):
     """The bottle's base at the start, relative to the seat, in mm and mm/s."""
@@ -43,13 +45,13 @@ def start_of(task: Task, strike: Strike) -> tuple[np.ndarray, np.ndarray]:
     return qpos, motion @ np.linalg.pinv(tip_jacobian(task.arm.chain, qpos), rcond=1e-4)
 
 
-def in_training(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
-    """The size of the force at each physics step, for a batch of starts."""
+def in_training(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
+    """The peak force and the last joint speeds, for a batch of starts."""
     cell, timestep = task.cell, task.cell.control_step / task.substeps
     still = Episode(cell.home, np.array(cell.socket.position_mm) / 1000, np.zeros(3))
     forces = make_forces(cell, task.arm, task.mass, timestep, still, sample_flaws(cell, 0, 0))
 
-    def coast(qpos: jax.Array, qvel: jax.Array) -> jax.Array:
+    def coast(qpos: jax.Array, qvel: jax.Array) -> mjx_insert.Trajectory:
         return mjx_insert.rollout(
             task.model,
             lambda _qpos, qvel, _index: 0 * qvel,
@@ -59,35 +61,37 @@ def in_training(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
             scheme="leapfrog",
             forces=forces,
             engine=task.choice.engine,
-        ).kept[:, 0]
+        )
 
-    return np.linalg.norm(jax.jit(jax.vmap(coast))(qpos, qvel), axis=-1)
+    result = jax.jit(jax.vmap(coast))(qpos, qvel)
+    return np.linalg.norm(result.kept, axis=-1).max((1, 2)), np.array(result.qvel[:, -1])
 
 
-def in_c_mujoco(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+def in_c_mujoco(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
     """The same in the scene that scores a controller."""
-    model, sizes = scoring_model(task.cell), []
-    for angles, speeds in zip(qpos, qvel, strict=True):
+    model, peaks, last = scoring_model(task.cell), np.zeros(len(qpos)), np.zeros_like(qvel)
+    for index in range(len(qpos)):
         data = mujoco.MjData(model)
-        data.qpos[: model.nu], data.qvel[: model.nu] = angles, speeds
+        data.qpos[: model.nu], data.qvel[: model.nu] = qpos[index], qvel[index]
         while data.time < SECONDS - 1e-9:
             mujoco.mj_step(model, data)
-            sizes.append(np.linalg.norm(data.sensor("socket_force").data))
-    return np.reshape(sizes, (len(qpos), -1))
+            peaks[index] = max(peaks[index], np.linalg.norm(data.sensor("socket_force").data))
+        last[index] = data.qvel[: model.nu]
+    return peaks, last
 
 
 def compare() -> dict[str, np.ndarray]:
-    """For each strike, the peak in N and the impulse in N s: in training, then in C MuJoCo."""
+    """For each strike, the peak in N and the change of speed in mm/s: in training, then in C."""
     task = make_task(mjx_insert.load_cell("tight"), "auto")
     qpos, qvel = np.stack([start_of(task, strike) for strike in STRIKES.values()], axis=1)
-    both = [simulator(task, qpos, qvel) for simulator in (in_training, in_c_mujoco)]
-    columns = [each.max(1) for each in both] + [each.mean(1) * SECONDS for each in both]
-    return dict(zip(STRIKES, np.transpose(columns), strict=True))
+    peaks, last = zip(in_training(task, qpos, qvel), in_c_mujoco(task, qpos, qvel), strict=True)
+    change = np.einsum("bsj,sjx->bsx", last - qvel, tip_jacobian(task.arm.chain, qpos)[..., :3])
+    columns = np.vstack([*peaks, 1000 * np.linalg.norm(change, axis=-1)])
+    return dict(zip(STRIKES, columns.T, strict=True))
 
 
 if __name__ == "__main__":
-    print(
-        "| Strike | Peak (N) | In C MuJoCo | Impulse (N s) | In C MuJoCo |\n|---|---|---|---|---|"
-    )
+    print("| Strike | Peak force (N) | In C MuJoCo | Change of velocity (mm/s) | In C MuJoCo |")
+    print("|---" * 5 + "|")
     for name, row in compare().items():
-        print("| {} | {:.0f} | {:.0f} | {:.3f} | {:.3f} |".format(name, *row))
+        print(f"| {name} |", *(f"{value:.0f} |" for value in row))

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from conftest import COMMAND, ROOT, changed, cli
 
-from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, train
+from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, sweep, train
+from mjx_insert.evaluation.sweeps import kept_sweeps
+from mjx_insert.training.search import read_search
 from mjx_insert.training.folder import claim, with_training
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
@@ -113,6 +115,14 @@ def test_a_format_1_run_scores_and_resumes(tmp_path):
     np.testing.assert_array_equal(
         train(folder / runs.CELL, folder, resume=True, engine="fused").layers[0][0], kernel
     )
+
+
+def test_a_format_1_memory_sweep_and_search_still_read(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "memory_format_1", tmp_path / "run")
+    (stored,) = kept_sweeps(folder)["delay_steps"]["points"]
+    (now,) = sweep(folder, "delay_steps", [stored["value"]], episodes=stored["episodes"])["points"]
+    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    assert read_search(folder).tries[0].steps == 30
 
 
 def snapshot(folder):

@@ -1,0 +1,76 @@
+"""The contact and friction laws against closed forms and C MuJoCo, and training through them."""
+
+import runpy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import ROOT
+
+import mjx_insert
+from mjx_insert.kinematics import Tip
+from mjx_insert.physics.contact import ContactLaw, Contacts, contact_forces, dry_friction
+from mjx_insert.task.touch import MAX_DEPTH, find_contacts
+
+LAW = ContactLaw(time=0.004, friction=0.3)
+
+
+@jax.jit
+def on_a_floor(depth, velocity, applied):
+    """The force on a free point of 2 kg."""
+    contacts = Contacts(depth[None], jnp.eye(3)[2:], velocity[None], jnp.eye(3)[None])
+    return contact_forces(LAW, contacts, np.eye(3) / 2, applied, 0.002)[0]
+
+
+def test_a_resting_point_gets_its_load_back_and_the_spring():
+    force = on_a_floor(jnp.array(3e-4), jnp.zeros(3), jnp.array([0, 0, -10.0]))
+    np.testing.assert_allclose(force, [0, 0, 10 + 2 * 3e-4 / 0.004**2], rtol=1e-5)
+
+
+def test_a_force_never_pulls_leaves_its_cone_helps_a_slip_or_acts_from_afar():
+    random = np.random.default_rng(0)
+    depth, velocity = random.uniform(-2e-3, 1e-3, 500), random.normal(0, 0.1, (500, 3))
+    force = jax.vmap(on_a_floor)(depth, velocity, random.normal(0, 20, (500, 3)))
+    assert (force[:, 2] > 1).sum() > 100
+    assert (np.hypot(*force.T[:2]) <= 0.3 * force[:, 2] + 1e-4).all()
+    assert ((force * velocity)[:, :2].sum(1) <= 0).all()
+    assert not force[depth < -1e-3].any()
+
+
+def test_dry_friction_opposes_motion_at_its_limit_and_holds_a_small_load():
+    force = dry_friction(jnp.full(3, 2.0), 1.0, jnp.array([1, -1, 0]), jnp.array([0, 0, 0.2]), 0.01)
+    np.testing.assert_allclose(force, [-2, 2, -0.18], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("offset_mm", "depth_mm", "normal"),
+    [
+        ((0.35, 0, 10), 0.1, (-1, 0, 0)),
+        ((0, -1.45, 29), 0.2 / 2**0.5, (0, 2**-0.5, 2**-0.5)),
+        ((6, 0, 29.9), 0.1, (0, 0, 1)),
+        ((0, 0, -1.1), 0.1, (0, 0, 1)),
+        ((0, 0, 10), -0.25, None),
+        ((80, 0, 29), -1000 * MAX_DEPTH, None),
+    ],
+)
+def test_the_deepest_point_of_an_upright_bottle(offset_mm, depth_mm, normal):
+    cell, still = mjx_insert.load_cell("tight"), jnp.zeros(3)
+    tip = Tip(jnp.array(offset_mm) / 1000, jnp.array([0.0, 0, -1]), still, still)
+    contacts = find_contacts(cell, jnp.eye(4)[None], tip, still, still)
+    assert 1000 * contacts.depth.max() == pytest.approx(depth_mm, abs=0.01)
+    if normal:
+        np.testing.assert_allclose(contacts.normal[contacts.depth.argmax()], normal, atol=0.01)
+
+
+def test_strikes_give_about_the_forces_of_c_mujoco():
+    rows = np.array(list(runpy.run_path(ROOT / "experiments" / "contact.py")["compare"]().values()))
+    assert rows[:, 1].max() > 20 * rows[:, 1].min()
+    assert abs(np.log(rows[:, 0] / rows[:, 1])).max() < np.log(2)
+
+
+def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):
+    mjx_insert.train("tight", tmp_path, updates=500, engine="fused")
+    figures = mjx_insert.evaluate(tmp_path, episodes=40).figures
+    assert figures.seated.mean() > 0.9
+    assert np.median(figures.peak_force_n) < 150
