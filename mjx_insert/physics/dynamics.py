@@ -1,16 +1,19 @@
-"""Forward dynamics of a tree of hinges and slides, from an MJX model. The fused engine's source.
+"""The dynamics of a tree of hinges and slides, from an MJX model, in Featherstone's 6 x 6 matrices.
 
-This is Featherstone's articulated-body algorithm, in plain 6 x 6 matrices: `fuse` folds their zeros
-away. A link is the frame that one joint moves, and spatial vectors are (angular, linear) in it.
+The forward dynamics are the fused engine's source: `fuse` folds the matrices' zeros away. The
+inverse dynamics give the MJX engine its gradient, in few operations that take all links at once.
+A link is the frame that one joint moves, and spatial vectors are (angular, linear) in it.
 """
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from mjx_insert.kinematics import product
 from mjx_insert.physics._mjx import mjx
 
 Matrix = Float[Array, "6 6"]
@@ -22,8 +25,8 @@ _Disable = mujoco.mjtDisableBit
 class _Link(NamedTuple):
     parent: int
     """The index of its parent link, or -1 for the world."""
-    from_parent: Matrix
-    """Takes a motion vector from the parent's frame to this one."""
+    offset: Matrix
+    """Takes a motion vector from the parent's frame to this one, with the joint at `qpos0`."""
     axis: Vector
     inertia: Matrix
     weight: Matrix
@@ -38,27 +41,65 @@ def acceleration(
     applied: Float[ArrayLike, " nv"] = 0.0,
 ) -> Float[Array, " nv"]:
     """The acceleration by which MuJoCo's Euler step changes the velocity, damping included."""
-    damping = model.dof_damping * _enabled(model, _Disable.mjDSBL_DAMPER)
-    spring = model.jnt_stiffness * _enabled(model, _Disable.mjDSBL_SPRING)
-    passive = -damping * qvel - spring * (qpos - model.qpos_spring)
-    force = _actuation(model, qpos, qvel, ctrl) + passive + applied
-    # Implicit damping acts as more rotor inertia.
-    implicit = model.opt.timestep * model.dof_damping * _enabled(model, _Disable.mjDSBL_EULERDAMP)
-    gravity = model.opt.gravity * _enabled(model, _Disable.mjDSBL_GRAVITY)
-    return _articulated_body(
-        _links(model, qpos), gravity, qvel, force, model.dof_armature + implicit
-    )
+    links = _links(model)
+    from_parent = _from_parents(model, links, qpos)
+    force = _joint_force(model, qpos, qvel, ctrl) + applied
+    armature = model.dof_armature + implicit_damping(model)
+    return _articulated_body(links, from_parent, _gravity(model), qvel, force, armature)
+
+
+def unbalanced_force(
+    model: mjx.Model,
+    qpos: Float[Array, " nv"],
+    qvel: Float[Array, " nv"],
+    ctrl: Float[Array, " nu"],
+    qacc: Float[Array, " nv"],
+) -> Float[Array, " nv"]:
+    """The force on each joint, less the force that `qacc` needs. It is zero at `acceleration`."""
+    links = _links(model)
+    # Each tree is moved to the origin, which changes no force and keeps the levers short.
+    turn_only = np.kron(np.eye(2), np.ones((3, 3)))
+    links = [x._replace(offset=x.offset * turn_only) if x.parent < 0 else x for x in links]
+    needed = _newton_euler(links, _from_parents(model, links, qpos), _gravity(model), qvel, qacc)
+    rotors = (model.dof_armature + implicit_damping(model)) * qacc
+    return _joint_force(model, qpos, qvel, ctrl) - needed - rotors
+
+
+def implicit_damping(model: mjx.Model) -> Float[Array, " nv"]:
+    """The rotor inertia that the Euler step adds, to take damping implicitly."""
+    return model.opt.timestep * model.dof_damping * _enabled(model, _Disable.mjDSBL_EULERDAMP)
+
+
+def _newton_euler(
+    links: list[_Link], from_parent: Array, gravity: Vector, qvel: Array, qacc: Array
+) -> Array:
+    """In the world's frame, each pass along the tree is one sum over ancestors or descendants."""
+    ancestors, frames = np.eye(len(links)), list(jnp.unstack(from_parent))
+    for i, link in enumerate(links):
+        if link.parent >= 0:
+            ancestors[i] += ancestors[link.parent]
+            frames[i] = product(frames[i], frames[link.parent])
+    from_world, every = jnp.stack(frames), _stacked(links)
+    # A transform's inverse is its transpose, between two swaps of the halves.
+    axes = _swap(_apply(from_world.mT, _swap(every.axis)))
+    rates = axes * qvel[:, None]
+    velocity = ancestors @ rates
+    spatial = ancestors @ (axes * qacc[:, None] + _cross(velocity, rates))
+    velocity, spatial, fall = (_apply(from_world, each) for each in (velocity, spatial, gravity))
+    gyroscopic = _swap(_cross(velocity, _swap(_apply(every.inertia, velocity))))
+    force = _apply(every.inertia, spatial) + gyroscopic - _apply(every.weight, fall)
+    return (axes * (ancestors.T @ _apply(from_world.mT, force))).sum(-1)
 
 
 def _articulated_body(
-    links: list[_Link], gravity: Array, qvel: Array, force: Array, armature: Array
+    links: list[_Link], from_parent: Array, gravity: Vector, qvel: Array, force: Array, armature: Array
 ) -> Array:
     # Outward: each link's velocity, and the force that would keep it from accelerating.
-    velocity, fall = {-1: jnp.zeros(6)}, {-1: jnp.concatenate([jnp.zeros(3), gravity])}
+    velocity, fall = {-1: jnp.zeros(6)}, {-1: gravity}
     coriolis, bias, inertia = {}, {}, {}
     for i, link in enumerate(links):
-        velocity[i] = link.from_parent @ velocity[link.parent] + link.axis * qvel[i]
-        fall[i] = link.from_parent @ fall[link.parent]
+        velocity[i] = from_parent[i] @ velocity[link.parent] + link.axis * qvel[i]
+        fall[i] = from_parent[i] @ fall[link.parent]
         crossed = _cross_matrix(velocity[i])
         coriolis[i] = crossed @ link.axis * qvel[i]
         bias[i] = -crossed.T @ (link.inertia @ velocity[i]) - link.weight @ fall[i]
@@ -71,20 +112,20 @@ def _articulated_body(
         coupling[i], alone[i] = momentum * mobility, (force[i] - link.axis @ bias[i]) * mobility
         if link.parent >= 0:
             felt = _symmetric(inertia[i] - jnp.outer(momentum, coupling[i]))
-            inertia[link.parent] += _symmetric(link.from_parent.T @ (felt @ link.from_parent))
-            bias[link.parent] += link.from_parent.T @ (
+            inertia[link.parent] += _symmetric(from_parent[i].T @ (felt @ from_parent[i]))
+            bias[link.parent] += from_parent[i].T @ (
                 bias[i] + felt @ coriolis[i] + momentum * alone[i]
             )
     # Outward again: the accelerations.
     spatial, qacc = {-1: jnp.zeros(6)}, []
     for i, link in enumerate(links):
-        carried = link.from_parent @ spatial[link.parent] + coriolis[i]
+        carried = from_parent[i] @ spatial[link.parent] + coriolis[i]
         qacc.append(alone[i] - coupling[i] @ carried)
         spatial[i] = carried + link.axis * qacc[i]
     return jnp.stack(qacc)
 
 
-def _links(model: mjx.Model, qpos: Array) -> list[_Link]:
+def _links(model: mjx.Model) -> list[_Link]:
     links: list[_Link] = []
     # For each body: the link that carries it, and the transform from that link's frame to its own.
     carriers = {0: (-1, jnp.eye(6))}
@@ -92,10 +133,8 @@ def _links(model: mjx.Model, qpos: Array) -> list[_Link]:
         carrier, to_body = carriers[model.body_parentid[body]]
         to_body = _transform(_rotation(model.body_quat[body]), model.body_pos[body]) @ to_body
         for joint in model.body_jntadr[body] + np.arange(model.body_jntnum[body]):
-            motion, axis = _joint(model, joint, qpos[joint] - model.qpos0[joint])
-            links.append(
-                _Link(carrier, motion @ to_body, axis, jnp.zeros((6, 6)), jnp.zeros((6, 6)))
-            )
+            empty = jnp.zeros((6, 6))
+            links.append(_Link(carrier, to_body, _joint_axis(model, joint), empty, empty))
             carrier, to_body = len(links) - 1, jnp.eye(6)
         carriers[body] = carrier, to_body
         if carrier >= 0:
@@ -111,14 +150,41 @@ def _links(model: mjx.Model, qpos: Array) -> list[_Link]:
     return links
 
 
-def _joint(model: mjx.Model, joint: int, position: Array) -> tuple[Matrix, Vector]:
-    """The transform across a joint, and its motion for a unit of speed."""
+def _stacked(links: list[_Link]) -> _Link:
+    return jax.tree.map(lambda *parts: jnp.stack(parts), *links)
+
+
+def _joint_axis(model: mjx.Model, joint: int) -> Vector:
+    """A joint's motion for a unit of speed."""
     axis, anchor = model.jnt_axis[joint], model.jnt_pos[joint]
     if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE:
-        return _transform(jnp.eye(3), axis * position), jnp.concatenate([jnp.zeros(3), axis])
-    along = jnp.outer(axis, axis)
-    turn = along + jnp.cos(position) * (jnp.eye(3) - along) + jnp.sin(position) * _skew(axis)
-    return _transform(turn, anchor - turn @ anchor), jnp.concatenate([axis, _skew(anchor) @ axis])
+        return jnp.concatenate([jnp.zeros(3), axis])
+    return jnp.concatenate([axis, _skew(anchor) @ axis])
+
+
+def _from_parents(model: mjx.Model, links: list[_Link], qpos: Array) -> Float[Array, "nv 6 6"]:
+    """Takes motion vectors from each link's parent to it, by Rodrigues' formula for a screw."""
+    every, position = _stacked(links), qpos - model.qpos0
+    crossed = jax.vmap(_cross_matrix)(every.axis)
+    once = crossed @ every.offset
+    twice = crossed @ once  # zero for a slide
+    sine = jnp.where(model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE, position, jnp.sin(position))
+    # As a matrix product, or XLA would take the sine again for each entry that it touches.
+    own = np.eye(len(links))[..., None, None]
+    basis = jnp.concatenate([own * twice, own * once])
+    return every.offset + twice - jnp.tensordot(jnp.append(jnp.cos(position), sine), basis, 1)
+
+
+def _gravity(model: mjx.Model) -> Vector:
+    gravity = model.opt.gravity * _enabled(model, _Disable.mjDSBL_GRAVITY)
+    return jnp.concatenate([jnp.zeros(3), gravity])
+
+
+def _joint_force(model: mjx.Model, qpos: Array, qvel: Array, ctrl: Array) -> Array:
+    damping = model.dof_damping * _enabled(model, _Disable.mjDSBL_DAMPER)
+    spring = model.jnt_stiffness * _enabled(model, _Disable.mjDSBL_SPRING)
+    passive = -damping * qvel - spring * (qpos - model.qpos_spring)
+    return _actuation(model, qpos, qvel, ctrl) + passive
 
 
 def _actuation(model: mjx.Model, qpos: Array, qvel: Array, ctrl: Array) -> Array:
@@ -167,6 +233,20 @@ def _transform(rotation: Float[Array, "3 3"], position: Float[Array, "3"]) -> Ma
 def _cross_matrix(motion: Vector) -> Matrix:
     angular, linear = _skew(motion[:3]), _skew(motion[3:])
     return jnp.block([[angular, jnp.zeros((3, 3))], [linear, angular]])
+
+
+def _cross(first: Float[Array, "nv 6"], second: Float[Array, "nv 6"]) -> Float[Array, "nv 6"]:
+    """The cross product of motions."""
+    basis = jax.vmap(_cross_matrix)(jnp.eye(6)).reshape(6, 36)
+    return _apply((first @ basis).reshape(-1, 6, 6), second)
+
+
+def _apply(matrices: Float[Array, "nv 6 6"], vectors: Float[Array, "*nv 6"]) -> Array:
+    return (matrices * vectors[..., None, :]).sum(-1)
+
+
+def _swap(vectors: Float[Array, "nv 6"]) -> Float[Array, "nv 6"]:
+    return vectors.reshape(-1, 2, 3)[:, ::-1].reshape(-1, 6)
 
 
 def _symmetric(matrix: Matrix) -> Matrix:
