@@ -29,11 +29,12 @@ _FLAGS = (
     "-D_GNU_SOURCE",
     "-pthread",
 )
-# Two of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
+# Three of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
 _GCC_FLAGS = (
     "-fexpensive-optimizations",
     "-fdisable-rtl-combine",
     "--param=ira-max-conflict-table-size=1",
+    "--param=lra-max-considered-reload-pseudos=0",
 )
 _NO_COMPILER = "Install GCC or Clang, or name one in the CC environment variable."
 

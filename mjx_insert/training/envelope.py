@@ -1,5 +1,8 @@
 """Measures what a controller was trained on, for its guard."""
 
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from jaxtyping import Float
 
@@ -8,6 +11,7 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.imperfections import flaw_shapes, make_flaws
 from mjx_insert.cell.scene import belt_axes, scoring_model
 from mjx_insert.cell.schema import Cell
+from mjx_insert.evaluation.scoring import THREADS
 from mjx_insert.evaluation.simulator import simulate
 from mjx_insert.guard import Envelope
 from mjx_insert.policy import Wiring
@@ -42,15 +46,18 @@ def _target_range(cell: Cell) -> Float[np.ndarray, "2 6"]:
 
 def _state_ranges(cell: Cell, arm: Arm, controller: Controller) -> Float[np.ndarray, "spans n"]:
     model, random, joints = scoring_model(cell), np.random.default_rng(0), len(cell.home)
-    (sizes, noise), states = flaw_shapes(cell), []
+    (sizes, noise), starts = flaw_shapes(cell), []
     for index in range(EPISODES):
         # Every corner of the zone and the belt's speeds in turn, with the rest at random ends.
         signs = np.r_[random.integers(2, size=draw_size(cell) - 4), (index >> np.arange(4)) & 1]
         episode = make_episode(cell, OVERREACH * (2 * signs - 1))
         draw = np.append(random.choice([-1, 1], sizes[0] - 1), random.uniform(-1, 1))
-        flaws = make_flaws(cell, draw, random.standard_normal(noise))
-        trace = simulate(cell, model, controller, episode, flaws)
-        states.append(np.hstack([trace.qpos, trace.qvel]))
+        starts.append((episode, make_flaws(cell, draw, random.standard_normal(noise))))
+    with ThreadPoolExecutor(THREADS) as pool:
+        traces = pool.map(
+            lambda start: simulate(cell, model, copy.copy(controller), *start), starts
+        )
+        states = [np.hstack([trace.qpos, trace.qvel]) for trace in traces]
     spans = np.array_split(np.array(states), SPANS, axis=1)
     low = np.array([span.min((0, 1)) for span in spans])
     high = np.array([span.max((0, 1)) for span in spans])
