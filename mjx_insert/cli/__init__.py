@@ -7,7 +7,7 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import cluster, commands
+from mjx_insert.cli import cluster, commands, environment
 from mjx_insert.cli.export import export
 from mjx_insert.cli.fastest import fastest
 from mjx_insert.errors import InputError, MjxInsertError
@@ -20,6 +20,7 @@ def main() -> NoReturn:
     if sys.argv[1:] == ["--version"]:
         print(f"mjx-insert {__version__}")
         sys.exit()
+    environment.collect_garbage_rarely()
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
             {

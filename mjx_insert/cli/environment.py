@@ -1,12 +1,20 @@
 """Process-wide settings. The command line may change these, and the library never does."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import os
 import sys
 
 from mjx_insert.caches import cache_folder
 from mjx_insert.cli import display
+
+
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make millions of lasting objects, which each full collection visits."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Python would visit them all again on its way out
 
 
 def import_mujoco_without_opengl() -> None:
