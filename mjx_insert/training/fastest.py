@@ -31,7 +31,7 @@ from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.folder import claim, with_training
 from mjx_insert.training.insertion import announce, first_network
 from mjx_insert.training.journal import Row
-from mjx_insert.training.loop import Block, Plan, make_block
+from mjx_insert.training.loop import BLOCK, Block, Plan, make_block
 from mjx_insert.training.search import Search, Try, next_try, read_search
 from mjx_insert.training.warm_start import keep_start
 
@@ -119,7 +119,8 @@ def _compile(task: Task) -> Block:
     announce(task)
     cell = task.cell
     network = FlaxController(make_wiring(cell, task.arm), cell.training.hidden_units, nnx.Rngs(0))
-    return make_block(make_objective(task, network, loss_terms(cell, {})), cell.training.batch)
+    objective = make_objective(task, network, loss_terms(cell, {}))
+    return make_block(objective, cell.training.batch, BLOCK, task.fused)
 
 
 def _advance(

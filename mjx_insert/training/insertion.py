@@ -202,7 +202,7 @@ def _learn(
             plan = Plan(settings.seed, settings.updates, settings.learning_rate)
             jobs.append(Job(folder, nnx.state(network, nnx.Param), plan))
     objective = make_objective(task, network, loss_terms(cell, extra))
-    results = fit(jobs, make_block(objective, cell.training.batch), on_progress)
+    results = fit(jobs, make_block(objective, cell.training.batch, fused=task.fused), on_progress)
     with processes.fail_together():
         for folder, params in zip(cells, results, strict=True) if processes.is_leader() else ():
             nnx.update(network, params)
@@ -214,9 +214,14 @@ def first_network(folder: Path, cell: Cell, wiring: Wiring) -> FlaxController:
     """The network before any update: the run's stored start, or else one drawn from its seed."""
     if processes.is_leader() and (folder / runs.START).exists():
         return from_layers(wiring, rewired_layers(read_controller(folder / runs.START), wiring))
-    # Updates fold their own number into the seed's key, and never reach this one.
-    key = jax.random.fold_in(jax.random.key(cell.training.seed), 2**31)
-    return FlaxController(wiring, cell.training.hidden_units, nnx.Rngs(key))
+
+    def draw() -> FlaxController:
+        # Updates fold their own number into the seed's key, and never reach this one.
+        key = jax.random.fold_in(jax.random.key(cell.training.seed), 2**31)
+        return FlaxController(wiring, cell.training.hidden_units, nnx.Rngs(key))
+
+    # It runs once, and eagerly each of its operations would be compiled and optimised in turn.
+    return jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})()
 
 
 def announce(task: Task) -> None:

@@ -66,12 +66,13 @@ def initial_state(params: PyTree) -> TrainState:
     return TrainState(params, _OPTIMIZER.init(params), zero, zero, zero)
 
 
-def make_block(objective: Objective, batch: int, size: int = BLOCK) -> Block:
+def make_block(objective: Objective, batch: int, size: int = BLOCK, fused: bool = False) -> Block:
     """A compiled call that makes `size` updates, or as many as the plan has left.
 
     It returns the new state, a log with `size` rows, and which rows were applied. The batch is
     sharded over the devices of all processes. Given a state and a plan with a leading axis, it
-    trains that many seeds at once, each from its own update.
+    trains that many seeds at once, each from its own update. Say if the objective is `fused`:
+    what is left for XLA then runs as fast with less optimisation, and compiles in 60% of the time.
     """
     replicated = sharding()
     mesh = replicated.mesh
@@ -121,11 +122,11 @@ def make_block(objective: Objective, batch: int, size: int = BLOCK) -> Block:
         with jax.default_matmul_precision("highest"), build.in_background():
             return sharded(state, plan, jnp.asarray(indices), jnp.asarray(weights))
 
-    block = in_lockstep(_jit_once(run))
+    block = in_lockstep(_jit_once(run, {"xla_backend_optimization_level": 1} if fused else {}))
     return lambda state, plan: block(jax.device_put(state, replicated), plan)
 
 
-def _jit_once(function: Callable[..., Any]) -> Callable[..., Any]:
+def _jit_once(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     """Like `jax.jit`, but a second trace is an error: it would cost a silent minute."""
     # chex counts traces by name, and each training in a process is owed its own.
     function.__name__ = f"block_{uuid.uuid4().hex}"
@@ -134,7 +135,7 @@ def _jit_once(function: Callable[..., Any]) -> Callable[..., Any]:
     def block(*arguments: Any) -> Any:  # the compilation cache needs a name that stays the same
         return guarded(*arguments)
 
-    return jax.jit(block)
+    return jax.jit(block, compiler_options=options)
 
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
