@@ -36,8 +36,10 @@ def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[A
     """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
     if isinstance(a, np.ndarray):
         return a @ b
-    if isinstance(b, np.ndarray) and b.ndim == 2:  # one matrix for all makes one large product
-        return a.dot(b, precision="highest")
+    if isinstance(
+        b, np.ndarray
+    ):  # a constant is shared by the batch, which makes one large product
+        return a.__array_namespace__().matmul(a, b, precision="highest")
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
