@@ -12,18 +12,19 @@ from mjx_insert import EngineError, Trajectory, load_flax_controller, rollout
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.reach import upright_poses
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.dynamics import unbalanced_force
 from mjx_insert.physics.engines import choose_engine
 from mjx_insert.task.attempt import describe
 from mjx_insert.task.losses import loss_terms, weighted_costs
 
 
-def random_chain(seed, bodies):
+def random_chain(seed, bodies, parents=None):
     """Hinges and slides at any angle, with welded and two-joint bodies, springs and servos."""
     random, spec = np.random.default_rng(seed), mujoco.MjSpec()
     spec.option.timestep, spec.option.gravity = 0.01, random.normal(0, 5, 3)
-    body = spec.worldbody
-    for count in bodies:
-        body = body.add_body(
+    made = [spec.worldbody]
+    for count, parent in zip(bodies, parents or range(len(bodies)), strict=True):
+        body = made[parent].add_body(
             pos=random.normal(0, 0.2, 3),
             quat=random.normal(size=4),
             gravcomp=random.choice([0, 0.4, 1]),
@@ -33,6 +34,7 @@ def random_chain(seed, bodies):
             iquat=random.normal(size=4),
             inertia=random.uniform(0.02, 0.04, 3),
         )
+        made.append(body)
         for _ in range(count):
             kinds = mujoco.mjtJoint
             joint = body.add_joint(
@@ -109,6 +111,16 @@ def test_a_random_chain_matches_mjx_with_gradients_to_the_models_fields():
     for path in ({"engine": "fused"}, {"adjoint": "inverse"}):
         for ours, theirs in zip(jax.tree.leaves(result(path)), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())
+
+
+def test_the_inverse_dynamics_balance_c_mujoco_on_a_forest_far_from_the_origin():
+    model = random_chain(4, [1, 0, 2, 1, 1, 1], parents=[0, 1, 2, 1, 0, 5])
+    model.body_pos[[1, 5]] += 100
+    states = np.random.default_rng(4).normal(size=(20, 3, model.nv))
+    qacc = [(step_in_c(model, *state) - state[1]) / model.opt.timestep for state in states]
+    on_device = mjx.put_model(model, impl="jax")
+    residual = jax.jit(jax.vmap(lambda x, qacc: unbalanced_force(on_device, *x, qacc)))
+    np.testing.assert_allclose(residual(states, np.array(qacc)), 0, atol=2e-4)
 
 
 def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):

@@ -29,7 +29,7 @@ _FLAGS = (
     "-D_GNU_SOURCE",
     "-pthread",
 )
-# Three of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
+# Some of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
 _GCC_FLAGS = (
     "-fexpensive-optimizations",
     "-fdisable-rtl-combine",

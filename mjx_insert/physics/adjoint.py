@@ -5,6 +5,8 @@ the inverse mass matrix times the change of that residual at fixed `a`. MJX give
 and the mass matrix, and the backward pass never goes through it. This gives first derivatives only.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -18,10 +20,21 @@ def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     mass, force = _mass_and_force(*jax.lax.stop_gradient((model, data)))
     factor = jax.scipy.linalg.cho_factor(mass)
     qacc = jax.scipy.linalg.cho_solve(factor, force)
-    residual = data.qfrc_applied + dynamics.unbalanced_force(
-        model, data.qpos, data.qvel, data.ctrl, qacc
+    # Computing it again in the backward pass is cheaper than storing its matrices at each step.
+    unbalanced = jax.checkpoint(
+        functools.partial(dynamics.unbalanced_force, model), prevent_cse=False
     )
-    return qacc + jax.scipy.linalg.cho_solve(factor, residual - jax.lax.stop_gradient(residual))
+    residual = data.qfrc_applied + unbalanced(data.qpos, data.qvel, data.ctrl, qacc)
+    return _with_slope_of(jax.scipy.linalg.cho_solve(factor, residual), qacc)
+
+
+@jax.custom_jvp
+def _with_slope_of(source: Float[Array, " nv"], value: Float[Array, " nv"]) -> Float[Array, " nv"]:
+    """`value`, with the derivative of `source`, which the forward pass then need not compute."""
+    return value
+
+
+_with_slope_of.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
 
 
 def _mass_and_force(

@@ -92,7 +92,12 @@ def _newton_euler(
 
 
 def _articulated_body(
-    links: list[_Link], from_parent: Array, gravity: Vector, qvel: Array, force: Array, armature: Array
+    links: list[_Link],
+    from_parent: Array,
+    gravity: Vector,
+    qvel: Array,
+    force: Array,
+    armature: Array,
 ) -> Array:
     # Outward: each link's velocity, and the force that would keep it from accelerating.
     velocity, fall = {-1: jnp.zeros(6)}, {-1: gravity}
