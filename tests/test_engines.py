@@ -123,6 +123,17 @@ def test_the_inverse_dynamics_balance_c_mujoco_on_a_forest_far_from_the_origin()
     np.testing.assert_allclose(residual(states, np.array(qacc)), 0, atol=2e-4)
 
 
+def test_the_inverse_adjoint_has_forward_mode():
+    model, state = random_chain(0, [1]), np.array([[0.3], [-0.5], [0.2]])
+    on_device = mjx.put_model(model, impl="jax")
+
+    def step(state):
+        return rollout(on_device, lambda *_: state[2], *state[:2], 1, adjoint="inverse").qvel[1]
+
+    expected = (step_in_c(model, *state + 1e-6) - step_in_c(model, *state - 1e-6)) / 2e-6
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(step))(state).sum(), expected, atol=2e-5)
+
+
 def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):
     network, terms = load_flax_controller("conveyor"), loss_terms(cell, {})
     episode = corner_episodes(cell).pick(0)
@@ -134,7 +145,8 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):
 
     def result(fused):
         def loss(qpos, qvel):
-            ctrl = network(qpos[0], qvel[0], *episode[1:], 0.1, fused=fused)
+            state = qpos[0], qvel[0], *episode[1:], 0.1
+            ctrl, _ = network.step(network.initial_memory(), *state, fused=fused)
             attempt = describe(cell, arm, episode, Trajectory(qpos, qvel, ctrl[None]), fused)
             costs = weighted_costs(terms, attempt)
             return sum(costs.values()) + ctrl.sum(), costs
