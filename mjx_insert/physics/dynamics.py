@@ -83,8 +83,8 @@ def _newton_euler(
     # A transform's inverse is its transpose, between two swaps of the halves.
     axes = _swap(_apply(from_world.mT, _swap(every.axis)))
     rates = axes * qvel[:, None]
-    velocity = ancestors @ rates
-    spatial = ancestors @ (axes * qacc[:, None] + _cross(velocity, rates))
+    velocity = jnp.matmul(ancestors, rates)
+    spatial = jnp.matmul(ancestors, axes * qacc[:, None] + _cross(velocity, rates))
     velocity, spatial, fall = (_apply(from_world, each) for each in (velocity, spatial, gravity))
     gyroscopic = _swap(_cross(velocity, _swap(_apply(every.inertia, velocity))))
     force = _apply(every.inertia, spatial) + gyroscopic - _apply(every.weight, fall)
