@@ -3,9 +3,9 @@
 import enum
 from typing import Any, NamedTuple
 
-import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.kinematics import joint_frames, tip_state
 from mjx_insert.policy import Wiring
 
 _CLOCK_SLACK = 1e-5  # of the duration: a clock in float32 is not past it by rounding
@@ -18,9 +18,9 @@ class Status(enum.IntEnum):
     BAD_INPUT = 1
     """Not a finite number in SI units. In Python, the call raises too."""
     STATE_OUTSIDE = 2
-    """A joint's angle or speed is outside what training met at this time in an episode."""
+    """The joints, or the bottle's way to the seat, are unlike training's at this time."""
     TARGET_OUTSIDE = 3
-    """The seat did not start in the pick-up zone, or does not move as the belt does."""
+    """The seat did not start in the pick-up zone, or its reported speed is not the belt's."""
     PAST_HORIZON = 4
     """The time is after the end of the episode, or before its start."""
 
@@ -28,11 +28,24 @@ class Status(enum.IntEnum):
 class Envelope(NamedTuple):
     """What a controller was trained on. Each range is a middle, then a reach to either side."""
 
-    state: Float[Any, "spans 2*2*joints"]
-    """The range of `qpos` and `qvel`, in each of some equal spans of the episode."""
+    starts: Float[Any, " spans-1"]
+    """When each span of the episode but the first begins, in seconds."""
+    state: Float[Any, "spans 2*watched"]
+    """The range of what is `watched`, in each span."""
     target: Float[Any, "2 6"]
     """The range of the seat's starting position, and of its velocity along `belt_axes`."""
     belt_axes: Float[Any, "3 3"]
+
+
+def watched(
+    wiring: Wiring,
+    qpos: Float[Any, "*batch joints"],
+    qvel: Float[Any, "*batch joints"],
+    target_pos: Float[Any, "*batch 3"],
+) -> Float[Any, "*batch watched"]:
+    """The joints, and the tip's offset from the seat, which shows a jam or a frozen camera."""
+    tip = tip_state(wiring.chain, joint_frames(wiring.chain, qpos), qvel)
+    return qpos.__array_namespace__().concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
 def check(
@@ -47,15 +60,14 @@ def check(
     """The code of a `Status`, as a float. Of several faults, it gives the highest."""
     xp, phase = qpos.__array_namespace__(), time / wiring.duration
     # Sums of differences pick the span, since generated C and SIMD code have no indexing.
-    spans = len(envelope.state)
-    begun = xp.astype(phase >= np.arange(1, spans) / spans, qpos.dtype)
+    begun = xp.astype(time >= envelope.starts, qpos.dtype)
     ranges = envelope.state[0] + begun @ (envelope.state[1:] - envelope.state[:-1])
 
     def outside(values: Any, middle: Any, reach: Any) -> Any:
         return xp.astype(abs(values - middle) > reach, qpos.dtype).sum() > 0
 
     target = xp.concatenate([target_pos - time * target_vel, target_vel @ envelope.belt_axes])
-    state, size = xp.concatenate([qpos, qvel]), 2 * len(qpos)
+    state, size = watched(wiring, qpos, qvel, target_pos), len(ranges) // 2
     code = xp.where(outside(state, ranges[:size], ranges[size:]), float(Status.STATE_OUTSIDE), 0.0)
     code = xp.where(outside(target, *envelope.target), float(Status.TARGET_OUTSIDE), code)
     return xp.where(abs(phase - 0.5) > 0.5 + _CLOCK_SLACK, float(Status.PAST_HORIZON), code)

@@ -52,6 +52,12 @@ class Controller:
         return float(self.wiring.duration)
 
     @property
+    def delay_steps(self) -> int:
+        """Each torque must begin to act exactly this many steps after its state was read."""
+        recall = self.wiring.recall
+        return 0 if recall is None else len(recall.command_gain) // len(recall.inertia) - 1
+
+    @property
     def status(self) -> Status:
         """Whether the last call was within what the controller was trained on."""
         if isinstance(state := self._state, Status):

@@ -1,9 +1,11 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 import mjx_insert
@@ -46,6 +48,20 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_collections():
+    """Tracing makes millions of objects, and looking for cycles among them is slow."""
+    gc.set_threshold(100_000)
+
+
+@pytest.fixture
+def quick_compiles():
+    """For tests that compile for a minute to compute for a millisecond."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

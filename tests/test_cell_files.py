@@ -123,7 +123,7 @@ def test_what_is_no_cell_file_is_refused(tmp_path, content, message):
 
 
 def test_an_unknown_name_lists_the_presets():
-    with pytest.raises(CellError, match="conveyor, static"):
+    with pytest.raises(CellError, match="conveyor, line, static, tight"):
         load_cell("convayor")
 
 

@@ -76,7 +76,7 @@ def test_a_presets_report_is_self_contained_and_moves(tmp_path, cache):
     page = (tmp_path / "conveyor-report.html").read_text()
     assert not re.search(r'(src|href)="(?!data:)', page)
     animation, *plots = pictures(page)
-    assert len(plots) == 3
+    assert len(plots) == 4
     first = np.array(animation.convert("L"), float)
     animation.seek(animation.n_frames - 1)
     assert (abs(np.array(animation.convert("L")) - first) > 30).mean() > 0.02
@@ -91,7 +91,7 @@ def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
     assert result.returncode == 0
     assert "apt install" in result.stderr
     assert "apt install" in page
-    assert len(pictures(page)) == 3
+    assert len(pictures(page)) == 4
     assert "<h1>&lt;script&gt;&amp;$name</h1>" in page
 
 
@@ -107,7 +107,7 @@ def test_the_latency_benchmark_reports_every_runtime():
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/engines.md"])
-def test_the_documented_examples_run(page, tmp_path, monkeypatch):
+def test_the_documented_examples_run(page, tmp_path, monkeypatch, quick_compiles):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
     # Training has tests of its own, and would take minutes here.

@@ -70,7 +70,7 @@ def test_strikes_give_about_the_forces_of_c_mujoco():
 
 
 def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):
-    mjx_insert.train("tight", tmp_path, updates=500, engine="fused")
+    mjx_insert.train("tight", tmp_path, updates=400, engine="fused")
     figures = mjx_insert.evaluate(tmp_path, episodes=40).figures
     assert figures.seated.mean() > 0.9
     assert np.median(figures.peak_force_n) < 150

@@ -235,7 +235,7 @@ int main() {
 def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     onnx.checker.check_model(exported / "controller.onnx", full_check=True)
     expected = {"format": "1", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
-    assert runtimes["onnx"].metadata == expected
+    assert runtimes["onnx"].metadata == expected | {"delay_steps": "0"}
 
 
 def test_the_example_prints_a_run_s_name_as_text(run_copy, tmp_path):

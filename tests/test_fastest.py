@@ -51,7 +51,7 @@ def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_pa
             raise KeyboardInterrupt
 
     monkeypatch.setattr(fastest, "make_block", once)
-    options = {"updates": 200, "engine": "fused"}
+    options = {"updates": 150, "engine": "fused"}
     with pytest.raises(KeyboardInterrupt):
         mjx_insert.fastest(cell, tmp_path, on_progress=stop, **options)
     with pytest.raises(RunError, match="has not finished"):

@@ -122,7 +122,7 @@ def try_what_must_be_refused():
         "engine": lambda: train("conveyor", "new", engine="mjx" if first else "fused"),
         "missing": lambda: train("conveyor" if first else "nothing.toml", "new"),
         "taken": lambda: train("conveyor", "run"),
-        "program": lambda: make_block(lambda p, key: (p.sum() * (1 + first), {}), 8, 1)(
+        "program": lambda: make_block(lambda p, *_: (p.sum() * (1 + first), {}), 8, 1)(
             replicate(initial_state(np.zeros((3, 2), np.float32))), PLAN
         ),
         "finished": lambda: train("conveyor", "run", resume=True).layers[-1][0].sum(),

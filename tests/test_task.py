@@ -21,6 +21,8 @@ from mjx_insert.task.losses import loss_terms
 from mjx_insert.task.objective import make_objective
 
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 def matrix_products(jaxpr):
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":
@@ -45,7 +47,7 @@ def test_the_training_model_is_the_compensated_arm_even_when_saturated(cell):
     )
 
 
-@pytest.mark.parametrize("name", ["static", "conveyor"])
+@pytest.mark.parametrize("name", ["conveyor", "tight"])
 def test_each_preset_has_a_gradient_at_full_matrix_precision(name):
 
     task, network = make_task(load_cell(name)), load_flax_controller(name)

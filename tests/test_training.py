@@ -14,11 +14,11 @@ from conftest import COMMAND, ROOT, changed, cli
 
 from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, sweep, train
 from mjx_insert.evaluation.sweeps import kept_sweeps
-from mjx_insert.training.search import read_search
 from mjx_insert.training.folder import claim, with_training
+from mjx_insert.training.search import read_search
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
-LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "2500"]
+LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "2000"]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     assert "--resume" in message
     assert "Traceback" not in message
     assert "has not finished" in cli("evaluate", tmp_path).stderr
-    assert stop_at(1800, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
+    assert stop_at(1500, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
     assert "Resuming at update" in cli("train", "conveyor", "--out", tmp_path, "--resume").stderr
 
     with (

@@ -126,6 +126,10 @@ def evaluate(
     show: Callable[[dict[str, Any]], None]
     if sweep is None:
         document, show = mjx_insert.evaluate(run, **options).summary(), display.print_score
+        stored = runs.find_run(run) / runs.EVALUATION
+        if document["episodes"] >= 1000 and not stored.exists():
+            with contextlib.suppress(OSError):  # a run may be read-only
+                runs.write_json(stored, document)
     else:
         from mjx_insert.evaluation.sweeps import keep_sweep
 

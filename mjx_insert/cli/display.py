@@ -87,8 +87,9 @@ def print_sweep(sweep: dict[str, Any]) -> None:
     console, points = Console(), sweep["points"]
     console.out(f"{points[0]['episodes']:,} unseen episodes at each value", highlight=False)
     console.print("", _table(*sweep_table(sweep)), "")
+    edges = sweep["fails_below"], sweep["fails_from"]
     for point in points:
-        if not point["passed"] and (point["trained"] or point["value"] == sweep["fails_from"]):
+        if not point["passed"] and (point["trained"] or point["value"] in edges):
             reasons = "; ".join(point["failures"])
             console.out(f"At {point['value']:g}, {reasons}.", highlight=False)
 

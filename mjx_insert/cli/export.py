@@ -8,7 +8,7 @@ import tyro
 import mjx_insert
 from mjx_insert import runs
 from mjx_insert.cli import display, environment
-from mjx_insert.cli.commands import RunName
+from mjx_insert.cli.commands import RunName, score_and_keep
 
 
 def export(run: RunName, /, out: Annotated[Path, tyro.conf.arg(metavar="DIR")]) -> bool:
@@ -21,6 +21,8 @@ def export(run: RunName, /, out: Annotated[Path, tyro.conf.arg(metavar="DIR")]) 
     environment.import_mujoco_without_opengl()
     for file in mjx_insert.export(run, out):
         print(f"Wrote {file}")
-    if failures := runs.read_failures(runs.find_run(run)):
+    if not ((folder := runs.find_run(run)) / runs.EVALUATION).exists():
+        score_and_keep(folder)
+    if failures := runs.read_failures(folder):
         display.print_verdict(failures)
     return not failures

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +68,18 @@ def sweep(
         changed = _with_value(cell, name, value)
         score = score_controller(changed, controller, episodes=episodes, seed=seed, threads=THREADS)
         points.append({"value": value, "trained": low <= value <= high} | score.summary())
-    beyond = [point["value"] for point in points if point["value"] > high and not point["passed"]]
+    return _document(name, [low, high], points)
+
+
+def _document(name: str, trained: list[float], points: list[dict[str, Any]]) -> Sweep:
+    failed = [point["value"] for point in points if not point["passed"]]
     return {
         "format": SWEEP_FORMAT,
         "name": name,
-        "trained": [low, high],
+        "trained": trained,
         "passed": all(point["passed"] for point in points if point["trained"]),
-        "fails_from": min(beyond, default=None),
+        "fails_from": min((value for value in failed if value > trained[1]), default=None),
+        "fails_below": max((value for value in failed if value < trained[0]), default=None),
         "points": points,
     }
 
@@ -84,12 +90,18 @@ def quantities_of(cell: Cell) -> list[str]:
 
 
 def keep_sweep(folder: Path, document: Sweep) -> Path | None:
-    """Stores a sweep for the run's report, unless the run is a preset or cannot be written."""
+    """Adds a sweep to those for the run's report, unless the run is a preset or read-only.
+
+    Of two measurements at one value, that on more episodes stays.
+    """
     if folder.parent == PRESET_FOLDER or not os.access(folder, os.W_OK):
         return None
     file = folder / runs.SWEEPS / f"{document['name']}.json"
     file.parent.mkdir(exist_ok=True)
-    runs.write_json(file, document)
+    points = (_read(file)["points"] if file.exists() else []) + document["points"]
+    by_value = {point["value"]: point for point in sorted(points, key=itemgetter("episodes"))}
+    points = sorted(by_value.values(), key=itemgetter("value"))
+    runs.write_json(file, _document(document["name"], document["trained"], points))
     return file
 
 
@@ -102,14 +114,16 @@ def kept_sweeps(folder: Path) -> dict[str, Sweep]:
 def _read(file: Path) -> Sweep:
     try:
         document = json.loads(file.read_bytes())
-        version, whole = document["format"], {"name", "trained", "points"} <= document.keys()
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
-        version, whole = SWEEP_FORMAT, False
+        if (version := document["format"]) == SWEEP_FORMAT:
+            points = document["points"]
+            numbers = [(p["value"], p["episodes"], *p["error_mm"].values()) for p in points]
+            if np.array(numbers, float).shape == (len(points), 5):
+                return _document(file.stem, document["trained"], points)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        version = SWEEP_FORMAT
     if version != SWEEP_FORMAT:
         raise runs.unknown_format(file, version, SWEEP_FORMAT)
-    if not whole:
-        raise InputError(f"{file} is damaged or unreadable. Delete it, or sweep again.")
-    return document
+    raise InputError(f"{file} is damaged or unreadable. Delete it, and sweep again.")
 
 
 def _known(name: str) -> str:

@@ -44,6 +44,7 @@ def c_header(controller: Controller, name: str) -> str:
         joints=len(controller.wiring.torque_limit),
         memory=interface.memory_shape(controller.wiring)["memory"][0],
         control_step=controller.control_step,
+        delay_steps=controller.delay_steps,
         duration=controller.duration,
         max_input=float_literal(MAX_INPUT),
         **{status.name.lower(): status.value for status in Status},

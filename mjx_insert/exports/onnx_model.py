@@ -44,6 +44,7 @@ def onnx_model(controller: Controller, name: str) -> ModelProto:
         "format": interface.EXPORT_FORMAT,
         "name": name,
         "control_step": controller.control_step,
+        "delay_steps": controller.delay_steps,
         "duration": controller.duration,
     }
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})

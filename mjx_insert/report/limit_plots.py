@@ -23,14 +23,18 @@ def plot_sweeps(sweeps: Sequence[Sweep]) -> bytes:
         axes.axvspan(*sweep["trained"], color="#e0f3e4", lw=4, label="trained")
         errors = [[point["error_mm"][key] for key in ("mean", "worst")] for point in points]
         _errors(axes, values, errors, [point["passed"] for point in points])
-        fails = sweep["fails_from"]
-        axes.set_title(
-            "no failure past training" if fails is None else f"fails at {fails:g}", size=9
-        )
+        axes.set_title(_verdict(sweep), size=9)
         axes.set_xlabel(sweep["name"], size=9)
         if not index:
             figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8)
     return to_png(figure)
+
+
+def _verdict(sweep: Sweep) -> str:
+    edges = [f"{sweep[key]:g}" for key in ("fails_below", "fails_from") if sweep[key] is not None]
+    if not sweep["passed"]:
+        return "fails where it was trained"
+    return f"fails at {' and at '.join(edges)}" if edges else "passes at each value tried"
 
 
 def plot_search(search: Search) -> bytes:

@@ -95,7 +95,7 @@ def contact_force(attempt: Attempt) -> Scalar:
     force = attempt.contact_force
     # Where an impact falls between two steps is chance, and the mean takes that out.
     squares = (((force[:-2] + 2 * force[1:-1] + force[2:]) / 4) ** 2).sum(-1)
-    return jnp.sqrt(jnp.sqrt(squares @ squares + 1)) - 1
+    return jnp.sqrt(jnp.sqrt((squares**2).sum() + 1)) - 1
 
 
 def landing_speed(attempt: Attempt) -> Scalar:

@@ -43,7 +43,9 @@ def make_forces(
     """
     sizes, inverse_mass = cell.imperfections, np.linalg.inv(mass)
     rubs = sizes.joint_friction or arm.friction.any()
-    if not (sizes.torque_gain or sizes.payload_kg or rubs or cell.trains_with_contact):
+    springs = arm.model.jnt_stiffness
+    loaded = sizes.payload_kg or springs.any()
+    if not (sizes.torque_gain or loaded or rubs or cell.trains_with_contact):
         return None
     friction = arm.friction + flaws.friction * arm.torque_limit
     weight = flaws.payload * arm.model.opt.gravity[2]
@@ -56,6 +58,8 @@ def make_forces(
         if sizes.payload_kg:
             center = tip.position - tip.axis * cell.bottle.height_mm / 2000
             total += jnp.where(time >= start, weight, 0) * point_jacobian(frames, center)[:, 2]
+        if springs.any():  # until the start, nothing may move the arm
+            total += jnp.where(time < start, springs * (qpos - arm.model.qpos_spring), 0)
         if rubs:
             total += dry_friction(friction, 1 / inverse_mass.diagonal(), qvel, total, timestep)
         if cell.trains_with_contact:

@@ -74,6 +74,8 @@ def fastest(
             cell.motion.step_ms, 1000 * least_time(cell, task.arm)
         )
         runs.write_json(folder / runs.SEARCH, search.summary())
+        if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
+            raise RunError(f"{folder} has lost its {runs.TRIES} folder. Search into another --out.")
         # The cell as the search began is kept, and checked, as a run that is never trained.
         with claim(folder / runs.TRIES / "cell", cell, {}, resume=True) as cell:
             task = dataclasses.replace(task, cell=cell)

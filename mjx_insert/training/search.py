@@ -4,6 +4,9 @@ import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
 
 from mjx_insert import runs
 
@@ -32,8 +35,8 @@ class Try:
 class Search:
     """What `fastest` has found."""
 
-    step_ms: float
-    bound_ms: float
+    step_ms: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    bound_ms: Annotated[float, Field(allow_inf_nan=False)]
     """No controller can be faster, by the arm's speed limits."""
     tries: tuple[Try, ...] = ()
 
@@ -84,8 +87,7 @@ def read_search(folder: Path) -> Search | None:
     try:
         document = json.loads(file.read_bytes())
         if (version := document["format"]) == SEARCH_FORMAT:
-            tries = tuple(Try(**each) for each in document["tries"])
-            return Search(float(document["step_ms"]), float(document["bound_ms"]), tries)
+            return TypeAdapter(Search).validate_python(document)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
