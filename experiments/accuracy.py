@@ -9,12 +9,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import tyro
 
 import mjx_insert
 
 HERE = Path(__file__).parent
-PRESETS = [(preset, seed) for preset in ("conveyor", "static") for seed in range(3)]
+PRESETS = [(name, seed) for name in ("conveyor", "static", "line", "tight") for seed in range(3)]
 OTHERS = [(str(file), 0) for file in sorted((HERE / "cells").glob("*.toml"))]
 # The defaults were chosen while looking at the episodes of seed 0, so the table uses others.
 EPISODE_SEED = 1
@@ -37,7 +38,8 @@ def train_and_score(cell: str, seed: int, engine: str, out: Path) -> str:
     ]
     # A process of its own, for the compilation cache. A missed tolerance is still a result.
     subprocess.run([sys.executable, "-m", "mjx_insert", *command], stdout=sys.stderr, check=False)
-    score = mjx_insert.evaluate(run, seed=EPISODE_SEED).summary()
+    result = mjx_insert.evaluate(run, seed=EPISODE_SEED)
+    score, force = result.summary(), np.quantile(result.figures.peak_force_n, 0.95)
     (out / f"{run.name}.json").write_text(json.dumps(score, indent=2))
     error = score["error_mm"]
     columns = [
@@ -47,6 +49,7 @@ def train_and_score(cell: str, seed: int, engine: str, out: Path) -> str:
         f"{error['worst']:.3f}",
         f"{score['tilt_deg']['mean']:.4f}",
         f"{score['peak_joint_speed_deg_s']['worst']:.0f}",
+        f"{force:.0f}",
         *(score[outcome]["count"] for outcome in ("seated", "touched", "failed")),
     ]
     return f"| {' | '.join(map(str, columns))} |"
@@ -73,9 +76,9 @@ def main(
         )
     print(
         "| Cell | Seed | Error (mm) | Worst (mm) | Tilt (°) | Top speed (°/s) "
-        "| Seated | Touched | Failed |"
+        "| Force, 95% (N) | Seated | Touched | Failed |"
     )
-    print("|---" * 9 + "|", *rows, sep="\n")
+    print("|---" * 10 + "|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from mjx_insert.task.losses import loss_terms, weighted_costs
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
+
 def random_chain(seed, bodies, parents=None):
     """Hinges and slides at any angle, with welded and two-joint bodies, springs and servos."""
     random, spec = np.random.default_rng(seed), mujoco.MjSpec()

@@ -22,6 +22,7 @@ from mjx_insert.task.controller import FlaxController, make_wiring
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
+
 class Steady:
     """Holds one torque, and keeps what it is told."""
 
@@ -92,7 +93,7 @@ def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line)
 
 @pytest.mark.parametrize("engine", ["fused", "mjx"])
 def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine, monkeypatch):
-    cell = changed(line, training={"state_noise_deg_s": 0})
+    cell = changed(line, training={"state_noise_deg_s": 0, "command_noise": 0})
     trace, episode, flaws = run(cell, load_controller("line"), index=1)
     monkeypatch.setattr(attempt, "make_episode", lambda *_: jax.tree.map(jax.numpy.array, episode))
     monkeypatch.setattr(attempt, "make_flaws", lambda *_: jax.tree.map(jax.numpy.array, flaws))
@@ -110,7 +111,9 @@ def _none(flaws):
 def test_idle_steps_give_the_shorter_episode(line):
     quiet = dict.fromkeys(["joint_speed_noise_deg_s", "target_noise_mm"], 0)
     quiet |= {"target_speed_noise_mm_s": 0}
-    short = changed(line, imperfections=quiet, training={"state_noise_deg_s": 0})
+    short = changed(
+        line, imperfections=quiet, training={"state_noise_deg_s": 0, "command_noise": 0}
+    )
     network = load_flax_controller("line")
 
     def last_rows(cell, idle):

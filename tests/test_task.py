@@ -23,6 +23,7 @@ from mjx_insert.task.objective import make_objective
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
+
 def matrix_products(jaxpr):
     for equation in jaxpr.eqns:
         if equation.primitive.name == "dot_general":

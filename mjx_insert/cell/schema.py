@@ -181,6 +181,7 @@ class Training(Table):
     hidden_units: tuple[Annotated[StrictInt, within(1, 2048)], ...] = (64, 64)
     state_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.05
     contact: StrictBool | None = None
+    command_noise: Annotated[Number, not_percent, within(0, 0.5)] = 0.025
     speed_share: Annotated[Number, not_percent, within(0.1, 1)] = 0.92
 
     @field_validator("hidden_units")

@@ -97,6 +97,10 @@ def run_attempt(
     flaws = _draw_flaws(cell, jax.random.fold_in(key, 2))
     sizes, steps, joints = cell.imperfections, cell.motion.steps, len(cell.home)
     running = jnp.arange(steps) >= idle
+    blurs = jnp.zeros((steps, joints))
+    if sizes.delay_steps:  # so that the network cannot lean on its own commands, and go unstable
+        size = cell.training.command_noise * task.arm.torque_limit
+        blurs = size * jax.random.normal(jax.random.fold_in(key, 3), blurs.shape)
 
     def policy(qpos: Array, qvel: Array, index: Array, held: tuple[Array, Array]) -> tuple:
         time, (memory, queue) = _clock(cell, index, idle), held
@@ -105,7 +109,7 @@ def run_attempt(
             qvel, target_pos = qvel + flaws.qvel[index], target_pos + flaws.target_pos[index]
             target_vel += flaws.target_vel[index]
         torque, memory = controller.step(
-            memory, qpos, qvel, target_pos, target_vel, time, fused=task.fused
+            memory, qpos, qvel, target_pos, target_vel, time, fused=task.fused, blur=blurs[index]
         )
         if not isinstance(idle, int) or idle:
             torque, memory = torque * running[index], memory * running[index]

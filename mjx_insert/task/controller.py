@@ -53,16 +53,23 @@ class FlaxController(nnx.Module):
         return jnp.zeros(memory_size(self.wiring))
 
     def step(
-        self, memory: Float[Array, " memory"], *state: ArrayLike, fused: bool = False
+        self,
+        memory: Float[Array, " memory"],
+        *state: ArrayLike,
+        fused: bool = False,
+        blur: ArrayLike = 0.0,
     ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
-        """The torque and the next memory, for `qpos, qvel, target_pos, target_vel, time`."""
+        """The torque and the next memory, for `qpos, qvel, target_pos, target_vel, time`.
+
+        Training adds `blur` to the torque that is remembered.
+        """
         with jax.default_matmul_precision("highest"):
             read = functools.partial(sense, self.wiring)
             values, memory = (fuse(read) if fused else read)(memory, *map(jnp.asarray, state))
             for layer in self.hidden:
                 values = nnx.silu(layer(values))
             torque = actuate(self.wiring, self.output(values))
-            return torque, remember(self.wiring, memory, torque)
+            return torque, remember(self.wiring, memory, torque + blur)
 
     def __call__(
         self,
