@@ -9,22 +9,12 @@
     <headlight ambient="0.4 0.4 0.4" diffuse="0.45 0.45 0.45"/>
   </visual>
 
-  <default>
-    <joint range="-360 360"/>
-    <default class="visual">
-      <geom type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
-    </default>
-    <default class="collision">
-      <geom type="capsule" group="3"/>
-    </default>
-  </default>
-
   <asset>
     <texture type="skybox" colorspace="auto" builtin="gradient" rgb1="1 1 1" rgb2="0.85 0.88 0.92" width="32" height="192"/>
     <material name="aluminium" specular="0.6" shininess="0.6" rgba="0.8 0.81 0.83 1"/>
+    <material name="seal" rgba="0.1 0.1 0.11 1"/>
     <material name="housing" specular="0.3" rgba="0.47 0.49 0.52 1"/>
     <material name="cap" specular="0.3" rgba="0.49 0.68 0.82 1"/>
-    <material name="seal" rgba="0.1 0.1 0.11 1"/>
     <mesh name="stave" vertex="0.021 -0.00229402 -0.001 0.021 -0.00229402 0.028 0.021 0.00229402 -0.001 0.021 0.00229402 0.028 0.023 -0.00229402 0.03 0.023 0.00229402 0.03 0.035 -0.00229402 -0.001 0.035 -0.00229402 0.03 0.035 0.00229402 -0.001 0.035 0.00229402 0.03"/>
   </asset>
 
@@ -36,70 +26,70 @@
     <geom size="0.012 0.0645" pos="-0.47 -0.263 0.0645" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
     <geom size="0.012 0.0645" pos="-0.47 -0.003 0.0645" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
     <light castshadow="false" pos="0 0 3" diffuse="0.5 0.5 0.5" type="directional"/>
-    <body name="base" childclass="visual">
+    <body name="base">
       <inertial pos="0 0 0.025" mass="4" diaginertia="0.00443 0.00443 0.0072"/>
-      <geom size="0.075 0.01" pos="0 0 0.01" quat="0 1 0 0" material="aluminium"/>
-      <geom size="0.06 0.037" pos="0 0 0.057" quat="0 1 0 0" material="aluminium"/>
-      <geom size="0.061 0.003" pos="0 0 0.097" quat="0 1 0 0" material="seal"/>
-      <geom name="base" class="collision" size="0.06 0.0575" pos="0 0 0.1175" quat="0 1 0 0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
+      <geom size="0.075 0.01" pos="0 0 0.01" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
+      <geom size="0.06 0.037" pos="0 0 0.057" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
+      <geom size="0.061 0.003" pos="0 0 0.097" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
+      <geom name="base" size="0.06 0.0575" pos="0 0 0.1175" quat="0 1 0 0" type="capsule" group="3" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
       <body name="shoulder" pos="0 0 0.1625" gravcomp="1">
         <inertial pos="0 -0.00193 -0.02561" mass="3.761" diaginertia="0.0102675 0.0102675 0.00666"/>
         <joint name="shoulder_pan" range="-6.28319 6.28319" armature="0.1"/>
-        <geom size="0.06 0.06125" pos="0 0 -0.00125" quat="0 1 0 0"/>
-        <geom size="0.057 0.007" pos="0 0 0.067" quat="0 1 0 0" material="cap"/>
-        <geom size="0.059 0.035" pos="0 -0.035 0" quat="0.707107 -0.707107 0 0"/>
-        <geom size="0.06 0.003" pos="0 -0.073 0" quat="0.707107 -0.707107 0 0" material="seal"/>
+        <geom size="0.06 0.06125" pos="0 0 -0.00125" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+        <geom size="0.057 0.007" pos="0 0 0.067" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+        <geom size="0.059 0.035" pos="0 -0.035 0" quat="0.707107 -0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+        <geom size="0.06 0.003" pos="0 -0.073 0" quat="0.707107 -0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
         <body name="upper_arm" quat="0.5 0.5 0.5 -0.5" gravcomp="1">
           <inertial pos="-0.2125 0 0.11336" mass="8.058" diaginertia="0.0151074 0.133886 0.133886"/>
           <joint name="shoulder_lift" range="-6.28319 6.28319" ref="-1.5708" armature="0.1"/>
-          <geom size="0.06 0.061" pos="0 0 0.137" quat="0 1 0 0"/>
-          <geom size="0.057 0.007" pos="0 0 0.205" quat="0 1 0 0" material="cap"/>
-          <geom size="0.054 0.04" pos="-0.04 0 0.138" quat="0.707107 0 0.707107 0"/>
-          <geom size="0.045 0.1325" pos="-0.2125 0 0.138" quat="0.707107 0 0.707107 0" material="aluminium"/>
-          <geom size="0.054 0.04" pos="-0.385 0 0.138" quat="0.707107 0 0.707107 0"/>
-          <geom size="0.06 0.061" pos="-0.425 0 0.137" quat="0 1 0 0"/>
-          <geom size="0.057 0.007" pos="-0.425 0 0.205" quat="0 1 0 0" material="cap"/>
-          <geom name="upper_arm" class="collision" size="0.06 0.2125" pos="-0.2125 0 0.138" quat="0.707107 0 0.707107 0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
+          <geom size="0.06 0.061" pos="0 0 0.137" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+          <geom size="0.057 0.007" pos="0 0 0.205" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+          <geom size="0.054 0.04" pos="-0.04 0 0.138" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+          <geom size="0.045 0.1325" pos="-0.2125 0 0.138" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
+          <geom size="0.054 0.04" pos="-0.385 0 0.138" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+          <geom size="0.06 0.061" pos="-0.425 0 0.137" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+          <geom size="0.057 0.007" pos="-0.425 0 0.205" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+          <geom name="upper_arm" size="0.06 0.2125" pos="-0.2125 0 0.138" quat="0.707107 0 0.707107 0" type="capsule" group="3" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
           <body name="forearm" pos="-0.425 0 0" quat="0.707107 0 0 0.707107" gravcomp="1">
             <inertial pos="-0.2422 0 0.0265" mass="2.846" diaginertia="0.004095 0.0312094 0.0312094"/>
             <joint name="elbow" range="-3.14159 3.14159" ref="1.5708" armature="0.1"/>
-            <geom size="0.06 0.003" pos="0 0 0.073" quat="0 1 0 0" material="seal"/>
-            <geom size="0.056 0.053" pos="0 0 0.017" quat="0 1 0 0"/>
-            <geom size="0.042 0.0375" pos="-0.0375 0 0.007" quat="0.707107 0 0.707107 0"/>
-            <geom size="0.036 0.13" pos="-0.205 0 0.007" quat="0.707107 0 0.707107 0" material="aluminium"/>
-            <geom size="0.039 0.0286" pos="-0.3636 0 0.007" quat="0.707107 0 0.707107 0"/>
-            <geom size="0.04 0.057" pos="-0.3922 0 0.017" quat="0 1 0 0"/>
-            <geom size="0.038 0.006" pos="-0.3922 0 -0.046" quat="0 1 0 0" material="cap"/>
-            <geom name="forearm" class="collision" size="0.045 0.1961" pos="-0.1961 0 0.007" quat="0.707107 0 0.707107 0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
+            <geom size="0.06 0.003" pos="0 0 0.073" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
+            <geom size="0.056 0.053" pos="0 0 0.017" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+            <geom size="0.042 0.0375" pos="-0.0375 0 0.007" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+            <geom size="0.036 0.13" pos="-0.205 0 0.007" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
+            <geom size="0.039 0.0286" pos="-0.3636 0 0.007" quat="0.707107 0 0.707107 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+            <geom size="0.04 0.057" pos="-0.3922 0 0.017" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+            <geom size="0.038 0.006" pos="-0.3922 0 -0.046" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+            <geom name="forearm" size="0.045 0.1961" pos="-0.1961 0 0.007" quat="0.707107 0 0.707107 0" type="capsule" group="3" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
             <body name="wrist_1" pos="-0.3922 0 0.1333" quat="0.707107 0 0 -0.707107" gravcomp="1">
               <inertial pos="0 -0.01634 -0.0018" mass="1.37" diaginertia="0.0025599 0.0025599 0.0021942"/>
               <joint name="wrist_1" range="-6.28319 6.28319" ref="-1.5708" armature="0.1"/>
-              <geom size="0.04 0.0025" pos="0 0 -0.0565" quat="0 1 0 0" material="seal"/>
-              <geom size="0.039 0.027" pos="0 0 -0.027" quat="0 1 0 0"/>
-              <geom size="0.04 0.048" pos="0 -0.002 0" quat="0.707107 -0.707107 0 0"/>
-              <geom size="0.038 0.006" pos="0 0.052 0" quat="0.707107 -0.707107 0 0" material="cap"/>
-              <geom name="wrist_1" class="collision" size="0.045 0.0275" pos="0 -0.0125 0" quat="0.707107 -0.707107 0 0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
+              <geom size="0.04 0.0025" pos="0 0 -0.0565" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
+              <geom size="0.039 0.027" pos="0 0 -0.027" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+              <geom size="0.04 0.048" pos="0 -0.002 0" quat="0.707107 -0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+              <geom size="0.038 0.006" pos="0 0.052 0" quat="0.707107 -0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+              <geom name="wrist_1" size="0.045 0.0275" pos="0 -0.0125 0" quat="0.707107 -0.707107 0 0" type="capsule" group="3" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
               <body name="wrist_2" pos="0 -0.0997 0" quat="0.5 0.5 0.5 -0.5" gravcomp="1">
                 <inertial pos="0 0.01634 -0.0018" mass="1.3" diaginertia="0.0025599 0.0025599 0.0021942"/>
                 <joint name="wrist_2" range="-6.28319 6.28319" ref="-1.5708" armature="0.1"/>
-                <geom size="0.04 0.0025" pos="0 0 -0.0475" quat="0 1 0 0" material="seal"/>
-                <geom size="0.039 0.0225" pos="0 0 -0.0225" quat="0 1 0 0"/>
-                <geom size="0.04 0.048" pos="0 0.002 0" quat="0.707107 0.707107 0 0"/>
-                <geom size="0.038 0.006" pos="0 -0.052 0" quat="0.707107 0.707107 0 0" material="cap"/>
-                <geom name="wrist_2" class="collision" size="0.045 0.035" pos="0 0.02 0" quat="0.707107 0.707107 0 0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
+                <geom size="0.04 0.0025" pos="0 0 -0.0475" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
+                <geom size="0.039 0.0225" pos="0 0 -0.0225" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+                <geom size="0.04 0.048" pos="0 0.002 0" quat="0.707107 0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="housing"/>
+                <geom size="0.038 0.006" pos="0 -0.052 0" quat="0.707107 0.707107 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="cap"/>
+                <geom name="wrist_2" size="0.045 0.035" pos="0 0.02 0" quat="0.707107 0.707107 0 0" type="capsule" group="3" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001"/>
                 <body name="wrist_3" pos="0 0.0996 0" quat="0.707107 -0.707107 0 0" gravcomp="1">
                   <inertial pos="0 0 -0.001159" mass="0.365" diaginertia="9.89041e-05 9.89041e-05 0.000132117"/>
                   <joint name="wrist_3" range="-6.28319 6.28319" armature="0.1"/>
-                  <geom size="0.04 0.0025" pos="0 0 -0.0475" quat="0 1 0 0" material="seal"/>
-                  <geom size="0.038 0.019" pos="0 0 -0.026" quat="0 1 0 0" material="aluminium"/>
-                  <geom size="0.0315 0.0035" pos="0 0 -0.0035" quat="0 1 0 0" material="aluminium"/>
+                  <geom size="0.04 0.0025" pos="0 0 -0.0475" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="seal"/>
+                  <geom size="0.038 0.019" pos="0 0 -0.026" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
+                  <geom size="0.0315 0.0035" pos="0 0 -0.0035" quat="0 1 0 0" type="cylinder" contype="0" conaffinity="0" group="2" material="aluminium"/>
                   <site name="flange" size="0.002" group="4"/>
                   <body name="gripper" gravcomp="1">
                     <inertial pos="0 0 0.06" mass="0.9" diaginertia="0.0009 0.0009 0.0009"/>
-                    <geom name="gripper" class="main" size="0.035 0.04" pos="0 0 0.04" type="cylinder" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.16 0.17 0.19 1"/>
+                    <geom name="gripper" size="0.035 0.04" pos="0 0 0.04" type="cylinder" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.16 0.17 0.19 1"/>
                     <body name="bottle" pos="0 0 0.14" gravcomp="1">
                       <inertial pos="0 0 0" mass="0.1" diaginertia="0.00013 0.00013 2e-05"/>
-                      <geom name="bottle" class="main" size="0.02 0.06" type="cylinder" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.93 0.6 0.16 1"/>
+                      <geom name="bottle" size="0.02 0.06" type="cylinder" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.93 0.6 0.16 1"/>
                       <site name="tip" size="0.002" pos="0 0 0.06" group="4"/>
                     </body>
                   </body>
