@@ -16,7 +16,6 @@ from mjx_insert import GradientError, InputError, rollout, step
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.slopes import guarded
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 # An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
 TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><size memory="100K"/><worldbody>

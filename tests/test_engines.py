@@ -17,7 +17,6 @@ from mjx_insert.physics.engines import choose_engine
 from mjx_insert.task.attempt import describe
 from mjx_insert.task.losses import loss_terms, weighted_costs
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 

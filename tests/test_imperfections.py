@@ -19,7 +19,6 @@ from mjx_insert.evaluation.sweeps import keep_sweep, kept_sweeps
 from mjx_insert.task import attempt
 from mjx_insert.task.controller import FlaxController, make_wiring
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 

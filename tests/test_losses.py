@@ -11,7 +11,6 @@ from mjx_insert.task import losses
 from mjx_insert.task.attempt import describe
 from mjx_insert.task.geometry import segment_distance
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 SEAT = np.array([-0.6, -0.133, 0.17])
 

@@ -9,7 +9,6 @@ from mjx_insert import InputError, Noise, rollout
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.positions import displace
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 PENDULUM = """<mujoco><option timestep="0.01" {option}/><worldbody><body>
   <joint name="hinge" axis="0 1 0" {joint}/><geom size="0.05" pos="0 0 -0.5" mass="1"/>

@@ -20,7 +20,6 @@ from mjx_insert.task.controller import FlaxController, make_wiring
 from mjx_insert.task.losses import loss_terms
 from mjx_insert.task.objective import make_objective
 
-
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
