@@ -3,9 +3,9 @@ PYTHON ?= $(shell for name in python3.12 python3.13 python3.14 python3 python; d
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$name && break; done)
 UV := $(shell command -v uv)
 BIN := .venv/bin
-PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pip install)
+PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
 
-.PHONY: install demo test lint pins
+.PHONY: install demo test test-all lint pins
 
 install: .venv/.installed
 
@@ -25,6 +25,9 @@ demo: install
 	$(BIN)/mjx-insert report runs/conveyor
 
 test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install

@@ -69,8 +69,11 @@ def test_a_cell_is_checked_without_jax():
 
 
 @pytest.mark.skipif(not find_library("EGL"), reason="no headless OpenGL")
-def test_a_presets_report_is_self_contained_and_moves(tmp_path, cache):
-    result = cli("report", "conveyor", "--episodes", 20, cwd=tmp_path, MUJOCO_GL="")
+def test_a_presets_report_is_self_contained_and_moves(tmp_path):
+    cache = tmp_path / "cache"
+    result = cli(
+        "report", "conveyor", "--episodes", 20, cwd=tmp_path, MUJOCO_GL="", XDG_CACHE_HOME=cache
+    )
     assert (result.returncode, result.stderr) == (0, "")
     assert [folder.name for folder in cache.iterdir()] == ["mjx-insert"]
     page = (tmp_path / "conveyor-report.html").read_text()
@@ -106,7 +109,9 @@ def test_the_latency_benchmark_reports_every_runtime():
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/engines.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/api.md", marks=pytest.mark.slow), "docs/engines.md"]
+)
 def test_the_documented_examples_run(page, tmp_path, monkeypatch, quick_compiles):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)

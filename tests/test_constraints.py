@@ -122,6 +122,7 @@ def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
         )
 
 
+@pytest.mark.slow
 def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
     xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
       <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/>
@@ -139,6 +140,7 @@ def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
         )
 
 
+@pytest.mark.slow
 def test_recorded_forces_differentiate_forwards_in_float32():
     model, device_model = load(SLIDER)
 
@@ -168,6 +170,7 @@ def test_recorded_forces_differentiate_forwards_in_float32():
     np.testing.assert_allclose(quick_jit(jax.jacfwd(through_mjx))(start), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_solve_that_is_cut_short_has_the_gradient_of_its_own_result():
     xml = """<mujoco><option iterations="1" ls_iterations="4"/><worldbody><body>
       <joint type="slide" range="0 1"/><joint type="slide" axis="1 0 1" frictionloss="3"/>

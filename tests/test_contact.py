@@ -69,6 +69,7 @@ def test_strikes_give_about_the_forces_of_c_mujoco():
     assert abs(np.log(rows[:, 0] / rows[:, 1])).max() < np.log(2)
 
 
+@pytest.mark.slow
 def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):
     mjx_insert.train("tight", tmp_path, updates=400, engine="fused")
     figures = mjx_insert.evaluate(tmp_path, episodes=40).figures

@@ -99,8 +99,8 @@ def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine, monke
     task, network = attempt.make_task(cell, engine), load_flax_controller("line")
     qpos = jax.jit(lambda key: attempt.run_attempt(task, network, key).trajectory.qpos)
     ideal = simulate(cell, scoring_model(cell), load_controller("line"), episode, _none(flaws))
-    miss = abs(qpos(jax.random.key(0)) - trace.qpos[::20]).max()
-    assert miss < abs(ideal.qpos - trace.qpos).max() / 5
+    miss = np.linalg.norm(qpos(jax.random.key(0)) - trace.qpos[::20])
+    assert miss < np.linalg.norm((ideal.qpos - trace.qpos)[::20]) / 4
 
 
 def _none(flaws):

@@ -71,6 +71,7 @@ def test_mjx_is_never_left_to_choose_warp(cell, monkeypatch):
         assert {call.kwargs.get("impl") for call in spy.call_args_list} == {"jax"}
 
 
+@pytest.mark.slow
 def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the_wall(cell):
     longest = changed(
         cell,

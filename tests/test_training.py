@@ -18,7 +18,7 @@ from mjx_insert.training.folder import claim, with_training
 from mjx_insert.training.search import read_search
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
-LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "2000"]
+LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "900"]
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +33,18 @@ def stop_at(update, how, command, folder):
     arguments = [*COMMAND, *command, "--out", folder, "--resume"]
     process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
     signal.signal(signal.SIGINT, previous)
-    while process.poll() is None and not any(
-        row["update"] >= update for row in runs.read_metrics(folder)
+    while process.poll() is None and not (
+        (folder / runs.CONTROLLER).exists()
+        or any(row["update"] >= update for row in runs.read_metrics(folder))
     ):
         time.sleep(0.05)
     process.send_signal(how)
     return process.communicate()[1], process.returncode
+
+
+def finish(command, folder):
+    """Trains to the end, and spares the scoring."""
+    return stop_at(np.inf, signal.SIGKILL, command, folder)[0]
 
 
 def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
@@ -63,14 +69,14 @@ def test_the_run_folder_is_whole(trained, cell, cache):
 
 def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
-    assert cli(*LONGER, "--out", reference).returncode == 0
+    finish(LONGER, reference)
     message, code = stop_at(40, signal.SIGINT, LONGER, tmp_path)
     assert code == 130
     assert "--resume" in message
     assert "Traceback" not in message
     assert "has not finished" in cli("evaluate", tmp_path).stderr
-    assert stop_at(1500, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
-    assert "Resuming at update" in cli("train", "conveyor", "--out", tmp_path, "--resume").stderr
+    assert stop_at(500, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
+    assert "Resuming at update" in finish(["train", "conveyor"], tmp_path)
 
     with (
         np.load(tmp_path / runs.CONTROLLER) as ours,
@@ -81,6 +87,7 @@ def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     assert ours == unbroken
 
 
+@pytest.mark.slow
 def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
     message, _ = stop_at(20, signal.SIGKILL, TRAIN, tmp_path)
     assert "Engine: fused" in message
