@@ -3,7 +3,7 @@ PYTHON ?= $(shell for name in python3.12 python3.13 python3.14 python3 python; d
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$name && break; done)
 UV := $(shell command -v uv)
 BIN := .venv/bin
-PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile)
+PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pip install) $(PIP_FLAGS)
 
 .PHONY: install demo test test-all lint pins
 
