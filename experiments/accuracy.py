@@ -3,44 +3,34 @@
 It prints the table of docs/results.md, and takes up where it stopped if run again.
 """
 
-import json
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
 from pathlib import Path
 
 import numpy as np
 import tyro
 
 import mjx_insert
+from mjx_insert import runs
+from mjx_insert.cli import environment
+from mjx_insert.physics.engines import Engine
 
 HERE = Path(__file__).parent
-PRESETS = [(name, seed) for name in ("conveyor", "static", "line", "tight") for seed in range(3)]
+PRESETS = ("conveyor", "static", "line", "tight")
 OTHERS = [(str(file), 0) for file in sorted((HERE / "cells").glob("*.toml"))]
 # The defaults were chosen while looking at the episodes of seed 0, so the table uses others.
 EPISODE_SEED = 1
 
 
-def train_and_score(cell: str, seed: int, engine: str, out: Path) -> str:
+def train_and_score(cell: str, seed: int, engine: Engine, out: Path) -> str:
     """One row of the table."""
     name = Path(cell).stem
     run = out / f"{name}-{seed}"
-    command = [
-        "train",
-        cell,
-        "--out",
-        str(run),
-        "--seed",
-        str(seed),
-        "--engine",
-        engine,
-        "--resume",
-    ]
-    # A process of its own, for the compilation cache. A missed tolerance is still a result.
-    subprocess.run([sys.executable, "-m", "mjx_insert", *command], stdout=sys.stderr, check=False)
+    environment.collect_garbage_rarely()
+    environment.keep_compilation_cache()
+    mjx_insert.train(cell, run, seed=seed, engine=engine, resume=True)
     result = mjx_insert.evaluate(run, seed=EPISODE_SEED)
     score, force = result.summary(), np.quantile(result.figures.peak_force_n, 0.95)
-    (out / f"{run.name}.json").write_text(json.dumps(score, indent=2))
+    runs.write_json(run / runs.EVALUATION, score)
     error = score["error_mm"]
     columns = [
         f"`{name}`",
@@ -57,8 +47,9 @@ def train_and_score(cell: str, seed: int, engine: str, out: Path) -> str:
 
 def main(
     out: Path = Path("runs/accuracy"),
-    engine: str = "auto",
-    presets_only: bool = False,
+    engine: Engine = "auto",
+    cells: tuple[str, ...] = (),
+    seeds: tuple[int, ...] = (0, 1, 2),
     parallel: int = 2,
 ) -> None:
     """Prints a Markdown table.
@@ -66,14 +57,14 @@ def main(
     Args:
         out: Where the runs go.
         engine: The physics to train through: auto, mjx or fused.
-        presets_only: Leave out the cells in cells/.
+        cells: Train only these, by name.
+        seeds: The presets' seeds.
         parallel: How many trainings run at once.
     """
-    jobs = PRESETS if presets_only else PRESETS + OTHERS
-    with ThreadPoolExecutor(parallel) as pool:
-        rows = list(
-            pool.map(lambda job: train_and_score(job[0], job[1], engine, out / engine), jobs)
-        )
+    jobs = [(name, seed) for name in PRESETS for seed in seeds] + OTHERS
+    jobs = [job for job in jobs if not cells or Path(job[0]).stem in cells]
+    with multiprocessing.get_context("spawn").Pool(parallel) as pool:
+        rows = pool.starmap(train_and_score, [(*job, engine, out / engine) for job in jobs], 1)
     print(
         "| Cell | Seed | Error (mm) | Worst (mm) | Tilt (°) | Top speed (°/s) "
         "| Force, 95% (N) | Seated | Touched | Failed |"
