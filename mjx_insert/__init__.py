@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from mjx_insert.runtime import load_controller as load_controller
     from mjx_insert.task.attempt import Attempt as Attempt
     from mjx_insert.task.controller import load_flax_controller as load_flax_controller
+    from mjx_insert.task.environment import Environment as Environment
+    from mjx_insert.task.environment import make_environment as make_environment
     from mjx_insert.task.losses import LossTerm as LossTerm
     from mjx_insert.training.fastest import fastest as fastest
     from mjx_insert.training.insertion import train as train
@@ -64,6 +66,7 @@ _EXPORTS = {
     "runtime": ["Controller", "load_controller"],
     "task.attempt": ["Attempt"],
     "task.controller": ["load_flax_controller"],
+    "task.environment": ["Environment", "make_environment"],
     "task.losses": ["LossTerm"],
     "training.fastest": ["fastest"],
     "training.insertion": ["train", "train_seeds"],

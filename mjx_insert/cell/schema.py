@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from mjx_insert.cell.files import Bundle
+from mjx_insert.cell.recipes import with_recipe
 from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, one_or_more, within
 
 CELL_FORMAT = 1
@@ -174,11 +175,14 @@ class Tolerances(Table):
 
 
 class Training(Table):
+    recipe: Literal["default", "published"] = "default"
     seed: Annotated[StrictInt, within(0, 2**31 - 1)] = 0
     updates: Annotated[StrictInt, within(1, 1_000_000)] = 1000
     batch: Annotated[StrictInt, within(1, 65_536)] = 32
     learning_rate: Annotated[Number, within(1e-7, 1)] = 0.02
     hidden_units: tuple[Annotated[StrictInt, within(1, 2048)], ...] = (64, 64)
+    inputs: Literal["errors", "raw"] = "errors"
+    scheme: Literal["leapfrog", "mujoco"] = "leapfrog"
     state_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.05
     contact: StrictBool | None = None
     command_noise: Annotated[Number, not_percent, within(0, 0.5)] = 0.025
@@ -225,6 +229,8 @@ class Cell(Table):
     tolerances: Tolerances = Tolerances()
     training: Training = Training()
     loss: Loss = Loss()
+
+    _recipe = model_validator(mode="before")(with_recipe)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -92,9 +92,8 @@ def run_attempt(
     For the first `idle` steps, time stands still. That shortens the episode with no new compile.
     Contact grows firm as the `progress` of training goes from 0 to 1.
     """
-    cell, (start_key, noise_key) = task.cell, jax.random.split(key)
-    episode = make_episode(cell, _toward_the_ends(start_key, (draw_size(cell),)))
-    flaws = _draw_flaws(cell, jax.random.fold_in(key, 2))
+    cell = task.cell
+    episode, flaws, noise_key = draw_episode(cell, key)
     sizes, steps, joints = cell.imperfections, cell.motion.steps, len(cell.home)
     running = jnp.arange(steps) >= idle
     blurs = jnp.zeros((steps, joints))
@@ -104,20 +103,15 @@ def run_attempt(
 
     def policy(qpos: Array, qvel: Array, index: Array, held: tuple[Array, Array]) -> tuple:
         time, (memory, queue) = _clock(cell, index, idle), held
-        target_pos, target_vel = episode.target_at(time), episode.target_vel
-        if sizes != type(sizes)():
-            qvel, target_pos = qvel + flaws.qvel[index], target_pos + flaws.target_pos[index]
-            target_vel += flaws.target_vel[index]
+        told = reported(cell, episode, flaws, qvel, index, time)
         torque, memory = controller.step(
-            memory, qpos, qvel, target_pos, target_vel, time, fused=task.fused, blur=blurs[index]
+            memory, qpos, *told, time, fused=task.fused, blur=blurs[index]
         )
         if not isinstance(idle, int) or idle:
             torque, memory = torque * running[index], memory * running[index]
         queue = jnp.concatenate([queue, torque[None]])
         return queue[0], (memory, queue[1:])
 
-    # The setting is for 10 ms. A random walk grows with the square root of time.
-    kick = math.radians(cell.training.state_noise_deg_s) * math.sqrt(cell.control_step / 0.01)
     remat = cell.training.batch * steps * task.substeps > REMAT_ABOVE
     timestep, start = cell.control_step / task.substeps, idle * cell.control_step
     trajectory = rollout(
@@ -127,9 +121,9 @@ def run_attempt(
         jnp.zeros(joints),
         steps,
         policy_state=(controller.initial_memory(), jnp.zeros((sizes.delay_steps, joints))),
-        noise=Noise(noise_key, qvel=jnp.outer(running, jnp.full(joints, kick))),
+        noise=Noise(noise_key, qvel=jnp.outer(running, jnp.full(joints, kick_size(cell)))),
         substeps=task.substeps,
-        scheme="leapfrog",
+        scheme=cell.training.scheme,
         remat=remat,
         forces=make_forces(
             cell, task.arm, task.mass, timestep, episode, flaws, start, firmness(progress)
@@ -138,6 +132,32 @@ def run_attempt(
         adjoint="inverse",
     )
     return describe(cell, task.arm, episode, trajectory, task.fused, remat, idle)
+
+
+def draw_episode(cell: Cell, key: PRNGKeyArray) -> tuple[Episode, Flaws, PRNGKeyArray]:
+    """A training episode's start, its flaws, and a key for its state noise."""
+    start_key, noise_key = jax.random.split(key)
+    episode = make_episode(cell, _toward_the_ends(start_key, (draw_size(cell),)))
+    return episode, _draw_flaws(cell, jax.random.fold_in(key, 2)), noise_key
+
+
+def reported(
+    cell: Cell, episode: Episode, flaws: Flaws, qvel: Array, index: Array, time: Array
+) -> tuple[Array, Array, Array]:
+    """The joint speeds, and the seat's position and velocity, as the controller is told them."""
+    if cell.imperfections == type(cell.imperfections)():
+        return qvel, episode.target_at(time), episode.target_vel
+    return (
+        qvel + flaws.qvel[index],
+        episode.target_at(time) + flaws.target_pos[index],
+        episode.target_vel + flaws.target_vel[index],
+    )
+
+
+def kick_size(cell: Cell) -> float:
+    """The state noise of one control step, in rad/s."""
+    # The setting is for 10 ms. A random walk grows with the square root of time.
+    return math.radians(cell.training.state_noise_deg_s) * math.sqrt(cell.control_step / 0.01)
 
 
 def _toward_the_ends(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:

@@ -29,11 +29,17 @@ _SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
 
 
 class FlaxController(nnx.Module):
-    """A small SiLU network between `sense` and `actuate`."""
+    """A small SiLU network between `sense` and `actuate`. It may read only the first `inputs`."""
 
-    def __init__(self, wiring: Wiring, hidden_units: tuple[int, ...], rngs: nnx.Rngs) -> None:
+    def __init__(
+        self,
+        wiring: Wiring,
+        hidden_units: tuple[int, ...],
+        rngs: nnx.Rngs,
+        inputs: int | None = None,
+    ) -> None:
         self.wiring = nnx.data(jax.tree.map(jnp.asarray, wiring))
-        widths = (input_size(wiring), *hidden_units)
+        widths = (inputs or input_size(wiring), *hidden_units)
         self.hidden = nnx.List(nnx.Linear(*pair, rngs=rngs) for pair in itertools.pairwise(widths))
         # A zero last layer starts training from an arm that stands still.
         self.output = nnx.Linear(
@@ -43,10 +49,11 @@ class FlaxController(nnx.Module):
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The kernel and bias of each layer, as the NumPy runtime holds them."""
-        return tuple(
+        (kernel, bias), *rest = (
             (np.asarray(layer.kernel, float), np.asarray(layer.bias, float))
             for layer in (*self.hidden, self.output)
         )
+        return (np.pad(kernel, ((0, input_size(self.wiring) - len(kernel)), (0, 0))), bias), *rest
 
     def initial_memory(self) -> Float[Array, " memory"]:
         """The memory at the start of an episode. It is empty for a controller that needs none."""
@@ -67,7 +74,7 @@ class FlaxController(nnx.Module):
             read = functools.partial(sense, self.wiring)
             values, memory = (fuse(read) if fused else read)(memory, *map(jnp.asarray, state))
             for layer in self.hidden:
-                values = nnx.silu(layer(values))
+                values = nnx.silu(layer(values[: layer.in_features]))
             torque = actuate(self.wiring, self.output(values))
             return torque, remember(self.wiring, memory, torque + blur)
 
@@ -115,6 +122,16 @@ def make_wiring(cell: Cell, arm: Arm) -> Wiring:
     )
 
 
+def make_network(cell: Cell, wiring: Wiring, rngs: nnx.Rngs) -> FlaxController:
+    """An untrained network, as the cell's `[training]` asks for it."""
+    return FlaxController(wiring, cell.training.hidden_units, rngs, inputs_read(cell, wiring))
+
+
+def inputs_read(cell: Cell, wiring: Wiring) -> int:
+    """How many of the inputs the network reads. The raw state comes first."""
+    return len(wiring.center) - ERROR_COUNT if cell.training.inputs == "raw" else input_size(wiring)
+
+
 def working_mass(cell: Cell, arm: Arm) -> Float[np.ndarray, "joints joints"]:
     """The arm's mean mass matrix with the bottle seated, in kg m^2."""
     data, joints = mujoco.MjData(arm.model), len(cell.home)
@@ -126,11 +143,15 @@ def working_mass(cell: Cell, arm: Arm) -> Float[np.ndarray, "joints joints"]:
     return masses.mean(0)
 
 
-def from_layers(wiring: Wiring, layers: tuple[Layer, ...]) -> FlaxController:
-    """A network with these kernels and biases."""
-    network = FlaxController(wiring, tuple(len(bias) for _, bias in layers[:-1]), nnx.Rngs(0))
+def from_layers(
+    wiring: Wiring, layers: tuple[Layer, ...], inputs: int | None = None
+) -> FlaxController:
+    """A network with these kernels and biases, less the weights past the first `inputs`."""
+    widths = tuple(len(bias) for _, bias in layers[:-1])
+    network = FlaxController(wiring, widths, nnx.Rngs(0), inputs)
     for layer, (kernel, bias) in zip((*network.hidden, network.output), layers, strict=True):
-        layer.kernel, layer.bias = nnx.Param(jnp.asarray(kernel)), nnx.Param(jnp.asarray(bias))
+        layer.kernel = nnx.Param(jnp.asarray(kernel[: layer.in_features]))
+        layer.bias = nnx.Param(jnp.asarray(bias))
     return network
 
 
@@ -150,8 +171,9 @@ def _make_recall(cell: Cell, arm: Arm) -> Recall | None:
     if sizes == type(sizes)() and not cell.trains_with_contact and not arm.friction.any():
         return None
     noisy = bool(sizes.target_noise_mm or sizes.target_speed_noise_mm_s)
+    averaged = noisy and cell.training.inputs != "raw"
     return Recall(
-        window=np.array(max(noisy * _SEAT_WINDOW / cell.control_step, 1.0)),
+        window=np.array(max(averaged * _SEAT_WINDOW / cell.control_step, 1.0)),
         inertia=working_mass(cell, arm) / cell.control_step,
         command_gain=np.tile(4 / arm.torque_limit, sizes.delay_steps + 1),
     )

@@ -18,6 +18,7 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError
 from mjx_insert.physics.rollout import Trajectory
+from mjx_insert.task import published
 from mjx_insert.task.attempt import Attempt, describe
 from mjx_insert.task.funnel import bottle_in_socket
 from mjx_insert.task.geometry import smooth_norm
@@ -65,7 +66,8 @@ def start_state(attempt: Attempt) -> Scalar:
 def smoothness(attempt: Attempt) -> Scalar:
     """Squared changes of torque as shares of the limits, plus a little mean squared joint speed."""
     changes = jnp.diff(attempt.trajectory.ctrl, axis=0)
-    return _torque_change(attempt, changes) + 0.1 * (attempt.trajectory.qvel**2).mean()
+    speeds = (attempt.trajectory.qvel**2).mean(-1).sum() / (attempt.cell.motion.steps + 1)
+    return _torque_change(attempt, changes) + 0.1 * speeds
 
 
 def socket(attempt: Attempt) -> Scalar:
@@ -148,7 +150,8 @@ BUILT_IN = (
 
 def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
     """The built-in terms at the cell's weights, and the user's own."""
-    terms = {term.__name__: LossTerm(getattr(cell.loss, term.__name__), term) for term in BUILT_IN}
+    chosen = BUILT_IN + (published.TERMS if cell.training.recipe == "published" else ())
+    terms = {term.__name__: LossTerm(getattr(cell.loss, term.__name__), term) for term in chosen}
     return terms | dict(extra)
 
 

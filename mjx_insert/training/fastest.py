@@ -22,14 +22,14 @@ from mjx_insert.evaluation.scoring import evaluate
 from mjx_insert.physics.engines import Engine
 from mjx_insert.runtime import read_controller, save_controller
 from mjx_insert.task.attempt import Task, make_task
-from mjx_insert.task.controller import FlaxController, make_wiring
+from mjx_insert.task.controller import make_network, make_wiring
 from mjx_insert.task.losses import loss_terms
 from mjx_insert.task.objective import make_objective
 from mjx_insert.training.bound import least_time
 from mjx_insert.training.envelope import guarded
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.folder import claim, with_training
-from mjx_insert.training.insertion import announce, first_network
+from mjx_insert.training.insertion import OPTIMIZERS, announce, first_network
 from mjx_insert.training.journal import Row
 from mjx_insert.training.loop import BLOCK, Block, Plan, make_block
 from mjx_insert.training.search import Search, Try, next_try, read_search
@@ -120,9 +120,10 @@ def _hold(folder: Path, resume: bool) -> Iterator[None]:
 def _compile(task: Task) -> Block:
     announce(task)
     cell = task.cell
-    network = FlaxController(make_wiring(cell, task.arm), cell.training.hidden_units, nnx.Rngs(0))
+    network = make_network(cell, make_wiring(cell, task.arm), nnx.Rngs(0))
     objective = make_objective(task, network, loss_terms(cell, {}))
-    return make_block(objective, cell.training.batch, BLOCK, task.fused)
+    optimizer = OPTIMIZERS[cell.training.recipe]
+    return make_block(objective, cell.training.batch, BLOCK, task.fused, optimizer)
 
 
 def _advance(
@@ -171,7 +172,8 @@ def _train(
         network = first_network(folder, cell, wiring)
         conditions = (cell.motion.steps, wiring._replace(chain=None))  # type: ignore[arg-type]
         plan = Plan(settings.seed, settings.updates, settings.learning_rate, conditions)
-        (params,) = fit([Job(folder, nnx.state(network, nnx.Param), plan)], block, report)
+        job = Job(folder, nnx.state(network, nnx.Param), plan, OPTIMIZERS[settings.recipe])
+        (params,) = fit([job], block, report)
         nnx.update(network, params)
         save_controller(guarded(cell, task.arm, wiring, network.layers), folder / runs.CONTROLLER)
 

@@ -14,7 +14,7 @@ from mjx_insert import runs
 from mjx_insert.errors import TrainingError
 from mjx_insert.training import checkpoints, processes
 from mjx_insert.training.journal import Journal, Row
-from mjx_insert.training.loop import Block, Log, Plan, TrainState, initial_state
+from mjx_insert.training.loop import MUON, Block, Log, Optimizer, Plan, TrainState, initial_state
 
 MAX_SKIPPED_IN_A_ROW = 20
 
@@ -25,6 +25,8 @@ class Job(NamedTuple):
     folder: Path
     params: PyTree
     plan: Plan
+    optimizer: Optimizer = MUON
+    """The one that the block was made with."""
 
 
 def fit(
@@ -67,7 +69,7 @@ def _take_up(
     jobs: Sequence[Job], stack: contextlib.ExitStack
 ) -> tuple[list[Journal], list[TrainState]]:
     """The journals, which only process 0 has, and its starting states."""
-    journals, starts = [], [initial_state(job.params) for job in jobs]
+    journals, starts = [], [initial_state(job.params, job.optimizer) for job in jobs]
     with processes.fail_together():
         for index, job in enumerate(jobs if processes.is_leader() else ()):
             manager = checkpoints.open_checkpoints(job.folder / runs.CHECKPOINTS)

@@ -22,7 +22,13 @@ from mjx_insert.physics.engines import Engine
 from mjx_insert.policy import Wiring
 from mjx_insert.runtime import Controller, read_controller, save_controller
 from mjx_insert.task.attempt import Task, make_task
-from mjx_insert.task.controller import FlaxController, from_layers, make_wiring
+from mjx_insert.task.controller import (
+    FlaxController,
+    from_layers,
+    inputs_read,
+    make_network,
+    make_wiring,
+)
 from mjx_insert.task.losses import LossTerm, check_terms, loss_terms
 from mjx_insert.task.objective import make_objective
 from mjx_insert.training import processes
@@ -30,8 +36,10 @@ from mjx_insert.training.envelope import guarded
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.folder import claim_all, differences, with_training
 from mjx_insert.training.journal import Row
-from mjx_insert.training.loop import Plan, make_block
+from mjx_insert.training.loop import ADAM, MUON, Plan, make_block
 from mjx_insert.training.warm_start import keep_start, rewired_layers, warm_cell
+
+OPTIMIZERS = {"default": MUON, "published": ADAM}
 
 _logger = logging.getLogger(__name__)
 
@@ -195,14 +203,15 @@ def _learn(
     cell = next(iter(cells.values()))  # they differ only in the seed
     task = dataclasses.replace(task, cell=cell)
     announce(task)
-    wiring, jobs = make_wiring(cell, task.arm), []
+    wiring, optimizer, jobs = make_wiring(cell, task.arm), OPTIMIZERS[cell.training.recipe], []
     with processes.fail_together():
         for folder, each in cells.items():
             network, settings = first_network(folder, each, wiring), each.training
             plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-            jobs.append(Job(folder, nnx.state(network, nnx.Param), plan))
+            jobs.append(Job(folder, nnx.state(network, nnx.Param), plan, optimizer))
     objective = make_objective(task, network, loss_terms(cell, extra))
-    results = fit(jobs, make_block(objective, cell.training.batch, fused=task.fused), on_progress)
+    block = make_block(objective, cell.training.batch, fused=task.fused, optimizer=optimizer)
+    results = fit(jobs, block, on_progress)
     with processes.fail_together():
         for folder, params in zip(cells, results, strict=True) if processes.is_leader() else ():
             nnx.update(network, params)
@@ -213,12 +222,13 @@ def _learn(
 def first_network(folder: Path, cell: Cell, wiring: Wiring) -> FlaxController:
     """The network before any update: the run's stored start, or else one drawn from its seed."""
     if processes.is_leader() and (folder / runs.START).exists():
-        return from_layers(wiring, rewired_layers(read_controller(folder / runs.START), wiring))
+        layers = rewired_layers(read_controller(folder / runs.START), wiring)
+        return from_layers(wiring, layers, inputs_read(cell, wiring))
 
     def draw() -> FlaxController:
         # Updates fold their own number into the seed's key, and never reach this one.
         key = jax.random.fold_in(jax.random.key(cell.training.seed), 2**31)
-        return FlaxController(wiring, cell.training.hidden_units, nnx.Rngs(key))
+        return make_network(cell, wiring, nnx.Rngs(key))
 
     # It runs once, and eagerly each of its operations would be compiled and optimised in turn.
     return jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})()

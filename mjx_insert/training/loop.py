@@ -55,18 +55,26 @@ class Log(NamedTuple):
 
 Block = Callable[[TrainState, Plan], tuple[TrainState, Log, Bool[Array, " size"]]]
 
+type Optimizer = optax.GradientTransformation
 # Muon orthogonalises each matrix's step, so the few steep directions of a closed loop do not
 # drown out the rest. The learning rate is applied outside, from `Plan`.
-_OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9))
+MUON = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9))
+ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0))
 
 
-def initial_state(params: PyTree) -> TrainState:
+def initial_state(params: PyTree, optimizer: Optimizer = MUON) -> TrainState:
     """The state before the first update."""
     zero = jnp.zeros((), jnp.int32)
-    return TrainState(params, _OPTIMIZER.init(params), zero, zero, zero)
+    return TrainState(params, optimizer.init(params), zero, zero, zero)
 
 
-def make_block(objective: Objective, batch: int, size: int = BLOCK, fused: bool = False) -> Block:
+def make_block(
+    objective: Objective,
+    batch: int,
+    size: int = BLOCK,
+    fused: bool = False,
+    optimizer: Optimizer = MUON,
+) -> Block:
     """A compiled call that makes `size` updates, or as many as the plan has left.
 
     It returns the new state, a log with `size` rows, and which rows were applied. The batch is
@@ -89,7 +97,8 @@ def make_block(objective: Objective, batch: int, size: int = BLOCK, fused: bool 
             (loss, extras), gradient = jax.lax.psum(share, "batch")
             log = Log(loss, optax.tree.norm(gradient), extras)
             finite = jnp.isfinite(log.loss) & jnp.isfinite(log.gradient_norm)
-            return _apply(state, gradient, learning_rate(plan, state.update), finite), (log, finite)
+            rate = learning_rate(plan, state.update)
+            return _apply(optimizer, state, gradient, rate, finite), (log, finite)
 
         update = jax.jit(update)  # one trace serves both uses below
         _, blank = jax.eval_shape(update, state)
@@ -161,8 +170,10 @@ def _weighted_gradient(
     return jax.value_and_grad(total, has_aux=True)(params)
 
 
-def _apply(state: TrainState, gradient: PyTree, rate: Array, finite: Array) -> TrainState:
-    steps, optimizer = _OPTIMIZER.update(gradient, state.optimizer, state.params)
+def _apply(
+    rule: Optimizer, state: TrainState, gradient: PyTree, rate: Array, finite: Array
+) -> TrainState:
+    steps, optimizer = rule.update(gradient, state.optimizer, state.params)
     params = optax.apply_updates(state.params, optax.tree.scale(rate, steps))
     params, optimizer = optax.tree.where(finite, (params, optimizer), state[:2])
     return TrainState(

@@ -8,7 +8,7 @@ from mjx_insert import runs
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.memory import input_size
-from mjx_insert.policy import Wiring
+from mjx_insert.policy import ERROR_COUNT, Wiring
 from mjx_insert.runtime import Controller, Layer, read_controller, save_controller
 from mjx_insert.training.folder import with_training
 
@@ -25,9 +25,16 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
         )
     widths = tuple(len(bias) for _, bias in start.layers[:-1])
     if "hidden_units" in given and cell.training.hidden_units != widths:
+        key = "the key" if cell.training.recipe == "default" else "training.recipe"
         raise InputError(
             f"The run to start from has hidden_units = {list(widths)}, and this cell asks for "
-            f"{list(cell.training.hidden_units)}. Remove the key, or train without --from."
+            f"{list(cell.training.hidden_units)}. Remove {key}, or train without --from."
+        )
+    raw = len(start.wiring.center) - ERROR_COUNT
+    if cell.training.inputs == "raw" and start.layers[0][0][raw:].any():
+        raise InputError(
+            'The run to start from reads the errors, and this cell has training.inputs = "raw". '
+            "Train without --from."
         )
     rate = None if "learning_rate" in given else LEARNING_RATE
     return with_training(cell, hidden_units=widths, learning_rate=rate)

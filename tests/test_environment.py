@@ -1,0 +1,85 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from conftest import changed
+
+import mjx_insert
+from mjx_insert.policy import actuate
+from mjx_insert.task.attempt import make_task, run_attempt
+from mjx_insert.task.controller import make_wiring
+from mjx_insert.task.losses import loss_terms, weighted_costs
+
+STILL = {"state_noise_deg_s": 0, "command_noise": 0}
+BALL = {"shape": "sphere", "position_mm": (-540, -133, 300), "diameter_mm": 40}
+
+
+def play(environment, network, key):
+    def advance(state, _):
+        values = state.observation
+        for layer in network.hidden:
+            values = jax.nn.silu(layer(values))
+        after = environment.step(state, actuate(network.wiring, network.output(values)))
+        return after, after
+
+    start = environment.reset(key)
+    return start, jax.lax.scan(advance, start, length=environment.steps)[1]
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize("name", ["line", pytest.param("tight", marks=pytest.mark.slow)])
+def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
+    # A lower speed share and a ball in the way make those terms count too.
+    cell = changed(mjx_insert.load_cell(name), training=STILL | {"speed_share": 0.3})
+    cell = cell.model_copy(update={"obstacles": (mjx_insert.cell.schema.Obstacle(**BALL),)})
+    task, key = make_task(cell, "fused"), jax.random.key(3)
+    environment = mjx_insert.Environment(task, make_wiring(cell, task.arm))
+    network = mjx_insert.load_flax_controller(name)
+
+    def whole(key):
+        attempt = run_attempt(environment.task, network, key)
+        return attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
+
+    qpos, costs = jax.device_get(jax.jit(whole)(key))
+    start, states = jax.device_get(jax.jit(lambda key: play(environment, network, key))(key))
+    np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
+    assert costs["joint_speed"] > 1
+    assert start.cost + states.cost.sum() == pytest.approx(sum(costs.values()), rel=1e-3)
+    goals = sum(cost for term, cost in costs.items() if term.startswith("goal"))
+    assert states.goal_cost[-1] == pytest.approx(goals, abs=0.02)
+    assert states.done.tolist() == [False] * (cell.motion.steps - 1) + [True]
+    assert states.error_mm[-1] < 1 < start.error_mm
+
+
+def test_a_batch_of_torques_is_refused(cell):
+    environment = mjx_insert.make_environment(cell)
+    with pytest.raises(mjx_insert.InputError, match="vmap"):
+        jax.eval_shape(
+            lambda key: environment.step(environment.reset(key), jnp.zeros((2, 6))),
+            jax.random.key(0),
+        )
+
+
+def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
+    environment, shipped = mjx_insert.make_environment("line"), mjx_insert.load_controller("line")
+
+    def policy(values):
+        for kernel, bias in shipped.layers[:-1]:
+            values = values @ kernel + bias
+            values = values / (1 + np.exp(-values))
+        return actuate(shipped.wiring, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
+
+    ours, wrapped = (
+        mjx_insert.score_controller(environment.task.cell, each, episodes=2).figures.error_mm
+        for each in (shipped, environment.controller(policy))
+    )
+    np.testing.assert_allclose(wrapped, ours, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
+    environment = mjx_insert.make_environment(cell)
+    start = jax.jit(environment.reset)(jax.random.key(0))
+    both = jax.jit(jax.value_and_grad(lambda torque: environment.step(start, torque).error_mm))
+    differences = [(both(5 * unit)[0] - both(-5 * unit)[0]) / 10 for unit in jnp.eye(6)]
+    np.testing.assert_allclose(both(jnp.zeros(6))[1], differences, rtol=0.02, atol=2e-5)
