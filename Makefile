@@ -36,6 +36,6 @@ lint: install
 	$(BIN)/mypy
 
 pins: install
-	$(BIN)/python -m pip install --upgrade --upgrade-strategy eager --editable '.[dev]'
+	$(BIN)/python -m pip install --upgrade --upgrade-strategy eager --editable '.[baselines,dev]'
 	{ head -n 1 requirements.txt; $(BIN)/python -m pip freeze --exclude-editable; } > .venv/pins
 	mv .venv/pins requirements.txt

@@ -1,0 +1,1 @@
+"""Our method against its rivals. `experiments/compare.py` runs it."""
