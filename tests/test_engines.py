@@ -90,6 +90,7 @@ def test_random_chains_match_c_mujoco_and_its_finite_differences(seed, bodies):
         np.testing.assert_allclose(slope.reshape(model.nv, -1).T, expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_a_random_chain_matches_mjx_with_gradients_to_the_models_fields():
     model = mjx.put_model(random_chain(1, [1, 1, 1]), impl="jax")
     starts = np.random.default_rng(3).normal(size=(16, 3, model.nv))

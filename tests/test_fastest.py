@@ -93,6 +93,7 @@ def test_another_wiring_asks_for_the_same_torque(name, cell, arm):
     np.testing.assert_allclose(new(*state), old(*state), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_warm_start_suits_a_new_product_at_once_and_resumes_alone(cell, run_copy, tmp_path):
     jar, rows = changed(cell, bottle={"mass_kg": 0.3, "diameter_mm": 50}), []
     options = {"engine": "fused", "updates": 100}

@@ -90,7 +90,7 @@ def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line)
     np.testing.assert_allclose(trace.seat[-1], episode.target_at(line.duration), atol=1e-9)
 
 
-@pytest.mark.parametrize("engine", ["fused", "mjx"])
+@pytest.mark.parametrize("engine", ["fused", pytest.param("mjx", marks=pytest.mark.slow)])
 def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine, monkeypatch):
     cell = changed(line, training={"state_noise_deg_s": 0, "command_noise": 0})
     trace, episode, flaws = run(cell, load_controller("line"), index=1)

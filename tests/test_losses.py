@@ -26,6 +26,7 @@ def holding(cell, arm, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
     return describe(cell, arm, Episode(qpos, seat, np.zeros(3)), trajectory)
 
 
+@pytest.mark.slow
 def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(cell, arm, seated):
     tip = holding(cell, arm, seated).tip.position[-1]  # so the error is exactly zero
 

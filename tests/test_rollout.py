@@ -81,7 +81,7 @@ def test_it_is_repeated_mjx_step_on_a_model_with_everything(float64):
     assert 0.06 < result.qpos[-1, 2] < 0.075  # it rests on the mocap plane
 
 
-@pytest.mark.parametrize("remat", [False, True])
+@pytest.mark.parametrize("remat", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_gradients_match_finite_differences_of_c_mujoco(float64, remat):
     model, device_model = load()
 

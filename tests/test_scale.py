@@ -165,7 +165,7 @@ def fit_until_told():
     fit([Path("run")], [PLAN], wait)
 
 
-@pytest.mark.parametrize("victim", [1, 0])
+@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
 def test_a_killed_process_ends_the_other_and_the_run_resumes_on_other_devices(tmp_path, victim):
     def stop(job, row):
         raise KeyboardInterrupt

@@ -67,6 +67,7 @@ def test_the_run_folder_is_whole(trained, cell, cache):
     assert any((cache / "mjx-insert" / "jax").iterdir())
 
 
+@pytest.mark.slow
 def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
     finish(LONGER, reference)
@@ -99,6 +100,7 @@ def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
     assert json.loads((tmp_path / runs.EVALUATION).read_text())["error_mm"]["mean"] < 0.1
 
 
+@pytest.mark.slow
 def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
     def spin(attempt):
         return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
