@@ -35,3 +35,11 @@ def find_cell(source: str | os.PathLike[str]) -> Path:
         presets = ", ".join(preset_names())
         raise CellError(f"{source}: no such cell file. Give a TOML file or a preset: {presets}.")
     return file
+
+
+def feasible_cell(cell: Cell | str | os.PathLike[str]) -> Cell:
+    """A cell, a TOML file or a preset, as a cell that has passed the checks of `load_cell`."""
+    if not isinstance(cell, Cell):
+        return load_cell(cell)
+    check_feasible(cell)
+    return cell

@@ -12,9 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.imperfections import Flaws
-from mjx_insert.cell.loading import load_cell
+from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.errors import InputError
@@ -227,9 +226,6 @@ class Environment:
 
 def make_environment(cell: Cell | str | os.PathLike[str], engine: Engine = "mjx") -> Environment:
     """The environment of a cell, a TOML file or a preset. `engine` is as in `train`."""
-    if isinstance(cell, Cell):
-        check_feasible(cell)
-    else:
-        cell = load_cell(cell)
+    cell = feasible_cell(cell)
     task = make_task(cell, engine)
     return Environment(task, make_wiring(cell, task.arm))

@@ -14,8 +14,7 @@ import jax
 from flax import nnx
 
 from mjx_insert import runs
-from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.loading import load_cell
+from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.evaluation.scoring import evaluate
@@ -63,10 +62,7 @@ def fastest(
     """
     if jax.process_count() > 1:
         raise InputError("fastest runs in one process. Call it without jax.distributed.")
-    if isinstance(cell, Cell):
-        check_feasible(cell)
-    else:
-        cell = load_cell(cell)
+    cell = feasible_cell(cell)
     cell, folder = _hurried(with_training(cell, seed=seed, updates=updates)), Path(out).expanduser()
     task = make_task(cell, engine)
     with _hold(folder, resume):

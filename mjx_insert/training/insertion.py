@@ -13,8 +13,7 @@ import jax
 from flax import nnx
 
 from mjx_insert import __version__, runs
-from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.loading import load_cell
+from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell, Loss, Training
 from mjx_insert.errors import InputError
 from mjx_insert.guard import Envelope
@@ -134,10 +133,7 @@ def _train(
     on_progress: Callable[[Job, Row], None],
 ) -> list[Controller]:
     with processes.fail_together():
-        if isinstance(cell, Cell):
-            check_feasible(cell)
-        else:
-            cell = load_cell(cell)
+        cell = feasible_cell(cell)
         cell = with_training(cell, updates=updates)
         start = None
         if start_from is not None:

@@ -8,8 +8,9 @@ from mjx_insert import runs
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.memory import input_size
-from mjx_insert.policy import ERROR_COUNT, Wiring
+from mjx_insert.policy import Wiring
 from mjx_insert.runtime import Controller, Layer, read_controller, save_controller
+from mjx_insert.task.controller import inputs_read
 from mjx_insert.training.folder import with_training
 
 LEARNING_RATE = 0.005  # the usual rate would shake out what the controller knows
@@ -30,8 +31,7 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
             f"The run to start from has hidden_units = {list(widths)}, and this cell asks for "
             f"{list(cell.training.hidden_units)}. Remove {key}, or train without --from."
         )
-    raw = len(start.wiring.center) - ERROR_COUNT
-    if cell.training.inputs == "raw" and start.layers[0][0][raw:].any():
+    if start.layers[0][0][inputs_read(cell, start.wiring) :].any():
         raise InputError(
             'The run to start from reads the errors, and this cell has training.inputs = "raw". '
             "Train without --from."
