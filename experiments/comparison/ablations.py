@@ -50,12 +50,11 @@ ABLATIONS = {
 def ablation(study: Study, name: str) -> Result:
     """Means over the seeds, each scored on a third of the test episodes."""
     cell, title, training, scoring = ABLATIONS[name]
-    rows = []
+    trained, scored, rows = variant(cell, **training), variant(cell, **scoring), []
+    # Defaults are the runs of the comparison itself, and a change of scoring needs no new run.
+    first = next(key for key, each in ABLATIONS.items() if each[::2] == (cell, training))
     for seed in study.seeds:
-        # Defaults are the runs of the comparison itself, and a change of scoring needs no new run.
-        first = next(key for key, each in ABLATIONS.items() if each[::2] == (cell, training))
         out = study.out / (f"{first}-{seed}" if training else f"ours-{cell}-{seed}")
-        trained, scored = variant(cell, **training), variant(cell, **scoring)
         with filelock.FileLock(f"{out}.lock"):
             controller = mjx_insert.train(trained, out, seed=seed, resume=True, engine="auto")
         figures = final_figures(scored, controller, study.episodes // 3)

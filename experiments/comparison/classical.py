@@ -10,7 +10,7 @@ from comparison.planner import Limits
 from comparison.study import TUNING_SEED, Result, Study, stored, variant
 from comparison.tracker import Gains, Tracker
 from mjx_insert import Cell, load_cell, score_controller
-from mjx_insert.cell.arm import Arm
+from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import scoring_model
@@ -76,7 +76,7 @@ def ruckig(study: Study, name: str) -> Result:
 def ruckig_cycle(study: Study, name: str) -> Result:
     """The shortest horizon that passes, up to twice the cell's, by bisection with a new tuning."""
     cell = load_cell(name)
-    own, arm = cell.motion.steps, make_tracker(cell, ruckig(study, name)["settings"]).arm
+    own, arm = cell.motion.steps, load_arm(cell)
     failing, passing = math.floor(least_time(cell, arm) / cell.control_step), 2 * own + 1
     steps = own
     while passing - failing > 1:

@@ -58,7 +58,8 @@ def tuning_error(cell: Cell, controller: AnyController, episodes: int = 100) -> 
 
 def trial(choice: str, cell: Cell, controller: AnyController, points: list[Result]) -> Result:
     """One row of a sweep."""
-    efforts = {key: learning(points)[key] for key in ("steps_trained", "steps_to_1mm")}
+    learned = learning(points)
+    efforts = {key: learned[key] for key in ("steps_trained", "steps_to_1mm")}
     return {"choice": choice, "error_mm": tuning_error(cell, controller)} | efforts
 
 
