@@ -58,15 +58,19 @@ def find_run(run: str | os.PathLike[str]) -> Path:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     """The run's format version, and what else `cell.toml` cannot say."""
-    file = folder / MANIFEST
+    return read_versioned(folder / MANIFEST, RUN_FORMAT)
+
+
+def read_versioned(file: Path, known: int) -> dict[str, Any]:
+    """A JSON object whose `format` is the one that this release knows."""
     try:
-        manifest = json.loads(file.read_bytes())
-        version = manifest["format"]
+        document = json.loads(file.read_bytes())
+        version = document["format"]
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise damaged(file) from None
-    if version != RUN_FORMAT:
-        raise unknown_format(file, version, RUN_FORMAT)
-    return manifest
+    if version != known:
+        raise unknown_format(file, version, known)
+    return document
 
 
 def read_metrics(folder: Path, until: float = float("inf")) -> list[dict[str, Any]]:

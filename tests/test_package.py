@@ -8,6 +8,7 @@ from conftest import ROOT, python
 # Imports run down this list. Modules on one line may import each other.
 LAYERS = [
     {"__main__", "cli", "report"},
+    {"codesign"},
     {"training", "evaluation", "exports"},
     {"task"},
     {"physics"},

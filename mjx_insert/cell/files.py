@@ -2,9 +2,10 @@
 
 import codecs
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from mjx_insert.errors import CellError
 
@@ -23,9 +24,11 @@ class Bundle(str):
     """The path that the user gave, for messages."""
 
     @classmethod
-    def of(cls, name: str, contents: Mapping[str, bytes], origin: str) -> Self:
+    def of(
+        cls, name: str, contents: Mapping[str, bytes], origin: str, folder: str = ROBOT_FOLDER
+    ) -> Self:
         """The bundle whose main file is `contents[name]`."""
-        bundle = cls(f"{ROBOT_FOLDER}/{name}")
+        bundle = cls(f"{folder}/{name}" if folder else name)
         bundle.contents, bundle.origin = contents, origin
         return bundle
 
@@ -69,3 +72,17 @@ def read_text(file: Path, limit: int, kind: str) -> str:
     if "\0" in text:
         raise CellError(f"it is not a text file. Save it as {kind}, in UTF-8.")
     return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def read_toml(file: Path, limit: int) -> dict[str, Any]:
+    """The keys and tables of a TOML file."""
+    text = read_text(file, limit, "TOML")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
+        raise CellError(
+            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key "
+            'once, as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
+        ) from None

@@ -3,7 +3,6 @@
 import difflib
 import json
 import re
-import tomllib
 import typing
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
-from mjx_insert.cell.files import read_text
+from mjx_insert.cell.files import read_toml
+from mjx_insert.cell.lead_in import with_lead_in_file
 from mjx_insert.cell.robot import with_files
 from mjx_insert.cell.schema import CELL_FORMAT, Cell, Table
 from mjx_insert.errors import CellError
@@ -35,7 +35,7 @@ _EXPECTED = {
 def read_cell(file: Path) -> Cell:
     """Reads a cell file, and checks each value. It does not ask whether the arm can do the job."""
     try:
-        return parse_cell(_parse_toml(read_text(file, MAX_BYTES, "TOML")), file.parent)
+        return parse_cell(read_toml(file, MAX_BYTES), file.parent)
     except CellError as error:
         raise CellError(f"{file}: {error}") from None
 
@@ -51,8 +51,7 @@ def parse_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
     if not tables:
         raise CellError("it is empty. Start from the file that `mjx-insert init` writes.")
     try:
-        cell = Cell.model_validate(tables)
-        return cell.model_copy(update={"robot": with_files(cell.robot, folder)})
+        return with_all_files(Cell.model_validate(tables), folder)
     except pydantic.ValidationError as error:
         problems = _describe_all(error.errors())
     if len(problems) == 1:
@@ -63,6 +62,12 @@ def parse_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
     )
 
 
+def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
+    """The cell with the files that it names read in. Their paths are relative to `folder`."""
+    robot, socket = with_files(cell.robot, folder), with_lead_in_file(cell.socket, folder)
+    return cell.model_copy(update={"robot": robot, "socket": socket})
+
+
 def cell_to_toml(cell: Cell) -> str:
     """The cell with every default written out, so that it means the same to later releases."""
     tables = cell.model_dump(exclude_none=True)
@@ -71,18 +76,6 @@ def cell_to_toml(cell: Cell) -> str:
     return re.sub(
         r"\[\n(.*?),\n\]", lambda rows: f"[{' '.join(rows[1].split())}]", text, flags=re.S
     )
-
-
-def _parse_toml(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
-        raise CellError(
-            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key "
-            'once, as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
-        ) from None
 
 
 def _describe_all(errors: list[ErrorDetails]) -> list[str]:

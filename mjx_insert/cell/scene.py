@@ -1,6 +1,7 @@
 """MuJoCo models of a cell: the arm with its tool, and the whole scene that scores a controller."""
 
 import math
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -8,6 +9,7 @@ from jaxtyping import Float
 
 from mjx_insert.cell import obstacles
 from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.poses import body_poses, posed, set_default_pose
 from mjx_insert.cell.robot import robot_spec
 from mjx_insert.cell.schema import Cell
@@ -26,6 +28,9 @@ CONTACT_TIME = 0.004  # s: the time constant of every contact
 _BOX, _CYLINDER = mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER
 # Touches the arm and the bottle, and no other fixture.
 _FIXTURE = {"contype": 0, "conaffinity": 1}
+
+Wall = Float[Any, "corners 2"]
+"""What `wall_profile` gives, in NumPy or JAX. Its corners `[1:-2]` are the lead-in."""
 
 
 def arm_spec(cell: Cell, *, looks: bool = False) -> mujoco.MjSpec:
@@ -99,17 +104,18 @@ def scene_xml(cell: Cell) -> str:
     return spec.to_xml()
 
 
-def wall_profile(cell: Cell) -> Float[np.ndarray, "corners 2"]:
-    """The socket's wall in section, as radius and height over the seat, up the bore and round."""
-    inner, outer = cell.bore_radius, cell.outer_radius
-    depth, chamfer = cell.socket.depth_mm / 1000, cell.socket.chamfer_mm / 1000
-    return np.array(
+def wall_profile(cell: Cell, lead_in: Float[Any, "points 2"] | None = None) -> Wall:
+    """The socket's wall in section, as radius and height over the seat, up the bore and round.
+
+    `lead_in` stands in for the cell's `lead_in_points`, and may be a JAX array.
+    """
+    points = lead_in_points(cell.socket) if lead_in is None else lead_in
+    inner, outer, depth = cell.bore_radius, cell.outer_radius, cell.socket.depth_mm / 1000
+    return points.__array_namespace__().concat(
         [
-            (inner, -FLOOR_GAP),
-            (inner, depth - chamfer),
-            (inner + chamfer, depth),
-            (outer, depth),
-            (outer, -FLOOR_GAP),
+            np.array([(inner, -FLOOR_GAP)]),
+            points / 1000 * np.array([1, -1]) + np.array([inner, depth]),
+            np.array([(outer, depth), (outer, -FLOOR_GAP)]),
         ]
     )
 

@@ -90,6 +90,7 @@ class Socket(Table):
     clearance_mm: Annotated[Number, within(0.02, 50, "mm")]
     depth_mm: Annotated[Number, within(1, 500, "mm")]
     chamfer_mm: Annotated[Number, within(0.05, 50, "mm", zero=True)] = 2.0
+    lead_in: FileName | None = None
     wall_mm: Annotated[Number, within(0.5, 200, "mm")] = 14.0
 
     @model_validator(mode="after")

@@ -8,6 +8,7 @@ import tyro
 
 from mjx_insert import __version__
 from mjx_insert.cli import cluster, commands, environment
+from mjx_insert.cli.codesign import codesign
 from mjx_insert.cli.export import export
 from mjx_insert.cli.fastest import fastest
 from mjx_insert.cli.init import init
@@ -33,6 +34,7 @@ def main() -> NoReturn:
                 "report": commands.report,
                 "export": export,
                 "fastest": fastest,
+                "codesign": codesign,
             },
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
@@ -42,7 +44,7 @@ def main() -> NoReturn:
         print(f"error: {error}", file=sys.stderr, flush=True)
         cluster.exit_after_failure(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
     except KeyboardInterrupt:
-        resumable = sys.argv[1:2] in (["train"], ["fastest"])
+        resumable = sys.argv[1:2] in (["train"], ["fastest"], ["codesign"])
         advice = " Add --resume to the same command to continue." * resumable
         print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)
         # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.

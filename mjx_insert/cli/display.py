@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mjx_insert.report.tables import score_tables, sweep_table, verdict
+from mjx_insert.report.tables import design_table, score_tables, sweep_table, verdict
 
 _LOG_SECONDS = 10.0
 
@@ -94,6 +94,13 @@ def print_sweep(sweep: dict[str, Any]) -> None:
             console.out(f"At {point['value']:g}, {reasons}.", highlight=False)
 
 
+def print_design(result: dict[str, Any]) -> None:
+    """Prints the scores of a co-design, beside those of control alone."""
+    Console(markup=False).print(_table(*design_table(result)))
+    if "failures" in result:
+        print_verdict(result["failures"])
+
+
 def _table(header: list[str], *rows: list[str]) -> Table:
     table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
     for column in table.columns[1:]:
@@ -112,9 +119,10 @@ def print_verdict(failures: list[str]) -> None:
 def _status(first: dict[str, Any], row: dict[str, Any]) -> str:
     parts = [f"seed {row['seed']}"] if "seed" in row else []
     parts += [f"{row['steps']} steps"] if "steps" in row else []
+    parts += [row["method"].replace("_", " ")] if "method" in row else []
     parts.append(f"update {row['update']}/{row['updates']}")
-    if row["error_mm"] is not None:
-        parts.append(f"error {row['error_mm']:.3f} mm")
+    if (error := row.get("error_mm", row.get("error"))) is not None:
+        parts.append(f"error {error:.3f} {row.get('unit', 'mm')}")
     if row["skipped"]:
         parts.append(f"{row['skipped']} skipped")
     if first["update"] < row["update"] < row["updates"]:

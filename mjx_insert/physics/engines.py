@@ -45,7 +45,7 @@ def choose_path(model: mjx.Model, engine: Engine, adjoint: Adjoint) -> Path:
         raise EngineError(f"Unknown adjoint {adjoint!r}. Use 'autodiff' or 'inverse'.")
     if choose_engine(model, engine).engine == "fused":
         return "fused"
-    if adjoint == "inverse" and (features := _beyond_a_free_arm(model)):
+    if adjoint == "inverse" and (features := beyond_a_free_arm(model)):
         raise EngineError(f"adjoint='inverse' cannot do a model with {features}. Leave it out.")
     return adjoint
 
@@ -72,11 +72,11 @@ def _device_problem() -> str | None:
 
 def _model_problem(model: mjx.Model) -> str | None:
     features = f"more than {MAX_JOINTS} joints" if model.nv > MAX_JOINTS else ""
-    features = _beyond_a_free_arm(model) or features
+    features = beyond_a_free_arm(model) or features
     return f"Fused kernels cannot do a model with {features}." if features else None
 
 
-def _beyond_a_free_arm(model: mjx.Model) -> str:
+def beyond_a_free_arm(model: mjx.Model) -> str:
     """The model's features that only the whole of `mjx.step` handles."""
     features = {
         "no joints": model.nv == 0,

@@ -64,6 +64,7 @@ def rollout(
     remat: bool = False,
     record: Callable[[mjx.Data], PyTree] | None = None,
     forces: Forces | None = None,
+    fuse_forces: bool = True,
     engine: Engine = "mjx",
     adjoint: Adjoint = "autodiff",
 ) -> Trajectory:
@@ -89,6 +90,7 @@ def rollout(
             sites and sensors match that row of `qpos`. The last row repeats the last `ctrl`.
         forces: `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`, at each physics step:
             a law of your own for contact or friction. `kept` is any pytree of floats, or None.
+        fuse_forces: if false, the fused engine leaves `forces` to XLA, so it may search and loop.
         engine: "fused" runs the physics as generated SIMD code, for arms in free space on a CPU.
             "auto" takes it where it can run, and "mjx" elsewhere.
         adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
@@ -117,7 +119,7 @@ def rollout(
         ctrl = jnp.asarray(ctrl, float)
         _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state, kept = jax.lax.scan(
-            lambda now, _: step_state(model, now, ctrl, scheme, path, forces),
+            lambda now, _: step_state(model, now, ctrl, scheme, path, forces, fuse_forces),
             state,
             length=substeps,
             unroll=substeps == 1,

@@ -1,5 +1,6 @@
 """One step of MJX physics, on the few arrays that persist from step to step."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -58,11 +59,14 @@ def step_state(
     scheme: Scheme,
     path: Path,
     forces: Forces | None = None,
+    fuse_forces: bool = True,
 ) -> tuple[State, PyTree]:
     """Advances by the model's timestep, and passes on what `forces` kept."""
     if path != "fused":
         base = _mjx_step if path == "autodiff" else _step_with_inverse_adjoint
         return _integrate(base, model, state, ctrl, scheme, forces)
+    if forces and not fuse_forces:
+        return _integrate(_step_in_a_kernel, model, state, ctrl, scheme, forces)
 
     def advance(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Array, PyTree]:
         before = initial_state(model, qpos, qvel)._replace(time=time)
@@ -98,6 +102,11 @@ def _integrate(
 
 def _step_to_fuse(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
     return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl, force))
+
+
+def _step_in_a_kernel(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+    acceleration = fuse(functools.partial(dynamics.acceleration, model))
+    return _euler(model, state, acceleration(state.qpos, state.qvel, ctrl, force))
 
 
 def _step_with_inverse_adjoint(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:

@@ -30,14 +30,18 @@ Rendered = tuple[bytes, None] | tuple[None, str]
 def render(cell: Cell, kind: Literal["animation", "still"], **arrays: Any) -> Rendered:
     """What the renderer's function `kind` makes of a cell's scene, or else why there is nothing."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        store_cell(cell, folder)
-        np.savez(folder / ARRAYS, **arrays)
-        causes = []
-        for backend in _backends():
-            if not (cause := _run([kind, name], backend)):
-                return (folder / PICTURE).read_bytes(), None
-            causes.append(cause)
+        store_cell(cell, Path(name))
+        return render_in(Path(name), "renderer", kind, arrays)
+
+
+def render_in(folder: Path, module: str, kind: str, arrays: dict[str, Any]) -> Rendered:
+    """Likewise for any renderer in this package, and a scratch folder that holds its scenes."""
+    np.savez(folder / ARRAYS, **arrays)
+    causes = []
+    for backend in _backends():
+        if not (cause := _run([f"{__package__}.{module}", kind, str(folder)], backend)):
+            return (folder / PICTURE).read_bytes(), None
+        causes.append(cause)
     return None, _NO_OPENGL.format(cause=causes[0])
 
 
@@ -49,7 +53,7 @@ def _backends() -> list[str]:
 
 def _run(arguments: list[str], backend: str) -> str | None:
     """Returns what went wrong, if anything did."""
-    command = [sys.executable, "-m", "mjx_insert.report.renderer", *arguments]
+    command = [sys.executable, "-m", *arguments]
     environment = os.environ | {"MUJOCO_GL": backend}
     try:
         subprocess.run(command, env=environment, capture_output=True, timeout=TIMEOUT, check=True)

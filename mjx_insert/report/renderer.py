@@ -17,7 +17,7 @@ FRAME_MS, PAUSE_MS = 50, 900
 
 def animation(folder: Path) -> None:
     """Reads the scene and the motion in a folder, and writes a WebP beside them."""
-    model = _load(folder, HEIGHT, WIDE)
+    model = load_scene(folder, HEIGHT, WIDE)
     with np.load(folder / ARRAYS) as motion, mujoco.Renderer(model, HEIGHT, WIDE) as renderer:
         poses, times, size = motion["qpos"], motion["time"], float(motion["socket_size"])
         overview, data = _overview(model, poses), mujoco.MjData(model)
@@ -25,6 +25,11 @@ def animation(folder: Path) -> None:
         for data.qpos, time in zip(poses, times, strict=True):
             mujoco.mj_forward(model, data)
             frames.append(_frame(renderer, data, overview, size, time))
+    save_animation(folder, frames)
+
+
+def save_animation(folder: Path, frames: list[Image.Image]) -> None:
+    """Writes a WebP that pauses at both ends."""
     durations = [PAUSE_MS // 2, *[FRAME_MS] * (len(frames) - 2), PAUSE_MS]
     frames[0].save(
         folder / PICTURE,
@@ -38,7 +43,7 @@ def animation(folder: Path) -> None:
 
 def still(folder: Path) -> None:
     """Writes a PNG of the scene at home, with the pick-up zone and the socket's travel marked."""
-    model = _load(folder, STILL_HEIGHT, STILL_WIDTH)
+    model = load_scene(folder, STILL_HEIGHT, STILL_WIDTH)
     data = mujoco.MjData(model)
     mujoco.mj_fwdPosition(model, data)
     with (
@@ -47,13 +52,14 @@ def still(folder: Path) -> None:
     ):
         low, high = arrays["points"].min(0), arrays["points"].max(0)
         distance = 0.2 + 1.7 * np.linalg.norm(high - low)
-        renderer.update_scene(data, _camera((low + high) / 2, distance, _azimuth(data), -27))
+        renderer.update_scene(data, aim((low + high) / 2, distance, _azimuth(data), -27))
         _outline(renderer.scene, arrays["travel"], 0.002, [0.91, 0.77, 0.28, 1])
         _outline(renderer.scene, arrays["zone"], 0.003, [0.18, 0.66, 0.38, 1])
         Image.fromarray(renderer.render()).save(folder / PICTURE, "png")
 
 
-def _load(folder: Path, height: int, width: int) -> mujoco.MjModel:
+def load_scene(folder: Path, height: int, width: int) -> mujoco.MjModel:
+    """The folder's scene, set up for pictures of this many pixels."""
     model = mujoco.MjModel.from_xml_path(str(folder / SCENE))
     model.vis.global_.offwidth, model.vis.global_.offheight = width, height
     model.vis.global_.fovy = 30
@@ -88,12 +94,11 @@ def _overview(model: mujoco.MjModel, poses: np.ndarray) -> mujoco.MjvCamera:
         mujoco.mj_kinematics(model, data)
         points.append(data.xpos.copy())
     low, high = np.min(points, (0, 1)), np.max(points, (0, 1))
-    return _camera((low + high) / 2, 0.6 + 1.5 * np.linalg.norm(high - low), _azimuth(data), -16)
+    return aim((low + high) / 2, 0.6 + 1.5 * np.linalg.norm(high - low), _azimuth(data), -16)
 
 
-def _camera(
-    lookat: np.ndarray, distance: float, azimuth: float, elevation: float
-) -> mujoco.MjvCamera:
+def aim(lookat: np.ndarray, distance: float, azimuth: float, elevation: float) -> mujoco.MjvCamera:
+    """A free camera. Its angles are in degrees."""
     camera = mujoco.MjvCamera()
     camera.lookat, camera.distance = lookat, distance
     camera.azimuth, camera.elevation = azimuth, elevation
@@ -108,7 +113,7 @@ def _frame(
     time: float,
 ) -> Image.Image:
     seat = data.site("seat").xpos
-    close_up = _camera(np.add(seat, [0, 0, 0.45 * size]), 3.6 * size, overview.azimuth, -14)
+    close_up = aim(np.add(seat, [0, 0, 0.45 * size]), 3.6 * size, overview.azimuth, -14)
     renderer.update_scene(data, overview)
     wide = renderer.render()
     renderer.update_scene(data, close_up)
@@ -116,15 +121,17 @@ def _frame(
     close = renderer.render()[:, (WIDE - CLOSE) // 2 :][:, :CLOSE]
     image = Image.fromarray(np.hstack([wide, np.full((HEIGHT, 4, 3), 255, np.uint8), close]))
     distance = 1000 * np.linalg.norm(data.site("tip").xpos - seat)
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(16)
-    for left, text in (
-        (12, f"{1000 * time:.0f} ms"),
-        (WIDE + 16, f"{distance:.3f} mm to the seat"),
-    ):
-        box = np.add(pen.textbbox((left, 10), text, font), [-6, -5, 6, 5])
-        pen.rounded_rectangle(box.tolist(), 4, fill="white")
-        pen.text((left, 10), text, "#1c2430", font)
+    label(image, 12, f"{1000 * time:.0f} ms")
+    label(image, WIDE + 16, f"{distance:.3f} mm to the seat")
     return image
+
+
+def label(image: Image.Image, left: int, text: str) -> None:
+    """Writes on a white patch, at the top of a picture."""
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(16)
+    box = np.add(pen.textbbox((left, 10), text, font), [-6, -5, 6, 5])
+    pen.rounded_rectangle(box.tolist(), 4, fill="white")
+    pen.text((left, 10), text, "#1c2430", font)
 
 
 def _cut_away(renderer: mujoco.Renderer, data: mujoco.MjData, camera: mujoco.MjvCamera) -> None:

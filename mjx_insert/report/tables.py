@@ -74,3 +74,19 @@ def verdict(failures: list[str]) -> str:
     if failures:
         return f"FAILED the cell's tolerances: {'; '.join(failures)}."
     return "PASSED the cell's tolerances."
+
+
+def design_table(result: dict[str, Any]) -> list[list[str]]:
+    """A header, and each score of a co-design beside that of control alone."""
+    titles = {"error": "Error, with denser points", "replay_error": "Error in C MuJoCo"}
+    if "predicted_error" in result:
+        titles = {
+            "error": "95% of peak forces, in C MuJoCo",
+            "predicted_error": "The same, in the physics of training",
+            "worst_force_n": "The worst, in C MuJoCo",
+        }
+    rows = [["", "Control only", "Co-design"]]
+    for key, title in titles.items():
+        values = result[f"control_only_{key}"], result[key]
+        rows.append([f"{title} ({result['unit']})", *(f"{value:.3g}" for value in values)])
+    return rows

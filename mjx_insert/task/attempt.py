@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import Episode, draw_size, make_episode
 from mjx_insert.cell.imperfections import Flaws, flaw_shapes, make_flaws
-from mjx_insert.cell.scene import CONTACT_TIME, training_model
+from mjx_insert.cell.scene import CONTACT_TIME, Wall, training_model, wall_profile
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.kinematics import Tip, joint_frames, tip_state
@@ -41,6 +41,8 @@ class Task:
     """The mass matrix over the socket."""
     substeps: int
     choice: Choice
+    wall: Wall | None = None
+    """Stands in for the socket's own, while its shape is being designed."""
 
     @property
     def fused(self) -> bool:
@@ -61,6 +63,7 @@ class Attempt:
     tip: Tip
     seat: Float[Array, "rows 3"]
     depths: Depths
+    wall: Wall
 
     @property
     def contact_force(self) -> Float[Array, "samples 3"]:
@@ -86,14 +89,16 @@ def run_attempt(
     key: PRNGKeyArray,
     idle: Int[ArrayLike, ""] = 0,
     progress: Float[ArrayLike, ""] = 1.0,
+    given: tuple[Episode, Flaws] | None = None,
 ) -> Attempt:
-    """Draws a start and its flaws, and runs the controller from it under state noise.
+    """Draws a start and its flaws, unless `given`, and runs the controller under state noise.
 
     For the first `idle` steps, time stands still. That shortens the episode with no new compile.
     Contact grows firm as the `progress` of training goes from 0 to 1.
     """
     cell = task.cell
     episode, flaws, noise_key = draw_episode(cell, key)
+    episode, flaws = given or (episode, flaws)
     sizes, steps, joints = cell.imperfections, cell.motion.steps, len(cell.home)
     running = jnp.arange(steps) >= idle
     blurs = jnp.zeros((steps, joints))
@@ -126,12 +131,20 @@ def run_attempt(
         scheme=cell.training.scheme,
         remat=remat,
         forces=make_forces(
-            cell, task.arm, task.mass, timestep, episode, flaws, start, firmness(progress)
+            cell,
+            task.arm,
+            task.mass,
+            timestep,
+            episode,
+            flaws,
+            start,
+            firmness(progress),
+            task.wall,
         ),
         engine=task.choice.engine,
         adjoint="inverse",
     )
-    return describe(cell, task.arm, episode, trajectory, task.fused, remat, idle)
+    return describe(cell, task.arm, episode, trajectory, task.fused, remat, idle, task.wall)
 
 
 def draw_episode(cell: Cell, key: PRNGKeyArray) -> tuple[Episode, Flaws, PRNGKeyArray]:
@@ -185,6 +198,7 @@ def describe(
     fused: bool = False,
     remat: bool = False,
     idle: Int[ArrayLike, ""] = 0,
+    wall: Wall | None = None,
 ) -> Attempt:
     """Adds the geometry of every row, in one batch outside the scan."""
 
@@ -200,4 +214,5 @@ def describe(
     else:
         tip, depths = jax.vmap(fuse(geometry) if fused else geometry)(qpos, qvel, seat)
     # The frames are for users' terms, and XLA drops them if none looks.
-    return Attempt(cell, arm, episode, trajectory, joint_frames(arm.chain, qpos), tip, seat, depths)
+    frames, wall = joint_frames(arm.chain, qpos), wall_profile(cell) if wall is None else wall
+    return Attempt(cell, arm, episode, trajectory, frames, tip, seat, depths, wall)

@@ -108,12 +108,22 @@ def landing_speed(attempt: Attempt) -> Scalar:
     cell, sink = attempt.cell, -1000 * attempt.tip.velocity[:, 2]
     if not cell.trains_with_contact:
         return jnp.zeros(())
-    height = 1000 * (attempt.tip.position - attempt.seat)[:, 2]
-    height -= cell.socket.depth_mm - cell.socket.chamfer_mm
-    landing = min(cell.imperfections.target_offset_mm, cell.socket.chamfer_mm)
+    corners, xp = 1000 * attempt.wall[1:-2], attempt.wall.__array_namespace__()
+    width, rise = xp.maximum(corners[1:] - corners[:-1], 1e-9).T
+    # A bottle can land as far out as the camera is wrong, and always on the lowest face.
+    reach = cell.imperfections.target_offset_mm - (corners[:-1, 0] - corners[0, 0])
+    reached = (reach > 0.001) | (np.arange(len(width)) == 0)
+    landing = rise * xp.clip(reach / width, 0, 1)
+    # For its speed, a blow grows with the face's slope, from the bore's to a 45 degree chamfer's.
     on_chamfer, in_bore = np.array(TOUCH_SPEEDS) * (cell.tolerances.force_n or 100)
-    allowed = on_chamfer + BRAKING * jnp.maximum(height - landing - 0.1, 0)
-    allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_chamfer)
+    on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * xp.minimum(width / rise, 1))
+    height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
+    allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
+    allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)
+    allowed = jnp.where(reached, allowed, jnp.inf).min(1)
+    if cell.socket.lead_in:  # a bottle that dives into a deep one cuts the corner of the mouth
+        above = jnp.maximum(height[:, -1] - rise[-1], 0)
+        allowed = jnp.minimum(allowed, in_bore + BRAKING * above)
     return (jnp.maximum(sink - allowed, 0) * sink).sum() * cell.control_step
 
 

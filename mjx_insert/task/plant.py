@@ -7,6 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 from mjx_insert.cell.arm import Arm
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.imperfections import Flaws
+from mjx_insert.cell.scene import Wall
 from mjx_insert.cell.schema import Cell
 from mjx_insert.kinematics import joint_frames, tip_state
 from mjx_insert.physics._mjx import mjx
@@ -35,6 +36,7 @@ def make_forces(
     flaws: Flaws,
     start: Float[ArrayLike, ""] = 0.0,
     firmness: Float[ArrayLike, ""] = 1.0,
+    wall: Wall | None = None,
 ) -> Forces | None:
     """What acts on the joints beside the command, from the time `start` on.
 
@@ -64,7 +66,7 @@ def make_forces(
             total += dry_friction(friction, 1 / inverse_mass.diagonal(), qvel, total, timestep)
         if cell.trains_with_contact:
             seat = target_pos + jnp.maximum(time - start, 0) * target_vel
-            contacts = find_contacts(cell, frames, tip, seat, target_vel)
+            contacts = find_contacts(cell, frames, tip, seat, target_vel, wall)
             situation = contacts, inverse_mass, total, timestep
             total += firmness * contact_forces(MOVING_LAW, *situation)[0]
             on_bottle = jnp.sqrt(firmness) * contact_forces(LAW, *situation)[1].sum(0)

@@ -1,12 +1,10 @@
 """Where the bottle touches the socket. Both are round, so three points of contact are enough."""
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.cell.scene import CONTACT_TIME, FLOOR_GAP, FRICTION, wall_profile
+from mjx_insert.cell.scene import CONTACT_TIME, FLOOR_GAP, FRICTION, Wall, wall_profile
 from mjx_insert.cell.schema import Cell
 from mjx_insert.kinematics import Tip
 from mjx_insert.physics.contact import ContactLaw, Contacts
@@ -22,6 +20,8 @@ MAX_DEPTH = 0.003  # m
 # Corners are rounded over this much depth. At a sharp one the force would jump, and a gradient
 # cannot see that getting past it sooner is a gain.
 ROUNDING = 0.0004  # m
+# A corner of less than 45 degrees is rounded less. These are chords between the faces' normals.
+_SHARP, _LEAST_TURN = 2 * np.sin(np.pi / 8), 0.01
 _UP = np.array([0.0, 0.0, 1.0])
 
 Touch = tuple[Float[Array, ""], Float[Array, "3"], Float[Array, "3"]]
@@ -42,12 +42,16 @@ def find_contacts(
     tip: Tip,
     seat: Float[Array, "3"],
     seat_velocity: Float[Array, "3"],
+    wall: Wall | None = None,
 ) -> Contacts:
-    """The bottle's rim on the wall, its side on the bore's upper edge, and its rim on the floor."""
-    offset = tip.position - seat
+    """The bottle's rim on the wall, its side on the bore's upper edge, and its rim on the floor.
+
+    `wall` stands in for the cell's own, with as many corners.
+    """
+    offset, wall = tip.position - seat, wall_profile(cell) if wall is None else wall
     found = (
-        _rim_on_wall(cell, offset, tip.axis),
-        _side_on_edge(cell, offset, tip.axis),
+        _rim_on_wall(cell, wall, offset, tip.axis),
+        _side_on_edge(cell, wall, offset, tip.axis),
         _rim_on_floor(cell, offset, tip.axis),
     )
     depth, normal, lever = map(jnp.stack, zip(*found, strict=True))
@@ -66,40 +70,48 @@ def point_jacobian(
     return jnp.cross(frames[:, :3, 2], points[..., None, :] - frames[:, :3, 3])
 
 
-def _rim_on_wall(cell: Cell, offset: Array, axis: Array) -> Touch:
+def _rim_on_wall(cell: Cell, wall: Wall, offset: Array, axis: Array) -> Touch:
     """The wall's section is convex, so the way out is through the face of least depth."""
-    radius, corners = cell.bottle.diameter_mm / 2000, wall_profile(cell)
+    radius, xp = cell.bottle.diameter_mm / 2000, wall.__array_namespace__()
+    present = np.flatnonzero(np.diff(wall_profile(cell)[:-1], axis=0).any(1))
+    edges = wall[present + 1] - wall[present]
+    slants = edges[:, ::-1] / xp.sqrt((edges**2).sum(1, keepdims=True))
     faces = []
-    for start, edge in zip(corners[:-2], np.diff(corners[:-1], axis=0), strict=True):
-        if edge.any():
-            inward, up = edge[::-1] / np.hypot(*edge)
-            # The rim is deepest on the side to which it is off centre, or on which it hangs low.
-            side = _unit(inward * offset[:2] - up * radius * axis[:2])
-            lever = _to_rim(radius, side, axis)
-            point = offset + lever
-            depth = inward * (side @ point[:2] - start[0]) + up * (start[1] - point[2])
-            faces.append((depth, jnp.append(-inward * side, up), lever))
-    depth, normal, lever = functools.reduce(_nearer, faces)
+    for start, (inward, up) in zip(wall[present], slants, strict=True):
+        # The rim is deepest on the side to which it is off centre, or on which it hangs low.
+        side = _unit(inward * offset[:2] - up * radius * axis[:2])
+        lever = _to_rim(radius, side, axis)
+        point = offset + lever
+        depth = inward * (side @ point[:2] - start[0]) + up * (start[1] - point[2])
+        faces.append((depth, jnp.append(-inward * side, up), lever))
+    # Rounding cuts into the wall, and over a curve's many blunt corners it would add up.
+    turns = xp.sqrt(((slants[1:] - slants[:-1]) ** 2).sum(1) + _LEAST_TURN**2)
+    nearest = faces[0]
+    for face, rounding in zip(faces[1:], ROUNDING * xp.minimum(turns / _SHARP, 1), strict=True):
+        nearest = _nearer(nearest, face, rounding)
+    depth, normal, lever = nearest
     over_socket = offset[:2] @ offset[:2] < (cell.outer_radius + radius) ** 2
     return jnp.where(over_socket, depth, -MAX_DEPTH), normal, lever
 
 
-def _nearer(first: Touch, second: Touch) -> Touch:
+def _nearer(first: Touch, second: Touch, rounding: Float[Array, ""]) -> Touch:
     """The way out of lesser depth, or near a corner a blend of both."""
-    share = jnp.clip(0.5 + (first[0] - second[0]) / (2 * ROUNDING), 0, 1)
+    share = jnp.clip(0.5 + (first[0] - second[0]) / (2 * rounding), 0, 1)
     depth, normal, lever = (a + share * (b - a) for a, b in zip(first, second, strict=True))
     length = jnp.sqrt(normal @ normal)
-    return (depth - ROUNDING * share * (1 - share)) / length, normal / length, lever
+    return (depth - rounding * share * (1 - share)) / length, normal / length, lever
 
 
-def _side_on_edge(cell: Cell, offset: Array, axis: Array) -> Touch:
-    radius, inserted = cell.bottle.diameter_mm / 2000, wall_profile(cell)[1, 1] - offset[2]
+def _side_on_edge(cell: Cell, wall: Wall, offset: Array, axis: Array) -> Touch:
+    radius, inserted = cell.bottle.diameter_mm / 2000, wall[1, 1] - offset[2]
     center = offset[:2] - inserted * axis[:2]
     side = _unit(center)
     depth = side @ center - cell.socket.clearance_mm / 1000
     lever = _to_rim(radius, side, axis)
     # Until the rim has passed the edge on this side, the contact is the rim's.
     short = jnp.maximum(2 * ROUNDING + lever[2] - inserted, 0)
+    if cell.socket.lead_in:  # its edge is so low that this would reach a bottle still on its way
+        depth = jnp.where(inserted > 0, depth, -MAX_DEPTH)
     return depth - short, jnp.append(-side, 0), lever - inserted * axis
 
 

@@ -35,22 +35,30 @@ def claim(
 
     On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
     """
+    with hold(folder, resume, runs.MANIFEST):
+        try:
+            cell = _start_or_resume(folder, cell, dict(extra_weights))
+        except OSError as error:
+            raise _unwritable(folder, error) from None
+        yield cell
+
+
+@contextlib.contextmanager
+def hold(folder: Path, resume: bool, manifest: str) -> Iterator[None]:
+    """Locks a folder that is new or empty or, to resume, one that has a file named `manifest`."""
     with contextlib.ExitStack() as stack:
         try:
-            _check_free(folder, resume)
+            _check_free(folder, resume, manifest)
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(filelock.FileLock(folder / _LOCK, blocking=False))
-            _check_free(folder, resume)  # again, now that no one else can write
-            cell = _start_or_resume(folder, cell, dict(extra_weights))
+            _check_free(folder, resume, manifest)  # again, now that no one else can write
         except filelock.Timeout:
             raise RunError(
                 f"Another training is writing to {folder}. Wait for it, or choose another --out."
             ) from None
         except OSError as error:
-            raise RunError(
-                f"Cannot write a run to {folder}: {error.strerror}. Choose another --out."
-            ) from None
-        yield cell
+            raise _unwritable(folder, error) from None
+        yield
 
 
 @contextlib.contextmanager
@@ -83,15 +91,19 @@ def _newness(folder: Path) -> int:
     return 0
 
 
-def _check_free(folder: Path, resume: bool) -> None:
-    if (folder / runs.MANIFEST).exists():
+def _unwritable(folder: Path, error: OSError) -> RunError:
+    return RunError(f"Cannot write a run to {folder}: {error.strerror}. Choose another --out.")
+
+
+def _check_free(folder: Path, resume: bool, manifest: str) -> None:
+    if (folder / manifest).exists():
         if not resume:
             raise RunError(
                 f"{folder} already holds a run. Add --resume to continue it, choose another "
                 "--out, or delete the folder to start again."
             )
     elif folder.exists():
-        ours = {_LOCK, runs.draft_of(folder / runs.MANIFEST).name}
+        ours = {_LOCK, runs.draft_of(folder / manifest).name}
         if not folder.is_dir() or any(file.name not in ours for file in folder.iterdir()):
             raise RunError(f"{folder} exists and is not a run. Give --out a new or empty folder.")
 
@@ -123,10 +135,10 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
     for table in ("training", "loss"):
         now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
     changes = [f"{key} was {old} and is now {new}" for key, old, new in differences(before, now)]
-    for key in ("model", "calibration"):
-        old, new = getattr(stored.robot, key), getattr(cell.robot, key)
+    for table, key in (("robot", "model"), ("robot", "calibration"), ("socket", "lead_in")):
+        old, new = before[table][key], now[table][key]
         if isinstance(old, Bundle) and isinstance(new, Bundle) and old.contents != new.contents:
-            changes.append(f"the file of robot.{key}, {new.origin}, has changed")
+            changes.append(f"the file of {table}.{key}, {new.origin}, has changed")
     if changes:
         raise RunError(
             f"{folder} was started with other settings: {'; '.join(changes)}. Resume it as it "

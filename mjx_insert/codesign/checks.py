@@ -1,0 +1,141 @@
+"""Refuses a task that cannot work, before any long work."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from trimesh import Trimesh
+
+from mjx_insert.codesign.cages import Cage, least_volume_ratio
+from mjx_insert.codesign.meshes import check_mesh
+from mjx_insert.codesign.morphology import bare_scene, starting_cages
+from mjx_insert.codesign.simulation import make_motion
+from mjx_insert.codesign.solids import KINDS
+from mjx_insert.codesign.task import Part, Task, Trial
+from mjx_insert.errors import InputError
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import beyond_a_free_arm
+
+LIMITS = {"intervals": 1000, "substeps": 100, "updates": 1_000_000, "contacts": 256, "batch": 256}
+MAX_PARTS, MAX_PATCHES, MAX_CAGE_VERTICES = 64, 256, 1000
+EXTREME_DESIGNS = 512
+
+
+def check_task(task: Task) -> None:
+    """Raises `InputError`, with the task's name and the cause."""
+    try:
+        _check_numbers(task)
+        scene = _check_scene(task)
+        cages = starting_cages(task)
+        for part in task.parts:
+            _check_part(part, scene, cages)
+        _check_functions(task, scene)
+        _check_inversion(task, cages)
+    except InputError as error:
+        raise InputError(f"In the task {task.name!r}, {error}") from None
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"In the task {task.name!r}, one of cages, loss, error and draw fails with "
+            f"{type(error).__name__}: {str(error).splitlines()[0]}. Check the names that they "
+            "look up, and that they use jax.numpy."
+        ) from error
+
+
+def _check_numbers(task: Task) -> None:
+    for name, most in LIMITS.items():
+        if not isinstance(value := getattr(task, name), int) or not 1 <= value <= most:
+            raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {most:,}.")
+    for name in ("learning_rate", "softest"):
+        if not 0 < (value := getattr(task, name)) <= 1:
+            raise InputError(f"{name} is {value!r}. Give a number above 0, and up to 1.")
+    if not 1 <= len(task.parts) == len({part.name.lower() for part in task.parts}) <= MAX_PARTS:
+        raise InputError(f"give 1 to {MAX_PARTS} parts, each with a name of its own.")
+    for name, (low, high, start) in task.parameters.items():
+        # On a bound, the sine that `decode` takes has no slope.
+        if not (-np.inf < low < np.min(start) and np.max(start) < high < np.inf):
+            raise InputError(f"the parameter {name!r} must start strictly between its bounds.")
+
+
+def _check_scene(task: Task) -> mujoco.MjModel:
+    try:
+        scene = bare_scene(task)
+    except ValueError as error:
+        raise InputError(f"the scene is not valid MJCF: {' '.join(str(error).split())}") from None
+    if mujoco.MjSpec.from_string(task.scene).frames:
+        raise InputError("the scene has a <frame>. Use a <body> with no joint in its place.")
+    if set(scene.geom_type.tolist()) - KINDS.keys():
+        raise InputError(f"a geom of the scene is none of these: {', '.join(KINDS.values())}.")
+    if features := beyond_a_free_arm(mjx.put_model(scene, impl="jax")):
+        raise InputError(f"the scene has {features}. Use plain hinges and slides, and motors.")
+    if not scene.nu or not scene.actuator_ctrllimited.all():
+        raise InputError("the scene needs at least one motor, and a ctrlrange on each.")
+    return scene
+
+
+def _check_part(part: Part, scene: mujoco.MjModel, cages: dict[str, Cage]) -> None:
+    name = f"the part {part.name!r}"
+    if not re.fullmatch(r"\w[\w -]{0,99}", part.name):
+        raise InputError(f"{name} names a file. Use letters, digits, spaces, - and _.")
+    if not isinstance(part.mesh, Trimesh):
+        raise InputError(f"{name} has no mesh. Read its file with load_mesh.")
+    check_mesh(part.mesh, name)
+    if not (part.density > 0 and part.friction >= 0 and part.patches in range(MAX_PATCHES + 1)):
+        raise InputError(f"{name} needs a density, a friction and 0 to {MAX_PATCHES} patches.")
+    bodies = [scene.body(index).name for index in range(1, scene.nbody)]
+    for kind, wanted, known in (("body", part.body, bodies), ("cage", part.cage, list(cages))):
+        if wanted not in known:
+            choices = ", ".join(filter(None, known))
+            raise InputError(f"{name} has the unknown {kind} {wanted!r}. Use one of: {choices}.")
+    if scene.body(part.body).mass[0] > 1e-9:
+        raise InputError(
+            f"the body {part.body!r} takes its mass from its parts. Remove its <inertial>, and "
+            'give its geoms mass="0".'
+        )
+    vertices = cages[part.cage].vertices
+    if len(vertices) > MAX_CAGE_VERTICES:
+        raise InputError(f"the cage of {name} has over {MAX_CAGE_VERTICES:,} vertices. Use fewer.")
+    box = np.array([vertices.min(0), vertices.max(0)])
+    if (np.array([[1], [-1]]) * (box - part.mesh.bounds)).max() > 1e-5:
+        mesh, cage = ((1000 * each).round(1).tolist() for each in (part.mesh.bounds, box))
+        raise InputError(
+            f"{name} spans {mesh} mm, and sticks out of its cage, {cage}. Check its units, and "
+            "move it to its place in the world."
+        )
+
+
+def _check_functions(task: Task, scene: mujoco.MjModel) -> None:
+    rows = task.intervals
+    columns = (rows, scene.nv), (rows, scene.nsite, 3), (rows, scene.nu)
+    for name, function in (("loss", task.loss), ("error", task.error)):
+        result = jax.eval_shape(
+            lambda function=function: function(make_motion(scene, *map(jnp.zeros, columns)))
+        )
+        if getattr(result, "shape", None) != ():
+            raise InputError(f"{name} must return one number. Sum it, or take its last row.")
+    if task.draw:
+        trial = jax.eval_shape(task.draw, jax.random.key(0))
+        shapes = [(scene.nv,), (rows, scene.nv)]
+        if not isinstance(trial, Trial) or [each.shape for each in trial] != shapes:
+            raise InputError(f"draw must return a Trial with the shapes {shapes}.")
+
+
+def _check_inversion(task: Task, cages: dict[str, Cage]) -> None:
+    """Tries designs with every parameter on a bound, where a cage is nearest to folding."""
+    random = np.random.default_rng(0)
+    designs = {
+        name: random.choice([low, high], (EXTREME_DESIGNS, *np.shape(start))).astype(float)
+        for name, (low, high, start) in task.parameters.items()
+    }
+    moved = jax.jit(jax.vmap(task.cages, axis_size=EXTREME_DESIGNS))(designs)
+    for name, cage in cages.items():
+        center = cage.vertices.mean(0)
+        points = np.vstack([center + share * (cage.vertices - center) for share in (0.5, 0.95)])
+        ratios = least_volume_ratio(
+            cage, points[:: 1 + len(points) // 400], np.asarray(moved[name].vertices)
+        )
+        if not ratios.min() > 0:
+            worst = np.nan_to_num(ratios, nan=-np.inf).argmin()
+            design = {key: values[worst].tolist() for key, values in designs.items()}
+            raise InputError(f"the design {design} inverts the cage {name!r}. Narrow the bounds.")
