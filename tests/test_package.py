@@ -8,12 +8,13 @@ from conftest import ROOT, python
 # Imports run down this list. Modules on one line may import each other.
 LAYERS = [
     {"__main__", "cli", "report"},
-    {"codesign"},
+    {"codesign", "actuator"},
     {"training", "evaluation", "exports"},
     {"task"},
     {"physics"},
     {"codegen"},
     {"cell", "runtime"},
+    {"motors"},
     {"policy", "memory", "guard", "kinematics", "runs", "presets", "caches", "errors"},
 ]
 
@@ -34,6 +35,7 @@ def test_imports_run_one_way():
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for used in imported_parts(file):
             assert depth[used] >= depth[own], f"{file} imports {used}"
+            assert {own, used} != {"codesign", "actuator"}
             assert own != "physics" or used in ("physics", "codegen", "kinematics", "errors")
 
 

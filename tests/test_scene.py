@@ -46,7 +46,7 @@ def test_the_flange_is_where_the_pendant_shows_it(cell, arm):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the maker's figures are not beside the checkout")
 @pytest.mark.parametrize("index", range(6))
-@pytest.mark.parametrize("model", ["ur5", "ur5e"])
+@pytest.mark.parametrize("model", ["ur3", "ur5", "ur5e"])
 def test_each_link_has_the_makers_figures(cell, model, index):
     arm = load_arm(changed(cell, robot={"model": model}))
     name, body = LINKS[index], arm.model.body(LINKS[index])
@@ -65,7 +65,7 @@ def test_each_link_has_the_makers_figures(cell, model, index):
     assert arm.torque_limit[index] == limits["max_effort"]
     np.testing.assert_allclose(
         np.degrees([*arm.joint_range[index], arm.speed_limit[index]]),
-        [limits["min_position"], limits["max_position"], limits["max_velocity"]],
+        [limits.get("min_position", -720), limits.get("max_position", 720), limits["max_velocity"]],
     )
 
 

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import filelock
+from harness.jobs import Result, stored
 
 import mjx_insert
 from comparison.gradients import training_curve
 from comparison.measures import final_figures, learning, summarise
-from comparison.study import Result, Study, stored, variant
+from comparison.study import Study, variant
 from mjx_insert.cell.schema import Imperfections
 
 _IDEAL = Imperfections().model_dump()

@@ -4,10 +4,11 @@ import math
 
 import cma
 import numpy as np
+from harness.jobs import Result, stored
 
 from comparison.measures import final_figures
 from comparison.planner import Limits
-from comparison.study import TUNING_SEED, Result, Study, stored, variant
+from comparison.study import TUNING_SEED, Study, variant
 from comparison.tracker import Gains, Tracker
 from mjx_insert import Cell, load_cell, score_controller
 from mjx_insert.cell.arm import Arm, load_arm

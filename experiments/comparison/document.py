@@ -1,18 +1,16 @@
 """Lists the jobs, and gathers their results into comparison.json."""
 
-import json
-import re
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 
+from harness.jobs import Job, Result
+
 from comparison import ablations, classical, gradients, imitation, ppo
 from comparison.measures import summarise
-from comparison.study import Result, Study
+from comparison.study import Study
 from mjx_insert import load_cell
 
 COMPARISON_FORMAT = 1
-
-Job = tuple[Callable[..., Result], tuple[object, ...]]
 
 
 def jobs(study: Study) -> list[Job]:
@@ -81,10 +79,3 @@ def _rows(study: Study, name: str) -> list[Result]:
         rows.append(row | (searches[method](study, name) if method in searches else {}))
         rows[-1]["seeds"] = seeds
     return rows
-
-
-def to_json(document: Result) -> str:
-    """Five significant digits, and each list of numbers on one line."""
-    rounded = json.loads(json.dumps(document), parse_float=lambda text: float(f"{float(text):.5g}"))
-    text = json.dumps(rounded, indent=1)
-    return re.sub(r"\[[\d\s.,e+-]+\]", lambda found: "".join(found[0].split()), text) + "\n"

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+from harness.jobs import Result, stored
+
 import mjx_insert
 from comparison.measures import final_figures, learning, trial
-from comparison.study import Result, Study, stored, variant
+from comparison.study import Study, variant
 from mjx_insert import Cell, runs
 
 # What the publication leaves open: the rate, and the goals' weight. The recipe has the best pair.

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from harness.jobs import Result, stored
 
 from comparison.classical import make_tracker, ruckig
 from comparison.measures import final_figures, learning, tuning_error
-from comparison.study import TUNING_SEED, Result, Study, stored
+from comparison.study import TUNING_SEED, Study
 from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
 from mjx_insert.memory import memory_size, remember, sense

@@ -6,8 +6,9 @@ import time
 from typing import Any
 
 import numpy as np
+from harness.jobs import Result
 
-from comparison.study import TEST_SEED, TUNING_SEED, Result
+from comparison.study import TEST_SEED, TUNING_SEED
 from mjx_insert import Cell, score_controller
 from mjx_insert.evaluation.simulator import AnyController
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from harness.jobs import Result
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from comparison.study import Result
 from comparison.tables import NAMES
 
 COLOURS = {"ours": "#0072b2", "published": "#009e73", "ppo": "#d55e00", "imitation": "#cc79a7"}
@@ -54,5 +54,5 @@ def _curves(axes: Axes, row: Result, x: str, y: str) -> None:
 
 
 def _save(figure: Figure, file: Path) -> None:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.savefig(file, dpi=90)

@@ -11,10 +11,11 @@ import numpy as np
 import optax
 import rejax
 from gymnax.environments.spaces import Box
+from harness.jobs import Result, stored
 
 from comparison.gradients import ours
 from comparison.measures import final_figures, learning, summarise, trial
-from comparison.study import Result, Study, stored
+from comparison.study import Study
 from mjx_insert import Controller, Environment, make_environment
 from mjx_insert.policy import actuate
 from mjx_insert.task.environment import State

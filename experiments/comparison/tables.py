@@ -1,9 +1,7 @@
-"""The Markdown tables of comparison.json, and their places in the docs."""
+"""The Markdown tables of comparison.json."""
 
-import re
-from collections.abc import Callable, Iterable
-
-from comparison.study import Result
+from harness.jobs import Result
+from harness.markdown import figure, figures, percent, table
 
 NAMES = {
     "ours": "Ours",
@@ -15,16 +13,6 @@ NAMES = {
 }
 BATCHES = ("four", "one", "line_four")
 
-Column = Callable[[Result], str]
-
-
-def fill(page: str, document: Result) -> str:
-    """The page, with a fresh table after each `<!-- table: NAME -->`."""
-    tables = make_tables(document)
-    return re.sub(
-        r"(<!-- table: (\w+) -->\n)(\|.*\n)*", lambda found: found[1] + tables[found[2]], page
-    )
-
 
 def make_tables(document: Result) -> dict[str, str]:
     """Each table, by name."""
@@ -32,24 +20,28 @@ def make_tables(document: Result) -> dict[str, str]:
     learners = [row for row in rows if row["steps_trained"]]
     cycles = [row | row["at_cycle"] for row in rows if "at_cycle" in row]
     who = {"Cell": lambda row: f"`{row['cell']}`", "Method": lambda row: NAMES[row["method"]]}
-    error, jerk = {"Error (mm)": _figure("error_mm")}, {"Jerk (rad/s³)": _figure("jerk")}
-    rates = {key.title(): _percent(key) for key in ("seated", "touched", "failed")}
+    error, jerk = {"Error (mm)": figure("error_mm")}, {"Jerk (rad/s³)": figure("jerk")}
+    rates = {key.title(): percent(key) for key in ("seated", "touched", "failed")}
     cycle = {"Shortest cycle (ms)": _cycle}
-    there = {"Error there (mm)": lambda row: _figure("error_mm")(row.get("at_cycle", {}))}
-    efforts = {"Steps trained": _figure("steps_trained"), "Time (s)": _figure("seconds_trained")}
+    there = {"Error there (mm)": lambda row: figure("error_mm")(row.get("at_cycle", {}))}
+    efforts = {"Steps trained": figure("steps_trained"), "Time (s)": figure("seconds_trained")}
     for goal in ("1", "0.1"):
-        efforts[f"Steps to {goal} mm"] = _figure(f"steps_to_{goal}mm", "not reached")
-        efforts[f"Time to {goal} mm (s)"] = _figure(f"seconds_to_{goal}mm")
+        efforts[f"Steps to {goal} mm"] = figure(f"steps_to_{goal}mm", "not reached")
+        efforts[f"Time to {goal} mm (s)"] = figure(f"seconds_to_{goal}mm")
     call = {
         "Call, median / p99 (µs)": lambda row: "{call_us:.0f} / {call_p99_us:.0f}".format(**row)
     }
-    tilt, first = {"Tilt (°)": _figure("tilt_deg")}, {"Steps to 1 mm": _steps_if_trained}
-    ablated = {"Cell": who["Cell"], "Training": lambda row: row["title"], "Error (mm)": _each_seed}
+    tilt, first = {"Tilt (°)": figure("tilt_deg")}, {"Steps to 1 mm": _steps_if_trained}
+    ablated = {
+        "Cell": who["Cell"],
+        "Training": lambda row: row["title"],
+        "Error (mm)": figures("errors_mm"),
+    }
     batches = [
         row for row in document["ablations"] if row["name"] in (*BATCHES, "conveyor", "line")
     ]
     ablations = [row for row in document["ablations"] if row["name"] not in BATCHES]
-    force = {"Force, 95% (N)": _figure("force_n")}
+    force = {"Force, 95% (N)": figure("force_n")}
     trials = [
         trial | {"method": method}
         for method, sweep in document["sweeps"].items()
@@ -57,37 +49,17 @@ def make_tables(document: Result) -> dict[str, str]:
     ]
     choice = {"Method": who["Method"], "Setting": lambda row: f"`{row['choice']}`"}
     return {
-        "headline": _table(
+        "headline": table(
             (row for row in rows if row["cell"] != "static"),
             who | error | jerk | first | cycle | there,
         ),
-        "scores": _table(rows, who | error | tilt | rates | jerk | cycle | call),
-        "cycles": _table(cycles, who | cycle | error | rates | jerk),
-        "efforts": _table(learners, who | efforts),
-        "ablations": _table(ablations, ablated | rates | force),
-        "batches": _table(batches, ablated | rates | first),
-        "sweeps": _table(trials, choice | {"Steps": _figure("steps_trained")} | error | first),
+        "scores": table(rows, who | error | tilt | rates | jerk | cycle | call),
+        "cycles": table(cycles, who | cycle | error | rates | jerk),
+        "efforts": table(learners, who | efforts),
+        "ablations": table(ablations, ablated | rates | force),
+        "batches": table(batches, ablated | rates | first),
+        "sweeps": table(trials, choice | {"Steps": figure("steps_trained")} | error | first),
     }
-
-
-def number(value: float) -> str:
-    """Three significant digits, and never an exponent."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:.5f}".rstrip("0").rstrip(".")
-
-
-def _table(rows: Iterable[Result], columns: dict[str, Column]) -> str:
-    lines = [list(columns), ["---"] * len(columns)]
-    lines += [[column(row) for column in columns.values()] for row in rows]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
-
-
-def _figure(key: str, missing: str = "-") -> Column:
-    return lambda row: missing if row.get(key) is None else number(row[key])
-
-
-def _percent(key: str) -> Column:
-    return lambda row: f"{100 * row[key]:.2f}".rstrip("0").rstrip(".") + "%"
 
 
 def _cycle(row: Result) -> str:
@@ -97,8 +69,4 @@ def _cycle(row: Result) -> str:
 
 
 def _steps_if_trained(row: Result) -> str:
-    return _figure("steps_to_1mm", "not reached" if row["steps_trained"] else "-")(row)
-
-
-def _each_seed(row: Result) -> str:
-    return ", ".join(map(number, row["errors_mm"]))
+    return figure("steps_to_1mm", "not reached" if row["steps_trained"] else "-")(row)

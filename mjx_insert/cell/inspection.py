@@ -33,7 +33,7 @@ def joint_name(model: mujoco.MjModel, joint: int) -> str:
 
 
 def check_serial_arm(model: mujoco.MjModel, flange: int) -> None:
-    """Raises `CellError` unless six or seven free-turning hinges lead from world to flange."""
+    """Raises `CellError` unless only free-turning hinges lead from world to flange."""
     path = [model.site_bodyid[flange]]
     while path[-1]:
         path.append(model.body_parentid[path[-1]])
@@ -52,8 +52,6 @@ def check_serial_arm(model: mujoco.MjModel, flange: int) -> None:
                 f"{name} is a {'slide' if kind == _KINDS.mjJNT_SLIDE else 'ball'} joint, and only "
                 "hinges can be driven. Remove it, to lock it in place."
             )
-    if model.njnt not in JOINT_COUNTS:
-        raise CellError(f"it has {model.njnt} joints. Give an arm with six or seven.")
     curved = (model.dof_dampingpoly, model.jnt_stiffnesspoly, model.actuator_dampingpoly)
     for feature, present in {
         "<equality> constraints": model.neq,

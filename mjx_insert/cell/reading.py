@@ -11,6 +11,7 @@ import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
+from mjx_insert.cell.actuator import with_actuator_file
 from mjx_insert.cell.files import read_toml
 from mjx_insert.cell.lead_in import with_lead_in_file
 from mjx_insert.cell.robot import with_files
@@ -64,7 +65,8 @@ def parse_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
 
 def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
     """The cell with the files that it names read in. Their paths are relative to `folder`."""
-    robot, socket = with_files(cell.robot, folder), with_lead_in_file(cell.socket, folder)
+    robot = with_files(with_actuator_file(cell, folder), folder)
+    socket = with_lead_in_file(cell.socket, folder)
     return cell.model_copy(update={"robot": robot, "socket": socket})
 
 

@@ -111,17 +111,27 @@ def _find(name: str, folder: Path, fix: str) -> Path:
 
 
 def _load(robot: Robot) -> tuple[_Source, int]:
-    if isinstance(robot.model, Bundle):
-        source = _compile(robot.model.text, tuple(robot.model.contents.items()))
-    else:
-        # The models are inside the package in a wheel, and beside it in a checkout.
-        package = Path(__file__).parents[1]
-        root = package if (package / "models").is_dir() else package.parent
-        file = root / "models" / robot.model / f"{robot.model}.xml"
-        source = _compile(file.read_text(encoding="utf-8"), ())
+    source = _source(robot)
     flange = inspection.find_flange(source.model, robot.flange)
     inspection.check_serial_arm(source.model, flange)
+    if source.model.njnt not in inspection.JOINT_COUNTS:
+        raise CellError(f"it has {source.model.njnt} joints. Give an arm with six or seven.")
     return source, flange
+
+
+def _source(robot: Robot) -> _Source:
+    if isinstance(robot.model, Bundle):
+        return _compile(robot.model.text, tuple(robot.model.contents.items()))
+    # The models are inside the package in a wheel, and beside it in a checkout.
+    package = Path(__file__).parents[1]
+    root = package if (package / "models").is_dir() else package.parent
+    return _compile((root / "models" / robot.model / f"{robot.model}.xml").read_text("utf-8"), ())
+
+
+def source_model(name: str) -> mujoco.MjModel:
+    """A built-in arm or an MJCF file as MuJoCo compiles it, unchecked. Do not change it."""
+    model = name if name in BUILT_IN_ROBOTS else pack_mjcf(Path(name).expanduser(), name)
+    return _source(Robot.model_construct(model=model, home_deg=())).model
 
 
 @functools.lru_cache(maxsize=4)

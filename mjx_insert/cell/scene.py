@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell import obstacles
+from mjx_insert.cell.actuator import apply_drive, fitted_actuator
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.poses import body_poses, posed, set_default_pose
@@ -38,6 +39,8 @@ def arm_spec(cell: Cell, *, looks: bool = False) -> mujoco.MjSpec:
     spec = robot_spec(cell.robot, looks=looks)
     flange = spec.site("flange")
     _add_bottle(cell, _add_gripper(cell, spec, flange), spec)
+    if actuator := fitted_actuator(cell):
+        apply_drive(spec, actuator)
     return spec
 
 

@@ -25,7 +25,7 @@ CELL_FORMAT = 1
 MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
 MAX_DELAY_STEPS = 20
 MAX_OBSTACLES = 8  # bounds the size of the generated code
-BUILT_IN_ROBOTS = ("ur5", "ur5e")
+BUILT_IN_ROBOTS = ("ur3", "ur5", "ur5e")
 BUILT_IN_ARMATURE = 0.1  # kg m^2
 
 Coordinate = Annotated[Number, within(-5000, 5000, "mm")]
@@ -52,6 +52,7 @@ class Table(BaseModel):
 class Robot(Table):
     model: FileName
     calibration: FileName | None = None
+    actuator: FileName | None = None
     flange: Name | None = None
     home_deg: Annotated[tuple[Number, ...], AfterValidator(not_radians)]
     start_noise_deg: Annotated[Number, within(0, 45, "degrees")] = 3.0

@@ -13,7 +13,7 @@ def store_cell(cell: Cell, folder: Path) -> None:
     """Writes the files that it names, `scene.xml` and `cell.toml`, replacing any that are there."""
     cell = with_all_files(cell)
     folder.mkdir(parents=True, exist_ok=True)
-    for bundle in (cell.robot.model, cell.robot.calibration):
+    for bundle in (cell.robot.model, cell.robot.calibration, cell.robot.actuator):
         if isinstance(bundle, Bundle):
             (folder / ROBOT_FOLDER).mkdir(exist_ok=True)
             for name, content in bundle.contents.items():

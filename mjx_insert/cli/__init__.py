@@ -7,7 +7,7 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import cluster, commands, environment
+from mjx_insert.cli import actuator, cluster, commands, environment
 from mjx_insert.cli.codesign import codesign
 from mjx_insert.cli.export import export
 from mjx_insert.cli.fastest import fastest
@@ -16,6 +16,15 @@ from mjx_insert.cli.show import show
 from mjx_insert.errors import InputError, MjxInsertError
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_RESUMABLE = {"train", "fastest", "codesign", "fit", "adapt"}
+
+
+def _arguments() -> list[str]:
+    """To the parser, `actuator fit` is one word. `actuator` alone gets the list of commands."""
+    first, second, *_ = [*sys.argv[1:], "--help", "--help"]
+    if first != "actuator":
+        return sys.argv[1:]
+    return [second] if second in ("-h", "--help") else [f"{first} {second}", *sys.argv[3:]]
 
 
 def main() -> NoReturn:
@@ -35,7 +44,9 @@ def main() -> NoReturn:
                 "export": export,
                 "fastest": fastest,
                 "codesign": codesign,
+                **actuator.COMMANDS,
             },
+            args=_arguments(),
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
             config=(tyro.conf.FlagCreatePairsOff,),
@@ -44,7 +55,7 @@ def main() -> NoReturn:
         print(f"error: {error}", file=sys.stderr, flush=True)
         cluster.exit_after_failure(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
     except KeyboardInterrupt:
-        resumable = sys.argv[1:2] in (["train"], ["fastest"], ["codesign"])
+        resumable = not _RESUMABLE.isdisjoint(sys.argv[1:3])
         advice = " Add --resume to the same command to continue." * resumable
         print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)
         # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.

@@ -14,7 +14,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mjx_insert.report.tables import design_table, score_tables, sweep_table, verdict
+from mjx_insert.report.tables import (
+    actuator_table,
+    design_table,
+    score_tables,
+    sweep_table,
+    verdict,
+)
 
 _LOG_SECONDS = 10.0
 
@@ -99,6 +105,13 @@ def print_design(result: dict[str, Any]) -> None:
     Console(markup=False).print(_table(*design_table(result)))
     if "failures" in result:
         print_verdict(result["failures"])
+
+
+def print_actuator_score(result: dict[str, Any]) -> None:
+    """Prints the figures of a fitted model, and which of its heads are off."""
+    Console().print(_table(*actuator_table(result)))
+    for name in (name for name in ("force", "condition") if name not in result["heads"]):
+        note(f"The {name} head is off, because the model had no labels to teach it.")
 
 
 def _table(header: list[str], *rows: list[str]) -> Table:

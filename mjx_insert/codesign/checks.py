@@ -50,6 +50,8 @@ def _check_numbers(task: Task) -> None:
     for name in ("learning_rate", "softest"):
         if not 0 < (value := getattr(task, name)) <= 1:
             raise InputError(f"{name} is {value!r}. Give a number above 0, and up to 1.")
+    if not 0 <= task.jitter <= 2:
+        raise InputError(f"jitter is {task.jitter!r}. Give a number from 0 to 2.")
     if not 1 <= len(task.parts) == len({part.name.lower() for part in task.parts}) <= MAX_PARTS:
         raise InputError(f"give 1 to {MAX_PARTS} parts, each with a name of its own.")
     for name, (low, high, start) in task.parameters.items():

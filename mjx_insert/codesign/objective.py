@@ -12,7 +12,7 @@ from mjx_insert.codesign.simulation import draw_trial, simulate
 from mjx_insert.codesign.task import Design
 from mjx_insert.physics.engines import Engine
 
-FIRM_FROM = 0.6  # the share of the updates after which contact has its whole stiffness
+FIRM_FROM = 0.6  # the share of the updates after which contact is firm, and there is no jitter
 START_SPREAD = 0.5
 
 
@@ -51,8 +51,12 @@ def objective(
 ) -> tuple[Array, dict[str, Array]]:
     """The loss and the error of one episode. With `shaping` 0, the design stays as it started."""
     design = jax.tree.map(lambda angle: shaping * angle, unknowns.design)
-    design, ctrl = decode(rig, unknowns._replace(design=design))
-    firmness = rig.task.softest ** jnp.maximum(1 - progress / FIRM_FROM, 0)
+    early = jnp.maximum(1 - progress / FIRM_FROM, 0)
+    # Noise smooths the loss, and favours a motion that does not hang on one lucky contact.
+    noise = jax.random.normal(jax.random.fold_in(key, 1), unknowns.control.shape)
+    control = unknowns.control + rig.task.jitter * early * noise
+    design, ctrl = decode(rig, Unknowns(design, control))
+    firmness = rig.task.softest**early
     motion = simulate(rig, embody(rig, design), ctrl, draw_trial(rig, key), firmness, engine)
     return rig.task.loss(motion), {"error": rig.task.error(motion)}
 

@@ -15,7 +15,7 @@ import numpy as np
 from trimesh import Trimesh
 
 from mjx_insert import runs
-from mjx_insert.cell.loading import load_cell
+from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codesign import folder
 from mjx_insert.codesign.checks import LIMITS, check_task
@@ -24,11 +24,13 @@ from mjx_insert.codesign.meshes import write_stl
 from mjx_insert.codesign.morphology import Rig, make_rig
 from mjx_insert.codesign.objective import first_guess, objective
 from mjx_insert.codesign.scoring import Scored, make_scorer
+from mjx_insert.codesign.socket import check_socket_cell, design_socket
 from mjx_insert.codesign.task import Task
 from mjx_insert.errors import InputError
 from mjx_insert.physics.engines import Engine
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.loop import ADAM, Block, Plan, make_block
+from mjx_insert.training.manifest import check_range, claim_settings, stored_settings
 
 MAX_SEED = 2**31 - 1
 
@@ -65,15 +67,13 @@ def optimize(
         InputError: for a task, a cell or a folder that cannot be used.
     """
     out = Path(out).expanduser()
-    stored = folder.stored_settings(out) if resume else {}
+    stored = stored_settings(out / folder.MANIFEST, folder.CODESIGN_FORMAT) if resume else {}
     seed = stored.get("seed", 0) if seed is None else seed
     updates = stored.get("updates") if updates is None else updates
-    _check_range("seed", seed, 0, MAX_SEED)
-    _check_range("updates", 1 if updates is None else updates, 1, LIMITS["updates"])
+    check_range("seed", seed, 0, MAX_SEED)
+    check_range("updates", 1 if updates is None else updates, 1, LIMITS["updates"])
     if task == "socket":
-        from mjx_insert.codesign.socket import check_socket_cell, design_socket
-
-        cell = cell if isinstance(cell, Cell) else load_cell("tight" if cell is None else cell)
+        cell = feasible_cell("tight" if cell is None else cell)
         check_socket_cell(cell)
         name, definition = "socket", [cell.model_dump_json()]
         work = functools.partial(design_socket, cell, out, updates=updates)
@@ -87,7 +87,9 @@ def optimize(
         work = functools.partial(_design, task, out)
     fingerprint = hashlib.sha256(repr(definition).encode()).hexdigest()
     settings = {"task": name, "seed": seed, "updates": updates, "fingerprint": fingerprint}
-    with folder.claim(out, settings, resume):
+    with claim_settings(
+        out / folder.MANIFEST, folder.CODESIGN_FORMAT, settings, resume, "the task"
+    ):
         result = {"format": folder.CODESIGN_FORMAT} | work(seed=seed, on_progress=on_progress)
         runs.write_json(out / folder.RESULT, result)
     return result
@@ -96,7 +98,7 @@ def optimize(
 def task_block(rig: Rig, engine: Engine = "auto") -> Block:
     """The training loop's compiled call. Its one condition is the objective's `shaping`."""
     loss = functools.partial(objective, rig, engine=engine)
-    return make_block(loss, rig.task.batch, optimizer=ADAM)
+    return make_block(loss, rig.task.batch, fused=True, optimizer=ADAM)
 
 
 def _design(task: Task, out: Path, seed: int, on_progress: Progress | None) -> dict[str, Any]:
@@ -151,8 +153,3 @@ def _definition(task: Task) -> list[object]:
         name: [np.asarray(each).tolist() for each in row] for name, row in task.parameters.items()
     }
     return [numbers, parts, bounds]
-
-
-def _check_range(name: str, value: object, low: int, high: int) -> None:
-    if not isinstance(value, int) or not low <= value <= high:
-        raise InputError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")

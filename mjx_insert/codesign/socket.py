@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
@@ -31,6 +33,7 @@ from mjx_insert.training.loop import Objective, Plan, make_block
 CODESIGN, CONTROL_ONLY = "codesign", "control_only"  # the methods, and their run folders
 PART = "parts/socket.stl"
 EPISODES = 1000
+SHAPING_FROM = 0.35  # the share of the updates
 
 
 def check_socket_cell(cell: Cell) -> None:
@@ -122,7 +125,10 @@ def joint_objective(task: Task, network: FlaxController) -> Objective:
     cell, terms = task.cell, loss_terms(task.cell, {})
 
     def objective(params: PyTree, key: PRNGKeyArray, progress: Array) -> tuple[Array, PyTree]:
-        points = designed_points(cell, params["lead_in"])
+        # While contact is soft and the arm cannot aim, the gradient says nothing of the shape.
+        design = params["lead_in"]
+        design = jnp.where(progress > SHAPING_FROM, design, jax.lax.stop_gradient(design))
+        points = designed_points(cell, design)
         shaped = dataclasses.replace(task, wall=wall_profile(cell, points))
         loss, extras = make_objective(shaped, network, terms)(params["network"], key, progress)
         return loss, extras | {"lead_in_depth_mm": points[0, 1]}

@@ -12,7 +12,7 @@ from mjx_insert.cell.schema import Cell
 
 FACES = 6
 DEPTH_SHARE = 0.5  # of the socket: the rest stays a plain bore, to hold the bottle upright
-LEAST_RISE = 0.1  # of a face, over its width
+LEAST_RISE = 1.0  # of a face, over its width: on a flatter lip, a bottle that misses would jam
 SECTIONS = 360  # of the printed part: a bore of 40 mm is then round to a micrometre
 
 Design = Float[Array, " FACES+1"]

@@ -79,9 +79,11 @@ class Task:
     substeps: int
     """How many of the scene's timesteps each control is held for."""
     updates: int = 1000
-    learning_rate: float = 0.05
+    learning_rate: float = 0.1
     softest: float = 0.01
     """The share of its stiffness that contact has at the first update."""
+    jitter: float = 0.0
+    """Noise on the controls at the first update, in half ranges. It fades as contact firms."""
     contacts: int = 16
     """How many contacts can act at once."""
     draw: Callable[[PRNGKeyArray], Trial] | None = None

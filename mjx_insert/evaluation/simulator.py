@@ -8,6 +8,7 @@ import mujoco.rollout
 import numpy as np
 from jaxtyping import Bool, Float
 
+from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.imperfections import Flaws
 from mjx_insert.cell.schema import Cell
@@ -56,6 +57,9 @@ def simulate(
     qpos[0], qvel[0, joints:] = np.r_[episode.qpos, episode.target_pos], episode.target_vel
     torques = np.zeros((delay + cell.motion.steps, joints))
 
+    actuator = fitted_actuator(cell)
+    past = actuator.at_rest() if actuator else None
+
     controller.reset()
     with mujoco.rollout.Rollout(nthread=0) as stepper:
         for step, row in enumerate(range(0, rows - 1, hold)):
@@ -67,11 +71,15 @@ def simulate(
                 step * cell.control_step,
             )
             torques[step + delay] = _checked(torque, joints)
+            acting = torques[step]
+            if actuator:
+                command = acting.clip(*model.actuator_ctrlrange.T)
+                acting, past = actuator.respond(past, command, qvel[row, :joints])
             stepper.rollout(
                 [model],
                 [data],
                 states[None, row],
-                torques[None, None, step].repeat(hold, 1),
+                acting[None, None].repeat(hold, 1),
                 skip_checks=True,
                 nstep=hold,
                 state=states[None, row + 1 : row + hold + 1],

@@ -1,10 +1,8 @@
 """Assembles the report."""
 
-import base64
 import os
 from html import escape
 from pathlib import Path
-from string import Template
 from typing import Any, NamedTuple
 
 from mjx_insert import runs
@@ -12,12 +10,11 @@ from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.errors import InputError
 from mjx_insert.evaluation.scoring import Score, evaluate
 from mjx_insert.evaluation.simulator import Trace, simulate
 from mjx_insert.evaluation.sweeps import Sweep, kept_sweeps, quantities_of, sweep
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.report import plots
+from mjx_insert.report import markup, plots
 from mjx_insert.report.animation import animate
 from mjx_insert.report.limit_plots import plot_search, plot_sweeps
 from mjx_insert.report.tables import score_tables, search_lines, verdict
@@ -46,7 +43,10 @@ def write_report(
     working folder for a preset.
     """
     folder = runs.find_run(run)
-    file, rows = _destination(folder, out), runs.read_metrics(folder)
+    if out is None:
+        preset = folder.parent == PRESET_FOLDER
+        out = f"{folder.name}-{runs.REPORT}" if preset else folder / runs.REPORT
+    file, rows = markup.destination(out, "--out"), runs.read_metrics(folder)
     sweeps, search = kept_sweeps(folder), read_search(folder)
     score = evaluate(folder, episodes=episodes)
     for name in quantities_of(score.cell):
@@ -54,40 +54,25 @@ def write_report(
             sweeps[name] = sweep(folder, name, episodes=min(episodes, SWEEP_EPISODES))
     cell, traces = score.cell, _pick_traces(score, read_controller(folder / runs.CONTROLLER))
     animation, warning = animate(cell, traces[-1])
-    page = Template((Path(__file__).parent / "page.html").read_text(encoding="utf-8")).substitute(
-        name=escape(folder.resolve().name),
+    body = markup.fill(
+        "page.html",
         episodes=f"{episodes:,}",
         duration=f"{1000 * cell.duration:g}",
         status="passed" if score.passed else "failed",
         verdict=escape(verdict(score.failures)),
-        tables="".join(map(_table, score_tables(score.summary()))),
-        animation=_image(animation, "The insertion", "webp")
+        tables="".join(map(markup.table, score_tables(score.summary()))),
+        animation=markup.image(animation, "The insertion", "webp")
         if animation
         else f'<p class="notice">{escape(str(warning))}</p>',
-        workspace=_image(plots.plot_workspace(score), "Error across the workspace"),
+        workspace=markup.image(plots.plot_workspace(score), "Error across the workspace"),
         limits=_sweeps_section(list(sweeps.values())) + _search_section(search),
-        joints=_image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
+        joints=markup.image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
         training=_training_summary(rows),
-        losses=_image(plots.plot_losses(rows), "Loss curves") if rows else "",
+        losses=markup.image(plots.plot_losses(rows), "Loss curves") if rows else "",
         cell=escape(cell_to_toml(cell)),
     )
-    runs.write_atomically(file, page)
+    runs.write_atomically(file, markup.page(folder.resolve().name, body))
     return Report(file, score, warning)
-
-
-def _destination(folder: Path, out: str | os.PathLike[str] | None) -> Path:
-    if out is None:
-        preset = folder.parent == PRESET_FOLDER
-        out = f"{folder.name}-{runs.REPORT}" if preset else folder / runs.REPORT
-    file = Path(out).expanduser()
-    # The suffix also keeps a slip of the hand from overwriting a cell or a controller.
-    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
-        raise InputError(f"The report cannot be {file}. Give --out a file name that ends in .html.")
-    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
-        raise InputError(f"{file.parent} is not a folder that can be written. Give another --out.")
-    if file.exists() and b"mjx-insert report</title>" not in file.read_bytes():
-        raise InputError(f"{file} exists and is not a report. Give --out another name.")
-    return file
 
 
 def _pick_traces(score: Score, controller: Controller) -> list[Trace]:
@@ -107,7 +92,7 @@ def _sweeps_section(sweeps: list[Sweep]) -> str:
         "<h2>Where it stops working</h2><p>One quantity at a time goes past its trained range, on "
         f"{fewest:,} episodes or more at each value. A value fails if it misses any of the cell's "
         "tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep NAME</code> and "
-        f"write this report again.</p>{_image(plot_sweeps(sweeps), 'Sweeps')}"
+        f"write this report again.</p>{markup.image(plot_sweeps(sweeps), 'Sweeps')}"
     )
 
 
@@ -115,7 +100,9 @@ def _search_section(search: Search | None) -> str:
     if search is None:
         return ""
     text, plot = escape(" ".join(search_lines(search))), plot_search(search)
-    return f"<h2>The fastest motion</h2><p>{text}</p>{_image(plot, 'Error against cycle time')}"
+    return (
+        f"<h2>The fastest motion</h2><p>{text}</p>{markup.image(plot, 'Error against cycle time')}"
+    )
 
 
 def _training_summary(rows: list[dict[str, Any]]) -> str:
@@ -125,15 +112,3 @@ def _training_summary(rows: list[dict[str, Any]]) -> str:
         "{update:,} updates in {seconds:.0f} s, with {skipped} skipped as non-finite. "
         "The gradient norm is taken before clipping.".format(**rows[-1])
     )
-
-
-def _table(rows: list[list[str]]) -> str:
-    def line(tag: str, row: list[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in row) + "</tr>"
-
-    return f"<table>{line('th', rows[0])}{''.join(line('td', row) for row in rows[1:])}</table>"
-
-
-def _image(content: bytes, description: str, kind: str = "png") -> str:
-    encoded = base64.b64encode(content).decode()
-    return f'<img alt="{description}" src="data:image/{kind};base64,{encoded}">'

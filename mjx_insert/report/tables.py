@@ -90,3 +90,22 @@ def design_table(result: dict[str, Any]) -> list[list[str]]:
         values = result[f"control_only_{key}"], result[key]
         rows.append([f"{title} ({result['unit']})", *(f"{value:.3g}" for value in values)])
     return rows
+
+
+def actuator_table(result: dict[str, Any]) -> list[list[str]]:
+    """A header, and each figure of a fitted model beside those of its baselines."""
+    titles = {
+        "pose_error_deg": "Pose error, 100 steps (degrees)",
+        "pose_error_500_deg": "Pose error, 500 steps (degrees)",
+        "force_error_n": "Force error (N)",
+        "false_contacts": "False contacts (share)",
+        "missed_contacts": "Missed contacts (share)",
+        "condition_auc": "Condition, AUC",
+        "condition_balanced_accuracy": "Condition, balanced accuracy",
+    }
+    names = ["linear", "friction", "friction_500"] + ["momentum"] * ("force_error_n" in result)
+    rows = [["", "Model", *(name.capitalize().replace("_", ", for ") for name in names)]]
+    for key in (key for key in titles if key in result):
+        values = [result[key], *map(result.get(f"baselines_{key}", {}).get, names)]
+        rows.append([titles[key], *("-" if each is None else f"{each:.3g}" for each in values)])
+    return rows

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import Episode, draw_size, make_episode
 from mjx_insert.cell.imperfections import Flaws, flaw_shapes, make_flaws
@@ -101,13 +102,15 @@ def run_attempt(
     episode, flaws = given or (episode, flaws)
     sizes, steps, joints = cell.imperfections, cell.motion.steps, len(cell.home)
     running = jnp.arange(steps) >= idle
-    blurs = jnp.zeros((steps, joints))
+    blurs, actuator = jnp.zeros((steps, joints)), fitted_actuator(cell)
+    # What fitted actuators remember, and the commands, which the loss wants in place of torques.
+    motors = actuator and (jnp.asarray(actuator.at_rest()), jnp.zeros((steps, joints)))
     if sizes.delay_steps:  # so that the network cannot lean on its own commands, and go unstable
         size = cell.training.command_noise * task.arm.torque_limit
         blurs = size * jax.random.normal(jax.random.fold_in(key, 3), blurs.shape)
 
-    def policy(qpos: Array, qvel: Array, index: Array, held: tuple[Array, Array]) -> tuple:
-        time, (memory, queue) = _clock(cell, index, idle), held
+    def policy(qpos: Array, qvel: Array, index: Array, held: tuple) -> tuple:
+        time, (memory, queue, motors) = _clock(cell, index, idle), held
         told = reported(cell, episode, flaws, qvel, index, time)
         torque, memory = controller.step(
             memory, qpos, *told, time, fused=task.fused, blur=blurs[index]
@@ -115,7 +118,14 @@ def run_attempt(
         if not isinstance(idle, int) or idle:
             torque, memory = torque * running[index], memory * running[index]
         queue = jnp.concatenate([queue, torque[None]])
-        return queue[0], (memory, queue[1:])
+        if actuator is None:
+            return queue[0], (memory, queue[1:], None)
+        torque, past = actuator.respond(motors[0], queue[0], qvel)
+        return torque * running[index], (
+            memory,
+            queue[1:],
+            (past, motors[1].at[index].set(queue[0])),
+        )
 
     remat = cell.training.batch * steps * task.substeps > REMAT_ABOVE
     timestep, start = cell.control_step / task.substeps, idle * cell.control_step
@@ -125,7 +135,7 @@ def run_attempt(
         episode.qpos,
         jnp.zeros(joints),
         steps,
-        policy_state=(controller.initial_memory(), jnp.zeros((sizes.delay_steps, joints))),
+        policy_state=(controller.initial_memory(), jnp.zeros((sizes.delay_steps, joints)), motors),
         noise=Noise(noise_key, qvel=jnp.outer(running, jnp.full(joints, kick_size(cell)))),
         substeps=task.substeps,
         scheme=cell.training.scheme,
@@ -144,6 +154,8 @@ def run_attempt(
         engine=task.choice.engine,
         adjoint="inverse",
     )
+    if actuator:
+        trajectory = trajectory._replace(ctrl=trajectory.policy_state[2][1])
     return describe(cell, task.arm, episode, trajectory, task.fused, remat, idle, task.wall)
 
 

@@ -168,7 +168,8 @@ def _goal_poses(cell: Cell, arm: Arm) -> Float[np.ndarray, "corners joints"]:
 
 def _make_recall(cell: Cell, arm: Arm) -> Recall | None:
     sizes = cell.imperfections
-    if sizes == type(sizes)() and not cell.trains_with_contact and not arm.friction.any():
+    flawed = sizes != type(sizes)() or arm.friction.any() or cell.robot.actuator
+    if not flawed and not cell.trains_with_contact:
         return None
     noisy = bool(sizes.target_noise_mm or sizes.target_speed_noise_mm_s)
     averaged = noisy and cell.training.inputs != "raw"

@@ -227,5 +227,7 @@ class Environment:
 def make_environment(cell: Cell | str | os.PathLike[str], engine: Engine = "mjx") -> Environment:
     """The environment of a cell, a TOML file or a preset. `engine` is as in `train`."""
     cell = feasible_cell(cell)
+    if cell.robot.actuator:
+        raise InputError("The environment cannot step a fitted model. Remove robot.actuator.")
     task = make_task(cell, engine)
     return Environment(task, make_wiring(cell, task.arm))

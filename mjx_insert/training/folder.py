@@ -17,6 +17,7 @@ from mjx_insert.cell.storing import store_cell
 from mjx_insert.errors import RunError
 
 _LOCK = ".lock"
+_FILES = ("robot", "model"), ("robot", "calibration"), ("robot", "actuator"), ("socket", "lead_in")
 _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 
 
@@ -135,7 +136,7 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
     for table in ("training", "loss"):
         now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
     changes = [f"{key} was {old} and is now {new}" for key, old, new in differences(before, now)]
-    for table, key in (("robot", "model"), ("robot", "calibration"), ("socket", "lead_in")):
+    for table, key in _FILES:
         old, new = before[table][key], now[table][key]
         if isinstance(old, Bundle) and isinstance(new, Bundle) and old.contents != new.contents:
             changes.append(f"the file of {table}.{key}, {new.origin}, has changed")

@@ -81,6 +81,9 @@ def flip() -> Task:
         unit="degrees",
         intervals=30,
         substeps=5,
+        updates=600,
+        softest=0.003,
+        jitter=0.4,
     )
 
 
@@ -105,13 +108,15 @@ def rotate() -> Task:
     hinges = dict.fromkeys(["palm_turn", *finger.hinges(locked=True)], 0.03)
     return Task(
         name="rotate",
-        scene=_scene(world, {"palm_x": 3, "palm_y": 3} | hinges, gravity=False),
+        scene=_scene(world, {"palm_x": 3, "palm_y": 3} | hinges, gravity=False, timestep=0.0025),
         **_one_finger(finger, high=2),
         loss=loss,
         error=lambda motion: jnp.degrees(abs(motion.joints["layer"][-1] + math.pi / 2)),
         unit="degrees",
         intervals=40,
-        substeps=5,
+        substeps=10,
+        updates=500,
+        jitter=0.1,
     )
 
 
@@ -155,7 +160,7 @@ def assemble() -> Task:
     right, left = (finger.parameters(0.5, 3) for finger in fingers)
     return Task(
         name="assemble",
-        scene=_scene(world, {"palm_x": 6, "palm_y": 6} | hinges),
+        scene=_scene(world, {"palm_x": 6, "palm_y": 6} | hinges, timestep=0.0025),
         parts=(palm_part(-PALM / 2, 0.04, 100), *parts),
         parameters={"palm_length": Parameter(0.5, 6)} | right | left,
         cages=cages,
@@ -165,7 +170,11 @@ def assemble() -> Task:
         ),
         unit="mm",
         intervals=100,
-        substeps=1,
+        substeps=2,
+        updates=700,
+        learning_rate=0.05,
+        softest=0.03,
+        jitter=0.8,
     )
 
 
@@ -177,12 +186,14 @@ def _one_finger(finger: Finger, high: float) -> dict:
     return {"parts": parts, "parameters": finger.parameters(0.5, high), "cages": cages}
 
 
-def _scene(world: str, limits: dict[str, float], gravity: bool = True) -> str:
+def _scene(
+    world: str, limits: dict[str, float], gravity: bool = True, timestep: float = 0.005
+) -> str:
     """`limits` are the motors', in N or N m. The authors' controls use up to 76% of them."""
     motors = "".join(
         f'<motor name="{name}" joint="{name}" gear="{limit}"/>' for name, limit in limits.items()
     )
-    return _SCENE.format(timestep=0.005, gravity=-9.8 * gravity, world=world, motors=motors)
+    return _SCENE.format(timestep=timestep, gravity=-9.8 * gravity, world=world, motors=motors)
 
 
 def _base(name: str, axes: str, sliding: float, turning: float | None = None) -> str:

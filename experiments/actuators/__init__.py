@@ -1,0 +1,1 @@
+"""The learned actuators against their baselines. `experiments/actuator.py` runs it."""

@@ -1,0 +1,144 @@
+"""The jobs: each fits on some logs with the default settings, and scores on others."""
+
+import resource
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from harness.jobs import Result, Store, stored
+
+import mjx_insert
+from actuators import condition, hidden, imitation, recordings
+from actuators.servos import RIGS
+from mjx_insert import actuator
+from mjx_insert.actuator.preparation import read_logs
+from mjx_insert.actuator.scoring import measure_logs
+from mjx_insert.cell.reading import parse_cell
+
+HIDDEN_LOGS, HIDDEN_FRAMES, EPISODES, SEEDS = 10, 1200, 300, (0, 1, 2)
+
+
+def fitted(store: Store, name: str, logs: list[Path], robot: Any, **options: Any) -> Result:
+    """Fits into the folder `name`, and says what that cost."""
+    began = time.monotonic()
+    actuator.fit(logs, robot, store.out / name, resume=True, **options)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return {"seconds": time.monotonic() - began, "memory_gb": memory}
+
+
+@stored
+def ur3(store: Store) -> Result:
+    """Real. The two files are different excitation trajectories."""
+    folder = store.out / "real" / "ur3_aspectum"
+    cost = fitted(store, "ur3", [folder / "id1.csv"], "ur3")
+    return cost | actuator.evaluate(store.out / "ur3", folder / "id2.csv")
+
+
+@stored
+def servo(store: Store) -> Result:
+    """Real. Of the four gains and four motions, each is once in the test and once in validation."""
+    grid = np.reshape(sorted((store.out / "real" / "servo_bam_xl330").glob("*.json")), (4, 4))
+    training, validation, test = (
+        [grid[row, (row + shift) % 4] for row in range(4) for shift in shifts]
+        for shifts in ((2, 3), (1,), (0,))
+    )
+    cost = fitted(store, "servo", training, "pendulum", validation=validation)
+    return cost | actuator.evaluate(store.out / "servo", test)
+
+
+@stored
+def arm(store: Store, name: str) -> Result:
+    """Simulated: pose, force and condition on one of `RIGS`."""
+    logs = [recordings.logs(store.out / "logs", name, use) for use in ("train", "validate", "test")]
+    cost = fitted(store, name, logs[0], RIGS[name].file, validation=logs[1])
+    return cost | actuator.evaluate(store.out / name, logs[2])
+
+
+@stored
+def classifiers(store: Store, name: str) -> Result:
+    """The baselines for condition, on the same logs."""
+    arm(store, name)
+    model, uses = actuator.load_model(store.out / name), ("train", "validate", "test")
+    sides = (
+        measure_logs(model, read_logs(recordings.logs(store.out / "logs", name, use)))
+        for use in uses
+    )
+    return condition.baselines(*(condition.examples(model, side) for side in sides))
+
+
+@stored
+def adaptation(store: Store) -> Result:
+    """Simulated: the five-joint model on another unit, before and after 12 of that unit's logs."""
+    arm(store, "five")
+    few, test = (
+        recordings.logs(store.out / "logs", "five", use) for use in ("other", "other_test")
+    )
+    began = time.monotonic()
+    adapted = actuator.adapt(store.out / "five", few, store.out / "adapted", resume=True)
+    cost = {"seconds": time.monotonic() - began}
+    return {
+        "before": actuator.evaluate(store.out / "five", test),
+        "after": cost | actuator.evaluate(adapted, test),
+    }
+
+
+@stored
+def cloning(store: Store) -> Result:
+    """Simulated: sorting by weight."""
+    arm(store, "five")
+    return imitation.compare(actuator.load_model(store.out / "five"))
+
+
+@stored
+def hidden_fit(store: Store) -> Result:
+    """Simulated: records two minutes of the hidden UR5e, and fits the command-driven model."""
+    cell, folder = mjx_insert.load_cell("conveyor"), store.out / "logs" / "hidden"
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{index:02}.csv" for index in range(HIDDEN_LOGS + 2)]
+    for seed, file in enumerate(files):
+        recordings.write_log(file, cell.control_step, hidden.record(cell, HIDDEN_FRAMES, seed))
+    cost = fitted(store, "hidden", files[:HIDDEN_LOGS], "conveyor", commands=True)
+    return cost | actuator.evaluate(store.out / "hidden", files[HIDDEN_LOGS:])
+
+
+@stored
+def insertion(store: Store, method: str) -> Result:
+    """Simulated: trains `conveyor` one of three ways, and scores it on the hidden arm."""
+    cell = mjx_insert.load_cell("conveyor")
+    tables = cell.model_dump(exclude_unset=True)
+    if method == "fitted":
+        hidden_fit(store)
+        tables["robot"]["actuator"] = str(store.out / "hidden")
+    elif method == "imperfect":
+        tables["imperfections"] = mjx_insert.load_cell("line").imperfections.model_dump()
+    rows = []
+    for seed in SEEDS:
+        out = store.out / f"insertion-{method}-{seed}"
+        controller = mjx_insert.train(
+            parse_cell(tables), out, seed=seed, resume=True, engine="auto"
+        )
+        figures = hidden.score(cell, controller, EPISODES, seed=2)
+        means = {
+            key: float(getattr(figures, key).mean())
+            for key in ("error_mm", "seated", "touched", "failed")
+        }
+        rows.append({"method": method} | means)
+    return {"rows": rows}
+
+
+@stored
+def latency(store: Store, name: str) -> Result:
+    """Microseconds for one call of a stream, over a test log. Run nothing beside it."""
+    arm(store, name)
+    stream = actuator.Stream(store.out / name)
+    channels = actuator.read_log(recordings.logs(store.out / "logs", name, "test")[0]).channels
+    frames, times = (
+        [dict(zip(channels, row, strict=True)) for row in zip(*channels.values(), strict=True)],
+        [],
+    )
+    for frame in 10 * frames:
+        began = time.perf_counter()
+        stream(**frame)
+        times.append(1e6 * (time.perf_counter() - began))
+    return {"median_us": float(np.median(times)), "p99_us": float(np.quantile(times, 0.99))}

@@ -1,0 +1,1 @@
+"""Co-design against its baselines. `experiments/codesign.py` runs it."""

@@ -1,0 +1,162 @@
+"""Trains the baselines and the network on the one loop, and keeps what validates best."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjx_insert import runs
+from mjx_insert.actuator.frames import Frames, join
+from mjx_insert.actuator.motion import Replay, make_replay
+from mjx_insert.actuator.objective import Changes, Lesson, changed, objective, sensing_losses
+from mjx_insert.actuator.preparation import WINDOW, Split
+from mjx_insert.actuator.scoring import (
+    LONG_WINDOW,
+    Predictor,
+    classical,
+    make_predictor,
+    pose_error,
+)
+from mjx_insert.motors.drive import Drive, Motor, Scales
+from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
+from mjx_insert.physics.engines import Engine
+from mjx_insert.training.fitting import Job, fit
+from mjx_insert.training.loop import ADAM, MUON, Block, Plan, TrainState, make_block
+
+# The share of the updates from which each stage holds, its rollouts' length, and its batch.
+STAGES = ((0.0, 25, 32), (0.35, WINDOW, 16), (0.7, 300, 8))
+BASELINES = {
+    "linear": WINDOW,
+    "friction": WINDOW,
+    "friction_500": LONG_WINDOW,
+}  # and their rollouts
+RATE, BASELINE_RATE = 0.01, 0.03
+CHECKS = 20  # on the validation data, in one training
+FIT_FORMAT = 1
+BEST, VALIDATION = "best.npz", "validation.json"
+
+Progress = Callable[[dict[str, Any]], None]
+
+_logger = logging.getLogger(__name__)
+
+
+def learn(
+    model: ActuatorModel,
+    split: Split,
+    out: Path,
+    seed: int,
+    updates: int,
+    engine: Engine,
+    on_progress: Progress | None,
+    adapting: bool = False,
+) -> ActuatorModel:
+    """Takes up what is in `out`. A model that is `adapting` goes on from its own drive."""
+    replay, predictor = make_replay(model, engine), make_predictor(model, engine)
+    frames, held_out = (jax.device_put(join(model, side)) for side in split)
+    starts = jax.device_put(np.flatnonzero(frames.left >= WINDOW).astype(np.int32))
+    scales, ones = model.motor.scales, np.ones_like(model.motor.drive.gain)
+
+    def train(name: str, block: Block, lesson: Lesson, count: int) -> Changes:
+        (out / name).mkdir(exist_ok=True)
+        first = Changes(Drive(*[0 * ones] * 5), lesson.start.weights)
+        rate, optimizer = (RATE, MUON) if name == "network" else (BASELINE_RATE, ADAM)
+        lesson = jax.device_put(lesson._replace(start=lesson.start._replace(weights=None)))
+        job = Job(out / name, jax.device_put(first), Plan(seed, count, rate, (lesson,)), optimizer)
+        label = {"method": name, "unit": "degrees"}
+        return fit([job], block, on_progress and (lambda _, row: on_progress(row | label)))[0]
+
+    _logger.info("Compiling, and fitting the baselines through the same physics...")
+    blocks = {steps: _block(replay, model, steps, 16, ADAM) for steps in (WINDOW, LONG_WINDOW)}
+    baselines: dict[str, Drive] = {}
+    for name, steps in BASELINES.items():
+        drive = baselines.get("friction") or model.observers[name]
+        drive = drive if name == "linear" else _not_zero(drive, scales)
+        free = Drive(ones, ones, *[ones * (name != "linear")] * 3)
+        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones)
+        tuned = changed(lesson, train(name, blocks[steps], lesson, min(updates, 500))).drive
+        errors = [
+            pose_error(predictor, classical(model, x), held_out, steps) for x in (tuned, drive)
+        ]
+        baselines[name] = (tuned, drive)[np.argmin([each or 0 for each in errors])]
+    start = model.motor if adapting else model.motor._replace(drive=baselines["friction"])
+    model = dataclasses.replace(model, motor=start, baselines=baselines)
+    noise = scales.spread[:, 4] * 0.5 if "goal" in model.channels else 0 * ones
+    lesson = Lesson(start, Drive(*[ones] * 5), frames, starts, noise)
+    check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
+    train("network", _growing(replay, model, check), lesson, updates)
+    return load_model(out / BEST)
+
+
+def read_validation(folder: Path) -> list[dict[str, float]]:
+    """The figures of each check on the validation data."""
+    return runs.read_versioned(folder / VALIDATION, FIT_FORMAT)["rows"]
+
+
+def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
+    """That of the update which is kept."""
+    return min(rows, key=lambda row: float(np.nan_to_num(row["score"], nan=np.inf)))
+
+
+def _not_zero(drive: Drive, scales: Scales) -> Drive:
+    """Training scales these, and could not move one that least squares left at zero."""
+    return drive._replace(
+        coulomb=np.maximum(drive.coulomb, 0.1 * scales.torque),
+        viscous=np.maximum(drive.viscous, 0.03 * scales.torque / scales.spread[:, 1]),
+        armature=np.maximum(drive.armature, 0.03 * scales.inertia + 1e-9),
+    )
+
+
+def _block(replay: Replay, model: ActuatorModel, steps: int, batch: int, optimizer: Any) -> Block:
+    loss = functools.partial(objective, replay, model.heads, steps)
+    return make_block(loss, batch, fused=True, optimizer=optimizer)
+
+
+def _growing(replay: Replay, model: ActuatorModel, check: Callable[[int, Changes], None]) -> Block:
+    """A block whose rollouts grow with the updates, and which validates now and then."""
+    blocks = [(share, _block(replay, model, *sizes, MUON)) for share, *sizes in STAGES]
+
+    def run(state: TrainState, plan: Plan) -> Any:
+        if not (before := int(state.update)):
+            check(0, jax.device_get(state.params))
+        block = [each for share, each in blocks if before >= share * plan.updates][-1]
+        state, *logs = block(state, plan)
+        if CHECKS * int(state.update) // plan.updates > CHECKS * before // plan.updates:
+            check(int(state.update), jax.device_get(state.params))
+        return state, *logs
+
+    return run
+
+
+def _keep_if_best(
+    out: Path,
+    model: ActuatorModel,
+    lesson: Lesson,
+    predictor: Predictor,
+    frames: Frames,
+    update: int,
+    changes: Changes,
+) -> None:
+    motor, file = changed(lesson, changes), out / VALIDATION
+    figures = {"pose": pose_error(predictor, motor, frames) or 0.0}
+    if long := pose_error(predictor, motor, frames, LONG_WINDOW):
+        figures["pose_500"] = long
+    if frames.labels:
+        losses = jax.jit(sensing_losses)(motor, predictor.sensed(motor, frames), frames.labels)
+        figures |= {name: float(value) for name, value in losses.items() if value > 0}
+    rows = read_validation(out) if (out / BEST).exists() else []
+    motors = (classical(model, drive) for drive in model.baselines.values())
+    errors = (pose_error(predictor, each, frames) or 0 for each in motors)
+    row = {
+        "update": update,
+        "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors),
+    }
+    # The sum of logarithms weighs a tenth less of any figure alike.
+    rows.append(row | {"score": np.log([*figures.values()]).sum()} | figures)
+    if best_row(rows) is rows[-1]:
+        runs.write_atomically(out / BEST, to_bytes(dataclasses.replace(model, motor=motor)))
+    runs.write_json(file, {"format": FIT_FORMAT, "rows": rows})

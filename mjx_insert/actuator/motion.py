@@ -1,0 +1,71 @@
+"""Replays a log's telemetry through a model, with nothing measured of the motion fed back."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from mjx_insert.actuator.frames import Frames
+from mjx_insert.actuator.robots import simulator
+from mjx_insert.codegen.fusion import fuse
+from mjx_insert.motors.drive import Motor, joint_torque, raw_inputs, remember
+from mjx_insert.motors.model import ActuatorModel
+from mjx_insert.physics import dynamics
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import Engine, choose_engine
+from mjx_insert.physics.rollout import rollout
+
+
+class Situation(NamedTuple):
+    """A simulated arm at a frame of a log."""
+
+    index: Int[Array, ""]
+    qpos: Float[Array, " joints"]
+    qvel: Float[Array, " joints"]
+    past: Float[Array, "FRAMES joints inputs"]
+    """The inputs up to the frame before."""
+
+
+Replay = Callable[[Motor, Frames, Situation, int], tuple[Float[Array, "steps joints"], Situation]]
+"""Gives the positions after each of a number of steps, and where that leaves the arm."""
+
+
+def measured_start(frames: Frames, index: Int[Array, ""]) -> Situation:
+    """The arm as it was logged."""
+    past = jnp.roll(recent := frames.recent(index), 1, 0)
+    return Situation(index, frames.qpos[index], recent[-1, :, 1], past)
+
+
+def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
+    """The replay for a model's robot and channels. Raises `EngineError` if it cannot be had."""
+    robot = mjx.put_model(simulator(model.robot, model.step, model.source), impl="jax")
+    engine = choose_engine(robot, engine).engine
+
+    def load(qpos: Array, qvel: Array) -> Array:
+        return dynamics.unbalanced_force(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
+
+    def replay(motor: Motor, frames: Frames, start: Situation, steps: int) -> tuple:
+        rows = jnp.minimum(start.index + jnp.arange(steps), len(frames.qpos) - 1)
+        channels, drive = {name: x[rows] for name, x in frames.channels.items()}, motor.drive
+
+        def policy(qpos: Array, qvel: Array, index: Array, past: Array) -> tuple[Array, Array]:
+            now, felt = {name: values[index] for name, values in channels.items()}, 0 * qvel
+            if model.source != "command":
+                # It only tells friction what to hold, so its gradient is not worth its cost.
+                state = jax.lax.stop_gradient((qpos, qvel))
+                felt = (fuse(load) if engine == "fused" else load)(*state)
+            past = remember(past, raw_inputs(model.source, now, qpos, qvel, felt))
+            return joint_torque(motor, model.heads, model.step, past), past
+
+        # This takes the damping at the mean of the old and new speed: stable, and second order.
+        armature = drive.armature + model.step / 2 * drive.viscous
+        run = functools.partial(rollout, scheme="leapfrog", engine=engine, adjoint="inverse")
+        arm = robot.replace(dof_armature=armature, dof_damping=drive.viscous)
+        path = run(arm, policy, start.qpos, start.qvel, steps, policy_state=start.past)
+        end = Situation(start.index + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
+        return path.qpos[1:], end
+
+    return replay

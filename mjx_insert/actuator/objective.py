@@ -1,0 +1,103 @@
+"""The loss of one random window of the logs."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from mjx_insert.actuator.frames import Frames
+from mjx_insert.actuator.motion import Replay, measured_start
+from mjx_insert.actuator.observers import CONTACT
+from mjx_insert.motors.drive import Drive, Motor, standardise
+from mjx_insert.motors.network import Sensed, Weights, sensing_heads, sigmoid, summarise
+
+SENSED_FRAMES = 32  # that the force and condition heads see for each window
+FORCE_WEIGHT = 3.0
+KNEE_DEG, FALLEN_DEG = 0.02, 10.0
+
+
+class Changes(NamedTuple):
+    """What is learned. The drive's are logarithms of factors, but the bias is a shift."""
+
+    drive: Drive
+    weights: Weights | None
+
+
+class Lesson(NamedTuple):
+    """The conditions of a training. As arguments, they are not compiled into it."""
+
+    start: Motor
+    free: Drive
+    """How quickly each part of the drive learns: 0 holds it still."""
+    frames: Frames
+    starts: Int[Array, " windows"]
+    """The frames that a window may begin at."""
+    noise: Float[Array, " joints"]
+    """On the first position, in rad. It teaches a model that is told the goal to return to it."""
+
+
+def changed(lesson: Lesson, changes: Changes) -> Motor:
+    """The motor that the changes make of the one that the lesson began with."""
+    xp, (drive, scales, _) = changes.drive.gain.__array_namespace__(), lesson.start
+    steps = Drive(*(free * step for free, step in zip(lesson.free, changes.drive, strict=True)))
+    scaled = Drive(*(value * xp.exp(step) for value, step in zip(drive, steps, strict=True)))
+    shifted = scaled._replace(bias=drive.bias + scales.torque * steps.bias)
+    return Motor(shifted, scales, changes.weights)
+
+
+def objective(
+    replay: Replay,
+    heads: int,
+    steps: int,
+    changes: Changes,
+    key: PRNGKeyArray,
+    progress: Array,
+    lesson: Lesson,
+) -> tuple[Array, dict[str, Array]]:
+    """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
+    motor, frames = changed(lesson, changes), lesson.frames
+    start_key, noise_key, sense_key = jax.random.split(key, 3)
+    start = measured_start(frames, jax.random.choice(start_key, lesson.starts))
+    noise = lesson.noise * jax.random.normal(noise_key, start.qpos.shape)
+    qpos = replay(motor, frames, start._replace(qpos=start.qpos + noise), steps)[0]
+    logged = frames.qpos[jnp.minimum(start.index + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
+    within = (jnp.arange(steps) < frames.left[start.index])[:, None]
+    errors = jnp.degrees(qpos - logged)
+    # An arm that has fallen over has nothing more to teach, and would drown out the rest.
+    costs = FALLEN_DEG * jnp.log1p(jnp.sqrt(errors**2 + KNEE_DEG**2) / FALLEN_DEG)
+    terms = {"pose": costs.mean(where=within)}
+    if motor.weights is not None and frames.labels:
+        rows = jax.random.randint(sense_key, (SENSED_FRAMES,), 0, len(frames.qpos))
+        sensed = jax.vmap(lambda row: sense(motor, heads, frames, row))(rows)
+        terms |= sensing_losses(motor, sensed, {k: x[rows] for k, x in frames.labels.items()})
+    return sum(terms.values(), jnp.zeros(())), {
+        "error": abs(errors).mean(where=within),
+        "terms": terms,
+    }
+
+
+def sense(motor: Motor, heads: int, frames: Frames, row: Int[Array, ""]) -> Sensed:
+    """The heads at one measured frame, as a stream gives them."""
+    assert motor.weights is not None
+    recent, clues = standardise(motor.scales, frames.recent(row)), frames.clues
+    summary = summarise(motor.weights, heads, recent)
+    return sensing_heads(motor.weights, summary, recent, jax.tree.map(lambda x: x[row], clues))
+
+
+def sensing_losses(motor: Motor, sensed: Sensed, labels: dict[str, Array]) -> dict[str, Array]:
+    """Means over rows. A missing label costs nothing."""
+    terms = {}
+    if "force" in labels:
+        force, read = jnp.nan_to_num(labels["force"]), ~jnp.isnan(labels["force"])
+        gated = sigmoid(sensed.contact_logit)[:, None] * sensed.force
+        misses = read * jnp.sqrt((gated - force / motor.scales.force) ** 2 + 1e-4)
+        contact = jnp.linalg.norm(force, axis=-1) > CONTACT
+        terms["force"] = FORCE_WEIGHT * misses.mean()
+        terms["gate"] = optax.sigmoid_binary_cross_entropy(sensed.contact_logit, contact).mean()
+    if "healthy" in labels:
+        healthy, known = labels["healthy"] > 0.5, ~jnp.isnan(labels["healthy"])
+        entropy = optax.sigmoid_binary_cross_entropy(sensed.healthy_logit, healthy)
+        terms["condition"] = (known * entropy).mean()
+    return terms

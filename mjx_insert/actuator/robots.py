@@ -1,0 +1,102 @@
+"""The arm that a log was recorded on, as the bare MJCF that a model keeps."""
+
+import os
+from pathlib import Path
+
+import mujoco
+
+from mjx_insert.actuator.logs import Log
+from mjx_insert.cell.inspection import FLANGE_NAMES
+from mjx_insert.cell.loading import find_cell
+from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.robot import source_model
+from mjx_insert.cell.scene import arm_spec
+from mjx_insert.cell.schema import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
+from mjx_insert.errors import InputError
+from mjx_insert.presets import preset_names
+
+MAX_JOINTS = 16
+
+# It hangs down at an angle of zero.
+_PENDULUM = """<mujoco model="pendulum"><worldbody><body>
+  <joint name="hinge" axis="0 1 0"/>
+  <inertial pos="0 0 -{1}" mass="{0}" diaginertia="1e-9 1e-9 1e-9"/>
+  <site name="flange" pos="0 0 -{1}"/>
+</body></worldbody></mujoco>"""
+
+
+def robot_xml(robot: str | os.PathLike[str], logs: list[Log]) -> str:
+    """A built-in arm, "pendulum", an MJCF file, or a cell's arm with its tool."""
+    name = str(robot)
+    if name == "pendulum":
+        return _bare(_pendulum(logs))
+    if name in preset_names() or name.lower().endswith(".toml"):
+        cell = read_cell(find_cell(name))
+        nominal = cell.robot.model_copy(update={"actuator": None})
+        return _bare(arm_spec(cell.model_copy(update={"robot": nominal})).compile())
+    if name not in BUILT_IN_ROBOTS and not Path(name).expanduser().is_file():
+        raise InputError(
+            f"There is no robot {name}. Give --robot an MJCF file, a cell, or one of: "
+            f"{', '.join(BUILT_IN_ROBOTS)}, pendulum."
+        )
+    try:
+        return _bare(source_model(name), BUILT_IN_ARMATURE * (name in BUILT_IN_ROBOTS))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def simulator(xml: str, step: float, source: str) -> mujoco.MjModel:
+    """The arm in free space. A torque command leaves gravity out, as the robot adds that itself."""
+    model, flags = mujoco.MjModel.from_xml_string(xml), mujoco.mjtDisableBit
+    model.opt.timestep = step
+    model.opt.disableflags = flags.mjDSBL_CONSTRAINT | flags.mjDSBL_CONTACT | flags.mjDSBL_EULERDAMP
+    model.opt.gravity *= source != "command"
+    return model
+
+
+def _bare(model: mujoco.MjModel, armature: float = 0.0) -> str:
+    """Masses, joints and a motor on each. The flange is that site, or else the last, or the end."""
+    if not 1 <= model.njnt == model.nq <= MAX_JOINTS or model.neq or model.ntendon:
+        raise InputError(
+            f"an arm needs 1 to {MAX_JOINTS} hinges or slides, and no free or ball joint, equality "
+            "or tendon. Remove loose objects, and lock the gripper's fingers."
+        )
+    spec = mujoco.MjSpec()
+    spec.compiler.degree, spec.option.gravity, bodies = False, model.opt.gravity, [spec.worldbody]
+    for body in map(model.body, range(1, model.nbody)):
+        frame = {key: getattr(body, key) for key in ("pos", "quat", "ipos", "iquat", "inertia")}
+        bodies.append(
+            bodies[body.parentid[0]].add_body(mass=body.mass[0], explicitinertial=True, **frame)
+        )
+    for index, joint in enumerate(map(model.joint, range(model.njnt))):
+        bodies[model.jnt_bodyid[index]].add_joint(
+            name=f"joint_{index}",
+            type=mujoco.mjtJoint(joint.type[0]),
+            pos=joint.pos,
+            axis=joint.axis,
+            ref=joint.qpos0[0],
+            range=joint.range * joint.limited,
+            armature=joint.armature[0] + armature,
+            stiffness=joint.stiffness[0],
+            springref=joint.qpos_spring[0],
+        )
+        spec.add_actuator(target=f"joint_{index}", trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    sites = [
+        site for site in map(model.site, range(model.nsite)) if model.body_weldid[site.bodyid[0]]
+    ]
+    if sites := [site for site in sites if site.name in FLANGE_NAMES] or sites[-1:]:
+        bodies[sites[0].bodyid[0]].add_site(name="flange", pos=sites[0].pos)
+    else:
+        bodies[model.jnt_bodyid[-1]].add_site(name="flange")
+    spec.compile()
+    return spec.to_xml()
+
+
+def _pendulum(logs: list[Log]) -> mujoco.MjModel:
+    rig, *others = {log.pendulum for log in logs}
+    if rig is None or others or not 0 < min(rig) <= max(rig) < 1000:
+        raise InputError(
+            "The pendulum takes its mass and length from a servo's JSON, and these logs do not "
+            "all state the same positive ones. Give --robot an MJCF file of the rig."
+        )
+    return mujoco.MjModel.from_xml_string(_PENDULUM.format(*rig))

@@ -1,0 +1,102 @@
+"""The report of a fitted model: what it predicts, over what was logged."""
+
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mjx_insert import runs
+from mjx_insert.actuator import prediction, scoring
+from mjx_insert.actuator.frames import Measured, column
+from mjx_insert.actuator.preparation import File, Logs, read_logs
+from mjx_insert.motors.model import ActuatorModel, load_model
+from mjx_insert.physics.engines import Engine
+from mjx_insert.report import markup
+from mjx_insert.report.plots import BLUE, RED, to_png
+from mjx_insert.report.tables import actuator_table
+
+PLOTTED_LOGS, PLOTTED_FRAMES = 4, 2000
+_STYLES: dict[str, dict[str, Any]] = {
+    "logged": {"color": "0.7", "lw": 3},
+    "baseline with friction": {"color": RED, "lw": 0.8},
+    "model": {"color": BLUE, "lw": 1.2},
+}
+
+
+def write_actuator_report(
+    folder: File,
+    logs: Logs,
+    out: File | None = None,
+    *,
+    columns: File | None = None,
+    engine: Engine = "auto",
+) -> tuple[Path, dict[str, Any]]:
+    """Writes one self-contained page. Returns it, and what `actuator.evaluate` would."""
+    model, path = load_model(folder), Path(folder).expanduser()
+    home = path if path.is_dir() else path.parent
+    file = markup.destination(home / runs.REPORT if out is None else out, "--report")
+    parts = scoring.measure_logs(model, read_logs(logs, columns))
+    predictor = scoring.make_predictor(model, engine)
+    result = scoring.score(model, predictor, parts)
+    off = [name for name in ("force", "condition") if name not in model.senses]
+    body = [
+        f"<p>{result['frames']:,} frames of {result['step_ms']:g} ms. The motion is simulated from "
+        f"the logged {escape(', '.join(model.channels))} alone. In the plots, it starts anew from "
+        f"the logged state every {scoring.LONG_WINDOW} frames.</p>",
+        *(f'<p class="notice">The {name} head is off: it had no labels.</p>' for name in off),
+        markup.table(actuator_table(result)),
+    ]
+    names = list(dict.fromkeys(part.segment.name for part in parts))
+    for name in names[:: -(-len(names) // PLOTTED_LOGS)]:
+        part = max((x for x in parts if x.segment.name == name), key=lambda x: len(x.inputs))
+        body.append(f"<h2>{escape(Path(name).name)}</h2>")
+        body += [markup.image(png, title) for title, png in _plots(model, predictor, part).items()]
+    runs.write_atomically(file, markup.page(home.resolve().name, "\n".join(body)))
+    return file, result
+
+
+def _plots(model: ActuatorModel, predictor: scoring.Predictor, part: Measured) -> dict[str, bytes]:
+    rigid = type(part.rigid)(*(each[:PLOTTED_FRAMES] for each in part.rigid))
+    parts = [Measured(part.segment.cut(0, PLOTTED_FRAMES), rigid, part.inputs[:PLOTTED_FRAMES])]
+    read = prediction.readings(model, parts)
+    motors = scoring.classical(model, model.baselines["friction"]), model.motor
+    paths = [column(parts, "position")]
+    paths += [prediction.simulated(model, predictor, motor, parts) for motor in motors]
+    joints = [f"joint {index}" for index in range(paths[0].shape[1])]
+    panels = {"Position (degrees)": (joints, dict(zip(_STYLES, np.degrees(paths), strict=True)))}
+    if "force" in read:
+        panels["Force (N)"] = (
+            list("xyz"),
+            {"logged": column(parts, "force"), "model": read["force"]},
+        )
+    if "health" in read:
+        panels["Health"] = joints, {"logged": column(parts, "healthy"), "model": read["health"]}
+    time = read["time"] - read["time"][0]
+    return {title: _plot(title, time, *panel) for title, panel in panels.items()}
+
+
+def _plot(title: str, time: np.ndarray, names: list[str], lines: dict[str, np.ndarray]) -> bytes:
+    across = min(len(names), 3)
+    down = -(-len(names) // across)
+    figure = Figure((11, 0.9 + 1.9 * down), layout="constrained")
+    for index, name in enumerate(names):
+        axes = figure.add_subplot(down, across, index + 1, title=name)
+        for label, values in lines.items():
+            axes.plot(time, values[:, index], label=label, **_STYLES[label])
+        # A baseline that runs away must not flatten the rest.
+        low, high = (
+            (0, 1)
+            if title == "Health"
+            else np.nanquantile([lines["logged"][:, index], lines["model"][:, index]], [0, 1])
+        )
+        spare = 0.1 * (high - low) + 1e-3
+        axes.set(
+            ylim=(low - spare, high + spare), xlabel="time (s)" * (index + across >= len(names))
+        )
+    figure.suptitle(title, x=0, ha="left")
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
+    )
+    return to_png(figure)
