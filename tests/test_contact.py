@@ -11,6 +11,7 @@ from conftest import ROOT
 import mjx_insert
 from mjx_insert.kinematics import Tip
 from mjx_insert.physics.contact import ContactLaw, Contacts, contact_forces, dry_friction
+from mjx_insert.physics.coupling import coupled_forces
 from mjx_insert.task.touch import MAX_DEPTH, find_contacts
 
 LAW = ContactLaw(time=0.004, friction=0.3)
@@ -75,3 +76,24 @@ def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):
     figures = mjx_insert.evaluate(tmp_path, episodes=40).figures
     assert figures.seated.mean() > 0.9
     assert np.median(figures.peak_force_n) < 150
+
+
+@pytest.mark.parametrize(("pull", "holds"), [(3.0, True), (5.0, False)])
+def test_coupled_contacts_hold_a_light_block_up_to_coulombs_limit(pull, holds):
+    # Two jaws of 1 kg squeeze 10 g with 4 N each, at a friction of 0.5. The block slides along y.
+    jacobian = np.zeros((2, 4, 3))
+    jacobian[:, 0, 0] = jacobian[:, 1, 1] = 1
+    jacobian[0, 2, 0] = jacobian[1, 3, 0] = -1
+    normal, inverse_mass = np.array([[1.0, 0, 0], [-1, 0, 0]]), np.diag([100.0, 100, 1, 1])
+    contacts = Contacts(np.zeros(2), normal, np.zeros((2, 3)), jacobian)
+    free = inverse_mass @ np.array([0, pull, 4, -4])
+    force, on_points = jax.jit(coupled_forces)(
+        ContactLaw(0.005, 0.5), contacts, inverse_mass, free, 1e4
+    )
+    grip = -on_points[:, 1].sum()
+    assert force[1] == pytest.approx(-grip)
+    if holds:
+        np.testing.assert_allclose([grip, *abs(on_points[:, 0])], [pull, 4, 4], rtol=0.01)
+    else:
+        assert grip == pytest.approx(0.5 * abs(on_points[:, 0]).sum(), rel=1e-3)
+        assert 4 <= grip < pull

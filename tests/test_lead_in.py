@@ -128,8 +128,9 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
         ([[0, 2], [2, 0]], 28.5, 15),
         ([[0, 2], [2, 0]], 30.1, 75),
         ([[0, 2], [2, 0]], 10, 150),
-        ([[0, 18], [2, 0]], 15, 75),  # a ninth of the slope, so half way from the bore's blow
-        ([[0, 10], [1, 1], [2, 0]], 29, 75),  # the camera's error does not reach the upper face
+        ([[0, 18], [2, 0]], 15, 45),
+        ([[0, 4], [2, 0]], 27, 150 / 5.5),  # half the slope, so half way to the bore's blow
+        ([[0, 10], [1, 1], [2, 0]], 29, 45),  # the camera's error does not reach the upper face
     ],
 )
 def test_a_steeper_face_may_be_met_faster(tight, points, height_mm, allowed_mm_s):

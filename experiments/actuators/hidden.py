@@ -1,5 +1,7 @@
 """A UR5e in C MuJoCo whose actuators have faults that no training is told of."""
 
+import copy
+import functools
 from typing import Any
 
 import mujoco
@@ -8,11 +10,11 @@ import numpy as np
 from actuators.recordings import wander
 from mjx_insert import Cell
 from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import arm_spec, scoring_model
 from mjx_insert.evaluation.figures import Figures, measure
-from mjx_insert.evaluation.simulator import AnyController, simulate
+from mjx_insert.evaluation.simulator import AnyController, Trace, simulate
 from mjx_insert.task.controller import working_mass
 
 GAIN = np.array([0.85, 1.12, 0.8, 1.18, 0.88, 1.15])
@@ -29,7 +31,7 @@ class Faults:
 
     def __init__(self, cell: Cell, model: mujoco.MjModel, controller: AnyController) -> None:
         self._model, self._controller = model, controller
-        self._hold, self._limit = round(cell.control_step / TICK), load_arm(cell).torque_limit
+        self._hold, self._limit = round(cell.control_step / TICK), model.actuator_ctrlrange[:, 1]
         model.dof_armature[: model.nu] *= ROTOR
         model.dof_frictionloss[: model.nu], model.dof_solimp[: model.nu, :2] = 1, 0.99
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
@@ -94,13 +96,25 @@ def record(cell: Cell, frames: int, seed: int) -> dict[str, np.ndarray]:
 
 
 def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> Figures:
-    """The usual scoring, with the faults at work between the controller's steps."""
-    ticks = {"steps": round(cell.duration / TICK), "step_ms": 1000 * TICK}
-    fine = cell.model_copy(update={"motion": cell.motion.model_copy(update=ticks)})
-    arm, model, starts = load_arm(cell), scoring_model(fine), sample_episodes(cell, episodes, seed)
-    faults = Faults(cell, model, controller)
-    traces = (
-        simulate(fine, model, faults, starts.pick(i), sample_flaws(fine, seed, i))
+    """The usual figures, on the hidden arm."""
+    arm, starts = load_arm(cell), sample_episodes(cell, episodes, seed)
+    rows = (
+        measure(_ticking(cell), arm, trace(cell, controller, starts.pick(i)))
         for i in range(episodes)
     )
-    return Figures(*map(np.array, zip(*(measure(fine, arm, each) for each in traces), strict=True)))
+    return Figures(*map(np.array, zip(*rows, strict=True)))
+
+
+def trace(cell: Cell, controller: AnyController, episode: Episode) -> Trace:
+    """One episode of a cell without imperfections, with the faults at work between its steps."""
+    fine = _ticking(cell)
+    model = copy.copy(_model(fine))
+    return simulate(fine, model, Faults(cell, model, controller), episode, sample_flaws(fine, 0, 0))
+
+
+def _ticking(cell: Cell) -> Cell:
+    ticks = {"steps": round(cell.duration / TICK), "step_ms": 1000 * TICK}
+    return cell.model_copy(update={"motion": cell.motion.model_copy(update=ticks)})
+
+
+_model = functools.cache(scoring_model)

@@ -2,6 +2,7 @@
 
 import resource
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ from mjx_insert.cell.reading import parse_cell
 HIDDEN_LOGS, HIDDEN_FRAMES, EPISODES, SEEDS = 10, 1200, 300, (0, 1, 2)
 
 
+@dataclass(frozen=True)
+class Logs(Store):
+    """A store, and the folder of the real logs."""
+
+    real: Path
+
+
 def fitted(store: Store, name: str, logs: list[Path], robot: Any, **options: Any) -> Result:
     """Fits into the folder `name`, and says what that cost."""
     began = time.monotonic()
@@ -28,17 +36,17 @@ def fitted(store: Store, name: str, logs: list[Path], robot: Any, **options: Any
 
 
 @stored
-def ur3(store: Store) -> Result:
+def ur3(store: Logs) -> Result:
     """Real. The two files are different excitation trajectories."""
-    folder = store.out / "real" / "ur3_aspectum"
+    folder = store.real / "ur3_aspectum"
     cost = fitted(store, "ur3", [folder / "id1.csv"], "ur3")
     return cost | actuator.evaluate(store.out / "ur3", folder / "id2.csv")
 
 
 @stored
-def servo(store: Store) -> Result:
+def servo(store: Logs) -> Result:
     """Real. Of the four gains and four motions, each is once in the test and once in validation."""
-    grid = np.reshape(sorted((store.out / "real" / "servo_bam_xl330").glob("*.json")), (4, 4))
+    grid = np.reshape(sorted((store.real / "servo_bam_xl330").glob("*.json")), (4, 4))
     training, validation, test = (
         [grid[row, (row + shift) % 4] for row in range(4) for shift in shifts]
         for shifts in ((2, 3), (1,), (0,))

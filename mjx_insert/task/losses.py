@@ -25,7 +25,8 @@ from mjx_insert.task.geometry import smooth_norm
 from mjx_insert.task.obstacles import obstacle_urgency
 
 RANGE_MARGIN = math.radians(2)
-TOUCH_SPEEDS = 0.15, 1.5  # mm/s for each N of `tolerances.force_n`: on the chamfer, and in the bore
+# In mm/s for each N of `tolerances.force_n`: on a chamfer, on a steep lead-in, and in the bore.
+TOUCH_SPEEDS = 0.15, 0.45, 1.5
 BRAKING = 60.0  # mm/s more for each mm away from the chamfer
 TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
 
@@ -115,8 +116,9 @@ def landing_speed(attempt: Attempt) -> Scalar:
     reached = (reach > 0.001) | (np.arange(len(width)) == 0)
     landing = rise * xp.clip(reach / width, 0, 1)
     # For its speed, a blow grows with the face's slope, from the bore's to a 45 degree chamfer's.
-    on_chamfer, in_bore = np.array(TOUCH_SPEEDS) * (cell.tolerances.force_n or 100)
+    on_chamfer, at_most, in_bore = np.array(TOUCH_SPEEDS) * (cell.tolerances.force_n or 100)
     on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * xp.minimum(width / rise, 1))
+    on_face = xp.minimum(on_face, at_most)  # on a steep one, the blow is mostly friction
     height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
     allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
     allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)

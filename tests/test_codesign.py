@@ -1,0 +1,142 @@
+"""Co-design from a task to its folder, against C MuJoCo and finite differences."""
+
+import dataclasses
+import json
+import shutil
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+import trimesh
+from conftest import ROOT, cli
+from jax.flatten_util import ravel_pytree
+from PIL import Image
+
+from mjx_insert import InputError, RunError, codesign
+from mjx_insert.codesign.checks import check_task
+from mjx_insert.codesign.objective import first_guess, objective
+from mjx_insert.codesign.scene import design_spec
+from mjx_insert.report.design import draw_design
+
+EXAMPLE = ROOT / "examples" / "paddle.py"
+FIXTURE = ROOT / "tests" / "fixtures" / "codesign_format_1"
+
+
+@pytest.fixture(scope="module")
+def paddle():
+    return codesign.load_task(EXAMPLE)
+
+
+def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_path, paddle):
+    def stop(row):
+        raise KeyboardInterrupt
+
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "cache"))
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            codesign.optimize(paddle, out := tmp_path / "out", on_progress=stop)
+        rows = []
+        result = codesign.optimize(paddle, out, resume=True, on_progress=rows.append)
+    finally:
+        jax.config.update("jax_compilation_cache_dir", None)
+    assert rows[0]["update"] == 20
+    assert result == codesign.read_result(out)
+    assert max(result["error"], result["replay_error"]) < 3 < 20 < result["control_only_error"]
+    assert result["control_only_error"] == pytest.approx(result["control_only_replay_error"], abs=3)
+
+    part = trimesh.load_mesh(out / "parts" / "paddle.stl")
+    assert part.is_volume
+    assert part.extents[0] == pytest.approx(1000 * result["design"]["length"], rel=1e-4)
+    scene = mujoco.MjModel.from_xml_path(str(out / "scene.xml"))
+    assert scene.body("arm").mass[0] == pytest.approx(part.volume * 1e-6, rel=1e-3)
+    with pytest.raises(RunError, match="seed was 0"):
+        codesign.optimize(paddle, out, seed=1, resume=True)
+
+
+def test_a_folder_of_format_1_opens_and_is_drawn(tmp_path):
+    out = shutil.copytree(FIXTURE, tmp_path / "out")
+    assert codesign.read_result(out)["task"] == "paddle"
+    if warnings := draw_design(out):
+        pytest.skip(warnings[0])
+    assert np.asarray(Image.open(out / "before_after.png")).std() > 10
+    assert Image.open(out / "animation.webp").n_frames > 10
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"parameters": {"length": (-0.02, 0.15, 0.06), "width": (0.008, 0.04, 0.016)}},
+            "inverts the cage 'box'",
+        ),
+        (
+            {"parameters": {"length": (0.02, 0.15, 0.05), "width": (0.008, 0.04, 0.016)}},
+            "sticks out of its cage",
+        ),
+        ({"error": lambda motion: motion.joints["slider"]}, "error must return one number"),
+        ({"loss": lambda motion: motion.sites["tip"]}, "KeyError"),
+        ({"scene": "<mujoco><nothing/></mujoco>"}, "not valid MJCF"),
+        ({"updates": 0}, "updates is 0"),
+    ],
+)
+def test_a_bad_task_is_refused_before_there_is_a_folder(tmp_path, paddle, change, message):
+    if "parameters" in change:
+        change = {
+            "parameters": {k: codesign.Parameter(*x) for k, x in change["parameters"].items()}
+        }
+    with pytest.raises(InputError, match=message):
+        codesign.optimize(dataclasses.replace(paddle, **change), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_gradients_through_contact_match_finite_differences(paddle, quick_compiles):
+    with jax.enable_x64():
+        rig = codesign.make_rig(paddle)
+        guess = first_guess(rig, 0)
+        point, rebuild = ravel_pytree(guess._replace(control=0.3 + 0 * guess.control))
+        point = np.asarray(point) + np.r_[0.6, np.zeros(len(point) - 1)]
+        measure = jax.jit(
+            jax.value_and_grad(lambda x: objective(rig, rebuild(x), jax.random.key(0))[1]["error"])
+        )
+        error, gradient = measure(point)
+        steps = 1e-7 * np.eye(len(point))
+        slopes = [(measure(point + step)[0] - measure(point - step)[0]) / 2e-7 for step in steps]
+    assert error < 60  # it has been pushed
+    assert abs(np.array(slopes[:3])).min() > 0.01
+    np.testing.assert_allclose(gradient, slopes, rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_designed_finger_has_mujocos_inertias_and_round_bores():
+    rig = codesign.make_rig(task := codesign.load_task("flip"))
+    random = np.random.default_rng(0)
+    design = {name: random.uniform(low, high) for name, (low, high, _) in task.parameters.items()}
+    shape = jax.device_get(jax.jit(lambda design: codesign.embody(rig, design))(design))
+    model = design_spec(rig, shape).compile()
+    np.testing.assert_allclose(shape.model.body_mass, model.body_mass, rtol=1e-3, atol=1e-9)
+    np.testing.assert_allclose(shape.model.body_ipos, model.body_ipos, atol=1e-5)
+    np.testing.assert_allclose(
+        np.sort(shape.model.body_inertia), np.sort(model.body_inertia), rtol=2e-3, atol=1e-11
+    )
+    for part, vertices in zip(task.parts, shape.vertices, strict=True):
+        if part.name.startswith("joint") and part.name.endswith("tongue"):
+            radii = np.hypot(*vertices[:, ::2].T)
+            np.testing.assert_allclose(np.sort(radii)[:32], 0.002, atol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["flip", "rotate", "assemble", "gripper"])
+def test_no_design_of_a_built_in_task_inverts_a_cage(name):
+    assert check_task(codesign.load_task(name)) is None
+
+
+@pytest.mark.slow
+def test_the_command_halves_the_error_of_reach(tmp_path):
+    run = cli("codesign", "reach", "--out", tmp_path, "--json")
+    assert run.returncode == 0, run.stderr
+    result = json.loads(run.stdout)
+    assert result["replay_error"] == pytest.approx(result["error"], rel=0.05)
+    # The starting finger cannot get within 34 mm on average.
+    assert 2 * result["error"] < 34 < result["control_only_error"]
+    assert all(trimesh.load_mesh(file).is_volume for file in (tmp_path / "parts").iterdir())
