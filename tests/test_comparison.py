@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import actuator
+import codesign
 import numpy as np
 import pytest
 from comparison import tables
@@ -9,6 +11,7 @@ from comparison.classical import RANGES, make_tracker
 from comparison.measures import learning, summarise
 from comparison.planner import plan
 from conftest import ROOT, changed
+from harness.markdown import fill
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
@@ -44,6 +47,23 @@ def test_the_quick_comparison_runs_every_contestant_and_resumes(tmp_path):
     again = {row["method"]: row for row in compare(tmp_path)["rows"]}
     assert again.pop("open_loop")["error_mm"] == rows.pop("open_loop")["error_mm"]
     assert again == rows
+
+
+@pytest.mark.parametrize(
+    ("script", "results", "page"),
+    [
+        (tables, "comparison", "README.md"),
+        (tables, "comparison", "docs/comparison.md"),
+        (codesign, "codesign", "docs/codesign.md"),
+        (actuator, "actuator", "docs/actuators.md"),
+    ],
+)
+def test_the_published_tables_are_those_of_the_stored_figures(script, results, page):
+    document = json.loads((ROOT / "experiments" / "results" / f"{results}.json").read_text())
+    text = (ROOT / page).read_text("utf-8")
+    assert not document.get("quick")
+    assert "<!-- table:" in text
+    assert fill(text, script.make_tables(document)) == text
 
 
 @pytest.mark.parametrize(("name", "error_mm"), [("conveyor", 0.05), ("line", 0.5)])

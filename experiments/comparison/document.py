@@ -76,6 +76,8 @@ def _rows(study: Study, name: str) -> list[Result]:
             "cycle_s": duration if row["passed"] else None,
             "cycle_searched": method in searches,
         }
-        rows.append(row | (searches[method](study, name) if method in searches else {}))
-        rows[-1]["seeds"] = seeds
+        found = searches[method](study, name) if method in searches else {}
+        if found and row["passed"] and not 0 < (found["cycle_s"] or 0) <= duration:
+            found = {"at_cycle": summarise(seeds)}  # the search's own episodes were the harder
+        rows.append(row | found | {"seeds": seeds})
     return rows

@@ -51,6 +51,7 @@ def _curves(axes: Axes, row: Result, x: str, y: str) -> None:
         curve = seed["curve"]
         axes.loglog(curve[x], curve[y], c=COLOURS[method], lw=1, marker=marker, ms=3, label=label)
     axes.grid(alpha=0.3)
+    axes.tick_params(which="minor", labelbottom=False)
 
 
 def _save(figure: Figure, file: Path) -> None:

@@ -109,16 +109,17 @@ def landing_speed(attempt: Attempt) -> Scalar:
     cell, sink = attempt.cell, -1000 * attempt.tip.velocity[:, 2]
     if not cell.trains_with_contact:
         return jnp.zeros(())
-    corners, xp = 1000 * attempt.wall[1:-2], attempt.wall.__array_namespace__()
-    width, rise = xp.maximum(corners[1:] - corners[:-1], 1e-9).T
+    # A designed wall must answer to the force, and not to this rule of thumb.
+    corners = 1000 * jax.lax.stop_gradient(attempt.wall[1:-2])
+    width, rise = jnp.maximum(corners[1:] - corners[:-1], 1e-9).T
     # A bottle can land as far out as the camera is wrong, and always on the lowest face.
     reach = cell.imperfections.target_offset_mm - (corners[:-1, 0] - corners[0, 0])
     reached = (reach > 0.001) | (np.arange(len(width)) == 0)
-    landing = rise * xp.clip(reach / width, 0, 1)
+    landing = rise * jnp.clip(reach / width, 0, 1)
     # For its speed, a blow grows with the face's slope, from the bore's to a 45 degree chamfer's.
     on_chamfer, at_most, in_bore = np.array(TOUCH_SPEEDS) * (cell.tolerances.force_n or 100)
-    on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * xp.minimum(width / rise, 1))
-    on_face = xp.minimum(on_face, at_most)  # on a steep one, the blow is mostly friction
+    on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * jnp.minimum(width / rise, 1))
+    on_face = jnp.minimum(on_face, at_most)  # on a steep one, the blow is mostly friction
     height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
     allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
     allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)
