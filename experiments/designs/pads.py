@@ -23,11 +23,11 @@ def pads(store: Store) -> Result:
         angles = np.arcsin(np.clip(2 * relief / RELIEF - 1, -1, 1))
         return free["control_only"]._replace(offset=np.repeat(angles, 5))
 
-    def run(freedom: Freedom, seed: int, **trials: int) -> Result:
-        scored = scorer(descend(rig, block, freedom, seed)[0], **trials)
+    def run(freedom: Freedom, seed: int, *trials: int) -> Result:
+        scored = scorer(descend(rig, block, freedom, seed)[0], *trials)
         return {"error": scored.error, "replay_error": scored.replay_error}
 
-    tuning = {each: run(groove(each), TUNING_SEED, seed=TUNING_SEED) for each in GROOVES}
+    tuning = {each: run(groove(each), TUNING_SEED, TUNING_SEED) for each in GROOVES}
     best = min(tuning, key=lambda each: tuning[each]["replay_error"])
     shapes = {"flat": free["control_only"], "groove": groove(best), "codesign": free["codesign"]}
     rows = [{"method": name} | run(each, seed) for name, each in shapes.items() for seed in SEEDS]

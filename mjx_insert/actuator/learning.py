@@ -1,5 +1,6 @@
 """Trains the baselines and the network on the one loop, and keeps what validates best."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -22,6 +23,7 @@ from mjx_insert.actuator.scoring import (
     make_predictor,
     pose_error,
 )
+from mjx_insert.errors import TrainingError
 from mjx_insert.motors.drive import Drive, Motor, Scales
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
 from mjx_insert.physics.engines import Engine
@@ -36,6 +38,7 @@ BASELINES = {
     "friction_500": LONG_WINDOW,
 }  # and their rollouts
 RATE, BASELINE_RATE = 0.01, 0.03
+BASELINE_UPDATES = 400
 CHECKS = 20  # on the validation data, in one training
 FIT_FORMAT = 1
 BEST, VALIDATION = "best.npz", "validation.json"
@@ -78,7 +81,9 @@ def learn(
         drive = drive if name == "linear" else _not_zero(drive, scales)
         free = Drive(ones, ones, *[ones * (name != "linear")] * 3)
         lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones)
-        tuned = changed(lesson, train(name, blocks[steps], lesson, min(updates, 500))).drive
+        count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
+        with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
+            tuned = changed(lesson, train(name, blocks[steps], lesson, count)).drive
         errors = [
             pose_error(predictor, classical(model, x), held_out, steps) for x in (tuned, drive)
         ]

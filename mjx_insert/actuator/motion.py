@@ -19,6 +19,9 @@ from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
 
+TOP_SPEED = 10.0  # standard deviations of the logged speeds
+
+
 class Situation(NamedTuple):
     """A simulated arm at a frame of a log."""
 
@@ -51,6 +54,9 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         rows = jnp.minimum(start.index + jnp.arange(steps), len(frames.qpos) - 1)
         channels, drive = {name: x[rows] for name, x in frames.channels.items()}, motor.drive
 
+        # A poor model would spin the arm up until the numbers overflow.
+        top_speed = TOP_SPEED * motor.scales.spread[:, 1] + 3
+
         def policy(qpos: Array, qvel: Array, index: Array, past: Array) -> tuple[Array, Array]:
             now, felt = {name: values[index] for name, values in channels.items()}, 0 * qvel
             if model.source != "command":
@@ -58,7 +64,9 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
                 state = jax.lax.stop_gradient((qpos, qvel))
                 felt = (fuse(load) if engine == "fused" else load)(*state)
             past = remember(past, raw_inputs(model.source, now, qpos, qvel, felt))
-            return joint_torque(motor, model.heads, model.step, past), past
+            excess = qvel - jnp.clip(qvel, -top_speed, top_speed)
+            brake = (motor.scales.inertia + drive.armature) * excess / model.step
+            return joint_torque(motor, model.heads, model.step, past) - brake, past
 
         # This takes the damping at the mean of the old and new speed: stable, and second order.
         armature = drive.armature + model.step / 2 * drive.viscous

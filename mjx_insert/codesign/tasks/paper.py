@@ -82,8 +82,8 @@ def flip() -> Task:
         intervals=30,
         substeps=5,
         updates=600,
-        softest=0.003,
-        jitter=0.4,
+        learning_rate=0.3,
+        jitter=0.3,
     )
 
 
