@@ -11,7 +11,7 @@ from actuators.servos import DRAG, RIGS, STEP, Rig, Servos
 FRAMES, SETTLING = 625, 30
 SPAN = 0.6  # rad around home, within which the goals wander
 DRAGGING = 0.5  # the share of the logs in which one joint drags
-COUNTS = {"train": 100, "validate": 20, "test": 60, "other": 12, "other_test": 20}
+COUNTS = {"train": 400, "validate": 40, "test": 60, "other": 12, "other_test": 20}
 OTHER_GAIN, OTHER_FRICTION = 0.8, 1.5  # of the other unit, in which no joint drags
 
 _TITLES = {

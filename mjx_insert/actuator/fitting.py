@@ -30,7 +30,7 @@ from mjx_insert.physics.engines import Engine
 from mjx_insert.training.manifest import check_range, claim_settings, stored_settings
 
 MANIFEST = "fit.json"
-UPDATES, ADAPTING_UPDATES = 2000, 500
+UPDATES, ADAPTING_UPDATES = 1200, 400
 
 
 def fit(
@@ -61,7 +61,7 @@ def fit(
         size: of the network.
         step_ms: the time between frames. It is the logs' own unless given.
         seed: chooses the first weights and the windows. It is 0 unless given.
-        updates: of the network. It is 2,000 unless given.
+        updates: of the network. It is 1,200 unless given.
         resume: continue what is in `out`, or begin if it is empty.
         engine: as in `rollout`.
         on_progress: is called with each row of the metrics, and its `method`.
@@ -97,7 +97,7 @@ def adapt(
     engine: Engine = "auto",
     on_progress: Progress | None = None,
 ) -> ActuatorModel:
-    """Fine-tunes a model on a few logs of another unit, for 500 updates unless told.
+    """Fine-tunes a model on a few logs of another unit, for 400 updates unless told.
 
     The arguments and the errors are those of `fit`. The baselines are fitted anew.
     """

@@ -24,7 +24,7 @@ from mjx_insert.actuator.scoring import (
     pose_error,
 )
 from mjx_insert.errors import TrainingError
-from mjx_insert.motors.drive import Drive, Motor, Scales
+from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
 from mjx_insert.physics.engines import Engine
 from mjx_insert.training.fitting import Job, fit
@@ -39,6 +39,7 @@ BASELINES = {
 }  # and their rollouts
 RATE, BASELINE_RATE = 0.01, 0.03
 BASELINE_UPDATES = 400
+BLUR = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 CHECKS = 20  # on the validation data, in one training
 FIT_FORMAT = 1
 BEST, VALIDATION = "best.npz", "validation.json"
@@ -64,6 +65,9 @@ def learn(
     starts = jax.device_put(np.flatnonzero(frames.left >= WINDOW).astype(np.int32))
     scales, ones = model.motor.scales, np.ones_like(model.motor.drive.gain)
 
+    names = input_names(model.source, model.channels)
+    blur = np.array([BLUR.get(name, 0.0) for name in names])
+
     def train(name: str, block: Block, lesson: Lesson, count: int) -> Changes:
         (out / name).mkdir(exist_ok=True)
         first = Changes(Drive(*[0 * ones] * 5), lesson.start.weights)
@@ -80,7 +84,7 @@ def learn(
         drive = baselines.get("friction") or model.observers[name]
         drive = drive if name == "linear" else _not_zero(drive, scales)
         free = Drive(ones, ones, *[ones * (name != "linear")] * 3)
-        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones)
+        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones, blur)
         count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
             tuned = changed(lesson, train(name, blocks[steps], lesson, count)).drive
@@ -91,7 +95,7 @@ def learn(
     start = model.motor if adapting else model.motor._replace(drive=baselines["friction"])
     model = dataclasses.replace(model, motor=start, baselines=baselines)
     noise = scales.spread[:, 4] * 0.5 if "goal" in model.channels else 0 * ones
-    lesson = Lesson(start, Drive(*[ones] * 5), frames, starts, noise)
+    lesson = Lesson(start, Drive(*[ones] * 5), frames, starts, noise, blur)
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
     train("network", _growing(replay, model, check), lesson, updates)
     return load_model(out / BEST)

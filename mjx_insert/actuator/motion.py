@@ -18,7 +18,6 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
-
 TOP_SPEED = 10.0  # standard deviations of the logged speeds
 
 

@@ -1,11 +1,12 @@
 """The loss of one random window of the logs."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from mjx_insert.actuator.frames import Frames
 from mjx_insert.actuator.motion import Replay, measured_start
@@ -36,6 +37,8 @@ class Lesson(NamedTuple):
     """The frames that a window may begin at."""
     noise: Float[Array, " joints"]
     """On the first position, in rad. It teaches a model that is told the goal to return to it."""
+    blur: Float[Array, " inputs"]
+    """Noise on the sensing heads' inputs. By a temperature, they would know a log by heart."""
 
 
 def changed(lesson: Lesson, changes: Changes) -> Motor:
@@ -58,7 +61,7 @@ def objective(
 ) -> tuple[Array, dict[str, Array]]:
     """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
     motor, frames = changed(lesson, changes), lesson.frames
-    start_key, noise_key, sense_key = jax.random.split(key, 3)
+    start_key, noise_key, sense_key, blur_key = jax.random.split(key, 4)
     start = measured_start(frames, jax.random.choice(start_key, lesson.starts))
     noise = lesson.noise * jax.random.normal(noise_key, start.qpos.shape)
     qpos = replay(motor, frames, start._replace(qpos=start.qpos + noise), steps)[0]
@@ -70,7 +73,8 @@ def objective(
     terms = {"pose": costs.mean(where=within)}
     if motor.weights is not None and frames.labels:
         rows = jax.random.randint(sense_key, (SENSED_FRAMES,), 0, len(frames.qpos))
-        sensed = jax.vmap(lambda row: sense(motor, heads, frames, row))(rows)
+        blur = lesson.blur * jax.random.normal(blur_key, (SENSED_FRAMES, *frames.inputs.shape[1:]))
+        sensed = jax.vmap(functools.partial(sense, motor, heads, frames))(rows, blur)
         terms |= sensing_losses(motor, sensed, {k: x[rows] for k, x in frames.labels.items()})
     return sum(terms.values(), jnp.zeros(())), {
         "error": abs(errors).mean(where=within),
@@ -78,10 +82,12 @@ def objective(
     }
 
 
-def sense(motor: Motor, heads: int, frames: Frames, row: Int[Array, ""]) -> Sensed:
+def sense(
+    motor: Motor, heads: int, frames: Frames, row: Int[Array, ""], blur: ArrayLike = 0.0
+) -> Sensed:
     """The heads at one measured frame, as a stream gives them."""
     assert motor.weights is not None
-    recent, clues = standardise(motor.scales, frames.recent(row)), frames.clues
+    recent, clues = standardise(motor.scales, frames.recent(row)) + blur, frames.clues
     summary = summarise(motor.weights, heads, recent)
     return sensing_heads(motor.weights, summary, recent, jax.tree.map(lambda x: x[row], clues))
 

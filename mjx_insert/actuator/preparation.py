@@ -15,7 +15,7 @@ from mjx_insert.actuator.rigid import Mechanics, unexplained
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.actuator.segments import Segment, resample
 from mjx_insert.errors import InputError
-from mjx_insert.motors.drive import Drive, Motor, Scales
+from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
 from mjx_insert.motors.model import ActuatorModel
 from mjx_insert.motors.network import SIZES, first_weights
 
@@ -27,7 +27,13 @@ File = str | os.PathLike[str]
 Logs = Iterable[Log | File] | Log | File
 
 # A channel that hardly varies must not have its noise blown up.
-_LEAST_SPREAD = {"goal": 0.005, "temperature": 5.0, "voltage": 0.5}
+_LEAST_SPREAD = {
+    "velocity": 0.05,
+    "direction": 1.0,
+    "error": 0.005,
+    "temperature": 5.0,
+    "voltage": 0.5,
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -225,9 +231,7 @@ def _scales(
     parts: list[Measured], channels: list[str], source: str, drive: Drive, inertia: np.ndarray
 ) -> Scales:
     inputs = np.concatenate([part.inputs for part in parts])
-    others = [name for name in channels if name not in ("goal", source)]
-    errors = ["goal"] * (inputs.shape[-1] - 4 - len(others))
-    least = [1e-6, 0.05, 1.0, 1e-6, *(_LEAST_SPREAD.get(name, 1e-6) for name in errors + others)]
+    least = [_LEAST_SPREAD.get(name, 1e-6) for name in input_names(source, channels)]
     center = inputs.mean(0, float)
     spread = np.maximum(inputs.std(0, float), np.maximum(least, 0.1 * abs(center)))
     typical = abs(drive.gain) * spread[:, 0]

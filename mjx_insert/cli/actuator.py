@@ -44,7 +44,7 @@ def fit(
         size: Of the network.
         step_ms: The time between frames. It is the logs' own unless set.
         seed: Chooses the first weights and the windows. It is 0 unless set.
-        updates: Of the network. It is 2,000 unless set.
+        updates: Of the network. It is 1,200 unless set.
         engine: What computes the physics.
         resume: Continue the fit in --out, or begin it if there is none.
         json: Print one JSON document, and nothing else.
@@ -80,7 +80,7 @@ def adapt(
         validate: Logs to choose the model by. Without them, a fifth of the others is held out.
         columns: A TOML file that names the columns of a CSV, and their units.
         seed: Chooses the windows. It is 0 unless set.
-        updates: Of the network. It is 500 unless set.
+        updates: Of the network. It is 400 unless set.
         engine: What computes the physics.
         resume: Continue what is in --out, or begin if there is nothing.
         json: Print one JSON document, and nothing else.

@@ -1,6 +1,6 @@
 """From what drives a joint to the torque on it: a linear motor, friction, and the network."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from jaxtyping import Float
@@ -41,6 +41,13 @@ class Motor(NamedTuple):
     drive: Drive
     scales: Scales
     weights: Weights | None
+
+
+def input_names(source: str, channels: Collection[str]) -> list[str]:
+    """What each of the `raw_inputs` is."""
+    errors = ["error", "error"][: ("goal" in channels) * (1 + ("stiffness" in channels))]
+    others = [name for name in sorted(channels) if name not in ("goal", source)]
+    return ["signal", "velocity", "direction", "load", *errors, *others]
 
 
 def raw_inputs(

@@ -115,7 +115,7 @@ def rotate() -> Task:
         unit="degrees",
         intervals=40,
         substeps=10,
-        updates=500,
+        updates=300,
         jitter=0.1,
     )
 
