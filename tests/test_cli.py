@@ -98,6 +98,7 @@ def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
     assert "<h1>&lt;script&gt;&amp;$name</h1>" in page
 
 
+@pytest.mark.slow
 def test_the_latency_benchmark_reports_every_runtime():
     command = [sys.executable, ROOT / "benchmarks" / "latency.py", "--calls", "50", "--json"]
     runtimes = json.loads(subprocess.run(command, capture_output=True).stdout)["runtimes"]

@@ -37,6 +37,7 @@ def test_the_bound_is_the_time_of_a_pure_turn_of_the_base(cell, arm):
     assert least_time(still, arm) == pytest.approx((90 + 3) / 180, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_path, monkeypatch):
     monkeypatch.setitem(fastest.SCREEN, "episodes", 20)
     monkeypatch.setitem(fastest.CONFIRM, "episodes", 60)

@@ -107,6 +107,7 @@ def _none(flaws):
     return type(flaws)(*(0 * each for each in flaws))._replace(gain=np.ones(6))
 
 
+@pytest.mark.slow
 def test_idle_steps_give_the_shorter_episode(line):
     quiet = dict.fromkeys(["joint_speed_noise_deg_s", "target_noise_mm"], 0)
     quiet |= {"target_speed_noise_mm_s": 0}

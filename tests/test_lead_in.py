@@ -177,6 +177,7 @@ def test_the_part_is_watertight_and_has_the_volume_of_its_cones(flared, wall_mm)
         ({"tolerances": {"touch": False}}, "touch = true"),
         ({"training": {"contact": False}}, "contact = true"),
         ({"socket": {"chamfer_mm": 0}}, "no room"),
+        ({"socket": {"chamfer_mm": 5, "depth_mm": 8}}, "already takes half"),
     ],
 )
 def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, message):

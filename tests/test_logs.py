@@ -56,7 +56,7 @@ def ur3():
         PLAIN.replace(",", ";").replace(".", ",").upper().encode("utf-8-sig"),
         PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         "Run 7, left arm\n,,,\n\n" + PLAIN.replace("\n", ",\n\n"),
-        PLAIN.replace(",", "  "),
+        PLAIN.replace(",", "  ").replace("\n", "\ns rad\n", 1),
         '"' + PLAIN.strip().replace(",", '","').replace(".", ",").replace("\n", '"\n"') + '"',
         "# " + PLAIN.replace(",", ", ") + "2.0,0.1",
     ],
@@ -149,6 +149,8 @@ def test_an_uneven_clock_is_evened_and_a_gap_is_never_bridged(read, ur3, seed):
         (table(t=TIME % 1.5, q=QPOS), "time runs backwards in row 151"),
         (table(t=TIME, q=np.degrees(QPOS)), "degrees given as radians"),
         (table(t=TIME, q=QPOS, qd=np.degrees(QVEL)), "velocities look like degrees"),
+        (table(t=TIME, q=QPOS, qd=-QVEL), "velocity of joint 0 opposes"),
+        (table(t=TIME, q=QPOS, fz=TIME), "lacks some of the columns fx, fy, fz"),
         (table(t=TIME, q=QPOS[:, :5]), "it has 5 joints, and the robot has 6"),
         (table(t=TIME, q=QPOS, tau=QPOS[:, :5]), "5 columns of effort"),
         (table(t=1000 * TIME, q=QPOS), "Give the time in seconds"),
@@ -158,11 +160,18 @@ def test_an_uneven_clock_is_evened_and_a_gap_is_never_bridged(read, ur3, seed):
         (PLAIN.replace("0.050000000,", "soon,"), "line 7 has 'soon' under t"),
         (json.dumps({"entries": []}), "not a whole servo log"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_bad_log_is_refused_by_its_cause(read, ur3, text, message):
     with pytest.raises(InputError, match=rf"log\.csv: .*{message}"):
         resample(read(text), ur3, 0.01)
+
+
+def test_wrapped_angles_and_a_slow_thermometer_lose_nothing(read, ur3):
+    heat = np.where(np.arange(200)[:, None] % 10 == 3, 30 + 0 * QPOS, np.nan)
+    (segment,) = resample(read(table(t=TIME, q=QPOS % (2 * np.pi), temp=heat)), ur3, 0.01)
+    np.testing.assert_allclose(segment.channels["position"], QPOS, atol=1e-6)
+    assert (segment.channels["temperature"] == 30).all()
 
 
 @needs_logs

@@ -47,6 +47,11 @@ def test_init_writes_the_conveyor_cell_once(tmp_path, cell):
 def test_every_optional_line_of_init_works(tmp_path):
     init(file := tmp_path / "cell.toml")
     shutil.copy(CELLS / "calibration.yaml", tmp_path)
+    shutil.copy(ROOT / "tests/fixtures/lead_in_format_1/lead_in.toml", tmp_path)
+    (tmp_path / "runs" / "arm").mkdir(parents=True)
+    shutil.copy(
+        ROOT / "tests/fixtures/actuator_format_1/ur5e.npz", tmp_path / "runs/arm/actuator.npz"
+    )
     file.write_text(re.sub(r"^# (\[|\w+ = )", r"\1", file.read_text(), flags=re.M))
     tables = tomllib.loads(file.read_text())
     assert tables.keys() == Cell.model_fields.keys() - {"format"}

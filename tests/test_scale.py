@@ -165,7 +165,8 @@ def fit_until_told():
     fit([Path("run")], [PLAN], wait)
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("victim", [1, 0])
+@pytest.mark.slow
 def test_a_killed_process_ends_the_other_and_the_run_resumes_on_other_devices(tmp_path, victim):
     def stop(job, row):
         raise KeyboardInterrupt
@@ -197,6 +198,7 @@ def test_a_killed_process_ends_the_other_and_the_run_resumes_on_other_devices(tm
     np.testing.assert_allclose(fit([folder], [PLAN])[0], unbroken, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_seeds_resume_together_from_different_checkpoints_and_match_single_runs(tmp_path):
     def stop(job, row):
         raise KeyboardInterrupt

@@ -23,6 +23,7 @@ from mjx_insert.actuator.motion import make_replay
 from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.segments import usual_step
+from mjx_insert.actuator.tool import with_tool
 from mjx_insert.errors import InputError
 from mjx_insert.motors.model import MODEL, ActuatorModel, load_model, to_bytes
 from mjx_insert.motors.network import SIZES
@@ -78,6 +79,11 @@ def fit(
     source, channels = preparation.choose_channels(given + held, commands)
     xml, step = robot_xml(robot, given + held), step_ms / 1000 if step_ms else usual_step(given)
     split = preparation.split_logs(given, held, xml, step, source, channels)
+    longest = max((part.segment for part in split.training), key=lambda each: len(each.time))
+    # With a goal, the model follows that. With labels, a tool would hide a steady force.
+    if source == "effort" and "goal" not in channels and "force" not in longest.channels:
+        xml = with_tool(xml, longest, step)
+        split = preparation.split_logs(given, held, xml, step, source, channels)
     kind = xml, step, source, channels, given[0].effort_unit
     model = preparation.first_model(split, *kind, size, plan["seed"])
     preparation.check_logs(model, given + held)
@@ -153,7 +159,8 @@ def _train(
     make_replay(model, engine)  # refuses an engine before there is a folder
     digest = hashlib.sha256(repr((model.robot, model.step, model.channels)).encode())
     for part in (*split.training, *split.validation):
-        digest.update(np.float32(part.segment.channels["position"]).tobytes())
+        digest.update(np.hstack([*part.segment.channels.values()], dtype=np.float32).tobytes())
+    digest.update(np.float32(model.motor.drive).tobytes() * ("adapted" in settings))
     names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
     settings |= {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
     folder = Path(out).expanduser()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mjx_insert.actuator.observers import segment_clues
+from mjx_insert.actuator.observers import segment_clues, touching
 from mjx_insert.actuator.rigid import Mechanics, Rigid
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.actuator.segments import Segment
@@ -39,8 +39,8 @@ class Frames(NamedTuple):
     left: Int[Any, " frames"]
     """How many frames of its segment come after it."""
     clues: Clues | None
-    labels: dict[str, Float[Any, "frames columns"]]
-    """"force" and "healthy", if the model senses them. NaN is no label."""
+    labels: dict[str, Float[Any, "frames ..."]]
+    """"force", "contact" and "healthy", if the model senses them. NaN is no label."""
 
     def recent(self, index: Any) -> Float[Any, "FRAMES joints inputs"]:
         """The measured inputs up to a frame. A segment's first frame stands for earlier ones."""
@@ -64,15 +64,21 @@ def measure(
     return measured
 
 
-def join(model: ActuatorModel, parts: list[Measured]) -> Frames:
-    """What a model reads of these segments, in float32."""
+def join(model: ActuatorModel, parts: list[Measured], taught: list[str] | None = None) -> Frames:
+    """What a model reads of these segments, with labels for all its heads or those `taught`."""
     lengths = np.array([len(part.inputs) for part in parts])
     ends, clues = np.cumsum(lengths), None
     if model.senses:
         observer, scales = model.observers["friction"], model.motor.scales
         each = (segment_clues(observer, scales, part.rigid, part.signal) for part in parts)
         clues = Clues(*(np.concatenate(x, dtype=np.float32) for x in zip(*each, strict=True)))
-    kinds = {"force": "force", "condition": "healthy"}
+    senses, labels = [x for x in model.senses if taught is None or x in taught], {}
+    if "force" in senses:
+        known = np.repeat(["force" in part.segment.channels for part in parts], lengths)
+        labels["force"] = column(parts, "force")
+        labels["contact"] = np.where(known, touching(labels["force"]), np.nan).astype(np.float32)
+    if "condition" in senses:
+        labels["healthy"] = column(parts, "healthy")
     return Frames(
         qpos=column(parts, "position"),
         inputs=np.concatenate([part.inputs for part in parts]),
@@ -80,7 +86,7 @@ def join(model: ActuatorModel, parts: list[Measured]) -> Frames:
         first=np.repeat(ends - lengths, lengths).astype(np.int32),
         left=(np.repeat(ends, lengths) - np.arange(ends[-1]) - 1).astype(np.int32),
         clues=clues,
-        labels={kinds[sense]: column(parts, kinds[sense]) for sense in model.senses},
+        labels=labels,
     )
 
 

@@ -50,8 +50,13 @@ def signs(evidence: Evidence, share: float = LIKELY) -> np.ndarray:
 
     Inertia and friction cannot be negative, so only one sign can explain a signal.
     """
-    errors = np.array([[_solve(*each, sign)[1] for sign in (1, -1)] for each in _joints(evidence)])
+    errors = misfits(evidence)
     return (errors[:, 0] < share * errors[:, 1]) * 1 - (errors[:, 1] < share * errors[:, 0])
+
+
+def misfits(evidence: Evidence) -> np.ndarray:
+    """The squared error that is left of each joint's signal, with each of the two signs."""
+    return np.array([[_solve(*each, sign)[1] for sign in (1, -1)] for each in _joints(evidence)])
 
 
 def identify(
@@ -60,13 +65,13 @@ def identify(
     """The drives "linear", which keeps the robot's own `armature`, and "friction"."""
     full, linear = [], []
     for (signal, terms), each, rotor in zip(_joints(evidence), sign, armature, strict=True):
-        # A joint that lifts nothing shows only ratios, so a torque's gain stays near 1.
+        # A joint that lifts nothing shows only ratios, so its gain needs a bound.
         least = 0.5 if in_torque else 0.1 * signal.std() / (terms[:, 0].std() + 1e-9)
         (scale, *losses, offset), _ = _solve(signal, terms, each, max(least, 1e-9))
-        full.append(np.array([each, -offset, *losses]) / scale)
+        full.append(np.array([each, -offset, *losses, 0, 0]) / scale)
         rigid = (terms[:, 0] + rotor * terms[:, 3])[:, None]
         (scale, offset), _ = _solve(signal, rigid, each, max(least, 1e-9))
-        linear.append([each / scale, -offset / scale, 0, 0, rotor])
+        linear.append([each / scale, -offset / scale, 0, 0, rotor, 0, 0])
     return {"linear": Drive(*np.transpose(linear)), "friction": Drive(*np.transpose(full))}
 
 

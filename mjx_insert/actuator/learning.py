@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from mjx_insert import runs
 from mjx_insert.actuator.frames import Frames, join
 from mjx_insert.actuator.motion import Replay, make_replay
 from mjx_insert.actuator.objective import Changes, Lesson, changed, objective, sensing_losses
-from mjx_insert.actuator.preparation import WINDOW, Split
+from mjx_insert.actuator.preparation import WINDOW, Split, teachable
 from mjx_insert.actuator.scoring import (
     LONG_WINDOW,
     Predictor,
@@ -36,10 +37,12 @@ BASELINES = {
     "linear": WINDOW,
     "friction": WINDOW,
     "friction_500": LONG_WINDOW,
+    "friction_goal": WINDOW,
 }  # and their rollouts
 RATE, BASELINE_RATE = 0.01, 0.03
 BASELINE_UPDATES = 400
 BLUR = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
+FEW_FRAMES = 5000
 CHECKS = 20  # on the validation data, in one training
 FIT_FORMAT = 1
 BEST, VALIDATION = "best.npz", "validation.json"
@@ -61,7 +64,9 @@ def learn(
 ) -> ActuatorModel:
     """Takes up what is in `out`. A model that is `adapting` goes on from its own drive."""
     replay, predictor = make_replay(model, engine), make_predictor(model, engine)
-    frames, held_out = (jax.device_put(join(model, side)) for side in split)
+    # A head that these logs cannot teach would learn to give one answer always.
+    taught = model.senses if not adapting else teachable(split.training, "left as it is")
+    frames, held_out = (jax.device_put(join(model, side, taught)) for side in split)
     starts = jax.device_put(np.flatnonzero(frames.left >= WINDOW).astype(np.int32))
     scales, ones = model.motor.scales, np.ones_like(model.motor.drive.gain)
 
@@ -70,7 +75,7 @@ def learn(
 
     def train(name: str, block: Block, lesson: Lesson, count: int) -> Changes:
         (out / name).mkdir(exist_ok=True)
-        first = Changes(Drive(*[0 * ones] * 5), lesson.start.weights)
+        first = Changes(Drive(*[0 * ones] * 7), lesson.start.weights)
         rate, optimizer = (RATE, MUON) if name == "network" else (BASELINE_RATE, ADAM)
         lesson = jax.device_put(lesson._replace(start=lesson.start._replace(weights=None)))
         job = Job(out / name, jax.device_put(first), Plan(seed, count, rate, (lesson,)), optimizer)
@@ -81,10 +86,13 @@ def learn(
     blocks = {steps: _block(replay, model, steps, 16, ADAM) for steps in (WINDOW, LONG_WINDOW)}
     baselines: dict[str, Drive] = {}
     for name, steps in BASELINES.items():
+        if name == "friction_goal" and (model.source != "effort" or "goal" not in model.channels):
+            continue
         drive = baselines.get("friction") or model.observers[name]
+        drive = _with_pull(drive, model, frames) if name == "friction_goal" else drive
         drive = drive if name == "linear" else _not_zero(drive, scales)
-        free = Drive(ones, ones, *[ones * (name != "linear")] * 3)
-        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones, blur)
+        free = Drive(ones, ones, *[ones * (name != "linear")] * 5)
+        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones, blur, 0.0)
         count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
             tuned = changed(lesson, train(name, blocks[steps], lesson, count)).drive
@@ -92,10 +100,14 @@ def learn(
             pose_error(predictor, classical(model, x), held_out, steps) for x in (tuned, drive)
         ]
         baselines[name] = (tuned, drive)[np.argmin([each or 0 for each in errors])]
-    start = model.motor if adapting else model.motor._replace(drive=baselines["friction"])
+    drive = baselines.get("friction_goal", baselines["friction"])
+    start = model.motor if adapting else model.motor._replace(drive=drive)
     model = dataclasses.replace(model, motor=start, baselines=baselines)
+    # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
+    alone = model.source == "effort" and "goal" not in model.channels
+    shake = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
     noise = scales.spread[:, 4] * 0.5 if "goal" in model.channels else 0 * ones
-    lesson = Lesson(start, Drive(*[ones] * 5), frames, starts, noise, blur)
+    lesson = Lesson(start, Drive(*[ones] * 7), frames, starts, noise, blur, shake)
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
     train("network", _growing(replay, model, check), lesson, updates)
     return load_model(out / BEST)
@@ -109,6 +121,15 @@ def read_validation(folder: Path) -> list[dict[str, float]]:
 def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
     """That of the update which is kept."""
     return min(rows, key=lambda row: float(np.nan_to_num(row["score"], nan=np.inf)))
+
+
+def _with_pull(drive: Drive, model: ActuatorModel, frames: Frames) -> Drive:
+    """A servo's effort gives its error away. The network can use that, so a baseline must too."""
+    signal, error = (np.asarray(frames.inputs)[..., index] for index in (0, 4))
+    stiffness = np.max(frames.channels.get("stiffness", 1.0)) + 1e-9
+    pull = 0.1 * (model.motor.scales.inertia + drive.armature) / model.step**2 / stiffness
+    ratios = np.divide(error, signal, where=abs(signal) > signal.std(0), out=np.nan * error)
+    return drive._replace(pull=np.asarray(pull), slack=np.nanmedian(ratios, 0))
 
 
 def _not_zero(drive: Drive, scales: Scales) -> Drive:

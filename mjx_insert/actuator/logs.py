@@ -1,6 +1,7 @@
 """A log as it was recorded, read from any of the known kinds of file."""
 
 import json
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ SLOWEST, FASTEST = 0.2, 1e-5  # s between rows
 
 Channels = dict[str, Float[np.ndarray, "rows columns"]]
 
+_LABELS = ("force", "healthy")
 _SERVO_KEYS = {
     "time": "timestamp",
     "position": "position",
@@ -29,6 +31,9 @@ _SERVO_KEYS = {
     "temperature": "temp",
     "stiffness": "torque_enable",
 }
+
+
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +62,9 @@ def read_log(file: str | os.PathLike[str], columns: str | os.PathLike[str] | Non
         if text.lstrip().startswith("{"):
             return _read_servo(str(file), text)
         layout, channels = read_table(text, own)
-        return Log(str(file), *_cleaned(channels), _effort_unit(layout), layout.has_gripper)
+        return Log(
+            str(file), *_cleaned(str(file), channels), _effort_unit(layout), layout.has_gripper
+        )
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
@@ -86,10 +93,12 @@ def _read_servo(name: str, text: str) -> Log:
         ) from None
     if "effort" in channels:  # a signed register, stored without its sign
         channels["effort"] -= 65536 * (channels["effort"] > 32767)
-    return Log(name, *_cleaned(channels), "raw", pendulum=(rig[0], rig[1]) if rig[1:] else None)
+    return Log(
+        name, *_cleaned(name, channels), "raw", pendulum=(rig[0], rig[1]) if rig[1:] else None
+    )
 
 
-def _cleaned(channels: Channels) -> tuple[np.ndarray, Channels]:
+def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
     """Drops rows that lack a value or repeat a time. What is left may have gaps."""
     if not channels.keys() >= {"time", "position"}:
         raise InputError("it has no rows with a time and positions. Record it again.")
@@ -97,8 +106,20 @@ def _cleaned(channels: Channels) -> tuple[np.ndarray, Channels]:
     for name, values in channels.items():
         if values.shape[1] != (count := {"time": 1, "force": 3}.get(name, joints)):
             raise InputError(f"it has {values.shape[1]} columns of {name}. Give it {count}.")
-    needed = [values for name, values in channels.items() if name not in ("force", "healthy")]
+        if name not in _LABELS and (empty := np.isnan(values).all(0)).any():
+            raise InputError(
+                f"its {name} is empty for joint {empty.argmax()}. Fill it or drop all."
+            )
+    for name in channels.keys() & {"temperature", "voltage"}:  # which are often logged less often
+        known = np.isfinite(values := channels[name])
+        last = np.maximum.accumulate(known * np.arange(len(known))[:, None])
+        channels[name] = np.take_along_axis(values, np.maximum(last, known.argmax(0)), 0)
+    if "velocity" in channels and not channels["velocity"].any():
+        del channels["velocity"]
+    needed = [values for name, values in channels.items() if name not in _LABELS]
     rows = np.flatnonzero(np.all([np.isfinite(each).all(1) for each in needed], 0))
+    if dropped := len(channels["time"]) - len(rows):
+        _logger.warning("%s: rows that lack a value are left out (%d).", log, dropped)
     time = channels.pop("time")[rows, 0]
     for index in np.flatnonzero(np.diff(time) < 0)[:1]:
         raise InputError(

@@ -10,7 +10,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from mjx_insert.actuator.frames import Frames
 from mjx_insert.actuator.motion import Replay, measured_start
-from mjx_insert.actuator.observers import CONTACT
 from mjx_insert.motors.drive import Drive, Motor, standardise
 from mjx_insert.motors.network import Sensed, Weights, sensing_heads, sigmoid, summarise
 
@@ -39,6 +38,8 @@ class Lesson(NamedTuple):
     """On the first position, in rad. It teaches a model that is told the goal to return to it."""
     blur: Float[Array, " inputs"]
     """Noise on the sensing heads' inputs. By a temperature, they would know a log by heart."""
+    shake: Float[Array, ""]
+    """Noise on what the torque head reads, or it would learn a short log's path by heart."""
 
 
 def changed(lesson: Lesson, changes: Changes) -> Motor:
@@ -61,10 +62,11 @@ def objective(
 ) -> tuple[Array, dict[str, Array]]:
     """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
     motor, frames = changed(lesson, changes), lesson.frames
-    start_key, noise_key, sense_key, blur_key = jax.random.split(key, 4)
+    start_key, noise_key, sense_key, blur_key, shake_key = jax.random.split(key, 5)
     start = measured_start(frames, jax.random.choice(start_key, lesson.starts))
     noise = lesson.noise * jax.random.normal(noise_key, start.qpos.shape)
-    qpos = replay(motor, frames, start._replace(qpos=start.qpos + noise), steps)[0]
+    shaken = _shaken(motor, lesson.shake, shake_key)
+    qpos = replay(shaken, frames, start._replace(qpos=start.qpos + noise), steps)[0]
     logged = frames.qpos[jnp.minimum(start.index + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
     within = (jnp.arange(steps) < frames.left[start.index])[:, None]
     errors = jnp.degrees(qpos - logged)
@@ -80,6 +82,20 @@ def objective(
         "error": abs(errors).mean(where=within),
         "terms": terms,
     }
+
+
+def _shaken(motor: Motor, size: Array, key: PRNGKeyArray) -> Motor:
+    """Shifts the inputs a little, and the summary of the whole arm a lot, for one window."""
+    if (weights := motor.weights) is None:
+        return motor
+    scales, embed, (first, second) = motor.scales, weights["embed"], jax.random.split(key)
+    center = scales.center + 0.1 * size * scales.spread * jax.random.normal(
+        first, scales.center.shape
+    )
+    bias = embed["bias"] + 3 * size * jax.random.normal(second, embed["bias"].shape)
+    return Motor(
+        motor.drive, scales._replace(center=center), weights | {"embed": embed | {"bias": bias}}
+    )
 
 
 def sense(
@@ -99,11 +115,12 @@ def sensing_losses(motor: Motor, sensed: Sensed, labels: dict[str, Array]) -> di
         force, read = jnp.nan_to_num(labels["force"]), ~jnp.isnan(labels["force"])
         gated = sigmoid(sensed.contact_logit)[:, None] * sensed.force
         misses = read * jnp.sqrt((gated - force / motor.scales.force) ** 2 + 1e-4)
-        contact = jnp.linalg.norm(force, axis=-1) > CONTACT
         terms["force"] = FORCE_WEIGHT * misses.mean()
-        terms["gate"] = optax.sigmoid_binary_cross_entropy(sensed.contact_logit, contact).mean()
+        terms["gate"] = _entropy(sensed.contact_logit, labels["contact"])
     if "healthy" in labels:
-        healthy, known = labels["healthy"] > 0.5, ~jnp.isnan(labels["healthy"])
-        entropy = optax.sigmoid_binary_cross_entropy(sensed.healthy_logit, healthy)
-        terms["condition"] = (known * entropy).mean()
+        terms["condition"] = _entropy(sensed.healthy_logit, labels["healthy"])
     return terms
+
+
+def _entropy(logits: Array, labels: Array) -> Array:
+    return (~jnp.isnan(labels) * optax.sigmoid_binary_cross_entropy(logits, labels > 0.5)).mean()

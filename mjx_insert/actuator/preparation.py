@@ -12,7 +12,7 @@ from mjx_insert.actuator import identification, observers
 from mjx_insert.actuator.frames import Measured, column, measure
 from mjx_insert.actuator.logs import Log, read_log
 from mjx_insert.actuator.rigid import Mechanics, unexplained
-from mjx_insert.actuator.robots import simulator
+from mjx_insert.actuator.robots import robot_xml, simulator
 from mjx_insert.actuator.segments import Segment, resample
 from mjx_insert.errors import InputError
 from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
@@ -119,6 +119,9 @@ def first_model(
 ) -> ActuatorModel:
     """The classical drives by least squares, and a network that adds nothing to them yet."""
     parts, arm = split.training, simulator(robot, step, source)
+    _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
+    for joint in np.flatnonzero(np.ptp(np.concatenate([x.signal for x in parts]), axis=0) == 0):
+        raise InputError(f"The {source} of joint {joint} never changes. Record it, with motion.")
     drives = fit_drives(parts, robot, step, source, unit)
     if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
         _logger.warning(
@@ -129,7 +132,7 @@ def first_model(
         )
     poses = column(parts, "position")
     inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
-    scales, senses = _scales(parts, channels, source, drives["friction"], inertia), _senses(parts)
+    scales, senses = _scales(parts, channels, source, drives["friction"], inertia), teachable(parts)
     clues = len(observers.RATES) + 3 if senses else 0
     weights = first_weights(SIZES[size], *scales.center.shape, clues, seed)
     model = ActuatorModel(
@@ -170,6 +173,9 @@ def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
                 f"{log.name} has no {' and no '.join(missing)}, which the model reads. Record the "
                 "channels that it was fitted on."
             )
+        other = log.pendulum and 'model="pendulum"' in model.robot
+        if other and robot_xml("pendulum", [log]) != model.robot:
+            raise InputError(f"{log.name} is of another pendulum than the model. Fit one to it.")
         if model.source == "effort" and log.effort_unit != model.effort_unit:
             raise InputError(
                 f"{log.name} has its effort in {log.effort_unit}, and the model takes it in "
@@ -215,7 +221,7 @@ def baseline_force(
     )
 
 
-def _senses(parts: list[Measured]) -> list[str]:
+def teachable(parts: list[Measured], otherwise: str = "off") -> list[str]:
     """A head needs examples of what it is to tell apart."""
     healthy = column(parts, "healthy")
     found = {
@@ -223,7 +229,7 @@ def _senses(parts: list[Measured]) -> list[str]:
         "condition": (healthy < 0.5).any() and (healthy > 0.5).any(),
     }
     for name in (name for name, known in found.items() if not known):
-        _logger.info("The %s head is off, because the logs have no labels to teach it.", name)
+        _logger.info("The %s head is %s: the logs have no labels to teach it.", name, otherwise)
     return [name for name, known in found.items() if known]
 
 

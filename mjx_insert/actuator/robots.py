@@ -29,7 +29,7 @@ def robot_xml(robot: str | os.PathLike[str], logs: list[Log]) -> str:
     """A built-in arm, "pendulum", an MJCF file, or a cell's arm with its tool."""
     name = str(robot)
     if name == "pendulum":
-        return _bare(_pendulum(logs))
+        return _bare(_pendulum(logs)).replace("MuJoCo Model", "pendulum", 1)
     if name in preset_names() or name.lower().endswith(".toml"):
         cell = read_cell(find_cell(name))
         nominal = cell.robot.model_copy(update={"actuator": None})
@@ -85,7 +85,7 @@ def _bare(model: mujoco.MjModel, armature: float = 0.0) -> str:
         site for site in map(model.site, range(model.nsite)) if model.body_weldid[site.bodyid[0]]
     ]
     if sites := [site for site in sites if site.name in FLANGE_NAMES] or sites[-1:]:
-        bodies[sites[0].bodyid[0]].add_site(name="flange", pos=sites[0].pos)
+        bodies[sites[0].bodyid[0]].add_site(name="flange", pos=sites[0].pos, quat=sites[0].quat)
     else:
         bodies[model.jnt_bodyid[-1]].add_site(name="flange")
     spec.compile()

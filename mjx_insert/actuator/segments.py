@@ -68,7 +68,12 @@ def _for_robot(log: Log, robot: mujoco.MjModel) -> Channels:
             f"it has {joints} joints, and the robot has {robot.nv}. Give --robot the arm that "
             "was recorded, or choose the joints with a column map."
         )
-    return {name: x if name == "force" else x[:, : robot.nv] for name, x in log.channels.items()}
+    kept = {name: x if name == "force" else x[:, : robot.nv] for name, x in log.channels.items()}
+    for name in kept.keys() & {"position", "goal"}:  # an encoder may wrap at a whole turn
+        jumps = np.diff(kept[name], axis=0, prepend=kept[name][:1])
+        turns = np.sign(jumps) * (abs(abs(jumps) - 2 * np.pi) < 0.3)
+        kept[name] = kept[name] - 2 * np.pi * turns.cumsum(0)
+    return kept
 
 
 def _check_angles(time: np.ndarray, channels: Channels, robot: mujoco.MjModel) -> None:
@@ -94,5 +99,8 @@ def _check_angles(time: np.ndarray, channels: Channels, robot: mujoco.MjModel) -
                 f"its velocities are {ratio:.3g} times what its positions show, so the {suspect} "
                 f"look like degrees, or another unit, given as radians. {fix}"
             )
+        logged = np.diff(np.cumsum(channels["velocity"], 0)[::stride], axis=0)
+        for joint in np.flatnonzero(((logged * speed).sum(0) < 0) & (speed.std(0) > 0.02)):
+            raise InputError(f"the velocity of joint {joint} opposes its motion. Negate it.")
     if "goal" in channels and abs(channels["goal"]).mean() > 20 * abs(position).mean() + 1:
         raise InputError(f"its goals look like degrees given as radians. {fix}")

@@ -16,7 +16,10 @@ HEADER_WITHIN = 30  # lines that are not blank
 NO_READING = -999.0  # in a force column
 
 _SEPARATORS = ",;\t| "
-_BLANKS = ("", "na", "n/a", "#n/a", "null", "none")
+_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"], math.nan) | {
+    "true": 1,
+    "false": 0,
+}
 
 Lines = Iterator[tuple[int, str]]
 
@@ -27,14 +30,15 @@ def read_table(text: str, own: Layout | None) -> tuple[Layout, dict[str, np.ndar
     lines = ((number, line) for number, line in every if line.strip(_SEPARATORS + '"'))
     layout, separator, header = _find_header(lines, [own] if own else LAYOUTS)
     places = {name: find_columns(header, each.columns) for name, each in layout.sources.items()}
-    for name in (name for name, columns in places.items() if own and not columns):
-        wanted = ", ".join(layout.sources[name].columns)
-        raise InputError(f"it lacks some of the columns {wanted}. Correct [{name}] in the map.")
+    for name, (wanted, *_) in layout.sources.items():
+        if not places[name] and (own or any(find_columns(header, [each]) for each in wanted)):
+            fix = f"Correct [{name}] in the map" if own else "Give them all, or none"
+            raise InputError(f"it lacks some of the columns {', '.join(wanted)}. {fix}.")
     values = _read_rows(lines, separator, header, [*itertools.chain(*places.values())])
     ends, channels = np.cumsum([len(each) for each in places.values()]), {}
     for (name, source), part in zip(layout.sources.items(), np.hsplit(values, ends), strict=False):
         if name == "force":
-            part[(part == NO_READING).any(1)] = np.nan
+            part[part == NO_READING] = np.nan
         if not np.isnan(part).all():
             channels[name] = part * (UNITS[name][source.unit] * source.scale)
     return layout, channels
@@ -59,6 +63,8 @@ def _read_rows(lines: Lines, separator: str, header: list[str], wanted: list[int
     values, width = array.array("d"), max(i for i, title in enumerate(header) if title) + 1
     for number, line in lines:
         cells = _split(line, separator)
+        if not values and not re.search(r"\d", line):
+            continue  # a row of units
         if len(cells) < width and next(lines, None) is None:
             break  # a recording that was stopped in the middle of its last row
         if len(cells) < width or any(map(str.strip, cells[width:])):
@@ -83,8 +89,8 @@ def _number(cell: str, line: int, column: str) -> float:
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
-        if cell.strip().casefold() in _BLANKS:
-            return math.nan
+        if cell.strip().casefold() in _WORDS:
+            return _WORDS[cell.strip().casefold()]
         raise InputError(
             f"line {line} has {cell[:30]!r} under {column}, which is not a number. Write it with "
             "no unit and no separator of thousands."

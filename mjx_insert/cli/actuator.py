@@ -40,7 +40,7 @@ def fit(
         out: The folder to write.
         validate: Logs to choose the model by. Without them, a fifth of the others is held out.
         columns: A TOML file that names the columns of a CSV, and their units.
-        commands: Read commands and no telemetry, so that a cell can train through the model.
+        commands: Read commands and no telemetry. With torque commands, a cell can train on it.
         size: Of the network.
         step_ms: The time between frames. It is the logs' own unless set.
         seed: Chooses the first weights and the windows. It is 0 unless set.

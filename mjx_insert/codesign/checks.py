@@ -10,12 +10,11 @@ from trimesh import Trimesh
 
 from mjx_insert.codesign.cages import Cage, least_volume_ratio
 from mjx_insert.codesign.meshes import check_mesh
-from mjx_insert.codesign.morphology import bare_scene, starting_cages
+from mjx_insert.codesign.morphology import bare_scene, starting_cages, to_mjx
 from mjx_insert.codesign.simulation import make_motion
 from mjx_insert.codesign.solids import KINDS
-from mjx_insert.codesign.task import Part, Task, Trial
+from mjx_insert.codesign.task import Parameter, Part, Task, Trial
 from mjx_insert.errors import InputError
-from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import beyond_a_free_arm
 
 LIMITS = {"intervals": 1000, "substeps": 100, "updates": 1_000_000, "contacts": 256, "batch": 256}
@@ -35,15 +34,19 @@ def check_task(task: Task) -> None:
         _check_inversion(task, cages)
     except InputError as error:
         raise InputError(f"In the task {task.name!r}, {error}") from None
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+    except Exception as error:  # a user's functions may raise anything
         raise InputError(
             f"In the task {task.name!r}, one of cages, loss, error and draw fails with "
-            f"{type(error).__name__}: {str(error).splitlines()[0]}. Check the names that they "
+            f"{type(error).__name__}: {str(error).partition('\n')[0]}. Check the names that they "
             "look up, and that they use jax.numpy."
         ) from error
 
 
 def _check_numbers(task: Task) -> None:
+    if not isinstance(task.parts, tuple | list) or {type(part) for part in task.parts} - {Part}:
+        raise InputError("parts must be a tuple of Part, as in (Part(...),).")
+    if {type(each) for each in task.parameters.values()} - {Parameter}:
+        raise InputError("each of the parameters must be a Parameter(low, high, start).")
     for name, most in LIMITS.items():
         if not isinstance(value := getattr(task, name), int) or not 1 <= value <= most:
             raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {most:,}.")
@@ -69,8 +72,16 @@ def _check_scene(task: Task) -> mujoco.MjModel:
         raise InputError("the scene has a <frame>. Use a <body> with no joint in its place.")
     if set(scene.geom_type.tolist()) - KINDS.keys():
         raise InputError(f"a geom of the scene is none of these: {', '.join(KINDS.values())}.")
-    if features := beyond_a_free_arm(mjx.put_model(scene, impl="jax")):
+    if features := beyond_a_free_arm(to_mjx(scene)):
         raise InputError(f"the scene has {features}. Use plain hinges and slides, and motors.")
+    if scene.nexclude or scene.npair:
+        raise InputError("the scene has a <contact> table. Use contype and conaffinity instead.")
+    carriers = {part.body for part in task.parts}
+    for body in map(scene.body, scene.jnt_bodyid):
+        welded = np.flatnonzero(scene.body_weldid == body.id)
+        carries = any(scene.body(each).name in carriers for each in welded)
+        if not carries and scene.body_mass[welded].sum() < 1e-9:
+            raise InputError("a body has a joint and no mass. Give it a geom, or a part.")
     if not scene.nu or not scene.actuator_ctrllimited.all():
         raise InputError("the scene needs at least one motor, and a ctrlrange on each.")
     return scene
@@ -95,6 +106,13 @@ def _check_part(part: Part, scene: mujoco.MjModel, cages: dict[str, Cage]) -> No
             f"the body {part.body!r} takes its mass from its parts. Remove its <inertial>, and "
             'give its geoms mass="0".'
         )
+    if scene.jnt_pos[scene.jnt_bodyid == scene.body(part.body).id].any():
+        raise InputError(
+            f"a joint of the body {part.body!r} has a pos, which would not follow the cage. Put "
+            "the body itself there."
+        )
+    if mujoco.mj_name2id(scene, mujoco.mjtObj.mjOBJ_GEOM, part.name) >= 0:
+        raise InputError(f"{name} has the name of a geom. Rename one of them.")
     vertices = cages[part.cage].vertices
     if len(vertices) > MAX_CAGE_VERTICES:
         raise InputError(f"the cage of {name} has over {MAX_CAGE_VERTICES:,} vertices. Use fewer.")

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 import trimesh
+from scipy.sparse.csgraph import connected_components
 from trimesh import Trimesh
 
 from mjx_insert import runs
@@ -87,4 +88,12 @@ def _problem(mesh: Trimesh) -> str | None:
         )
     if not mesh.is_winding_consistent or mesh.volume <= 1e-6 * size**3:
         return "the mesh is flat, or some of its triangles face inward. Recalculate its normals."
+    count, shell = connected_components(mesh.edges_sparse, directed=False)
+    corners = mesh.triangles - mesh.bounds.mean(0)
+    volumes = np.bincount(shell[mesh.faces[:, 0]], np.linalg.det(corners), count)
+    spans = [
+        np.ptp(mesh.vertices[shell != each], axis=0) for each in np.flatnonzero(volumes < 0)[:9]
+    ]
+    if any((span < mesh.extents).any() for span in spans):  # a cavity would lie within the rest
+        return "one of the mesh's solids faces inward. Recalculate its normals."
     return None

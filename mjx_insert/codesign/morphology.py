@@ -1,5 +1,6 @@
 """From design parameters to link frames, masses, inertias and contact points."""
 
+import copy
 from typing import NamedTuple
 
 import jax
@@ -54,6 +55,13 @@ def bare_scene(task: Task) -> mujoco.MjModel:
     spec.compiler.fusestatic = False
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     return spec.compile()
+
+
+def to_mjx(scene: mujoco.MjModel) -> mjx.Model:
+    """MJX would refuse pairs of shapes that it has no collider for, even with contact off."""
+    scene = copy.copy(scene)
+    scene.geom_contype[:] = scene.geom_conaffinity[:] = 0
+    return mjx.put_model(scene, impl="jax")
 
 
 def make_rig(task: Task, points: int = POINTS) -> Rig:
@@ -117,7 +125,7 @@ def embody(rig: Rig, design: Design) -> Morphology:
         given = jnp.asarray(getattr(scene, f"body_{name}"))
         fields[f"body_{name}"] = given.at[bodies].set(jnp.stack(values))
     with jax.ensure_compile_time_eval():  # so that the fused engine can fold what is not designed
-        model = mjx.put_model(scene, impl="jax")
+        model = to_mjx(scene)
     points = [surface.points(vertices[index]) for index, surface in rig.surfaces.items()]
     return Morphology(model.replace(**fields), vertices, points)
 

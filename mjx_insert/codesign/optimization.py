@@ -143,13 +143,26 @@ def _keep(out: Path, scored: Scored) -> None:
 
 
 def _definition(task: Task) -> list[object]:
-    """All of a task but its functions, and of each mesh only its size."""
+    """Its numbers, each mesh's size, and the constants and names in its functions' own code."""
     numbers = [value for value in vars(task).values() if isinstance(value, str | int | float)]
     parts = [
-        (part.name, part.density, part.friction, part.mesh.bounds.round(5).tolist())
+        (
+            part.name,
+            part.body,
+            part.cage,
+            part.patches,
+            part.density,
+            part.friction,
+            part.mesh.bounds.round(5).tolist(),
+        )
         for part in task.parts
     ]
     bounds = {
         name: [np.asarray(each).tolist() for each in row] for name, row in task.parameters.items()
     }
-    return [numbers, parts, bounds]
+    codes = [each.__code__ for each in vars(task).values() if hasattr(each, "__code__")]
+    words = [
+        (code.co_names, [x for x in code.co_consts if isinstance(x, str | int | float)])
+        for code in codes
+    ]
+    return [numbers, parts, bounds, words]

@@ -73,6 +73,9 @@ def _add_part(spec: mujoco.MjSpec, part: Part, vertices: np.ndarray, color: list
             meshname=name,
             rgba=color,
             conaffinity=0,
+            mass=math.nan,  # these three undo the scene's defaults
+            pos=[0, 0, 0],
+            quat=[1, 0, 0, 0],
             friction=[part.friction, 0.005, 0.0001],
             **settings,
         )

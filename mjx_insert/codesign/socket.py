@@ -16,7 +16,13 @@ from mjx_insert.cell.scene import wall_profile
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import store_cell
 from mjx_insert.codesign.socket_scores import kept_score
-from mjx_insert.codesign.socket_shape import designed_points, first_design, shaped_cell, socket_mesh
+from mjx_insert.codesign.socket_shape import (
+    DEPTH_SHARE,
+    designed_points,
+    first_design,
+    shaped_cell,
+    socket_mesh,
+)
 from mjx_insert.errors import CellError
 from mjx_insert.runtime import save_controller
 from mjx_insert.task.attempt import Task, make_task
@@ -52,6 +58,11 @@ def check_socket_cell(cell: Cell) -> None:
         raise CellError(
             "socket.chamfer_mm = 0 leaves no room for a lead-in. Set it to how far the mouth may "
             "reach outside the bore, such as 2."
+        )
+    if cell.socket.chamfer_mm >= DEPTH_SHARE * cell.socket.depth_mm:
+        raise CellError(
+            f"socket.chamfer_mm = {cell.socket.chamfer_mm:g} already takes half of "
+            "socket.depth_mm, which is all that a lead-in may. Make it narrower."
         )
 
 

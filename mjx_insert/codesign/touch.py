@@ -45,18 +45,24 @@ def make_pairs(rig: Rig, morphology: Morphology) -> Pairs | None:
     """Pairs up by MuJoCo's rules: `contype` and `conaffinity`, and no body with its parent."""
     scene, parts = rig.scene, [rig.task.parts[index] for index in rig.surfaces]
     probes = [
-        (points, scene.body(part.body).id, PART_CONTYPE, part.friction)
+        (points, scene.body(part.body).id, PART_CONTYPE & scene.geom_conaffinity, part.friction)
         for part, points in zip(parts, morphology.points, strict=True)
     ]
     count = morphology.points[0].shape[1] if parts else POINTS
     geoms = [scene.geom(index) for index in range(scene.ngeom)]
+    fixed = scene.body_weldid[scene.geom_bodyid] == 0
     for geom in geoms:
-        if geom.contype[0] and scene.body_weldid[geom.bodyid[0]]:
-            probes.append((_points(geom, count), geom.bodyid[0], geom.contype[0], geom.friction[0]))
+        if scene.body_weldid[body := geom.bodyid[0]]:
+            # What is fixed has no points, so a moving geom meets it whichever has the contype.
+            meets = geom.contype[0] & scene.geom_conaffinity | fixed * (
+                geom.conaffinity[0] & scene.geom_contype
+            )
+            if meets.any():
+                probes.append((_points(geom, count), body, meets, geom.friction[0]))
     movers, clouds, rows = _movers(scene), [], []
-    for points, body, contype, friction in probes:
+    for points, body, meets, friction in probes:
         for geom in geoms:
-            if contype & geom.conaffinity[0] and not _joined(scene, body, geom.bodyid[0]):
+            if meets[geom.id] and not _joined(scene, body, geom.bodyid[0]):
                 grip, joints = (
                     max(friction, geom.friction[0]),
                     movers[body] - movers[geom.bodyid[0]],

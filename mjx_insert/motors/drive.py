@@ -21,6 +21,10 @@ class Drive(NamedTuple):
     coulomb: Joints
     viscous: Joints
     armature: Joints
+    pull: Joints
+    """Toward the position that a servo's goal and its effort imply. It is 0 without a goal."""
+    slack: Joints
+    """The servo's error for a unit of its effort."""
 
 
 class Scales(NamedTuple):
@@ -60,9 +64,10 @@ def raw_inputs(
     """
     xp = qpos.__array_namespace__()
     error = [channels["goal"] - qpos] if "goal" in channels else []
-    error += [error[0] * channels["stiffness"]] if error and "stiffness" in channels else []
+    if error and "stiffness" in channels:
+        error.insert(0, error[0] * channels["stiffness"])
     others = [channels[name] for name in sorted(channels) if name not in ("goal", source)]
-    signal = error[-1] if source == "goal" else channels[source]
+    signal = error[0] if source == "goal" else channels[source]
     return xp.stack([signal, qvel, xp.tanh(qvel / 0.05), load, *error, *others], -1)
 
 
@@ -80,7 +85,8 @@ def joint_torque(
     """
     xp, (drive, scales, weights) = inputs.__array_namespace__(), motor
     signal, qvel, _, load = inputs[-1].T[:4]
-    torque, friction = drive.gain * signal + drive.bias, drive.coulomb
+    astray = inputs[-1, :, 4:5].sum(-1) - drive.slack * signal
+    torque, friction = drive.gain * signal + drive.bias + drive.pull * astray, drive.coulomb
     if weights is not None:
         frames = read[0] if read else standardise(scales, inputs)
         summary = read[1] if read else summarise(weights, heads, frames)

@@ -54,7 +54,7 @@ class ActuatorModel:
     """The joints whose logged signal opposes their torque."""
     motor: Motor
     baselines: dict[str, Drive]
-    """"linear", "friction" and "friction_500", fitted to the poses."""
+    """"linear", "friction", "friction_500" and perhaps "friction_goal", fitted to the poses."""
     observers: dict[str, Drive]
     """The first two, fitted to the torques."""
     tuning: dict[str, list[float]]

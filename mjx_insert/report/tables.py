@@ -103,8 +103,8 @@ def actuator_table(result: dict[str, Any]) -> list[list[str]]:
         "condition_auc": "Condition, AUC",
         "condition_balanced_accuracy": "Condition, balanced accuracy",
     }
-    names = ["linear", "friction", "friction_500"] + ["momentum"] * ("force_error_n" in result)
-    rows = [["", "Model", *(name.capitalize().replace("_", ", for ") for name in names)]]
+    names = [*result["baselines_pose_error_deg"]] + ["momentum"] * ("force_error_n" in result)
+    rows = [["", "Model", *(name.capitalize().replace("_", ", ") for name in names)]]
     for key in (key for key in titles if key in result):
         values = [result[key], *map(result.get(f"baselines_{key}", {}).get, names)]
         rows.append([titles[key], *("-" if each is None else f"{each:.3g}" for each in values)])

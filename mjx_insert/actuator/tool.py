@@ -1,0 +1,57 @@
+"""Finds a tool that the robot's file does not have, from the torques that carrying it takes."""
+
+import logging
+
+import mujoco
+import numpy as np
+from scipy.optimize import minimize
+
+from mjx_insert.actuator import identification
+from mjx_insert.actuator.frames import measure
+from mjx_insert.actuator.segments import Segment
+
+FRAMES = 6000  # that the search looks at
+WORTHWHILE = 0.95  # the geometric mean of the joints' squared errors, with the tool over without
+_OFFSETS = np.array([-1.0, 0.0, 1.0])  # m: a point mass's torques are quadratic in its offset
+
+_logger = logging.getLogger(__name__)
+
+
+def with_tool(robot: str, segment: Segment, step: float) -> str:
+    """The robot with the point mass on its flange's axis that explains the efforts best, if any.
+
+    Learned as friction, its weight would be wrong in every pose that the logs lack.
+    """
+    arm = mujoco.MjModel.from_xml_string(robot)
+    if arm.nv < 4:  # too few joints to tell a mass from their gains
+        return robot
+
+    def evidence(xml: str) -> identification.Evidence:
+        (part,) = measure([segment.cut(0, FRAMES)], xml, step, "effort", ["effort"])
+        return identification.gather(part.segment, part.rigid, part.signal, step)
+
+    bare = evidence(robot)
+    added = np.array([evidence(_add(robot, 1.0, each)).terms - bare.terms for each in _OFFSETS])
+    powers = np.tensordot(np.linalg.inv(np.vander(_OFFSETS)), added, 1)
+
+    def misfit(tool: np.ndarray) -> float:
+        terms = bare.terms + tool[0] * np.tensordot(tool[1] ** np.arange(2, -1, -1), powers, 1)
+        return float(
+            np.log(identification.misfits(bare._replace(terms=terms)).min(1) + 1e-12).mean()
+        )
+
+    most = np.array([arm.body_mass.sum() / 2, np.linalg.norm(arm.body_pos, axis=1).sum() / 2])
+    found = minimize(misfit, most / 8, method="Nelder-Mead", bounds=np.c_[0 * most, most], tol=2e-3)
+    if found.fun > misfit(0 * most) + np.log(WORTHWHILE):
+        return robot
+    _logger.info("The logs show a tool of %.2f kg, %.2f m from the flange. It is added.", *found.x)
+    return _add(robot, *found.x.round(3))
+
+
+def _add(robot: str, mass: float, offset: float) -> str:
+    spec = mujoco.MjSpec.from_string(robot)
+    flange = spec.site("flange")
+    place = {"pos": flange.pos, "quat": flange.quat, "ipos": [0, 0, offset]}
+    flange.parent.add_body(mass=mass, inertia=[1e-9] * 3, explicitinertial=True, **place)
+    spec.compile()
+    return spec.to_xml()
