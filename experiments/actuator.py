@@ -47,7 +47,7 @@ def make_tables(document: Result) -> dict[str, str]:
         }
 
     pose = beside("pose_error_deg") | beside("pose_error_500_deg")
-    cost = {"Fit (s)": figure("seconds"), "Memory (GB)": figure("memory_gb")}
+    cost = {"Training (s)": figure("seconds")}
     forces, conditions = [], []
     for name in RIGS:
         ours, where = results[f"arm-{name}"], {"arm": name.title()}

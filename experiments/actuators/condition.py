@@ -39,9 +39,13 @@ def baselines(training: Examples, validation: Examples, test: Examples) -> dict[
     """Each joint has its own classifier. Of each kind, the best in validation is scored."""
     forests = [
         RandomForestClassifier(
-            200, max_depth=15, min_samples_leaf=leaf, class_weight="balanced", random_state=0
+            200,
+            max_depth=15,
+            min_samples_leaf=5,
+            max_samples=0.5,
+            class_weight="balanced",
+            random_state=0,
         )
-        for leaf in (2, 10)
     ]
     machines = [
         make_pipeline(StandardScaler(), SVC(C=cost, class_weight="balanced")) for cost in (1, 10)

@@ -12,7 +12,7 @@ from harness.jobs import Result, Store, stored
 import mjx_insert
 from actuators import condition, hidden, imitation, recordings
 from actuators.servos import RIGS
-from mjx_insert import actuator
+from mjx_insert import actuator, runs
 from mjx_insert.actuator.preparation import read_logs
 from mjx_insert.actuator.scoring import measure_logs
 from mjx_insert.cell.reading import parse_cell
@@ -29,10 +29,13 @@ class Logs(Store):
 
 def fitted(store: Store, name: str, logs: list[Path], robot: Any, **options: Any) -> Result:
     """Fits into the folder `name`, and says what that cost."""
-    began = time.monotonic()
     actuator.fit(logs, robot, store.out / name, resume=True, **options)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {"seconds": time.monotonic() - began, "memory_gb": memory}
+    stages = (file.parent for file in (store.out / name).glob(f"*/{runs.METRICS}"))
+    return {
+        "seconds": sum(runs.read_metrics(x)[-1]["seconds"] for x in stages),
+        "memory_gb": memory,
+    }
 
 
 @stored

@@ -2,12 +2,12 @@
 
 import dataclasses
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from mjx_insert.codesign.morphology import Rig
 from mjx_insert.codesign.objective import Unknowns, first_guess, objective
@@ -17,8 +17,8 @@ from mjx_insert.training.loop import ADAM, BLOCK, Block, Plan, initial_state, ma
 class Freedom(NamedTuple):
     """The design's angles are `offset + ties @ angles`."""
 
-    ties: Float[ArrayLike, "size size"]
-    offset: Float[ArrayLike, " size"]
+    ties: Float[Any, "size size"]
+    offset: Float[Any, " size"]
 
     def apply(self, unknowns: Unknowns) -> Unknowns:
         """The unknowns that the task sees."""

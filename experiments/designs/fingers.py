@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from harness.jobs import Result, Store, stored
 from jax.flatten_util import ravel_pytree
+from jaxtyping import ArrayLike
 
 from designs.descent import descend, freedoms, make_descent
 from designs.evolution import SEARCHES, Best, Tries, improve
@@ -29,8 +30,8 @@ class Bench(NamedTuple):
     """A compiled task. `loss` and `score` take all unknowns as one vector."""
 
     rig: Rig
-    loss: Callable[[np.ndarray], float]
-    score: Callable[[np.ndarray], Result]
+    loss: Callable[[ArrayLike], float]
+    score: Callable[[ArrayLike], Result]
 
 
 @stored
@@ -112,11 +113,11 @@ def _bench(name: str) -> Bench:
     (start, rebuild), scorer = ravel_pytree(first_guess(rig, 0)), make_scorer(task)
     compiled = jax.jit(lambda point: objective(rig, rebuild(point), jax.random.key(0))[0])
 
-    def loss(point: np.ndarray) -> float:
+    def loss(point: ArrayLike) -> float:
         return float(np.nan_to_num(compiled(np.asarray(point, np.float32)), nan=np.inf))
 
-    def score(point: np.ndarray) -> Result:
-        scored = scorer(rebuild(np.asarray(point, np.float32)))
+    def score(point: ArrayLike) -> Result:
+        scored = scorer(rebuild(jax.numpy.asarray(point, np.float32)))
         return {"loss": loss(point), "error": scored.error, "replay_error": scored.replay_error}
 
     loss(np.asarray(start))  # compiles, off the clock

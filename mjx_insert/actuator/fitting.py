@@ -160,7 +160,7 @@ def _train(
     digest = hashlib.sha256(repr((model.robot, model.step, model.channels)).encode())
     for part in (*split.training, *split.validation):
         digest.update(np.hstack([*part.segment.channels.values()], dtype=np.float32).tobytes())
-    digest.update(np.float32(model.motor.drive).tobytes() * ("adapted" in settings))
+    digest.update(np.array(model.motor.drive, np.float32).tobytes() * ("adapted" in settings))
     names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
     settings |= {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
     folder = Path(out).expanduser()

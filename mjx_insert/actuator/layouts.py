@@ -52,7 +52,7 @@ def _layout(name: str, marker: str = "", has_gripper: bool = False, **sources: A
     return Layout(name, split, marker, has_gripper)
 
 
-_NAD = {
+_NAD: dict[str, Any] = {
     "time": ("timestamp", "s"),
     "position": ("pos#", "rad"),
     "force": ("force_x force_y force_z", "N"),

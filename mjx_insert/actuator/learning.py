@@ -43,6 +43,7 @@ RATE, BASELINE_RATE = 0.01, 0.03
 BASELINE_UPDATES = 400
 BLUR = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 FEW_FRAMES = 5000
+START_NOISE = 0.02  # rad, at most
 CHECKS = 20  # on the validation data, in one training
 FIT_FORMAT = 1
 BEST, VALIDATION = "best.npz", "validation.json"
@@ -106,7 +107,8 @@ def learn(
     # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
     alone = model.source == "effort" and "goal" not in model.channels
     shake = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
-    noise = scales.spread[:, 4] * 0.5 if "goal" in model.channels else 0 * ones
+    strays = scales.spread[:, 3 + names.count("error")] * ("error" in names)
+    noise = np.minimum(strays / 2, START_NOISE)
     lesson = Lesson(start, Drive(*[ones] * 7), frames, starts, noise, blur, shake)
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
     train("network", _growing(replay, model, check), lesson, updates)
@@ -148,7 +150,7 @@ def _block(replay: Replay, model: ActuatorModel, steps: int, batch: int, optimiz
 
 def _growing(replay: Replay, model: ActuatorModel, check: Callable[[int, Changes], None]) -> Block:
     """A block whose rollouts grow with the updates, and which validates now and then."""
-    blocks = [(share, _block(replay, model, *sizes, MUON)) for share, *sizes in STAGES]
+    blocks = [(share, _block(replay, model, steps, batch, MUON)) for share, steps, batch in STAGES]
 
     def run(state: TrainState, plan: Plan) -> Any:
         if not (before := int(state.update)):

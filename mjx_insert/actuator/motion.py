@@ -24,7 +24,7 @@ TOP_SPEED = 10.0  # standard deviations of the logged speeds
 class Situation(NamedTuple):
     """A simulated arm at a frame of a log."""
 
-    index: Int[Array, ""]
+    frame: Int[Array, ""]
     qpos: Float[Array, " joints"]
     qvel: Float[Array, " joints"]
     past: Float[Array, "FRAMES joints inputs"]
@@ -50,7 +50,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         return dynamics.unbalanced_force(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
 
     def replay(motor: Motor, frames: Frames, start: Situation, steps: int) -> tuple:
-        rows = jnp.minimum(start.index + jnp.arange(steps), len(frames.qpos) - 1)
+        rows = jnp.minimum(start.frame + jnp.arange(steps), len(frames.qpos) - 1)
         channels, drive = {name: x[rows] for name, x in frames.channels.items()}, motor.drive
 
         # A poor model would spin the arm up until the numbers overflow.
@@ -72,7 +72,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         run = functools.partial(rollout, scheme="leapfrog", engine=engine, adjoint="inverse")
         arm = robot.replace(dof_armature=armature, dof_damping=drive.viscous)
         path = run(arm, policy, start.qpos, start.qvel, steps, policy_state=start.past)
-        end = Situation(start.index + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
+        end = Situation(start.frame + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
         return path.qpos[1:], end
 
     return replay

@@ -1,7 +1,7 @@
 """The loss of one random window of the logs."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -36,9 +36,9 @@ class Lesson(NamedTuple):
     """The frames that a window may begin at."""
     noise: Float[Array, " joints"]
     """On the first position, in rad. It teaches a model that is told the goal to return to it."""
-    blur: Float[Array, " inputs"]
+    blur: Float[ArrayLike, " inputs"]
     """Noise on the sensing heads' inputs. By a temperature, they would know a log by heart."""
-    shake: Float[Array, ""]
+    shake: Float[Any, ""]
     """Noise on what the torque head reads, or it would learn a short log's path by heart."""
 
 
@@ -59,7 +59,7 @@ def objective(
     key: PRNGKeyArray,
     progress: Array,
     lesson: Lesson,
-) -> tuple[Array, dict[str, Array]]:
+) -> tuple[Array, dict[str, Any]]:
     """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
     motor, frames = changed(lesson, changes), lesson.frames
     start_key, noise_key, sense_key, blur_key, shake_key = jax.random.split(key, 5)
@@ -67,8 +67,8 @@ def objective(
     noise = lesson.noise * jax.random.normal(noise_key, start.qpos.shape)
     shaken = _shaken(motor, lesson.shake, shake_key)
     qpos = replay(shaken, frames, start._replace(qpos=start.qpos + noise), steps)[0]
-    logged = frames.qpos[jnp.minimum(start.index + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
-    within = (jnp.arange(steps) < frames.left[start.index])[:, None]
+    logged = frames.qpos[jnp.minimum(start.frame + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
+    within = (jnp.arange(steps) < frames.left[start.frame])[:, None]
     errors = jnp.degrees(qpos - logged)
     # An arm that has fallen over has nothing more to teach, and would drown out the rest.
     costs = FALLEN_DEG * jnp.log1p(jnp.sqrt(errors**2 + KNEE_DEG**2) / FALLEN_DEG)

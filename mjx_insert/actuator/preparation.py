@@ -134,7 +134,8 @@ def first_model(
     inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
     scales, senses = _scales(parts, channels, source, drives["friction"], inertia), teachable(parts)
     clues = len(observers.RATES) + 3 if senses else 0
-    weights = first_weights(SIZES[size], *scales.center.shape, clues, seed)
+    joints, inputs = scales.center.shape
+    weights = first_weights(SIZES[size], joints, inputs, clues, seed)
     model = ActuatorModel(
         robot, step, source, channels, unit, size, SIZES[size].heads, senses, flipped,
         Motor(drives["friction"], scales, weights), drives, drives, tuning={},

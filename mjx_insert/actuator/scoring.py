@@ -48,10 +48,10 @@ class Predictor(NamedTuple):
 
 def make_predictor(model: ActuatorModel, engine: Engine = "auto") -> Predictor:
     """Raises `EngineError` if the engine cannot be had."""
-    replay = functools.partial(make_replay(model, engine), steps=WINDOW)
+    replay = make_replay(model, engine)
     compiled = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
     begin = compiled(jax.vmap(measured_start, (None, 0)))
-    advance = compiled(jax.vmap(replay, (None, None, 0)))
+    advance = compiled(jax.vmap(lambda x, y, start: replay(x, y, start, WINDOW), (None, None, 0)))
     read = compiled(jax.vmap(lambda x, y, row: sense(x, model.heads, y, row), (None, None, 0)))
 
     def paths(motor: Motor, frames: Frames, starts: np.ndarray, steps: int) -> np.ndarray:

@@ -35,7 +35,10 @@ def lead_in_points(socket: Socket) -> Points:
 
 def with_lead_in(cell: Cell, points: Points) -> Cell:
     """The cell with this lead-in, and a mouth as wide as it is."""
-    keys = {"chamfer_mm": float(points[-1, 0]), "lead_in": _bundle(points, FILE_NAME)}
+    keys: dict[str, Any] = {
+        "chamfer_mm": float(points[-1, 0]),
+        "lead_in": _bundle(points, FILE_NAME),
+    }
     socket = Socket(**cell.socket.model_dump(exclude_unset=True) | keys)
     return cell.model_copy(update={"socket": with_lead_in_file(socket, Path())})
 
@@ -92,7 +95,7 @@ def _parse(keys: dict[str, Any]) -> Points:
             f"and nothing else. Write them as in {_EXAMPLE}."
         )
     for name in _COLUMNS:
-        values = keys[name] if isinstance(keys[name], list) else [None]
+        values = keys[name] if isinstance(keys[name], list) else [""]
         if not all(type(value) in (int, float) and 0 <= value <= 500 for value in values):
             raise CellError(
                 f"{name} = {_shown(keys[name])}: it must be a list of numbers from 0 to 500, "

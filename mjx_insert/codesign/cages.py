@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import ArrayLike, Float, Int
 
 _FLAT = 1e-9  # a triangle that spans less volume than this, from a point, is seen edge-on
 _CHUNK = 200_000  # pairs of a point and a triangle at once, which bounds the memory
@@ -15,7 +15,7 @@ _CHUNK = 200_000  # pairs of a point and a triangle at once, which bounds the me
 class Cage(NamedTuple):
     """A closed surface around a part, in metres. A design moves its vertices."""
 
-    vertices: Float[Array, "vertices 3"]
+    vertices: Float[Any, "vertices 3"]
     triangles: Int[np.ndarray, "triangles 3"]
 
 
@@ -39,7 +39,7 @@ def box_cages(
     lengths: Sequence[ArrayLike],
     widths: Sequence[ArrayLike],
     heights: Sequence[ArrayLike],
-    start: ArrayLike | Sequence[ArrayLike] = (0, 0, 0),
+    start: ArrayLike | Sequence[Any] = (0, 0, 0),
     heading: float = 0.0,
 ) -> list[Cage]:
     """Six-sided cages in a row, from `start` along x, turned about z by `heading` radians.
@@ -48,7 +48,7 @@ def box_cages(
     an end, on which mean value coordinates depend on nothing else, so their parts stay joined.
     """
     along = jnp.append(0, jnp.cumsum(jnp.array(lengths)))
-    sides = np.array([-0.5, 0.5])
+    sides = jnp.array([-0.5, 0.5])
     across, up = jnp.outer(jnp.array(widths), sides), jnp.outer(jnp.array(heights), sides)
     x, y, z = jnp.broadcast_arrays(along[:, None, None], across[:, :, None], up[:, None, :])
     cosine, sine = np.cos(heading), np.sin(heading)

@@ -29,7 +29,7 @@ def first_guess(rig: Rig, seed: int) -> Unknowns:
     shape, parameters = (rig.task.intervals, rig.scene.nu), rig.task.parameters
     control = np.random.default_rng(seed).uniform(-START_SPREAD, START_SPREAD, shape)
     design = {name: np.zeros(np.shape(each.start)) for name, each in parameters.items()}
-    return jax.tree.map(jnp.asarray, Unknowns(design, control))
+    return Unknowns(*jax.tree.map(jnp.asarray, (design, control)))
 
 
 def decode(rig: Rig, unknowns: Unknowns) -> tuple[Design, Float[Array, "intervals nu"]]:
@@ -38,7 +38,8 @@ def decode(rig: Rig, unknowns: Unknowns) -> tuple[Design, Float[Array, "interval
     for name, (low, high, start) in rig.task.parameters.items():
         angle = np.arcsin(np.clip(2 * (np.asarray(start) - low) / (high - low) - 1, -1, 1))
         design[name] = _between(low, high, angle + unknowns.design[name])
-    return design, _between(*rig.scene.actuator_ctrlrange.T, unknowns.control)
+    low, high = rig.scene.actuator_ctrlrange.T
+    return design, _between(low, high, unknowns.control)
 
 
 def objective(
@@ -61,5 +62,5 @@ def objective(
     return rig.task.loss(motion), {"error": rig.task.error(motion)}
 
 
-def _between(low: ArrayLike, high: ArrayLike, angle: Array) -> Array:
+def _between(low: float, high: float, angle: Array) -> Array:
     return low + (high - low) * (1 + jnp.sin(angle)) / 2

@@ -15,6 +15,7 @@ import numpy as np
 from trimesh import Trimesh
 
 from mjx_insert import runs
+from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
 from mjx_insert.codesign import folder
@@ -75,7 +76,10 @@ def optimize(
     if task == "socket":
         cell = feasible_cell("tight" if cell is None else cell)
         check_socket_cell(cell)
-        name, definition = "socket", [cell.model_dump_json()]
+        name, definition = (
+            "socket",
+            repr([cell.model_dump_json(), lead_in_points(cell.socket).tolist()]),
+        )
         work = functools.partial(design_socket, cell, out, updates=updates)
     elif cell is not None:
         raise InputError("Only the task socket takes a cell. Leave --cell out.")
@@ -83,9 +87,9 @@ def optimize(
         task = task if isinstance(task, Task) else load_task(task)
         task = dataclasses.replace(task, updates=updates or task.updates)
         check_task(task)
-        name, definition, updates = task.name, _definition(task), task.updates
+        name, definition, updates = task.name, repr(_definition(task)), task.updates
         work = functools.partial(_design, task, out)
-    fingerprint = hashlib.sha256(repr(definition).encode()).hexdigest()
+    fingerprint = hashlib.sha256(definition.encode()).hexdigest()
     settings = {"task": name, "seed": seed, "updates": updates, "fingerprint": fingerprint}
     with claim_settings(
         out / folder.MANIFEST, folder.CODESIGN_FORMAT, settings, resume, "the task"

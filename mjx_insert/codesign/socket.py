@@ -15,6 +15,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import wall_profile
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import store_cell
+from mjx_insert.codesign.meshes import write_stl
 from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.codesign.socket_shape import (
     DEPTH_SHARE,
@@ -89,12 +90,11 @@ def design_socket(
 
     check_socket_cell(cell)
     # This one goes first, because it checks that a resumed design has the same cell and settings.
-    plain, options = out / CONTROL_ONLY, {"resume": True, "engine": "auto"}
-    train(cell, plain, seed=seed, updates=updates, on_progress=reporter(CONTROL_ONLY), **options)
+    plain, report = out / CONTROL_ONLY, reporter(CONTROL_ONLY)
+    train(cell, plain, seed=seed, updates=updates, resume=True, engine="auto", on_progress=report)
     designed = train_with_shape(read_cell(plain / runs.CELL), out / CODESIGN, reporter(CODESIGN))
     store_cell(designed, out)
-    (out / PART).parent.mkdir(exist_ok=True)
-    runs.write_atomically(out / PART, socket_mesh(designed).export(file_type="stl"))
+    write_stl(out / PART, socket_mesh(designed).apply_scale(0.001))
     after, before = (kept_score(out / method, EPISODES) for method in (CODESIGN, CONTROL_ONLY))
     return {
         "task": "socket",
@@ -123,7 +123,7 @@ def train_with_shape(
         block = make_block(
             joint_objective(task, network), settings.batch, fused=task.fused, optimizer=optimizer
         )
-        report = on_progress and (lambda _job, row: on_progress(row))
+        report = (lambda _job, row: on_progress(row)) if on_progress else None
         (params,) = fit([Job(folder, params, plan, optimizer)], block, report)
         nnx.update(network, params["network"])
         store_cell(cell := shaped_cell(cell, params["lead_in"]), folder)

@@ -1,6 +1,6 @@
 """Finds where surface points meet the scene's solids."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Frames(NamedTuple):
 class Pairs(NamedTuple):
     """Each patch of points, with each solid that it may touch."""
 
-    points: Float[Array, "pairs 3 points"]
+    points: Float[Any, "pairs 3 points"]
     """In the frame of their body."""
     body: Int[np.ndarray, " pairs"]
     geom: Int[np.ndarray, " pairs"]
@@ -44,7 +44,7 @@ class Pairs(NamedTuple):
 def make_pairs(rig: Rig, morphology: Morphology) -> Pairs | None:
     """Pairs up by MuJoCo's rules: `contype` and `conaffinity`, and no body with its parent."""
     scene, parts = rig.scene, [rig.task.parts[index] for index in rig.surfaces]
-    probes = [
+    probes: list[tuple] = [
         (points, scene.body(part.body).id, PART_CONTYPE & scene.geom_conaffinity, part.friction)
         for part, points in zip(parts, morphology.points, strict=True)
     ]

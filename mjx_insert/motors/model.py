@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ class ActuatorModel:
         return np.zeros((FRAMES, *self.motor.scales.center.shape))
 
 
-def load_model(source: str | Path) -> ActuatorModel:
+def load_model(source: str | os.PathLike[str]) -> ActuatorModel:
     """The model of a folder that `actuator fit` wrote, or of its `actuator.npz`."""
     path = Path(source).expanduser()
     file = path / MODEL if path.is_dir() else path
@@ -118,7 +119,9 @@ def _assemble(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> ActuatorM
             branch = branch.setdefault(parent, {})
         branch[leaf] = np.asarray_chkfinite(array, float)
     motor = tree.pop("motor")
-    drives = {kind: {name: Drive(**each) for name, each in tree[kind].items()} for kind in tree}
+    drives: dict[str, Any] = {
+        kind: {name: Drive(**each) for name, each in tree[kind].items()} for kind in tree
+    }
     parts = Drive(**motor["drive"]), Scales(**motor["scales"]), motor["weights"]
     return ActuatorModel(**about, motor=Motor(*parts), **drives)
 

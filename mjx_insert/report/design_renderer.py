@@ -26,7 +26,7 @@ def still(folder: Path) -> None:
     """The parts alone and to one scale, over the end of each replay."""
     (parts,) = _pairs(folder, np.zeros(1), "{method}: the parts", parts_only=True)
     (ends,) = _pairs(folder, np.ones(1), "{method}: {error} in C MuJoCo")
-    Image.fromarray(np.vstack([parts, ends])).save(folder / PICTURE, "png")
+    Image.fromarray(np.vstack([np.asarray(parts), np.asarray(ends)])).save(folder / PICTURE, "png")
 
 
 def _pairs(

@@ -66,7 +66,8 @@ class Finger:
         ]
         cages = box_cages(
             [LENGTHS[kind] / 1000 * design.get(f"{name}_length", 1) for name, kind in self.pieces],
-            *([SIDE / 1000 * each for each in ends] for ends in (widths, heights)),
+            [SIDE / 1000 * each for each in widths],
+            [SIDE / 1000 * each for each in heights],
             self._place(self.start if start is None else start),
             self.heading,
         )
