@@ -27,6 +27,7 @@ from mjx_insert.actuator.scoring import (
 from mjx_insert.errors import TrainingError
 from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
+from mjx_insert.motors.network import LOGIT
 from mjx_insert.physics.engines import Engine
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.loop import ADAM, MUON, Block, Plan, TrainState, make_block
@@ -44,6 +45,7 @@ BASELINE_UPDATES = 400
 BLUR = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 FEW_FRAMES = 5000
 START_NOISE = 0.02  # rad, at most
+FALSE_CONTACTS = 0.01
 CHECKS = 20  # on the validation data, in one training
 FIT_FORMAT = 1
 BEST, VALIDATION = "best.npz", "validation.json"
@@ -112,7 +114,17 @@ def learn(
     lesson = Lesson(start, Drive(*[ones] * 7), frames, starts, noise, blur, shake)
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
     train("network", _growing(replay, model, check), lesson, updates)
-    return load_model(out / BEST)
+    return _cautious(load_model(out / BEST), predictor, held_out)
+
+
+def _cautious(model: ActuatorModel, predictor: Predictor, frames: Frames) -> ActuatorModel:
+    """Lowers the gate until it reports no more than `FALSE_CONTACTS` of these free frames."""
+    free = np.asarray(frames.labels.get("contact", np.nan)) == 0
+    if model.motor.weights is not None and free.any():
+        logits = predictor.sensed(model.motor, frames).contact_logit[free]
+        excess = max(np.quantile(logits, 1 - FALSE_CONTACTS), 0)
+        model.motor.weights["force"]["last"]["bias"][3] -= excess / LOGIT
+    return model
 
 
 def read_validation(folder: Path) -> list[dict[str, float]]:

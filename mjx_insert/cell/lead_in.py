@@ -95,7 +95,7 @@ def _parse(keys: dict[str, Any]) -> Points:
             f"and nothing else. Write them as in {_EXAMPLE}."
         )
     for name in _COLUMNS:
-        values = keys[name] if isinstance(keys[name], list) else [""]
+        values = keys[name] if isinstance(keys[name], list) else [-1]
         if not all(type(value) in (int, float) and 0 <= value <= 500 for value in values):
             raise CellError(
                 f"{name} = {_shown(keys[name])}: it must be a list of numbers from 0 to 500, "

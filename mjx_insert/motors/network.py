@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 FRAMES = 9  # eight past ones and the present one
+LOGIT = 4.0  # for an output of 1
 
 Weights = dict[str, Any]
 Frames = Float[Any, "FRAMES joints inputs"]
@@ -117,7 +118,7 @@ def sensing_heads(weights: Weights, summary: Any, frames: Frames, clues: Clues) 
     for name in ("first", "second"):
         values = silu(_dense(weights["force"][name], values))
     last = _dense(weights["force"]["last"], values)
-    return Sensed(guess + last[:3], 4 * last[3], 4 * outputs[:, 0])
+    return Sensed(guess + last[:3], LOGIT * last[3], LOGIT * outputs[:, 0])
 
 
 def sigmoid(values: Any) -> Any:
