@@ -26,7 +26,7 @@ CLASSIFIERS = {
     "threshold": "Threshold",
     "svm": "SVM",
     "forest": "Random forest",
-    "forest_with_physics": "Random forest, with the unexplained torque too",
+    "forest_with_physics": "Random forest, with the model's running means too",
 }
 TRAININGS = {
     "fitted": "**The fitted model**",

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import mjx_insert
 from mjx_insert import CellError, InputError, RunError, actuator, runs
-from mjx_insert.actuator import preparation, scoring
+from mjx_insert.actuator import observers, preparation, scoring
 from mjx_insert.actuator.frames import join
 from mjx_insert.actuator.prediction import readings
 from mjx_insert.actuator.robots import robot_xml
@@ -146,7 +146,7 @@ def test_the_area_under_the_curve_is_scikit_learns(seed):
 
 
 def test_the_papers_size_has_about_the_papers_parameters():
-    weights = first_weights(SIZES["paper"], joints=5, inputs=7, clues=11, seed=0)
+    weights = first_weights(SIZES["paper"], joints=5, inputs=7, clues=observers.CLUES, seed=0)
     assert sum(each.size for each in jax.tree.leaves(weights)) == pytest.approx(1_441_838, rel=0.25)
 
 

@@ -9,6 +9,7 @@ from sklearn.svm import SVC
 
 from mjx_insert.actuator import ActuatorModel
 from mjx_insert.actuator.frames import Measured
+from mjx_insert.actuator.observers import segment_clues
 from mjx_insert.actuator.rigid import direction, unexplained
 from mjx_insert.actuator.scoring import CONDITION_WINDOW, condition_figures
 
@@ -22,7 +23,9 @@ def examples(model: ActuatorModel, parts: list[Measured]) -> Examples:
     rows, labels = [], []
     for part in parts:
         channels = part.segment.channels
-        left = unexplained(model.observers["friction"], part.rigid, part.signal)
+        drive, scales = model.observers["friction"], model.motor.scales
+        left = unexplained(drive, part.rigid, part.signal)
+        clues = segment_clues(drive, scales, part.rigid, part.signal).joints
         series = (
             channels["effort"],
             channels["goal"] - channels["position"],
@@ -30,7 +33,8 @@ def examples(model: ActuatorModel, parts: list[Measured]) -> Examples:
             left,
         )
         for start in range(0, len(left) - CONDITION_WINDOW + 1, CONDITION_WINDOW // 2):
-            rows.append(_features(*(each[start:][:CONDITION_WINDOW] for each in series)))
+            features = _features(*(each[start:][:CONDITION_WINDOW] for each in series))
+            rows.append([*features, *clues[start:][:CONDITION_WINDOW].mean(0).T])
             labels.append(channels["healthy"][start] > 0.5)
     return np.transpose(rows, (2, 0, 1)), np.transpose(labels)
 

@@ -1,5 +1,7 @@
 """Force from the torque that a drive leaves unexplained: the baselines, and the network's clues."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 from scipy.signal import lfilter
@@ -9,9 +11,19 @@ from mjx_insert.motors.drive import Drive, Scales
 from mjx_insert.motors.network import Clues
 
 CONTACT = 0.01  # N: a logged force above this is a contact
-# The weight of the newest frame in each running mean: four of the torque, and then two each of
-# the torque that resists the motion, and of how much motion there is.
-RATES = np.array([0.3, 1.0, 0.1, 0.03, 0.05, 0.015, 0.05, 0.015])
+# What is averaged, and the weight of the newest frame in each of its running means. The slow ones
+# are of friction, which shows a joint's condition and must not be taken for a force.
+_MEANS = {
+    "torque": (0.3, 1.0, 0.1, 0.03),
+    "torque while moving": (0.1, 0.03),
+    "torque along the motion": (0.05, 0.015, 0.004),
+    "own torque along the motion": (0.02, 0.004),
+    "direction": (0.3, 0.1, 0.03),
+    "moving": (0.1, 0.05, 0.015, 0.004),
+}
+RATES = np.concatenate(list(_MEANS.values()))
+CLUES = len(RATES) + 3
+_KINDS = np.repeat(np.arange(len(_MEANS)), [len(each) for each in _MEANS.values()])
 # Over a step, a momentum observer's update is a running mean of the same unexplained torque.
 BASELINES = {
     "linear": ("linear", (1.0,)),
@@ -24,10 +36,31 @@ Means = Float[np.ndarray, "*rows joints clues"]
 Forces = Float[np.ndarray, "rows 3"]
 
 
-def news(drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray) -> Means:
+class Leverage(NamedTuple):
+    """What a pose makes of torques, in units of each joint's noise and of the usual force."""
+
+    to_force: Float[np.ndarray, "*rows 3 joints"]
+    to_own: Float[np.ndarray, "*rows joints joints"]
+    """Keeps what no force at the flange explains, which is the joints' own doing."""
+
+
+def leverage_of(scales: Scales, jacobian: np.ndarray) -> Leverage:
+    """By least squares."""
+    lever = jacobian * (scales.force / scales.torque)
+    # The identity is the prior on the force, which keeps it finite in a singular pose.
+    to_force = np.linalg.solve(lever @ lever.mT + np.eye(3), lever)
+    return Leverage(to_force, np.eye(lever.shape[-1]) - lever.mT @ to_force)
+
+
+def news(
+    drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray, leverage: Leverage
+) -> Means:
     """What each running mean takes in."""
     torque, way = unexplained(drive, rigid, signal) / scales.torque, direction(rigid.qvel)
-    return np.stack([torque, torque * way, abs(way)], -1).repeat([4, 2, 2], -1)
+    own, moving = np.matvec(leverage.to_own, torque), abs(way)
+    return np.stack([torque, torque * moving, torque * way, own * way, way, moving], -1)[
+        ..., _KINDS
+    ]
 
 
 def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
@@ -35,21 +68,17 @@ def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
     return lfilter([rate], [1, rate - 1], values, axis=0)
 
 
-def clues_of(scales: Scales, jacobian: np.ndarray, means: Means) -> Clues:
-    """In units of each joint's noise, and of the usual force."""
-    lever = jacobian * (scales.force / scales.torque)
-    # The identity is the prior on the force, which keeps it finite in a singular pose.
-    to_force = np.linalg.solve(lever @ lever.mT + np.eye(3), lever)
-    # What no force at the flange explains is the joint's own doing.
-    own = means[..., :3] - lever.mT @ (to_force @ means[..., :3])
-    return Clues(np.concatenate([means, own], -1), to_force)
+def clues_of(leverage: Leverage, means: Means) -> Clues:
+    """The running means, and the joints' own part of the first three."""
+    return Clues(np.concatenate([means, leverage.to_own @ means[..., :3]], -1), leverage.to_force)
 
 
 def segment_clues(drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray) -> Clues:
     """The clues of every frame, as a stream would have them."""
-    values = np.moveaxis(news(drive, scales, rigid, signal), -1, 0)
+    leverage = leverage_of(scales, rigid.jacobian)
+    values = np.moveaxis(news(drive, scales, rigid, signal, leverage), -1, 0)
     means = np.stack([running_mean(*each) for each in zip(values, RATES, strict=True)], -1)
-    return clues_of(scales, rigid.jacobian, means)
+    return clues_of(leverage, means)
 
 
 def observed_force(
@@ -57,8 +86,7 @@ def observed_force(
 ) -> Forces:
     """A baseline's force in N, before its threshold."""
     torque = running_mean(unexplained(drive, rigid, signal) / scales.torque, rate)
-    to_force = clues_of(scales, rigid.jacobian, torque[..., None]).to_force
-    return scales.force * np.einsum("raj,rj->ra", to_force, torque)
+    return scales.force * np.matvec(leverage_of(scales, rigid.jacobian).to_force, torque)
 
 
 def above(forces: Forces, threshold: float) -> Forces:

@@ -133,7 +133,7 @@ def first_model(
     poses = column(parts, "position")
     inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
     scales, senses = _scales(parts, channels, source, drives["friction"], inertia), teachable(parts)
-    clues = len(observers.RATES) + 3 if senses else 0
+    clues = observers.CLUES if senses else 0
     joints, inputs = scales.center.shape
     weights = first_weights(SIZES[size], joints, inputs, clues, seed)
     model = ActuatorModel(

@@ -64,9 +64,10 @@ class Stream:
         torque -= motor.drive.viscous * qvel
         if not model.senses:
             return Reading(torque)
-        news = observers.news(model.observers["friction"], motor.scales, rigid, now[:, 0])
+        leverage = observers.leverage_of(motor.scales, rigid.jacobian)
+        news = observers.news(model.observers["friction"], motor.scales, rigid, now[:, 0], leverage)
         self._means = self._means + observers.RATES * (news - self._means)
-        clues = observers.clues_of(motor.scales, rigid.jacobian, self._means)
+        clues = observers.clues_of(leverage, self._means)
         force, logit, healthy = sensing_heads(motor.weights, summary, frames, clues)
         health = sigmoid(healthy) if "condition" in model.senses else None
         if "force" not in model.senses:
