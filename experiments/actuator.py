@@ -16,7 +16,7 @@ from harness.markdown import by_seed, figure, figures, fill, number, percent, ta
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "experiments" / "results" / "actuator.json", ROOT / "docs" / "actuators.md"
 FITS = {
-    "ur3": "**Real** UR3",
+    **{f"ur3-{seed}": f"**Real** UR3, seed {seed}" for seed in studies.SEEDS},
     "servo": "**Real** servo",
     "arm-five": "Five joints, simulated",
     "arm-seven": "Seven joints, simulated",
@@ -139,7 +139,8 @@ def main(
         redraw: Run nothing, and remake the tables from actuator.json.
     """
     store = studies.Logs(out, logs)
-    jobs: list[Job] = [(job, ()) for job in (studies.ur3, studies.servo, studies.hidden_fit)]
+    jobs: list[Job] = [(studies.ur3, (seed,)) for seed in studies.SEEDS]
+    jobs += [(studies.servo, ()), (studies.hidden_fit, ())]
     jobs += [(job, (name,)) for job in (studies.arm, studies.classifiers) for name in RIGS]
     jobs += [(studies.adaptation, ()), (studies.cloning, ())]
     jobs += [(studies.insertion, (name,)) for name in TRAININGS]

@@ -39,11 +39,11 @@ def fitted(store: Store, name: str, logs: list[Path], robot: Any, **options: Any
 
 
 @stored
-def ur3(store: Logs) -> Result:
+def ur3(store: Logs, seed: int) -> Result:
     """Real. The two files are different excitation trajectories."""
-    folder = store.real / "ur3_aspectum"
-    cost = fitted(store, "ur3", [folder / "id1.csv"], "ur3")
-    return cost | actuator.evaluate(store.out / "ur3", folder / "id2.csv")
+    folder, name = store.real / "ur3_aspectum", f"ur3-{seed}"
+    cost = fitted(store, name, [folder / "id1.csv"], "ur3", seed=seed)
+    return cost | actuator.evaluate(store.out / name, folder / "id2.csv")
 
 
 @stored
