@@ -108,14 +108,19 @@ def test_a_stopped_fit_resumes_and_adapts_and_predicts(tmp_path, rotor):
     assert "exists" in cli("actuator", "predict", second, unseen, cwd=tmp_path).stderr
 
 
-def test_a_lone_log_validates_on_its_last_fifth_and_least_squares_finds_the_faults(ur5e):
+def test_a_lone_log_validates_on_its_last_fifth_and_least_squares_finds_the_faults(
+    cell, monkeypatch
+):
+    monkeypatch.setattr(hidden, "LAG", 1e-9)  # a drive has none, so it would bias the gains
+    log = as_log("log", 0.01, hidden.record(cell, 3000, 50))
     kind = robot_xml("conveyor", []), 0.01, "command", ["command"]
-    training, validation = preparation.split_logs(ur5e[:1], [], *kind)
-    assert [len(side[0].inputs) for side in (training, validation)] == [480, 120]
-    assert validation[0].segment.time[0] == pytest.approx(4.8)
+    training, validation = preparation.split_logs([log], [], *kind)
+    assert [len(side[0].inputs) for side in (training, validation)] == [2400, 600]
+    assert validation[0].segment.time[0] == pytest.approx(24)
     drive = preparation.fit_drives(training, *kind[:3], "")["friction"]
-    np.testing.assert_allclose(drive.gain[:3], hidden.GAIN[:3], rtol=0.15)
-    np.testing.assert_allclose(drive.coulomb[:3], hidden.SLIDING * 150, rtol=0.6)
+    # The last joint turns little but its own rotor, so only its ratios can be known.
+    np.testing.assert_allclose(drive.gain[:5], hidden.GAIN[:5], rtol=0.1)
+    np.testing.assert_allclose(drive.coulomb[:3], hidden.SLIDING * 150, rtol=0.15)
 
 
 def test_a_stored_model_senses_force_and_streams_what_training_computed(five):
