@@ -90,6 +90,7 @@ def test_coupled_contacts_hold_a_light_block_up_to_coulombs_limit(pull, holds):
     force, on_points = jax.jit(coupled_forces)(
         ContactLaw(0.005, 0.5), contacts, inverse_mass, free, 1e4
     )
+    force, on_points = np.asarray(force), np.asarray(on_points)
     grip = -on_points[:, 1].sum()
     assert force[1] == pytest.approx(-grip)
     if holds:

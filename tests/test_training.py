@@ -13,6 +13,7 @@ import pytest
 from conftest import COMMAND, ROOT, changed, cli
 
 from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, sweep, train
+from mjx_insert.cli import display
 from mjx_insert.evaluation.sweeps import kept_sweeps
 from mjx_insert.training.folder import claim, with_training
 from mjx_insert.training.search import read_search
@@ -54,7 +55,15 @@ def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
     assert score["seated"]["count"] == 1000
     assert result.returncode == (0 if score["passed"] else 1)
     assert f"{score['error_mm']['mean']:.4f}" in result.stdout
-    assert " left" in result.stderr
+    assert "update 300/300" in result.stderr
+
+
+def test_progress_tells_the_time_left_at_a_pace_without_the_compile(capsys, monkeypatch):
+    monkeypatch.setattr(display, "_LOG_SECONDS", 0)
+    with display.training_progress() as show:
+        for update, seconds in [(10, 60), (20, 65)]:
+            show({"update": update, "updates": 200, "seconds": seconds, "skipped": 0})
+    assert "update 20/200, 0:01:30 left" in capsys.readouterr().err
 
 
 def test_the_run_folder_is_whole(trained, cell, cache):
