@@ -22,7 +22,7 @@ from mjx_insert.training.loop import Block
 TASKS = ("reach", "flip", "rotate", "assemble")
 SEEDS, TUNING_SEED = (0, 1, 2), 100
 STEPS = (0.03, 0.1, 0.3, 1.0)  # the first step sizes that evolution is tuned over
-JITTERS = (0.0, 0.8)
+JITTERS = (0.0, 0.8)  # that a baseline is tuned over, beside the task's own
 LONGER = 10  # CMA-ES goes on to this many times our rollouts
 
 
@@ -63,8 +63,9 @@ def _jitter(store: Store, name: str, method: str) -> Result:
     if method == "codesign":
         return {"jitter": rig.task.jitter}
     run = functools.partial(descend, rig, _block(name), freedoms(rig)[method], TUNING_SEED)
-    losses = [loss(ravel_pytree(run(jitter)[0])[0]) for jitter in JITTERS]
-    return {"jitter": JITTERS[np.argmin(losses)], "losses": losses}
+    jitters = sorted({*JITTERS, rig.task.jitter})
+    losses = [loss(ravel_pytree(run(jitter)[0])[0]) for jitter in jitters]
+    return {"jitter": jitters[np.argmin(losses)], "losses": losses}
 
 
 @stored
