@@ -126,9 +126,16 @@ def test_a_designed_finger_has_mujocos_inertias_and_round_bores():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["flip", "rotate", "assemble", "gripper"])
+@pytest.mark.parametrize("name", ["flip", "rotate", "assemble"])
 def test_no_design_of_a_built_in_task_inverts_a_cage(name):
     assert check_task(codesign.load_task(name)) is None
+
+
+def test_a_pad_may_be_grooved_but_not_through_its_back():
+    assert check_task(task := codesign.load_task("gripper")) is None
+    deeper = {"relief": task.parameters["relief"]._replace(low=-0.006)}  # the backing is 4 mm
+    with pytest.raises(InputError, match="inverts the cage"):
+        check_task(dataclasses.replace(task, parameters=deeper))
 
 
 @pytest.mark.slow

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 _FLAT = 1e-9  # a triangle that spans less volume than this, from a point, is seen edge-on
 _CHUNK = 200_000  # pairs of a point and a triangle at once, which bounds the memory
@@ -77,6 +78,24 @@ def least_volume_ratio(
     here = coordinates(cage, points)
     slopes = np.stack([coordinates(cage, points + step * axis) - here for axis in np.eye(3)], 1)
     return np.linalg.det(slopes / step @ moved[:, None]).min(1)
+
+
+def crosses_itself(
+    cage: Cage, moved: Float[np.ndarray, "cages vertices 3"]
+) -> Bool[np.ndarray, " cages"]:
+    """A sound surface winds exactly once around the point just behind each of its triangles."""
+
+    def check(vertices: Array) -> Array:
+        corners = vertices[cage.triangles]
+        normals = jnp.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        steps = 0.01 * normals / jnp.sqrt(jnp.linalg.norm(normals, axis=1, keepdims=True))
+        rays = corners - (corners.mean(1) - steps)[:, None, None]
+        a, b, c = jnp.unstack(rays / jnp.linalg.norm(rays, axis=-1, keepdims=True), axis=2)
+        # Half of each triangle's solid angle (Van Oosterom and Strackee, 1983).
+        halves = jnp.arctan2((a * jnp.cross(b, c)).sum(-1), 1 + (a * b + b * c + c * a).sum(-1))
+        return ~(abs(halves.sum(1) / (2 * jnp.pi) - 1) < 0.5).all()
+
+    return np.asarray(jax.lax.map(check, moved))
 
 
 def _weights(vertices: np.ndarray, triangles: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from trimesh import Trimesh
 
-from mjx_insert.codesign.cages import Cage, least_volume_ratio
+from mjx_insert.codesign.cages import Cage, crosses_itself, least_volume_ratio
 from mjx_insert.codesign.meshes import check_mesh
 from mjx_insert.codesign.morphology import bare_scene, starting_cages, to_mjx
 from mjx_insert.codesign.simulation import make_motion
@@ -150,12 +150,16 @@ def _check_inversion(task: Task, cages: dict[str, Cage]) -> None:
     }
     moved = jax.jit(jax.vmap(task.cages, axis_size=EXTREME_DESIGNS))(designs)
     for name, cage in cages.items():
-        center = cage.vertices.mean(0)
-        points = np.vstack([center + share * (cage.vertices - center) for share in (0.5, 0.95)])
-        ratios = least_volume_ratio(
-            cage, points[:: 1 + len(points) // 400], np.asarray(moved[name].vertices)
-        )
-        if not ratios.min() > 0:
-            worst = np.nan_to_num(ratios, nan=-np.inf).argmin()
-            design = {key: values[worst].tolist() for key, values in designs.items()}
+        meshes = [part.mesh for part in task.parts if part.cage == name]
+        if (inverted := _inverted(cage, meshes, np.asarray(moved[name].vertices))).any():
+            design = {key: values[inverted.argmax()].tolist() for key, values in designs.items()}
             raise InputError(f"the design {design} inverts the cage {name!r}. Narrow the bounds.")
+
+
+def _inverted(cage: Cage, meshes: list[Trimesh], moved: np.ndarray) -> np.ndarray:
+    # A deep groove folds the space under it. That does no harm to a part that is its cage.
+    if meshes and all(np.array_equal(mesh.faces, cage.triangles) for mesh in meshes):
+        return crosses_itself(cage, moved)
+    center = cage.vertices.mean(0)
+    points = np.vstack([center + share * (cage.vertices - center) for share in (0.5, 0.95)])
+    return ~(least_volume_ratio(cage, points[:: 1 + len(points) // 400], moved) > 0)
