@@ -11,6 +11,7 @@ from mjx_insert import runs
 from mjx_insert.actuator import prediction, scoring
 from mjx_insert.actuator.frames import Measured, column
 from mjx_insert.actuator.preparation import File, Logs, read_logs
+from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import ActuatorModel, load_model
 from mjx_insert.physics.engines import Engine
 from mjx_insert.report import markup
@@ -20,7 +21,7 @@ from mjx_insert.report.tables import actuator_table
 PLOTTED_LOGS, PLOTTED_FRAMES = 4, 2000
 _STYLES: dict[str, dict[str, Any]] = {
     "logged": {"color": "0.7", "lw": 3},
-    "baseline with friction": {"color": RED, "lw": 0.8},
+    "best baseline": {"color": RED, "lw": 0.8},
     "model": {"color": BLUE, "lw": 1.2},
 }
 
@@ -48,20 +49,25 @@ def write_actuator_report(
         *(f'<p class="notice">The {name} head is off: it had no labels.</p>' for name in off),
         markup.table(actuator_table(result)),
     ]
+    errors = result["baselines_pose_error_deg"]
+    best = model.baselines[min(errors, key=errors.__getitem__)]
     names = list(dict.fromkeys(part.segment.name for part in parts))
     for name in names[:: -(-len(names) // PLOTTED_LOGS)]:
         part = max((x for x in parts if x.segment.name == name), key=lambda x: len(x.inputs))
         body.append(f"<h2>{escape(Path(name).name)}</h2>")
-        body += [markup.image(png, title) for title, png in _plots(model, predictor, part).items()]
+        plots = _plots(model, best, predictor, part)
+        body += [markup.image(png, title) for title, png in plots.items()]
     runs.write_atomically(file, markup.page(home.resolve().name, "\n".join(body)))
     return file, result
 
 
-def _plots(model: ActuatorModel, predictor: scoring.Predictor, part: Measured) -> dict[str, bytes]:
+def _plots(
+    model: ActuatorModel, baseline: Drive, predictor: scoring.Predictor, part: Measured
+) -> dict[str, bytes]:
     rigid = type(part.rigid)(*(each[:PLOTTED_FRAMES] for each in part.rigid))
     parts = [Measured(part.segment.cut(0, PLOTTED_FRAMES), rigid, part.inputs[:PLOTTED_FRAMES])]
     read = prediction.readings(model, parts)
-    motors = scoring.classical(model, model.baselines["friction"]), model.motor
+    motors = scoring.classical(model, baseline), model.motor
     paths = [column(parts, "position")]
     paths += [prediction.simulated(model, predictor, motor, parts) for motor in motors]
     joints = [f"joint {index}" for index in range(paths[0].shape[1])]

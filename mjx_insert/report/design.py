@@ -68,5 +68,5 @@ def _plot_convergence(out: Path, unit: str) -> bytes:
             )
         axes.axvspan(0, FIRM_FROM * updates[-1], color="0.94", label="any contact is still soft")
         axes.set(title=title, xlabel="update", yscale="log" if (values > 0).all() else "linear")
-    axes.legend(frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return to_png(figure)
