@@ -22,6 +22,7 @@ FITS = {
     "arm-seven": "Seven joints, simulated",
     "hidden_fit": "Hidden UR5e, simulated",
 }
+ADAPTATIONS = {"hidden_adaptation": "Hidden UR5e", "adaptation": "Five joints"}
 CLASSIFIERS = {
     "threshold": "Threshold",
     "svm": "SVM",
@@ -89,11 +90,12 @@ def make_tables(document: Result) -> dict[str, str]:
             },
         ),
         "adaptation": table(
-            (each | {"title": key.title()} for key, each in results["adaptation"].items()),
-            {"": title}
-            | {key: each for key, each in pose.items() if "Model" in key}
-            | force
-            | {"Time (s)": figure("seconds")},
+            (
+                each | {"title": f"{name}, {when}"}
+                for key, name in ADAPTATIONS.items()
+                for when, each in results[key].items()
+            ),
+            {"Arm": title} | {key: each for key, each in pose.items() if "Model" in key} | force,
         ),
         "cloning": table(
             (
@@ -142,7 +144,7 @@ def main(
     jobs: list[Job] = [(studies.ur3, (seed,)) for seed in studies.SEEDS]
     jobs += [(studies.servo, ()), (studies.hidden_fit, ())]
     jobs += [(job, (name,)) for job in (studies.arm, studies.classifiers) for name in RIGS]
-    jobs += [(studies.adaptation, ()), (studies.cloning, ())]
+    jobs += [(studies.adaptation, ()), (studies.hidden_adaptation, ()), (studies.cloning, ())]
     jobs += [(studies.insertion, (name,)) for name in TRAININGS]
     if not redraw:
         if not only and not (logs / "ur3_aspectum").is_dir():

@@ -27,10 +27,21 @@ POSITION_NOISE, SPEED_NOISE = 2e-5, 2e-3  # in its logs, in rad and rad/s
 
 
 class Faults:
-    """Stands between a controller and a model, which it changes. Call it every `TICK`."""
+    """Stands between a controller and a model, which it changes. Call it every `TICK`.
 
-    def __init__(self, cell: Cell, model: mujoco.MjModel, controller: AnyController) -> None:
+    Another unit of the arm has this many times its `gain` and `friction`.
+    """
+
+    def __init__(
+        self,
+        cell: Cell,
+        model: mujoco.MjModel,
+        controller: AnyController,
+        gain: float = 1.0,
+        friction: float = 1.0,
+    ) -> None:
         self._model, self._controller = model, controller
+        self._gain, self._friction = gain * GAIN, friction
         self._hold, self._limit = round(cell.control_step / TICK), model.actuator_ctrlrange[:, 1]
         model.dof_armature[: model.nu] *= ROTOR
         model.dof_frictionloss[: model.nu], model.dof_solimp[: model.nu, :2] = 1, 0.99
@@ -48,9 +59,10 @@ class Faults:
         if not self._ticks % self._hold:
             self.command = np.clip(self._controller(qpos, qvel, *rest), -self._limit, self._limit)
         self._ticks += 1
-        self._torque = self._torque - np.expm1(-TICK / LAG) * (GAIN * self.command - self._torque)
+        wanted = self._gain * self.command
+        self._torque = self._torque - np.expm1(-TICK / LAG) * (wanted - self._torque)
         share = SLIDING + (STATIC - SLIDING) * np.exp(-((qvel / STRIBECK_SPEED) ** 2))
-        self._model.dof_frictionloss[:6] = share * self._limit
+        self._model.dof_frictionloss[:6] = self._friction * share * self._limit
         return self._torque
 
 
@@ -75,12 +87,12 @@ class Exciter:
         return self._mass @ wanted + self._jolts[row]
 
 
-def record(cell: Cell, frames: int, seed: int) -> dict[str, np.ndarray]:
-    """One log of the hidden arm in free space."""
+def record(cell: Cell, frames: int, seed: int, **unit: float) -> dict[str, np.ndarray]:
+    """One log of the hidden arm in free space. `unit` is as for `Faults`."""
     spec, random = arm_spec(cell), np.random.default_rng([seed, 7])
     spec.option.timestep, spec.option.disableflags = TICK / 2, mujoco.mjtDisableBit.mjDSBL_CONTACT
     data = mujoco.MjData(model := spec.compile())
-    faults, rows = Faults(cell, model, Exciter(cell, frames, random)), []
+    faults, rows = Faults(cell, model, Exciter(cell, frames, random), **unit), []
     data.qpos = cell.home
     for tick in range(frames * (hold := round(cell.control_step / TICK))):
         data.ctrl = faults(data.qpos, data.qvel, None, None, data.time)

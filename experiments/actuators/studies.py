@@ -18,6 +18,8 @@ from mjx_insert.actuator.scoring import measure_logs
 from mjx_insert.cell.reading import parse_cell
 
 HIDDEN_LOGS, HIDDEN_FRAMES, EPISODES, SEEDS = 10, 1200, 300, (0, 1, 2)
+# Another unit's logs, to adapt on and to test on. Twelve have as many frames as the paper's.
+OTHER_FRAMES, OTHER_SEEDS = 650, (range(100, 112), range(112, 132))
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,24 @@ def adaptation(store: Store) -> Result:
     few, test = (
         recordings.logs(store.out / "logs", "five", use) for use in ("other", "other_test")
     )
+    return _adapted(store.out / "five", few, test)
+
+
+@stored
+def hidden_adaptation(store: Store) -> Result:
+    """Simulated: the same for the hidden UR5e, whose motion no goal gives away."""
+    hidden_fit(store)
+    unit = {"gain": recordings.OTHER_GAIN, "friction": recordings.OTHER_FRICTION}
+    few, test = (_hidden_logs(store, seeds, OTHER_FRAMES, **unit) for seeds in OTHER_SEEDS)
+    return _adapted(store.out / "hidden", few, test)
+
+
+def _adapted(model: Path, few: list[Path], test: list[Path]) -> Result:
     began = time.monotonic()
-    adapted = actuator.adapt(store.out / "five", few, store.out / "adapted", resume=True)
+    adapted = actuator.adapt(model, few, f"{model}-adapted", resume=True)
     cost = {"seconds": time.monotonic() - began}
     return {
-        "before": actuator.evaluate(store.out / "five", test),
+        "before": actuator.evaluate(model, test),
         "after": cost | actuator.evaluate(adapted, test),
     }
 
@@ -104,13 +119,18 @@ def cloning(store: Store) -> Result:
 @stored
 def hidden_fit(store: Store) -> Result:
     """Simulated: records two minutes of the hidden UR5e, and fits the command-driven model."""
-    cell, folder = mjx_insert.load_cell("conveyor"), store.out / "logs" / "hidden"
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / f"{index:02}.csv" for index in range(HIDDEN_LOGS + 2)]
-    for seed, file in enumerate(files):
-        recordings.write_log(file, cell.control_step, hidden.record(cell, HIDDEN_FRAMES, seed))
+    files = _hidden_logs(store, range(HIDDEN_LOGS + 2), HIDDEN_FRAMES)
     cost = fitted(store, "hidden", files[:HIDDEN_LOGS], "conveyor", commands=True)
     return cost | actuator.evaluate(store.out / "hidden", files[HIDDEN_LOGS:])
+
+
+def _hidden_logs(store: Store, seeds: range, frames: int, **unit: float) -> list[Path]:
+    cell, folder = mjx_insert.load_cell("conveyor"), store.out / "logs" / "hidden"
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{seed:02}.csv" for seed in seeds]
+    for seed, file in zip(seeds, files, strict=True):
+        recordings.write_log(file, cell.control_step, hidden.record(cell, frames, seed, **unit))
+    return files
 
 
 @stored

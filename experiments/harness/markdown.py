@@ -45,7 +45,7 @@ def figures(key: str) -> Column:
 
 def percent(key: str) -> Column:
     """A column of shares."""
-    return lambda row: f"{100 * row[key]:.2f}".rstrip("0").rstrip(".") + "%"
+    return lambda row: f"{100 * row[key]:.2f}".rstrip("0").rstrip(".") + "%" if key in row else "-"
 
 
 def by_seed(rows: list[Result], titles: Mapping[str, str]) -> list[Result]:
