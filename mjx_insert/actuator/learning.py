@@ -27,7 +27,7 @@ from mjx_insert.actuator.scoring import (
 from mjx_insert.errors import TrainingError
 from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
-from mjx_insert.motors.network import LOGIT
+from mjx_insert.motors.network import LOGIT, SIZES
 from mjx_insert.physics.engines import Engine
 from mjx_insert.training.fitting import Job, fit
 from mjx_insert.training.loop import ADAM, MUON, Block, Plan, TrainState, make_block
@@ -79,7 +79,9 @@ def learn(
     def train(name: str, block: Block, lesson: Lesson, count: int) -> Changes:
         (out / name).mkdir(exist_ok=True)
         first = Changes(Drive(*[0 * ones] * 7), lesson.start.weights)
-        rate, optimizer = (RATE, MUON) if name == "network" else (BASELINE_RATE, ADAM)
+        rate, optimizer = (
+            (_network_rate(model), MUON) if name == "network" else (BASELINE_RATE, ADAM)
+        )
         lesson = jax.device_put(lesson._replace(start=lesson.start._replace(weights=None)))
         job = Job(out / name, jax.device_put(first), Plan(seed, count, rate, (lesson,)), optimizer)
         label = {"method": name, "unit": "degrees"}
@@ -115,6 +117,12 @@ def learn(
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
     train("network", _growing(replay, model, check), lesson, updates)
     return _cautious(load_model(out / BEST), predictor, held_out)
+
+
+def _network_rate(model: ActuatorModel) -> float:
+    """At one rate, a wider network grows steeper, and the gradients of long rollouts overflow."""
+    assert model.motor.weights is not None
+    return RATE * (SIZES["small"].width / len(model.motor.weights["embed"]["bias"]))
 
 
 def _cautious(model: ActuatorModel, predictor: Predictor, frames: Frames) -> ActuatorModel:
