@@ -132,7 +132,7 @@ def test_no_design_of_a_built_in_task_inverts_a_cage(name):
 
 
 def test_a_pad_may_be_grooved_but_not_through_its_back():
-    assert check_task(task := codesign.load_task("gripper")) is None
+    check_task(task := codesign.load_task("gripper"))
     deeper = {"relief": task.parameters["relief"]._replace(low=-0.006)}  # the backing is 4 mm
     with pytest.raises(InputError, match="inverts the cage"):
         check_task(dataclasses.replace(task, parameters=deeper))
