@@ -188,25 +188,23 @@ def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, messa
 
 @pytest.mark.slow
 def test_the_gradient_of_a_whole_episode_matches_finite_differences(tight):
-    design, network = socket_shape.first_design(), load_flax_controller("tight")
-    task = make_task(socket_shape.shaped_cell(tight, design), "fused")
-    objective, weights = socket.joint_objective(task, network), nnx.state(network, nnx.Param)
+    tight = changed(tight, loss={"landing_speed": 0})  # it hides from the shape on purpose
+    # In float32, rounding swamps the differences.
+    with jax.enable_x64():
+        design, network = socket_shape.first_design(), load_flax_controller("tight")
+        task = make_task(socket_shape.shaped_cell(tight, design))
+        objective, weights = socket.joint_objective(task, network), nnx.state(network, nnx.Param)
 
-    def loss(design, key):
-        return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
+        def loss(design, key):
+            return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
 
-    keys = jax.random.split(jax.random.key(0), 16)
-    measure = jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
-    gradient, steps = measure(design, keys)[1], 0.01 * np.eye(len(design), dtype=np.float32)
-    slopes = np.transpose(
-        [
-            (measure(design + step, keys)[0] - measure(design - step, keys)[0]) / 0.02
-            for step in steps
-        ]
-    )
-    misses = np.linalg.norm(gradient - slopes, axis=1) / np.linalg.norm(slopes, axis=1)
-    # An episode that crosses a kink of the loss within the step has no one slope.
-    assert np.median(misses) < 0.05
+        keys, steps = jax.random.split(jax.random.key(0), 4), 1e-6 * np.eye(len(design))
+        measure = jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
+        gradient = np.asarray(measure(design, keys)[1])
+        changes = [measure(design + x, keys)[0] - measure(design - x, keys)[0] for x in steps]
+    slopes = np.transpose(changes) / 2e-6
+    assert abs(slopes).max() > 0.01
+    np.testing.assert_allclose(gradient, slopes, rtol=0.01, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -225,7 +223,7 @@ def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tigh
     assert rows == [(name, n) for name in ("control_only", "codesign") for n in range(10, 401, 10)]
     assert json.loads(json.dumps(result)) == result
     assert result["seated"] > 0.9
-    assert 0.4 < result["predicted_error"] / result["error"] < 1.5
+    assert 0.25 < result["predicted_error"] / result["error"] < 1  # about 0.45 in docs/codesign.md
 
     forces = mjx_insert.evaluate(tmp_path / "codesign", episodes=40).figures.peak_force_n
     assert result["error"] == np.sort(forces)[37]
