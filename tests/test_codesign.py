@@ -42,7 +42,9 @@ def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_pat
         jax.config.update("jax_compilation_cache_dir", None)
     assert rows[0]["update"] == 20
     assert result == codesign.read_result(out)
-    assert max(result["error"], result["replay_error"]) < 3 < 20 < result["control_only_error"]
+    # Most runs end near 1 mm, but rounding alone has taken one to 6.
+    assert max(result["error"], result["replay_error"]) < 10 < 40 < result["control_only_error"]
+    assert result["error"] == pytest.approx(result["replay_error"], abs=3)
     assert result["control_only_error"] == pytest.approx(result["control_only_replay_error"], abs=3)
 
     part = trimesh.load_mesh(out / "parts" / "paddle.stl")
@@ -131,6 +133,7 @@ def test_no_design_of_a_built_in_task_inverts_a_cage(name):
     assert check_task(codesign.load_task(name)) is None
 
 
+@pytest.mark.slow
 def test_a_pad_may_be_grooved_but_not_through_its_back():
     check_task(task := codesign.load_task("gripper"))
     deeper = {"relief": task.parameters["relief"]._replace(low=-0.006)}  # the backing is 4 mm

@@ -73,7 +73,10 @@ def step_in_c(model, qpos, qvel, ctrl):
     return data.qvel
 
 
-@pytest.mark.parametrize(("seed", "bodies"), [(0, [1]), (1, [0, 1, 2, 0, 1]), (2, [1] * 7)])
+@pytest.mark.parametrize(
+    ("seed", "bodies"),
+    [(0, [1]), (1, [0, 1, 2, 0, 1]), pytest.param(2, [1] * 7, marks=pytest.mark.slow)],
+)
 def test_random_chains_match_c_mujoco_and_its_finite_differences(seed, bodies):
     model = random_chain(seed, bodies)
     states = np.random.default_rng(seed).normal(size=(20, 3, model.nv))
@@ -137,6 +140,7 @@ def test_the_inverse_adjoint_has_forward_mode():
     np.testing.assert_allclose(jax.jit(jax.jacfwd(step))(state).sum(), expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):
     network, terms = load_flax_controller("conveyor"), loss_terms(cell, {})
     episode = corner_episodes(cell).pick(0)

@@ -89,6 +89,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before_or_is_named(unbroken,
         fit(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_begun_on_three_devices_ends_on_one_as_if_unbroken(unbroken, tmp_path):
     source = f"""
 import pathlib, jax, test_fitting

@@ -33,6 +33,7 @@ def depth(cell, arm, seat=(1.0, 1.0, 1.0)):
     return function
 
 
+@pytest.mark.slow
 def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     cell = among(cell, *TILTED)
     model, struck = scoring_model(cell), []

@@ -93,6 +93,7 @@ def assert_same_losses(folder, other, tolerance):
     np.testing.assert_allclose(losses(folder), losses(other), rtol=tolerance, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_and_two_seeds_train_as_one_does_and_only_the_first_writes(cell, tmp_path):
     command = [*COMMAND, *TRAIN, "--updates", "2", "--seeds", "4", "5"]
     # First, so that the kernels are built once.

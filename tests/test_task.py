@@ -47,7 +47,7 @@ def test_the_training_model_is_the_compensated_arm_even_when_saturated(cell):
     )
 
 
-@pytest.mark.parametrize("name", ["conveyor", "tight"])
+@pytest.mark.parametrize("name", [pytest.param("conveyor", marks=pytest.mark.slow), "tight"])
 def test_each_preset_has_a_gradient_at_full_matrix_precision(name):
 
     task, network = make_task(load_cell(name)), load_flax_controller(name)
@@ -92,6 +92,7 @@ def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the
     assert compiled.memory_analysis().temp_size_in_bytes < 2e9 * (64 * 1000) / (4096 * 300)
 
 
+@pytest.mark.slow
 def test_attempts_cover_the_cells_ranges_under_state_noise(cell):
     task = make_task(changed(cell, motion={"steps": 4}))
 
