@@ -92,6 +92,7 @@ def test_a_bad_task_is_refused_before_there_is_a_folder(tmp_path, paddle, change
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_gradients_through_contact_match_finite_differences(paddle, quick_compiles):
     with jax.enable_x64():
         rig = codesign.make_rig(paddle)
