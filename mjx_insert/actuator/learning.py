@@ -76,12 +76,11 @@ def learn(
     names = input_names(model.source, model.channels)
     blur = np.array([BLUR.get(name, 0.0) for name in names])
 
-    def train(name: str, block: Block, lesson: Lesson, count: int) -> Changes:
+    def train(
+        name: str, block: Block, lesson: Lesson, count: int, rate: float, optimizer: Any
+    ) -> Changes:
         (out / name).mkdir(exist_ok=True)
         first = Changes(Drive(*[0 * ones] * 7), lesson.start.weights)
-        rate, optimizer = (
-            (_network_rate(model), MUON) if name == "network" else (BASELINE_RATE, ADAM)
-        )
         lesson = jax.device_put(lesson._replace(start=lesson.start._replace(weights=None)))
         job = Job(out / name, jax.device_put(first), Plan(seed, count, rate, (lesson,)), optimizer)
         label = {"method": name, "unit": "degrees"}
@@ -100,7 +99,8 @@ def learn(
         lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones, blur, 0.0)
         count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
-            tuned = changed(lesson, train(name, blocks[steps], lesson, count)).drive
+            changes = train(name, blocks[steps], lesson, count, BASELINE_RATE, ADAM)
+            tuned = changed(lesson, changes).drive
         errors = [
             pose_error(predictor, classical(model, x), held_out, steps) for x in (tuned, drive)
         ]
@@ -115,7 +115,7 @@ def learn(
     noise = np.minimum(strays / 2, START_NOISE)
     lesson = Lesson(start, Drive(*[ones] * 7), frames, starts, noise, blur, shake)
     check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
-    train("network", _growing(replay, model, check), lesson, updates)
+    train("network", _growing(replay, model, check), lesson, updates, _network_rate(model), MUON)
     return _cautious(load_model(out / BEST), predictor, held_out)
 
 
