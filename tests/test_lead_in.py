@@ -186,25 +186,39 @@ def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, messa
     assert not any(tmp_path.iterdir())
 
 
+def loss_and_gradient(cell, engine):
+    """Of a design, for each of some keys, under the shipped controller."""
+    network = load_flax_controller("tight")
+    task = make_task(socket_shape.shaped_cell(cell, socket_shape.first_design()), engine)
+    objective, weights = socket.joint_objective(task, network), nnx.state(network, nnx.Param)
+
+    def loss(design, key):
+        return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
+
+    return jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
+
+
 @pytest.mark.slow
 def test_the_gradient_of_a_whole_episode_matches_finite_differences(tight):
     tight = changed(tight, loss={"landing_speed": 0})  # it hides from the shape on purpose
     # In float32, rounding swamps the differences.
     with jax.enable_x64():
-        design, network = socket_shape.first_design(), load_flax_controller("tight")
-        task = make_task(socket_shape.shaped_cell(tight, design))
-        objective, weights = socket.joint_objective(task, network), nnx.state(network, nnx.Param)
-
-        def loss(design, key):
-            return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
-
+        design, measure = socket_shape.first_design(), loss_and_gradient(tight, "mjx")
         keys, steps = jax.random.split(jax.random.key(0), 4), 1e-6 * np.eye(len(design))
-        measure = jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
         gradient = np.asarray(measure(design, keys)[1])
         changes = [measure(design + x, keys)[0] - measure(design - x, keys)[0] for x in steps]
     slopes = np.transpose(changes) / 2e-6
     assert abs(slopes).max() > 0.01
     np.testing.assert_allclose(gradient, slopes, rtol=0.01, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_fused_engine_gives_a_design_the_gradient_that_mjx_does(tight):
+    design, keys = socket_shape.first_design(), jax.random.split(jax.random.key(0), 16)
+    fused, expected = (loss_and_gradient(tight, x)(design, keys)[1] for x in ("fused", "mjx"))
+    misses = np.linalg.norm(fused - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    # Rounding can put an episode on the other side of a kink of the loss.
+    assert np.median(misses) < 0.05
 
 
 @pytest.mark.slow
