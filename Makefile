@@ -4,18 +4,18 @@ PYTHON ?= $(shell for name in python3.12 python3.13 python3.14 python3 python; d
 UV := $(shell command -v uv)
 BIN := .venv/bin
 PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pip install) $(PIP_FLAGS)
+NO_PYTHON := No Python 3.12 or later was found. Install one, or run: make PYTHON=/path/to/python
+VENV = $(if $(UV),"$(UV)" venv --seed --allow-existing --python $(or $(PYTHON),3.12),$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv)
+LOWEST := .venv-lowest
+# To choose tests: make test TESTS=tests/test_export.py
+PYTEST = -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
-.PHONY: install demo test test-all lint pins
+.PHONY: install demo test test-wheel test-lowest lint pins
 
 install: .venv/.installed
 
 .venv/.installed: requirements.txt pyproject.toml
-ifneq ($(UV),)
-	"$(UV)" venv --seed --allow-existing --python $(or $(PYTHON),3.12) .venv
-else
-	$(if $(PYTHON),,$(error No Python 3.12 or later was found. Install one, or run: make PYTHON=/path/to/python))
-	$(PYTHON) -m venv .venv
-endif
+	$(VENV) .venv
 	$(PIP) --quiet --requirement requirements.txt
 	$(PIP) --quiet --no-deps --editable .
 	touch $@
@@ -25,10 +25,33 @@ demo: install
 	$(BIN)/mjx-insert report runs/conveyor
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/python $(PYTEST)
 
-test-all: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+# What a new user gets: the wheel, plain pip and no pins, with no checkout and no cache in reach.
+test-wheel:
+	set -eu; unset PYTHONPATH; \
+	folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; trap 'exit 130' HUP INT TERM; \
+	$(VENV) "$$folder/venv"; \
+	cd "$$folder"; \
+	venv/bin/python -m pip wheel --quiet --no-deps "$(CURDIR)"; \
+	venv/bin/python -m pip install --quiet --no-compile mjx_insert-*.whl; \
+	venv/bin/python -m pip freeze | xargs; \
+	export XDG_CACHE_HOME="$$folder/cache"; \
+	venv/bin/mjx-insert train conveyor --engine fused --out run; \
+	venv/bin/mjx-insert export run --out deploy; \
+	venv/bin/python -c 'from mjx_insert import load_flax_controller; load_flax_controller("run")'
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python $(PYTEST)
+
+# Only uv can resolve to the lowest versions. It keeps any that is installed, so begin afresh.
+$(LOWEST)/.installed: pyproject.toml
+	rm -rf $(LOWEST)
+	$(VENV) $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet 'uv>=0.13,<1'
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--editable '.[baselines,dev]'
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

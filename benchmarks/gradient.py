@@ -11,18 +11,18 @@ from plain import plain_model, plain_rollout
 
 import mjx_insert
 from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.insertion.task import REMAT_ABOVE
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.task.attempt import REMAT_ABOVE
 
 SECONDS = 3.0
 
 
 def main(engine: Literal["plain", "mjx", "fused"], batch: int, steps: int, /) -> None:
     """The physics alone: from every torque and the start, to a cost on the final state."""
-    cell, plain = mjx_insert.load_cell("conveyor"), engine == "plain"
-    model = mjx.put_model(
-        (plain_model if plain else training_model)(cell, cell.control_step), impl="jax"
-    )
+    workcell, plain = make_workcell(mjx_insert.load_cell("conveyor")), engine == "plain"
+    host_model = (plain_model if plain else training_model)(workcell, workcell.control_step)
+    model = mjx.put_model(host_model, impl="jax")
 
     def cost(qpos: jax.Array, torques: jax.Array) -> jax.Array:
         trajectory = (plain_rollout if plain else mjx_insert.rollout)(
@@ -38,7 +38,7 @@ def main(engine: Literal["plain", "mjx", "fused"], batch: int, steps: int, /) ->
         )
         return (trajectory.qpos[-1] ** 2 + trajectory.qvel[-1] ** 2).sum()
 
-    starts = cell.home + 0.05 * jax.random.normal(jax.random.key(0), (batch, model.nv))
+    starts = workcell.home + 0.05 * jax.random.normal(jax.random.key(0), (batch, model.nv))
     torques = jax.random.normal(jax.random.key(1), (steps, batch, model.nu))
     began = time.perf_counter()
     each = jax.vmap(jax.grad(cost, (0, 1)), in_axes=(0, 1), out_axes=(0, 1))

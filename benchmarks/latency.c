@@ -1,4 +1,4 @@
-/* For latency.py: reads states from stdin as floats, and prints each call's nanoseconds. */
+/* For latency.py: reads states as floats, and writes each call's time and torque as doubles. */
 #define _POSIX_C_SOURCE 199309L
 #include <stdio.h>
 #include <time.h>
@@ -20,7 +20,10 @@ int main(void) {
                                                      row.target_vel, row.time, torque);
     clock_gettime(CLOCK_MONOTONIC, &ended);
     if (status == CONTROLLER_BAD_INPUT) return 1;
-    printf("%lld\n", (ended.tv_sec - began.tv_sec) * 1000000000LL + ended.tv_nsec - began.tv_nsec);
+    double result[1 + CONTROLLER_JOINTS];
+    result[0] = (ended.tv_sec - began.tv_sec) * 1e9 + (ended.tv_nsec - began.tv_nsec);
+    for (int joint = 0; joint < CONTROLLER_JOINTS; joint++) result[1 + joint] = torque[joint];
+    if (fwrite(result, sizeof result, 1, stdout) != 1) return 1;
   }
   return 0;
 }

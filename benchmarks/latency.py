@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mjx_insert
-from mjx_insert.runs import CELL, find_run
+from mjx_insert.storage.runs import CELL, find_run
 
 BUDGET_MS = 0.3
 WARM_UP_CALLS = 200
@@ -31,6 +31,13 @@ C_FLAGS = ("-std=c99", "-O2")  # what the manual gives: nothing that is particul
 
 State = tuple[Any, ...]
 Nanoseconds = Float[np.ndarray, " calls"]
+
+
+class Timed(NamedTuple):
+    """How long each call took, and what it gave."""
+
+    nanoseconds: Nanoseconds
+    torques: Float[np.ndarray, "calls joints"]
 
 
 def record_states(run: str) -> list[State]:
@@ -49,17 +56,18 @@ def record_states(run: str) -> list[State]:
     return states
 
 
-def time_calls(call: Callable[..., Any], states: list[State]) -> Nanoseconds:
+def time_calls(call: Callable[..., Any], states: list[State]) -> Timed:
     """Times each call by itself. The garbage collector stays on, as it would on a line."""
-    nanoseconds = np.zeros(len(states))
+    nanoseconds, torques = np.zeros(len(states)), np.zeros((len(states), len(states[0][0])))
     for index, state in enumerate(states):
         began = time.perf_counter_ns()
-        np.asarray(call(*state))  # waits for the device, and copies to the host
+        torque = np.asarray(call(*state))  # waits for the device, and copies to the host
         nanoseconds[index] = time.perf_counter_ns() - began
-    return nanoseconds
+        torques[index] = torque
+    return Timed(nanoseconds, torques)
 
 
-def time_flax(run: str, states: list[State]) -> Nanoseconds:
+def time_flax(run: str, states: list[State]) -> Timed:
     """Times the jitted Flax controller. Any memory stays on the device."""
     network = mjx_insert.load_flax_controller(run)
     memory, step = network.initial_memory(), jax.jit(lambda *inputs: network.step(*inputs))
@@ -74,7 +82,7 @@ def time_flax(run: str, states: list[State]) -> Nanoseconds:
     return time_calls(call, states)
 
 
-def time_onnx(folder: Path, states: list[State]) -> Nanoseconds:
+def time_onnx(folder: Path, states: list[State]) -> Timed:
     """Times an export in onnxruntime, called from Python, on one thread."""
     import onnxruntime
 
@@ -94,17 +102,18 @@ def time_onnx(folder: Path, states: list[State]) -> Nanoseconds:
     return time_calls(call, states)
 
 
-def time_c(compiler: list[str], folder: Path, states: list[State]) -> Nanoseconds:
+def time_c(compiler: list[str], folder: Path, states: list[State]) -> Timed:
     """Times an export inside a C program, since ctypes would cost more than the call."""
     sources, program = (Path(__file__).with_suffix(".c"), folder / "controller.c"), folder / "timer"
     subprocess.run([*compiler, *C_FLAGS, "-I", folder, *sources, "-lm", "-o", program], check=True)
     rows = b"".join(each.tobytes() for state in states for each in state)
     timed = subprocess.run([program], input=rows, stdout=subprocess.PIPE, check=True)
-    return np.array(timed.stdout.split(), float)
+    results = np.frombuffer(timed.stdout).reshape(len(states), -1)
+    return Timed(results[:, 0], results[:, 1:])
 
 
-def time_runtimes(run: str, calls: int) -> tuple[dict[str, Nanoseconds], dict[str, str]]:
-    """Each runtime's times after its warm-up, and why any runtime was skipped."""
+def time_runtimes(run: str, calls: int) -> tuple[dict[str, Timed], dict[str, str]]:
+    """Each runtime's calls after its warm-up, and why any runtime was skipped."""
     recorded = record_states(run)
     doubles = [recorded[index % len(recorded)] for index in range(WARM_UP_CALLS + calls)]
     # Each runtime gets its own precision, so that none is timed on a conversion.
@@ -128,7 +137,8 @@ def time_runtimes(run: str, calls: int) -> tuple[dict[str, Nanoseconds], dict[st
             times["c"] = time_c(compiler, Path(folder), singles)
         else:
             skipped["c"] = f"there is no compiler at {compiler[0]}. Name one in CC"
-    return {name: each[WARM_UP_CALLS:] for name, each in times.items()}, skipped
+    warm = {name: Timed(*(rows[WARM_UP_CALLS:] for rows in each)) for name, each in times.items()}
+    return warm, skipped
 
 
 def summarise(nanoseconds: Nanoseconds, flax_nanoseconds: Nanoseconds) -> dict[str, Any]:
@@ -154,7 +164,8 @@ def main(run: str = "conveyor", /, calls: int = 20_000, json: bool = False) -> N
     if calls < 1:
         raise mjx_insert.InputError("--calls must be 1 or more.")
     times, skipped = time_runtimes(run, calls)
-    results = {name: summarise(each, times["flax_jit"]) for name, each in times.items()}
+    flax = times["flax_jit"].nanoseconds
+    results = {name: summarise(each.nanoseconds, flax) for name, each in times.items()}
     machine = describe_machine() | {"jax_device": jax.devices()[0].device_kind}
     for name, reason in skipped.items():
         print(f"Skipped {name}: {reason}.", file=sys.stderr)

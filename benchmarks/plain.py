@@ -14,14 +14,15 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from mjx_insert import Cell, Noise, Trajectory, cli
-from mjx_insert.cell.scene import arm_spec
+from mjx_insert import Noise, Trajectory, cli
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.robot.tool import arm_spec
 
 
-def plain_model(cell: Cell, timestep: float) -> mujoco.MjModel:
+def plain_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
     """The arm without limits or contacts, which would slow MJX and cost it its gradient."""
-    spec = arm_spec(cell)
+    spec = arm_spec(workcell.robot, workcell.gripper, workcell.bottle)
     spec.option.timestep = timestep
     spec.option.disableflags |= (
         mujoco.mjtDisableBit.mjDSBL_CONSTRAINT | mujoco.mjtDisableBit.mjDSBL_CONTACT
@@ -42,7 +43,7 @@ def plain_rollout(
     remat: bool = False,
     **_: Any,
 ) -> Trajectory:
-    """Stands in for `rollout`."""
+    """Stands in for `rollout`, with `stack_policy_state` set."""
     half = model.opt.timestep / 2
 
     def advance(carry: tuple[mjx.Data, Any], index: jax.Array) -> tuple[Any, Any]:
@@ -58,17 +59,17 @@ def plain_rollout(
         if noise is not None:
             kick = jax.random.normal(jax.random.fold_in(noise.key, index), (model.nv,))
             data = data.replace(qvel=data.qvel + kick * jnp.asarray(noise.qvel)[index])
-        return (data, memory), (data.qpos, data.qvel, data.ctrl)
+        return (data, memory), (data.qpos, data.qvel, data.ctrl, memory)
 
     start = mjx.make_data(model, impl="jax").replace(qpos=qpos, qvel=qvel)
     body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
-    positions, velocities, ctrl = jax.lax.scan(body, (start, policy_state), jnp.arange(steps))[1]
-    return Trajectory(jnp.vstack([qpos, positions]), jnp.vstack([qvel, velocities]), ctrl)
+    positions, velocities, *rest = jax.lax.scan(body, (start, policy_state), jnp.arange(steps))[1]
+    return Trajectory(jnp.vstack([qpos, positions]), jnp.vstack([qvel, velocities]), *rest)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 1)
     with mock.patch.multiple(
-        "mjx_insert.task.attempt", rollout=plain_rollout, training_model=plain_model
+        "mjx_insert.insertion.task", rollout=plain_rollout, training_model=plain_model
     ):
         cli.main()

@@ -18,7 +18,7 @@ from typing import Any
 import tyro
 from machine import describe_machine
 
-from mjx_insert.runs import EVALUATION, read_metrics
+from mjx_insert.storage import formats, runs
 
 HERE = Path(__file__).parent
 ENGINES = ("plain", "mjx", "fused")
@@ -75,7 +75,7 @@ def time_training(engine: str) -> Result:
         text, usage = run(*program, "train", "conveyor", *flags)
         if not text:
             return {"engine": engine} | usage
-        rows, score = read_metrics(Path(name)), json.loads((Path(name) / EVALUATION).read_text())
+        rows, score = runs.read_metrics(Path(name)), formats.EVALUATION.read(Path(name))
     first, last = rows[0], rows[-1]
     per_update = (last["seconds"] - first["seconds"]) / (last["update"] - first["update"])
     reached = next((row for row in rows if row["error_mm"] < TARGET_MM), {})

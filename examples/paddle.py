@@ -10,15 +10,17 @@ from jaxtyping import Array
 
 from mjx_insert import codesign
 
+# The slider is flat, so that the paddle's corner glides along it. A round one would bump over the
+# contact points on the paddle's side, and the gradient would follow those bumps.
 SCENE = """<mujoco>
   <option timestep="0.005" gravity="0 0 0"/>
   <worldbody>
     <body name="arm"><joint name="hinge" axis="0 0 1" damping="0.01"/></body>
-    <body pos="0.05 0.03 0">
+    <body pos="0.08 0.04 0">
       <joint name="slider" type="slide" axis="0 1 0" damping="3"/>
-      <geom type="cylinder" size="0.01 0.01" mass="0.02" friction="0.1" contype="0"/>
+      <geom type="box" size="0.08 0.005 0.01" mass="0.02" friction="0.1" contype="0"/>
     </body>
-    <site pos="0.05 0.1 -0.01" size="0.004" rgba="1 0 0 1"/>
+    <site pos="0.08 0.11 -0.01" size="0.004" rgba="1 0 0 1"/>
   </worldbody>
   <actuator><motor joint="hinge" gear="0.1" ctrlrange="-1 1"/></actuator>
 </mujoco>"""

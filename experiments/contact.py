@@ -8,11 +8,12 @@ import numpy as np
 
 import mjx_insert
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.imperfections import sample_flaws
-from mjx_insert.cell.reach import tip_jacobian, upright_poses
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.task.attempt import Task, make_task
-from mjx_insert.task.plant import make_forces
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.insertion.forces import make_forces
+from mjx_insert.insertion.task import InsertionTask, make_task
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.robot.reach import tip_jacobian, upright_poses
 
 SECONDS = 0.1
 
@@ -37,19 +38,19 @@ STRIKES = {
 }
 
 
-def start_of(task: Task, strike: Strike) -> tuple[np.ndarray, np.ndarray]:
+def start_of(task: InsertionTask, strike: Strike) -> tuple[np.ndarray, np.ndarray]:
     """The joint angles and speeds."""
-    point = (np.array(task.cell.socket.position_mm) + strike.offset) / 1000
-    (qpos,) = upright_poses(task.arm, task.cell.home, point[None])
+    point = task.workcell.socket.position + np.array(strike.offset) / 1000
+    (qpos,) = upright_poses(task.arm, task.workcell.home, point[None])
     motion = np.pad(strike.velocity, (0, 3)) / 1000
     return qpos, motion @ np.linalg.pinv(tip_jacobian(task.arm.chain, qpos), rcond=1e-4)
 
 
-def in_training(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
+def in_training(task: InsertionTask, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
     """The peak force and the last joint speeds, for a batch of starts."""
-    cell, timestep = task.cell, task.cell.control_step / task.substeps
-    still = Episode(cell.home, np.array(cell.socket.position_mm) / 1000, np.zeros(3))
-    forces = make_forces(cell, task.arm, task.mass, timestep, still, sample_flaws(cell, 0, 0))
+    workcell, timestep = task.workcell, task.workcell.control_step / task.substeps
+    still = Episode(workcell.home, workcell.socket.position, np.zeros(3))
+    forces = make_forces(workcell, task.wall, timestep, still, sample_disturbances(workcell, 0, 0))
 
     def coast(qpos: jax.Array, qvel: jax.Array) -> mjx_insert.Trajectory:
         return mjx_insert.rollout(
@@ -67,9 +68,9 @@ def in_training(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
     return np.linalg.norm(result.kept, axis=-1).max((1, 2)), np.array(result.qvel[:, -1])
 
 
-def in_c_mujoco(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
+def in_c_mujoco(task: InsertionTask, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
     """The same in the scene that scores a controller."""
-    model, peaks, last = scoring_model(task.cell), np.zeros(len(qpos)), np.zeros_like(qvel)
+    model, peaks, last = scoring_model(task.workcell), np.zeros(len(qpos)), np.zeros_like(qvel)
     for index in range(len(qpos)):
         data = mujoco.MjData(model)
         data.qpos[: model.nu], data.qvel[: model.nu] = qpos[index], qvel[index]
@@ -82,7 +83,7 @@ def in_c_mujoco(task: Task, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:
 
 def compare() -> dict[str, np.ndarray]:
     """For each strike, the peak in N and the change of speed in mm/s: in training, then in C."""
-    task = make_task(mjx_insert.load_cell("tight"), "auto")
+    task = make_task(make_workcell(mjx_insert.load_cell("tight")), "auto")
     qpos, qvel = np.stack([start_of(task, strike) for strike in STRIKES.values()], axis=1)
     peaks, last = zip(in_training(task, qpos, qvel), in_c_mujoco(task, qpos, qvel), strict=True)
     change = np.einsum("bsj,sjx->bsx", last - qvel, tip_jacobian(task.arm.chain, qpos)[..., :3])

@@ -9,10 +9,12 @@ import jax
 import pytest
 
 import mjx_insert
-from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.storing import cell_files
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.presets import PRESET_FOLDER
+from mjx_insert.storage.files import write_files
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -23,6 +25,15 @@ def changed(cell, **tables):
     """A copy of a cell with some keys replaced, as in `changed(cell, motion={"steps": 5})`."""
     old = cell.model_dump(exclude_unset=True)
     return parse_cell(old | {name: old.get(name, {}) | keys for name, keys in tables.items()})
+
+
+def variant(cell, **tables):
+    """`changed`, in SI units."""
+    return make_workcell(changed(cell, **tables))
+
+
+def store_cell(cell, folder):
+    write_files(cell_files(make_workcell(cell), folder))
 
 
 def cli(*arguments, cwd=None, **variables):
@@ -70,13 +81,18 @@ def cell():
 
 
 @pytest.fixture(scope="session")
-def arm(cell):
-    return load_arm(cell)
+def workcell(cell):
+    return make_workcell(cell)
 
 
 @pytest.fixture(scope="session")
-def scene(cell):
-    return scene_spec(cell).compile()
+def arm(workcell):
+    return workcell.arm
+
+
+@pytest.fixture(scope="session")
+def scene(workcell):
+    return scene_spec(workcell).compile()
 
 
 @pytest.fixture

@@ -8,24 +8,25 @@ import numpy as np
 import pytest
 from actuators import hidden, recordings
 from actuators.servos import RIGS, STEP
-from conftest import ROOT, SHARED, changed, cli
-from flax import nnx
+from conftest import ROOT, SHARED, changed, cli, store_cell
 from sklearn.metrics import roc_auc_score
 
 import mjx_insert
-from mjx_insert import CellError, InputError, RunError, actuator, runs
+from mjx_insert import CellError, InputError, RunError, actuator
 from mjx_insert.actuator import observers, preparation, scoring
-from mjx_insert.actuator.frames import join
+from mjx_insert.actuator.dataset import join
 from mjx_insert.actuator.prediction import readings
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.storing import store_cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.evaluation.simulator import simulate
+from mjx_insert.insertion.attempt import run_attempt
+from mjx_insert.insertion.task import make_task
 from mjx_insert.motors.network import SIZES, first_weights
-from mjx_insert.task.attempt import make_task, run_attempt
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.storage import runs
 
 FIXTURES = ROOT / "tests" / "fixtures" / "actuator_format_1"
 
@@ -85,7 +86,6 @@ def test_the_commands_fit_a_model_that_beats_its_baselines_on_another_log(tmp_pa
         actuator.fit(swing(log, 5, sign=-1), rotor, out, resume=True)
 
 
-@pytest.mark.slow
 def test_a_stopped_fit_resumes_and_adapts_and_predicts(tmp_path, rotor):
     def stop(row):
         if row["method"] == "network":
@@ -151,38 +151,27 @@ def test_the_area_under_the_curve_is_scikit_learns(seed):
 
 
 def test_the_papers_size_has_about_the_papers_parameters():
-    weights = first_weights(SIZES["paper"], joints=5, inputs=7, clues=observers.CLUES, seed=0)
+    weights = first_weights(
+        SIZES["paper"], joints=5, inputs=7, residuals=observers.RESIDUALS, seed=0
+    )
     assert sum(each.size for each in jax.tree.leaves(weights)) == pytest.approx(1_441_838, rel=0.25)
 
 
-def test_a_cell_trains_and_scores_through_a_model_that_moves_as_the_hidden_arm_does(tmp_path, cell):
-    store_cell(
-        changed(
-            cell, robot={"actuator": str(FIXTURES / "ur5e.npz")}, training={"state_noise_deg_s": 0}
-        ),
-        tmp_path,
-    )
-    fitted, start, flaws = (
-        read_cell(tmp_path / runs.CELL),
-        sample_episodes(cell, 1, 0).pick(0),
-        sample_flaws(cell, 0, 0),
-    )
-    controller, network = (
-        mjx_insert.load_controller("conveyor"),
-        mjx_insert.load_flax_controller("conveyor"),
-    )
-    ideal, scored = (
-        simulate(x, scoring_model(x), controller, start, flaws) for x in (cell, fitted)
-    )
+def test_a_cell_trains_and_scores_through_a_model_that_moves_as_the_hidden_arm_does(
+    tmp_path, cell, workcell
+):
+    robot = {"actuator": str(FIXTURES / "ur5e.npz")}
+    store_cell(changed(cell, robot=robot, training={"state_noise_deg_s": 0}), tmp_path)
+    fitted = make_workcell(read_cell(tmp_path / runs.CELL))
+    given = sample_episodes(workcell, 1, 0).pick(0), sample_disturbances(workcell, 0, 0)
+    controller = mjx_insert.load_controller("conveyor")
+    ideal, scored = (simulate(x, scoring_model(x), controller, *given) for x in (workcell, fitted))
     task = make_task(fitted, "auto")
-    run = nnx.jit(
-        lambda network: (
-            run_attempt(task, network, jax.random.key(0), given=(start, flaws)).trajectory
-        )
-    )
-    trained = run(network)
+    run = jax.jit(lambda key: run_attempt(task, controller.policy, key, given=given).trajectory)
+    trained = run(jax.random.key(0))
+
     # The first 100 ms, before anything can touch.
-    true = hidden.trace(cell, controller, start).qpos[:201:20]
+    true = hidden.trace(cell, controller, given[0]).qpos[:201:20]
     np.testing.assert_allclose(trained.qpos[:11], scored.qpos[:201:20], atol=1e-3)
     np.testing.assert_allclose(trained.ctrl[:10], scored.torque[:10], atol=2)
     assert abs(scored.qpos[:201:20] - true).mean() < abs(ideal.qpos[:201:20] - true).mean() / 4
@@ -220,7 +209,6 @@ def test_bad_requests_are_refused_before_there_is_a_folder(tmp_path, five, ur5e)
         actuator.adapt(tmp_path / "five.npz", ur5e, out)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not SHARED.is_dir(), reason="the real logs are not beside the checkout")
 def test_a_short_fit_of_the_real_servo_beats_its_baselines(tmp_path):
     files = sorted((SHARED / "logs" / "servo_bam_xl330").glob("*.json"))

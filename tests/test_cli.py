@@ -1,4 +1,5 @@
 import base64
+import importlib
 import io
 import json
 import re
@@ -11,7 +12,10 @@ import pytest
 from conftest import ROOT, cli, python
 from PIL import Image
 
-from mjx_insert import runs
+from mjx_insert import load_controller
+from mjx_insert.storage import runs
+
+RUNTIMES = {"numpy", "numpy_with_guard", "flax_jit", "onnxruntime", "c"}
 
 
 def pictures(page):
@@ -98,21 +102,52 @@ def test_without_opengl_the_report_has_its_plots_and_names_stay_text(run_copy):
     assert "<h1>&lt;script&gt;&amp;$name</h1>" in page
 
 
-@pytest.mark.slow
+@pytest.fixture
+def latency(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module("latency")
+
+
+@pytest.mark.parametrize(("slowest_us", "over", "code"), [(299, 0, 0), (1000, 2, 1)])
+def test_the_latency_benchmark_sums_up_given_times(
+    latency, monkeypatch, capsys, slowest_us, over, code
+):
+    # Of 101 sorted times, the median is the 51st and the 99th percentile the 100th.
+    flax = 1000.0 * np.r_[slowest_us + 1, slowest_us, 99:0:-1]
+    times = {"flax_jit": flax, "c": np.r_[5000, np.full(100, 2000.0)]}
+    timed = {name: latency.Timed(each, None) for name, each in times.items()}
+    monkeypatch.setattr(latency, "time_runtimes", lambda *_: (timed, {}))
+    with pytest.raises(SystemExit) as stop:
+        latency.main(calls=101, json=True)
+    keys = "median_ms", "p99_ms", "worst_ms", "calls_over_budget", "speedup_over_flax_jit"
+    expected = {
+        "flax_jit": (0.051, slowest_us / 1000, (slowest_us + 1) / 1000, over, 1),
+        "c": (0.002, 0.002, 0.005, 0, 25.5),
+    }
+    assert json.loads(capsys.readouterr().out)["runtimes"] == {
+        name: pytest.approx(dict(zip(keys, row, strict=True))) for name, row in expected.items()
+    }
+    assert stop.value.code == code
+
+
+@pytest.mark.parametrize("run", ["conveyor", "line"])
+def test_each_timed_runtime_computes_the_controllers_torque(latency, run):
+    timed, skipped = latency.time_runtimes(run, calls := 50)
+    controller, states = load_controller(run), latency.record_states(run)
+    expected = np.array([controller(*state) for state in states[: latency.WARM_UP_CALLS + calls]])
+    assert (timed.keys(), skipped) == (RUNTIMES, {})
+    for name, (nanoseconds, torques) in timed.items():
+        assert nanoseconds.shape == (calls,)
+        np.testing.assert_allclose(torques, expected[-calls:], atol=0.05, err_msg=name)
+
+
 def test_the_latency_benchmark_reports_every_runtime():
     command = [sys.executable, ROOT / "benchmarks" / "latency.py", "--calls", "50", "--json"]
     runtimes = json.loads(subprocess.run(command, capture_output=True).stdout)["runtimes"]
-    assert runtimes.keys() == {"numpy", "numpy_with_guard", "flax_jit", "onnxruntime", "c"}
-    ratio = runtimes["flax_jit"]["median_ms"] / runtimes["c"]["median_ms"]
-    assert runtimes["c"]["speedup_over_flax_jit"] == pytest.approx(ratio)
-    assert all(
-        0 < each["median_ms"] <= each["p99_ms"] <= each["worst_ms"] for each in runtimes.values()
-    )
+    assert runtimes.keys() == RUNTIMES
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", pytest.param("docs/api.md", marks=pytest.mark.slow), "docs/engines.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/engines.md"])
 def test_the_documented_examples_run(page, tmp_path, monkeypatch, quick_compiles):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)

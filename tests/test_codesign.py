@@ -42,9 +42,7 @@ def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_pat
         jax.config.update("jax_compilation_cache_dir", None)
     assert rows[0]["update"] == 20
     assert result == codesign.read_result(out)
-    # Most runs end near 1 mm, but rounding alone has taken one to 6.
-    assert max(result["error"], result["replay_error"]) < 10 < 40 < result["control_only_error"]
-    assert result["error"] == pytest.approx(result["replay_error"], abs=3)
+    assert max(result["error"], result["replay_error"]) < 3 < 40 < result["control_only_error"]
     assert result["control_only_error"] == pytest.approx(result["control_only_replay_error"], abs=3)
 
     part = trimesh.load_mesh(out / "parts" / "paddle.stl")
@@ -92,7 +90,6 @@ def test_a_bad_task_is_refused_before_there_is_a_folder(tmp_path, paddle, change
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
 def test_gradients_through_contact_match_finite_differences(paddle, quick_compiles):
     with jax.enable_x64():
         rig = codesign.make_rig(paddle)
@@ -104,13 +101,14 @@ def test_gradients_through_contact_match_finite_differences(paddle, quick_compil
         )
         error, gradient = measure(point)
         steps = 1e-7 * np.eye(len(point))
-        slopes = [(measure(point + step)[0] - measure(point - step)[0]) / 2e-7 for step in steps]
+        derivatives = [
+            (measure(point + step)[0] - measure(point - step)[0]) / 2e-7 for step in steps
+        ]
     assert error < 60  # it has been pushed
-    assert abs(np.array(slopes[:3])).min() > 0.01
-    np.testing.assert_allclose(gradient, slopes, rtol=2e-3, atol=1e-3)
+    assert abs(np.array(derivatives[:3])).min() > 0.01
+    np.testing.assert_allclose(gradient, derivatives, rtol=2e-3, atol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_designed_finger_has_mujocos_inertias_and_round_bores():
     rig = codesign.make_rig(task := codesign.load_task("flip"))
     random = np.random.default_rng(0)
@@ -128,13 +126,11 @@ def test_a_designed_finger_has_mujocos_inertias_and_round_bores():
             np.testing.assert_allclose(np.sort(radii)[:32], 0.002, atol=2e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["flip", "rotate", "assemble"])
 def test_no_design_of_a_built_in_task_inverts_a_cage(name):
     assert check_task(codesign.load_task(name)) is None
 
 
-@pytest.mark.slow
 def test_a_pad_may_be_grooved_but_not_through_its_back():
     check_task(task := codesign.load_task("gripper"))
     deeper = {"relief": task.parameters["relief"]._replace(low=-0.006)}  # the backing is 4 mm
@@ -142,7 +138,6 @@ def test_a_pad_may_be_grooved_but_not_through_its_back():
         check_task(dataclasses.replace(task, parameters=deeper))
 
 
-@pytest.mark.slow
 def test_the_command_halves_the_error_of_reach(tmp_path):
     run = cli("codesign", "reach", "--out", tmp_path, "--json")
     assert run.returncode == 0, run.stderr

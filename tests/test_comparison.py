@@ -15,7 +15,7 @@ from harness.markdown import fill
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
 
 GUESS = {name: guess for name, (_, guess, _) in RANGES.items()}
 KEYS = {"method", "cell", "error_mm", "jerk", "cycle_s", "steps_trained", "steps_to_1mm"}
@@ -76,10 +76,10 @@ def test_the_pipeline_inserts_in_c_mujoco_when_given_time(name, error_mm):
 
 
 def test_a_plan_keeps_the_speed_limits_and_enters_the_socket_on_its_axis(cell, arm):
-    cell = changed(cell, motion={"steps": 50})
-    tracker, episodes = make_tracker(cell, GUESS), sample_episodes(cell, 20, 0)
+    tracker = make_tracker(changed(cell, motion={"steps": 50}), GUESS)
+    episodes = sample_episodes(tracker.workcell, 20, 0)
     for episode in map(episodes.pick, range(20)):
-        path = plan(cell, arm, tracker.inertia, tracker.limits, episode)
+        path = plan(tracker.workcell, tracker.inertia, tracker.limits, episode)
         tip = tip_state(arm.chain, joint_frames(arm.chain, path.qpos), path.qvel)
         offset = tip.position - episode.target_at(0.01 * np.arange(51)[:, None])
         assert (abs(path.qvel) <= arm.speed_limit).all()

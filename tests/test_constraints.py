@@ -14,7 +14,7 @@ import pytest
 
 from mjx_insert import GradientError, InputError, rollout, step
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.slopes import guarded
+from mjx_insert.physics.derivatives import guarded
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 # An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
@@ -122,7 +122,6 @@ def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
         )
 
 
-@pytest.mark.slow
 def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
     xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
       <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/>
@@ -140,7 +139,6 @@ def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
         )
 
 
-@pytest.mark.slow
 def test_recorded_forces_differentiate_forwards_in_float32():
     model, device_model = load(SLIDER)
 
@@ -170,7 +168,6 @@ def test_recorded_forces_differentiate_forwards_in_float32():
     np.testing.assert_allclose(quick_jit(jax.jacfwd(through_mjx))(start), expected, rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_a_solve_that_is_cut_short_has_the_gradient_of_its_own_result():
     xml = """<mujoco><option iterations="1" ls_iterations="4"/><worldbody><body>
       <joint type="slide" range="0 1"/><joint type="slide" axis="1 0 1" frictionloss="3"/>
@@ -200,11 +197,11 @@ def test_guards_keep_values_and_remove_the_nan_of_a_discarded_branch():
 
     points = jnp.array([0.0, 1.25])
     assert np.isnan(jax.jit(jax.grad(masked))(points[0]))
-    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(lambda x: guarded(lambda: masked(x)))))(
-        points
-    )
+    values, derivatives = jax.jit(
+        jax.vmap(jax.value_and_grad(lambda x: guarded(lambda: masked(x))))
+    )(points)
     np.testing.assert_allclose(values, [0, 0.8 + 1.25**0.5 + 0.125], rtol=1e-6)
-    np.testing.assert_allclose(slopes, [3, -0.64 + 0.5 / 1.25**0.5 + 0.75], rtol=1e-6)
+    np.testing.assert_allclose(derivatives, [3, -0.64 + 0.5 / 1.25**0.5 + 0.75], rtol=1e-6)
 
 
 POST = """<mujoco><worldbody><geom name="post" type="cylinder" size="0.1 0.1"/>

@@ -9,10 +9,12 @@ import pytest
 from conftest import ROOT
 
 import mjx_insert
-from mjx_insert.kinematics import Tip
+from mjx_insert.cell.scene import wall_profile
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.kinematics import Tip
+from mjx_insert.insertion.contacts import MAX_DEPTH, find_contacts
 from mjx_insert.physics.contact import ContactLaw, Contacts, contact_forces, dry_friction
 from mjx_insert.physics.coupling import coupled_forces
-from mjx_insert.task.touch import MAX_DEPTH, find_contacts
 
 LAW = ContactLaw(time=0.004, friction=0.3)
 
@@ -56,9 +58,11 @@ def test_dry_friction_opposes_motion_at_its_limit_and_holds_a_small_load():
     ],
 )
 def test_the_deepest_point_of_an_upright_bottle(offset_mm, depth_mm, normal):
-    cell, still = mjx_insert.load_cell("tight"), jnp.zeros(3)
+    workcell, still = make_workcell(mjx_insert.load_cell("tight")), jnp.zeros(3)
     tip = Tip(jnp.array(offset_mm) / 1000, jnp.array([0.0, 0, -1]), still, still)
-    contacts = find_contacts(cell, jnp.eye(4)[None], tip, still, still)
+    contacts = find_contacts(
+        workcell, jnp.eye(4)[None], tip, still, still, wall_profile(workcell.socket)
+    )
     assert 1000 * contacts.depth.max() == pytest.approx(depth_mm, abs=0.01)
     if normal:
         np.testing.assert_allclose(contacts.normal[contacts.depth.argmax()], normal, atol=0.01)
@@ -70,7 +74,6 @@ def test_strikes_give_about_the_forces_of_c_mujoco():
     assert abs(np.log(rows[:, 0] / rows[:, 1])).max() < np.log(2)
 
 
-@pytest.mark.slow
 def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):
     mjx_insert.train("tight", tmp_path, updates=400, engine="fused")
     figures = mjx_insert.evaluate(tmp_path, episodes=40).figures

@@ -10,12 +10,13 @@ from test_rollout import PENDULUM, START, feedback, load
 
 from mjx_insert import EngineError, Trajectory, load_flax_controller, rollout
 from mjx_insert.cell.episodes import corner_episodes
-from mjx_insert.cell.reach import upright_poses
+from mjx_insert.insertion.attempt import describe
+from mjx_insert.insertion.losses import loss_terms, weighted_costs
+from mjx_insert.insertion.task import make_task
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.dynamics import unbalanced_force
 from mjx_insert.physics.engines import choose_engine
-from mjx_insert.task.attempt import describe
-from mjx_insert.task.losses import loss_terms, weighted_costs
+from mjx_insert.robot.reach import upright_poses
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -75,25 +76,24 @@ def step_in_c(model, qpos, qvel, ctrl):
 
 @pytest.mark.parametrize(
     ("seed", "bodies"),
-    [(0, [1]), (1, [0, 1, 2, 0, 1]), pytest.param(2, [1] * 7, marks=pytest.mark.slow)],
+    [(0, [1]), (1, [0, 1, 2, 0, 1]), (2, [1] * 7)],
 )
 def test_random_chains_match_c_mujoco_and_its_finite_differences(seed, bodies):
     model = random_chain(seed, bodies)
     states = np.random.default_rng(seed).normal(size=(20, 3, model.nv))
     step = one_step(mjx.put_model(model, impl="jax"), "fused")
-    values, slopes = jax.jit(jax.vmap(lambda x: (step(*x), jax.jacrev(lambda y: step(*y))(x))))(
+    values, jacobians = jax.jit(jax.vmap(lambda x: (step(*x), jax.jacrev(lambda y: step(*y))(x))))(
         states
     )
-    for state, value, slope in zip(states, values, slopes, strict=True):
+    for state, value, jacobian in zip(states, values, jacobians, strict=True):
         np.testing.assert_allclose(value, step_in_c(model, *state), atol=5e-6)
         nudges = 1e-6 * np.eye(state.size).reshape(-1, *state.shape)
         expected = [
             (step_in_c(model, *state + h) - step_in_c(model, *state - h)) / 2e-6 for h in nudges
         ]
-        np.testing.assert_allclose(slope.reshape(model.nv, -1).T, expected, atol=2e-5)
+        np.testing.assert_allclose(jacobian.reshape(model.nv, -1).T, expected, atol=2e-5)
 
 
-@pytest.mark.slow
 def test_a_random_chain_matches_mjx_with_gradients_to_the_models_fields():
     model = mjx.put_model(random_chain(1, [1, 1, 1]), impl="jax")
     starts = np.random.default_rng(3).normal(size=(16, 3, model.nv))
@@ -140,10 +140,9 @@ def test_the_inverse_adjoint_has_forward_mode():
     np.testing.assert_allclose(jax.jit(jax.jacfwd(step))(state).sum(), expected, atol=2e-5)
 
 
-@pytest.mark.slow
-def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):
+def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm):
     network, terms = load_flax_controller("conveyor"), loss_terms(cell, {})
-    episode = corner_episodes(cell).pick(0)
+    episode = corner_episodes(workcell).pick(0)
     [seated] = upright_poses(arm, cell.home, episode.target_pos[None])
     random = np.random.default_rng(0)
     # From just off the seat to anywhere, so that every kind of collision has its say.
@@ -151,10 +150,12 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, arm):
     qvel = random.normal(0, 0.1, qpos.shape)
 
     def result(fused):
+        task = make_task(workcell, "fused" if fused else "mjx")
+
         def loss(qpos, qvel):
             state = qpos[0], qvel[0], *episode[1:], 0.1
             ctrl, _ = network.step(network.initial_memory(), *state, fused=fused)
-            attempt = describe(cell, arm, episode, Trajectory(qpos, qvel, ctrl[None]), fused)
+            attempt = describe(task, episode, Trajectory(qpos, qvel, ctrl[None]))
             costs = weighted_costs(terms, attempt)
             return sum(costs.values()) + ctrl.sum(), costs
 

@@ -2,24 +2,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import changed
+from conftest import ROOT, changed
+from mjx_insert.insertion.policy import make_config
 
 import mjx_insert
-from mjx_insert.policy import actuate
-from mjx_insert.task.attempt import make_task, run_attempt
-from mjx_insert.task.controller import make_wiring
-from mjx_insert.task.losses import loss_terms, weighted_costs
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.control.policy import forward, to_torque
+from mjx_insert.insertion.attempt import run_attempt
+from mjx_insert.insertion.losses import loss_terms, weighted_costs
+from mjx_insert.insertion.task import make_task
 
 STILL = {"state_noise_deg_s": 0, "command_noise": 0}
 BALL = {"shape": "sphere", "position_mm": (-540, -133, 300), "diameter_mm": 40}
 
 
-def play(environment, network, key):
+def play(environment, policy, key):
     def advance(state, _):
-        values = state.observation
-        for layer in network.hidden:
-            values = jax.nn.silu(layer(values))
-        after = environment.step(state, actuate(network.wiring, network.output(values)))
+        outputs = forward(policy.layers, state.observation)
+        after = environment.step(state, to_torque(policy.config, outputs))
         return after, after
 
     start = environment.reset(key)
@@ -27,21 +27,21 @@ def play(environment, network, key):
 
 
 @pytest.mark.usefixtures("quick_compiles")
-@pytest.mark.parametrize("name", ["line", pytest.param("tight", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["line", "tight"])
 def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
     # A lower speed share and a ball in the way make those terms count too.
     cell = changed(mjx_insert.load_cell(name), training=STILL | {"speed_share": 0.3})
     cell = cell.model_copy(update={"obstacles": (mjx_insert.cell.schema.Obstacle(**BALL),)})
-    task, key = make_task(cell, "fused"), jax.random.key(3)
-    environment = mjx_insert.Environment(task, make_wiring(cell, task.arm))
-    network = mjx_insert.load_flax_controller(name)
+    task, key = make_task(make_workcell(cell), "fused"), jax.random.key(3)
+    environment = mjx_insert.Environment(task, make_config(task.workcell))
+    policy = mjx_insert.load_flax_controller(name).policy
 
     def whole(key):
-        attempt = run_attempt(environment.task, network, key)
+        attempt = run_attempt(environment.task, policy, key)
         return attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
 
     qpos, costs = jax.device_get(jax.jit(whole)(key))
-    start, states = jax.device_get(jax.jit(lambda key: play(environment, network, key))(key))
+    start, states = jax.device_get(jax.jit(lambda key: play(environment, policy, key))(key))
     np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
     assert costs["joint_speed"] > 1
     assert start.cost + states.cost.sum() == pytest.approx(sum(costs.values()), rel=1e-3)
@@ -49,6 +49,22 @@ def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
     assert states.goal_cost[-1] == pytest.approx(goals, abs=0.02)
     assert states.done.tolist() == [False] * (cell.motion.steps - 1) + [True]
     assert states.error_mm[-1] < 1 < start.error_mm
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_a_fitted_actuator_moves_the_environment_as_it_moves_training(cell):
+    robot = {"actuator": str(ROOT / "tests" / "fixtures" / "actuator_format_1" / "ur5e.npz")}
+    environment = mjx_insert.make_environment(changed(cell, robot=robot, training=STILL), "fused")
+    policy = mjx_insert.load_flax_controller("conveyor").policy
+    ideal = make_task(make_workcell(changed(cell, training=STILL)), "fused")
+
+    def paths(key):
+        trained = (run_attempt(x, policy, key).trajectory.qpos for x in (environment.task, ideal))
+        return play(environment, policy, key)[1].qpos[:10], *(qpos[1:11] for qpos in trained)
+
+    stepped, fitted, unfitted = jax.jit(paths)(jax.random.key(0))
+    np.testing.assert_allclose(stepped, fitted, atol=1e-4)
+    assert abs(fitted - unfitted).max() > 0.01
 
 
 def test_a_batch_of_torques_is_refused(cell):
@@ -67,7 +83,7 @@ def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
         for kernel, bias in shipped.layers[:-1]:
             values = values @ kernel + bias
             values = values / (1 + np.exp(-values))
-        return actuate(shipped.wiring, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
+        return to_torque(shipped.wiring, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
 
     ours, wrapped = (
         mjx_insert.score_controller(environment.task.cell, each, episodes=2).figures.error_mm
@@ -76,7 +92,6 @@ def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
     np.testing.assert_allclose(wrapped, ours, rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
     environment = mjx_insert.make_environment(cell)
     start = jax.jit(environment.reset)(jax.random.key(0))

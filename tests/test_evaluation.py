@@ -8,11 +8,11 @@ from scipy.stats import binomtest
 
 from mjx_insert import InputError, evaluate, load_controller, score_controller
 from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import scene_spec
-from mjx_insert.evaluation.figures import measure
+from mjx_insert.evaluation.figures import figures_of
 from mjx_insert.evaluation.scoring import wilson_interval
 from mjx_insert.evaluation.simulator import simulate
+from mjx_insert.plant.disturbances import sample_disturbances
 
 
 class Constant:
@@ -91,21 +91,21 @@ def test_a_crash_is_a_touch_with_force_and_tolerances_judge_it(cell):
     assert "peak force" not in failures(force_n=1e6)
 
 
-def test_the_moving_socket_resists_as_a_fixed_one_does(cell, scene):
+def test_the_moving_socket_resists_as_a_fixed_one_does(workcell, scene):
     seat = np.array([-0.6, -0.133, 0.17])
     trace = simulate(
-        cell,
+        workcell,
         scene,
         Misled(2, 0, 0),
-        Episode(cell.home, seat, np.zeros(3)),
-        sample_flaws(cell, 0, 0),
+        Episode(workcell.home, seat, np.zeros(3)),
+        sample_disturbances(workcell, 0, 0),
     )
-    spec = scene_spec(cell)
+    spec = scene_spec(workcell)
     for joint in spec.body("socket").joints:
         spec.delete(joint)
     model = spec.compile()
     data, forces = mujoco.MjData(model), []
-    data.qpos = cell.home
+    data.qpos = workcell.home
     for data.ctrl in np.repeat(trace.torque, 20, axis=0):
         mujoco.mj_step(model, data)
         total, force = np.zeros(3), np.zeros(6)
@@ -133,16 +133,16 @@ def test_each_fault_fails_the_episode(cell, torque, home, fault):
     assert score.summary()["failed"]["count"] == 3
 
 
-def test_jerk_of_a_known_motion(cell, arm, scene):
+def test_jerk_of_a_known_motion(workcell, scene):
     trace = simulate(
-        cell,
+        workcell,
         scene,
         Constant(0, 0, 0, 0, 0, 0),
-        sample_episodes(cell, 1, 0).pick(0),
-        sample_flaws(cell, 0, 0),
+        sample_episodes(workcell, 1, 0).pick(0),
+        sample_disturbances(workcell, 0, 0),
     )
     cubic = trace._replace(qvel=np.outer(trace.time**2 / 2, np.full(6, 7.0)))
-    assert measure(cell, arm, cubic).jerk_rad_s3 == pytest.approx(7)
+    assert figures_of(workcell, cubic).jerk_rad_s3 == pytest.approx(7)
 
 
 def test_threads_change_nothing(cell):

@@ -13,9 +13,10 @@ from conftest import ROOT, cli
 from test_guard import CASES
 
 import mjx_insert
-from mjx_insert import Status, runs
+from mjx_insert import Status
+from mjx_insert.control.loading import save_controller
 from mjx_insert.exports.folder import FILES
-from mjx_insert.runtime import save_controller
+from mjx_insert.storage import runs
 
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "export_format_1"

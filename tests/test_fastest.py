@@ -4,17 +4,18 @@ import json
 
 import numpy as np
 import pytest
-from conftest import changed, cli
+from conftest import changed, cli, variant
 
 import mjx_insert
-from mjx_insert import InputError, RunError, load_cell, load_controller, runs
+from mjx_insert import InputError, RunError, load_cell, load_controller
 from mjx_insert.cell.reading import cell_to_toml
-from mjx_insert.runtime import Controller
-from mjx_insert.task.controller import make_wiring
-from mjx_insert.training import fastest
-from mjx_insert.training.bound import least_time
-from mjx_insert.training.search import Search, Try, next_try
-from mjx_insert.training.warm_start import rewired_layers, warm_cell
+from mjx_insert.control.controller import Controller
+from mjx_insert.insertion import fastest
+from mjx_insert.insertion.bound import least_time
+from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.search import Search, Try, next_try
+from mjx_insert.insertion.warm_start import rescaled_layers, warm_cell
+from mjx_insert.storage import runs
 
 
 @pytest.mark.parametrize("shortest", range(12, 33))
@@ -28,20 +29,19 @@ def test_the_rule_finds_any_threshold_in_a_few_tries(shortest):
     assert search.summary()["stopped_by"] == ["too fast"] * (shortest > 12)
 
 
-def test_the_bound_is_the_time_of_a_pure_turn_of_the_base(cell, arm):
+def test_the_bound_is_the_time_of_a_pure_turn_of_the_base(cell):
     # Only the base can take the tip round the robot, and the bottle's spin is free.
     x, y, turn = -0.4919, -0.1333, np.radians(90)
     seat = 1000 * np.array([x * np.cos(turn) - y * np.sin(turn), x * np.sin(turn), 0.2879])
     socket = {"position_mm": seat.tolist(), "spread_mm": [0, 0, 0]}
-    still = changed(cell, socket=socket, motion={"steps": 90}, conveyor={"speed_mm_s": [0, 0]})
-    assert least_time(still, arm) == pytest.approx((90 + 3) / 180, rel=0.01)
+    still = variant(cell, socket=socket, motion={"steps": 90}, conveyor={"speed_mm_s": [0, 0]})
+    assert least_time(still) == pytest.approx((90 + 3) / 180, rel=0.01)
 
 
-@pytest.mark.slow
 def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_path, monkeypatch):
     monkeypatch.setitem(fastest.SCREEN, "episodes", 20)
     monkeypatch.setitem(fastest.CONFIRM, "episodes", 60)
-    blocks, make_block = [], fastest.make_block
+    blocks, make_block = [], fastest.task_block
 
     def once(*arguments):  # a block that traces twice raises by itself
         blocks.append(blocks[0] if blocks else make_block(*arguments))
@@ -51,7 +51,7 @@ def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_pa
         if row["steps"] < 30:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(fastest, "make_block", once)
+    monkeypatch.setattr(fastest, "task_block", once)
     options = {"updates": 150, "engine": "fused"}
     with pytest.raises(KeyboardInterrupt):
         mjx_insert.fastest(cell, tmp_path, on_progress=stop, **options)
@@ -73,28 +73,26 @@ def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_pa
     assert "Where it stops working" in page
 
 
-@pytest.mark.slow
 def test_an_infeasible_cell_exits_1_with_its_constraint_and_no_controller(cell, tmp_path):
     (tmp_path / "cell.toml").write_text(cell_to_toml(changed(cell, tolerances={"error_mm": 0.001})))
     result = cli("fastest", "cell.toml", "--out", "run", "--updates", 20, cwd=tmp_path)
     assert result.returncode == 1, result.stderr
     assert "above 0.001 mm" in result.stdout
     assert not (tmp_path / "run" / runs.CONTROLLER).exists()
-    assert json.loads((tmp_path / "run" / runs.SEARCH).read_text())["steps"] is None
+    assert json.loads((tmp_path / "run" / "search.json").read_text())["steps"] is None
     assert (tmp_path / "run" / runs.SEARCH_PLOT).read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("name", ["static", "line"])
-def test_another_wiring_asks_for_the_same_torque(name, cell, arm):
+def test_another_scaling_asks_for_the_same_torque(name, cell):
     old = load_controller("conveyor")
-    wiring = make_wiring(load_cell(name), arm)._replace(duration=old.wiring.duration)
-    wiring = wiring._replace(output_gain=old.wiring.output_gain)
-    new = Controller(wiring, rewired_layers(old, wiring), old.control_step, old.envelope)
+    config = make_config(variant(load_cell(name)))._replace(duration=old.config.duration)
+    config = config._replace(output_gain=old.config.output_gain)
+    new = Controller(config, rescaled_layers(old, config), old.control_step, old.envelope)
     state = cell.home + 0.02, np.full(6, 0.1), [-0.6, -0.1, 0.17], [0, 0.1, 0], 0.05
     np.testing.assert_allclose(new(*state), old(*state), atol=1e-9)
 
 
-@pytest.mark.slow
 def test_a_warm_start_suits_a_new_product_at_once_and_resumes_alone(cell, run_copy, tmp_path):
     jar, rows = changed(cell, bottle={"mass_kg": 0.3, "diameter_mm": 50}), []
     options = {"engine": "fused", "updates": 100}

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from conftest import python
 
-from mjx_insert import RunError, TrainingError, runs
-from mjx_insert.training import fitting
-from mjx_insert.training.loop import Plan, initial_state, make_block
+from mjx_insert import RunError, TrainingError
+from mjx_insert.optim import fitting
+from mjx_insert.optim.loop import Plan, initial_state, make_block
+from mjx_insert.storage import runs
 
 TRUTH = np.arange(6.0).reshape(3, 2) / 6
 PLAN = Plan(seed=0, updates=95, learning_rate=0.1)
@@ -23,7 +24,7 @@ def regression(params, key, _progress=None):
 
 
 def fit(folder, objective=regression, plan=PLAN, stop_at=None):
-    def on_progress(job, row):
+    def on_progress(row):
         if row["update"] == stop_at:
             raise KeyboardInterrupt
 
@@ -89,7 +90,6 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before_or_is_named(unbroken,
         fit(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_run_begun_on_three_devices_ends_on_one_as_if_unbroken(unbroken, tmp_path):
     source = f"""
 import pathlib, jax, test_fitting

@@ -85,13 +85,13 @@ def test_it_composes_with_scan_nested_vmap_and_traced_closures():
         step = wrap(lambda x: x + rate * jnp.sin(x))
         return jax.lax.scan(lambda x, _: (step(x), None), start, length=5)[0]
 
-    def slopes(wrap):
-        slope = jax.grad(lambda rate, start: final(wrap, rate, start), (0, 1))
-        return jax.jit(jax.vmap(jax.vmap(slope, (None, 0)), (0, None)))(
+    def derivatives(wrap):
+        gradient = jax.grad(lambda rate, start: final(wrap, rate, start), (0, 1))
+        return jax.jit(jax.vmap(jax.vmap(gradient, (None, 0)), (0, None)))(
             jnp.arange(3.0) / 4, jnp.arange(5.0)
         )
 
-    assert_close(slopes(fuse), slopes(lambda f: f), 1e-5)
+    assert_close(derivatives(fuse), derivatives(lambda f: f), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 from conftest import changed, cli
 
 import mjx_insert
-from mjx_insert import InputError, Status, load_cell, load_controller, runs
+from mjx_insert import InputError, Status, load_cell, load_controller
+from mjx_insert.storage import formats
 
 HOME, REST = np.radians([0, -90, 90, -90, -90, 0]), np.zeros(6)
 SEAT, BELT = np.array([-0.6, -0.133, 0.17]), np.array([0, 0.2, 0])
@@ -81,8 +82,8 @@ def test_a_camera_that_freezes_is_noticed():
 
 
 def test_a_run_that_failed_says_so_wherever_it_is_used(run_copy, tmp_path):
-    score = json.loads((run_copy / runs.EVALUATION).read_text())
-    runs.write_json(run_copy / runs.EVALUATION, score | {"failures": ["the arm struck itself"]})
+    score = json.loads((run_copy / "evaluation.json").read_text())
+    formats.EVALUATION.write(run_copy, score | {"failures": ["the arm struck itself"]})
     with pytest.warns(UserWarning, match="FAILED.*struck itself"):
         load_controller(run_copy)
     result = cli("export", run_copy, "--out", tmp_path / "out")

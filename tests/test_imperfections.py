@@ -6,18 +6,19 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from conftest import changed, cli
-from flax import nnx
+from conftest import changed, cli, variant
 
 import mjx_insert
-from mjx_insert import InputError, load_cell, load_controller, load_flax_controller, runs
+from mjx_insert import InputError, load_cell, load_controller, load_flax_controller
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import scoring_model
+from mjx_insert.control.memory import memory_size
 from mjx_insert.evaluation.simulator import simulate
 from mjx_insert.evaluation.sweeps import keep_sweep, kept_sweeps
-from mjx_insert.task import attempt
-from mjx_insert.task.controller import FlaxController, make_wiring
+from mjx_insert.insertion.attempt import run_attempt
+from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.task import make_task
+from mjx_insert.plant.disturbances import sample_disturbances
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -42,14 +43,17 @@ def line():
 
 
 def run(cell, controller, index=0):
-    episode, flaws = sample_episodes(cell, index + 1, 0).pick(index), sample_flaws(cell, 0, index)
-    return simulate(cell, scoring_model(cell), controller, episode, flaws), episode, flaws
+    workcell = variant(cell)
+    episode = sample_episodes(workcell, index + 1, 0).pick(index)
+    given = episode, sample_disturbances(workcell, 0, index)
+    return simulate(workcell, scoring_model(workcell), controller, *given), *given
 
 
 def test_the_draws_have_the_sizes_that_the_cell_states(line):
-    cell = changed(line, imperfections={"target_offset_mm": 1.0})
+    workcell = variant(line, imperfections={"target_offset_mm": 1.0})
     gain, friction, payload, qvel, seat, belt = map(
-        np.array, zip(*(sample_flaws(cell, 3, index) for index in range(2000)), strict=True)
+        np.array,
+        zip(*(sample_disturbances(workcell, 3, index) for index in range(2000)), strict=True),
     )
     np.testing.assert_allclose([gain.min(), gain.max()], [0.9, 1.1], atol=1e-3)
     np.testing.assert_allclose([friction.min(), friction.max()], [0, 0.02], atol=1e-4)
@@ -64,62 +68,68 @@ def test_the_draws_have_the_sizes_that_the_cell_states(line):
 def test_scoring_follows_newton_under_gain_friction_load_and_delay(cell, arm):
     sizes = {"torque_gain": 0.3, "joint_friction": 0.02, "payload_kg": 0.1, "delay_steps": 2}
     cell, torque = changed(cell, imperfections=sizes, motion={"steps": 4}), [30, 30, 30, 9, 9, 9]
-    trace, _, flaws = run(changed(cell, imperfections={"payload_kg": 0}), Steady(torque))
+    trace, _, disturbances = run(changed(cell, imperfections={"payload_kg": 0}), Steady(torque))
     assert not trace.qvel[:41].any()
-    trace, _, flaws = run(cell, Steady(torque))
+    trace, _, disturbances = run(cell, Steady(torque))
 
-    data, mass, lift = mujoco.MjData(arm.model), np.zeros((6, 6)), np.zeros((3, 6))
-    data.qpos = trace.qpos[60]
-    mujoco.mj_forward(arm.model, data)
-    for column, unit in zip(mass, np.eye(6), strict=True):
-        mujoco.mj_mulM(arm.model, data, column, unit)
-    mujoco.mj_jacBodyCom(arm.model, data, lift, None, arm.model.body("bottle").id)
-    felt = (mass + flaws.payload * lift.T @ lift) @ (trace.qvel[61] - trace.qvel[60]) / 0.0005
-    rubbing = flaws.friction * arm.torque_limit * np.sign(trace.qvel[60])
-    expected = flaws.gain * torque - rubbing - 9.81 * flaws.payload * lift[2]
-    assert abs(flaws.payload) > 0.02
-    np.testing.assert_allclose(felt, expected, atol=0.2)  # Coriolis forces are left out
+    # The true arm has another bottle, and compensates for the weight of the nominal one.
+    bottle = {"mass_kg": cell.bottle.mass_kg + float(disturbances.payload)}
+    model = variant(cell, bottle=bottle, imperfections={"payload_kg": 0}).arm.model
+    data, felt, lift = mujoco.MjData(model), np.zeros(6), np.zeros((3, 6))
+    data.qpos, data.qvel = trace.qpos[60], trace.qvel[60]
+    mujoco.mj_forward(model, data)
+    mujoco.mj_mulM(model, data, felt, (trace.qvel[61] - trace.qvel[60]) / 0.0005)
+    mujoco.mj_jacBodyCom(model, data, lift, None, model.body("bottle").id)
+    coriolis, weight = data.qfrc_bias - data.qfrc_gravcomp, 9.81 * disturbances.payload * lift[2]
+    rubbing = disturbances.friction * arm.torque_limit * np.sign(trace.qvel[60])
+    expected = disturbances.gain * torque - rubbing - coriolis - weight
+    assert abs(disturbances.payload) > 0.02
+    np.testing.assert_allclose(felt, expected, atol=1e-6)
 
 
 def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line):
-    trace, episode, flaws = run(line, controller := Steady(np.zeros(6)))
+    trace, episode, disturbances = run(line, controller := Steady(np.zeros(6)))
     told, rows = np.array(controller.told), slice(0, -1, 20)
-    np.testing.assert_allclose(told[:, 6:12] - trace.qvel[rows], flaws.qvel, atol=1e-12)
-    np.testing.assert_allclose(told[:, 12:15] - trace.seat[rows], flaws.target_pos, atol=1e-12)
-    np.testing.assert_allclose(told[:, 15:18] - episode.target_vel, flaws.target_vel, atol=1e-9)
+    np.testing.assert_allclose(told[:, 6:12] - trace.qvel[rows], disturbances.qvel, atol=1e-12)
+    np.testing.assert_allclose(
+        told[:, 12:15] - trace.seat[rows], disturbances.target_pos, atol=1e-12
+    )
+    np.testing.assert_allclose(
+        told[:, 15:18] - episode.target_vel, disturbances.target_vel, atol=1e-9
+    )
     np.testing.assert_allclose(trace.seat[-1], episode.target_at(line.duration), atol=1e-9)
 
 
-@pytest.mark.parametrize("engine", ["fused", pytest.param("mjx", marks=pytest.mark.slow)])
-def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine, monkeypatch):
+@pytest.mark.parametrize("engine", ["fused", "mjx"])
+def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine):
     cell = changed(line, training={"state_noise_deg_s": 0, "command_noise": 0})
-    trace, episode, flaws = run(cell, load_controller("line"), index=1)
-    monkeypatch.setattr(attempt, "make_episode", lambda *_: jax.tree.map(jax.numpy.array, episode))
-    monkeypatch.setattr(attempt, "make_flaws", lambda *_: jax.tree.map(jax.numpy.array, flaws))
-    task, network = attempt.make_task(cell, engine), load_flax_controller("line")
-    qpos = jax.jit(lambda key: attempt.run_attempt(task, network, key).trajectory.qpos)
-    ideal = simulate(cell, scoring_model(cell), load_controller("line"), episode, _none(flaws))
+    trace, episode, disturbances = run(cell, load_controller("line"), index=1)
+    task, controller = make_task(workcell := variant(cell), engine), load_controller("line")
+    given, model = (episode, disturbances), scoring_model(workcell)
+    qpos = jax.jit(
+        lambda key: run_attempt(task, controller.policy, key, given=given).trajectory.qpos
+    )
+    ideal = simulate(workcell, model, controller, episode, _none(disturbances))
     miss = np.linalg.norm(qpos(jax.random.key(0)) - trace.qpos[::20])
     assert miss < np.linalg.norm((ideal.qpos - trace.qpos)[::20]) / 4
 
 
-def _none(flaws):
-    return type(flaws)(*(0 * each for each in flaws))._replace(gain=np.ones(6))
+def _none(disturbances):
+    return type(disturbances)(*(0 * each for each in disturbances))._replace(gain=np.ones(6))
 
 
-@pytest.mark.slow
 def test_idle_steps_give_the_shorter_episode(line):
     quiet = dict.fromkeys(["joint_speed_noise_deg_s", "target_noise_mm"], 0)
     quiet |= {"target_speed_noise_mm_s": 0}
     short = changed(
         line, imperfections=quiet, training={"state_noise_deg_s": 0, "command_noise": 0}
     )
-    network = load_flax_controller("line")
+    policy = load_controller("line").policy
 
     def last_rows(cell, idle):
-        task = attempt.make_task(cell, "fused")
+        task = make_task(variant(cell), "fused")
         result = jax.jit(
-            lambda key: attempt.run_attempt(task, network, key, jax.numpy.array(idle)).tip.position
+            lambda key: run_attempt(task, policy, key, jax.numpy.array(idle)).tip.position
         )(jax.random.key(1))
         return result[-51:]
 
@@ -155,9 +165,9 @@ def test_an_episode_leaves_nothing_behind_even_without_a_reset(line):
     np.testing.assert_array_equal(run(line, controller)[0].torque, first)
 
 
-def test_only_cells_that_need_a_memory_get_one(cell, line, arm):
+def test_only_cells_that_need_a_memory_get_one(cell, line):
     def size(each):
-        return len(FlaxController(make_wiring(each, arm), (4,), nnx.Rngs(0)).initial_memory())
+        return memory_size(make_config(variant(each)))
 
     assert size(cell) == 0
     assert size(changed(line, imperfections={"delay_steps": 3})) == size(line) + 12
@@ -182,10 +192,10 @@ def test_a_sweep_finds_where_the_controller_stops_working_and_the_report_keeps_i
     assert (result.returncode, document["trained"]) == (0, [0, 300])
     assert [point["passed"] for point in document["points"] if point["trained"]] == [True] * 3
     assert document["fails_from"] == 3000
-    assert json.loads((run_copy / runs.SWEEPS / "speed_mm_s.json").read_text()) == document
+    assert json.loads((run_copy / "sweeps" / "speed_mm_s.json").read_text()) == document
     keep_sweep(run_copy, mjx_insert.sweep(run_copy, "speed_mm_s", [300], episodes=1))
     assert kept_sweeps(run_copy) == {"speed_mm_s": document}
-    runs.write_json(run_copy / runs.SWEEPS / "speed_mm_s.json", document | {"points": []})
+    (run_copy / "sweeps" / "speed_mm_s.json").write_text(json.dumps(document | {"points": []}))
     with pytest.raises(InputError, match="Delete it, and sweep again"):
         mjx_insert.write_report(run_copy)
 

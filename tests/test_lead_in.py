@@ -9,29 +9,28 @@ import mujoco
 import numpy as np
 import pytest
 import trimesh
-from conftest import ROOT, changed
-from flax import nnx
+from conftest import ROOT, changed, store_cell, variant
 from PIL import Image
 
 import mjx_insert
-from mjx_insert import runs
-from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
-from mjx_insert.cell.poses import posed
-from mjx_insert.cell.reach import upright_poses
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import wall_profile
-from mjx_insert.cell.storing import store_cell
 from mjx_insert.codesign import socket, socket_shape
+from mjx_insert.codesign.meshes import to_stl
 from mjx_insert.errors import CellError, RunError
-from mjx_insert.kinematics import Tip
+from mjx_insert.geometry.kinematics import Tip
+from mjx_insert.insertion.attempt import Attempt
+from mjx_insert.insertion.contacts import find_contacts
+from mjx_insert.insertion.folder import claim_run
+from mjx_insert.insertion.losses import landing_speed
+from mjx_insert.insertion.network import to_params
+from mjx_insert.insertion.task import make_task
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.report.socket_design import draw_socket_design
-from mjx_insert.task.attempt import Attempt, make_task
-from mjx_insert.task.controller import load_flax_controller
-from mjx_insert.task.losses import landing_speed
-from mjx_insert.task.touch import find_contacts
-from mjx_insert.training.folder import claim
+from mjx_insert.robot.poses import posed
+from mjx_insert.robot.reach import upright_poses
+from mjx_insert.storage import runs
 
 FIXTURE = ROOT / "tests" / "fixtures" / "lead_in_format_1" / "lead_in.toml"
 POINTS = np.array([[0, 12], [0.4, 6], [0.8, 2.5], [1.2, 1], [2, 0]])
@@ -56,7 +55,7 @@ def cell_file(folder, lead_in):
 
 def test_a_run_keeps_its_lead_in_and_resumes_only_with_that_shape(tmp_path):
     def start(folder, text):
-        with claim(folder, read_cell(cell_file(tmp_path, text)), {}, resume=True) as cell:
+        with claim_run(folder, read_cell(cell_file(tmp_path, text)), {}, resume=True) as cell:
             return cell
 
     start(tmp_path / "run", FIXTURE.read_text())
@@ -101,7 +100,7 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
     store_cell(flared, tmp_path)
     model = mujoco.MjModel.from_xml_path(str(tmp_path / runs.SCENE))
     seat = np.array(flared.socket.position_mm) / 1000
-    [qpos] = upright_poses(load_arm(flared), flared.home, seat[None])
+    [qpos] = upright_poses((workcell := variant(flared)).arm, flared.home, seat[None])
     # The rim is 0.05 mm into the middle of each face in turn, and into the bore below them.
     edges = np.r_[[[0, -1]], np.diff(POINTS, axis=0)] * [1, -1]
     normals = edges[:, ::-1] * [-1, 1] / np.hypot(*edges.T)[:, None]
@@ -110,7 +109,9 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
 
     def in_training(offset):
         tip = Tip(offset, jnp.array([0.0, 0, -1]), jnp.zeros(3), jnp.zeros(3))
-        return find_contacts(flared, jnp.eye(4)[None], tip, jnp.zeros(3), jnp.zeros(3))
+        return find_contacts(
+            workcell, jnp.eye(4)[None], tip, *jnp.zeros((2, 3)), wall_profile(workcell.socket)
+        )
 
     def depth_in_c(offset):
         mujoco.mj_collision(model, data := posed(model, np.r_[qpos, seat - offset]))
@@ -139,7 +140,8 @@ def test_a_steeper_face_may_be_met_faster(tight, points, height_mm, allowed_mm_s
         dict.fromkeys(Attempt.__annotations__),
     )
     tip = Tip(np.array([[0, 0, height_mm / 1000]]), None, np.array([[0, 0, -0.2]]), None)
-    known = {"cell": cell, "tip": tip, "seat": np.zeros((1, 3)), "wall": wall_profile(cell)}
+    known = {"cell": cell, "tip": tip, "seat": np.zeros((1, 3)), "workcell": variant(cell)}
+    known["wall"] = wall_profile(known["workcell"].socket)
     cost = jax.jit(lambda: landing_speed(Attempt(**blank | known)))()
     assert cost == pytest.approx((200 - allowed_mm_s) * 200 * 0.01, rel=1e-4)
 
@@ -160,9 +162,7 @@ def test_every_design_is_a_valid_lead_in_within_the_envelope(tight, sizes):
 
 @pytest.mark.parametrize("wall_mm", [14, 2])
 def test_the_part_is_watertight_and_has_the_volume_of_its_cones(flared, wall_mm):
-    stl = socket_shape.socket_mesh(changed(flared, socket={"wall_mm": wall_mm})).export(
-        file_type="stl"
-    )
+    stl = to_stl(socket_shape.socket_mesh(variant(flared, socket={"wall_mm": wall_mm}).socket))
     mesh, outer = trimesh.load_mesh(io.BytesIO(stl), "stl"), 20.25 + wall_mm
     low, high = 20.25 + POINTS[:-1, 0], 20.25 + POINTS[1:, 0]
     cones = -np.diff(POINTS[:, 1]) @ (low**2 + low * high + high**2) / 3
@@ -188,9 +188,9 @@ def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, messa
 
 def loss_and_gradient(cell, engine):
     """Of a design, for each of some keys, under the shipped controller."""
-    network = load_flax_controller("tight")
-    task = make_task(socket_shape.shaped_cell(cell, socket_shape.first_design()), engine)
-    objective, weights = socket.joint_objective(task, network), nnx.state(network, nnx.Param)
+    config, layers = mjx_insert.load_flax_controller("tight").policy
+    task = make_task(variant(socket_shape.shaped_cell(cell, socket_shape.first_design())), engine)
+    objective, weights = socket.joint_objective(task, config), to_params(layers)
 
     def loss(design, key):
         return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
@@ -198,7 +198,6 @@ def loss_and_gradient(cell, engine):
     return jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
 
 
-@pytest.mark.slow
 def test_the_gradient_of_a_whole_episode_matches_finite_differences(tight):
     tight = changed(tight, loss={"landing_speed": 0})  # it hides from the shape on purpose
     # In float32, rounding swamps the differences.
@@ -207,21 +206,28 @@ def test_the_gradient_of_a_whole_episode_matches_finite_differences(tight):
         keys, steps = jax.random.split(jax.random.key(0), 4), 1e-6 * np.eye(len(design))
         gradient = np.asarray(measure(design, keys)[1])
         changes = [measure(design + x, keys)[0] - measure(design - x, keys)[0] for x in steps]
-    slopes = np.transpose(changes) / 2e-6
-    assert abs(slopes).max() > 0.01
-    np.testing.assert_allclose(gradient, slopes, rtol=0.01, atol=1e-5)
+    differences = np.transpose(changes) / 2e-6
+    assert abs(differences).max() > 0.01
+    np.testing.assert_allclose(gradient, differences, rtol=0.01, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_the_fused_engine_gives_a_design_the_gradient_that_mjx_does(tight):
-    design, keys = socket_shape.first_design(), jax.random.split(jax.random.key(0), 16)
-    fused, expected = (loss_and_gradient(tight, x)(design, keys)[1] for x in ("fused", "mjx"))
-    misses = np.linalg.norm(fused - expected, axis=1) / np.linalg.norm(expected, axis=1)
-    # Rounding can put an episode on the other side of a kink of the loss.
-    assert np.median(misses) < 0.05
+    design, keys = socket_shape.first_design(), jax.random.split(jax.random.key(0), 256)
+    expected_losses, expected = loss_and_gradient(tight, "mjx")(design, keys)
+    fused = loss_and_gradient(tight, "fused")
+    np.testing.assert_allclose(fused(design, keys)[0], expected_losses, rtol=2e-3)
+
+    # Rounding puts some episodes on the other side of a kink of the loss. Nudges that move the
+    # wall by under a micrometre bring nearly all of them back.
+    nudges = 1e-4 * np.random.default_rng(0).normal(size=(16, len(design)))
+    gradients = np.array([fused(design + nudge, keys)[1] for nudge in nudges])
+    misses = np.linalg.norm(gradients - expected, axis=-1).min(0)
+    sizes = np.linalg.norm(expected, axis=-1)
+    print("MARGIN", np.mean(misses <= 0.05 * sizes), misses.sum() / sizes.sum())
+    assert np.mean(misses <= 0.05 * sizes) > 0.9
+    assert misses.sum() < 0.03 * sizes.sum()
 
 
-@pytest.mark.slow
 def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tight, monkeypatch):
     monkeypatch.setattr(socket, "EPISODES", 40)
     rows = []
@@ -237,7 +243,8 @@ def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tigh
     assert rows == [(name, n) for name in ("control_only", "codesign") for n in range(10, 401, 10)]
     assert json.loads(json.dumps(result)) == result
     assert result["seated"] > 0.9
-    assert 0.25 < result["predicted_error"] / result["error"] < 1  # about 0.45 in docs/codesign.md
+    print("MARGIN", result["predicted_error"] / result["error"])
+    assert 0.4 < result["predicted_error"] / result["error"] < 1
 
     forces = mjx_insert.evaluate(tmp_path / "codesign", episodes=40).figures.peak_force_n
     assert result["error"] == np.sort(forces)[37]

@@ -6,10 +6,11 @@ import pytest
 
 from mjx_insert import InputError, LossTerm, Trajectory
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.reach import upright_poses
-from mjx_insert.task import losses
-from mjx_insert.task.attempt import describe
-from mjx_insert.task.geometry import segment_distance
+from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
+from mjx_insert.insertion import losses
+from mjx_insert.insertion.attempt import describe
+from mjx_insert.insertion.task import make_task
+from mjx_insert.robot.reach import upright_poses
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 SEAT = np.array([-0.6, -0.133, 0.17])
@@ -20,18 +21,22 @@ def seated(cell, arm):
     return upright_poses(arm, cell.home, SEAT[None])[0]
 
 
-def holding(cell, arm, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
+@pytest.fixture(scope="module")
+def task(workcell):
+    return make_task(workcell)
+
+
+def holding(task, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
     """An attempt of one step, which stays in one state."""
     trajectory = Trajectory(jnp.array([qpos] * 2), jnp.array([qvel] * 2), jnp.array([ctrl]))
-    return describe(cell, arm, Episode(qpos, seat, np.zeros(3)), trajectory)
+    return describe(task, Episode(qpos, seat, np.zeros(3)), trajectory)
 
 
-@pytest.mark.slow
-def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(cell, arm, seated):
-    tip = holding(cell, arm, seated).tip.position[-1]  # so the error is exactly zero
+def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
+    tip = holding(task, seated).tip.position[-1]  # so the error is exactly zero
 
     def costs(*state):
-        attempt = holding(cell, arm, state[0], tip, *state[1:])
+        attempt = holding(task, state[0], tip, *state[1:])
         return jnp.array([term(attempt) for term in losses.BUILT_IN])
 
     state = jnp.array(seated), jnp.zeros(6), jnp.zeros(6)
@@ -44,9 +49,9 @@ def test_every_weight_in_a_cell_file_has_its_term(cell):
     assert weights == cell.loss.model_dump()
 
 
-def test_terms_are_in_their_stated_units(cell, arm, seated):
+def test_terms_are_in_their_stated_units(task, arm, seated):
     def cost(term, qpos=seated, **state):
-        return term(holding(cell, arm, qpos, **state))
+        return term(holding(task, qpos, **state))
 
     assert cost(losses.goal_position, seat=SEAT + np.r_[0.003, 0.004, 0]) == pytest.approx(
         5, abs=0.03
@@ -63,10 +68,10 @@ def test_terms_are_in_their_stated_units(cell, arm, seated):
     assert cost(losses.start_state, ctrl=arm.torque_limit / 2) == pytest.approx(1.5)
 
 
-def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(cell, arm, seated):
+def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task, seated):
     def push(*offset_mm):
         def cost(offset):
-            return losses.socket(holding(cell, arm, seated, SEAT - offset))
+            return losses.socket(holding(task, seated, SEAT - offset))
 
         return -jax.grad(cost)(jnp.array(offset_mm) / 1000) / 1000
 
@@ -75,21 +80,21 @@ def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(cell
     np.testing.assert_allclose(push(0, 0.2, 10), 0)
 
 
-def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, arm):
+def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, task, arm):
     ends = SEAT + np.array([[0.012, 0, 0.035], [0, 0, 0.02]])
     path = jnp.array(upright_poses(arm, cell.home, ends))
     episode, rest = Episode(path[0], SEAT, np.zeros(3)), jnp.zeros((2, 6))
-    assert all(losses.socket(holding(cell, arm, qpos)) == 0 for qpos in path)
-    assert losses.socket(describe(cell, arm, episode, Trajectory(path, rest, rest[1:]))) > 0.5
+    assert all(losses.socket(holding(task, qpos)) == 0 for qpos in path)
+    assert losses.socket(describe(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5
 
 
-def test_whatever_touches_in_c_mujoco_is_penalised(cell, arm, scene, seated):
+def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
     random = np.random.default_rng(0)
     scales = np.repeat([0.003, 0.03, 0.3, 3], 500)[:, None]
     poses = seated + scales * random.uniform(-1, 1, (len(scales), 6))
 
     def depths(qpos):
-        attempt = holding(cell, arm, qpos)
+        attempt = holding(task, qpos)
         fixtures = losses.socket(attempt) + losses.belt(attempt)
         return fixtures, losses.self_collision(attempt)
 
@@ -127,6 +132,27 @@ def test_segment_distance_matches_a_dense_search():
         ({"mine": LossTerm(1, lambda attempt: attempt.trajectory.ctrl)}, r"shape \(30, 6\)"),
     ],
 )
-def test_a_bad_term_is_named(cell, terms, message):
+def test_a_bad_term_is_named(task, terms, message):
     with pytest.raises(InputError, match=message):
-        losses.check_terms(cell, terms)
+        losses.check_terms(task, terms)
+
+
+@pytest.mark.parametrize("kind", ["box", "cylinder", "sphere", "capsule"])
+def test_a_signed_distance_is_c_mujocos(kind):
+    size = np.array([0.1, 0.2, 0.3])
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><worldbody><geom type="{kind}" size=".1 .2 .3"/>'
+        '<body mocap="true"><geom size="0.001"/></body></worldbody></mujoco>'
+    )
+    data, points, expected = (
+        mujoco.MjData(model),
+        np.random.default_rng(0).normal(0, 0.15, (200, 3)),
+        [],
+    )
+    for data.mocap_pos in points:
+        mujoco.mj_kinematics(model, data)
+        expected.append(mujoco.mj_geomDistance(model, data, 0, 1, 9, None) + 0.001)
+    assert min(expected) < -0.02
+    np.testing.assert_allclose(
+        signed_distance(make_solid(kind, size), *points.T), expected, atol=1e-6
+    )

@@ -6,13 +6,14 @@ import pytest
 
 from mjx_insert import CellError, fuse, load_controller, score_controller
 from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.poses import posed
-from mjx_insert.cell.reach import tip_jacobian, upright_poses
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.kinematics import joint_frames, tip_state
-from mjx_insert.task.clearance import body_depths
-from mjx_insert.task.obstacles import obstacle_urgency
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.insertion.clearance import body_depths
+from mjx_insert.insertion.obstacles import obstacle_weight
+from mjx_insert.robot.poses import posed
+from mjx_insert.robot.reach import tip_jacobian, upright_poses
 
 RAIL = {"name": "rail", "shape": "box", "position_mm": [-570, -80, 200], "size_mm": [2, 500, 80]}
 BALL = {"shape": "sphere", "position_mm": [-300, 100, 600], "diameter_mm": 150}
@@ -25,18 +26,19 @@ def among(cell, *obstacles):
 
 
 def depth(cell, arm, seat=(1.0, 1.0, 1.0)):
+    workcell = make_workcell(cell)
+
     def function(qpos, qvel):
         frames = joint_frames(arm.chain, qpos)
         tip = tip_state(arm.chain, frames, qvel)
-        return body_depths(cell, arm, frames, tip, jnp.array(seat)).obstacle
+        return body_depths(workcell, frames, tip, jnp.array(seat)).obstacle
 
     return function
 
 
-@pytest.mark.slow
 def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     cell = among(cell, *TILTED)
-    model, struck = scoring_model(cell), []
+    model, struck = scoring_model(make_workcell(cell)), []
     poses = cell.home + np.random.default_rng(0).uniform(-0.4, 0.4, (2000, 6))
     for qpos in poses:
         data = posed(model, [*qpos, 5, 5, 5])
@@ -70,8 +72,8 @@ def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):
     gradient = jax.jit(jax.grad(fuse(depth(cell, arm))))(qpos, 0 * qpos)
     lift = np.eye(6)[2] @ np.linalg.pinv(tip_jacobian(arm.chain, qpos))
     assert gradient @ lift == pytest.approx(-1, abs=0.05)
-    assert obstacle_urgency(jnp.array([0.001, 0, 0])) == 1
-    assert obstacle_urgency(jnp.array([0.06, 0, 0.08])) < 0.01
+    assert obstacle_weight(jnp.array([0.001, 0, 0])) == 1
+    assert obstacle_weight(jnp.array([0.06, 0, 0.08])) < 0.01
 
 
 def test_a_rail_that_hugs_the_socket_costs_nothing_at_the_seat(cell, arm):
@@ -109,4 +111,4 @@ def test_a_controller_that_strikes_an_obstacle_fails(cell):
 )
 def test_a_bad_obstacle_is_named(cell, obstacles, message):
     with pytest.raises(CellError, match=message):
-        check_feasible(parse_cell(cell.model_dump() | {"obstacles": obstacles}))
+        check_feasible(make_workcell(parse_cell(cell.model_dump() | {"obstacles": obstacles})))

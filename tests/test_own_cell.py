@@ -14,17 +14,17 @@ from conftest import ROOT, cli
 from PIL import Image
 
 from mjx_insert import InputError, RunError, draw_cell, load_cell
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.reading import parse_cell, read_cell
-from mjx_insert.cell.schema import Cell, Imperfections, Robot, Tolerances
-from mjx_insert.cli.init import init
-from mjx_insert.training.folder import claim, with_training
+from mjx_insert.cell.reading import parse_cell, read_cell, with_training
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cli.commands import init
+from mjx_insert.insertion.folder import claim_run
 
 CELLS = ROOT / "experiments" / "cells"
 
 
 def start(folder, cell, resume=False):
-    with claim(folder, cell, {}, resume) as stored:
+    with claim_run(folder, cell, {}, resume) as stored:
         return stored
 
 
@@ -55,8 +55,8 @@ def test_every_optional_line_of_init_works(tmp_path):
     file.write_text(re.sub(r"^# (\[|\w+ = )", r"\1", file.read_text(), flags=re.M))
     tables = tomllib.loads(file.read_text())
     assert tables.keys() == Cell.model_fields.keys() - {"format"}
-    for table in (Robot, Imperfections, Tolerances):
-        assert tables[table.__name__.lower()].keys() == table.model_fields.keys()
+    for name in ("robot", "imperfections", "tolerances"):
+        assert tables[name].keys() == Cell.model_fields[name].annotation.model_fields.keys()
     assert len(load_cell(file).obstacles) == 2
 
 
@@ -98,7 +98,9 @@ def test_a_run_outlives_its_files_and_its_place(tmp_path, name, path):
     assert not any(str(tmp_path) in each.read_text() for each in run.rglob("*") if each.is_file())
     stored = start(run, read_cell(CELLS / f"{name}.toml"), resume=True)
     assert stored.model_dump() == cell.model_dump()
-    np.testing.assert_array_equal(load_arm(stored).chain.fixed, load_arm(cell).chain.fixed)
+    np.testing.assert_array_equal(
+        make_workcell(stored).arm.chain.fixed, make_workcell(cell).arm.chain.fixed
+    )
     assert mujoco.MjModel.from_xml_path(str(run / "scene.xml")).nu == len(cell.home)
 
 

@@ -7,15 +7,20 @@ from conftest import ROOT, python
 
 # Imports run down this list. Modules on one line may import each other.
 LAYERS = [
-    {"__main__", "cli", "report"},
+    {"__main__", "_released", "cli", "report"},
     {"codesign", "actuator"},
-    {"training", "evaluation", "exports"},
-    {"task"},
+    {"insertion"},
+    {"evaluation", "exports"},
+    {"optim"},
+    {"plant"},
     {"physics"},
     {"codegen"},
-    {"cell", "runtime"},
+    {"cell"},
+    {"robot"},
     {"motors"},
-    {"policy", "memory", "guard", "kinematics", "runs", "presets", "caches", "errors"},
+    {"control"},
+    {"geometry", "storage"},
+    {"presets", "errors"},
 ]
 
 
@@ -36,7 +41,7 @@ def test_imports_run_one_way():
         for used in imported_parts(file):
             assert depth[used] >= depth[own], f"{file} imports {used}"
             assert {own, used} != {"codesign", "actuator"}
-            assert own != "physics" or used in ("physics", "codegen", "kinematics", "errors")
+            assert own != "physics" or used in ("physics", "codegen", "geometry", "errors")
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):

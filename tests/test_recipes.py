@@ -3,16 +3,18 @@ import tomllib
 import jax
 import numpy as np
 import pytest
-from conftest import changed
-from flax import nnx
+from conftest import changed, variant
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.reading import cell_to_toml, parse_cell
-from mjx_insert.kinematics import joint_frames, tip_state
-from mjx_insert.task.attempt import describe
-from mjx_insert.task.controller import from_layers, make_network, make_wiring
-from mjx_insert.task.losses import loss_terms
+from mjx_insert.control.policy import Policy
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.insertion.attempt import describe
+from mjx_insert.insertion.flax_controller import FlaxController
+from mjx_insert.insertion.losses import loss_terms
+from mjx_insert.insertion.network import make_config, random_layers
+from mjx_insert.insertion.task import make_task
 
 
 def test_the_published_recipe_fills_only_what_a_cell_leaves_out(cell):
@@ -29,11 +31,12 @@ def test_an_unknown_recipe_is_named_with_the_known_ones(cell):
 
 def test_the_published_loss_is_made_of_squares(cell, arm):
     cell = changed(cell, training={"recipe": "published"})
-    episode, qvel = sample_episodes(cell, 1, 0).pick(0), np.full((31, 6), 0.5)
+    task = make_task(variant(cell))
+    episode, qvel = sample_episodes(task.workcell, 1, 0).pick(0), np.full((31, 6), 0.5)
     qpos = np.tile(episode.qpos, (31, 1))
 
     def terms(trajectory):
-        attempt, chosen = describe(cell, arm, episode, trajectory), loss_terms(cell, {})
+        attempt, chosen = describe(task, episode, trajectory), loss_terms(cell, {})
         names = "goal_position", "goal_tilt", "smoothness"
         return {name: chosen[name].function(attempt) for name in names}
 
@@ -48,11 +51,11 @@ def test_the_published_loss_is_made_of_squares(cell, arm):
 def test_a_raw_network_has_no_errors_and_no_memory_and_deploys_as_it_trained():
     cell = changed(mjx_insert.load_cell("line"), training={"inputs": "raw"})
     shipped = mjx_insert.load_controller("line")
-    wiring = make_wiring(cell, mjx_insert.cell.arm.load_arm(cell))
-    untrained = nnx.eval_shape(lambda: make_network(cell, wiring, nnx.Rngs(0)))
-    assert untrained.hidden[0].in_features == 6 + 6 + 3 + 3 + 1
-    network = from_layers(wiring, shipped.layers, 19)
-    runtime = mjx_insert.Controller(wiring, network.layers, 0.01, shipped.envelope)
+    config, ((kernel, bias), *rest) = make_config(variant(cell)), shipped.layers
+    assert len(random_layers(cell, config)[0][0]) == 6 + 6 + 3 + 3 + 1
+
+    network = FlaxController(Policy(config, [(kernel[:19], bias), *rest]))
+    runtime = mjx_insert.Controller(config, network.layers, 0.01, shipped.envelope)
     state = cell.home, np.zeros(6), np.array([-0.6, -0.2, 0.14]), np.zeros(3), 0.1
     runtime(cell.home + 0.1, np.ones(6), state[2] + 0.05, np.ones(3), 0.09)
     expected = jax.jit(lambda *now: network.step(network.initial_memory(), *now)[0])(*state)

@@ -77,15 +77,17 @@ def test_what_public_calls_return_keeps_its_fields():
 @pytest.mark.filterwarnings("ignore:.*FAILED its cell")
 def test_a_stored_controller_gives_the_same_torques(name):
     run = name if name in PRESETS else FIXTURES / name
-    controller, network = mjx_insert.load_controller(run), mjx_insert.load_flax_controller(run)
+    controller = mjx_insert.load_controller(run)
     with np.load(RELEASE / "torques.npz") as episodes:
         rows = [np.split(row, [6, 12, 15, 18, 19, 25]) for row in episodes[name]]
-    step, memory = jax.jit(lambda *inputs: network.step(*inputs)), network.initial_memory()
-    for *state, (time,), torque, (status,) in rows:
-        np.testing.assert_allclose(controller(*state, time), torque, rtol=0, atol=1e-7)
-        assert controller.status == status
-        in_flax, memory = step(memory, *state, time)
-        np.testing.assert_allclose(in_flax, torque, atol=0.1)  # float32, on limits of 150 N m
+    with jax.enable_x64():  # in float32, a memory that is fed another's states drifts
+        network = mjx_insert.load_flax_controller(run)
+        step, memory = jax.jit(lambda *inputs: network.step(*inputs)), network.initial_memory()
+        for *state, (time,), torque, (status,) in rows:
+            np.testing.assert_allclose(controller(*state, time), torque, rtol=0, atol=1e-7)
+            assert controller.status == status
+            in_flax, memory = step(memory, *state, time)
+            np.testing.assert_allclose(in_flax, torque, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -7,19 +7,21 @@ import mujoco
 import numpy as np
 import pytest
 import yaml
-from conftest import ROOT, SHARED, changed
+from conftest import ROOT, SHARED, changed, store_cell
 from scipy.spatial.transform import Rotation
 
 from mjx_insert import CellError, load_cell, rollout
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.poses import posed
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.robot import robot_notes, robot_spec
-from mjx_insert.cell.scene import arm_spec, scoring_model, training_model
-from mjx_insert.cell.storing import store_cell
-from mjx_insert.kinematics import joint_frames, tip_state
-from mjx_insert.task.attempt import make_task
-from mjx_insert.task.clearance import body_depths
+from mjx_insert.cell.scene import scoring_model, training_model
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.insertion.clearance import body_depths
+from mjx_insert.insertion.task import make_task
+from mjx_insert.plant.closed_loop import actuate, at_rest
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.robot.poses import posed
+from mjx_insert.robot.spec import robot_notes, robot_spec
+from mjx_insert.robot.tool import arm_spec
 
 CELLS = ROOT / "experiments" / "cells"
 CALIBRATION = (CELLS / "calibration.yaml").read_text()
@@ -38,6 +40,10 @@ ODDITIES = [
     ('<joint name="joint5" damping="0.5"/>', '<joint name="joint5" limited="false"/>'),
     ('mesh name="thin"', 'mesh name="thin" refpos="0.1 0 0" refquat="1 0.05 0 0"'),
 ]
+
+
+def load_arm(cell):
+    return make_workcell(cell).arm
 
 
 @pytest.fixture
@@ -59,7 +65,11 @@ def edited(tmp_path):
 def test_the_scene_moves_as_the_users_file_does(edited, tmp_path):
     cell = edited(*ODDITIES)
     theirs = mujoco.MjModel.from_xml_path(str(tmp_path / "seven" / "scene.xml"))
-    arm, scene, bare = load_arm(cell), scoring_model(cell), robot_spec(cell.robot).compile()
+    arm, scene, bare = (
+        load_arm(cell),
+        scoring_model(make_workcell(cell)),
+        robot_spec(make_workcell(cell).robot).compile(),
+    )
     for qpos, qvel in np.random.default_rng(0).uniform(-2, 2, (5, 2, 7)):
         expected, ours = posed(theirs, qpos), posed(bare, qpos)
         flange = expected.site("attachment_site")
@@ -74,7 +84,7 @@ def test_the_scene_moves_as_the_users_file_does(edited, tmp_path):
             np.testing.assert_allclose(getattr(ours, field), getattr(expected, field), atol=1e-10)
         np.testing.assert_allclose(ours.qfrc_gravcomp, _weight(theirs, qpos), atol=1e-10)
     assert arm.friction.tolist() == scene.dof_frictionloss[:7].tolist() == [0, 0, 1.5, 0, 0, 0, 0]
-    assert not training_model(cell, 0.01).dof_frictionloss.any()
+    assert not training_model(make_workcell(cell), 0.01).dof_frictionloss.any()
     assert arm.joint_range[4, 1] > 2 * np.pi
 
 
@@ -115,25 +125,28 @@ def test_the_saved_scene_draws_meshes_where_the_users_file_does(edited, tmp_path
 def test_any_actuator_becomes_a_motor_at_its_limit_in_joint_order(edited, actuator, limit):
     no_key = ("<key ", "<!-- "), ('1.22 0"/>', "-->")
     cell = edited((SERVO_7, ""), ("<actuator>", f"<actuator>{actuator}"), *no_key)
-    model = scoring_model(cell)
+    model = scoring_model(make_workcell(cell))
     data = mujoco.MjData(model)
-    data.ctrl = [1, 2, 3, 1000, 5, -1000, 1000]
+    workcell, command = make_workcell(cell), np.array([1, 2, 3, 1000, 5, -1000, 1000.0])
+    disturbances = sample_disturbances(workcell, 0, 0)
+    data.ctrl = actuate(workcell, disturbances, at_rest(workcell), command, np.zeros(7))[0]
     mujoco.mj_forward(model, data)
     assert data.qfrc_actuator[:7].tolist() == [1, 2, 3, 90, 5, -30, limit]
-    assert load_arm(cell).torque_limit[-1] == limit
+    assert workcell.arm.torque_limit[-1] == limit
 
 
 def test_training_follows_fine_steps_of_a_heavily_damped_arm(edited):
     cell = edited(
         ('damping="1"', 'damping="10"'), (f'{JOINT_7} damping="0.5"', f'{JOINT_7} damping="30"')
     )
-    torque, spec = np.array([20.0, -30, 10, 15, 3, -4, 5]), arm_spec(cell)
+    torque, workcell = np.array([20.0, -30, 10, 15, 3, -4, 5]), make_workcell(cell)
+    spec = arm_spec(workcell.robot, workcell.gripper, workcell.bottle)
     spec.option.timestep = 1e-4
     data = posed(fine := spec.compile(), cell.home)
     data.ctrl = torque
     mujoco.mj_step(fine, data, 1000)
     options = {"scheme": "leapfrog", "engine": "fused"}
-    model = make_task(cell, "fused").model
+    model = make_task(workcell, "fused").model
     run = jax.jit(lambda qpos: rollout(model, lambda *_: torque, qpos, 0 * qpos, 10, **options))
     np.testing.assert_allclose(run(cell.home).qpos[-1], data.qpos, atol=1e-3)
 
@@ -154,7 +167,9 @@ def test_capsules_hold_their_meshes_and_cost_nothing_at_home(edited):
     @jax.jit
     def overlap(qpos):
         frames = joint_frames(arm.chain, qpos)
-        return body_depths(cell, arm, frames, tip_state(arm.chain, frames, qpos), np.ones(3)).itself
+        return body_depths(
+            make_workcell(cell), frames, tip_state(arm.chain, frames, qpos), np.ones(3)
+        ).itself
 
     assert overlap(cell.home) < 1e-5
     folded = np.radians([0, 25, 0, 130, 0, 125, 0])
@@ -172,7 +187,7 @@ def test_the_cell_can_name_the_flange_and_give_the_limits(edited):
         (' actuatorfrcrange="-20 20"', ""),
         ("<light", '<geom type="box" size="1 1 1"/><light'),
     )
-    arm, notes = load_arm(cell), " ".join(robot_notes(cell.robot))
+    arm, notes = load_arm(cell), " ".join(robot_notes(make_workcell(cell).robot))
     np.testing.assert_allclose(arm.torque_limit, [80] * 7)
     np.testing.assert_allclose([arm.speed_limit, arm.model.dof_armature], [[np.pi] * 7, [0.3] * 7])
     assert "180 degrees/s is assumed" in notes
@@ -220,7 +235,7 @@ def calibrated(cell, tmp_path, text, model="ur5e"):
 
 def test_a_calibration_moves_the_flange_and_leaves_the_links_on_the_arm(arm):
     cell, links = load_cell(CELLS / "calibrated.toml"), yaml.safe_load(CALIBRATION)["kinematics"]
-    true, scene = load_arm(cell), scoring_model(cell)
+    true, scene = load_arm(cell), scoring_model(make_workcell(cell))
     assert abs(links["forearm"]["z"]) > 10
     for qpos in np.random.default_rng(0).uniform(-3, 3, (5, 6)):
         position, turn = np.zeros(3), Rotation.identity()

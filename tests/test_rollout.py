@@ -67,7 +67,6 @@ def test_values_match_c_mujoco(integrator, double, tolerance):
     np.testing.assert_allclose(result.qpos, in_c(model, feedback(), *START, 30), atol=tolerance)
 
 
-@pytest.mark.slow
 def test_it_is_repeated_mjx_step_on_a_model_with_everything(float64):
     model, device_model = load(MENAGERIE)
     qvel = np.random.default_rng(0).normal(0, 0.2, model.nv)
@@ -82,7 +81,7 @@ def test_it_is_repeated_mjx_step_on_a_model_with_everything(float64):
     assert 0.06 < result.qpos[-1, 2] < 0.075  # it rests on the mocap plane
 
 
-@pytest.mark.parametrize("remat", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.parametrize("remat", [False, True])
 def test_gradients_match_finite_differences_of_c_mujoco(float64, remat):
     model, device_model = load()
 
@@ -114,7 +113,6 @@ def test_a_batch_traces_once_and_matches_single_episodes():
         np.testing.assert_allclose(batch(device_model, starts), expected, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_leapfrog_is_second_order_and_substeps_refine_it(float64):
     exact = in_c(load(option='integrator="RK4"')[0], lambda *_: 1.0, *START, 40)[-1]
     model = load()[1]
@@ -137,11 +135,10 @@ def test_displace_matches_mujoco_and_has_a_gradient_at_rest(float64):
         moved = displace(device_model, jnp.array(qpos), jnp.array(change))
         mujoco.mj_integratePos(model, qpos, change, 1.0)
         np.testing.assert_allclose(moved, qpos, atol=1e-12)
-    slopes = jax.jacrev(displace, 2)(device_model, jnp.array(model.qpos0), jnp.zeros(model.nv))
-    np.testing.assert_allclose(slopes[4:7, 3:6], np.eye(3) / 2, atol=1e-7)
+    derivatives = jax.jacrev(displace, 2)(device_model, jnp.array(model.qpos0), jnp.zeros(model.nv))
+    np.testing.assert_allclose(derivatives[4:7, 3:6], np.eye(3) / 2, atol=1e-7)
 
 
-@pytest.mark.slow
 def test_records_do_not_lag_and_the_last_action_has_a_gradient():
     model = load()[1]
 
@@ -163,7 +160,6 @@ def test_policy_state_is_carried():
     assert result.policy_state == {"total": 6}
 
 
-@pytest.mark.slow
 def test_noise_is_a_random_walk_of_the_given_size():
     model = load(option='gravity="0 0 0"')[1]
 

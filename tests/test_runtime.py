@@ -6,7 +6,8 @@ import pytest
 from conftest import python
 
 import mjx_insert
-from mjx_insert import InputError, RunError, load_controller, load_flax_controller, runs
+from mjx_insert import InputError, RunError, load_controller, load_flax_controller
+from mjx_insert.storage import runs
 
 GOOD = {
     "qpos": np.radians([0, -90, 90, -90, -90, 0]),
@@ -93,9 +94,9 @@ def rewrite(folder, **changes):
     [
         (lambda run: (run / runs.CONTROLLER).write_bytes(b"PK"), "damaged"),
         (lambda run: (run / runs.CONTROLLER).unlink(), "--resume"),
-        (lambda run: (run / runs.MANIFEST).write_text("[]"), "damaged"),
-        (lambda run: (run / runs.MANIFEST).unlink(), "not a run folder"),
-        (lambda run: (run / runs.MANIFEST).write_text(json.dumps({"format": 99})), "Upgrade"),
+        (lambda run: (run / "run.json").write_text("[]"), "damaged"),
+        (lambda run: (run / "run.json").unlink(), "not a run folder"),
+        (lambda run: (run / "run.json").write_text(json.dumps({"format": 99})), "Upgrade"),
         (lambda run: rewrite(run, format=99), "Upgrade"),
         (lambda run: rewrite(run, bias_0=np.full(64, np.nan)), "damaged"),
         (lambda run: rewrite(run, bias_0=np.zeros(3)), "damaged"),

@@ -17,12 +17,14 @@ import pytest
 from conftest import COMMAND, ROOT, cli
 from test_fitting import PLAN, losses, regression
 
-from mjx_insert import InputError, RunError, load_controller, runs, train, train_seeds
+from mjx_insert import InputError, RunError, load_controller, train, train_seeds
+from mjx_insert.cell.reading import with_training
 from mjx_insert.cli.cluster import Flags, Launch, read_launch
-from mjx_insert.training import fitting
-from mjx_insert.training.folder import claim, claim_all, with_training
-from mjx_insert.training.loop import initial_state, make_block
-from mjx_insert.training.processes import replicate
+from mjx_insert.insertion.folder import claim_run, claim_seeds
+from mjx_insert.optim import fitting
+from mjx_insert.optim.loop import initial_state, make_block
+from mjx_insert.optim.processes import replicate
+from mjx_insert.storage import runs
 
 NO_HANG = 300  # s
 TRAIN = ["train", "conveyor", "--engine", "fused", "--out", "run"]
@@ -93,7 +95,6 @@ def assert_same_losses(folder, other, tolerance):
     np.testing.assert_allclose(losses(folder), losses(other), rtol=tolerance, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_two_processes_and_two_seeds_train_as_one_does_and_only_the_first_writes(cell, tmp_path):
     command = [*COMMAND, *TRAIN, "--updates", "2", "--seeds", "4", "5"]
     # First, so that the kernels are built once.
@@ -110,7 +111,7 @@ def test_two_processes_and_two_seeds_train_as_one_does_and_only_the_first_writes
     assert_same_losses(same, tmp_path / "alone", 1e-3)
     assert losses(other)[0] != pytest.approx(losses(same)[0], rel=1e-3)
     np.testing.assert_allclose(load_controller(same).layers[0][0], alone.layers[0][0], atol=1e-4)
-    assert json.loads((same / runs.EVALUATION).read_text())["episodes"] == 1000
+    assert json.loads((same / "evaluation.json").read_text())["episodes"] == 1000
     resumed = train(cell, same, resume=True)
     np.testing.assert_array_equal(resumed.layers[0][0], load_controller(same).layers[0][0])
 
@@ -159,17 +160,16 @@ def test_every_process_hears_of_a_refusal_and_gets_the_controller(tmp_path, run_
 def fit_until_told():
     """Resumes, and at update 40 waits for the test to have killed one of the two."""
 
-    def wait(job, row):
-        while row["update"] == 40 and not (job.folder / "killed").exists():
+    def wait(row):
+        while row["update"] == 40 and not Path("run/killed").exists():
             time.sleep(0.05)
 
     fit([Path("run")], [PLAN], wait)
 
 
 @pytest.mark.parametrize("victim", [1, 0])
-@pytest.mark.slow
 def test_a_killed_process_ends_the_other_and_the_run_resumes_on_other_devices(tmp_path, victim):
-    def stop(job, row):
+    def stop(row):
         raise KeyboardInterrupt
 
     folder = tmp_path / "0" / "run"
@@ -199,9 +199,8 @@ def test_a_killed_process_ends_the_other_and_the_run_resumes_on_other_devices(tm
     np.testing.assert_allclose(fit([folder], [PLAN])[0], unbroken, atol=5e-3)
 
 
-@pytest.mark.slow
 def test_seeds_resume_together_from_different_checkpoints_and_match_single_runs(tmp_path):
-    def stop(job, row):
+    def stop(row):
         raise KeyboardInterrupt
 
     plans = [PLAN._replace(seed=seed, updates=14) for seed in range(3)]
@@ -218,7 +217,7 @@ def test_seeds_resume_together_from_different_checkpoints_and_match_single_runs(
 
 def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell, tmp_path):
     new, old = tmp_path / "seed-0", tmp_path / "seed-1"
-    with claim(old, with_training(cell, seed=1, updates=70), {}, resume=False):
+    with claim_run(old, with_training(cell, seed=1, updates=70), {}, resume=False):
         pass
     with pytest.raises(RunError, match="already holds a run"):
         train_seeds(cell, tmp_path, [0, 1])
@@ -226,7 +225,7 @@ def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell
         with pytest.raises(InputError, match="seed"):
             train_seeds(cell, tmp_path, seeds)
     assert list(tmp_path.iterdir()) == [old]
-    with claim_all({new: 0, old: 1}, cell, {}, resume=True) as cells:
+    with claim_seeds({new: 0, old: 1}, cell, {}, resume=True) as cells:
         assert [(each.training.seed, each.training.updates) for each in cells] == [(0, 70), (1, 70)]
 
 

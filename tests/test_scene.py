@@ -4,15 +4,14 @@ import mujoco
 import numpy as np
 import pytest
 import yaml
-from conftest import SHARED, changed
+from conftest import SHARED, variant
 from scipy.spatial.transform import Rotation
 
-from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.reach import upright_poses
-from mjx_insert.cell.scene import belt_axes, belt_bounds, scene_spec, scene_xml
-from mjx_insert.kinematics import joint_frames, tip_state
+from mjx_insert.cell.scene import belt_bounds, scene_spec, scene_xml
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.robot.reach import upright_poses
 
 LINKS = ["shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3"]
 SEAT = np.array([-0.6, -0.133, 0.17])
@@ -48,7 +47,7 @@ def test_the_flange_is_where_the_pendant_shows_it(cell, arm):
 @pytest.mark.parametrize("index", range(6))
 @pytest.mark.parametrize("model", ["ur3", "ur5", "ur5e"])
 def test_each_link_has_the_makers_figures(cell, model, index):
-    arm = load_arm(changed(cell, robot={"model": model}))
+    arm = variant(cell, robot={"model": model}).arm
     name, body = LINKS[index], arm.model.body(LINKS[index])
     frame = published(model, "default_kinematics")["kinematics"][name]
     np.testing.assert_allclose(body.pos, [frame[axis] for axis in "xyz"], atol=1e-9)
@@ -96,8 +95,8 @@ def test_inverse_kinematics_reach_the_seat_or_say_nan(cell, arm):
         np.testing.assert_allclose([tip.xpos, tip.xmat[2::3]], [seat, [0, 0, -1]], atol=1e-6)
 
 
-def test_the_saved_scene_opens_at_home_holds_it_and_moves_the_socket(cell):
-    model = mujoco.MjModel.from_xml_string(scene_xml(cell))
+def test_the_saved_scene_opens_at_home_holds_it_and_moves_the_socket(cell, workcell):
+    model = mujoco.MjModel.from_xml_string(scene_xml(workcell))
     data = posed(model, model.qpos0, np.r_[np.zeros(6), 0, 0.3, 0])
     np.testing.assert_allclose(data.site("tip").xpos, [-0.4919, -0.1333, 0.2879], atol=1e-6)
     np.testing.assert_allclose(data.site("seat").xpos, SEAT)
@@ -109,7 +108,7 @@ def test_the_saved_scene_opens_at_home_holds_it_and_moves_the_socket(cell):
 
 @pytest.mark.parametrize("clearance", [1.0, 0.25])
 def test_the_socket_has_a_hole_of_the_right_size(cell, arm, clearance):
-    model = scene_spec(changed(cell, socket={"clearance_mm": clearance})).compile()
+    model = scene_spec(variant(cell, socket={"clearance_mm": clearance})).compile()
     [qpos] = upright_poses(arm, cell.home, SEAT[None])
 
     def touches(*offset_mm):
@@ -135,13 +134,13 @@ def test_contacts_have_the_scoring_parameters(cell, arm, scene):
     )
 
 
-def test_the_belt_covers_the_zone_and_the_travel(cell):
-    low, high = np.sort(belt_bounds(cell) @ belt_axes(cell).T, axis=0)
+def test_the_belt_covers_the_zone_and_the_travel(workcell):
+    low, high = np.sort(belt_bounds(workcell) @ workcell.belt.axes.T, axis=0)
     np.testing.assert_allclose([*low[:2], *high], [-0.75, -0.283, -0.45, 0.107, 0.159])
 
 
 def test_a_long_diagonal_belt_passes_beside_the_robot(cell):
-    diagonal = changed(
+    diagonal = variant(
         cell,
         socket={"position_mm": [-550, -100, 120]},
         conveyor={"direction": [1, -1, 0]},

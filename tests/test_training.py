@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 from conftest import COMMAND, ROOT, changed, cli
 
-from mjx_insert import LossTerm, RunError, evaluate, load_cell, runs, sweep, train
+from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
+from mjx_insert.cell.reading import with_training
 from mjx_insert.cli import display
 from mjx_insert.evaluation.sweeps import kept_sweeps
-from mjx_insert.training.folder import claim, with_training
-from mjx_insert.training.search import read_search
+from mjx_insert.insertion.folder import claim_run
+from mjx_insert.insertion.search import read_search
+from mjx_insert.storage import runs
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
 LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "900"]
@@ -50,10 +52,10 @@ def finish(command, folder):
 
 def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
     folder, result = trained
-    score = json.loads((folder / runs.EVALUATION).read_text())
+    score = json.loads((folder / "evaluation.json").read_text())
     assert score["error_mm"]["mean"] < 0.1
     assert score["seated"]["count"] == 1000
-    assert result.returncode == (0 if score["passed"] else 1)
+    assert (score["passed"], score["failures"], result.returncode) == (True, [], 0)
     assert f"{score['error_mm']['mean']:.4f}" in result.stdout
     assert "update 300/300" in result.stderr
 
@@ -76,7 +78,6 @@ def test_the_run_folder_is_whole(trained, cell, cache):
     assert any((cache / "mjx-insert" / "jax").iterdir())
 
 
-@pytest.mark.slow
 def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
     finish(LONGER, reference)
@@ -97,7 +98,6 @@ def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
     assert ours == unbroken
 
 
-@pytest.mark.slow
 def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
     message, _ = stop_at(20, signal.SIGKILL, TRAIN, tmp_path)
     assert "Engine: fused" in message
@@ -106,10 +106,9 @@ def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
     assert "Resuming at update" in message
     ours, unbroken = runs.read_metrics(tmp_path), runs.read_metrics(trained[0])
     assert ours[1]["loss"] == pytest.approx(unbroken[1]["loss"], rel=0.01)
-    assert json.loads((tmp_path / runs.EVALUATION).read_text())["error_mm"]["mean"] < 0.1
+    assert json.loads((tmp_path / "evaluation.json").read_text())["error_mm"]["mean"] < 0.1
 
 
-@pytest.mark.slow
 def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
     def spin(attempt):
         return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
@@ -124,7 +123,7 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
 
 def test_a_format_1_run_scores_and_resumes(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / "run_format_1", tmp_path / "run")
-    stored = json.loads((folder / runs.EVALUATION).read_text())
+    stored = json.loads((folder / "evaluation.json").read_text())
     now = evaluate(folder, episodes=stored["episodes"]).summary()
     assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
     with np.load(folder / runs.CONTROLLER) as arrays:
@@ -169,7 +168,7 @@ def test_nothing_is_overwritten(cell, run_copy):
 
 
 def test_two_trainings_cannot_share_a_folder(cell, tmp_path):
-    with claim(tmp_path, cell, {}, resume=False):
+    with claim_run(tmp_path, cell, {}, resume=False):
         result = cli("train", "conveyor", "--out", tmp_path, "--resume")
     assert result.returncode == 2
     assert "Another training" in result.stderr

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from mjx_insert.actuator import ActuatorModel
-from mjx_insert.actuator.frames import Measured
-from mjx_insert.actuator.observers import segment_clues
+from mjx_insert.actuator.dataset import Measured
+from mjx_insert.actuator.observers import segment_residuals
 from mjx_insert.actuator.rigid import direction, unexplained
 from mjx_insert.actuator.scoring import CONDITION_WINDOW, condition_figures
 
@@ -25,7 +25,7 @@ def examples(model: ActuatorModel, parts: list[Measured]) -> Examples:
         channels = part.segment.channels
         drive, scales = model.observers["friction"], model.motor.scales
         left = unexplained(drive, part.rigid, part.signal)
-        clues = segment_clues(drive, scales, part.rigid, part.signal).joints
+        residuals = segment_residuals(drive, scales, part.rigid, part.signal).joints
         series = (
             channels["effort"],
             channels["goal"] - channels["position"],
@@ -34,7 +34,7 @@ def examples(model: ActuatorModel, parts: list[Measured]) -> Examples:
         )
         for start in range(0, len(left) - CONDITION_WINDOW + 1, CONDITION_WINDOW // 2):
             features = _features(*(each[start:][:CONDITION_WINDOW] for each in series))
-            rows.append([*features, *clues[start:][:CONDITION_WINDOW].mean(0).T])
+            rows.append([*features, *residuals[start:][:CONDITION_WINDOW].mean(0).T])
             labels.append(channels["healthy"][start] > 0.5)
     return np.transpose(rows, (2, 0, 1)), np.transpose(labels)
 

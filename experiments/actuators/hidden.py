@@ -1,6 +1,7 @@
 """A UR5e in C MuJoCo whose actuators have faults that no training is told of."""
 
 import copy
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 
 from actuators.recordings import wander
 from mjx_insert import Cell
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
-from mjx_insert.cell.scene import arm_spec, scoring_model
-from mjx_insert.evaluation.figures import Figures, measure
+from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
+from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.evaluation.figures import Figures, figures_of
 from mjx_insert.evaluation.simulator import AnyController, Trace, simulate
-from mjx_insert.task.controller import working_mass
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.robot.tool import arm_spec
 
 GAIN = np.array([0.85, 1.12, 0.8, 1.18, 0.88, 1.15])
 # Stribeck friction falls from the first to the second share of the torque limit, by this speed.
@@ -34,7 +35,7 @@ class Faults:
 
     def __init__(
         self,
-        cell: Cell,
+        workcell: Workcell,
         model: mujoco.MjModel,
         controller: AnyController,
         gain: float = 1.0,
@@ -42,7 +43,7 @@ class Faults:
     ) -> None:
         self._model, self._controller = model, controller
         self._gain, self._friction = gain * GAIN, friction
-        self._hold, self._limit = round(cell.control_step / TICK), model.actuator_ctrlrange[:, 1]
+        self._hold, self._limit = round(workcell.control_step / TICK), workcell.arm.torque_limit
         model.dof_armature[: model.nu] *= ROTOR
         model.dof_frictionloss[: model.nu], model.dof_solimp[: model.nu, :2] = 1, 0.99
         model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
@@ -69,10 +70,10 @@ class Faults:
 class Exciter:
     """Follows random quick moves about home, with random jolts on top of its torque."""
 
-    def __init__(self, cell: Cell, frames: int, random: np.random.Generator) -> None:
-        arm, self._step = load_arm(cell), cell.control_step
-        self._mass, time = working_mass(cell, arm), self._step * np.arange(frames + 1)
-        self._path = cell.home + 0.4 * wander(random, time, 6, (0.25, 0.9))
+    def __init__(self, workcell: Workcell, frames: int, random: np.random.Generator) -> None:
+        arm, self._step = workcell.arm, workcell.control_step
+        self._mass, time = working_mass(workcell), self._step * np.arange(frames + 1)
+        self._path = workcell.home + 0.4 * wander(random, time, 6, (0.25, 0.9))
         self._speed = np.gradient(self._path, self._step, axis=0)
         sizes = 0.15 * abs(wander(random, time, 1, (0.3, 1.0))) ** 2
         self._jolts = sizes * arm.torque_limit * random.standard_normal(self._path.shape)
@@ -89,10 +90,11 @@ class Exciter:
 
 def record(cell: Cell, frames: int, seed: int, **unit: float) -> dict[str, np.ndarray]:
     """One log of the hidden arm in free space. `unit` is as for `Faults`."""
-    spec, random = arm_spec(cell), np.random.default_rng([seed, 7])
+    workcell, random = make_workcell(cell), np.random.default_rng([seed, 7])
+    spec = arm_spec(workcell.robot, workcell.gripper, workcell.bottle)
     spec.option.timestep, spec.option.disableflags = TICK / 2, mujoco.mjtDisableBit.mjDSBL_CONTACT
     data = mujoco.MjData(model := spec.compile())
-    faults, rows = Faults(cell, model, Exciter(cell, frames, random), **unit), []
+    faults, rows = Faults(workcell, model, Exciter(workcell, frames, random), **unit), []
     data.qpos = cell.home
     for tick in range(frames * (hold := round(cell.control_step / TICK))):
         data.ctrl = faults(data.qpos, data.qvel, None, None, data.time)
@@ -109,24 +111,25 @@ def record(cell: Cell, frames: int, seed: int, **unit: float) -> dict[str, np.nd
 
 def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> Figures:
     """The usual figures, on the hidden arm."""
-    arm, starts = load_arm(cell), sample_episodes(cell, episodes, seed)
-    rows = (
-        measure(_ticking(cell), arm, trace(cell, controller, starts.pick(i)))
-        for i in range(episodes)
-    )
+    workcell, fine, _ = _scenes(cell)
+    starts = sample_episodes(workcell, episodes, seed)
+    rows = (figures_of(fine, trace(cell, controller, starts.pick(i))) for i in range(episodes))
     return Figures(*map(np.array, zip(*rows, strict=True)))
 
 
 def trace(cell: Cell, controller: AnyController, episode: Episode) -> Trace:
     """One episode of a cell without imperfections, with the faults at work between its steps."""
-    fine = _ticking(cell)
-    model = copy.copy(_model(fine))
-    return simulate(fine, model, Faults(cell, model, controller), episode, sample_flaws(fine, 0, 0))
+    workcell, fine, nominal = _scenes(cell)
+    faults = Faults(workcell, model := copy.copy(nominal), controller)
+    return simulate(fine, model, faults, episode, sample_disturbances(fine, 0, 0))
 
 
-def _ticking(cell: Cell) -> Cell:
-    ticks = {"steps": round(cell.duration / TICK), "step_ms": 1000 * TICK}
-    return cell.model_copy(update={"motion": cell.motion.model_copy(update=ticks)})
-
-
-_model = functools.cache(scoring_model)
+@functools.cache
+def _scenes(cell: Cell) -> tuple[Workcell, Workcell, mujoco.MjModel]:
+    """The cell, the same with a step of one tick, and the model of that."""
+    workcell = make_workcell(cell)
+    # `Faults` limits the commands. A motor of high gain then gives more, and nothing may clip that.
+    robot = workcell.robot._replace(torque_limit=tuple(2 * GAIN.max() * workcell.arm.torque_limit))
+    steps = round(workcell.duration / TICK)
+    fine = dataclasses.replace(workcell, robot=robot, steps=steps, control_step=TICK)
+    return workcell, fine, scoring_model(fine)

@@ -18,7 +18,7 @@ from actuators.recordings import ease
 from actuators.servos import RIGS, STEP, Servos
 from mjx_insert.actuator import ActuatorModel, Stream
 from mjx_insert.evaluation.scoring import wilson_interval
-from mjx_insert.training.loop import BLOCK, Plan, initial_state, make_block
+from mjx_insert.optim.loop import BLOCK, Plan, initial_state, make_block
 
 RIG, HISTORY = RIGS["five"], 8
 LIGHT, HEAVY = (1.0, 1.8), (2.2, 3.0)  # N

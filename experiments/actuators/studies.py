@@ -12,10 +12,11 @@ from harness.jobs import Result, Store, stored
 import mjx_insert
 from actuators import condition, hidden, imitation, recordings
 from actuators.servos import RIGS
-from mjx_insert import actuator, runs
+from mjx_insert import actuator
 from mjx_insert.actuator.preparation import read_logs
 from mjx_insert.actuator.scoring import measure_logs
 from mjx_insert.cell.reading import parse_cell
+from mjx_insert.storage import runs
 
 HIDDEN_LOGS, HIDDEN_FRAMES, EPISODES, SEEDS = 10, 1200, 300, (0, 1, 2)
 # Another unit's logs, to adapt on and to test on. Twelve have as many frames as the paper's.

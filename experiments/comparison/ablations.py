@@ -9,9 +9,9 @@ import mjx_insert
 from comparison.gradients import training_curve
 from comparison.measures import final_figures, learning, summarise
 from comparison.study import Study, variant
-from mjx_insert.cell.schema import Imperfections
+from mjx_insert.cell.schema import ImperfectionsTable
 
-_IDEAL = Imperfections().model_dump()
+_IDEAL = ImperfectionsTable().model_dump()
 _WEAK_MOTORS = {"imperfections": {"torque_gain": 0.05}}
 
 

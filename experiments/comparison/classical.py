@@ -11,13 +11,13 @@ from comparison.planner import Limits
 from comparison.study import TUNING_SEED, Study, variant
 from comparison.tracker import Gains, Tracker
 from mjx_insert import Cell, load_cell, score_controller
-from mjx_insert.cell.arm import Arm, load_arm
 from mjx_insert.cell.episodes import draw_size, make_episode
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.evaluation.figures import measure
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.evaluation.figures import figures_of
 from mjx_insert.evaluation.simulator import Trace, simulate
-from mjx_insert.training.bound import least_time
+from mjx_insert.insertion.bound import least_time
+from mjx_insert.plant.disturbances import sample_disturbances
 
 # The least, the first guess and the most of each setting.
 RANGES = {
@@ -77,8 +77,8 @@ def ruckig(study: Study, name: str) -> Result:
 def ruckig_cycle(study: Study, name: str) -> Result:
     """The shortest horizon that passes, up to twice the cell's, by bisection with a new tuning."""
     cell = load_cell(name)
-    own, arm = cell.motion.steps, load_arm(cell)
-    failing, passing = math.floor(least_time(cell, arm) / cell.control_step), 2 * own + 1
+    own, least = cell.motion.steps, least_time(make_workcell(cell))
+    failing, passing = math.floor(least / cell.control_step), 2 * own + 1
     steps = own
     while passing - failing > 1:
         if tuned(study, name, steps)["passed"]:
@@ -97,13 +97,14 @@ def ruckig_cycle(study: Study, name: str) -> Result:
 def open_loop(study: Study, name: str) -> Result:
     """The pipeline's path for the middle episode, replayed under its joint servo with no camera."""
     cell, settings = load_cell(name), ruckig(study, name)["settings"]
-    middle = make_episode(cell, np.zeros(draw_size(cell)))
-    return final_figures(cell, Tracker(cell, *_split(settings), middle), study.episodes)
+    workcell = make_workcell(cell)
+    middle = make_episode(workcell, np.zeros(draw_size(workcell)))
+    return final_figures(cell, Tracker(workcell, *_split(settings), middle), study.episodes)
 
 
 def make_tracker(cell: Cell, settings: dict[str, float]) -> Tracker:
     """The pipeline with one value for each of `RANGES`."""
-    return Tracker(cell, *_split(settings))
+    return Tracker(make_workcell(cell), *_split(settings))
 
 
 def _split(settings: dict[str, float]) -> tuple[Limits, Gains]:
@@ -120,18 +121,20 @@ def _search(
 
     options = {"bounds": [0, 1], "popsize": POPULATION, "seed": 1, "verbose": -9}
     search = cma.CMAEvolutionStrategy(np.clip(start, 0.001, 0.999), spread, options)
-    tracker, model = make_tracker(cell, settings(start)), scoring_model(cell)
+    tracker = make_tracker(cell, settings(start))
+    workcell, model = tracker.workcell, scoring_model(tracker.workcell)
     random = np.random.default_rng([TUNING_SEED, 1])
 
     def draw(count: int, seed: int) -> list[tuple]:
         """As in our training: fresh each time, and crowded toward the ends of their ranges."""
-        draws = np.cos(np.pi * random.uniform(size=(count, draw_size(cell))))
+        draws = np.cos(np.pi * random.uniform(size=(count, draw_size(workcell))))
         return [
-            (make_episode(cell, row), sample_flaws(cell, seed, i)) for i, row in enumerate(draws)
+            (make_episode(workcell, row), sample_disturbances(workcell, seed, i))
+            for i, row in enumerate(draws)
         ]
 
     def cost(episode: tuple) -> float:
-        return _cost(cell, tracker.arm, simulate(cell, model, tracker, *episode))
+        return _cost(workcell, simulate(workcell, model, tracker, *episode))
 
     hard = sorted(draw(SCREENED, TUNING_SEED - 2), key=cost)[-hardest:] if hardest else []
     for generation in range(generations):
@@ -144,9 +147,9 @@ def _search(
     return settings(search.result.xfavorite)
 
 
-def _cost(cell: Cell, arm: Arm, trace: Trace) -> float:
+def _cost(workcell: Workcell, trace: Trace) -> float:
     """Passing comes first, then the error down to a micrometre, and jerk breaks ties."""
-    figures, haste = measure(cell, arm, trace), (abs(trace.qvel) / arm.speed_limit).max()
+    figures, haste = figures_of(workcell, trace), (abs(trace.qvel) / workcell.arm.speed_limit).max()
     faults = 0.5 * figures.touched + figures.failed + (not figures.seated)
     faults += 10 * max(haste - SPEED_SHARE, 0)
     strain = np.log1p(figures.peak_force_n / 100) + 1e-5 * figures.jerk_rad_s3

@@ -7,7 +7,8 @@ from harness.jobs import Result, stored
 import mjx_insert
 from comparison.measures import final_figures, learning, trial
 from comparison.study import Study, variant
-from mjx_insert import Cell, runs
+from mjx_insert import Cell
+from mjx_insert.storage import runs
 
 # What the publication leaves open: the rate, and the goals' weight. The recipe has the best pair.
 SWEEP = {

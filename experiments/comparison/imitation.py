@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from harness.jobs import Result, stored
 
 from comparison.classical import make_tracker, ruckig
@@ -14,11 +13,14 @@ from comparison.measures import final_figures, learning, tuning_error
 from comparison.study import TUNING_SEED, Study
 from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
-from mjx_insert.memory import memory_size, remember, sense
-from mjx_insert.policy import Wiring, actuate
-from mjx_insert.task.controller import make_network, make_wiring
-from mjx_insert.training.envelope import guarded
-from mjx_insert.training.loop import Plan, initial_state, make_block
+from mjx_insert.cell.reading import with_training
+from mjx_insert.control.config import PolicyConfig
+from mjx_insert.control.memory import initial_memory, network_inputs, remember
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import forward, to_torque
+from mjx_insert.insertion.envelope import with_guard
+from mjx_insert.insertion.network import make_config, random_layers, to_layers, to_params
+from mjx_insert.optim.loop import Plan, initial_state, make_block
 
 # Shoves to the teacher, as shares of the torque limits, so that it shows how to recover.
 SHOVES = (0.0, 0.005, 0.02)
@@ -29,19 +31,21 @@ UPDATES, BATCH, LEARNING_RATE = 3000, 32, 0.02
 class Recorder:
     """Passes on a teacher's torques with a shove, and notes them with our network's inputs."""
 
-    def __init__(self, teacher: Tracker, wiring: Wiring, shove: float) -> None:
-        self.teacher, self.wiring, self.size = teacher, wiring, shove * wiring.torque_limit
+    def __init__(self, teacher: Tracker, config: PolicyConfig, shove: float) -> None:
+        self.teacher, self.config, self.size = teacher, config, shove * config.torque_limit
         self.random = np.random.default_rng(0)
         self.rows: list[np.ndarray] = []
 
     def reset(self) -> None:
         self.teacher.reset()
-        self.memory = np.zeros(memory_size(self.wiring))
+        self.memory = initial_memory(self.config)
 
     def __call__(self, *state: Any) -> np.ndarray:
-        inputs, memory = sense(self.wiring, self.memory, *map(np.asarray, state))
+        inputs, memory = network_inputs(
+            self.config, self.memory, Observation(*map(np.asarray, state))
+        )
         torque = self.teacher(*state)
-        self.memory = remember(self.wiring, memory, torque)
+        self.memory = remember(memory, torque)
         self.rows.append(np.r_[inputs, torque])
         return torque + self.random.normal(0, self.size)
 
@@ -52,17 +56,12 @@ class Pupil:
     def __init__(self, study: Study, name: str) -> None:
         self.cell: Cell = load_cell(name)
         self.teacher = make_tracker(self.cell, ruckig(study, name)["settings"])
-        self.wiring, self.updates = (
-            make_wiring(self.cell, self.teacher.arm),
-            study.budget(UPDATES, 100),
-        )
-        graph, _, *constants = nnx.split(self._network(0), nnx.Param, ...)
-        self.merge: Any = lambda params: nnx.merge(graph, params, *constants)
+        self.config, self.updates = make_config(self.teacher.workcell), study.budget(UPDATES, 100)
         self.block = make_block(self._objective, BATCH, 100)
 
     def demonstrate(self, count: int, shove: float) -> np.ndarray:
         """Inputs and torques, of the shape (episodes, steps, columns)."""
-        recorder = Recorder(self.teacher, self.wiring, shove)
+        recorder = Recorder(self.teacher, self.config, shove)
         score_controller(self.cell, recorder, episodes=count, seed=TUNING_SEED - 1)
         return np.reshape(recorder.rows, (count, self.cell.motion.steps, -1))
 
@@ -70,23 +69,17 @@ class Pupil:
         """A controller that has learned from these demonstrations."""
         # Repeats fill the array to one shape, which needs one compile.
         rows = jnp.asarray(episodes[np.arange(max(DEMONSTRATIONS)) % len(episodes)])
-        network = self._network(seed)
-        state = initial_state(nnx.state(network, nnx.Param))
+        layers = random_layers(with_training(self.cell, seed=seed), self.config)
+        state = initial_state(to_params(layers))
         plan = Plan(seed, updates or self.updates, LEARNING_RATE, (rows,))
         while state.update < plan.updates:
             state, *_ = self.block(state, plan)
-        nnx.update(network, state.params)
-        return guarded(self.cell, self.teacher.arm, self.wiring, network.layers)
-
-    def _network(self, seed: int) -> Any:
-        return make_network(self.cell, self.wiring, nnx.Rngs(seed))
+        return with_guard(self.teacher.workcell, self.config, to_layers(state.params))
 
     def _objective(self, params: Any, key: jax.Array, _: Any, rows: jax.Array) -> tuple:
-        network, joints = self.merge(params), len(self.cell.home)
-        values, torques = jnp.split(jax.random.choice(key, rows), [rows.shape[-1] - joints], 1)
-        for layer in network.hidden:
-            values = nnx.silu(layer(values))
-        miss = (actuate(self.wiring, network.output(values)) - torques) / self.wiring.torque_limit
+        limit = self.config.torque_limit
+        inputs, torques = jnp.split(jax.random.choice(key, rows), [rows.shape[-1] - len(limit)], 1)
+        miss = (to_torque(self.config, forward(to_layers(params), inputs)) - torques) / limit
         return jnp.sqrt((miss**2).sum(-1) + 1e-6).mean(), {}
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import ruckig
 from jaxtyping import Float
 
-from mjx_insert import Cell
-from mjx_insert.cell.arm import Arm
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.reach import tip_jacobian
-from mjx_insert.kinematics import joint_frames, tip_state
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.robot.arm import Arm
+from mjx_insert.robot.reach import tip_jacobian
 
 _UP = np.array([0.0, 0.0, 1.0])
 
@@ -43,16 +43,16 @@ class Path(NamedTuple):
     """How to move the joints if the seat is not where it was expected."""
 
 
-def plan(cell: Cell, arm: Arm, inertia: np.ndarray, limits: Limits, start: Episode) -> Path:
+def plan(workcell: Workcell, inertia: np.ndarray, limits: Limits, start: Episode) -> Path:
     """Two state-to-state segments: in joint space to the point, then straight down.
 
     Going down in the socket's frame keeps the bottle on the bore's axis, as a line in joint space
     would not. If the limits do not allow the cell's duration, the path arrives late.
     """
-    step, delay = cell.control_step, cell.imperfections.delay_steps
-    times = step * np.arange(cell.motion.steps + 1 - delay)
+    arm, step, delay = workcell.arm, workcell.control_step, workcell.imperfections.delay_steps
+    times = step * np.arange(workcell.steps + 1 - delay)
     start = start._replace(target_pos=start.target_at(delay * step))
-    top = cell.socket.depth_mm / 1000 + limits.height
+    top = workcell.socket.depth + limits.height
     lag = limits.braking * limits.ramp / 2
     sink = limits.sink_share * (np.sqrt(lag**2 + 2 * limits.braking * top) - lag)
     descent = _segment(([top], [-sink]), ([0], [0]), [10], [limits.braking], limits.ramp, 0)

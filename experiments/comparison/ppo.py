@@ -17,9 +17,9 @@ from comparison.gradients import ours
 from comparison.measures import final_figures, learning, summarise, trial
 from comparison.study import Study
 from mjx_insert import Controller, Environment, make_environment
-from mjx_insert.policy import actuate
-from mjx_insert.task.environment import State
-from mjx_insert.training.envelope import guarded
+from mjx_insert.control.policy import forward, to_torque
+from mjx_insert.insertion.envelope import with_guard
+from mjx_insert.insertion.environment import EnvironmentState
 
 TIMES_OUR_STEPS = 100
 SWEEP_STEPS = 2_000_000
@@ -67,13 +67,15 @@ class Adapter:
     def observation_space(self, params: Any) -> Box:
         return Box(-np.inf, np.inf, (self.environment.observation_size,))
 
-    def reset(self, key: jax.Array, params: Any) -> tuple[jax.Array, State]:
+    def reset(self, key: jax.Array, params: Any) -> tuple[jax.Array, EnvironmentState]:
         state = self.environment.reset(key)
         return state.observation, state
 
-    def advance(self, state: State, action: jax.Array) -> tuple[State, jax.Array]:
+    def advance(
+        self, state: EnvironmentState, action: jax.Array
+    ) -> tuple[EnvironmentState, jax.Array]:
         """The next state, and the reward."""
-        torque = actuate(self.environment.wiring, self.settings.action_scale * action)
+        torque = to_torque(self.environment.wiring, self.settings.action_scale * action)
         after = self.environment.step(state, torque)
         shaping = jnp.where(after.done, 0, after.goal_cost) - state.goal_cost
         return after, -(after.cost + self.settings.shaped * shaping)
@@ -84,7 +86,9 @@ class LockstepPPO(rejax.PPO):
 
     @property
     def vmap_step(self) -> Callable[..., tuple]:
-        def step(keys: jax.Array, states: State, actions: jax.Array, params: Any) -> tuple:
+        def step(
+            keys: jax.Array, states: EnvironmentState, actions: jax.Array, params: Any
+        ) -> tuple:
             after, rewards = jax.vmap(self.env.advance)(states, actions)
             states = jax.lax.cond(
                 after.done[0], lambda: self.vmap_reset(keys, params)[1], lambda: after
@@ -148,8 +152,7 @@ def train(
         best = (error, state) if error < best[0] else best
     *hidden, last = jax.tree.map(lambda leaf: np.asarray(leaf, float), _layers(best[1]))
     layers = (*hidden, (settings.action_scale * last[0], settings.action_scale * last[1]))
-    task = environment.task
-    return guarded(task.cell, task.arm, environment.wiring, layers), points
+    return with_guard(environment.task.workcell, environment.wiring, layers), points
 
 
 def _schedule(peak: float, steps: int, updates_per_step: float) -> optax.Schedule:
@@ -167,11 +170,8 @@ def _layers(state: Any) -> list[tuple[jax.Array, jax.Array]]:
 
 
 def _mean_error(adapter: Adapter, layers: list[tuple], key: jax.Array) -> jax.Array:
-    def act(_: int, state: State) -> State:
-        values = state.observation
-        for kernel, bias in layers[:-1]:
-            values = jax.nn.silu(values @ kernel + bias)
-        return adapter.advance(state, values @ layers[-1][0] + layers[-1][1])[0]
+    def act(_: int, state: EnvironmentState) -> EnvironmentState:
+        return adapter.advance(state, forward(layers, state.observation))[0]
 
     def episode(key: jax.Array) -> jax.Array:
         start = adapter.environment.reset(key)

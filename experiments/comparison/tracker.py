@@ -6,11 +6,9 @@ import mujoco
 import numpy as np
 
 from comparison.planner import Limits, plan
-from mjx_insert import Cell
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.scene import training_model
-from mjx_insert.task.controller import working_mass
+from mjx_insert.cell.workcell import Workcell
 
 
 class Gains(NamedTuple):
@@ -32,24 +30,24 @@ class Tracker:
     """
 
     def __init__(
-        self, cell: Cell, limits: Limits, gains: Gains, recording: Episode | None = None
+        self, workcell: Workcell, limits: Limits, gains: Gains, recording: Episode | None = None
     ) -> None:
-        self.cell, self.limits, self.gains, self.arm = cell, limits, gains, load_arm(cell)
-        self.model = training_model(cell, cell.control_step)
-        self.data, self.inertia = mujoco.MjData(self.model), working_mass(cell, self.arm).diagonal()
+        self.workcell, self.limits, self.gains, self.arm = workcell, limits, gains, workcell.arm
+        self.model = training_model(workcell, workcell.control_step)
+        self.data, self.inertia = mujoco.MjData(self.model), working_mass(workcell).diagonal()
         self.recording = recording
         if recording is not None:
-            self.path = plan(cell, self.arm, self.inertia, limits, recording)
+            self.path = plan(workcell, self.inertia, limits, recording)
 
     def reset(self) -> None:
         self.index, self.disturbance = 0, np.zeros(self.model.nv)
-        self.commands = np.zeros((self.cell.imperfections.delay_steps + 1, self.model.nv))
+        self.commands = np.zeros((self.workcell.imperfections.delay_steps + 1, self.model.nv))
         self.seat, self.belt = np.zeros((2, 3))
 
     def __call__(
         self, qpos: np.ndarray, qvel: np.ndarray, seat: np.ndarray, belt: np.ndarray, time: float
     ) -> np.ndarray:
-        step, (bandwidth, damping, observer) = self.cell.control_step, self.gains
+        step, (bandwidth, damping, observer) = self.workcell.control_step, self.gains
         if self.index:
             shown = self._torque(*self.before, (qvel - self.before[1]) / step) - self.commands[0]
             self.disturbance += observer * (shown - self.disturbance)
@@ -76,18 +74,18 @@ class Tracker:
             return np.zeros(3), np.zeros(3)
         if not self.index:
             self.first = report
-            self.path = plan(self.cell, self.arm, self.inertia, self.limits, report)
-        step, count = self.cell.control_step, self.index + 1
+            self.path = plan(self.workcell, self.inertia, self.limits, report)
+        step, count = self.workcell.control_step, self.index + 1
         self.belt = self.belt + (report.target_vel - self.belt) / count
         self.seat = self.seat + step * self.belt
         self.seat = self.seat + (report.target_pos - self.seat) / count
-        ahead = step * self.cell.imperfections.delay_steps
+        ahead = step * self.workcell.imperfections.delay_steps
         shift = self.seat + ahead * self.belt - self.first.target_at(time + ahead)
         return shift, self.belt - self.first.target_vel
 
     def _torque(self, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray) -> np.ndarray:
         """Inverse dynamics, in the middle of the step."""
-        half, data = self.cell.control_step / 2, self.data
+        half, data = self.workcell.control_step / 2, self.data
         data.qpos, data.qvel, data.qacc = qpos + half * qvel, qvel + half * qacc, qacc
         mujoco.mj_inverse(self.model, data)
         return data.qfrc_inverse.copy()
@@ -95,7 +93,7 @@ class Tracker:
     def _predict(
         self, qpos: np.ndarray, qvel: np.ndarray, torque: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        step, data = self.cell.control_step, self.data
+        step, data = self.workcell.control_step, self.data
         data.qpos, data.qvel, data.qfrc_applied = qpos + step / 2 * qvel, qvel, torque
         mujoco.mj_forward(self.model, data)
         return qpos + step * (qvel + step / 2 * data.qacc), qvel + step * data.qacc

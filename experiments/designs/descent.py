@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mjx_insert.codesign.morphology import Rig
 from mjx_insert.codesign.objective import Unknowns, first_guess, objective
-from mjx_insert.training.loop import ADAM, BLOCK, Block, Plan, initial_state, make_block
+from mjx_insert.optim.loop import ADAM, BLOCK, Block, Plan, initial_state, make_block
 
 
 class Freedom(NamedTuple):

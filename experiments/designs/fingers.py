@@ -17,7 +17,7 @@ from mjx_insert.codesign import load_task, make_rig
 from mjx_insert.codesign.morphology import Rig
 from mjx_insert.codesign.objective import first_guess, objective
 from mjx_insert.codesign.scoring import make_scorer
-from mjx_insert.training.loop import Block
+from mjx_insert.optim.loop import Block
 
 TASKS = ("reach", "flip", "rotate", "assemble")
 SEEDS, TUNING_SEED = (0, 1, 2), 100

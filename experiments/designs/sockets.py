@@ -8,9 +8,9 @@ from harness.jobs import Result, Store, stored
 import mjx_insert
 from designs.fingers import SEEDS, TUNING_SEED
 from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
+from mjx_insert.cell.reading import with_training
 from mjx_insert.codesign.socket import train_with_shape
 from mjx_insert.codesign.socket_scores import kept_score
-from mjx_insert.training.folder import with_training
 
 DEPTHS = (4, 8, 11, 15)  # mm, up to the deepest that a design may be
 EPISODES, TUNING_EPISODES, TEST_SEED = 400, 100, 2

@@ -17,8 +17,8 @@ from typing import Any
 
 import filelock
 
-from mjx_insert import runs
 from mjx_insert.cli import environment
+from mjx_insert.storage.files import write_file
 
 Result = dict[str, Any]
 Job = tuple[Callable[..., Result], tuple[object, ...]]
@@ -45,7 +45,7 @@ def stored(job: Callable[..., Result]) -> Callable[..., Result]:
         file.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{file}.lock"):
             if not file.exists():
-                runs.write_json(file, job(store, *names))
+                write_file(file, json.dumps(job(store, *names), indent=2) + "\n")
         return json.loads(file.read_text())
 
     return recall

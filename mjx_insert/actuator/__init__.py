@@ -7,15 +7,5 @@ from mjx_insert.actuator.scoring import evaluate
 from mjx_insert.actuator.stream import Reading, Stream
 from mjx_insert.motors.model import ActuatorModel, load_model
 
-__all__ = [
-    "ActuatorModel",
-    "Log",
-    "Reading",
-    "Stream",
-    "adapt",
-    "evaluate",
-    "fit",
-    "load_model",
-    "predict",
-    "read_log",
-]
+__all__ = ["ActuatorModel", "Log", "Reading", "Stream"]
+__all__ += ["adapt", "evaluate", "fit", "load_model", "predict", "read_log"]

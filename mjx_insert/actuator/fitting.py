@@ -8,16 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mjx_insert import runs
 from mjx_insert.actuator import preparation
-from mjx_insert.actuator.learning import (
-    BEST,
-    FIT_FORMAT,
-    Progress,
-    best_row,
-    learn,
-    read_validation,
-)
+from mjx_insert.actuator.learning import BEST, best_row, learn
 from mjx_insert.actuator.logs import Log
 from mjx_insert.actuator.motion import make_replay
 from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
@@ -27,10 +19,12 @@ from mjx_insert.actuator.tool import with_tool
 from mjx_insert.errors import InputError
 from mjx_insert.motors.model import MODEL, ActuatorModel, load_model, to_bytes
 from mjx_insert.motors.network import SIZES
+from mjx_insert.optim.fitting import Progress
 from mjx_insert.physics.engines import Engine
-from mjx_insert.training.manifest import check_range, claim_settings, stored_settings
+from mjx_insert.storage import formats
+from mjx_insert.storage.files import write_file
+from mjx_insert.storage.folders import claim, resumed_plan
 
-MANIFEST = "fit.json"
 UPDATES, ADAPTING_UPDATES = 1200, 400
 
 
@@ -124,12 +118,8 @@ def adapt(
 def _plan(
     out: File, seed: int | None, updates: int | None, usual: int, resume: bool
 ) -> dict[str, Any]:
-    stored = stored_settings(Path(out).expanduser() / MANIFEST, FIT_FORMAT) if resume else {}
-    seed = stored.get("seed", 0) if seed is None else seed
-    updates = stored.get("updates", usual) if updates is None else updates
-    check_range("seed", seed, 0, 2**31 - 1)
-    check_range("updates", updates, 1, 1_000_000)
-    return {"seed": seed, "updates": updates}
+    seed, updates = resumed_plan(Path(out).expanduser(), formats.FIT, resume, seed, updates)
+    return {"seed": seed, "updates": updates or usual}
 
 
 def _read(logs: Logs, validation: Logs, columns: File | None) -> tuple[list[Log], list[Log]]:
@@ -164,11 +154,11 @@ def _train(
     names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
     settings |= {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
     folder = Path(out).expanduser()
-    with claim_settings(folder / MANIFEST, FIT_FORMAT, settings, resume, "a log or the robot"):
+    with claim(folder, formats.FIT, resume, settings, subject="a log or the robot"):
         if not (folder / MODEL).exists():
             plan = settings["seed"], settings["updates"], engine, on_progress
             model = learn(model, split, folder, *plan, adapting="adapted" in settings)
-            runs.write_atomically(folder / MODEL, to_bytes(model))
+            write_file(folder / MODEL, to_bytes(model))
             (folder / BEST).unlink()
     return load_model(folder)
 
@@ -176,8 +166,8 @@ def _train(
 def summary(folder: File) -> dict[str, Any]:
     """What a finished fit was given, which update it kept, and how that did in validation."""
     path = Path(folder).expanduser()
-    best, model = best_row(read_validation(path)), load_model(path)
-    return runs.read_versioned(path / MANIFEST, FIT_FORMAT) | {
+    best, model = best_row(formats.VALIDATION.read(path)["rows"]), load_model(path)
+    return formats.FIT.read(path) | {
         "heads": ["torque", *model.senses],
         "flipped_joints": model.flipped,
         "update": best["update"],

@@ -40,9 +40,8 @@ def gather(segment: Segment, rigid: Rigid, signal: np.ndarray, step: float) -> E
 def pool(parts: list[Evidence]) -> Evidence:
     """The rows of all parts, thinned out to as many as a fit needs."""
     stride = 1 + sum(len(part.signal) for part in parts) // _MOST_ROWS
-    return Evidence(
-        *(np.concatenate([x[::stride] for x in each]) for each in zip(*parts, strict=True))
-    )
+    fields = zip(*parts, strict=True)
+    return Evidence(*(np.concatenate([rows[::stride] for rows in field]) for field in fields))
 
 
 def signs(evidence: Evidence, share: float = LIKELY) -> np.ndarray:
@@ -79,9 +78,8 @@ def _joints(evidence: Evidence) -> list[tuple[np.ndarray, np.ndarray]]:
     pairs = []
     for signal, terms in zip(evidence.signal.T, np.moveaxis(evidence.terms, -1, 0), strict=True):
         usable = ~np.isnan(terms[:, 0])
-        pairs.append(
-            (signal[usable], terms[usable]) if usable.any() else (signal, np.nan_to_num(terms))
-        )
+        kept = usable if usable.any() else ...
+        pairs.append((signal[kept], np.nan_to_num(terms[kept])))
     return pairs
 
 

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mjx_insert.cell.files import read_toml
 from mjx_insert.errors import InputError
-
-MAP_FORMAT = 1
+from mjx_insert.storage.formats import MAP_FORMAT
+from mjx_insert.storage.sources import read_toml
 
 _ANGLES = {"rad": 1.0, "deg": math.pi / 180, "rev": 2 * math.pi}
 UNITS = {

@@ -12,45 +12,35 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjx_insert import runs
-from mjx_insert.actuator.frames import Frames, join
+from mjx_insert.actuator import scoring
+from mjx_insert.actuator.dataset import Dataset, join
 from mjx_insert.actuator.motion import Replay, make_replay
-from mjx_insert.actuator.objective import Changes, Lesson, changed, objective, sensing_losses
+from mjx_insert.actuator.objective import Changes, Conditions, changed, objective, sensing_losses
 from mjx_insert.actuator.preparation import WINDOW, Split, teachable
-from mjx_insert.actuator.scoring import (
-    LONG_WINDOW,
-    Predictor,
-    classical,
-    make_predictor,
-    pose_error,
-)
+from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, classical, pose_error
 from mjx_insert.errors import TrainingError
 from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
 from mjx_insert.motors.network import LOGIT, SIZES
+from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.loop import ADAM, MUON, Block, Plan, TrainState, make_block
 from mjx_insert.physics.engines import Engine
-from mjx_insert.training.fitting import Job, fit
-from mjx_insert.training.loop import ADAM, MUON, Block, Plan, TrainState, make_block
+from mjx_insert.storage import formats
+from mjx_insert.storage.files import write_files
 
 # The share of the updates from which each stage holds, its rollouts' length, and its batch.
 STAGES = ((0.0, 25, 32), (0.35, WINDOW, 16), (0.7, 300, 8))
-BASELINES = {
-    "linear": WINDOW,
-    "friction": WINDOW,
-    "friction_500": LONG_WINDOW,
-    "friction_goal": WINDOW,
-}  # and their rollouts
+# The length of each baseline's rollouts.
+BASELINES = {"linear": WINDOW, "friction": WINDOW, "friction_500": LONG_WINDOW}
+BASELINES["friction_goal"] = WINDOW
 RATE, BASELINE_RATE = 0.01, 0.03
 BASELINE_UPDATES = 400
-BLUR = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
+SENSING_NOISE = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 FEW_FRAMES = 5000
 START_NOISE = 0.02  # rad, at most
 FALSE_CONTACTS = 0.01
 CHECKS = 20  # on the validation data, in one training
-FIT_FORMAT = 1
-BEST, VALIDATION = "best.npz", "validation.json"
-
-Progress = Callable[[dict[str, Any]], None]
+BEST = "best.npz"
 
 _logger = logging.getLogger(__name__)
 
@@ -66,7 +56,7 @@ def learn(
     adapting: bool = False,
 ) -> ActuatorModel:
     """Takes up what is in `out`. A model that is `adapting` goes on from its own drive."""
-    replay, predictor = make_replay(model, engine), make_predictor(model, engine)
+    replay, predictor = make_replay(model, engine), scoring.make_predictor(model, engine)
     # A head that these logs cannot teach would learn to give one answer always.
     taught = model.senses if not adapting else teachable(split.training, "left as it is")
     frames, held_out = (jax.device_put(join(model, side, taught)) for side in split)
@@ -74,17 +64,17 @@ def learn(
     scales, ones = model.motor.scales, np.ones_like(model.motor.drive.gain)
 
     names = input_names(model.source, model.channels)
-    blur = np.array([BLUR.get(name, 0.0) for name in names])
+    sensing_noise = np.array([SENSING_NOISE.get(name, 0.0) for name in names])
 
     def train(
-        name: str, block: Block, lesson: Lesson, count: int, rate: float, optimizer: Any
+        name: str, block: Block, conditions: Conditions, count: int, rate: float, optimizer: Any
     ) -> Changes:
-        (out / name).mkdir(exist_ok=True)
-        first = Changes(Drive(*[0 * ones] * 7), lesson.start.weights)
-        lesson = jax.device_put(lesson._replace(start=lesson.start._replace(weights=None)))
-        job = Job(out / name, jax.device_put(first), Plan(seed, count, rate, (lesson,)), optimizer)
-        label = {"method": name, "unit": "degrees"}
-        return fit([job], block, on_progress and (lambda _, row: on_progress(row | label)))[0]
+        first = Changes(Drive(*[0 * ones] * 7), conditions.start.weights)
+        conditions = conditions._replace(start=conditions.start._replace(weights=None))
+        plan = Plan(seed, count, rate, (jax.device_put(conditions),))
+        labels = {"method": name, "unit": "degrees"}
+        job = Job(out / name, jax.device_put(first), plan, optimizer, labels=labels)
+        return fit([job], block, on_progress)[0]
 
     _logger.info("Compiling, and fitting the baselines through the same physics...")
     blocks = {steps: _block(replay, model, steps, 16, ADAM) for steps in (WINDOW, LONG_WINDOW)}
@@ -96,27 +86,29 @@ def learn(
         drive = _with_pull(drive, model, frames) if name == "friction_goal" else drive
         drive = drive if name == "linear" else _not_zero(drive, scales)
         free = Drive(ones, ones, *[ones * (name != "linear")] * 5)
-        lesson = Lesson(Motor(drive, scales, None), free, frames, starts, 0 * ones, blur, 0.0)
+        motor = Motor(drive, scales, None)
+        conditions = Conditions(motor, free, frames, starts, 0 * ones, sensing_noise, 0.0)
         count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
-            changes = train(name, blocks[steps], lesson, count, BASELINE_RATE, ADAM)
-            tuned = changed(lesson, changes).drive
-        errors = [
-            pose_error(predictor, classical(model, x), held_out, steps) for x in (tuned, drive)
-        ]
+            changes = train(name, blocks[steps], conditions, count, BASELINE_RATE, ADAM)
+            tuned = changed(conditions, changes).drive
+        motors = (classical(model, each) for each in (tuned, drive))
+        errors = [pose_error(predictor, each, held_out, steps) for each in motors]
         baselines[name] = (tuned, drive)[np.argmin([each or 0 for each in errors])]
     drive = baselines.get("friction_goal", baselines["friction"])
     start = model.motor if adapting else model.motor._replace(drive=drive)
     model = dataclasses.replace(model, motor=start, baselines=baselines)
     # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
     alone = model.source == "effort" and "goal" not in model.channels
-    shake = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
-    strays = scales.spread[:, 3 + names.count("error")] * ("error" in names)
-    noise = np.minimum(strays / 2, START_NOISE)
-    lesson = Lesson(start, Drive(*[ones] * 7), frames, starts, noise, blur, shake)
-    check = functools.partial(_keep_if_best, out, model, lesson, predictor, held_out)
-    train("network", _growing(replay, model, check), lesson, updates, _network_rate(model), MUON)
-    return _cautious(load_model(out / BEST), predictor, held_out)
+    torque_noise = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
+    tracking_errors = scales.spread[:, 3 + names.count("error")] * ("error" in names)
+    noise = np.minimum(tracking_errors / 2, START_NOISE)
+    free = Drive(*[ones] * 7)
+    conditions = Conditions(start, free, frames, starts, noise, sensing_noise, torque_noise)
+    check = functools.partial(_keep_if_best, out, model, conditions, predictor, held_out)
+    block = _growing(replay, model, check)
+    train("network", block, conditions, updates, _network_rate(model), MUON)
+    return _calibrate_gate(load_model(out / BEST), predictor, held_out)
 
 
 def _network_rate(model: ActuatorModel) -> float:
@@ -125,7 +117,7 @@ def _network_rate(model: ActuatorModel) -> float:
     return RATE * (SIZES["small"].width / len(model.motor.weights["embed"]["bias"]))
 
 
-def _cautious(model: ActuatorModel, predictor: Predictor, frames: Frames) -> ActuatorModel:
+def _calibrate_gate(model: ActuatorModel, predictor: Predictor, frames: Dataset) -> ActuatorModel:
     """Lowers the gate until it reports no more than `FALSE_CONTACTS` of these free frames."""
     free = np.asarray(frames.labels.get("contact", np.nan)) == 0
     if model.motor.weights is not None and free.any():
@@ -135,17 +127,12 @@ def _cautious(model: ActuatorModel, predictor: Predictor, frames: Frames) -> Act
     return model
 
 
-def read_validation(folder: Path) -> list[dict[str, float]]:
-    """The figures of each check on the validation data."""
-    return runs.read_versioned(folder / VALIDATION, FIT_FORMAT)["rows"]
-
-
 def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
     """That of the update which is kept."""
     return min(rows, key=lambda row: float(np.nan_to_num(row["score"], nan=np.inf)))
 
 
-def _with_pull(drive: Drive, model: ActuatorModel, frames: Frames) -> Drive:
+def _with_pull(drive: Drive, model: ActuatorModel, frames: Dataset) -> Drive:
     """A servo's effort gives its error away. The network can use that, so a baseline must too."""
     signal, error = (np.asarray(frames.inputs)[..., index] for index in (0, 4))
     stiffness = np.max(frames.channels.get("stiffness", 1.0)) + 1e-9
@@ -165,7 +152,8 @@ def _not_zero(drive: Drive, scales: Scales) -> Drive:
 
 def _block(replay: Replay, model: ActuatorModel, steps: int, batch: int, optimizer: Any) -> Block:
     loss = functools.partial(objective, replay, model.heads, steps)
-    return make_block(loss, batch, fused=True, optimizer=optimizer)
+    advice = "Use --size small, or fewer logs."
+    return make_block(loss, batch, fused=True, optimizer=optimizer, advice=advice)
 
 
 def _growing(replay: Replay, model: ActuatorModel, check: Callable[[int, Changes], None]) -> Block:
@@ -187,28 +175,27 @@ def _growing(replay: Replay, model: ActuatorModel, check: Callable[[int, Changes
 def _keep_if_best(
     out: Path,
     model: ActuatorModel,
-    lesson: Lesson,
+    conditions: Conditions,
     predictor: Predictor,
-    frames: Frames,
+    frames: Dataset,
     update: int,
     changes: Changes,
 ) -> None:
-    motor, file = changed(lesson, changes), out / VALIDATION
+    motor = changed(conditions, changes)
     figures = {"pose": pose_error(predictor, motor, frames) or 0.0}
     if long := pose_error(predictor, motor, frames, LONG_WINDOW):
         figures["pose_500"] = long
     if frames.labels:
         losses = jax.jit(sensing_losses)(motor, predictor.sensed(motor, frames), frames.labels)
         figures |= {name: float(value) for name, value in losses.items() if value > 0}
-    rows = read_validation(out) if (out / BEST).exists() else []
+    rows = formats.VALIDATION.read(out)["rows"] if (out / BEST).exists() else []
     motors = (classical(model, drive) for drive in model.baselines.values())
     errors = (pose_error(predictor, each, frames) or 0 for each in motors)
-    row = {
-        "update": update,
-        "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors),
-    }
+    row = {"update": update, "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors)}
     # The sum of logarithms weighs a tenth less of any figure alike.
     rows.append(row | {"score": np.log([*figures.values()]).sum()} | figures)
+    text = formats.VALIDATION.text({"rows": rows})
+    files: dict[Path, str | bytes] = {out / formats.VALIDATION.name: text}
     if best_row(rows) is rows[-1]:
-        runs.write_atomically(out / BEST, to_bytes(dataclasses.replace(model, motor=motor)))
-    runs.write_json(file, {"format": FIT_FORMAT, "rows": rows})
+        files[out / BEST] = to_bytes(dataclasses.replace(model, motor=motor))
+    write_files(files)

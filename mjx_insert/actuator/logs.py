@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from mjx_insert.actuator.layouts import Layout, read_map
 from mjx_insert.actuator.tables import read_table
-from mjx_insert.cell.files import read_text
 from mjx_insert.errors import InputError
+from mjx_insert.storage.sources import read_text
 
 MAX_BYTES = 256 << 20
 MIN_ROWS = 20
@@ -62,9 +62,8 @@ def read_log(file: str | os.PathLike[str], columns: str | os.PathLike[str] | Non
         if text.lstrip().startswith("{"):
             return _read_servo(str(file), text)
         layout, channels = read_table(text, own)
-        return Log(
-            str(file), *_cleaned(str(file), channels), _effort_unit(layout), layout.has_gripper
-        )
+        time, channels = _cleaned(str(file), channels)
+        return Log(str(file), time, channels, _effort_unit(layout), layout.has_gripper)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
@@ -93,9 +92,8 @@ def _read_servo(name: str, text: str) -> Log:
         ) from None
     if "effort" in channels:  # a signed register, stored without its sign
         channels["effort"] -= 65536 * (channels["effort"] > 32767)
-    return Log(
-        name, *_cleaned(name, channels), "raw", pendulum=(rig[0], rig[1]) if rig[1:] else None
-    )
+    pendulum = (rig[0], rig[1]) if rig[1:] else None
+    return Log(name, *_cleaned(name, channels), "raw", pendulum=pendulum)
 
 
 def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
@@ -107,9 +105,7 @@ def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
         if values.shape[1] != (count := {"time": 1, "force": 3}.get(name, joints)):
             raise InputError(f"it has {values.shape[1]} columns of {name}. Give it {count}.")
         if name not in _LABELS and (empty := np.isnan(values).all(0)).any():
-            raise InputError(
-                f"its {name} is empty for joint {empty.argmax()}. Fill it or drop all."
-            )
+            raise InputError(f"its {name} is empty for joint {empty.argmax()}. Fill or drop it.")
     for name in channels.keys() & {"temperature", "voltage"}:  # which are often logged less often
         known = np.isfinite(values := channels[name])
         last = np.maximum.accumulate(known * np.arange(len(known))[:, None])

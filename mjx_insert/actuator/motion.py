@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from mjx_insert.actuator.frames import Frames
+from mjx_insert.actuator.dataset import Dataset
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.motors.drive import Motor, joint_torque, raw_inputs, remember
@@ -21,7 +21,7 @@ from mjx_insert.physics.rollout import rollout
 TOP_SPEED = 10.0  # standard deviations of the logged speeds
 
 
-class Situation(NamedTuple):
+class ReplayState(NamedTuple):
     """A simulated arm at a frame of a log."""
 
     frame: Int[Array, ""]
@@ -31,14 +31,14 @@ class Situation(NamedTuple):
     """The inputs up to the frame before."""
 
 
-Replay = Callable[[Motor, Frames, Situation, int], tuple[Float[Array, "steps joints"], Situation]]
+Replay = Callable[[Motor, Dataset, ReplayState, int], tuple[Array, ReplayState]]
 """Gives the positions after each of a number of steps, and where that leaves the arm."""
 
 
-def measured_start(frames: Frames, index: Int[Array, ""]) -> Situation:
+def measured_start(frames: Dataset, index: Int[Array, ""]) -> ReplayState:
     """The arm as it was logged."""
     past = jnp.roll(recent := frames.recent(index), 1, 0)
-    return Situation(index, frames.qpos[index], recent[-1, :, 1], past)
+    return ReplayState(index, frames.qpos[index], recent[-1, :, 1], past)
 
 
 def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
@@ -49,7 +49,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
     def load(qpos: Array, qvel: Array) -> Array:
         return dynamics.unbalanced_force(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
 
-    def replay(motor: Motor, frames: Frames, start: Situation, steps: int) -> tuple:
+    def replay(motor: Motor, frames: Dataset, start: ReplayState, steps: int) -> tuple:
         rows = jnp.minimum(start.frame + jnp.arange(steps), len(frames.qpos) - 1)
         channels, drive = {name: x[rows] for name, x in frames.channels.items()}, motor.drive
 
@@ -72,7 +72,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         run = functools.partial(rollout, scheme="leapfrog", engine=engine, adjoint="inverse")
         arm = robot.replace(dof_armature=armature, dof_damping=drive.viscous)
         path = run(arm, policy, start.qpos, start.qvel, steps, policy_state=start.past)
-        end = Situation(start.frame + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
+        end = ReplayState(start.frame + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
         return path.qpos[1:], end
 
     return replay

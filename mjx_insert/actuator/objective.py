@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from mjx_insert.actuator.frames import Frames
+from mjx_insert.actuator.dataset import Dataset
 from mjx_insert.actuator.motion import Replay, measured_start
 from mjx_insert.motors.drive import Drive, Motor, standardise
 from mjx_insert.motors.network import Sensed, Weights, sensing_heads, sigmoid, summarise
@@ -25,27 +25,27 @@ class Changes(NamedTuple):
     weights: Weights | None
 
 
-class Lesson(NamedTuple):
+class Conditions(NamedTuple):
     """The conditions of a training. As arguments, they are not compiled into it."""
 
     start: Motor
     free: Drive
     """How quickly each part of the drive learns: 0 holds it still."""
-    frames: Frames
+    frames: Dataset
     starts: Int[Array, " windows"]
     """The frames that a window may begin at."""
     noise: Float[Array, " joints"]
     """On the first position, in rad. It teaches a model that is told the goal to return to it."""
-    blur: Float[ArrayLike, " inputs"]
+    sensing_noise: Float[ArrayLike, " inputs"]
     """Noise on the sensing heads' inputs. By a temperature, they would know a log by heart."""
-    shake: Float[Any, ""]
+    torque_noise: Float[Any, ""]
     """Noise on what the torque head reads, or it would learn a short log's path by heart."""
 
 
-def changed(lesson: Lesson, changes: Changes) -> Motor:
-    """The motor that the changes make of the one that the lesson began with."""
-    xp, (drive, scales, _) = changes.drive.gain.__array_namespace__(), lesson.start
-    steps = Drive(*(free * step for free, step in zip(lesson.free, changes.drive, strict=True)))
+def changed(conditions: Conditions, changes: Changes) -> Motor:
+    """The motor that the changes make of the one that the conditions began with."""
+    xp, (drive, scales, _) = changes.drive.gain.__array_namespace__(), conditions.start
+    steps = Drive(*(free * step for free, step in zip(conditions.free, changes.drive, strict=True)))
     scaled = Drive(*(value * xp.exp(step) for value, step in zip(drive, steps, strict=True)))
     shifted = scaled._replace(bias=drive.bias + scales.torque * steps.bias)
     return Motor(shifted, scales, changes.weights)
@@ -58,15 +58,15 @@ def objective(
     changes: Changes,
     key: PRNGKeyArray,
     progress: Array,
-    lesson: Lesson,
+    conditions: Conditions,
 ) -> tuple[Array, dict[str, Any]]:
     """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
-    motor, frames = changed(lesson, changes), lesson.frames
-    start_key, noise_key, sense_key, blur_key, shake_key = jax.random.split(key, 5)
-    start = measured_start(frames, jax.random.choice(start_key, lesson.starts))
-    noise = lesson.noise * jax.random.normal(noise_key, start.qpos.shape)
-    shaken = _shaken(motor, lesson.shake, shake_key)
-    qpos = replay(shaken, frames, start._replace(qpos=start.qpos + noise), steps)[0]
+    motor, frames = changed(conditions, changes), conditions.frames
+    start_key, noise_key, sense_key, sensing_key, torque_key = jax.random.split(key, 5)
+    start = measured_start(frames, jax.random.choice(start_key, conditions.starts))
+    noise = conditions.noise * jax.random.normal(noise_key, start.qpos.shape)
+    perturbed = _perturbed(motor, conditions.torque_noise, torque_key)
+    qpos = replay(perturbed, frames, start._replace(qpos=start.qpos + noise), steps)[0]
     logged = frames.qpos[jnp.minimum(start.frame + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
     within = (jnp.arange(steps) < frames.left[start.frame])[:, None]
     errors = jnp.degrees(qpos - logged)
@@ -75,37 +75,34 @@ def objective(
     terms = {"pose": costs.mean(where=within)}
     if motor.weights is not None and frames.labels:
         rows = jax.random.randint(sense_key, (SENSED_FRAMES,), 0, len(frames.qpos))
-        blur = lesson.blur * jax.random.normal(blur_key, (SENSED_FRAMES, *frames.inputs.shape[1:]))
-        sensed = jax.vmap(functools.partial(sense, motor, heads, frames))(rows, blur)
+        shape = SENSED_FRAMES, *frames.inputs.shape[1:]
+        sensing_noise = conditions.sensing_noise * jax.random.normal(sensing_key, shape)
+        sensed = jax.vmap(functools.partial(sense, motor, heads, frames))(rows, sensing_noise)
         terms |= sensing_losses(motor, sensed, {k: x[rows] for k, x in frames.labels.items()})
-    return sum(terms.values(), jnp.zeros(())), {
-        "error": abs(errors).mean(where=within),
-        "terms": terms,
-    }
+    extras = {"error": abs(errors).mean(where=within), "terms": terms}
+    return sum(terms.values(), jnp.zeros(())), extras
 
 
-def _shaken(motor: Motor, size: Array, key: PRNGKeyArray) -> Motor:
+def _perturbed(motor: Motor, size: Array, key: PRNGKeyArray) -> Motor:
     """Shifts the inputs a little, and the summary of the whole arm a lot, for one window."""
     if (weights := motor.weights) is None:
         return motor
     scales, embed, (first, second) = motor.scales, weights["embed"], jax.random.split(key)
-    center = scales.center + 0.1 * size * scales.spread * jax.random.normal(
-        first, scales.center.shape
-    )
+    shift = 0.1 * size * scales.spread * jax.random.normal(first, scales.center.shape)
     bias = embed["bias"] + 3 * size * jax.random.normal(second, embed["bias"].shape)
-    return Motor(
-        motor.drive, scales._replace(center=center), weights | {"embed": embed | {"bias": bias}}
-    )
+    weights = weights | {"embed": embed | {"bias": bias}}
+    return Motor(motor.drive, scales._replace(center=scales.center + shift), weights)
 
 
 def sense(
-    motor: Motor, heads: int, frames: Frames, row: Int[Array, ""], blur: ArrayLike = 0.0
+    motor: Motor, heads: int, frames: Dataset, row: Int[Array, ""], sensing_noise: ArrayLike = 0.0
 ) -> Sensed:
     """The heads at one measured frame, as a stream gives them."""
     assert motor.weights is not None
-    recent, clues = standardise(motor.scales, frames.recent(row)) + blur, frames.clues
+    recent = standardise(motor.scales, frames.recent(row)) + sensing_noise
+    residuals = jax.tree.map(lambda column: column[row], frames.residuals)
     summary = summarise(motor.weights, heads, recent)
-    return sensing_heads(motor.weights, summary, recent, jax.tree.map(lambda x: x[row], clues))
+    return sensing_heads(motor.weights, summary, recent, residuals)
 
 
 def sensing_losses(motor: Motor, sensed: Sensed, labels: dict[str, Array]) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""Force from the torque that a drive leaves unexplained: the baselines, and the network's clues."""
+"""Force from the torque that a drive leaves unexplained: the baselines, and the heads' inputs."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from mjx_insert.actuator.rigid import Rigid, direction, unexplained
 from mjx_insert.motors.drive import Drive, Scales
-from mjx_insert.motors.network import Clues
+from mjx_insert.motors.network import Residuals
 
 CONTACT = 0.01  # N: a logged force above this is a contact
 # What is averaged, and the weight of the newest frame in each of its running means. The slow ones
@@ -22,7 +22,7 @@ _MEANS = {
     "moving": (0.1, 0.05, 0.015, 0.004),
 }
 RATES = np.concatenate(list(_MEANS.values()))
-CLUES = len(RATES) + 3
+RESIDUALS = len(RATES) + 3
 _KINDS = np.repeat(np.arange(len(_MEANS)), [len(each) for each in _MEANS.values()])
 # Over a step, a momentum observer's update is a running mean of the same unexplained torque.
 BASELINES = {
@@ -32,7 +32,7 @@ BASELINES = {
 }
 """The drive of each force baseline, and the rates that it is tuned over."""
 
-Means = Float[np.ndarray, "*rows joints clues"]
+Means = Float[np.ndarray, "*rows joints residuals"]
 Forces = Float[np.ndarray, "rows 3"]
 
 
@@ -52,15 +52,14 @@ def leverage_of(scales: Scales, jacobian: np.ndarray) -> Leverage:
     return Leverage(to_force, np.eye(lever.shape[-1]) - lever.mT @ to_force)
 
 
-def news(
+def filter_inputs(
     drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray, leverage: Leverage
 ) -> Means:
     """What each running mean takes in."""
-    torque, way = unexplained(drive, rigid, signal) / scales.torque, direction(rigid.qvel)
-    own, moving = np.matvec(leverage.to_own, torque), abs(way)
-    return np.stack([torque, torque * moving, torque * way, own * way, way, moving], -1)[
-        ..., _KINDS
-    ]
+    torque, sign = unexplained(drive, rigid, signal) / scales.torque, direction(rigid.qvel)
+    own, moving = np.matvec(leverage.to_own, torque), abs(sign)
+    kinds = np.stack([torque, torque * moving, torque * sign, own * sign, sign, moving], -1)
+    return kinds[..., _KINDS]
 
 
 def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
@@ -68,17 +67,18 @@ def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
     return lfilter([rate], [1, rate - 1], values, axis=0)
 
 
-def clues_of(leverage: Leverage, means: Means) -> Clues:
+def residuals_of(leverage: Leverage, means: Means) -> Residuals:
     """The running means, and the joints' own part of the first three."""
-    return Clues(np.concatenate([means, leverage.to_own @ means[..., :3]], -1), leverage.to_force)
+    own = leverage.to_own @ means[..., :3]
+    return Residuals(np.concatenate([means, own], -1), leverage.to_force)
 
 
-def segment_clues(drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray) -> Clues:
-    """The clues of every frame, as a stream would have them."""
+def segment_residuals(drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray) -> Residuals:
+    """The residuals of every frame, as a stream would have them."""
     leverage = leverage_of(scales, rigid.jacobian)
-    values = np.moveaxis(news(drive, scales, rigid, signal, leverage), -1, 0)
+    values = np.moveaxis(filter_inputs(drive, scales, rigid, signal, leverage), -1, 0)
     means = np.stack([running_mean(*each) for each in zip(values, RATES, strict=True)], -1)
-    return clues_of(leverage, means)
+    return residuals_of(leverage, means)
 
 
 def observed_force(

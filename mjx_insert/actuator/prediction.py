@@ -1,13 +1,13 @@
 """What a model says of every frame of a log, as a table."""
 
+import io
 import os
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from mjx_insert import runs
-from mjx_insert.actuator.frames import Measured, join
+from mjx_insert.actuator.dataset import Measured, join
 from mjx_insert.actuator.preparation import WINDOW, File, read_logs
 from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, make_predictor, measure_logs
 from mjx_insert.actuator.stream import Stream
@@ -15,6 +15,7 @@ from mjx_insert.errors import InputError
 from mjx_insert.motors.drive import Motor
 from mjx_insert.motors.model import ActuatorModel, load_model
 from mjx_insert.physics.engines import Engine
+from mjx_insert.storage.files import check_parent, write_file
 
 _TITLES = {"position": "q", "torque": "torque", "health": "health"}
 
@@ -38,10 +39,8 @@ def readings(model: ActuatorModel, parts: list[Measured]) -> dict[str, np.ndarra
     for part in parts:
         stream.reset()
         channels = part.segment.channels
-        rows += [
-            stream(**dict(zip(channels, x, strict=True)))
-            for x in zip(*channels.values(), strict=True)
-        ]
+        frames = zip(*channels.values(), strict=True)
+        rows += [stream(**dict(zip(channels, frame, strict=True))) for frame in frames]
     heads = zip(rows[0]._fields, zip(*rows, strict=True), strict=True)
     time = np.concatenate([part.segment.time for part in parts])
     return {"time": time} | {name: np.array(x) for name, x in heads if x[0] is not None}
@@ -55,21 +54,19 @@ def simulated(
     starts = np.flatnonzero((np.arange(len(frames.qpos)) - frames.first) % LONG_WINDOW == 0)
     steps = min(LONG_WINDOW, WINDOW * (1 + frames.left.max() // WINDOW))
     positions = frames.qpos.copy()
-    for start, path in zip(
-        starts, predictor.paths(motor, jax.device_put(frames), starts, steps), strict=True
-    ):
+    paths = predictor.paths(motor, jax.device_put(frames), starts, steps)
+    for start, path in zip(starts, paths, strict=True):
         count = min(frames.left[start], steps - 1)
         positions[start + 1 :][:count] = path[:count]
     return positions
 
 
-def check_destination(file: str | os.PathLike[str]) -> Path:
+def check_table_file(file: str | os.PathLike[str]) -> Path:
     """Raises `InputError` unless a table can be written there, with nothing lost."""
     path = Path(file).expanduser()
     if path.exists():
         raise InputError(f"{file} exists. Give --out another name, or delete it.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"{path.parent} is not a folder that can be written. Give another --out.")
+    check_parent(path, "--out")
     return path
 
 
@@ -84,6 +81,6 @@ def write_table(file: Path, prediction: dict[str, np.ndarray]) -> None:
         or (f"{_TITLES[name]}{i}" for i in range(prediction[name].shape[1]))
     ]
     rows = np.column_stack([prediction[name] for name in order])
-    draft, formats = runs.draft_of(file), ["%.6f"] + ["%.7g"] * (len(header) - 1)
-    np.savetxt(draft, rows, formats, ",", header=",".join(header), comments="")
-    draft.replace(file)
+    formats = ["%.6f"] + ["%.7g"] * (len(header) - 1)
+    np.savetxt(text := io.StringIO(), rows, formats, ",", header=",".join(header), comments="")
+    write_file(file, text.getvalue())

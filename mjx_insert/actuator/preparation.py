@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert.actuator import identification, observers
-from mjx_insert.actuator.frames import Measured, column, measure
+from mjx_insert.actuator.dataset import Measured, column, measure
 from mjx_insert.actuator.logs import Log, read_log
 from mjx_insert.actuator.rigid import Mechanics, unexplained
 from mjx_insert.actuator.robots import robot_xml, simulator
@@ -27,13 +27,8 @@ File = str | os.PathLike[str]
 Logs = Iterable[Log | File] | Log | File
 
 # A channel that hardly varies must not have its noise blown up.
-_LEAST_SPREAD = {
-    "velocity": 0.05,
-    "direction": 1.0,
-    "error": 0.005,
-    "temperature": 5.0,
-    "voltage": 0.5,
-}
+_LEAST_SPREAD = {"velocity": 0.05, "direction": 1.0, "error": 0.005}
+_LEAST_SPREAD |= {"temperature": 5.0, "voltage": 0.5}
 
 _logger = logging.getLogger(__name__)
 
@@ -69,10 +64,8 @@ def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
 
 def to_segments(logs: list[Log], robot: str, step: float) -> list[list[Segment]]:
     """The segments of each log."""
-    periods = [np.median(np.diff(log.time)) for log in logs]
-    _check_size(
-        sum(len(x.time) * each / step for x, each in zip(logs, periods, strict=True)), "frames"
-    )
+    durations = (len(log.time) * np.median(np.diff(log.time)) for log in logs)
+    _check_size(sum(durations) / step, "frames")
     model = simulator(robot, step, "effort")
     return [resample(log, model, step) for log in logs]
 
@@ -89,10 +82,9 @@ def split_logs(
     parts = to_segments([*logs, *validation], robot, step)
     if validation or len(logs) > 1:
         held = range(len(logs), len(parts)) or range(len(logs) - 1, -1, -HELD_OUT)
-        sides = [
-            [x for i, each in enumerate(parts) if (i in held) == side for x in each]
-            for side in (0, 1)
-        ]
+        sides: list[list[Segment]] = [[], []]
+        for index, segments in enumerate(parts):
+            sides[index in held] += segments
     else:
         time = np.concatenate([segment.time for segment in parts[0]])
         cuts = [(x, np.searchsorted(x.time, time[-(len(time) // HELD_OUT)])) for x in parts[0]]
@@ -125,17 +117,15 @@ def first_model(
     drives = fit_drives(parts, robot, step, source, unit)
     if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
         _logger.warning(
-            "The %s of joints %s has a flipped torque sign: it opposes the motion that it causes. "
-            "The model allows for that, and expects it of later logs.",
-            source,
-            flipped,
+            f"The {source} of joints {flipped} has a flipped torque sign: it opposes the motion "
+            "that it causes. The model allows for that, and expects it of later logs."
         )
     poses = column(parts, "position")
     inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
     scales, senses = _scales(parts, channels, source, drives["friction"], inertia), teachable(parts)
-    clues = observers.CLUES if senses else 0
+    residuals = observers.RESIDUALS if senses else 0
     joints, inputs = scales.center.shape
-    weights = first_weights(SIZES[size], joints, inputs, clues, seed)
+    weights = first_weights(SIZES[size], joints, inputs, residuals, seed)
     model = ActuatorModel(
         robot, step, source, channels, unit, size, SIZES[size].heads, senses, flipped,
         Motor(drives["friction"], scales, weights), drives, drives, tuning={},
@@ -153,15 +143,12 @@ def fit_drives(
     flipped: list[int] | None = None,
 ) -> dict[str, Drive]:
     """The classical drives by least squares. Unless told, it finds which joints are `flipped`."""
-    evidence = identification.pool(
-        [identification.gather(x.segment, x.rigid, x.signal, step) for x in parts]
-    )
+    gathered = [identification.gather(x.segment, x.rigid, x.signal, step) for x in parts]
+    evidence = identification.pool(gathered)
     armature = simulator(robot, step, source).dof_armature
-    negative = (
-        identification.signs(evidence) < 0
-        if flipped is None
-        else np.isin(range(len(armature)), flipped)
-    )
+    negative = np.isin(range(len(armature)), flipped or [])
+    if flipped is None:
+        negative = identification.signs(evidence) < 0
     in_torque = source == "command" or (source == "effort" and unit == "Nm")
     return identification.identify(evidence, 1 - 2 * negative, armature, in_torque)
 
@@ -217,9 +204,8 @@ def baseline_force(
 ) -> observers.Forces:
     """The force that one of the model's observers gives, before its threshold."""
     fitted = model.observers[drive], model.motor.scales
-    return np.concatenate(
-        [observers.observed_force(*fitted, x.rigid, x.signal, rate) for x in parts]
-    )
+    forces = [observers.observed_force(*fitted, x.rigid, x.signal, rate) for x in parts]
+    return np.concatenate(forces)
 
 
 def teachable(parts: list[Measured], otherwise: str = "off") -> list[str]:
@@ -245,9 +231,8 @@ def _scales(
     spread[:, 3] = np.maximum(spread[:, 3], typical)
     force = column(parts, "force")
     touching = observers.touching(force)
-    left = np.concatenate(
-        [observers.running_mean(unexplained(drive, x.rigid, x.signal), 0.3) for x in parts]
-    )
+    torques = (unexplained(drive, part.rigid, part.signal) for part in parts)
+    left = np.concatenate([observers.running_mean(each, 0.3) for each in torques])
     torque = np.maximum(left[~touching | touching.all()].std(0), 0.02 * typical + 1e-9)
     usual = np.sqrt((force[touching] ** 2).mean()) if touching.any() else 1.0
     return Scales(center, spread, torque, inertia, np.asarray(usual, float))
@@ -255,7 +240,5 @@ def _scales(
 
 def _check_size(count: float, what: str) -> None:
     if count > MAX_FRAMES:
-        raise InputError(
-            f"The logs have over {MAX_FRAMES:,} {what}, which is the limit. Give fewer"
-            + (", or a longer --step-ms." if what == "frames" else ".")
-        )
+        fix = "Give fewer, or a longer --step-ms." if what == "frames" else "Give fewer."
+        raise InputError(f"The logs have over {MAX_FRAMES:,} {what}, which is the limit. {fix}")

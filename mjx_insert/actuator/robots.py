@@ -4,16 +4,19 @@ import os
 from pathlib import Path
 
 import mujoco
+import numpy as np
 
 from mjx_insert.actuator.logs import Log
-from mjx_insert.cell.inspection import FLANGE_NAMES
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.robot import source_model
-from mjx_insert.cell.scene import arm_spec
-from mjx_insert.cell.schema import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.presets import preset_names
+from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
+from mjx_insert.robot.inspection import FLANGE_NAMES
+from mjx_insert.robot.rebuild import rebuild
+from mjx_insert.robot.spec import source_model
+from mjx_insert.robot.tool import arm_spec
 
 MAX_JOINTS = 16
 
@@ -31,9 +34,8 @@ def robot_xml(robot: str | os.PathLike[str], logs: list[Log]) -> str:
     if name == "pendulum":
         return _bare(_pendulum(logs)).replace("MuJoCo Model", "pendulum", 1)
     if name in preset_names() or name.lower().endswith(".toml"):
-        cell = read_cell(find_cell(name))
-        nominal = cell.robot.model_copy(update={"actuator": None})
-        return _bare(arm_spec(cell.model_copy(update={"robot": nominal})).compile())
+        workcell = make_workcell(read_cell(find_cell(name)))
+        return _bare(arm_spec(workcell.robot, workcell.gripper, workcell.bottle).compile())
     if name not in BUILT_IN_ROBOTS and not Path(name).expanduser().is_file():
         raise InputError(
             f"There is no robot {name}. Give --robot an MJCF file, a cell, or one of: "
@@ -61,29 +63,11 @@ def _bare(model: mujoco.MjModel, armature: float = 0.0) -> str:
             f"an arm needs 1 to {MAX_JOINTS} hinges or slides, and no free or ball joint, equality "
             "or tendon. Remove loose objects, and lock the gripper's fingers."
         )
-    spec = mujoco.MjSpec()
-    spec.compiler.degree, spec.option.gravity, bodies = False, model.opt.gravity, [spec.worldbody]
-    for body in map(model.body, range(1, model.nbody)):
-        frame = {key: getattr(body, key) for key in ("pos", "quat", "ipos", "iquat", "inertia")}
-        bodies.append(
-            bodies[body.parentid[0]].add_body(mass=body.mass[0], explicitinertial=True, **frame)
-        )
-    for index, joint in enumerate(map(model.joint, range(model.njnt))):
-        bodies[model.jnt_bodyid[index]].add_joint(
-            name=f"joint_{index}",
-            type=mujoco.mjtJoint(joint.type[0]),
-            pos=joint.pos,
-            axis=joint.axis,
-            ref=joint.qpos0[0],
-            range=joint.range * joint.limited,
-            armature=joint.armature[0] + armature,
-            stiffness=joint.stiffness[0],
-            springref=joint.qpos_spring[0],
-        )
-        spec.add_actuator(target=f"joint_{index}", trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    sites = [
-        site for site in map(model.site, range(model.nsite)) if model.body_weldid[site.bodyid[0]]
-    ]
+    spec, bodies = rebuild(model, range(1, model.nbody), (f"joint_{i}" for i in range(model.njnt)))
+    spec.option.gravity = model.opt.gravity
+    for joint in spec.joints:
+        joint.armature += armature
+    sites = list(map(model.site, np.flatnonzero(model.body_weldid[model.site_bodyid])))
     if sites := [site for site in sites if site.name in FLANGE_NAMES] or sites[-1:]:
         bodies[sites[0].bodyid[0]].add_site(name="flange", pos=sites[0].pos, quat=sites[0].quat)
     else:

@@ -9,21 +9,12 @@ import numpy as np
 from jaxtyping import Float
 from scipy.stats import rankdata
 
-from mjx_insert.actuator import observers
-from mjx_insert.actuator.frames import Frames, Measured, join, measure
+from mjx_insert.actuator import observers, preparation
+from mjx_insert.actuator.dataset import Dataset, Measured, join, measure
 from mjx_insert.actuator.logs import Log
 from mjx_insert.actuator.motion import make_replay, measured_start
 from mjx_insert.actuator.objective import sense
-from mjx_insert.actuator.preparation import (
-    WINDOW,
-    File,
-    Logs,
-    baseline_force,
-    check_logs,
-    check_signs,
-    read_logs,
-    to_segments,
-)
+from mjx_insert.actuator.preparation import WINDOW, File, Logs, read_logs
 from mjx_insert.errors import InputError
 from mjx_insert.motors.drive import Drive, Motor
 from mjx_insert.motors.model import ActuatorModel, load_model
@@ -40,9 +31,9 @@ _ROWS = 1024  # that the heads read in one compiled call
 class Predictor(NamedTuple):
     """Compiled for one kind of model, and good for any of its weights."""
 
-    paths: Callable[[Motor, Frames, np.ndarray, int], Float[np.ndarray, "windows steps joints"]]
+    paths: Callable[[Motor, Dataset, np.ndarray, int], Float[np.ndarray, "windows steps joints"]]
     """The positions after each of a multiple of `WINDOW` steps, from each of some frames."""
-    sensed: Callable[[Motor, Frames], Sensed]
+    sensed: Callable[[Motor, Dataset], Sensed]
     """The heads at every frame."""
 
 
@@ -54,7 +45,7 @@ def make_predictor(model: ActuatorModel, engine: Engine = "auto") -> Predictor:
     advance = compiled(jax.vmap(lambda x, y, start: replay(x, y, start, WINDOW), (None, None, 0)))
     read = compiled(jax.vmap(lambda x, y, row: sense(x, model.heads, y, row), (None, None, 0)))
 
-    def paths(motor: Motor, frames: Frames, starts: np.ndarray, steps: int) -> np.ndarray:
+    def paths(motor: Motor, frames: Dataset, starts: np.ndarray, steps: int) -> np.ndarray:
         batches = []
         for batch in _in_batches(starts, WINDOWS):
             now, pieces = begin(frames, batch), []
@@ -64,7 +55,7 @@ def make_predictor(model: ActuatorModel, engine: Engine = "auto") -> Predictor:
             batches.append(np.concatenate(pieces, 1))
         return np.concatenate(batches)[: len(starts)]
 
-    def sensed(motor: Motor, frames: Frames) -> Sensed:
+    def sensed(motor: Motor, frames: Dataset) -> Sensed:
         count = len(frames.qpos)
         parts = [read(motor, frames, rows) for rows in _in_batches(np.arange(count), _ROWS)]
         return Sensed(*(np.concatenate(each)[:count] for each in zip(*parts, strict=True)))
@@ -89,10 +80,11 @@ def measure_logs(model: ActuatorModel, logs: list[Log]) -> list[Measured]:
     """The segments of some logs, checked against a model."""
     if not logs:
         raise InputError("Give at least one log.")
-    segments = [each for log in to_segments(logs, model.robot, model.step) for each in log]
-    check_logs(model, logs)
+    by_log = preparation.to_segments(logs, model.robot, model.step)
+    segments = [segment for log in by_log for segment in log]
+    preparation.check_logs(model, logs)
     parts = measure(segments, model.robot, model.step, model.source, model.channels)
-    check_signs(model, parts)
+    preparation.check_signs(model, parts)
     return parts
 
 
@@ -125,7 +117,7 @@ def classical(model: ActuatorModel, drive: Drive) -> Motor:
 
 
 def pose_error(
-    predictor: Predictor, motor: Motor, frames: Frames, steps: int = WINDOW, most: int = WINDOWS
+    predictor: Predictor, motor: Motor, frames: Dataset, steps: int = WINDOW, most: int = WINDOWS
 ) -> float | None:
     """The mean absolute joint error in degrees, over windows that are spread evenly."""
     starts = np.flatnonzero(np.asarray(frames.left) >= steps)
@@ -169,26 +161,22 @@ def condition_figures(health: np.ndarray, healthy: np.ndarray) -> dict[str, floa
 def _force_figures(
     model: ActuatorModel, parts: list[Measured], sensed: Sensed, labels: np.ndarray
 ) -> dict[str, Any]:
-    forces = {
-        name: observers.above(
-            baseline_force(model, parts, observers.BASELINES[name][0], rate), least
-        )
-        for name, (rate, least) in model.tuning.items()
-    }
+    forces = {}
+    for name, (rate, least) in model.tuning.items():
+        force = preparation.baseline_force(model, parts, observers.BASELINES[name][0], rate)
+        forces[name] = observers.above(force, least)
     labelled = np.concatenate([["force" in x.segment.channels] * len(x.inputs) for x in parts])
     free = labelled & ~observers.touching(labels)
 
-    def false(contacts: np.ndarray) -> float | None:
-        return float(contacts[free].mean()) if free.any() else None
+    def share(flags: np.ndarray, among: np.ndarray) -> float | None:
+        return float(flags[among].mean()) if among.any() else None
 
     errors = {name: observers.force_error(each, labels) for name, each in forces.items()}
-    alarms = {name: false(each.any(1)) for name, each in forces.items()}
+    alarms = {name: share(each.any(1), free) for name, each in forces.items()}
     ours = observers.force_error(gated_force(model, sensed), labels)
     return _beside("force_error_n", ours, errors) | {
-        "false_contacts": false(sensed.contact_logit > 0),
-        "missed_contacts": float((sensed.contact_logit <= 0)[~free & labelled].mean())
-        if (~free & labelled).any()
-        else None,
+        "false_contacts": share(sensed.contact_logit > 0, free),
+        "missed_contacts": share(sensed.contact_logit <= 0, ~free & labelled),
         "baselines_false_contacts": alarms,
     }
 

@@ -83,10 +83,8 @@ def _check_angles(time: np.ndarray, channels: Channels, robot: mujoco.MjModel) -
     speed = np.diff(position[::stride], axis=0) / np.diff(time[::stride])[:, None]
     reach = np.where(robot.jnt_limited, abs(robot.jnt_range).max(1), np.inf).clip(2 * np.pi) + 1
     # One joint may turn without end, as a wrist does.
-    if (
-        np.quantile(abs(speed), 0.99, 0).max() > MAX_SPEED
-        or (abs(position) > reach).any(0).sum() > 1
-    ):
+    too_far = (abs(position) > reach).any(0).sum() > 1
+    if too_far or np.quantile(abs(speed), 0.99, 0).max() > MAX_SPEED:
         raise InputError(
             f"its positions reach {abs(position).max():.4g} and change by {abs(speed).max():.4g} "
             f"a second, so they look like degrees given as radians. {fix}"

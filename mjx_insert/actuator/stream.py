@@ -53,9 +53,8 @@ class Stream:
         qpos, qvel, *rest = self._checked(channels | {"position": position, "velocity": velocity})
         qacc = 0 * qvel if self._past is None else (qvel - self._past[-1, :, 1]) / model.step
         rigid = self._mechanics.frame(qpos, qvel, qacc)
-        now = raw_inputs(
-            model.source, dict(zip(model.channels, rest, strict=True)), qpos, qvel, rigid.load
-        )
+        read = dict(zip(model.channels, rest, strict=True))
+        now = raw_inputs(model.source, read, qpos, qvel, rigid.load)
         past = np.stack([now] * FRAMES) if self._past is None else remember(self._past, now)
         self._past, frames = past, standardise(motor.scales, past)
         assert motor.weights is not None
@@ -64,11 +63,14 @@ class Stream:
         torque -= motor.drive.viscous * qvel
         if not model.senses:
             return Reading(torque)
-        leverage = observers.leverage_of(motor.scales, rigid.jacobian)
-        news = observers.news(model.observers["friction"], motor.scales, rigid, now[:, 0], leverage)
-        self._means = self._means + observers.RATES * (news - self._means)
-        clues = observers.clues_of(leverage, self._means)
-        force, logit, healthy = sensing_heads(motor.weights, summary, frames, clues)
+        leverage, drive = (
+            observers.leverage_of(motor.scales, rigid.jacobian),
+            model.observers["friction"],
+        )
+        newest = observers.filter_inputs(drive, motor.scales, rigid, now[:, 0], leverage)
+        self._means = self._means + observers.RATES * (newest - self._means)
+        residuals = observers.residuals_of(leverage, self._means)
+        force, logit, healthy = sensing_heads(motor.weights, summary, frames, residuals)
         health = sigmoid(healthy) if "condition" in model.senses else None
         if "force" not in model.senses:
             return Reading(torque, health=health)
@@ -83,6 +85,5 @@ class Stream:
                 return values
         except (KeyError, ValueError, TypeError):
             pass
-        raise InputError(
-            f"A frame needs {joints} finite numbers for each of: {', '.join(self._names)}."
-        )
+        names = ", ".join(self._names)
+        raise InputError(f"A frame needs {joints} finite numbers for each of: {names}.")

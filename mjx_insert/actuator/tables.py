@@ -16,10 +16,8 @@ HEADER_WITHIN = 30  # lines that are not blank
 NO_READING = -999.0  # in a force column
 
 _SEPARATORS = ",;\t| "
-_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"], math.nan) | {
-    "true": 1,
-    "false": 0,
-}
+_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"], math.nan)
+_WORDS |= {"true": 1, "false": 0}
 
 Lines = Iterator[tuple[int, str]]
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from mjx_insert.actuator import identification
-from mjx_insert.actuator.frames import measure
+from mjx_insert.actuator.dataset import measure
 from mjx_insert.actuator.segments import Segment
 
 FRAMES = 6000  # that the search looks at
@@ -36,9 +36,8 @@ def with_tool(robot: str, segment: Segment, step: float) -> str:
 
     def misfit(tool: np.ndarray) -> float:
         terms = bare.terms + tool[0] * np.tensordot(tool[1] ** np.arange(2, -1, -1), powers, 1)
-        return float(
-            np.log(identification.misfits(bare._replace(terms=terms)).min(1) + 1e-12).mean()
-        )
+        errors = identification.misfits(bare._replace(terms=terms)).min(1)
+        return float(np.log(errors + 1e-12).mean())
 
     most = np.array([arm.body_mass.sum() / 2, np.linalg.norm(arm.body_pos, axis=1).sum() / 2])
     found = minimize(misfit, most / 8, method="Nelder-Mead", bounds=np.c_[0 * most, most], tol=2e-3)

@@ -1,42 +1,25 @@
-"""The fitted model that `robot.actuator` names, and the arm that it makes of the cell's."""
+"""The fitted model that `robot.actuator` names."""
 
 import functools
 from pathlib import Path
 
-import mujoco
-
-from mjx_insert.cell.files import Bundle, find_file, read_bytes
-from mjx_insert.cell.schema import Cell, Robot
-from mjx_insert.errors import CellError, InputError
+from mjx_insert.cell.schema import Cell
+from mjx_insert.errors import CellError
 from mjx_insert.motors.model import MAX_BYTES, MODEL, ActuatorModel, from_bytes
+from mjx_insert.storage.sources import Bundle, find_file, naming, read_bytes
 
 
-def with_actuator_file(cell: Cell, folder: Path) -> Robot:
-    """The cell's robot with its fitted model read in and checked. The path is from `folder`."""
-    if (name := cell.robot.actuator) is None:
-        return cell.robot
-    origin = name.origin if isinstance(name, Bundle) else name
-    try:
+def read_actuator(cell: Cell, name: str, folder: Path) -> Bundle:
+    """The fitted model that a cell names, read in and checked. The path is relative to `folder`."""
+    with naming("robot.actuator", name):
         bundle = name if isinstance(name, Bundle) else _read(name, folder)
         _check(_parse(bundle.contents[MODEL]), cell)
-    except InputError as error:
-        raise CellError(f'robot.actuator = "{origin}": {error}') from None
-    return cell.robot.model_copy(update={"actuator": bundle})
+    return bundle
 
 
-def fitted_actuator(cell: Cell) -> ActuatorModel | None:
-    """The cell's fitted model, if it names one."""
-    bundle = with_actuator_file(cell, Path()).actuator
-    return _parse(bundle.contents[MODEL]) if isinstance(bundle, Bundle) else None
-
-
-def apply_drive(spec: mujoco.MjSpec, model: ActuatorModel) -> None:
-    """Gives the joints the fitted rotors and damping. The rest is in the torque that it returns."""
-    drive = model.motor.drive
-    for joint, armature, viscous in zip(spec.joints, drive.armature, drive.viscous, strict=False):
-        joint.armature, joint.damping[0], joint.frictionloss = armature, viscous, 0
-    # The limits are on the commands, and a strong motor gives more.
-    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
+def fitted_actuator(name: str | None) -> ActuatorModel | None:
+    """The model in what `read_actuator` gave, if the cell has one."""
+    return _parse(name.contents[MODEL]) if isinstance(name, Bundle) else None
 
 
 def _read(name: str, folder: Path) -> Bundle:

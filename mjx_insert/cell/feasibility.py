@@ -7,70 +7,68 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.arm import Arm, load_arm
-from mjx_insert.cell.episodes import Episode, corner_episodes, sample_episodes
-from mjx_insert.cell.obstacles import obstacle_label
-from mjx_insert.cell.reach import tip_jacobian, upright_poses
-from mjx_insert.cell.robot import robot_notes
+from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses, sample_episodes
 from mjx_insert.cell.scene import scene_spec
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError
+from mjx_insert.robot.arm import Arm
+from mjx_insert.robot.reach import tip_jacobian, upright_poses
+from mjx_insert.robot.spec import robot_notes
 
 # Accelerating, braking and entering from above take time that the speed limits alone do not show.
 _ROOM = 1.6
 
 _logger = logging.getLogger(__name__)
 
+Poses = Float[np.ndarray, "poses joints"]
 
-def check_feasible(cell: Cell) -> None:
+
+def check_feasible(workcell: Workcell) -> None:
     """Raises `CellError` if no controller could succeed. Passing does not prove that one can."""
-    arm = load_arm(cell)
-    _check_home(cell, arm)
-    _check_payload(cell, arm)
-    corners = corner_episodes(cell)
-    goals = _goal_poses(cell, arm, corners)
-    _check_holding_torque(arm, np.vstack([cell.home, goals]))
-    _check_collisions(cell, arm, corners, goals)
-    _check_belt_speed(arm, corners, goals)
-    _check_horizon(cell, arm, goals)
-    for note in robot_notes(cell.robot):
+    _check_home(workcell)
+    _check_payload(workcell)
+    corners, goals = corner_episodes(workcell), goal_poses(workcell)
+    _check_reach(workcell, corners, goals)
+    _check_holding_torque(workcell.arm, np.vstack([workcell.home, goals]))
+    _check_collisions(workcell, corners, goals)
+    _check_belt_speed(workcell.arm, corners, goals)
+    _check_horizon(workcell, goals)
+    for note in robot_notes(workcell.robot):
         _logger.info("%s", note)
 
 
-def _check_home(cell: Cell, arm: Arm) -> None:
-    noise, ranges = cell.robot.start_noise_deg, np.degrees(arm.joint_range)
-    for name, angle, (low, high) in zip(arm.joint_names, cell.robot.home_deg, ranges, strict=True):
-        if not low + noise <= angle <= high - noise:
+def _check_home(workcell: Workcell) -> None:
+    arm, home, noise = workcell.arm, np.degrees(workcell.home), math.degrees(workcell.start_noise)
+    ranges = np.degrees(arm.joint_range)
+    for name, angle, (low, high) in zip(arm.joint_names, home, ranges, strict=True):
+        if not low + noise - 1e-9 <= angle <= high - noise + 1e-9:
             raise CellError(
                 f"robot.home_deg starts {name} at {angle:g} +/- {noise:g} degrees, outside its "
                 f"range of {low:g} to {high:g}. Choose another home pose."
             )
 
 
-def _check_payload(cell: Cell, arm: Arm) -> None:
-    payload = cell.tool.mass_kg + cell.bottle.mass_kg
-    if payload > arm.payload_limit:
+def _check_payload(workcell: Workcell) -> None:
+    payload, limit = workcell.gripper.mass + workcell.bottle.mass, workcell.arm.payload_limit
+    if payload > limit:
         raise CellError(
             f"the arm is overloaded: tool.mass_kg and bottle.mass_kg add up to {payload:g} kg, and "
-            f"the {cell.robot.label}'s payload is {arm.payload_limit:g} kg. Lighten the load, or "
-            "check that both are in kilograms."
+            f"the {workcell.robot.label}'s payload is {limit:g} kg. Lighten the load, or check "
+            "that both are in kilograms."
         )
 
 
-def _goal_poses(cell: Cell, arm: Arm, corners: Episode) -> Float[np.ndarray, "corners joints"]:
-    seats = corners.target_at(cell.duration)
-    goals = upright_poses(arm, cell.home, seats)
-    missed = np.isnan(goals).any(-1)
-    if missed.any():
+def _check_reach(workcell: Workcell, corners: Episode, goals: Poses) -> None:
+    for seat in corners.target_at(workcell.duration)[np.isnan(goals).any(-1)]:
+        place = ", ".join(f"{1000 * value:.0f}" for value in seat)
         raise CellError(
-            f"the seat is out of reach: the {cell.robot.label} cannot hold the bottle upright at "
-            f"{_millimetres(seats[missed][0])}, where the seat can be when the motion ends. Move "
+            f"the seat is out of reach: the {workcell.robot.label} cannot hold the bottle upright "
+            f"at [{place}] mm, where the seat can be when the motion ends. Move "
             "socket.position_mm, or reduce socket.spread_mm or the belt's travel."
         )
-    return goals
 
 
-def _check_holding_torque(arm: Arm, poses: Float[np.ndarray, "poses joints"]) -> None:
+def _check_holding_torque(arm: Arm, poses: Poses) -> None:
     data = mujoco.MjData(arm.model)
     for qpos in poses:
         data.qpos = qpos
@@ -84,18 +82,18 @@ def _check_holding_torque(arm: Arm, poses: Float[np.ndarray, "poses joints"]) ->
             )
 
 
-def _check_collisions(cell: Cell, arm: Arm, corners: Episode, goals: np.ndarray) -> None:
-    model = scene_spec(cell).compile()
-    starts = sample_episodes(cell, 3000, seed=0)
+def _check_collisions(workcell: Workcell, corners: Episode, goals: Poses) -> None:
+    model, arm = scene_spec(workcell).compile(), workcell.arm
+    starts = sample_episodes(workcell, 3000, seed=0)
     at_start = "Move robot.home_deg clear, or reduce robot.start_noise_deg"
     at_end = (
         "Move socket.position_mm, lengthen the tool, or set robot.home_deg to a pose that bends "
         "the elbow and the wrist as they should be over the socket"
     )
-    ends = corners.target_at(cell.duration)
-    if cell.obstacles:  # one can stand between the corners
-        inner = starts.target_at(cell.duration)[:32]
-        goals, ends = np.r_[goals, upright_poses(arm, cell.home, inner)], np.r_[ends, inner]
+    ends = corners.target_at(workcell.duration)
+    if workcell.obstacles:  # one can stand between the corners
+        inner = starts.target_at(workcell.duration)[:32]
+        goals, ends = np.r_[goals, upright_poses(arm, workcell.home, inner)], np.r_[ends, inner]
     reached = ~np.isnan(goals).any(-1)
     for when, poses, seats, fix in (
         ("at home", corners.qpos, corners.target_pos, at_start),
@@ -103,7 +101,7 @@ def _check_collisions(cell: Cell, arm: Arm, corners: Episode, goals: np.ndarray)
         ("with the bottle seated", goals[reached], ends[reached], at_end),
     ):
         if pair := _first_collision(model, np.hstack([poses, seats])):
-            first, second = (_label(cell, name) for name in pair)
+            first, second = (_label(workcell, name) for name in pair)
             blocked = any(name.startswith("obstacle_") for name in pair)
             fix = fix.replace("Move", "Move the obstacle, or move", 1) if blocked else fix
             raise CellError(f"{when}, the {first} collides with the {second}. {fix}.")
@@ -120,15 +118,13 @@ def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
     return []
 
 
-def _label(cell: Cell, geom: str) -> str:
+def _label(workcell: Workcell, geom: str) -> str:
     if geom.startswith("obstacle_"):
-        return obstacle_label(cell, int(geom.removeprefix("obstacle_")))
+        return workcell.obstacles[int(geom.removeprefix("obstacle_"))].label
     return "socket" if geom.startswith("socket") else geom
 
 
-def _check_belt_speed(
-    arm: Arm, corners: Episode, goals: Float[np.ndarray, "corners joints"]
-) -> None:
+def _check_belt_speed(arm: Arm, corners: Episode, goals: Poses) -> None:
     motion = np.pad(corners.target_vel, ((0, 0), (0, 3)))[:, None]
     speeds = abs(motion @ np.linalg.pinv(tip_jacobian(arm.chain, goals), rcond=1e-4))[:, 0]
     # Not the worst corner: one near a straight elbow asks for any speed, and is hardly ever drawn.
@@ -143,20 +139,16 @@ def _check_belt_speed(
         )
 
 
-def _check_horizon(cell: Cell, arm: Arm, goals: Float[np.ndarray, "corners joints"]) -> None:
-    turn = abs(goals - cell.home).max(0) + math.radians(cell.robot.start_noise_deg)
+def _check_horizon(workcell: Workcell, goals: Poses) -> None:
+    arm, turn = workcell.arm, abs(goals - workcell.home).max(0) + workcell.start_noise
     turn[-1] = 0  # the last joint only spins the bottle
     joint = np.argmax(turn / arm.speed_limit)
     least = turn[joint] / arm.speed_limit[joint]
-    if least > cell.duration:
+    if least > workcell.duration:
         raise CellError(
             f"the horizon is too short: {arm.joint_names[joint]} must turn up to "
             f"{math.degrees(turn[joint]):.0f} degrees, which takes {1000 * least:.0f} ms at its "
             f"speed limit of {math.degrees(arm.speed_limit[joint]):.0f} degrees/s, and "
-            f"motion.steps x motion.step_ms is {1000 * cell.duration:g} ms. Try about "
+            f"motion.steps x motion.step_ms is {1000 * workcell.duration:g} ms. Try about "
             f"{10 * math.ceil(100 * _ROOM * least)} ms, or move robot.home_deg nearer."
         )
-
-
-def _millimetres(point: Float[np.ndarray, "3"]) -> str:
-    return f"[{', '.join(f'{1000 * value:.0f}' for value in point)}] mm"

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.files import Bundle, find_file, read_toml
-from mjx_insert.cell.schema import Cell, Socket
+from mjx_insert.cell.schema import Cell, SocketTable
 from mjx_insert.errors import CellError
+from mjx_insert.storage.formats import LEAD_IN_FORMAT
+from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml
 
-LEAD_IN_FORMAT = 1
 FILE_NAME = "lead_in.toml"  # in a run folder
 MAX_BYTES = 16_384
 MAX_POINTS = 17  # bounds the size of the generated code
@@ -25,7 +25,7 @@ Points = Float[np.ndarray, "points 2"]
 """From the bore up to the mouth: the distance outside the bore, and below the mouth, in mm."""
 
 
-def lead_in_points(socket: Socket) -> Points:
+def lead_in_points(socket: SocketTable) -> Points:
     """The corners of the lead-in. A plain chamfer has two."""
     lead_in = with_lead_in_file(socket, Path()).lead_in
     if not isinstance(lead_in, Bundle):
@@ -35,27 +35,20 @@ def lead_in_points(socket: Socket) -> Points:
 
 def with_lead_in(cell: Cell, points: Points) -> Cell:
     """The cell with this lead-in, and a mouth as wide as it is."""
-    keys: dict[str, Any] = {
-        "chamfer_mm": float(points[-1, 0]),
-        "lead_in": _bundle(points, FILE_NAME),
-    }
-    socket = Socket(**cell.socket.model_dump(exclude_unset=True) | keys)
+    keys = {"chamfer_mm": float(points[-1, 0]), "lead_in": _bundle(points, FILE_NAME)}
+    socket = SocketTable.model_validate(cell.socket.model_dump(exclude_unset=True) | keys)
     return cell.model_copy(update={"socket": with_lead_in_file(socket, Path())})
 
 
-def with_lead_in_file(socket: Socket, folder: Path) -> Socket:
+def with_lead_in_file(socket: SocketTable, folder: Path) -> SocketTable:
     """The socket with its lead-in read in and checked. The path is relative to `folder`."""
     if (name := socket.lead_in) is None:
         return socket
-    origin = name.origin if isinstance(name, Bundle) else name
-    try:
-        points = _parse(
-            tomllib.loads(name.text) if isinstance(name, Bundle) else _read(name, folder)
-        )
-        _check_fit(points, socket)
+    with naming("socket.lead_in", name):
+        keys = tomllib.loads(name.text) if isinstance(name, Bundle) else _read(name, folder)
+        _check_fit(points := _parse(keys), socket)
         _check_convex(points)
-    except CellError as error:
-        raise CellError(f'socket.lead_in = "{origin}": {error}') from None
+    origin = name.origin if isinstance(name, Bundle) else name
     return socket.model_copy(update={"lead_in": _bundle(points, origin)})
 
 
@@ -116,7 +109,7 @@ def _parse(keys: dict[str, Any]) -> Points:
     return np.array([outward, depth], float).T
 
 
-def _check_fit(points: Points, socket: Socket) -> None:
+def _check_fit(points: Points, socket: SocketTable) -> None:
     width, depth = points[-1, 0], points[0, 1]
     if abs(width - socket.chamfer_mm) > 1e-6:
         metres = abs(1000 * width - socket.chamfer_mm) < SLACK_MM

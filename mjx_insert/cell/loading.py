@@ -6,6 +6,7 @@ from pathlib import Path
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 
@@ -18,7 +19,7 @@ def load_cell(source: str | os.PathLike[str]) -> Cell:
     """
     cell = read_cell(find_cell(source))
     try:
-        check_feasible(cell)
+        check_feasible(make_workcell(cell))
     except CellError as error:
         raise CellError(f"{source}: {error}") from None
     return cell
@@ -41,5 +42,5 @@ def feasible_cell(cell: Cell | str | os.PathLike[str]) -> Cell:
     """A cell, a TOML file or a preset, as a cell that has passed the checks of `load_cell`."""
     if not isinstance(cell, Cell):
         return load_cell(cell)
-    check_feasible(cell)
+    check_feasible(make_workcell(cell))
     return cell

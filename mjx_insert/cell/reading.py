@@ -11,12 +11,15 @@ import pydantic
 import tomli_w
 from pydantic_core import ErrorDetails
 
-from mjx_insert.cell.actuator import with_actuator_file
-from mjx_insert.cell.files import read_toml
+from mjx_insert.cell.actuator import read_actuator
 from mjx_insert.cell.lead_in import with_lead_in_file
-from mjx_insert.cell.robot import with_files
-from mjx_insert.cell.schema import CELL_FORMAT, Cell, Table
+from mjx_insert.cell.schema import Cell, Table
 from mjx_insert.errors import CellError
+from mjx_insert.robot.calibration import read_calibration
+from mjx_insert.robot.description import BUILT_IN_ROBOTS
+from mjx_insert.robot.packing import pack_mjcf
+from mjx_insert.storage.formats import CELL_FORMAT
+from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml
 
 MAX_BYTES = 65_536
 MAX_PROBLEMS = 8
@@ -58,16 +61,32 @@ def parse_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
     if len(problems) == 1:
         raise CellError(problems[0])
     shown = "".join(f"\n  - {problem}" for problem in problems[:MAX_PROBLEMS])
-    raise CellError(
-        f"{len(problems)} problems:{shown}" + "\n  - ..." * (len(problems) > MAX_PROBLEMS)
-    )
+    more = "\n  - ..." * (len(problems) > MAX_PROBLEMS)
+    raise CellError(f"{len(problems)} problems:{shown}{more}")
 
 
 def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
     """The cell with the files that it names read in. Their paths are relative to `folder`."""
-    robot = with_files(with_actuator_file(cell, folder), folder)
+    robot, bundles = cell.robot, {}
+    if robot.actuator is not None:
+        bundles["actuator"] = read_actuator(cell, robot.actuator, folder)
+    if robot.model not in BUILT_IN_ROBOTS and not isinstance(robot.model, Bundle):
+        fix = f"Give {' or '.join(map(repr, BUILT_IN_ROBOTS))}, or the path of an MJCF file"
+        with naming("robot.model", robot.model):
+            bundles["model"] = pack_mjcf(_find(robot.model, folder, fix), robot.model)
+    if robot.calibration is not None and not isinstance(robot.calibration, Bundle):
+        with naming("robot.calibration", robot.calibration):
+            file = _find(robot.calibration, folder, "Give the path of a YAML file")
+            bundles["calibration"] = read_calibration(file, robot.calibration)
     socket = with_lead_in_file(cell.socket, folder)
-    return cell.model_copy(update={"robot": robot, "socket": socket})
+    return cell.model_copy(update={"robot": robot.model_copy(update=bundles), "socket": socket})
+
+
+def with_training(cell: Cell, **settings: object) -> Cell:
+    """The cell with some of its `[training]` settings replaced. `None` leaves one alone."""
+    tables = cell.model_dump(exclude_unset=True)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return parse_cell(tables | {"training": tables.get("training", {}) | given})
 
 
 def cell_to_toml(cell: Cell) -> str:
@@ -75,9 +94,13 @@ def cell_to_toml(cell: Cell) -> str:
     tables = cell.model_dump(exclude_none=True)
     obstacles = [f"\n[[obstacles]]\n{tomli_w.dumps(each)}" for each in tables.pop("obstacles")]
     text = tomli_w.dumps(tables) + "".join(obstacles)
-    return re.sub(
-        r"\[\n(.*?),\n\]", lambda rows: f"[{' '.join(rows[1].split())}]", text, flags=re.S
-    )
+    return re.sub(r"(?s)\[\n(.*?),\n\]", lambda rows: f"[{' '.join(rows[1].split())}]", text)
+
+
+def _find(name: str, folder: Path, fix: str) -> Path:
+    if file := find_file(name, folder):
+        return file
+    raise CellError(f"there is no file {folder / name}. {fix}, relative to the cell file.")
 
 
 def _describe_all(errors: list[ErrorDetails]) -> list[str]:
@@ -100,11 +123,7 @@ def _describe(error: ErrorDetails) -> str:
     if kind == "too_long" or (kind == "missing" and isinstance(location[-1], int)):
         return f"{key} = {value}: it must have {_length(location)} numbers."
     if kind == "missing":
-        return (
-            f"{key} is missing. Add it."
-            if location[1:]
-            else f"the table [{key}] is missing. Add it."
-        )
+        return f"{key if location[1:] else f'the table [{key}]'} is missing. Add it."
     if location[2:] and isinstance(location[-1], int):
         key += f"[{location[-1]}]"
     if kind == "value_error":
@@ -146,9 +165,7 @@ def _nearest_key(location: tuple[int | str, ...]) -> tuple[int | str, ...]:
     """The valid key most like an unknown one. The right name in the wrong table counts too."""
     *table, name = (part for part in location if isinstance(part, str))
     tables = _tables()
-    keys: list[tuple[str, ...]] = [
-        (title, key) for title in tables for key in tables[title].model_fields
-    ]
+    keys: list[tuple[str, ...]] = [(name, x) for name in tables for x in tables[name].model_fields]
     keys += [(title,) for title in tables]
 
     def likeness(key: tuple[str, ...]) -> float:

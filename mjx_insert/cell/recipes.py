@@ -3,24 +3,10 @@
 from typing import Any
 
 # The publication gives no batch, rate or weights. The rate and the goals won a sweep of five.
-PUBLISHED = {
-    "training": {
-        "updates": 100_000,
-        "batch": 16,
-        "learning_rate": 0.003,
-        "hidden_units": (256,),
-        "inputs": "raw",
-    },
-    "loss": {
-        "goal_position": 10.0,
-        "goal_tilt": 100.0,
-        "goal_velocity": 0.0,
-        "start_state": 0.0,
-        "smoothness": 0.001,
-        "landing_speed": 0.0,
-        "contact_force": 0.0,
-    },
-}
+_TRAINING = {"updates": 100_000, "batch": 16, "learning_rate": 0.003, "hidden_units": (256,)}
+_WEIGHTS = {"goal_position": 10.0, "goal_tilt": 100.0, "smoothness": 0.001}
+_UNUSED = dict.fromkeys(("goal_velocity", "start_state", "landing_speed", "contact_force"), 0.0)
+PUBLISHED: dict[str, Any] = {"training": _TRAINING | {"inputs": "raw"}, "loss": _WEIGHTS | _UNUSED}
 
 
 def with_recipe(tables: Any) -> Any:

@@ -1,32 +1,22 @@
-"""What a cell file holds. Field names carry the file's units; properties are in SI units."""
+"""What a cell file holds. Field names are its keys and carry its units. See `workcell` for SI."""
 
 import math
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import pydantic
 from jaxtyping import Float
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    Field,
-    StrictBool,
-    StrictInt,
-    WrapValidator,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, field_validator, model_validator
 
-from mjx_insert.cell.files import Bundle
 from mjx_insert.cell.recipes import with_recipe
 from mjx_insert.cell.units import Number, not_metres, not_percent, not_radians, one_or_more, within
+from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
+from mjx_insert.storage.formats import CELL_FORMAT
+from mjx_insert.storage.sources import Bundle
 
-CELL_FORMAT = 1
-MAX_BATCH_STEPS = 2_000_000  # bounds the memory of one update
+MAX_BATCH_STEPS = 2_000_000
 MAX_DELAY_STEPS = 20
 MAX_OBSTACLES = 8  # bounds the size of the generated code
-BUILT_IN_ROBOTS = ("ur3", "ur5", "ur5e")
-BUILT_IN_ARMATURE = 0.1  # kg m^2
 
 Coordinate = Annotated[Number, within(-5000, 5000, "mm")]
 Spread = Annotated[Number, within(0.5, 1000, "mm", zero=True)]
@@ -38,18 +28,17 @@ JointSpeed = Annotated[Number, within(15, 3000, "degrees/s")]
 JointTorque = Annotated[Number, within(0.01, 100_000, "N m")]
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 # Validation would turn a bundle into plain text.
-FileName = Annotated[
-    Name, WrapValidator(lambda name, check: name if isinstance(name, Bundle) else check(name))
-]
+_keep_bundle = pydantic.WrapValidator(lambda x, check: x if isinstance(x, Bundle) else check(x))
+FileName = Annotated[Name, _keep_bundle]
 
 
-class Table(BaseModel):
+class Table(pydantic.BaseModel):
     """One frozen table of a cell file."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
 
-class Robot(Table):
+class RobotTable(Table):
     model: FileName
     calibration: FileName | None = None
     actuator: FileName | None = None
@@ -63,29 +52,24 @@ class Robot(Table):
     @model_validator(mode="before")
     @classmethod
     def _built_in_armature(cls, keys: Any) -> Any:
-        """The maker publishes none. A robot file has its own."""
+        """Universal Robots publishes no rotor inertia. A user's robot file states its own."""
         built_in = isinstance(keys, dict) and keys.get("model") in BUILT_IN_ROBOTS
         return {"armature_kg_m2": BUILT_IN_ARMATURE} | keys if built_in else keys
 
-    @property
-    def label(self) -> str:
-        """What to call the arm in a message."""
-        return self.model if self.model in BUILT_IN_ROBOTS else "arm"
 
-
-class Tool(Table):
+class ToolTable(Table):
     mass_kg: Annotated[Number, within(0.001, 50, "kg")]
     center_of_mass_mm: Annotated[Number, within(1, 1000, "mm", zero=True)]
     length_mm: Annotated[Number, within(10, 1000, "mm")]
 
 
-class Bottle(Table):
+class BottleTable(Table):
     diameter_mm: Annotated[Number, within(2, 400, "mm")]
     height_mm: Annotated[Number, within(5, 1000, "mm")]
     mass_kg: Annotated[Number, within(0.0001, 20, "kg")]
 
 
-class Socket(Table):
+class SocketTable(Table):
     position_mm: Annotated[tuple[Coordinate, Coordinate, Coordinate], AfterValidator(not_metres)]
     spread_mm: tuple[Spread, Spread, Spread] = (0.0, 0.0, 0.0)
     clearance_mm: Annotated[Number, within(0.02, 50, "mm")]
@@ -105,12 +89,12 @@ class Socket(Table):
         return self
 
 
-class Motion(Table):
+class MotionTable(Table):
     steps: Annotated[StrictInt, within(2, 1000)]
     step_ms: Annotated[Number, within(0.5, 50, "ms")]
 
 
-class Conveyor(Table):
+class ConveyorTable(Table):
     direction: tuple[Number, Number, Number]
     speed_mm_s: tuple[BeltSpeed, BeltSpeed]
 
@@ -129,7 +113,7 @@ class Conveyor(Table):
         return speeds
 
 
-class Obstacle(Table):
+class ObstacleTable(Table):
     """A fixed solid that nothing may touch. Unrotated, a cylinder stands upright."""
 
     name: Name | None = None
@@ -142,19 +126,16 @@ class Obstacle(Table):
 
     @model_validator(mode="after")
     def _sized(self) -> Self:
-        sizes = {
-            "box": ["size_mm"],
-            "cylinder": ["diameter_mm", "height_mm"],
-            "sphere": ["diameter_mm"],
-        }
+        sizes = {"box": ["size_mm"], "cylinder": ["diameter_mm", "height_mm"]}
+        wanted = sizes.get(self.shape, ["diameter_mm"])
         given = [key for key in ("size_mm", "diameter_mm", "height_mm") if getattr(self, key)]
-        if given != sizes[self.shape]:
+        if given != wanted:
             instead = f", in place of {' and '.join(given)}" if given else ""
-            raise ValueError(f"give a {self.shape} its {' and '.join(sizes[self.shape])}{instead}")
+            raise ValueError(f"give a {self.shape} its {' and '.join(wanted)}{instead}")
         return self
 
 
-class Imperfections(Table):
+class ImperfectionsTable(Table):
     """How a real line differs. Each is drawn for each episode, and hidden from the controller."""
 
     torque_gain: Annotated[Number, not_percent, within(0, 0.9)] = 0.0
@@ -167,7 +148,7 @@ class Imperfections(Table):
     target_offset_mm: Annotated[Number, within(0.01, 50, "mm", zero=True)] = 0.0
 
 
-class Tolerances(Table):
+class TolerancesTable(Table):
     """What a controller must reach to pass."""
 
     error_mm: Annotated[Number, within(0.001, 100, "mm")] = 0.5
@@ -176,7 +157,7 @@ class Tolerances(Table):
     force_n: Annotated[Number, within(0, 1e6, "N")] | None = None
 
 
-class Training(Table):
+class TrainingTable(Table):
     recipe: Literal["default", "published"] = "default"
     seed: Annotated[StrictInt, within(0, 2**31 - 1)] = 0
     updates: Annotated[StrictInt, within(1, 1_000_000)] = 1000
@@ -198,7 +179,7 @@ class Training(Table):
         return units
 
 
-class Loss(Table):
+class LossTable(Table):
     """The weight of each built-in loss term."""
 
     goal_position: Weight = 1.0
@@ -220,17 +201,17 @@ class Cell(Table):
     """A robot cell, as `load_cell` reads it from a TOML file."""
 
     format: Annotated[StrictInt, within(1, CELL_FORMAT)] = CELL_FORMAT
-    robot: Robot
-    tool: Tool
-    bottle: Bottle
-    socket: Socket
-    motion: Motion
-    conveyor: Conveyor | None = None
-    obstacles: tuple[Obstacle, ...] = ()
-    imperfections: Imperfections = Imperfections()
-    tolerances: Tolerances = Tolerances()
-    training: Training = Training()
-    loss: Loss = Loss()
+    robot: RobotTable
+    tool: ToolTable
+    bottle: BottleTable
+    socket: SocketTable
+    motion: MotionTable
+    conveyor: ConveyorTable | None = None
+    obstacles: tuple[ObstacleTable, ...] = ()
+    imperfections: ImperfectionsTable = ImperfectionsTable()
+    tolerances: TolerancesTable = TolerancesTable()
+    training: TrainingTable = TrainingTable()
+    loss: LossTable = LossTable()
 
     _recipe = model_validator(mode="before")(with_recipe)
 
@@ -271,16 +252,12 @@ class Cell(Table):
         return self
 
     @model_validator(mode="after")
-    def _few_obstacles(self) -> Self:
+    def _within_limits(self) -> Self:
         if len(self.obstacles) > MAX_OBSTACLES:
             raise ValueError(
                 f"there are {len(self.obstacles)} obstacles, and the limit is {MAX_OBSTACLES}. "
                 "Put one box around several, and leave out those beyond the arm's reach"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _fits_in_memory(self) -> Self:
         if (size := self.training.batch * self.motion.steps) > MAX_BATCH_STEPS:
             raise ValueError(
                 f"training.batch x motion.steps is {size:,}, above the limit of "
@@ -325,3 +302,9 @@ class Cell(Table):
             return np.zeros((2, 3))
         direction = np.array(self.conveyor.direction) / math.hypot(*self.conveyor.direction)
         return np.outer(self.conveyor.speed_mm_s, direction) / 1000
+
+
+# The names of the tables in release 0.1.
+Robot, Tool, Bottle, Socket, Motion = RobotTable, ToolTable, BottleTable, SocketTable, MotionTable
+Conveyor, Obstacle, Imperfections = ConveyorTable, ObstacleTable, ImperfectionsTable
+Tolerances, Training, Loss = TolerancesTable, TrainingTable, LossTable

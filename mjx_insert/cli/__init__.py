@@ -7,16 +7,14 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import actuator, cluster, commands, environment
-from mjx_insert.cli.codesign import codesign
-from mjx_insert.cli.export import export
-from mjx_insert.cli.fastest import fastest
-from mjx_insert.cli.init import init
-from mjx_insert.cli.show import show
+from mjx_insert.cli import actuator, cluster, commands, environment, training
 from mjx_insert.errors import InputError, MjxInsertError
 
 MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _RESUMABLE = {"train", "fastest", "codesign", "fit", "adapt"}
+_MAIN = (commands.init, commands.show, training.train, commands.evaluate, commands.report)
+_MORE = (commands.export, training.fastest, training.codesign)
+_ACTUATOR = (actuator.fit, actuator.evaluate, actuator.adapt, actuator.predict)
 
 
 def _arguments() -> list[str]:
@@ -35,17 +33,8 @@ def main() -> NoReturn:
     environment.collect_garbage_rarely()
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
-            {
-                "init": init,
-                "show": show,
-                "train": commands.train,
-                "evaluate": commands.evaluate,
-                "report": commands.report,
-                "export": export,
-                "fastest": fastest,
-                "codesign": codesign,
-                **actuator.COMMANDS,
-            },
+            {each.__name__: each for each in _MAIN + _MORE}
+            | {f"actuator {each.__name__}": each for each in _ACTUATOR},
             args=_arguments(),
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",

@@ -1,36 +1,38 @@
-"""The `actuator` subcommands."""
+"""The `actuator` commands."""
 
-import json as json_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
+from tyro.conf import arg
 
+import mjx_insert
 from mjx_insert.cli import display, environment
+from mjx_insert.cli.options import Count, Engine, File, Folder, Json, Resume
 
-Folder = Annotated[Path, tyro.conf.arg(metavar="DIR")]
-Logs = Annotated[list[Path], tyro.conf.arg(metavar="LOG...")]
-MoreLogs = Annotated[tuple[Path, ...], tyro.conf.arg(metavar="LOG...")]
-Columns = Annotated[Path | None, tyro.conf.arg(metavar="MAP")]
-Count = Annotated[int | None, tyro.conf.arg(metavar="N")]
-Engine = Literal["auto", "mjx", "fused"]
+_VALIDATE = "Logs to choose the model by. Without them, a fifth of the others is held out."
+_COLUMNS = "A TOML file that names the columns of a CSV, and their units."
+
+Model = Annotated[Path, arg(metavar="DIR", help="What `actuator fit` wrote.")]
+Logs = Annotated[list[Path], arg(metavar="LOG...")]
+Validation = Annotated[tuple[Path, ...], arg(metavar="LOG...", help=_VALIDATE)]
+Columns = Annotated[Path | None, arg(metavar="MAP", help=_COLUMNS)]
 
 
 def fit(
     logs: Logs,
     /,
-    robot: Annotated[str, tyro.conf.arg(metavar="ROBOT")],
+    robot: Annotated[str, arg(metavar="ROBOT")],
     out: Folder,
-    validate: MoreLogs = (),
+    validate: Validation = (),
     columns: Columns = None,
     commands: bool = False,
     size: Literal["small", "paper"] = "small",
-    step_ms: Annotated[float | None, tyro.conf.arg(metavar="MS")] = None,
+    step_ms: Annotated[float | None, arg(metavar="MS")] = None,
     seed: Count = None,
     updates: Count = None,
     engine: Engine = "auto",
-    resume: bool = False,
-    json: bool = False,
+    resume: Resume = False,
+    json: Json = False,
 ) -> bool:
     """Learn an arm's actuators from its logs.
 
@@ -38,145 +40,103 @@ def fit(
         logs: CSV files, or a servo's JSON.
         robot: ur3, ur5, ur5e, pendulum, an MJCF file, or a cell for its arm and tool.
         out: The folder to write.
-        validate: Logs to choose the model by. Without them, a fifth of the others is held out.
-        columns: A TOML file that names the columns of a CSV, and their units.
         commands: Read commands and no telemetry. With torque commands, a cell can train on it.
         size: Of the network.
         step_ms: The time between frames. It is the logs' own unless set.
         seed: Chooses the first weights and the windows. It is 0 unless set.
         updates: Of the network. It is 1,200 unless set.
-        engine: What computes the physics.
-        resume: Continue the fit in --out, or begin it if there is none.
-        json: Print one JSON document, and nothing else.
     """
     actuator, kind = _begin(), {"commands": commands, "size": size, "step_ms": step_ms}
-    plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
+    plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine} | kind
     with display.training_progress() as show:
         actuator.fit(
-            logs, robot, out, validation=validate, columns=columns, on_progress=show, **kind, **plan
+            logs, robot, out, validation=validate, columns=columns, on_progress=show, **plan
         )
     return _finish(out, json)
 
 
 def adapt(
-    folder: Folder,
+    folder: Model,
     logs: Logs,
     /,
     out: Folder,
-    validate: MoreLogs = (),
+    validate: Validation = (),
     columns: Columns = None,
     seed: Count = None,
     updates: Count = None,
     engine: Engine = "auto",
-    resume: bool = False,
-    json: bool = False,
+    resume: Resume = False,
+    json: Json = False,
 ) -> bool:
-    """Fine-tune a fitted model on a few logs from another unit.
+    """Fine-tune a copy of a fitted model on a few logs from another unit.
 
     Args:
-        folder: What `actuator fit` wrote. It stays as it is.
         logs: Of the other unit.
         out: The folder to write.
-        validate: Logs to choose the model by. Without them, a fifth of the others is held out.
-        columns: A TOML file that names the columns of a CSV, and their units.
         seed: Chooses the windows. It is 0 unless set.
         updates: Of the network. It is 400 unless set.
-        engine: What computes the physics.
-        resume: Continue what is in --out, or begin if there is nothing.
-        json: Print one JSON document, and nothing else.
     """
-    actuator = _begin()
     plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
+    actuator, data = _begin(), {"validation": validate, "columns": columns}
     with display.training_progress() as show:
-        actuator.adapt(
-            folder, logs, out, validation=validate, columns=columns, on_progress=show, **plan
-        )
+        actuator.adapt(folder, logs, out, on_progress=show, **data, **plan)
     return _finish(out, json)
 
 
 def evaluate(
-    folder: Folder,
+    folder: Model,
     logs: Logs,
     /,
     columns: Columns = None,
-    report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None,
+    report: File = None,
     engine: Engine = "auto",
-    json: bool = False,
+    json: Json = False,
 ) -> bool:
     """Score a fitted model and its baselines on logs, and plot them in a report.
 
     Args:
-        folder: What `actuator fit` wrote.
         logs: Give ones that the fit never saw.
-        columns: A TOML file that names the columns of a CSV, and their units.
         report: The HTML page to write. It is report.html in the folder unless set.
-        engine: What computes the physics.
-        json: Print one JSON document, and nothing else.
     """
-    _begin()
-    environment.keep_drawing_caches()
+    _begin(draws=True)
     from mjx_insert.report.actuator import write_actuator_report
 
     file, result = write_actuator_report(folder, logs, report, columns=columns, engine=engine)
-    if json:
-        print(json_module.dumps(result, indent=2))
-    else:
-        display.print_actuator_score(result)
+    display.result(result, json, display.print_actuator_score)
     display.note(f"Wrote {file}.")
     return True
 
 
 def predict(
-    folder: Folder,
-    log: Annotated[Path, tyro.conf.arg(metavar="LOG")],
+    folder: Model,
+    log: Annotated[Path, arg(metavar="LOG", help="The log to replay.")],
     /,
-    out: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None,
+    out: File = None,
     columns: Columns = None,
     engine: Engine = "auto",
 ) -> bool:
     """Write a CSV of the motion, torque, force and condition that a model makes of a log.
 
     Args:
-        folder: What `actuator fit` wrote.
-        log: The log to replay.
         out: The CSV to write. It is LOG-predicted.csv in the working folder unless set.
-        columns: A TOML file that names the columns of a CSV, and their units.
-        engine: What computes the physics.
     """
-    actuator = _begin()
-    from mjx_insert.actuator.prediction import check_destination, write_table
-
-    file = check_destination(out or f"{log.stem}-predicted.csv")
-    write_table(file, actuator.predict(folder, log, columns=columns, engine=engine))
+    prediction = _begin().prediction
+    file = prediction.check_table_file(out or f"{log.stem}-predicted.csv")
+    prediction.write_table(file, prediction.predict(folder, log, columns=columns, engine=engine))
     display.note(f"Wrote {file}.")
     return True
 
 
-COMMANDS = {f"actuator {each.__name__}": each for each in (fit, evaluate, adapt, predict)}
-
-
-def _begin() -> Any:
-    environment.import_mujoco_without_opengl()
+def _begin(draws: bool = False) -> Any:
+    environment.prepare(draws=draws)
     environment.keep_compilation_cache()
-    display.show_library_log()
-    from mjx_insert import actuator
-
-    return actuator
+    return mjx_insert.actuator
 
 
 def _finish(out: Path, json: bool) -> bool:
     from mjx_insert.actuator.fitting import summary
 
-    result = summary(out)
-    if json:
-        print(json_module.dumps(result, indent=2))
-    else:
-        print(
-            "Kept update {update}. On the validation data, its pose error over 100 steps is "
-            "{pose_error_deg:.3g} degrees, and the best baseline's "
-            "is {baseline_pose_error_deg:.3g}.".format(**result)
-        )
-    display.note(
-        f"Score it on other logs with: mjx-insert actuator evaluate {display.quote(out)} LOG..."
-    )
+    display.result(summary(out), json, display.print_fit)
+    command = f"mjx-insert actuator evaluate {display.quote(out)} LOG..."
+    display.note(f"Score it on other logs with: {command}")
     return True

@@ -1,6 +1,7 @@
 """Joins the processes of one training, from flags or from SLURM's environment."""
 
 import contextlib
+import functools
 import ipaddress
 import os
 import re
@@ -138,9 +139,9 @@ def _check_port(host: str, port: int) -> None:
     try:
         socket.create_server((host.strip("[]"), port), family=family).close()
     except OSError as error:
+        cause = os.strerror(error.errno or 0)
         raise InputError(
-            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Give --coordinator "
-            "another port."
+            f"Cannot listen on port {port}: {cause}. Give --coordinator another."
         ) from None
 
 
@@ -151,9 +152,8 @@ def _bind_cpu_collectives(host: str) -> None:
 
     assert distributed.global_state.client is not None
     gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=host)
-    xla_bridge.register_backend_factory(
-        "cpu", lambda: xla_bridge.make_cpu_client(gloo), fail_quietly=False
-    )
+    client = functools.partial(xla_bridge.make_cpu_client, gloo)
+    xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
 
 
 def _slurm_coordinator() -> str:

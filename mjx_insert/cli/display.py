@@ -1,6 +1,7 @@
 """What the command line shows. Results go to stdout, and progress to stderr."""
 
 import contextlib
+import json
 import logging
 import math
 import shlex
@@ -14,13 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mjx_insert.report.tables import (
-    actuator_table,
-    design_table,
-    score_tables,
-    sweep_table,
-    verdict,
-)
+from mjx_insert.report import tables
 
 _LOG_SECONDS = 10.0
 
@@ -60,8 +55,7 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
 
     def show(row: dict[str, Any]) -> None:
         seed = row.get("seed")
-        if seed not in firsts:
-            # The pace leaves out the compile, which the first row includes.
+        if seed not in firsts:  # the pace leaves out the compile, which the first row includes
             firsts[seed], logged[seed] = row, -math.inf
         if seed not in bars:
             bars[seed] = starting.pop() if starting else bar.add_task("")
@@ -78,11 +72,19 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
         yield show
 
 
+def result(document: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None]) -> None:
+    """Prints a command's result as JSON, or else through `show`."""
+    if as_json:
+        print(json.dumps(document, indent=2))
+    else:
+        show(document)
+
+
 def print_score(summary: dict[str, Any]) -> None:
     """Prints the tables of an evaluation, and its verdict."""
     console = Console()
     console.out(f"{summary['episodes']:,} unseen episodes in C MuJoCo", highlight=False)
-    for rows in score_tables(summary):
+    for rows in tables.score_tables(summary):
         console.print("", _table(*rows))
     console.print()
     print_verdict(summary["failures"])
@@ -92,7 +94,7 @@ def print_sweep(sweep: dict[str, Any]) -> None:
     """Prints a row for each value of a sweep, and why the first to fail did."""
     console, points = Console(), sweep["points"]
     console.out(f"{points[0]['episodes']:,} unseen episodes at each value", highlight=False)
-    console.print("", _table(*sweep_table(sweep)), "")
+    console.print("", _table(*tables.sweep_table(sweep)), "")
     edges = sweep["fails_below"], sweep["fails_from"]
     for point in points:
         if not point["passed"] and (point["trained"] or point["value"] in edges):
@@ -102,14 +104,23 @@ def print_sweep(sweep: dict[str, Any]) -> None:
 
 def print_design(result: dict[str, Any]) -> None:
     """Prints the scores of a co-design, beside those of control alone."""
-    Console(markup=False).print(_table(*design_table(result)))
+    Console(markup=False).print(_table(*tables.design_table(result)))
     if "failures" in result:
         print_verdict(result["failures"])
 
 
+def print_fit(fit: dict[str, Any]) -> None:
+    """Prints which update a fit kept, and how that did."""
+    print(
+        "Kept update {update}. On the validation data, its pose error over 100 steps is "
+        "{pose_error_deg:.3g} degrees, and the best baseline's "
+        "is {baseline_pose_error_deg:.3g}.".format(**fit)
+    )
+
+
 def print_actuator_score(result: dict[str, Any]) -> None:
     """Prints the figures of a fitted model, and which of its heads are off."""
-    Console().print(_table(*actuator_table(result)))
+    Console().print(_table(*tables.actuator_table(result)))
     for name in (name for name in ("force", "condition") if name not in result["heads"]):
         note(f"The {name} head is off, because the model had no labels to teach it.")
 
@@ -126,7 +137,7 @@ def _table(header: list[str], *rows: list[str]) -> Table:
 def print_verdict(failures: list[str]) -> None:
     """Says whether the cell's tolerances were met, and if not, which were missed."""
     style = "bold red" if failures else "bold green"
-    Console().out(verdict(failures), style=style, highlight=False)
+    Console().out(tables.verdict(failures), style=style, highlight=False)
 
 
 def _status(first: dict[str, Any], row: dict[str, Any]) -> str:

@@ -7,8 +7,8 @@ import importlib
 import os
 import sys
 
-from mjx_insert.caches import cache_folder
 from mjx_insert.cli import display
+from mjx_insert.storage.files import cache_folder
 
 
 def collect_garbage_rarely() -> None:
@@ -17,16 +17,18 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)  # Python would visit them all again on its way out
 
 
-def import_mujoco_without_opengl() -> None:
-    """A broken `MUJOCO_GL` would fail the import, and only the renderer's process needs it."""
+def prepare(draws: bool = False, speaks: bool = True) -> None:
+    """Imports MuJoCo, and sets up a command that `draws` pictures or `speaks` of its progress."""
+    # A broken `MUJOCO_GL` would fail the import, and only the renderer's process needs OpenGL.
     chosen, os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL", ""), "disable"
     importlib.import_module("mujoco")
     os.environ["MUJOCO_GL"] = chosen
-
-
-def keep_drawing_caches() -> None:
-    """Puts matplotlib's font list and Mesa's shaders with our other caches."""
-    for variable, name in (("MPLCONFIGDIR", "matplotlib"), ("MESA_SHADER_CACHE_DIR", "mesa")):
+    if speaks:
+        display.show_library_log()
+    for variable, name in (
+        ("MPLCONFIGDIR", "matplotlib"),
+        ("MESA_SHADER_CACHE_DIR", "mesa"),
+    ) * draws:
         with contextlib.suppress(OSError):  # both cope without a cache
             (cache_folder() / name).mkdir(parents=True, exist_ok=True)
             os.environ.setdefault(variable, str(cache_folder() / name))

@@ -17,18 +17,12 @@ from pathlib import Path
 
 import jax
 
-from mjx_insert.caches import cache_folder
 from mjx_insert.errors import EngineError
+from mjx_insert.storage.files import cache_folder
 
 # Contracting to fused multiply-adds only gains accuracy. -ffast-math would break `lanes.h`.
-_FLAGS = (
-    "-O1",
-    "-march=native",
-    "-ffp-contract=fast",
-    "-fno-math-errno",
-    "-D_GNU_SOURCE",
-    "-pthread",
-)
+_FLAGS = ("-O1", "-march=native", "-ffp-contract=fast", "-fno-math-errno")
+_THREAD_FLAGS = ("-D_GNU_SOURCE", "-pthread")
 # Some of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
 _GCC_FLAGS = (
     "-fexpensive-optimizations",
@@ -94,10 +88,9 @@ def _compiler() -> tuple[str, ...]:
     chosen = shlex.split(os.environ.get("CC", ""))
     for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if program := shutil.which(command[0]):
-            return (program, *command[1:], *_FLAGS)
-    raise EngineError(
-        f"No C compiler was found{f' at CC={chosen[0]}' if chosen else ''}. {_NO_COMPILER}"
-    )
+            return (program, *command[1:], *_FLAGS, *_THREAD_FLAGS)
+    where = f" at CC={chosen[0]}" if chosen else ""
+    raise EngineError(f"No C compiler was found{where}. {_NO_COMPILER}")
 
 
 @functools.cache

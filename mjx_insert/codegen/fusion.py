@@ -46,18 +46,15 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
             if isinstance(value, jax.core.Tracer) or position >= len(traced.consts):
                 unknown[position] = symbols(graph, value.shape)
         operands = [unknown.get(position, value) for position, value in enumerate(values)]
-        count = len(traced.consts)
-        outputs = unroll(graph, traced.jaxpr, operands[:count], operands[count:])
+        outputs = unroll(graph, traced.jaxpr, operands)
         shapes, structure = jax.tree.flatten(results)
         if any(shape.dtype != jnp.float32 for shape in shapes):
             raise EngineError("A fused function must return float32 arrays only.")
         # Under `vmap`, a `custom_vjp` cannot have a result that all episodes share.
-        call = _beside_constants(
-            functools.partial(_differentiable, graph), list(unknown.values()), outputs
-        )
-        return jax.tree.unflatten(
-            structure, call(*(values[index].astype(jnp.float32) for index in unknown))
-        )
+        make = functools.partial(_differentiable, graph)
+        call = _beside_constants(make, list(unknown.values()), outputs)
+        leaves = call(*(values[index].astype(jnp.float32) for index in unknown))
+        return jax.tree.unflatten(structure, leaves)
 
     return fused  # type: ignore[return-value]
 
@@ -71,13 +68,11 @@ def _differentiable(graph: Graph, inputs: list[np.ndarray], outputs: list[np.nda
 
     # The adjoint recomputes the forward pass: in registers, that is cheaper than storing it.
     def backward(values: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Array, ...]:
-        # An output that nothing uses is left out, or its infinite slope could still make a NaN.
+        # An output that nothing uses is left out, or its infinite derivative would make a NaN.
         used = [i for i, each in enumerate(cotangents) if not isinstance(each, SymbolicZero)]
         seeds = [symbols(graph, outputs[i].shape) for i in used]
         flat = iter(graph.pull_back(_flat(inputs), _flat([outputs[i] for i in used]), _flat(seeds)))
-        gradients = [
-            np.array([next(flat) for _ in each.flat], object).reshape(each.shape) for each in inputs
-        ]
+        gradients = [np.fromiter(flat, object, each.size).reshape(each.shape) for each in inputs]
         adjoint = _beside_constants(_kernel, inputs + seeds, gradients)
         return tuple(adjoint(*values, *(cotangents[i] for i in used)))
 
@@ -107,9 +102,8 @@ def _beside_constants(
 def _kernel(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Call:
     name = build.register(_source(inputs, outputs))
     shapes = [jax.ShapeDtypeStruct(each.shape, jnp.float32) for each in outputs]
-    return lambda *values: list(
-        jax.ffi.ffi_call(name, shapes, vmap_method="broadcast_all")(*values)
-    )
+    call = jax.ffi.ffi_call(name, shapes, vmap_method="broadcast_all")
+    return lambda *values: list(call(*values))
 
 
 def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
@@ -125,9 +119,7 @@ def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
         raise EngineError(
             f"The function has {len(lines):,} operations, and the limit is {MAX_OPERATIONS:,}."
         )
-    lanes, handler = (
-        (Path(__file__).parent / name).read_text() for name in ("lanes.h", "handler.h")
-    )
+    lanes, handler = (Path(__file__).with_name(x).read_text() for x in ("lanes.h", "handler.h"))
     return "\n".join(
         [
             lanes,

@@ -62,12 +62,9 @@ class Graph:
         match expression:
             case ("mul", 0.0, _) | ("mul", _, 0.0) | ("div", 0.0, _):
                 return 0.0
-            case (
-                ("add", 0.0, a)
-                | ("add" | "sub", a, 0.0)
-                | ("mul", 1.0, a)
-                | ("mul" | "div", a, 1.0)
-            ):
+            case ("add", 0.0, a) | ("add" | "sub", a, 0.0):
+                return a
+            case ("mul", 1.0, a) | ("mul" | "div", a, 1.0):
                 return a
             case ("sub", 0.0, a) | ("mul", -1.0, a) | ("mul", a, -1.0):
                 return self.apply("neg", a)
@@ -76,21 +73,13 @@ class Graph:
             case "select", float(condition), if_false, if_true:
                 return if_true if condition else if_false
             # Signs move outward, where they cancel or join a sum, so that more products are shared.
-            case "neg", Node(operation="neg", arguments=(a,)):
+            case "neg", Node(_, "neg", [a]):
                 return a
-            case ("mul", Node(operation="neg", arguments=(a,)), b) | (
-                "mul",
-                b,
-                Node(operation="neg", arguments=(a,)),
-            ):
+            case ("mul", Node(_, "neg", [a]), b) | ("mul", b, Node(_, "neg", [a])):
                 return self.apply("neg", self.apply("mul", a, b))
-            case ("add", a, Node(operation="neg", arguments=(b,))) | (
-                "add",
-                Node(operation="neg", arguments=(b,)),
-                a,
-            ):
+            case ("add", a, Node(_, "neg", [b])) | ("add", Node(_, "neg", [b]), a):
                 return self.apply("sub", a, b)
-            case "sub", a, Node(operation="neg", arguments=(b,)):
+            case "sub", a, Node(_, "neg", [b]):
                 return self.apply("add", a, b)
             case "add" | "mul", _, _:
                 arguments = tuple(sorted(arguments, key=lambda each: getattr(each, "index", -1)))
@@ -110,9 +99,8 @@ class Graph:
             send(output, cotangent)
         for node in reversed(ancestors(outputs)):
             if node in totals:
-                for target, share in zip(
-                    node.arguments, self._shares(node, totals[node]), strict=False
-                ):
+                shares = self._shares(node, totals[node])
+                for target, share in zip(node.arguments, shares, strict=False):
                     send(target, share)
         return [totals.get(node, 0.0) for node in inputs]
 

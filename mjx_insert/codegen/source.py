@@ -49,11 +49,7 @@ def statements(
         return names[value] if isinstance(value, Node) else constant.format(float_literal(value))
 
     for node in ancestors(outputs.values()):
-        text = (
-            inputs[node]
-            if node in inputs
-            else forms[node.operation].format(*map(name, node.arguments))
-        )
+        text = inputs.get(node) or forms[node.operation].format(*map(name, node.arguments))
         names[node] = f"v{len(names)}"
         lines.append(f"const {kind} {names[node]} = {text};")
     return lines + [f"{place} = {name(value)};" for place, value in outputs.items()]

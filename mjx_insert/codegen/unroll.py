@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 
+from mjx_insert.codegen.interpreter import interpret
 from mjx_insert.codegen.scalars import OPERATIONS, Graph, Node
 from mjx_insert.errors import EngineError
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
 
 # Operations in terms of the graph's own. The first argument applies one of those to arrays.
@@ -53,14 +52,8 @@ _MOVES: dict[str, Callable[..., Any]] = {
     ),
 }
 # The same, but left to JAX: for each, the positions of the arguments that are not indices.
-_INDEXED = {
-    "gather": [0],
-    "dynamic_slice": [0],
-    "scatter": [0, 2],
-    "pad": [0, 1],
-    "rev": [0],
-    "tile": [0],
-}
+_INDEXED = {name: [0] for name in ("gather", "dynamic_slice", "rev", "tile")}
+_INDEXED |= {"scatter": [0, 2], "pad": [0, 1]}
 
 
 def symbols(graph: Graph, shape: tuple[int, ...]) -> np.ndarray:
@@ -68,22 +61,12 @@ def symbols(graph: Graph, shape: tuple[int, ...]) -> np.ndarray:
     return np.array([graph.input() for _ in np.ndindex(shape)], object).reshape(shape)
 
 
-def unroll(
-    graph: Graph, jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]
-) -> list[np.ndarray]:
-    """The results of a jaxpr. Each value is an array of numbers, or of the graph's scalars."""
-    values = dict(
-        zip([*jaxpr.constvars, *jaxpr.invars], map(_scalars, [*constants, *arguments]), strict=True)
-    )
+def unroll(graph: Graph, jaxpr: Any, inputs: Sequence[Any]) -> list[np.ndarray]:
+    """The results of a jaxpr, given its constants and then its arguments.
 
-    def read(atom: Any) -> np.ndarray:
-        return _scalars(atom.val) if isinstance(atom, core.Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        results = _run(graph, equation, [read(atom) for atom in equation.invars])
-        results = results if equation.primitive.multiple_results else [results]
-        values.update(zip(equation.outvars, map(_scalars, results), strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+    Each value is an array of numbers, or of the graph's scalars.
+    """
+    return interpret(jaxpr, inputs, functools.partial(_run, graph), lambda x, _: _scalars(x))
 
 
 def _scalars(value: Any) -> np.ndarray:
@@ -104,9 +87,6 @@ def _run(graph: Graph, equation: Any, operands: list[np.ndarray]) -> Any:
     def do(operation: str, *arrays: Any) -> Any:
         return np.frompyfunc(functools.partial(graph.apply, operation), len(arrays), 1)(*arrays)
 
-    if name in _CALLS:
-        inner = parameters[_CALLS[name]]
-        return unroll(graph, inner.jaxpr, inner.consts, operands)
     if name in _MOVES:
         return _MOVES[name](*operands, **parameters)
     if name in _INDEXED:
@@ -135,9 +115,8 @@ def _reduce(do: Callable[..., Any], operation: str, array: np.ndarray, axes: Seq
     rows = np.moveaxis(array, axes, range(len(axes)))
     if not rows.size:
         return np.zeros(rows.shape[len(axes) :])
-    return functools.reduce(
-        functools.partial(do, operation), rows.reshape(-1, *rows.shape[len(axes) :])
-    )
+    rows = rows.reshape(-1, *rows.shape[len(axes) :])
+    return functools.reduce(functools.partial(do, operation), rows)
 
 
 def _dot(do: Callable[..., Any], a: np.ndarray, b: np.ndarray, dimensions: Any) -> Any:
@@ -160,9 +139,7 @@ def _move_in_jax(equation: Any, operands: list[np.ndarray], moved: list[int]) ->
     table: list[Any] = [np.nan if fill is None else float(fill)]
     if "fill_value" in parameters:
         parameters["fill_value"] = 0
-    arrays = _typed(
-        equation, [np.zeros(0) if i in moved else each for i, each in enumerate(operands)]
-    )
+    arrays = _typed(equation, [np.zeros(0) if i in moved else x for i, x in enumerate(operands)])
     for position in moved:
         values = operands[position]
         arrays[position] = len(table) + np.arange(values.size, dtype=np.int32).reshape(values.shape)
@@ -171,9 +148,7 @@ def _move_in_jax(equation: Any, operands: list[np.ndarray], moved: list[int]) ->
 
 
 def _typed(equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
-    return [
-        each.astype(atom.aval.dtype) for each, atom in zip(operands, equation.invars, strict=True)
-    ]
+    return [x.astype(atom.aval.dtype) for x, atom in zip(operands, equation.invars, strict=True)]
 
 
 def _bind(equation: Any, arrays: list[np.ndarray], parameters: dict[str, Any]) -> Any:

@@ -9,22 +9,6 @@ from mjx_insert.codesign.optimization import optimize
 from mjx_insert.codesign.simulation import draw_trial, simulate
 from mjx_insert.codesign.task import Motion, Parameter, Part, Task, Trial
 
-__all__ = [
-    "Cage",
-    "Motion",
-    "Parameter",
-    "Part",
-    "Task",
-    "Trial",
-    "box_cages",
-    "coordinates",
-    "draw_trial",
-    "embody",
-    "lattice_cage",
-    "load_mesh",
-    "load_task",
-    "make_rig",
-    "optimize",
-    "read_result",
-    "simulate",
-]
+__all__ = ["Cage", "Motion", "Parameter", "Part", "Task", "Trial"]
+__all__ += ["box_cages", "coordinates", "lattice_cage", "load_mesh", "load_task"]
+__all__ += ["draw_trial", "embody", "make_rig", "optimize", "read_result", "simulate"]

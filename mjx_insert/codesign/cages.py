@@ -76,8 +76,8 @@ def least_volume_ratio(
     """How far each moved cage shrinks the space around any point. Below zero, it inverts it."""
     step = 1e-4 * np.ptp(np.asarray(cage.vertices, float), axis=0).max()
     here = coordinates(cage, points)
-    slopes = np.stack([coordinates(cage, points + step * axis) - here for axis in np.eye(3)], 1)
-    return np.linalg.det(slopes / step @ moved[:, None]).min(1)
+    changes = np.stack([coordinates(cage, points + step * axis) - here for axis in np.eye(3)], 1)
+    return np.linalg.det(changes / step @ moved[:, None]).min(1)
 
 
 def crosses_itself(

@@ -20,6 +20,7 @@ from mjx_insert.physics.engines import beyond_a_free_arm
 LIMITS = {"intervals": 1000, "substeps": 100, "updates": 1_000_000, "contacts": 256, "batch": 256}
 MAX_PARTS, MAX_PATCHES, MAX_CAGE_VERTICES = 64, 256, 1000
 EXTREME_DESIGNS = 512
+MEMORY_ADVICE = "Lower the task's batch, intervals, substeps or contacts."
 
 
 def check_task(task: Task) -> None:
@@ -58,7 +59,7 @@ def _check_numbers(task: Task) -> None:
     if not 1 <= len(task.parts) == len({part.name.lower() for part in task.parts}) <= MAX_PARTS:
         raise InputError(f"give 1 to {MAX_PARTS} parts, each with a name of its own.")
     for name, (low, high, start) in task.parameters.items():
-        # On a bound, the sine that `decode` takes has no slope.
+        # On a bound, the sine that `decode` takes has no derivative.
         if not (-np.inf < low < np.min(start) and np.max(start) < high < np.inf):
             raise InputError(f"the parameter {name!r} must start strictly between its bounds.")
 
@@ -129,9 +130,7 @@ def _check_functions(task: Task, scene: mujoco.MjModel) -> None:
     rows = task.intervals
     columns = (rows, scene.nv), (rows, scene.nsite, 3), (rows, scene.nu)
     for name, function in (("loss", task.loss), ("error", task.error)):
-        result = jax.eval_shape(
-            lambda function=function: function(make_motion(scene, *map(jnp.zeros, columns)))
-        )
+        result = jax.eval_shape(lambda f=function: f(make_motion(scene, *map(jnp.zeros, columns))))
         if getattr(result, "shape", None) != ():
             raise InputError(f"{name} must return one number. Sum it, or take its last row.")
     if task.draw:

@@ -1,6 +1,6 @@
 """The mass and inertia of closed meshes, differentiable in their vertices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,9 +20,7 @@ class Inertial(NamedTuple):
     inertia: Float[Array, "3"]
 
 
-def inertial(
-    triangles: Float[Array, "faces 3 3"], density: Float[np.ndarray, " faces"]
-) -> Inertial:
+def inertial(triangles: Float[Array, "faces 3 3"], density: Float[Any, " faces"]) -> Inertial:
     """Sums the signed tetrahedra from the origin to each triangle."""
     first, second, third = jnp.unstack(triangles, axis=1)
     masses = density * (first * jnp.cross(second, third)).sum(-1) / 6

@@ -9,10 +9,8 @@ from mjx_insert.codesign.task import Task
 from mjx_insert.codesign.tasks import gripper, paper
 from mjx_insert.errors import InputError
 
-TASKS = {
-    make.__name__: make
-    for make in (paper.reach, paper.flip, paper.rotate, paper.assemble, gripper.gripper)
-}
+_MAKERS = (paper.reach, paper.flip, paper.rotate, paper.assemble, gripper.gripper)
+TASKS = {make.__name__: make for make in _MAKERS}
 
 
 def load_task(source: str | os.PathLike[str]) -> Task:

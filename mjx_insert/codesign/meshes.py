@@ -10,9 +10,8 @@ import trimesh
 from scipy.sparse.csgraph import connected_components
 from trimesh import Trimesh
 
-from mjx_insert import runs
-from mjx_insert.cell.files import read_bytes, read_text
 from mjx_insert.errors import InputError
+from mjx_insert.storage.sources import read_bytes, read_text
 
 MAX_BYTES, MAX_TRIANGLES = 32 << 20, 100_000
 SMALLEST, LARGEST = 0.003, 1.0  # m, across
@@ -43,10 +42,9 @@ def check_mesh(mesh: Trimesh, name: str) -> None:
         raise InputError(f"{name}: {problem}")
 
 
-def write_stl(file: Path, mesh: Trimesh) -> None:
-    """Writes a binary STL in millimetres."""
-    file.parent.mkdir(exist_ok=True)
-    runs.write_atomically(file, trimesh.exchange.stl.export_stl(mesh.copy().apply_scale(1000)))
+def to_stl(mesh: Trimesh) -> bytes:
+    """A binary STL in millimetres."""
+    return trimesh.exchange.stl.export_stl(mesh.copy().apply_scale(1000))
 
 
 def _read_triangles(path: Path) -> np.ndarray:
@@ -91,9 +89,8 @@ def _problem(mesh: Trimesh) -> str | None:
     count, shell = connected_components(mesh.edges_sparse, directed=False)
     corners = mesh.triangles - mesh.bounds.mean(0)
     volumes = np.bincount(shell[mesh.faces[:, 0]], np.linalg.det(corners), count)
-    spans = [
-        np.ptp(mesh.vertices[shell != each], axis=0) for each in np.flatnonzero(volumes < 0)[:9]
-    ]
+    inverted = np.flatnonzero(volumes < 0)[:9]
+    spans = [np.ptp(mesh.vertices[shell != each], axis=0) for each in inverted]
     if any((span < mesh.extents).any() for span in spans):  # a cavity would lie within the rest
         return "one of the mesh's solids faces inward. Recalculate its normals."
     return None

@@ -91,9 +91,8 @@ def make_rig(task: Task, points: int = POINTS) -> Rig:
         if part.patches
     }
     vertices = np.concatenate([cage.vertices for cage in cages.values()])
-    return Rig(
-        task, scene, rest, vertices, bodies, np.reshape(sites, (-1, ends[-1])), parts, surfaces
-    )
+    site_weights = np.reshape(sites, (-1, ends[-1]))
+    return Rig(task, scene, rest, vertices, bodies, site_weights, parts, surfaces)
 
 
 def starting_cages(task: Task) -> dict[str, Cage]:

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.scene import CONTACT_TIME, SCORING_STEP
+from mjx_insert.codesign.contacts import PART_CONTYPE
 from mjx_insert.codesign.morphology import Morphology, Rig
 from mjx_insert.codesign.task import Part
-from mjx_insert.codesign.touch import PART_CONTYPE
 
 _COLORS = ([0.93, 0.6, 0.16, 1], [0.85, 0.42, 0.14, 1])
 
@@ -28,10 +28,8 @@ def design_spec(rig: Rig, morphology: Morphology) -> mujoco.MjSpec:
     for geom in spec.geoms:
         geom.solref, geom.solimp[:3] = [CONTACT_TIME, 1], [0.95, 0.99, 0.0001]
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.4] * 3, [0.55] * 3
-    white = {"rgb1": [1, 1, 1], "rgb2": [1, 1, 1], "width": 8, "height": 48}
-    spec.add_texture(
-        type=mujoco.mjtTexture.mjTEXTURE_SKYBOX, builtin=mujoco.mjtBuiltin.mjBUILTIN_FLAT, **white
-    )
+    sky = spec.add_texture(rgb1=[1, 1, 1], rgb2=[1, 1, 1], width=8, height=48)
+    sky.type, sky.builtin = mujoco.mjtTexture.mjTEXTURE_SKYBOX, mujoco.mjtBuiltin.mjBUILTIN_FLAT
     return spec
 
 
@@ -47,9 +45,8 @@ def replay(
     data.qpos = qpos
     for step in range(-1, len(ctrl) * rig.task.substeps):
         if step >= 0:
-            data.ctrl, data.qfrc_applied = (
-                each[step // rig.task.substeps] for each in (ctrl, loads)
-            )
+            interval = step // rig.task.substeps
+            data.ctrl, data.qfrc_applied = ctrl[interval], loads[interval]
             mujoco.mj_step(model, data, round(rig.scene.opt.timestep / model.opt.timestep))
         mujoco.mj_kinematics(model, data)
         poses.append(data.qpos.copy())
@@ -66,26 +63,15 @@ def _move(rig: Rig, morphology: Morphology, spec: mujoco.MjSpec) -> None:
 
 def _add_part(spec: mujoco.MjSpec, part: Part, vertices: np.ndarray, color: list[float]) -> None:
     def add(name: str, **settings: object) -> None:
-        spec.body(part.body).add_geom(
-            spec.default,
-            name=name,
-            type=mujoco.mjtGeom.mjGEOM_MESH,
-            meshname=name,
-            rgba=color,
-            conaffinity=0,
-            mass=math.nan,  # these three undo the scene's defaults
-            pos=[0, 0, 0],
-            quat=[1, 0, 0, 0],
-            friction=[part.friction, 0.005, 0.0001],
-            **settings,
-        )
+        geom = spec.body(part.body).add_geom(spec.default, name=name, meshname=name, **settings)
+        geom.type, geom.rgba, geom.conaffinity = mujoco.mjtGeom.mjGEOM_MESH, color, 0
+        geom.mass, geom.pos, geom.quat = math.nan, [0, 0, 0], [1, 0, 0, 0]  # undoes any defaults
+        geom.friction = [part.friction, 0.005, 0.0001]
 
-    spec.add_mesh(
-        name=part.name,
-        uservert=vertices.ravel(),
-        userface=part.mesh.faces.ravel(),
-        inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_EXACT,
+    mesh = spec.add_mesh(
+        name=part.name, uservert=vertices.ravel(), userface=part.mesh.faces.ravel()
     )
+    mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_EXACT
     add(part.name, density=part.density, contype=PART_CONTYPE * (part.pieces is None))
     for index, corners in enumerate(() if part.pieces is None else part.pieces):
         spec.add_mesh(name=f"{part.name}_piece_{index}", uservert=vertices[corners].ravel())

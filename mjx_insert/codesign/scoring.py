@@ -47,9 +47,8 @@ def make_scorer(task: Task, engine: Engine = "auto") -> Callable[..., Scored]:
         model, ends = spec.compile(), slice(task.substeps, None, task.substeps)
         for trial in zip(*trials, strict=True):
             qpos, sites = replay(rig, model, ctrl, *trial)
-            replay_errors.append(
-                task.error(make_motion(rig.scene, *jax.device_put((qpos[ends], sites[ends], ctrl))))
-            )
+            motion = make_motion(rig.scene, *jax.device_put((qpos[ends], sites[ends], ctrl)))
+            replay_errors.append(task.error(motion))
             paths.append(qpos)
         means = float(errors.mean()), float(np.mean(replay_errors))
         return Scored(design, ctrl, *means, morphology.vertices, spec.to_xml(), paths[0])

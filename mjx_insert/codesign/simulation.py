@@ -8,9 +8,9 @@ import mujoco
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mjx_insert.codegen.fusion import fuse
+from mjx_insert.codesign.contacts import Poses, find_contacts, make_pairs
 from mjx_insert.codesign.morphology import Morphology, Rig
 from mjx_insert.codesign.task import Motion, Trial
-from mjx_insert.codesign.touch import Frames, find_contacts, make_pairs
 from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.contact import ContactLaw
@@ -33,12 +33,10 @@ def simulate(
     task, model, timestep = rig.task, morphology.model, rig.scene.opt.timestep
     engine, pairs = choose_engine(model, engine).engine, make_pairs(rig, morphology)
     compiled = fuse if engine == "fused" else lambda function: function
-    locate = functools.partial(_frames, model)
+    locate = functools.partial(_poses, model)
 
     @compiled
-    def situation(
-        qpos: Array, qvel: Array, ctrl: Array, load: Array
-    ) -> tuple[Frames, Array, Array]:
+    def situation(qpos: Array, qvel: Array, ctrl: Array, load: Array) -> tuple[Poses, Array, Array]:
         accelerate = functools.partial(dynamics.acceleration, model, qpos, qvel, ctrl)
         unhindered, respond = jax.linearize(accelerate, load)
         return locate(qpos), jax.vmap(respond)(jnp.eye(model.nv)), unhindered
@@ -47,8 +45,8 @@ def simulate(
         load = trial.loads[((time / timestep + 0.5) / task.substeps).astype(int)]
         if pairs is None:
             return load, None
-        frames, inverse_mass, unhindered = situation(qpos, qvel, ctrl, load)
-        contacts, friction = find_contacts(pairs, frames, qvel, task.contacts)
+        poses, inverse_mass, unhindered = situation(qpos, qvel, ctrl, load)
+        contacts, friction = find_contacts(pairs, poses, qvel, task.contacts)
         # With this time and damping, a point feels a force just if the step would take it inside.
         law = ContactLaw(timestep, friction, damping=0.5)
         push = coupled_forces(law, contacts, inverse_mass, unhindered, STIFFNESS * firmness)[0]
@@ -90,11 +88,11 @@ def make_motion(
     )
 
 
-def _frames(model: mjx.Model, qpos: Array) -> Frames:
+def _poses(model: mjx.Model, qpos: Array) -> Poses:
     data = mjx.kinematics(model, mjx.make_data(model, impl="jax").replace(qpos=qpos))
     slides = (model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE)[:, None]
     linear = jnp.where(slides, data.xaxis, jnp.cross(data.xanchor, data.xaxis))
-    return Frames(
+    return Poses(
         bodies=jnp.concatenate([data.xmat, data.xpos[..., None]], -1),
         geoms=jnp.concatenate([data.geom_xmat, data.geom_xpos[..., None]], -1),
         sites=data.site_xpos,

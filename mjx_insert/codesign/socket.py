@@ -1,41 +1,33 @@
 """The `socket` task: a socket's lead-in, learned together with the controller that meets it."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from mjx_insert import runs
-from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import wall_profile
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import store_cell
-from mjx_insert.codesign.meshes import write_stl
+from mjx_insert.cell.storing import cell_files, read_run_cell, store_run_cell
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.codesign import socket_shape
+from mjx_insert.codesign.meshes import to_stl
 from mjx_insert.codesign.socket_scores import kept_score
-from mjx_insert.codesign.socket_shape import (
-    DEPTH_SHARE,
-    designed_points,
-    first_design,
-    shaped_cell,
-    socket_mesh,
-)
+from mjx_insert.control.config import PolicyConfig
 from mjx_insert.errors import CellError
-from mjx_insert.runtime import save_controller
-from mjx_insert.task.attempt import Task, make_task
-from mjx_insert.task.controller import FlaxController, make_wiring
-from mjx_insert.task.losses import loss_terms
-from mjx_insert.task.objective import make_objective
-from mjx_insert.training.envelope import guarded
-from mjx_insert.training.fitting import Job, fit
-from mjx_insert.training.folder import claim
-from mjx_insert.training.insertion import OPTIMIZERS, first_network, train
-from mjx_insert.training.journal import Row
-from mjx_insert.training.loop import Objective, Plan, make_block
+from mjx_insert.insertion.folder import claim_run, is_trained
+from mjx_insert.insertion.jobs import make_job, store_controller, task_block
+from mjx_insert.insertion.losses import loss_terms
+from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.task import InsertionTask, make_task
+from mjx_insert.insertion.training import train
+from mjx_insert.optim.fitting import Progress, fit
+from mjx_insert.optim.loop import Objective
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import write_files
 
 CODESIGN, CONTROL_ONLY = "codesign", "control_only"  # the methods, and their run folders
 PART = "parts/socket.stl"
@@ -60,7 +52,7 @@ def check_socket_cell(cell: Cell) -> None:
             "socket.chamfer_mm = 0 leaves no room for a lead-in. Set it to how far the mouth may "
             "reach outside the bore, such as 2."
         )
-    if cell.socket.chamfer_mm >= DEPTH_SHARE * cell.socket.depth_mm:
+    if cell.socket.chamfer_mm >= socket_shape.DEPTH_SHARE * cell.socket.depth_mm:
         raise CellError(
             f"socket.chamfer_mm = {cell.socket.chamfer_mm:g} already takes half of "
             "socket.depth_mm, which is all that a lead-in may. Make it narrower."
@@ -73,7 +65,7 @@ def design_socket(
     *,
     seed: int = 0,
     updates: int | None = None,
-    on_progress: Callable[[Row], None] | None = None,
+    on_progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Designs a lead-in for a cell, and scores it against the cell's own socket in C MuJoCo.
 
@@ -84,54 +76,40 @@ def design_socket(
     Raises:
         InputError: for a cell that `check_socket_cell` refuses, or other settings than `out` has.
     """
-
-    def reporter(method: str) -> Callable[[Row], None] | None:
-        return on_progress and (lambda row: on_progress(row | {"method": method}))
-
     check_socket_cell(cell)
     # This one goes first, because it checks that a resumed design has the same cell and settings.
-    plain, report = out / CONTROL_ONLY, reporter(CONTROL_ONLY)
+    plain = out / CONTROL_ONLY
+    report = on_progress and (lambda row: on_progress(row | {"method": CONTROL_ONLY}))
     train(cell, plain, seed=seed, updates=updates, resume=True, engine="auto", on_progress=report)
-    designed = train_with_shape(read_cell(plain / runs.CELL), out / CODESIGN, reporter(CODESIGN))
-    store_cell(designed, out)
-    write_stl(out / PART, socket_mesh(designed).apply_scale(0.001))
+    designed = make_workcell(train_with_shape(read_run_cell(plain), out / CODESIGN, on_progress))
+    part = to_stl(socket_shape.socket_mesh(designed.socket))
+    write_files({out / PART: part} | cell_files(designed, out))
     after, before = (kept_score(out / method, EPISODES) for method in (CODESIGN, CONTROL_ONLY))
-    return {
-        "task": "socket",
-        "unit": "N",
-        "episodes": EPISODES,
-        **after,
-        **{f"{CONTROL_ONLY}_{name}": value for name, value in before.items()},
-    }
+    before = {f"{CONTROL_ONLY}_{name}": value for name, value in before.items()}
+    return {"task": "socket", "unit": "N", "episodes": EPISODES, **after, **before}
 
 
-def train_with_shape(
-    cell: Cell, folder: Path, on_progress: Callable[[Row], None] | None = None
-) -> Cell:
+def train_with_shape(cell: Cell, folder: Path, on_progress: Progress | None = None) -> Cell:
     """Trains or resumes a run whose lead-in is among its parameters, and returns its final cell."""
     # A run that was stopped at the very end already has its new lead-in.
-    begun = (folder / runs.CELL).exists()
-    first = read_cell(folder / runs.CELL) if begun else shaped_cell(cell, first_design())
-    with claim(folder, first, {}, resume=True) as cell:
-        if (folder / runs.CONTROLLER).exists():
+    begun, design = (folder / runs.CELL).exists(), socket_shape.first_design()
+    first = read_run_cell(folder) if begun else socket_shape.shaped_cell(cell, design)
+    with claim_run(folder, first, {}, resume=True) as cell:
+        if is_trained(folder):
             return cell
-        task, settings = make_task(cell, "auto"), cell.training
-        wiring, optimizer = make_wiring(cell, task.arm), OPTIMIZERS[settings.recipe]
-        network = first_network(folder, cell, wiring)
-        params = {"network": nnx.state(network, nnx.Param), "lead_in": first_design()}
-        plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-        block = make_block(
-            joint_objective(task, network), settings.batch, fused=task.fused, optimizer=optimizer
-        )
-        report = (lambda _job, row: on_progress(row)) if on_progress else None
-        (params,) = fit([Job(folder, params, plan, optimizer)], block, report)
-        nnx.update(network, params["network"])
-        store_cell(cell := shaped_cell(cell, params["lead_in"]), folder)
-        save_controller(guarded(cell, task.arm, wiring, network.layers), folder / runs.CONTROLLER)
-    return cell
+        task = make_task(make_workcell(cell), "auto")
+        job = make_job(folder, task.workcell)
+        params = {"network": job.params, "lead_in": design}
+        job = job._replace(params=params, finish=None, labels={"method": CODESIGN})
+        block = task_block(task, joint_objective(task, make_config(task.workcell)))
+        (params,) = fit([job], block, on_progress)
+        designed = make_workcell(socket_shape.shaped_cell(cell, params["lead_in"]))
+        store_run_cell(designed, folder)
+        store_controller(folder, designed, params["network"])
+    return designed.cell
 
 
-def joint_objective(task: Task, network: FlaxController) -> Objective:
+def joint_objective(task: InsertionTask, config: PolicyConfig) -> Objective:
     """Training's usual loss, as a function of the "network" and of the design of the "lead_in"."""
     cell, terms = task.cell, loss_terms(task.cell, {})
 
@@ -139,9 +117,9 @@ def joint_objective(task: Task, network: FlaxController) -> Objective:
         # While contact is soft and the arm cannot aim, the gradient says nothing of the shape.
         design = params["lead_in"]
         design = jnp.where(progress > SHAPING_FROM, design, jax.lax.stop_gradient(design))
-        points = designed_points(cell, design)
-        shaped = dataclasses.replace(task, wall=wall_profile(cell, points))
-        loss, extras = make_objective(shaped, network, terms)(params["network"], key, progress)
+        points = socket_shape.designed_points(cell, design)
+        shaped = dataclasses.replace(task, wall=wall_profile(task.workcell.socket, points / 1000))
+        loss, extras = make_objective(shaped, config, terms)(params["network"], key, progress)
         return loss, extras | {"lead_in_depth_mm": points[0, 1]}
 
     return objective

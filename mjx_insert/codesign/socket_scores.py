@@ -1,6 +1,5 @@
 """A run's peak forces twice over: in C MuJoCo, and as the physics of training predicts them."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert import runs
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.imperfections import Flaws, sample_flaws
+from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.control.loading import read_controller
 from mjx_insert.evaluation.scoring import Score, evaluate
-from mjx_insert.task.attempt import make_task, run_attempt
-from mjx_insert.task.controller import load_flax_controller
-from mjx_insert.training.folder import with_training
-
-FORCES, FORCES_FORMAT = "forces.json", 1
+from mjx_insert.insertion.attempt import run_attempt
+from mjx_insert.insertion.task import make_task
+from mjx_insert.plant.disturbances import Disturbances, sample_disturbances
+from mjx_insert.storage import formats, runs
 
 
 def kept_score(run: Path, episodes: int, seed: int = 0) -> dict[str, Any]:
     """A run's figures on unseen episodes. The run keeps them, so that they are measured once."""
-    kept = read_forces(run)
+    kept = formats.FORCES.read_if_intact(run) or {}
     if (kept.get("episodes"), kept.get("seed")) != (episodes, seed):
         score = evaluate(run, episodes=episodes, seed=seed)
         forces, predicted = score.figures.peak_force_n, predicted_forces(run, score)
@@ -36,19 +35,10 @@ def kept_score(run: Path, episodes: int, seed: int = 0) -> dict[str, Any]:
             "passed": score.passed,
             "failures": score.failures,
         }
-        kept = {"format": FORCES_FORMAT, "episodes": episodes, "seed": seed, "figures": figures}
-        runs.write_json(run / runs.EVALUATION, score.summary())
-        runs.write_json(run / FORCES, kept | {"peak_force_n": forces.round(2).tolist()})
+        kept = {"episodes": episodes, "seed": seed, "figures": figures}
+        formats.EVALUATION.write(run, score.summary())
+        formats.FORCES.write(run, kept | {"peak_force_n": forces.round(2).tolist()})
     return kept["figures"]
-
-
-def read_forces(run: Path) -> dict[str, Any]:
-    """What `kept_score` stored, with each episode's "peak_force_n". Empty if it cannot be used."""
-    try:
-        kept = json.loads((run / FORCES).read_bytes())
-        return kept if kept["format"] == FORCES_FORMAT else {}
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
 
 
 def high_force(peaks: Float[ArrayLike, " episodes"]) -> float:
@@ -58,13 +48,14 @@ def high_force(peaks: Float[ArrayLike, " episodes"]) -> float:
 
 def predicted_forces(run: Path, score: Score) -> Float[np.ndarray, " episodes"]:
     """The peak force in N of each of a score's episodes, in the physics of training."""
-    task = make_task(with_training(score.cell, state_noise_deg_s=0, command_noise=0), "auto")
-    network, count = load_flax_controller(run), len(score.episodes.qpos)
-    flaws = [sample_flaws(score.cell, score.seed, index) for index in range(count)]
+    workcell = make_workcell(with_training(score.cell, state_noise_deg_s=0, command_noise=0))
+    task, policy = make_task(workcell, "auto"), read_controller(run / runs.CONTROLLER).policy
+    indices = range(len(score.episodes.qpos))
+    disturbances = [sample_disturbances(workcell, score.seed, index) for index in indices]
 
-    def peak(given: tuple[Episode, Flaws]) -> Array:
-        force = run_attempt(task, network, jax.random.key(0), given=given).contact_force
+    def peak(given: tuple[Episode, Disturbances]) -> Array:
+        force = run_attempt(task, policy, jax.random.key(0), given=given).contact_force
         return jnp.linalg.norm(force, axis=-1).max()
 
-    given = score.episodes, jax.tree.map(lambda *each: np.stack(each), *flaws)
+    given = score.episodes, jax.tree.map(lambda *each: np.stack(each), *disturbances)
     return np.asarray(jax.jit(jax.vmap(peak))(given))

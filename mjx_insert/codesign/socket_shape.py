@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from mjx_insert.cell.lead_in import with_lead_in
 from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, wall_profile
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Socket
 
 FACES = 6
 DEPTH_SHARE = 0.5  # of the socket: the rest stays a plain bore, to hold the bottle upright
@@ -50,10 +51,10 @@ def shaped_cell(cell: Cell, design: Design) -> Cell:
     return with_lead_in(cell, np.minimum(points, cell.socket.depth_mm))
 
 
-def socket_mesh(cell: Cell) -> trimesh.Trimesh:
-    """The socket with its floor, in mm, standing on the plane z = 0."""
-    *wall, (outer, _) = wall_profile(cell)
+def socket_mesh(socket: Socket) -> trimesh.Trimesh:
+    """The socket with its floor, in metres, standing on the plane z = 0."""
+    *wall, (outer, _) = wall_profile(socket)
     section = np.array([(0, -FLOOR_GAP), *wall, (outer, -BELT_GAP), (0, -BELT_GAP)])
-    section = (1000 * (section + np.array([0, BELT_GAP]))).round(6)
+    section = (1000 * (section + np.array([0, BELT_GAP]))).round(6)  # trimesh's tolerances suit mm
     distinct = np.r_[True, np.diff(section, axis=0).any(1)]
-    return trimesh.creation.revolve(section[distinct][::-1], sections=SECTIONS)
+    return trimesh.creation.revolve(section[distinct][::-1], sections=SECTIONS).apply_scale(0.001)

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mjx_insert.cell.arm import Arm
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.simulator import Trace
 
 SEATED_HEIGHT_MM = 1.1
@@ -39,13 +38,13 @@ class Figures(NamedTuple):
         return self.range_exceeded | self.speed_exceeded | struck
 
 
-def measure(cell: Cell, arm: Arm, trace: Trace) -> Figures:
+def figures_of(workcell: Workcell, trace: Trace) -> Figures:
     """Error, tilt and slip at the last step. Peaks and contacts over every physics step."""
-    offset_mm = 1000 * trace.offset
+    arm, offset_mm = workcell.arm, 1000 * trace.offset
     tilt_deg = np.degrees(np.arctan2(np.hypot(*trace.axis[:2]), -trace.axis[2]))
     # A held torque makes the acceleration jump, so jerk only has a meaning at the control rate.
-    speeds = trace.qvel[:: (len(trace.time) - 1) // cell.motion.steps]
-    jerk = np.diff(speeds, n=2, axis=0) / cell.control_step**2
+    speeds = trace.qvel[:: (len(trace.time) - 1) // workcell.steps]
+    jerk = np.diff(speeds, n=2, axis=0) / workcell.control_step**2
     low, high = arm.joint_range.T
     return Figures(
         error_mm=np.linalg.norm(offset_mm),
@@ -56,7 +55,7 @@ def measure(cell: Cell, arm: Arm, trace: Trace) -> Figures:
         peak_torque_nm=abs(trace.torque).max(),
         jerk_rad_s3=np.sqrt(np.mean(jerk**2)),
         seated=abs(offset_mm[2]) <= SEATED_HEIGHT_MM
-        and np.hypot(*offset_mm[:2]) <= cell.socket.clearance_mm + SEATED_SIDEWAYS_MM
+        and np.hypot(*offset_mm[:2]) <= 1000 * workcell.socket.clearance + SEATED_SIDEWAYS_MM
         and tilt_deg <= SEATED_TILT_DEG,
         touched=any(contacts.any() for contacts in trace.touches.values()),
         range_exceeded=((trace.qpos < low) | (trace.qpos > high)).any(),

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from mjx_insert import runs
-from mjx_insert.cell.arm import load_arm
 from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
-from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.control.controller import Controller
+from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError
-from mjx_insert.evaluation.figures import Figures, measure
+from mjx_insert.evaluation.figures import Figures, figures_of
 from mjx_insert.evaluation.simulator import AnyController, simulate
-from mjx_insert.runtime import read_controller
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.storage import formats, runs
+from mjx_insert.storage.documents import Document
 
-EVALUATION_FORMAT = 1
-MAX_EPISODES = 100_000
+VERDICT_EPISODES, MAX_EPISODES = 1000, 100_000
 THREADS = min(os.cpu_count() or 1, 4)  # the controller holds the GIL, so more do not help
 
 _FAULTS = {
@@ -55,17 +56,14 @@ class Score:
         if not (error := figures.error_mm.mean()) <= limits.error_mm:
             missed.append(f"the mean error is {error:.3g} mm, above {limits.error_mm:g} mm")
         if figures.seated.mean() < limits.seated:
-            missed.append(
-                f"{figures.seated.sum()} of {total} bottles were seated, "
-                f"below {100 * limits.seated:g}%"
-            )
+            seated = f"{figures.seated.sum()} of {total} bottles were seated"
+            missed.append(f"{seated}, below {100 * limits.seated:g}%")
         if figures.touched.any() and not limits.touch:
             missed.append(f"there was contact in {figures.touched.sum()} of {total} episodes")
         force = np.quantile(figures.peak_force_n, 0.95, method="inverted_cdf")
         if limits.force_n is not None and force > limits.force_n:
-            missed.append(
-                f"the 95th percentile of peak force is {force:.0f} N, above {limits.force_n:g} N"
-            )
+            peak = f"the 95th percentile of peak force is {force:.0f} N"
+            missed.append(f"{peak}, above {limits.force_n:g} N")
         return missed
 
     @property
@@ -75,25 +73,37 @@ class Score:
 
     def summary(self) -> dict[str, Any]:
         """The document that `evaluate --json` prints."""
-        columns = self.figures._asdict() | {"failed": self.figures.failed}
-        return {
-            "format": EVALUATION_FORMAT,
-            "episodes": len(self.episodes.qpos),
-            "seed": self.seed,
-            "passed": self.passed,
-            "failures": self.failures,
-            **{
-                name: _rate(values) if values.dtype == bool else _spread(values)
-                for name, values in columns.items()
-            },
-        }
+        keys = formats.SPREAD_KEYS + formats.RATE_KEYS
+        columns = zip(keys, (*self.figures, self.figures.failed), strict=True)
+        verdict = {"seed": self.seed, "passed": self.passed, "failures": self.failures}
+        return formats.EVALUATION.document(
+            {"episodes": len(self.episodes.qpos), **verdict}
+            | {key: _rate(each) if each.dtype == bool else _spread(each) for key, each in columns}
+        )
+
+
+def load_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
+    """The cell and the controller of a finished run or a preset."""
+    folder = runs.find_run(run)
+    return read_run_cell(folder), read_controller(folder / runs.CONTROLLER)
 
 
 def evaluate(run: str | os.PathLike[str], *, episodes: int = 1000, seed: int = 0) -> Score:
     """Scores a run folder or a preset in C MuJoCo, on episodes that training never drew."""
-    folder = runs.find_run(run)
-    cell, controller = read_cell(folder / runs.CELL), read_controller(folder / runs.CONTROLLER)
+    cell, controller = load_run(run)
     return score_controller(cell, controller, episodes=episodes, seed=seed, threads=THREADS)
+
+
+def keep_score(run: str | os.PathLike[str], summary: Document | None = None) -> Document:
+    """Stores a summary as the run's verdict, where the run can be written, and returns it.
+
+    With no summary, or one on too few episodes for a verdict, it scores the run first.
+    """
+    if summary is None or summary["episodes"] < VERDICT_EPISODES:
+        summary = evaluate(run, episodes=VERDICT_EPISODES).summary()
+    if runs.is_writable(folder := runs.find_run(run)):
+        formats.EVALUATION.write(folder, summary)
+    return summary
 
 
 def score_controller(
@@ -103,17 +113,13 @@ def score_controller(
     if not isinstance(cell, Cell):
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
     _check_episodes(episodes, seed)
-    arm, model = load_arm(cell), scoring_model(cell)
-    batch = sample_episodes(cell, episodes, seed)
+    workcell = make_workcell(cell)
+    model, batch = scoring_model(workcell), sample_episodes(workcell, episodes, seed)
 
     def run(indices: np.ndarray) -> list[Figures]:
         own = controller if threads == 1 else copy.deepcopy(controller)
-        return [
-            measure(
-                cell, arm, simulate(cell, model, own, batch.pick(i), sample_flaws(cell, seed, i))
-            )
-            for i in indices
-        ]
+        starts = ((batch.pick(i), sample_disturbances(workcell, seed, i)) for i in indices)
+        return [figures_of(workcell, simulate(workcell, model, own, *start)) for start in starts]
 
     with ThreadPoolExecutor(threads) as pool:
         shares = pool.map(run, np.array_split(np.arange(episodes), -(-episodes // 10)))
@@ -129,7 +135,7 @@ def _check_episodes(episodes: int, seed: int) -> None:
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
-    """The 95% confidence interval of a rate. It stays honest at 0% and at 100%."""
+    """The 95% confidence interval of a rate. It is valid at 0% and at 100% too."""
     z = NormalDist().inv_cdf(0.975)
     middle = count + z**2 / 2
     radius = z * (count * (total - count) / total + z**2 / 4) ** 0.5

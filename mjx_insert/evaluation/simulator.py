@@ -7,12 +7,14 @@ import mujoco
 import mujoco.rollout
 import numpy as np
 from jaxtyping import Bool, Float
+from mujoco import MjModel
 
-from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.imperfections import Flaws
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
+from mjx_insert.plant.closed_loop import LoopState, at_rest, control
+from mjx_insert.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
 
 
 class AnyController(Protocol):
@@ -44,42 +46,39 @@ class Trace(NamedTuple):
 
 
 def simulate(
-    cell: Cell, model: mujoco.MjModel, controller: AnyController, episode: Episode, flaws: Flaws
+    workcell: Workcell,
+    model: MjModel,
+    controller: AnyController,
+    episode: Episode,
+    disturbances: Disturbances,
 ) -> Trace:
     """Runs one episode in a cell's `scoring_model`."""
-    model = _with_flaws(cell, model, flaws)
-    data, delay = mujoco.MjData(model), cell.imperfections.delay_steps
-    joints, hold = model.nu, round(cell.control_step / model.opt.timestep)
-    rows = cell.motion.steps * hold + 1
+    model = _disturbed(workcell, model, disturbances)
+    data, joints = mujoco.MjData(model), model.nu
+    hold = round(workcell.control_step / model.opt.timestep)
+    rows = workcell.steps * hold + 1
     # MuJoCo's flat state is the time, then positions, then velocities.
     states, sensors = np.zeros((rows, 1 + 2 * model.nv)), np.zeros((rows, model.nsensordata))
     qpos, qvel = np.hsplit(states[:, 1:], 2)
     qpos[0], qvel[0, joints:] = np.r_[episode.qpos, episode.target_pos], episode.target_vel
-    torques = np.zeros((delay + cell.motion.steps, joints))
+    commands, loop = [], LoopState(None, at_rest(workcell))
 
-    actuator = fitted_actuator(cell)
-    past = actuator.at_rest() if actuator else None
+    def command(_memory: None, observation: Observation) -> tuple[np.ndarray, None]:
+        commands.append(_checked(controller(*observation), joints))
+        return commands[-1], None
 
     controller.reset()
     with mujoco.rollout.Rollout(nthread=0) as stepper:
         for step, row in enumerate(range(0, rows - 1, hold)):
-            torque = controller(
-                qpos[row, :joints].copy(),
-                qvel[row, :joints] + flaws.qvel[step],
-                qpos[row, joints:] + flaws.target_pos[step],
-                qvel[row, joints:] + flaws.target_vel[step],
-                step * cell.control_step,
-            )
-            torques[step + delay] = _checked(torque, joints)
-            acting = torques[step]
-            if actuator:
-                command = acting.clip(*model.actuator_ctrlrange.T)
-                acting, past = actuator.respond(past, command, qvel[row, :joints])
+            # Copies, which a controller is free to change.
+            now = qpos[row, :joints], qvel[row, :joints], qpos[row, joints:], qvel[row, joints:]
+            truth = Observation._make([*map(np.array, now), step * workcell.control_step])
+            torque, loop = control(workcell, disturbances, command, loop, truth, step)
             stepper.rollout(
                 [model],
                 [data],
                 states[None, row],
-                acting[None, None].repeat(hold, 1),
+                torque[None, None].repeat(hold, 1),
                 skip_checks=True,
                 nstep=hold,
                 state=states[None, row + 1 : row + hold + 1],
@@ -104,7 +103,7 @@ def simulate(
         qpos=qpos[:, :joints],
         qvel=qvel[:, :joints],
         seat=qpos[:, joints:],
-        torque=torques[delay:],
+        torque=np.array(commands),
         socket_force=np.linalg.norm(read("socket_force"), axis=1),
         touches={name: touches(name) for name in ("socket", "belt", "self", "obstacle")},
         offset=tip.xpos - data.site("seat").xpos,
@@ -113,22 +112,21 @@ def simulate(
     )
 
 
-def _with_flaws(cell: Cell, nominal: mujoco.MjModel, flaws: Flaws) -> mujoco.MjModel:
-    if (flaws.gain == 1).all() and not flaws.friction.any() and not flaws.payload:
+def _disturbed(workcell: Workcell, nominal: MjModel, disturbances: Disturbances) -> MjModel:
+    """The model with the episode's friction and payload, which MuJoCo applies by its own laws."""
+    if not disturbances.friction.any() and not disturbances.payload:
         return nominal
     model = copy.copy(nominal)
-    model.actuator_gainprm[:, 0] = flaws.gain
-    model.dof_frictionloss[: model.nu] += flaws.friction * model.actuator_ctrlrange[:, 1]
-    # The robot goes on compensating for the nominal mass.
-    bottle, scale = model.body("bottle").id, max(1 + flaws.payload / cell.bottle.mass_kg, 1e-3)
+    model.dof_frictionloss[: model.nu] = joint_friction(workcell, disturbances)
+    bottle, scale = model.body("bottle").id, bottle_mass_ratio(workcell, disturbances)
     model.body_mass[bottle] *= scale
     model.body_inertia[bottle] *= scale
-    model.body_gravcomp[bottle] /= scale
+    model.body_gravcomp[bottle] /= scale  # the robot still compensates for the nominal mass
     mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
 
 
-def _checked(torque: Any, joints: int) -> Any:
+def _checked(torque: Any, joints: int) -> np.ndarray:
     if np.shape(torque) != (joints,) or not np.isfinite(torque).all():
         raise InputError(f"A controller must return {joints} finite torques, not {torque!r}.")
-    return torque
+    return np.array(torque, float)

@@ -1,6 +1,5 @@
 """Scores a controller ever further past what it was trained on, to find where it stops working."""
 
-import json
 import math
 import os
 from collections.abc import Sequence
@@ -10,15 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from mjx_insert import runs
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.schema import MAX_DELAY_STEPS, Cell, Conveyor
+from mjx_insert.cell.schema import MAX_DELAY_STEPS, Cell, ConveyorTable
 from mjx_insert.errors import InputError
-from mjx_insert.evaluation.scoring import THREADS, score_controller
-from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.runtime import read_controller
+from mjx_insert.evaluation.scoring import THREADS, load_run, score_controller
+from mjx_insert.storage import formats, runs
 
-SWEEP_FORMAT = 1
 MAX_VALUES = 50
 BELT = "speed_mm_s"
 
@@ -60,8 +55,7 @@ def sweep(
     Returns:
         The document that `evaluate --sweep --json` prints.
     """
-    folder, name = runs.find_run(run), _known(name)
-    cell, controller = read_cell(folder / runs.CELL), read_controller(folder / runs.CONTROLLER)
+    name, (cell, controller) = _known(name), load_run(run)
     low, high = _trained_range(cell, name)
     points = []
     for value in _default_values(name, high) if values is None else _checked(name, values):
@@ -73,15 +67,13 @@ def sweep(
 
 def _document(name: str, trained: list[float], points: list[dict[str, Any]]) -> Sweep:
     failed = [point["value"] for point in points if not point["passed"]]
-    return {
-        "format": SWEEP_FORMAT,
-        "name": name,
-        "trained": trained,
+    verdict = {
         "passed": all(point["passed"] for point in points if point["trained"]),
         "fails_from": min((value for value in failed if value > trained[1]), default=None),
         "fails_below": max((value for value in failed if value < trained[0]), default=None),
-        "points": points,
     }
+    values = {"name": name, "trained": trained, **verdict, "points": points}
+    return formats.sweep(name).document(values)
 
 
 def quantities_of(cell: Cell) -> list[str]:
@@ -92,38 +84,22 @@ def quantities_of(cell: Cell) -> list[str]:
 def keep_sweep(folder: Path, document: Sweep) -> Path | None:
     """Adds a sweep to those for the run's report, unless the run is a preset or read-only.
 
-    Of two measurements at one value, that on more episodes stays.
+    Of two measurements at one value, that on more episodes stays. A damaged file is replaced.
     """
-    if folder.parent == PRESET_FOLDER or not os.access(folder, os.W_OK):
+    if not runs.is_writable(folder):
         return None
-    file = folder / runs.SWEEPS / f"{document['name']}.json"
-    file.parent.mkdir(exist_ok=True)
-    points = (_read(file)["points"] if file.exists() else []) + document["points"]
+    stored = formats.sweep(document["name"])
+    points = (stored.read_if_intact(folder) or {"points": []})["points"] + document["points"]
     by_value = {point["value"]: point for point in sorted(points, key=itemgetter("episodes"))}
     points = sorted(by_value.values(), key=itemgetter("value"))
-    runs.write_json(file, _document(document["name"], document["trained"], points))
-    return file
+    stored.write(folder, _document(document["name"], document["trained"], points))
+    return folder / stored.name
 
 
 def kept_sweeps(folder: Path) -> dict[str, Sweep]:
     """What `keep_sweep` stored, by name."""
-    files = {name: folder / runs.SWEEPS / f"{name}.json" for name in _SCALES}
-    return {name: _read(file) for name, file in files.items() if file.exists()}
-
-
-def _read(file: Path) -> Sweep:
-    try:
-        document = json.loads(file.read_bytes())
-        if (version := document["format"]) == SWEEP_FORMAT:
-            points = document["points"]
-            numbers = [(p["value"], p["episodes"], *p["error_mm"].values()) for p in points]
-            if np.array(numbers, float).shape == (len(points), 5):
-                return _document(file.stem, document["trained"], points)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        version = SWEEP_FORMAT
-    if version != SWEEP_FORMAT:
-        raise runs.unknown_format(file, version, SWEEP_FORMAT)
-    raise InputError(f"{file} is damaged or unreadable. Delete it, and sweep again.")
+    stored = {name: formats.sweep(name) for name in _SCALES}
+    return {name: each.read(folder) for name, each in stored.items() if each.exists(folder)}
 
 
 def _known(name: str) -> str:
@@ -167,5 +143,5 @@ def _with_value(cell: Cell, name: str, value: float) -> Cell:
     if name != BELT:
         sizes = cell.imperfections.model_copy(update={name: value})
         return cell.model_copy(update={"imperfections": sizes})
-    belt = cell.conveyor or Conveyor(direction=(0, 1, 0), speed_mm_s=(0, 0))
+    belt = cell.conveyor or ConveyorTable(direction=(0, 1, 0), speed_mm_s=(0, 0))
     return cell.model_copy(update={"conveyor": belt.model_copy(update={BELT: (value, value)})})

@@ -1,6 +1,5 @@
 """Fills in the C templates: the traced kinematics as statements, and the network as tables."""
 
-import functools
 import re
 import textwrap
 from collections.abc import Callable
@@ -15,11 +14,13 @@ from mjx_insert.cell.episodes import Episode
 from mjx_insert.codegen.scalars import Graph
 from mjx_insert.codegen.source import float_literal, statements
 from mjx_insert.codegen.unroll import symbols, unroll
+from mjx_insert.control.controller import MAX_INPUT, Controller
+from mjx_insert.control.guard import Status, check
+from mjx_insert.control.memory import flatten, network_inputs, remember, unflatten
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import Layer
 from mjx_insert.exports import interface
-from mjx_insert.exports.seals import BLANK_SEAL
-from mjx_insert.guard import Status, check
-from mjx_insert.memory import remember, sense
-from mjx_insert.runtime import MAX_INPUT, Controller, Layer
+from mjx_insert.storage.formats import EXPORT_FORMAT
 
 _LANES = 16  # floats in the widest vector register
 _CALLS = {
@@ -39,10 +40,10 @@ def c_header(controller: Controller, name: str) -> str:
     """The text of `controller.h`, for the run with that name."""
     return _fill(
         "controller.h",
-        format=interface.EXPORT_FORMAT,
+        format=EXPORT_FORMAT,
         name=_string_literal(name),
-        joints=len(controller.wiring.torque_limit),
-        memory=interface.memory_shape(controller.wiring)["memory"][0],
+        joints=len(controller.config.torque_limit),
+        memory=interface.memory_shape(controller.config)["memory"][0],
         control_step=controller.control_step,
         delay_steps=controller.delay_steps,
         duration=controller.duration,
@@ -53,12 +54,19 @@ def c_header(controller: Controller, name: str) -> str:
 
 def c_source(controller: Controller) -> str:
     """The text of `controller.c`."""
-    wiring, layers = controller.wiring, [_padded(layer) for layer in controller.layers]
-    state, memory = interface.state_shapes(wiring), interface.memory_shape(wiring)
+    config, layers = controller.config, [_padded(layer) for layer in controller.layers]
+    state, memory = interface.state_shapes(config), interface.memory_shape(config)
 
-    def actuate(memory: Any, outputs: Any) -> tuple[Any, Any]:
-        torque = interface.limited_torque(wiring, outputs)
-        return torque, remember(wiring, memory, torque)
+    def sense(flat: Any, *observation: Any) -> tuple[Any, Any]:
+        inputs, sensed = network_inputs(config, unflatten(config, flat), Observation(*observation))
+        return inputs, flatten(sensed, flat)
+
+    def actuate(flat: Any, outputs: Any) -> tuple[Any, Any]:
+        torque = interface.limited_torque(config, outputs)
+        return torque, flatten(remember(unflatten(config, flat), torque), flat)
+
+    def guard(*observation: Any) -> Any:
+        return check(config, controller.envelope, Observation(*observation))
 
     return _fill(
         "controller.c",
@@ -69,37 +77,32 @@ def c_source(controller: Controller) -> str:
             f"  {{{len(kernel)}, {len(bias)}, KERNEL_{index}, BIAS_{index}}},"
             for index, (kernel, bias) in enumerate(layers)
         ),
-        sense=_body(functools.partial(sense, wiring), memory | state, "inputs", "next"),
-        actuate=_body(actuate, memory | {"outputs": wiring.torque_limit.shape}, "torque", "next"),
-        check=_body(functools.partial(check, wiring, controller.envelope), state, "code"),
+        sense=_body(sense, memory | state, "inputs", "next"),
+        actuate=_body(actuate, memory | {"outputs": config.torque_limit.shape}, "torque", "next"),
+        check=_body(guard, state, "code"),
     )
 
 
 def c_example(controller: Controller, episode: Episode) -> str:
     """The text of `example.c`, which checks an episode's first torque against NumPy's."""
-    state = {
-        "qpos": episode.qpos,
-        "qvel": np.zeros_like(episode.qpos),
-        "target_pos": episode.target_pos,
-        "target_vel": episode.target_vel,
-    }
+    state = episode._asdict() | {"qvel": np.zeros_like(episode.qpos)}
     values = state | {
         "expected": controller(**state, time=0.0),
-        "limit": controller.wiring.torque_limit,
+        "limit": controller.config.torque_limit,
     }
     return _fill("example.c", **{name: _literals(value) for name, value in values.items()})
 
 
 def _fill(file: str, /, **values: object) -> str:
     template = Path(__file__).parent / "templates" / f"{file}.in"
-    return Template(template.read_text()).substitute(values, seal=BLANK_SEAL)
+    return Template(template.read_text()).substitute(values, seal=interface.BLANK_SEAL)
 
 
 def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str) -> str:
     """Statements that read the arguments named in `shapes`, and write the arrays `results`."""
     graph, traced = Graph(), interface.trace(function, shapes)
     arguments = {name: symbols(graph, shape) for name, shape in shapes.items()}
-    arrays = unroll(graph, traced.jaxpr, traced.consts, list(arguments.values()))
+    arrays = unroll(graph, traced.jaxpr, [*traced.consts, *arguments.values()])
     reads = {
         node: f"{name}[{slot}]" if array.ndim else name
         for name, array in arguments.items()

@@ -8,12 +8,14 @@ from jaxtyping import Array, Float, Int
 from onnx import ModelProto, ValueInfoProto, helper
 
 from mjx_insert import __version__
+from mjx_insert.control.controller import MAX_INPUT, Controller
+from mjx_insert.control.guard import Status, check
+from mjx_insert.control.memory import flatten, network_inputs, remember, unflatten
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import forward
 from mjx_insert.exports import interface
 from mjx_insert.exports.onnx_nodes import Nodes, translate
-from mjx_insert.exports.seals import BLANK_SEAL
-from mjx_insert.guard import Status, check
-from mjx_insert.memory import remember, sense
-from mjx_insert.runtime import MAX_INPUT, Controller
+from mjx_insert.storage.formats import EXPORT_FORMAT
 
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that are found on robots
 _OUTPUTS = ("torque", "status", "next_memory")
@@ -21,27 +23,22 @@ _OUTPUTS = ("torque", "status", "next_memory")
 
 def onnx_model(controller: Controller, name: str) -> ModelProto:
     """The model of one control step, for the run with that name."""
-    shapes = interface.state_shapes(controller.wiring) | interface.memory_shape(controller.wiring)
+    shapes = interface.state_shapes(controller.config) | interface.memory_shape(controller.config)
     nodes, traced = Nodes(), interface.trace(functools.partial(_step, controller), shapes)
     for output, value in zip(_OUTPUTS, translate(nodes, traced, list(shapes)), strict=True):
         nodes.add("Identity", value, name=output)
-    graph = helper.make_graph(
-        nodes.nodes,
-        "controller",
-        inputs=list(map(_port, shapes, traced.in_avals)),
-        outputs=list(map(_port, _OUTPUTS, traced.out_avals)),
-        initializer=nodes.constants,
-    )
+    inputs, outputs = map(_port, shapes, traced.in_avals), map(_port, _OUTPUTS, traced.out_avals)
+    graph = helper.make_graph(nodes.nodes, "controller", [*inputs], [*outputs], nodes.constants)
     model = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="mjx-insert",
         producer_version=__version__,
-        doc_string=BLANK_SEAL,
+        doc_string=interface.BLANK_SEAL,
     )
     metadata = {
-        "format": interface.EXPORT_FORMAT,
+        "format": EXPORT_FORMAT,
         "name": name,
         "control_step": controller.control_step,
         "delay_steps": controller.delay_steps,
@@ -54,24 +51,19 @@ def onnx_model(controller: Controller, name: str) -> ModelProto:
 def _step(
     controller: Controller, *arguments: Array
 ) -> tuple[Float[Array, " joints"], Int[Array, ""], Float[Array, " memory"]]:
-    *state, memory = arguments
-    values, sensed = sense(controller.wiring, memory, *state)
-    for kernel, bias in controller.layers[:-1]:
-        values = jax.nn.silu(values @ kernel + bias)
-    kernel, bias = controller.layers[-1]
-    outputs = values @ kernel + bias
-    torque = interface.limited_torque(controller.wiring, outputs)
+    config, observation, memory = controller.config, Observation(*arguments[:-1]), arguments[-1]
+    inputs, sensed = network_inputs(config, unflatten(config, memory), observation)
+    torque = interface.limited_torque(config, outputs := forward(controller.layers, inputs))
     # Runtimes differ on whether Tanh and Min pass a NaN on, so the checks come before them.
-    sound = jnp.concatenate(
-        [abs(jnp.hstack(arguments)) < MAX_INPUT, abs(outputs) < jnp.inf], dtype=jnp.float32
-    )
+    checks = [abs(jnp.hstack(arguments)) < MAX_INPUT, abs(outputs) < jnp.inf]
+    sound = jnp.concatenate(checks, dtype=jnp.float32)
     ok = sound.sum() == len(sound)
-    code = check(controller.wiring, controller.envelope, *state).astype(jnp.int32)
+    code = check(config, controller.envelope, observation).astype(jnp.int32)
     return (
         # A caller can leave `status` unfetched, and would then take a zero torque for an answer.
         jnp.where(ok, torque, jnp.nan),
         jnp.where(ok, code, Status.BAD_INPUT.value),
-        jnp.where(ok, remember(controller.wiring, sensed, torque), memory),
+        jnp.where(ok, flatten(remember(sensed, torque), memory), memory),
     )
 
 

@@ -5,19 +5,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from mjx_insert.codegen.interpreter import interpret
 from mjx_insert.errors import MjxInsertError
 
 Value = str | np.ndarray
 """The name of a tensor in the graph, or a constant."""
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
 _ELEMENTWISE = {
     **{name: name.title() for name in ("add", "sub", "mul", "div", "neg", "abs", "max", "min")},
     **{name: name.title() for name in ("sqrt", "sin", "cos", "tanh", "and", "or", "not")},
-    "logistic": "Sigmoid",
     "lt": "Less",
     "le": "LessOrEqual",
     "gt": "Greater",
@@ -47,23 +45,17 @@ class Nodes:
 
 def translate(graph: Nodes, traced: Any, arguments: Sequence[Value]) -> list[Value]:
     """Adds the operations of a closed jaxpr to the graph, and returns its results."""
-    jaxpr = traced.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
 
-    def read(atom: Any) -> Value:
-        value = atom.val if isinstance(atom, core.Literal) else values[atom]
-        return value if isinstance(value, str) else np.asarray(value, atom.aval.dtype)
+    def apply(equation: Any, operands: list[Value]) -> Any:
+        if any(isinstance(operand, str) for operand in operands):
+            return _operation(graph, equation, operands)
+        with jax.enable_x64(False):  # an operation on constants alone is done now
+            return equation.primitive.bind(*operands, **equation.params)
 
-    for equation in jaxpr.eqns:
-        name, operands = equation.primitive.name, [read(atom) for atom in equation.invars]
-        if name in _CALLS:
-            results = translate(graph, equation.params[_CALLS[name]], operands)
-        elif any(isinstance(operand, str) for operand in operands):
-            results = [_operation(graph, equation, operands)]
-        else:
-            results = _evaluate(equation, operands)
-        values.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+    def convert(value: Any, aval: Any) -> Value:
+        return value if isinstance(value, str) else np.asarray(value, aval.dtype)
+
+    return interpret(traced.jaxpr, [*traced.consts, *arguments], apply, convert)
 
 
 def _operation(graph: Nodes, equation: Any, operands: list[Value]) -> Value:
@@ -82,14 +74,7 @@ def _operation(graph: Nodes, equation: Any, operands: list[Value]) -> Value:
             return graph.add("Cast", value, to=helper.np_dtype_to_tensor_dtype(result.dtype))
         case "reduce_sum", value:
             return graph.add("ReduceSum", value, _integers(parameters["axes"]), keepdims=0)
-        case "dot_general", a, b if (
-            parameters["dimension_numbers"]
-            == (
-                ((first.ndim - 1,), (0,)),
-                ((), ()),
-            )
-            and equation.invars[1].aval.ndim <= 2
-        ):
+        case "dot_general", a, b if _is_plain_product(equation):
             return graph.add("MatMul", a, b)
         case "squeeze" | "reshape", value if name == "squeeze" or not parameters["dimensions"]:
             return reshape(value, result.shape)
@@ -109,10 +94,9 @@ def _operation(graph: Nodes, equation: Any, operands: list[Value]) -> Value:
     raise MjxInsertError(f"The operation {name!r} cannot be turned into ONNX.")
 
 
-def _evaluate(equation: Any, operands: list[Value]) -> list[Value]:
-    with jax.enable_x64(False):
-        results = equation.primitive.bind(*operands, **equation.params)
-    return [np.asarray(each) for each in jax.tree.leaves(results)]
+def _is_plain_product(equation: Any) -> bool:
+    left, right = (atom.aval.ndim for atom in equation.invars)
+    return right <= 2 and equation.params["dimension_numbers"] == (((left - 1,), (0,)), ((), ()))
 
 
 def _integers(values: Any) -> np.ndarray:

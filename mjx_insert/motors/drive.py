@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-from mjx_insert.motors.network import Frames, Weights, summarise, torque_head
+from mjx_insert.motors.network import History, Weights, summarise, torque_head
 
 CLIP = 10.0  # standard deviations
 
@@ -76,7 +76,7 @@ def joint_torque(
     heads: int,
     step: float,
     inputs: Float[Any, "FRAMES joints inputs"],
-    read: tuple[Frames, Any] | None = None,
+    read: tuple[History, Any] | None = None,
 ) -> Joints:
     """The torque to hold for `step` seconds, given the last `raw_inputs`.
 
@@ -98,7 +98,7 @@ def joint_torque(
     return torque - friction * share / xp.sqrt(xp.sqrt(xp.sqrt(1 + share**8)))
 
 
-def standardise(scales: Scales, inputs: Float[Any, "FRAMES joints inputs"]) -> Frames:
+def standardise(scales: Scales, inputs: Float[Any, "FRAMES joints inputs"]) -> History:
     """What the network reads."""
     xp = inputs.__array_namespace__()
     return xp.minimum(xp.maximum((inputs - scales.center) / scales.spread, -CLIP), CLIP)

@@ -1,36 +1,23 @@
 """A fitted model, and its file."""
 
-import io
 import json
 import os
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mjx_insert import runs
 from mjx_insert.errors import RunError
 from mjx_insert.motors.drive import Drive, Joints, Motor, Scales, joint_torque, raw_inputs, remember
 from mjx_insert.motors.network import FRAMES
+from mjx_insert.storage import formats
+from mjx_insert.storage.documents import pack_arrays, reading, unpack_arrays
 
-MODEL_FORMAT = 1
 MODEL = "actuator.npz"
 MAX_BYTES = 64 << 20
-
-_PLAIN = (
-    "robot",
-    "step",
-    "source",
-    "channels",
-    "effort_unit",
-    "size",
-    "heads",
-    "senses",
-    "flipped",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,31 +73,37 @@ def load_model(source: str | os.PathLike[str]) -> ActuatorModel:
 
 def to_bytes(model: ActuatorModel) -> bytes:
     """Named arrays and one JSON text, which `numpy.load` reads without pickles."""
-    about = {name: getattr(model, name) for name in (*_PLAIN, "tuning")}
-    arrays = {"motor": model.motor, "baselines": model.baselines, "observers": model.observers}
-    content, named = io.BytesIO(), dict(_flatten("", arrays))
-    np.savez(content, format=MODEL_FORMAT, about=json.dumps(about).encode(), **named)
-    return content.getvalue()
+
+    def named(keys: tuple[str, ...], values: Any) -> dict[str, Any]:
+        return dict(zip(keys, values, strict=True))
+
+    *about, (drive, scales, weights), baselines, observers, tuning = vars(model).values()
+    motor = {"drive": named(formats.DRIVE_KEYS, drive), "weights": weights}
+    tree = {"motor": motor | {"scales": named(formats.SCALES_KEYS, scales)}} | {
+        kind: {name: named(formats.DRIVE_KEYS, each) for name, each in drives.items()}
+        for kind, drives in (("baselines", baselines), ("observers", observers))
+    }
+    text = json.dumps(named(formats.ABOUT_KEYS, (*about, tuning))).encode()
+    return pack_arrays(formats.MODEL_FORMAT, {"about": text, **dict(_flatten("", tree))})
 
 
 def from_bytes(content: bytes, file: Path) -> ActuatorModel:
     """Reads what `to_bytes` wrote. `file` is for messages."""
-    try:
-        if (
-            sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(content)).filelist)
-            > MAX_BYTES
-        ):
-            raise runs.damaged(file)
-        with np.load(io.BytesIO(content)) as stored:
-            arrays = dict(stored)
-        if (version := int(arrays.pop("format"))) == MODEL_FORMAT:
-            return _assemble(json.loads(arrays.pop("about").item()), arrays)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-        raise runs.damaged(file) from None
-    raise runs.unknown_format(file, version, MODEL_FORMAT)
+    with reading(file):
+        arrays = unpack_arrays(content, file, formats.MODEL_FORMAT, MAX_BYTES)
+        *about, tuning = itemgetter(*formats.ABOUT_KEYS)(json.loads(arrays.pop("about").item()))
+        tree, drive = _nest(arrays), itemgetter(*formats.DRIVE_KEYS)
+        scales = Scales(*itemgetter(*formats.SCALES_KEYS)(tree["motor"]["scales"]))
+        motor = Motor(Drive(*drive(tree["motor"]["drive"])), scales, tree["motor"]["weights"])
+        drives = (
+            {name: Drive(*drive(each)) for name, each in tree[kind].items()}
+            for kind in ("baselines", "observers")
+        )
+        fields: list[Any] = [*about, motor, *drives, tuning]
+        return ActuatorModel(*fields)
 
 
-def _assemble(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> ActuatorModel:
+def _nest(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for name, array in arrays.items():
         *parents, leaf = name.split(".")
@@ -118,17 +111,12 @@ def _assemble(about: dict[str, Any], arrays: dict[str, np.ndarray]) -> ActuatorM
         for parent in parents:
             branch = branch.setdefault(parent, {})
         branch[leaf] = np.asarray_chkfinite(array, float)
-    motor = tree.pop("motor")
-    drives: dict[str, Any] = {
-        kind: {name: Drive(**each) for name, each in tree[kind].items()} for kind in tree
-    }
-    parts = Drive(**motor["drive"]), Scales(**motor["scales"]), motor["weights"]
-    return ActuatorModel(**about, motor=Motor(*parts), **drives)
+    return tree
 
 
 def _flatten(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, tuple | dict):
-        for key, branch in (tree if isinstance(tree, dict) else tree._asdict()).items():  # type: ignore[attr-defined]
+    if isinstance(tree, dict):
+        for key, branch in tree.items():
             yield from _flatten(f"{name}.{key}".lstrip("."), branch)
     else:
         yield name, np.asarray(tree, np.float32)

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.control.policy import silu
+
 FRAMES = 9  # eight past ones and the present one
 LOGIT = 4.0  # for an output of 1
 
 Weights = dict[str, Any]
-Frames = Float[Any, "FRAMES joints inputs"]
+History = Float[Any, "FRAMES joints inputs"]
+"""The inputs of the last few frames, oldest first."""
 
 
 class Size(NamedTuple):
@@ -29,10 +32,10 @@ class Size(NamedTuple):
 SIZES = {"small": Size(32, 1, 2, 32), "paper": Size(192, 4, 4, 96)}
 
 
-class Clues(NamedTuple):
-    """What rigid-body physics makes of the measured motion, in units of about 1."""
+class Residuals(NamedTuple):
+    """The torques that rigid-body physics and the drive leave unexplained, scaled to about 1."""
 
-    joints: Float[Any, "joints clues"]
+    joints: Float[Any, "joints residuals"]
     """The first is the torque that the fitted drive leaves unexplained."""
     to_force: Float[Any, "3 joints"]
     """Takes such torques to the force at the flange that explains them best."""
@@ -47,8 +50,8 @@ class Sensed(NamedTuple):
     healthy_logit: Float[Any, " joints"]
 
 
-def first_weights(size: Size, joints: int, inputs: int, clues: int, seed: int) -> Weights:
-    """Random weights, with last layers of zero. With no `clues`, there is only a torque head."""
+def first_weights(size: Size, joints: int, inputs: int, residuals: int, seed: int) -> Weights:
+    """Random weights, with last layers of zero. With no `residuals`, it has one head."""
     random, width, own = np.random.default_rng(seed), size.width, size.joint_width
 
     def dense(*shape: int, scale: float = 1.0) -> Weights:
@@ -77,17 +80,17 @@ def first_weights(size: Size, joints: int, inputs: int, clues: int, seed: int) -
             for index in range(size.blocks)
         },
     }
-    if clues:
-        weights["sense"] = head(clues, 4)
+    if residuals:
+        weights["sense"] = head(residuals, 4)
         weights["force"] = {
-            "first": dense(width + 3 * clues + 10 + joints, 2 * own),
+            "first": dense(width + 3 * residuals + 10 + joints, 2 * own),
             "second": dense(2 * own, 2 * own),
             "last": dense(2 * own, 4, scale=0),
         }
     return weights
 
 
-def summarise(weights: Weights, heads: int, frames: Frames) -> Float[Any, " width"]:
+def summarise(weights: Weights, heads: int, frames: History) -> Float[Any, " width"]:
     """Pre-norm blocks with no mask, and then the mean over the frames."""
     tokens = _dense(weights["embed"], frames.reshape(FRAMES, -1)) + weights["position"]
     for index in range(len(weights["blocks"])):
@@ -97,7 +100,7 @@ def summarise(weights: Weights, heads: int, frames: Frames) -> Float[Any, " widt
     return _normalise(tokens).sum(0) / FRAMES
 
 
-def torque_head(weights: Weights, summary: Any, frames: Frames) -> Float[Any, "2 joints"]:
+def torque_head(weights: Weights, summary: Any, frames: History) -> Float[Any, "2 joints"]:
     """An added torque, and the logarithm of a factor on the friction."""
     xp, joints = frames.__array_namespace__(), frames.shape[1]
     own = frames.swapaxes(0, 1).reshape(joints, -1)
@@ -106,12 +109,12 @@ def torque_head(weights: Weights, summary: Any, frames: Frames) -> Float[Any, "2
     return xp.stack([push + (weights["taps"][:, 0] * frames[..., 0].T).sum(1), grip])
 
 
-def sensing_heads(weights: Weights, summary: Any, frames: Frames, clues: Clues) -> Sensed:
+def sensing_heads(weights: Weights, summary: Any, frames: History, residuals: Residuals) -> Sensed:
     """Each joint corrects its own unexplained torque, before the arm's geometry sums them up."""
     xp, joints = frames.__array_namespace__(), frames.shape[1]
-    own = xp.concatenate([frames.swapaxes(0, 1).reshape(joints, -1), clues.joints], 1)
+    own = xp.concatenate([frames.swapaxes(0, 1).reshape(joints, -1), residuals.joints], 1)
     outputs = _for_each_joint(weights["sense"], summary, own)
-    forces = clues.to_force @ xp.concatenate([outputs[:, 1:], clues.joints], 1)
+    forces = residuals.to_force @ xp.concatenate([outputs[:, 1:], residuals.joints], 1)
     guess = forces[:, 0] + forces[:, 3]
     size = xp.sqrt(guess @ guess + 1e-4)
     values = xp.concatenate([summary, forces.reshape(-1), size[None], outputs[:, 2]])
@@ -124,12 +127,6 @@ def sensing_heads(weights: Weights, summary: Any, frames: Frames, clues: Clues) 
 def sigmoid(values: Any) -> Any:
     """Through tanh, which cannot overflow."""
     return 0.5 + 0.5 * values.__array_namespace__().tanh(0.5 * values)
-
-
-def silu(values: Any) -> Any:
-    """The activation."""
-    half = 0.5 * values
-    return half + half * values.__array_namespace__().tanh(half)
 
 
 def _attend(block: Weights, heads: int, tokens: Any) -> Any:

@@ -5,7 +5,7 @@ the inverse mass matrix times the change of that residual at fixed `a`. MJX give
 and the mass matrix, and the backward pass never goes through it. This gives first derivatives only.
 """
 
-import functools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.derivatives import with_derivative_of
 
 
 def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
@@ -21,20 +22,9 @@ def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     factor = jax.scipy.linalg.cho_factor(mass)
     qacc = jax.scipy.linalg.cho_solve(factor, force)
     # Computing it again in the backward pass is cheaper than storing its matrices at each step.
-    unbalanced = jax.checkpoint(
-        functools.partial(dynamics.unbalanced_force, model), prevent_cse=False
-    )
+    unbalanced = jax.checkpoint(partial(dynamics.unbalanced_force, model), prevent_cse=False)
     residual = data.qfrc_applied + unbalanced(data.qpos, data.qvel, data.ctrl, qacc)
-    return _with_slope_of(jax.scipy.linalg.cho_solve(factor, residual), qacc)
-
-
-@jax.custom_jvp
-def _with_slope_of(source: Float[Array, " nv"], value: Float[Array, " nv"]) -> Float[Array, " nv"]:
-    """`value`, with the derivative of `source`, which the forward pass then need not compute."""
-    return value
-
-
-_with_slope_of.defjvp(lambda primals, tangents: (primals[1], tangents[0]))
+    return with_derivative_of(qacc, jax.scipy.linalg.cho_solve(factor, residual))
 
 
 def _mass_and_force(

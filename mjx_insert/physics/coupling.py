@@ -55,7 +55,7 @@ def coupled_forces(
     # One Newton step from the solution has the solution's derivative.
     fixed = jax.lax.stop_gradient(problem)
     force = _solve(fixed)
-    force -= cho_solve(_curvature(fixed, force), _slope(problem, force))
+    force -= cho_solve(_hessian(fixed, force), _gradient(problem, force))
     on_points = scale * _pushes(problem, force)
     return (lever * on_points[..., None]).sum((0, 1)), on_points
 
@@ -63,11 +63,11 @@ def coupled_forces(
 def _solve(problem: _Problem) -> Array:
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         force, count, _ = state
-        slope = _slope(problem, force)
-        step = cho_solve(_curvature(problem, force), slope)
+        gradient = _gradient(problem, force)
+        step = cho_solve(_hessian(problem, force), gradient)
         tries = force - _STEP_SIZES[:, None] * step
         costs = jax.vmap(_cost, (None, 0))(problem, tries)
-        return tries[costs.argmin()], count + 1, (slope * step).sum() > _SOLVED * costs.min()
+        return tries[costs.argmin()], count + 1, (gradient * step).sum() > _SOLVED * costs.min()
 
     start = jnp.zeros(len(problem.inverse_mass))
     state = start, jnp.zeros((), int), _pushes(problem, start).any()
@@ -79,12 +79,12 @@ def _cost(problem: _Problem, force: Array) -> Array:
     return (effort + (_pushes(problem, force) ** 2).sum()) / 2
 
 
-def _slope(problem: _Problem, force: Array) -> Array:
+def _gradient(problem: _Problem, force: Array) -> Array:
     pushed = (problem.response * _pushes(problem, force)[..., None]).sum((0, 1))
     return (problem.inverse_mass * force).sum(-1) - pushed
 
 
-def _curvature(problem: _Problem, force: Array) -> tuple[Array, bool]:
+def _hessian(problem: _Problem, force: Array) -> tuple[Array, bool]:
     bend = jax.vmap(jax.jacfwd(_onto_cone))(_lacking(problem, force), *problem[-2:])
     bent = (bend[..., None] * problem.response[:, None]).sum(2).reshape(-1, len(force))
     return cho_factor(problem.inverse_mass + problem.response.reshape(bent.shape).T @ bent, True)

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.kinematics import product
+from mjx_insert.geometry.kinematics import product
 from mjx_insert.physics._mjx import mjx
 
 Matrix = Float[Array, "6 6"]
@@ -92,12 +92,7 @@ def _newton_euler(
 
 
 def _articulated_body(
-    links: list[_Link],
-    from_parent: Array,
-    gravity: Vector,
-    qvel: Array,
-    force: Array,
-    armature: Array,
+    links: list[_Link], from_parent: Array, gravity: Vector, qvel: Array, force: Array, rotor: Array
 ) -> Array:
     # Outward: each link's velocity, and the force that would keep it from accelerating.
     velocity, fall = {-1: jnp.zeros(6)}, {-1: gravity}
@@ -113,14 +108,13 @@ def _articulated_body(
     coupling, alone = {}, {}
     for i, link in reversed(list(enumerate(links))):
         momentum = inertia[i] @ link.axis
-        mobility = 1 / (link.axis @ momentum + armature[i])
+        mobility = 1 / (link.axis @ momentum + rotor[i])
         coupling[i], alone[i] = momentum * mobility, (force[i] - link.axis @ bias[i]) * mobility
         if link.parent >= 0:
             felt = _symmetric(inertia[i] - jnp.outer(momentum, coupling[i]))
             inertia[link.parent] += _symmetric(from_parent[i].T @ (felt @ from_parent[i]))
-            bias[link.parent] += from_parent[i].T @ (
-                bias[i] + felt @ coriolis[i] + momentum * alone[i]
-            )
+            passed_on = bias[i] + felt @ coriolis[i] + momentum * alone[i]
+            bias[link.parent] += from_parent[i].T @ passed_on
     # Outward again: the accelerations.
     spatial, qacc = {-1: jnp.zeros(6)}, []
     for i, link in enumerate(links):
@@ -143,12 +137,9 @@ def _links(model: mjx.Model) -> list[_Link]:
             carrier, to_body = len(links) - 1, jnp.eye(6)
         carriers[body] = carrier, to_body
         if carrier >= 0:
-            to_center = (
-                _transform(_rotation(model.body_iquat[body]), model.body_ipos[body]) @ to_body
-            )
-            moments = jnp.concatenate(
-                [model.body_inertia[body], jnp.full(3, model.body_mass[body])]
-            )
+            inertial_frame = _transform(_rotation(model.body_iquat[body]), model.body_ipos[body])
+            to_center, masses = inertial_frame @ to_body, jnp.full(3, model.body_mass[body])
+            moments = jnp.concatenate([model.body_inertia[body], masses])
             inertia, link = _symmetric(to_center.T * moments @ to_center), links[carrier]
             weight = link.weight + (1 - _compensation(model, body)) * inertia
             links[carrier] = link._replace(inertia=link.inertia + inertia, weight=weight)

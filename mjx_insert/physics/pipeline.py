@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from mjx_insert.errors import InputError
 from mjx_insert.physics import repairs
 from mjx_insert.physics._mjx import deriv_expmap, mjx
+from mjx_insert.physics.derivatives import guarded, with_derivative_of
 from mjx_insert.physics.positions import displace
-from mjx_insert.physics.slopes import guarded, with_slope_of
 from mjx_insert.physics.solver import solve
 
 
@@ -70,9 +70,8 @@ def check_model(model: mjx.Model) -> None:
 def _needs_no_help(model: mjx.Model, data: mjx.Data) -> bool:
     """Whether MJX's own derivatives are right, as they are for hinges and slides in free space."""
     by_site = (model.actuator_trntype == mjx.TrnType.SITE).any()
-    return model.nq == model.nv and not (
-        data._impl.nefc or model.ntendon or model.nsensor or by_site
-    )
+    special = data._impl.nefc or model.ntendon or model.nsensor or by_site
+    return model.nq == model.nv and not special
 
 
 def _is_integer(leaf: Array) -> bool:
@@ -85,9 +84,9 @@ def _step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         return _runge_kutta(model, data)
     euler = model.opt.integrator == mjx.IntegratorType.EULER
     after = (mjx.euler if euler else mjx.implicit)(model, data)
-    # MJX's update of a quaternion has no slope at zero angular velocity.
+    # MJX's update of a quaternion has no derivative at zero angular velocity.
     twin = displace(model, data.qpos, model.opt.timestep * after.qvel)
-    return after.replace(qpos=with_slope_of(after.qpos, twin))
+    return after.replace(qpos=with_derivative_of(after.qpos, twin))
 
 
 def _dynamics(model: mjx.Model, data: mjx.Data) -> mjx.Data:
@@ -123,10 +122,8 @@ def _runge_kutta(model: mjx.Model, first: mjx.Data) -> mjx.Data:
     # Without its implicit damping, the Euler step just applies the rates that it is given.
     flags = model.opt.disableflags | int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
     start = {name: getattr(first, name) for name in ("qvel", "act", "actuator_length")}
-    after = mjx.euler(
-        model.tree_replace({"opt.disableflags": flags}),
-        last.replace(qacc=qacc, act_dot=act_dot, **start),
-    )
+    explicit = model.tree_replace({"opt.disableflags": flags})
+    after = mjx.euler(explicit, last.replace(qacc=qacc, act_dot=act_dot, **start))
     qpos = displace(model, first.qpos, timestep * qvel)
     return after.replace(qpos=qpos, qacc_warmstart=last.qacc, act_dot=last.act_dot)
 

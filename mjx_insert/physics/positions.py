@@ -14,14 +14,11 @@ def displace(
     if model.nq == model.nv:
         return qpos + change
     parts = []
-    for kind, position, dof in zip(
-        model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True
-    ):
-        flat, turns = {mjx.JointType.FREE: (3, True), mjx.JointType.BALL: (0, True)}.get(
-            kind, (1, False)
-        )
+    joints = zip(model.jnt_type, model.jnt_qposadr, model.jnt_dofadr, strict=True)
+    for kind, position, dof in joints:
+        flat = {mjx.JointType.FREE: 3, mjx.JointType.BALL: 0}.get(kind, 1)
         parts.append(qpos[position : position + flat] + change[dof : dof + flat])
-        if turns:
+        if flat != 1:  # a quaternion follows
             parts.append(_turn(qpos[position + flat :][:4], change[dof + flat :][:3]))
     return jnp.concatenate(parts)
 
@@ -39,10 +36,6 @@ def _turn(quaternion: Float[Array, "4"], rotation: Float[Array, "3"]) -> Float[A
     angle = jnp.sqrt(rotation @ rotation + 1e-16)
     real, imaginary = jnp.cos(angle / 2), rotation * jnp.sinc(angle / (2 * np.pi)) / 2
     scalar, vector = quaternion[:1], quaternion[1:]
-    turned = jnp.concatenate(
-        [
-            scalar * real - vector @ imaginary,
-            scalar * imaginary + real * vector + jnp.cross(vector, imaginary),
-        ]
-    )
+    axis = scalar * imaginary + real * vector + jnp.cross(vector, imaginary)
+    turned = jnp.concatenate([scalar * real - vector @ imaginary, axis])
     return turned / jnp.linalg.norm(turned)

@@ -1,7 +1,7 @@
 """The places outside the solver where MJX's derivative is finite and wrong.
 
-MJX splits a rotation into an axis and an angle, and neither has a slope at zero. So a spring or
-a servo at rest seems to have no stiffness, and an upright cylinder seems free to tip over.
+MJX splits a rotation into an axis and an angle, and neither has a derivative at zero. So a spring
+or a servo at rest seems to have no stiffness, and an upright cylinder seems free to tip over.
 """
 
 import jax
@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mjx_insert.physics._mjx import geom_pairs, mjx, quat_mul
+from mjx_insert.physics.derivatives import refusing, with_derivative_of
 from mjx_insert.physics.positions import rotation_between
-from mjx_insert.physics.slopes import refusing, with_slope_of
 
 _Geom, _Joint, _Transmission = mjx.GeomType, mjx.JointType, mjx.TrnType
 
@@ -33,19 +33,15 @@ def velocity_stage(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
     force, stiffness = data.qfrc_passive, model.jnt_stiffness[:, None]
     force = force.at[(dof + np.arange(3))[free]].add(-stiffness[free] * stretch)
-    force = force.at[(dof + 3 * free[:, None] + np.arange(3))[turning]].add(
-        -stiffness[turning] * twist
-    )
-    return data.replace(qfrc_passive=force)
+    turns = (dof + 3 * free[:, None] + np.arange(3))[turning]
+    return data.replace(qfrc_passive=force.at[turns].add(-stiffness[turning] * twist))
 
 
 def actuator_lengths(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Gives a slope at zero rotation to actuators on a ball joint, or with a `refsite`."""
+    """Gives a derivative at zero rotation to actuators on a ball joint, or with a `refsite`."""
     lengths = data.actuator_length
-    for index, (kind, (target, reference)) in enumerate(
-        zip(model.actuator_trntype, model.actuator_trnid, strict=True)
-    ):
-        gear = model.actuator_gear[index]
+    for index, (target, reference) in enumerate(model.actuator_trnid):
+        kind, gear = model.actuator_trntype[index], model.actuator_gear[index]
         on_joint = kind in (_Transmission.JOINT, _Transmission.JOINTINPARENT)
         if on_joint and model.jnt_type[target] == _Joint.BALL:
             # A rotation leaves its own axis alone, so the gear's frame makes no difference.
@@ -55,30 +51,25 @@ def actuator_lengths(model: mjx.Model, data: mjx.Data) -> mjx.Data:
             length = _site_offset(model, data, reference, target) @ gear
         else:
             continue
-        lengths = lengths.at[index].set(with_slope_of(lengths[index], length))
+        lengths = lengths.at[index].set(with_derivative_of(lengths[index], length))
     return data.replace(actuator_length=lengths)
 
 
 def _site_offset(model: mjx.Model, data: mjx.Data, start: int, end: int) -> Float[Array, "6"]:
     shift = data.site_xmat[start].T @ (data.site_xpos[end] - data.site_xpos[start])
-    ends = [
-        quat_mul(data.xquat[model.site_bodyid[site]], model.site_quat[site])
-        for site in (start, end)
-    ]
+    ends = [quat_mul(data.xquat[model.site_bodyid[i]], model.site_quat[i]) for i in (start, end)]
     return jnp.concatenate([shift, rotation_between(*ends)])
 
 
 def contacts(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """Repairs the slope of a cylinder's contacts with a plane, and refuses those past repair."""
+    """Repairs the derivative of a cylinder's contacts with a plane, and refuses other kinds."""
     if not data._impl.ncon:
         return data
     contact = data._impl.contact
-    pairs = {
-        tuple(model.geom_type[[one, other]]): (one, other) for one, other, _ in geom_pairs(model)
-    }
+    pairs = {tuple(model.geom_type[[a, b]]): (a, b) for a, b, _ in geom_pairs(model)}
     if (_Geom.PLANE, _Geom.CYLINDER) in pairs:
         twin = jax.vmap(lambda one: _on_a_cylinders_end(model, data, one))(contact)
-        dist, pos = with_slope_of((contact.dist, contact.pos), twin)
+        dist, pos = with_derivative_of((contact.dist, contact.pos), twin)
         contact = contact.replace(dist=dist, pos=pos)
     searched = [
         " with ".join(_describe(model, geom) for geom in geoms)
@@ -89,8 +80,8 @@ def contacts(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         dist, pos, frame = refusing(
             (contact.dist, contact.pos, contact.frame),
             f"There is no gradient through the contact of {', or of '.join(searched)}. MJX finds "
-            "it by a short search, whose slope is not the contact's. Cylinders and ellipsoids may "
-            "only meet planes: use a capsule or a mesh, or part the pair with contype and "
+            "it by a short search, whose derivative is not the contact's. Cylinders and ellipsoids "
+            "may only meet planes: use a capsule or a mesh, or part the pair with contype and "
             "conaffinity.",
         )
         contact = contact.replace(dist=dist, pos=pos, frame=frame)
@@ -103,7 +94,7 @@ def _on_a_cylinders_end(
     """The distance and position of a contact, as if fixed to the cylinder while it is upright.
 
     MJX puts three points on the rim, turned towards the tilt. At a tilt that is zero or lost in
-    rounding, that direction has no slope. The three push alike however they are turned.
+    rounding, that direction has no derivative. The three push alike however they are turned.
     """
     plane, cylinder = contact.geom
     normal, rotation = contact.frame[0], data.geom_xmat[cylinder]

@@ -3,25 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from mjx_insert.errors import InputError
+from mjx_insert.physics import step
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Adjoint, Engine, choose_path
 from mjx_insert.physics.pipeline import check_model, forward
 from mjx_insert.physics.positions import displace
-from mjx_insert.physics.step import (
-    Forces,
-    Scheme,
-    State,
-    check_scheme,
-    initial_state,
-    make_data,
-    step_state,
-)
+from mjx_insert.physics.step import Forces, PhysicsState, Scheme
 
 _ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."
 
@@ -43,7 +35,7 @@ class Trajectory(NamedTuple):
     qvel: Float[Array, "steps+1 nv"]
     ctrl: Float[Array, "steps nu"]
     policy_state: PyTree = None
-    """The policy's state after the last step."""
+    """The policy's state after the last step, or with `stack_policy_state` after each."""
     recorded: PyTree = None
     """What `record` returned, with `steps + 1` rows."""
     kept: PyTree = None
@@ -67,6 +59,7 @@ def rollout(
     fuse_forces: bool = True,
     engine: Engine = "mjx",
     adjoint: Adjoint = "autodiff",
+    stack_policy_state: bool = False,
 ) -> Trajectory:
     """Runs one episode. It is pure: add `jit`, `vmap` and `grad` as you need them.
 
@@ -95,6 +88,7 @@ def rollout(
             "auto" takes it where it can run, and "mjx" elsewhere.
         adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
             is faster, for arms in free space, and right for first derivatives only.
+        stack_policy_state: return the policy's state after every step, and not only the last.
 
     Raises:
         InputError: for a wrong shape or option.
@@ -103,15 +97,15 @@ def rollout(
     """
     check_model(model)
     _check_counts(steps, substeps)
-    check_scheme(model, scheme)
+    step.check_scheme(model, scheme)
     path = choose_path(model, engine, adjoint)
-    start = initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
+    start = step.initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
     _check_shape("qpos", start.qpos, model.nq, _ONE_EPISODE)
     _check_shape("qvel", start.qvel, model.nv, _ONE_EPISODE)
     _check_noise(model, noise, steps)
 
-    def advance(carry: tuple[State, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
-        (state, memory), (index, jolt) = carry, row
+    def advance(carry: tuple[PhysicsState, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
+        (state, memory), (index, disturbance) = carry, row
         if policy_state is None:
             ctrl = policy(state.qpos, state.qvel, index)
         else:
@@ -119,23 +113,23 @@ def rollout(
         ctrl = jnp.asarray(ctrl, float)
         _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state, kept = jax.lax.scan(
-            lambda now, _: step_state(model, now, ctrl, scheme, path, forces, fuse_forces),
+            lambda now, _: step.step_state(model, now, ctrl, scheme, path, forces, fuse_forces),
             state,
             length=substeps,
             unroll=substeps == 1,
         )
-        if jolt is not None:
-            state = state._replace(
-                qpos=displace(model, state.qpos, jolt[0]), qvel=state.qvel + jolt[1]
-            )
-        return (state, memory), (state, ctrl, kept)
+        if disturbance is not None:
+            moved = displace(model, state.qpos, disturbance[0])
+            state = state._replace(qpos=moved, qvel=state.qvel + disturbance[1])
+        return (state, memory), (state, ctrl, kept, memory if stack_policy_state else None)
 
     with jax.default_matmul_precision("highest"):
         body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
         rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
-        (_, memory), (states, ctrl, kept) = jax.lax.scan(body, (start, policy_state), rows)
+        (_, memory), (states, ctrl, kept, stacked) = jax.lax.scan(body, (start, policy_state), rows)
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
         recorded = None if record is None else _record(model, record, forces, states, ctrl)
+    memory = stacked if stack_policy_state else memory
     return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded, kept)
 
 
@@ -152,14 +146,10 @@ def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
 
 
 def _record(
-    model: mjx.Model,
-    record: Callable[[mjx.Data], PyTree],
-    forces: Forces | None,
-    states: State,
-    ctrl: Array,
+    model: mjx.Model, record: Callable, forces: Forces | None, states: PhysicsState, ctrl: Array
 ) -> PyTree:
-    def row(state: State, ctrl: Array) -> PyTree:
-        data = make_data(model, state, ctrl)
+    def row(state: PhysicsState, ctrl: Array) -> PyTree:
+        data = step.make_data(model, state, ctrl)
         if forces:
             data = data.replace(qfrc_applied=forces(state.qpos, state.qvel, ctrl, state.time)[0])
         return record(forward(model, data))
@@ -186,9 +176,5 @@ def _check_noise(model: mjx.Model, noise: Noise | None, steps: int) -> None:
 
 
 def _check_shape(name: str, array: Array, size: int, fix: str) -> None:
-    try:
-        chex.assert_shape(array, (size,))
-    except AssertionError:
-        raise InputError(
-            f"{name} has shape {array.shape}, and this model needs ({size},). {fix}"
-        ) from None
+    if array.shape != (size,):
+        raise InputError(f"{name} has shape {array.shape}, and this model needs ({size},). {fix}")

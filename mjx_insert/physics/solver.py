@@ -13,7 +13,7 @@ import mujoco
 from jaxtyping import Array, Bool, Float
 
 from mjx_insert.physics._mjx import inv_constraint, mjx
-from mjx_insert.physics.slopes import frozen_where, refusing, with_slope_of
+from mjx_insert.physics.derivatives import frozen_where, refusing, with_derivative_of
 
 Solution = tuple[Float[Array, " nv"], Float[Array, " nv"], Float[Array, " nefc"]]
 """`qacc`, `qfrc_constraint` and `efc_force`."""
@@ -33,7 +33,7 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     iterations, newton = model.opt.iterations, model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
     if iterations == 1 or (newton and iterations < NEWTON_ITERATIONS):
         # Short of the root, the theorem does not hold. At the root, the iterations stand still
-        # and have no slope. So each serves where the other fails.
+        # and have no derivative. So each serves where the other fails.
         converged = _converged(model, solved)
         unrolled = _through_the_iterations(model, data, converged)
         twin = jax.tree.map(lambda *pair: jnp.where(converged, *pair), twin, unrolled)
@@ -45,12 +45,10 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
             f"{CG_ITERATIONS} or more.",
         )
 
-    qacc, qfrc_constraint, efc_force = with_slope_of(_solution(solved), twin)
+    qacc, qfrc_constraint, efc_force = with_derivative_of(_solution(solved), twin)
     data = data.replace(qacc=qacc, qfrc_constraint=qfrc_constraint)
     # This fills in the tension that capstan friction starts from, as `mjx.solve` does.
-    tension = (
-        inv_constraint(model, data)._impl.ten_tref if model._impl.ncap else data._impl.ten_tref
-    )
+    tension = (inv_constraint(model, data) if model._impl.ncap else data)._impl.ten_tref
     return data.tree_replace({"_impl.efc_force": efc_force, "_impl.ten_tref": tension})
 
 
@@ -79,9 +77,8 @@ def _at_the_root(model: mjx.Model, data: mjx.Data, root: Float[Array, " nv"]) ->
 
 
 def _converged(model: mjx.Model, solved: mjx.Data) -> Bool[Array, ""]:
-    forces = jnp.stack(
-        [solved.qfrc_smooth, solved.qfrc_constraint, -mjx.mul_m(model, solved, solved.qacc)]
-    )
+    inertial = -mjx.mul_m(model, solved, solved.qacc)
+    forces = jnp.stack([solved.qfrc_smooth, solved.qfrc_constraint, inertial])
     # Well above rounding: 2e-3 in float32, and 5e-7 in float64.
     tolerance = jnp.finfo(forces.dtype).eps ** 0.4
     return jnp.abs(forces.sum(axis=0)).max() <= tolerance * jnp.abs(forces).max()
@@ -91,9 +88,8 @@ def _through_the_iterations(model: mjx.Model, data: mjx.Data, unused: Bool[Array
     """Newton's method has no memory, so its iterations are a chain of one-iteration solves."""
     options, data = jax.tree.map(lambda leaf: frozen_where(unused, leaf), (model.opt, data))
     cold = int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
-    once = model.replace(
-        opt=options.replace(iterations=1, disableflags=options.disableflags & ~cold)
-    )
+    single = options.replace(iterations=1, disableflags=options.disableflags & ~cold)
+    once = model.replace(opt=single)
 
     def iterate(last: Solution, _: None) -> tuple[Solution, None]:
         return _solution(mjx.solve(once, data.replace(qacc_warmstart=last[0]))), None

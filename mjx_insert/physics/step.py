@@ -20,7 +20,7 @@ Forces = Callable[[Array, Array, Array, Array], tuple[Float[Array, " nv"], PyTre
 """Takes `qpos`, `qvel`, `ctrl` and the time to a force on each joint, and anything to keep."""
 
 
-class State(NamedTuple):
+class PhysicsState(NamedTuple):
     """What `mjx.step` reads of its own last result. A scan slows with each array it carries."""
 
     time: Float[Array, ""]
@@ -30,13 +30,13 @@ class State(NamedTuple):
     qacc_warmstart: Float[Array, " nv"]
 
 
-def initial_state(model: mjx.Model, qpos: Array, qvel: Array) -> State:
+def initial_state(model: mjx.Model, qpos: Array, qvel: Array) -> PhysicsState:
     """The state at time zero, in the widest float type that JAX has enabled."""
     qpos, qvel = jnp.asarray(qpos, float), jnp.asarray(qvel, float)
-    return State(jnp.zeros(()), qpos, qvel, jnp.zeros(model.na), jnp.zeros(model.nv))
+    return PhysicsState(jnp.zeros(()), qpos, qvel, jnp.zeros(model.na), jnp.zeros(model.nv))
 
 
-def make_data(model: mjx.Model, state: State, ctrl: Float[Array, " nu"]) -> mjx.Data:
+def make_data(model: mjx.Model, state: PhysicsState, ctrl: Float[Array, " nu"]) -> mjx.Data:
     """An `mjx.Data` in this state, with nothing derived yet."""
     return mjx.make_data(model, impl="jax").replace(ctrl=ctrl, **state._asdict())
 
@@ -54,13 +54,13 @@ def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
 
 def step_state(
     model: mjx.Model,
-    state: State,
+    state: PhysicsState,
     ctrl: Float[Array, " nu"],
     scheme: Scheme,
     path: Path,
     forces: Forces | None = None,
     fuse_forces: bool = True,
-) -> tuple[State, PyTree]:
+) -> tuple[PhysicsState, PyTree]:
     """Advances by the model's timestep, and passes on what `forces` kept."""
     if path != "fused":
         base = _mjx_step if path == "autodiff" else _step_with_inverse_adjoint
@@ -78,17 +78,16 @@ def step_state(
 
 
 def _integrate(
-    base: Callable[[mjx.Model, State, Array, Array], State],
+    base: Callable[[mjx.Model, PhysicsState, Array, Array], PhysicsState],
     model: mjx.Model,
-    state: State,
+    state: PhysicsState,
     ctrl: Array,
     scheme: Scheme,
     forces: Forces | None,
-) -> tuple[State, PyTree]:
-    def kick(qpos: Array, time: Array) -> tuple[State, PyTree]:
-        force, kept = (
-            forces(qpos, state.qvel, ctrl, time) if forces else (jnp.zeros(model.nv), None)
-        )
+) -> tuple[PhysicsState, PyTree]:
+    def kick(qpos: Array, time: Array) -> tuple[PhysicsState, PyTree]:
+        no_force = jnp.zeros(model.nv), None
+        force, kept = forces(qpos, state.qvel, ctrl, time) if forces else no_force
         return base(model, state._replace(qpos=qpos), ctrl, force), kept
 
     if scheme == "mujoco":
@@ -100,27 +99,31 @@ def _integrate(
     return kicked._replace(qpos=displace(model, middle, half * kicked.qvel)), kept
 
 
-def _step_to_fuse(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+def _step_to_fuse(model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array) -> PhysicsState:
     return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl, force))
 
 
-def _step_in_a_kernel(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+def _step_in_a_kernel(
+    model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array
+) -> PhysicsState:
     acceleration = fuse(functools.partial(dynamics.acceleration, model))
     return _euler(model, state, acceleration(state.qpos, state.qvel, ctrl, force))
 
 
-def _step_with_inverse_adjoint(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+def _step_with_inverse_adjoint(
+    model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array
+) -> PhysicsState:
     data = make_data(model, state, ctrl).replace(qfrc_applied=force)
     return _euler(model, state, adjoint.acceleration(model, data))
 
 
-def _euler(model: mjx.Model, state: State, qacc: Float[Array, " nv"]) -> State:
+def _euler(model: mjx.Model, state: PhysicsState, qacc: Float[Array, " nv"]) -> PhysicsState:
     timestep = model.opt.timestep
     qvel = state.qvel + timestep * qacc
     return state._replace(time=state.time + timestep, qpos=state.qpos + timestep * qvel, qvel=qvel)
 
 
-def _mjx_step(model: mjx.Model, state: State, ctrl: Array, force: Array) -> State:
+def _mjx_step(model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array) -> PhysicsState:
     data = make_data(model, state, ctrl).replace(qfrc_applied=force)
     data = pipeline.step(model, data)
-    return State(*(getattr(data, field) for field in State._fields))
+    return PhysicsState(*(getattr(data, field) for field in PhysicsState._fields))

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from mjx_insert import runs
 from mjx_insert.actuator import prediction, scoring
-from mjx_insert.actuator.frames import Measured, column
+from mjx_insert.actuator.dataset import Measured, column
 from mjx_insert.actuator.preparation import File, Logs, read_logs
 from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import ActuatorModel, load_model
@@ -17,6 +16,8 @@ from mjx_insert.physics.engines import Engine
 from mjx_insert.report import markup
 from mjx_insert.report.plots import BLUE, RED, to_png
 from mjx_insert.report.tables import actuator_table
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import write_file
 
 PLOTTED_LOGS, PLOTTED_FRAMES = 4, 2000
 _STYLES: dict[str, dict[str, Any]] = {
@@ -57,7 +58,7 @@ def write_actuator_report(
         body.append(f"<h2>{escape(Path(name).name)}</h2>")
         plots = _plots(model, best, predictor, part)
         body += [markup.image(png, title) for title, png in plots.items()]
-    runs.write_atomically(file, markup.page(home.resolve().name, "\n".join(body)))
+    write_file(file, markup.page(home.resolve().name, "\n".join(body)))
     return file, result
 
 
@@ -92,17 +93,11 @@ def _plot(title: str, time: np.ndarray, names: list[str], lines: dict[str, np.nd
         for label, values in lines.items():
             axes.plot(time, values[:, index], label=label, **_STYLES[label])
         # A baseline that runs away must not flatten the rest.
-        low, high = (
-            (0, 1)
-            if title == "Health"
-            else np.nanquantile([lines["logged"][:, index], lines["model"][:, index]], [0, 1])
-        )
-        spare = 0.1 * (high - low) + 1e-3
-        axes.set(
-            ylim=(low - spare, high + spare), xlabel="time (s)" * (index + across >= len(names))
-        )
+        shown = [lines["logged"][:, index], lines["model"][:, index]]
+        low, high = (0, 1) if title == "Health" else np.nanquantile(shown, [0, 1])
+        spare, lowest_row = 0.1 * (high - low) + 1e-3, index + across >= len(names)
+        axes.set(ylim=(low - spare, high + spare), xlabel="time (s)" * lowest_row)
     figure.suptitle(title, x=0, ha="left")
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside upper right", ncols=3, frameon=False
-    )
+    entries = axes.get_legend_handles_labels()
+    figure.legend(*entries, loc="outside upper right", ncols=3, frameon=False)
     return to_png(figure)

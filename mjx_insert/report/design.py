@@ -1,7 +1,6 @@
 """The pictures of a finished co-design."""
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from mjx_insert import runs
 from mjx_insert.codesign.folder import METHODS, REPLAY, read_result
 from mjx_insert.codesign.objective import FIRM_FROM
 from mjx_insert.report.opengl import render_in
 from mjx_insert.report.plots import BLUE, RED, to_png
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import write_file, write_files
 
 PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
 
@@ -29,17 +29,16 @@ def draw_design(out: str | os.PathLike[str]) -> list[str]:
         from mjx_insert.report.socket_design import draw_socket_design
 
         return draw_socket_design(out)
-    runs.write_atomically(out / "convergence.png", _plot_convergence(out, result["unit"]))
+    write_file(out / "convergence.png", _plot_convergence(out, result["unit"]))
     arrays = _arrays(out, result)
     with tempfile.TemporaryDirectory() as name:
-        for method in METHODS:
-            (Path(name) / method).mkdir()
-            shutil.copy(out / method / runs.SCENE, Path(name) / method)
+        scenes = (Path(method, runs.SCENE) for method in METHODS)
+        write_files({name / scene: (out / scene).read_bytes() for scene in scenes})
         for kind, file in PICTURES.items():
             picture, cause = render_in(Path(name), "design_renderer", kind, arrays)
             if picture is None:
                 return [f"There is no picture or animation, because {cause}"]
-            runs.write_atomically(out / file, picture)
+            write_file(out / file, picture)
     return []
 
 
@@ -59,13 +58,8 @@ def _plot_convergence(out: Path, unit: str) -> bytes:
         for method, color in zip(METHODS, (RED, BLUE), strict=True):
             rows = runs.read_metrics(out / method)
             updates, values = np.array([(row["update"], row[key]) for row in rows], float).T
-            axes.plot(
-                updates,
-                values,
-                c=color,
-                label=method.replace("_", " "),
-                marker="." * (len(rows) < 20),
-            )
+            label, marker = method.replace("_", " "), "." * (len(rows) < 20)
+            axes.plot(updates, values, c=color, label=label, marker=marker)
         axes.axvspan(0, FIRM_FROM * updates[-1], color="0.94", label="any contact is still soft")
         axes.set(title=title, xlabel="update", yscale="log" if (values > 0).all() else "linear")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)

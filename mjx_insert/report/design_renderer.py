@@ -57,11 +57,8 @@ def _pairs(
 
 def _corners(model: mujoco.MjModel, poses: np.ndarray) -> np.ndarray:
     """The far corners of a box around each geom that is drawn, in each pose."""
-    data, shown, corners = (
-        mujoco.MjData(model),
-        (model.geom_group < 3) & (model.geom_type != _PLANE),
-        [],
-    )
+    data, corners = mujoco.MjData(model), []
+    shown = (model.geom_group < 3) & (model.geom_type != _PLANE)
     for data.qpos in poses:
         mujoco.mj_kinematics(model, data)
         turns, boxes = data.geom_xmat[shown].reshape(-1, 3, 3), model.geom_aabb[shown, :, None]

@@ -14,19 +14,17 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
-from mjx_insert import runs
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.capsules import TOOL
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import find_cell
-from mjx_insert.cell.obstacles import half_extents, obstacle_pose
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import BELT_GAP, belt_axes, belt_bounds
-from mjx_insert.cell.schema import Cell, Obstacle
-from mjx_insert.errors import CellError, InputError
-from mjx_insert.kinematics import joint_frames
+from mjx_insert.cell.scene import BELT_GAP, belt_bounds
+from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
+from mjx_insert.errors import CellError
+from mjx_insert.geometry.kinematics import joint_frames
 from mjx_insert.report.opengl import render
+from mjx_insert.robot.capsules import TOOL
+from mjx_insert.storage.files import check_destination, write_file
 
 _SIGNATURE = "mjx-insert show"
 _COLORS = {
@@ -44,6 +42,7 @@ _RING = np.column_stack([np.cos(_TURN), np.sin(_TURN), 0 * _TURN])
 _BALL = np.vstack([_RING * np.cos(up) + [0, 0, np.sin(up)] for up in np.linspace(-1.57, 1.57, 17)])
 
 Points = Float[np.ndarray, "points 3"]
+Solids = list[tuple[str, Points]]
 
 
 class Drawing(NamedTuple):
@@ -62,59 +61,48 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
     Unless `out` is given, the picture is `NAME.png` in the working folder.
     """
     cell_file = find_cell(source)
-    cell, problem = read_cell(cell_file), None
-    file = _destination(Path(f"{cell_file.stem}.png" if out is None else out).expanduser())
+    workcell, problem = make_workcell(read_cell(cell_file)), None
+    out = f"{cell_file.stem}.png" if out is None else out
+    file = check_destination(out, "--out", "a picture of a cell", (".png",), _SIGNATURE)
     try:
-        solids = _solids(cell)
+        solids = _solids(workcell)
     except CellError as error:
         raise CellError(f"{source}: {error}") from None
     try:
-        check_feasible(cell)
+        check_feasible(workcell)
     except CellError as error:
         problem = str(error)
-    zone, travel = _zone_and_travel(cell)
-    view, cause = render(
-        cell, "still", zone=zone, travel=travel, points=np.vstack([p for _, p in solids])
-    )
+    zone, travel = _zone_and_travel(workcell)
+    points = np.vstack([each for _, each in solids])
+    view, cause = render(workcell, "still", zone=zone, travel=travel, points=points)
     title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
-    runs.write_atomically(file, _picture(cell, solids, view, title, bad=problem is not None))
+    write_file(file, _picture(workcell, solids, view, title, bad=problem is not None))
     return Drawing(file, problem, cause and f"There is no rendered view, because {cause}")
 
 
-def _destination(file: Path) -> Path:
-    if file.suffix.lower() != ".png" or file.is_dir():
-        raise InputError(f"The picture cannot be {file}. Give --out a file name that ends in .png.")
-    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
-        raise InputError(f"{file.parent} is not a folder that can be written. Give another --out.")
-    if file.exists() and _SIGNATURE.encode() not in file.read_bytes():
-        raise InputError(f"{file} exists and is not a picture of a cell. Give --out another name.")
-    return file
-
-
-def _zone_and_travel(cell: Cell) -> tuple[Points, Points]:
+def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:
     """The corners of where the seat can start, and of where it can be at any time."""
-    corners = corner_episodes(cell)
-    return corners.target_pos, np.r_[corners.target_pos, corners.target_at(cell.duration)]
+    corners = corner_episodes(workcell)
+    return corners.target_pos, np.r_[corners.target_pos, corners.target_at(workcell.duration)]
 
 
-def _solids(cell: Cell) -> list[tuple[str, Points]]:
+def _solids(workcell: Workcell) -> Solids:
     """Each thing to draw, by its kind, as points whose convex hull it is."""
-    zone, travel = _zone_and_travel(cell)
-    seat, rim = np.array(cell.socket.position_mm) / 1000, cell.socket.depth_mm / 1000
-    socket = _sweep(cell.outer_radius * _RING, seat + np.outer([-BELT_GAP, rim], [0, 0, 1]))
+    zone, travel = _zone_and_travel(workcell)
+    ends = workcell.socket.position + np.outer([-BELT_GAP, workcell.socket.depth], [0, 0, 1])
     return [
-        ("belt", _corners(*belt_bounds(cell)) @ belt_axes(cell).T),
-        ("socket", socket),
-        *(("obstacle", _obstacle_points(obstacle)) for obstacle in cell.obstacles),
-        *_arm_solids(cell),
+        ("belt", _corners(*belt_bounds(workcell)) @ workcell.belt.axes.T),
+        ("socket", _sweep(workcell.socket.outer_radius * _RING, ends)),
+        *(("obstacle", _obstacle_points(obstacle)) for obstacle in workcell.obstacles),
+        *_arm_solids(workcell),
         ("socket's travel", travel),
         ("pick-up zone", zone),
     ]
 
 
-def _arm_solids(cell: Cell) -> list[tuple[str, Points]]:
-    arm, solids = load_arm(cell), []
-    capsules, frames = arm.capsules, np.r_[np.eye(4)[None], joint_frames(arm.chain, cell.home)]
+def _arm_solids(workcell: Workcell) -> Solids:
+    arm, solids = workcell.arm, []
+    capsules, frames = arm.capsules, np.r_[np.eye(4)[None], joint_frames(arm.chain, workcell.home)]
     axes = (frames[capsules.link] @ capsules.ends)[:, :3].mT
     for name, ends, radius in zip(capsules.names, axes, capsules.radius, strict=True):
         if name in TOOL:
@@ -131,8 +119,7 @@ def _obstacle_points(obstacle: Obstacle) -> Points:
         "cylinder": _sweep(_RING, np.array([[0, 0, -1], [0, 0, 1]])),
         "sphere": _BALL,
     }[obstacle.shape]
-    pose = obstacle_pose(obstacle)
-    return unit * half_extents(obstacle) @ pose[:3, :3].T + pose[:3, 3]
+    return unit * obstacle.half @ obstacle.pose[:3, :3].T + obstacle.pose[:3, 3]
 
 
 def _corners(low: np.ndarray, high: np.ndarray) -> Points:
@@ -144,7 +131,7 @@ def _sweep(section: Points, centers: Points) -> Points:
 
 
 def _picture(
-    cell: Cell, solids: list[tuple[str, Points]], view: bytes | None, title: str, bad: bool
+    workcell: Workcell, solids: Solids, view: bytes | None, title: str, bad: bool
 ) -> bytes:
     figure = Figure((13, 8) if view else (13, 6), layout="constrained")
     layout = [["view", "view", "plan"], ["view", "view", "side"]] if view else [["plan", "side"]]
@@ -152,7 +139,7 @@ def _picture(
     if view:
         panels["view"].imshow(Image.open(io.BytesIO(view)))
         panels["view"].set_axis_off()
-    x, y, _ = cell.socket.position_mm
+    x, y, _ = workcell.socket.position
     _project(panels["plan"], solids, (0, 1), "From above")
     _project(panels["side"], solids, (int(abs(y) > abs(x)), 2), "From the side")
     handles, labels = panels["plan"].get_legend_handles_labels()
@@ -165,9 +152,7 @@ def _picture(
     return content.getvalue()
 
 
-def _project(
-    axes: Axes, solids: list[tuple[str, Points]], kept: tuple[int, int], title: str
-) -> None:
+def _project(axes: Axes, solids: Solids, kept: tuple[int, int], title: str) -> None:
     for kind, points in solids:
         # Widened by a millimetre, because a zone may be only a line or a point.
         flat = (1000 * points[:, kept] + _RING[::12, None, :2] / 2).reshape(-1, 2)

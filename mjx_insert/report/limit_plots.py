@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mjx_insert.evaluation.sweeps import Sweep
+from mjx_insert.insertion.search import Search
 from mjx_insert.report.plots import BLUE, GREY, RED, to_png
-from mjx_insert.training.search import Search
 
 
 def plot_sweeps(sweeps: Sequence[Sweep]) -> bytes:
@@ -54,9 +54,7 @@ def plot_search(search: Search) -> bytes:
     return to_png(figure)
 
 
-def _errors(
-    axes: Axes, values: Sequence[float], errors: Sequence[Sequence[float]], passed: Sequence[bool]
-) -> None:
+def _errors(axes: Axes, values: list[float], errors: list[list[float]], passed: list[bool]) -> None:
     x, (mean, worst), good = np.array(values), np.transpose(errors), np.array(passed)
     axes.plot(x, worst, color=GREY, marker=".", lw=1, label="worst error")
     axes.plot(x, mean, color=BLUE, lw=1, label="mean error")

@@ -6,7 +6,7 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from mjx_insert.errors import InputError
+from mjx_insert.storage.files import check_destination
 
 
 def page(name: str, body: str) -> str:
@@ -21,17 +21,7 @@ def fill(template: str, **markup: str) -> str:
 
 def destination(out: str | os.PathLike[str], flag: str) -> Path:
     """Raises `InputError`, which names the `flag`, unless a report may be written there."""
-    file = Path(out).expanduser()
-    # The suffix also keeps a slip of the hand from overwriting a cell or a controller.
-    if file.suffix.lower() not in (".html", ".htm") or file.is_dir():
-        raise InputError(
-            f"The report cannot be {file}. Give {flag} a file name that ends in .html."
-        )
-    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
-        raise InputError(f"{file.parent} is not a folder that can be written. Give another {flag}.")
-    if file.exists() and b"mjx-insert report</title>" not in file.read_bytes():
-        raise InputError(f"{file} exists and is not a report. Give {flag} another name.")
-    return file
+    return check_destination(out, flag, "a report", (".html", ".htm"), "mjx-insert report</title>")
 
 
 def table(rows: list[list[str]]) -> str:

@@ -13,8 +13,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import store_cell
+from mjx_insert.cell.storing import cell_files
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.storage.files import write_files, writing
 
 ARRAYS, PICTURE = "arrays.npz", "picture"
 TIMEOUT = 300  # s
@@ -26,23 +28,37 @@ _NO_OPENGL = (
 
 Rendered = tuple[bytes, None] | tuple[None, str]
 
+FRAMES = 61
 
-def render(cell: Cell, kind: Literal["animation", "still"], **arrays: Any) -> Rendered:
+
+def render(workcell: Workcell, kind: Literal["animation", "still"], **arrays: Any) -> Rendered:
     """What the renderer's function `kind` makes of a cell's scene, or else why there is nothing."""
     with tempfile.TemporaryDirectory() as name:
-        store_cell(cell, Path(name))
+        write_files(cell_files(workcell, Path(name)))
         return render_in(Path(name), "renderer", kind, arrays)
 
 
 def render_in(folder: Path, module: str, kind: str, arrays: dict[str, Any]) -> Rendered:
     """Likewise for any renderer in this package, and a scratch folder that holds its scenes."""
-    np.savez(folder / ARRAYS, **arrays)
+    with writing(folder / ARRAYS):
+        np.savez(folder / ARRAYS, **arrays)
     causes = []
     for backend in _backends():
         if not (cause := _run([f"{__package__}.{module}", kind, str(folder)], backend)):
             return (folder / PICTURE).read_bytes(), None
         causes.append(cause)
     return None, _NO_OPENGL.format(cause=causes[0])
+
+
+def animate(workcell: Workcell, trace: Trace) -> Rendered:
+    """The whole cell beside a cut-away close-up of the socket, or else why there is no picture."""
+    rows = np.linspace(0, len(trace.time) - 1, FRAMES).round().astype(int)
+    qpos = np.hstack([trace.qpos, trace.seat])[rows]
+    size = max(2 * workcell.socket.outer_radius, 1.5 * workcell.socket.depth)
+    picture, cause = render(
+        workcell, "animation", qpos=qpos, time=trace.time[rows], socket_size=size
+    )
+    return (picture, None) if picture else (None, f"There is no animation, because {cause}")
 
 
 def _backends() -> list[str]:

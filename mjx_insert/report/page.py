@@ -5,21 +5,23 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mjx_insert import runs
-from mjx_insert.cell.arm import load_arm
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.control.controller import Controller
+from mjx_insert.control.loading import read_controller
 from mjx_insert.evaluation.scoring import Score, evaluate
 from mjx_insert.evaluation.simulator import Trace, simulate
 from mjx_insert.evaluation.sweeps import Sweep, kept_sweeps, quantities_of, sweep
+from mjx_insert.insertion.search import Search, read_search
+from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.report import markup, plots
-from mjx_insert.report.animation import animate
 from mjx_insert.report.limit_plots import plot_search, plot_sweeps
+from mjx_insert.report.opengl import animate
 from mjx_insert.report.tables import score_tables, search_lines, verdict
-from mjx_insert.runtime import Controller, read_controller
-from mjx_insert.training.search import Search, read_search
+from mjx_insert.storage import formats, runs
+from mjx_insert.storage.files import write_file
 
 TRACES = 20
 SWEEP_EPISODES = 30  # at each value, where `evaluate --sweep` has stored nothing better
@@ -47,17 +49,19 @@ def write_report(
         preset = folder.parent == PRESET_FOLDER
         out = f"{folder.name}-{runs.REPORT}" if preset else folder / runs.REPORT
     file, rows = markup.destination(out, "--out"), runs.read_metrics(folder)
-    sweeps, search = kept_sweeps(folder), read_search(folder)
+    sweeps = kept_sweeps(folder)
+    search = read_search(folder) if formats.SEARCH.exists(folder) else None
     score = evaluate(folder, episodes=episodes)
     for name in quantities_of(score.cell):
         if name not in sweeps:
             sweeps[name] = sweep(folder, name, episodes=min(episodes, SWEEP_EPISODES))
-    cell, traces = score.cell, _pick_traces(score, read_controller(folder / runs.CONTROLLER))
-    animation, warning = animate(cell, traces[-1])
+    workcell = make_workcell(score.cell)
+    traces = _pick_traces(workcell, score, read_controller(folder / runs.CONTROLLER))
+    animation, warning = animate(workcell, traces[-1])
     body = markup.fill(
         "page.html",
         episodes=f"{episodes:,}",
-        duration=f"{1000 * cell.duration:g}",
+        duration=f"{1000 * workcell.duration:g}",
         status="passed" if score.passed else "failed",
         verdict=escape(verdict(score.failures)),
         tables="".join(map(markup.table, score_tables(score.summary()))),
@@ -66,22 +70,24 @@ def write_report(
         else f'<p class="notice">{escape(str(warning))}</p>',
         workspace=markup.image(plots.plot_workspace(score), "Error across the workspace"),
         limits=_sweeps_section(list(sweeps.values())) + _search_section(search),
-        joints=markup.image(plots.plot_joints(load_arm(cell), traces), "Joint traces"),
+        joints=markup.image(plots.plot_joints(workcell.arm, traces), "Joint traces"),
         training=_training_summary(rows),
         losses=markup.image(plots.plot_losses(rows), "Loss curves") if rows else "",
-        cell=escape(cell_to_toml(cell)),
+        cell=escape(cell_to_toml(score.cell)),
     )
-    runs.write_atomically(file, markup.page(folder.resolve().name, body))
+    write_file(file, markup.page(folder.resolve().name, body))
     return Report(file, score, warning)
 
 
-def _pick_traces(score: Score, controller: Controller) -> list[Trace]:
+def _pick_traces(workcell: Workcell, score: Score, controller: Controller) -> list[Trace]:
     """The first few episodes and the extremes, with the largest error last."""
-    figures, model = score.figures, scoring_model(score.cell)
+    figures, model = score.figures, scoring_model(workcell)
     extremes = (figures.peak_joint_speed_deg_s, figures.peak_torque_nm, figures.error_mm)
     chosen = [*range(min(TRACES, len(figures.error_mm))), *(each.argmax() for each in extremes)]
-    starts = ((score.episodes.pick(i), sample_flaws(score.cell, score.seed, i)) for i in chosen)
-    return [simulate(score.cell, model, controller, *start) for start in starts]
+    starts = [
+        (score.episodes.pick(i), sample_disturbances(workcell, score.seed, i)) for i in chosen
+    ]
+    return [simulate(workcell, model, controller, *start) for start in starts]
 
 
 def _sweeps_section(sweeps: list[Sweep]) -> str:
@@ -99,10 +105,8 @@ def _sweeps_section(sweeps: list[Sweep]) -> str:
 def _search_section(search: Search | None) -> str:
     if search is None:
         return ""
-    text, plot = escape(" ".join(search_lines(search))), plot_search(search)
-    return (
-        f"<h2>The fastest motion</h2><p>{text}</p>{markup.image(plot, 'Error against cycle time')}"
-    )
+    plot = markup.image(plot_search(search), "Error against cycle time")
+    return f"<h2>The fastest motion</h2><p>{escape(' '.join(search_lines(search)))}</p>{plot}"
 
 
 def _training_summary(rows: list[dict[str, Any]]) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from mjx_insert.cell.arm import Arm
 from mjx_insert.evaluation.scoring import Score
 from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.robot.arm import Arm
 
 BLUE, GREY, RED = "#1f6fb2", "#b4bcc6", "#c8372d"
+_WORST, _OTHER = {"color": BLUE, "lw": 1.6}, {"color": GREY, "lw": 0.6}
 _SMALLEST_TERM = 1e-5
 
 
@@ -69,9 +70,7 @@ def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
     grid = figure.subplots(3, len(arm.joint_names), sharex=True)
     for joint, (angle, speed, torque) in enumerate(grid.T):
         for trace in traces:
-            style = (
-                {"color": BLUE, "lw": 1.6} if trace is traces[-1] else {"color": GREY, "lw": 0.6}
-            )
+            style = _WORST if trace is traces[-1] else _OTHER
             time = 1000 * trace.time
             angle.plot(time, np.degrees(trace.qpos[:, joint]), **style)
             speed.plot(time, np.degrees(trace.qvel[:, joint]), **style)
@@ -90,9 +89,8 @@ def plot_joints(arm: Arm, traces: Sequence[Trace]) -> bytes:
             for limit in limits:
                 axes.axhline(limit, color=RED, lw=1, ls="--")
         torque.set_xlabel("time (ms)")
-    for axes, label in zip(
-        grid[:, 0], ("angle (deg)", "speed (deg/s)", "torque (N m)"), strict=True
-    ):
+    labels = "angle (deg)", "speed (deg/s)", "torque (N m)"
+    for axes, label in zip(grid[:, 0], labels, strict=True):
         axes.set_ylabel(label)
     return to_png(figure)
 

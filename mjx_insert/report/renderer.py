@@ -2,13 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import mujoco
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from mjx_insert.report.opengl import ARRAYS, PICTURE
-from mjx_insert.runs import SCENE
+from mjx_insert.storage.runs import SCENE
 
 HEIGHT, WIDE, CLOSE = 400, 520, 360  # pixels
 STILL_HEIGHT, STILL_WIDTH = 720, 860
@@ -31,14 +32,8 @@ def animation(folder: Path) -> None:
 def save_animation(folder: Path, frames: list[Image.Image]) -> None:
     """Writes a WebP that pauses at both ends."""
     durations = [PAUSE_MS // 2, *[FRAME_MS] * (len(frames) - 2), PAUSE_MS]
-    frames[0].save(
-        folder / PICTURE,
-        "webp",
-        save_all=True,
-        append_images=frames[1:],
-        duration=durations,
-        quality=85,
-    )
+    options = {"save_all": True, "append_images": frames[1:], "duration": durations}
+    frames[0].save(folder / PICTURE, "webp", quality=85, **options)
 
 
 def still(folder: Path) -> None:
@@ -46,10 +41,8 @@ def still(folder: Path) -> None:
     model = load_scene(folder, STILL_HEIGHT, STILL_WIDTH)
     data = mujoco.MjData(model)
     mujoco.mj_fwdPosition(model, data)
-    with (
-        np.load(folder / ARRAYS) as arrays,
-        mujoco.Renderer(model, STILL_HEIGHT, STILL_WIDTH) as renderer,
-    ):
+    arrays = np.load(folder / ARRAYS)
+    with arrays, mujoco.Renderer(model, STILL_HEIGHT, STILL_WIDTH) as renderer:
         low, high = arrays["points"].min(0), arrays["points"].max(0)
         distance = 0.2 + 1.7 * np.linalg.norm(high - low)
         renderer.update_scene(data, aim((low + high) / 2, distance, _azimuth(data), -27))
@@ -75,9 +68,7 @@ def _outline(scene: mujoco.MjvScene, points: np.ndarray, radius: float, color: l
     for height in (points[:, 2].min(), points[:, 2].max()):
         for edge in flat[ConvexHull(flat).simplices]:
             rod, kind = scene.geoms[scene.ngeom], mujoco.mjtGeom.mjGEOM_CAPSULE
-            mujoco.mjv_initGeom(
-                rod, kind, np.zeros(3), np.zeros(3), np.zeros(9), np.array(color, "f")
-            )
+            mujoco.mjv_initGeom(rod, kind, *map(np.zeros, (3, 3, 9)), np.array(color, "f"))
             mujoco.mjv_connector(rod, kind, radius, *np.c_[edge, [height] * 2])
             scene.ngeom += 1
 
@@ -106,11 +97,7 @@ def aim(lookat: np.ndarray, distance: float, azimuth: float, elevation: float) -
 
 
 def _frame(
-    renderer: mujoco.Renderer,
-    data: mujoco.MjData,
-    overview: mujoco.MjvCamera,
-    size: float,
-    time: float,
+    renderer: mujoco.Renderer, data: mujoco.MjData, overview: Any, size: float, time: float
 ) -> Image.Image:
     seat = data.site("seat").xpos
     close_up = aim(np.add(seat, [0, 0, 0.45 * size]), 3.6 * size, overview.azimuth, -14)

@@ -6,20 +6,22 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mjx_insert import runs
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.imperfections import sample_flaws
 from mjx_insert.cell.lead_in import lead_in_points
-from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.codesign.socket import CODESIGN, CONTROL_ONLY
-from mjx_insert.codesign.socket_scores import FORCES, high_force, read_forces
+from mjx_insert.codesign.socket_scores import high_force
 from mjx_insert.codesign.socket_shape import deepest_lead_in
+from mjx_insert.control.loading import read_controller
 from mjx_insert.evaluation.simulator import Trace, simulate
-from mjx_insert.report.animation import animate
+from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.report.opengl import animate
 from mjx_insert.report.plots import BLUE, RED, to_png
-from mjx_insert.runtime import read_controller
+from mjx_insert.storage import formats, runs
+from mjx_insert.storage.files import write_file
 
 _STYLES = {CONTROL_ONLY: ("control only", "#78828f"), CODESIGN: ("co-design", BLUE)}
 _BOTTLE = "#ed9929"
@@ -28,12 +30,13 @@ _CANDIDATES = 20  # episodes, of which the animation shows one
 
 def draw_socket_design(out: Path) -> list[str]:
     """Draws what `design_socket` left in `out`, beside it. Returns what could not be drawn."""
-    cells = {method: read_cell(runs.find_run(out / method) / runs.CELL) for method in _STYLES}
-    runs.write_atomically(out / "before_after.png", _before_and_after(out, cells))
-    runs.write_atomically(out / "convergence.png", _convergence(out))
-    animation, warning = animate(cells[CODESIGN], _worst_aimed(out / CODESIGN, cells[CODESIGN]))
+    cells = {method: read_run_cell(runs.find_run(out / method)) for method in _STYLES}
+    write_file(out / "before_after.png", _before_and_after(out, cells))
+    write_file(out / "convergence.png", _convergence(out, cells))
+    designed = make_workcell(cells[CODESIGN])
+    animation, warning = animate(designed, _worst_aimed(out / CODESIGN, designed))
     if animation:
-        runs.write_atomically(out / "animation.webp", animation)
+        write_file(out / "animation.webp", animation)
     return [warning] if warning else []
 
 
@@ -43,8 +46,7 @@ def _before_and_after(out: Path, cells: dict[str, Cell]) -> bytes:
     for axes, title, method in ((before, "Before", CONTROL_ONLY), (after, "After", CODESIGN)):
         label, color = _STYLES[method]
         _section(axes, cells[method], title, color)
-        if not (peaks := read_forces(out / method).get("peak_force_n")):
-            raise runs.damaged(out / method / FORCES)
+        peaks = formats.FORCES.read(out / method)["peak_force_n"]
         forces.ecdf(peaks, color=color, lw=2, label=f"{label}: {high_force(peaks):.1f} N at 95%")
     forces.axhline(0.95, color=RED, lw=1, ls="--")
     forces.set(title="Unseen episodes in C MuJoCo", xlabel="peak force (N)", ylabel="share below")
@@ -67,7 +69,7 @@ def _section(axes: Axes, cell: Cell, title: str, color: str) -> None:
     axes.set(xlim=(left, right), ylim=(deepest, top), aspect="equal")
 
 
-def _convergence(out: Path) -> bytes:
+def _convergence(out: Path, cells: dict[str, Cell]) -> bytes:
     figure = Figure((11, 3.6), layout="constrained")
     loss, force, depth = figure.subplots(1, 3, sharex=True)
     for method, (label, color) in _STYLES.items():
@@ -76,7 +78,7 @@ def _convergence(out: Path) -> bytes:
         style = {"color": color, "label": label, "marker": "." if len(rows) < 20 else ""}
         loss.plot(updates, [row["loss"] for row in rows], **style)
         force.plot(updates, [row["terms"]["contact_force"] for row in rows], **style)
-        own = lead_in_points(read_cell(out / method / runs.CELL).socket)[0, 1]
+        own = lead_in_points(cells[method].socket)[0, 1]
         depth.plot(updates, [row.get("lead_in_depth_mm", own) for row in rows], **style)
     loss.set(title="Loss", xlabel="update", yscale="log")
     force.set(title="Its term for the contact force", xlabel="update", ylim=(0, None))
@@ -85,10 +87,10 @@ def _convergence(out: Path) -> bytes:
     return to_png(figure)
 
 
-def _worst_aimed(run: Path, cell: Cell) -> Trace:
+def _worst_aimed(run: Path, workcell: Workcell) -> Trace:
     """The episode in which the camera is furthest off, so that the lead-in has most to do."""
-    flaws = [sample_flaws(cell, 0, index) for index in range(_CANDIDATES)]
-    index = int(np.argmax([np.linalg.norm(each.target_pos.mean(0)) for each in flaws]))
-    episode = sample_episodes(cell, _CANDIDATES, 0).pick(index)
+    disturbances = [sample_disturbances(workcell, 0, index) for index in range(_CANDIDATES)]
+    index = int(np.argmax([np.linalg.norm(each.target_pos.mean(0)) for each in disturbances]))
+    episode = sample_episodes(workcell, _CANDIDATES, 0).pick(index)
     controller = read_controller(run / runs.CONTROLLER)
-    return simulate(cell, scoring_model(cell), controller, episode, flaws[index])
+    return simulate(workcell, scoring_model(workcell), controller, episode, disturbances[index])

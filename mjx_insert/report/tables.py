@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mjx_insert.training.search import Search
+from mjx_insert.insertion.search import Search
 
 _SPREADS = {
     "error_mm": ("Error (mm)", 4),
@@ -26,19 +26,13 @@ def score_tables(summary: dict[str, Any]) -> list[list[list[str]]]:
         [label, *(f"{summary[name][column]:.{digits}f}" for column in ("mean", "std", "worst"))]
         for name, (label, digits) in _SPREADS.items()
     ]
-    rates = [
-        [
-            label,
-            f"{summary[name]['count']:,}",
-            f"{summary[name]['rate']:.1%}",
-            "{:.1%} to {:.1%}".format(*summary[name]["interval_95"]),
-        ]
-        for name, label in _RATES.items()
-    ]
-    return [
-        [["Figure", "Mean", "Std", "Worst"], *spreads],
-        [["Outcome", "Episodes", "Rate", "95% interval"], *rates],
-    ]
+    rates = [["Outcome", "Episodes", "Rate", "95% interval"]]
+    for name, label in _RATES.items():
+        interval = "{:.1%} to {:.1%}".format(*summary[name]["interval_95"])
+        rates.append(
+            [label, f"{summary[name]['count']:,}", f"{summary[name]['rate']:.1%}", interval]
+        )
+    return [[["Figure", "Mean", "Std", "Worst"], *spreads], rates]
 
 
 def sweep_table(sweep: dict[str, Any]) -> list[list[str]]:

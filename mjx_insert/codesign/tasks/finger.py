@@ -58,12 +58,8 @@ class Finger:
 
         joints = [scale(f"joint{1 + end // 2}_width") for end in range(2 * self.joints)]
         widths = [PALM_WIDTH / SIDE, *joints, scale("neck_width"), scale("tip_width")]
-        heights = [
-            PALM_HEIGHT / SIDE,
-            *[1.0] * len(joints),
-            scale("neck_height"),
-            scale("tip_height"),
-        ]
+        tip_heights = scale("neck_height"), scale("tip_height")
+        heights = [PALM_HEIGHT / SIDE, *[1.0] * len(joints), *tip_heights]
         cages = box_cages(
             [LENGTHS[kind] / 1000 * design.get(f"{name}_length", 1) for name, kind in self.pieces],
             [SIDE / 1000 * each for each in widths],

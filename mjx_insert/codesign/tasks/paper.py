@@ -35,10 +35,8 @@ _GROUND = """<light pos="0 0 1" directional="true" diffuse="0.3 0.3 0.3" castsha
 def reach() -> Task:
     """The fingertip visits four targets, two of which the starting finger is too short for."""
     finger, targets = Finger("", 3, 0.0), TARGETS[np.arange(30) * 20 // 150]
-    marks = [
-        f'<geom type="sphere" size="0.006" pos="{x} {y} {z}" conaffinity="0"/>'
-        for x, y, z in TARGETS
-    ]
+    mark = '<geom type="sphere" size="0.006" pos="{} {} {}" conaffinity="0"/>'
+    marks = [mark.format(*target) for target in TARGETS]
     world = f'<body name="palm">{finger.bodies(PAD)}</body>{"".join(marks)}'
 
     def distance(motion: Motion) -> Array:
@@ -149,9 +147,8 @@ def assemble() -> Task:
     def loss(motion: Motion) -> Array:
         sites, joints = motion.sites, motion.joints
         askew = ((joints["mount_turn"] - joints["peg_turn"] - math.pi / 6) ** 2).sum()
-        apart = _squared(sites["right_tip"] - sites["peg"]) + _squared(
-            sites["left_tip"] - sites["mount"]
-        )
+        apart = _squared(sites["right_tip"] - sites["peg"])
+        apart += _squared(sites["left_tip"] - sites["mount"])
         pushed, unseated = _squared(sites["mount"][:, :2]), _squared(sites["pocket"] - sites["peg"])
         return 15 * pushed + 5 * unseated + 50 * askew + apart
 
@@ -190,9 +187,7 @@ def _scene(
     world: str, limits: dict[str, float], gravity: bool = True, timestep: float = 0.005
 ) -> str:
     """`limits` are the motors', in N or N m. The authors' controls use up to 76% of them."""
-    motors = "".join(
-        f'<motor name="{name}" joint="{name}" gear="{limit}"/>' for name, limit in limits.items()
-    )
+    motors = "".join(f'<motor name="{x}" joint="{x}" gear="{limits[x]}"/>' for x in limits)
     return _SCENE.format(timestep=timestep, gravity=-9.8 * gravity, world=world, motors=motors)
 
 

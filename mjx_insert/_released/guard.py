@@ -1,0 +1,1 @@
+from mjx_insert.control.guard import *

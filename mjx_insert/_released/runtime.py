@@ -1,0 +1,2 @@
+from mjx_insert.control.controller import *
+from mjx_insert.control.loading import *

@@ -1,0 +1,1 @@
+from mjx_insert.insertion.flax_controller import *

@@ -1,0 +1,3 @@
+from mjx_insert.insertion.environment import *
+
+State = EnvironmentState

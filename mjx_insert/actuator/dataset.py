@@ -1,0 +1,100 @@
+"""Segments as one set of arrays, from which training and scoring draw windows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mjx_insert.actuator.observers import segment_residuals, touching
+from mjx_insert.actuator.rigid import Mechanics, Rigid
+from mjx_insert.actuator.robots import simulator
+from mjx_insert.actuator.segments import Segment
+from mjx_insert.motors.drive import raw_inputs
+from mjx_insert.motors.model import ActuatorModel
+from mjx_insert.motors.network import FRAMES, Residuals
+
+
+class Measured(NamedTuple):
+    """A segment, with its physics worked out."""
+
+    segment: Segment
+    rigid: Rigid
+    inputs: Float[np.ndarray, "frames joints inputs"]
+
+    @property
+    def signal(self) -> np.ndarray:
+        """What drives the joints."""
+        return self.inputs[..., 0]
+
+
+class Dataset(NamedTuple):
+    """All frames in a row. `first` and `left` keep a window within its segment."""
+
+    qpos: Float[Any, "frames joints"]
+    inputs: Float[Any, "frames joints inputs"]
+    channels: dict[str, Float[Any, "frames joints"]]
+    """Those that a rollout replays."""
+    first: Int[Any, " frames"]
+    """The index of the first frame of its segment."""
+    left: Int[Any, " frames"]
+    """How many frames of its segment come after it."""
+    residuals: Residuals | None
+    labels: dict[str, Float[Any, "frames ..."]]
+    """"force", "contact" and "healthy", if the model senses them. NaN is no label."""
+
+    def recent(self, index: Any) -> Float[Any, "FRAMES joints inputs"]:
+        """The measured inputs up to a frame. A segment's first frame stands for earlier ones."""
+        xp = self.first.__array_namespace__()
+        return self.inputs[xp.maximum(index + np.arange(1 - FRAMES, 1), self.first[index])]
+
+
+def measure(
+    segments: list[Segment], robot: str, step: float, source: str, channels: list[str]
+) -> list[Measured]:
+    """Runs each segment through the rigid-body physics of a robot."""
+    mechanics, measured = Mechanics(simulator(robot, step, source), source == "command"), []
+    for segment in segments:
+        qpos, qvel = segment.channels["position"], segment.channels["velocity"]
+        rigid, read = (
+            mechanics.rows(qpos, qvel),
+            {name: segment.channels[name] for name in channels},
+        )
+        inputs = raw_inputs(source, read, qpos, qvel, rigid.load).astype(np.float32)
+        measured.append(Measured(segment, rigid, inputs))
+    return measured
+
+
+def join(model: ActuatorModel, parts: list[Measured], taught: list[str] | None = None) -> Dataset:
+    """What a model reads of these segments, with labels for all its heads or those `taught`."""
+    lengths = np.array([len(part.inputs) for part in parts])
+    ends, residuals = np.cumsum(lengths), None
+    if model.senses:
+        observer, scales = model.observers["friction"], model.motor.scales
+        each = (segment_residuals(observer, scales, part.rigid, part.signal) for part in parts)
+        fields = zip(*each, strict=True)
+        residuals = Residuals(*(np.concatenate(field, dtype=np.float32) for field in fields))
+    senses, labels = [x for x in model.senses if taught is None or x in taught], {}
+    if "force" in senses:
+        known = np.repeat(["force" in part.segment.channels for part in parts], lengths)
+        labels["force"] = column(parts, "force")
+        labels["contact"] = np.where(known, touching(labels["force"]), np.nan).astype(np.float32)
+    if "condition" in senses:
+        labels["healthy"] = column(parts, "healthy")
+    return Dataset(
+        qpos=column(parts, "position"),
+        inputs=np.concatenate([part.inputs for part in parts]),
+        channels={name: column(parts, name) for name in model.channels},
+        first=np.repeat(ends - lengths, lengths).astype(np.int32),
+        left=(np.repeat(ends, lengths) - np.arange(ends[-1]) - 1).astype(np.int32),
+        residuals=residuals,
+        labels=labels,
+    )
+
+
+def column(parts: list[Measured], name: str) -> np.ndarray:
+    """A channel of all the segments, with NaN for one that lacks it."""
+    columns = []
+    for segment, rigid, _ in parts:
+        shape = (len(segment.time), 3) if name == "force" else rigid.qvel.shape
+        columns.append(segment.channels.get(name, np.full(shape, np.nan)))
+    return np.concatenate(columns, dtype=np.float32)

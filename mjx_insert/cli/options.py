@@ -1,0 +1,20 @@
+"""The arguments that several commands share, with their help."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from tyro.conf import arg
+
+_PRESETS = "or a preset: conveyor, line, static or tight."
+
+CellName = Annotated[str, arg(metavar="CELL", help=f"A TOML file, {_PRESETS}")]
+RunName = Annotated[str, arg(metavar="RUN", help=f"A run folder, {_PRESETS}")]
+Folder = Annotated[Path, arg(metavar="DIR")]
+File = Annotated[Path | None, arg(metavar="FILE")]
+Count = Annotated[int | None, arg(metavar="N")]
+Engine = Annotated[
+    Literal["auto", "mjx", "fused"],
+    arg(help="What computes the physics. auto is fused where that can run, and else mjx."),
+]
+Resume = Annotated[bool, arg(help="Continue what is in --out, or begin if there is nothing.")]
+Json = Annotated[bool, arg(help="Print one JSON document, and nothing else.")]

@@ -1,0 +1,45 @@
+"""Walks a traced JAX function, and leaves what each operation does to its caller."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax.extend import core
+
+_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+
+
+def interpret(
+    jaxpr: Any,
+    inputs: Sequence[Any],
+    apply: Callable[[Any, list[Any]], Any],
+    convert: Callable[[Any, Any], Any] = lambda value, _aval: value,
+    inline: bool = True,
+) -> list[Any]:
+    """The results of a jaxpr.
+
+    Args:
+        jaxpr: the traced function.
+        inputs: the values of its constants, and then of its arguments.
+        apply: takes an equation and its operands to what `primitive.bind` would return.
+        convert: takes any value and its abstract value to the form that `apply` works on.
+        inline: whether to walk into nested calls. That discards any `custom_jvp` rule.
+    """
+    values: dict[Any, Any] = {}
+
+    def write(variables: Sequence[Any], results: Sequence[Any]) -> None:
+        for variable, result in zip(variables, results, strict=True):
+            values[variable] = convert(result, variable.aval)
+
+    def read(atom: Any) -> Any:
+        return convert(atom.val, atom.aval) if isinstance(atom, core.Literal) else values[atom]
+
+    write([*jaxpr.constvars, *jaxpr.invars], inputs)
+    for equation in jaxpr.eqns:
+        primitive, operands = equation.primitive, [read(atom) for atom in equation.invars]
+        if inline and primitive.name in _CALLS:
+            inner = equation.params[_CALLS[primitive.name]]
+            result = interpret(inner.jaxpr, [*inner.consts, *operands], apply, convert)
+        else:
+            result = apply(equation, operands)
+        write(equation.outvars, result if primitive.multiple_results else [result])
+    return [read(atom) for atom in jaxpr.outvars]

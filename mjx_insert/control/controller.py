@@ -1,0 +1,118 @@
+"""A trained controller in NumPy alone."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from mjx_insert.control.config import PolicyConfig
+from mjx_insert.control.guard import Envelope, Status, check
+from mjx_insert.control.memory import Memory, initial_memory
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import Layer, Policy, act
+from mjx_insert.errors import InputError
+
+MAX_INPUT = 1e6  # far beyond any state in SI units, and far below overflow
+
+
+@dataclass(eq=False)
+class Controller:
+    """Computes joint torques from the arm's state and the seat's. See `load_controller`.
+
+    It may remember earlier calls, so each arm needs its own.
+    """
+
+    wiring: PolicyConfig
+    """The name of `config` in release 0.1."""
+    layers: tuple[Layer, ...]
+    """The kernel and bias of each layer."""
+    control_step: float
+    """How long to hold each torque, in seconds."""
+    envelope: Envelope
+    _memory: Memory | None = field(init=False, repr=False)
+    _last: Observation | Status = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.reset()
+
+    @property
+    def config(self) -> PolicyConfig:
+        """What the controller takes from its cell: kinematics, scales and limits."""
+        return self.wiring
+
+    @property
+    def policy(self) -> Policy:
+        """Its numbers as a pytree."""
+        return Policy(self.config, self.layers)
+
+    @property
+    def duration(self) -> float:
+        """When the bottle is seated, in seconds since the episode began."""
+        return float(self.config.duration)
+
+    @property
+    def delay_steps(self) -> int:
+        """Each torque must begin to act exactly this many steps after its state was read."""
+        memory = self.config.memory
+        return 0 if memory is None else len(memory.command_gain) // len(memory.inertia) - 1
+
+    @property
+    def status(self) -> Status:
+        """Whether the last call was within what the controller was trained on."""
+        if isinstance(self._last, Status):
+            return self._last
+        return Status(int(check(self.config, self.envelope, self._last)))
+
+    def reset(self) -> None:
+        """Begins an episode."""
+        self._memory, self._last = initial_memory(self.config), Status.OK
+
+    def __call__(
+        self,
+        qpos: ArrayLike,
+        qvel: ArrayLike,
+        target_pos: ArrayLike,
+        target_vel: ArrayLike,
+        time: ArrayLike,
+    ) -> Float[np.ndarray, " joints"]:
+        """The torque in N m to hold for one control step: within the limits, without gravity.
+
+        It gives a torque for any finite state. Read `status` before you apply it to an arm.
+
+        Args:
+            qpos: joint angles in radians.
+            qvel: joint speeds in rad/s.
+            target_pos: where the seat is now, in metres, in the robot's base frame.
+            target_vel: its velocity in m/s.
+            time: seconds since the episode began.
+
+        Raises:
+            InputError: for a wrong shape, or a value that is not a finite number.
+        """
+        joints, self._last = self.config.torque_limit.shape, Status.BAD_INPUT
+        self._last = Observation(
+            _checked("qpos", qpos, joints),
+            _checked("qvel", qvel, joints),
+            _checked("target_pos", target_pos, (3,)),
+            _checked("target_vel", target_vel, (3,)),
+            _checked("time", time, ()),
+        )
+        torque, self._memory = act(self.policy, self._memory, self._last)
+        return torque
+
+
+def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        array = np.array(value)  # a copy, since the caller may reuse its buffer
+        if array.dtype != np.float64:
+            array = array.astype(float, casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold real numbers, but it is {value!r}.") from None
+    if array.shape != shape:
+        raise InputError(f"{name} must have shape {shape}, but it has shape {array.shape}.")
+    # Written so that NaN fails too.
+    if not math.hypot(*array.ravel().tolist()) < MAX_INPUT:
+        raise InputError(f"{name} must be finite and in SI units, but it is {array}.")
+    return array

@@ -1,0 +1,1 @@
+"""Kinematics and signed distances, on NumPy or JAX arrays."""

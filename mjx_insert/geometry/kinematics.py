@@ -1,0 +1,69 @@
+"""Forward kinematics of a serial arm, written once for both NumPy and JAX arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+# Takes the nine products of two vectors to their cross product.
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
+
+
+Joints = Float[Any, "*batch joints"]
+"""An angle or a speed for each joint."""
+Frames = Float[Any, "*batch joints 4 4"]
+"""The pose of each joint's frame in the base frame."""
+
+
+class Chain(NamedTuple):
+    """Hinges in series, each turning about its own z axis.
+
+    Frame `i` lies in frame `i - 1` at `fixed[i] + cosine[i] cos(q[i]) + sine[i] sin(q[i])`.
+    """
+
+    fixed: Float[Any, "joints 4 4"]
+    cosine: Float[Any, "joints 4 4"]
+    sine: Float[Any, "joints 4 4"]
+    tool: Float[Any, "4 2"]
+    """The tip and the tool's axis in the last frame, as homogeneous columns."""
+
+
+class Tip(NamedTuple):
+    """The centre of the bottle's base, in the robot's base frame and SI units."""
+
+    position: Float[Any, "*batch 3"]
+    axis: Float[Any, "*batch 3"]
+    """The unit vector from the flange to the tip: (0, 0, -1) when the bottle is upright."""
+    velocity: Float[Any, "*batch 3"]
+    angular_velocity: Float[Any, "*batch 3"]
+
+
+def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[Any, "*batch i k"]:
+    """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
+    if isinstance(a, np.ndarray):
+        return a @ b
+    if isinstance(b, np.ndarray):  # the batch shares a constant, which makes one large product
+        return a.__array_namespace__().matmul(a, b, precision="highest")
+    return (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def joint_frames(chain: Chain, qpos: Joints) -> Frames:
+    """Forward kinematics, for angles in radians."""
+    xp = qpos.__array_namespace__()
+    angle = qpos[..., None, None]
+    local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
+    frames = [local[..., :1, :, :]]
+    for joint in range(1, qpos.shape[-1]):
+        frames.append(product(frames[-1], local[..., joint : joint + 1, :, :]))
+    return xp.concatenate(frames, axis=-3)
+
+
+def tip_state(chain: Chain, frames: Frames, qvel: Joints) -> Tip:
+    """The tip's pose and velocity, given `joint_frames` and joint speeds in rad/s."""
+    tool = product(frames[..., -1, :3, :], chain.tool)
+    position, axis = tool[..., 0], tool[..., 1]
+    spins = frames[..., :3, 2] * qvel[..., None]
+    levers = position[..., None, :] - frames[..., :3, 3]
+    # The sum of their cross products. `np.cross` would take a fifth of a controller call's budget.
+    moments = product(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
+    return Tip(position, axis, product(moments, _CROSS)[..., 0, :], spins.sum(-2))

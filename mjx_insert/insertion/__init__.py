@@ -1,0 +1,1 @@
+"""The insertion task in JAX: its episodes, its loss, `train` and `fastest`."""

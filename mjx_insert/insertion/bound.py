@@ -1,0 +1,41 @@
+"""A cycle time that no controller can beat, from the joints' speed limits alone."""
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize
+
+from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.robot.arm import Arm
+
+
+def least_time(workcell: Workcell) -> float:
+    """The seconds that the hardest start needs if every joint turns at its limit throughout.
+
+    It leaves out accelerating, braking and entering from above, so it is never reached.
+    """
+    arm, corners, goals = workcell.arm, corner_episodes(workcell), goal_poses(workcell)
+    farthest = workcell.home - workcell.start_noise * np.sign(goals - workcell.home)
+    starts, late = corners._replace(qpos=farthest), workcell.duration
+    moving = max(_soonest(arm, starts.pick(i), goal, late) for i, goal in enumerate(goals))
+    return moving + workcell.imperfections.delay_steps * workcell.control_step
+
+
+def _soonest(arm: Arm, episode: Episode, goal: Float[np.ndarray, " joints"], late: float) -> float:
+    """The unknowns are the final pose and the time, since the seat moves and the pose may vary."""
+
+    def miss(unknowns: np.ndarray) -> np.ndarray:
+        qpos, time = unknowns[:-1], unknowns[-1]
+        tip = tip_state(arm.chain, joint_frames(arm.chain, qpos), np.zeros_like(qpos))
+        return np.r_[tip.position - episode.target_at(time), tip.axis[:2]]
+
+    def slack(unknowns: np.ndarray) -> np.ndarray:
+        needed = (unknowns[:-1] - episode.qpos) / arm.speed_limit
+        return unknowns[-1] - np.r_[needed, -needed]
+
+    constraints = [{"type": "eq", "fun": miss}, {"type": "ineq", "fun": slack}]
+    result = minimize(
+        lambda x: x[-1], np.append(goal, late), method="SLSQP", constraints=constraints
+    )
+    return float(result.x[-1]) if result.success else 0.0  # zero is a bound too

@@ -1,0 +1,82 @@
+"""Beginning or resuming a run folder, with the cell that it is trained on."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.storing import bundles, read_run_cell, store_run_cell
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.control.loading import read_controller
+from mjx_insert.errors import RunError
+from mjx_insert.storage import formats, runs
+from mjx_insert.storage.documents import DamagedError
+from mjx_insert.storage.folders import changes, claim, refuse_changes
+
+_PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
+
+
+@contextlib.contextmanager
+def claim_run(
+    folder: Path, cell: Cell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[Cell]:
+    """Locks a run folder, and yields the cell to train.
+
+    On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
+    """
+    notes = {"extra_terms": extra_weights, "versions": {name: version(name) for name in _PACKAGES}}
+    with claim(folder, formats.RUN, resume, {}, notes) as manifest:
+        if (stored_weights := manifest.get("extra_terms", {})) != extra_weights:
+            raise RunError(
+                f"{folder} was started with the extra loss terms {json.dumps(stored_weights)}, not "
+                f"{json.dumps(extra_weights)}. Resume it from Python with the same terms."
+            )
+        if any((folder / name).exists() for name in (runs.CELL, runs.CHECKPOINTS, runs.CONTROLLER)):
+            cell = _same_cell(folder, cell)
+        if not all((folder / name).exists() for name in (runs.CELL, runs.SCENE)):
+            store_run_cell(make_workcell(cell), folder)
+        yield cell
+
+
+@contextlib.contextmanager
+def claim_seeds(
+    seeds: Mapping[Path, int | None], cell: Cell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[list[Cell]]:
+    """Claims a folder for each seed, and yields their cells, which differ only in the seed."""
+
+    def newness(folder: Path) -> tuple[bool, bool]:
+        # Unlike Path's, this test never raises, which leaves the message to `claim`.
+        return not os.path.exists(folder / runs.CELL), not os.path.exists(folder)  # noqa: PTH110
+
+    cells = {}
+    with contextlib.ExitStack() as stack:
+        # Folders that exist go first: they may refuse, and new ones must follow their settings.
+        for folder in sorted(seeds, key=newness):
+            wanted = with_training(cell, seed=seeds[folder])
+            claimed = claim_run(folder, wanted, extra_weights, resume)
+            cells[folder] = cell = stack.enter_context(claimed)
+        yield [cells[folder] for folder in seeds]
+
+
+def is_trained(folder: Path) -> bool:
+    """Whether a run has its controller. A damaged one is made again from the last checkpoint."""
+    with contextlib.suppress(DamagedError):  # which a missing file is too
+        return bool(read_controller(folder / runs.CONTROLLER))
+    return False
+
+
+def _same_cell(folder: Path, cell: Cell) -> Cell:
+    stored = read_run_cell(folder, stricter=is_trained(folder))
+    before, now, files = stored.model_dump(), cell.model_dump(), bundles(stored)
+    for table in ("training", "loss"):
+        now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
+    changed = changes(before, now)
+    for key, bundle in bundles(cell).items():
+        if key in files and files[key].contents != bundle.contents:
+            changed.append(f"the file of {key}, {bundle.origin}, has changed")
+    refuse_changes(folder, changed)
+    return stored

@@ -1,0 +1,48 @@
+"""The keep-out that funnels the bottle into the socket from above."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.cell.scene import FLOOR_GAP
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.geometry.distances import smooth_norm
+from mjx_insert.geometry.kinematics import Tip
+
+BORE_MARGIN = 0.6  # the share of the clearance to keep free
+CHAMFER_SHARE = 0.75  # of the chamfer, on which a bottle that may touch may land
+RIM_MARGIN = 0.003  # m above the socket's mouth
+SAMPLE_STEP = 0.004  # s between checks of the bottle against the socket
+
+
+def bottle_in_socket(workcell: Workcell, tip: Tip, seat: Array) -> Float[Array, "samples steps"]:
+    """The bottle's depth in the socket's wall and floor, several times in each control step."""
+    offset, axis = _between_steps(workcell.control_step, tip, seat)
+    radius, clearance = workcell.bottle.radius, workcell.socket.clearance
+    lean = axis[..., :2]
+    lowest = offset[..., 2] - radius * smooth_norm(lean)
+    above_mouth = lowest - workcell.socket.depth
+    # A leaning bottle is furthest off centre either at its base or where it passes the mouth.
+    at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
+    off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
+    # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
+    beyond = jnp.maximum(off_center - workcell.socket.outer_radius - radius - RIM_MARGIN, 0)
+    free = (1 - BORE_MARGIN) * clearance
+    if workcell.contact:  # the chamfer guides the bottle the rest of the way
+        free = clearance + CHAMFER_SHARE * workcell.socket.chamfer
+    wall = jnp.minimum(off_center - free, RIM_MARGIN - above_mouth - beyond)
+    floor = jnp.minimum(-FLOOR_GAP / 2 - lowest, workcell.socket.bore_radius - off_center)
+    return jnp.maximum(jnp.maximum(wall, floor), 0)
+
+
+def _between_steps(step: float, tip: Tip, seat: Float[Array, "rows 3"]) -> tuple[Array, Array]:
+    """The tip's offset from the seat, and its axis. In one step it could cut clean across a rim."""
+    count = math.ceil(step / SAMPLE_STEP)
+    share = (np.arange(1, count + 1) / count)[:, None, None]
+    offset = tip.position - seat
+    # A held torque bends the path into a parabola.
+    bend = share * (1 - share) * step / 2 * jnp.diff(tip.velocity, axis=0)
+    axis = tip.axis[:-1] + share * jnp.diff(tip.axis, axis=0)
+    return offset[:-1] + share * jnp.diff(offset, axis=0) - bend, axis

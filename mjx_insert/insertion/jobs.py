@@ -1,0 +1,77 @@
+"""The insertion as jobs and a block for the training loop."""
+
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import jax
+from jaxtyping import PyTree
+
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.control.loading import read_controller, save_controller
+from mjx_insert.insertion import network
+from mjx_insert.insertion.envelope import with_guard
+from mjx_insert.insertion.losses import LossTerm, loss_terms
+from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.task import InsertionTask
+from mjx_insert.insertion.warm_start import rescaled_layers
+from mjx_insert.optim.fitting import Job
+from mjx_insert.optim.loop import ADAM, BLOCK, MUON, Block, Objective, Plan, make_block
+from mjx_insert.optim.memory import check_fits
+from mjx_insert.optim.processes import describe_devices
+from mjx_insert.storage import runs
+
+OPTIMIZERS = {"default": MUON, "published": ADAM}
+
+_FLOATS_PER_STEP, _COPIES_OF_WEIGHTS = 250, 8
+_ADVICE = "Lower training.batch, or training.hidden_units."
+_logger = logging.getLogger(__name__)
+
+
+def make_job(folder: Path, workcell: Workcell) -> Job:
+    """Trains the run in a folder, from any stored start, and then stores its controller."""
+    cell, config = workcell.cell, network.make_config(workcell)
+    settings = cell.training
+    if (folder / runs.START).exists():
+        (kernel, bias), *rest = rescaled_layers(read_controller(folder / runs.START), config)
+        layers = [(kernel[: network.inputs_read(cell, config)], bias), *rest]
+    else:
+        layers = network.random_layers(cell, config)
+
+    finish = functools.partial(store_controller, folder, workcell)
+    plan = Plan(settings.seed, settings.updates, settings.learning_rate)
+    return Job(folder, network.to_params(layers), plan, OPTIMIZERS[settings.recipe], finish)
+
+
+def store_controller(folder: Path, workcell: Workcell, params: PyTree) -> None:
+    """Gives trained parameters their guard, and writes them, which marks the run as finished."""
+    controller = with_guard(workcell, network.make_config(workcell), network.to_layers(params))
+    save_controller(controller, folder / runs.CONTROLLER)
+
+
+def task_block(task: InsertionTask, objective: Objective) -> Block:
+    """The compiled updates of an objective on this task. It logs which engine will run, and why."""
+    (engine, reason), settings = task.choice, task.cell.training
+    wait = "" if task.fused else " The first compile takes about a minute."
+    _logger.info("Engine: %s, on %s. %s%s", engine, describe_devices(), reason, wait)
+    optimizer = OPTIMIZERS[settings.recipe]
+    return make_block(objective, settings.batch, BLOCK, task.fused, optimizer, _ADVICE)
+
+
+def task_objective(task: InsertionTask, extra: Mapping[str, LossTerm]) -> Objective:
+    """The cell's own loss, with any terms of the user's."""
+    return make_objective(task, network.make_config(task.workcell), loss_terms(task.cell, extra))
+
+
+def check_memory(task: InsertionTask, seeds: int = 1) -> None:
+    """Refuses at once a batch and a network that cannot fit. The factors follow XLA's plans."""
+    settings, steps = task.cell.training, task.workcell.steps
+    units = sum(settings.hidden_units)
+    activations = 3 * units if task.remat else 4 * units * steps  # kept for the backward pass
+    episodes = math.ceil(settings.batch / jax.device_count())
+    weights = sum(a * b for a, b in itertools.pairwise(settings.hidden_units))
+    floats = episodes * (_FLOATS_PER_STEP * steps + activations) + _COPIES_OF_WEIGHTS * weights
+    check_fits(4 * seeds * floats, _ADVICE + " Or train fewer seeds at once." * (seeds > 1))

@@ -1,0 +1,203 @@
+"""The named terms of the loss. Each takes one attempt to one number.
+
+The goal terms are norms, not squares, because the gradient of a square vanishes at small errors.
+The limits are hinge losses for the same reason, summed over every 10 ms that they are broken.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.cell.episodes import draw_size, make_episode
+from mjx_insert.cell.schema import Cell, LossTable
+from mjx_insert.errors import InputError
+from mjx_insert.geometry.distances import smooth_norm
+from mjx_insert.insertion import published
+from mjx_insert.insertion.attempt import Attempt, describe
+from mjx_insert.insertion.funnel import bottle_in_socket
+from mjx_insert.insertion.obstacles import obstacle_weight
+from mjx_insert.insertion.task import InsertionTask
+from mjx_insert.physics.engines import Choice
+from mjx_insert.physics.rollout import Trajectory
+
+RANGE_MARGIN = math.radians(2)
+# In mm/s for each N of `tolerances.force_n`: on a chamfer, on a steep lead-in, and in the bore.
+TOUCH_SPEEDS = 0.15, 0.45, 1.5
+BRAKING = 60.0  # mm/s more for each mm away from the chamfer
+TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
+
+Scalar = Float[Array, ""]
+
+
+class LossTerm(NamedTuple):
+    """A cost of one episode, and its weight in the loss."""
+
+    weight: float
+    function: Callable[[Attempt], Scalar]
+
+
+def goal_position(attempt: Attempt) -> Scalar:
+    """The final distance from the seat, in mm."""
+    return smooth_norm(1000 * (attempt.tip.position[-1] - attempt.seat[-1]), knee=0.02)
+
+
+def goal_tilt(attempt: Attempt) -> Scalar:
+    """The final tilt, in degrees while it is small."""
+    return smooth_norm(jnp.degrees(attempt.tip.axis[-1] - np.array([0, 0, -1])), knee=0.006)
+
+
+def goal_velocity(attempt: Attempt) -> Scalar:
+    """The final speed relative to the socket, in mm/s. Turning counts at a radius of 200 mm."""
+    slip = attempt.tip.velocity[-1] - attempt.episode.target_vel
+    return smooth_norm(1000 * jnp.r_[slip, 0.2 * attempt.tip.angular_velocity[-1]], knee=1.0)
+
+
+def start_state(attempt: Attempt) -> Scalar:
+    """The first torques, as shares of their limits, squared. It makes the start gentle.
+
+    The start's position needs no term, because every rollout begins exactly there.
+    """
+    return _torque_change(attempt, attempt.trajectory.ctrl[0])
+
+
+def smoothness(attempt: Attempt) -> Scalar:
+    """Squared changes of torque as shares of the limits, plus a little mean squared joint speed."""
+    changes = jnp.diff(attempt.trajectory.ctrl, axis=0)
+    speeds = (attempt.trajectory.qvel**2).mean(-1).sum() / (attempt.workcell.steps + 1)
+    return _torque_change(attempt, changes) + 0.1 * speeds
+
+
+def socket(attempt: Attempt) -> Scalar:
+    """The depth of the bottle and the links in the socket and its margin, in mm."""
+    bottle = bottle_in_socket(attempt.workcell, attempt.tip, attempt.seat)
+    return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, attempt.depths.socket))
+
+
+def belt(attempt: Attempt) -> Scalar:
+    """The depth of the bottle and the links in the belt and its margin, in mm."""
+    return 1000 * _over_time(attempt, attempt.depths.belt)
+
+
+def self_collision(attempt: Attempt) -> Scalar:
+    """The overlap of the arm's shapes and their margin, in mm."""
+    return 1000 * _over_time(attempt, attempt.depths.itself)
+
+
+def obstacle(attempt: Attempt) -> Scalar:
+    """The depth of the arm, the gripper and the bottle in the obstacles and their margin, in mm."""
+    weight = obstacle_weight(attempt.tip.position[-1] - attempt.seat[-1])
+    return 1000 * weight * _over_time(attempt, attempt.depths.obstacle)
+
+
+def contact_force(attempt: Attempt) -> Scalar:
+    """The peak force between the bottle and the socket in N, as a 4-norm over the physics steps."""
+    force = attempt.contact_force
+    # Where an impact falls between two steps is chance, and the mean takes that out.
+    squares = (((force[:-2] + 2 * force[1:-1] + force[2:]) / 4) ** 2).sum(-1)
+    return jnp.sqrt(jnp.sqrt((squares**2).sum() + 1)) - 1
+
+
+def landing_speed(attempt: Attempt) -> Scalar:
+    """Sinking too fast where the bottle may touch: the excess in mm/s, over each mm of the way.
+
+    The gradient of the force alone would not slow it, since a faster impact is also shorter.
+    """
+    workcell, sink = attempt.workcell, -1000 * attempt.tip.velocity[:, 2]
+    if not workcell.contact:
+        return jnp.zeros(())
+    # A designed wall should follow the gradient of the force, and not of this rule of thumb.
+    corners = 1000 * jax.lax.stop_gradient(attempt.wall[1:-2])
+    width, rise = jnp.maximum(corners[1:] - corners[:-1], 1e-9).T
+    # A bottle can land as far out as the camera is wrong, and always on the lowest face.
+    reach = 1000 * workcell.imperfections.target_offset - (corners[:-1, 0] - corners[0, 0])
+    reached = (reach > 0.001) | (np.arange(len(width)) == 0)
+    landing = rise * jnp.clip(reach / width, 0, 1)
+    # At one speed, an impact grows with the face's angle, from the bore to a 45 degree chamfer.
+    on_chamfer, at_most, in_bore = np.array(TOUCH_SPEEDS) * (attempt.cell.tolerances.force_n or 100)
+    on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * jnp.minimum(width / rise, 1))
+    on_face = jnp.minimum(on_face, at_most)  # on a steep one, the impact is mostly friction
+    height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
+    allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
+    allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)
+    allowed = jnp.where(reached, allowed, jnp.inf).min(1)
+    if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
+        above = jnp.maximum(height[:, -1] - rise[-1], 0)
+        allowed = jnp.minimum(allowed, in_bore + BRAKING * above)
+    return (jnp.maximum(sink - allowed, 0) * sink).sum() * workcell.control_step
+
+
+def joint_range(attempt: Attempt) -> Scalar:
+    """How far joints go into the last two degrees of their range, or beyond, in degrees."""
+    (low, high), qpos = attempt.arm.joint_range.T, attempt.trajectory.qpos
+    excess = jnp.maximum(low - qpos, qpos - high) + RANGE_MARGIN
+    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+
+
+def joint_speed(attempt: Attempt) -> Scalar:
+    """Joint speed above `training.speed_share` of its limit, in degrees/s."""
+    allowed = attempt.cell.training.speed_share * attempt.arm.speed_limit
+    excess = jnp.abs(attempt.trajectory.qvel) - allowed
+    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+
+
+GOALS = (goal_position, goal_tilt, goal_velocity)
+_CONTACTS = (socket, belt, self_collision, obstacle, contact_force, landing_speed)
+BUILT_IN = (*GOALS, start_state, smoothness, *_CONTACTS, joint_range, joint_speed)
+
+
+def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
+    """The built-in terms at the cell's weights, and the user's own."""
+    chosen = BUILT_IN + (published.TERMS if cell.training.recipe == "published" else ())
+    terms = {term.__name__: LossTerm(getattr(cell.loss, term.__name__), term) for term in chosen}
+    return terms | dict(extra)
+
+
+def weighted_costs(terms: Mapping[str, LossTerm], attempt: Attempt) -> dict[str, Scalar]:
+    """What each term adds to the loss of one attempt."""
+    costs = {name: term.weight * term.function(attempt) for name, term in terms.items()}
+    return {name: jnp.asarray(cost, float) for name, cost in costs.items()}
+
+
+def check_terms(task: InsertionTask, extra: Mapping[str, LossTerm]) -> None:
+    """Tries the user's terms on shapes alone, so that a mistake shows before the long compile."""
+    for name, term in extra.items():
+        if not isinstance(name, str) or name in LossTable.model_fields:
+            raise InputError(
+                f"{name!r} cannot name a loss term of your own. Choose a new name. The weights "
+                "of built-in terms go in the cell's [loss] table."
+            )
+        if not (isinstance(term, LossTerm) and callable(term.function)):
+            raise InputError(f"Give the loss term {name!r} as LossTerm(weight, function).")
+        if not math.isfinite(term.weight):
+            raise InputError(f"The loss term {name!r} needs a finite weight, not {term.weight}.")
+        if (shape := _result_shape(task, term)) != ():
+            raise InputError(
+                f"The loss term {name!r} returned shape {shape}. Reduce it to one number for the "
+                "episode, with a sum or a mean."
+            )
+
+
+def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:
+    workcell, unfused = task.workcell, dataclasses.replace(task, choice=Choice("mjx", ""))
+
+    def cost() -> Array:
+        states = jnp.zeros((workcell.steps + 1, len(workcell.home)))
+        episode = make_episode(workcell, jnp.zeros(draw_size(workcell)))
+        attempt = describe(unfused, episode, Trajectory(states, states, states[1:]))
+        return jnp.asarray(term.function(attempt))
+
+    return jax.eval_shape(cost).shape
+
+
+def _torque_change(attempt: Attempt, change: Array) -> Scalar:
+    return ((change / attempt.arm.torque_limit) ** 2).sum() * TICK / attempt.workcell.control_step
+
+
+def _over_time(attempt: Attempt, values: Array) -> Scalar:
+    return values.sum() * attempt.workcell.control_step / TICK

@@ -1,0 +1,119 @@
+"""A cell as training simulates it: its MJX model, its random episodes and its physics."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from mjx_insert.cell.episodes import Episode, draw_size, make_episode
+from mjx_insert.cell.scene import CONTACT_TIME, Wall, training_model, wall_profile
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.codegen.fusion import fuse
+from mjx_insert.insertion.forces import make_forces, with_payload
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import Choice, Engine, choose_engine
+from mjx_insert.physics.rollout import Trajectory, rollout
+from mjx_insert.plant.disturbances import Disturbances, draw_shapes, make_disturbances
+from mjx_insert.robot.arm import Arm
+
+MAX_PHYSICS_STEP = 0.0125  # s: a longer control step is split, to stay true to the real motion
+MAX_CONTACT_STEP = CONTACT_TIME / 2
+# Training reaches a little past the cell's ranges, so that their corners are not its edge.
+OVERREACH = 1.05
+REMAT_ABOVE = 50_000  # physics steps in one update
+
+
+@dataclass(frozen=True, eq=False)
+class InsertionTask:
+    """A cell, ready for JAX."""
+
+    workcell: Workcell
+    model: mjx.Model
+    substeps: int
+    """Physics steps in one control step."""
+    choice: Choice
+    wall: Wall
+    """The socket's. Co-design replaces it while the shape is being learned."""
+
+    @property
+    def cell(self) -> Cell:
+        """The cell in the units of its file."""
+        return self.workcell.cell
+
+    @property
+    def arm(self) -> Arm:
+        """The robot with its tool."""
+        return self.workcell.arm
+
+    @property
+    def fused(self) -> bool:
+        """Whether the physics, the observations and the geometry run as generated code."""
+        return self.choice.engine == "fused"
+
+    @property
+    def remat(self) -> bool:
+        """Whether the backward pass recomputes each control step, to save memory."""
+        return self.cell.training.batch * self.workcell.steps * self.substeps > REMAT_ABOVE
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function as generated code on the fused engine, and as it is on MJX."""
+        return fuse(function) if self.fused else function
+
+
+def make_task(workcell: Workcell, engine: Engine = "mjx") -> InsertionTask:
+    """Builds the model that training needs, and chooses the engine."""
+    longest = MAX_CONTACT_STEP if workcell.contact else MAX_PHYSICS_STEP
+    substeps = math.ceil(workcell.control_step / longest - 1e-9)
+    host_model = training_model(workcell, workcell.control_step / substeps)
+    # MJX would choose a device of process 0, which no other process can read.
+    model = mjx.put_model(host_model, impl="jax", device=jax.local_devices()[0])
+    choice = choose_engine(model, engine)
+    return InsertionTask(workcell, model, substeps, choice, wall_profile(workcell.socket))
+
+
+def draw_episode(
+    workcell: Workcell, key: PRNGKeyArray
+) -> tuple[Episode, Disturbances, PRNGKeyArray]:
+    """A training episode's start, its disturbances, and a key for its state noise."""
+    start_key, state_key = jax.random.split(key)
+    episode = make_episode(workcell, _toward_the_ends(start_key, (draw_size(workcell),)))
+    size_key, angle_key, noise_key = jax.random.split(jax.random.fold_in(key, 2), 3)
+    sizes, noise = draw_shapes(workcell)
+    # The last number is a direction, so it is uniform.
+    draw = _toward_the_ends(size_key, sizes).at[-1].set(jax.random.uniform(angle_key, minval=-1))
+    disturbances = make_disturbances(workcell, draw, jax.random.normal(noise_key, noise))
+    return episode, disturbances, state_key
+
+
+def roll_out(
+    task: InsertionTask,
+    episode: Episode,
+    disturbances: Disturbances,
+    start: Float[ArrayLike, ""],
+    stiffness: Float[ArrayLike, ""] = 1.0,
+    **arguments: Any,
+) -> Trajectory:
+    """`rollout` with these `arguments`, in an episode that begins at the time `start`.
+
+    Contact acts with the share `stiffness` of its force.
+    """
+    workcell, timestep = task.workcell, task.workcell.control_step / task.substeps
+    return rollout(
+        with_payload(workcell, task.model, disturbances),
+        substeps=task.substeps,
+        scheme=task.cell.training.scheme,
+        forces=make_forces(workcell, task.wall, timestep, episode, disturbances, start, stiffness),
+        engine=task.choice.engine,
+        adjoint="inverse",
+        **arguments,
+    )
+
+
+def _toward_the_ends(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """The cosine puts more draws near the ends of each range, where failures are likeliest."""
+    return OVERREACH * jnp.cos(jnp.pi * jax.random.uniform(key, shape))

@@ -1,0 +1,53 @@
+"""A whole training, from its checks to its results, alike in one process or on many hosts."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from mjx_insert import __version__
+from mjx_insert.errors import InputError
+from mjx_insert.optim import processes
+from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.loop import Block
+from mjx_insert.storage.documents import Document
+from mjx_insert.storage.folders import changes
+
+
+class Training(NamedTuple):
+    """What `run_training` needs of an objective. Only process 0 may touch its folders.
+
+    What passes between processes is made of dicts, lists, scalars, bytes and NumPy arrays.
+    """
+
+    settings: Document
+    """Every process must have the same."""
+    claim: Callable[[contextlib.ExitStack], Any]
+    """In process 0: locks the folders until the stack closes, and says what is left to do."""
+    build: Callable[[Any], tuple[list[Job], Block]]
+    """In every process, unless nothing is left: the jobs for what `claim` gave, and their block."""
+    read: Callable[[], Any]
+    """In process 0: the stored results."""
+
+
+def run_training(prepare: Callable[[], Training], on_progress: Progress | None = None) -> Any:
+    """Trains to the end, and returns the results in every process. If one fails, all do."""
+    with processes.fail_together():
+        training = prepare()
+    _check_same(training.settings | {"version": {"package": __version__, "jax": jax.__version__}})
+    with contextlib.ExitStack() as stack:
+        if left := processes.on_leader(lambda: training.claim(stack)):
+            with processes.fail_together():
+                jobs, block = training.build(left)
+            fit(jobs, block, on_progress)
+        return processes.on_leader(training.read)
+
+
+def _check_same(settings: Document) -> None:
+    """Processes that disagree would average unrelated gradients, or wait for each other forever."""
+    first = json.loads(processes.broadcast(json.dumps(settings)))
+    with processes.fail_together():
+        if found := changes(settings, first, "{} is {}, but {} in process 0"):
+            raise InputError(f"{'; '.join(found)}. Give every process the same cell and settings.")

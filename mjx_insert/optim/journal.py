@@ -1,0 +1,56 @@
+"""What a training keeps in its run folder as it goes: the metrics and the checkpoints."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjx_insert.optim.loop import Metrics, Plan, TrainState
+from mjx_insert.storage import checkpoints, runs
+
+CHECKPOINT_SECONDS = 5.0
+
+Row = dict[str, Any]
+
+_logger = logging.getLogger(__name__)
+
+
+class Journal:
+    """Takes up a run where it stopped. `start` is its newest checkpoint, or else `initial`."""
+
+    def __init__(self, folder: Path, manager: Any, plan: Plan, initial: TrainState) -> None:
+        self._folder, self._manager, self._plan = folder, manager, plan
+        self.start = checkpoints.restore(manager, initial)
+        if update := int(self.start.update):
+            _logger.info("Resuming at update %d of %d, in %s.", update, plan.updates, folder)
+        rows = runs.truncate_metrics(folder, until=update)  # the rest are about to be made again
+        self._began = time.monotonic() - (rows[-1]["seconds"] if rows else 0)
+        self._saved = -np.inf
+
+    def record(
+        self, counts: TrainState, metrics: Metrics, applied: np.ndarray, fetch: Callable[[], Any]
+    ) -> Row:
+        """Logs a block of updates. It calls `fetch` for the whole state if a checkpoint is due."""
+
+        def mean(values: np.ndarray) -> float | None:
+            return float(f"{values[applied].mean():.6g}") if applied.any() else None
+
+        means = jax.tree.map(mean, metrics)
+        row = {
+            "update": int(counts.update),
+            "updates": self._plan.updates,
+            "seconds": round(time.monotonic() - self._began, 2),
+            "skipped": int(counts.skipped),
+            "loss": means.loss,
+            "gradient_norm": means.gradient_norm,
+            **means.extras,
+        }
+        runs.append_metrics(self._folder, row)
+        if row["update"] == row["updates"] or time.monotonic() - self._saved > CHECKPOINT_SECONDS:
+            checkpoints.save(self._manager, row["update"], fetch())
+            self._saved = time.monotonic()
+        return row

@@ -1,0 +1,172 @@
+"""Gradient descent on a batch of random episodes. It knows nothing of robots or files."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from mjx_insert.codegen import build
+from mjx_insert.optim.memory import check_program_fits
+from mjx_insert.optim.processes import compile_in_lockstep, fail_together, sharding
+
+BLOCK = 10  # updates in one compiled call, and in one row of the metrics
+WARM_UP = 0.05  # the share of the updates
+FINAL_RATE = 1e-3  # the share of the peak learning rate
+
+Objective = Callable[..., tuple[Float[Array, ""], PyTree]]
+"""Gives the loss of one episode, and any scalars to log. It takes the parameters, a key, the share
+of the updates that are done, and `Plan.conditions`."""
+
+
+class TrainState(NamedTuple):
+    """All that a checkpoint holds. Random numbers depend only on the seed and `update`."""
+
+    params: PyTree
+    optimizer: optax.OptState
+    update: Int[Array, ""]
+    skipped: Int[Array, ""]
+    """How many updates were not finite, and so left the parameters alone."""
+    skipped_in_a_row: Int[Array, ""]
+
+
+class Plan(NamedTuple):
+    """Settings that are arguments of the compiled call, so that changing one compiles nothing."""
+
+    seed: int
+    updates: int
+    learning_rate: float
+    conditions: tuple[PyTree, ...] = ()
+    """More arguments for the objective."""
+
+
+class Metrics(NamedTuple):
+    """What one update measured, as means over its batch."""
+
+    loss: Float[Array, ""]
+    gradient_norm: Float[Array, ""]
+    """Before clipping."""
+    extras: PyTree
+
+
+Block = Callable[[TrainState, Plan], tuple[TrainState, Metrics, Bool[Array, " size"]]]
+
+type Optimizer = optax.GradientTransformation
+# Muon orthogonalises each matrix's step, so the few steep directions of a closed loop do not
+# drown out the rest. The learning rate is applied outside, from `Plan`.
+MUON = optax.chain(optax.clip_by_global_norm(1.0), optax.contrib.muon(1.0, beta=0.9))
+ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0))
+
+
+def initial_state(params: PyTree, optimizer: Optimizer = MUON) -> TrainState:
+    """The state before the first update."""
+    zero = jnp.zeros((), jnp.int32)
+    return TrainState(params, optimizer.init(params), zero, zero, zero)
+
+
+def make_block(
+    objective: Objective,
+    batch: int,
+    size: int = BLOCK,
+    fused: bool = False,
+    optimizer: Optimizer = MUON,
+    advice: str = "Lower the batch, or shorten the episodes.",
+) -> Block:
+    """A compiled call that makes `size` updates, or as many as the plan has left.
+
+    It returns the new state, metrics with `size` rows, and which rows were applied. The batch is
+    sharded over the devices of all processes. Given a state and a plan with a leading axis, it
+    trains that many seeds at once, each from its own update. Say if the objective is `fused`:
+    what is left for XLA then runs as fast with less optimisation, and compiles in 60% of the time.
+    The first call raises `InputError`, with the `advice`, if an update would not fit in memory.
+    """
+    replicated = sharding()
+    mesh = replicated.mesh
+    # Episodes of no weight even out the shards, so any device count trains on the same batch.
+    slots = np.arange(batch + -batch % mesh.size)
+    indices, weights = slots % batch, (slots < batch) / batch
+
+    def run_shard(state: TrainState, plan: Plan, indices: Array, weights: Array) -> Any:
+        def update(state: TrainState) -> tuple[TrainState, tuple[Metrics, Array]]:
+            key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
+            conditions = (state.update / plan.updates, *plan.conditions)
+            share = _weighted_gradient(objective, state.params, keys, weights, conditions)
+            (loss, extras), gradient = jax.lax.psum(share, "batch")
+            metrics = Metrics(loss, optax.tree.norm(gradient), extras)
+            finite = jnp.isfinite(metrics.loss) & jnp.isfinite(metrics.gradient_norm)
+            rate = learning_rate(plan, state.update)
+            return _apply(optimizer, state, gradient, rate, finite), (metrics, finite)
+
+        update = jax.jit(update)  # one trace serves both uses below
+        _, blank = jax.eval_shape(update, state)
+        rows = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
+
+        def body(row: Array, carry: tuple[TrainState, PyTree]) -> tuple[TrainState, PyTree]:
+            state, entry = update(carry[0])
+            return state, jax.tree.map(lambda old, new: old.at[row].set(new), carry[1], entry)
+
+        count = jnp.minimum(size, plan.updates - state.update)
+        state, rows = jax.lax.fori_loop(0, count, body, (state, rows))
+        return state, *rows
+
+    def run_seeds(state: TrainState, plan: Plan, *share: Array) -> Any:
+        run = jax.vmap(run_shard, (0, 0, None, None)) if state.update.ndim else run_shard
+        return run(state, plan, *share)
+
+    specs = jax.P(), jax.P(), jax.P("batch"), jax.P("batch")
+    sharded = jax.shard_map(
+        run_seeds, mesh=mesh, in_specs=specs, out_specs=jax.P(), check_vma=False
+    )
+
+    def block(state: TrainState, plan: Plan) -> Any:
+        with jax.default_matmul_precision("highest"), build.in_background():
+            return sharded(state, plan, jnp.asarray(indices), jnp.asarray(weights))
+
+    jitted = jax.jit(block, compiler_options={"xla_backend_optimization_level": 1} if fused else {})
+    compiled: Any = None  # it refuses other shapes, which `jit` would spend a silent minute on
+
+    def call(state: TrainState, plan: Plan) -> Any:
+        nonlocal compiled
+        state = jax.device_put(state, replicated)
+        if compiled is None:
+            program = compile_in_lockstep(jitted, state, plan)
+            with fail_together():
+                check_program_fits(program, advice)
+            compiled = program
+        return compiled(state, plan)
+
+    return call
+
+
+def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
+    """A linear warm-up, then a cosine decay."""
+    progress = (update + 0.5) / plan.updates
+    decay = jnp.cos(jnp.pi / 2 * jnp.maximum(progress - WARM_UP, 0) / (1 - WARM_UP)) ** 2
+    warm_up = jnp.minimum(progress / WARM_UP, 1)
+    return plan.learning_rate * warm_up * (FINAL_RATE + (1 - FINAL_RATE) * decay)
+
+
+def _weighted_gradient(
+    objective: Objective, params: PyTree, keys: PRNGKeyArray, weights: Array, conditions: PyTree
+) -> tuple[tuple[Array, PyTree], PyTree]:
+    def total(params: PyTree) -> tuple[Array, PyTree]:
+        results = jax.vmap(lambda key: objective(params, key, *conditions))(keys)
+        chex.assert_tree_shape(results, weights.shape)
+        return jax.tree.map(lambda values: values @ weights, results)
+
+    return jax.value_and_grad(total, has_aux=True)(params)
+
+
+def _apply(
+    rule: Optimizer, state: TrainState, gradient: PyTree, rate: Array, finite: Array
+) -> TrainState:
+    steps, optimizer = rule.update(gradient, state.optimizer, state.params)
+    params = optax.apply_updates(state.params, optax.tree.scale(rate, steps))
+    kept = optax.tree.where(finite, (params, optimizer), (state.params, state.optimizer))
+    in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
+    return TrainState._make([*kept, state.update + 1, state.skipped + ~finite, in_a_row])

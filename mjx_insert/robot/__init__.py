@@ -1,0 +1,1 @@
+"""Arms from MJCF files, with their calibration and their tool."""

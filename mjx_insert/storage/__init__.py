@@ -1,0 +1,1 @@
+"""Every stored format: its keys, its version, how it is written, and how a folder resumes."""

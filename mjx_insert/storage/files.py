@@ -1,0 +1,84 @@
+"""Where files may go, and how to write them so that a crash or a full disk loses nothing."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mjx_insert.errors import InputError, RunError
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Replaces all of these files, in order, or raises `RunError` and leaves them as they were.
+
+    Every file is written in full as a draft before the first is moved into place.
+    """
+    try:
+        for file, content in contents.items():
+            with writing(file):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                with draft_of(file).open("wb") as stream:
+                    stream.write(content.encode() if isinstance(content, str) else content)
+                    stream.flush()
+                    os.fsync(stream.fileno())  # some file systems report a full disk only now
+        for file in contents:
+            with writing(file):
+                draft_of(file).replace(file)
+    finally:
+        for file in contents:
+            with contextlib.suppress(OSError, ValueError):
+                draft_of(file).unlink()
+
+
+def write_file(file: Path, content: str | bytes) -> None:
+    """Replaces one file, as `write_files` does."""
+    write_files({file: content})
+
+
+def draft_of(file: Path) -> Path:
+    """Where a file's new content waits until it is complete."""
+    return file.with_name(f".{file.name}.partial")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns a failure of the file system into one message that names the path."""
+    try:
+        yield
+    except (OSError, ValueError) as error:  # a path with a null byte gives the second
+        if isinstance(error, InputError):
+            raise
+        raise unwritable(path, getattr(error, "strerror", None) or error) from None
+
+
+def unwritable(path: Path, cause: object) -> RunError:
+    """The error for a file or folder that could not be written."""
+    return RunError(f"Cannot write {path}: {cause}. Make room, or choose another folder.")
+
+
+def check_destination(
+    out: str | os.PathLike[str], flag: str, kind: str, suffixes: tuple[str, ...], signature: str
+) -> Path:
+    """Raises `InputError` unless `out` is free, or is an earlier `kind` with our `signature` in it.
+
+    `flag` is the option that chose the path, for the message.
+    """
+    file = Path(out).expanduser()
+    if file.suffix.lower() not in suffixes or file.is_dir():
+        raise InputError(f"{file} cannot be {kind}. Give {flag} a name that ends in {suffixes[0]}.")
+    check_parent(file, flag)
+    if file.exists() and signature.encode() not in file.read_bytes():
+        raise InputError(f"{file} exists and is not {kind}. Give {flag} another name.")
+    return file
+
+
+def check_parent(file: Path, flag: str) -> None:
+    """Raises `InputError` unless the file's folder exists and can be written."""
+    if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+        raise InputError(f"{file.parent} is not a folder that can be written. Give another {flag}.")
+
+
+def cache_folder() -> Path:
+    """The folder of every cache. It is safe to delete."""
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root).absolute() / "mjx-insert"

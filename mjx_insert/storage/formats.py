@@ -1,0 +1,115 @@
+"""The version and the keys of every stored format.
+
+Files take their keys from these tables, and never from the name of a field or a class. A change
+that an earlier reader would misread needs a new version, a migration and a fixture.
+"""
+
+from mjx_insert.storage.documents import Format
+
+# The keys of the three TOML formats are in `cell/schema`, `cell/lead_in` and `actuator/layouts`,
+# with their ranges. Those of an export are in `exports/templates` and `exports/onnx_model`.
+CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = EXPORT_FORMAT = 1
+CONTROLLER_FORMAT = MODEL_FORMAT = 1
+
+Number = int | float
+
+# The arrays of `controller.npz`, in the order of the fields that hold them. The file also has
+# "control_step", and "kernel_N" and "bias_N" for each layer.
+CHAIN_KEYS = ("chain_fixed", "chain_cosine", "chain_sine", "chain_tool")
+CONFIG_KEYS = ("duration", "center", "gain", "fine_gain", "output_gain", "torque_limit")
+MEMORY_KEYS = ("recall_window", "recall_inertia", "recall_command_gain")
+ENVELOPE_KEYS = ("envelope_starts", "envelope_state", "envelope_target", "envelope_belt_axes")
+
+# Likewise for `actuator.npz`. The first are in its JSON text "about", and the rest follow a prefix.
+ABOUT_KEYS = (
+    *("robot", "step", "source", "channels", "effort_unit"),
+    *("size", "heads", "senses", "flipped", "tuning"),
+)
+DRIVE_KEYS = ("gain", "bias", "coulomb", "viscous", "armature", "pull", "slack")
+SCALES_KEYS = ("center", "spread", "torque", "inertia", "force")
+
+# A checkpoint names each array by its path in the training state. This is the stored name of each
+# field on such a path: the loop's, co-design's, the actuator model's, and then Optax's.
+CHECKPOINT_KEYS = {
+    **{name: name for name in ("params", "optimizer", "update", "skipped", "skipped_in_a_row")},
+    **{name: name for name in ("design", "control", "drive", "weights", *DRIVE_KEYS)},
+    **{name: name for name in ("inner_states", "inner_state", "count", "mu", "nu", "ns_coeffs")},
+}
+
+# A row of `metrics.jsonl` also has whatever its objective logs.
+METRICS_ROW = {"update": int, "updates": int, "seconds": Number, "skipped": int}
+METRICS_ROW |= {"loss": Number | None, "gradient_norm": Number | None}
+
+RUN = Format(
+    "run.json", 1, {"extra_terms?": dict, "versions?": dict, "cell?": dict, "files?": dict}
+)
+
+# The figures of a score, in the order of the fields of `Figures`.
+SPREAD_KEYS = (
+    *("error_mm", "tilt_deg", "slip_mm_s", "peak_force_n"),
+    *("peak_joint_speed_deg_s", "peak_torque_nm", "jerk_rad_s3"),
+)
+RATE_KEYS = (
+    *("seated", "touched", "range_exceeded", "speed_exceeded"),
+    *("struck_belt", "struck_self", "struck_obstacle", "failed"),
+)
+_RATE = {"count": int, "rate": Number, "interval_95": [Number, 2]}
+_SCORE = {
+    **{"episodes": int, "seed": int, "passed": bool, "failures": [str]},
+    **{key: {"mean": Number, "std": Number, "worst": Number} for key in SPREAD_KEYS},
+    **{key + "?" * (key == "struck_obstacle"): _RATE for key in RATE_KEYS},
+}
+EVALUATION = Format("evaluation.json", 1, _SCORE, "Score it again with `mjx-insert evaluate`.")
+
+# In the order of the fields of `Try`.
+TRY_KEYS = {"steps": int, "updates": int, "episodes": int, "error_mm": Number}
+TRY_KEYS |= {"worst_error_mm": Number, "failures": [str]}
+SEARCH = Format(
+    "search.json",
+    1,
+    {"steps": int | None, "cycle_ms": Number | None, "stopped_by": [str]}
+    | {"step_ms": Number, "bound_ms": Number, "tries": [TRY_KEYS]},
+)
+
+_PLAN = {"seed": int, "updates": int | None, "fingerprint": str}
+_RESUME = "Add --resume to the `mjx-insert codesign` command that wrote it."
+_FORCES = {
+    **dict.fromkeys(("error", "predicted_error", "mean_force_n", "worst_force_n"), Number),
+    **{"seated": Number, "mean_error_mm": Number, "passed": bool, "failures": [str]},
+}
+CODESIGN = Format("codesign.json", 1, _PLAN | {"task": str})
+SOLUTION = Format("solution.json", 1, {"design": dict, "ctrl": [[Number]]}, _RESUME)
+FORCES = Format(
+    "forces.json",
+    1,
+    {"episodes": int, "seed": int, "figures": _FORCES, "peak_force_n": [Number, 1]},
+    _RESUME,
+)
+RESULT = Format(
+    "result.json",
+    1,
+    {"task": str, "unit": str, "episodes?": int, "duration_s?": Number, "design?": dict}
+    | {
+        prefix + key + "?" * (key != "error"): shape
+        for prefix in ("", "control_only_")
+        for key, shape in (_FORCES | {"replay_error": Number}).items()
+    },
+    _RESUME,
+)
+
+FIT = Format(
+    "fit.json", 1, _PLAN | {"size?": str, "adapted?": bool, "training": [str], "validation": [str]}
+)
+_CHECK = {"update": int, "baseline_pose": Number, "score": Number, "pose": Number}
+_CHECK |= dict.fromkeys(("pose_500?", "force?", "gate?", "condition?"), Number)
+VALIDATION = Format("validation.json", 1, {"rows": [_CHECK, 1]})
+
+
+def sweep(name: str) -> Format:
+    """The file of a run that holds the sweep of one quantity."""
+    keys = {"name": str, "trained": [Number, 2], "passed": bool}
+    keys |= {"fails_from": Number | None, "fails_below": Number | None}
+    point = {"value": Number, "trained": bool, "format": int, **_SCORE}
+    return Format(
+        f"sweeps/{name}.json", 1, keys | {"points": [point, 1]}, "Delete it, and sweep again."
+    )

@@ -1,0 +1,99 @@
+"""The files that users write: reading them as people save them, and carrying them into a run."""
+
+import codecs
+import contextlib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from mjx_insert.errors import CellError, InputError
+
+ROBOT_FOLDER = "robot"  # in a run folder
+
+
+class Bundle(str):
+    """A file's path in a run folder, which carries its content and that of the files it needs.
+
+    So a cell depends on no folder once it is read, however it is copied or dumped.
+    """
+
+    contents: Mapping[str, bytes]
+    """By file name."""
+    origin: str
+    """The path that the user gave, for messages."""
+
+    @classmethod
+    def of(
+        cls, name: str, contents: Mapping[str, bytes], origin: str, folder: str = ROBOT_FOLDER
+    ) -> Self:
+        """The bundle whose main file is `contents[name]`."""
+        bundle = cls(f"{folder}/{name}" if folder else name)
+        bundle.contents, bundle.origin = contents, origin
+        return bundle
+
+    @property
+    def text(self) -> str:
+        """The main file."""
+        return self.contents[self.removeprefix(f"{ROBOT_FOLDER}/")].decode()
+
+
+@contextlib.contextmanager
+def naming(key: str, path: str) -> Iterator[None]:
+    """Begins any message about a file with the cell's key that names it, and the path given."""
+    try:
+        yield
+    except InputError as error:
+        origin = path.origin if isinstance(path, Bundle) else path
+        raise CellError(f'{key} = "{origin}": {error}') from None
+
+
+def find_file(name: str, *folders: Path) -> Path | None:
+    """A plain file in the first folder that has it. The path may be written as on Windows."""
+    for folder in folders:
+        try:
+            if (file := folder / Path(name.replace("\\", "/")).expanduser()).is_file():
+                return file
+        except (OSError, RuntimeError):  # too long a name, or the ~ of an unknown user
+            continue
+    return None
+
+
+def read_bytes(file: Path, limit: int) -> bytes:
+    """A file of at most `limit` bytes. The error speaks of it as "it"."""
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(limit + 1)
+    except OSError as error:
+        raise CellError(f"cannot be read: {error.strerror}.") from None
+    if len(content) > limit:
+        size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+        raise CellError(f"it is over {size}, the limit for such a file.")
+    return content
+
+
+def read_text(file: Path, limit: int, kind: str) -> str:
+    """The text of a file that should be of a `kind` such as "TOML", with plain line ends."""
+    content = read_bytes(file, limit)
+    # Notepad and PowerShell write byte-order marks and UTF-16. Older editors write code pages,
+    # whose special letters (a degree sign, say) can only stand in comments.
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise CellError(f"it is not a text file. Save it as {kind}, in UTF-8.")
+    return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def read_toml(file: Path, limit: int) -> dict[str, Any]:
+    """The keys and tables of a TOML file."""
+    text = read_text(file, limit, "TOML")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
+        raise CellError(
+            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key "
+            'once, as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
+        ) from None

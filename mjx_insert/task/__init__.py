@@ -1,1 +1,0 @@
-"""The insertion task in JAX: episodes, the Flax controller and the loss."""
