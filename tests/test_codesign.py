@@ -57,6 +57,7 @@ def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_pat
 def test_a_folder_of_format_1_opens_and_is_drawn(tmp_path):
     out = shutil.copytree(FIXTURE, tmp_path / "out")
     assert codesign.read_result(out)["task"] == "paddle"
+    (out / "control_only" / "metrics.jsonl").unlink()  # only its curve is lost
     if warnings := draw_design(out):
         pytest.skip(warnings[0])
     assert np.asarray(Image.open(out / "before_after.png")).std() > 10

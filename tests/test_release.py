@@ -141,3 +141,15 @@ def test_a_half_fitted_model_ends_as_the_release_ended_it(tmp_path):
     ):
         assert model.keys() == released.keys()
         assert json.loads(model["about"].item()) == json.loads(released["about"].item())
+
+
+def test_a_numpy_integer_is_still_a_seed():
+    assert mjx_insert.evaluate("static", episodes=1, seed=np.int64(3)).summary()["seed"] == 3
+
+
+@pytest.mark.parametrize(("task", "before"), read_json(RELEASE / "fingerprints.json").items())
+def test_a_built_in_design_keeps_the_fingerprint_by_which_it_resumes(tmp_path, task, before):
+    plan = {"format": 1, "task": task, "seed": 0, "updates": 7, "fingerprint": before}
+    (tmp_path / "codesign.json").write_text(json.dumps(plan))
+    with pytest.raises(mjx_insert.RunError, match=r"settings: seed was 0 and is now 1\. Resume"):
+        mjx_insert.codesign.optimize(task, tmp_path, seed=1, resume=True)

@@ -16,6 +16,7 @@ from mjx_insert.cell.reading import cell_to_toml, read_cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.evaluation.sweeps import kept_sweeps
 from mjx_insert.insertion.folder import claim_run
+from mjx_insert.insertion.warm_start import keep_start
 from mjx_insert.optim import memory
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 from mjx_insert.presets import PRESET_FOLDER
@@ -237,3 +238,31 @@ def test_any_objective_is_refused_by_what_xla_plans_for_it(monkeypatch):
         make_block(objective, 1, advice="Take less.")(
             initial_state(jnp.ones((500, 500))), Plan(0, 1, 1)
         )
+
+
+def test_a_damaged_controller_with_no_checkpoint_is_never_trained_over(run_copy):
+    (run_copy / "controller.npz").write_bytes(b"PK")
+    before = contents(run_copy)
+    with pytest.raises(RunError, match="has no checkpoint"):
+        mjx_insert.train(run_copy / "cell.toml", run_copy, resume=True)
+    assert contents(run_copy) == before
+
+
+def test_a_damaged_start_is_written_afresh(tmp_path):
+    write_files({tmp_path / "start.npz": "PK", tmp_path / "checkpoints" / "10": ""})
+    keep_start(tmp_path, start := mjx_insert.load_controller("conveyor"))
+    with np.load(tmp_path / "start.npz") as arrays:
+        np.testing.assert_array_equal(arrays["kernel_0"], start.layers[0][0])
+
+
+def test_a_score_is_printed_even_if_it_cannot_be_stored(tmp_path, run_copy):
+    (run_copy / "evaluation.json").unlink()
+    assert_one_message(result := with_full_disk(0, "evaluate", "run", "--json", cwd=tmp_path))
+    assert json.loads(result.stdout)["passed"]
+
+
+def test_an_export_is_judged_by_tolerances_that_were_tightened(tmp_path, run_copy):
+    file = run_copy / "cell.toml"
+    file.write_text(file.read_text().replace("error_mm = 0.5", "error_mm = 0.001"))
+    result = cli("export", run_copy, "--out", tmp_path / "deploy")
+    assert (result.returncode, "above 0.001 mm" in result.stdout) == (1, True)

@@ -133,7 +133,7 @@ def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
 
 
 def _with_pull(drive: Drive, model: ActuatorModel, frames: Dataset) -> Drive:
-    """A servo's effort gives its error away. The network can use that, so a baseline must too."""
+    """A servo's effort tells its tracking error. The network can use that, so a baseline must."""
     signal, error = (np.asarray(frames.inputs)[..., index] for index in (0, 4))
     stiffness = np.max(frames.channels.get("stiffness", 1.0)) + 1e-9
     pull = 0.1 * (model.motor.scales.inertia + drive.armature) / model.step**2 / stiffness
@@ -188,11 +188,12 @@ def _keep_if_best(
     if frames.labels:
         losses = jax.jit(sensing_losses)(motor, predictor.sensed(motor, frames), frames.labels)
         figures |= {name: float(value) for name, value in losses.items() if value > 0}
-    rows = formats.VALIDATION.read(out)["rows"] if (out / BEST).exists() else []
+    earlier = (out / BEST).exists() and formats.VALIDATION.read_if_intact(out)
+    rows = earlier["rows"] if earlier else []
     motors = (classical(model, drive) for drive in model.baselines.values())
     errors = (pose_error(predictor, each, frames) or 0 for each in motors)
     row = {"update": update, "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors)}
-    # The sum of logarithms weighs a tenth less of any figure alike.
+    # In a sum of logarithms, a 10% gain counts the same in every figure.
     rows.append(row | {"score": np.log([*figures.values()]).sum()} | figures)
     text = formats.VALIDATION.text({"rows": rows})
     files: dict[Path, str | bytes] = {out / formats.VALIDATION.name: text}

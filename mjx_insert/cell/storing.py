@@ -59,6 +59,12 @@ def read_run_cell(folder: Path, stricter: bool = True) -> Cell:
     return cell
 
 
+def has_new_tolerances(folder: Path) -> bool:
+    """Whether they were tightened after training, so that a stored verdict may no longer hold."""
+    now, manifest = read_run_cell(folder).tolerances, formats.RUN.read(folder)
+    return "cell" in manifest and Cell.model_validate(manifest["cell"]).tolerances != now
+
+
 def _changes(folder: Path, cell: Cell, manifest: Document, stricter: bool) -> list[str]:
     with reading(folder / formats.RUN.name):
         trained = Cell.model_validate(manifest["cell"])
@@ -76,14 +82,14 @@ def _missing_parts(folder: Path, cell: Cell) -> list[str]:
     causes, scene = [], folder / runs.SCENE
     if "joint_speed" not in cell.loss.model_fields_set:
         causes.append("its end is missing")
-    # The earliest runs had neither this key nor that table.
+    # A file with this key was written with both tables. One without it may lack them.
     elif "speed_share" in cell.training.model_fields_set:
         lost = sorted({"imperfections", "tolerances"} - cell.model_fields_set)
         causes += [f"the table [{name}] is missing" for name in lost]
     drawn = scene.read_bytes().count(b'<geom name="obstacle_') if scene.is_file() else 0
-    cut = cell.obstacles and not (folder / runs.CELL).read_bytes().endswith((b"\n", b"\r"))
+    cut = not (folder / runs.CELL).read_bytes().endswith((b"\n", b"\r"))
     if not causes and (cut or drawn > len(cell.obstacles)):
-        causes.append("an obstacle is missing or cut short")
+        causes.append("its end is missing")
     return causes
 
 

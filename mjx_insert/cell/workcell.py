@@ -1,4 +1,4 @@
-"""A cell in SI units. This is the one place that converts from the units of a cell file."""
+"""A cell in SI units, converted once from the units of its file."""
 
 import functools
 import math

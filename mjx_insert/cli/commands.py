@@ -75,15 +75,16 @@ def evaluate(
     if sweep is None:
         stored = formats.EVALUATION.read_if_intact(folder := runs.find_run(run))
         document = scoring.evaluate(run, **options).summary()
+        display.result(document, json, display.print_score)  # first, in case the disk is full
         # A quick look adds no verdict to a run that has none, but a damaged one is always replaced.
         due = document["episodes"] >= scoring.VERDICT_EPISODES or formats.EVALUATION.exists(folder)
         if due and not stored:
             scoring.keep_score(run, document)
     else:
         document = sweeps.sweep(run, sweep, values, **options)
+        display.result(document, json, display.print_sweep)
         if file := sweeps.keep_sweep(runs.find_run(run), document):
             display.note(f"Kept in {file}, for the report.")
-    display.result(document, json, display.print_sweep if sweep else display.print_score)
     return document["passed"]
 
 
@@ -113,8 +114,10 @@ def export(run: RunName, /, out: Folder) -> bool:
     environment.prepare()
     for file in mjx_insert.export(run, out):
         print(f"Wrote {file}")
-    folder = runs.find_run(run)
-    summary = formats.EVALUATION.read_if_intact(folder) or score_and_keep(folder)
+    from mjx_insert.cell.storing import has_new_tolerances
+
+    stored = formats.EVALUATION.read_if_intact(folder := runs.find_run(run))
+    summary = stored if stored and not has_new_tolerances(folder) else score_and_keep(folder)
     if summary["failures"]:
         display.print_verdict(summary["failures"])
     return not summary["failures"]

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -146,6 +147,8 @@ def _build(compiler: tuple[str, ...], source: str, file: Path) -> ctypes.CDLL:
 def _run(command: list[str], source: str) -> str:
     command = [*command, f"-I{jax.ffi.include_dir()}"]
     result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    if full := re.search("No space left on device|File size limit|File too large", result.stderr):
+        raise EngineError(f"A kernel cannot be built: {full[0]}. Make room in {cache_folder()}.")
     if result.returncode:
         errors = [line for line in result.stderr.splitlines() if "error" in line] or ["no message"]
         raise EngineError(f"The C compiler {command[0]} failed ({errors[0]}). {_NO_COMPILER}")

@@ -17,6 +17,7 @@ from trimesh import Trimesh
 from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign import folder
 from mjx_insert.codesign.checks import MEMORY_ADVICE, check_task
 from mjx_insert.codesign.loading import load_task
@@ -27,6 +28,8 @@ from mjx_insert.codesign.scoring import Scored, make_scorer
 from mjx_insert.codesign.socket import check_socket_cell, design_socket
 from mjx_insert.codesign.task import Task
 from mjx_insert.errors import InputError
+from mjx_insert.insertion.jobs import check_memory
+from mjx_insert.insertion.task import make_task
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import ADAM, Block, Plan, make_block
 from mjx_insert.physics.engines import Engine
@@ -69,6 +72,7 @@ def optimize(
     if task == "socket":
         cell = feasible_cell("tight" if cell is None else cell)
         check_socket_cell(cell)
+        check_memory(make_task(make_workcell(cell), "auto"))
         lead_in = lead_in_points(cell.socket).tolist()
         name, definition = "socket", repr([cell.model_dump_json(), lead_in])
         work = functools.partial(design_socket, cell, out, updates=updates)

@@ -25,7 +25,7 @@ class Controller:
     """
 
     wiring: PolicyConfig
-    """The name of `config` in release 0.1."""
+    """The same as `config`, which is the usual name."""
     layers: tuple[Layer, ...]
     """The kernel and bias of each layer."""
     control_step: float

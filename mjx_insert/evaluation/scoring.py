@@ -75,7 +75,7 @@ class Score:
         """The document that `evaluate --json` prints."""
         keys = formats.SPREAD_KEYS + formats.RATE_KEYS
         columns = zip(keys, (*self.figures, self.figures.failed), strict=True)
-        verdict = {"seed": self.seed, "passed": self.passed, "failures": self.failures}
+        verdict = {"seed": int(self.seed), "passed": self.passed, "failures": self.failures}
         return formats.EVALUATION.document(
             {"episodes": len(self.episodes.qpos), **verdict}
             | {key: _rate(each) if each.dtype == bool else _spread(each) for key, each in columns}

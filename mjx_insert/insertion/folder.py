@@ -14,7 +14,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import RunError
 from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import DamagedError
+from mjx_insert.storage.documents import RESTORE, DamagedError
 from mjx_insert.storage.folders import changes, claim, refuse_changes
 
 _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
@@ -63,14 +63,17 @@ def claim_seeds(
 
 
 def is_trained(folder: Path) -> bool:
-    """Whether a run has its controller. A damaged one is made again from the last checkpoint."""
-    with contextlib.suppress(DamagedError):  # which a missing file is too
-        return bool(read_controller(folder / runs.CONTROLLER))
-    return False
+    """Whether a run has its controller. A damaged one is made again, if there is a checkpoint."""
+    try:
+        return bool(read_controller(file := folder / runs.CONTROLLER))
+    except DamagedError:  # which a missing file is too
+        if file.exists() and not any((folder / runs.CHECKPOINTS).glob("*")):
+            raise DamagedError(f"{file} is damaged, and has no checkpoint. {RESTORE}") from None
+        return False
 
 
 def _same_cell(folder: Path, cell: Cell) -> Cell:
-    stored = read_run_cell(folder, stricter=is_trained(folder))
+    stored = read_run_cell(folder, stricter=(folder / runs.CONTROLLER).exists())
     before, now, files = stored.model_dump(), cell.model_dump(), bundles(stored)
     for table in ("training", "loss"):
         now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)

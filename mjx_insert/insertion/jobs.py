@@ -1,4 +1,4 @@
-"""The insertion as jobs and a block for the training loop."""
+"""What the training loop needs of a cell: first weights, an objective, and compiled updates."""
 
 import functools
 import itertools

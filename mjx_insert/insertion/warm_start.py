@@ -14,6 +14,7 @@ from mjx_insert.control.policy import Layer
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.insertion.network import inputs_read
 from mjx_insert.storage import runs
+from mjx_insert.storage.documents import DamagedError
 
 LEARNING_RATE = 0.005  # the usual rate would undo what the controller has learned
 
@@ -45,10 +46,11 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
 def keep_start(folder: Path, start: Controller) -> None:
     """Stores the start in the new run, which can then resume without the old one."""
     file = folder / runs.START
-    if file.exists():
+    try:
         same = np.array_equal(read_controller(file).layers[0][0], start.layers[0][0])
-    else:
-        same = not any((folder / name).exists() for name in (runs.CHECKPOINTS, runs.CONTROLLER))
+    except DamagedError:  # which a missing file is too
+        begun = any((folder / name).exists() for name in (runs.CHECKPOINTS, runs.CONTROLLER))
+        same = file.exists() or not begun
     if not same:
         raise RunError(
             f"{folder} was not started from that run. Resume it without --from, or train into "

@@ -16,7 +16,7 @@ def check_program_fits(compiled: jax.stages.Compiled, advice: str) -> None:
     """`check_fits` for the buffers that XLA has planned. It is exact, but needs the compile."""
     if sizes := compiled.memory_analysis():
         held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-        check_fits(sizes.temp_size_in_bytes + held, advice)
+        check_fits(sizes.temp_size_in_bytes + held, f"{advice} Then give a new --out.")
 
 
 def check_fits(needed: float, advice: str) -> None:
@@ -25,7 +25,7 @@ def check_fits(needed: float, advice: str) -> None:
     if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
         holder = f"what the {devices[0].device_kind} offers"
     else:  # all CPU devices share the host's memory, with the compiler and with other programs
-        needed, limit, holder = needed * len(devices), host_memory() / 2, "half of this machine's"
+        needed, limit, holder = needed * len(devices), host_memory() / 2, "half of the host's"
     if needed > limit:
         raise InputError(
             f"One update would take about {needed / 1e9:,.1f} GB of memory, and the limit is "

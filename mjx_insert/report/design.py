@@ -13,7 +13,7 @@ from mjx_insert.codesign.objective import FIRM_FROM
 from mjx_insert.report.opengl import render_in
 from mjx_insert.report.plots import BLUE, RED, to_png
 from mjx_insert.storage import runs
-from mjx_insert.storage.files import write_file, write_files
+from mjx_insert.storage.files import SCRATCH, write_file, write_files
 
 PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
 
@@ -31,7 +31,7 @@ def draw_design(out: str | os.PathLike[str]) -> list[str]:
         return draw_socket_design(out)
     write_file(out / "convergence.png", _plot_convergence(out, result["unit"]))
     arrays = _arrays(out, result)
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as name:
         scenes = (Path(method, runs.SCENE) for method in METHODS)
         write_files({name / scene: (out / scene).read_bytes() for scene in scenes})
         for kind, file in PICTURES.items():
@@ -57,10 +57,14 @@ def _plot_convergence(out: Path, unit: str) -> bytes:
     for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         for method, color in zip(METHODS, (RED, BLUE), strict=True):
             rows = runs.read_metrics(out / method)
-            updates, values = np.array([(row["update"], row[key]) for row in rows], float).T
+            updates, values = (
+                np.array([row[name] for row in rows], float) for name in ("update", key)
+            )
             label, marker = method.replace("_", " "), "." * (len(rows) < 20)
             axes.plot(updates, values, c=color, label=label, marker=marker)
-        axes.axvspan(0, FIRM_FROM * updates[-1], color="0.94", label="any contact is still soft")
+        axes.axvspan(
+            0, FIRM_FROM * updates.max(initial=0), color="0.94", label="any contact is still soft"
+        )
         axes.set(title=title, xlabel="update", yscale="log" if (values > 0).all() else "linear")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return to_png(figure)

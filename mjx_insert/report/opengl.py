@@ -16,7 +16,7 @@ import numpy as np
 from mjx_insert.cell.storing import cell_files
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.simulator import Trace
-from mjx_insert.storage.files import write_files, writing
+from mjx_insert.storage.files import SCRATCH, write_files, writing
 
 ARRAYS, PICTURE = "arrays.npz", "picture"
 TIMEOUT = 300  # s
@@ -33,7 +33,7 @@ FRAMES = 61
 
 def render(workcell: Workcell, kind: Literal["animation", "still"], **arrays: Any) -> Rendered:
     """What the renderer's function `kind` makes of a cell's scene, or else why there is nothing."""
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH) as name:
         write_files(cell_files(workcell, Path(name)))
         return render_in(Path(name), "renderer", kind, arrays)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from mjx_insert.errors import InputError, RunError
 
+SCRATCH = "mjx-insert-scratch-"  # begins the name of a temporary folder
+
 
 def write_files(contents: Mapping[Path, str | bytes]) -> None:
     """Replaces all of these files, in order, or raises `RunError` and leaves them as they were.
@@ -53,7 +55,8 @@ def writing(path: Path) -> Iterator[None]:
 
 def unwritable(path: Path, cause: object) -> RunError:
     """The error for a file or folder that could not be written."""
-    return RunError(f"Cannot write {path}: {cause}. Make room, or choose another folder.")
+    other = "set TMPDIR to" if SCRATCH in str(path) else "choose"
+    return RunError(f"Cannot write {path}: {cause}. Make room, or {other} another folder.")
 
 
 def check_destination(

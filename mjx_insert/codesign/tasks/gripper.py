@@ -89,8 +89,9 @@ def _pad(name: str, cage: Cage) -> Part:
 
 
 def _draw(key: PRNGKeyArray) -> Trial:
-    ranges = [(-OFFSET, OFFSET), *[(-TILT, TILT)] * 2, AXIAL, SIDEWAYS, (0, 2 * np.pi)]
-    low, high = np.array(ranges).T
+    low, high = np.array(
+        [(-OFFSET, OFFSET), *[(-TILT, TILT)] * 2, AXIAL, SIDEWAYS, (0, 2 * np.pi)]
+    ).T
     offset, roll, pitch, axial, sideways, angle = jax.random.uniform(key, (6,), float, low, high)
     # The bottle leans about the pads' centre, and its joints are at its base.
     place = [-pitch * PAD_CENTER, offset + roll * PAD_CENTER, 0, roll, pitch]
@@ -100,6 +101,8 @@ def _draw(key: PRNGKeyArray) -> Trial:
 
 def _error(motion: Motion) -> Array:
     """How far the base ends from its place under the middle of the jaws, in mm."""
-    middle = (motion.sites["left"] + motion.sites["right"]) / 2
-    offset = (motion.sites["base"] - middle)[-1] + np.array([0, 0, PAD_CENTER])
+    sites = motion.sites
+    offset = (sites["base"] - (sites["left"] + sites["right"]) / 2)[-1] + np.array(
+        [0, 0, PAD_CENTER]
+    )
     return 1000 * jnp.sqrt(offset @ offset + 1e-12)
