@@ -223,7 +223,6 @@ def test_the_fused_engine_gives_a_design_the_gradient_that_mjx_does(tight):
     gradients = np.array([fused(design + nudge, keys)[1] for nudge in nudges])
     misses = np.linalg.norm(gradients - expected, axis=-1).min(0)
     sizes = np.linalg.norm(expected, axis=-1)
-    print("MARGIN", np.mean(misses <= 0.05 * sizes), misses.sum() / sizes.sum())
     assert np.mean(misses <= 0.05 * sizes) > 0.9
     assert misses.sum() < 0.03 * sizes.sum()
 
@@ -243,7 +242,6 @@ def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tigh
     assert rows == [(name, n) for name in ("control_only", "codesign") for n in range(10, 401, 10)]
     assert json.loads(json.dumps(result)) == result
     assert result["seated"] > 0.9
-    print("MARGIN", result["predicted_error"] / result["error"])
     assert 0.4 < result["predicted_error"] / result["error"] < 1
 
     forces = mjx_insert.evaluate(tmp_path / "codesign", episodes=40).figures.peak_force_n

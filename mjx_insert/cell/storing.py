@@ -18,9 +18,8 @@ from mjx_insert.storage.sources import Bundle
 
 def bundles(cell: Cell) -> dict[str, Bundle]:
     """The files that a cell carries, by the key that names each."""
-    names = {f"robot.{key}": value for key, value in cell.robot} | {
-        "socket.lead_in": cell.socket.lead_in
-    }
+    names = {f"robot.{key}": value for key, value in cell.robot}
+    names["socket.lead_in"] = cell.socket.lead_in
     return {key: name for key, name in names.items() if isinstance(name, Bundle)}
 
 

@@ -7,7 +7,7 @@ from mjx_insert.errors import RunError
 from mjx_insert.storage import formats
 
 PARTS, REPLAY = "parts", "replay.npy"
-METHODS = ("control_only", "codesign")  # each has a folder
+METHODS = CONTROL_ONLY, CODESIGN = "control_only", "codesign"  # each has a folder
 
 
 def read_result(folder: str | Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import cell_files, read_run_cell, store_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign import socket_shape
+from mjx_insert.codesign.folder import CODESIGN, CONTROL_ONLY
 from mjx_insert.codesign.meshes import to_stl
 from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.control.config import PolicyConfig
@@ -29,7 +30,6 @@ from mjx_insert.optim.loop import Objective
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
 
-CODESIGN, CONTROL_ONLY = "codesign", "control_only"  # the methods, and their run folders
 PART = "parts/socket.stl"
 EPISODES = 1000
 SHAPING_FROM = 0.35  # the share of the updates

@@ -35,7 +35,5 @@ def _soonest(arm: Arm, episode: Episode, goal: Float[np.ndarray, " joints"], lat
         return unknowns[-1] - np.r_[needed, -needed]
 
     constraints = [{"type": "eq", "fun": miss}, {"type": "ineq", "fun": slack}]
-    result = minimize(
-        lambda x: x[-1], np.append(goal, late), method="SLSQP", constraints=constraints
-    )
+    result = minimize(lambda x: x[-1], np.r_[goal, late], method="SLSQP", constraints=constraints)
     return float(result.x[-1]) if result.success else 0.0  # zero is a bound too

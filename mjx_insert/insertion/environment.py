@@ -143,9 +143,7 @@ class Environment:
         change = jnp.stack([jnp.where(index == 1, after.acting, before.acting), after.acting])
         now = self._describe(hidden.episode, index, moved.qpos[1], moved.qvel[1], change)
         tips = jax.tree.map(lambda *rows: jnp.concatenate(rows), hidden.tip, now.tip)
-        seats = jnp.concatenate(
-            [now.seat - workcell.control_step * now.episode.target_vel, now.seat]
-        )
+        seats = jnp.r_[now.seat - workcell.control_step * now.episode.target_vel, now.seat]
         swept = dataclasses.replace(now, tip=tips, seat=seats)
         hidden = hidden._replace(
             loop=LoopState(remember(hidden.loop.memory, jnp.clip(torque, -limit, limit)), after),

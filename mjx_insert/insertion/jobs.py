@@ -34,14 +34,13 @@ _logger = logging.getLogger(__name__)
 def make_job(folder: Path, workcell: Workcell) -> Job:
     """Trains the run in a folder, from any stored start, and then stores its controller."""
     cell, config = workcell.cell, network.make_config(workcell)
-    settings = cell.training
     if (folder / runs.START).exists():
         (kernel, bias), *rest = rescaled_layers(read_controller(folder / runs.START), config)
         layers = [(kernel[: network.inputs_read(cell, config)], bias), *rest]
     else:
         layers = network.random_layers(cell, config)
 
-    finish = functools.partial(store_controller, folder, workcell)
+    settings, finish = cell.training, functools.partial(store_controller, folder, workcell)
     plan = Plan(settings.seed, settings.updates, settings.learning_rate)
     return Job(folder, network.to_params(layers), plan, OPTIMIZERS[settings.recipe], finish)
 

@@ -14,7 +14,8 @@ from mjx_insert.errors import TrainingError
 from mjx_insert.optim import processes
 from mjx_insert.optim.journal import Journal, Row
 from mjx_insert.optim.loop import MUON, Block, Metrics, Optimizer, Plan, TrainState, initial_state
-from mjx_insert.storage import checkpoints, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.checkpoints import open_checkpoints
 
 MAX_SKIPPED_IN_A_ROW = 20
 
@@ -80,9 +81,7 @@ def _resume(
     journals, starts = [], [initial_state(job.params, job.optimizer) for job in jobs]
     with processes.fail_together():
         for index, job in enumerate(jobs if processes.is_leader() else ()):
-            manager = stack.enter_context(
-                checkpoints.open_checkpoints(job.folder / runs.CHECKPOINTS)
-            )
+            manager = stack.enter_context(open_checkpoints(job.folder / runs.CHECKPOINTS))
             journals.append(Journal(job.folder, manager, job.plan, starts[index]))
             starts[index] = journals[index].start
     leaves, structure = jax.tree.flatten(jax.device_get(starts))

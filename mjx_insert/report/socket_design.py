@@ -12,7 +12,7 @@ from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.codesign.socket import CODESIGN, CONTROL_ONLY
+from mjx_insert.codesign.folder import CODESIGN, CONTROL_ONLY
 from mjx_insert.codesign.socket_scores import high_force
 from mjx_insert.codesign.socket_shape import deepest_lead_in
 from mjx_insert.control.loading import read_controller
