@@ -49,7 +49,8 @@ def with_full_disk(kilobytes, *arguments, cwd):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1024 * kilobytes,) * 2)
 
-    command = [*COMMAND, *map(str, arguments)]
+    # Without -B, Python would keep the bytecode that the limit cut short, and fail on it later.
+    command = [COMMAND[0], "-B", *COMMAND[1:], *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, preexec_fn=limit)
 
 
@@ -201,7 +202,7 @@ def test_long_work_on_a_full_disk_ends_before_it_begins(tmp_path, command):
 def test_a_training_that_fills_the_disk_keeps_its_checkpoint_and_resumes(tmp_path):
     run = shutil.copytree(RELEASE / "half_trained", tmp_path / "run")
     before, command = contents(run / "checkpoints"), ["train", "run/cell.toml", "--out", "run"]
-    assert_one_message(with_full_disk(8, *command, "--resume", cwd=tmp_path))
+    assert_one_message(with_full_disk(4, *command, "--resume", cwd=tmp_path))
     assert contents(run / "checkpoints").items() >= before.items()
     mjx_insert.train(run / "cell.toml", run, resume=True, engine="fused")
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

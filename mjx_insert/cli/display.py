@@ -35,6 +35,7 @@ def show_library_log() -> None:
     logger = logging.getLogger("mjx_insert")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Notes()], False
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs each error that it raises
 
 
 def quote(path: object) -> str:

@@ -6,9 +6,12 @@ import gc
 import importlib
 import os
 import sys
+import tempfile
+import warnings
+from pathlib import Path
 
 from mjx_insert.cli import display
-from mjx_insert.storage.files import cache_folder
+from mjx_insert.storage.files import SCRATCH, cache_folder, writing
 
 
 def collect_garbage_rarely() -> None:
@@ -38,6 +41,9 @@ def keep_compilation_cache() -> None:
     """Lets the next training of the same cell skip XLA's compile, whatever its seed or length."""
     import jax
 
+    with writing(Path(f"{SCRATCH}*")):  # or a full disk would surface inside some later import
+        tempfile.gettempdir()
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     folder = cache_folder() / "jax"
     try:
         folder.mkdir(parents=True, exist_ok=True)
