@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import wall_profile
 from mjx_insert.codesign import socket, socket_shape
 from mjx_insert.codesign.meshes import to_stl
+from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.errors import CellError, RunError
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.attempt import Attempt
@@ -227,6 +229,11 @@ def test_the_fused_engine_gives_a_design_the_gradient_that_mjx_does(tight):
     assert misses.sum() < 0.03 * sizes.sum()
 
 
+def test_training_predicts_the_peak_force_of_the_shipped_controller(tmp_path):
+    figures = kept_score(shutil.copytree(PRESET_FOLDER / "tight", tmp_path / "run"), 40)
+    assert 0.4 < figures["predicted_error"] / figures["error"] < 1
+
+
 def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tight, monkeypatch):
     monkeypatch.setattr(socket, "EPISODES", 40)
     rows = []
@@ -242,7 +249,8 @@ def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tigh
     assert rows == [(name, n) for name in ("control_only", "codesign") for n in range(10, 401, 10)]
     assert json.loads(json.dumps(result)) == result
     assert result["seated"] > 0.9
-    assert 0.4 < result["predicted_error"] / result["error"] < 1
+    # This ratio varies with the training run: from 0.39 to 0.47 in docs/codesign.md.
+    assert 1 / 3 < result["predicted_error"] / result["error"] < 1
 
     forces = mjx_insert.evaluate(tmp_path / "codesign", episodes=40).figures.peak_force_n
     assert result["error"] == np.sort(forces)[37]

@@ -65,7 +65,7 @@ def run_attempt(
     """
     workcell, shape = task.workcell, (task.workcell.steps, len(task.workcell.home))
     episode, disturbances, noise_key = draw_episode(workcell, key)
-    episode, disturbances = given or (episode, disturbances)
+    episode, disturbances = jax.tree.map(jnp.asarray, given or (episode, disturbances))
     running, command_noise = jnp.arange(workcell.steps) >= idle, jnp.zeros(shape)
     if workcell.imperfections.delay_steps:
         # A network that relies too much on its own last commands goes unstable.
