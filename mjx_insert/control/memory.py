@@ -58,8 +58,9 @@ def network_inputs(
     if config.memory is None or memory is None:
         return xp.concatenate(features_of(config, observation)), None
     # A clock that went back begins a new episode, even if the caller did not reset.
-    going_on = xp.astype(time >= memory.time, qvel.dtype)
-    memory = Memory(*(going_on * field for field in memory))
+    if xp is not np or time < memory.time:  # only NumPy can branch on a value
+        going_on = xp.astype(time >= memory.time, qvel.dtype)
+        memory = Memory(*(going_on * field for field in memory))
 
     # The belt keeps its speed, so every past measurement also says where the seat is now.
     count = xp.minimum(memory.count + 1, config.memory.window)

@@ -1,5 +1,6 @@
 """Forward kinematics of a serial arm, written once for both NumPy and JAX arrays."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,8 @@ def joint_frames(chain: Chain, qpos: Joints) -> Frames:
     xp = qpos.__array_namespace__()
     angle = qpos[..., None, None]
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
+    if isinstance(local, np.ndarray) and local.ndim == 3:  # a controller's call is all overhead
+        return np.array(list(itertools.accumulate(local, np.ndarray.dot)))
     frames = [local[..., :1, :, :]]
     for joint in range(1, qpos.shape[-1]):
         frames.append(product(frames[-1], local[..., joint : joint + 1, :, :]))
