@@ -43,6 +43,7 @@ def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_pat
     assert rows[0]["update"] == 20
     assert result == codesign.read_result(out)
     assert max(result["error"], result["replay_error"]) < 3 < 40 < result["control_only_error"]
+    assert result["error"] == pytest.approx(result["replay_error"], abs=1)
     assert result["control_only_error"] == pytest.approx(result["control_only_replay_error"], abs=3)
 
     part = trimesh.load_mesh(out / "parts" / "paddle.stl")

@@ -56,6 +56,11 @@ class RobotTable(Table):
         built_in = isinstance(keys, dict) and keys.get("model") in BUILT_IN_ROBOTS
         return {"armature_kg_m2": BUILT_IN_ARMATURE} | keys if built_in else keys
 
+    @property
+    def label(self) -> str:
+        """What to call the arm in a message."""
+        return self.model if self.model in BUILT_IN_ROBOTS else "arm"
+
 
 class ToolTable(Table):
     mass_kg: Annotated[Number, within(0.001, 50, "kg")]

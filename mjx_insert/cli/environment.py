@@ -28,10 +28,8 @@ def prepare(draws: bool = False, speaks: bool = True) -> None:
     os.environ["MUJOCO_GL"] = chosen
     if speaks:
         display.show_library_log()
-    for variable, name in (
-        ("MPLCONFIGDIR", "matplotlib"),
-        ("MESA_SHADER_CACHE_DIR", "mesa"),
-    ) * draws:
+    caches = {"MPLCONFIGDIR": "matplotlib", "MESA_SHADER_CACHE_DIR": "mesa"} if draws else {}
+    for variable, name in caches.items():
         with contextlib.suppress(OSError):  # both cope without a cache
             (cache_folder() / name).mkdir(parents=True, exist_ok=True)
             os.environ.setdefault(variable, str(cache_folder() / name))

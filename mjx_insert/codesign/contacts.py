@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from mjx_insert.codesign import solids
 from mjx_insert.codesign.morphology import POINTS, Morphology, Rig
 from mjx_insert.codesign.surfaces import sample_surface
-from mjx_insert.geometry.distances import Solid, signed_distance, surface_normal
+from mjx_insert.geometry.distances import Solid, make_solid, signed_distance, surface_normal
 from mjx_insert.geometry.kinematics import product
 from mjx_insert.physics.contact import Contacts
 
@@ -68,7 +68,8 @@ def make_pairs(rig: Rig, morphology: Morphology) -> Pairs | None:
                     movers[body] - movers[geom.bodyid[0]],
                 )
                 clouds.append(points.mT)
-                rows += [(body, geom.id, solids.solid_of(geom), grip, joints)] * len(points)
+                solid = make_solid(solids.KINDS[int(geom.type[0])], geom.size)
+                rows += [(body, geom.id, solid, grip, joints)] * len(points)
     if not rows:
         return None
     return Pairs(jnp.concatenate(clouds), *jax.tree.map(lambda *each: np.stack(each), *rows))

@@ -1,20 +1,13 @@
-"""The scene's plain geoms, as solids with a signed distance and as meshes."""
+"""The kinds of plain geom that a scene may have, and their meshes."""
 
 import mujoco
 import trimesh
 from trimesh import Trimesh
 
-from mjx_insert.geometry.distances import Solid, make_solid
-
 KINDS = {
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name.upper()}")): name
     for name in ("plane", "box", "cylinder", "sphere", "capsule")
 }
-
-
-def solid_of(geom: mujoco._structs._MjModelGeomViews) -> Solid:
-    """The solid of a geom that is one of `KINDS`."""
-    return make_solid(KINDS[int(geom.type[0])], geom.size)
 
 
 def mesh_of(geom: mujoco._structs._MjModelGeomViews) -> Trimesh:

@@ -13,11 +13,7 @@ _SPREADS = {
     "peak_torque_nm": ("Peak torque (N m)", 1),
     "jerk_rad_s3": ("RMS joint jerk (rad/s^3)", 0),
 }
-_RATES = {
-    "seated": "Seated",
-    "touched": "Touched",
-    "failed": "Failed (joint limit or collision)",
-}
+_RATES = {"seated": "Seated", "touched": "Touched", "failed": "Failed (joint limit or collision)"}
 
 
 def score_tables(summary: dict[str, Any]) -> list[list[list[str]]]:
