@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from mjx_insert.storage.sources import Bundle
 
-BUILT_IN_ROBOTS = ("ur3", "ur5", "ur5e")
+BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
 BUILT_IN_ARMATURE = 0.1  # kg m^2
 
 
