@@ -215,7 +215,7 @@ def test_the_cell_can_name_the_flange_and_give_the_limits(edited):
         ("arm.xml", "scene.xml", "includes itself"),
         ("</worldbody>", "", "arm.xml is not valid XML.*line"),
         ('mass="4"', 'weight="4"', "MuJoCo cannot load it.*weight"),
-        ("seven/scene.xml", "ur10", "no file .*ur10.*'ur5' or 'ur5e'"),
+        ("seven/scene.xml", "ur10", "no file .*ur10.*'ur5e' or 'ur10e'"),
         ("150, 150, 150, ", "", "7 joints, and robot.speed_limit_deg_s"),
         ("150, 150, 150, ", "3.14, 150, 150, ", "in rad/s, write 179.9"),
         ("0, 25, 0, ", "25, 0, ", "6 angles, and the arm has 7 joints"),
