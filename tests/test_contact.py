@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 import mjx_insert
-from mjx_insert.cell.scene import wall_profile
+from mjx_insert.cell.socket import wall_profile
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.contacts import MAX_DEPTH, find_contacts

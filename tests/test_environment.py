@@ -9,7 +9,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.policy import forward, to_torque
 from mjx_insert.insertion.attempt import run_attempt
 from mjx_insert.insertion.losses import loss_terms, weighted_costs
-from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import make_task
 
 STILL = {"state_noise_deg_s": 0, "command_noise": 0}

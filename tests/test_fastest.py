@@ -12,7 +12,7 @@ from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.control.controller import Controller
 from mjx_insert.insertion import fastest
 from mjx_insert.insertion.bound import least_time
-from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.search import Search, Try, next_try
 from mjx_insert.insertion.warm_start import rescaled_layers, warm_cell
 from mjx_insert.storage import runs

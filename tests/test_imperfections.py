@@ -16,7 +16,7 @@ from mjx_insert.control.memory import memory_size
 from mjx_insert.evaluation.simulator import simulate
 from mjx_insert.evaluation.sweeps import keep_sweep, kept_sweeps
 from mjx_insert.insertion.attempt import run_attempt
-from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import make_task
 from mjx_insert.plant.disturbances import sample_disturbances
 

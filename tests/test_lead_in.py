@@ -16,7 +16,7 @@ from PIL import Image
 import mjx_insert
 from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import wall_profile
+from mjx_insert.cell.socket import wall_profile
 from mjx_insert.codesign import socket, socket_shape
 from mjx_insert.codesign.meshes import to_stl
 from mjx_insert.codesign.socket_scores import kept_score

@@ -13,7 +13,8 @@ from mjx_insert.geometry.kinematics import joint_frames, tip_state
 from mjx_insert.insertion.attempt import describe
 from mjx_insert.insertion.flax_controller import FlaxController
 from mjx_insert.insertion.losses import loss_terms
-from mjx_insert.insertion.network import make_config, random_layers
+from mjx_insert.insertion.network import random_layers
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import make_task
 
 

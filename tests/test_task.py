@@ -16,8 +16,9 @@ from mjx_insert import load_cell, load_flax_controller, rollout
 from mjx_insert.control.policy import Policy
 from mjx_insert.insertion.attempt import run_attempt
 from mjx_insert.insertion.losses import loss_terms
-from mjx_insert.insertion.network import make_config, random_layers, to_params
+from mjx_insert.insertion.network import random_layers, to_params
 from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import make_task
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.plant.closed_loop import actuate, at_rest

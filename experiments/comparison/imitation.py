@@ -15,11 +15,13 @@ from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
 from mjx_insert.cell.reading import with_training
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.memory import initial_memory, network_inputs, remember
+from mjx_insert.control.inputs import sense
+from mjx_insert.control.memory import initial_memory, remember
 from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import forward, to_torque
+from mjx_insert.control.policy import Policy, forward, to_torque
 from mjx_insert.insertion.envelope import with_guard
-from mjx_insert.insertion.network import make_config, random_layers, to_layers, to_params
+from mjx_insert.insertion.network import random_layers, to_layers, to_params
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 
 # Shoves to the teacher, as shares of the torque limits, so that it shows how to recover.
@@ -41,11 +43,9 @@ class Recorder:
         self.memory = initial_memory(self.config)
 
     def __call__(self, *state: Any) -> np.ndarray:
-        inputs, memory = network_inputs(
-            self.config, self.memory, Observation(*map(np.asarray, state))
-        )
+        inputs, memory, _ = sense(self.config, self.memory, Observation(*map(np.asarray, state)))
         torque = self.teacher(*state)
-        self.memory = remember(memory, torque)
+        self.memory = remember(self.config, memory, torque)
         self.rows.append(np.r_[inputs, torque])
         return torque + self.random.normal(0, self.size)
 
@@ -74,7 +74,7 @@ class Pupil:
         plan = Plan(seed, updates or self.updates, LEARNING_RATE, (rows,))
         while state.update < plan.updates:
             state, *_ = self.block(state, plan)
-        return with_guard(self.teacher.workcell, self.config, to_layers(state.params))
+        return with_guard(self.teacher.workcell, Policy(self.config, to_layers(state.params)))[0]
 
     def _objective(self, params: Any, key: jax.Array, _: Any, rows: jax.Array) -> tuple:
         limit = self.config.torque_limit

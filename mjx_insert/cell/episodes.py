@@ -8,8 +8,25 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.geometry.kinematics import joint_frames, nearest_turn, tool_heading
 from mjx_insert.robot.arm import mass_matrix
 from mjx_insert.robot.reach import upright_poses
+
+RIPPLE_HZ = (1.0, 3.0)
+LINE_DRAWS = 4  # the socket's yaw, the belt's acceleration, and its ripple's frequency and phase
+_NODES = (np.arange(32) + 0.5) / 32  # the midpoint rule: an uneven belt's travel to 0.01 mm
+
+
+class Surge(NamedTuple):
+    """How an uneven belt's speed changes."""
+
+    direction: Float[Any, "*batch 3"]
+    acceleration: Float[Any, "*batch 1"]
+    ripple: Float[Any, "*batch 1"]
+    """A share of the starting speed."""
+    frequency: Float[Any, "*batch 1"]
+    """In rad/s."""
+    phase: Float[Any, "*batch 1"]
 
 
 class Episode(NamedTuple):
@@ -20,50 +37,122 @@ class Episode(NamedTuple):
     target_pos: Float[Any, "*batch 3"]
     """The seat at the start, in metres."""
     target_vel: Float[Any, "*batch 3"]
-    """The seat's constant velocity, in m/s."""
+    """The seat's velocity in m/s, before any surge."""
+    target_yaw: Float[Any, "*batch"] | None = None
+    """The socket's turn in radians, in a cell where that matters."""
+    surge: Surge | None = None
 
     def target_at(self, time: Any) -> Float[Any, "*batch 3"]:
         """Where the seat is after `time` seconds."""
-        return self.target_pos + time * self.target_vel
+        if self.surge is None:
+            return self.target_pos + time * self.target_vel
+        speed = self._speed(self.surge, time * _NODES).mean(-1, keepdims=True)
+        return self.target_pos + time * speed * self.surge.direction
+
+    def velocity_at(self, time: Any) -> Float[Any, "*batch 3"]:
+        """The seat's velocity after `time` seconds."""
+        if self.surge is None:
+            return self.target_vel
+        return self._speed(self.surge, time) * self.surge.direction
 
     def pick(self, index: int) -> "Episode":
         """One episode of a batch."""
-        return Episode(*(field[index] for field in self))
+        surge = self.surge and Surge(*(field[index] for field in self.surge))
+        return Episode._make([*(x if x is None else x[index] for x in self[:-1]), surge])
+
+    def _speed(self, surge: Surge, time: Any) -> Any:
+        xp = surge.phase.__array_namespace__()
+        start = (self.target_vel * surge.direction).sum(-1, keepdims=True)
+        wave = surge.ripple * xp.sin(surge.frequency * time + surge.phase)
+        return xp.maximum(start * (1 + wave) + surge.acceleration * time, 0)
 
 
 def draw_size(workcell: Workcell) -> int:
-    """How many numbers fix an episode: one for each joint, three for the seat, one for the belt."""
-    return len(workcell.home) + 4
+    """How many numbers fix an episode: the joints, the seat, the belt's speed and `LINE_DRAWS`."""
+    return len(workcell.home) + 4 + LINE_DRAWS
 
 
 def make_episode(workcell: Workcell, draw: Float[Any, "*batch draw"]) -> Episode:
     """The episode for numbers from -1 to 1, where 0 is the middle of each of the cell's ranges."""
-    slowest, fastest = workcell.belt.velocities
-    position, spread = workcell.socket.position, workcell.socket.spread
+    socket, belt, joints = workcell.socket, workcell.belt, len(workcell.home)
+    speed, yaw, ramp, frequency, phase = (draw[..., i, None] for i in range(-1 - LINE_DRAWS, 0))
+    surge = Surge(
+        direction=0 * ramp + belt.axes[:, 0],
+        acceleration=belt.acceleration * ramp,
+        ripple=0 * ramp + belt.ripple,
+        frequency=2 * np.pi * between(RIPPLE_HZ, frequency),
+        phase=np.pi * phase,
+    )
     return Episode(
-        qpos=draw[..., :-4] * workcell.start_noise + workcell.home,
-        target_pos=draw[..., -4:-1] * spread + position,
-        target_vel=(draw[..., -1:] + 1) / 2 * (fastest - slowest) + slowest,
+        qpos=draw[..., :joints] * workcell.start_noise + workcell.home,
+        target_pos=draw[..., joints : joints + 3] * socket.spread + socket.position,
+        target_vel=between(belt.velocities, speed),
+        target_yaw=socket.yaw and between(socket.yaw, yaw[..., 0]),
+        surge=surge if belt.uneven else None,
     )
 
 
+def between(ends: Any, draw: Any) -> Any:
+    """The first end of a range for -1, and the second for 1."""
+    return (draw + 1) / 2 * (ends[1] - ends[0]) + ends[0]
+
+
+def sample_draws(workcell: Workcell, count: int, seed: int) -> Float[np.ndarray, "count draw"]:
+    """Uniform numbers from NumPy's generator, which training never uses."""
+    # Two streams, so that a seed gives the starts that it gave in release 0.1.
+    start = np.random.default_rng(seed).uniform(-1, 1, (count, draw_size(workcell) - LINE_DRAWS))
+    return np.c_[start, np.random.default_rng([seed, 0, 2]).uniform(-1, 1, (count, LINE_DRAWS))]
+
+
 def sample_episodes(workcell: Workcell, count: int, seed: int) -> Episode:
-    """Uniform episodes from NumPy's generator, which training never uses."""
-    draws = np.random.default_rng(seed).uniform(-1, 1, (count, draw_size(workcell)))
-    return make_episode(workcell, draws)
+    """The episodes of `sample_draws`."""
+    return make_episode(workcell, sample_draws(workcell, count, seed))
 
 
 def corner_episodes(workcell: Workcell) -> Episode:
-    """From home to each corner of the pick-up zone, at the lowest and the highest belt speed."""
-    corners = np.array(list(itertools.product((-1.0, 1.0), repeat=4)))
-    return make_episode(workcell, np.pad(corners, ((0, 0), (len(workcell.home), 0))))
+    """From home to each corner of the pick-up zone, with the belt at its slowest and its fastest.
+
+    A socket that can be turned is at both ends of that range too.
+    """
+    ends = (-1.0, 1.0)
+    corners = np.array(list(itertools.product(ends if workcell.socket.yaw else [0.0], *[ends] * 4)))
+    draws = np.c_[corners[:, 1:], corners[:, 0], corners[:, -1]]
+    return make_episode(workcell, np.pad(draws, ((0, 0), (len(workcell.home), 2))))
 
 
 @functools.lru_cache(maxsize=4)
 def goal_poses(workcell: Workcell) -> Float[np.ndarray, "corners joints"]:
     """The arm's pose with the bottle seated, in each of `corner_episodes`. NaN is out of reach."""
-    seats = corner_episodes(workcell).target_at(workcell.duration)
-    return upright_poses(workcell.arm, workcell.home, seats)
+    return seated_poses(workcell, corner_episodes(workcell), workcell.duration)
+
+
+def seated_poses(
+    workcell: Workcell, episodes: Episode, time: float, lift: float = 0.0
+) -> Float[np.ndarray, "episodes joints"]:
+    """The poses that hold the bottle `lift` metres above the seat, turned as the socket is."""
+    seats = episodes.target_at(time) + np.array([0, 0, lift])
+    poses = upright_poses(workcell.arm, workcell.home, seats)
+    if episodes.target_yaw is not None:
+        yaw = nearest_turn(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
+        poses[:, -1] += _turn_to(workcell, poses, yaw)
+    return poses
+
+
+@functools.lru_cache(maxsize=4)
+def middle_yaw(workcell: Workcell) -> float:
+    """The middle of the socket's turns. Of its equal poses, the one nearest to the wrist."""
+    seat = make_episode(workcell, np.zeros((1, draw_size(workcell)))).target_at(workcell.duration)
+    pose, arm = upright_poses(workcell.arm, workcell.home, seat)[0], workcell.arm
+    x, y = tool_heading(arm.heading, joint_frames(arm.chain, np.nan_to_num(pose)))
+    middle = np.mean(workcell.socket.yaw or 0.0)
+    return float(nearest_turn(middle, np.arctan2(y, x), workcell.socket.yaw_period))
+
+
+def _turn_to(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    """How far the last joint must turn, in upright poses, to bring the flange to a yaw."""
+    frames = joint_frames(workcell.arm.chain, poses)
+    x, y = tool_heading(workcell.arm.heading, frames).T
+    return np.sign(frames[:, -1, 2, 2]) * nearest_turn(yaw - np.arctan2(y, x), 0.0, 2 * np.pi)
 
 
 @functools.lru_cache(maxsize=4)

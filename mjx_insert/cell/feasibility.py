@@ -7,12 +7,18 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses, sample_episodes
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.episodes import (
+    Episode,
+    corner_episodes,
+    goal_poses,
+    sample_episodes,
+    seated_poses,
+)
+from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError
 from mjx_insert.robot.arm import Arm
-from mjx_insert.robot.reach import tip_jacobian, upright_poses
+from mjx_insert.robot.reach import tip_jacobian
 from mjx_insert.robot.spec import robot_notes
 
 # Accelerating, braking and entering from above take time that the speed limits alone do not show.
@@ -83,24 +89,25 @@ def _check_holding_torque(arm: Arm, poses: Poses) -> None:
 
 
 def _check_collisions(workcell: Workcell, corners: Episode, goals: Poses) -> None:
-    model, arm = scene_spec(workcell).compile(), workcell.arm
+    model = scene_spec(workcell).compile()
     starts = sample_episodes(workcell, 3000, seed=0)
     at_start = "Move robot.home_deg clear, or reduce robot.start_noise_deg"
     at_end = (
         "Move socket.position_mm, lengthen the tool, or set robot.home_deg to a pose that bends "
         "the elbow and the wrist as they should be over the socket"
     )
-    ends = corners.target_at(workcell.duration)
+    due = workcell.duration
+    cases = [("at home", corners.qpos, corners, 0.0, at_start)]
+    cases.append(("in some start poses", starts.qpos, starts, 0.0, at_start))
+    cases.append(("with the bottle seated", goals, corners, due, at_end))
     if workcell.obstacles:  # one can stand between the corners
-        inner = starts.target_at(workcell.duration)[:32]
-        goals, ends = np.r_[goals, upright_poses(arm, workcell.home, inner)], np.r_[ends, inner]
-    reached = ~np.isnan(goals).any(-1)
-    for when, poses, seats, fix in (
-        ("at home", corners.qpos, corners.target_pos, at_start),
-        ("in some start poses", starts.qpos, starts.target_pos, at_start),
-        ("with the bottle seated", goals[reached], ends[reached], at_end),
-    ):
-        if pair := _first_collision(model, np.hstack([poses, seats])):
+        inner = sample_episodes(workcell, 32, seed=0)
+        cases.append(
+            ("with the bottle seated", seated_poses(workcell, inner, due), inner, due, at_end)
+        )
+    for when, poses, episodes, time, fix in cases:
+        rows = scene_qpos(poses, episodes.target_at(time), episodes.target_yaw)
+        if pair := _first_collision(model, rows[~np.isnan(rows).any(-1)]):
             first, second = (_label(workcell, name) for name in pair)
             blocked = any(name.startswith("obstacle_") for name in pair)
             fix = fix.replace("Move", "Move the obstacle, or move", 1) if blocked else fix

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.schema import Cell, SocketTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import SocketTable
 from mjx_insert.errors import CellError
 from mjx_insert.storage.formats import LEAD_IN_FORMAT
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml

@@ -13,7 +13,8 @@ from pydantic_core import ErrorDetails
 
 from mjx_insert.cell.actuator import read_actuator
 from mjx_insert.cell.lead_in import with_lead_in_file
-from mjx_insert.cell.schema import Cell, Table
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import Table
 from mjx_insert.errors import CellError
 from mjx_insert.robot.calibration import read_calibration
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
@@ -148,8 +149,10 @@ def _dotted(location: tuple[int | str, ...]) -> str:
 
 def _length(location: tuple[int | str, ...]) -> int:
     title, name = (part for part in location if isinstance(part, str))
-    kinds = typing.get_args(_tables()[title].model_fields[name].annotation)
-    return len(typing.get_args(kinds[0]) if type(None) in kinds else kinds)
+    kind = _tables()[title].model_fields[name].annotation
+    while typing.get_origin(kind) is not tuple:  # it may be optional, and have validators
+        kind = typing.get_args(kind)[0]
+    return len(typing.get_args(kind))
 
 
 def _tables() -> dict[str, type[Table]]:

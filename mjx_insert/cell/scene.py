@@ -1,29 +1,24 @@
 """MuJoCo models of a cell: the arm alone for training, and the whole scene for scoring."""
 
 import math
-from typing import Any
 
 import mujoco
 import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.socket import BELT_GAP, add_fixture, add_socket
 from mjx_insert.cell.surroundings import add_surroundings
-from mjx_insert.cell.workcell import Socket, Workcell
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.robot.gears import add_gears
 from mjx_insert.robot.poses import body_poses, from_pose, posed, set_default_pose
-from mjx_insert.robot.tool import arm_spec
+from mjx_insert.robot.tool import arm_spec, bottle_outline
 
 SCORING_STEP = 0.0005  # s, at most
-FLOOR_GAP = 0.001  # m from the seat down to the socket's floor
-BELT_GAP = 0.011  # m from the lowest seat down to the belt
 BELT_SPARE = 0.1  # m
 BELT_THICKNESS = 0.03  # m
 FRICTION = 0.3
 CONTACT_TIME = 0.004  # s: the time constant of every contact
-
-
-Wall = Float[Any, "corners 2"]
-"""What `wall_profile` gives, in NumPy or JAX. Its corners `[1:-2]` are the lead-in."""
 
 
 def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
@@ -37,6 +32,10 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
     spec.option.disableflags |= flags.mjDSBL_GRAVITY | flags.mjDSBL_EULERDAMP
     # The plant limits the commands, and a strong motor gives more.
     spec.option.disableflags |= flags.mjDSBL_CLAMPCTRL
+    for joint, inertia in zip(spec.joints, servo_inertia(workcell, timestep), strict=True):
+        joint.armature += inertia
+    for twist in add_gears(spec, workcell.gears):
+        twist.armature = timestep**2 / 4 * twist.stiffness[0]  # as for the servo
     for joint in spec.joints:
         joint.frictionloss = 0  # a constraint, so training applies `Arm.friction` itself
         # This takes the damping at the mean of the old and new speed: stable, and second order.
@@ -49,8 +48,13 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
     return spec.compile()
 
 
+def servo_inertia(workcell: Workcell, timestep: float) -> Float[np.ndarray, " joints"]:
+    """Added to each rotor, this makes the servo act in mid-step, which is stable."""
+    return np.array([timestep**2 / 4, timestep / 2]) @ workcell.servo_gains
+
+
 def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
-    """The whole cell with real contacts. The last three joints place the seat, in metres."""
+    """The whole cell with real contacts. The arm is rigid, and the socket's joints follow its own."""
     spec = _arm_spec(workcell, looks)
     spec.modelname = "cell"
     # The control step is a whole number of physics steps.
@@ -60,7 +64,9 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
     # The socket's huge mass loosens the solver's test, and the default leaves forces 10% off.
     spec.option.tolerance = 1e-14
     _rest_at_home(workcell, spec)
-    _add_socket(workcell, spec)
+    if any(workcell.bottle.core):
+        _shape_bottle(workcell, spec)
+    add_socket(workcell, spec)
     _add_belt(workcell, spec)
     if workcell.obstacles:
         _add_obstacles(workcell, spec)
@@ -74,11 +80,30 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
     return spec
 
 
+def scene_qpos(qpos: np.ndarray, seat: np.ndarray, yaw: np.ndarray | None) -> np.ndarray:
+    """The positions of a scene's joints, for one state or for rows of them."""
+    turn = [] if yaw is None else [np.broadcast_to(yaw, seat.shape[:-1])[..., None]]
+    return np.concatenate([qpos, seat, *turn], axis=-1)
+
+
 def scoring_model(workcell: Workcell) -> mujoco.MjModel:
-    """The scene without what is only there to be seen, which would slow every step."""
+    """The scene with gears and servo, and without what is only to be seen, which slows a step."""
     spec = scene_spec(workcell)
     spec.compiler.discardvisual = True
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL  # as in training
+    if workcell.servo:
+        _add_servo(workcell, spec)
+    add_gears(spec, workcell.gears)
+    for name, kind in (
+        ("position", "POS"),
+        ("axis", "ZAXIS"),
+        ("heading", "XAXIS"),
+        ("velocity", "LINVEL"),
+    ):
+        sensor = spec.add_sensor(
+            name=f"tip_{name}", objtype=mujoco.mjtObj.mjOBJ_SITE, objname="tip"
+        )
+        sensor.type = getattr(mujoco.mjtSensor, f"mjSENS_FRAME{kind}")
     return spec.compile()
 
 
@@ -89,23 +114,10 @@ def scene_xml(workcell: Workcell) -> str:
     return spec.to_xml()
 
 
-def wall_profile(socket: Socket, lead_in: Float[Any, "points 2"] | None = None) -> Wall:
-    """The socket's wall in section, as radius and height over the seat.
-
-    It runs up the bore, over the lead-in and down the outside. `lead_in` replaces the socket's own,
-    and may be a JAX array.
-    """
-    points = socket.lead_in if lead_in is None else lead_in
-    inner, outer, depth = socket.bore_radius, socket.outer_radius, socket.depth
-    bore, outside = np.array([(inner, -FLOOR_GAP)]), np.array([(outer, depth), (outer, -FLOOR_GAP)])
-    flare = points * np.array([1, -1]) + np.array([inner, depth])
-    return points.__array_namespace__().concat([bore, flare, outside])
-
-
 def belt_bounds(workcell: Workcell) -> Float[np.ndarray, "2 3"]:
     """The lowest and the highest corner of the belt's slab along its axes, in metres."""
     corners = corner_episodes(workcell)
-    seats = np.r_[corners.target_pos, corners.target_at(workcell.duration)] @ workcell.belt.axes
+    seats = np.r_[corners.target_pos, corners.target_at(workcell.cycle_time)] @ workcell.belt.axes
     low, high = seats.min(0) - BELT_SPARE, seats.max(0) + BELT_SPARE
     high[2] = seats[:, 2].min() - BELT_GAP
     low[2] = high[2] - BELT_THICKNESS
@@ -122,63 +134,40 @@ def _rest_at_home(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     set_default_pose(spec, workcell.home, body_poses(data), data.xanchor, data.xaxis)
 
 
-def _add_socket(workcell: Workcell, spec: mujoco.MjSpec) -> None:
-    # So heavy that nothing slows it. Armature would not do: MuJoCo scales a contact's stiffness by
-    # the mass alone of a body that only slides.
-    socket = spec.worldbody.add_body(
-        name="socket", gravcomp=1, explicitinertial=True, mass=1e9, ipos=[0, 0, 0], inertia=[1] * 3
-    )
-    socket.pos = workcell.socket.position
-    # Slides, because contacts see a mocap body as standing still.
-    for name, axis, start in zip("xyz", np.eye(3), socket.pos, strict=True):
-        joint = socket.add_joint(name=f"socket_{name}", axis=axis, ref=start)
-        joint.type, joint.limited = mujoco.mjtJoint.mjJNT_SLIDE, mujoco.mjtLimited.mjLIMITED_FALSE
-    # A mesh collides as its convex hull, so the wall is a ring of overlapping staves.
-    count = _stave_count(workcell)
-    spec.add_mesh(name="stave", uservert=_stave_vertices(workcell, count).ravel())
-    color = [0.2, 0.5, 0.72, 1]
-    for index in range(count):
-        half_angle = math.pi * index / count
-        stave = _add_fixture(socket, f"socket_wall_{index}", "mesh", color)
-        stave.meshname, stave.quat = "stave", [math.cos(half_angle), 0, 0, math.sin(half_angle)]
-    floor = _add_fixture(socket, "socket_floor", "cylinder", color)
-    floor.pos = [0, 0, -(BELT_GAP + FLOOR_GAP) / 2]
-    floor.size = [workcell.socket.outer_radius, (BELT_GAP - FLOOR_GAP) / 2, 0]
-    socket.add_site(name="seat", size=[0.002] * 3, group=4)
+def _shape_bottle(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    outline, half = bottle_outline(workcell.bottle), workcell.bottle.height / 2
+    corners = np.unique([(x, y, z) for x, y in outline for z in (-half, half)], axis=0)
+    spec.add_mesh(name="bottle_prism", uservert=corners.ravel())
+    geom = spec.geom("bottle")
+    geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_MESH, "bottle_prism"
 
 
-def _stave_count(workcell: Workcell) -> int:
-    """Enough flat faces that the corners between them add at most 5% to the clearance."""
-    radius, slack = workcell.socket.bore_radius, 0.05 * workcell.socket.clearance
-    needed = math.pi / math.acos(radius / (radius + slack))
-    return int(np.clip(4 * math.ceil(needed / 4), 32, 256))
-
-
-def _stave_vertices(workcell: Workcell, count: int) -> Float[np.ndarray, "vertices 3"]:
-    """The wall's profile, swept sideways. Its inner face touches the bore's circle."""
-    profile = wall_profile(workcell.socket)
-    half_width = workcell.socket.outer_radius * math.tan(math.pi / count)
-    return np.unique([(x, y, z) for x, z in profile for y in (-half_width, half_width)], axis=0)
+def _add_servo(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    """Each control is then a set point, and the torque that holds the arm up shares the limit."""
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    drives = zip(spec.actuators, *workcell.servo_gains, workcell.arm.torque_limit, strict=True)
+    for motor, stiffness, damping, limit in drives:
+        motor.set_to_position(kp=stiffness, kv=damping)
+        joint = spec.joint(motor.target)
+        joint.actgravcomp, joint.actfrcrange = True, [-limit, limit]
+        sensor = spec.add_sensor(
+            name=f"load_{joint.name}", objtype=mujoco.mjtObj.mjOBJ_JOINT, objname=joint.name
+        )
+        sensor.type = mujoco.mjtSensor.mjSENS_JOINTACTFRC
 
 
 def _add_belt(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     (low, high), axes = belt_bounds(workcell), workcell.belt.axes
     color, heading = [0.24, 0.27, 0.28, 1], axes.T[:2].ravel()
-    belt = _add_fixture(spec.worldbody, "belt", "box", color, xyaxes=heading)
+    belt = add_fixture(spec.worldbody, "belt", "box", color, xyaxes=heading)
     belt.pos, belt.size = axes @ (low + high) / 2, (high - low) / 2
 
 
 def _add_obstacles(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     body, color = spec.worldbody.add_body(name="obstacles"), [0.78, 0.3, 0.26, 1]
     for index, obstacle in enumerate(workcell.obstacles):
-        geom = _add_fixture(body, f"obstacle_{index}", obstacle.shape, color, size=obstacle.size)
+        geom = add_fixture(body, f"obstacle_{index}", obstacle.shape, color, size=obstacle.size)
         geom.pos, geom.quat = from_pose(obstacle.pose)
-
-
-def _add_fixture(body: mujoco.MjsBody, name: str, shape: str, color: list, **more: Any) -> Any:
-    """A geom that touches the arm and the bottle, and no other fixture."""
-    kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.upper()}")
-    return body.add_geom(name=name, type=kind, rgba=color, contype=0, conaffinity=1, **more)
 
 
 def _add_contact_sensors(workcell: Workcell, spec: mujoco.MjSpec) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mjx_insert.cell.reading import cell_to_toml, read_cell
 from mjx_insert.cell.scene import scene_xml
-from mjx_insert.cell.schema import Cell, TolerancesTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import TolerancesTable
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError, RunError
 from mjx_insert.storage import formats, runs
@@ -87,7 +88,7 @@ def _missing_parts(folder: Path, cell: Cell) -> list[str]:
         causes += [f"the table [{name}] is missing" for name in lost]
     drawn = scene.read_bytes().count(b'<geom name="obstacle_') if scene.is_file() else 0
     cut = not (folder / runs.CELL).read_bytes().endswith((b"\n", b"\r"))
-    if not causes and (cut or drawn > len(cell.obstacles)):
+    if not causes and (cut or drawn > len(cell.obstacles) + (cell.robot.mount != "floor")):
         causes.append("its end is missing")
     return causes
 
@@ -95,7 +96,7 @@ def _missing_parts(folder: Path, cell: Cell) -> list[str]:
 def _is_as_strict(new: TolerancesTable, old: TolerancesTable) -> bool:
     def limits(table: TolerancesTable) -> tuple[float, ...]:
         force = math.inf if table.force_n is None else table.force_n
-        return table.error_mm, -table.seated, table.touch, force
+        return table.error_mm, -table.seated, table.touch, force, table.yaw_deg
 
     return all(now <= before for now, before in zip(limits(new), limits(old), strict=True))
 

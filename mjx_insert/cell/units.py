@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WrapValidator
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
@@ -12,6 +12,8 @@ _SLIPS = {
     "mm": ("metres", 1000.0),
     "mm/s": ("m/s", 1000.0),
     "ms": ("seconds", 1000.0),
+    "mm/s^2": ("m/s^2", 1000.0),
+    "N m/rad": ("kN m/rad", 1000.0),
     "kg": ("grams", 0.001),
     "degrees/s": ("rad/s", math.degrees(1)),
 }
@@ -42,8 +44,25 @@ def _not_percent(share: float) -> float:
     return share
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("put the lowest value first")
+    return ends
+
+
 not_percent = AfterValidator(_not_percent)
-one_or_more = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+one_or_more = BeforeValidator(lambda value: value if _is_list(value) else [value])
+one_or_each = (
+    WrapValidator(lambda value, check: check(value) if _is_list(value) else check([value])[0]),
+    PlainSerializer(lambda value: value),
+)
+"""Like `one_or_more`, but one number stays a plain number."""
+span = BeforeValidator(lambda x: x if _is_list(x) else [x, x]), AfterValidator(_ordered)
+"""The two ends of a range. One number is both."""
 
 
 def not_metres(position: tuple[float, ...]) -> tuple[float, ...]:

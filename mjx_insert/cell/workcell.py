@@ -1,4 +1,7 @@
-"""A cell in SI units, converted once from the units of its file."""
+"""A cell in SI units, converted once from the units of its file.
+
+Positions are in the cell frame, which is the base frame turned about its x axis until z points up.
+"""
 
 import functools
 import math
@@ -11,12 +14,22 @@ from jaxtyping import Float
 from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.reading import with_all_files
-from mjx_insert.cell.schema import Cell, ConveyorTable, ObstacleTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import ObstacleTable, ServoTable
+from mjx_insert.errors import CellError
 from mjx_insert.motors.model import ActuatorModel
-from mjx_insert.robot.arm import Arm, make_arm
-from mjx_insert.robot.description import Bottle, Gripper, Robot
+from mjx_insert.robot.arm import Arm, make_arm, mass_matrix
+from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
+from mjx_insert.robot.gears import Gears
 from mjx_insert.robot.poses import Pose, from_angles
+from mjx_insert.robot.spec import for_each_joint
 from mjx_insert.robot.tool import arm_spec
+
+# What the base is bolted to, in the base frame. A wall and a ceiling are slabs 4 m across.
+_PEDESTAL = ObstacleTable(
+    name="pedestal", shape="cylinder", position_mm=(0, 0, -1001), diameter_mm=200, height_mm=2000
+)
+_SLAB = ObstacleTable(shape="box", position_mm=(0, 0, -101), size_mm=(4000, 4000, 200))
 
 
 class Socket(NamedTuple):
@@ -30,6 +43,7 @@ class Socket(NamedTuple):
     depth: float
     """From the mouth to the seat."""
     bore_radius: float
+    """This and the next are of the smallest circles around the outlines."""
     outer_radius: float
     lead_in: Float[np.ndarray, "points 2"]
     """From the bore up to the mouth: the distance outside the bore, and below the mouth."""
@@ -37,6 +51,10 @@ class Socket(NamedTuple):
     """The width of the lead-in."""
     shaped: bool
     """Whether the lead-in comes from a file, and is not a plain chamfer."""
+    yaw: tuple[float, float] | None = None
+    """The range of its turn about the vertical. None if the bottle's turn does not matter."""
+    yaw_period: float = math.pi
+    """The turn that gives the same pose again."""
 
 
 class Belt(NamedTuple):
@@ -45,7 +63,39 @@ class Belt(NamedTuple):
     axes: Float[np.ndarray, "3 3"]
     """As columns: along the belt, across it and up."""
     velocities: Float[np.ndarray, "2 3"]
-    """The slowest and the fastest."""
+    """The slowest and the fastest, at the start of an episode."""
+    acceleration: float = 0.0
+    ripple: float = 0.0
+
+    @property
+    def uneven(self) -> bool:
+        """Whether its speed changes within an episode."""
+        return bool(self.acceleration or self.ripple)
+
+
+class Servo(NamedTuple):
+    """The arm's own position control."""
+
+    lag: tuple[float, float]
+    """The range of its filter's lag."""
+    bandwidth: float
+    """Of each joint's loop, in rad/s."""
+
+
+class Cycle(NamedTuple):
+    """What follows the insertion."""
+
+    release_steps: int
+    return_steps: int
+    retreat: float
+    jaw_clearance: float
+
+
+class Camera(NamedTuple):
+    """A camera that is slower than the controller."""
+
+    rate: float
+    dropout: float
 
 
 class Obstacle(NamedTuple):
@@ -55,7 +105,7 @@ class Obstacle(NamedTuple):
     """What to call it in a message."""
     shape: str
     pose: Pose
-    """Its centre and its axes in the base frame."""
+    """Its centre and its axes."""
     half: Float[np.ndarray, "3"]
     """Half its extent along each of its own axes."""
 
@@ -76,6 +126,12 @@ class Imperfections(NamedTuple):
     target_noise: float = 0.0
     target_speed_noise: float = 0.0
     target_offset: float = 0.0
+    armature: float = 0.0
+    stiffness: float = 0.0
+    delay: tuple[float, float] | None = None
+    """A range in seconds, in place of `delay_steps`."""
+    target_yaw_noise: float = 0.0
+    grasp_offset: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,16 +151,84 @@ class Workcell:
     home: Float[np.ndarray, " joints"]
     start_noise: float
     steps: int
+    """Until the bottle is seated."""
     control_step: float
     contact: bool
     """Whether the bottle and the socket push on each other in training."""
     state_noise: float
     """What training adds to each joint's speed in one control step, as a standard deviation."""
+    servo: Servo | None
+    """None for an arm that takes torques."""
+    cycle: Cycle | None
+    camera: Camera | None
+    tool_speed_limit: float | None
 
     @property
     def duration(self) -> float:
-        """The length of an episode."""
+        """When the bottle is seated."""
         return self.steps * self.control_step
+
+    @property
+    def held_steps(self) -> int:
+        """The steps until the gripper has let go."""
+        return self.steps + (self.cycle.release_steps if self.cycle else 0)
+
+    @property
+    def cycle_steps(self) -> int:
+        """The steps of a whole episode."""
+        return self.held_steps + (self.cycle.return_steps if self.cycle else 0)
+
+    @property
+    def cycle_time(self) -> float:
+        """The length of a whole episode."""
+        return self.cycle_steps * self.control_step
+
+    @property
+    def delay(self) -> tuple[float, float]:
+        """The shortest and the longest time from reading the state until its command acts."""
+        whole = self.imperfections.delay_steps * self.control_step
+        return self.imperfections.delay or (whole, whole)
+
+    @property
+    def latency(self) -> tuple[float, float]:
+        """The least and the most by which the arm trails its commands."""
+        lag = np.add(self.servo.lag, self.control_step) if self.servo else np.zeros(2)
+        return self.delay[0] + lag[0], self.delay[1] + lag[1]
+
+    @property
+    def mount(self) -> Float[np.ndarray, "3 3"]:
+        """Takes vectors from the base frame to the cell frame."""
+        return MOUNTS[self.robot.mount]
+
+    @property
+    def hangs(self) -> bool:
+        """Whether the base frame differs from the cell frame."""
+        return self.robot.mount in ("wall", "ceiling")
+
+    @functools.cached_property
+    def gears(self) -> Gears:
+        """Raises `CellError` for a gear that cannot be simulated."""
+        model, given = self.arm.model, self.cell.robot.stiffness_nm_rad or (0.0,)
+        gears = Gears(for_each_joint(model, given, "robot.stiffness_nm_rad"))
+        for joint in gears.flexible:
+            name = self.arm.joint_names[joint]
+            if model.dof_armature[joint] < 1e-3:
+                raise CellError(
+                    f"robot.stiffness_nm_rad gives {name} a gear, and it has no rotor to drive "
+                    "that. Give it robot.armature_kg_m2, or a stiffness of 0 for a rigid joint."
+                )
+            if model.body_jntnum[model.jnt_bodyid[joint]] > 1:
+                raise CellError(
+                    f"robot.stiffness_nm_rad gives {name} a gear, and that joint shares its body "
+                    "with another. Give it a body of its own, or a stiffness of 0."
+                )
+        return gears
+
+    @functools.cached_property
+    def servo_gains(self) -> Float[np.ndarray, "2 joints"]:
+        """The stiffness and the damping of each joint's servo. Zero for an arm with none."""
+        rate = self.servo.bandwidth if self.servo else 0.0
+        return np.outer([rate**2, 2 * rate], mass_matrix(self.arm, self.home).diagonal())
 
     @functools.cached_property
     def arm(self) -> Arm:
@@ -117,21 +241,32 @@ def make_workcell(cell: Cell) -> Workcell:
     """Converts a cell, and reads any file that it names and does not yet carry."""
     cell = with_all_files(cell)
     robot, tool, bottle, socket = cell.robot, cell.tool, cell.bottle, cell.socket
-    sizes = cell.imperfections
+    sizes, mount = cell.imperfections, MOUNTS[robot.mount]
+    armature, servo = robot.armature_kg_m2, cell.servo or ServoTable()
+    square = bottle.core_mm[0] == bottle.core_mm[1]
+    yaw = socket.yaw_deg or (bottle.size_mm and (0.0, 0.0))
     # The setting is for 10 ms. A random walk grows with the square root of time.
     state_noise = math.radians(cell.training.state_noise_deg_s) * (cell.control_step / 0.01) ** 0.5
     return Workcell(
         cell=cell,
         robot=Robot(
-            *(robot.model, robot.calibration, robot.flange, robot.armature_kg_m2),
+            *(robot.model, robot.calibration, robot.flange),
+            armature=None if armature is None else tuple(np.atleast_1d(armature).tolist()),
             speed_limit=robot.speed_limit_deg_s and tuple(np.radians(robot.speed_limit_deg_s)),
             torque_limit=robot.torque_limit_nm,
+            viscous_friction=robot.viscous_friction_nm_s_rad,
+            mount=robot.mount,
         ),
         gripper=Gripper(tool.mass_kg, tool.center_of_mass_mm / 1000, tool.length_mm / 1000),
-        bottle=Bottle(bottle.mass_kg, bottle.diameter_mm / 2000, bottle.height_mm / 1000),
+        bottle=Bottle(
+            bottle.mass_kg,
+            bottle.radius_mm / 1000,
+            bottle.height_mm / 1000,
+            _scaled(bottle.core_mm),
+        ),
         socket=Socket(
-            position=np.array(socket.position_mm) / 1000,
-            spread=np.array(socket.spread_mm) / 1000,
+            position=mount @ socket.position_mm / 1000,
+            spread=abs(mount) @ socket.spread_mm / 1000,
             clearance=socket.clearance_mm / 1000,
             depth=socket.depth_mm / 1000,
             bore_radius=cell.bore_radius,
@@ -139,15 +274,22 @@ def make_workcell(cell: Cell) -> Workcell:
             lead_in=lead_in_points(socket) / 1000,
             chamfer=socket.chamfer_mm / 1000,
             shaped=socket.lead_in is not None,
+            yaw=yaw and _scaled(yaw, math.pi / 180),
+            yaw_period=math.pi / 2 if square else math.pi,
         ),
-        belt=Belt(_belt_axes(cell.conveyor), cell.belt_velocities),
-        obstacles=tuple(_obstacle(*each) for each in enumerate(cell.obstacles)),
+        belt=_belt(cell),
+        obstacles=_obstacles(cell),
         imperfections=Imperfections(
             *(sizes.torque_gain, sizes.joint_friction, sizes.payload_kg, sizes.delay_steps),
             joint_speed_noise=math.radians(sizes.joint_speed_noise_deg_s),
             target_noise=sizes.target_noise_mm / 1000,
             target_speed_noise=sizes.target_speed_noise_mm_s / 1000,
             target_offset=sizes.target_offset_mm / 1000,
+            armature=sizes.armature,
+            stiffness=sizes.stiffness,
+            delay=sizes.delay_ms and _scaled(sizes.delay_ms),
+            target_yaw_noise=math.radians(sizes.target_yaw_noise_deg),
+            grasp_offset=sizes.grasp_offset_mm / 1000,
         ),
         actuator=fitted_actuator(robot.actuator),
         home=cell.home,
@@ -156,18 +298,49 @@ def make_workcell(cell: Cell) -> Workcell:
         control_step=cell.control_step,
         contact=cell.trains_with_contact,
         state_noise=state_noise,
+        servo=Servo(_scaled(servo.lag_ms), math.tau * servo.bandwidth_hz)
+        if robot.interface == "position"
+        else None,
+        cycle=_cycle(cell),
+        camera=Camera(cell.camera.rate_hz, cell.camera.dropout) if cell.camera else None,
+        tool_speed_limit=robot.tool_speed_limit_mm_s and robot.tool_speed_limit_mm_s / 1000,
     )
 
 
-def _belt_axes(conveyor: ConveyorTable | None) -> Float[np.ndarray, "3 3"]:
-    heading = math.atan2(*conveyor.direction[1::-1]) if conveyor else 0.0
+def _scaled(pair: tuple[float, float], factor: float = 0.001) -> tuple[float, float]:
+    return factor * pair[0], factor * pair[1]
+
+
+def _cycle(cell: Cell) -> Cycle | None:
+    if (table := cell.cycle) is None:
+        return None
+    steps = cell.steps_in(table.release_ms), cell.steps_in(table.return_ms)
+    return Cycle(*steps, *_scaled((table.retreat_mm, table.jaw_clearance_mm)))
+
+
+def _belt(cell: Cell) -> Belt:
+    mount, conveyor = MOUNTS[cell.robot.mount], cell.conveyor
+    heading = math.atan2(*(mount @ conveyor.direction)[1::-1]) if conveyor else 0.0
     cosine, sine = round(math.cos(heading), 15), round(math.sin(heading), 15)
-    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+    axes = np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+    surge = (conveyor.acceleration_mm_s2 / 1000, conveyor.ripple) if conveyor else ()
+    return Belt(axes, cell.belt_velocities @ mount.T, *surge)
 
 
-def _obstacle(index: int, table: ObstacleTable) -> Obstacle:
-    named, across = f'obstacle "{table.name}"' if table.name else table.shape, table.diameter_mm
-    # Rounding leaves exact zeros, which keep the generated code small.
-    pose = from_angles(np.array(table.position_mm) / 1000, np.radians(table.rotation_deg)).round(14)
+def _obstacles(cell: Cell) -> tuple[Obstacle, ...]:
+    """The cell's own, and then what the arm is mounted on."""
+    tables, mount = {}, cell.robot.mount
+    for index, table in enumerate(cell.obstacles):
+        named = f'obstacle "{table.name}"' if table.name else table.shape
+        tables[f"{named} (obstacles[{index}])"] = table
+    if mount != "floor":
+        tables[f"{mount} (robot.mount)"] = _PEDESTAL if mount == "pedestal" else _SLAB
+    return tuple(_obstacle(*each, MOUNTS[mount]) for each in tables.items())
+
+
+def _obstacle(label: str, table: ObstacleTable, mount: Float[np.ndarray, "3 3"]) -> Obstacle:
+    pose = from_angles(np.array(table.position_mm) / 1000, np.radians(table.rotation_deg))
+    pose[:3], across = mount @ pose[:3], table.diameter_mm
     half = np.array(table.size_mm or (across, across, table.height_mm or across)) / 2000
-    return Obstacle(f"{named} (obstacles[{index}])", table.shape, pose, half)
+    # Rounding leaves exact zeros, which keep the generated code small.
+    return Obstacle(label, table.shape, pose.round(14), half)

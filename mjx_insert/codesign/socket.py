@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from mjx_insert.cell.scene import wall_profile
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.socket import wall_profile
 from mjx_insert.cell.storing import cell_files, read_run_cell, store_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign import socket_shape
@@ -21,8 +21,8 @@ from mjx_insert.errors import CellError
 from mjx_insert.insertion.folder import claim_run, is_trained
 from mjx_insert.insertion.jobs import make_job, store_controller, task_block
 from mjx_insert.insertion.losses import loss_terms
-from mjx_insert.insertion.network import make_config
 from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import InsertionTask, make_task
 from mjx_insert.insertion.training import train
 from mjx_insert.optim.fitting import Progress, fit

@@ -7,8 +7,8 @@ import trimesh
 from jaxtyping import Array, Float
 
 from mjx_insert.cell.lead_in import with_lead_in
-from mjx_insert.cell.scene import BELT_GAP, FLOOR_GAP, wall_profile
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.socket import BELT_GAP, FLOOR_GAP, wall_profile
 from mjx_insert.cell.workcell import Socket
 
 FACES = 6

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.guard import Envelope, Status, check
+from mjx_insert.control.guard import AT_REST, Envelope, Status, check, latch
 from mjx_insert.control.memory import Memory, initial_memory
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import Layer, Policy, act
@@ -19,7 +20,7 @@ MAX_INPUT = 1e6  # far beyond any state in SI units, and far below overflow
 
 @dataclass(eq=False)
 class Controller:
-    """Computes joint torques from the arm's state and the seat's. See `load_controller`.
+    """Computes joint torques or targets from the arm's state and the seat's. See `load_controller`.
 
     It may remember earlier calls, so each arm needs its own.
     """
@@ -29,8 +30,11 @@ class Controller:
     layers: tuple[Layer, ...]
     """The kernel and bias of each layer."""
     control_step: float
-    """How long to hold each torque, in seconds."""
+    """The time from one command to the next, in seconds."""
     envelope: Envelope
+    return_layers: tuple[Layer, ...] = ()
+    """In a cycle, those of the network that brings the arm home."""
+    _latched: Any = field(init=False, repr=False)
     _memory: Memory | None = field(init=False, repr=False)
     _last: Observation | Status = field(init=False, repr=False)
 
@@ -45,7 +49,7 @@ class Controller:
     @property
     def policy(self) -> Policy:
         """Its numbers as a pytree."""
-        return Policy(self.config, self.layers)
+        return Policy(self.config, self.layers, self.return_layers)
 
     @property
     def duration(self) -> float:
@@ -53,8 +57,26 @@ class Controller:
         return float(self.config.duration)
 
     @property
+    def release_time(self) -> float:
+        """When the gripper must have let go. Without a cycle, it is the `duration`."""
+        return float(self.config.cycle.release_time) if self.config.cycle else self.duration
+
+    @property
+    def cycle_time(self) -> float:
+        """When the arm rests at home. Without a cycle, it is the `duration`."""
+        return float(self.config.cycle_time)
+
+    @property
+    def interface(self) -> Literal["torque", "position"]:
+        """What its commands are: torques in N m, or joint targets in rad."""
+        return "position" if self.config.servo else "torque"
+
+    @property
     def delay_steps(self) -> int:
-        """Each torque must begin to act exactly this many steps after its state was read."""
+        """Each torque must begin to act this many steps after its state was read.
+
+        With `delay_ms` it is the nearest to that range's middle. For joint targets it is 0.
+        """
         memory = self.config.memory
         return 0 if memory is None else len(memory.command_gain) // len(memory.inertia) - 1
 
@@ -63,11 +85,11 @@ class Controller:
         """Whether the last call was within what the controller was trained on."""
         if isinstance(self._last, Status):
             return self._last
-        return Status(int(check(self.config, self.envelope, self._last)))
+        return Status(int(check(self.config, self.envelope, self._last, self._latched)))
 
     def reset(self) -> None:
         """Begins an episode."""
-        self._memory, self._last = initial_memory(self.config), Status.OK
+        self._memory, self._last, self._latched = initial_memory(self.config), Status.OK, 0.0
 
     def __call__(
         self,
@@ -76,10 +98,12 @@ class Controller:
         target_pos: ArrayLike,
         target_vel: ArrayLike,
         time: ArrayLike,
+        target_yaw: ArrayLike = 0.0,
     ) -> Float[np.ndarray, " joints"]:
-        """The torque in N m to hold for one control step: within the limits, without gravity.
+        """The command for one control step: joint targets in rad, or torques in N m.
 
-        It gives a torque for any finite state. Read `status` before you apply it to an arm.
+        A torque leaves out gravity, and leaves room for it within the limits.
+        It gives a command for any finite state. Read `status` before you apply it to an arm.
 
         Args:
             qpos: joint angles in radians.
@@ -87,6 +111,7 @@ class Controller:
             target_pos: where the seat is now, in metres, in the robot's base frame.
             target_vel: its velocity in m/s.
             time: seconds since the episode began.
+            target_yaw: the socket's turn from the base's x axis, in radians, where that matters.
 
         Raises:
             InputError: for a wrong shape, or a value that is not a finite number.
@@ -98,9 +123,12 @@ class Controller:
             _checked("target_pos", target_pos, (3,)),
             _checked("target_vel", target_vel, (3,)),
             _checked("time", time, ()),
+            self.config.yaw and _checked("target_yaw", target_yaw, ()),
         )
-        torque, self._memory = act(self.policy, self._memory, self._last)
-        return torque
+        if self._last.time < AT_REST:
+            self._latched = latch(self.config, self.envelope, self._last, 0.0)
+        command, self._memory = act(self.policy, self._memory, self._last)
+        return command
 
 
 def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,13 +3,16 @@
 import enum
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.observation import Observation
-from mjx_insert.geometry.kinematics import Joints, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import Joints, joint_frames, nearest_turn, tip_state
 
 _CLOCK_SLACK = 1e-5  # of the duration: a clock in float32 is not past it by rounding
+AT_REST = 0.0005  # s: up to this time, the arm is in a start pose
+_LATCHED = 100.0  # m/s, added to a speed so that zero can mean none
 
 
 class Status(enum.IntEnum):
@@ -21,7 +24,7 @@ class Status(enum.IntEnum):
     STATE_OUTSIDE = 2
     """The joints, or the bottle's way to the seat, are unlike training's at this time."""
     TARGET_OUTSIDE = 3
-    """The seat did not start in the pick-up zone, or its reported speed is not the belt's."""
+    """The seat's starting place or turn, the belt's speed, or its change is not training's."""
     PAST_HORIZON = 4
     """The time is after the end of the episode, or before its start."""
 
@@ -36,6 +39,11 @@ class Envelope(NamedTuple):
     target: Float[Any, "2 6"]
     """The range of the seat's starting position, and of its velocity along `belt_axes`."""
     belt_axes: Float[Any, "3 3"]
+    """All of the above are in the cell frame."""
+    surge: Float[Any, "2"] = np.zeros(2)
+    """How far the belt's speed may stray: at any time, and more for each second."""
+    yaw: Float[Any, ""] = np.zeros(())
+    """Half the range of the socket's turns, around `YawConfig.middle`."""
 
 
 def watched(
@@ -46,10 +54,19 @@ def watched(
     return qpos.__array_namespace__().concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
-def check(config: PolicyConfig, envelope: Envelope, observation: Observation) -> Float[Any, ""]:
+def latch(config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any) -> Any:
+    """The one number that the guard remembers: the belt's speed as the episode began, or zero."""
+    speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
+    return speed.__array_namespace__().where(observation.time < AT_REST, speed + _LATCHED, latched)
+
+
+def check(
+    config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any = 0.0
+) -> Float[Any, ""]:
     """The code of a `Status`, as a float. Of several faults, it gives the highest."""
-    qpos, qvel, target_pos, target_vel, time = observation
-    xp, phase = qpos.__array_namespace__(), time / config.duration
+    qpos, qvel, target_pos, target_vel, time, yaw = observation
+    xp, phase = qpos.__array_namespace__(), time / config.cycle_time
+    target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
     # Sums of differences pick the span, since generated C and SIMD code have no indexing.
     begun = xp.astype(time >= envelope.starts, qpos.dtype)
     ranges = envelope.state[0] + begun @ (envelope.state[1:] - envelope.state[:-1])
@@ -57,8 +74,25 @@ def check(config: PolicyConfig, envelope: Envelope, observation: Observation) ->
     def outside(values: Any, middle: Any, half_width: Any) -> Any:
         return xp.astype(abs(values - middle) > half_width, qpos.dtype).sum() > 0
 
-    target = xp.concatenate([target_pos - time * target_vel, target_vel @ envelope.belt_axes])
+    (middle, half_width), speeds = envelope.target, target_vel @ envelope.belt_axes
+    surge = envelope.surge[0] + time * envelope.surge[1]
+    start = target_pos - time * target_vel
+    strange = outside(
+        start, middle[:3], half_width[:3] + time * surge * abs(envelope.belt_axes[:, 0])
+    )
+    strange |= outside(speeds, middle[3:], half_width[3:] + surge * np.eye(3)[0])
+    # Across the belt, the half-width is the noise of one reading. A change has that of two.
+    change = xp.where(latched > 0, speeds[:1] + _LATCHED - latched, 0.0)
+    strange |= outside(change, 0.0, surge + 2**0.5 * half_width[4])
+    if turns := config.yaw:
+        strange |= outside(
+            nearest_turn(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
+        )
     state, size = watched(config, qpos, qvel, target_pos), len(ranges) // 2
     code = xp.where(outside(state, ranges[:size], ranges[size:]), float(Status.STATE_OUTSIDE), 0.0)
-    code = xp.where(outside(target, *envelope.target), float(Status.TARGET_OUTSIDE), code)
+    code = xp.where(strange, float(Status.TARGET_OUTSIDE), code)
     return xp.where(abs(phase - 0.5) > 0.5 + _CLOCK_SLACK, float(Status.PAST_HORIZON), code)
+
+
+def _in_cell_frame(config: PolicyConfig, vector: Float[Any, "3"]) -> Float[Any, "3"]:
+    return config.tracker.mount @ vector if config.tracker else vector

@@ -3,15 +3,17 @@
 import itertools
 import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from mjx_insert.control.config import MemoryConfig, PolicyConfig
+from mjx_insert.control import config as configs
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import Envelope, check
-from mjx_insert.control.memory import input_size
+from mjx_insert.control.inputs import input_size
 from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import Layer
 from mjx_insert.errors import RunError
 from mjx_insert.geometry.kinematics import Chain
 from mjx_insert.storage import formats, runs
@@ -21,6 +23,15 @@ from mjx_insert.storage.sources import read_bytes
 
 MAX_BYTES = 2**29  # above the largest network that a cell file can ask for
 
+# The optional parts of a `PolicyConfig`, in its order.
+_PARTS = (
+    (configs.MemoryConfig, formats.MEMORY_KEYS),
+    (configs.GravityConfig, formats.GRAVITY_KEYS),
+    (configs.TrackerConfig, formats.TRACKER_KEYS),
+    (configs.YawConfig, formats.YAW_KEYS),
+    (configs.ServoConfig, formats.SERVO_KEYS),
+    (configs.CycleConfig, formats.CYCLE_KEYS),
+)
 _REMEDY = "Restore it from a copy, or add --resume to the `mjx-insert train` command that wrote it."
 
 
@@ -53,11 +64,12 @@ def save_controller(controller: Controller, file: Path) -> None:
     config = controller.config
     arrays = {"control_step": controller.control_step}
     for keys, values in (
-        (formats.CONFIG_KEYS, config[1:-1]),
+        (formats.CONFIG_KEYS, config[1 : -len(_PARTS)]),
         (formats.CHAIN_KEYS, config.chain),
-        (formats.MEMORY_KEYS, config.memory),
-        (formats.ENVELOPE_KEYS, controller.envelope),
-        *((_layer_keys(index), layer) for index, layer in enumerate(controller.layers)),
+        *zip((keys for _, keys in _PARTS), config[-len(_PARTS) :], strict=True),
+        (formats.ENVELOPE_KEYS + formats.LINE_ENVELOPE_KEYS, controller.envelope),
+        *zip(_layer_keys(""), controller.layers, strict=False),
+        *zip(_layer_keys("return_"), controller.return_layers, strict=False),
     ):
         arrays.update(zip(keys, values, strict=True) if values else ())
     write_file(file, pack_arrays(formats.CONTROLLER_FORMAT, arrays))
@@ -70,22 +82,36 @@ def from_bytes(content: bytes, file: Path) -> Controller:
     def take(keys: tuple[str, ...]) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray_chkfinite(arrays[key], float) for key in keys)
 
-    memory = MemoryConfig(*take(formats.MEMORY_KEYS)) if formats.MEMORY_KEYS[0] in arrays else None
-    chain = Chain(*take(formats.CHAIN_KEYS))
-    config = PolicyConfig._make([chain, *take(formats.CONFIG_KEYS), memory])
-    names = itertools.takewhile(lambda keys: keys[0] in arrays, map(_layer_keys, itertools.count()))
-    layers = tuple((kernel, bias) for kernel, bias in map(take, names))
-    envelope = Envelope(*take(formats.ENVELOPE_KEYS))
-    controller = Controller(config, layers, float(*take(("control_step",))), envelope)
-    # Arrays that do not fit together should fail here, and not with the arm in motion.
-    joints, point = np.zeros(len(config.torque_limit)), np.zeros(3)
-    controller(joints, joints, point, point, 0.0)
-    check(config, envelope, Observation(joints, joints, point, point, np.zeros(())))
-    if len(layers[0][0]) != input_size(config):
-        raise ValueError("the first layer has too few rows")
-    controller.reset()
+    def take_any(keys: tuple[str, ...]) -> tuple[np.ndarray, ...]:
+        return take(keys) if any(key in arrays for key in keys) else ()
+
+    def network(prefix: str) -> tuple[Layer, ...]:
+        layers = itertools.takewhile(bool, map(take_any, _layer_keys(prefix)))
+        return tuple((kernel, bias) for kernel, bias in layers)
+
+    parts = [kind(*values) if (values := take_any(keys)) else None for kind, keys in _PARTS]
+    config = configs.PolicyConfig._make(
+        [Chain(*take(formats.CHAIN_KEYS)), *take(formats.CONFIG_KEYS), *parts]
+    )
+    envelope = Envelope(*take(formats.ENVELOPE_KEYS), *take_any(formats.LINE_ENVELOPE_KEYS))
+    step = float(*take(("control_step",)))
+    controller = Controller(config, network(""), step, envelope, network("return_"))
+    _try_out(controller)
     return controller
 
 
-def _layer_keys(index: int) -> tuple[str, str]:
-    return f"kernel_{index}", f"bias_{index}"
+def _try_out(controller: Controller) -> None:
+    """Arrays that do not fit together should fail now, and not with the arm in motion."""
+    config, networks = controller.config, [controller.layers]
+    networks += [controller.return_layers] * bool(config.cycle)
+    if any(len(layers[0][0]) != input_size(config) for layers in networks):
+        raise ValueError("the first layer has too few rows")
+    joints, point, zero = np.zeros(len(config.torque_limit)), np.zeros(3), np.zeros(())
+    for time in (0.0, controller.cycle_time):
+        controller(joints, joints, point, point, time)
+    check(config, controller.envelope, Observation(joints, joints, point, point, zero, zero))
+    controller.reset()
+
+
+def _layer_keys(prefix: str) -> Iterator[tuple[str, str]]:
+    return ((f"{prefix}kernel_{index}", f"{prefix}bias_{index}") for index in itertools.count())

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-from mjx_insert.control.config import PolicyConfig
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.control.config import CycleConfig, PolicyConfig
+from mjx_insert.geometry.kinematics import Frames, Joints, tip_state, tool_heading, yaw_error
 
 POSE_ERRORS = 5  # three of position, and two of tilt
-ERROR_COUNT = 2 * POSE_ERRORS  # those, and then their rates
+_HOME_SCALE, _REST_SCALE = 0.5, 0.2  # the rad from home, and the rad/s, that count as 1
 
 
 class Observation(NamedTuple):
@@ -21,6 +21,8 @@ class Observation(NamedTuple):
     target_vel: Float[Any, "3"]
     time: Float[Any, ""]
     """Since the episode began."""
+    target_yaw: Any = None
+    """The socket's turn, in a cell where that matters."""
 
 
 class Features(NamedTuple):
@@ -32,16 +34,33 @@ class Features(NamedTuple):
     """The errors again, magnified and saturated."""
 
 
-def features_of(config: PolicyConfig, observation: Observation) -> Features:
-    """Beside the observation itself, the network gets the tip's error to the seat.
+def errors_of(
+    config: PolicyConfig, frames: Frames, observation: Observation
+) -> Float[Any, " errors"]:
+    """The tip's `POSE_ERRORS` to the seat, their rates, and then any yaw and its rate.
 
-    It could not learn the kinematics to a hundredth of a millimetre, and this way it need not.
+    The network could not learn the kinematics to a hundredth of a millimetre, and so it need not.
     """
-    qpos, qvel, target_pos, target_vel, time = observation
-    xp = qpos.__array_namespace__()
-    tip = tip_state(config.chain, joint_frames(config.chain, qpos), qvel)
-    pose = tip.position - target_pos, tip.axis[:2]
-    errors = xp.concatenate([*pose, tip.velocity - target_vel, tip.angular_velocity[:2]])
-    phase = xp.minimum(time / config.duration, 1.0)
-    signals = xp.concatenate([qpos, qvel, target_pos, target_vel, phase[None], errors])
+    tip = tip_state(config.chain, frames, observation.qvel)
+    pose = tip.position - observation.target_pos, tip.axis[:2]
+    errors = [*pose, tip.velocity - observation.target_vel, tip.angular_velocity[:2]]
+    if config.yaw:
+        turn = yaw_error(tool_heading(config.yaw.heading, frames), observation.target_yaw)
+        errors += [turn[None], tip.angular_velocity[2:]]
+    return frames.__array_namespace__().concatenate(errors)
+
+
+def features_of(config: PolicyConfig, frames: Frames, observation: Observation) -> Features:
+    """Of an observation in the cell frame, with the `joint_frames` of its pose."""
+    xp, errors = frames.__array_namespace__(), errors_of(config, frames, observation)
+    phase = xp.minimum(observation.time / config.duration, 1.0)
+    signals = xp.concatenate([*observation[:4], phase[None], errors])
     return Features((signals - config.center) * config.gain, xp.tanh(errors * config.fine_gain))
+
+
+def homing_features(cycle: CycleConfig, qpos: Joints, qvel: Joints, time: Any) -> list[Any]:
+    """How much of the return has passed, and how far the joints are from rest at home."""
+    xp, away = qpos.__array_namespace__(), qpos - cycle.home
+    phase = xp.maximum(time - cycle.release_time, 0) / (cycle.cycle_time - cycle.release_time)
+    fine = xp.concatenate([away / (3 * cycle.tolerance), qvel / _REST_SCALE])
+    return [(3 * phase - 1.5)[None], away / _HOME_SCALE, xp.tanh(fine)]

@@ -4,21 +4,26 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.memory import Memory, network_inputs, remember
+from mjx_insert.control.inputs import Sensed, sense
+from mjx_insert.control.memory import Memory, remember
 from mjx_insert.control.observation import Observation
+from mjx_insert.control.reference import next_targets
 
 Layer = tuple[Float[Any, "inputs outputs"], Float[Any, " outputs"]]
 """A kernel and a bias."""
 
 
 class Policy(NamedTuple):
-    """All the numbers that turn observations into torques."""
+    """All the numbers that turn observations into commands."""
 
     config: PolicyConfig
     layers: Sequence[Layer]
+    return_layers: Sequence[Layer] = ()
+    """In a cycle, the network that takes over once the gripper has let go."""
 
 
 def silu(values: Any) -> Any:
@@ -41,6 +46,31 @@ def to_torque(config: PolicyConfig, outputs: Float[Any, " joints"]) -> Float[Any
     return config.torque_limit * outputs.__array_namespace__().tanh(config.output_gain * outputs)
 
 
+def to_command(config: PolicyConfig, sensed: Sensed, outputs: Float[Any, " joints"]) -> Any:
+    """Joint targets in rad, or torques that leave room for holding the arm up."""
+    if config.servo and sensed.memory and sensed.memory.reference:
+        return next_targets(config.servo, sensed.memory.reference, outputs)
+    xp, torque = outputs.__array_namespace__(), to_torque(config, outputs)
+    if config.gravity and sensed.holding is not None:
+        limit = config.gravity.limit
+        return xp.minimum(xp.maximum(torque, -limit - sensed.holding), limit - sensed.holding)
+    return torque
+
+
+def is_returning(config: PolicyConfig, time: Any) -> Any:
+    """Whether the second network acts. The slack is for a clock in float32."""
+    return time >= config.cycle.release_time - 1e-4 if config.cycle else False
+
+
+def outputs_at(policy: Policy, inputs: Float[Any, " inputs"], time: Any) -> Float[Any, " joints"]:
+    """The outputs of whichever network acts at this time."""
+    returning = is_returning(policy.config, time) if policy.return_layers else False
+    if isinstance(returning, bool | np.bool):
+        return forward(policy.return_layers if returning else policy.layers, inputs)
+    both = forward(policy.return_layers, inputs), forward(policy.layers, inputs)
+    return inputs.__array_namespace__().where(returning, *both)
+
+
 def act(
     policy: Policy,
     memory: Memory | None,
@@ -48,12 +78,17 @@ def act(
     transform: Callable[[Any], Any] = lambda function: function,
     command_noise: Any = 0.0,
 ) -> tuple[Float[Any, " joints"], Memory | None]:
-    """The torque for an observation, and the next memory.
+    """The command for an observation, and the next memory.
 
-    Training passes `fuse` as the `transform` of the code before the network, and adds
-    `command_noise` to the torque that is remembered.
+    Training passes `fuse` as the `transform` of the code around the network, and adds
+    `command_noise` to the command that is remembered.
     """
-    read = transform(functools.partial(network_inputs, policy.config))
-    inputs, memory = read(memory, observation)
-    torque = to_torque(policy.config, forward(policy.layers, inputs))
-    return torque, memory and remember(memory, torque + command_noise)
+    config = policy.config
+
+    def respond(sensed: Sensed, outputs: Any) -> tuple[Any, Memory | None]:
+        command = to_command(config, sensed, outputs)
+        return command, sensed.memory and remember(config, sensed.memory, command + command_noise)
+
+    sensed = transform(functools.partial(sense, config))(memory, observation)
+    outputs = outputs_at(policy, sensed.inputs, observation.time)
+    return (transform(respond) if config.servo else respond)(sensed._replace(inputs=None), outputs)

@@ -29,9 +29,14 @@ THREADS = min(os.cpu_count() or 1, 4)  # the controller holds the GIL, so more d
 _FAULTS = {
     "range_exceeded": "a joint left its range",
     "speed_exceeded": "a joint exceeded its speed limit",
+    "tool_speed_exceeded": "the tool exceeded its speed limit",
     "struck_belt": "the arm or the bottle struck the belt",
     "struck_self": "the arm struck itself",
     "struck_obstacle": "the arm or the bottle struck an obstacle",
+}
+_UNFINISHED = {
+    "cleared": "the gripper did not rise clear of the bottle",
+    "returned": "the arm did not come to rest at home",
 }
 
 
@@ -58,6 +63,13 @@ class Score:
         if figures.seated.mean() < limits.seated:
             seated = f"{figures.seated.sum()} of {total} bottles were seated"
             missed.append(f"{seated}, below {100 * limits.seated:g}%")
+        if not (yaw := figures.yaw_deg.mean()) <= limits.yaw_deg:
+            missed.append(f"the mean yaw error is {yaw:.3g} degrees, above {limits.yaw_deg:g}")
+        missed += [
+            f"{fault} in {(~done).sum()} of {total} episodes"
+            for name, fault in _UNFINISHED.items()
+            if (done := getattr(figures, name)).mean() < limits.seated
+        ]
         if figures.touched.any() and not limits.touch:
             missed.append(f"there was contact in {figures.touched.sum()} of {total} episodes")
         force = np.quantile(figures.peak_force_n, 0.95, method="inverted_cdf")
@@ -73,11 +85,17 @@ class Score:
 
     def summary(self) -> dict[str, Any]:
         """The document that `evaluate --json` prints."""
-        keys = formats.SPREAD_KEYS + formats.RATE_KEYS
-        columns = zip(keys, (*self.figures, self.figures.failed), strict=True)
+        cell, keys = self.cell, [*formats.SPREAD_KEYS, *formats.RATE_KEYS, *formats.LIMIT_KEYS]
+        keys += ["yaw_deg"] * (self.episodes.target_yaw is not None)
+        pace = {}
+        if cell.cycle:
+            keys += [*formats.CYCLE_SPREAD_KEYS, *formats.CYCLE_RATE_KEYS]
+            seconds = round(cell.cycle_steps * cell.control_step, 9)
+            pace = {"cycle_s": seconds, "bottles_per_minute": 60 / seconds}
+        columns = [(key, getattr(self.figures, key)) for key in keys]
         verdict = {"seed": int(self.seed), "passed": self.passed, "failures": self.failures}
         return formats.EVALUATION.document(
-            {"episodes": len(self.episodes.qpos), **verdict}
+            {"episodes": len(self.episodes.qpos), **verdict, **pace}
             | {key: _rate(each) if each.dtype == bool else _spread(each) for key, each in columns}
         )
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mjx_insert.cell.schema import MAX_DELAY_STEPS, Cell, ConveyorTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import MAX_DELAY_STEPS, ConveyorTable
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.scoring import THREADS, load_run, score_controller
 from mjx_insert.storage import formats, runs

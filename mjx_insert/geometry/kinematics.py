@@ -13,7 +13,7 @@ _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 Joints = Float[Any, "*batch joints"]
 """An angle or a speed for each joint."""
 Frames = Float[Any, "*batch joints 4 4"]
-"""The pose of each joint's frame in the base frame."""
+"""The pose of each joint's frame in the cell frame, which is the base's unless the arm hangs."""
 
 
 class Chain(NamedTuple):
@@ -30,7 +30,7 @@ class Chain(NamedTuple):
 
 
 class Tip(NamedTuple):
-    """The centre of the bottle's base, in the robot's base frame and SI units."""
+    """The centre of the bottle's base, in the cell frame and SI units."""
 
     position: Float[Any, "*batch 3"]
     axis: Float[Any, "*batch 3"]
@@ -70,3 +70,32 @@ def tip_state(chain: Chain, frames: Frames, qvel: Joints) -> Tip:
     # The sum of their cross products. `np.cross` would take a fifth of a controller call's budget.
     moments = product(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
     return Tip(position, axis, product(moments, _CROSS)[..., 0, :], spins.sum(-2))
+
+
+def tool_heading(heading: Float[Any, "3"], frames: Frames) -> Float[Any, "*batch 2"]:
+    """The level part of the flange's x axis, given that axis in the last joint's frame."""
+    return (frames[..., -1, :2, :3] * heading).sum(-1)
+
+
+def yaw_error(heading: Float[Any, "*batch 2"], yaw: Any) -> Any:
+    """Twice the sine of half the angle from `yaw` to a heading: the angle, while that is small."""
+    xp, x, y = heading.__array_namespace__(), heading[..., 0], heading[..., 1]
+    cosine, sine = xp.cos(yaw), xp.sin(yaw)
+    return (y * cosine - x * sine) * xp.sqrt(2 / (1.0001 + x * cosine + y * sine))
+
+
+def nearest_turn(angle: Any, near: Any, period: Any) -> Any:
+    """The angle, moved by up to 12 periods to lie nearest to `near`. Generated C cannot round."""
+    xp, edges = angle.__array_namespace__(), (np.arange(12) + 0.5) * period
+    apart = (angle - near)[..., None]
+    turns = xp.astype(apart > edges, angle.dtype) - xp.astype(apart < -edges, angle.dtype)
+    return angle - period * turns.sum(-1)
+
+
+def holding_torque(weights: Float[Any, "joints 4"], frames: Frames) -> Joints:
+    """The torque that holds the arm up against gravity, in N m. See `Arm.weights`."""
+    beyond = np.triu(np.ones((len(weights), len(weights))))  # the links that each joint carries
+    moments = (frames[..., :2, :] * weights[:, None, :]).sum(-1)
+    lever = (beyond[:, :, None] * moments[..., None, :, :]).sum(-2)
+    lever = lever - frames[..., :2, 3] * (beyond @ weights[:, 3:])
+    return frames[..., 0, 2] * lever[..., 1] - frames[..., 1, 2] * lever[..., 0]

@@ -11,7 +11,8 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.scene import BELT_GAP, belt_bounds
+from mjx_insert.cell.scene import belt_bounds
+from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Frames, Tip, product

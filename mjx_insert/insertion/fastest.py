@@ -11,7 +11,8 @@ import jax
 
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.schema import Cell, LossTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import LossTable
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError, RunError
@@ -19,7 +20,7 @@ from mjx_insert.evaluation.scoring import evaluate
 from mjx_insert.insertion.bound import least_time
 from mjx_insert.insertion.folder import claim_run, is_trained
 from mjx_insert.insertion.jobs import check_memory, make_job, task_block, task_objective
-from mjx_insert.insertion.network import make_config
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.search import Search, Try, next_try, read_search
 from mjx_insert.insertion.task import make_task
 from mjx_insert.insertion.warm_start import keep_start
@@ -115,7 +116,7 @@ def _train(
         if start is not None:
             keep_start(folder, read_controller(start / runs.CONTROLLER))
         job = make_job(folder, workcell := make_workcell(cell))
-        conditions = workcell.steps, make_config(workcell)._replace(chain=None)  # type: ignore[arg-type]
+        conditions = None, workcell.steps, make_config(workcell)._replace(chain=None)  # type: ignore[arg-type]
         plan = job.plan._replace(conditions=conditions)
         fit([job._replace(plan=plan, labels={"steps": workcell.steps})], block, on_progress)
 

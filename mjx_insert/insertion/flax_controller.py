@@ -20,20 +20,22 @@ class FlaxController(nnx.Module):
     """A policy whose weights are `nnx.Param`s."""
 
     def __init__(self, policy: Policy) -> None:
-        config, (*hidden, output) = jax.tree.map(jnp.asarray, policy)
+        config, (*hidden, output), return_layers = jax.tree.map(jnp.asarray, policy)
         self.wiring = nnx.data(config)  # the name of `Policy.config` in release 0.1
         self.hidden, self.output = nnx.List(map(_linear, hidden)), _linear(output)
+        self.returning = nnx.List(map(_linear, return_layers))
 
     @property
     def policy(self) -> Policy:
         """Its numbers as a plain pytree."""
-        linears = *self.hidden, self.output
-        return Policy(self.wiring, [(jnp.asarray(x.kernel), jnp.asarray(x.bias)) for x in linears])
+        networks = (*self.hidden, self.output), self.returning
+        layers = ([(jnp.asarray(x.kernel), jnp.asarray(x.bias)) for x in each] for each in networks)
+        return Policy(self.wiring, *layers)
 
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The kernel and bias of each layer, as `Controller` holds them."""
-        return deployed_layers(*self.policy)
+        return deployed_layers(self.wiring, self.policy.layers)
 
     def initial_memory(self) -> Float[Array, " memory"]:
         """The memory at the start of an episode. It is empty for a controller that needs none."""
@@ -43,19 +45,20 @@ class FlaxController(nnx.Module):
         self,
         memory: Float[Array, " memory"],
         *state: ArrayLike,
+        target_yaw: ArrayLike = 0.0,
         fused: bool = False,
         blur: ArrayLike = 0.0,
     ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
-        """The torque and the next memory, for `qpos, qvel, target_pos, target_vel, time`.
+        """The command and the next memory, for `qpos, qvel, target_pos, target_vel, time`.
 
         `fused` runs the kinematics as generated code, and `blur` is `act`'s `command_noise`.
         """
         memory = jnp.asarray(memory)
-        observation = Observation(*(jnp.asarray(each, float) for each in state))
+        observation = Observation(*(jnp.asarray(each, float) for each in (*state, target_yaw)[:6]))
         before, transform = unflatten(self.wiring, memory), fuse if fused else lambda same: same
         with jax.default_matmul_precision("highest"):
-            torque, after = act(self.policy, before, observation, transform, blur)
-        return torque, flatten(after, memory)
+            command, after = act(self.policy, before, observation, transform, blur)
+        return command, flatten(after, memory[:0])
 
     def __call__(
         self,
@@ -66,10 +69,10 @@ class FlaxController(nnx.Module):
         time: Float[ArrayLike, ""],
     ) -> Float[Array, " joints"]:
         """The torque of a controller that has no memory, as `Controller` gives it."""
-        if self.wiring.memory is not None:
+        if memory_size(self.wiring):
             raise InputError(
                 "This controller has a memory. Begin with memory = network.initial_memory(), and "
-                "call torque, memory = network.step(memory, qpos, qvel, target_pos, target_vel, "
+                "call command, memory = network.step(memory, qpos, qvel, target_pos, target_vel, "
                 "time)."
             )
         return self.step(self.initial_memory(), qpos, qvel, target_pos, target_vel, time)[0]

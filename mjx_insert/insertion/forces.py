@@ -1,11 +1,14 @@
-"""What training's physics adds to the free arm: the payload, joint friction and contact."""
+"""What training's physics adds to the free arm: the servo, payload, friction and contact."""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
-from mjx_insert.cell.scene import Wall
+from mjx_insert.cell.scene import servo_inertia
+from mjx_insert.cell.socket import Wall
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import joint_frames, tip_state
 from mjx_insert.insertion.contacts import LAW, MOVING_LAW, find_contacts, point_jacobian
@@ -13,11 +16,29 @@ from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.contact import contact_forces, dry_friction
 from mjx_insert.physics.step import Forces
 from mjx_insert.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
+from mjx_insert.robot.gears import DAMPING_TIME
 
 
-def with_payload(workcell: Workcell, model: mjx.Model, disturbances: Disturbances) -> mjx.Model:
-    """The model with the episode's bottle. The extra weight is one of `make_forces`."""
-    if not workcell.imperfections.payload:
+class Kept(NamedTuple):
+    """What the loss needs of each physics step. Each is None in a cell that has no such thing."""
+
+    contact: Float[Array, "*steps 3"] | None
+    """The net force on the bottle."""
+    servo: Float[Array, "*steps joints"] | None
+    """The servo's torque, with the part that moves `servo_inertia`."""
+
+
+def disturbed_model(workcell: Workcell, model: mjx.Model, disturbances: Disturbances) -> mjx.Model:
+    """The model with the episode's rotors, gears and bottle. `make_forces` adds the weight."""
+    sizes, gears = workcell.imperfections, workcell.gears
+    if sizes.armature:
+        extra = gears.at_motors((disturbances.armature - 1) * workcell.arm.model.dof_armature)
+        model = model.replace(dof_armature=model.dof_armature + extra)
+    if sizes.stiffness and gears.stiffness.any():
+        scale = 1 + (disturbances.stiffness - 1) @ gears.twists
+        fields = "jnt_stiffness", "dof_damping", "dof_armature"  # a twist's are all in proportion
+        model = model.replace(**{name: scale * getattr(model, name) for name in fields})
+    if not sizes.payload:
         return model
     bottle = np.arange(model.nbody) == workcell.arm.model.body("bottle").id
     scale = jnp.where(bottle, bottle_mass_ratio(workcell, disturbances), 1)
@@ -35,37 +56,60 @@ def make_forces(
     start: Float[ArrayLike, ""] = 0.0,
     stiffness: Float[ArrayLike, ""] = 1.0,
 ) -> Forces | None:
-    """What acts on the joints beside the motors, from the time `start` on. None if nothing does.
-
-    In a cell that trains with contact, it keeps the net force on the bottle.
-    """
-    arm, sizes = workcell.arm, workcell.imperfections
+    """What acts on the hinges beside `ctrl`, from the time `start` on. None if nothing does."""
+    arm, sizes, gears = workcell.arm, workcell.imperfections, workcell.gears
     rubs, springs = sizes.joint_friction or arm.friction.any(), arm.model.jnt_stiffness
-    if not (sizes.payload or springs.any() or rubs or workcell.contact):
+    if not (sizes.payload or springs.any() or rubs or workcell.contact or workcell.servo):
         return None
     # The laws need only the rough size of the mass matrix, which is costly to compute at each step.
-    inverse_mass = np.linalg.inv(working_mass(workcell))
+    # Over so short a time, a gear that twists keeps its rotor and its link apart.
+    flexible, rotors = gears.stiffness > 0, arm.model.dof_armature
+    inverse_mass = np.linalg.inv(working_mass(workcell) - np.diag(flexible * rotors))
+    motor_inertia = np.where(flexible, rotors, 1 / inverse_mass.diagonal())
     friction = joint_friction(workcell, disturbances)
     weight = disturbances.payload * arm.model.opt.gravity[2]
-    target_pos, target_vel = episode.target_pos, episode.target_vel
+    gear_stiffness = gears.stiffness * disturbances.stiffness
 
-    def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Array | None]:
-        frames = joint_frames(arm.chain, qpos)
-        tip = tip_state(arm.chain, frames, qvel)
-        total, on_bottle = ctrl, None
+    def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Kept]:
+        angle, speed = gears.motors @ qpos, gears.motors @ qvel
+        frames = joint_frames(arm.chain, gears.at_links(qpos))
+        tip = tip_state(arm.chain, frames, gears.at_links(qvel))
+        servo = workcell.servo and _servo_torque(
+            workcell, timestep, disturbances, ctrl - angle, speed
+        )
+        on_motors, on_links, on_bottle = ctrl if servo is None else servo, 0 * ctrl, None
         if sizes.payload:
             center = tip.position - tip.axis * workcell.bottle.height / 2
-            total += jnp.where(time >= start, weight, 0) * point_jacobian(frames, center)[:, 2]
+            on_links = jnp.where(time >= start, weight, 0) * point_jacobian(frames, center)[:, 2]
         if springs.any():  # until the start, nothing may move the arm
-            total += jnp.where(time < start, springs * (qpos - arm.model.qpos_spring), 0)
+            on_motors += jnp.where(time < start, springs * (angle - arm.model.qpos_spring), 0)
+        twist = gear_stiffness * (gears.twists @ (qpos + DAMPING_TIME * qvel))
         if rubs:
-            total += dry_friction(friction, 1 / inverse_mass.diagonal(), qvel, total, timestep)
+            applied = on_motors + jnp.where(flexible, twist, on_links)
+            on_motors += dry_friction(friction, motor_inertia, speed, applied, timestep)
         if workcell.contact:
-            seat = target_pos + jnp.maximum(time - start, 0) * target_vel
-            contacts = find_contacts(workcell, frames, tip, seat, target_vel, wall)
-            situation = contacts, inverse_mass, total, timestep
-            total += stiffness * contact_forces(MOVING_LAW, *situation)[0]
+            elapsed = jnp.maximum(time - start, 0)
+            seat = episode.target_at(elapsed), episode.velocity_at(elapsed)
+            applied = on_links + jnp.where(flexible, -twist, on_motors)
+            situation = (
+                find_contacts(workcell, frames, tip, *seat, wall),
+                inverse_mass,
+                applied,
+                timestep,
+            )
+            on_links += stiffness * contact_forces(MOVING_LAW, *situation)[0]
             on_bottle = jnp.sqrt(stiffness) * contact_forces(LAW, *situation)[1].sum(0)
-        return total - ctrl, on_bottle
+        total = gears.at_motors(on_motors - ctrl + on_links) + on_links @ gears.twists
+        return total, Kept(on_bottle, servo)
 
     return forces
+
+
+def _servo_torque(
+    workcell: Workcell, timestep: float, disturbances: Disturbances, lead: Array, speed: Array
+) -> Array:
+    """Gravity's share of the limit is left to the loss, which keeps the torque well inside it."""
+    stiffness, damping = workcell.servo_gains
+    inertia = damping**2 / (4 * stiffness)
+    limit = workcell.arm.torque_limit * (1 + servo_inertia(workcell, timestep) / inertia)
+    return jnp.clip(disturbances.gain * (stiffness * lead - damping * speed), -limit, limit)

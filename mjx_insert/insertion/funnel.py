@@ -1,23 +1,28 @@
-"""The keep-out that funnels the bottle into the socket from above."""
+"""The keep-outs that funnel the bottle into the socket, and the empty gripper up and away."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.scene import FLOOR_GAP
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.socket import FLOOR_GAP
+from mjx_insert.cell.workcell import Cycle, Workcell
+from mjx_insert.evaluation.figures import KEEP_OUT
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.geometry.kinematics import Tip
 
 BORE_MARGIN = 0.6  # the share of the clearance to keep free
 CHAMFER_SHARE = 0.75  # of the chamfer, on which a bottle that may touch may land
 RIM_MARGIN = 0.003  # m above the socket's mouth
+JAW_SHARE = 0.5  # of the jaws' clearance, within which the gripper rises
 SAMPLE_STEP = 0.004  # s between checks of the bottle against the socket
 
 
-def bottle_in_socket(workcell: Workcell, tip: Tip, seat: Array) -> Float[Array, "samples steps"]:
+def bottle_in_socket(
+    workcell: Workcell, tip: Tip, seat: Array, yaw_error: Any = 0.0
+) -> Float[Array, "samples steps"]:
     """The bottle's depth in the socket's wall and floor, several times in each control step."""
     offset, axis = _between_steps(workcell.control_step, tip, seat)
     radius, clearance = workcell.bottle.radius, workcell.socket.clearance
@@ -27,14 +32,29 @@ def bottle_in_socket(workcell: Workcell, tip: Tip, seat: Array) -> Float[Array, 
     # A leaning bottle is furthest off centre either at its base or where it passes the mouth.
     at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
     off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
+    if core := math.hypot(*workcell.bottle.core):  # a turn moves the bottle's ends sideways
+        off_center += core * smooth_norm(yaw_error[1:, None])
     # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
     beyond = jnp.maximum(off_center - workcell.socket.outer_radius - radius - RIM_MARGIN, 0)
-    free = (1 - BORE_MARGIN) * clearance
+    free = (1 - BORE_MARGIN) * max(clearance - workcell.imperfections.grasp_offset, 0)
     if workcell.contact:  # the chamfer guides the bottle the rest of the way
         free = clearance + CHAMFER_SHARE * workcell.socket.chamfer
     wall = jnp.minimum(off_center - free, RIM_MARGIN - above_mouth - beyond)
     floor = jnp.minimum(-FLOOR_GAP / 2 - lowest, workcell.socket.bore_radius - off_center)
     return jnp.maximum(jnp.maximum(wall, floor), 0)
+
+
+def gripper_at_bottle(
+    step: float, cycle: Cycle, tip: Tip, seat: Array
+) -> Float[Array, "samples steps"]:
+    """The open gripper's depth in the space around a seated bottle, off the straight way up."""
+    offset, _ = _between_steps(step, tip, seat)
+    sideways = smooth_norm(offset[..., :2])
+    below = cycle.retreat + RIM_MARGIN - offset[..., 2]
+    beyond = jnp.maximum(sideways - KEEP_OUT - RIM_MARGIN, 0)
+    return jnp.maximum(
+        jnp.minimum(sideways - JAW_SHARE * cycle.jaw_clearance, below - 3 * beyond), 0
+    )
 
 
 def _between_steps(step: float, tip: Tip, seat: Float[Array, "rows 3"]) -> tuple[Array, Array]:

@@ -16,8 +16,9 @@ from mjx_insert.insertion import network
 from mjx_insert.insertion.envelope import with_guard
 from mjx_insert.insertion.losses import LossTerm, loss_terms
 from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import InsertionTask
-from mjx_insert.insertion.warm_start import rescaled_layers
+from mjx_insert.insertion.warm_start import rescaled_networks
 from mjx_insert.optim.fitting import Job
 from mjx_insert.optim.loop import ADAM, BLOCK, MUON, Block, Objective, Plan, make_block
 from mjx_insert.optim.memory import check_fits
@@ -33,21 +34,24 @@ _logger = logging.getLogger(__name__)
 
 def make_job(folder: Path, workcell: Workcell) -> Job:
     """Trains the run in a folder, from any stored start, and then stores its controller."""
-    cell, config = workcell.cell, network.make_config(workcell)
+    cell, config = workcell.cell, make_config(workcell)
     if (folder / runs.START).exists():
-        (kernel, bias), *rest = rescaled_layers(read_controller(folder / runs.START), config)
-        layers = [(kernel[: network.inputs_read(cell, config)], bias), *rest]
+        start, rows = read_controller(folder / runs.START), network.inputs_read(cell, config)
+        networks = [
+            [(kernel[:rows], bias), *rest]
+            for (kernel, bias), *rest in rescaled_networks(start, config)
+        ]
     else:
-        layers = network.random_layers(cell, config)
+        networks = [network.random_layers(cell, config, i) for i in range(1 + bool(config.cycle))]
 
     settings, finish = cell.training, functools.partial(store_controller, folder, workcell)
     plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-    return Job(folder, network.to_params(layers), plan, OPTIMIZERS[settings.recipe], finish)
+    return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[settings.recipe], finish)
 
 
 def store_controller(folder: Path, workcell: Workcell, params: PyTree) -> None:
     """Gives trained parameters their guard, and writes them, which marks the run as finished."""
-    controller = with_guard(workcell, network.make_config(workcell), network.to_layers(params))
+    controller, _ = with_guard(workcell, network.to_policy(make_config(workcell), params))
     save_controller(controller, folder / runs.CONTROLLER)
 
 
@@ -62,12 +66,12 @@ def task_block(task: InsertionTask, objective: Objective) -> Block:
 
 def task_objective(task: InsertionTask, extra: Mapping[str, LossTerm]) -> Objective:
     """The cell's own loss, with any terms of the user's."""
-    return make_objective(task, network.make_config(task.workcell), loss_terms(task.cell, extra))
+    return make_objective(task, make_config(task.workcell), loss_terms(task.cell, extra))
 
 
 def check_memory(task: InsertionTask, seeds: int = 1) -> None:
     """Refuses at once a batch and a network that cannot fit. The factors follow XLA's plans."""
-    settings, steps = task.cell.training, task.workcell.steps
+    settings, steps = task.cell.training, task.workcell.cycle_steps
     units = sum(settings.hidden_units)
     activations = 3 * units if task.remat else 4 * units * steps  # kept for the backward pass
     episodes = math.ceil(settings.batch / jax.device_count())

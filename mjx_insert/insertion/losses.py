@@ -12,15 +12,17 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from mjx_insert.cell.episodes import draw_size, make_episode
-from mjx_insert.cell.schema import Cell, LossTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import LossTable
 from mjx_insert.errors import InputError
+from mjx_insert.evaluation.figures import REST_SPEED
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.insertion import published
 from mjx_insert.insertion.attempt import Attempt, describe
-from mjx_insert.insertion.funnel import bottle_in_socket
+from mjx_insert.insertion.funnel import bottle_in_socket, gripper_at_bottle
 from mjx_insert.insertion.obstacles import obstacle_weight
 from mjx_insert.insertion.task import InsertionTask
 from mjx_insert.physics.engines import Choice
@@ -30,6 +32,7 @@ RANGE_MARGIN = math.radians(2)
 # In mm/s for each N of `tolerances.force_n`: on a chamfer, on a steep lead-in, and in the bore.
 TOUCH_SPEEDS = 0.15, 0.45, 1.5
 BRAKING = 60.0  # mm/s more for each mm away from the chamfer
+TORQUE_SHARE = 0.9
 TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
 
 Scalar = Float[Array, ""]
@@ -43,19 +46,52 @@ class LossTerm(NamedTuple):
 
 
 def goal_position(attempt: Attempt) -> Scalar:
-    """The final distance from the seat, in mm."""
-    return smooth_norm(1000 * (attempt.tip.position[-1] - attempt.seat[-1]), knee=0.02)
+    """The distance from the seat when the bottle is due there, in mm."""
+    return _distance(attempt)[attempt.seated]
 
 
 def goal_tilt(attempt: Attempt) -> Scalar:
-    """The final tilt, in degrees while it is small."""
-    return smooth_norm(jnp.degrees(attempt.tip.axis[-1] - np.array([0, 0, -1])), knee=0.006)
+    """The tilt at that time, in degrees while it is small."""
+    return _tilt(attempt)[attempt.seated]
+
+
+def goal_yaw(attempt: Attempt) -> Scalar:
+    """The turn against the socket at that time, in degrees while it is small."""
+    return _yaw(attempt)[attempt.seated]
 
 
 def goal_velocity(attempt: Attempt) -> Scalar:
-    """The final speed relative to the socket, in mm/s. Turning counts at a radius of 200 mm."""
-    slip = attempt.tip.velocity[-1] - attempt.episode.target_vel
-    return smooth_norm(1000 * jnp.r_[slip, 0.2 * attempt.tip.angular_velocity[-1]], knee=1.0)
+    """The speed relative to the socket then, in mm/s. Turning counts at a radius of 200 mm."""
+    tip, row = attempt.tip, attempt.seated
+    belt = attempt.episode.velocity_at(attempt.step[row] * attempt.workcell.control_step)
+    return smooth_norm(
+        1000 * jnp.r_[tip.velocity[row] - belt, 0.2 * tip.angular_velocity[row]], knee=1.0
+    )
+
+
+def ride(attempt: Attempt) -> Scalar:
+    """The distance, tilt and yaw of the goal terms at their weights, as a mean over the release."""
+    workcell, weights = attempt.workcell, attempt.cell.loss
+    riding = (attempt.step > workcell.steps) & (attempt.step <= workcell.held_steps)
+    errors = weights.goal_position * _distance(attempt) + weights.goal_tilt * _tilt(attempt)
+    errors += weights.goal_yaw * _yaw(attempt)
+    return (riding * errors).sum() / max(workcell.held_steps - workcell.steps, 1)
+
+
+def retreat(attempt: Attempt) -> Scalar:
+    """The depth of the open gripper in the space that it must keep out of, in mm."""
+    workcell = attempt.workcell
+    assert workcell.cycle
+    depth = gripper_at_bottle(workcell.control_step, workcell.cycle, attempt.tip, attempt.seat)
+    return 1000 * _over_time(attempt, depth.mean(0) * ~_held(attempt)[1:])
+
+
+def home(attempt: Attempt) -> Scalar:
+    """The joints' distance from rest at home in the end, as shares of what the cycle allows."""
+    workcell, states = attempt.workcell, attempt.trajectory
+    # A wide tolerance must not weaken the pull from far away.
+    away = (states.qpos[-1] - workcell.home) / min(workcell.start_noise, math.radians(1))
+    return smooth_norm(away, knee=0.3) + 0.5 * smooth_norm(states.qvel[-1] / REST_SPEED, knee=0.3)
 
 
 def start_state(attempt: Attempt) -> Scalar:
@@ -69,13 +105,15 @@ def start_state(attempt: Attempt) -> Scalar:
 def smoothness(attempt: Attempt) -> Scalar:
     """Squared changes of torque as shares of the limits, plus a little mean squared joint speed."""
     changes = jnp.diff(attempt.trajectory.ctrl, axis=0)
-    speeds = (attempt.trajectory.qvel**2).mean(-1).sum() / (attempt.workcell.steps + 1)
+    speeds = (attempt.trajectory.qvel**2).mean(-1).sum() / (attempt.workcell.cycle_steps + 1)
     return _torque_change(attempt, changes) + 0.1 * speeds
 
 
 def socket(attempt: Attempt) -> Scalar:
     """The depth of the bottle and the links in the socket and its margin, in mm."""
-    bottle = bottle_in_socket(attempt.workcell, attempt.tip, attempt.seat)
+    bottle = bottle_in_socket(attempt.workcell, attempt.tip, attempt.seat, attempt.yaw_error)
+    if attempt.workcell.cycle:
+        bottle *= _held(attempt)[1:]
     return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, attempt.depths.socket))
 
 
@@ -91,7 +129,7 @@ def self_collision(attempt: Attempt) -> Scalar:
 
 def obstacle(attempt: Attempt) -> Scalar:
     """The depth of the arm, the gripper and the bottle in the obstacles and their margin, in mm."""
-    weight = obstacle_weight(attempt.tip.position[-1] - attempt.seat[-1])
+    weight = obstacle_weight((attempt.tip.position - attempt.seat)[attempt.seated])
     return 1000 * weight * _over_time(attempt, attempt.depths.obstacle)
 
 
@@ -129,7 +167,7 @@ def landing_speed(attempt: Attempt) -> Scalar:
     if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
         above = jnp.maximum(height[:, -1] - rise[-1], 0)
         allowed = jnp.minimum(allowed, in_bore + BRAKING * above)
-    return (jnp.maximum(sink - allowed, 0) * sink).sum() * workcell.control_step
+    return (jnp.maximum(sink - allowed, 0) * sink * _held(attempt)).sum() * workcell.control_step
 
 
 def joint_range(attempt: Attempt) -> Scalar:
@@ -146,6 +184,22 @@ def joint_speed(attempt: Attempt) -> Scalar:
     return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
 
 
+def tool_speed(attempt: Attempt) -> Scalar:
+    """The tip's speed above `training.speed_share` of its limit, in mm/s."""
+    allowed = attempt.cell.training.speed_share * (attempt.workcell.tool_speed_limit or math.inf)
+    return 1000 * _over_time(attempt, jnp.maximum(smooth_norm(attempt.tip.velocity) - allowed, 0))
+
+
+def torque(attempt: Attempt) -> Scalar:
+    """A servo's torque, with gravity's, above `TORQUE_SHARE` of its limit, in percent."""
+    # The last rows of each, since an attempt of one row comes with the torque before it too.
+    steps = max(len(attempt.holding) - 1, 1)
+    load = attempt.trajectory.ctrl[-steps:] + attempt.holding[-steps:]
+    return 100 * _over_time(
+        attempt, jnp.maximum(abs(load) / attempt.arm.torque_limit - TORQUE_SHARE, 0)
+    )
+
+
 GOALS = (goal_position, goal_tilt, goal_velocity)
 _CONTACTS = (socket, belt, self_collision, obstacle, contact_force, landing_speed)
 BUILT_IN = (*GOALS, start_state, smoothness, *_CONTACTS, joint_range, joint_speed)
@@ -154,6 +208,13 @@ BUILT_IN = (*GOALS, start_state, smoothness, *_CONTACTS, joint_range, joint_spee
 def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
     """The built-in terms at the cell's weights, and the user's own."""
     chosen = BUILT_IN + (published.TERMS if cell.training.recipe == "published" else ())
+    needed = {
+        goal_yaw: cell.socket.yaw_deg or cell.bottle.size_mm,
+        **dict.fromkeys((ride, retreat, home), cell.cycle),
+        tool_speed: cell.robot.tool_speed_limit_mm_s,
+        torque: cell.robot.interface == "position",
+    }
+    chosen += tuple(term for term, present in needed.items() if present)
     terms = {term.__name__: LossTerm(getattr(cell.loss, term.__name__), term) for term in chosen}
     return terms | dict(extra)
 
@@ -187,12 +248,28 @@ def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:
     workcell, unfused = task.workcell, dataclasses.replace(task, choice=Choice("mjx", ""))
 
     def cost() -> Array:
-        states = jnp.zeros((workcell.steps + 1, len(workcell.home)))
+        states = jnp.zeros((workcell.cycle_steps + 1, len(workcell.home)))
         episode = make_episode(workcell, jnp.zeros(draw_size(workcell)))
         attempt = describe(unfused, episode, Trajectory(states, states, states[1:]))
         return jnp.asarray(term.function(attempt))
 
     return jax.eval_shape(cost).shape
+
+
+def _distance(attempt: Attempt) -> Float[Array, " rows"]:
+    return smooth_norm(1000 * (attempt.tip.position - attempt.seat), knee=0.02)
+
+
+def _tilt(attempt: Attempt) -> Float[Array, " rows"]:
+    return smooth_norm(jnp.degrees(attempt.tip.axis - np.array([0, 0, -1])), knee=0.006)
+
+
+def _yaw(attempt: Attempt) -> Float[Array, " rows"]:
+    return smooth_norm(jnp.degrees(attempt.yaw_error)[:, None], knee=0.01)
+
+
+def _held(attempt: Attempt) -> Bool[Array, " rows"]:
+    return attempt.step <= attempt.workcell.held_steps
 
 
 def _torque_change(attempt: Attempt, change: Array) -> Scalar:

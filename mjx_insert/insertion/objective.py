@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.policy import Policy
 from mjx_insert.insertion.attempt import run_attempt
+from mjx_insert.insertion.corners import HardCases
 from mjx_insert.insertion.losses import LossTerm, weighted_costs
-from mjx_insert.insertion.network import to_layers
+from mjx_insert.insertion.network import to_policy
 from mjx_insert.insertion.task import InsertionTask
 from mjx_insert.optim.loop import Objective
 
@@ -20,7 +20,8 @@ def make_objective(
 ) -> Objective:
     """A function of the parameters, a key, and the share of training that is done.
 
-    For a shorter episode it also takes the steps, and a config whose chain it does not read.
+    It may also take hard cases. For a shorter episode it then takes the steps, and a config whose
+    chain it does not read.
     """
     with jax.ensure_compile_time_eval():  # so that the fused engine folds it into the code
         config = jax.tree.map(jnp.asarray, config)
@@ -29,14 +30,15 @@ def make_objective(
         params: PyTree,
         key: PRNGKeyArray,
         progress: Float[ArrayLike, ""] = 1.0,
+        hard: HardCases | None = None,
         steps: Int[Array, ""] | None = None,
         shorter: PolicyConfig = config,
     ) -> tuple[Array, PyTree]:
-        policy = Policy(shorter._replace(chain=config.chain), to_layers(params))
+        policy = to_policy(shorter._replace(chain=config.chain), params)
         idle = 0 if steps is None else task.workcell.steps - steps
-        attempt = run_attempt(task, policy, key, idle, progress)
+        attempt = run_attempt(task, policy, key, idle, progress, hard=hard)
         costs = weighted_costs(terms, attempt)
-        error_mm = 1000 * jnp.linalg.norm(attempt.tip.position[-1] - attempt.seat[-1])
+        error_mm = 1000 * jnp.linalg.norm((attempt.tip.position - attempt.seat)[attempt.seated])
         return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
 
     return objective

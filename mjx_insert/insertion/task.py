@@ -9,22 +9,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from mjx_insert.cell.episodes import Episode, draw_size, make_episode
-from mjx_insert.cell.scene import CONTACT_TIME, Wall, training_model, wall_profile
+from mjx_insert.cell.episodes import Episode, draw_size, make_episode, middle_yaw
+from mjx_insert.cell.scene import CONTACT_TIME, training_model
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fusion import fuse
-from mjx_insert.insertion.forces import make_forces, with_payload
+from mjx_insert.geometry.kinematics import nearest_turn
+from mjx_insert.insertion.corners import OVERREACH, HardCases, with_hard_cases
+from mjx_insert.insertion.forces import disturbed_model, make_forces
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Choice, Engine, choose_engine
 from mjx_insert.physics.rollout import Trajectory, rollout
-from mjx_insert.plant.disturbances import Disturbances, draw_shapes, make_disturbances
+from mjx_insert.plant.disturbances import Disturbances, Draws, draw_shapes, make_disturbances
 from mjx_insert.robot.arm import Arm
 
 MAX_PHYSICS_STEP = 0.0125  # s: a longer control step is split, to stay true to the real motion
+MAX_DRIVE_STEP = 0.005  # s: for a servo, a gear or a delay that is not whole steps
 MAX_CONTACT_STEP = CONTACT_TIME / 2
-# Training reaches a little past the cell's ranges, so that their corners are not its edge.
-OVERREACH = 1.05
 REMAT_ABOVE = 50_000  # physics steps in one update
 
 
@@ -56,9 +58,14 @@ class InsertionTask:
         return self.choice.engine == "fused"
 
     @property
+    def centered(self) -> bool:
+        """Whether the forces of a physics step are those at its middle."""
+        return self.cell.training.scheme == "leapfrog"
+
+    @property
     def remat(self) -> bool:
         """Whether the backward pass recomputes each control step, to save memory."""
-        return self.cell.training.batch * self.workcell.steps * self.substeps > REMAT_ABOVE
+        return self.cell.training.batch * self.workcell.cycle_steps * self.substeps > REMAT_ABOVE
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function as generated code on the fused engine, and as it is on MJX."""
@@ -67,7 +74,10 @@ class InsertionTask:
 
 def make_task(workcell: Workcell, engine: Engine = "mjx") -> InsertionTask:
     """Builds the model that training needs, and chooses the engine."""
-    longest = MAX_CONTACT_STEP if workcell.contact else MAX_PHYSICS_STEP
+    quick = workcell.servo or workcell.imperfections.delay or workcell.gears.stiffness.any()
+    longest = (
+        MAX_CONTACT_STEP if workcell.contact else MAX_DRIVE_STEP if quick else MAX_PHYSICS_STEP
+    )
     substeps = math.ceil(workcell.control_step / longest - 1e-9)
     host_model = training_model(workcell, workcell.control_step / substeps)
     # MJX would choose a device of process 0, which no other process can read.
@@ -77,16 +87,29 @@ def make_task(workcell: Workcell, engine: Engine = "mjx") -> InsertionTask:
 
 
 def draw_episode(
-    workcell: Workcell, key: PRNGKeyArray
+    workcell: Workcell, key: PRNGKeyArray, hard: HardCases | None = None
 ) -> tuple[Episode, Disturbances, PRNGKeyArray]:
     """A training episode's start, its disturbances, and a key for its state noise."""
     start_key, state_key = jax.random.split(key)
-    episode = make_episode(workcell, _toward_the_ends(start_key, (draw_size(workcell),)))
-    size_key, angle_key, noise_key = jax.random.split(jax.random.fold_in(key, 2), 3)
-    sizes, noise = draw_shapes(workcell)
-    # The last number is a direction, so it is uniform.
-    draw = _toward_the_ends(size_key, sizes).at[-1].set(jax.random.uniform(angle_key, minval=-1))
-    disturbances = make_disturbances(workcell, draw, jax.random.normal(noise_key, noise))
+    start, shapes = _toward_the_ends(start_key, (draw_size(workcell),)), draw_shapes(workcell)
+    parts = []
+    for stream, sizes, noise in ((2, *shapes[:2]), (4, *shapes[2:])):
+        size_key, angle_key, noise_key = jax.random.split(jax.random.fold_in(key, stream), 3)
+        # The last number is a direction, so it is uniform.
+        draw = (
+            _toward_the_ends(size_key, sizes).at[-1].set(jax.random.uniform(angle_key, minval=-1))
+        )
+        parts += [draw, jax.random.normal(noise_key, noise)]
+    draws = Draws(*parts)
+    if hard is not None:
+        start, draws = with_hard_cases(hard, jax.random.fold_in(key, 5), start, draws)
+    episode, disturbances = make_episode(workcell, start), make_disturbances(workcell, draws)
+    if episode.target_yaw is not None:  # the loss aims for the pose that the controller will choose
+        noise = disturbances.target_yaw[0]
+        yaw = nearest_turn(
+            episode.target_yaw, middle_yaw(workcell) - noise, workcell.socket.yaw_period
+        )
+        episode = episode._replace(target_yaw=yaw)
     return episode, disturbances, state_key
 
 
@@ -100,11 +123,12 @@ def roll_out(
 ) -> Trajectory:
     """`rollout` with these `arguments`, in an episode that begins at the time `start`.
 
-    Contact acts with the share `stiffness` of its force.
+    Its states are those of the model's hinges: see `Gears`. Contact acts with the share `stiffness`
+    of its force.
     """
     workcell, timestep = task.workcell, task.workcell.control_step / task.substeps
     return rollout(
-        with_payload(workcell, task.model, disturbances),
+        disturbed_model(workcell, task.model, disturbances),
         substeps=task.substeps,
         scheme=task.cell.training.scheme,
         forces=make_forces(workcell, task.wall, timestep, episode, disturbances, start, stiffness),

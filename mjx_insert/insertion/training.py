@@ -9,7 +9,8 @@ from pathlib import Path
 
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.schema import Cell, LossTable, TrainingTable
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.tables import LossTable, TrainingTable
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import from_bytes, read_controller

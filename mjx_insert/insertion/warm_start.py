@@ -6,17 +6,25 @@ import numpy as np
 
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.controller import Controller
+from mjx_insert.control.inputs import input_size
 from mjx_insert.control.loading import read_controller, save_controller
-from mjx_insert.control.memory import input_size
 from mjx_insert.control.policy import Layer
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.insertion.network import inputs_read
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.storage import runs
 from mjx_insert.storage.documents import DamagedError
 
 LEARNING_RATE = 0.005  # the usual rate would undo what the controller has learned
+_FEATURES = {
+    "servo": "the position interface",
+    "cycle": "a [cycle]",
+    "yaw": "a socket that arrives turned",
+    "tracker": "an uneven belt, a [camera] or a hanging arm",
+}
 
 
 def warm_cell(cell: Cell, start: Controller) -> Cell:
@@ -27,6 +35,14 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
             f"The run to start from is for {joints} joints, and this cell's arm has "
             f"{len(cell.home)}. Train without --from."
         )
+    config = make_config(make_workcell(cell))
+    for part, feature in _FEATURES.items():
+        if (had := bool(getattr(start.config, part))) != bool(getattr(config, part)):
+            raise InputError(
+                f"{'The run to start from' if had else 'This cell'} has {feature}, and "
+                f"{'this cell' if had else 'the run to start from'} does not, so their networks "
+                "read different inputs. Train without --from."
+            )
     widths = tuple(len(bias) for _, bias in start.layers[:-1])
     if "hidden_units" in given and cell.training.hidden_units != widths:
         key = "the key" if cell.training.recipe == "default" else "training.recipe"
@@ -59,15 +75,23 @@ def keep_start(folder: Path, start: Controller) -> None:
     save_controller(start, file)
 
 
-def rescaled_layers(start: Controller, config: PolicyConfig) -> tuple[Layer, ...]:
-    """Layers that give the torques of `start` under another cell's scaling.
+def rescaled_networks(start: Controller, config: PolicyConfig) -> list[tuple[Layer, ...]]:
+    """Networks that give the commands of `start` under another cell's scaling.
 
     Inputs from memory that are new begin with no weight, and those that are gone are dropped.
     """
-    old, ((kernel, bias), *middle, (last_kernel, last_bias)) = start.config, start.layers
-    signals, rows = len(config.center), input_size(config)
-    bias = bias + ((config.center - old.center) * old.gain) @ kernel[:signals]
-    kernel = np.pad(kernel[:rows], ((0, max(rows - len(kernel), 0)), (0, 0)))
-    kernel[:signals] *= (old.gain / config.gain)[:, None]
-    scale = old.output_gain * old.torque_limit / (config.output_gain * config.torque_limit)
-    return (kernel, bias), *middle, (last_kernel * scale, last_bias * scale)
+    old, signals, rows = start.config, len(config.center), input_size(config)
+    outputs = np.diag(
+        old.output_gain * old.torque_limit / (config.output_gain * config.torque_limit)
+    )
+    if old.servo:  # whose outputs move the tip, whatever the arm's pose
+        outputs = np.eye(len(outputs))
+
+    def rescale(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+        (kernel, bias), *middle, (last_kernel, last_bias) = layers
+        bias = bias + ((config.center - old.center) * old.gain) @ kernel[:signals]
+        kernel = np.pad(kernel[:rows], ((0, max(rows - len(kernel), 0)), (0, 0)))
+        kernel[:signals] *= (old.gain / config.gain)[:, None]
+        return (kernel, bias), *middle, (last_kernel @ outputs, last_bias @ outputs)
+
+    return [rescale(layers) for layers in (start.layers, start.return_layers) if layers]

@@ -33,7 +33,7 @@ class Trajectory(NamedTuple):
 
     qpos: Float[Array, "steps+1 nq"]
     qvel: Float[Array, "steps+1 nv"]
-    ctrl: Float[Array, "steps nu"]
+    ctrl: Float[Array, "steps *substeps nu"]
     policy_state: PyTree = None
     """The policy's state after the last step, or with `stack_policy_state` after each."""
     recorded: PyTree = None
@@ -75,7 +75,8 @@ def rollout(
         steps: how many times the policy acts.
         policy_state: the policy's first state, as any pytree.
         noise: a disturbance of the state after each control step.
-        substeps: how many physics steps each `ctrl` is held for.
+        substeps: how many physics steps each `ctrl` is held for. Or the policy may return a row
+            of `ctrl` for each of them.
         scheme: "mujoco" is the model's own integrator. "leapfrog" takes the acceleration half a
             step ahead, which is far more accurate at long timesteps and costs no more.
         remat: recompute each step in the backward pass, to save memory.
@@ -111,10 +112,15 @@ def rollout(
         else:
             ctrl, memory = policy(state.qpos, state.qvel, index, memory)
         ctrl = jnp.asarray(ctrl, float)
-        _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
+        held = ctrl.shape != (substeps, model.nu)
+        if held:
+            _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state, kept = jax.lax.scan(
-            lambda now, _: step.step_state(model, now, ctrl, scheme, path, forces, fuse_forces),
+            lambda now, own: step.step_state(
+                model, now, ctrl if held else own, scheme, path, forces, fuse_forces
+            ),
             state,
+            None if held else ctrl,
             length=substeps,
             unroll=substeps == 1,
         )
@@ -154,7 +160,8 @@ def _record(
             data = data.replace(qfrc_applied=forces(state.qpos, state.qvel, ctrl, state.time)[0])
         return record(forward(model, data))
 
-    return jax.vmap(row)(states, jnp.concatenate([ctrl, ctrl[-1:]]))
+    first, last = (ctrl, ctrl[-1:]) if ctrl.ndim == 2 else (ctrl[:, 0], ctrl[-1:, -1])
+    return jax.vmap(row)(states, jnp.concatenate([first, last]))
 
 
 def _check_counts(steps: int, substeps: int) -> None:

@@ -1,4 +1,4 @@
-"""The closed loop around any physics: from the true state to the torque on the joints.
+"""The closed loop around any physics: from the true state to what drives the motors.
 
 Training and scoring call `control`. The environment, whose caller is the controller, calls its two
 halves, `measure` and `actuate`.
@@ -12,74 +12,130 @@ from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.observation import Observation
+from mjx_insert.geometry.kinematics import product
+from mjx_insert.plant import timing
 from mjx_insert.plant.disturbances import Disturbances
 
-Torque = Float[Any, " joints"]
+Command = Float[Any, " joints"]
+"""Torques without gravity, or joint targets."""
+Drive = Float[Any, "*substeps joints"]
+"""Torques, or the servo's set points: one row for a whole control step, or one for each substep."""
 
 
 class Actuation(NamedTuple):
     """The state of what lies between a command and the joints."""
 
-    acting: Torque
-    """The command that acts in this control step."""
-    pending: Float[Any, "delay joints"]
-    """Those still on their way, oldest first."""
+    acting: Command
+    """The command that acts at the end of this control step."""
+    pending: Float[Any, "commands joints"]
+    """Those that have yet to act, or may still, oldest first."""
     history: Float[Any, "FRAMES joints inputs"] | None
     """What a fitted actuator model remembers."""
+    servo: Float[Any, "2 joints"] | None = None
+    """The position and the speed of its filter."""
+    response: timing.Response | None = None
+    """None where torques act after whole control steps."""
 
 
 class LoopState(NamedTuple):
-    """All that the loop carries beside the physics. It is all zeros when an episode begins."""
+    """All that the loop carries beside the physics."""
 
     memory: Any
     """The controller's."""
     actuation: Actuation
 
 
-def at_rest(workcell: Workcell) -> Actuation:
-    """The state before the first command."""
-    joints, delay = len(workcell.home), workcell.imperfections.delay_steps
-    history = workcell.actuator and workcell.actuator.at_rest()
-    return Actuation(np.zeros(joints), np.zeros((delay, joints)), history)
+def at_rest(
+    workcell: Workcell,
+    disturbances: Disturbances,
+    qpos: Float[Any, " joints"],
+    substeps: int = 1,
+    centered: bool = False,
+) -> Actuation:
+    """The state before the first command.
+
+    The physics takes `substeps` in a control step, with its forces at the start of each, or at its
+    middle if `centered`.
+    """
+    xp, zero, delay = qpos.__array_namespace__(), np.zeros(len(qpos)), disturbances.delay
+    if workcell.servo:
+        times = (np.arange(substeps) + centered / 2) * workcell.control_step / substeps
+        held, response = qpos, timing.servo_response(workcell, delay, disturbances.lag, times)
+    elif workcell.imperfections.delay:
+        held, response = zero, timing.torque_response(workcell, delay, substeps)
+    else:
+        history = workcell.actuator and workcell.actuator.at_rest()
+        return Actuation(zero, np.tile(zero, (workcell.imperfections.delay_steps, 1)), history)
+    pending = xp.stack([held] * (timing.commands_kept(workcell) - 1))
+    return Actuation(held, pending, None, xp.stack([held, zero]), response)
 
 
 def measure(
     workcell: Workcell, disturbances: Disturbances, truth: Observation, step: Any
 ) -> Observation:
-    """What the controller is told at a control step."""
-    if not any(workcell.imperfections):  # XLA would still draw the noise, and multiply it by zero
-        return truth
-    return truth._replace(
-        qvel=truth.qvel + disturbances.qvel[step],
-        target_pos=truth.target_pos + disturbances.target_pos[step],
-        target_vel=truth.target_vel + disturbances.target_vel[step],
-    )
+    """What the controller is told at a control step: with noise, and in the base frame."""
+    told = truth
+    if any(workcell.imperfections):  # XLA would still draw the noise, and multiply it by zero
+        told = truth._replace(
+            qvel=truth.qvel + disturbances.qvel[step],
+            target_pos=truth.target_pos + disturbances.target_pos[step],
+            target_vel=truth.target_vel + disturbances.target_vel[step],
+            target_yaw=workcell.socket.yaw and truth.target_yaw + disturbances.target_yaw[step],
+        )
+    if not workcell.hangs:
+        return told
+    mount = workcell.mount
+    return told._replace(target_pos=told.target_pos @ mount, target_vel=told.target_vel @ mount)
 
 
 def actuate(
-    workcell: Workcell, disturbances: Disturbances, actuation: Actuation, command: Torque, qvel: Any
-) -> tuple[Torque, Actuation]:
-    """The torque to hold for one control step: limit, delay, any fitted actuator, and then gain."""
+    workcell: Workcell,
+    disturbances: Disturbances,
+    actuation: Actuation,
+    command: Command,
+    qvel: Any,
+    holding: Any = 0.0,
+) -> tuple[Drive, Actuation]:
+    """What drives the motors in one control step.
+
+    A torque passes the delay, the limit, any fitted actuator, and then the gain. `holding` is the
+    torque that holds the arm up, which counts against the limit. The physics does all that for a
+    servo.
+    """
     xp, limit = qvel.__array_namespace__(), workcell.arm.torque_limit
-    limited = xp.minimum(xp.maximum(command, -limit), limit)
-    queue = xp.concatenate([actuation.pending, limited[None]])
-    torque, history = queue[0], None
+    if not workcell.servo:
+        command = xp.minimum(xp.maximum(command, -limit), limit)
+    queue = xp.concatenate([actuation.pending, command[None]])
+    drive, after = queue[0], actuation._replace(pending=queue[1:])
+    if actuation.response is not None and actuation.servo is not None:
+        # Relative to the newest command, since float32 would lose the small differences.
+        position, speed = actuation.servo
+        state = xp.concatenate([(position - command)[None], speed[None], queue - command])
+        rows = product(actuation.response, state)
+        drive, after = (
+            command + rows[:-2],
+            after._replace(servo=xp.stack([command + rows[-2], rows[-1]])),
+        )
+    if workcell.servo:
+        return drive, after._replace(acting=command)
+    drive = xp.minimum(xp.maximum(drive, -limit - holding), limit - holding)
+    after = after._replace(acting=drive if drive.ndim == 1 else drive[-1])
     if workcell.actuator:
-        torque, history = workcell.actuator.respond(xp.asarray(actuation.history), torque, qvel)
-    if workcell.imperfections.torque_gain:
-        torque = disturbances.gain * torque
-    return torque, Actuation(queue[0], queue[1:], history)
+        drive, history = workcell.actuator.respond(xp.asarray(actuation.history), drive, qvel)
+        after = after._replace(history=history)
+    return disturbances.gain * drive if workcell.imperfections.torque_gain else drive, after
 
 
 def control(
     workcell: Workcell,
     disturbances: Disturbances,
-    controller: Callable[[Any, Observation], tuple[Torque, Any]],
+    controller: Callable[[Any, Observation], tuple[Command, Any]],
     state: LoopState,
     truth: Observation,
     step: Any,
-) -> tuple[Torque, LoopState]:
+    holding: Any = 0.0,
+) -> tuple[Drive, LoopState]:
     """One control step. `controller(memory, observation)` gives a command and its next memory."""
     command, memory = controller(state.memory, measure(workcell, disturbances, truth, step))
-    torque, actuation = actuate(workcell, disturbances, state.actuation, command, truth.qvel)
-    return torque, LoopState(memory, actuation)
+    drive, after = actuate(workcell, disturbances, state.actuation, command, truth.qvel, holding)
+    return drive, LoopState(memory, after)

@@ -18,7 +18,8 @@ from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import BELT_GAP, belt_bounds
+from mjx_insert.cell.scene import belt_bounds
+from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import joint_frames

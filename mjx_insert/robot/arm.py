@@ -11,7 +11,7 @@ from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import Chain, joint_frames
 from mjx_insert.robot.capsules import Capsules, make_capsules, tighten
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
-from mjx_insert.robot.poses import posed
+from mjx_insert.robot.poses import link_of_body, posed
 
 ENDLESS_RANGE = (-4 * math.pi, 4 * math.pi)  # for a joint that has none
 
@@ -30,6 +30,10 @@ class Arm:
     payload_limit: float
     chain: Chain
     capsules: Capsules
+    heading: Float[np.ndarray, "3"]
+    """The flange's x axis, in the last joint's frame."""
+    weights: Float[np.ndarray, "joints 4"]
+    """Each link's weight in N, times its centre of mass as a homogeneous point of its frame."""
 
 
 def make_arm(robot: Robot, model: mujoco.MjModel, home: Float[np.ndarray, " joints"]) -> Arm:
@@ -59,6 +63,8 @@ def make_arm(robot: Robot, model: mujoco.MjModel, home: Float[np.ndarray, " join
         payload_limit=float(model.numeric("payload_limit").data[0]) if has_payload else math.inf,
         chain=chain,
         capsules=capsules,
+        heading=(data.site("tip").xmat[::3] @ frames[-1, :3, :3]).round(14),
+        weights=_weights(model, data, frames),
     )
 
 
@@ -92,6 +98,13 @@ def _chain(data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]) -> Chain
         sine=offsets @ quarter_turn,
         tool=np.linalg.solve(frames[-1], tool).round(14),
     )
+
+
+def _weights(model: mujoco.MjModel, data: mujoco.MjData, frames: np.ndarray) -> np.ndarray:
+    centers = np.c_[data.xipos, np.ones(model.nbody)]
+    on_link = link_of_body(model) == np.arange(1, len(frames))[:, None]
+    weights = on_link * model.body_mass * -model.opt.gravity[2] @ centers
+    return np.linalg.solve(frames[1:], weights[..., None])[..., 0].round(12)
 
 
 def _poses_near(home: np.ndarray, joint_range: np.ndarray) -> Float[np.ndarray, "poses joints"]:

@@ -1,11 +1,23 @@
 """An arm and what it carries, in SI units."""
 
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from mjx_insert.storage.sources import Bundle
 
 BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
 BUILT_IN_ARMATURE = 0.1  # kg m^2
+
+# Each takes a vector from the base frame to the cell frame, which has the base's origin and x axis,
+# and whose z axis points up.
+MOUNTS = {
+    "floor": np.eye(3),
+    "pedestal": np.eye(3),
+    "wall": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
+    "ceiling": np.diag([1.0, -1, -1]),
+}
 
 
 class Robot(NamedTuple):
@@ -16,10 +28,12 @@ class Robot(NamedTuple):
     calibration: str | Bundle | None = None
     flange: str | None = None
     """The site that holds the tool."""
-    armature: float | None = None
+    armature: tuple[float, ...] | None = None
+    """One for each joint, or one for all. So are the next three."""
     speed_limit: tuple[float, ...] | None = None
-    """One for each joint, or one for all. So is the next."""
     torque_limit: tuple[float, ...] | None = None
+    viscous_friction: tuple[float, ...] | None = None
+    mount: str = "floor"
 
     @property
     def label(self) -> str:
@@ -37,8 +51,16 @@ class Gripper(NamedTuple):
 
 
 class Bottle(NamedTuple):
-    """A solid cylinder on the flange's axis."""
+    """A solid prism on the flange's axis. Its outline is a rectangle, grown by `corner`."""
 
     mass: float
     radius: float
+    """Of the smallest circle around it."""
     height: float
+    core: tuple[float, float] = (0.0, 0.0)
+    """Half the rectangle's sides, along the flange's x and y axes. Zero for a round bottle."""
+
+    @property
+    def corner(self) -> float:
+        """The radius of its corners."""
+        return max(self.radius - math.hypot(*self.core), 0.0)

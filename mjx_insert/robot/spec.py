@@ -122,9 +122,13 @@ def _arm_bodies(model: mujoco.MjModel, flange: int) -> list[int]:
 def _set_drives(spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot) -> None:
     armature = model.dof_armature + inspection.through_gears(model, model.actuator_armature)
     damping = model.dof_damping + inspection.through_gears(model, model.actuator_damping)
+    if robot.armature is not None:
+        armature = for_each_joint(model, robot.armature, "robot.armature_kg_m2")
+    if robot.viscous_friction is not None:
+        damping = for_each_joint(model, robot.viscous_friction, "robot.viscous_friction_nm_s_rad")
     for index, limit in enumerate(_torque_limits(model, robot)):
         joint, motor = spec.joints[index], spec.actuators[index]
-        joint.armature = armature[index] if robot.armature is None else robot.armature
+        joint.armature = armature[index]
         joint.damping[0], joint.frictionloss = damping[index], model.dof_frictionloss[index]
         motor.name, motor.ctrlrange = joint.name, [-limit, limit]
     # MJCF has no attribute for these two.
@@ -136,7 +140,7 @@ def _set_drives(spec: mujoco.MjSpec, model: mujoco.MjModel, robot: Robot) -> Non
 
 def _torque_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " joints"]:
     if robot.torque_limit is not None:
-        return _for_each_joint(model, robot.torque_limit, "robot.torque_limit_nm")
+        return for_each_joint(model, robot.torque_limit, "robot.torque_limit_nm")
     limits = inspection.torque_limits(model)
     for joint in np.flatnonzero(~((limits > 0) & (limits < np.inf))).tolist():
         raise CellError(
@@ -149,15 +153,18 @@ def _torque_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " j
 
 def _speed_limits(model: mujoco.MjModel, robot: Robot) -> Float[np.ndarray, " joints"]:
     if robot.speed_limit is not None:
-        return _for_each_joint(model, robot.speed_limit, "robot.speed_limit_deg_s")
+        return for_each_joint(model, robot.speed_limit, "robot.speed_limit_deg_s")
     own = _numeric(model, "speed_limit")
-    return _for_each_joint(model, own or (ASSUMED_SPEED_LIMIT,), "its numeric speed_limit")
+    if own and not all(0 < value < math.inf for value in own):
+        raise CellError("its numeric speed_limit is not positive. Give each joint's in rad/s.")
+    return for_each_joint(model, own or (ASSUMED_SPEED_LIMIT,), "its numeric speed_limit")
 
 
-def _for_each_joint(model: mujoco.MjModel, values: tuple[float, ...], name: str) -> np.ndarray:
-    if len(values) not in (1, model.njnt) or not all(0 < value < math.inf for value in values):
+def for_each_joint(model: mujoco.MjModel, values: tuple[float, ...], name: str) -> np.ndarray:
+    """One number for each joint, from as many or from one. `name` is for the message."""
+    if len(values) not in (1, model.njnt):
         raise CellError(
-            f"it has {model.njnt} joints, and {name} has {len(values)} numbers. Give one positive "
+            f"it has {model.njnt} joints, and {name} has {len(values)} numbers. Give one "
             "number for each joint, or one for all."
         )
     return np.resize(values, model.njnt)

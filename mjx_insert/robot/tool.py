@@ -3,9 +3,12 @@
 from typing import Any
 
 import mujoco
+import numpy as np
+from jaxtyping import Float
 
 from mjx_insert.motors.model import ActuatorModel
-from mjx_insert.robot.description import Bottle, Gripper, Robot
+from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
+from mjx_insert.robot.poses import from_pose, to_pose
 from mjx_insert.robot.spec import robot_spec
 
 GRIPPER_INERTIA_RADIUS = 0.05  # m: the gripper has the inertia of a solid ball this large
@@ -21,10 +24,20 @@ def arm_spec(
 ) -> mujoco.MjSpec:
     """The site `tip` is the bottle's base. `looks` adds the robot's visual meshes."""
     spec = robot_spec(robot, looks=looks)
+    if robot.mount in ("wall", "ceiling"):
+        base = spec.worldbody.first_body()
+        base.pos, base.quat = from_pose(MOUNTS[robot.mount] @ to_pose(base.pos, base.quat)[:3])
     _add_bottle(spec, _add_gripper(spec, gripper, bottle), gripper.length, bottle)
     if actuator:
         _apply_drive(spec, actuator)
     return spec
+
+
+def bottle_outline(bottle: Bottle, sides: int = 64) -> Float[np.ndarray, "sides 2"]:
+    """The corners of a polygon whose sides touch the bottle's outline from outside."""
+    angles = (np.arange(sides) + 0.5) * 2 * np.pi / sides
+    outward = np.column_stack([np.cos(angles), np.sin(angles)])
+    return np.sign(outward) * bottle.core + outward * bottle.corner / np.cos(np.pi / sides)
 
 
 def _add_gripper(spec: mujoco.MjSpec, gripper: Gripper, bottle: Bottle) -> mujoco.MjsBody:
@@ -38,12 +51,21 @@ def _add_gripper(spec: mujoco.MjSpec, gripper: Gripper, bottle: Bottle) -> mujoc
 
 
 def _add_bottle(spec: mujoco.MjSpec, holder: mujoco.MjsBody, length: float, bottle: Bottle) -> None:
-    mass, radius, height = bottle
-    across = mass * (3 * radius**2 + height**2) / 12
-    body = _add_body(holder, "bottle", mass, [across, across, mass * radius**2 / 2])
+    """Its shape here is the cylinder around it, which the training loss uses."""
+    mass, radius, height, _ = bottle
+    x, y, z = *_mean_squares(bottle), height**2 / 12
+    body = _add_body(holder, "bottle", mass, [mass * (y + z), mass * (x + z), mass * (x + y)])
     body.pos, body.ipos = [0, 0, length - height / 2], [0, 0, 0]
     _add_cylinder(spec, body, radius, height).rgba = [0.93, 0.6, 0.16, 1]
     body.add_site(name="tip", pos=[0, 0, height / 2], size=[0.002] * 3, group=4)
+
+
+def _mean_squares(bottle: Bottle) -> Float[np.ndarray, "2"]:
+    """Of x and y over the outline's area: a rectangle, a strip on each side, and four quadrants."""
+    half, r = np.array(bottle.core), bottle.corner
+    area = 4 * half.prod() + 4 * r * half.sum() + np.pi * r**2
+    bars = 4 / 3 * (half[::-1] * (half + r) ** 3 + r * half**3)
+    return (bars + np.pi * r**2 * half**2 + 8 / 3 * half * r**3 + np.pi / 4 * r**4) / area
 
 
 def _add_body(parent: mujoco.MjsBody, name: str, mass: float, inertia: list) -> mujoco.MjsBody:

@@ -95,7 +95,10 @@ def pack_arrays(version: int, arrays: Mapping[str, Any]) -> bytes:
 
 
 def unpack_arrays(content: bytes, file: Path, version: int, limit: int) -> dict[str, np.ndarray]:
-    """What `pack_arrays` wrote, if it unpacks to `limit` bytes or fewer. Call it in `reading`."""
+    """What `pack_arrays` wrote, if it unpacks to `limit` bytes or fewer. Call it in `reading`.
+
+    Each version up to `version` only adds arrays to the one before.
+    """
     if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(content)).filelist) > limit:
         raise ValueError("it is too large")
     with np.load(io.BytesIO(content), allow_pickle=False) as stored:
@@ -109,7 +112,7 @@ def check_version(file: Path, found: int, known: int) -> None:
         raise RunError(
             f"{file} has format {found}, and this release reads format {known}. Upgrade mjx-insert."
         )
-    if found != known:
+    if found < 1:
         raise ValueError("there is no such version")
 
 

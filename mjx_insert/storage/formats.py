@@ -9,7 +9,8 @@ from mjx_insert.storage.documents import Format
 # The keys of the three TOML formats are in `cell/schema`, `cell/lead_in` and `actuator/layouts`,
 # with their ranges. Those of an export are in `exports/templates` and `exports/onnx_model`.
 CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = EXPORT_FORMAT = 1
-CONTROLLER_FORMAT = MODEL_FORMAT = 1
+MODEL_FORMAT = 1
+CONTROLLER_FORMAT = 2  # format 1 is the same, with none of the keys that are marked below
 
 Number = int | float
 
@@ -19,6 +20,16 @@ CHAIN_KEYS = ("chain_fixed", "chain_cosine", "chain_sine", "chain_tool")
 CONFIG_KEYS = ("duration", "center", "gain", "fine_gain", "output_gain", "torque_limit")
 MEMORY_KEYS = ("recall_window", "recall_inertia", "recall_command_gain")
 ENVELOPE_KEYS = ("envelope_starts", "envelope_state", "envelope_target", "envelope_belt_axes")
+# From format 2, with "return_kernel_N" and "return_bias_N". Each part may be absent.
+GRAVITY_KEYS = ("gravity_weights", "gravity_limit")
+TRACKER_KEYS = ("tracker_mount", "tracker_direction", "tracker_position_gain", "tracker_speed_gain")
+YAW_KEYS = ("yaw_heading", "yaw_middle", "yaw_period")
+SERVO_KEYS = (
+    *("servo_step", "servo_latency", "servo_response", "servo_output_map"),
+    *("servo_acceleration_limit", "servo_speed_limit", "servo_joint_range"),
+)
+CYCLE_KEYS = ("cycle_home", "cycle_tolerance", "cycle_release_time", "cycle_time")
+LINE_ENVELOPE_KEYS = ("envelope_surge", "envelope_yaw")
 
 # Likewise for `actuator.npz`. The first are in its JSON text "about", and the rest follow a prefix.
 ABOUT_KEYS = (
@@ -44,7 +55,7 @@ RUN = Format(
     "run.json", 1, {"extra_terms?": dict, "versions?": dict, "cell?": dict, "files?": dict}
 )
 
-# The figures of a score, in the order of the fields of `Figures`.
+# The figures of a score, each under the name that its field of `Figures` must keep.
 SPREAD_KEYS = (
     *("error_mm", "tilt_deg", "slip_mm_s", "peak_force_n"),
     *("peak_joint_speed_deg_s", "peak_torque_nm", "jerk_rad_s3"),
@@ -53,10 +64,18 @@ RATE_KEYS = (
     *("seated", "touched", "range_exceeded", "speed_exceeded"),
     *("struck_belt", "struck_self", "struck_obstacle", "failed"),
 )
+# A cell has the keys of these that apply to it, and a score of release 0.1 has none.
+LIMIT_KEYS = ("peak_tool_speed_mm_s", "joint_speed_share", "torque_share", "tool_speed_exceeded")
+CYCLE_SPREAD_KEYS = ("ride_error_mm", "retreat_stray_mm", "home_error_deg", "home_speed_deg_s")
+CYCLE_RATE_KEYS = ("inserted", "cleared", "returned", "complete")
+_SPREAD = {"mean": Number, "std": Number, "worst": Number}
 _RATE = {"count": int, "rate": Number, "interval_95": [Number, 2]}
 _SCORE = {
     **{"episodes": int, "seed": int, "passed": bool, "failures": [str]},
-    **{key: {"mean": Number, "std": Number, "worst": Number} for key in SPREAD_KEYS},
+    **dict.fromkeys(SPREAD_KEYS, _SPREAD),
+    **{f"{key}?": _SPREAD for key in (*LIMIT_KEYS[:-1], "yaw_deg", *CYCLE_SPREAD_KEYS)},
+    **{f"{key}?": _RATE for key in (LIMIT_KEYS[-1], *CYCLE_RATE_KEYS)},
+    **{"cycle_s?": Number, "bottles_per_minute?": Number, "advice?": [str]},
     **{key + "?" * (key == "struck_obstacle"): _RATE for key in RATE_KEYS},
 }
 EVALUATION = Format("evaluation.json", 1, _SCORE, "Score it again with `mjx-insert evaluate`.")
