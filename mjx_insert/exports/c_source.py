@@ -1,5 +1,7 @@
 """Fills in the C templates: the traced kinematics as statements, and the network as tables."""
 
+import functools
+import itertools
 import re
 import textwrap
 from collections.abc import Callable
@@ -10,19 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjx_insert.cell.episodes import Episode
-from mjx_insert.codegen.scalars import Graph
+from mjx_insert.codegen.scalars import Graph, ancestors
 from mjx_insert.codegen.source import float_literal, statements
 from mjx_insert.codegen.unroll import symbols, unroll
 from mjx_insert.control.controller import MAX_INPUT, Controller
-from mjx_insert.control.guard import Status, check
-from mjx_insert.control.memory import flatten, network_inputs, remember, unflatten
+from mjx_insert.control.guard import Status
 from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import Layer
+from mjx_insert.control.policy import Layer, is_returning
 from mjx_insert.exports import interface
-from mjx_insert.storage.formats import EXPORT_FORMAT
 
 _LANES = 16  # floats in the widest vector register
+_TARGET_TOLERANCE, _TORQUE_TOLERANCE = 1e-5, 1e-3  # of the example: rad, and a share of the limit
 _CALLS = {
     **{name: f"{name}f({{0}})" for name in ("sqrt", "sin", "cos", "tanh")},
     "abs": "fabsf({0})",
@@ -38,59 +38,59 @@ _CALLS = {
 
 def c_header(controller: Controller, name: str) -> str:
     """The text of `controller.h`, for the run with that name."""
+    config = controller.config
     return _fill(
         "controller.h",
-        format=EXPORT_FORMAT,
+        format=interface.export_format(config),
         name=_string_literal(name),
-        joints=len(controller.config.torque_limit),
-        memory=interface.memory_shape(controller.config)["memory"][0],
-        control_step=controller.control_step,
-        delay_steps=controller.delay_steps,
-        duration=controller.duration,
+        joints=len(config.torque_limit),
+        memory=interface.memory_shape(config)["memory"][0],
+        interface=controller.interface.upper(),
+        reads_yaw=int(bool(config.yaw)),
         max_input=float_literal(MAX_INPUT),
+        **interface.timing(controller),
         **{status.name.lower(): status.value for status in Status},
     )
 
 
 def c_source(controller: Controller) -> str:
     """The text of `controller.c`."""
-    config, layers = controller.config, [_padded(layer) for layer in controller.layers]
-    state, memory = interface.state_shapes(config), interface.memory_shape(config)
+    config, networks = controller.config, (controller.layers, controller.return_layers)
+    layers = [_padded(layer) for network in networks for layer in network]
+    state = interface.state_shapes(config) | {"target_yaw": ()}
+    memory, joints = interface.memory_shape(config), config.torque_limit.shape
 
-    def sense(flat: Any, *observation: Any) -> tuple[Any, Any]:
-        inputs, sensed = network_inputs(config, unflatten(config, flat), Observation(*observation))
-        return inputs, flatten(sensed, flat)
+    def sense(flat: Any, *arguments: Any) -> tuple[Any, ...]:
+        observation = Observation(*arguments)
+        returning = is_returning(config, observation.time)
+        return *interface.before_network(controller, flat, observation), returning
 
-    def actuate(flat: Any, outputs: Any) -> tuple[Any, Any]:
-        torque = interface.limited_torque(config, outputs)
-        return torque, flatten(remember(unflatten(config, flat), torque), flat)
-
-    def guard(*observation: Any) -> Any:
-        return check(config, controller.envelope, Observation(*observation))
-
+    actuate = functools.partial(interface.after_network, config)
     return _fill(
         "controller.c",
         lanes=_LANES,
         width=max(max(kernel.shape) for kernel, _ in layers),
+        max_output=float_literal(interface.MAX_OUTPUT),
         tables="\n".join(_tables(index, layer) for index, layer in enumerate(layers)),
         layers="\n".join(
             f"  {{{len(kernel)}, {len(bias)}, KERNEL_{index}, BIAS_{index}}},"
             for index, (kernel, bias) in enumerate(layers)
         ),
-        sense=_body(sense, memory | state, "inputs", "next"),
-        actuate=_body(actuate, memory | {"outputs": config.torque_limit.shape}, "torque", "next"),
-        check=_body(guard, state, "code"),
+        networks=", ".join(map(str, itertools.accumulate(map(len, networks), initial=0))),
+        sense=_body(sense, memory | state, "inputs", "holding", "code", "next", "returning"),
+        actuate=_body(actuate, memory | {"holding": joints, "outputs": joints}, "command", "next"),
     )
 
 
-def c_example(controller: Controller, episode: Episode) -> str:
-    """The text of `example.c`, which checks an episode's first torque against NumPy's."""
-    state = episode._asdict() | {"qvel": np.zeros_like(episode.qpos)}
-    values = state | {
-        "expected": controller(**state, time=0.0),
-        "limit": controller.config.torque_limit,
+def c_example(controller: Controller, first: Observation) -> str:
+    """The text of `example.c`, which checks an episode's first command against NumPy's."""
+    limit, servo = controller.config.torque_limit, controller.config.servo
+    values = first._asdict() | {
+        "expected": controller(*first),
+        "tolerance": np.full_like(limit, _TARGET_TOLERANCE) if servo else _TORQUE_TOLERANCE * limit,
     }
-    return _fill("example.c", **{name: _literals(value) for name, value in values.items()})
+    literals = {name: _literals(value) for name, value in values.items()}
+    return _fill("example.c", unit="rad" if servo else "N m", **literals)
 
 
 def _fill(file: str, /, **values: object) -> str:
@@ -113,7 +113,10 @@ def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str)
         for name, array in zip(results, arrays, strict=True)
         for slot, value in enumerate(array.flat)
     }
-    return textwrap.indent("\n".join(statements(reads, writes, "float", "{}", _CALLS)), "  ")
+    used = set(ancestors(writes.values()))
+    unused = [f"(void){name};" for name, array in arguments.items() if used.isdisjoint(array.flat)]
+    lines = unused + statements(reads, writes, "float", "{}", _CALLS)
+    return textwrap.indent("\n".join(lines), "  ")
 
 
 def _padded(layer: Layer) -> Layer:

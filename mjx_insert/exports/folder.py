@@ -8,8 +8,9 @@ import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.storing import read_run_cell
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.loading import read_controller
+from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.exports.c_source import c_example, c_header, c_source
 from mjx_insert.exports.interface import is_sealed, seal
@@ -46,12 +47,19 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Pat
     contents = [
         c_header(controller, name).encode(),
         c_source(controller).encode(),
-        c_example(controller, sample_episodes(workcell, 1, 0).pick(0)).encode(),
+        c_example(controller, _first_observation(workcell)).encode(),
         onnx_model(controller, name).SerializeToString(),
     ]
     files = [folder / each for each in FILES]
     write_files(dict(zip(files, map(seal, contents), strict=True)))
     return files
+
+
+def _first_observation(workcell: Workcell) -> Observation:
+    """The start of an episode, in the base frame."""
+    start = sample_episodes(workcell, 1, 0).pick(0)
+    seat, belt = start.target_pos @ workcell.mount, start.velocity_at(0.0) @ workcell.mount
+    return Observation(start.qpos, 0 * start.qpos, seat, belt, 0.0, start.target_yaw or 0.0)
 
 
 def _check_destination(folder: Path) -> None:

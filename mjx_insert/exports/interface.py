@@ -6,38 +6,81 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.memory import memory_size
-from mjx_insert.control.policy import to_torque
+from mjx_insert.control.controller import Controller
+from mjx_insert.control.guard import check, latch
+from mjx_insert.control.inputs import Sensed, sense
+from mjx_insert.control.memory import flatten, memory_size, remember, unflatten
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import to_command
+from mjx_insert.storage.formats import EXPORT_FORMAT
 
 Shapes = dict[str, tuple[int, ...]]
+FlatMemory = Float[Array, " memory"]
+"""The controller's memory, and then the guard's one number."""
+
+MAX_OUTPUT = 1e30  # a network that gives more has overflowed, or its command would
 
 # A checksum inside each exported file tells an untouched export from anyone's work.
 _LABEL = "mjx-insert export sha256:"
 BLANK_SEAL = _LABEL + "0" * 64
 
 
+def export_format(config: PolicyConfig) -> int:
+    """The oldest format that describes it. Format 1 has only torques, and no yaw."""
+    return EXPORT_FORMAT if config.servo or config.yaw else 1
+
+
+def timing(controller: Controller) -> dict[str, float]:
+    """What the header's macros and the model's metadata say about time."""
+    names = "control_step", "delay_steps", "duration", "release_time", "cycle_time"
+    return {name: getattr(controller, name) for name in names}
+
+
 def state_shapes(config: PolicyConfig) -> Shapes:
-    """The name and shape of each of a controller's arguments, in order."""
+    """The name and shape of each argument that a controller reads, in order."""
     joints = config.torque_limit.shape
-    return {"qpos": joints, "qvel": joints, "target_pos": (3,), "target_vel": (3,), "time": ()}
+    shapes = {"qpos": joints, "qvel": joints, "target_pos": (3,), "target_vel": (3,), "time": ()}
+    return shapes | {"target_yaw": ()} if config.yaw else shapes
 
 
 def memory_shape(config: PolicyConfig) -> Shapes:
-    """The memory, with one unused number if it is empty: C and some runtimes allow no less."""
-    return {"memory": (max(memory_size(config), 1),)}
+    """The shape of a `FlatMemory`."""
+    return {"memory": (memory_size(config) + 1,)}
 
 
-def limited_torque(
-    config: PolicyConfig, outputs: Float[Array, " joints"]
-) -> Float[Array, " joints"]:
-    """`to_torque`, safe from a limit that rounds up in float32 and from a `tanh` that passes 1."""
-    limit = config.torque_limit.astype(np.float32)
-    limit = np.where(limit > config.torque_limit, np.nextafter(limit, np.float32(0)), limit)
-    return to_torque(config, outputs).clip(-limit, limit)
+def before_network(
+    controller: Controller, memory: FlatMemory, observation: Observation
+) -> tuple[Float[Array, " inputs"], Float[Array, " joints"], Float[Array, ""], FlatMemory]:
+    """The network's inputs, any torque that holds the arm up, the guard's code, and the memory."""
+    config, envelope = controller.config, controller.envelope
+    inputs, sensed, holding = sense(config, unflatten(config, memory), observation)
+    holding = jnp.zeros_like(observation.qpos) if holding is None else holding
+    latched = latch(config, envelope, observation, memory[-1:])
+    return inputs, holding, check(config, envelope, observation, latched), flatten(sensed, latched)
+
+
+def after_network(
+    config: PolicyConfig,
+    memory: FlatMemory,
+    holding: Float[Array, " joints"],
+    outputs: Float[Array, " joints"],
+) -> tuple[Float[Array, " joints"], FlatMemory]:
+    """The command and the next memory, from the results of `before_network` and the network."""
+    sensed = Sensed(None, unflatten(config, memory), holding)
+    # In float32 a limit can round outward, and a runtime's `tanh` can pass 1.
+    low, high = config.servo.joint_range if config.servo else np.outer([-1, 1], config.torque_limit)
+    command = to_command(config, sensed, outputs).clip(-_round_down(-low), _round_down(high))
+    return command, flatten(remember(config, sensed.memory, command), memory[-1:])
+
+
+def _round_down(values: np.ndarray) -> np.ndarray:
+    nearest = values.astype(np.float32)
+    return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
 def trace(function: Callable[..., Any], shapes: Shapes) -> Any:

@@ -8,7 +8,8 @@ from mjx_insert.storage.documents import Format
 
 # The keys of the three TOML formats are in `cell/schema`, `cell/lead_in` and `actuator/layouts`,
 # with their ranges. Those of an export are in `exports/templates` and `exports/onnx_model`.
-CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = EXPORT_FORMAT = 1
+CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = 1
+EXPORT_FORMAT = 2  # an export that a program for format 1 can use is still marked as format 1
 MODEL_FORMAT = 1
 CONTROLLER_FORMAT = 2  # format 1 is the same, with none of the keys that are marked below
 
