@@ -31,7 +31,7 @@ def write(tmp_path, content):
         ("depth_mm = 30", "depth_mm = true", "must be a number"),
         ("depth_mm = 30", "depth_mm = nan", "finite"),
         ("depth_mm = 30", "depth_mm = 30 mm", "not valid TOML.*line 24"),
-        ('"ur5e"', '"ur7"', "'ur3' or 'ur5' or 'ur5e' or 'ur10e', or the path of an MJCF file"),
+        ('"ur5e"', '"ur7"', "'ur5e' or 'ur10e', or the path of an MJCF file"),
         ("[-600, -133, 170]", "[-600, -133]", "must have 3 numbers"),
         ("[0, 300]", "[0, 100, 300]", "must have 2 numbers"),
         ("[0, 300]", "300", "list of numbers"),
@@ -123,7 +123,7 @@ def test_what_is_no_cell_file_is_refused(tmp_path, content, message):
 
 
 def test_an_unknown_name_lists_the_presets():
-    with pytest.raises(CellError, match="conveyor, line, static, tight"):
+    with pytest.raises(CellError, match="conveyor, factory, line, static, tight"):
         load_cell("convayor")
 
 

@@ -111,6 +111,9 @@ def test_a_sweep_keeps_its_keys():
     assert surface.keys(now) >= surface.keys(before)
 
 
+ADDED_IN_FORMAT_2 = {"gravity_weights", "gravity_limit", "envelope_surge", "envelope_yaw"}
+
+
 def test_a_half_trained_run_ends_as_the_release_ended_it(tmp_path):
     run = shutil.copytree(RELEASE / "half_trained", tmp_path / "run")
     rows, unbroken = [], read_rows(RELEASE / "unbroken.jsonl")
@@ -123,7 +126,7 @@ def test_a_half_trained_run_ends_as_the_release_ended_it(tmp_path):
         np.load(run / "controller.npz") as now,
         np.load(FIXTURES / "memory_format_1" / "controller.npz") as before,
     ):
-        assert now.keys() == before.keys() | {"kernel_2", "bias_2"}
+        assert now.keys() == before.keys() | {"kernel_2", "bias_2"} | ADDED_IN_FORMAT_2
 
 
 def test_a_half_fitted_model_ends_as_the_release_ended_it(tmp_path):

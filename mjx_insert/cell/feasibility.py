@@ -15,8 +15,9 @@ from mjx_insert.cell.episodes import (
     seated_poses,
 )
 from mjx_insert.cell.scene import scene_qpos, scene_spec
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.errors import CellError
+from mjx_insert.geometry.kinematics import joint_frames, tip_state
 from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.reach import tip_jacobian
 from mjx_insert.robot.spec import robot_notes
@@ -32,12 +33,16 @@ Poses = Float[np.ndarray, "poses joints"]
 def check_feasible(workcell: Workcell) -> None:
     """Raises `CellError` if no controller could succeed. Passing does not prove that one can."""
     _check_home(workcell)
+    _ = workcell.gears
     _check_payload(workcell)
     corners, goals = corner_episodes(workcell), goal_poses(workcell)
-    _check_reach(workcell, corners, goals)
+    _check_reach(workcell, corners.target_at(workcell.duration), goals, "when the motion ends")
+    _check_turn(workcell.arm, goals)
     _check_holding_torque(workcell.arm, np.vstack([workcell.home, goals]))
     _check_collisions(workcell, corners, goals)
-    _check_belt_speed(workcell.arm, corners, goals)
+    if workcell.cycle:
+        _check_cycle(workcell, workcell.cycle, corners)
+    _check_belt_speed(workcell, corners, goals)
     _check_horizon(workcell, goals)
     for note in robot_notes(workcell.robot):
         _logger.info("%s", note)
@@ -64,13 +69,48 @@ def _check_payload(workcell: Workcell) -> None:
         )
 
 
-def _check_reach(workcell: Workcell, corners: Episode, goals: Poses) -> None:
-    for seat in corners.target_at(workcell.duration)[np.isnan(goals).any(-1)]:
+def _check_reach(workcell: Workcell, seats: np.ndarray, goals: Poses, when: str) -> None:
+    for seat in seats[np.isnan(goals).any(-1)] @ workcell.mount:
         place = ", ".join(f"{1000 * value:.0f}" for value in seat)
         raise CellError(
             f"the seat is out of reach: the {workcell.robot.label} cannot hold the bottle upright "
-            f"at [{place}] mm, where the seat can be when the motion ends. Move "
+            f"at [{place}] mm, where the seat can be {when}. Move "
             "socket.position_mm, or reduce socket.spread_mm or the belt's travel."
+        )
+
+
+def _check_turn(arm: Arm, goals: Poses) -> None:
+    (low, high), last = np.degrees(arm.joint_range[-1]), np.degrees(goals[:, -1])
+    for angle in last[(last < low) | (last > high)]:
+        raise CellError(
+            f"to match socket.yaw_deg, {arm.joint_names[-1]} must turn to {angle:.0f} degrees, "
+            f"outside its range of {low:g} to {high:g}. Move it in robot.home_deg, to the middle."
+        )
+
+
+def _check_cycle(workcell: Workcell, cycle: Cycle, corners: Episode) -> None:
+    time, model = workcell.held_steps * workcell.control_step, scene_spec(workcell).compile()
+    for lift, when in (
+        (0.0, "when the gripper has let go"),
+        (cycle.retreat, "when the gripper has risen clear"),
+    ):
+        poses, seats = seated_poses(workcell, corners, time, lift), corners.target_at(time)
+        _check_reach(workcell, seats + np.array([0, 0, lift]), poses, when)
+        if pair := _first_collision(model, scene_qpos(poses, seats, corners.target_yaw)):
+            first, second = (_label(workcell, name) for name in pair)
+            raise CellError(
+                f"{when}, the {first} collides with the {second}. Move socket.position_mm or the "
+                "obstacle, or reduce cycle.release_ms or cycle.retreat_mm."
+            )
+    frames = joint_frames(workcell.arm.chain, workcell.home)
+    tip = tip_state(workcell.arm.chain, frames, 0 * workcell.home).position
+    offsets = tip - sample_episodes(workcell, 1000, seed=0).target_at(workcell.cycle_time)
+    heights = offsets[np.hypot(*offsets.T[:2]) < KEEP_OUT, 2]
+    if (lowest := heights.min(initial=np.inf)) < cycle.retreat:
+        raise CellError(
+            f"home is in the bottle's way: the tool rests {1000 * lowest:.0f} mm above a seat "
+            f"that passes within {1000 * KEEP_OUT:g} mm, and cycle.retreat_mm is "
+            f"{1000 * cycle.retreat:g}. Raise the tool in robot.home_deg, or move it aside."
         )
 
 
@@ -131,11 +171,16 @@ def _label(workcell: Workcell, geom: str) -> str:
     return "socket" if geom.startswith("socket") else geom
 
 
-def _check_belt_speed(arm: Arm, corners: Episode, goals: Poses) -> None:
-    motion = np.pad(corners.target_vel, ((0, 0), (0, 3)))[:, None]
+def _check_belt_speed(workcell: Workcell, corners: Episode, goals: Poses) -> None:
+    arm, velocity = workcell.arm, corners.velocity_at(workcell.duration)
+    motion, belt = np.pad(velocity, ((0, 0), (0, 3)))[:, None], np.linalg.norm(velocity, axis=1)
+    if belt.max() >= (limit := workcell.tool_speed_limit or math.inf):
+        raise CellError(
+            f"the belt is too fast: it reaches {1000 * belt.max():.0f} mm/s, and "
+            f"robot.tool_speed_limit_mm_s is {1000 * limit:g}. Reduce conveyor.speed_mm_s."
+        )
     speeds = abs(motion @ np.linalg.pinv(tip_jacobian(arm.chain, goals), rcond=1e-4))[:, 0]
     # Not the worst corner: one near a straight elbow asks for any speed, and is hardly ever drawn.
-    belt = np.linalg.norm(corners.target_vel, axis=1)
     speeds = np.median(speeds[belt == belt.max()], axis=0)
     joint = np.argmax(speeds / arm.speed_limit)
     if speeds[joint] > arm.speed_limit[joint]:
@@ -148,14 +193,15 @@ def _check_belt_speed(arm: Arm, corners: Episode, goals: Poses) -> None:
 
 def _check_horizon(workcell: Workcell, goals: Poses) -> None:
     arm, turn = workcell.arm, abs(goals - workcell.home).max(0) + workcell.start_noise
-    turn[-1] = 0  # the last joint only spins the bottle
+    turn[-1] *= bool(workcell.socket.yaw)  # otherwise the last joint only spins the bottle
     joint = np.argmax(turn / arm.speed_limit)
     least = turn[joint] / arm.speed_limit[joint]
     if least > workcell.duration:
+        ample = _ROOM * least + workcell.latency[1]
         raise CellError(
             f"the horizon is too short: {arm.joint_names[joint]} must turn up to "
             f"{math.degrees(turn[joint]):.0f} degrees, which takes {1000 * least:.0f} ms at its "
             f"speed limit of {math.degrees(arm.speed_limit[joint]):.0f} degrees/s, and "
             f"motion.steps x motion.step_ms is {1000 * workcell.duration:g} ms. Try about "
-            f"{10 * math.ceil(100 * _ROOM * least)} ms, or move robot.home_deg nearer."
+            f"{10 * math.ceil(100 * ample)} ms, or move robot.home_deg nearer."
         )

@@ -49,12 +49,12 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
 
 
 def servo_inertia(workcell: Workcell, timestep: float) -> Float[np.ndarray, " joints"]:
-    """Added to each rotor, this makes the servo act in mid-step, which is stable."""
+    """Added to each rotor, it makes the servo act in mid-step, which is stable."""
     return np.array([timestep**2 / 4, timestep / 2]) @ workcell.servo_gains
 
 
 def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
-    """The whole cell with real contacts. The arm is rigid, and the socket's joints follow its own."""
+    """The whole cell with real contacts. The socket's joints follow those of the rigid arm."""
     spec = _arm_spec(workcell, looks)
     spec.modelname = "cell"
     # The control step is a whole number of physics steps.
@@ -76,7 +76,8 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
             geom.solref = [CONTACT_TIME, 1]
             geom.solimp[:3] = [0.95, 0.99, 0.0001]
     _add_contact_sensors(workcell, spec)
-    add_surroundings(spec, workcell.belt.axes, belt_bounds(workcell))
+    _add_tip_sensors(spec)
+    add_surroundings(workcell, spec, belt_bounds(workcell))
     return spec
 
 
@@ -94,16 +95,6 @@ def scoring_model(workcell: Workcell) -> mujoco.MjModel:
     if workcell.servo:
         _add_servo(workcell, spec)
     add_gears(spec, workcell.gears)
-    for name, kind in (
-        ("position", "POS"),
-        ("axis", "ZAXIS"),
-        ("heading", "XAXIS"),
-        ("velocity", "LINVEL"),
-    ):
-        sensor = spec.add_sensor(
-            name=f"tip_{name}", objtype=mujoco.mjtObj.mjOBJ_SITE, objname="tip"
-        )
-        sensor.type = getattr(mujoco.mjtSensor, f"mjSENS_FRAME{kind}")
     return spec.compile()
 
 
@@ -188,3 +179,11 @@ def _add_contact_sensors(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     ):
         sensor = spec.add_sensor(name=name, intprm=[data, reduce, 1], **between)
         sensor.type = mujoco.mjtSensor.mjSENS_CONTACT
+
+
+def _add_tip_sensors(spec: mujoco.MjSpec) -> None:
+    kinds = {"position": "POS", "axis": "ZAXIS", "heading": "XAXIS", "velocity": "LINVEL"}
+    tip = {"objtype": mujoco.mjtObj.mjOBJ_SITE, "objname": "tip"}
+    for name, kind in kinds.items():
+        sensor = spec.add_sensor(name=f"tip_{name}", **tip)
+        sensor.type = getattr(mujoco.mjtSensor, f"mjSENS_FRAME{kind}")

@@ -25,6 +25,8 @@ from mjx_insert.robot.poses import Pose, from_angles
 from mjx_insert.robot.spec import for_each_joint
 from mjx_insert.robot.tool import arm_spec
 
+KEEP_OUT = 0.1  # m around the seat, in which a tool that has risen may not come down
+
 # What the base is bolted to, in the base frame. A wall and a ceiling are slabs 4 m across.
 _PEDESTAL = ObstacleTable(
     name="pedestal", shape="cylinder", position_mm=(0, 0, -1001), diameter_mm=200, height_mm=2000

@@ -19,7 +19,7 @@ from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.errors import CellError
 from mjx_insert.insertion.folder import claim_run, is_trained
-from mjx_insert.insertion.jobs import make_job, store_controller, task_block
+from mjx_insert.insertion.jobs import finish_round, make_job, task_block
 from mjx_insert.insertion.losses import loss_terms
 from mjx_insert.insertion.objective import make_objective
 from mjx_insert.insertion.scaling import make_config
@@ -80,6 +80,8 @@ def design_socket(
     # This one goes first, because it checks that a resumed design has the same cell and settings.
     plain = out / CONTROL_ONLY
     report = on_progress and (lambda row: on_progress(row | {"method": CONTROL_ONLY}))
+    if not (plain / runs.CELL).exists():  # no extra rounds, which the other method would not get
+        updates = cell.training.updates if updates is None else updates
     train(cell, plain, seed=seed, updates=updates, resume=True, engine="auto", on_progress=report)
     designed = make_workcell(train_with_shape(read_run_cell(plain), out / CODESIGN, on_progress))
     part = to_stl(socket_shape.socket_mesh(designed.socket))
@@ -100,12 +102,17 @@ def train_with_shape(cell: Cell, folder: Path, on_progress: Progress | None = No
         task = make_task(make_workcell(cell), "auto")
         job = make_job(folder, task.workcell)
         params = {"network": job.params, "lead_in": design}
-        job = job._replace(params=params, finish=None, labels={"method": CODESIGN})
+        job = job._replace(
+            params=params,
+            plan=job.plan._replace(conditions=()),
+            finish=None,
+            labels={"method": CODESIGN},
+        )
         block = task_block(task, joint_objective(task, make_config(task.workcell)))
         (params,) = fit([job], block, on_progress)
         designed = make_workcell(socket_shape.shaped_cell(cell, params["lead_in"]))
         store_run_cell(designed, folder)
-        store_controller(folder, designed, params["network"])
+        finish_round(folder, designed, params["network"])
     return designed.cell
 
 

@@ -4,13 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mjx_insert.cell.workcell import Cycle, Workcell
+from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.evaluation.simulator import Trace
 
 SEATED_HEIGHT_MM = 1.1
 SEATED_SIDEWAYS_MM = 0.1  # beyond the clearance
 SEATED_TILT_DEG = 1.0
-KEEP_OUT = 0.1  # m around the seat, in which a tool that has risen may not come down
 REST_SPEED = np.radians(3)  # rad/s
 
 
@@ -106,6 +105,11 @@ def figures_of(workcell: Workcell, trace: Trace) -> Figures:
     )
     clean = not figures.failed and (workcell.cell.tolerances.touch or not figures.touched)
     return figures._replace(complete=clean and figures.seated and cleared and figures.returned)
+
+
+def stacked(episodes: list[Figures]) -> Figures:
+    """The figures of several episodes, as arrays."""
+    return Figures(*map(np.array, zip(*episodes, strict=True)))
 
 
 def _retreat(cycle: Cycle, trace: Trace) -> tuple[float, bool]:

@@ -1,6 +1,7 @@
 """Many episodes, their statistics, and the verdict against a cell's tolerances."""
 
 import copy
+import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError
-from mjx_insert.evaluation.figures import Figures, figures_of
+from mjx_insert.evaluation.advice import advise
+from mjx_insert.evaluation.figures import Figures, figures_of, stacked
 from mjx_insert.evaluation.simulator import AnyController, simulate
 from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.storage import formats, runs
@@ -83,8 +85,13 @@ class Score:
         """Whether the controller meets every tolerance of the cell."""
         return not self.failures
 
-    def summary(self) -> dict[str, Any]:
-        """The document that `evaluate --json` prints."""
+    @functools.cached_property
+    def advice(self) -> list[str]:
+        """Which episodes fail, which limit binds and which key to change. Empty on a pass."""
+        return [] if self.passed else advise(make_workcell(self.cell), self.seed, self.figures)
+
+    def summary(self, advice: bool = True) -> dict[str, Any]:
+        """The document that `evaluate --json` prints. The `advice` takes a few seconds."""
         cell, keys = self.cell, [*formats.SPREAD_KEYS, *formats.RATE_KEYS, *formats.LIMIT_KEYS]
         keys += ["yaw_deg"] * (self.episodes.target_yaw is not None)
         pace = {}
@@ -96,6 +103,7 @@ class Score:
         verdict = {"seed": int(self.seed), "passed": self.passed, "failures": self.failures}
         return formats.EVALUATION.document(
             {"episodes": len(self.episodes.qpos), **verdict, **pace}
+            | ({"advice": self.advice} if advice and self.failures else {})
             | {key: _rate(each) if each.dtype == bool else _spread(each) for key, each in columns}
         )
 
@@ -142,7 +150,7 @@ def score_controller(
     with ThreadPoolExecutor(threads) as pool:
         shares = pool.map(run, np.array_split(np.arange(episodes), -(-episodes // 10)))
         rows = [row for share in shares for row in share]
-    return Score(cell, seed, batch, Figures(*map(np.array, zip(*rows, strict=True))))
+    return Score(cell, seed, batch, stacked(rows))
 
 
 def _check_episodes(episodes: int, seed: int) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.tables import MAX_DELAY_STEPS, ConveyorTable
+from mjx_insert.cell.tables import MAX_DELAY_STEPS, ConveyorTable, ServoTable
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.scoring import THREADS, load_run, score_controller
 from mjx_insert.storage import formats, runs
 
 MAX_VALUES = 50
-BELT = "speed_mm_s"
+BELT, DELAY, LAG = "speed_mm_s", "delay_ms", "lag_ms"
 
 # For each quantity: a usual size, for a cell that has none of it, and the largest to sweep.
 _SCALES = {
@@ -28,10 +28,27 @@ _SCALES = {
     "target_noise_mm": (0.2, 20),
     "target_speed_noise_mm_s": (5, 1000),
     "target_offset_mm": (0.25, 50),
+    "armature": (0.1, 0.9),
+    "stiffness": (0.1, 0.9),
+    DELAY: (5, 200),
+    "target_yaw_noise_deg": (0.2, 10),
+    "grasp_offset_mm": (0.2, 20),
     BELT: (50, 3000),
+    "acceleration_mm_s2": (50, 5000),
+    "ripple": (0.02, 0.5),
+    LAG: (30, 300),
+    "dropout": (0.1, 0.95),
 }
+_TABLES = {
+    BELT: "conveyor",
+    "acceleration_mm_s2": "conveyor",
+    "ripple": "conveyor",
+    LAG: "servo",
+    "dropout": "camera",
+}
+_EXACT = (BELT, DELAY, LAG)  # ranges, which a sweep narrows to one value
 _MULTIPLES = np.array([0, 1, 2, 3, 5, 8, 16])
-_BELT_MULTIPLES = np.array([0, 0.5, 1, 1.25, 1.5, 2, 3])
+_RANGE_MULTIPLES = np.array([0, 0.5, 1, 1.25, 1.5, 2, 3])
 
 Sweep = dict[str, Any]
 
@@ -48,7 +65,8 @@ def sweep(
 
     Args:
         run: a run folder or a preset.
-        name: a key of `[imperfections]`, or "speed_mm_s" for a belt at exactly that speed.
+        name: a key of `[imperfections]`, or one of "speed_mm_s", "acceleration_mm_s2", "ripple",
+            "lag_ms" and "dropout". A speed, a delay or a lag is then exactly each value.
         values: in the key's unit. By default, they go from zero to well past the trained range.
         episodes: how many at each value. Every value meets the same ones.
         seed: chooses them.
@@ -57,12 +75,15 @@ def sweep(
         The document that `evaluate --sweep --json` prints.
     """
     name, (cell, controller) = _known(name), load_run(run)
+    _check_applies(cell, name)
     low, high = _trained_range(cell, name)
     points = []
     for value in _default_values(name, high) if values is None else _checked(name, values):
         changed = _with_value(cell, name, value)
         score = score_controller(changed, controller, episodes=episodes, seed=seed, threads=THREADS)
-        points.append({"value": value, "trained": low <= value <= high} | score.summary())
+        points.append(
+            {"value": value, "trained": low <= value <= high} | score.summary(advice=False)
+        )
     return _document(name, [low, high], points)
 
 
@@ -79,7 +100,7 @@ def _document(name: str, trained: list[float], points: list[dict[str, Any]]) -> 
 
 def quantities_of(cell: Cell) -> list[str]:
     """What a cell was trained with some of."""
-    return [name for name in _SCALES if _trained_range(cell, name)[1]]
+    return [name for name in _SCALES if np.any(getattr(_table(cell, name), name, 0))]
 
 
 def keep_sweep(folder: Path, document: Sweep) -> Path | None:
@@ -111,17 +132,39 @@ def _known(name: str) -> str:
     return key
 
 
+def _check_applies(cell: Cell, name: str) -> None:
+    lacks = {
+        LAG: cell.robot.interface != "position" and "no servo",
+        "dropout": not cell.camera and "no [camera]",
+        "stiffness": not any(cell.robot.stiffness_nm_rad or ()) and "no robot.stiffness_nm_rad",
+        "target_yaw_noise_deg": not (cell.socket.yaw_deg or cell.bottle.size_mm)
+        and "no socket.yaw_deg",
+        "delay_steps": cell.imperfections.delay_ms and "delay_ms in its place",
+        DELAY: cell.robot.actuator and "a fitted actuator, which takes delay_steps",
+    }
+    if reason := lacks.get(name):
+        raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
+
+
+def _table(cell: Cell, name: str) -> Any:
+    """The table that holds a key. A cell that has none is given one that changes nothing."""
+    blank = {"conveyor": ConveyorTable(direction=(0, 1, 0), speed_mm_s=(0, 0))}
+    servo = {"servo": ServoTable()} if cell.robot.interface == "position" else {}
+    title = _TABLES.get(name, "imperfections")
+    return getattr(cell, title) or (blank | servo).get(title)
+
+
 def _trained_range(cell: Cell, name: str) -> tuple[float, float]:
-    if name == BELT:
-        return cell.conveyor.speed_mm_s if cell.conveyor else (0, 0)
-    size = getattr(cell.imperfections, name)
-    # The others are bounds of a draw, but a delay is always the same.
-    return (size if name == "delay_steps" else 0), size
+    size = getattr(_table(cell, name), name, 0) or 0
+    if name == DELAY and not size:
+        return (cell.imperfections.delay_steps * cell.motion.step_ms,) * 2
+    # The others are bounds of a draw, but a number of steps is always the same.
+    return size if isinstance(size, tuple) else (size if name == "delay_steps" else 0, size)
 
 
 def _default_values(name: str, trained: float) -> list[float]:
     usual, largest = _SCALES[name]
-    values = (_BELT_MULTIPLES if name == BELT else _MULTIPLES) * (trained or usual)
+    values = (_RANGE_MULTIPLES if name in _EXACT else _MULTIPLES) * (trained or usual)
     if name == "delay_steps":
         values = np.maximum(trained + np.arange(-1, 5), 0)
     return _checked(name, [float(f"{min(value, largest):.6g}") for value in values])
@@ -141,8 +184,8 @@ def _checked(name: str, values: Sequence[float]) -> list[float]:
 
 def _with_value(cell: Cell, name: str, value: float) -> Cell:
     """Unchecked, since a sweep is meant to leave what is feasible."""
-    if name != BELT:
-        sizes = cell.imperfections.model_copy(update={name: value})
-        return cell.model_copy(update={"imperfections": sizes})
-    belt = cell.conveyor or ConveyorTable(direction=(0, 1, 0), speed_mm_s=(0, 0))
-    return cell.model_copy(update={"conveyor": belt.model_copy(update={BELT: (value, value)})})
+    keys = {name: (value, value) if name in _EXACT else value}
+    table = _table(cell, name).model_copy(
+        update=keys | ({"delay_steps": 0} if name == DELAY else {})
+    )
+    return cell.model_copy(update={_TABLES.get(name, "imperfections"): table})

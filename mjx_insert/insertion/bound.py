@@ -16,10 +16,21 @@ def least_time(workcell: Workcell) -> float:
     It leaves out accelerating, braking and entering from above, so it is never reached.
     """
     arm, corners, goals = workcell.arm, corner_episodes(workcell), goal_poses(workcell)
-    farthest = workcell.home - workcell.start_noise * np.sign(goals - workcell.home)
-    starts, late = corners._replace(qpos=farthest), workcell.duration
-    moving = max(_soonest(arm, starts.pick(i), goal, late) for i, goal in enumerate(goals))
-    return moving + workcell.imperfections.delay_steps * workcell.control_step
+
+    def stroke(farther: float, time: float) -> float:
+        """A return is timed as an insertion, to a seat that stands where the gripper lets go."""
+        starts = corners._replace(qpos=workcell.home - farther * np.sign(goals - workcell.home))
+        if time:
+            starts = Episode(starts.qpos, corners.target_at(time), 0 * corners.target_vel)
+        return max(
+            _soonest(arm, starts.pick(i), goal, workcell.duration) for i, goal in enumerate(goals)
+        )
+
+    seconds = stroke(workcell.start_noise, 0) + workcell.delay[1]
+    if not workcell.cycle:
+        return seconds
+    release = workcell.cycle.release_steps * workcell.control_step
+    return seconds + release + stroke(-workcell.start_noise, seconds + release)
 
 
 def _soonest(arm: Arm, episode: Episode, goal: Float[np.ndarray, " joints"], late: float) -> float:

@@ -1,31 +1,29 @@
 """`fastest`: the shortest horizon at which a cell's tolerances still hold."""
 
 import dataclasses
-import functools
 import logging
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 import jax
 
+from mjx_insert.cell.attainability import check_attainable
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.evaluation.scoring import evaluate
 from mjx_insert.insertion.bound import least_time
 from mjx_insert.insertion.folder import claim_run, is_trained
-from mjx_insert.insertion.jobs import check_memory, make_job, task_block, task_objective
-from mjx_insert.insertion.scaling import make_config
+from mjx_insert.insertion.jobs import (
+    check_memory,
+)
 from mjx_insert.insertion.search import Search, Try, next_try, read_search
+from mjx_insert.insertion.shortening import Trainer
 from mjx_insert.insertion.task import make_task
-from mjx_insert.insertion.warm_start import keep_start
-from mjx_insert.optim.fitting import Progress, fit
-from mjx_insert.optim.loop import Block
+from mjx_insert.optim.fitting import Progress
 from mjx_insert.physics.engines import Engine
 from mjx_insert.storage import formats, runs
 from mjx_insert.storage.files import write_files
@@ -35,8 +33,8 @@ from mjx_insert.storage.folders import LOCK, claim
 # from any that a user gives `evaluate`, so the search never sees those episodes.
 SCREEN = {"episodes": 300, "seed": 2**40}
 CONFIRM = {"episodes": 4000, "seed": 2**40 + 1}
-# Joint speed limits the cycle, so the search allows more of it and penalises the excess harder.
-SPEED_SHARE, SPEED_WEIGHT = 0.97, 0.5
+# Speed limits the cycle, so the search allows more of it and penalises the excess harder.
+SPEED_SHARE, SPEED_WEIGHTS = 0.97, {"joint_speed": 0.5, "tool_speed": 0.05}
 
 _logger = logging.getLogger(__name__)
 
@@ -53,6 +51,8 @@ def fastest(
 ) -> Search:
     """Shortens a cell's motion until its tolerances fail in C MuJoCo. It prints nothing.
 
+    In a cycle, the insertion and the return shrink together.
+
     `out` becomes the run folder of the shortest try that passed. If none did, it holds no
     controller, and the result's `best` is None. The arguments and errors are those of `train`, with
     `updates` for the first try, and the rows passed to `on_progress` also have "steps".
@@ -63,7 +63,10 @@ def fastest(
     folder = Path(out).expanduser()
     task = make_task(make_workcell(cell), engine)
     check_memory(task)
-    blank = Search(cell.motion.step_ms, 1000 * least_time(task.workcell))
+    if not (resume and formats.SEARCH.exists(folder)):
+        check_attainable(task.workcell)
+    release_steps = task.workcell.held_steps - task.workcell.steps
+    blank = Search(cell.motion.step_ms, 1000 * least_time(task.workcell), (), release_steps)
     with claim(folder, formats.SEARCH, resume, {}, blank.summary()):
         search = read_search(folder)
         if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
@@ -71,8 +74,8 @@ def fastest(
         # The cell as the search began is kept, and checked, as a run that is never trained.
         with claim_run(folder / runs.TRIES / "cell", cell, {}, resume=True) as cell:
             task = make_task(make_workcell(cell), engine)
-        block = functools.cache(lambda: task_block(task, task_objective(task, {})))
-        while (further := _advance(folder, cell, block, search, on_progress)) is not None:
+        trainer = Trainer(task, on_progress)
+        while (further := _advance(folder / runs.TRIES, trainer, search)) is not None:
             search = further
             formats.SEARCH.write(folder, search.summary())
         if search.best and not is_trained(folder):
@@ -83,23 +86,23 @@ def fastest(
 def _with_search_defaults(cell: Cell) -> Cell:
     if "speed_share" not in cell.training.model_fields_set:
         cell = with_training(cell, speed_share=SPEED_SHARE)
-    weights = {"joint_speed": SPEED_WEIGHT} | cell.loss.model_dump(exclude_unset=True)
+    weights = {name: getattr(cell.loss, name) for name in cell.loss.model_fields_set}
+    weights = SPEED_WEIGHTS | weights
+    if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
+        del weights["tool_speed"]
     return cell.model_copy(update={"loss": LossTable(**weights)})
 
 
-def _advance(
-    folder: Path, cell: Cell, block: Callable[[], Block], search: Search, show: Progress | None
-) -> Search | None:
+def _advance(tries: Path, trainer: Trainer, search: Search) -> Search | None:
     """Makes one more try, or confirms the best. None when nothing is left to do."""
-    best, tries = search.best, folder / runs.TRIES
-    fewest = max(2, cell.imperfections.delay_steps + 1)
-    if wanted := next_try(search, cell.motion.steps, cell.training.updates, fewest):
-        new, others = Try(*wanted, 0, 0.0, 0.0, []), search.tries
-        motion = cell.motion.model_copy(update={"steps": new.steps})
-        shorter = with_training(cell.model_copy(update={"motion": motion}), updates=new.updates)
-        start = tries / best.name if best else None
-        _train(tries / new.name, shorter, block(), start, show)
-        return dataclasses.replace(search, tries=(*others, _score(tries, new, search, **SCREEN)))
+    best, workcell = search.best, trainer.task.workcell
+    own = workcell.cycle_steps - search.release_steps, workcell.cell.training.updates
+    if wanted := next_try(search, *own, sum(trainer.floors)):
+        steps, return_steps = trainer.split(wanted[0])
+        new = Try(steps, wanted[1], 0, 0.0, 0.0, [], return_steps)
+        trainer.train(tries / new.name, new, tries / best.name if best else None)
+        scored = _score(tries, new, search, **SCREEN)
+        return dataclasses.replace(search, tries=(*search.tries, scored))
     if best and best.episodes < CONFIRM["episodes"]:
         again = _score(tries, best, search, **CONFIRM)
         updated = tuple(again if each is best else each for each in search.tries)
@@ -107,29 +110,17 @@ def _advance(
     return None
 
 
-def _train(
-    folder: Path, cell: Cell, block: Block, start: Path | None, on_progress: Progress | None
-) -> None:
-    with claim_run(folder, cell, {}, resume=True):
-        if is_trained(folder):
-            return
-        if start is not None:
-            keep_start(folder, read_controller(start / runs.CONTROLLER))
-        job = make_job(folder, workcell := make_workcell(cell))
-        conditions = None, workcell.steps, make_config(workcell)._replace(chain=None)  # type: ignore[arg-type]
-        plan = job.plan._replace(conditions=conditions)
-        fit([job._replace(plan=plan, labels={"steps": workcell.steps})], block, on_progress)
-
-
 def _score(tries: Path, trained: Try, search: Search, episodes: int, seed: int) -> Try:
     score = evaluate(tries / trained.name, episodes=episodes, seed=seed)
-    formats.EVALUATION.write(tries / trained.name, score.summary())
+    formats.EVALUATION.write(tries / trained.name, score.summary(advice=False))
     errors = score.figures.error_mm
     outcome = "; ".join(score.failures) or f"passed, with {errors.mean():.3f} mm of error"
-    cycle_ms = trained.steps * search.step_ms
-    _logger.info("%d steps (%g ms), on %d episodes: %s", trained.steps, cycle_ms, episodes, outcome)
+    steps, cycle_ms = trained.moving_steps + search.release_steps, search.cycle_ms(trained)
+    _logger.info("%d steps (%g ms), on %d episodes: %s", steps, cycle_ms, episodes, outcome)
     mean, worst = float(errors.mean()), float(errors.max())
-    return Try(trained.steps, trained.updates, episodes, mean, worst, score.failures)
+    return Try(
+        trained.steps, trained.updates, episodes, mean, worst, score.failures, trained.return_steps
+    )
 
 
 def _adopt(winner: Path, folder: Path) -> None:

@@ -17,6 +17,7 @@ from mjx_insert.storage import formats, runs
 from mjx_insert.storage.documents import RESTORE, DamagedError
 from mjx_insert.storage.folders import changes, claim, refuse_changes
 
+EXTRA_ROUNDS = 3
 _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 
 
@@ -28,7 +29,15 @@ def claim_run(
 
     On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
     """
-    notes = {"extra_terms": extra_weights, "versions": {name: version(name) for name in _PACKAGES}}
+    notes: dict[str, object] = {
+        "extra_terms": extra_weights,
+        "versions": {name: version(name) for name in _PACKAGES},
+    }
+    # A number of updates that was asked for is kept to, unless rounds are asked for too.
+    rounds = 0 if "updates" in cell.training.model_fields_set else EXTRA_ROUNDS
+    notes["extra_rounds"] = (
+        rounds if cell.training.extra_rounds is None else cell.training.extra_rounds
+    )
     with claim(folder, formats.RUN, resume, {}, notes) as manifest:
         if (stored_weights := manifest.get("extra_terms", {})) != extra_weights:
             raise RunError(

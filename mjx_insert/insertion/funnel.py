@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mjx_insert.cell.socket import FLOOR_GAP
-from mjx_insert.cell.workcell import Cycle, Workcell
-from mjx_insert.evaluation.figures import KEEP_OUT
+from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.geometry.kinematics import Tip
 

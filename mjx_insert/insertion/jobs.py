@@ -16,6 +16,7 @@ from mjx_insert.insertion import network
 from mjx_insert.insertion.envelope import with_guard
 from mjx_insert.insertion.losses import LossTerm, loss_terms
 from mjx_insert.insertion.objective import make_objective
+from mjx_insert.insertion.rounds import add_round, current_plan
 from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.task import InsertionTask
 from mjx_insert.insertion.warm_start import rescaled_networks
@@ -44,15 +45,17 @@ def make_job(folder: Path, workcell: Workcell) -> Job:
     else:
         networks = [network.random_layers(cell, config, i) for i in range(1 + bool(config.cycle))]
 
-    settings, finish = cell.training, functools.partial(store_controller, folder, workcell)
-    plan = Plan(settings.seed, settings.updates, settings.learning_rate)
-    return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[settings.recipe], finish)
+    plan, finish = current_plan(folder, workcell), functools.partial(finish_round, folder, workcell)
+    return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[cell.training.recipe], finish)
 
 
-def store_controller(folder: Path, workcell: Workcell, params: PyTree) -> None:
-    """Gives trained parameters their guard, and writes them, which marks the run as finished."""
-    controller, _ = with_guard(workcell, network.to_policy(make_config(workcell), params))
+def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | None:
+    """Gives the plan of another round, or writes the controller, which finishes the run."""
+    controller, corners = with_guard(workcell, network.to_policy(make_config(workcell), params))
+    if add_round(folder, workcell, controller, corners):
+        return current_plan(folder, workcell)
     save_controller(controller, folder / runs.CONTROLLER)
+    return None
 
 
 def task_block(task: InsertionTask, objective: Objective) -> Block:

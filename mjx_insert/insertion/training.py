@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from mjx_insert.cell.attainability import check_attainable
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
@@ -24,7 +25,7 @@ from mjx_insert.optim.driver import Training, run_training
 from mjx_insert.optim.fitting import Job, Progress
 from mjx_insert.optim.loop import Block
 from mjx_insert.physics.engines import Engine
-from mjx_insert.storage import runs
+from mjx_insert.storage import formats, runs
 
 _logger = logging.getLogger(__name__)
 
@@ -50,7 +51,8 @@ def train(
         cell: a cell, a TOML file or a preset's name.
         out: the run folder to write. It must be new or empty, unless `resume` is set.
         seed: replaces the cell's `training.seed`.
-        updates: replaces the cell's `training.updates`.
+        updates: replaces the cell's `training.updates`. Unless either is set, a controller that
+            misses its cell gets up to three more rounds of as many.
         resume: continue the run in `out`, or begin it if there is none.
         start_from: a run folder or a preset whose controller to begin with, as after a change of
             product. Unless the cell sets one, the learning rate is then lower.
@@ -111,6 +113,8 @@ def _prepare(
         cell = warm_cell(cell, start)
     numbers = [with_training(cell, seed=seed).training.seed for seed in seeds.values()]
     task, folders = make_task(make_workcell(cell), engine), list(seeds)
+    if not (resume and any(map(formats.RUN.exists, folders))):
+        check_attainable(task.workcell)
     check_terms(task, extra)
     check_memory(task, len(seeds))
     weights = {name: float(term.weight) for name, term in extra.items()}

@@ -31,8 +31,8 @@ class Job(NamedTuple):
     plan: Plan
     optimizer: Optimizer = MUON
     """The one that the block was made with."""
-    finish: Callable[[PyTree], None] | None = None
-    """Stores the result, given the trained parameters."""
+    finish: Callable[[PyTree], Plan | None] | None = None
+    """Stores the result, given the trained parameters. Or it returns the plan of another round."""
     labels: Row | None = None
     """Tell this job's rows from those of others, for `on_progress`."""
 
@@ -44,34 +44,58 @@ def fit(jobs: Sequence[Job], block: Block, on_progress: Progress | None = None) 
     """
     with contextlib.ExitStack() as stack:
         journals, starts = _resume(jobs, stack)
-        updates = [int(start.update) for start in starts]
-        state, plan = processes.replicate(_stack(starts)), _stack([job.plan for job in jobs])
-
-        def fetch(index: int) -> TrainState:
-            return _pick(jax.device_get(state), index, len(jobs))
-
-        while active := [i for i, job in enumerate(jobs) if updates[i] < job.plan.updates]:
-            with processes.watch_peers():
-                state, *rows = block(state, plan)
-                # The weights stay on the devices from one checkpoint to the next.
-                latest = jax.device_get((state._replace(params=None, optimizer=None), *rows))
+        state, unfinished = processes.replicate(_stack(starts)), list(range(len(jobs)))
+        plans = _from_leader([job.plan for job in jobs])
+        while unfinished:
+            jobs = [job._replace(plan=plan) for job, plan in zip(jobs, plans, strict=True)]
+            state = _run_round(jobs, journals, block, state, on_progress)
+            results = [_pick(jax.device_get(state.params), i, len(jobs)) for i in range(len(jobs))]
             with processes.fail_together():
-                for index in active:
-                    job, (counts, metrics, applied) = jobs[index], _pick(latest, index, len(jobs))
-                    updates[index] = int(counts.update)
-                    if counts.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, job.plan.updates):
-                        raise TrainingError(_explain(job, counts, metrics))
-                    if journals:
-                        whole = functools.partial(fetch, index)
-                        row = journals[index].record(counts, metrics, applied, whole)
-                        if on_progress is not None:
-                            on_progress(row | (job.labels or {}))
-    results = [fetch(index).params for index in range(len(jobs))]
-    with processes.fail_together():
-        for job, params in zip(jobs, results, strict=True):
-            if job.finish and processes.is_leader():
-                job.finish(params)
+                for index in unfinished if processes.is_leader() else ():
+                    if finish := jobs[index].finish:
+                        plans[index] = finish(results[index]) or plans[index]
+            plans = _from_leader(plans)
+            unfinished = [i for i in unfinished if plans[i].updates > jobs[i].plan.updates]
     return results
+
+
+def _run_round(
+    jobs: Sequence[Job],
+    journals: list[Journal],
+    block: Block,
+    state: TrainState,
+    on_progress: Progress | None,
+) -> TrainState:
+    updates, plan = (
+        np.ravel(jax.device_get(state.update)).tolist(),
+        _stack([job.plan for job in jobs]),
+    )
+
+    def fetch(index: int) -> TrainState:
+        return _pick(jax.device_get(state), index, len(jobs))
+
+    while active := [i for i, job in enumerate(jobs) if updates[i] < job.plan.updates]:
+        with processes.watch_peers():
+            state, *rows = block(state, plan)
+            # The weights stay on the devices from one checkpoint to the next.
+            latest = jax.device_get((state._replace(params=None, optimizer=None), *rows))
+        with processes.fail_together():
+            for index in active:
+                job, (counts, metrics, applied) = jobs[index], _pick(latest, index, len(jobs))
+                updates[index] = int(counts.update)
+                if counts.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, job.plan.updates):
+                    raise TrainingError(_explain(job, counts, metrics))
+                if journals:
+                    whole = functools.partial(fetch, index)
+                    row = journals[index].record(job.plan, counts, metrics, applied, whole)
+                    if on_progress is not None:
+                        on_progress(row | (job.labels or {}))
+    return state
+
+
+def _from_leader(tree: PyTree) -> PyTree:
+    leaves, structure = jax.tree.flatten(jax.device_get(tree))
+    return jax.tree.unflatten(structure, processes.broadcast(leaves))
 
 
 def _resume(
@@ -84,8 +108,7 @@ def _resume(
             manager = stack.enter_context(open_checkpoints(job.folder / runs.CHECKPOINTS))
             journals.append(Journal(job.folder, manager, job.plan, starts[index]))
             starts[index] = journals[index].start
-    leaves, structure = jax.tree.flatten(jax.device_get(starts))
-    return journals, jax.tree.unflatten(structure, processes.broadcast(leaves))
+    return journals, _from_leader(starts)
 
 
 # A lone job gets no leading axis, which spares it the cost of a `vmap`.

@@ -23,7 +23,7 @@ class Journal:
     """Takes up a run where it stopped. `start` is its newest checkpoint, or else `initial`."""
 
     def __init__(self, folder: Path, manager: Any, plan: Plan, initial: TrainState) -> None:
-        self._folder, self._manager, self._plan = folder, manager, plan
+        self._folder, self._manager = folder, manager
         self.start = checkpoints.restore(manager, initial)
         if update := int(self.start.update):
             _logger.info("Resuming at update %d of %d, in %s.", update, plan.updates, folder)
@@ -32,7 +32,12 @@ class Journal:
         self._saved = -np.inf
 
     def record(
-        self, counts: TrainState, metrics: Metrics, applied: np.ndarray, fetch: Callable[[], Any]
+        self,
+        plan: Plan,
+        counts: TrainState,
+        metrics: Metrics,
+        applied: np.ndarray,
+        fetch: Callable[[], Any],
     ) -> Row:
         """Logs a block of updates. It calls `fetch` for the whole state if a checkpoint is due."""
 
@@ -42,7 +47,7 @@ class Journal:
         means = jax.tree.map(mean, metrics)
         row = {
             "update": int(counts.update),
-            "updates": self._plan.updates,
+            "updates": plan.updates,
             "seconds": round(time.monotonic() - self._began, 2),
             "skipped": int(counts.skipped),
             "loss": means.loss,

@@ -20,7 +20,7 @@ FINAL_RATE = 1e-3  # the share of the peak learning rate
 
 Objective = Callable[..., tuple[Float[Array, ""], PyTree]]
 """Gives the loss of one episode, and any scalars to log. It takes the parameters, a key, the share
-of the updates that are done, and `Plan.conditions`."""
+of the first round that is done, and `Plan.conditions`."""
 
 
 class TrainState(NamedTuple):
@@ -42,6 +42,8 @@ class Plan(NamedTuple):
     learning_rate: float
     conditions: tuple[PyTree, ...] = ()
     """More arguments for the objective."""
+    begin: int = 0
+    """The update at which this round began. The learning rate's schedule runs from there."""
 
 
 class Metrics(NamedTuple):
@@ -94,7 +96,7 @@ def make_block(
         def update(state: TrainState) -> tuple[TrainState, tuple[Metrics, Array]]:
             key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
-            conditions = (state.update / plan.updates, *plan.conditions)
+            conditions = (jnp.where(plan.begin, 1, state.update / plan.updates), *plan.conditions)
             share = _weighted_gradient(objective, state.params, keys, weights, conditions)
             (loss, extras), gradient = jax.lax.psum(share, "batch")
             metrics = Metrics(loss, optax.tree.norm(gradient), extras)
@@ -145,7 +147,7 @@ def make_block(
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
     """A linear warm-up, then a cosine decay."""
-    progress = (update + 0.5) / plan.updates
+    progress = (update - plan.begin + 0.5) / (plan.updates - plan.begin)
     decay = jnp.cos(jnp.pi / 2 * jnp.maximum(progress - WARM_UP, 0) / (1 - WARM_UP)) ** 2
     warm_up = jnp.minimum(progress / WARM_UP, 1)
     return plan.learning_rate * warm_up * (FINAL_RATE + (1 - FINAL_RATE) * decay)

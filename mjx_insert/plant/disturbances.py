@@ -89,10 +89,14 @@ def uniform_draws(workcell: Workcell, random: np.random.Generator) -> Draws:
     return Draws(*first, random.uniform(-1, 1, drive_sizes), random.normal(size=camera_noise))
 
 
+def episode_draws(workcell: Workcell, seed: int, episode: int) -> Draws:
+    """Those of one of `sample_episodes`."""
+    return uniform_draws(workcell, np.random.default_rng([seed, episode, 1]))
+
+
 def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturbances:
     """Those of one of `sample_episodes`."""
-    random = np.random.default_rng([seed, episode, 1])
-    return make_disturbances(workcell, uniform_draws(workcell, random))
+    return make_disturbances(workcell, episode_draws(workcell, seed, episode))
 
 
 def joint_friction(workcell: Workcell, disturbances: Disturbances) -> Float[Any, " joints"]:

@@ -53,7 +53,13 @@ METRICS_ROW = {"update": int, "updates": int, "seconds": Number, "skipped": int}
 METRICS_ROW |= {"loss": Number | None, "gradient_norm": Number | None}
 
 RUN = Format(
-    "run.json", 1, {"extra_terms?": dict, "versions?": dict, "cell?": dict, "files?": dict}
+    "run.json",
+    1,
+    {"extra_terms?": dict, "versions?": dict, "cell?": dict, "files?": dict, "extra_rounds?": int},
+)
+# The rounds of training after the first. Each says what the corners showed before it began.
+ROUNDS = Format(
+    "rounds.json", 1, {"rounds": [{"failed_corners": [int], "failures": [str], "loss": Number}]}
 )
 
 # The figures of a score, each under the name that its field of `Figures` must keep.
@@ -83,12 +89,13 @@ EVALUATION = Format("evaluation.json", 1, _SCORE, "Score it again with `mjx-inse
 
 # In the order of the fields of `Try`.
 TRY_KEYS = {"steps": int, "updates": int, "episodes": int, "error_mm": Number}
-TRY_KEYS |= {"worst_error_mm": Number, "failures": [str]}
+TRY_KEYS |= {"worst_error_mm": Number, "failures": [str], "return_steps?": int}
 SEARCH = Format(
     "search.json",
     1,
     {"steps": int | None, "cycle_ms": Number | None, "stopped_by": [str]}
-    | {"step_ms": Number, "bound_ms": Number, "tries": [TRY_KEYS]},
+    | {"step_ms": Number, "bound_ms": Number, "tries": [TRY_KEYS]}
+    | {"release_steps?": int, "return_ms?": Number, "bottles_per_minute?": Number},
 )
 
 _PLAN = {"seed": int, "updates": int | None, "fingerprint": str}

@@ -1,0 +1,97 @@
+"""Whether a cell's tolerances can be met in its time and with its sensors, and what would mend it.
+
+`feasibility` asks only whether the arm can get there.
+"""
+
+import logging
+import math
+from typing import NamedTuple
+
+from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.errors import CellError
+
+_logger = logging.getLogger(__name__)
+
+
+class Uncertainty(NamedTuple):
+    """How far off the bottle ends for want of knowing better, in metres."""
+
+    mean: float
+    worst: float
+    """Sideways, in the worst of about 1,000 episodes."""
+    key: str
+    """The imperfection that adds most."""
+
+
+def check_attainable(workcell: Workcell) -> None:
+    """Raises `CellError` if training could not succeed, and logs a stroke near its bound."""
+    for returning in (False, True)[: 1 + bool(workcell.cycle)]:
+        name, seconds = "return" if returning else "insertion", stroke_time(workcell, returning)
+        share, limit = need(workcell, seconds, returning, enough=EASY_SHARE)
+        if share > EASY_SHARE:
+            taken = f"about {share:.0%}" if share < 10 else "many times"
+            cause = f"in {1000 * seconds:g} ms, the {name} needs {taken} of {limit}"
+            if math.isinf(share):
+                cause = f"{limit} take all of the {name}'s {1000 * seconds:g} ms"
+            if share > 1:
+                raise CellError(f"the time is too short: {cause}. {more_time(workcell, returning)}")
+            _logger.info(
+                "Training may fail: %s. If it does: %s", cause, more_time(workcell, returning)
+            )
+    if not workcell.cell.tolerances.touch:  # a touch would tell the controller where the socket is
+        _check_sensing(workcell)
+
+
+def stroke_time(workcell: Workcell, returning: bool) -> float:
+    """The seconds that the cell gives its return, or its insertion."""
+    steps = workcell.cycle_steps - workcell.held_steps if returning else workcell.steps
+    return round(steps * workcell.control_step, 9)
+
+
+def more_time(workcell: Workcell, returning: bool) -> str:
+    """A sentence that says which key gives a stroke enough time, and at least a fifth more."""
+    easy, now = time_for(workcell, 0.9 * EASY_SHARE, returning), stroke_time(workcell, returning)
+    if math.isinf(easy):
+        return "More time will not help: lighten the tool, shorten the reach or slow the belt."
+    steps = math.ceil(max(easy, 1.2 * now) / workcell.control_step)
+    if returning:
+        return f"Raise cycle.return_ms to about {steps * workcell.cell.motion.step_ms:g}."
+    return f"Raise motion.steps to about {steps}, or move robot.home_deg nearer."
+
+
+def uncertainty(workcell: Workcell) -> Uncertainty:
+    """With the best use of every picture until the bottle is seated."""
+    sizes, camera, pictures = workcell.imperfections, workcell.camera, float(workcell.steps)
+    if camera:
+        pictures = min(pictures, 1 + workcell.duration * camera.rate * (1 - camera.dropout))
+    noise = sizes.target_noise / math.sqrt(pictures)
+    turn = math.hypot(*workcell.bottle.core) * sizes.target_yaw_noise / math.sqrt(pictures)
+    parts = {
+        "target_offset_mm": sizes.target_offset,
+        "grasp_offset_mm": sizes.grasp_offset,
+        "target_noise_mm": 3.5 * noise,
+        "target_yaw_noise_deg": 3 * turn,
+    }
+    # The mean distance from the centre of a disc, and of a normal distribution in three dimensions.
+    mean = math.hypot(2 / 3 * sizes.target_offset, 2 / 3 * sizes.grasp_offset, 1.6 * noise)
+    return Uncertainty(
+        mean, math.hypot(*parts.values()), f"imperfections.{max(parts, key=lambda key: parts[key])}"
+    )
+
+
+def _check_sensing(workcell: Workcell) -> None:
+    (mean, worst, key), limits = uncertainty(workcell), workcell.cell.tolerances
+    cause = f"the bottle's place is too uncertain: mostly through {key}, it"
+    if worst > workcell.socket.clearance:
+        raise CellError(
+            f"{cause} can be {1000 * worst:.2g} mm off, and socket.clearance_mm is "
+            f"{1000 * workcell.socket.clearance:g}. Reduce that error, raise the clearance to "
+            f"about {2000 * worst:.2g}, or set tolerances.touch = true."
+        )
+    if 1000 * mean > limits.error_mm:
+        raise CellError(
+            f"{cause} is {1000 * mean:.2g} mm off on average, and tolerances.error_mm is "
+            f"{limits.error_mm:g}. Reduce that error, or raise the tolerance to about "
+            f"{1600 * mean:.2g}."
+        )

@@ -1,0 +1,74 @@
+"""More rounds of training for a controller that misses its cell, on the corners where it fails."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from mjx_insert.cell.episodes import make_episode
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.control.controller import Controller
+from mjx_insert.evaluation.advice import failing
+from mjx_insert.evaluation.figures import figures_of, stacked
+from mjx_insert.evaluation.scoring import THREADS, Score, score_controller
+from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.insertion.corners import CORNERS, corner_draws, hard_cases
+from mjx_insert.optim.loop import Plan
+from mjx_insert.storage import formats, runs
+from mjx_insert.storage.documents import Document
+
+RATE_SHARE = 0.5  # of the first round's learning rate
+STILL_FALLING = 0.9  # the most of the last round's loss at which another is worth its time
+SCREEN = {"episodes": 200, "seed": 2**40 + 2}  # far from any seed that a user gives `evaluate`
+
+_logger = logging.getLogger(__name__)
+
+
+def current_plan(folder: Path, workcell: Workcell) -> Plan:
+    """The plan of a run's newest round. Each round is as long as the first."""
+    settings, rounds = workcell.cell.training, _rounds(folder)
+    hard = hard_cases(workcell, [index for each in rounds for index in each["failed_corners"]])
+    begin, rate = (
+        len(rounds) * settings.updates,
+        settings.learning_rate * (RATE_SHARE if rounds else 1),
+    )
+    return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin)
+
+
+def add_round(
+    folder: Path, workcell: Workcell, controller: Controller, corners: list[Trace]
+) -> bool:
+    """Records another round, if one is allowed, the cell is missed and training still gains."""
+    rounds = _rounds(folder)
+    if len(rounds) >= formats.RUN.read(folder).get("extra_rounds", 0):
+        return False
+    figures = stacked([figures_of(workcell, trace) for trace in corners])
+    episodes = make_episode(workcell, np.array([start for start, _ in corner_draws(workcell)]))
+    failures = Score(workcell.cell, 0, episodes, figures).failures
+    # A corner that fails stands for a rare episode that would. But corners overstate a mean.
+    if failures and (figures.complete.all() or workcell.cell.tolerances.seated < 1):
+        failures = score_controller(workcell.cell, controller, threads=THREADS, **SCREEN).failures
+    failed, loss = np.flatnonzero(failing(workcell, figures)).tolist(), _last_loss(folder)
+    # The first extra round has harder episodes than the one before it, and so a higher loss.
+    gains = (
+        len(rounds) < 2
+        or loss < STILL_FALLING * rounds[-1]["loss"]
+        or len(failed) < len(rounds[-1]["failed_corners"])
+    )
+    if not (failures and gains):
+        return False
+    _logger.info(
+        "Another round, for %d of the %d hardest cases: %s.", len(failed), CORNERS, failures[0]
+    )
+    record = {"failed_corners": failed, "failures": failures, "loss": loss}
+    formats.ROUNDS.write(folder, {"rounds": [*rounds, record]})
+    return True
+
+
+def _rounds(folder: Path) -> list[Document]:
+    return formats.ROUNDS.read(folder)["rounds"] if formats.ROUNDS.exists(folder) else []
+
+
+def _last_loss(folder: Path) -> float:
+    losses = [row["loss"] for row in runs.read_metrics(folder)[-10:] if row["loss"] is not None]
+    return float(np.mean(losses or [0]))
