@@ -1,4 +1,4 @@
-/* For latency.py: reads states as floats, and writes each call's time and torque as doubles. */
+/* For latency.py: reads states as floats, and writes each call's time and command as doubles. */
 #define _POSIX_C_SOURCE 199309L
 #include <stdio.h>
 #include <time.h>
@@ -6,7 +6,7 @@
 #include "controller.h"
 
 static struct {
-  float qpos[CONTROLLER_JOINTS], qvel[CONTROLLER_JOINTS], target_pos[3], target_vel[3], time;
+  float qpos[CONTROLLER_JOINTS], qvel[CONTROLLER_JOINTS], target_pos[3], target_vel[3], time, yaw;
 } row;
 
 int main(void) {
@@ -14,15 +14,15 @@ int main(void) {
   controller_reset(&state);
   while (fread(&row, sizeof row, 1, stdin) == 1) {
     struct timespec began, ended;
-    float torque[CONTROLLER_JOINTS];
+    float command[CONTROLLER_JOINTS];
     clock_gettime(CLOCK_MONOTONIC, &began);
-    const controller_status status = controller_step(&state, row.qpos, row.qvel, row.target_pos,
-                                                     row.target_vel, row.time, torque);
+    const controller_status status = controller_command(
+        &state, row.qpos, row.qvel, row.target_pos, row.target_vel, row.time, row.yaw, command);
     clock_gettime(CLOCK_MONOTONIC, &ended);
     if (status == CONTROLLER_BAD_INPUT) return 1;
     double result[1 + CONTROLLER_JOINTS];
     result[0] = (ended.tv_sec - began.tv_sec) * 1e9 + (ended.tv_nsec - began.tv_nsec);
-    for (int joint = 0; joint < CONTROLLER_JOINTS; joint++) result[1 + joint] = torque[joint];
+    for (int joint = 0; joint < CONTROLLER_JOINTS; joint++) result[1 + joint] = command[joint];
     if (fwrite(result, sizeof result, 1, stdout) != 1) return 1;
   }
   return 0;

@@ -1,4 +1,4 @@
-"""Times single controller calls, from raw state to a torque on the host, against 0.3 ms."""
+"""Times single controller calls, from raw state to a command on the host, against 0.3 ms."""
 
 import importlib.util
 import json as json_module
@@ -23,6 +23,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mjx_insert
+from mjx_insert.control.observation import Observation
 from mjx_insert.storage.runs import CELL, find_run
 
 BUDGET_MS = 0.3
@@ -37,7 +38,7 @@ class Timed(NamedTuple):
     """How long each call took, and what it gave."""
 
     nanoseconds: Nanoseconds
-    torques: Float[np.ndarray, "calls joints"]
+    commands: Float[np.ndarray, "calls joints"]
 
 
 def record_states(run: str) -> list[State]:
@@ -47,9 +48,9 @@ def record_states(run: str) -> list[State]:
     class Recorder:
         reset = controller.reset
 
-        def __call__(self, *state: Any) -> np.ndarray:
-            states.append(state)
-            return controller(*state)
+        def __call__(self, *state: Any, target_yaw: float = 0.0) -> np.ndarray:
+            states.append((*state, target_yaw))
+            return controller(*states[-1])
 
     cell = mjx_insert.load_cell(find_run(run) / CELL)
     mjx_insert.score_controller(cell, Recorder(), episodes=10)
@@ -58,13 +59,13 @@ def record_states(run: str) -> list[State]:
 
 def time_calls(call: Callable[..., Any], states: list[State]) -> Timed:
     """Times each call by itself. The garbage collector stays on, as it would on a line."""
-    nanoseconds, torques = np.zeros(len(states)), np.zeros((len(states), len(states[0][0])))
+    nanoseconds, commands = np.zeros(len(states)), np.zeros((len(states), len(states[0][0])))
     for index, state in enumerate(states):
         began = time.perf_counter_ns()
-        torque = np.asarray(call(*state))  # waits for the device, and copies to the host
+        command = np.asarray(call(*state))  # waits for the device, and copies to the host
         nanoseconds[index] = time.perf_counter_ns() - began
-        torques[index] = torque
-    return Timed(nanoseconds, torques)
+        commands[index] = command
+    return Timed(nanoseconds, commands)
 
 
 def time_flax(run: str, states: list[State]) -> Timed:
@@ -72,12 +73,12 @@ def time_flax(run: str, states: list[State]) -> Timed:
     network = mjx_insert.load_flax_controller(run)
     memory, step = network.initial_memory(), jax.jit(lambda *inputs: network.step(*inputs))
     if not memory.size:
-        return time_calls(jax.jit(lambda *state: network(*state)), states)
+        return time_calls(jax.jit(lambda *state: network(*state)), [each[:5] for each in states])
 
     def call(*state: np.ndarray) -> jax.Array:
         nonlocal memory
-        torque, memory = step(memory, *state)
-        return torque
+        command, memory = step(memory, *state)
+        return command
 
     return time_calls(call, states)
 
@@ -92,12 +93,14 @@ def time_onnx(folder: Path, states: list[State]) -> Timed:
         folder / "controller.onnx", options, providers=["CPUExecutionProvider"]
     )
     names = [each.name for each in session.get_inputs()]
-    memory = np.zeros(session.get_inputs()[-1].shape, np.float32)
+    memory, command = np.zeros(session.get_inputs()[-1].shape, np.float32), states[0][0]
 
     def call(*state: np.ndarray) -> np.ndarray:
-        nonlocal memory
-        torque, _, memory = session.run(None, dict(zip(names, (*state, memory), strict=True)))
-        return torque
+        nonlocal memory, command
+        known = dict(zip(Observation._fields, state, strict=True), last_targets=command)
+        feed = {name: known[name] for name in names[:-1]} | {"memory": memory}
+        command, _, memory = session.run(None, feed)
+        return command
 
     return time_calls(call, states)
 

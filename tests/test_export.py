@@ -9,18 +9,26 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from conftest import ROOT, cli
+from conftest import ROOT, cli, variant
 from test_guard import CASES
 
 import mjx_insert
 from mjx_insert import Status
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.storing import store_run_cell
+from mjx_insert.control.guard import Envelope
+from mjx_insert.control.inputs import input_size
 from mjx_insert.control.loading import save_controller
 from mjx_insert.exports.folder import FILES
+from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.insertion.scaling import make_config
 from mjx_insert.storage import runs
 
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "export_format_1"
-NAMES = ("qpos", "qvel", "target_pos", "target_vel", "time")
+NAMES = ("qpos", "qvel", "target_pos", "target_vel", "time", "target_yaw")
+RUNTIMES = ("c", "c_fast_math", "onnx")
+UNTOUCHED = 0.25  # what a command's buffer holds before each call
 
 
 def compile_c(*arguments):
@@ -35,10 +43,10 @@ def run_example(folder, scratch):
 class Exported:
     """Drives an export as `score_controller` drives any controller."""
 
-    def __call__(self, *state):
-        torque, status = self.step(*state)
+    def __call__(self, *state, **yaw):
+        command, status = self.step(*state, *yaw.values())
         assert status != Status.BAD_INPUT
-        return torque
+        return command
 
 
 class InC(Exported):
@@ -46,7 +54,7 @@ class InC(Exported):
         compile_c("-O2", *flags, "-fPIC", "-c", folder / "controller.c", "-o", scratch / "c.o")
         # Linked with -ffast-math, a library would change how this whole process rounds.
         compile_c("-shared", scratch / "c.o", "-o", scratch / "c.so")
-        self.library, self.state = ctypes.CDLL(scratch / "c.so"), np.full(64, np.nan, np.float32)
+        self.library, self.state = ctypes.CDLL(scratch / "c.so"), np.full(99, np.nan, np.float32)
         self.reset()
 
     def reset(self):
@@ -54,8 +62,10 @@ class InC(Exported):
 
     def step(self, *state):
         arrays = [np.array(each, np.float32).ctypes for each in state[:4]]
-        torque, time = np.ones(len(state[0]), np.float32), ctypes.c_float(state[4])
-        return torque, self.library.controller_step(self.state.ctypes, *arrays, time, torque.ctypes)
+        command = np.full(len(state[0]), UNTOUCHED, np.float32)
+        call = self.library["controller_command" if state[5:] else "controller_step"]
+        scalars = map(ctypes.c_float, state[4:])
+        return command, call(self.state.ctypes, *arrays, *scalars, command.ctypes)
 
 
 class InOnnx(Exported):
@@ -63,6 +73,7 @@ class InOnnx(Exported):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(folder / "controller.onnx", options)
+        self.inputs = [each.name for each in self.session.get_inputs()]
         self.metadata = self.session.get_modelmeta().custom_metadata_map
         self.reset()
 
@@ -70,23 +81,50 @@ class InOnnx(Exported):
         self.memory = np.zeros(self.session.get_inputs()[-1].shape, np.float32)
 
     def step(self, *state):
-        feed = {name: np.array(each, np.float32) for name, each in zip(NAMES, state, strict=True)}
-        torque, status, self.memory = self.session.run(
-            ["torque", "status", "next_memory"], feed | {"memory": self.memory}
-        )
-        return torque, status
+        known = dict(zip(NAMES, state, strict=False), memory=self.memory)
+        known["last_targets"] = np.full(len(state[0]), UNTOUCHED)
+        feed = {name: np.array(known[name], np.float32) for name in self.inputs}
+        command, status, self.memory = self.session.run(None, feed)
+        return command, status
+
+
+def build_runtimes(folder, scratch):
+    return {
+        "c": InC(folder, scratch.mktemp("c")),
+        "c_fast_math": InC(folder, scratch.mktemp("c"), "-O3", "-ffast-math"),
+        "onnx": InOnnx(folder),
+    }
+
+
+def random_network(config, hidden_units, scale=1.0):
+    random = np.random.default_rng(0)
+    return tuple(
+        (scale * random.normal(size=shape) / shape[0] ** 0.5, random.normal(size=shape[1]) / 4)
+        for shape in itertools.pairwise((input_size(config), *hidden_units, 6))
+    )
 
 
 def replace_network(run, hidden_units, scale=1.0, **wiring):
-    old, random = mjx_insert.load_controller(run), np.random.default_rng(0)
-    widths = (len(old.layers[0][0]), *hidden_units, len(old.wiring.torque_limit))
-    layers = tuple(
-        (scale * random.normal(size=shape) / shape[0] ** 0.5, random.normal(size=shape[1]) / 4)
-        for shape in itertools.pairwise(widths)
-    )
+    old = mjx_insert.load_controller(run)
+    layers = random_network(old.config, hidden_units, scale)
     new = dataclasses.replace(old, layers=layers, wiring=old.wiring._replace(**wiring))
     save_controller(new, run / runs.CONTROLLER)
     return new
+
+
+def untrained(run, workcell, scale=1.0):
+    """Makes the run one of another cell, with random weights and a guard on the seat alone."""
+    config, socket = make_config(workcell), workcell.socket
+    target = np.array([[*socket.position, 0, 0, 0], [*socket.spread + 0.01, 1, 0.01, 0.01]])
+    state = np.tile(np.repeat([0.0, 1e3], 15), (2, 1))
+    envelope = Envelope(np.zeros(1), state, target, workcell.belt.axes, yaw=np.array(1.0))
+    first, second = (random_network(config, units, scale) for units in [(8,), (20, 5)])
+    controller = mjx_insert.Controller(
+        config, first, workcell.control_step, envelope, second if config.cycle else ()
+    )
+    store_run_cell(workcell, run)
+    save_controller(controller, run / runs.CONTROLLER)
+    return controller
 
 
 def random_states(cell, count):
@@ -112,11 +150,32 @@ def exported(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runtimes(exported, tmp_path_factory):
-    return {
-        "c": InC(exported, tmp_path_factory.mktemp("c")),
-        "c_fast_math": InC(exported, tmp_path_factory.mktemp("c"), "-O3", "-ffast-math"),
-        "onnx": InOnnx(exported),
-    }
+    return build_runtimes(exported, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def factory_export(tmp_path_factory):
+    return mjx_insert.export("factory", tmp_path_factory.mktemp("factory"))[0].parent
+
+
+@pytest.fixture(scope="module")
+def factory_runtimes(factory_export, tmp_path_factory):
+    return build_runtimes(factory_export, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def cycles():
+    """NumPy's score on `factory`, and the arguments and the command of each of its calls."""
+    controller, states, commands = mjx_insert.load_controller("factory"), [], []
+
+    def recorded(*state, target_yaw):
+        states.append((*state, target_yaw))
+        commands.append(controller(*state, target_yaw))
+        return commands[-1]
+
+    recorded.reset = controller.reset
+    score = mjx_insert.score_controller(mjx_insert.load_cell("factory"), recorded, episodes=3)
+    return score, states, commands
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +190,7 @@ def flax():
     return controller
 
 
-@pytest.mark.parametrize("name", ["c", "c_fast_math", "onnx"])
+@pytest.mark.parametrize("name", RUNTIMES)
 def test_an_export_seats_bottles_as_flax_does(name, runtimes, flax, cell):
     def compared(*state):
         torque = runtimes[name](*state)
@@ -144,7 +203,7 @@ def test_an_export_seats_bottles_as_flax_does(name, runtimes, flax, cell):
     np.testing.assert_allclose(ours.figures.error_mm, theirs.figures.error_mm, atol=0.002)
 
 
-@pytest.mark.parametrize("name", ["c", "c_fast_math", "onnx"])
+@pytest.mark.parametrize("name", RUNTIMES)
 def test_an_export_has_the_guard(name, runtimes):
     assert [runtimes[name].step(*state)[1] for state, _ in CASES] == [code for _, code in CASES]
 
@@ -166,6 +225,169 @@ def test_an_export_remembers_as_numpy_does_and_forgets_a_refused_call(tmp_path):
         assert mjx_insert.score_controller(cell, compared, episodes=3).passed
 
 
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_an_export_drives_whole_cycles_as_numpy_does(name, factory_runtimes, cycles):
+    (expected, _, expected_commands), runtime, commands = cycles, factory_runtimes[name], []
+
+    def guarded(*state, target_yaw):
+        refused, status = runtime.step(*state, np.nan)
+        assert status == Status.BAD_INPUT
+        assert (refused == UNTOUCHED).all()
+        command, status = runtime.step(*state, target_yaw)
+        assert status == Status.OK
+        commands.append(command)
+        return command
+
+    guarded.reset = runtime.reset
+    score = mjx_insert.score_controller(expected.cell, guarded, episodes=3)
+    assert score.passed
+    assert score.figures.complete.all()
+    np.testing.assert_allclose(commands, expected_commands, atol=2e-5, rtol=0)
+    np.testing.assert_allclose(score.figures.error_mm, expected.figures.error_mm, atol=0.005)
+
+
+def test_flax_drives_whole_cycles_as_numpy_does(cycles):
+    network, (expected, _, expected_commands) = mjx_insert.load_flax_controller("factory"), cycles
+    step, commands = jax.jit(lambda *state, **yaw: network.step(*state, **yaw)), []
+
+    def controller(*state, target_yaw):
+        command, controller.memory = step(controller.memory, *state, target_yaw=target_yaw)
+        commands.append(np.asarray(command))
+        return commands[-1]
+
+    controller.reset = lambda: setattr(controller, "memory", network.initial_memory())
+    mjx_insert.score_controller(expected.cell, controller, episodes=1)
+    np.testing.assert_allclose(commands, expected_commands[: len(commands)], atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("braking", "turn", "late", "worst"),
+    [
+        (0, 0, 0, Status.OK),
+        (0, np.pi, 0, Status.OK),  # the same pose, for an oval bottle
+        (0.5, 0, 0, Status.TARGET_OUTSIDE),
+        (0, np.pi / 2, 0, Status.TARGET_OUTSIDE),
+        (0, 0, 0.01, Status.OK),
+        (0, 0, 0.02, Status.PAST_HORIZON),
+    ],
+)
+def test_the_guards_agree_through_a_cycle(braking, turn, late, worst, factory_runtimes, cycles):
+    reference, codes = mjx_insert.load_controller("factory"), []
+    states = cycles[1][: len(cycles[1]) // 3]
+    states[-1] = (*states[-1][:4], states[-1][4] + late, states[-1][5])
+    for runtime in factory_runtimes.values():
+        runtime.reset()
+    for qpos, qvel, seat, belt, time, yaw in states:
+        state = qpos, qvel, seat, belt - [0, braking * time, 0], time, yaw + turn
+        reference(*state)
+        codes.append(reference.status)
+        assert [each.step(*state)[1] for each in factory_runtimes.values()] == [codes[-1]] * 3
+    assert max(codes) == worst
+
+
+@pytest.mark.parametrize("name", RUNTIMES)
+def test_an_ideal_export_notices_a_change_of_speed_within_the_belts_range(name, runtimes):
+    runtime, ((qpos, qvel, seat, belt, _), _) = runtimes[name], CASES[0]
+    faster = qpos, qvel, seat, 1.2 * belt, 0.01
+    runtime.reset()
+    assert runtime.step(*faster)[1] == Status.OK
+    runtime.step(qpos, qvel, seat, belt, 0.0)
+    assert runtime.step(*faster)[1] == Status.TARGET_OUTSIDE
+
+
+# The changes to `conveyor`, and the format of the export.
+KINDS = {
+    "position": ({"robot": {"interface": "position"}}, "2"),
+    "yaw": (
+        {"bottle": {"diameter_mm": None, "size_mm": [62, 38]}, "socket": {"yaw_deg": [40, 100]}},
+        "2",
+    ),
+    "ceiling_cycle": (
+        {
+            "robot": {"mount": "ceiling", "home_deg": [0, -90, 90, -90, 90, 0]},
+            "socket": {"position_mm": [-590, -130, 900]},
+            "cycle": {"release_ms": 50, "return_ms": 300},
+        },
+        "1",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
+    tables, version = KINDS[kind]
+    reference = untrained(run_copy, workcell := variant(cell, **tables), scale=0.3)
+    mjx_insert.export(run_copy, tmp_path)
+    run_example(tmp_path, tmp_path)
+    in_c, in_onnx = InC(tmp_path, tmp_path), InOnnx(tmp_path)
+    assert in_onnx.metadata["format"] == version
+    assert hasattr(in_c.library, "controller_step") == (version == "1")
+    assert (in_onnx.inputs == [*NAMES[:5], "memory"]) == (version == "1")
+    assert ("target_yaw" in in_onnx.inputs) == (kind == "yaw")
+
+    start, random = sample_episodes(workcell, 1, 0).pick(0), np.random.default_rng(2)
+    yaw, servo = start.target_yaw or np.nan, reference.config.servo  # unread, it may be anything
+    for time in np.linspace(0, reference.cycle_time, 9):
+        seat = start.target_at(time) @ workcell.mount, start.target_vel @ workcell.mount
+        state = start.qpos + random.normal(size=6) / 50, random.normal(size=6) / 9, *seat, time, yaw
+        expected = reference(*state)
+        for command, status in (in_c.step(*state), in_onnx.step(*state)):
+            np.testing.assert_allclose(command, expected, atol=1e-5 if servo else 0.01)
+            assert status == reference.status == Status.OK
+
+
+def test_a_saturated_torque_leaves_room_for_gravity(cell, workcell, run_copy, tmp_path):
+    config = untrained(run_copy, workcell, scale=100.0).config
+    mjx_insert.export(run_copy, tmp_path)
+    states = list(random_states(cell, 20))
+    frames = joint_frames(config.chain, np.array([state[0] for state in states]))
+    holding = holding_torque(config.gravity.weights, frames)
+    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+        peak = abs([runtime(*state) for state in states] + holding).max(0)
+        np.testing.assert_allclose(peak, config.gravity.limit, atol=1e-3)
+        assert (peak <= config.torque_limit).all()
+
+
+def test_joint_targets_stay_within_a_range_that_float32_rounds_outward(cell, run_copy, tmp_path):
+    old = untrained(run_copy, variant(cell, **KINDS["position"][0]))
+    joint_range = np.outer([-0.1, 0.1], np.ones(6))
+    replace_network(run_copy, (8,), servo=old.config.servo._replace(joint_range=joint_range))
+    mjx_insert.export(run_copy, tmp_path)
+    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+        targets = runtime(*next(random_states(cell, 1)), target_yaw=0.0).astype(float)
+        assert -0.1 <= targets.min() < -0.09999
+        assert 0.09999 < targets.max() <= 0.1
+
+
+def test_a_program_for_torques_cannot_use_joint_targets(factory_export, factory_runtimes, tmp_path):
+    shutil.copy(FORMAT_1 / "example.c", tmp_path)
+    build = ["cc", "-std=c99", "-w", "-fsyntax-only", "-I", factory_export, tmp_path / "example.c"]
+    result = subprocess.run(build, capture_output=True, text=True)
+    assert result.returncode
+    assert "needs_controller_command" in result.stderr
+    outputs = [each.name for each in factory_runtimes["onnx"].session.get_outputs()]
+    assert outputs == ["joint_targets", "status", "next_memory"]
+
+
+def test_an_export_of_a_cycle_states_its_interface(factory_export, factory_runtimes, tmp_path):
+    controller, metadata = mjx_insert.load_controller("factory"), factory_runtimes["onnx"].metadata
+    onnx.checker.check_model(factory_export / "controller.onnx", full_check=True)
+    assert (metadata["format"], metadata["interface"]) == ("2", "position")
+    assert float(metadata["release_time"]) == controller.release_time > controller.duration
+    assert float(metadata["cycle_time"]) == controller.cycle_time > controller.release_time
+    (tmp_path / "macros.cpp").write_text(f"""
+#include "controller.h"
+#if CONTROLLER_FORMAT != 2 || CONTROLLER_INTERFACE != CONTROLLER_INTERFACE_POSITION
+#error
+#endif
+static_assert(CONTROLLER_READS_YAW && CONTROLLER_CYCLE_TIME == {controller.cycle_time}, "");
+static_assert(CONTROLLER_RELEASE_TIME == {controller.release_time}, "");
+""")
+    check = ["c++", *STRICT, "-fsyntax-only", "-I", factory_export, tmp_path / "macros.cpp"]
+    subprocess.run(check, check=True)
+    assert b" rad, expected" in run_example(factory_export, tmp_path)
+
+
 @pytest.mark.parametrize("hidden_units", [(1,), (256,), (7, 33, 16)])
 def test_other_networks_export(hidden_units, run_copy, cell, tmp_path):
     reference = replace_network(run_copy, hidden_units)
@@ -183,7 +405,7 @@ def test_a_saturated_torque_stays_within_a_limit_that_float32_rounds_up(run_copy
         assert 28.0999 < float(peak) <= 28.1
 
 
-@pytest.mark.parametrize("name", ["c", "c_fast_math", "onnx"])
+@pytest.mark.parametrize("name", RUNTIMES)
 def test_any_unsound_number_is_refused(name, runtimes, cell):
     runtime, (sound,) = runtimes[name], random_states(cell, 1)
     before = runtime(*sound)
@@ -236,7 +458,11 @@ int main() {
 def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     onnx.checker.check_model(exported / "controller.onnx", full_check=True)
     expected = {"format": "1", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
+    expected |= {"interface": "torque", "release_time": "0.3", "cycle_time": "0.3"}
     assert runtimes["onnx"].metadata == expected | {"delay_steps": "0"}
+    outputs = [each.name for each in runtimes["onnx"].session.get_outputs()]
+    assert outputs == ["torque", "status", "next_memory"]
+    assert runtimes["onnx"].inputs == [*NAMES[:5], "memory"]
 
 
 def test_the_example_prints_a_run_s_name_as_text(run_copy, tmp_path):
