@@ -6,7 +6,7 @@ import logging
 import math
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -49,15 +49,21 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
     console = Console(stderr=True)
     columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}")
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    firsts: dict[int | None, dict[str, Any]] = {}  # by seed, as are the next two
+    firsts: dict[int | None, dict[str, Any]] = {}  # by seed, as are the next three
+    lasts: dict[int | None, dict[str, Any]] = {}
     logged: dict[int | None, float] = {}
     bars: dict[int | None, TaskID] = {}
     starting = [bar.add_task("starting", total=None)]
 
     def show(row: dict[str, Any]) -> None:
         seed = row.get("seed")
-        if seed not in firsts:  # the pace leaves out the compile, which the first row includes
+        # A search goes on to another training, but an extra round keeps its count and its pace.
+        last, lasts[seed] = lasts.get(seed), row
+        if not last or row["update"] <= last["update"] or row["seconds"] < last["seconds"]:
+            # The pace leaves out the compile, which the first row includes.
             firsts[seed], logged[seed] = row, -math.inf
+        elif row["updates"] > last["updates"]:
+            logged[seed] = -math.inf
         if seed not in bars:
             bars[seed] = starting.pop() if starting else bar.add_task("")
         status = _status(firsts[seed], row)
@@ -66,8 +72,6 @@ def training_progress() -> Iterator[Callable[[dict[str, Any]], None]]:
         if due or row["update"] == row["updates"]:
             console.out(status, highlight=False)
             logged[seed] = time.monotonic()
-        if row["update"] == row["updates"]:
-            del firsts[seed]  # a search goes on to another training
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield show
@@ -88,7 +92,9 @@ def print_score(summary: dict[str, Any]) -> None:
     for rows in tables.score_tables(summary):
         console.print("", _table(*rows))
     console.print()
-    print_verdict(summary["failures"])
+    if "cycle_s" in summary:
+        console.out(tables.pace(summary["cycle_s"]), highlight=False)
+    print_verdict(summary["failures"], summary.get("advice", ()))
 
 
 def print_sweep(sweep: dict[str, Any]) -> None:
@@ -135,16 +141,19 @@ def _table(header: list[str], *rows: list[str]) -> Table:
     return table
 
 
-def print_verdict(failures: list[str]) -> None:
-    """Says whether the cell's tolerances were met, and if not, which were missed."""
+def print_verdict(failures: list[str], advice: Sequence[str] = ()) -> None:
+    """Says whether the cell's tolerances were met, and if not, which were missed and what to do."""
     style = "bold red" if failures else "bold green"
     Console().out(tables.verdict(failures), style=style, highlight=False)
+    for sentence in advice:
+        Console().out(f"- {sentence}", highlight=False)
 
 
 def _status(first: dict[str, Any], row: dict[str, Any]) -> str:
     parts = [f"seed {row['seed']}"] if "seed" in row else []
     parts += [f"{row['steps']} steps"] if "steps" in row else []
     parts += [row["method"].replace("_", " ")] if "method" in row else []
+    parts += ["extra round"] if row["updates"] > first["updates"] else []
     parts.append(f"update {row['update']}/{row['updates']}")
     if (error := row.get("error_mm", row.get("error"))) is not None:
         parts.append(f"error {error:.3f} {row.get('unit', 'mm')}")

@@ -24,7 +24,10 @@ from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import joint_frames
 from mjx_insert.report.opengl import render
+from mjx_insert.report.plots import base_axes
 from mjx_insert.robot.capsules import TOOL
+from mjx_insert.robot.poses import posed
+from mjx_insert.robot.tool import bottle_outline
 from mjx_insert.storage.files import check_destination, write_file
 
 _SIGNATURE = "mjx-insert show"
@@ -33,11 +36,15 @@ _COLORS = {
     "socket's travel": "#e8c547",
     "pick-up zone": "#2fa860",
     "socket": "#3380b8",
+    "bore's turn": "#14324a",
     "obstacle": "#c74d42",
+    "mount": "#8d7f6f",
     "arm at home": "#b9c0c7",
     "gripper": "#292b30",
     "bottle": "#ed9929",
 }
+_REGIONS = ("pick-up zone", "socket's travel", "bore's turn")
+_MOUNT_SPARE = 0.1  # m of the mount that are drawn, beyond all else
 _TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _RING = np.column_stack([np.cos(_TURN), np.sin(_TURN), 0 * _TURN])
 _BALL = np.vstack([_RING * np.cos(up) + [0, 0, np.sin(up)] for up in np.linspace(-1.57, 1.57, 17)])
@@ -74,7 +81,7 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
     except CellError as error:
         problem = str(error)
     zone, travel = _zone_and_travel(workcell)
-    points = np.vstack([each for _, each in solids])
+    points = np.vstack([each for kind, each in solids if kind != "mount"])
     view, cause = render(workcell, "still", zone=zone, travel=travel, points=points)
     title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
     write_file(file, _picture(workcell, solids, view, title, bad=problem is not None))
@@ -84,31 +91,50 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
 def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:
     """The corners of where the seat can start, and of where it can be at any time."""
     corners = corner_episodes(workcell)
-    return corners.target_pos, np.r_[corners.target_pos, corners.target_at(workcell.duration)]
+    return corners.target_pos, np.r_[corners.target_pos, corners.target_at(workcell.cycle_time)]
 
 
 def _solids(workcell: Workcell) -> Solids:
     """Each thing to draw, by its kind, as points whose convex hull it is."""
     zone, travel = _zone_and_travel(workcell)
-    ends = workcell.socket.position + np.outer([-BELT_GAP, workcell.socket.depth], [0, 0, 1])
-    return [
+    obstacles = [_obstacle_points(obstacle) for obstacle in workcell.obstacles]
+    mount = None if workcell.robot.mount == "floor" else obstacles.pop()
+    solids = [
         ("belt", _corners(*belt_bounds(workcell)) @ workcell.belt.axes.T),
-        ("socket", _sweep(workcell.socket.outer_radius * _RING, ends)),
-        *(("obstacle", _obstacle_points(obstacle)) for obstacle in workcell.obstacles),
+        *_socket_solids(workcell),
+        *(("obstacle", points) for points in obstacles),
         *_arm_solids(workcell),
         ("socket's travel", travel),
         ("pick-up zone", zone),
     ]
+    if mount is None:
+        return solids
+    rest = np.vstack([points for _, points in solids])
+    return [("mount", mount.clip(rest.min(0) - _MOUNT_SPARE, rest.max(0) + _MOUNT_SPARE)), *solids]
+
+
+def _socket_solids(workcell: Workcell) -> Solids:
+    """The socket in the middle of its range of yaw, and its bore at both ends of that range."""
+    socket, bottle, yaws = workcell.socket, workcell.bottle, workcell.socket.yaw or (0.0, 0.0)
+
+    def prism(radius: float, yaw: float, bottom: float) -> Points:
+        outline = bottle_outline(bottle._replace(radius=radius)) @ [1, 1j] * np.exp(1j * yaw)
+        ends = socket.position + np.outer([bottom, socket.depth], [0, 0, 1])
+        return _sweep(np.c_[outline.real, outline.imag, 0 * outline.real], ends)
+
+    turns = [("bore's turn", prism(socket.bore_radius, yaw, 0)) for yaw in yaws if any(bottle.core)]
+    return [("socket", prism(socket.outer_radius, sum(yaws) / 2, -BELT_GAP)), *turns]
 
 
 def _arm_solids(workcell: Workcell) -> Solids:
     arm, solids = workcell.arm, []
     capsules, frames = arm.capsules, np.r_[np.eye(4)[None], joint_frames(arm.chain, workcell.home)]
     axes = (frames[capsules.link] @ capsules.ends)[:, :3].mT
+    across = posed(arm.model, workcell.home).site("tip").xmat.reshape(3, 3).T[:2]
     for name, ends, radius in zip(capsules.names, axes, capsules.radius, strict=True):
         if name in TOOL:
-            across = np.linalg.svd(np.diff(ends, axis=0)).Vh[1:]
-            solids.append((name, _sweep(radius * _RING[:, :2] @ across, ends)))
+            outline = bottle_outline(workcell.bottle) if name == "bottle" else radius * _RING[:, :2]
+            solids.append((name, _sweep(outline @ across, ends)))
         else:
             solids.append(("arm at home", _sweep(radius * _BALL, ends)))
     return solids
@@ -141,11 +167,22 @@ def _picture(
         panels["view"].imshow(Image.open(io.BytesIO(view)))
         panels["view"].set_axis_off()
     x, y, _ = workcell.socket.position
-    _project(panels["plan"], solids, (0, 1), "From above")
-    _project(panels["side"], solids, (int(abs(y) > abs(x)), 2), "From the side")
-    handles, labels = panels["plan"].get_legend_handles_labels()
+    along_y = abs(y) > abs(x) or workcell.robot.mount == "wall"  # which is then seen edge on
+    overhead = "mount" if workcell.robot.mount == "ceiling" else None
+    beneath = [solid for solid in solids if solid[0] != overhead]
+    _project(panels["plan"], workcell, beneath, (0, 1), "From above")
+    _project(panels["side"], workcell, solids, (int(along_y), 2), "From the side")
+    handles, labels = panels["side"].get_legend_handles_labels()
     legend = dict(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=8, frameon=False)
+    figure.legend(
+        legend.values(),
+        legend,
+        loc="outside lower center",
+        ncols=10,
+        frameon=False,
+        fontsize=9,
+        columnspacing=1.2,
+    )
     color = _COLORS["obstacle"] if bad else "black"
     figure.suptitle(textwrap.fill(title, 130), color=color, parse_math=False)
     content = io.BytesIO()
@@ -153,15 +190,18 @@ def _picture(
     return content.getvalue()
 
 
-def _project(axes: Axes, solids: Solids, kept: tuple[int, int], title: str) -> None:
+def _project(
+    axes: Axes, workcell: Workcell, solids: Solids, kept: tuple[int, int], title: str
+) -> None:
+    signs = base_axes(axes, workcell, kept)
     for kind, points in solids:
         # Widened by a millimetre, because a zone may be only a line or a point.
-        flat = (1000 * points[:, kept] + _RING[::12, None, :2] / 2).reshape(-1, 2)
+        flat = (1000 * points[:, kept] * signs + _RING[::12, None, :2] / 2).reshape(-1, 2)
         outline, color = flat[ConvexHull(flat).vertices], _COLORS[kind]
-        region = kind in ("pick-up zone", "socket's travel")
-        edge, width, opacity = (color, 2.0, 0.2) if region else (_COLORS["gripper"], 0.5, 0.8)
+        edge, width, opacity = _COLORS["gripper"], 0.5, 0.8
+        if kind in _REGIONS:
+            edge, width, opacity = color, 0.8 if kind == "bore's turn" else 2.0, 0.2
         axes.fill(*outline.T, fc=(color, opacity), ec=edge, lw=width, label=kind)
-    axes.set(title=title, xlabel=f"{'xyz'[kept[0]]} (mm)", ylabel=f"{'xyz'[kept[1]]} (mm)")
-    axes.set_aspect("equal", "datalim")
+    axes.set_title(title)
     axes.set_axisbelow(True)
     axes.grid(alpha=0.3)

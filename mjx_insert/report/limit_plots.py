@@ -5,18 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mjx_insert.evaluation.sweeps import Sweep
 from mjx_insert.insertion.search import Search
-from mjx_insert.report.plots import BLUE, GREY, RED, to_png
+from mjx_insert.report.plots import BLUE, GREY, RED, plain_log, to_png
 
 
 def plot_sweeps(sweeps: Sequence[Sweep]) -> bytes:
     """For each swept quantity, the error and the verdict, with the trained range shaded."""
     columns = min(len(sweeps), 4)
     rows = -(-len(sweeps) // columns)
-    figure = Figure((max(2.75 * columns, 5.5), 2.8 * rows + 0.5), layout="constrained")
+    figure = Figure((max(2.75 * columns, 5.5), 2.5 * rows + 0.5), layout="constrained")
     for index, sweep in enumerate(sweeps):
         axes, points = figure.add_subplot(rows, columns, index + 1), sweep["points"]
         values = [point["value"] for point in points]
@@ -41,14 +40,14 @@ def plot_search(search: Search) -> bytes:
     """The error of each try against its cycle time, beside the lower bound."""
     figure = Figure((7, 3.8), layout="constrained")
     # Of two tries at one horizon, the longer training stands.
-    ordered = sorted(search.tries, key=lambda each: (each.steps, each.updates))
-    axes, tries = figure.subplots(), {each.steps: each for each in ordered}.values()
-    cycles = [each.steps * search.step_ms for each in tries]
+    ordered = sorted(search.tries, key=lambda each: (search.cycle_ms(each), each.updates))
+    tries = {(each.steps, each.return_steps): each for each in ordered}.values()
+    axes, cycles = figure.subplots(), [search.cycle_ms(each) for each in tries]
     errors = [[each.error_mm, each.worst_error_mm] for each in tries]
     _errors(axes, cycles, errors, [not each.failures for each in tries])
     axes.axvline(search.bound_ms, color="black", ls="--", lw=1, label="bound from speed limits")
     best = search.best
-    title = f"Fastest: {best.steps * search.step_ms:g} ms" if best else "No try passed"
+    title = f"Fastest: {search.cycle_ms(best):g} ms" if best else "No try passed"
     axes.set(title=title, xlabel="cycle time (ms)")
     axes.legend(frameon=False, fontsize=8)
     return to_png(figure)
@@ -60,9 +59,5 @@ def _errors(axes: Axes, values: list[float], errors: list[list[float]], passed: 
     axes.plot(x, mean, color=BLUE, lw=1, label="mean error")
     axes.plot(x[good], mean[good], "o", color=BLUE, ms=5, label="passes")
     axes.plot(x[~good], mean[~good], "X", color=RED, ms=7, label="fails")
-    axes.set_yscale("log")
     axes.set_ylabel("error (mm)", size=9)
-    if worst.max() < 100 * mean.min():
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
+    plain_log(axes)

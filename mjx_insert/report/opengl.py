@@ -13,9 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mjx_insert.cell.scene import scene_qpos
 from mjx_insert.cell.storing import cell_files
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.report.replays import phases
 from mjx_insert.storage.files import SCRATCH, write_files, writing
 
 ARRAYS, PICTURE = "arrays.npz", "picture"
@@ -28,14 +30,14 @@ _NO_OPENGL = (
 
 Rendered = tuple[bytes, None] | tuple[None, str]
 
-FRAMES = 61
+FRAMES, CYCLE_FRAMES = 61, 71
 
 
 def render(workcell: Workcell, kind: Literal["animation", "still"], **arrays: Any) -> Rendered:
     """What the renderer's function `kind` makes of a cell's scene, or else why there is nothing."""
     with tempfile.TemporaryDirectory(prefix=SCRATCH) as name:
         write_files(cell_files(workcell, Path(name)))
-        return render_in(Path(name), "renderer", kind, arrays)
+        return render_in(Path(name), "renderer", kind, arrays | {"mount": workcell.robot.mount})
 
 
 def render_in(folder: Path, module: str, kind: str, arrays: dict[str, Any]) -> Rendered:
@@ -50,13 +52,32 @@ def render_in(folder: Path, module: str, kind: str, arrays: dict[str, Any]) -> R
     return None, _NO_OPENGL.format(cause=causes[0])
 
 
-def animate(workcell: Workcell, trace: Trace) -> Rendered:
-    """The whole cell beside a cut-away close-up of the socket, or else why there is no picture."""
-    rows = np.linspace(0, len(trace.time) - 1, FRAMES).round().astype(int)
-    qpos = np.hstack([trace.qpos, trace.seat])[rows]
+def animate(workcell: Workcell, trace: Trace, yaw: Any = None) -> Rendered:
+    """The whole cell beside a cut-away close-up of the socket, or else why there is no picture.
+
+    `yaw` is the episode's `target_yaw`, which a cell with a turned socket needs.
+    """
+    count = CYCLE_FRAMES if workcell.cycle else FRAMES
+    rows = np.linspace(0, len(trace.time) - 1, count).round().astype(int)
+    qpos, parts = scene_qpos(trace.qpos, trace.seat, yaw), phases(workcell, trace)
     size = max(2 * workcell.socket.outer_radius, 1.5 * workcell.socket.depth)
+    distances = 1000 * np.linalg.norm(trace.tip - trace.seat, axis=1)
     picture, cause = render(
-        workcell, "animation", qpos=qpos, time=trace.time[rows], socket_size=size
+        workcell,
+        "animation",
+        qpos=qpos[rows],
+        release_qpos=qpos[trace.released],
+        held=rows <= trace.released,
+        # In a cycle, the close-up also shows the gripper leave the bottle.
+        socket_size=max(size, workcell.bottle.height) if workcell.cycle else size,
+        titles=[
+            f"{1000 * time:.0f} ms   {next(part.name for part in parts if time <= part.end)}"
+            for time in trace.time[rows]
+        ],
+        captions=[
+            f"{distances[row]:.3f} mm to the seat" if row <= trace.released else "released"
+            for row in rows
+        ],
     )
     return (picture, None) if picture else (None, f"There is no animation, because {cause}")
 

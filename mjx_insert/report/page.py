@@ -5,26 +5,29 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from mjx_insert import __version__
 from mjx_insert.cell.reading import cell_to_toml
-from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import read_controller
 from mjx_insert.evaluation.scoring import Score, evaluate
-from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.evaluation.simulator import Trace
 from mjx_insert.evaluation.sweeps import Sweep, kept_sweeps, quantities_of, sweep
 from mjx_insert.insertion.search import Search, read_search
-from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.report import markup, plots
+from mjx_insert.report import assumptions, findings, markup, plots
 from mjx_insert.report.limit_plots import plot_search, plot_sweeps
+from mjx_insert.report.margins import margins
 from mjx_insert.report.opengl import animate
-from mjx_insert.report.tables import score_tables, search_lines, verdict
+from mjx_insert.report.replays import replay, worst_cases
+from mjx_insert.report.tables import score_tables, search_lines
+from mjx_insert.report.timeline import plot_timeline
 from mjx_insert.storage import formats, runs
 from mjx_insert.storage.files import write_file
 
-TRACES = 20
-SWEEP_EPISODES = 30  # at each value, where `evaluate --sweep` has stored nothing better
+# At each value of a sweep, where `evaluate --sweep` has stored nothing better.
+SWEEP_EPISODES, CYCLE_SWEEP_EPISODES = 30, 15
 
 
 class Report(NamedTuple):
@@ -52,25 +55,23 @@ def write_report(
     sweeps = kept_sweeps(folder)
     search = read_search(folder) if formats.SEARCH.exists(folder) else None
     score = evaluate(folder, episodes=episodes)
+    few = min(episodes, CYCLE_SWEEP_EPISODES if score.cell.cycle else SWEEP_EPISODES)
     for name in quantities_of(score.cell):
         if name not in sweeps:
-            sweeps[name] = sweep(folder, name, episodes=min(episodes, SWEEP_EPISODES))
+            sweeps[name] = sweep(folder, name, episodes=few)
     workcell = make_workcell(score.cell)
-    traces = _pick_traces(workcell, score, read_controller(folder / runs.CONTROLLER))
-    animation, warning = animate(workcell, traces[-1])
+    traces = replay(workcell, score, read_controller(folder / runs.CONTROLLER))
+    worst = score.episodes.pick(worst_cases(score)[0])
+    animation, warning = animate(workcell, traces[0], worst.target_yaw)
     body = markup.fill(
         "page.html",
-        episodes=f"{episodes:,}",
-        duration=f"{1000 * workcell.duration:g}",
-        status="passed" if score.passed else "failed",
-        verdict=escape(verdict(score.failures)),
-        tables="".join(map(markup.table, score_tables(score.summary()))),
-        animation=markup.image(animation, "The insertion", "webp")
+        version=escape(__version__),
+        **_results(workcell, score, traces),
+        **_assumed(workcell),
+        animation=markup.image(animation, "The worst episode", "webp")
         if animation
         else f'<p class="notice">{escape(str(warning))}</p>',
-        workspace=markup.image(plots.plot_workspace(score), "Error across the workspace"),
         limits=_sweeps_section(list(sweeps.values())) + _search_section(search),
-        joints=markup.image(plots.plot_joints(workcell.arm, traces), "Joint traces"),
         training=_training_summary(rows),
         losses=markup.image(plots.plot_losses(rows), "Loss curves") if rows else "",
         cell=escape(cell_to_toml(score.cell)),
@@ -79,15 +80,49 @@ def write_report(
     return Report(file, score, warning)
 
 
-def _pick_traces(workcell: Workcell, score: Score, controller: Controller) -> list[Trace]:
-    """The first few episodes and the extremes, with the largest error last."""
-    figures, model = score.figures, scoring_model(workcell)
-    extremes = (figures.peak_joint_speed_deg_s, figures.peak_torque_nm, figures.error_mm)
-    chosen = [*range(min(TRACES, len(figures.error_mm))), *(each.argmax() for each in extremes)]
-    starts = [
-        (score.episodes.pick(i), sample_disturbances(workcell, score.seed, i)) for i in chosen
-    ]
-    return [simulate(workcell, model, controller, *start) for start in starts]
+def _results(workcell: Workcell, score: Score, traces: list[Trace]) -> dict[str, str]:
+    summary, required = score.summary(), score.cell.tolerances.seated
+    complete = "An insertion is complete if the bottle is seated"
+    if workcell.cycle:
+        complete = (
+            "A cycle is complete if the bottle stays seated while the gripper opens, and the arm "
+            "rises clear and comes to rest at home"
+        )
+    quantiles = np.quantile(score.figures.error_mm, [0.5, 0.95, 1], method="inverted_cdf")
+    return {
+        "verdict": findings.verdict_box(summary),
+        "figures": findings.headline_figures(workcell, score),
+        "episodes": f"{summary['episodes']:,}",
+        "seed": str(score.seed),
+        "complete": f"{complete}, with no limit broken and no contact that the cell forbids.",
+        "motion": "cycle" if workcell.cycle else "insertion",
+        "worst": str(worst_cases(score)[0]),
+        "replayed": str(len(traces)),
+        "timeline": markup.image(plot_timeline(workcell, traces), "The timeline"),
+        "quantiles": "Half of the episodes are within {:.3g} mm of the seat, 95% within {:.3g} mm, "
+        "and all within {:.3g} mm.".format(*quantiles),
+        "errors": markup.image(plots.plot_errors(workcell, score), "The error's distribution"),
+        "cases": findings.worst_table(workcell, score),
+        "allowance": f"The cell asks for only {100 * required:g}% of the bottles to be seated, so "
+        "it can pass with its worst episode beyond a limit." * (required < 1),
+        "margins": findings.margin_table(margins(workcell, score.figures, traces)),
+        "tables": "".join(map(markup.table, score_tables(summary))),
+    }
+
+
+def _assumed(workcell: Workcell) -> dict[str, str]:
+    ideal = assumptions.idealisations(workcell)
+    notice = (
+        f'<p class="notice"><strong>The arm is idealised:</strong> {", ".join(ideal)}. A real arm '
+        "differs, and this controller may do far worse on it.</p>"
+    )
+    return {
+        "idealised": notice if ideal else "",
+        "arm": markup.table(assumptions.arm_table(workcell), "facts"),
+        "joints": markup.table(assumptions.joint_table(workcell), "joints"),
+        "line": markup.table(assumptions.line_table(workcell), "facts"),
+        "imperfections": markup.table(assumptions.imperfection_table(workcell), "facts"),
+    }
 
 
 def _sweeps_section(sweeps: list[Sweep]) -> str:
@@ -95,10 +130,11 @@ def _sweeps_section(sweeps: list[Sweep]) -> str:
         return ""
     fewest = min(each["points"][0]["episodes"] for each in sweeps)
     return (
-        "<h2>Where it stops working</h2><p>One quantity at a time goes past its trained range, on "
-        f"{fewest:,} episodes or more at each value. A value fails if it misses any of the cell's "
-        "tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep NAME</code> and "
-        f"write this report again.</p>{markup.image(plot_sweeps(sweeps), 'Sweeps')}"
+        "<section><h2>Where it stops working</h2><p>One quantity at a time goes past its trained "
+        f"range, on {fewest:,} episodes or more at each value. A value fails if it misses any of "
+        "the cell's tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep "
+        "NAME</code> and write this report again.</p>"
+        f"{markup.image(plot_sweeps(sweeps), 'Sweeps')}</section>"
     )
 
 
@@ -106,13 +142,15 @@ def _search_section(search: Search | None) -> str:
     if search is None:
         return ""
     plot = markup.image(plot_search(search), "Error against cycle time")
-    return f"<h2>The fastest motion</h2><p>{escape(' '.join(search_lines(search)))}</p>{plot}"
+    found = escape(" ".join(search_lines(search)))
+    return f"<section><h2>The fastest motion</h2><p>{found}</p>{plot}</section>"
 
 
 def _training_summary(rows: list[dict[str, Any]]) -> str:
     if not rows:
         return f"This run has no {runs.METRICS}, so there are no loss curves."
-    return escape(
+    extra = len({row["updates"] for row in rows}) - 1
+    return (
         "{update:,} updates in {seconds:.0f} s, with {skipped} skipped as non-finite. "
         "The gradient norm is taken before clipping.".format(**rows[-1])
-    )
+    ) + " Each dashed line begins an extra round of training." * bool(extra)

@@ -19,13 +19,22 @@ FRAME_MS, PAUSE_MS = 50, 900
 def animation(folder: Path) -> None:
     """Reads the scene and the motion in a folder, and writes a WebP beside them."""
     model = load_scene(folder, HEIGHT, WIDE)
-    with np.load(folder / ARRAYS) as motion, mujoco.Renderer(model, HEIGHT, WIDE) as renderer:
-        poses, times, size = motion["qpos"], motion["time"], float(motion["socket_size"])
-        overview, data = _overview(model, poses), mujoco.MjData(model)
-        frames = []
-        for data.qpos, time in zip(poses, times, strict=True):
-            mujoco.mj_forward(model, data)
-            frames.append(_frame(renderer, data, overview, size, time))
+    with np.load(folder / ARRAYS) as stored, mujoco.Renderer(model, HEIGHT, WIDE) as renderer:
+        motion, data, frames = dict(stored), mujoco.MjData(model), []
+        overview = _overview(model, motion["qpos"], str(motion["mount"]))
+        data.qpos = motion["release_qpos"]
+        mujoco.mj_kinematics(model, data)
+        bottle, seat = data.geom("bottle"), data.site("seat")
+        offset, turn = bottle.xpos - seat.xpos, bottle.xmat.copy()
+        columns = (motion[key] for key in ("qpos", "held", "titles", "captions"))
+        for data.qpos, held, title, caption in zip(*columns, strict=True):
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_camlight(model, data)
+            if not held:  # the bottle travels on with the socket
+                bottle.xpos, bottle.xmat = seat.xpos + offset, turn
+            frames.append(_frame(renderer, data, overview, float(motion["socket_size"])))
+            label(frames[-1], 12, str(title))
+            label(frames[-1], WIDE + 16, str(caption))
     save_animation(folder, frames)
 
 
@@ -45,7 +54,8 @@ def still(folder: Path) -> None:
     with arrays, mujoco.Renderer(model, STILL_HEIGHT, STILL_WIDTH) as renderer:
         low, high = arrays["points"].min(0), arrays["points"].max(0)
         distance = 0.2 + 1.7 * np.linalg.norm(high - low)
-        renderer.update_scene(data, aim((low + high) / 2, distance, _azimuth(data), -27))
+        azimuth = _azimuth(data, str(arrays["mount"]))
+        renderer.update_scene(data, aim((low + high) / 2, distance, azimuth, -27))
         _outline(renderer.scene, arrays["travel"], 0.002, [0.91, 0.77, 0.28, 1])
         _outline(renderer.scene, arrays["zone"], 0.003, [0.18, 0.66, 0.38, 1])
         Image.fromarray(renderer.render()).save(folder / PICTURE, "png")
@@ -73,19 +83,21 @@ def _outline(scene: mujoco.MjvScene, points: np.ndarray, radius: float, color: l
             scene.ngeom += 1
 
 
-def _azimuth(data: mujoco.MjData) -> float:
+def _azimuth(data: mujoco.MjData, mount: str) -> float:
+    """From the socket's side of the base. A wall is at positive y, and stays in the background."""
     x, y, _ = data.site("seat").xpos
-    return np.degrees(np.arctan2(y, x)) - 125
+    return np.degrees(np.arctan2(y, x)) + (125 if mount == "wall" and x > 0 else -125)
 
 
-def _overview(model: mujoco.MjModel, poses: np.ndarray) -> mujoco.MjvCamera:
+def _overview(model: mujoco.MjModel, poses: np.ndarray, mount: str) -> mujoco.MjvCamera:
     """A camera that holds the whole arm and the socket in view, from the side."""
     data, points = mujoco.MjData(model), []
     for data.qpos in poses:
         mujoco.mj_kinematics(model, data)
         points.append(data.xpos.copy())
     low, high = np.min(points, (0, 1)), np.max(points, (0, 1))
-    return aim((low + high) / 2, 0.6 + 1.5 * np.linalg.norm(high - low), _azimuth(data), -16)
+    distance = 0.6 + 1.5 * np.linalg.norm(high - low)
+    return aim((low + high) / 2, distance, _azimuth(data, mount), -16)
 
 
 def aim(lookat: np.ndarray, distance: float, azimuth: float, elevation: float) -> mujoco.MjvCamera:
@@ -97,7 +109,7 @@ def aim(lookat: np.ndarray, distance: float, azimuth: float, elevation: float) -
 
 
 def _frame(
-    renderer: mujoco.Renderer, data: mujoco.MjData, overview: Any, size: float, time: float
+    renderer: mujoco.Renderer, data: mujoco.MjData, overview: Any, size: float
 ) -> Image.Image:
     seat = data.site("seat").xpos
     close_up = aim(np.add(seat, [0, 0, 0.45 * size]), 3.6 * size, overview.azimuth, -14)
@@ -106,11 +118,7 @@ def _frame(
     renderer.update_scene(data, close_up)
     _cut_away(renderer, data, close_up)
     close = renderer.render()[:, (WIDE - CLOSE) // 2 :][:, :CLOSE]
-    image = Image.fromarray(np.hstack([wide, np.full((HEIGHT, 4, 3), 255, np.uint8), close]))
-    distance = 1000 * np.linalg.norm(data.site("tip").xpos - seat)
-    label(image, 12, f"{1000 * time:.0f} ms")
-    label(image, WIDE + 16, f"{distance:.3f} mm to the seat")
-    return image
+    return Image.fromarray(np.hstack([wide, np.full((HEIGHT, 4, 3), 255, np.uint8), close]))
 
 
 def label(image: Image.Image, left: int, text: str) -> None:

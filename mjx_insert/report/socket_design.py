@@ -1,6 +1,7 @@
 """The pictures of a designed socket: before and after, how it converged, and an insertion."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -34,7 +35,7 @@ def draw_socket_design(out: Path) -> list[str]:
     write_file(out / "before_after.png", _before_and_after(out, cells))
     write_file(out / "convergence.png", _convergence(out, cells))
     designed = make_workcell(cells[CODESIGN])
-    animation, warning = animate(designed, _worst_aimed(out / CODESIGN, designed))
+    animation, warning = animate(designed, *_worst_aimed(out / CODESIGN, designed))
     if animation:
         write_file(out / "animation.webp", animation)
     return [warning] if warning else []
@@ -87,10 +88,14 @@ def _convergence(out: Path, cells: dict[str, Cell]) -> bytes:
     return to_png(figure)
 
 
-def _worst_aimed(run: Path, workcell: Workcell) -> Trace:
-    """The episode in which the camera is furthest off, so that the lead-in has most to do."""
+def _worst_aimed(run: Path, workcell: Workcell) -> tuple[Trace, Any]:
+    """The episode in which the camera is furthest off, so that the lead-in has most to do.
+
+    Returns its trace, and the socket's yaw.
+    """
     disturbances = [sample_disturbances(workcell, 0, index) for index in range(_CANDIDATES)]
     index = int(np.argmax([np.linalg.norm(each.target_pos.mean(0)) for each in disturbances]))
     episode = sample_episodes(workcell, _CANDIDATES, 0).pick(index)
     controller = read_controller(run / runs.CONTROLLER)
-    return simulate(workcell, scoring_model(workcell), controller, episode, disturbances[index])
+    trace = simulate(workcell, scoring_model(workcell), controller, episode, disturbances[index])
+    return trace, episode.target_yaw

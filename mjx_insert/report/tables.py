@@ -2,61 +2,98 @@
 
 from typing import Any
 
-from mjx_insert.insertion.search import Search
+from mjx_insert.insertion.search import Search, Try
 
+# A label and a format for each key of a summary. A summary has only some of them.
 _SPREADS = {
-    "error_mm": ("Error (mm)", 4),
-    "tilt_deg": ("Tilt (deg)", 4),
-    "slip_mm_s": ("Slip (mm/s)", 2),
-    "peak_force_n": ("Peak force on the socket (N)", 1),
-    "peak_joint_speed_deg_s": ("Peak joint speed (deg/s)", 1),
-    "peak_torque_nm": ("Peak torque (N m)", 1),
-    "jerk_rad_s3": ("RMS joint jerk (rad/s^3)", 0),
+    "error_mm": ("Error (mm)", ".4f"),
+    "tilt_deg": ("Tilt (deg)", ".4f"),
+    "yaw_deg": ("Yaw error (deg)", ".4f"),
+    "slip_mm_s": ("Slip (mm/s)", ".2f"),
+    "ride_error_mm": ("Peak error while riding (mm)", ".3f"),
+    "retreat_stray_mm": ("Sideways while rising (mm)", ".3f"),
+    "home_error_deg": ("Off home at the end (deg)", ".3f"),
+    "home_speed_deg_s": ("Speed at the end (deg/s)", ".2f"),
+    "peak_force_n": ("Peak force on the socket (N)", ".1f"),
+    "peak_tool_speed_mm_s": ("Peak tool speed (mm/s)", ".0f"),
+    "peak_joint_speed_deg_s": ("Peak joint speed (deg/s)", ".1f"),
+    "joint_speed_share": ("Joint speed, of its limit", ".1%"),
+    "peak_torque_nm": ("Peak torque, less gravity (N m)", ".1f"),
+    "torque_share": ("Torque with gravity, of its limit", ".1%"),
+    "jerk_rad_s3": ("RMS joint jerk (rad/s^3)", ".0f"),
 }
-_RATES = {"seated": "Seated", "touched": "Touched", "failed": "Failed (joint limit or collision)"}
+_RATES = {
+    "complete": "Cycle complete",
+    "seated": "Seated",
+    "cleared": "Rose clear",
+    "returned": "At rest at home",
+    "touched": "Touched",
+    "failed": "Failed (limit or collision)",
+}
 
 
 def score_tables(summary: dict[str, Any]) -> list[list[list[str]]]:
     """Two tables from `Score.summary`, each with its header as the first row."""
     spreads = [
-        [label, *(f"{summary[name][column]:.{digits}f}" for column in ("mean", "std", "worst"))]
-        for name, (label, digits) in _SPREADS.items()
+        [label, *(format(summary[name][column], style) for column in ("mean", "std", "worst"))]
+        for name, (label, style) in _SPREADS.items()
+        if name in summary
     ]
     rates = [["Outcome", "Episodes", "Rate", "95% interval"]]
-    for name, label in _RATES.items():
-        interval = "{:.1%} to {:.1%}".format(*summary[name]["interval_95"])
-        rates.append(
-            [label, f"{summary[name]['count']:,}", f"{summary[name]['rate']:.1%}", interval]
-        )
+    for name in (name for name in _RATES if name in summary):
+        each = summary[name]
+        interval = " to ".join(map(percent, each["interval_95"]))
+        rates.append([_RATES[name], f"{each['count']:,}", percent(each["rate"]), interval])
     return [[["Figure", "Mean", "Std", "Worst"], *spreads], rates]
+
+
+def percent(share: float) -> str:
+    """With enough digits that only all is 100%, and only none is 0%."""
+    nearest = min(share, 1 - share)
+    return f"{share:.3%}" if 0 < nearest < 0.0005 else f"{share:.1%}"
+
+
+def pace(cycle_s: float) -> str:
+    """A cycle's time, and what it comes to in a minute."""
+    return f"A cycle takes {cycle_s:g} s: {60 / cycle_s:.1f} bottles per minute."
 
 
 def sweep_table(sweep: dict[str, Any]) -> list[list[str]]:
     """A row for each value of a sweep, under a header."""
+    points = sweep["points"]
+    names = ["seated", "touched", "failed"]
+    names += ["complete"] * all("complete" in point for point in points)
     rows = [
         [
             f"{point['value']:g}" + " (trained)" * point["trained"],
             f"{point['error_mm']['mean']:.3f}",
-            *(f"{point[name]['rate']:.1%}" for name in _RATES),
+            *(percent(point[name]["rate"]) for name in names),
             "passes" if point["passed"] else "FAILS",
         ]
-        for point in sweep["points"]
+        for point in points
     ]
-    return [[sweep["name"], "Error (mm)", "Seated", "Touched", "Failed", "Verdict"], *rows]
+    return [[sweep["name"], "Error (mm)", *map(str.capitalize, names), "Verdict"], *rows]
 
 
 def search_lines(search: Search) -> list[str]:
     """What a search for the fastest motion found, and what stopped it."""
     best, stop = search.best, search.stopped_by
-    lines = [
-        f"Fastest: {best.steps} steps of {search.step_ms:g} ms, {best.steps * search.step_ms:g} ms."
-        if best
-        else "FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell.",
-        f"Lower bound from the arm's speed limits: {search.bound_ms:.0f} ms.",
-    ]
+    lines = ["FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell."]
+    if best:
+        time = search.cycle_ms(best)
+        lines = [f"Fastest: {best.steps} steps of {search.step_ms:g} ms, {time:g} ms."]
+        if best.return_steps:
+            lines = [f"Fastest: {_steps(best)}, of {search.step_ms:g} ms each.", pace(time / 1000)]
+    lines.append(f"Lower bound from the arm's speed limits: {search.bound_ms:.0f} ms.")
     if stop:
-        lines.append(f"Stopped at {stop.steps} steps: {'; '.join(stop.failures)}.")
+        time_taken = f" ({search.cycle_ms(stop):g} ms)" if stop.return_steps else ""
+        lines.append(f"Stopped at {_steps(stop)}{time_taken}: {'; '.join(stop.failures)}.")
     return lines
+
+
+def _steps(each: Try) -> str:
+    back = f" to insert and {each.return_steps} to return" if each.return_steps else ""
+    return f"{each.steps} steps{back}"
 
 
 def verdict(failures: list[str]) -> str:
