@@ -36,14 +36,14 @@ _COLORS = {
     "socket's travel": "#e8c547",
     "pick-up zone": "#2fa860",
     "socket": "#3380b8",
-    "bore's turn": "#14324a",
+    "range of yaw": "#14324a",
     "obstacle": "#c74d42",
     "mount": "#8d7f6f",
     "arm at home": "#b9c0c7",
     "gripper": "#292b30",
     "bottle": "#ed9929",
 }
-_REGIONS = ("pick-up zone", "socket's travel", "bore's turn")
+_REGIONS = ("pick-up zone", "socket's travel", "range of yaw")
 _MOUNT_SPARE = 0.1  # m of the mount that are drawn, beyond all else
 _TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 _RING = np.column_stack([np.cos(_TURN), np.sin(_TURN), 0 * _TURN])
@@ -122,7 +122,9 @@ def _socket_solids(workcell: Workcell) -> Solids:
         ends = socket.position + np.outer([bottom, socket.depth], [0, 0, 1])
         return _sweep(np.c_[outline.real, outline.imag, 0 * outline.real], ends)
 
-    turns = [("bore's turn", prism(socket.bore_radius, yaw, 0)) for yaw in yaws if any(bottle.core)]
+    turns = [
+        ("range of yaw", prism(socket.bore_radius, yaw, 0)) for yaw in yaws if any(bottle.core)
+    ]
     return [("socket", prism(socket.outer_radius, sum(yaws) / 2, -BELT_GAP)), *turns]
 
 
@@ -200,7 +202,7 @@ def _project(
         outline, color = flat[ConvexHull(flat).vertices], _COLORS[kind]
         edge, width, opacity = _COLORS["gripper"], 0.5, 0.8
         if kind in _REGIONS:
-            edge, width, opacity = color, 0.8 if kind == "bore's turn" else 2.0, 0.2
+            edge, width, opacity = color, 0.8 if kind == "range of yaw" else 2.0, 0.2
         axes.fill(*outline.T, fc=(color, opacity), ec=edge, lw=width, label=kind)
     axes.set_title(title)
     axes.set_axisbelow(True)

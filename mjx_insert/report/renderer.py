@@ -42,7 +42,7 @@ def save_animation(folder: Path, frames: list[Image.Image]) -> None:
     """Writes a WebP that pauses at both ends."""
     durations = [PAUSE_MS // 2, *[FRAME_MS] * (len(frames) - 2), PAUSE_MS]
     options = {"save_all": True, "append_images": frames[1:], "duration": durations}
-    frames[0].save(folder / PICTURE, "webp", quality=85, **options)
+    frames[0].save(folder / PICTURE, "webp", quality=80, **options)
 
 
 def still(folder: Path) -> None:
