@@ -131,7 +131,9 @@ class Controller:
         return command
 
 
-def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Any:
+    if isinstance(value, float) and not shape and abs(value) < MAX_INPUT:
+        return np.float64(value)
     try:
         array = np.array(value)  # a copy, since the caller may reuse its buffer
         if array.dtype != np.float64:

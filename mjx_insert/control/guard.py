@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.observation import Observation
-from mjx_insert.geometry.kinematics import Joints, joint_frames, nearest_turn, tip_state
+from mjx_insert.geometry.kinematics import Joints, joint_frames, namespace, nearest_turn, tip_state
 
 _CLOCK_SLACK = 1e-5  # of the duration: a clock in float32 is not past it by rounding
 AT_REST = 0.0005  # s: up to this time, the arm is in a start pose
@@ -51,13 +51,13 @@ def watched(
 ) -> Float[Any, "*batch watched"]:
     """The joints, and the tip's offset from the seat, which shows a jam or a frozen camera."""
     tip = tip_state(config.chain, joint_frames(config.chain, qpos), qvel)
-    return qpos.__array_namespace__().concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
+    return namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
 def latch(config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any) -> Any:
     """The one number that the guard remembers: the belt's speed as the episode began, or zero."""
     speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
-    return speed.__array_namespace__().where(observation.time < AT_REST, speed + _LATCHED, latched)
+    return namespace(speed).where(observation.time < AT_REST, speed + _LATCHED, latched)
 
 
 def check(
@@ -65,7 +65,7 @@ def check(
 ) -> Float[Any, ""]:
     """The code of a `Status`, as a float. Of several faults, it gives the highest."""
     qpos, qvel, target_pos, target_vel, time, yaw = observation
-    xp, phase = qpos.__array_namespace__(), time / config.cycle_time
+    xp, phase = namespace(qpos), time / config.cycle_time
     target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
     # Sums of differences pick the span, since generated C and SIMD code have no indexing.
     begun = xp.astype(time >= envelope.starts, qpos.dtype)

@@ -17,7 +17,7 @@ from mjx_insert.control.observation import (
     homing_features,
 )
 from mjx_insert.control.seat import average_seat, track_seat
-from mjx_insert.geometry.kinematics import Frames, Joints, holding_torque, joint_frames
+from mjx_insert.geometry.kinematics import Frames, Joints, holding_torque, joint_frames, namespace
 
 _RESIDUAL_RATE, _ERROR_RATE = 0.25, 0.15  # the weight of the newest step in each running mean
 _RESIDUAL_SCALE, _MEAN_RESIDUAL_SCALE = 0.15, 0.05  # the shares of a torque limit that count as 1
@@ -36,15 +36,13 @@ class Sensed(NamedTuple):
 
 def sense(config: PolicyConfig, memory: Memory | None, observation: Observation) -> Sensed:
     """The raw observation comes first in the inputs, and a torque controller's commands last."""
-    xp, frames = (
-        observation.qpos.__array_namespace__(),
-        joint_frames(config.chain, observation.qpos),
-    )
+    xp = namespace(observation.qpos)
+    frames = joint_frames(config.chain, observation.qpos)
     holding = holding_torque(config.gravity.weights, frames) if config.gravity else None
     if memory is None:
         return Sensed(xp.concatenate(features_of(config, frames, observation)), None, holding)
     # A clock that went back begins a new episode, even if the caller did not reset.
-    if xp is not np or observation.time < memory.seat.time:  # only NumPy can branch on a value
+    if xp is not np or observation.time < memory.seat.time[0]:  # only NumPy can branch
         going_on = xp.astype(observation.time >= memory.seat.time, frames.dtype)
         memory = map_arrays(lambda array: going_on * array, memory)
     inputs, memory = _with_memory(config, memory, frames, observation)
@@ -61,21 +59,21 @@ def input_size(config: PolicyConfig) -> int:
 def _with_memory(
     config: PolicyConfig, memory: Memory, frames: Frames, observation: Observation
 ) -> tuple[list[Any], Memory]:
-    (seat, torque, reference), xp = memory, frames.__array_namespace__()
+    (seat, torque, reference), xp = memory, namespace(frames)
     begun, inputs = xp.minimum(seat.count, 1), list[Any]()
     if config.tracker:
         seat = track_seat(config.tracker, config.yaw, seat, observation)
     elif config.memory:
         seat = average_seat(config.memory.window, seat, observation)
-    state = observation._replace(target_pos=seat.position, target_vel=seat.velocity)
-    if seat.yaw is not None and seat.acceleration is not None:
-        state = state._replace(target_yaw=seat.yaw[0])
+    yaw = None if seat.yaw is None else seat.yaw[0]
+    state = Observation(*observation[:2], seat.position, seat.velocity, observation.time, yaw)
+    if seat.acceleration is not None:
         inputs.append(seat.acceleration / _SURGE_SCALE)
     features = features_of(config, frames, state)
     if config.servo and reference:
         reference = references.observe(reference, state.qpos, begun)
         settled = references.settled_position(config.servo, reference)
-        state = state._replace(qpos=settled, qvel=reference.speed)
+        state = Observation(settled, reference.speed, *state[2:])
         inputs += _servo_inputs(config, config.servo, reference, state)
     if config.cycle:
         inputs += homing_features(config.cycle, state.qpos, state.qvel, state.time)
@@ -92,7 +90,7 @@ def _servo_inputs(
     errors = errors_of(config, joint_frames(config.chain, settled.qpos), settled)
     return [
         errors * config.gain[-len(errors) :],
-        errors.__array_namespace__().tanh(errors * config.fine_gain),
+        namespace(errors).tanh(errors * config.fine_gain),
         2 * reference.speed / servo.speed_limit,
         reference.acceleration / servo.acceleration_limit,
         reference.extra_latency / _LATENCY_SCALE,
@@ -107,7 +105,7 @@ def _torque_inputs(
     qvel: Joints,
     begun: Any,
 ) -> tuple[list[Any], TorqueMemory]:
-    xp = qvel.__array_namespace__()
+    xp = namespace(qvel)
     # The torque that the last step's motion shows, less the one commanded: friction, load or touch.
     residual = settings.inertia @ (qvel - last.qvel) - last.commands[-len(qvel) :]
     residual = residual * begun / config.torque_limit

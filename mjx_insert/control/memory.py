@@ -13,6 +13,7 @@ from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.observation import POSE_ERRORS
 from mjx_insert.control.reference import Reference, advance
 from mjx_insert.control.seat import SeatMemory
+from mjx_insert.geometry.kinematics import namespace
 
 
 class TorqueMemory(NamedTuple):
@@ -54,11 +55,11 @@ def remember(
 ) -> Memory | None:
     """The memory after a command."""
     if memory and memory.reference and config.servo:
-        return memory._replace(reference=advance(config.servo, memory.reference, command))
+        return Memory(memory.seat, None, advance(config.servo, memory.reference, command))
     if memory and memory.torque:
         older = memory.torque.commands[: -len(command)]
-        commands = command.__array_namespace__().concatenate([command, older])
-        return memory._replace(torque=memory.torque._replace(commands=commands))
+        commands = namespace(command).concatenate([command, older])
+        return Memory(memory.seat, TorqueMemory(*memory.torque[:-1], commands), None)
     return memory
 
 
@@ -88,7 +89,7 @@ def unflatten(config: PolicyConfig, flat: Float[Any, " size"]) -> Memory | None:
 
 def flatten(memory: Memory | None, rest: Float[Any, " size"]) -> Float[Any, " size"]:
     """The memory as a flat array, and then `rest`."""
-    return rest.__array_namespace__().concatenate([*_arrays(memory), rest])
+    return namespace(rest).concatenate([*_arrays(memory), rest])
 
 
 def _arrays(part: Any) -> Iterator[Any]:

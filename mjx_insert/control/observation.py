@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 from jaxtyping import Float
 
 from mjx_insert.control.config import CycleConfig, PolicyConfig
-from mjx_insert.geometry.kinematics import Frames, Joints, tip_state, tool_heading, yaw_error
+from mjx_insert.geometry.kinematics import (
+    Frames,
+    Joints,
+    namespace,
+    tip_state,
+    tool_heading,
+    yaw_error,
+)
 
 POSE_ERRORS = 5  # three of position, and two of tilt
 _HOME_SCALE, _REST_SCALE = 0.5, 0.2  # the rad from home, and the rad/s, that count as 1
@@ -47,12 +54,12 @@ def errors_of(
     if config.yaw:
         turn = yaw_error(tool_heading(config.yaw.heading, frames), observation.target_yaw)
         errors += [turn[None], tip.angular_velocity[2:]]
-    return frames.__array_namespace__().concatenate(errors)
+    return namespace(frames).concatenate(errors)
 
 
 def features_of(config: PolicyConfig, frames: Frames, observation: Observation) -> Features:
     """Of an observation in the cell frame, with the `joint_frames` of its pose."""
-    xp, errors = frames.__array_namespace__(), errors_of(config, frames, observation)
+    xp, errors = namespace(frames), errors_of(config, frames, observation)
     phase = xp.minimum(observation.time / config.duration, 1.0)
     signals = xp.concatenate([*observation[:4], phase[None], errors])
     return Features((signals - config.center) * config.gain, xp.tanh(errors * config.fine_gain))
@@ -60,7 +67,7 @@ def features_of(config: PolicyConfig, frames: Frames, observation: Observation) 
 
 def homing_features(cycle: CycleConfig, qpos: Joints, qvel: Joints, time: Any) -> list[Any]:
     """How much of the return has passed, and how far the joints are from rest at home."""
-    xp, away = qpos.__array_namespace__(), qpos - cycle.home
+    xp, away = namespace(qpos), qpos - cycle.home
     phase = xp.maximum(time - cycle.release_time, 0) / (cycle.cycle_time - cycle.release_time)
     fine = xp.concatenate([away / (3 * cycle.tolerance), qvel / _REST_SCALE])
     return [(3 * phase - 1.5)[None], away / _HOME_SCALE, xp.tanh(fine)]

@@ -12,6 +12,7 @@ from mjx_insert.control.inputs import Sensed, sense
 from mjx_insert.control.memory import Memory, remember
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.reference import next_targets
+from mjx_insert.geometry.kinematics import namespace
 
 Layer = tuple[Float[Any, "inputs outputs"], Float[Any, " outputs"]]
 """A kernel and a bias."""
@@ -29,7 +30,7 @@ class Policy(NamedTuple):
 def silu(values: Any) -> Any:
     """The activation, written through tanh so that it cannot overflow."""
     half = 0.5 * values
-    return half + half * values.__array_namespace__().tanh(half)
+    return half + half * namespace(values).tanh(half)
 
 
 def forward(layers: Sequence[Layer], inputs: Float[Any, "*batch inputs"]) -> Any:
@@ -43,14 +44,14 @@ def forward(layers: Sequence[Layer], inputs: Float[Any, "*batch inputs"]) -> Any
 
 def to_torque(config: PolicyConfig, outputs: Float[Any, " joints"]) -> Float[Any, " joints"]:
     """Joint torques in N m, within the limits and without gravity."""
-    return config.torque_limit * outputs.__array_namespace__().tanh(config.output_gain * outputs)
+    return config.torque_limit * namespace(outputs).tanh(config.output_gain * outputs)
 
 
 def to_command(config: PolicyConfig, sensed: Sensed, outputs: Float[Any, " joints"]) -> Any:
     """Joint targets in rad, or torques that leave room for holding the arm up."""
     if config.servo and sensed.memory and sensed.memory.reference:
         return next_targets(config.servo, sensed.memory.reference, outputs)
-    xp, torque = outputs.__array_namespace__(), to_torque(config, outputs)
+    xp, torque = namespace(outputs), to_torque(config, outputs)
     if config.gravity and sensed.holding is not None:
         limit = config.gravity.limit
         return xp.minimum(xp.maximum(torque, -limit - sensed.holding), limit - sensed.holding)
@@ -68,7 +69,7 @@ def outputs_at(policy: Policy, inputs: Float[Any, " inputs"], time: Any) -> Floa
     if isinstance(returning, bool | np.bool):
         return forward(policy.return_layers if returning else policy.layers, inputs)
     both = forward(policy.return_layers, inputs), forward(policy.layers, inputs)
-    return inputs.__array_namespace__().where(returning, *both)
+    return namespace(inputs).where(returning, *both)
 
 
 def act(
@@ -85,10 +86,10 @@ def act(
     """
     config = policy.config
 
-    def respond(sensed: Sensed, outputs: Any) -> tuple[Any, Memory | None]:
-        command = to_command(config, sensed, outputs)
-        return command, sensed.memory and remember(config, sensed.memory, command + command_noise)
+    def respond(memory: Memory | None, holding: Any, outputs: Any) -> tuple[Any, Memory | None]:
+        command = to_command(config, Sensed(None, memory, holding), outputs)
+        return command, memory and remember(config, memory, command + command_noise)
 
-    sensed = transform(functools.partial(sense, config))(memory, observation)
-    outputs = outputs_at(policy, sensed.inputs, observation.time)
-    return (transform(respond) if config.servo else respond)(sensed._replace(inputs=None), outputs)
+    inputs, memory, holding = transform(functools.partial(sense, config))(memory, observation)
+    outputs = outputs_at(policy, inputs, observation.time)
+    return (transform(respond) if config.servo else respond)(memory, holding, outputs)

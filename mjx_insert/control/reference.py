@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Float
 
 from mjx_insert.control.config import ServoConfig
-from mjx_insert.geometry.kinematics import Joints
+from mjx_insert.geometry.kinematics import Joints, namespace
 
 _PRIOR = 0.2  # (rad/s)^2 of summed motion, after which the measured latency counts half
 _OFFSET_RATE = 0.25  # the weight of the newest step in the mean offset
@@ -37,10 +37,10 @@ class Reference(NamedTuple):
 
 def observe(reference: Reference, qpos: Joints, begun: Float[Any, "1"]) -> Reference:
     """Takes in the arm's position. Until the episode has `begun`, the targets are that."""
-    xp, speed = qpos.__array_namespace__(), reference.model_speed
+    xp, speed = namespace(qpos), reference.model_speed
     position = xp.where(begun > 0, reference.position, qpos)
     behind = position - qpos + reference.model_lead
-    sums = reference.sums + xp.concatenate([(behind @ speed)[None], (speed @ speed)[None]])
+    sums = reference.sums + xp.concatenate([behind.dot(speed)[None], speed.dot(speed)[None]])
     reference = reference._replace(position=position, sums=sums)
     unexplained = reference.extra_latency * speed - behind - reference.offset
     return reference._replace(offset=reference.offset + _OFFSET_RATE * unexplained)
@@ -54,8 +54,8 @@ def settled_position(servo: ServoConfig, reference: Reference) -> Joints:
 
 def next_targets(servo: ServoConfig, reference: Reference, outputs: Joints) -> Joints:
     """Integrates a bounded acceleration twice, within the joints' speed limits and ranges."""
-    xp, limit = outputs.__array_namespace__(), servo.acceleration_limit
-    speed = reference.speed + servo.step * limit * xp.tanh(outputs @ servo.output_map / limit)
+    xp, limit = namespace(outputs), servo.acceleration_limit
+    speed = reference.speed + servo.step * limit * xp.tanh(outputs.dot(servo.output_map) / limit)
     speed = xp.minimum(xp.maximum(speed, -servo.speed_limit), servo.speed_limit)
     targets = reference.position + servo.step * speed
     return xp.minimum(xp.maximum(targets, servo.joint_range[0]), servo.joint_range[1])
@@ -67,5 +67,5 @@ def advance(servo: ServoConfig, reference: Reference, targets: Joints) -> Refere
     speed = change / servo.step
     acceleration = (speed - reference.speed) / servo.step
     before = reference.model_lead - change, reference.model_speed, speed, acceleration
-    after = servo.response @ targets.__array_namespace__().concatenate([x[None] for x in before])
+    after = servo.response @ namespace(targets).concatenate(before).reshape(4, -1)
     return Reference(targets, speed, acceleration, after[0], after[1], *reference[-2:])

@@ -6,7 +6,7 @@ from jaxtyping import Float
 
 from mjx_insert.control.config import TrackerConfig, YawConfig
 from mjx_insert.control.observation import Observation
-from mjx_insert.geometry.kinematics import nearest_turn
+from mjx_insert.geometry.kinematics import namespace, nearest_turn
 
 
 class SeatMemory(NamedTuple):
@@ -25,7 +25,7 @@ class SeatMemory(NamedTuple):
 
 def average_seat(window: Any, seat: SeatMemory, observation: Observation) -> SeatMemory:
     """On a belt that keeps its speed, every past measurement also says where the seat is now."""
-    count = seat.count.__array_namespace__().minimum(seat.count + 1, window)
+    count = namespace(seat.count).minimum(seat.count + 1, window)
     velocity = seat.velocity + (observation.target_vel - seat.velocity) / count
     position = seat.position + (observation.time - seat.time) * velocity
     position = position + (observation.target_pos - position) / count
@@ -36,23 +36,24 @@ def track_seat(
     tracker: TrackerConfig, turns: YawConfig | None, seat: Any, observation: Observation
 ) -> SeatMemory:
     """The encoder carries the seat along the belt, and each measurement corrects it a little."""
-    xp, direction = seat.count.__array_namespace__(), tracker.direction
-    count, elapsed = seat.count + 1, observation.time - seat.time
-    reported = (direction @ tracker.mount @ observation.target_vel)[None]
+    xp, direction, mount = namespace(seat.count), tracker.direction, tracker.mount
+    # NumPy computes on scalars several times faster than on arrays of one number.
+    before, acceleration, yaw = seat.count[0], seat.acceleration[0], seat.yaw[0]
+    count, elapsed = before + 1, observation.time - seat.time[0]
+    reported = observation.target_vel.dot(direction @ mount)
     # An alpha-beta filter on the speed, which begins as a running mean.
-    speed = direction @ seat.velocity + elapsed * seat.acceleration
+    speed = seat.velocity.dot(direction) + elapsed * acceleration
     surprise = reported - speed
-    speed = speed + xp.maximum(tracker.speed_gain[:1], 1 / count) * surprise
-    acceleration = seat.acceleration + xp.minimum(seat.count, 1) * tracker.speed_gain[1:] * surprise
+    speed = speed + xp.maximum(tracker.speed_gain[0], 1 / count) * surprise
+    acceleration = acceleration + xp.minimum(before, 1) * tracker.speed_gain[1] * surprise
 
-    position = seat.position + elapsed * (reported + seat.reported_speed) / 2 * direction
-    miss = tracker.mount @ observation.target_pos - position
-    along, gains = (direction @ miss) * direction, xp.maximum(tracker.position_gain, 1 / count)
-    position = position + gains[:1] * along + gains[1:] * (miss - along)
+    position = seat.position + elapsed * (reported + seat.reported_speed[0]) / 2 * direction
+    miss = observation.target_pos.dot(mount.T) - position
+    along, gains = miss.dot(direction) * direction, xp.maximum(tracker.position_gain, 1 / count)
+    position = position + gains[0] * along + gains[1] * (miss - along)
 
-    yaw = seat.yaw
     if turns:  # the first picture chooses among the equal poses, and the rest keep to that
-        near = xp.where(seat.count > 0, seat.yaw, turns.middle)
-        yaw = yaw + gains[1:] * (nearest_turn(observation.target_yaw, near, turns.period) - yaw)
-    time = observation.time[None]
-    return SeatMemory(time, count, position, speed * direction, reported, acceleration, yaw)
+        near = xp.where(before > 0, yaw, turns.middle)
+        yaw = yaw + gains[1] * (nearest_turn(observation.target_yaw, near, turns.period) - yaw)
+    rest = position, speed * direction, reported[None], acceleration[None], yaw[None]
+    return SeatMemory(observation.time[None], count[None], *rest)

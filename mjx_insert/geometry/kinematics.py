@@ -1,5 +1,6 @@
 """Forward kinematics of a serial arm, written once for both NumPy and JAX arrays."""
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from jaxtyping import Float
 
 # Takes the nine products of two vectors to their cross product.
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
+_HALVES = np.arange(12) + 0.5  # where the nearest whole number changes
 
 
 Joints = Float[Any, "*batch joints"]
@@ -39,18 +41,23 @@ class Tip(NamedTuple):
     angular_velocity: Float[Any, "*batch 3"]
 
 
+def namespace(array: Any) -> Any:
+    """`numpy` or `jax.numpy`. To ask a NumPy array costs as much as an operation on it."""
+    return np if type(array) is np.ndarray else array.__array_namespace__()
+
+
 def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[Any, "*batch i k"]:
     """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
     if isinstance(a, np.ndarray):
-        return a @ b
+        return a.dot(b) if a.ndim == b.ndim == 2 and namespace(b) is np else a @ b  # less overhead
     if isinstance(b, np.ndarray):  # the batch shares a constant, which makes one large product
-        return a.__array_namespace__().matmul(a, b, precision="highest")
+        return namespace(a).matmul(a, b, precision="highest")
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
 def joint_frames(chain: Chain, qpos: Joints) -> Frames:
     """Forward kinematics, for angles in radians."""
-    xp = qpos.__array_namespace__()
+    xp = namespace(qpos)
     angle = qpos[..., None, None]
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
     if isinstance(local, np.ndarray) and local.ndim == 3:  # a controller's call is all overhead
@@ -79,23 +86,27 @@ def tool_heading(heading: Float[Any, "3"], frames: Frames) -> Float[Any, "*batch
 
 def yaw_error(heading: Float[Any, "*batch 2"], yaw: Any) -> Any:
     """Twice the sine of half the angle from `yaw` to a heading: the angle, while that is small."""
-    xp, x, y = heading.__array_namespace__(), heading[..., 0], heading[..., 1]
+    xp, x, y = namespace(heading), heading[..., 0][()], heading[..., 1][()]  # scalars are quicker
     cosine, sine = xp.cos(yaw), xp.sin(yaw)
     return (y * cosine - x * sine) * xp.sqrt(2 / (1.0001 + x * cosine + y * sine))
 
 
 def nearest_turn(angle: Any, near: Any, period: Any) -> Any:
     """The angle, moved by up to 12 periods to lie nearest to `near`. Generated C cannot round."""
-    xp, edges = angle.__array_namespace__(), (np.arange(12) + 0.5) * period
-    apart = (angle - near)[..., None]
-    turns = xp.astype(apart > edges, angle.dtype) - xp.astype(apart < -edges, angle.dtype)
+    apart, edges = (angle - near)[..., None], _HALVES * period
+    turns = (apart > edges).astype(angle.dtype) - (apart < -edges).astype(angle.dtype)
     return angle - period * turns.sum(-1)
 
 
 def holding_torque(weights: Float[Any, "joints 4"], frames: Frames) -> Joints:
     """The torque that holds the arm up against gravity, in N m. See `Arm.weights`."""
-    beyond = np.triu(np.ones((len(weights), len(weights))))  # the links that each joint carries
+    beyond = _carried_links(len(weights))
     moments = (frames[..., :2, :] * weights[:, None, :]).sum(-1)
     lever = (beyond[:, :, None] * moments[..., None, :, :]).sum(-2)
     lever = lever - frames[..., :2, 3] * (beyond @ weights[:, 3:])
     return frames[..., 0, 2] * lever[..., 1] - frames[..., 1, 2] * lever[..., 0]
+
+
+@functools.cache
+def _carried_links(joints: int) -> Float[np.ndarray, "joints links"]:
+    return np.triu(np.ones((joints, joints)))
