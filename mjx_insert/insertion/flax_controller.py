@@ -37,6 +37,11 @@ class FlaxController(nnx.Module):
         """The kernel and bias of each layer, as `Controller` holds them."""
         return deployed_layers(self.wiring, self.policy.layers)
 
+    @property
+    def return_layers(self) -> tuple[Layer, ...]:
+        """In a cycle, those of the network that brings the arm home."""
+        return deployed_layers(self.wiring, self.policy.return_layers)
+
     def initial_memory(self) -> Float[Array, " memory"]:
         """The memory at the start of an episode. It is empty for a controller that needs none."""
         return jnp.zeros(memory_size(self.wiring))
