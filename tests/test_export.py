@@ -302,10 +302,11 @@ KINDS = {
         {"bottle": {"diameter_mm": None, "size_mm": [62, 38]}, "socket": {"yaw_deg": [40, 100]}},
         "2",
     ),
-    "ceiling_cycle": (
+    "wall_cycle": (
         {
-            "robot": {"mount": "ceiling", "home_deg": [0, -90, 90, -90, 90, 0]},
-            "socket": {"position_mm": [-590, -130, 900]},
+            "robot": {"mount": "wall", "home_deg": [0, -90, 90, 0, 0, 0]},
+            "socket": {"position_mm": [-450, -650, 500], "spread_mm": [30, 0, 30]},
+            "conveyor": {"direction": [0, 0, 1]},
             "cycle": {"release_ms": 50, "return_ms": 300},
         },
         "1",
