@@ -21,8 +21,8 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/mjx-insert train conveyor --out runs/conveyor --resume
-	$(BIN)/mjx-insert report runs/conveyor
+	$(BIN)/mjx-insert train factory --out runs/factory --resume
+	$(BIN)/mjx-insert report runs/factory
 
 test: install
 	$(BIN)/python $(PYTEST)

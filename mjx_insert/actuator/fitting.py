@@ -48,7 +48,7 @@ def fit(
 
     Args:
         logs: files, or what `read_log` gave.
-        robot: "ur3", "ur5", "ur5e", "pendulum", an MJCF file, or a cell for its arm and tool.
+        robot: a built-in arm such as "ur5e", "pendulum", an MJCF file, or a cell with its tool.
         out: the folder to write.
         validation: logs to choose the model by. Without them, some of `logs` are held out.
         columns: a column map, for a CSV of your own layout.

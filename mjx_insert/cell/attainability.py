@@ -36,9 +36,7 @@ def check_attainable(workcell: Workcell) -> None:
                 cause = f"{limit} take all of the {name}'s {1000 * seconds:g} ms"
             if share > 1:
                 raise CellError(f"the time is too short: {cause}. {more_time(workcell, returning)}")
-            _logger.info(
-                "Training may fail: %s. If it does: %s", cause, more_time(workcell, returning)
-            )
+            _logger.info("Training may fail: %s. %s", cause, more_time(workcell, returning))
     if not workcell.cell.tolerances.touch:  # a touch would tell the controller where the socket is
         _check_sensing(workcell)
 

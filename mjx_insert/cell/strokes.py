@@ -41,7 +41,7 @@ class Need(NamedTuple):
     """What the hardest stroke takes."""
 
     share: float
-    """Of the limits. Above 1, it cannot be done."""
+    """Of the limits, or for a torque of what gravity leaves of it. Above 1, it cannot be done."""
     limit: str
     """The one that binds, in words."""
 
@@ -119,27 +119,24 @@ def _solve(workcell: Workcell, stroke: Stroke, seconds: float, entry: int) -> Ne
     frames = joint_frames(arm.chain, line)
     tips = tip_state(arm.chain, frames[:, None], np.eye(joints))
 
-    # Rows of a share of some limit: (its name, the matrix, and a constant).
+    # Each limit has a name, and a row for each knot that gives the share taken of it.
     holding = holding_torque(arm.weights, frames)
     torques = np.array([mass_matrix(arm, pose) for pose in line]) @ changes / step
     limits = []
     for (j, name), sign in itertools.product(enumerate(arm.joint_names), (1, -1)):
         most, limit = abs(holding[:, j]).max(), arm.torque_limit[j]
-        words = (
-            f"the torque limit of {name}, {limit:g} N m, of which gravity takes up to {most:.0f}"
-        )
-        limits.append((words, sign * torques[:, j] / limit, sign * holding[:, j] / limit))
-        limits.append(
-            (f"the speed limit of {name}", sign * speeds[:, j] / arm.speed_limit[j], 0 * progress)
-        )
+        words = f"the torque of {name}, where gravity takes up to {most:.0f} of {limit:g} N m"
+        left = np.maximum(limit - sign * holding[:, j, None], 1e-3 * limit)
+        limits.append((words, sign * torques[:, j] / left))
+        limits.append((f"the speed limit of {name}", sign * speeds[:, j] / arm.speed_limit[j]))
     for sink in (0, 0.5, 1, 2, 10) if workcell.tool_speed_limit else ():
         level = (way @ tips.velocity)[:, :2]
         heading = np.c_[
             level / (np.linalg.norm(level, axis=1, keepdims=True) + 1e-9), 0 * progress - sink
         ]
         along = np.einsum("kc,kjc,kjx->kx", heading, tips.velocity, speeds) / math.hypot(1, sink)
-        limits.append(("the tool's speed limit", along / workcell.tool_speed_limit, 0 * progress))
-    names, shares, constants = zip(*limits, strict=True)
+        limits.append(("the tool's speed limit", along / workcell.tool_speed_limit))
+    names, shares = zip(*limits, strict=True)
 
     # The tip's offset from the goal is `jacobian @ moved - full`.
     jacobian = np.c_[tips.velocity[-1], tips.angular_velocity[-1]].T[
@@ -159,7 +156,7 @@ def _solve(workcell: Workcell, stroke: Stroke, seconds: float, entry: int) -> Ne
                 [funnel, np.zeros((len(room), 1))],
             ]
         ),
-        np.r_[-np.concatenate(constants), room],
+        np.r_[np.zeros(len(names) * _KNOTS), room],
         np.pad(np.vstack([rows for rows, _ in ends]), ((0, 0), (0, 1))),
         np.concatenate([values for _, values in ends]),
         bounds=(None, None),

@@ -38,7 +38,7 @@ def fit(
 
     Args:
         logs: CSV files, or a servo's JSON.
-        robot: ur3, ur5, ur5e, pendulum, an MJCF file, or a cell for its arm and tool.
+        robot: A built-in arm such as ur5e, pendulum, an MJCF file, or a cell with its tool.
         out: The folder to write.
         commands: Read commands and no telemetry. With torque commands, a cell can train on it.
         size: Of the network.

@@ -63,7 +63,7 @@ def evaluate(
     Args:
         episodes: How many episodes to run: 1000, or 200 at each value of a sweep, unless set.
         seed: Chooses the episodes.
-        sweep: Take one imperfection, by its key, or the belt's speed_mm_s past its trained range.
+        sweep: Take a key of the imperfections, the belt, servo or camera past its trained range.
         values: The values to sweep, in the key's unit.
     """
     if values is not None and sweep is None:
@@ -101,7 +101,7 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
         display.note(written.warning)
     print(f"Wrote {written.file}")
     if not written.score.passed:
-        display.print_verdict(written.score.failures)
+        display.print_verdict(written.score.failures, written.score.advice)
     return written.score.passed
 
 
@@ -119,7 +119,7 @@ def export(run: RunName, /, out: Folder) -> bool:
     stored = formats.EVALUATION.read_if_intact(folder := runs.find_run(run))
     summary = stored if stored and not has_new_tolerances(folder) else score_and_keep(folder)
     if summary["failures"]:
-        display.print_verdict(summary["failures"])
+        display.print_verdict(summary["failures"], summary.get("advice", ()))
     return not summary["failures"]
 
 

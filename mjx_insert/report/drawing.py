@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
+from mjx_insert.cell.attainability import check_attainable
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.loading import find_cell
@@ -78,6 +79,7 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
         raise CellError(f"{source}: {error}") from None
     try:
         check_feasible(workcell)
+        check_attainable(workcell)
     except CellError as error:
         problem = str(error)
     zone, travel = _zone_and_travel(workcell)

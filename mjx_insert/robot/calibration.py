@@ -17,7 +17,7 @@ FILE_NAME = "calibration.yaml"  # in a run folder
 MAX_BYTES = 16_384
 LINKS = ("shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3")
 KEYS = ("x", "y", "z", "roll", "pitch", "yaw")
-# Far more than any factory's error, and less than what sets two models of arm apart.
+# Far more than any factory's error. It tells sizes of arm apart, but not a UR3 from a UR3e.
 MAX_SHIFT = 0.03  # m
 MAX_TURN = math.radians(5)
 
