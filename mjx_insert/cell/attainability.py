@@ -11,6 +11,8 @@ from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError
 
+SETTLING = 0.07  # of the limits: what it costs to be steady at the end of a stroke, as a cycle must
+
 _logger = logging.getLogger(__name__)
 
 
@@ -26,16 +28,19 @@ class Uncertainty(NamedTuple):
 
 def check_attainable(workcell: Workcell) -> None:
     """Raises `CellError` if training could not succeed, and logs a stroke near its bound."""
+    allowed = workcell.cell.training.speed_share - SETTLING * bool(workcell.cycle)
     for returning in (False, True)[: 1 + bool(workcell.cycle)]:
         name, seconds = "return" if returning else "insertion", stroke_time(workcell, returning)
-        share, limit = need(workcell, seconds, returning, enough=EASY_SHARE)
+        share, limit = need(workcell, seconds, returning, enough=min(EASY_SHARE, allowed))
+        taken = f"about {share:.0%} of" if share < 10 else "many times"
+        cause = f"in {1000 * seconds:g} ms, the {name} needs {taken} {limit}"
+        if math.isinf(share):
+            cause = f"{limit} take all of the {name}'s {1000 * seconds:g} ms"
+        elif allowed < share <= 1:
+            cause += f", and training.speed_share leaves a controller {allowed:.0%}"
+        if share > allowed:
+            raise CellError(f"the time is too short: {cause}. {more_time(workcell, returning)}")
         if share > EASY_SHARE:
-            taken = f"about {share:.0%}" if share < 10 else "many times"
-            cause = f"in {1000 * seconds:g} ms, the {name} needs {taken} of {limit}"
-            if math.isinf(share):
-                cause = f"{limit} take all of the {name}'s {1000 * seconds:g} ms"
-            if share > 1:
-                raise CellError(f"the time is too short: {cause}. {more_time(workcell, returning)}")
             _logger.info("Training may fail: %s. %s", cause, more_time(workcell, returning))
     if not workcell.cell.tolerances.touch:  # a touch would tell the controller where the socket is
         _check_sensing(workcell)

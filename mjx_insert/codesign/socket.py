@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import wall_profile
 from mjx_insert.cell.storing import cell_files, read_run_cell, store_run_cell
@@ -37,6 +38,11 @@ SHAPING_FROM = 0.35  # the share of the updates
 
 def check_socket_cell(cell: Cell) -> None:
     """Raises `CellError` if a lead-in could make no difference in this cell."""
+    if cell.bottle.size_mm:
+        raise CellError(
+            "A lead-in can be designed for a round bottle only. Give bottle.diameter_mm in place "
+            "of size_mm, or start from the preset tight."
+        )
     if not cell.tolerances.touch:
         raise CellError(
             "The bottle may not touch the socket in this cell, so a lead-in has nothing to guide. "
@@ -77,6 +83,8 @@ def design_socket(
         InputError: for a cell that `check_socket_cell` refuses, or other settings than `out` has.
     """
     check_socket_cell(cell)
+    if cell.training.extra_rounds:  # a shape is learned in one round, so both methods get one
+        cell = with_training(cell, extra_rounds=0)
     # This one goes first, because it checks that a resumed design has the same cell and settings.
     plain = out / CONTROL_ONLY
     report = on_progress and (lambda row: on_progress(row | {"method": CONTROL_ONLY}))

@@ -17,7 +17,7 @@ from mjx_insert.optim.loop import Plan
 from mjx_insert.storage import formats, runs
 from mjx_insert.storage.documents import Document
 
-RATE_SHARE = 0.5  # of the first round's learning rate
+RATE_SHARE = 0.25  # of the first round's learning rate
 STILL_FALLING = 0.9  # the most of the last round's loss at which another is worth its time
 SCREEN = {"episodes": 200, "seed": 2**40 + 2}  # far from any seed that a user gives `evaluate`
 

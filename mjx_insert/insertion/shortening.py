@@ -20,7 +20,7 @@ from mjx_insert.insertion.jobs import (
 from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.search import Try
 from mjx_insert.insertion.task import InsertionTask
-from mjx_insert.insertion.warm_start import keep_start
+from mjx_insert.insertion.warm_start import WARM_RATE, keep_start
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import Block, Plan
 from mjx_insert.storage import runs
@@ -65,7 +65,12 @@ class Trainer:
         if own.cycle:
             back = {"return_ms": round(wanted.return_steps * own.motion.step_ms, 6)}
             tables["cycle"] = own.cycle.model_copy(update=back)  # type: ignore[assignment]
-        cell = with_training(own.model_copy(update=tables), updates=wanted.updates)
+        # At the first try's rate, a trained loop around a long delay goes unstable.
+        gentle = start and not can_idle(self.task.workcell)
+        rate = min(WARM_RATE, own.training.learning_rate) if gentle else None
+        cell = with_training(
+            own.model_copy(update=tables), updates=wanted.updates, learning_rate=rate
+        )
         with claim_run(folder, cell, {}, resume=True):
             if is_trained(folder):
                 return

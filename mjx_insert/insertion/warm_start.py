@@ -18,7 +18,7 @@ from mjx_insert.insertion.scaling import make_config
 from mjx_insert.storage import runs
 from mjx_insert.storage.documents import DamagedError
 
-LEARNING_RATE = 0.005  # the usual rate would undo what the controller has learned
+WARM_RATE = 0.005  # the usual rate would undo what the controller has learned
 _FEATURES = {
     "servo": "the position interface",
     "cycle": "a [cycle]",
@@ -55,7 +55,7 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
             'The run to start from reads the errors, and this cell has training.inputs = "raw". '
             "Train without --from."
         )
-    rate = None if "learning_rate" in given else LEARNING_RATE
+    rate = None if "learning_rate" in given else WARM_RATE
     return with_training(cell, hidden_units=widths, learning_rate=rate)
 
 
