@@ -67,12 +67,12 @@ def compare_gradients(batch: int, steps: int) -> list[Result]:
     return add_ratios(rows, steps_per_s=True)
 
 
-def time_training(engine: str) -> Result:
-    """One whole `train conveyor` with default settings, from start-up to the printed score."""
+def time_training(engine: str, cell: str = "conveyor") -> Result:
+    """One whole `train` with default settings, from start-up to the printed score."""
     program = [HERE / "plain.py"] if engine == "plain" else ["-m", "mjx_insert"]
     with tempfile.TemporaryDirectory() as name:
         flags = ["--out", name, "--engine", engine.replace("plain", "mjx")]
-        text, usage = run(*program, "train", "conveyor", *flags)
+        text, usage = run(*program, "train", cell, *flags)
         if not text:
             return {"engine": engine} | usage
         rows, score = runs.read_metrics(Path(name)), formats.EVALUATION.read(Path(name))
@@ -81,6 +81,7 @@ def time_training(engine: str) -> Result:
     reached = next((row for row in rows if row["error_mm"] < TARGET_MM), {})
     return usage | {
         "engine": engine,
+        "trained_s": last["seconds"],
         "update_ms": 1000 * per_update,
         "compile_s": first["seconds"] - per_update * first["update"],
         "to_target_s": reached.get("seconds"),
