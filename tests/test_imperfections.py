@@ -51,9 +51,10 @@ def run(cell, controller, index=0):
 
 def test_the_draws_have_the_sizes_that_the_cell_states(line):
     workcell = variant(line, imperfections={"target_offset_mm": 1.0})
-    gain, friction, payload, qvel, seat, belt = map(
-        np.array,
-        zip(*(sample_disturbances(workcell, 3, index) for index in range(2000)), strict=True),
+    draws = [sample_disturbances(workcell, 3, index) for index in range(2000)]
+    gain, friction, payload, qvel, seat, belt = (
+        np.array([getattr(each, name) for each in draws])
+        for name in ("gain", "friction", "payload", "qvel", "target_pos", "target_vel")
     )
     np.testing.assert_allclose([gain.min(), gain.max()], [0.9, 1.1], atol=1e-3)
     np.testing.assert_allclose([friction.min(), friction.max()], [0, 0.02], atol=1e-4)
@@ -115,7 +116,8 @@ def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine):
 
 
 def _none(disturbances):
-    return type(disturbances)(*(0 * each for each in disturbances))._replace(gain=np.ones(6))
+    factors = dict.fromkeys(("gain", "armature", "stiffness"), np.ones(6))
+    return type(disturbances)(*(0 * each for each in disturbances))._replace(**factors)
 
 
 def test_idle_steps_give_the_shorter_episode(line):

@@ -190,7 +190,7 @@ def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, messa
 
 def loss_and_gradient(cell, engine):
     """Of a design, for each of some keys, under the shipped controller."""
-    config, layers = mjx_insert.load_flax_controller("tight").policy
+    config, layers, _ = mjx_insert.load_flax_controller("tight").policy
     task = make_task(variant(socket_shape.shaped_cell(cell, socket_shape.first_design())), engine)
     objective, weights = socket.joint_objective(task, config), to_params(layers)
 

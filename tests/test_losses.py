@@ -44,9 +44,12 @@ def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
     assert np.isfinite(jax.jacrev(costs, (0, 1, 2))(*state)).all()
 
 
-def test_every_weight_in_a_cell_file_has_its_term(cell):
-    weights = {name: term.weight for name, term in losses.loss_terms(cell, {}).items()}
-    assert weights == cell.loss.model_dump()
+def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
+    def weights(each):
+        return {name: term.weight for name, term in losses.loss_terms(each, {}).items()}
+
+    assert weights(cell) == cell.loss.model_dump()
+    assert weights(factory) == dict(factory.loss)
 
 
 def test_terms_are_in_their_stated_units(task, arm, seated):

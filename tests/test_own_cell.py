@@ -34,10 +34,10 @@ def share(file, color):
     return (abs(pixels - color).max(-1) < 45).mean()
 
 
-def test_init_writes_the_conveyor_cell_once(tmp_path, cell):
+def test_init_writes_the_factory_cell_once(tmp_path, factory):
     assert cli("init", cwd=tmp_path).returncode == 0
     file = tmp_path / "cell.toml"
-    assert read_cell(file) == cell
+    assert read_cell(file) == factory
     file.write_text("mine")
     with pytest.raises(InputError, match="exists already"):
         init(file)
@@ -47,7 +47,6 @@ def test_init_writes_the_conveyor_cell_once(tmp_path, cell):
 def test_every_optional_line_of_init_works(tmp_path):
     init(file := tmp_path / "cell.toml")
     shutil.copy(CELLS / "calibration.yaml", tmp_path)
-    shutil.copy(ROOT / "tests/fixtures/lead_in_format_1/lead_in.toml", tmp_path)
     (tmp_path / "runs" / "arm").mkdir(parents=True)
     shutil.copy(
         ROOT / "tests/fixtures/actuator_format_1/ur5e.npz", tmp_path / "runs/arm/actuator.npz"
@@ -56,8 +55,15 @@ def test_every_optional_line_of_init_works(tmp_path):
     tables = tomllib.loads(file.read_text())
     assert tables.keys() == Cell.model_fields.keys() - {"format"}
     for name in ("robot", "imperfections", "tolerances"):
-        assert tables[name].keys() == Cell.model_fields[name].annotation.model_fields.keys()
+        keys = Cell.model_fields[name].annotation.model_fields.keys()
+        assert tables[name].keys() == keys - {"delay_steps"}  # it has delay_ms in its place
+    # A fitted actuator stands for the whole drive, and so excludes the keys that describe one.
+    text = file.read_text()
+    file.write_text(re.sub(r"^actuator = .*", "", text, flags=re.M))
     assert len(load_cell(file).obstacles) == 2
+    drive = r"interface|stiffness_nm_rad|viscous_\w+|delay_ms|\[servo\]|lag_ms|bandwidth_hz"
+    file.write_text(re.sub(rf"^({drive}).*", "", text, flags=re.M))
+    assert make_workcell(load_cell(file)).actuator
 
 
 @pytest.mark.skipif(not find_library("EGL"), reason="no headless OpenGL")

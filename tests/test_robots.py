@@ -129,7 +129,8 @@ def test_any_actuator_becomes_a_motor_at_its_limit_in_joint_order(edited, actuat
     data = mujoco.MjData(model)
     workcell, command = make_workcell(cell), np.array([1, 2, 3, 1000, 5, -1000, 1000.0])
     disturbances = sample_disturbances(workcell, 0, 0)
-    data.ctrl = actuate(workcell, disturbances, at_rest(workcell), command, np.zeros(7))[0]
+    rest = at_rest(workcell, disturbances, workcell.home)
+    data.ctrl = actuate(workcell, disturbances, rest, command, np.zeros(7))[0]
     mujoco.mj_forward(model, data)
     assert data.qfrc_actuator[:7].tolist() == [1, 2, 3, 90, 5, -30, limit]
     assert workcell.arm.torque_limit[-1] == limit

@@ -46,10 +46,11 @@ def test_the_training_model_is_the_compensated_arm_even_when_saturated(workcell)
     for data.ctrl in ctrl:
         mujoco.mj_step(model, data)
     disturbances = sample_disturbances(workcell, 0, 0)
+    rest = at_rest(workcell, disturbances, workcell.home)
 
     def policy(qpos, qvel, index):
         command = jnp.array(ctrl)[index]
-        return actuate(workcell, disturbances, at_rest(workcell), command, qvel)[0]
+        return actuate(workcell, disturbances, rest, command, qvel)[0]
 
     result = rollout(make_task(workcell).model, policy, workcell.home, np.zeros(6), len(ctrl))
     np.testing.assert_allclose(
@@ -62,7 +63,7 @@ def test_each_preset_has_the_gradient_of_its_loss_at_full_matrix_precision(name)
     # In float32, rounding swamps the differences.
     with jax.enable_x64():
         task = make_task(variant(load_cell(name)))
-        config, layers = load_flax_controller(name).policy
+        config, layers, _ = load_flax_controller(name).policy
         objective = make_objective(task, config, loss_terms(task.cell, {}))
         weights, rebuild = ravel_pytree(to_params(layers))
         keys = jax.random.split(jax.random.key(0), 4)
