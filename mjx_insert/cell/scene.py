@@ -135,7 +135,12 @@ def _shape_bottle(workcell: Workcell, spec: mujoco.MjSpec) -> None:
 
 def _add_servo(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     """Each control is then a set point, and the torque that holds the arm up shares the limit."""
-    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    # An explicit step applies just the torque that is clipped and reported. An implicit one applies
+    # a few percent less, and is for rotors so light that the servo's damping would be unstable.
+    sizes, rotors = workcell.imperfections, workcell.arm.model.dof_armature
+    impulse = spec.option.timestep * workcell.servo_gains[1] * (1 + sizes.torque_gain)
+    if (impulse > (1 - sizes.armature) * rotors).any():
+        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     drives = zip(spec.actuators, *workcell.servo_gains, workcell.arm.torque_limit, strict=True)
     for motor, stiffness, damping, limit in drives:
         motor.set_to_position(kp=stiffness, kv=damping)
