@@ -147,7 +147,9 @@ def make_block(
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
     """A linear warm-up, then a cosine decay."""
-    progress = (update - plan.begin + 0.5) / (plan.updates - plan.begin)
+    # A run that lost its newest checkpoint can be back in the round before, which was as long.
+    length = plan.updates - plan.begin
+    progress = ((update - plan.begin) % length + 0.5) / length
     decay = jnp.cos(jnp.pi / 2 * jnp.maximum(progress - WARM_UP, 0) / (1 - WARM_UP)) ** 2
     warm_up = jnp.minimum(progress / WARM_UP, 1)
     return plan.learning_rate * warm_up * (FINAL_RATE + (1 - FINAL_RATE) * decay)
