@@ -148,7 +148,8 @@ def _check_applies(cell: Cell, name: str) -> None:
 
 def _table(cell: Cell, name: str) -> Any:
     """The table that holds a key. A cell that has none is given one that changes nothing."""
-    blank = {"conveyor": ConveyorTable(direction=(0, 1, 0), speed_mm_s=(0, 0))}
+    level = (1, 0, 0) if cell.robot.mount == "wall" else (0, 1, 0)
+    blank = {"conveyor": ConveyorTable(direction=level, speed_mm_s=(0, 0))}
     servo = {"servo": ServoTable()} if cell.robot.interface == "position" else {}
     title = _TABLES.get(name, "imperfections")
     return getattr(cell, title) or (blank | servo).get(title)
