@@ -87,7 +87,9 @@ def with_training(cell: Cell, **settings: object) -> Cell:
     """The cell with some of its `[training]` settings replaced. `None` leaves one alone."""
     tables = cell.model_dump(exclude_unset=True)
     given = {name: value for name, value in settings.items() if value is not None}
-    return parse_cell(tables | {"training": tables.get("training", {}) | given})
+    return parse_cell(
+        tables | {"training": cell.training.given() | given, "loss": cell.loss.given()}
+    )
 
 
 def cell_to_toml(cell: Cell) -> str:

@@ -54,6 +54,10 @@ class Table(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
+    def given(self) -> dict[str, Any]:
+        """The keys that were set. Unlike a dump, it has an `added` one set to its default."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
 
 class RobotTable(Table):
     model: FileName

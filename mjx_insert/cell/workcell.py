@@ -210,7 +210,8 @@ class Workcell:
     @functools.cached_property
     def gears(self) -> Gears:
         """Raises `CellError` for a gear that cannot be simulated."""
-        model, given = self.arm.model, self.cell.robot.stiffness_nm_rad or (0.0,)
+        model, given = self.arm.model, self.cell.robot.stiffness_nm_rad
+        given = (0.0,) if given is None else given
         gears = Gears(for_each_joint(model, given, "robot.stiffness_nm_rad"))
         for joint in gears.flexible:
             name = self.arm.joint_names[joint]
