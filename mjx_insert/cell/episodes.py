@@ -14,7 +14,7 @@ from mjx_insert.robot.reach import upright_poses
 
 RIPPLE_HZ = (1.0, 3.0)
 LINE_DRAWS = 4  # the socket's yaw, the belt's acceleration, and its ripple's frequency and phase
-_NODES = (np.arange(32) + 0.5) / 32  # the midpoint rule: an uneven belt's travel to 0.01 mm
+_SPANS = 32  # of the time so far, in each of which an uneven belt may stop or start
 
 
 class Surge(NamedTuple):
@@ -46,25 +46,36 @@ class Episode(NamedTuple):
         """Where the seat is after `time` seconds."""
         if self.surge is None:
             return self.target_pos + time * self.target_vel
-        speed = self._speed(self.surge, time * _NODES).mean(-1, keepdims=True)
-        return self.target_pos + time * speed * self.surge.direction
+        return self.target_pos + self._travel(self.surge, time) * self.surge.direction
 
     def velocity_at(self, time: Any) -> Float[Any, "*batch 3"]:
         """The seat's velocity after `time` seconds."""
         if self.surge is None:
             return self.target_vel
-        return self._speed(self.surge, time) * self.surge.direction
+        xp = self.surge.phase.__array_namespace__()
+        return xp.maximum(self._signed_motion(self.surge, time)[1], 0) * self.surge.direction
 
     def pick(self, index: int) -> "Episode":
         """One episode of a batch."""
         surge = self.surge and Surge(*(field[index] for field in self.surge))
         return Episode._make([*(x if x is None else x[index] for x in self[:-1]), surge])
 
-    def _speed(self, surge: Surge, time: Any) -> Any:
-        xp = surge.phase.__array_namespace__()
+    def _signed_motion(self, surge: Surge, time: Any) -> tuple[Any, Any]:
+        """The place, up to a constant, and the speed of a belt that could also run backwards."""
+        xp, angle = surge.phase.__array_namespace__(), surge.frequency * time + surge.phase
         start = (self.target_vel * surge.direction).sum(-1, keepdims=True)
-        wave = surge.ripple * xp.sin(surge.frequency * time + surge.phase)
-        return xp.maximum(start * (1 + wave) + surge.acceleration * time, 0)
+        ramp, wave = surge.acceleration * time, surge.ripple * start
+        place = (start + ramp / 2) * time - wave / surge.frequency * xp.cos(angle)
+        return place, start + ramp + wave * xp.sin(angle)
+
+    def _travel(self, surge: Surge, time: Any) -> Any:
+        """Exact while the belt runs. In a span in which it stops, its speed is taken as linear."""
+        xp = surge.phase.__array_namespace__()
+        place, speed = self._signed_motion(surge, time * np.linspace(0, 1, _SPANS + 1))
+        step = place[..., 1:] - place[..., :-1]
+        swing = abs(speed[..., 1:] - speed[..., :-1]) * time / (2 * _SPANS)
+        partly = xp.minimum(xp.maximum(step + swing, 0), 2 * swing) ** 2 / (4 * swing + 1e-12)
+        return (partly + xp.maximum(step - swing, 0)).sum(-1, keepdims=True)
 
 
 def draw_size(workcell: Workcell) -> int:
