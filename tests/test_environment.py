@@ -6,7 +6,7 @@ from conftest import ROOT, changed
 
 import mjx_insert
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.control.policy import forward, to_torque
+from mjx_insert.control.policy import forward, outputs_at, to_torque
 from mjx_insert.insertion.attempt import run_attempt
 from mjx_insert.insertion.losses import loss_terms, weighted_costs
 from mjx_insert.insertion.scaling import make_config
@@ -98,3 +98,47 @@ def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
     both = jax.jit(jax.value_and_grad(lambda torque: environment.step(start, torque).error_mm))
     differences = [(both(5 * unit)[0] - both(-5 * unit)[0]) / 10 for unit in jnp.eye(6)]
     np.testing.assert_allclose(both(jnp.zeros(6))[1], differences, rtol=0.02, atol=2e-5)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_the_costs_of_a_whole_cycle_add_up_to_the_loss(factory):
+    # Tighter limits than the controller was trained for make every term of a cycle count.
+    robot = {"tool_speed_limit_mm_s": 700, "torque_limit_nm": [150, 75, 150, 28, 28, 28]}
+    cell = changed(
+        factory, training=STILL, robot=robot, cycle={"retreat_mm": 120}, loss={"home": 30}
+    )
+    policy, key = mjx_insert.load_flax_controller("factory").policy, jax.random.key(3)
+    environment = mjx_insert.Environment(make_task(make_workcell(cell), "fused"), policy.config)
+
+    def advance(state, _):
+        outputs = outputs_at(policy, state.observation, 0.01 * state.step)
+        after = environment.step(state, environment.command(state, outputs))
+        return after, after._replace(hidden=None)
+
+    def both(key):
+        attempt, start = run_attempt(environment.task, policy, key), environment.reset(key)
+        whole = attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
+        miss = (attempt.tip.position - attempt.seat)[70]
+        return *whole, miss, start.cost, jax.lax.scan(advance, start, length=environment.steps)[1]
+
+    qpos, costs, miss, first_cost, states = jax.device_get(jax.jit(both)(key))
+    np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
+    total, terms = (
+        sum(costs.values()),
+        ("goal_yaw", "ride", "retreat", "home", "tool_speed", "torque"),
+    )
+    assert min(costs[name] for name in terms) > 0.02
+    assert first_cost + states.cost.sum() == pytest.approx(total, abs=0.01)
+    assert states.done.tolist() == [False] * 139 + [True]
+    np.testing.assert_allclose(states.error_mm[69:], 1000 * np.linalg.norm(miss), atol=0.01)
+    assert states.goal_cost[-1] == pytest.approx(costs["home"], abs=0.01)
+
+
+def test_a_wrapped_policy_of_outputs_gives_the_joint_targets_of_its_controller(factory):
+    shipped = mjx_insert.load_controller("factory")
+    environment = mjx_insert.Environment(make_task(make_workcell(factory)), shipped.config)
+    wrapped = environment.controller(lambda inputs: forward(shipped.layers, inputs), outputs=True)
+    assert (environment.interface, environment.steps) == ("position", 140)
+    for step in range(5):
+        state = factory.home, np.zeros(6), [-0.59, -0.18, 0.14], [0, 0.2, 0], 0.01 * step
+        np.testing.assert_allclose(wrapped(*state, target_yaw=1.3), shipped(*state, 1.3))

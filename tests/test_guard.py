@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from conftest import changed, cli
+from conftest import Scripted, changed, cli, draw, variant
 
 import mjx_insert
 from mjx_insert import InputError, Status, load_cell, load_controller
+from mjx_insert.cell.scene import scoring_model
+from mjx_insert.evaluation.simulator import simulate
 from mjx_insert.storage import formats
 
 HOME, REST = np.radians([0, -90, 90, -90, -90, 0]), np.zeros(6)
@@ -89,3 +91,60 @@ def test_a_run_that_failed_says_so_wherever_it_is_used(run_copy, tmp_path):
     result = cli("export", run_copy, "--out", tmp_path / "out")
     assert result.returncode == 1
     assert "struck itself" in result.stdout
+
+
+def test_whole_cycles_on_an_uneven_belt_raise_no_false_alarm(factory):
+    controller, statuses = load_controller("factory"), set()
+
+    def command(step):
+        targets = controller(*spy.told[step])
+        statuses.add(controller.status)
+        return targets
+
+    spy = Scripted(command)
+    assert mjx_insert.score_controller(factory, spy, episodes=20).passed
+    assert statuses == {Status.OK}
+
+
+@pytest.mark.parametrize(
+    ("name", "quiet", "loud"), [("conveyor", 10, 100), ("line", 10, 100), ("factory", 100, 250)]
+)
+def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
+    controller, cell = load_controller(name), load_cell(name)
+    workcell = variant(cell, conveyor={"speed_mm_s": [200, 200], "acceleration_mm_s2": loud})
+    episode, disturbances = draw(workcell)
+    episode = episode._replace(target_pos=workcell.socket.position)
+
+    def alarmed_before_the_seat(ramp):
+        statuses = []
+
+        def command(step):
+            result = controller(*spy.told[step])
+            statuses.append(controller.status)
+            return result
+
+        surge = episode.surge._replace(acceleration=np.array([ramp / 1000]))
+        given, spy = episode._replace(surge=surge), Scripted(command)
+        controller.reset()
+        simulate(workcell, scoring_model(workcell), spy, given, disturbances)
+        return Status.TARGET_OUTSIDE in statuses[: workcell.steps]
+
+    ramps = -loud, -quiet, quiet, loud
+    assert list(map(alarmed_before_the_seat, ramps)) == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("degrees", "inside"),
+    [(40, True), (100, True), (-80, True), (220, True), (34, False), (106, False), (160, False)],
+)
+def test_a_socket_that_is_turned_out_of_its_range_is_noticed(factory, degrees, inside):
+    controller, seat = load_controller("factory"), [-0.59, -0.18, 0.14]
+    controller(factory.home, REST, seat, BELT, 0.0, target_yaw=np.radians(degrees))
+    assert controller.status is (Status.OK if inside else Status.TARGET_OUTSIDE)
+
+
+def test_the_horizon_of_a_cycle_is_its_end(factory):
+    controller = load_controller("factory")
+    for time, past in ((1.39, False), (1.41, True)):
+        controller(factory.home, REST, [-0.59, -0.18, 0.14] + time * BELT, BELT, time, 1.2)
+        assert (controller.status is Status.PAST_HORIZON) == past

@@ -112,6 +112,7 @@ class Controller:
             target_vel: its velocity in m/s.
             time: seconds since the episode began.
             target_yaw: the socket's turn from the base's x axis, in radians, where that matters.
+                It is anticlockwise as seen from above, however the arm is mounted.
 
         Raises:
             InputError: for a wrong shape, or a value that is not a finite number.

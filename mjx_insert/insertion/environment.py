@@ -174,10 +174,8 @@ class Environment:
                 "step takes one episode: use jax.vmap for a batch."
             )
         index, command, gears = state.step + 1, _limited(self.wiring, command), workcell.gears
-        before = hidden.loop.actuation
-        drive, after = actuate(
-            workcell, hidden.disturbances, before, command, state.qvel, hidden.holding
-        )
+        before, holding = hidden.loop.actuation, 0.0 if hidden.holding is None else hidden.holding
+        drive, after = actuate(workcell, hidden.disturbances, before, command, state.qvel, holding)
         noise = gears.at_motors(np.full(shape, workcell.state_noise))
         # A caller may have moved the links of its state. The gears keep their twist.
         qpos, qvel = (
