@@ -1,9 +1,7 @@
 """Many episodes, their statistics, and the verdict against a cell's tolerances."""
 
-import copy
 import functools
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -11,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
@@ -19,8 +16,9 @@ from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.advice import advise
+from mjx_insert.evaluation.batches import run_episodes
 from mjx_insert.evaluation.figures import Figures, figures_of, stacked
-from mjx_insert.evaluation.simulator import AnyController, simulate
+from mjx_insert.evaluation.simulator import AnyController
 from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.storage import formats, runs
 from mjx_insert.storage.documents import Document
@@ -140,16 +138,10 @@ def score_controller(
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
     _check_episodes(episodes, seed)
     workcell = make_workcell(cell)
-    model, batch = scoring_model(workcell), sample_episodes(workcell, episodes, seed)
-
-    def run(indices: np.ndarray) -> list[Figures]:
-        own = controller if threads == 1 else copy.deepcopy(controller)
-        starts = ((batch.pick(i), sample_disturbances(workcell, seed, i)) for i in indices)
-        return [figures_of(workcell, simulate(workcell, model, own, *start)) for start in starts]
-
-    with ThreadPoolExecutor(threads) as pool:
-        shares = pool.map(run, np.array_split(np.arange(episodes), -(-episodes // 10)))
-        rows = [row for share in shares for row in share]
+    batch = sample_episodes(workcell, episodes, seed)
+    starts = ((batch.pick(i), sample_disturbances(workcell, seed, i)) for i in range(episodes))
+    traces = run_episodes(workcell, controller, starts, episodes, threads)
+    rows = [figures_of(workcell, trace) for trace in traces]
     return Score(cell, seed, batch, stacked(rows))
 
 

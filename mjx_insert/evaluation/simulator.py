@@ -14,7 +14,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.models import disturbed, without_bottle
-from mjx_insert.plant.closed_loop import LoopState, at_rest, control
+from mjx_insert.plant.closed_loop import Command, Drive, LoopState, at_rest, control
 from mjx_insert.plant.disturbances import Disturbances
 
 
@@ -71,6 +71,103 @@ class Trace(NamedTuple):
         return self.axes[self.seated]
 
 
+class Simulation:
+    """One episode in a cell's `scoring_model`, one control step at a time."""
+
+    def __init__(
+        self, workcell: Workcell, model: MjModel, episode: Episode, disturbances: Disturbances
+    ) -> None:
+        gears, period, steps = workcell.gears, workcell.control_step, workcell.cycle_steps
+        self._workcell, self._episode, self._model = (
+            workcell,
+            episode,
+            disturbed(workcell, model, disturbances),
+        )
+        self._data, self._stepper = mujoco.MjData(self._model), mujoco.rollout.Rollout(nthread=0)
+        self._hold = round(period / model.opt.timestep)
+        self._arm, self._slides = slice(gears.dofs), slice(gears.dofs, gears.dofs + 3)
+        self._motors = gears.motors.argmax(1)
+        # MuJoCo's flat state is the time, then positions, then velocities.
+        self._states = np.zeros((steps * self._hold + 1, 1 + 2 * model.nv))
+        self._sensors = np.zeros((len(self._states), model.nsensordata))
+        self._qpos, self._qvel = np.hsplit(self._states[:, 1:], 2)
+        start = gears.at_motors(episode.qpos), episode.target_pos, episode.target_yaw
+        self._data.qpos = self._qpos[0] = scene_qpos(*start)
+        times = period * np.arange(steps + 1)[:, None]
+        self._belt = self._travel = np.broadcast_to(episode.velocity_at(times), (steps + 1, 3))
+        if episode.surge:  # the socket keeps one speed through each control step
+            self._travel = np.diff(episode.target_at(times), axis=0) / period
+        self._torques: list[tuple[Command, Command, Command]] = []
+        self.at_rest = at_rest(workcell, disturbances, episode.qpos, self._hold)
+        """The plant's state before the first command."""
+        mujoco.mj_forward(self._model, self._data)
+
+    def truth(self) -> tuple[Observation, Command]:
+        """The state now, as copies, and the torque that holds the arm up."""
+        step, gears = len(self._torques), self._workcell.gears
+        qpos, qvel = self._qpos[step * self._hold], self._qvel[step * self._hold]
+        links = gears.at_links(qpos[self._arm]), gears.at_links(qvel[self._arm])
+        now = map(np.array, (*links, qpos[self._slides], self._belt[step]))
+        told = [*now, step * self._workcell.control_step, self._episode.target_yaw]
+        return Observation._make(told), self._data.qfrc_gravcomp[self._motors]
+
+    def advance(self, drive: Drive, command: Command, acting: Command) -> None:
+        """Applies what the plant gave. The commands, as issued and as they act, are recorded."""
+        step, hold = len(self._torques), self._hold
+        self._torques.append((command, acting, self._data.qfrc_gravcomp[self._motors]))
+        if step == self._workcell.held_steps:
+            self._model = without_bottle(self._model)
+        self._qvel[row := step * hold, self._slides] = self._travel[step]
+        self._stepper.rollout(
+            [self._model],
+            [self._data],
+            self._states[None, row],
+            drive[None] if drive.ndim == 2 else drive[None, None].repeat(hold, 1),
+            skip_checks=True,
+            nstep=hold,
+            state=self._states[None, row + 1 : row + hold + 1],
+            sensordata=self._sensors[None, row : row + hold],  # sensors see the state before a step
+        )
+
+    def trace(self) -> Trace:
+        """The whole episode, after its last step."""
+        workcell, gears, read = self._workcell, self._workcell.gears, self._read
+        # Sites and sensors lag one step behind the state, until this.
+        mujoco.mj_forward(self._model, self._data)
+        self._sensors[-1] = self._data.sensordata
+        torque, acting, holding = np.swapaxes(self._torques, 0, 1)
+        load = acting + holding
+        if workcell.servo:
+            loads = np.hstack([read(f"load_{name}") for name in workcell.arm.joint_names])
+            loads = loads[:-1].reshape(len(torque), self._hold, -1)
+            load = np.take_along_axis(loads, abs(loads).argmax(1)[:, None], 1)[:, 0]
+            torque = load - holding
+        seated, kinds = workcell.steps * self._hold, ("socket", "belt", "self", "obstacle")
+        return Trace(
+            time=self._states[:, 0],
+            qpos=gears.at_links(self._qpos[:, self._arm]),
+            qvel=gears.at_links(self._qvel[:, self._arm]),
+            seat=self._qpos[:, self._slides],
+            torque=torque,
+            load=load,
+            socket_force=np.linalg.norm(read("socket_force"), axis=1),
+            touches={name: read(f"{name}_contacts")[:, 0] > 0 for name in kinds},
+            tip=read("tip_position"),
+            tip_velocity=read("tip_velocity"),
+            axes=read("tip_axis"),
+            yaw_error=_yaw_error(workcell, read("tip_heading"), self._episode.target_yaw),
+            seated=seated,
+            released=workcell.held_steps * self._hold,
+            relative_velocity=read("tip_velocity")[seated] - self._belt[workcell.steps],
+        )
+
+    def _read(self, name: str) -> np.ndarray:
+        if mujoco.mj_name2id(self._model, mujoco.mjtObj.mjOBJ_SENSOR, name) < 0:
+            return np.zeros((len(self._sensors), 1))
+        sensor = self._model.sensor(name)
+        return self._sensors[:, sensor.adr[0] :][:, : sensor.dim[0]]
+
+
 def simulate(
     workcell: Workcell,
     model: MjModel,
@@ -79,89 +176,21 @@ def simulate(
     disturbances: Disturbances,
 ) -> Trace:
     """Runs one episode in a cell's `scoring_model`."""
-    model, gears = disturbed(workcell, model, disturbances), workcell.gears
-    data, period = mujoco.MjData(model), workcell.control_step
-    hold, steps = round(period / model.opt.timestep), workcell.cycle_steps
-    arm, slides, motors = (
-        slice(gears.dofs),
-        slice(gears.dofs, gears.dofs + 3),
-        gears.motors.argmax(1),
-    )
-    # MuJoCo's flat state is the time, then positions, then velocities.
-    states = np.zeros((steps * hold + 1, 1 + 2 * model.nv))
-    sensors, (qpos, qvel) = np.zeros((len(states), model.nsensordata)), np.hsplit(states[:, 1:], 2)
-    data.qpos = qpos[0] = scene_qpos(
-        gears.at_motors(episode.qpos), episode.target_pos, episode.target_yaw
-    )
-    times = period * np.arange(steps + 1)[:, None]
-    belt = np.broadcast_to(episode.velocity_at(times), (steps + 1, 3))
-    travel = np.diff(episode.target_at(times), axis=0) / period if episode.surge else belt
-    commands, acting, holding = [], [], []
-    loop = LoopState(None, at_rest(workcell, disturbances, episode.qpos, hold))
+    simulation = Simulation(workcell, model, episode, disturbances)
+    loop = LoopState(None, simulation.at_rest)
 
-    def command(_memory: None, observation: Observation) -> tuple[np.ndarray, None]:
+    def command(_last: Command, observation: Observation) -> tuple[Command, Command]:
+        """Such a controller keeps its own memory, so the loop's is free to hold the command."""
         turned = {"target_yaw": observation.target_yaw} if workcell.socket.yaw else {}
-        commands.append(_checked(workcell, controller(*observation[:5], **turned)))
-        return commands[-1], None
+        given = _checked(workcell, controller(*observation[:5], **turned))
+        return given, given
 
     controller.reset()
-    mujoco.mj_forward(model, data)
-    with mujoco.rollout.Rollout(nthread=0) as stepper:
-        for step, row in enumerate(range(0, steps * hold, hold)):
-            if step == workcell.held_steps:
-                model = without_bottle(model)
-            qvel[row, slides] = travel[step]
-            links = gears.at_links(qpos[row, arm]), gears.at_links(qvel[row, arm])
-            # Copies, which a controller is free to change.
-            now = map(np.array, (*links, qpos[row, slides], belt[step]))
-            truth = Observation._make([*now, step * period, episode.target_yaw])
-            holding.append(data.qfrc_gravcomp[motors])
-            drive, loop = control(workcell, disturbances, command, loop, truth, step, holding[-1])
-            acting.append(loop.actuation.acting)
-            stepper.rollout(
-                [model],
-                [data],
-                states[None, row],
-                drive[None] if drive.ndim == 2 else drive[None, None].repeat(hold, 1),
-                skip_checks=True,
-                nstep=hold,
-                state=states[None, row + 1 : row + hold + 1],
-                sensordata=sensors[None, row : row + hold],  # sensors see the state before a step
-            )
-    # Sites and sensors lag one step behind the state, until this.
-    mujoco.mj_forward(model, data)
-    sensors[-1] = data.sensordata
-
-    def read(name: str) -> np.ndarray:
-        if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SENSOR, name) < 0:
-            return np.zeros((len(sensors), 1))
-        sensor = model.sensor(name)
-        return sensors[:, sensor.adr[0] :][:, : sensor.dim[0]]
-
-    torque, load = np.array(commands), np.add(acting, holding)
-    if workcell.servo:
-        loads = np.hstack([read(f"load_{name}") for name in workcell.arm.joint_names])
-        loads = loads[:-1].reshape(steps, hold, -1)
-        load = np.take_along_axis(loads, abs(loads).argmax(1)[:, None], 1)[:, 0]
-        torque = load - holding
-    seated, kinds = workcell.steps * hold, ("socket", "belt", "self", "obstacle")
-    return Trace(
-        time=states[:, 0],
-        qpos=gears.at_links(qpos[:, arm]),
-        qvel=gears.at_links(qvel[:, arm]),
-        seat=qpos[:, slides],
-        torque=torque,
-        load=load,
-        socket_force=np.linalg.norm(read("socket_force"), axis=1),
-        touches={name: read(f"{name}_contacts")[:, 0] > 0 for name in kinds},
-        tip=read("tip_position"),
-        tip_velocity=read("tip_velocity"),
-        axes=read("tip_axis"),
-        yaw_error=_yaw_error(workcell, read("tip_heading"), episode.target_yaw),
-        seated=seated,
-        released=workcell.held_steps * hold,
-        relative_velocity=read("tip_velocity")[seated] - belt[workcell.steps],
-    )
+    for step in range(workcell.cycle_steps):
+        truth, holding = simulation.truth()
+        drive, loop = control(workcell, disturbances, command, loop, truth, step, holding)
+        simulation.advance(drive, loop.memory, loop.actuation.acting)
+    return simulation.trace()
 
 
 def _yaw_error(workcell: Workcell, heading: Float[np.ndarray, "rows 3"], yaw: Any) -> np.ndarray:

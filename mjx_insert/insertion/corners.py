@@ -1,7 +1,5 @@
 """Episodes at the ends of a cell's ranges, and how training comes back to those that fail."""
 
-import copy
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mjx_insert.cell.episodes import draw_size, make_episode
-from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
+from mjx_insert.evaluation.batches import run_episodes
 from mjx_insert.evaluation.scoring import THREADS
-from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.evaluation.simulator import Trace
 from mjx_insert.plant.disturbances import Draws, make_disturbances, uniform_draws
 
 # Training reaches a little past the cell's ranges, so that their corners are not its edge.
@@ -51,14 +49,11 @@ def corner_draws(workcell: Workcell) -> list[tuple[np.ndarray, Draws]]:
 
 def run_corners(workcell: Workcell, controller: Controller) -> list[Trace]:
     """The episodes of `corner_draws`, in C MuJoCo."""
-    model = scoring_model(workcell)
-
-    def run(corner: tuple[np.ndarray, Draws]) -> Trace:
-        start = make_episode(workcell, corner[0]), make_disturbances(workcell, corner[1])
-        return simulate(workcell, model, copy.copy(controller), *start)
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(run, corner_draws(workcell)))
+    starts = (
+        (make_episode(workcell, start), make_disturbances(workcell, draws))
+        for start, draws in corner_draws(workcell)
+    )
+    return list(run_episodes(workcell, controller, starts, CORNERS, THREADS))
 
 
 def hard_cases(workcell: Workcell, failed: list[int]) -> HardCases:
