@@ -11,8 +11,6 @@ from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError
 
-SETTLING = 0.07  # of the limits: what it costs to be steady at the end of a stroke, as a cycle must
-
 _logger = logging.getLogger(__name__)
 
 
@@ -28,7 +26,9 @@ class Uncertainty(NamedTuple):
 
 def check_attainable(workcell: Workcell) -> None:
     """Raises `CellError` if training could not succeed, and logs a stroke near its bound."""
-    allowed = workcell.cell.training.speed_share - SETTLING * bool(workcell.cycle)
+    # A cycle needs the margin twice, since each stroke must also be steady at its end.
+    allowed = 1 - (1 - workcell.cell.training.speed_share) * (2 if workcell.cycle else 1)
+    allowed = max(allowed, workcell.cell.training.speed_share / 2)
     for returning in (False, True)[: 1 + bool(workcell.cycle)]:
         name, seconds = "return" if returning else "insertion", stroke_time(workcell, returning)
         share, limit = need(workcell, seconds, returning, enough=min(EASY_SHARE, allowed))

@@ -31,8 +31,11 @@ def advise(workcell: Workcell, seed: int, figures: Figures) -> list[str]:
     bad = failing(workcell, figures)
     remedies = [*_time_remedies(workcell, figures, bad), *_other_remedies(workcell, figures)]
     longer = f"Set training.updates to {max(3 * workcell.cell.training.updates, 1000)}"
-    unknown = f"No limit of the arm binds, so training has not converged. {longer}, or "
-    return [_which(workcell, seed, figures, bad), *(remedies or [f"{unknown}{_slower(workcell)}."])]
+    slower, cycle = _slower(workcell), workcell.cell.cycle
+    if cycle and figures.seated[bad].all() and not (figures.cleared & figures.returned).all():
+        slower = f"raise cycle.return_ms to about {round(1.3 * cycle.return_ms, -1):g}"
+    unknown = f"No limit of the arm binds, so training has not converged. {longer}, or {slower}."
+    return [_which(workcell, seed, figures, bad), *(remedies or [unknown])]
 
 
 def _which(workcell: Workcell, seed: int, figures: Figures, bad: Mask) -> str:

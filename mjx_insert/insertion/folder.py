@@ -85,7 +85,9 @@ def _same_cell(folder: Path, cell: Cell) -> Cell:
     stored = read_run_cell(folder, stricter=(folder / runs.CONTROLLER).exists())
     before, now, files = stored.model_dump(), cell.model_dump(), bundles(stored)
     for table in ("training", "loss"):
-        now[table] = before[table] | getattr(cell, table).model_dump(exclude_unset=True)
+        now[table] = (
+            getattr(stored, table).model_copy(update=getattr(cell, table).given()).model_dump()
+        )
     changed = changes(before, now)
     for key, bundle in bundles(cell).items():
         if key in files and files[key].contents != bundle.contents:

@@ -78,9 +78,15 @@ def make_forces(
             workcell, timestep, disturbances, ctrl - angle, speed
         )
         on_motors, on_links, on_bottle = ctrl if servo is None else servo, 0 * ctrl, None
+        # After the release, the bottle's nominal mass stays on the arm. It makes little difference.
+        held = (
+            time - start < workcell.held_steps * workcell.control_step if workcell.cycle else True
+        )
         if sizes.payload:
             center = tip.position - tip.axis * workcell.bottle.height / 2
-            on_links = jnp.where(time >= start, weight, 0) * point_jacobian(frames, center)[:, 2]
+            on_links = (
+                jnp.where((time >= start) & held, weight, 0) * point_jacobian(frames, center)[:, 2]
+            )
         if springs.any():  # until the start, nothing may move the arm
             on_motors += jnp.where(time < start, springs * (angle - arm.model.qpos_spring), 0)
         twist = gear_stiffness * (gears.twists @ (qpos + DAMPING_TIME * qvel))
@@ -97,7 +103,7 @@ def make_forces(
                 applied,
                 timestep,
             )
-            on_links += stiffness * contact_forces(MOVING_LAW, *situation)[0]
+            on_links += held * stiffness * contact_forces(MOVING_LAW, *situation)[0]
             on_bottle = jnp.sqrt(stiffness) * contact_forces(LAW, *situation)[1].sum(0)
         total = gears.at_motors(on_motors - ctrl + on_links) + on_links @ gears.twists
         return total, Kept(on_bottle, servo)
