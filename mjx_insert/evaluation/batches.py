@@ -95,16 +95,22 @@ def _run_in_lockstep(
             lambda *leaves: np.array(leaves), *trees, *trees[:1] * (LOCKSTEP - len(trees))
         )
 
-    def advance(drives: tuple[np.ndarray, ...], first: int) -> None:
+    def advance(drives: list[np.ndarray], first: int) -> None:
         for index in range(first, len(simulations), threads):
             simulations[index].advance(*(each[index] for each in drives))
 
     memory = initial_memory(policy.config)
-    with jax.enable_x64(), jax.default_device(jax.local_devices(backend="cpu")[0]):
+    # In JAX's own precision: it cannot use one NumPy constant in float32 and float64 by turns.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
         loop = stack([LoopState(memory, each.at_rest) for each in simulations])
         policy, disturbances = jax.device_put((policy, stack([each for _, each in starts])))
         for index in range(len(starts[0][1].qvel)):
             drives, loop = step(
                 policy, index, disturbances, loop, *stack([each.truth() for each in simulations])
             )
-            list(pool.map(functools.partial(advance, jax.device_get(drives)), range(threads)))
+            list(
+                pool.map(
+                    functools.partial(advance, [np.asarray(each, float) for each in drives]),
+                    range(threads),
+                )
+            )

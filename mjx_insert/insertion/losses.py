@@ -167,7 +167,9 @@ def landing_speed(attempt: Attempt) -> Scalar:
     if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
         above = jnp.maximum(height[:, -1] - rise[-1], 0)
         allowed = jnp.minimum(allowed, in_bore + BRAKING * above)
-    return (jnp.maximum(sink - allowed, 0) * sink * _held(attempt)).sum() * workcell.control_step
+    if workcell.cycle:
+        sink *= _held(attempt)
+    return (jnp.maximum(sink - allowed, 0) * sink).sum() * workcell.control_step
 
 
 def joint_range(attempt: Attempt) -> Scalar:
