@@ -3,7 +3,7 @@
 
   <option timestep="0.0005" tolerance="1e-14" cone="elliptic"/>
 
-  <statistic extent="1" center="-0.295 0.0396253 0.257"/>
+  <statistic extent="1" center="-0.295 0.0396237 0.257"/>
 
   <visual>
     <headlight ambient="0.4 0.4 0.4" diffuse="0.45 0.45 0.45"/>
@@ -21,12 +21,12 @@
   </asset>
 
   <worldbody>
-    <geom name="belt" size="0.419251 0.13 0.015" pos="-0.59 0.0792506 0.114" quat="0.707107 0 0 0.707107" type="box" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.24 0.27 0.28 1"/>
+    <geom name="belt" size="0.419247 0.13 0.015" pos="-0.59 0.0792474 0.114" quat="0.707107 0 0 0.707107" type="box" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.24 0.27 0.28 1"/>
     <geom name="ground" size="0 0 1" type="plane" contype="0" conaffinity="0" rgba="0.9 0.91 0.93 1"/>
     <geom size="0.012 0.0495" pos="-0.48 -0.32 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
     <geom size="0.012 0.0495" pos="-0.7 -0.32 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
-    <geom size="0.012 0.0495" pos="-0.48 0.478501 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
-    <geom size="0.012 0.0495" pos="-0.7 0.478501 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
+    <geom size="0.012 0.0495" pos="-0.48 0.478495 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
+    <geom size="0.012 0.0495" pos="-0.7 0.478495 0.0495" type="cylinder" contype="0" conaffinity="0" rgba="0.7 0.72 0.75 1"/>
     <light castshadow="false" pos="0 0 3" diffuse="0.5 0.5 0.5" type="directional"/>
     <body name="base">
       <inertial pos="0 0 0.025" mass="4" diaginertia="0.00443 0.00443 0.0072"/>
@@ -167,6 +167,10 @@
     <contact body1="socket" data="force" reduce="netforce" name="socket_force"/>
     <contact geom1="belt" name="belt_contacts"/>
     <contact subtree1="base" subtree2="base" name="self_contacts"/>
+    <framepos objtype="site" objname="tip" name="tip_position"/>
+    <framezaxis objtype="site" objname="tip" name="tip_axis"/>
+    <framexaxis objtype="site" objname="tip" name="tip_heading"/>
+    <framelinvel objtype="site" objname="tip" name="tip_velocity"/>
   </sensor>
 
   <custom>
