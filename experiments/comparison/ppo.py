@@ -1,5 +1,6 @@
 """PPO from rejax, on our environment: our observations, our loss and our network's shape."""
 
+import functools
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,10 +17,9 @@ from harness.jobs import Result, stored
 from comparison.gradients import ours
 from comparison.measures import final_figures, learning, summarise, trial
 from comparison.study import Study
-from mjx_insert import Controller, Environment, make_environment
-from mjx_insert.control.policy import forward, to_torque
-from mjx_insert.insertion.envelope import with_guard
-from mjx_insert.insertion.environment import EnvironmentState
+from mjx_insert import Environment, make_environment
+from mjx_insert.control.policy import forward
+from mjx_insert.insertion.environment import EnvironmentState, PolicyController
 
 TIMES_OUR_STEPS = 100
 SWEEP_STEPS = 2_000_000
@@ -37,6 +37,14 @@ class Settings(NamedTuple):
     """Collected for each round of updates."""
     shaped: bool = True
     """Charges the goal terms as they change, not at the end. Only a constant differs."""
+    pull: float = 0.0
+    """The share of the goal terms that every step is also charged."""
+    cap: float | None = None
+    """The most that a step costs beside the goal terms, so that collisions deter less."""
+    hidden_units: tuple[int, ...] | None = None
+    """None for those of our network."""
+    decay_steps: int = SWEEP_STEPS
+    """The length of the learning rate's first decay."""
 
 
 SWEEP = {
@@ -75,10 +83,20 @@ class Adapter:
         self, state: EnvironmentState, action: jax.Array
     ) -> tuple[EnvironmentState, jax.Array]:
         """The next state, and the reward."""
-        torque = to_torque(self.environment.wiring, self.settings.action_scale * action)
-        after = self.environment.step(state, torque)
-        shaping = jnp.where(after.done, 0, after.goal_cost) - state.goal_cost
-        return after, -(after.cost + self.settings.shaped * shaping)
+        command = self.environment.command(state, self.settings.action_scale * action)
+        after = self.environment.step(state, command)
+        shaping = (1 + self.settings.pull) * self._potential(after) - self._potential(state)
+        cost = after.cost
+        if self.settings.cap is not None:
+            due = after.done | (after.step == self.environment.task.workcell.steps)
+            cost = jnp.minimum(cost, due * after.goal_cost + self.settings.cap)
+        return after, -(cost + self.settings.shaped * shaping)
+
+    def _potential(self, state: EnvironmentState) -> jax.Array:
+        """The goal's cost, until the environment itself has charged it."""
+        workcell = self.environment.task.workcell
+        riding = (state.step >= workcell.steps) & (state.step <= workcell.held_steps)
+        return jnp.where(state.done | riding, 0, state.goal_cost)
 
 
 class LockstepPPO(rejax.PPO):
@@ -121,14 +139,18 @@ def ppo(study: Study, name: str, seed: int) -> Result:
 
 def train(
     environment: Environment, settings: Settings, steps: int, seed: int
-) -> tuple[Controller, list[Result]]:
-    """The best policy without its exploration noise, and such policies' error as training went."""
+) -> tuple[PolicyController, list[Result]]:
+    """The best policy without its exploration noise, and such policies' error as training went.
+
+    The best has the least error, or in a cycle the least loss, since the error ignores the return.
+    """
+    cell = environment.task.cell
     size, epochs, minibatches = settings.episodes * environment.steps, 4, 8
     adapter, iterations, began = Adapter(environment, settings), -(-steps // size), time.monotonic()
     algorithm = LockstepPPO.create(
         env=adapter,
-        agent_kwargs={"hidden_layer_sizes": environment.task.cell.training.hidden_units},
-        learning_rate=_schedule(settings.learning_rate, steps, epochs * minibatches / size),
+        agent_kwargs={"hidden_layer_sizes": settings.hidden_units or cell.training.hidden_units},
+        learning_rate=_schedule(settings, steps, epochs * minibatches / size),
         **{"num_envs": settings.episodes, "num_steps": environment.steps},
         **{"num_epochs": epochs, "num_minibatches": minibatches},
         **{"gamma": settings.gamma, "gae_lambda": 0.9},
@@ -136,9 +158,9 @@ def train(
     )
 
     @jax.jit
-    def learn(state: Any, count: int) -> tuple[Any, jax.Array]:
+    def learn(state: Any, count: int) -> tuple[Any, Result]:
         state = jax.lax.fori_loop(0, count, lambda _, now: algorithm.train_iteration(now), state)
-        return state, _mean_error(adapter, _layers(state), state.rng)
+        return state, _assess(adapter, _layers(state), state.rng)
 
     state = jax.jit(algorithm.init_state)(jax.random.PRNGKey(seed))
     # rejax begins some floats as integers, and some as weak types, which would compile twice.
@@ -146,18 +168,20 @@ def train(
     state = jax.device_get(state)
     points, done, best = [], 0, (np.inf, state)
     for mark in np.unique(np.geomspace(1, iterations, CHECKS).round().astype(int)).tolist():
-        (state, error), done = learn(state, mark - done), mark
-        point = {"steps": done * size, "error_mm": float(error)}
+        (state, means), done = learn(state, mark - done), mark
+        point = {"steps": done * size} | {key: float(mean) for key, mean in means.items()}
         points.append(point | {"seconds": time.monotonic() - began})
-        best = (error, state) if error < best[0] else best
+        miss = point["loss" if cell.cycle else "error_mm"]
+        best = (miss, state) if miss < best[0] else best
     *hidden, last = jax.tree.map(lambda leaf: np.asarray(leaf, float), _layers(best[1]))
     layers = (*hidden, (settings.action_scale * last[0], settings.action_scale * last[1]))
-    return with_guard(environment.task.workcell, environment.wiring, layers), points
+    return environment.controller(functools.partial(forward, layers), outputs=True), points
 
 
-def _schedule(peak: float, steps: int, updates_per_step: float) -> optax.Schedule:
+def _schedule(settings: Settings, steps: int, updates_per_step: float) -> optax.Schedule:
     """The sweep's decay, then a gentler one. One decay over a long budget makes PPO diverge."""
-    first, rest = (int(each * updates_per_step) for each in (SWEEP_STEPS, steps - SWEEP_STEPS))
+    peak, decay = settings.learning_rate, settings.decay_steps
+    first, rest = (int(each * updates_per_step) for each in (decay, steps - decay))
     early = optax.cosine_decay_schedule(peak, first, 0.01)
     late = optax.cosine_decay_schedule(0.03 * peak, max(rest, 1), 0.01)
     return optax.join_schedules([early, late], [first]) if rest > 0 else early
@@ -169,12 +193,14 @@ def _layers(state: Any) -> list[tuple[jax.Array, jax.Array]]:
     return [(layer["kernel"], layer["bias"]) for layer in dense]
 
 
-def _mean_error(adapter: Adapter, layers: list[tuple], key: jax.Array) -> jax.Array:
-    def act(_: int, state: EnvironmentState) -> EnvironmentState:
-        return adapter.advance(state, forward(layers, state.observation))[0]
+def _assess(adapter: Adapter, layers: list[tuple], key: jax.Array) -> Result:
+    def act(state: EnvironmentState, _: None) -> tuple[EnvironmentState, jax.Array]:
+        after = adapter.advance(state, forward(layers, state.observation))[0]
+        return after, after.cost
 
-    def episode(key: jax.Array) -> jax.Array:
+    def episode(key: jax.Array) -> Result:
         start = adapter.environment.reset(key)
-        return jax.lax.fori_loop(0, adapter.environment.steps, act, start).error_mm
+        end, costs = jax.lax.scan(act, start, length=adapter.environment.steps)
+        return {"error_mm": end.error_mm, "loss": costs.sum()}
 
-    return jax.vmap(episode)(jax.random.split(key, CURVE_EPISODES)).mean()
+    return jax.tree.map(jnp.mean, jax.vmap(episode)(jax.random.split(key, CURVE_EPISODES)))
