@@ -12,13 +12,14 @@ from harness import markdown
 from harness.jobs import run_all, write_results
 
 try:
-    from comparison import document, plots, tables
+    from comparison import document, factory, plots, tables
     from comparison.study import Study
 except ModuleNotFoundError as error:
     sys.exit(f"The comparison needs {error.name}. Run: pip install '.[baselines]'")
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "comparison.json"
+FACTORY_RESULTS = RESULTS.with_name("factory.json")
 PAGES = (ROOT / "docs" / "comparison.md", ROOT / "README.md")
 
 
@@ -26,10 +27,12 @@ def publish(results: Path, pages: dict[Path, Path], pictures: Path) -> None:
     """Draws the plots, and writes each page's tables, from the stored figures alone."""
     figures = json.loads(results.read_text())
     plots.draw(figures, pictures)
-    made = tables.make_tables(figures)
+    made = tables.make_tables(figures) | factory.make_tables(
+        json.loads(FACTORY_RESULTS.read_text())
+    )
     for source, target in pages.items():
         target.write_text(markdown.fill(source.read_text("utf-8"), made), "utf-8")
-    print(made["scores"], f"Wrote {results}", sep="\n")
+    print(made["scores"], made["factory"], f"The figures are in {results.parent}", sep="\n")
 
 
 def main(
@@ -38,6 +41,7 @@ def main(
     workers: int = 2,
     only: tuple[str, ...] = (),
     redraw: bool = False,
+    whole_cycle: bool = False,
 ) -> None:
     """Runs what is left to run, then writes the figures, the tables and the plots.
 
@@ -46,15 +50,20 @@ def main(
         quick: Every contestant on one cell, with tiny budgets. It writes only under --out.
         workers: How many jobs run at once, each on a core of its own.
         only: Run just the jobs of these kinds, such as ppo or ruckig_cycle, and write no page.
-        redraw: Run nothing, and remake the tables and plots from comparison.json.
+        redraw: Run nothing, and remake the tables and plots from the stored figures.
+        whole_cycle: Run the comparison on `factory` instead, in this process.
     """
+    if whole_cycle and (quick or only or redraw):
+        sys.exit("--whole-cycle cannot be combined with --quick, --only or --redraw.")
     study, results = Study(out / "full"), RESULTS
     pages, pictures = dict(zip(PAGES, PAGES, strict=True)), ROOT / "docs" / "comparison"
     if quick:
         study = Study(out / "quick", ("conveyor",), (0,), episodes=20, quick=True)
         results, pictures = study.out / results.name, study.out / pictures.name
         pages = {PAGES[0]: study.out / PAGES[0].name}
-    if not redraw:
+    if whole_cycle:
+        write_results(FACTORY_RESULTS, factory.gather(study))
+    elif not redraw:
         if only or not quick:  # a quick run shares one process, and so its compiled code
             run_all(study, document.jobs(study), workers, only)
         if only:

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -6,15 +7,16 @@ import actuator
 import codesign
 import numpy as np
 import pytest
-from comparison import tables
+from comparison import cycle_tuning, factory, tables
 from comparison.classical import RANGES, make_tracker
+from comparison.cycle_planner import CyclePlanner
 from comparison.measures import learning, summarise
 from comparison.planner import plan
 from conftest import ROOT, changed
-from harness.markdown import fill
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import joint_frames, tip_state
 
 GUESS = {name: guess for name, (_, guess, _) in RANGES.items()}
@@ -54,6 +56,7 @@ def test_the_quick_comparison_runs_every_contestant_and_resumes(tmp_path):
     [
         (tables, "comparison", "README.md"),
         (tables, "comparison", "docs/comparison.md"),
+        (factory, "factory", "docs/comparison.md"),
         (codesign, "codesign", "docs/codesign.md"),
         (actuator, "actuator", "docs/actuators.md"),
     ],
@@ -62,8 +65,10 @@ def test_the_published_tables_are_those_of_the_stored_figures(script, results, p
     document = json.loads((ROOT / "experiments" / "results" / f"{results}.json").read_text())
     text = (ROOT / page).read_text("utf-8")
     assert not document.get("quick")
-    assert "<!-- table:" in text
-    assert fill(text, script.make_tables(document)) == text
+    made = script.make_tables(document)
+    names = made.keys() & re.findall(r"<!-- table: (\w+) -->", text)
+    assert names
+    assert all(f"<!-- table: {name} -->\n{made[name]}\n" in f"{text}\n" for name in names)
 
 
 @pytest.mark.parametrize(("name", "error_mm"), [("conveyor", 0.05), ("line", 0.5)])
@@ -73,6 +78,15 @@ def test_the_pipeline_inserts_in_c_mujoco_when_given_time(name, error_mm):
     figures = mjx_insert.score_controller(cell, tracker, episodes=10).figures
     assert figures.error_mm.mean() < error_mm
     assert figures.seated.all()
+
+
+def test_the_ruckig_cycle_inserts_rides_and_returns_home_with_untuned_settings():
+    cell = mjx_insert.load_cell("factory")
+    planner = CyclePlanner(make_workcell(cell), cycle_tuning.make_settings(cycle_tuning.GUESS))
+    figures = mjx_insert.score_controller(cell, planner, episodes=5).figures
+    assert figures.complete.all()
+    assert figures.error_mm.mean() < 0.5
+    assert figures.yaw_deg.max() < 0.2
 
 
 def test_a_plan_keeps_the_speed_limits_and_enters_the_socket_on_its_axis(cell, arm):
