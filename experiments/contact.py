@@ -65,7 +65,7 @@ def in_training(task: InsertionTask, qpos: np.ndarray, qvel: np.ndarray) -> Outc
         )
 
     result = jax.jit(jax.vmap(coast))(qpos, qvel)
-    return np.linalg.norm(result.kept, axis=-1).max((1, 2)), np.array(result.qvel[:, -1])
+    return np.linalg.norm(result.kept.contact, axis=-1).max((1, 2)), np.array(result.qvel[:, -1])
 
 
 def in_c_mujoco(task: InsertionTask, qpos: np.ndarray, qvel: np.ndarray) -> Outcome:

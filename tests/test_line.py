@@ -6,7 +6,7 @@ import pytest
 from conftest import Scripted, draw, trace_of, variant
 from scipy.integrate import cumulative_trapezoid
 
-from mjx_insert.cell.episodes import Episode, Surge, sample_episodes
+from mjx_insert.cell.episodes import LineEpisode, Surge, sample_episodes
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.plant.disturbances import sample_disturbances
 
@@ -15,7 +15,7 @@ ALONG = np.array([0.6, 0.8, 0])
 
 def belt(speed, acceleration, ripple, hertz, phase):
     surge = Surge(ALONG, *np.array([acceleration, ripple, 2 * np.pi * hertz, phase])[:, None])
-    return Episode(np.zeros(6), np.zeros(3), speed * ALONG, None, surge)
+    return LineEpisode(np.zeros(6), np.zeros(3), speed * ALONG, None, surge)
 
 
 def speed_of(times, speed, acceleration, ripple, hertz, phase):
@@ -39,13 +39,13 @@ def test_the_belt_has_the_stated_speed_and_travels_its_integral(seconds, numbers
     travel, some = cumulative_trapezoid(speed, times, initial=0), times[::500, None]
     np.testing.assert_allclose(episode.velocity_at(some), speed[::500, None] * ALONG, atol=1e-12)
     np.testing.assert_allclose(episode.target_at(some), travel[::500, None] * ALONG, atol=metres)
-    in_float32 = jax.jit(Episode.target_at)(episode, some)
+    in_float32 = jax.jit(LineEpisode.target_at)(episode, some)
     np.testing.assert_allclose(in_float32, episode.target_at(some), atol=2e-6)
 
 
 def test_generated_code_moves_the_belt_alike():
     episode, times = belt(0.1, -0.1, 0.03, 3, 2), np.linspace(0, 1.4, 16)
-    found = jax.jit(jax.vmap(fuse(Episode.target_at), (None, 0)))(episode, times)
+    found = jax.jit(jax.vmap(fuse(LineEpisode.target_at), (None, 0)))(episode, times)
     np.testing.assert_allclose(found, episode.target_at(times[:, None]), atol=2e-6)
 
 

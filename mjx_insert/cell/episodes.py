@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -37,10 +37,42 @@ class Episode(NamedTuple):
     target_pos: Float[Any, "*batch 3"]
     """The seat at the start, in metres."""
     target_vel: Float[Any, "*batch 3"]
-    """The seat's velocity in m/s, before any surge."""
-    target_yaw: Float[Any, "*batch"] | None = None
+    """The seat's constant velocity, in m/s."""
+
+    @property
+    def target_yaw(self) -> Any:
+        """None, since only a `LineEpisode` has one."""
+
+    @property
+    def surge(self) -> Any:
+        """None, since only a `LineEpisode` has one."""
+
+    def target_at(self, time: Any) -> Float[Any, "*batch 3"]:
+        """Where the seat is after `time` seconds."""
+        return self.target_pos + time * self.target_vel
+
+    def velocity_at(self, time: Any) -> Float[Any, "*batch 3"]:
+        """The seat's velocity after `time` seconds."""
+        return self.target_vel
+
+    def pick(self, index: int) -> "Episode":
+        """One episode of a batch."""
+        return Episode(*(field[index] for field in self))
+
+
+class LineEpisode(NamedTuple):
+    """Takes the place of an `Episode` where the socket is turned or the belt is uneven.
+
+    It is a class of its own because programs unpack an `Episode` into its three fields.
+    """
+
+    qpos: Float[Any, "*batch joints"]
+    target_pos: Float[Any, "*batch 3"]
+    target_vel: Float[Any, "*batch 3"]
+    """Before any surge."""
+    target_yaw: Float[Any, "*batch"] | None
     """The socket's turn in radians, in a cell where that matters."""
-    surge: Surge | None = None
+    surge: Surge | None
 
     def target_at(self, time: Any) -> Float[Any, "*batch 3"]:
         """Where the seat is after `time` seconds."""
@@ -55,10 +87,10 @@ class Episode(NamedTuple):
         xp = self.surge.phase.__array_namespace__()
         return xp.maximum(self._signed_motion(self.surge, time)[1], 0) * self.surge.direction
 
-    def pick(self, index: int) -> "Episode":
+    def pick(self, index: int) -> "LineEpisode":
         """One episode of a batch."""
         surge = self.surge and Surge(*(field[index] for field in self.surge))
-        return Episode._make([*(x if x is None else x[index] for x in self[:-1]), surge])
+        return LineEpisode._make([*(x if x is None else x[index] for x in self[:-1]), surge])
 
     def _signed_motion(self, surge: Surge, time: Any) -> tuple[Any, Any]:
         """The place, up to a constant, and the speed of a belt that could also run backwards."""
@@ -94,13 +126,14 @@ def make_episode(workcell: Workcell, draw: Float[Any, "*batch draw"]) -> Episode
         frequency=2 * np.pi * between(RIPPLE_HZ, frequency),
         phase=np.pi * phase,
     )
-    return Episode(
+    episode = LineEpisode(
         qpos=draw[..., :joints] * workcell.start_noise + workcell.home,
         target_pos=draw[..., joints : joints + 3] * socket.spread + socket.position,
         target_vel=between(belt.velocities, speed),
         target_yaw=socket.yaw and between(socket.yaw, yaw[..., 0]),
         surge=surge if belt.uneven else None,
     )
+    return cast(Episode, episode) if socket.yaw or belt.uneven else Episode(*episode[:3])
 
 
 def between(ends: Any, draw: Any) -> Any:

@@ -109,7 +109,7 @@ def draw_episode(
         yaw = nearest_turn(
             episode.target_yaw, middle_yaw(workcell) - noise, workcell.socket.yaw_period
         )
-        episode = episode._replace(target_yaw=yaw)
+        episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]
     return episode, disturbances, state_key
 
 
