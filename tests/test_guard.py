@@ -124,7 +124,7 @@ def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
             return result
 
         surge = episode.surge._replace(acceleration=np.array([ramp / 1000]))
-        given, spy = LineEpisode(*episode[:3], episode.target_yaw, surge), Scripted(command)
+        given, spy = episode._replace(surge=surge), Scripted(command)
         controller.reset()
         simulate(workcell, scoring_model(workcell), spy, given, disturbances)
         return Status.TARGET_OUTSIDE in statuses[: workcell.steps]
