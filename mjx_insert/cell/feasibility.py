@@ -89,7 +89,7 @@ def _check_turn(arm: Arm, goals: Poses) -> None:
 
 
 def _check_cycle(workcell: Workcell, cycle: Cycle, corners: Episode) -> None:
-    time, model = workcell.held_steps * workcell.control_step, scene_spec(workcell).compile()
+    time, model = workcell.release_time, scene_spec(workcell).compile()
     for lift, when in (
         (0.0, "when the gripper has let go"),
         (cycle.retreat, "when the gripper has risen clear"),

@@ -142,9 +142,8 @@ class Cell(Table):
 
     @model_validator(mode="after")
     def _inputs_suffice(self) -> Self:
-        turned = self.socket.yaw_deg or self.bottle.size_mm
         if self.training.inputs == "raw" and (
-            self.robot.interface == "position" or self.cycle or turned
+            self.robot.interface == "position" or self.cycle or self.yaw_range_deg
         ):
             raise ValueError(
                 'training.inputs = "raw", which the published recipe sets, is too little for joint '
@@ -195,6 +194,11 @@ class Cell(Table):
     def steps_in(self, milliseconds: float) -> int:
         """A time, rounded up to whole control steps."""
         return math.ceil(milliseconds / self.motion.step_ms - 1e-9)
+
+    @property
+    def yaw_range_deg(self) -> tuple[float, float] | None:
+        """The socket's turns. None where the bottle's turn does not matter."""
+        return self.socket.yaw_deg or (self.bottle.size_mm and (0.0, 0.0))
 
     @property
     def trains_with_contact(self) -> bool:

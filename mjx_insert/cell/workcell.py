@@ -176,6 +176,11 @@ class Workcell:
         return self.steps + (self.cycle.release_steps if self.cycle else 0)
 
     @property
+    def release_time(self) -> float:
+        """When the gripper has let go."""
+        return self.held_steps * self.control_step
+
+    @property
     def cycle_steps(self) -> int:
         """The steps of a whole episode."""
         return self.held_steps + (self.cycle.return_steps if self.cycle else 0)
@@ -247,7 +252,7 @@ def make_workcell(cell: Cell) -> Workcell:
     sizes, mount = cell.imperfections, MOUNTS[robot.mount]
     armature, servo = robot.armature_kg_m2, cell.servo or ServoTable()
     square = bottle.core_mm[0] == bottle.core_mm[1]
-    yaw = socket.yaw_deg or (bottle.size_mm and (0.0, 0.0))
+    yaw = cell.yaw_range_deg
     # The setting is for 10 ms. A random walk grows with the square root of time.
     state_noise = math.radians(cell.training.state_noise_deg_s) * (cell.control_step / 0.01) ** 0.5
     return Workcell(

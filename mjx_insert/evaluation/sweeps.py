@@ -137,8 +137,7 @@ def _check_applies(cell: Cell, name: str) -> None:
         LAG: cell.robot.interface != "position" and "no servo",
         "dropout": not cell.camera and "no [camera]",
         "stiffness": not any(cell.robot.stiffness_nm_rad or ()) and "no robot.stiffness_nm_rad",
-        "target_yaw_noise_deg": not (cell.socket.yaw_deg or cell.bottle.size_mm)
-        and "no socket.yaw_deg",
+        "target_yaw_noise_deg": not cell.yaw_range_deg and "no socket.yaw_deg",
         "delay_steps": cell.imperfections.delay_ms and "delay_ms in its place",
         DELAY: cell.robot.actuator and "a fitted actuator, which takes delay_steps",
     }

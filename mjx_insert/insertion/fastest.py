@@ -86,8 +86,7 @@ def fastest(
 def _with_search_defaults(cell: Cell) -> Cell:
     if "speed_share" not in cell.training.model_fields_set:
         cell = with_training(cell, speed_share=SPEED_SHARE)
-    weights = {name: getattr(cell.loss, name) for name in cell.loss.model_fields_set}
-    weights = SPEED_WEIGHTS | weights
+    weights = SPEED_WEIGHTS | cell.loss.given()
     if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
         del weights["tool_speed"]
     return cell.model_copy(update={"loss": LossTable(**weights)})

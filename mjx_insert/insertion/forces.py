@@ -79,9 +79,7 @@ def make_forces(
         )
         on_motors, on_links, on_bottle = ctrl if servo is None else servo, 0 * ctrl, None
         # After the release, the bottle's nominal mass stays on the arm. It makes little difference.
-        held = (
-            time - start < workcell.held_steps * workcell.control_step if workcell.cycle else True
-        )
+        held = time - start < workcell.release_time if workcell.cycle else True
         if sizes.payload:
             center = tip.position - tip.axis * workcell.bottle.height / 2
             on_links = (

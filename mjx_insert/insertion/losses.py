@@ -211,7 +211,7 @@ def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]
     """The built-in terms at the cell's weights, and the user's own."""
     chosen = BUILT_IN + (published.TERMS if cell.training.recipe == "published" else ())
     needed = {
-        goal_yaw: cell.socket.yaw_deg or cell.bottle.size_mm,
+        goal_yaw: cell.yaw_range_deg,
         **dict.fromkeys((ride, retreat, home), cell.cycle),
         tool_speed: cell.robot.tool_speed_limit_mm_s,
         torque: cell.robot.interface == "position",

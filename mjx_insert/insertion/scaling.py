@@ -76,7 +76,7 @@ def make_config(workcell: Workcell) -> PolicyConfig:
                 np.array,
                 (
                     workcell.start_noise,
-                    workcell.held_steps * workcell.control_step,
+                    workcell.release_time,
                     workcell.cycle_time,
                 ),
             ),
