@@ -103,8 +103,9 @@ def _set_times(cell: Tables, share: float) -> None:
     workcell = make_workcell(parse_cell(cell))
     try:
         check_feasible(workcell)
-    except mjx_insert.CellError:
-        return  # it is refused whatever its times
+    except mjx_insert.CellError as error:
+        if "too short" not in str(error):
+            return  # it is refused whatever its times
     cell["motion"]["steps"] = round(100 * min(time_for(workcell, share), 2))
     if "cycle" in cell:
         cell["cycle"]["return_ms"] = round(1000 * min(time_for(workcell, share, True), 2), -1)

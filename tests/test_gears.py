@@ -131,3 +131,26 @@ def test_training_moves_the_arm_as_c_mujoco_does(request, kind):
         np.testing.assert_allclose(
             abs(found.ctrl).max(0) / limit, abs(trace.torque).max(0) / limit, atol=0.03
         )
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_training_lets_go_of_the_bottle_as_c_mujoco_does(factory):
+    tables = {"motion": {"steps": 2}, "cycle": {"release_ms": 10, "return_ms": 10 * STEPS}}
+    tables |= {"robot": {"interface": "torque"}, "bottle": {"mass_kg": 3}}
+    workcell = variant(factory, **tables, servo=None, imperfections=None)
+    task, gears, held = make_task(workcell, "fused"), workcell.gears, workcell.held_steps
+    episode, disturbances = draw(workcell)
+    torque = 0.05 * workcell.arm.torque_limit
+
+    @jax.jit
+    def swing(start):
+        at_home = {"qpos": gears.at_motors(episode.qpos), "qvel": np.zeros(gears.dofs)}
+        moved = roll_out(
+            task, episode, disturbances, start, policy=lambda *_: torque, steps=STEPS, **at_home
+        )
+        return gears.at_links(moved.qvel[-1])
+
+    trace = trace_of(workcell, Scripted(lambda step: torque * (step >= held)))
+    np.testing.assert_allclose(swing(-workcell.release_time), trace.qvel[-1], atol=0.005)
+    loaded = swing(workcell.control_step - workcell.release_time)
+    assert abs(loaded - trace.qvel[-1]).max() > 0.1

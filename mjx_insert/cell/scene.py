@@ -43,7 +43,7 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
     for element in (*spec.geoms, *spec.meshes, *spec.excludes):
         spec.delete(element)
     # MJX's compile and run time grow with the depth of the tree.
-    spec.compiler.fusestatic = not workcell.imperfections.payload
+    spec.compiler.fusestatic = not (workcell.imperfections.payload or workcell.cycle)
     spec.option.timestep = timestep
     return spec.compile()
 

@@ -179,17 +179,16 @@ def simulate(
     simulation = Simulation(workcell, model, episode, disturbances)
     loop = LoopState(None, simulation.at_rest)
 
-    def command(_last: Command, observation: Observation) -> tuple[Command, Command]:
-        """Such a controller keeps its own memory, so the loop's is free to hold the command."""
+    def act(_memory: None, observation: Observation) -> tuple[Command, None]:
+        """Such a controller keeps its own memory."""
         turned = {"target_yaw": observation.target_yaw} if workcell.socket.yaw else {}
-        given = _checked(workcell, controller(*observation[:5], **turned))
-        return given, given
+        return checked(workcell, controller(*observation[:5], **turned)), None
 
     controller.reset()
     for step in range(workcell.cycle_steps):
         truth, holding = simulation.truth()
-        drive, loop = control(workcell, disturbances, command, loop, truth, step, holding)
-        simulation.advance(drive, loop.memory, loop.actuation.acting)
+        drive, command, loop = control(workcell, disturbances, act, loop, truth, step, holding)
+        simulation.advance(drive, command, loop.actuation.acting)
     return simulation.trace()
 
 
@@ -200,7 +199,8 @@ def _yaw_error(workcell: Workcell, heading: Float[np.ndarray, "rows 3"], yaw: An
     return (np.arctan2(heading[:, 1], heading[:, 0]) - yaw + half) % (2 * half) - half
 
 
-def _checked(workcell: Workcell, command: Any) -> np.ndarray:
+def checked(workcell: Workcell, command: Any) -> Command:
+    """A copy of what a controller returned. Raises `InputError` if it is no command."""
     joints, kind = len(workcell.home), "joint targets" if workcell.servo else "torques"
     if np.shape(command) != (joints,) or not np.isfinite(command).all():
         raise InputError(f"A controller must return {joints} finite {kind}, not {command!r}.")

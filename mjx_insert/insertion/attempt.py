@@ -112,10 +112,10 @@ def run_attempt(
             own, noise = Policy(policy.config, layers), command_noise[index]
             controller = functools.partial(act, own, transform=task.compiled, command_noise=noise)
             # The controller itself leaves room for the torque that holds the arm up.
-            result = control(workcell, disturbances, controller, state, truth, index)
+            drive, _, state = control(workcell, disturbances, controller, state, truth, index)
             if not isinstance(idle, int) or idle:
-                result = jax.tree.map(lambda leaf: leaf * running[index], result)
-            return result
+                return jax.tree.map(lambda leaf: leaf * running[index], (drive, state))
+            return drive, state
 
         size = jnp.outer(
             running[first:last], gears.at_motors(np.full(shape[1], workcell.state_noise))

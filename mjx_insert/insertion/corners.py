@@ -19,9 +19,7 @@ from mjx_insert.plant.disturbances import Draws, make_disturbances, uniform_draw
 OVERREACH = 1.05
 CORNERS = 64
 HARD_SHARE = 0.4  # of the episodes, once some corners are known to fail
-FRESH_SHARE = (
-    0.2  # of a hard case's numbers, which are drawn anew so that it is not learned by rote
-)
+FRESH_SHARE = 0.2  # of a hard case's numbers: drawn anew, so that it is not learned by rote
 
 
 class HardCases(NamedTuple):
@@ -36,10 +34,8 @@ def corner_draws(workcell: Workcell) -> list[tuple[np.ndarray, Draws]]:
     """Each corner of the zone, the belt's speeds and the yaws in turn, with the rest at any end."""
     random, joints, corners = np.random.default_rng(0), len(workcell.home), []
     for index in range(CORNERS):
-        start, draws = (
-            random.choice([-1.0, 1.0], draw_size(workcell)),
-            uniform_draws(workcell, random),
-        )
+        start = random.choice([-1.0, 1.0], draw_size(workcell))
+        draws = uniform_draws(workcell, random)
         start[joints : joints + 6] = 2 * ((index >> np.arange(6)) & 1) - 1
         start[-1] = random.uniform(-1, 1)  # a phase, like the last of each of the next two
         first, second = (np.append(np.sign(each[:-1]), each[-1]) for each in draws[::2])

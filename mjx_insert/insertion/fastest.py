@@ -17,9 +17,7 @@ from mjx_insert.errors import InputError, RunError
 from mjx_insert.evaluation.scoring import evaluate
 from mjx_insert.insertion.bound import least_time
 from mjx_insert.insertion.folder import claim_run, is_trained
-from mjx_insert.insertion.jobs import (
-    check_memory,
-)
+from mjx_insert.insertion.jobs import check_memory
 from mjx_insert.insertion.search import Search, Try, next_try, read_search
 from mjx_insert.insertion.shortening import Trainer
 from mjx_insert.insertion.task import make_task
@@ -88,7 +86,7 @@ def _with_search_defaults(cell: Cell) -> Cell:
         cell = with_training(cell, speed_share=SPEED_SHARE)
     weights = SPEED_WEIGHTS | cell.loss.given()
     if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
-        del weights["tool_speed"]
+        del weights["tool_speed"]  # so that such a cell is stored with the weights that it uses
     return cell.model_copy(update={"loss": LossTable(**weights)})
 
 

@@ -1,10 +1,10 @@
 """What training's physics adds to the free arm: the servo, payload, friction and contact."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.scene import servo_inertia
@@ -28,8 +28,13 @@ class Kept(NamedTuple):
     """The servo's torque, with the part that moves `servo_inertia`."""
 
 
-def disturbed_model(workcell: Workcell, model: mjx.Model, disturbances: Disturbances) -> mjx.Model:
-    """The model with the episode's rotors, gears and bottle. `make_forces` adds the weight."""
+def disturbed_model(
+    workcell: Workcell, model: mjx.Model, disturbances: Disturbances, held: Bool[Any, ""]
+) -> mjx.Model:
+    """The model with the episode's rotors and gears, and with its bottle if that is still `held`.
+
+    `make_forces` adds the weight.
+    """
     sizes, gears = workcell.imperfections, workcell.gears
     if sizes.armature:
         extra = gears.at_motors((disturbances.armature - 1) * workcell.arm.model.dof_armature)
@@ -38,10 +43,10 @@ def disturbed_model(workcell: Workcell, model: mjx.Model, disturbances: Disturba
         scale = 1 + (disturbances.stiffness - 1) @ gears.twists
         fields = "jnt_stiffness", "dof_damping", "dof_armature"  # a twist's are all in proportion
         model = model.replace(**{name: scale * getattr(model, name) for name in fields})
-    if not sizes.payload:
+    if not (sizes.payload or workcell.cycle):
         return model
     bottle = np.arange(model.nbody) == workcell.arm.model.body("bottle").id
-    scale = jnp.where(bottle, bottle_mass_ratio(workcell, disturbances), 1)
+    scale = jnp.where(bottle, held * bottle_mass_ratio(workcell, disturbances), 1)
     return model.replace(
         body_mass=scale * model.body_mass, body_inertia=scale[:, None] * model.body_inertia
     )
@@ -78,7 +83,6 @@ def make_forces(
             workcell, timestep, disturbances, ctrl - angle, speed
         )
         on_motors, on_links, on_bottle = ctrl if servo is None else servo, 0 * ctrl, None
-        # After the release, the bottle's nominal mass stays on the arm. It makes little difference.
         held = time - start < workcell.release_time if workcell.cycle else True
         if sizes.payload:
             center = tip.position - tip.axis * workcell.bottle.height / 2

@@ -11,12 +11,7 @@ from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.loading import read_controller
 from mjx_insert.insertion.attempt import can_idle
 from mjx_insert.insertion.folder import claim_run, is_trained
-from mjx_insert.insertion.jobs import (
-    finish_round,
-    make_job,
-    task_block,
-    task_objective,
-)
+from mjx_insert.insertion.jobs import finish_round, make_job, task_block, task_objective
 from mjx_insert.insertion.scaling import make_config
 from mjx_insert.insertion.search import Try
 from mjx_insert.insertion.task import InsertionTask

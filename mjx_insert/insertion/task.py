@@ -124,11 +124,12 @@ def roll_out(
     """`rollout` with these `arguments`, in an episode that begins at the time `start`.
 
     Its states are those of the model's hinges: see `Gears`. Contact acts with the share `stiffness`
-    of its force.
+    of its force. The steps must all come before the release of the bottle, or all after it.
     """
     workcell, timestep = task.workcell, task.workcell.control_step / task.substeps
+    held = not workcell.cycle or start > timestep / 2 - workcell.release_time
     return rollout(
-        disturbed_model(workcell, task.model, disturbances),
+        disturbed_model(workcell, task.model, disturbances, held),
         substeps=task.substeps,
         scheme=task.cell.training.scheme,
         forces=make_forces(workcell, task.wall, timestep, episode, disturbances, start, stiffness),

@@ -134,8 +134,8 @@ def control(
     truth: Observation,
     step: Any,
     holding: Any = 0.0,
-) -> tuple[Drive, LoopState]:
+) -> tuple[Drive, Command, LoopState]:
     """One control step. `controller(memory, observation)` gives a command and its next memory."""
     command, memory = controller(state.memory, measure(workcell, disturbances, truth, step))
     drive, after = actuate(workcell, disturbances, state.actuation, command, truth.qvel, holding)
-    return drive, LoopState(memory, after)
+    return drive, command, LoopState(memory, after)
