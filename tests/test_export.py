@@ -26,6 +26,7 @@ from mjx_insert.storage import runs
 
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "export_format_1"
+FORMAT_2 = FORMAT_1.with_name("export_format_2")
 NAMES = ("qpos", "qvel", "target_pos", "target_vel", "time", "target_yaw")
 RUNTIMES = ("c", "c_fast_math", "onnx")
 UNTOUCHED = 0.25  # what a command's buffer holds before each call
@@ -516,6 +517,22 @@ def test_format_1_still_runs(cell, tmp_path):
     in_c, in_onnx = InC(FORMAT_1, tmp_path), InOnnx(FORMAT_1)
     for state in random_states(cell, 5):
         np.testing.assert_allclose(in_onnx(*state), in_c(*state), atol=0.01)
+
+
+def test_format_2_still_gives_the_stored_targets(tmp_path):
+    calls = np.load(FORMAT_2.with_name("controller_format_2") / "calls.npz")["position"]
+    for runtime in (InC(FORMAT_2, tmp_path), InOnnx(FORMAT_2)):
+        for row in calls:
+            *state, (time, yaw), targets, _ = np.split(row, [6, 12, 15, 18, 20, 26])
+            np.testing.assert_allclose(runtime(*state, time, yaw=yaw), targets, rtol=0, atol=1e-4)
+
+
+def test_format_2_is_replaced_by_an_export_that_its_programs_build_against(tmp_path):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "out")
+    mjx_insert.export("factory", folder)
+    shutil.copy(FORMAT_2 / "example.c", folder)
+    compile_c(folder / "example.c", folder / "controller.c", "-o", tmp_path / "a")
+    assert b"joint 5" in subprocess.run([tmp_path / "a"], capture_output=True).stdout
 
 
 def test_a_program_for_format_1_builds_against_a_new_export(exported, tmp_path):
