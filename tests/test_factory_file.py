@@ -45,6 +45,8 @@ def refusal(tmp_path, old, new):
         (GEARS, "[20, 20, 12, 0, 0, 0]", "in kN m/rad, write 20000"),
         (GEARS, "[20000, 20000, 12000]", "6 joints.*stiffness_nm_rad has 3 numbers"),
         (GEARS, "[]", "stiffness_nm_rad has 0 numbers"),
+        ("[40, 100]", "[170, -170]", r"yaw_deg.*wraps, write \[170, 190\]"),
+        ("[40, 100]", "[350, 10]", r"yaw_deg.*wraps, write \[-10, 10\]"),
         ("[25, 35]", "[35, 25]", "lag_ms.*lowest value first"),
         ("[25, 35]", "[0.025, 0.035]", "lag_ms.*in seconds, write 25"),
         ("[25, 35]", "[25, 30, 35]", "lag_ms.*must have 2 numbers"),

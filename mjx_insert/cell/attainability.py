@@ -7,9 +7,12 @@ import logging
 import math
 from typing import NamedTuple
 
+from mjx_insert.cell.episodes import nearer_home
 from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError
+
+UR5E_ROTORS = (3.0, 1.2, 1.4, 0.18, 0.08, 0.38)  # as `init` writes them
 
 _logger = logging.getLogger(__name__)
 
@@ -22,6 +25,8 @@ class Uncertainty(NamedTuple):
     """Sideways, in the worst of about 1,000 episodes."""
     key: str
     """The imperfection that adds most."""
+    yaw: float
+    """The mean error of its turn, in radians."""
 
 
 def check_attainable(workcell: Workcell) -> None:
@@ -44,6 +49,9 @@ def check_attainable(workcell: Workcell) -> None:
             _logger.info("Training may fail: %s. %s", cause, more_time(workcell, returning))
     if not workcell.cell.tolerances.touch:  # a touch would tell the controller where the socket is
         _check_sensing(workcell)
+    robot = workcell.cell.robot
+    if robot.model != "ur5e" and robot.armature_kg_m2 == UR5E_ROTORS:
+        _logger.info("robot.armature_kg_m2 holds a UR5e's figures. Replace them with this arm's.")
 
 
 def stroke_time(workcell: Workcell, returning: bool) -> float:
@@ -60,7 +68,7 @@ def more_time(workcell: Workcell, returning: bool) -> str:
     steps = math.ceil(max(easy, 1.2 * now) / workcell.control_step)
     if returning:
         return f"Raise cycle.return_ms to about {steps * workcell.cell.motion.step_ms:g}."
-    return f"Raise motion.steps to about {steps}, or move robot.home_deg nearer."
+    return f"Raise motion.steps to about {steps}, or {nearer_home(workcell)}."
 
 
 def uncertainty(workcell: Workcell) -> Uncertainty:
@@ -69,22 +77,21 @@ def uncertainty(workcell: Workcell) -> Uncertainty:
     if camera:
         pictures = min(pictures, 1 + workcell.duration * camera.rate * (1 - camera.dropout))
     noise = sizes.target_noise / math.sqrt(pictures)
-    turn = math.hypot(*workcell.bottle.core) * sizes.target_yaw_noise / math.sqrt(pictures)
+    turn = bool(workcell.socket.yaw) * sizes.target_yaw_noise / math.sqrt(pictures)
     parts = {
         "target_offset_mm": sizes.target_offset,
         "grasp_offset_mm": sizes.grasp_offset,
         "target_noise_mm": 3.5 * noise,
-        "target_yaw_noise_deg": 3 * turn,
+        "target_yaw_noise_deg": 3 * turn * math.hypot(*workcell.bottle.core),
     }
     # The mean distance from the centre of a disc, and of a normal distribution in three dimensions.
     mean = math.hypot(2 / 3 * sizes.target_offset, 2 / 3 * sizes.grasp_offset, 1.6 * noise)
-    return Uncertainty(
-        mean, math.hypot(*parts.values()), f"imperfections.{max(parts, key=lambda key: parts[key])}"
-    )
+    key = f"imperfections.{max(parts, key=lambda key: parts[key])}"
+    return Uncertainty(mean, math.hypot(*parts.values()), key, math.sqrt(2 / math.pi) * turn)
 
 
 def _check_sensing(workcell: Workcell) -> None:
-    (mean, worst, key), limits = uncertainty(workcell), workcell.cell.tolerances
+    (mean, worst, key, yaw), limits = uncertainty(workcell), workcell.cell.tolerances
     cause = f"the bottle's place is too uncertain: mostly through {key}, it"
     if worst > workcell.socket.clearance:
         raise CellError(
@@ -97,4 +104,10 @@ def _check_sensing(workcell: Workcell) -> None:
             f"{cause} is {1000 * mean:.2g} mm off on average, and tolerances.error_mm is "
             f"{limits.error_mm:g}. Reduce that error, or raise the tolerance to about "
             f"{1600 * mean:.2g}."
+        )
+    if (yaw := math.degrees(yaw)) > limits.yaw_deg:
+        raise CellError(
+            "the socket's turn is too uncertain: through imperfections.target_yaw_noise_deg, it is "
+            f"{yaw:.2g} degrees off on average, and tolerances.yaw_deg is {limits.yaw_deg:g}. "
+            f"Reduce that noise, or raise the tolerance to about {1.6 * yaw:.2g}."
         )

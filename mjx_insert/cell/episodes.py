@@ -14,6 +14,8 @@ from mjx_insert.robot.reach import upright_poses
 
 RIPPLE_HZ = (1.0, 3.0)
 LINE_DRAWS = 4  # the socket's yaw, the belt's acceleration, and its ripple's frequency and phase
+_NEARLY = 0.999  # of a period: the two ends of a whole one are the same pose
+_OFF_CENTER = np.radians(20)
 _SPANS = 32  # of the time so far, in each of which an uneven belt may stop or start
 
 
@@ -130,7 +132,7 @@ def make_episode(workcell: Workcell, draw: Float[Any, "*batch draw"]) -> Episode
         qpos=draw[..., :joints] * workcell.start_noise + workcell.home,
         target_pos=draw[..., joints : joints + 3] * socket.spread + socket.position,
         target_vel=between(belt.velocities, speed),
-        target_yaw=socket.yaw and between(socket.yaw, yaw[..., 0]),
+        target_yaw=socket.yaw and between(yaw_range(workcell), yaw[..., 0]),
         surge=surge if belt.uneven else None,
     )
     return cast(Episode, episode) if socket.yaw or belt.uneven else Episode(*episode[:3])
@@ -182,14 +184,36 @@ def seated_poses(
     return poses
 
 
-@functools.lru_cache(maxsize=4)
+def yaw_range(workcell: Workcell) -> tuple[float, float]:
+    """The socket's turns. If any can occur, one period around the wrist stands for them all."""
+    ends, period = workcell.socket.yaw or (0.0, 0.0), workcell.socket.yaw_period
+    if ends[1] - ends[0] < _NEARLY * period:
+        return ends
+    return _heading(workcell) - _NEARLY * period / 2, _heading(workcell) + _NEARLY * period / 2
+
+
 def middle_yaw(workcell: Workcell) -> float:
     """The middle of the socket's turns. Of its equal poses, the one nearest to the wrist."""
-    seat = make_episode(workcell, np.zeros((1, draw_size(workcell)))).target_at(workcell.duration)
-    pose, arm = upright_poses(workcell.arm, workcell.home, seat)[0], workcell.arm
+    middle = np.mean(yaw_range(workcell))
+    return float(nearest_turn(middle, _heading(workcell), workcell.socket.yaw_period))
+
+
+def nearer_home(workcell: Workcell) -> str:
+    """Advice to shorten the way, with an angle for the last joint if that is far off centre."""
+    goals, advice = goal_poses(workcell)[:, -1], "move robot.home_deg nearer"
+    middle = (goals.min() + goals.max()) / 2
+    if workcell.socket.yaw and abs(middle - workcell.home[-1]) > _OFF_CENTER:
+        return f"{advice}, with its last angle at {np.degrees(middle):.0f}"
+    return advice
+
+
+@functools.lru_cache(maxsize=4)
+def _heading(workcell: Workcell) -> float:
+    """The flange's yaw over the middle seat, with the last joint as at home."""
+    seat = workcell.socket.position + workcell.duration * workcell.belt.velocities.mean(0)
+    pose, arm = upright_poses(workcell.arm, workcell.home, seat[None])[0], workcell.arm
     x, y = tool_heading(arm.heading, joint_frames(arm.chain, np.nan_to_num(pose)))
-    middle = np.mean(workcell.socket.yaw or 0.0)
-    return float(nearest_turn(middle, np.arctan2(y, x), workcell.socket.yaw_period))
+    return float(np.arctan2(y, x))
 
 
 def _turn_to(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from mjx_insert.cell.episodes import (
     Episode,
     corner_episodes,
     goal_poses,
+    nearer_home,
     sample_episodes,
     seated_poses,
 )
@@ -203,5 +204,5 @@ def _check_horizon(workcell: Workcell, goals: Poses) -> None:
             f"{math.degrees(turn[joint]):.0f} degrees, which takes {1000 * least:.0f} ms at its "
             f"speed limit of {math.degrees(arm.speed_limit[joint]):.0f} degrees/s, and "
             f"motion.steps x motion.step_ms is {1000 * workcell.duration:g} ms. Try about "
-            f"{10 * math.ceil(100 * ample)} ms, or move robot.home_deg nearer."
+            f"{10 * math.ceil(100 * ample)} ms, or {nearer_home(workcell)}."
         )

@@ -35,13 +35,15 @@ class Stroke(NamedTuple):
     """How far to one side it may be meanwhile."""
     stops: bool
     """Whether it must end at the belt's velocity."""
+    forward: int = 1
+    """-1 for a return: played backwards, its friction pushes."""
 
 
 class Need(NamedTuple):
     """What the hardest stroke takes."""
 
     share: float
-    """Of the limits, or for a torque of what gravity leaves of it. Above 1, it cannot be done."""
+    """Of the limits, or of the torque that gravity and friction leave. Above 1, it is too much."""
     limit: str
     """The one that binds, in words."""
 
@@ -98,7 +100,7 @@ def _hardest(workcell: Workcell, returning: bool) -> list[Stroke]:
     chosen = {abs(each).max(1).argmax() for each in asked} | {(travel**2).sum(1).argmax()}
     if cycle and returning:
         return [
-            Stroke(starts[i], goals[i], -belts[i], cycle.retreat, cycle.jaw_clearance, True)
+            Stroke(starts[i], goals[i], -belts[i], cycle.retreat, cycle.jaw_clearance, True, -1)
             for i in chosen
         ]
     socket = workcell.socket
@@ -122,11 +124,14 @@ def _solve(workcell: Workcell, stroke: Stroke, seconds: float, entry: int) -> Ne
     # Each limit has a name, and a row for each knot that gives the share taken of it.
     holding = holding_torque(arm.weights, frames)
     torques = np.array([mass_matrix(arm, pose) for pose in line]) @ changes / step
-    limits = []
+    torques += stroke.forward * arm.model.dof_damping[:, None] * (speeds - changes / 2)
+    dry = arm.friction + _REACH * workcell.imperfections.joint_friction * arm.torque_limit
+    rubbing = dry + arm.model.dof_damping * abs(way) / seconds
+    steady, limits = holding + stroke.forward * np.sign(way) * dry, []
     for (j, name), sign in itertools.product(enumerate(arm.joint_names), (1, -1)):
-        most, limit = abs(holding[:, j]).max(), arm.torque_limit[j]
-        words = f"the torque of {name}, where gravity takes up to {most:.0f} of {limit:g} N m"
-        left = np.maximum(limit - sign * holding[:, j, None], 1e-3 * limit)
+        limit = arm.torque_limit[j]
+        words = _torque_words(name, limit, abs(holding[:, j]).max(), rubbing[j])
+        left = np.maximum(limit - sign * steady[:, j, None], 1e-3 * limit)
         limits.append((words, sign * torques[:, j] / left))
         limits.append((f"the speed limit of {name}", sign * speeds[:, j] / arm.speed_limit[j]))
     for sink in (0, 0.5, 1, 2, 10) if workcell.tool_speed_limit else ():
@@ -166,3 +171,10 @@ def _solve(workcell: Workcell, stroke: Stroke, seconds: float, entry: int) -> Ne
     prices = result.ineqlin.marginals[: -len(room)].reshape(len(names), -1).sum(1)
     binding = min(names, key=lambda name: prices[np.array(names) == name].sum())
     return Need(float(result.fun), binding)
+
+
+def _torque_words(joint: str, limit: float, gravity: float, friction: float) -> str:
+    """They name the larger of the two, if it matters."""
+    most, cause = max((gravity, "gravity"), (friction, "friction"))
+    where = f", where {cause} takes up to {most:.0f} of {limit:g} N m"
+    return f"the torque of {joint}{where * bool(most > 0.1 * limit)}"

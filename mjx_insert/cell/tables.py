@@ -11,6 +11,7 @@ from mjx_insert.cell.units import (
     not_metres,
     not_percent,
     not_radians,
+    not_wrapped,
     one_or_each,
     one_or_more,
     span,
@@ -147,7 +148,7 @@ class SocketTable(Table):
     chamfer_mm: Annotated[Number, within(0.05, 50, "mm", zero=True)] = 2.0
     lead_in: FileName | None = None
     wall_mm: Annotated[Number, within(0.5, 200, "mm")] = 14.0
-    yaw_deg: Annotated[tuple[Angle, Angle], *span] | None = added()
+    yaw_deg: Annotated[tuple[Angle, Angle], not_wrapped, *span] | None = added()
 
     @model_validator(mode="after")
     def _chamfer_fits(self) -> Self:

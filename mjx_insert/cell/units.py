@@ -54,6 +54,15 @@ def _ordered(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
+def _not_wrapped(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1] + 180:
+        low = ends[0] - 360 * (ends[1] > 0)
+        through = f"[{low:g}, {low + (ends[1] - ends[0]) % 360:g}]"
+        raise ValueError(f"put the lowest value first. For a range that wraps, write {through}")
+    return ends
+
+
+not_wrapped = AfterValidator(_not_wrapped)
 not_percent = AfterValidator(_not_percent)
 one_or_more = BeforeValidator(lambda value: value if _is_list(value) else [value])
 one_or_each = (

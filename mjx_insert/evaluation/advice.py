@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Bool
 
 from mjx_insert.cell.attainability import more_time, stroke_time, uncertainty
-from mjx_insert.cell.episodes import sample_draws
+from mjx_insert.cell.episodes import RIPPLE_HZ, sample_draws, working_mass
 from mjx_insert.cell.strokes import EASY_SHARE, need
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.figures import Figures
 from mjx_insert.plant.disturbances import episode_draws
 
 _PRESSED = 0.88  # the share of a limit from which it is taken to hold the controller back
+_SWINGS = 3.5  # periods of a servo or a gear that an insertion needs, for it to settle
 _SIGMAS, _LEAN = 3.0, (0.25, 0.8)  # how surely, and how far, failures must lean to a range's end
 
 Mask = Bool[np.ndarray, " episodes"]
@@ -23,7 +24,8 @@ Mask = Bool[np.ndarray, " episodes"]
 def failing(workcell: Workcell, figures: Figures) -> Mask:
     """The episodes that are not complete. If all are, the tenth with the largest error."""
     missed = ~figures.complete
-    return missed if missed.any() else figures.error_mm >= np.quantile(figures.error_mm, 0.9)
+    errors = _errors(workcell, figures)
+    return missed if missed.any() else errors >= np.quantile(errors, 0.9)
 
 
 def advise(workcell: Workcell, seed: int, figures: Figures) -> list[str]:
@@ -38,9 +40,18 @@ def advise(workcell: Workcell, seed: int, figures: Figures) -> list[str]:
     return [_which(workcell, seed, figures, bad), *(remedies or [unknown])]
 
 
+def _errors(workcell: Workcell, figures: Figures) -> np.ndarray:
+    """Those of position, unless only the yaw misses its tolerance."""
+    limits = workcell.cell.tolerances
+    only_yaw = (
+        figures.yaw_deg.mean() > limits.yaw_deg and figures.error_mm.mean() <= limits.error_mm
+    )
+    return figures.yaw_deg if only_yaw else figures.error_mm
+
+
 def _which(workcell: Workcell, seed: int, figures: Figures, bad: Mask) -> str:
     indices = np.flatnonzero(bad)
-    worst = ", ".join(map(str, indices[np.argsort(-figures.error_mm[indices])][:5]))
+    worst = ", ".join(map(str, indices[np.argsort(-_errors(workcell, figures)[indices])][:5]))
     kind = "have the largest errors" if figures.complete.all() else "fail"
     leanings = []
     for (low, high), draws in _ranges(workcell, seed, len(bad), indices[:500]).items():
@@ -48,7 +59,8 @@ def _which(workcell: Workcell, seed: int, figures: Figures, bad: Mask) -> str:
         if abs(lean := draws.mean()) > np.clip(_SIGMAS / math.sqrt(3 * len(draws)), *_LEAN):
             leanings.append((abs(lean), high if lean > 0 else low))
     words = [text for _, text in sorted(leanings, reverse=True)[:3]]
-    common = f"Most have {' and '.join(words)}." if words else "No end of any range stands out."
+    most = "Most have" if len(indices) > 1 else "It has"
+    common = f"{most} {' and '.join(words)}." if words else "No end of any range stands out."
     return f"{len(indices)} of {len(bad)} episodes {kind}, such as {worst} of seed {seed}. {common}"
 
 
@@ -103,11 +115,8 @@ def _time_remedies(workcell: Workcell, figures: Figures, bad: Mask) -> Iterator[
 
 
 def _other_remedies(workcell: Workcell, figures: Figures) -> Iterator[str]:
-    cell, limits, (mean, worst, key) = (
-        workcell.cell,
-        workcell.cell.tolerances,
-        uncertainty(workcell),
-    )
+    cell, limits = workcell.cell, workcell.cell.tolerances
+    mean, worst, key, yaw = uncertainty(workcell)
     if (figures.struck_obstacle | figures.struck_belt | figures.struck_self).any():
         yield (
             "The way is blocked. Choose a robot.home_deg from which it is more direct, move any "
@@ -121,12 +130,52 @@ def _other_remedies(workcell: Workcell, figures: Figures) -> Iterator[str]:
             f"worst. Halve {key}, or allow about {clearance:.2g} for socket.clearance_mm and "
             f"{error:.2g} for tolerances.error_mm."
         )
-    stray = figures.retreat_stray_mm[figures.seated].max(initial=0)
+    if figures.yaw_deg.mean() > limits.yaw_deg and math.degrees(yaw) > 0.5 * limits.yaw_deg:
+        yield (
+            f"Sensing alone leaves {math.degrees(yaw):.2g} degrees of yaw on average. Halve "
+            "imperfections.target_yaw_noise_deg, or allow about "
+            f"{1.3 * figures.yaw_deg.mean():.2g} for tolerances.yaw_deg."
+        )
+    inserted = figures.seated & (limits.touch | ~figures.touched)
+    if not inserted.all() or figures.error_mm.mean() > limits.error_mm:
+        yield from _tracking_remedies(workcell)
+    stray = figures.retreat_stray_mm[inserted].max(initial=0)
     if cell.cycle and stray > cell.cycle.jaw_clearance_mm:
         yield f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {1.2 * stray:.2g}."
     if limits.force_n and (force := np.quantile(figures.peak_force_n, 0.95)) > limits.force_n:
         allow = f"Allow about {1.1 * force:.0f} for tolerances.force_n"
         yield f"The landing is too hard. {allow}, or {_slower(workcell)}."
+
+
+def _tracking_remedies(workcell: Workcell) -> Iterator[str]:
+    """What keeps an arm from following the seat closely, however much time it has."""
+    belt, stiffness = workcell.belt, workcell.gears.stiffness
+    hertz = _SWINGS / workcell.duration
+    if workcell.servo and workcell.servo.bandwidth < 2 * np.pi * hertz:
+        yield f"The servo is too slow. Raise servo.bandwidth_hz to about {1.5 * hertz:.0f}."
+    needed = (2 * np.pi * hertz) ** 2 * working_mass(workcell).diagonal()
+    if soft := np.flatnonzero((stiffness > 0) & (stiffness < needed)).tolist():
+        yield (
+            f"The gear of {workcell.arm.joint_names[soft[0]]} is too soft. Its "
+            f"robot.stiffness_nm_rad must be about {2 * needed[soft[0]]:.0f}, or "
+            f"{_slower(workcell)}."
+        )
+    # How far the seat strays from its forecast while a command takes effect.
+    ahead = workcell.latency[1] + 2 * workcell.control_step
+    wave = belt.ripple * np.linalg.norm(belt.velocities[1]) * 2 * np.pi * RIPPLE_HZ[1]
+    stray, key = max(
+        (wave * ahead**2 / 2, "conveyor.ripple"),
+        (belt.acceleration * ahead**2 / 2, "conveyor.acceleration_mm_s2"),
+        (
+            workcell.imperfections.target_speed_noise * ahead,
+            "imperfections.target_speed_noise_mm_s",
+        ),
+    )
+    if stray > workcell.socket.clearance / 2:
+        yield (
+            f"The seat can stray {1000 * stray:.2g} mm from its forecast before the arm answers. "
+            f"Divide {key} by about {4 * stray / workcell.socket.clearance:.0f}."
+        )
 
 
 def _slower(workcell: Workcell) -> str:

@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import AT_REST, Envelope, watched
@@ -35,7 +36,7 @@ def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Tra
         target=_target_range(workcell),
         belt_axes=belt.axes,
         surge=OVERREACH * np.array([ripple, belt.acceleration]),
-        yaw=np.array(OVERREACH * np.ptp(workcell.socket.yaw or 0) / 2 + yaw_noise),
+        yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_noise),
     )
     layers, return_layers = (deployed_layers(config, each) for each in policy[1:])
     controller = Controller(config, layers, workcell.control_step, blank, return_layers)
