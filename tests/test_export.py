@@ -361,6 +361,14 @@ def test_joint_targets_stay_within_a_range_that_float32_rounds_outward(cell, run
         assert 0.09999 < targets.max() <= 0.1
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_an_export_notices_calls_at_the_wrong_rate(factory, factory_runtimes, runtime):
+    exported, state = factory_runtimes[runtime], ([0] * 6, [-0.59, -0.18, 0.14], [0, 0.2, 0])
+    exported.reset()
+    statuses = [exported.step(factory.home, *state, time, 1.2)[1] for time in (0, 0.01, 0.012)]
+    assert statuses == [Status.OK, Status.OK, Status.OUT_OF_STEP]
+
+
 def test_a_program_for_torques_cannot_use_joint_targets(factory_export, factory_runtimes, tmp_path):
     shutil.copy(FORMAT_1 / "example.c", tmp_path)
     build = ["cc", "-std=c99", "-w", "-fsyntax-only", "-I", factory_export, tmp_path / "example.c"]

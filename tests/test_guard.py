@@ -148,3 +148,40 @@ def test_the_horizon_of_a_cycle_is_its_end(factory):
     for time, past in ((1.39, False), (1.41, True)):
         controller(factory.home, REST, [-0.59, -0.18, 0.14] + time * BELT, BELT, time, 1.2)
         assert (controller.status is Status.PAST_HORIZON) == past
+
+
+def statuses_of(controller, cell, times, speeds=None):
+    """With the arm held at home, and the seat where a steady belt would take it."""
+    found = []
+    for time, speed in zip(times, speeds or [1] * len(times), strict=True):
+        controller(cell.home, REST, [-0.59, -0.18, 0.14] + time * BELT, speed * BELT, time, 1.2)
+        found.append(controller.status)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("times", "last"),
+    [
+        ([0, 0.01, 0.02, 0.03], Status.OK),
+        ([0.001, 0.012, 0.018, 0.034], Status.OK),
+        ([0, 0.01, 0, 0.01], Status.OK),
+        ([0, 0], Status.OUT_OF_STEP),
+        ([0, 0.002], Status.OUT_OF_STEP),
+        ([0, 0.008, 0.016, 0.024], Status.OUT_OF_STEP),
+        ([0, 0.01, 0.03], Status.OUT_OF_STEP),
+    ],
+)
+def test_joint_targets_at_the_wrong_rate_are_noticed(factory, times, last):
+    *earlier, final = statuses_of(load_controller("factory"), factory, times)
+    assert (set(earlier), final) == ({Status.OK}, last)
+
+
+@pytest.mark.parametrize("first", [0, 0.001])
+def test_a_jump_of_the_belt_is_noticed_on_a_measured_clock_too(factory, first):
+    statuses = statuses_of(load_controller("factory"), factory, [first, 0.01], [1, 1.45])
+    assert statuses == [Status.OK, Status.TARGET_OUTSIDE]
+
+
+def test_a_clock_reaches_the_times_of_a_cycle_on_the_step():
+    controller = load_controller("factory")
+    assert (controller.duration, controller.release_time, controller.cycle_time) == (0.7, 0.8, 1.4)

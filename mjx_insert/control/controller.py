@@ -9,7 +9,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.guard import AT_REST, Envelope, Status, check, latch
+from mjx_insert.control.guard import AT_REST, Envelope, Status, calls_made, check, latch
 from mjx_insert.control.memory import Memory, initial_memory
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import Layer, Policy, act
@@ -54,17 +54,17 @@ class Controller:
     @property
     def duration(self) -> float:
         """When the bottle is seated, in seconds since the episode began."""
-        return float(self.config.duration)
+        return _seconds(self.config.duration)
 
     @property
     def release_time(self) -> float:
         """When the gripper must have let go. Without a cycle, it is the `duration`."""
-        return float(self.config.cycle.release_time) if self.config.cycle else self.duration
+        return _seconds(self.config.cycle.release_time) if self.config.cycle else self.duration
 
     @property
     def cycle_time(self) -> float:
         """When the arm rests at home. Without a cycle, it is the `duration`."""
-        return float(self.config.cycle_time)
+        return _seconds(self.config.cycle_time)
 
     @property
     def interface(self) -> Literal["torque", "position"]:
@@ -85,7 +85,8 @@ class Controller:
         """Whether the last call was within what the controller was trained on."""
         if isinstance(self._last, Status):
             return self._last
-        return Status(int(check(self.config, self.envelope, self._last, self._latched)))
+        calls = calls_made(self.config, self._memory)
+        return Status(int(check(self.config, self.envelope, self._last, self._latched, calls)))
 
     def reset(self) -> None:
         """Begins an episode."""
@@ -126,10 +127,15 @@ class Controller:
             _checked("time", time, ()),
             self.config.yaw and _checked("target_yaw", target_yaw, ()),
         )
-        if self._last.time < AT_REST:
-            self._latched = latch(self.config, self.envelope, self._last, 0.0)
         command, self._memory = act(self.policy, self._memory, self._last)
+        if (calls := calls_made(self.config, self._memory)) == 1 or self._last.time < AT_REST:
+            self._latched = latch(self.config, self.envelope, self._last, 0.0, calls)
         return command
+
+
+def _seconds(time: Any) -> float:
+    """70 steps of 0.01 s make a little more than 0.7, which a clock at 0.7 has not reached."""
+    return round(float(time), 12)
 
 
 def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Any:

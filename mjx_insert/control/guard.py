@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.control.config import PolicyConfig
+from mjx_insert.control.memory import Memory
 from mjx_insert.control.observation import Observation
 from mjx_insert.geometry.kinematics import Joints, joint_frames, namespace, nearest_turn, tip_state
 
@@ -27,6 +28,8 @@ class Status(enum.IntEnum):
     """The seat's starting place or turn, the belt's speed, or its change is not training's."""
     PAST_HORIZON = 4
     """The time is after the end of the episode, or before its start."""
+    OUT_OF_STEP = 5
+    """A controller of joint targets was not called once in each control step."""
 
 
 class Envelope(NamedTuple):
@@ -54,16 +57,28 @@ def watched(
     return namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
-def latch(config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any) -> Any:
+def calls_made(config: PolicyConfig, memory: Memory | None) -> Any:
+    """In this episode. Zero for a controller that does not count them."""
+    return memory.seat.count[0] if memory and config.tracker else 0.0
+
+
+def latch(
+    config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any, calls: Any
+) -> Any:
     """The one number that the guard remembers: the belt's speed as the episode began, or zero."""
     speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
-    return namespace(speed).where(observation.time < AT_REST, speed + _LATCHED, latched)
+    first = (observation.time < AT_REST) | (calls == 1)
+    return namespace(speed).where(first, speed + _LATCHED, latched)
 
 
 def check(
-    config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any = 0.0
+    config: PolicyConfig,
+    envelope: Envelope,
+    observation: Observation,
+    latched: Any = 0.0,
+    calls: Any = 0.0,
 ) -> Float[Any, ""]:
-    """The code of a `Status`, as a float. Of several faults, it gives the highest."""
+    """The code of a `Status`, as a float. Of several faults, it gives the highest up to 4."""
     qpos, qvel, target_pos, target_vel, time, yaw = observation
     xp, phase = namespace(qpos), time / config.cycle_time
     target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
@@ -89,7 +104,11 @@ def check(
             nearest_turn(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
         )
     state, size = watched(config, qpos, qvel, target_pos), len(ranges) // 2
-    code = xp.where(outside(state, ranges[:size], ranges[size:]), float(Status.STATE_OUTSIDE), 0.0)
+    code = 0.0
+    if config.servo:  # the targets move by one step in each call, whatever the clock says
+        slipped = (calls > 1) & (abs(time / config.servo.step - (calls - 1)) > 0.5)
+        code = xp.where(slipped, float(Status.OUT_OF_STEP), code)
+    code = xp.where(outside(state, ranges[:size], ranges[size:]), float(Status.STATE_OUTSIDE), code)
     code = xp.where(strange, float(Status.TARGET_OUTSIDE), code)
     return xp.where(abs(phase - 0.5) > 0.5 + _CLOCK_SLACK, float(Status.PAST_HORIZON), code)
 

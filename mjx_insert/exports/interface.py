@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.controller import Controller
-from mjx_insert.control.guard import check, latch
+from mjx_insert.control.guard import calls_made, check, latch
 from mjx_insert.control.inputs import Sensed, sense
 from mjx_insert.control.memory import flatten, memory_size, remember, unflatten
 from mjx_insert.control.observation import Observation
@@ -60,8 +60,10 @@ def before_network(
     config, envelope = controller.config, controller.envelope
     inputs, sensed, holding = sense(config, unflatten(config, memory), observation)
     holding = jnp.zeros_like(observation.qpos) if holding is None else holding
-    latched = latch(config, envelope, observation, memory[-1:])
-    return inputs, holding, check(config, envelope, observation, latched), flatten(sensed, latched)
+    calls = calls_made(config, sensed)
+    latched = latch(config, envelope, observation, memory[-1:], calls)
+    code = check(config, envelope, observation, latched, calls)
+    return inputs, holding, code, flatten(sensed, latched)
 
 
 def after_network(
