@@ -63,6 +63,43 @@ def test_each_fault_has_its_remedy(factory, passing, flag, value, remedy):
     assert [each for each in remedies if remedy in each]
 
 
+@pytest.mark.parametrize(
+    ("tables", "key"),
+    [
+        ({"servo": {"bandwidth_hz": 4}}, "servo.bandwidth_hz"),
+        ({"robot": {"stiffness_nm_rad": [200, 20000, 12000, 0, 0, 0]}}, "robot.stiffness_nm_rad"),
+        ({"conveyor": {"ripple": 0.5}}, "conveyor.ripple"),
+        ({"conveyor": {"acceleration_mm_s2": 2000}}, "conveyor.acceleration_mm_s2"),
+        ({"imperfections": {"target_speed_noise_mm_s": 200}}, "target_speed_noise_mm_s"),
+    ],
+)
+def test_what_keeps_the_arm_from_following_the_seat_is_named(factory, passing, tables, key):
+    bad = np.arange(COUNT) % 4 == 0
+    figures = passing._replace(touched=bad, complete=~bad, retreat_stray_mm=9.0 * bad)
+    words = " ".join(advice.advise(variant(factory, **tables), SEED, figures))
+    assert key in words
+    assert "jaw_clearance" not in words
+    assert key not in " ".join(advice.advise(variant(factory), SEED, figures))
+
+
+def test_a_missed_yaw_names_its_own_episodes_and_the_camera(factory, passing):
+    figures = passing._replace(yaw_deg=np.linspace(0, 0.1, COUNT))
+    which, remedy = advice.advise(variant(factory, tolerances={"yaw_deg": 0.04}), SEED, figures)
+    assert f"such as {COUNT - 1}, {COUNT - 2}, " in which
+    assert "Halve imperfections.target_yaw_noise_deg" in remedy
+
+
+@pytest.mark.parametrize(("name", "own", "least"), [("bandwidth_hz", 12, 2), ("rate_hz", 30, 0.1)])
+def test_a_servo_and_a_camera_are_swept_downward(name, own, least):
+    document = mjx_insert.sweep("factory", name, episodes=1)
+    points = document["points"]
+    assert [point["value"] for point in points if point["trained"]] == [own]
+    assert points[0]["value"] < own / 4
+    assert points[0]["error_mm"] != points[-1]["error_mm"]
+    with pytest.raises(InputError, match=f"from {least} to"):
+        mjx_insert.sweep("factory", name, [0])
+
+
 def test_a_controller_on_a_belt_that_is_too_fast_for_it_is_told_so(cell):
     faster = changed(cell, conveyor={"speed_mm_s": [0, 1500]})
     summary = score_controller(faster, load_controller("conveyor"), episodes=40).summary()

@@ -37,18 +37,24 @@ _SCALES = {
     "acceleration_mm_s2": (50, 5000),
     "ripple": (0.02, 0.5),
     LAG: (30, 300),
+    "bandwidth_hz": (12, 60),
     "dropout": (0.1, 0.95),
+    "rate_hz": (30, 10_000),
 }
 _TABLES = {
     BELT: "conveyor",
     "acceleration_mm_s2": "conveyor",
     "ripple": "conveyor",
     LAG: "servo",
+    "bandwidth_hz": "servo",
     "dropout": "camera",
+    "rate_hz": "camera",
 }
+_LEAST = {"bandwidth_hz": 2, "rate_hz": 0.1}  # of those that do harm by being small
 _EXACT = (BELT, DELAY, LAG)  # ranges, which a sweep narrows to one value
 _MULTIPLES = np.array([0, 1, 2, 3, 5, 8, 16])
 _RANGE_MULTIPLES = np.array([0, 0.5, 1, 1.25, 1.5, 2, 3])
+_SHARES = np.array([0.125, 0.25, 0.5, 0.75, 1, 1.5])
 
 Sweep = dict[str, Any]
 
@@ -66,8 +72,9 @@ def sweep(
     Args:
         run: a run folder or a preset.
         name: a key of `[imperfections]`, or one of "speed_mm_s", "acceleration_mm_s2", "ripple",
-            "lag_ms" and "dropout". A speed, a delay or a lag is then exactly each value.
-        values: in the key's unit. By default, they go from zero to well past the trained range.
+            "lag_ms", "bandwidth_hz", "rate_hz" and "dropout". A speed, a delay or a lag is then
+            exactly each value.
+        values: in the key's unit. By default, they go well past the trained range.
         episodes: how many at each value. Every value meets the same ones.
         seed: chooses them.
 
@@ -134,8 +141,8 @@ def _known(name: str) -> str:
 
 def _check_applies(cell: Cell, name: str) -> None:
     lacks = {
-        LAG: cell.robot.interface != "position" and "no servo",
-        "dropout": not cell.camera and "no [camera]",
+        **dict.fromkeys((LAG, "bandwidth_hz"), cell.robot.interface != "position" and "no servo"),
+        **dict.fromkeys(("dropout", "rate_hz"), not cell.camera and "no [camera]"),
         "stiffness": not any(cell.robot.stiffness_nm_rad or ()) and "no robot.stiffness_nm_rad",
         "target_yaw_noise_deg": not cell.yaw_range_deg and "no socket.yaw_deg",
         "delay_steps": cell.imperfections.delay_ms and "delay_ms in its place",
@@ -158,8 +165,8 @@ def _trained_range(cell: Cell, name: str) -> tuple[float, float]:
     size = getattr(_table(cell, name), name, 0) or 0
     if name == DELAY and not size:
         return (cell.imperfections.delay_steps * cell.motion.step_ms,) * 2
-    # The others are bounds of a draw, but a number of steps is always the same.
-    return size if isinstance(size, tuple) else (size if name == "delay_steps" else 0, size)
+    fixed = name in ("delay_steps", *_LEAST)  # the others are bounds of a draw
+    return size if isinstance(size, tuple) else (size if fixed else 0, size)
 
 
 def _default_values(name: str, trained: float) -> list[float]:
@@ -167,17 +174,20 @@ def _default_values(name: str, trained: float) -> list[float]:
     values = (_RANGE_MULTIPLES if name in _EXACT else _MULTIPLES) * (trained or usual)
     if name == "delay_steps":
         values = np.maximum(trained + np.arange(-1, 5), 0)
+    if name in _LEAST:
+        values = np.maximum(_SHARES * trained, _LEAST[name])
     return _checked(name, [float(f"{min(value, largest):.6g}") for value in values])
 
 
 def _checked(name: str, values: Sequence[float]) -> list[float]:
-    whole, largest = name == "delay_steps", _SCALES[name][1]
+    whole, least, largest = name == "delay_steps", _LEAST.get(name, 0), _SCALES[name][1]
     if not 1 <= len(values) <= MAX_VALUES:
         raise InputError(f"Give from 1 to {MAX_VALUES} values to sweep, not {len(values)}.")
     for value in values:
-        if not 0 <= value <= largest or (whole and value != math.floor(value)):
+        if not least <= value <= largest or (whole and value != math.floor(value)):
             raise InputError(
-                f"{name} cannot be {value:g}. Give {'whole ' * whole}numbers from 0 to {largest:g}."
+                f"{name} cannot be {value:g}. Give {'whole ' * whole}numbers "
+                f"from {least:g} to {largest:g}."
             )
     return sorted(set(map(int if whole else float, values)))
 

@@ -51,12 +51,18 @@ def arm_table(workcell: Workcell) -> list[list[str]]:
         f"{1000 * workcell.control_step:g} ms",
         "Servo": servo
         and f"a lag of {_span(servo.lag, 1000)} ms, and {servo.bandwidth / 2 / np.pi:g} Hz of "
-        "bandwidth",
+        "bandwidth. It is a generic model, and not the maker's control law",
         "Drives": workcell.actuator and "a model fitted to logs of an arm",
         "Delay of a command": f"{_span(workcell.delay, 1000)} ms" if workcell.delay[1] else "none",
         "Gravity": "compensated by the arm, for the nominal masses",
         "Start": f"at rest, within {robot.start_noise_deg:g}° of home",
         "Tool": f"{tool.mass_kg:g} kg, and {tool.length_mm:g} mm from flange to bottle's base",
+        "Source of the drives' figures": robot.model in BUILT_IN_ROBOTS
+        and not workcell.actuator
+        and "the cell file. Universal Robots publishes no rotor inertias, gear stiffnesses or "
+        "friction, so they are second-hand unless they were measured on this arm",
+        "Not modelled": "backlash, the sag of gears under gravity, flex of the links and the "
+        "mount, heat, a bottle that slips in the gripper, and the robot's own safety stops",
     }
     return [["The arm", ""], *([label, text] for label, text in rows.items() if text)]
 

@@ -1,5 +1,6 @@
 """Assembles the report."""
 
+import logging
 import os
 from html import escape
 from pathlib import Path
@@ -29,6 +30,8 @@ from mjx_insert.storage.files import write_file
 # At each value of a sweep, where `evaluate --sweep` has stored nothing better.
 SWEEP_EPISODES, CYCLE_SWEEP_EPISODES = 30, 15
 
+_logger = logging.getLogger(__name__)
+
 
 class Report(NamedTuple):
     """What `write_report` did."""
@@ -56,9 +59,10 @@ def write_report(
     search = read_search(folder) if formats.SEARCH.exists(folder) else None
     score = evaluate(folder, episodes=episodes)
     few = min(episodes, CYCLE_SWEEP_EPISODES if score.cell.cycle else SWEEP_EPISODES)
-    for name in quantities_of(score.cell):
-        if name not in sweeps:
-            sweeps[name] = sweep(folder, name, episodes=few)
+    missing = [name for name in quantities_of(score.cell) if name not in sweeps]
+    for number, name in enumerate(missing, 1):
+        _logger.info("Sweep %d of %d: %s", number, len(missing), name)
+        sweeps[name] = sweep(folder, name, episodes=few)
     workcell = make_workcell(score.cell)
     traces = replay(workcell, score, read_controller(folder / runs.CONTROLLER))
     worst = score.episodes.pick(worst_cases(score)[0])
