@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -5,7 +7,8 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError, LossTerm, Trajectory
-from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.episodes import Episode, LineEpisode
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
 from mjx_insert.insertion import losses
 from mjx_insert.insertion.attempt import describe
@@ -69,6 +72,20 @@ def test_terms_are_in_their_stated_units(task, arm, seated):
     )
     assert cost(losses.joint_range, np.radians([0, 0, 181, 0, 0, 0])) == pytest.approx(6, abs=1e-3)
     assert cost(losses.start_state, ctrl=arm.torque_limit / 2) == pytest.approx(1.5)
+
+
+def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
+    workcell = make_workcell(factory)
+    task, rows = make_task(workcell), workcell.cycle_steps + 1
+    qpos, rest = jnp.tile(workcell.home, (rows, 1)), jnp.zeros((rows, 6))
+    episode = LineEpisode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, surge=None)
+    attempt = describe(task, episode, Trajectory(qpos, rest, rest[1:]))
+
+    def rebound(mm):
+        up, down = (attempt.tip.position - np.array([0, 0, each / 1000]) for each in (mm, -mm))
+        return losses.ride(replace(attempt, seat=up)) - losses.ride(replace(attempt, seat=down))
+
+    np.testing.assert_allclose([rebound(mm) for mm in (0.5, 1.55, 30)], [0, 20, 80], atol=0.02)
 
 
 def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task, seated):

@@ -145,6 +145,20 @@ def test_a_round_is_added_only_to_a_missed_cell_that_allows_one(
     assert formats.ROUNDS.exists(tmp_path) == added
 
 
+@pytest.mark.parametrize(("sink_mm", "added"), [(0.7, False), (0.9, True), (-0.9, True)])
+def test_a_corner_that_only_just_keeps_to_the_seats_height_gets_a_round(
+    cell, judged, tmp_path, sink_mm, added
+):
+    workcell, controller, traces = judged.passes
+    sunk = traces[5]._replace(tip=traces[5].tip - [0, 0, sink_mm / 1000])
+    begin(tmp_path, cell)
+    assert (
+        rounds.add_round(tmp_path, workcell, controller, [*traces[:5], sunk, *traces[6:]]) == added
+    )
+    if added:
+        assert 5 in formats.ROUNDS.read(tmp_path)["rounds"][0]["failed_corners"]
+
+
 def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
     cell, judged, tmp_path
 ):

@@ -18,7 +18,7 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable
 from mjx_insert.errors import InputError
-from mjx_insert.evaluation.figures import REST_SPEED
+from mjx_insert.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.insertion import published
 from mjx_insert.insertion.attempt import Attempt, describe
@@ -33,6 +33,7 @@ RANGE_MARGIN = math.radians(2)
 TOUCH_SPEEDS = 0.15, 0.45, 1.5
 BRAKING = 60.0  # mm/s more for each mm away from the chamfer
 TORQUE_SHARE = 0.9
+REBOUND_WEIGHT, MAX_REBOUND = 20.0, 4.0  # for each mm, and in mm
 TICK = 0.01  # s: sums over time count in these, so that weights suit any control step
 
 Scalar = Float[Array, ""]
@@ -70,11 +71,14 @@ def goal_velocity(attempt: Attempt) -> Scalar:
 
 
 def ride(attempt: Attempt) -> Scalar:
-    """The distance, tilt and yaw of the goal terms at their weights, as a mean over the release."""
+    """The goal terms' distance, tilt and yaw, and any rebound in mm, as a mean over the release."""
     workcell, weights = attempt.workcell, attempt.cell.loss
     riding = (attempt.step > workcell.steps) & (attempt.step <= workcell.held_steps)
     errors = weights.goal_position * _distance(attempt) + weights.goal_tilt * _tilt(attempt)
     errors += weights.goal_yaw * _yaw(attempt)
+    # Farther up, the bottle may still be outside, where this would press it onto the rim.
+    height = 1000 * (attempt.tip.position - attempt.seat)[:, 2]
+    errors += REBOUND_WEIGHT * jnp.clip(height - SEATED_HEIGHT_MM / 2, 0, MAX_REBOUND)
     return (riding * errors).sum() / max(workcell.held_steps - workcell.steps, 1)
 
 

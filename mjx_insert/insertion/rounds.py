@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from mjx_insert.cell.episodes import make_episode
+from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
-from mjx_insert.evaluation.advice import failing
+from mjx_insert.evaluation.advice import Mask, failing
 from mjx_insert.evaluation.figures import figures_of, stacked
 from mjx_insert.evaluation.scoring import THREADS, Score, score_controller
 from mjx_insert.evaluation.simulator import Trace
@@ -19,6 +20,7 @@ from mjx_insert.storage.documents import Document
 
 RATE_SHARE = 0.25  # of the first round's learning rate
 STILL_FALLING = 0.9  # the most of the last round's loss at which another is worth its time
+NARROW = 0.8  # of the room below the seat
 SCREEN = {"episodes": 200, "seed": 2**40 + 2}  # far from any seed that a user gives `evaluate`
 
 _logger = logging.getLogger(__name__)
@@ -48,7 +50,10 @@ def add_round(
     # A corner that fails stands for a rare episode that would. But corners overstate a mean.
     if failures and (figures.complete.all() or workcell.cell.tolerances.seated < 1):
         failures = score_controller(workcell.cell, controller, threads=THREADS, **SCREEN).failures
-    failed, loss = np.flatnonzero(failing(workcell, figures)).tolist(), _last_loss(folder)
+    hard = failing(workcell, figures)
+    if not failures and (narrow := _narrow(workcell, corners)).any():
+        hard, failures = hard | narrow, [f"{narrow.sum()} only just keep to the seat's height"]
+    failed, loss = np.flatnonzero(hard).tolist(), _last_loss(folder)
     # The first extra round has harder episodes than the one before it, and so a higher loss.
     gains = (
         len(rounds) < 2
@@ -63,6 +68,12 @@ def add_round(
     record = {"failed_corners": failed, "failures": failures, "loss": loss}
     formats.ROUNDS.write(folder, {"rounds": [*rounds, record]})
     return True
+
+
+def _narrow(workcell: Workcell, corners: list[Trace]) -> Mask:
+    """Where a corner all but meets the floor, or leaves the seat, a rarer episode would."""
+    heights = [(each.tip - each.seat)[each.seated : each.released + 1, 2] for each in corners]
+    return (np.abs(heights).max(1) > NARROW * FLOOR_GAP) & (not workcell.cell.tolerances.touch)
 
 
 def _rounds(folder: Path) -> list[Document]:
