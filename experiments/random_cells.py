@@ -4,6 +4,7 @@ It prints the table of docs/results.md, and takes up where it stopped if run aga
 """
 
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -132,7 +133,7 @@ def first_try(store: Store, seed: int) -> Result:
         mjx_insert.train(file, run, engine="auto", resume=True)
     except mjx_insert.CellError as error:
         cause = str(error).removeprefix(f"{file}: ")
-        return row | {"outcome": f"refused: {cause.split(':')[0]}", "why": [cause]}
+        return row | {"outcome": f"refused: {re.split(r'[:.] ', cause)[0]}", "why": [cause]}
     score, last = mjx_insert.evaluate(run, seed=1), runs.read_metrics(run)[-1]
     formats.EVALUATION.write(run, score.summary())
     return row | {

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-_PRESETS = "or a preset: conveyor, line, static or tight."
+_PRESETS = "or a preset: factory, conveyor, line, static or tight."
 
 CellName = Annotated[str, arg(metavar="CELL", help=f"A TOML file, {_PRESETS}")]
 RunName = Annotated[str, arg(metavar="RUN", help=f"A run folder, {_PRESETS}")]
