@@ -9,7 +9,7 @@ from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.evaluation import batches
 from mjx_insert.evaluation.figures import figures_of, stacked
 from mjx_insert.evaluation.scoring import Score
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 
 SEATED, RELEASED, ROWS = 70, 80, 141
 RULES = {"inserted", "seated", "cleared", "returned", "complete"}

@@ -19,11 +19,11 @@ from mjx_insert.cell.storing import store_run_cell
 from mjx_insert.control.guard import Envelope
 from mjx_insert.control.inputs import input_size
 from mjx_insert.control.loading import save_controller
-from mjx_insert.exports.folder import FILES
 from mjx_insert.geometry.kinematics import holding_torque, joint_frames
 from mjx_insert.insertion.scaling import make_config
-from mjx_insert.storage import runs
+from mjx_insert.storage import formats, runs
 
+FILES = ("controller.h", "controller.c", "example.c", "controller.onnx")
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 FORMAT_1 = ROOT / "tests" / "fixtures" / "export_format_1"
 FORMAT_2 = FORMAT_1.with_name("export_format_2")
@@ -469,7 +469,9 @@ def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     onnx.checker.check_model(exported / "controller.onnx", full_check=True)
     expected = {"format": "1", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
     expected |= {"interface": "torque", "release_time": "0.3", "cycle_time": "0.3"}
+    expected |= {"verdict": "passed", "verdict_text": runtimes["onnx"].metadata["verdict_text"]}
     assert runtimes["onnx"].metadata == expected | {"delay_steps": "0"}
+    assert expected["verdict_text"].startswith("Passed on 1,000 simulated episodes")
     outputs = [each.name for each in runtimes["onnx"].session.get_outputs()]
     assert outputs == ["torque", "status", "next_memory"]
     assert runtimes["onnx"].inputs == [*NAMES[:5], "memory"]
@@ -550,3 +552,58 @@ def test_a_program_for_format_1_builds_against_a_new_export(exported, tmp_path):
     )
     # It exits with 1, since it expects the tiny network's torque.
     assert b"joint 5" in subprocess.run([tmp_path / "a"], capture_output=True).stdout
+
+
+def test_controllers_with_prefixes_link_into_one_program(tmp_path):
+    assert cli("export", "factory", "--out", tmp_path, "--prefix", "Oval_1").returncode == 0
+    files = mjx_insert.export("conveyor", tmp_path, prefix="vial")
+    assert [each.name for each in files] == ["vial.h", "vial.c", "vial_example.c", "vial.onnx"]
+    mjx_insert.export("line", tmp_path)
+    (tmp_path / "main.c").write_text("""
+#include <stdio.h>
+#include "Oval_1.h"
+#include "controller.h"
+#include "vial.h"
+#if OVAL_1_VERDICT != OVAL_1_VERDICT_PASSED || VIAL_INTERFACE != VIAL_INTERFACE_TORQUE
+#error "wrong export"
+#endif
+int main(void) {
+  Oval_1_state oval; vial_state vial; controller_state line;
+  float zeros[6] = {0}, out[6];
+  Oval_1_reset(&oval); vial_reset(&vial); controller_reset(&line);
+  printf("%s %s %s\\n", OVAL_1_NAME, VIAL_NAME, CONTROLLER_NAME);
+  return Oval_1_command(&oval, zeros, zeros, zeros, zeros, 1, 0, out) == OVAL_1_PAST_HORIZON ||
+         vial_step(&vial, zeros, zeros, zeros, zeros, 1, out) != VIAL_PAST_HORIZON;
+}
+""")
+    for sources in (("main", "Oval_1", "vial", "controller"), ("vial_example", "vial")):
+        compile_c(*(tmp_path / f"{name}.c" for name in sources), "-o", tmp_path / sources[0])
+    assert subprocess.check_output([tmp_path / "main"]) == b"factory conveyor line\n"
+    assert subprocess.check_output([tmp_path / "vial_example"]).startswith(b"conveyor")
+
+
+@pytest.mark.parametrize("prefix", ["", "1l", "a-b", "../a", "_a", "é", "a\n", "Math", "a" * 41])
+def test_a_prefix_must_be_a_name_in_c(tmp_path, prefix):
+    with pytest.raises(mjx_insert.InputError, match="cannot be a prefix"):
+        mjx_insert.export("conveyor", tmp_path / "out", prefix=prefix)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_export_states_its_verdict_and_warns_of_a_failure(run_copy, tmp_path, caplog):
+    def stated():
+        header, metadata = (tmp_path / "controller.h").read_text(), InOnnx(tmp_path).metadata
+        assert f"CONTROLLER_VERDICT CONTROLLER_VERDICT_{metadata['verdict'].upper()}\n" in header
+        return metadata["verdict"], metadata["verdict_text"]
+
+    score = formats.EVALUATION.read(run_copy)
+    formats.EVALUATION.write(run_copy, score | {"failures": ['it struck "itself" */']})
+    mjx_insert.export(run_copy, tmp_path)
+    assert "this run failed" in caplog.text
+    assert stated()[0] == "failed"
+    assert stated()[1].endswith('it struck "itself" */.')
+    run_example(tmp_path, tmp_path)
+    (run_copy / "evaluation.json").unlink()
+    mjx_insert.export(run_copy, tmp_path)
+    assert stated()[0] == "unscored"
+    assert cli("export", run_copy, "--out", tmp_path).returncode == 0
+    assert stated()[0] == "passed"

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from conftest import Scripted, changed, cli, draw, variant
+from conftest import Scripted, changed, cli, draw, trace_of, variant
 
 import mjx_insert
 from mjx_insert import InputError, Status, load_cell, load_controller
@@ -104,6 +104,25 @@ def test_whole_cycles_on_an_uneven_belt_raise_no_false_alarm(factory):
     spy = Scripted(command)
     assert mjx_insert.score_controller(factory, spy, episodes=20).passed
     assert statuses == {Status.OK}
+
+
+@pytest.mark.parametrize(
+    ("lag", "delay", "alarms"),
+    [(0.025, 0.002, False), (0.035, 0.014, False), (0.05, 0.008, True), (0.07, 0.014, True)],
+)
+def test_an_arm_that_lags_more_than_in_training_is_noticed_early(factory, lag, delay, alarms):
+    controller, statuses = load_controller("factory"), []
+
+    def command(step):
+        targets = controller(*spy.told[step])
+        statuses.append(controller.status)
+        return targets
+
+    trace = trace_of(variant(factory), spy := Scripted(command), lag=lag, delay=delay)
+    assert set(statuses) == {Status.OK, *[Status.STATE_OUTSIDE] * alarms}
+    if alarms:  # braking takes 0.2 s
+        touch = trace.time[trace.touches["socket"]].min(initial=1.0)
+        assert 0.01 * statuses.index(Status.STATE_OUTSIDE) < touch - 0.2
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.evaluation.figures import Figures, figures_of
-from mjx_insert.evaluation.simulator import AnyController, Trace, simulate
+from mjx_insert.evaluation.simulator import AnyController, simulate
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.robot.tool import arm_spec
 

@@ -12,7 +12,8 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM, figures_of
-from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.evaluation.simulator import simulate
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import make_disturbances, uniform_draws
 
 # The least, the first guess and the most of each setting.

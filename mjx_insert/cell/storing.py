@@ -65,6 +65,12 @@ def has_new_tolerances(folder: Path) -> bool:
     return "cell" in manifest and Cell.model_validate(manifest["cell"]).tolerances != now
 
 
+def stored_verdict(folder: Path) -> Document | None:
+    """A run's `evaluation.json`, if it is intact and holds for the run's tolerances."""
+    stored = formats.EVALUATION.read_if_intact(folder)
+    return stored if stored and not has_new_tolerances(folder) else None
+
+
 def _changes(folder: Path, cell: Cell, manifest: Document, stricter: bool) -> list[str]:
     with reading(folder / formats.RUN.name):
         trained = Cell.model_validate(manifest["cell"])

@@ -105,19 +105,25 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
     return written.score.passed
 
 
-def export(run: RunName, /, out: Folder) -> bool:
-    """Write the whole controller as C99 and as ONNX, with an example program.
+def export(
+    run: RunName, /, out: Folder, prefix: Annotated[str, arg(metavar="NAME")] = "controller"
+) -> bool:
+    """Write the whole controller as C99 and as ONNX, with its verdict and an example program.
 
     Args:
         out: The folder to write. An earlier export there is replaced, and nothing else.
+        prefix: Names the files and the C symbols, so that several controllers link together.
     """
     environment.prepare()
-    for file in mjx_insert.export(run, out):
-        print(f"Wrote {file}")
-    from mjx_insert.cell.storing import has_new_tolerances
+    from mjx_insert.cell.storing import stored_verdict
+    from mjx_insert.exports.folder import write_export
 
-    stored = formats.EVALUATION.read_if_intact(folder := runs.find_run(run))
-    summary = stored if stored and not has_new_tolerances(folder) else score_and_keep(folder)
+    files, summary = write_export(
+        run, out, prefix, lambda x: stored_verdict(x) or score_and_keep(x)
+    )
+    assert summary
+    for file in files:
+        print(f"Wrote {file}")
     if summary["failures"]:
         display.print_verdict(summary["failures"], summary.get("advice", ()))
     return not summary["failures"]

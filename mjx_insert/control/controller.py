@@ -85,8 +85,8 @@ class Controller:
         """Whether the last call was within what the controller was trained on."""
         if isinstance(self._last, Status):
             return self._last
-        calls = calls_made(self.config, self._memory)
-        return Status(int(check(self.config, self.envelope, self._last, self._latched, calls)))
+        code = check(self.config, self.envelope, self._last, self._latched, self._memory)
+        return Status(int(code))
 
     def reset(self) -> None:
         """Begins an episode."""

@@ -23,7 +23,7 @@ class Status(enum.IntEnum):
     BAD_INPUT = 1
     """Not a finite number in SI units. In Python, the call raises too."""
     STATE_OUTSIDE = 2
-    """The joints, or the bottle's way to the seat, are unlike training's at this time."""
+    """The joints, their latency or the bottle's way to the seat are unlike training's."""
     TARGET_OUTSIDE = 3
     """The seat's starting place or turn, the belt's speed, or its change is not training's."""
     PAST_HORIZON = 4
@@ -47,6 +47,8 @@ class Envelope(NamedTuple):
     """How far the belt's speed may stray: at any time, and more for each second."""
     yaw: Float[Any, ""] = np.zeros(())
     """Half the range of the socket's turns, around `YawConfig.middle`."""
+    latency: Float[Any, ""] = np.zeros(())
+    """How far the estimate of a servo's latency may be from the nominal one. Zero is no limit."""
 
 
 def watched(
@@ -76,7 +78,7 @@ def check(
     envelope: Envelope,
     observation: Observation,
     latched: Any = 0.0,
-    calls: Any = 0.0,
+    memory: Memory | None = None,
 ) -> Float[Any, ""]:
     """The code of a `Status`, as a float. Of several faults, it gives the highest up to 4."""
     qpos, qvel, target_pos, target_vel, time, yaw = observation
@@ -104,11 +106,15 @@ def check(
             nearest_turn(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
         )
     state, size = watched(config, qpos, qvel, target_pos), len(ranges) // 2
-    code = 0.0
+    code, calls = 0.0, calls_made(config, memory)
     if config.servo:  # the targets move by one step in each call, whatever the clock says
         slipped = (calls > 1) & (abs(time / config.servo.step - (calls - 1)) > 0.5)
         code = xp.where(slipped, float(Status.OUT_OF_STEP), code)
-    code = xp.where(outside(state, ranges[:size], ranges[size:]), float(Status.STATE_OUTSIDE), code)
+    unlike = outside(state, ranges[:size], ranges[size:])
+    # A slow arm stays within the ranges until it is almost at the socket, too late to stop.
+    if memory and memory.reference and envelope.latency:
+        unlike |= outside(memory.reference.extra_latency, 0.0, envelope.latency)
+    code = xp.where(unlike, float(Status.STATE_OUTSIDE), code)
     code = xp.where(strange, float(Status.TARGET_OUTSIDE), code)
     return xp.where(abs(phase - 0.5) > 0.5 + _CLOCK_SLACK, float(Status.PAST_HORIZON), code)
 

@@ -67,7 +67,8 @@ def save_controller(controller: Controller, file: Path) -> None:
         (formats.CONFIG_KEYS, config[1 : -len(_PARTS)]),
         (formats.CHAIN_KEYS, config.chain),
         *zip((keys for _, keys in _PARTS), config[-len(_PARTS) :], strict=True),
-        (formats.ENVELOPE_KEYS + formats.LINE_ENVELOPE_KEYS, controller.envelope),
+        (formats.ENVELOPE_KEYS + formats.LINE_ENVELOPE_KEYS, controller.envelope[:-1]),
+        (formats.LATENCY_KEYS, controller.envelope[-1:] if controller.envelope.latency else ()),
         *zip(_layer_keys(""), controller.layers, strict=False),
         *zip(_layer_keys("return_"), controller.return_layers, strict=False),
     ):
@@ -94,6 +95,7 @@ def from_bytes(content: bytes, file: Path) -> Controller:
         [Chain(*take(formats.CHAIN_KEYS)), *take(formats.CONFIG_KEYS), *parts]
     )
     envelope = Envelope(*take(formats.ENVELOPE_KEYS), *take_any(formats.LINE_ENVELOPE_KEYS))
+    envelope = envelope._replace(latency=sum(take_any(formats.LATENCY_KEYS), np.zeros(())))
     step = float(*take(("control_step",)))
     controller = Controller(config, network(""), step, envelope, network("return_"))
     _try_out(controller)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.observation import POSE_ERRORS
-from mjx_insert.control.reference import Reference, advance
+from mjx_insert.control.reference import Reference, advance, initial_reference
 from mjx_insert.control.seat import SeatMemory
 from mjx_insert.geometry.kinematics import namespace
 
@@ -45,9 +45,7 @@ def initial_memory(config: PolicyConfig) -> Memory | None:
     torque = config.memory and TorqueMemory(
         *map(np.zeros, (joints, joints, POSE_ERRORS, len(config.memory.command_gain)))
     )
-    return Memory(
-        seat, torque, config.servo and Reference(*map(np.zeros, (*[joints] * 5, 2, joints)))
-    )
+    return Memory(seat, torque, config.servo and initial_reference(joints))
 
 
 def remember(

@@ -6,6 +6,7 @@ arm, and the difference between the two gives the arm's true latency.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.control.config import ServoConfig
@@ -33,6 +34,11 @@ class Reference(NamedTuple):
     def extra_latency(self) -> Float[Any, "1"]:
         """The arm's, less the nominal one, in seconds."""
         return self.sums[:1] / (self.sums[1:] + _PRIOR)
+
+
+def initial_reference(joints: int) -> Reference:
+    """All zeros, as at the start of an episode."""
+    return Reference(*map(np.zeros, (*[joints] * 5, 2, joints)))
 
 
 def observe(reference: Reference, qpos: Joints, begun: Float[Any, "1"]) -> Reference:

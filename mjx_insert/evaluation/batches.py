@@ -16,7 +16,8 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.memory import initial_memory
 from mjx_insert.control.policy import Policy, act
-from mjx_insert.evaluation.simulator import AnyController, Simulation, Trace, checked, simulate
+from mjx_insert.evaluation.simulator import AnyController, Simulation, checked, simulate
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.closed_loop import LoopState, control
 from mjx_insert.plant.disturbances import Disturbances
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 
 SEATED_HEIGHT_MM = 1.1
 SEATED_SIDEWAYS_MM = 0.1  # beyond the clearance

@@ -1,11 +1,10 @@
 """Closed-loop episodes in C MuJoCo, with fine steps and real contacts. No JAX is involved."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import mujoco
 import mujoco.rollout
 import numpy as np
-from jaxtyping import Bool, Float
 from mujoco import MjModel
 
 from mjx_insert.cell.episodes import Episode
@@ -14,6 +13,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.models import disturbed, without_bottle
+from mjx_insert.evaluation.traces import Recording, Trace, build_trace
 from mjx_insert.plant.closed_loop import Command, Drive, LoopState, at_rest, control
 from mjx_insert.plant.disturbances import Disturbances
 
@@ -29,46 +29,6 @@ class AnyController(Protocol):
     def __call__(
         self, qpos: Any, qvel: Any, target_pos: Any, target_vel: Any, time: Any, /
     ) -> Any: ...
-
-
-class Trace(NamedTuple):
-    """One episode at every physics step, the start included, in SI units and the cell frame."""
-
-    time: Float[np.ndarray, " rows"]
-    qpos: Float[np.ndarray, "rows joints"]
-    """Of the links, as is the next."""
-    qvel: Float[np.ndarray, "rows joints"]
-    seat: Float[np.ndarray, "rows 3"]
-    torque: Float[np.ndarray, "steps joints"]
-    """One row for each control step, without gravity: as commanded, or a servo's at its peak."""
-    load: Float[np.ndarray, "steps joints"]
-    """The motors' whole torque, with what holds the arm up."""
-    socket_force: Float[np.ndarray, " rows"]
-    touches: dict[str, Bool[np.ndarray, " rows"]]
-    """Where there is contact, under the keys "socket", "belt", "self" and "obstacle"."""
-    tip: Float[np.ndarray, "rows 3"]
-    """The middle of the bottle's base, or of where it was held."""
-    tip_velocity: Float[np.ndarray, "rows 3"]
-    axes: Float[np.ndarray, "rows 3"]
-    """The flange's z axis."""
-    yaw_error: Float[np.ndarray, " rows"]
-    """To the nearest of the socket's equal poses. Zero where the turn does not matter."""
-    seated: int
-    """The row at which the bottle is due in its seat. The properties are of that row."""
-    released: int
-    """The last row in which the gripper holds it."""
-    relative_velocity: Float[np.ndarray, "3"]
-    """Of the bottle to the socket, at the row `seated`."""
-
-    @property
-    def offset(self) -> Float[np.ndarray, "3"]:
-        """From the seat to the bottle's base."""
-        return self.tip[self.seated] - self.seat[self.seated]
-
-    @property
-    def axis(self) -> Float[np.ndarray, "3"]:
-        """The flange's z axis."""
-        return self.axes[self.seated]
 
 
 class Simulation:
@@ -131,41 +91,14 @@ class Simulation:
 
     def trace(self) -> Trace:
         """The whole episode, after its last step."""
-        workcell, gears, read = self._workcell, self._workcell.gears, self._read
+        workcell, (commands, acting, holding) = self._workcell, np.swapaxes(self._torques, 0, 1)
         # Sites and sensors lag one step behind the state, until this.
         mujoco.mj_forward(self._model, self._data)
         self._sensors[-1] = self._data.sensordata
-        torque, acting, holding = np.swapaxes(self._torques, 0, 1)
-        load = acting + holding
-        if workcell.servo:
-            loads = np.hstack([read(f"load_{name}") for name in workcell.arm.joint_names])
-            loads = loads[:-1].reshape(len(torque), self._hold, -1)
-            load = np.take_along_axis(loads, abs(loads).argmax(1)[:, None], 1)[:, 0]
-            torque = load - holding
-        seated, kinds = workcell.steps * self._hold, ("socket", "belt", "self", "obstacle")
-        return Trace(
-            time=self._states[:, 0],
-            qpos=gears.at_links(self._qpos[:, self._arm]),
-            qvel=gears.at_links(self._qvel[:, self._arm]),
-            seat=self._qpos[:, self._slides],
-            torque=torque,
-            load=load,
-            socket_force=np.linalg.norm(read("socket_force"), axis=1),
-            touches={name: read(f"{name}_contacts")[:, 0] > 0 for name in kinds},
-            tip=read("tip_position"),
-            tip_velocity=read("tip_velocity"),
-            axes=read("tip_axis"),
-            yaw_error=_yaw_error(workcell, read("tip_heading"), self._episode.target_yaw),
-            seated=seated,
-            released=workcell.held_steps * self._hold,
-            relative_velocity=read("tip_velocity")[seated] - self._belt[workcell.steps],
-        )
-
-    def _read(self, name: str) -> np.ndarray:
-        if mujoco.mj_name2id(self._model, mujoco.mjtObj.mjOBJ_SENSOR, name) < 0:
-            return np.zeros((len(self._sensors), 1))
-        sensor = self._model.sensor(name)
-        return self._sensors[:, sensor.adr[0] :][:, : sensor.dim[0]]
+        recording = Recording(self._states, self._sensors, holding, commands, acting)
+        events = workcell.steps * self._hold, workcell.held_steps * self._hold
+        socket = self._episode.target_yaw, self._belt[workcell.steps]
+        return build_trace(workcell, self._model, recording, *events, *socket)
 
 
 def simulate(
@@ -190,13 +123,6 @@ def simulate(
         drive, command, loop = control(workcell, disturbances, act, loop, truth, step, holding)
         simulation.advance(drive, command, loop.actuation.acting)
     return simulation.trace()
-
-
-def _yaw_error(workcell: Workcell, heading: Float[np.ndarray, "rows 3"], yaw: Any) -> np.ndarray:
-    if yaw is None:
-        return np.zeros(len(heading))
-    half = workcell.socket.yaw_period / 2
-    return (np.arctan2(heading[:, 1], heading[:, 0]) - yaw + half) % (2 * half) - half
 
 
 def checked(workcell: Workcell, command: Any) -> Command:

@@ -21,6 +21,7 @@ from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import Layer, is_returning
 from mjx_insert.exports import interface
 
+DEFAULT_PREFIX = "controller"
 _LANES = 16  # floats in the widest vector register
 _TARGET_TOLERANCE, _TORQUE_TOLERANCE = 1e-5, 1e-3  # of the example: rad, and a share of the limit
 _CALLS = {
@@ -36,11 +37,19 @@ _CALLS = {
 }
 
 
-def c_header(controller: Controller, name: str) -> str:
+def example_name(prefix: str) -> str:
+    """The name of the example's file."""
+    return "example.c" if prefix == DEFAULT_PREFIX else f"{prefix}_example.c"
+
+
+def c_header(controller: Controller, name: str, verdict: interface.Verdict, prefix: str) -> str:
     """The text of `controller.h`, for the run with that name."""
     config = controller.config
     return _fill(
         "controller.h",
+        prefix,
+        verdict=verdict.word.upper(),
+        verdict_text=_string_literal(verdict.text),
         format=interface.export_format(config),
         name=_string_literal(name),
         joints=len(config.torque_limit),
@@ -53,7 +62,7 @@ def c_header(controller: Controller, name: str) -> str:
     )
 
 
-def c_source(controller: Controller) -> str:
+def c_source(controller: Controller, prefix: str) -> str:
     """The text of `controller.c`."""
     config, networks = controller.config, (controller.layers, controller.return_layers)
     layers = [_padded(layer) for network in networks for layer in network]
@@ -68,6 +77,7 @@ def c_source(controller: Controller) -> str:
     actuate = functools.partial(interface.after_network, config)
     return _fill(
         "controller.c",
+        prefix,
         lanes=_LANES,
         width=max(max(kernel.shape) for kernel, _ in layers),
         max_output=float_literal(interface.MAX_OUTPUT),
@@ -82,7 +92,7 @@ def c_source(controller: Controller) -> str:
     )
 
 
-def c_example(controller: Controller, first: Observation) -> str:
+def c_example(controller: Controller, first: Observation, prefix: str) -> str:
     """The text of `example.c`, which checks an episode's first command against NumPy's."""
     limit, servo = controller.config.torque_limit, controller.config.servo
     values = first._asdict() | {
@@ -90,12 +100,16 @@ def c_example(controller: Controller, first: Observation) -> str:
         "tolerance": np.full_like(limit, _TARGET_TOLERANCE) if servo else _TORQUE_TOLERANCE * limit,
     }
     literals = {name: _literals(value) for name, value in values.items()}
-    return _fill("example.c", unit="rad" if servo else "N m", **literals)
+    return _fill("example.c", prefix, unit="rad" if servo else "N m", **literals)
 
 
-def _fill(file: str, /, **values: object) -> str:
-    template = Path(__file__).parent / "templates" / f"{file}.in"
-    return Template(template.read_text()).substitute(values, seal=interface.BLANK_SEAL)
+def _fill(file: str, prefix: str, /, **values: object) -> str:
+    """The templates are written with the default prefix, so that they read as C."""
+    template = (Path(__file__).parent / "templates" / f"{file}.in").read_text()
+    names = {"controller": prefix, "CONTROLLER": prefix.upper(), "example.c": example_name(prefix)}
+    pattern = r"controller(?=_|\.[ch]\b)|CONTROLLER(?=_)|example\.c"
+    renamed = re.sub(pattern, lambda match: names[match[0]], template)
+    return Template(renamed).substitute(values, seal=interface.BLANK_SEAL)
 
 
 def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str) -> str:
@@ -143,5 +157,5 @@ def _literals(values: ArrayLike) -> str:
 
 def _string_literal(text: str) -> str:
     """Octal escapes, which end after three digits, leave no quote, trigraph or comment."""
-    escaped = re.sub(rb"[^\w .-]", lambda match: b"\\%03o" % match[0][0], text.encode())
+    escaped = re.sub(rb"[^\w .,:;-]", lambda match: b"\\%03o" % match[0][0], text.encode())
     return f'"{escaped.decode()}"'

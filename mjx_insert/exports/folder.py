@@ -1,32 +1,40 @@
 """`export`: checks the run and the destination, and writes the files."""
 
+import logging
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.storing import read_run_cell, stored_verdict
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.loading import read_controller
 from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
-from mjx_insert.exports.c_source import c_example, c_header, c_source
-from mjx_insert.exports.interface import is_sealed, seal
+from mjx_insert.exports.c_source import DEFAULT_PREFIX, c_example, c_header, c_source, example_name
+from mjx_insert.exports.interface import is_sealed, seal, verdict_of
 from mjx_insert.exports.onnx_model import onnx_model
 from mjx_insert.storage import runs
-from mjx_insert.storage.documents import reading
+from mjx_insert.storage.documents import Document, reading
 from mjx_insert.storage.files import write_files, writing
 
-FILES = ("controller.h", "controller.c", "example.c", "controller.onnx")
+_TAKEN = "example", "math", "stdint", "stdio"  # files of these names are included or written
+
+_logger = logging.getLogger(__name__)
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Path]:
+def export(
+    run: str | os.PathLike[str], out: str | os.PathLike[str], *, prefix: str = DEFAULT_PREFIX
+) -> list[Path]:
     """Writes the whole controller of a run folder or a preset as C99 and as ONNX.
 
     It replaces the untouched files of an earlier export in the folder `out`, and no other file.
-    If any of the four cannot be written, the earlier export stays as it was.
+    If any of the four cannot be written, the earlier export stays as it was. The files state the
+    run's stored verdict, or that it has none. `prefix` names them, and the C symbols.
 
     Returns:
         The paths of `controller.h`, `controller.c`, `example.c` and `controller.onnx`.
@@ -34,6 +42,17 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Pat
     Raises:
         InputError: if the run cannot be read, or `out` cannot be written or has a file in the way.
     """
+    return write_export(run, out, prefix, stored_verdict)[0]
+
+
+def write_export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    prefix: str,
+    judge: Callable[[Path], Document | None],
+) -> tuple[list[Path], Document | None]:
+    """`export`, with the evaluation that `judge` gives for the run, once all else is checked."""
+    prefix = _checked_prefix(prefix)
     source, folder = runs.find_run(run), Path(out).expanduser()
     controller = read_controller(source / runs.CONTROLLER)
     workcell = make_workcell(read_run_cell(source))
@@ -41,18 +60,31 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> list[Pat
         arrays = jax.tree.leaves((controller.policy, controller.envelope))
         if any((abs(array) > np.finfo(np.float32).max).any() for array in arrays):
             raise ValueError("a number is too large for float32")
-    _check_destination(folder)
+    names = f"{prefix}.h", f"{prefix}.c", example_name(prefix), f"{prefix}.onnx"
+    _check_destination(folder, files := [folder / each for each in names])
 
     name = os.fsencode(source.resolve().name).decode(errors="replace")
+    verdict = verdict_of(evaluation := judge(source))
     contents = [
-        c_header(controller, name).encode(),
-        c_source(controller).encode(),
-        c_example(controller, _first_observation(workcell)).encode(),
-        onnx_model(controller, name).SerializeToString(),
+        c_header(controller, name, verdict, prefix).encode(),
+        c_source(controller, prefix).encode(),
+        c_example(controller, _first_observation(workcell), prefix).encode(),
+        onnx_model(controller, name, verdict).SerializeToString(),
     ]
-    files = [folder / each for each in FILES]
     write_files(dict(zip(files, map(seal, contents), strict=True)))
-    return files
+    if verdict.word == "failed":
+        _logger.warning("Warning: this run failed its cell, and the exported files say so.")
+    return files, evaluation
+
+
+def _checked_prefix(given: str) -> str:
+    prefix = given.rstrip("_")
+    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or prefix.lower() in _TAKEN:
+        raise InputError(
+            f"{given[:60]!r} cannot be a prefix. Give a letter and up to 39 more letters, digits or"
+            f" underscores, such as vial_10ml, and none of {', '.join(_TAKEN)}."
+        )
+    return prefix
 
 
 def _first_observation(workcell: Workcell) -> Observation:
@@ -62,9 +94,9 @@ def _first_observation(workcell: Workcell) -> Observation:
     return Observation(start.qpos, 0 * start.qpos, seat, belt, 0.0, start.target_yaw or 0.0)
 
 
-def _check_destination(folder: Path) -> None:
+def _check_destination(folder: Path, files: list[Path]) -> None:
     with writing(folder):
-        taken = (file for file in (folder / each for each in FILES) if os.path.lexists(file))
+        taken = filter(os.path.lexists, files)
         foreign = [
             file.name for file in taken if not (file.is_file() and is_sealed(file.read_bytes()))
         ]

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from mjx_insert.control.inputs import Sensed, sense
 from mjx_insert.control.memory import flatten, memory_size, remember, unflatten
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import to_command
+from mjx_insert.storage.documents import Document
 from mjx_insert.storage.formats import EXPORT_FORMAT
 
 Shapes = dict[str, tuple[int, ...]]
@@ -28,6 +29,24 @@ MAX_OUTPUT = 1e30  # a network that gives more has overflowed, or its command wo
 # A checksum inside each exported file tells an untouched export from anyone's work.
 _LABEL = "mjx-insert export sha256:"
 BLANK_SEAL = _LABEL + "0" * 64
+
+
+class Verdict(NamedTuple):
+    """What an export says of its run's score."""
+
+    word: Literal["passed", "failed", "unscored"]
+    text: str
+
+
+def verdict_of(evaluation: Document | None) -> Verdict:
+    """From a run's `evaluation.json`, if it has one."""
+    if evaluation is None:
+        return Verdict("unscored", "The run was not scored.")
+    episodes, error = evaluation["episodes"], evaluation["error_mm"]["mean"]
+    scored = f"on {episodes:,} simulated episodes, with a mean error of {error:.3g} mm"
+    if failures := evaluation["failures"]:
+        return Verdict("failed", f"Failed {scored}: {'; '.join(failures)}.")
+    return Verdict("passed", f"Passed {scored}.")
 
 
 def export_format(config: PolicyConfig) -> int:
@@ -62,7 +81,7 @@ def before_network(
     holding = jnp.zeros_like(observation.qpos) if holding is None else holding
     calls = calls_made(config, sensed)
     latched = latch(config, envelope, observation, memory[-1:], calls)
-    code = check(config, envelope, observation, latched, calls)
+    code = check(config, envelope, observation, latched, sensed)
     return inputs, holding, code, flatten(sensed, latched)
 
 

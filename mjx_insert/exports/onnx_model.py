@@ -18,7 +18,7 @@ from mjx_insert.exports.onnx_nodes import Nodes, translate
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that are found on robots
 
 
-def onnx_model(controller: Controller, name: str) -> ModelProto:
+def onnx_model(controller: Controller, name: str, verdict: interface.Verdict) -> ModelProto:
     """The model of one control step, for the run with that name."""
     config, shapes = controller.config, interface.state_shapes(controller.config)
     if config.servo:  # this input also stops a program that takes the first output for a torque
@@ -41,6 +41,8 @@ def onnx_model(controller: Controller, name: str) -> ModelProto:
     metadata = {
         "format": interface.export_format(config),
         "name": name,
+        "verdict": verdict.word,
+        "verdict_text": verdict.text,
         "interface": controller.interface,
         **interface.timing(controller),
     }

@@ -12,7 +12,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.evaluation.batches import run_episodes
 from mjx_insert.evaluation.scoring import THREADS
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import Draws, make_disturbances, uniform_draws
 
 # Training reaches a little past the cell's ranges, so that their corners are not its edge.

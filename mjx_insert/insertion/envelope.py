@@ -8,10 +8,12 @@ from jaxtyping import Float
 
 from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.control.config import ServoConfig
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import AT_REST, Envelope, watched
 from mjx_insert.control.policy import Policy
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.control.reference import advance, initial_reference, observe
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.insertion.corners import OVERREACH, run_corners
 from mjx_insert.insertion.network import deployed_layers
 
@@ -19,6 +21,7 @@ SPANS = 16  # of an episode, or twice that in a cycle
 WIDEN = 1.3  # the corners of the cell's ranges do not hold quite every extreme of the motion
 ANGLE_SPARE, SPEED_SPARE = np.radians(1), np.radians(12)  # rad and rad/s
 SEAT_SPARE, BELT_SPARE = 0.002, 0.005  # m and m/s
+LATENCY_WIDEN, LATENCY_SPARE = 1.1, 0.002  # a factor, and s
 FAR = 10.0  # m
 SIGMAS = 6  # of a sensor's noise: a false alarm in a billion readings
 
@@ -43,6 +46,9 @@ def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Tra
     traces = run_corners(workcell, controller)
     states = np.array([watched(config, each.qpos, each.qvel, each.seat) for each in traces])
     envelope = blank._replace(state=_state_ranges(workcell, states, spans))
+    if config.servo:
+        extra = max(_extra_latency(config.servo, each) for each in traces)
+        envelope = envelope._replace(latency=np.array(LATENCY_WIDEN * extra + LATENCY_SPARE))
     return dataclasses.replace(controller, envelope=envelope), traces
 
 
@@ -75,6 +81,16 @@ def _state_ranges(
     limits = np.r_[workcell.arm.joint_range, speeds].T
     low, high = np.clip(middle - reach, *limits), np.clip(middle + reach, *limits)
     return np.hstack([(low + high) / 2, (high - low) / 2])
+
+
+def _extra_latency(servo: ServoConfig, trace: Trace) -> float:
+    """The farthest from the nominal latency that the controller's estimate gets in an episode."""
+    reference, farthest = initial_reference(trace.qpos.shape[1]), 0.0
+    poses = trace.qpos[: -1 : (len(trace.qpos) - 1) // len(trace.command)]
+    for step, (qpos, targets) in enumerate(zip(poses, trace.command, strict=True)):
+        reference = advance(servo, observe(reference, qpos, np.array([step])), targets)
+        farthest = max(farthest, abs(reference.extra_latency[0]))
+    return farthest
 
 
 def _camera_error(workcell: Workcell) -> float:

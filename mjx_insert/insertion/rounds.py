@@ -12,7 +12,7 @@ from mjx_insert.control.controller import Controller
 from mjx_insert.evaluation.advice import Mask, failing
 from mjx_insert.evaluation.figures import figures_of, stacked
 from mjx_insert.evaluation.scoring import THREADS, Score, score_controller
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.insertion.corners import CORNERS, corner_draws, hard_cases
 from mjx_insert.optim.loop import Plan
 from mjx_insert.storage import formats, runs

@@ -117,7 +117,7 @@ def roll_out(
     task: InsertionTask,
     episode: Episode,
     disturbances: Disturbances,
-    start: Float[ArrayLike, ""],
+    start: Float[Any, ""],
     stiffness: Float[ArrayLike, ""] = 1.0,
     **arguments: Any,
 ) -> Trajectory:

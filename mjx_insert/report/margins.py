@@ -8,7 +8,7 @@ import numpy as np
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation import figures as rules
 from mjx_insert.evaluation.figures import Figures
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 
 
 class Margin(NamedTuple):

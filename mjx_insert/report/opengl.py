@@ -16,7 +16,7 @@ import numpy as np
 from mjx_insert.cell.scene import scene_qpos
 from mjx_insert.cell.storing import cell_files
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.report.replays import phases
 from mjx_insert.storage.files import SCRATCH, write_files, writing
 

@@ -13,8 +13,8 @@ from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.loading import read_controller
 from mjx_insert.evaluation.scoring import Score, evaluate
-from mjx_insert.evaluation.simulator import Trace
 from mjx_insert.evaluation.sweeps import Sweep, kept_sweeps, quantities_of, sweep
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.insertion.search import Search, read_search
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.report import assumptions, findings, markup, plots

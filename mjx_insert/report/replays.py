@@ -7,7 +7,8 @@ import numpy as np
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.evaluation.scoring import Score
-from mjx_insert.evaluation.simulator import AnyController, Trace, simulate
+from mjx_insert.evaluation.simulator import AnyController, simulate
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import sample_disturbances
 
 WORST_CASES, ORDINARY_CASES = 8, 12

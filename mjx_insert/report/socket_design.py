@@ -17,7 +17,8 @@ from mjx_insert.codesign.folder import CODESIGN, CONTROL_ONLY
 from mjx_insert.codesign.socket_scores import high_force
 from mjx_insert.codesign.socket_shape import deepest_lead_in
 from mjx_insert.control.loading import read_controller
-from mjx_insert.evaluation.simulator import Trace, simulate
+from mjx_insert.evaluation.simulator import simulate
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.report.opengl import animate
 from mjx_insert.report.plots import BLUE, RED, to_png

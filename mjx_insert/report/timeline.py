@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.evaluation.simulator import Trace
+from mjx_insert.evaluation.traces import Trace
 from mjx_insert.report.plots import BLUE, GREY, RED, literal, plain_log, to_png
 from mjx_insert.report.replays import phases
 

@@ -31,6 +31,7 @@ SERVO_KEYS = (
 )
 CYCLE_KEYS = ("cycle_home", "cycle_tolerance", "cycle_release_time", "cycle_time")
 LINE_ENVELOPE_KEYS = ("envelope_surge", "envelope_yaw")
+LATENCY_KEYS = ("envelope_latency",)
 
 # Likewise for `actuator.npz`. The first are in its JSON text "about", and the rest follow a prefix.
 ABOUT_KEYS = (
