@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file too.
 from . import actuator as actuator
 from . import codesign as codesign
+from . import ur as ur
 from .cell.loading import load_cell as load_cell
 from .cell.schema import Cell as Cell
 from .codegen.fusion import fuse as fuse
@@ -12,7 +13,9 @@ from .errors import EngineError as EngineError
 from .errors import GradientError as GradientError
 from .errors import InputError as InputError
 from .errors import MjxInsertError as MjxInsertError
+from .errors import RobotError as RobotError
 from .errors import RunError as RunError
+from .errors import StopError as StopError
 from .errors import TrainingError as TrainingError
 from .evaluation.scoring import Score as Score
 from .evaluation.scoring import evaluate as evaluate

@@ -21,6 +21,21 @@ class EngineError(InputError):
     """The fused engine cannot run this model or function, or cannot be built on this machine."""
 
 
+class RobotError(InputError):
+    """A robot or its camera cannot be reached, or is not as the cell needs it."""
+
+
+class StopError(MjxInsertError, RuntimeError):
+    """The arm had to stop. `cause` is one of the words that docs/running.md lists."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(cause, reason)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.args[1]}."
+
+
 class GradientError(MjxInsertError, NotImplementedError):
     """A gradient was asked of physics that has none."""
 

@@ -8,7 +8,7 @@ from conftest import ROOT, python
 # Imports run down this list. Modules on one line may import each other.
 LAYERS = [
     {"__main__", "_released", "cli", "report"},
-    {"codesign", "actuator"},
+    {"codesign", "actuator", "ur"},
     {"insertion"},
     {"evaluation", "exports"},
     {"optim"},

@@ -97,8 +97,8 @@ def _check_cycle(workcell: Workcell, cycle: Cycle, corners: Episode) -> None:
     ):
         poses, seats = seated_poses(workcell, corners, time, lift), corners.target_at(time)
         _check_reach(workcell, seats + np.array([0, 0, lift]), poses, when)
-        if pair := _first_collision(model, scene_qpos(poses, seats, corners.target_yaw)):
-            first, second = (_label(workcell, name) for name in pair)
+        if pair := first_collision(model, scene_qpos(poses, seats, corners.target_yaw)):
+            first, second = (geom_label(workcell, name) for name in pair)
             raise CellError(
                 f"{when}, the {first} collides with the {second}. Move socket.position_mm or the "
                 "obstacle, or reduce cycle.release_ms or cycle.retreat_mm."
@@ -148,14 +148,15 @@ def _check_collisions(workcell: Workcell, corners: Episode, goals: Poses) -> Non
         )
     for when, poses, episodes, time, fix in cases:
         rows = scene_qpos(poses, episodes.target_at(time), episodes.target_yaw)
-        if pair := _first_collision(model, rows[~np.isnan(rows).any(-1)]):
-            first, second = (_label(workcell, name) for name in pair)
+        if pair := first_collision(model, rows[~np.isnan(rows).any(-1)]):
+            first, second = (geom_label(workcell, name) for name in pair)
             blocked = any(name.startswith("obstacle_") for name in pair)
             fix = fix.replace("Move", "Move the obstacle, or move", 1) if blocked else fix
             raise CellError(f"{when}, the {first} collides with the {second}. {fix}.")
 
 
-def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
+def first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
+    """The names of the first two geoms that touch in any of these poses of a scene."""
     data = mujoco.MjData(model)
     for qpos in poses:
         data.qpos = qpos
@@ -166,7 +167,8 @@ def _first_collision(model: mujoco.MjModel, poses: np.ndarray) -> list[str]:
     return []
 
 
-def _label(workcell: Workcell, geom: str) -> str:
+def geom_label(workcell: Workcell, geom: str) -> str:
+    """What to call a scene's geom in a message."""
     if geom.startswith("obstacle_"):
         return workcell.obstacles[int(geom.removeprefix("obstacle_"))].label
     return "socket" if geom.startswith("socket") else geom

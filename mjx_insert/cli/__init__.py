@@ -7,12 +7,13 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import actuator, cluster, commands, environment, training
+from mjx_insert.cli import actuator, cluster, commands, environment, robot, training
+from mjx_insert.cli.options import BAD_INPUT, INTERRUPTED, MISSED
 from mjx_insert.errors import InputError, MjxInsertError
 
-MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _RESUMABLE = {"train", "fastest", "codesign", "fit", "adapt"}
 _MAIN = (commands.init, commands.show, training.train, commands.evaluate, commands.report)
+_ON_A_ROBOT = (robot.commission, robot.run, robot.simulate)
 _MORE = (commands.export, training.fastest, training.codesign)
 _ACTUATOR = (actuator.fit, actuator.evaluate, actuator.adapt, actuator.predict)
 
@@ -33,7 +34,7 @@ def main() -> NoReturn:
     environment.collect_garbage_rarely()
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
-            {each.__name__: each for each in _MAIN + _MORE}
+            {each.__name__: each for each in _MAIN + _ON_A_ROBOT + _MORE}
             | {f"actuator {each.__name__}": each for each in _ACTUATOR},
             args=_arguments(),
             prog="mjx-insert",

@@ -109,6 +109,24 @@ def print_sweep(sweep: dict[str, Any]) -> None:
             console.out(f"At {point['value']:g}, {reasons}.", highlight=False)
 
 
+def print_outcome(outcome: dict[str, Any]) -> None:
+    """Prints what a run on a robot did."""
+    print("Cycles: {cycles:,}. Sockets skipped: {skipped:,}. Stops: {stops}.".format(**outcome))
+    if outcome["loop"]["ticks"]:
+        print(
+            "From a packet in to its command out: {median_us} us median, {p99_us} us at the 99th "
+            "percentile. Late ticks: {late_share:.2%}.".format(**outcome["loop"])
+        )
+
+
+def print_measured(found: dict[str, Any]) -> None:
+    """Prints what `commission` wrote."""
+    for table, keys in found["measured"].items():
+        print(*(f"{table}.{key} = {value}" for key, value in keys.items()), sep="\n")
+    print("Lag plus delay was {} to {} ms.".format(*found["lag_plus_delay_ms"]))
+    print(f"Wrote {found['out']}")
+
+
 def print_design(result: dict[str, Any]) -> None:
     """Prints the scores of a co-design, beside those of control alone."""
     Console(markup=False).print(_table(*tables.design_table(result)))

@@ -1,10 +1,11 @@
-"""The arguments that several commands share, with their help."""
+"""The arguments that several commands share, with their help, and the exit codes."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import arg
 
+MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _PRESETS = "or a preset: factory, conveyor, line, static or tight."
 
 CellName = Annotated[str, arg(metavar="CELL", help=f"A TOML file, {_PRESETS}")]

@@ -75,6 +75,15 @@ def check_destination(
     return file
 
 
+def check_new_file(out: str | os.PathLike[str], flag: str) -> Path:
+    """Raises `InputError` unless a file can be made there without replacing anything."""
+    file = Path(out).expanduser()
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists already. Give {flag} the name of a new file.")
+    check_parent(file, flag)
+    return file
+
+
 def check_parent(file: Path, flag: str) -> None:
     """Raises `InputError` unless the file's folder exists and can be written."""
     if not file.parent.is_dir() or not os.access(file.parent, os.W_OK):

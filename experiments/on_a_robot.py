@@ -1,0 +1,65 @@
+"""`run` and `commission` against the simulator: on `factory`, and on an arm with twice its lag."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+import mjx_insert
+from mjx_insert import Cell, Score, ur
+from mjx_insert.cli import environment
+
+HOST = "127.0.0.1"
+
+
+def row(label: str, score: Score | None, stop: object = None) -> None:
+    """Prints a row of the table."""
+    assert score
+    figures, seated = score.figures, score.figures.error_mm[score.figures.seated]
+    errors = f"{seated.mean():.3f} | {seated.max():.2f}" if len(seated) else "- | -"
+    counts = f"{len(figures.seated):,} | {figures.complete.sum():,} | {figures.touched.sum()}"
+    print(f"| {label} | {counts} | {errors} | {stop or '-'} |", flush=True)
+
+
+def drive(run: str | Path, arm: Cell, cycles: int, seed: int) -> tuple[Score | None, str | None]:
+    """The simulator's score, and the cause of any stop."""
+    with ur.Simulator(arm, HOST, seed=seed) as simulator:
+        outcome = ur.run(run, HOST, cycles=cycles)
+        while simulator.cycle:  # one that was broken off is watched to its end
+            simulator.interrupt.wait(0.05)
+    return simulator.score, outcome.summary()["cause"]
+
+
+def main(cycles: int = 200, trials: int = 10, seed: int = 1) -> None:
+    """Prints a Markdown table, and what `commission` found. It takes about ten minutes.
+
+    Args:
+        cycles: In each run that is meant to pass.
+        trials: How often to start the unchanged controller on the slow arm.
+        seed: Chooses the episodes.
+    """
+    environment.collect_garbage_rarely()
+    cell = mjx_insert.load_cell("factory")
+    assert cell.servo
+    lag = tuple(2 * end for end in cell.servo.lag_ms)
+    slow = cell.model_copy(update={"servo": cell.servo.model_copy(update={"lag_ms": lag})})
+    print("| Run | Cycles | Complete | Touched | Error (mm) | Worst (mm) | Stopped by |")
+    print("|---|---|---|---|---|---|---|")
+    row("`evaluate factory`", mjx_insert.evaluate("factory", seed=seed))
+    row("`run factory`", *drive("factory", cell, cycles, seed))
+    for trial in range(trials):
+        row("`run factory`, twice the lag", *drive("factory", slow, cycles, seed + trial))
+    with tempfile.TemporaryDirectory() as name:
+        measured, run = Path(name) / "measured.toml", Path(name) / "run"
+        with ur.Simulator(slow, HOST, seed=seed + trials):
+            found = ur.commission("factory", HOST, measured)["measured"]
+        mjx_insert.train(measured, run, engine="auto")
+        row("Commissioned and retrained, twice the lag", *drive(run, slow, cycles, seed))
+    both = np.add(found["servo"]["lag_ms"], found["imperfections"]["delay_ms"]).round(1)
+    truth = np.add(lag, cell.imperfections.delay_ms or 0)
+    print(f"\nLag plus delay: {both} ms were written, and the truth is {truth}.\n{found}")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,138 @@
+"""All that is sent to the robot. It goes through the unmodified package ur-rtde."""
+
+import contextlib
+import importlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+from mjx_insert.errors import InputError, RobotError, StopError
+from mjx_insert.storage.files import SCRATCH
+from mjx_insert.ur import protocol
+from mjx_insert.ur.installation import Installation
+from mjx_insert.ur.stream import Joints
+
+# Without its flag to upload, ur_rtde cannot start the program again when it reconnects by itself.
+_NO_WAIT = 16
+# Its script reads the friction scales into one pair of names, and uses another that stays zero.
+_MISNAMED = {"viscous_scale = q_": "viscous_scaling = q_", "couloumb_scale =": "coulomb_scaling ="}
+
+
+def from_extra(module: str) -> ModuleType:
+    """Imports a module of the extra `ur`. Raises `InputError` if that is not installed."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'{error}. Install the extra: pip install "mjx-insert[ur]"') from None
+
+
+def robot_model(host: str, version: protocol.Version) -> str | None:
+    """As a cell names it. None where the robot has no dashboard that tells."""
+    if version[0] >= 10 or version < (3, 12):
+        return None
+    with _refusal(host):
+        dashboard = from_extra("dashboard_client").DashboardClient(host)
+        dashboard.connect()
+        name = dashboard.getRobotModel().strip().lower()
+        dashboard.disconnect()
+    return name.removesuffix("e") + "e" * (version[0] > 3)
+
+
+class Commands:
+    """Starts ur_rtde's program on the robot, and feeds it."""
+
+    def __init__(
+        self, host: str, version: protocol.Version, installation: Installation, torques: bool
+    ) -> None:
+        self._installation, self._tick = installation, protocol.tick_of(version)
+        with _refusal(host):
+            self._outputs = from_extra("rtde_io").RTDEIOInterface(host)
+            self._control = from_extra("rtde_control").RTDEControlInterface(host, -1.0, _NO_WAIT)
+            if not torques:
+                self._control.reuploadScript()
+                return
+            with tempfile.TemporaryDirectory(prefix=SCRATCH) as folder:
+                (file := Path(folder) / "control.script").write_text(_torque_script(host, version))
+                self._control.setCustomScriptFile(str(file))
+
+    @property
+    def playing(self) -> bool:
+        """Whether ur_rtde has seen the program play. Until then it drops every command."""
+        return self._control.isProgramRunning()
+
+    def arm_watchdog(self) -> bool:
+        """From now on, the robot stops its program if commands cease."""
+        with _link():
+            return self._control.setWatchdog(1 / self._installation.watchdog_time)
+
+    def servo(self, targets: Joints) -> None:
+        """Sends joint targets for one tick."""
+        lookahead, gain = self._installation.lookahead_ms / 1000, self._installation.gain
+        with _link():
+            self._control.servoJ(targets.tolist(), 0.0, 0.0, self._tick, lookahead, gain)
+
+    def push(self, torque: Joints) -> None:
+        """Sends torques for one tick. The robot adds what gravity and friction take."""
+        with _link():
+            self._control.directTorque(torque.tolist())
+
+    def rest(self) -> None:
+        """Feeds the watchdog, and leaves the arm to the robot's own position control."""
+        with _link():
+            self._control.kickWatchdog()
+
+    def end_servo(self) -> None:
+        """Ends the stream of joint targets. It blocks for a few ticks."""
+        with _link():
+            self._control.servoStop()
+
+    def grip(self, closed: bool) -> None:
+        """Switches the gripper's output."""
+        bank, index = divmod(self._installation.gripper_output, 8)
+        name = ("Standard", "Configurable", "Tool")[bank]
+        with _link():
+            switch = getattr(self._outputs, f"set{name}DigitalOut")
+            switch(index, closed != self._installation.gripper_inverted)
+
+    def tell(self, register: int, value: int) -> None:
+        """Writes an input register."""
+        with _link():
+            self._outputs.setInputIntRegister(register, value)
+
+    def end_program(self) -> None:
+        """Stops the program. Disconnecting alone would leave it running."""
+        with _link():
+            self._control.stopScript()
+
+    def close(self) -> None:
+        """Disconnects."""
+        for interface in (self._outputs, self._control):
+            with contextlib.suppress(RuntimeError):  # the link is gone already
+                interface.disconnect()
+
+
+def _torque_script(host: str, version: protocol.Version) -> str:
+    script = from_extra("script_client").ScriptClient(host, *version).getScript()
+    for wrong, right in _MISNAMED.items():
+        script = script.replace(wrong, right)
+    return f"def rtde_control():\n{script}\nend\n"
+
+
+@contextlib.contextmanager
+def _refusal(host: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise RobotError(
+            f"The robot at {host} refuses control: {str(error).strip().rstrip('.!')}. Switch it to "
+            "remote control, and close any other program or fieldbus that holds its registers."
+        ) from None
+
+
+@contextlib.contextmanager
+def _link() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise StopError("link", f"the link to the robot is lost: {error}") from None

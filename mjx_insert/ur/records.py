@@ -1,0 +1,55 @@
+"""What a run keeps of each tick: how long the loop took, and a log of the arm."""
+
+import contextlib
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from mjx_insert.storage.files import writing
+from mjx_insert.ur.protocol import JOINTS
+from mjx_insert.ur.stream import State
+
+_COLUMNS = "actual_q", "actual_qd", "actual_current", "target_q", "joint_temperatures"
+_LONGEST = 100_000  # microseconds
+
+
+class LoopTimes:
+    """From a packet in to its command out. A histogram keeps a run of any length small."""
+
+    def __init__(self) -> None:
+        self._counts, self._late, self._worst = np.zeros(_LONGEST + 1, int), 0, 0.0
+
+    def add(self, seconds: float, late: bool) -> None:
+        """A tick is `late` if the next packet came in before its command went out."""
+        self._counts[min(round(1e6 * seconds), _LONGEST)] += 1
+        self._late, self._worst = self._late + late, max(self._worst, seconds)
+
+    def summary(self) -> dict[str, float]:
+        """In microseconds."""
+        total = self._counts.cumsum()
+        median, p90, p99 = np.searchsorted(total, np.array([0.5, 0.9, 0.99]) * total[-1]).tolist()
+        times = {"median_us": median, "p90_us": p90, "p99_us": p99}
+        late = {"worst_us": round(1e6 * self._worst), "late_share": self._late / max(total[-1], 1)}
+        return {"ticks": int(total[-1]), **times, **late}
+
+
+@contextlib.contextmanager
+def recording(file: Path) -> Iterator[Callable[[State], None]]:
+    """Yields what writes a state to a new CSV, with the columns of an RTDE recording."""
+    with writing(file):
+        stream = file.open("x", newline="")
+    rows = csv.writer(stream)
+
+    def write(state: State) -> None:
+        joints = state.qpos, state.qvel, state.current, state.set_point, state.temperature
+        with writing(file):
+            rows.writerow([f"{state.time:.4f}", *map("{:.7f}".format, np.concatenate(joints))])
+
+    try:
+        rows.writerow(["timestamp", *(f"{name}_{i}" for name in _COLUMNS for i in range(JOINTS))])
+        yield write
+    finally:
+        with writing(file):
+            stream.close()

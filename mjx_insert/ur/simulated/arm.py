@@ -1,0 +1,141 @@
+"""The arm of a cell's scoring model, which runs on from tick to tick."""
+
+import copy
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell.scene import scene_qpos, scoring_model
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.evaluation.models import disturbed, without_bottle
+from mjx_insert.plant.closed_loop import Actuation, actuate, at_rest
+from mjx_insert.plant.disturbances import Disturbances, sample_disturbances
+from mjx_insert.ur.stream import Joints
+from mjx_insert.ur.tracker import Seat
+
+_PAUSE = 0.05  # s of constant targets, after which a motion has a new delay and lag
+
+
+class Tick(NamedTuple):
+    """What a `Trace` needs of one tick."""
+
+    states: Float[np.ndarray, "substeps state"]
+    sensors: Float[np.ndarray, "substeps sensors"]
+    holding: Joints
+    command: Joints
+    belt: Float[np.ndarray, "3"]
+
+
+class SimulatedArm:
+    """Each bottle draws the cell's model errors, and each motion its delay and lag."""
+
+    def __init__(self, workcell: Workcell, tick: float, seed: int, qpos: Joints) -> None:
+        # An arm that takes torques has a servo too, which holds it at all other times.
+        robot = workcell.cell.robot.model_copy(update={"interface": "position"})
+        self.workcell = make_workcell(workcell.cell.model_copy(update={"robot": robot}))
+        sizes = workcell.imperfections._replace(delay=workcell.delay, delay_steps=0)
+        self._servo = dataclasses.replace(self.workcell, control_step=tick, imperfections=sizes)
+        self._direct = dataclasses.replace(self._servo, servo=None)
+        self._nominal, self._gears = scoring_model(self.workcell), workcell.gears
+        self._substeps, self._tick = round(tick / self._nominal.opt.timestep), tick
+        self._seed, self._bottles, self._motions = seed, itertools.count(), itertools.count()
+        self._motors, self._data = self._gears.motors.argmax(1), mujoco.MjData(self._nominal)
+        self._data.qpos[: self._gears.dofs] = self._gears.at_motors(qpos)
+        self._takes_torques, self._still, self._direct_mode = not workcell.servo, 0.0, False
+        self.qpos, self.qvel = qpos, np.zeros(len(qpos))
+        self.take_bottle()
+        self._timing = self._drawn
+        self._actuation = self._at_rest(qpos)
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """As it is now."""
+        return self._models[self.holds_bottle, self._direct_mode]
+
+    @property
+    def set_point(self) -> Joints:
+        """The position of the servo's filter."""
+        assert self._actuation.servo is not None
+        return self.qpos if self._direct_mode else self._actuation.servo[0]
+
+    @property
+    def lead(self) -> Joints:
+        """The targets that the arm would be trailing, at its speed."""
+        return self.qpos + float(self._timing.lag) * self.qvel
+
+    @property
+    def load(self) -> Joints:
+        """The motors' torque."""
+        return self._data.qfrc_actuator[self._motors]
+
+    @property
+    def force(self) -> float:
+        """On the socket, in N."""
+        return float(np.linalg.norm(self._data.sensor("socket_force").data))
+
+    @property
+    def touches(self) -> bool:
+        """Whether anything is in contact."""
+        return bool(self._data.ncon)
+
+    def take_bottle(self) -> None:
+        """The gripper has closed on a new one."""
+        self._drawn = sample_disturbances(self.workcell, self._seed, next(self._bottles))
+        full = disturbed(self.workcell, self._nominal, self._drawn)
+        self._models = {(True, False): full, (False, False): without_bottle(full)}
+        if self._takes_torques:
+            self._models |= {
+                (held, True): _without_servo(x) for (held, _), x in self._models.items()
+            }
+        self.holds_bottle = True
+
+    def advance(self, targets: Joints, torque: Joints | None, socket: Seat) -> Tick:
+        """One tick, with any torque in place of the targets. The socket is in the cell frame."""
+        direct = torque is not None and self._takes_torques
+        command = torque if torque is not None and direct else targets
+        self._prepare(command, direct)
+        data, dofs, holding = self._data, self._gears.dofs, self._data.qfrc_gravcomp[self._motors]
+        plant = self._direct if direct else self._servo
+        drive, self._actuation = actuate(
+            plant, self._drawn, self._actuation, command, self.qvel, holding
+        )
+        yaw = self.workcell.socket.yaw and np.array(socket.yaw)
+        data.qpos, data.qvel[dofs:] = scene_qpos(data.qpos[:dofs], socket.position, yaw), 0
+        data.qvel[dofs : dofs + 3] = socket.velocity
+        model, states, sensors = self.model, [], []
+        for data.ctrl in drive:
+            states.append(np.concatenate([[data.time], data.qpos, data.qvel]))
+            mujoco.mj_step(model, data)
+            sensors.append(data.sensordata.copy())  # of the state before the step
+        self.qpos, self.qvel = (
+            self._gears.at_links(x[:dofs].copy()) for x in (data.qpos, data.qvel)
+        )
+        return Tick(np.array(states), np.array(sensors), holding, command, socket.velocity)
+
+    def _prepare(self, command: Joints, direct: bool) -> None:
+        moves = direct or not np.array_equal(command, self._actuation.acting)
+        fresh, switched = moves and self._still >= _PAUSE, direct != self._direct_mode
+        self._still, self._direct_mode = 0.0 if moves else self._still + self._tick, direct
+        if fresh:
+            self._timing = sample_disturbances(self.workcell, self._seed, next(self._motions))
+        if switched:
+            rest, moving = self._at_rest(command), np.array([self.qpos, self.qvel])
+            self._actuation = rest if direct else rest._replace(servo=moving)
+        elif fresh:
+            self._actuation = self._actuation._replace(response=self._at_rest(command).response)
+
+    def _at_rest(self, command: Joints) -> Actuation:
+        timing: Disturbances = self._timing
+        plant = self._direct if self._direct_mode else self._servo
+        return at_rest(plant, timing, command, self._substeps)
+
+
+def _without_servo(model: mujoco.MjModel) -> mujoco.MjModel:
+    """Its controls are torques."""
+    model = copy.copy(model)
+    model.actuator_gainprm[:, 0], model.actuator_biasprm = 1, 0
+    return model
