@@ -26,8 +26,6 @@ def drive(run: str | Path, arm: Cell, cycles: int, seed: int) -> tuple[Score | N
     """The simulator's score, and the cause of any stop."""
     with ur.Simulator(arm, HOST, seed=seed) as simulator:
         outcome = ur.run(run, HOST, cycles=cycles)
-        while simulator.cycle:  # one that was broken off is watched to its end
-            simulator.interrupt.wait(0.05)
     return simulator.score, outcome.summary()["cause"]
 
 

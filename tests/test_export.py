@@ -582,7 +582,9 @@ int main(void) {
     assert subprocess.check_output([tmp_path / "vial_example"]).startswith(b"conveyor")
 
 
-@pytest.mark.parametrize("prefix", ["", "1l", "a-b", "../a", "_a", "é", "a\n", "Math", "a" * 41])
+@pytest.mark.parametrize(
+    "prefix", ["", "1l", "a-b", "../a", "_a", "é", "a\n", "Math", "a_example", "a" * 41]
+)
 def test_a_prefix_must_be_a_name_in_c(tmp_path, prefix):
     with pytest.raises(mjx_insert.InputError, match="cannot be a prefix"):
         mjx_insert.export("conveyor", tmp_path / "out", prefix=prefix)

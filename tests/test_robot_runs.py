@@ -112,7 +112,7 @@ def torque_run(cell, tmp_path_factory):
         conveyor=None,
         motion={"steps": 45},
         cycle={"return_ms": 450, "release_ms": 50},
-        imperfections={"delay_steps": 1},
+        imperfections={"delay_ms": [4, 6]},
     )
     folder = tmp_path_factory.mktemp("torque")
     mjx_insert.train(cycling, folder, updates=600, engine="fused")
@@ -225,6 +225,19 @@ except mjx_insert.InputError as error:
     assert robot.history.playing.any() == (told == "1")
 
 
+def test_an_interrupt_ends_the_wait_for_a_confirmation(factory):
+    with Watched(factory) as robot:
+        out = python(f"""
+import sys, threading, types, mjx_insert.ur.checks
+mjx_insert.ur.checks.is_loopback = lambda host: False
+interrupt = threading.Event()
+never = lambda: interrupt.set() or threading.Event().wait()
+sys.stdin = types.SimpleNamespace(isatty=lambda: True, readline=never)
+print(mjx_insert.ur.run("factory", {robot.host!r}, interrupt=interrupt).stop.cause)
+""")
+    assert (out, robot.program.script) == ("interrupt\n", "")
+
+
 def test_commission_finds_an_arm_with_twice_the_lag_and_keeps_the_comments(factory, tmp_path):
     source, out = tmp_path / "cell.toml", tmp_path / "measured.toml"
     shutil.copy(resources.files("mjx_insert.cell") / "example.toml", source)
@@ -261,6 +274,7 @@ def test_commission_measures_a_cb3_and_names_a_wrong_encoder_scale(factory, tmp_
     with Watched(source) as robot:
         options = source, "--robot", robot.host, "--out", tmp_path / "out.toml"
         wrong = cli("commission", *options, "--counts-per-mm", 80)
+        assert "--encoder" in cli("commission", *options, "--encoder", "encoder1_raw").stderr
         assert not (tmp_path / "out.toml").exists()
         right = cli("commission", *options)
         again = cli("commission", *options)

@@ -157,3 +157,29 @@ except BaseException as error:
         seen, clock = assert_stopped(robot, 0.25, within=0.3)
     assert out.split()[-1] == told
     assert_braked_gently(seen, clock, after=0.27)
+
+
+def test_a_paused_program_is_ended_so_that_it_cannot_resume(factory):
+    with Watched(factory, fault="pause") as robot:
+        result, outcome = run_on(robot)
+        assert_stopped(robot, 0.25, within=0.3)
+    assert (result.returncode, outcome["cause"], robot.program.paused) == (1, "program", False)
+
+
+@pytest.mark.parametrize("wiring", [["--counts-per-mm", 96], ["--encoder", "encoder1_raw"]])
+def test_an_encoder_that_disagrees_with_the_camera_stops_the_run(factory, wiring):
+    with Watched(factory) as robot:
+        result, outcome = run_on(robot, "factory", *wiring)
+    assert (result.returncode, outcome["cause"], outcome["cycles"]) == (1, "camera", 0)
+    assert "--counts-per-mm" in outcome["message"]
+    assert not robot.history.touches.any()
+
+
+def test_a_cycle_that_is_open_when_the_simulator_is_ended_is_scored(factory):
+    def end(robot):
+        if robot.program.ended_by:
+            robot.interrupt.set()
+
+    with Watched(factory, then=end, fault="protective") as robot:
+        run_on(robot)
+    assert not robot.score.passed

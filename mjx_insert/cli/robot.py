@@ -78,6 +78,8 @@ def commission(
         _exit_after(stop)
     display.result(found, json, display.print_measured)
     display.note(f"Train on it: mjx-insert train {display.quote(found['out'])} --out runs/cell")
+    if installation != Installation():
+        display.note("The cell does not hold the wiring. Give `run` the same flags for it.")
     return True
 
 
@@ -150,9 +152,16 @@ def _driving() -> Iterator[threading.Event]:
 
 
 def _on_signals(event: threading.Event) -> None:
+    """A second signal ends the process at once, which leaves the arm to the robot's watchdog."""
+
+    def handle(*_: object) -> None:
+        if event.is_set():
+            os._exit(INTERRUPTED)
+        event.set()
+
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: event.set())
+            signal.signal(getattr(signal, name), handle)
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from mjx_insert.storage import runs
 from mjx_insert.storage.documents import Document, reading
 from mjx_insert.storage.files import write_files, writing
 
-_TAKEN = "example", "math", "stdint", "stdio"  # files of these names are included or written
+_TAKEN = r"(\w+_)?example|math|stdint|stdio"  # files of these names are included or written
 
 _logger = logging.getLogger(__name__)
 
@@ -79,10 +79,12 @@ def write_export(
 
 def _checked_prefix(given: str) -> str:
     prefix = given.rstrip("_")
-    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or prefix.lower() in _TAKEN:
+    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or re.fullmatch(
+        _TAKEN, prefix, re.I
+    ):
         raise InputError(
             f"{given[:60]!r} cannot be a prefix. Give a letter and up to 39 more letters, digits or"
-            f" underscores, such as vial_10ml, and none of {', '.join(_TAKEN)}."
+            " underscores, such as vial_10ml. It may not end in example, or name a header of C."
         )
     return prefix
 

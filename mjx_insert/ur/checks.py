@@ -3,6 +3,7 @@
 import ipaddress
 import math
 import sys
+import threading
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from mjx_insert.cell.episodes import middle_yaw
 from mjx_insert.cell.feasibility import first_collision, geom_label
 from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.errors import CellError, InputError, RobotError
+from mjx_insert.errors import CellError, InputError, RobotError, StopError
 from mjx_insert.geometry.kinematics import joint_frames, tip_state
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.ur import protocol
@@ -51,11 +52,23 @@ def needs_confirmation(host: str, yes: bool) -> bool:
     return True
 
 
-def confirm(question: str) -> None:
+def confirm(question: str, interrupt: threading.Event) -> None:
     """Raises `InputError` unless the user types yes."""
     print(f"{question} Type yes to go on: ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() != "yes":
+    typed: list[str] = []
+    reader = threading.Thread(target=lambda: typed.append(sys.stdin.readline()), daemon=True)
+    reader.start()
+    while reader.is_alive():
+        check_interrupt(interrupt)
+        reader.join(0.05)
+    if "".join(typed).strip().lower() != "yes":
         raise InputError("Not confirmed. Nothing has moved.")
+
+
+def check_interrupt(interrupt: threading.Event) -> None:
+    """Raises `StopError` if it is set."""
+    if interrupt.is_set():
+        raise StopError("interrupt", "it was interrupted")
 
 
 def check_joints(workcell: Workcell) -> None:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from mjx_insert.errors import InputError, RobotError, StopError
 from mjx_insert.storage.files import SCRATCH
@@ -31,11 +32,8 @@ def robot_model(host: str, version: protocol.Version) -> str | None:
     """As a cell names it. None where the robot has no dashboard that tells."""
     if version[0] >= 10 or version < (3, 12):
         return None
-    with _refusal(host):
-        dashboard = from_extra("dashboard_client").DashboardClient(host)
-        dashboard.connect()
+    with _refusal(host), _dashboard(host) as dashboard:
         name = dashboard.getRobotModel().strip().lower()
-        dashboard.disconnect()
     return name.removesuffix("e") + "e" * (version[0] > 3)
 
 
@@ -46,6 +44,7 @@ class Commands:
         self, host: str, version: protocol.Version, installation: Installation, torques: bool
     ) -> None:
         self._installation, self._tick = installation, protocol.tick_of(version)
+        self._host, self._has_dashboard = host, version[0] < 10
         with _refusal(host):
             self._outputs = from_extra("rtde_io").RTDEIOInterface(host)
             self._control = from_extra("rtde_control").RTDEControlInterface(host, -1.0, _NO_WAIT)
@@ -105,11 +104,27 @@ class Commands:
         with _link():
             self._control.stopScript()
 
+    def end_paused_program(self) -> None:
+        """It reads no command, and would go back to its last target if it were resumed."""
+        if self._has_dashboard:
+            with _link(), _dashboard(self._host) as dashboard:
+                dashboard.stop()
+
     def close(self) -> None:
         """Disconnects."""
         for interface in (self._outputs, self._control):
             with contextlib.suppress(RuntimeError):  # the link is gone already
                 interface.disconnect()
+
+
+@contextlib.contextmanager
+def _dashboard(host: str) -> Iterator[Any]:
+    dashboard = from_extra("dashboard_client").DashboardClient(host)
+    dashboard.connect()
+    try:
+        yield dashboard
+    finally:
+        dashboard.disconnect()
 
 
 def _torque_script(host: str, version: protocol.Version) -> str:

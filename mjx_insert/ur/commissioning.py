@@ -22,13 +22,12 @@ from mjx_insert.ur.loop import Loop, driving, inspect
 from mjx_insert.ur.measured import Values, measured_cell
 from mjx_insert.ur.motions import Motion
 from mjx_insert.ur.stream import State
-from mjx_insert.ur.tracker import BeltTracker, Reading, Sighting
+from mjx_insert.ur.tracker import SCALE_ERROR, BeltTracker, Reading, Sighting
 from mjx_insert.ur.zone import make_zone
 
 PULSES, AMPLITUDE = 40, math.radians(2)
 PULSE_TIME, REST_TIME = 0.4, 0.5  # s
 TIMING_MARGIN = 0.0002  # s at each end of a range
-SCALE_ERROR = 0.02  # of the encoder's counts per millimetre
 
 _logger = logging.getLogger(__name__)
 
@@ -69,13 +68,13 @@ def commission(
     peaks, sightings = _peaks(workcell), list[Sighting]()
     measured_cell(find_cell(cell), file, {"imperfections": {"delay_ms": [0.0, 0.0]}})
     inspect(workcell, robot, installation)
+    interrupt = interrupt or threading.Event()
     if asks:
-        checks.confirm(f"The arm at {robot} will go home, and then move 2 degrees around it.")
+        checks.confirm(f"The arm at {robot} will go home, and move 2 degrees around it.", interrupt)
     with contextlib.ExitStack() as stack:
         if camera := _camera(installation, robot):
             stack.callback(camera.close)
-        loop = stack.enter_context(driving(workcell, robot, installation))
-        loop.interrupt = interrupt or loop.interrupt
+        loop = stack.enter_context(driving(workcell, robot, installation, interrupt))
         if camera:
             tracker = BeltTracker(workcell, installation, camera, sightings.append)
             loop.watchers.append(lambda x, age: tracker.update(Reading(x.time, x.encoder, age=age)))
@@ -184,7 +183,12 @@ def _camera_values(
     if not (fit := identification.fit_camera(sightings, direction, socket.yaw_period)):
         _logger.warning("No camera showed enough sockets, so its noise stays as the cell has it.")
         return {}
-    if abs(fit.scale - 1) > SCALE_ERROR:
+    if fit.scale is None and fit.noise > 0.001 + 5 * workcell.imperfections.target_noise:
+        raise RobotError(
+            f"The camera sees sockets move by {1000 * fit.noise:.0f} mm, and no belt is counted. "
+            "Check --encoder, and the cell's [conveyor]."
+        )
+    if fit.scale is not None and abs(fit.scale - 1) > SCALE_ERROR:
         raise RobotError(
             f"The camera sees the sockets travel {fit.scale:.3g} times as far as the encoder says. "
             f"Try --counts-per-mm {installation.counts_per_mm / fit.scale:.4g}, and check "

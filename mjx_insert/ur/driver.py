@@ -27,7 +27,7 @@ from mjx_insert.ur.loop import Loop, driving, inspect
 from mjx_insert.ur.picker import Picker
 from mjx_insert.ur.records import LoopTimes, recording
 from mjx_insert.ur.stream import Joints
-from mjx_insert.ur.tracker import BeltTracker, Tracker
+from mjx_insert.ur.tracker import BeltTracker, Tracker, drift_check
 from mjx_insert.ur.zone import make_zone
 
 MAX_SKIPS = 10  # in a row, while the arm is ready
@@ -96,19 +96,20 @@ def run(
     if failures := (stored_verdict(runs.find_run(run)) or {}).get("failures"):
         _logger.warning("Warning: this run missed its cell's tolerances: %s.", "; ".join(failures))
     inspect(workcell, robot, installation)
-    if asks:
-        checks.confirm(f"The arm at {robot} will go home, and then cycle at full speed.")
+    interrupt = interrupt or threading.Event()
     done, stop, picker, times = 0, None, None, LoopTimes()
     try:
+        if asks:
+            checks.confirm(f"The arm at {robot} will go home, and cycle at full speed.", interrupt)
         with contextlib.ExitStack() as stack:
             if tracker is None:
                 camera = stack.enter_context(contextlib.closing(Camera(installation.camera, robot)))
-                tracker = BeltTracker(workcell, installation, camera)
+                tracker = BeltTracker(workcell, installation, camera, drift_check(workcell))
             picker = Picker(tracker, make_zone(workcell))
             write = stack.enter_context(recording(log)) if log else id
-            loop = stack.enter_context(driving(workcell, robot, installation))
+            loop = stack.enter_context(driving(workcell, robot, installation, interrupt))
             loop.watchers += [picker.update, lambda state, _: write(state)]
-            loop.interrupt, times = interrupt or loop.interrupt, loop.times
+            times = loop.times
             for number in itertools.islice(itertools.count(1), cycles):
                 _get_ready(loop, workcell, installation, first=number == 1)
                 _wait_for_socket(loop, workcell, picker)
@@ -130,10 +131,10 @@ def _check_cell(workcell: Workcell) -> None:
             "This controller ends with the bottle in the socket, and nothing lets go or brings the "
             f"arm back. Add a [cycle] table to its cell, and train again.{kind}"
         )
-    if not (workcell.servo or workcell.delay[1]):
+    if not (workcell.servo or (workcell.imperfections.delay and workcell.delay[1])):
         raise CellError(
-            "This controller's torques must act with no delay, which no robot can do. Measure the "
-            "delay with `commission`, and train again."
+            "Torques are sent at once, so the cell must state the robot's own delay, as "
+            "imperfections.delay_ms. Measure it with `commission`, and train again."
         )
 
 

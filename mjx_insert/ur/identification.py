@@ -20,9 +20,8 @@ class CameraFit(NamedTuple):
     """The standard deviation along the worst axis."""
     yaw_noise: float
     dropout: float
-    scale: float
-    """The travel that the camera sees, over the encoder's. It is 1 if nothing moved."""
-    samples: int
+    scale: float | None
+    """The travel that the camera sees, over the encoder's. None if that counted none."""
 
 
 def fit_timing(targets: Rows, set_points: Rows, tick: float) -> tuple[float, float]:
@@ -82,8 +81,8 @@ def fit_camera(sightings: list[Sighting], direction: np.ndarray, period: float) 
 
     travel, places, yaws = np.hsplit(np.vstack([about_mean(track) for track in tracks]), [1, 4])
     moved = float((travel**2).sum())
-    scale = float((travel.T @ places @ direction)[0] / moved) if moved > 1e-3 else 1.0
+    scale = float((travel.T @ places @ direction)[0] / moved) if moved > 1e-3 else None
     noise = np.sqrt(((places - travel * direction) ** 2).sum(0).max() / samples)
     asked = sum(track[-1].trigger - track[0].trigger for track in tracks)
     yaw_noise = np.sqrt((yaws**2).sum() / samples)
-    return CameraFit(float(noise), float(yaw_noise), max(1 - samples / asked, 0), scale, samples)
+    return CameraFit(float(noise), float(yaw_noise), max(1 - samples / asked, 0), scale)

@@ -32,16 +32,20 @@ class Loop:
     """
 
     def __init__(
-        self, stream: Stream, commands: Commands, installation: Installation, state: State
+        self,
+        stream: Stream,
+        commands: Commands,
+        installation: Installation,
+        interrupt: threading.Event,
     ) -> None:
         self._stream, self.commands, self._installation = stream, commands, installation
-        self.state, self.tick, self.times = state, stream.tick, LoopTimes()
+        self.state, self.tick, self.times = stream.skip(), stream.tick, LoopTimes()
         self.watchers: list[Watcher] = []
-        self.interrupt = threading.Event()
+        self._interrupt = interrupt
         self._targets: Joints | None = None  # while they are streamed
         self._speed, self._cycle = np.zeros(protocol.JOINTS), 0
-        self._simulated = state.clock in (protocol.REAL_TIME, protocol.WAITING)
-        waits = state.clock == protocol.WAITING
+        self._simulated = self.state.clock in (protocol.REAL_TIME, protocol.WAITING)
+        waits = self.state.clock == protocol.WAITING
         self._patience = _SIMULATOR_STALE if waits else installation.stale_time
 
     def servo(self, targets: Joints) -> None:
@@ -107,6 +111,8 @@ class Loop:
         ramp = motions.braking(position, speed, self.tick)
         for targets in np.vstack([ramp, ramp[[-1] * round(SETTLING / self.tick)]]):
             if self.state.runtime_state != protocol.PLAYING:
+                if self.state.runtime_state != protocol.STOPPED:
+                    self.commands.end_paused_program()
                 return
             self._send(targets)
             self._answer()
@@ -136,8 +142,7 @@ class Loop:
         self.state = state
         if behind > self._installation.late_ms / 1000 + 1e-6:
             raise StopError("late", f"the loop fell {1000 * behind:.0f} ms behind the robot")
-        if self.interrupt.is_set():
-            raise StopError("interrupt", "it was interrupted")
+        checks.check_interrupt(self._interrupt)
         for watch in self.watchers:
             watch(state, newest.time - state.time)
 
@@ -150,16 +155,19 @@ def inspect(workcell: Workcell, host: str, installation: Installation) -> None:
 
 
 @contextlib.contextmanager
-def driving(workcell: Workcell, host: str, installation: Installation) -> Iterator[Loop]:
+def driving(
+    workcell: Workcell, host: str, installation: Installation, interrupt: threading.Event
+) -> Iterator[Loop]:
     """Starts the program on a robot that passed `inspect`.
 
     However the block ends, the arm is brought to rest and the program is stopped.
     """
     with _stream(workcell, host, installation) as stream:
         # Someone may have moved the arm while its motion was being confirmed.
-        checks.check_state(workcell, state := stream.read(CONNECT_TIME))
+        checks.check_state(workcell, stream.read(CONNECT_TIME))
+        checks.check_interrupt(interrupt)
         commands = Commands(host, stream.version, installation, torques=not workcell.servo)
-        loop, cause = Loop(stream, commands, installation, state), None
+        loop, cause = Loop(stream, commands, installation, interrupt), None
         try:
             loop.begin()
             yield loop
@@ -198,7 +206,7 @@ def _check(state: State) -> None:
     if problem := checks.safety_problem(state):
         raise StopError("protective", problem)
     if state.runtime_state != protocol.PLAYING:
-        raise StopError("program", "the robot stopped its program, by its watchdog or its pendant")
+        raise StopError("program", "the robot's watchdog or pendant stopped or paused the program")
     if not _is_finite(state):
         raise StopError("nan", "the robot's state has a NaN")
     if not (share := state.scaling * state.slider) >= checks.FULL_SPEED:

@@ -8,7 +8,7 @@ DASHBOARD_PORT, SCRIPT_PORT, RTDE_PORT = 29999, 30003, 30004
 CAMERA_PORT = 30090  # the simulator's
 JOINTS = 6
 RUNNING, NORMAL, REDUCED, PROTECTIVE_STOP = 7, 1, 2, 3  # a robot mode, and three safety modes
-STOPPED, PLAYING = 1, 2  # runtime states
+STOPPED, PLAYING, PAUSED = 1, 2, 4  # runtime states
 
 # A simulator names its clock in one output register. Only then does the driver write the two
 # inputs: the number of the cycle that runs, and the last tick that it has answered.

@@ -47,9 +47,12 @@ def recording(file: Path) -> Iterator[Callable[[State], None]]:
         with writing(file):
             rows.writerow([f"{state.time:.4f}", *map("{:.7f}".format, np.concatenate(joints))])
 
+    rows.writerow(["timestamp", *(f"{name}_{i}" for name in _COLUMNS for i in range(JOINTS))])
+    header = stream.tell()
     try:
-        rows.writerow(["timestamp", *(f"{name}_{i}" for name in _COLUMNS for i in range(JOINTS))])
         yield write
     finally:
         with writing(file):
             stream.close()
+            if file.stat().st_size == header:  # it would be in the way of the next try
+                file.unlink()

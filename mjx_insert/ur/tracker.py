@@ -17,6 +17,7 @@ from mjx_insert.ur.zone import Point, make_zone
 
 MAX_AGE = 1.0  # s: a later picture counts as lost
 MAX_SOCKETS = 64
+SCALE_ERROR = 0.01  # of the belt's travel, by which the camera and the encoder may differ
 MISSES = 3  # pictures without it, after which a socket that stands still is gone
 
 
@@ -64,6 +65,26 @@ def picture_rate(workcell: Workcell) -> tuple[float, float]:
     """How many pictures are asked for in a second, and the share of them that is lost."""
     rate, dropout = workcell.camera or (math.inf, 0.0)
     return min(rate, 1 / workcell.control_step), dropout
+
+
+def drift_check(workcell: Workcell) -> Callable[[Sighting], None]:
+    """What raises `StopError` when a socket's pictures draw away from the encoder's travel."""
+    direction, firsts = make_zone(workcell).direction, dict[int, Sighting]()
+    noise = 0.0003 + 8.5 * workcell.imperfections.target_noise  # six sigmas of a difference
+
+    def check(sighting: Sighting) -> None:
+        first = firsts.setdefault(sighting.socket, sighting)
+        firsts.pop(sighting.socket - MAX_SOCKETS, None)
+        counted = sighting.travel - first.travel
+        seen = (sighting.position - first.position) @ direction
+        if abs(seen - counted) > noise + SCALE_ERROR * abs(counted):
+            raise StopError(
+                "camera",
+                f"the camera saw a socket travel {1000 * seen:.1f} mm, and the encoder counted "
+                f"{1000 * counted:.1f}. Check --encoder and --counts-per-mm with `commission`",
+            )
+
+    return check
 
 
 class BeltTracker:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Fault = Literal["belt", "stale", "link", "late", "scaling", "protective", "nan", "camera"]
+Fault = Literal["belt", "stale", "link", "late", "scaling", "protective", "pause", "nan", "camera"]
 Clock = Literal["waiting", "paced", "real"]
 
 STALL = 0.024  # s for which `late` holds the packets back

@@ -46,6 +46,7 @@ class Program:
         self._rtde, self._arm, self._version, self.payload = rtde, arm, version, payload
         self._tick = protocol.tick_of(version)
         self.playing, self.safety_mode, self.script = False, protocol.NORMAL, ""
+        self.paused = False  # the simulator cannot resume
         self.ended_by = ""
         """Why the last program ended."""
         self.targets, self._speed = arm.qpos, np.zeros(protocol.JOINTS)
@@ -60,6 +61,12 @@ class Program:
         if self._handshake == DONE:
             return code == Code.NONE
         return self._blocked or code not in (Code.NONE, Code.SERVO_J, Code.DIRECT_TORQUE)
+
+    @property
+    def runtime_state(self) -> int:
+        """As RTDE reports it."""
+        idle = protocol.PAUSED if self.paused else protocol.STOPPED
+        return protocol.PLAYING if self.playing else idle
 
     @property
     def registers(self) -> dict[str, tuple[int]]:
@@ -86,7 +93,8 @@ class Program:
             self._brake()
         if protective:
             self.safety_mode = protocol.PROTECTIVE_STOP
-        self.playing, self._blocked, self._watchdog = False, False, math.inf
+        self.playing = self.paused = self._blocked = False
+        self._watchdog = math.inf
 
     def step(self) -> None:
         """Sets `targets` and `torque` for the next tick."""

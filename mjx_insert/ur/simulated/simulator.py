@@ -106,7 +106,8 @@ class Simulator:
         """Runs until so many cycles have ended, or `interrupt` is set. Then it closes its ports."""
         due, end = time.perf_counter(), math.inf
         try:
-            while not self.interrupt.is_set() and time.perf_counter() < end:
+            # A cycle that has begun is seen to its end, or a crash in it would go unscored.
+            while (self.cycle or not self.interrupt.is_set()) and time.perf_counter() < end:
                 self._publish()
                 # A clock that has fallen behind slips. A burst would look like a late client.
                 due = max(due + self.tick, time.perf_counter() + self.tick / 2)
@@ -193,6 +194,9 @@ class Simulator:
         self.line.surge, self._sensors.blind = SURGE * (fault == "belt"), fault == "camera"
         if fault == "late":
             self._stalled = self.ticks + round(STALL / self.tick)
+        if fault == "pause":
+            self.program.stop("a pause")
+            self.program.paused = True
         if fault == "protective":
             self.program.stop("a protective stop", protective=True)
 
@@ -208,7 +212,7 @@ class Simulator:
             "robot_mode": protocol.RUNNING,
             "safety_mode": program.safety_mode,
             "safety_status": program.safety_mode,
-            "runtime_state": protocol.PLAYING if program.playing else protocol.STOPPED,
+            "runtime_state": program.runtime_state,
             "robot_status_bits": 1 | program.playing << 1,
             "safety_status_bits": 1 if normal else 1 << 2 | 1 << 10,
             "speed_scaling": 0.5 if fault == "scaling" else 1.0,
