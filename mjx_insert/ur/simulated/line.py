@@ -69,10 +69,9 @@ class Line:
         placed = [(each, self._position(each)) for each in self._sockets]
         return [each for each in placed if self.view[0] < self._along(each[1]) < self.view[1]]
 
-    def start(self) -> None:
-        """Starts the belt from rest, with no socket near the zone."""
+    def clear(self) -> None:
+        """Lays the sockets out afresh, with none near the zone."""
         self._lay_out(self.due.index + self._entered)
-        self.running = True
 
     def stop(self) -> None:
         """Stops the belt at once."""

@@ -79,6 +79,7 @@ class Simulator:
         self.active_fault: Fault | None = None
         self.digital_inputs = 2**18 - 1  # so that a bottle is ready, whichever input says so
         self._number, self._closed, self._lets_go, self._stalled = 0, False, math.inf, -1
+        self._played = False
         self._ports.listen(protocol.RTDE_PORT, self.rtde.handle)
         self._ports.listen(protocol.SCRIPT_PORT, self.program.upload)
         answer = dashboard(self.program, version, workcell.robot.label)
@@ -147,14 +148,17 @@ class Simulator:
         )
 
     def _advance(self) -> None:
+        if self.program.playing and not self._played:  # before a new client's first picture
+            self.line.clear()
         self.program.step()
+        self._played = self.program.playing
         self._follow_cycle()
         self._follow_gripper()
         if not self.program.playing:  # a line is interlocked so
             self.line.stop()
             self.active_fault, self._sensors.blind = None, False
         elif not self.line.running and abs(self.program.targets - self.workcell.home).max() < 1e-4:
-            self.line.start()
+            self.line.running = True
         tick = self.arm.advance(self.program.targets, self.program.torque, self.line.seat)
         if self.arm.touches and self.arm.force > MAX_FORCE:
             self.program.stop("a collision", protective=True)
