@@ -15,7 +15,7 @@ from PIL import Image
 from mjx_insert import load_controller
 from mjx_insert.storage import runs
 
-RUNTIMES = {"numpy", "numpy_with_guard", "flax_jit", "onnxruntime", "c"}
+RUNTIMES = {"load_controller", "numpy", "numpy_with_guard", "flax_jit", "onnxruntime", "c"}
 
 
 def pictures(page):

@@ -6,7 +6,6 @@ from conftest import Scripted, changed, trace_of, variant
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.evaluation import batches
 from mjx_insert.evaluation.figures import figures_of, stacked
 from mjx_insert.evaluation.scoring import Score
 from mjx_insert.evaluation.traces import Trace
@@ -151,13 +150,3 @@ def test_an_arm_that_stops_early_hits_the_socket_only_while_it_holds_the_bottle(
     assert broken(workcell, trace) >= rules | {"complete"}
     assert ("seated" in broken(workcell, trace)) == touched
     assert trace.touches["socket"].any() == touched
-
-
-def test_episodes_in_lockstep_score_as_they_do_one_by_one(monkeypatch):
-    alone = mjx_insert.evaluate("factory", episodes=3, seed=5).figures
-    monkeypatch.setattr(batches, "LOCKSTEP_FROM", 1)
-    monkeypatch.setattr(batches, "LOCKSTEP", 2)  # so that the last batch is not full
-    monkeypatch.setattr(batches, "simulate", None)
-    together = mjx_insert.evaluate("factory", episodes=3, seed=5).figures
-    np.testing.assert_allclose(together.error_mm, alone.error_mm, atol=1e-3)
-    np.testing.assert_allclose(np.array(together, float), np.array(alone, float), 0.01, 0.01)

@@ -268,7 +268,7 @@ def test_flax_drives_whole_cycles_as_numpy_does(cycles):
         (0, np.pi, 0, Status.OK),  # the same pose, for an oval bottle
         (0.5, 0, 0, Status.TARGET_OUTSIDE),
         (0, np.pi / 2, 0, Status.TARGET_OUTSIDE),
-        (0, 0, 0.01, Status.OK),
+        (0, 0, 0.01, Status.OUT_OF_STEP),  # a step late, but not yet past the horizon
         (0, 0, 0.02, Status.PAST_HORIZON),
     ],
 )
@@ -329,7 +329,7 @@ def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
 
     start, random = sample_episodes(workcell, 1, 0).pick(0), np.random.default_rng(2)
     yaw, servo = start.target_yaw or np.nan, reference.config.servo  # unread, it may be anything
-    for time in np.linspace(0, reference.cycle_time, 9):
+    for time in np.linspace(0, reference.cycle_time, workcell.cycle_steps + 1 if servo else 9):
         seat = start.target_at(time) @ workcell.mount, start.target_vel @ workcell.mount
         state = start.qpos + random.normal(size=6) / 50, random.normal(size=6) / 9, *seat, time, yaw
         expected = reference(*state)

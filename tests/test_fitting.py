@@ -14,6 +14,7 @@ from mjx_insert.optim import fitting
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 from mjx_insert.storage import runs
 
+START = {"kernel": np.zeros((3, 2), "f")}
 TRUTH = np.arange(6.0).reshape(3, 2) / 6
 PLAN = Plan(seed=0, updates=95, learning_rate=0.1)
 
@@ -125,3 +126,25 @@ def test_a_few_bad_episodes_are_skipped_and_counted(tmp_path):
 def test_many_bad_updates_in_a_row_stop_with_the_cause(tmp_path, objective, cause):
     with pytest.raises(TrainingError, match=f"20 non-finite updates in a row.*{cause}"):
         fit(tmp_path, objective)
+
+
+def test_a_job_that_has_enough_stops_there_and_stays_so_when_resumed(tmp_path):
+    def fit_until(folder, limit):
+        job = fitting.Job(folder, START, PLAN, enough=lambda metrics: metrics.loss.mean() < limit)
+        return fitting.fit([job], make_block(regression, 8))[0]["kernel"]
+
+    (full := tmp_path / "full").mkdir()
+    fit_until(full, 0)
+    early = fit_until(tmp_path, 1.001 * losses(full)[2][1])
+    rows = runs.read_metrics(tmp_path)
+    assert [(row["update"], row["updates"]) for row in rows] == [(10, 95), (20, 95), (30, 30)]
+    assert losses(tmp_path) == losses(full)[:3]
+    np.testing.assert_array_equal(fit_until(tmp_path, 0), early)
+
+
+def test_the_batch_grows_over_its_ramp(tmp_path):
+    fitting.fit([fitting.Job(tmp_path, START, PLAN._replace(ramp=40))], make_block(regression, 16))
+    batches = [row["batch"] for row in runs.read_metrics(tmp_path)]
+    assert batches[:2] == [4, 4]
+    assert 4 < batches[2] < batches[3] < 16
+    assert set(batches[4:]) == {16}

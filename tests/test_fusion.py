@@ -10,7 +10,7 @@ import pytest
 from conftest import python
 
 from mjx_insert import EngineError, fuse
-from mjx_insert.codegen import build
+from mjx_insert.codegen.compiler import compiler_problem
 
 MATRIX = np.array([[0, 1, 0], [2, 0, -1.0], [0.5, 0.25, 3]])
 
@@ -145,4 +145,4 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
 )
 def test_a_missing_or_broken_compiler_is_named(monkeypatch, compiler, message):
     monkeypatch.setenv("CC", compiler)
-    assert message in build.compiler_problem()
+    assert message in compiler_problem()

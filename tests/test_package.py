@@ -14,11 +14,11 @@ LAYERS = [
     {"optim"},
     {"plant"},
     {"physics"},
-    {"codegen"},
     {"cell"},
     {"robot"},
     {"motors"},
     {"control"},
+    {"codegen"},
     {"geometry", "storage"},
     {"presets", "errors"},
 ]

@@ -11,6 +11,7 @@ import pytest
 from conftest import FIXTURES, changed, variant
 
 from mjx_insert import load_controller
+from mjx_insert.evaluation.corners import run_corners
 from mjx_insert.insertion import corners, rounds
 from mjx_insert.insertion.folder import claim_run
 from mjx_insert.insertion.task import draw_episode
@@ -112,7 +113,7 @@ def judged(cell):
     controller, found = load_controller("conveyor"), {}
     for name, speed in (("passes", 300), ("fails", 900)):
         workcell = variant(cell, conveyor={"speed_mm_s": [0, speed]})
-        found[name] = workcell, controller, corners.run_corners(workcell, controller)
+        found[name] = workcell, controller, run_corners(workcell, controller)
     return SimpleNamespace(**found)
 
 

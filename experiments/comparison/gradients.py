@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from harness.jobs import Result, stored
 
 import mjx_insert
@@ -59,11 +60,14 @@ def published_trial(study: Study, choice: str) -> Result:
 
 def training_curve(cell: Cell, run: Path) -> list[Result]:
     """The points of a run's metrics, as `learning` takes them."""
-    steps = cell.training.batch * cell.motion.steps
+    rows = runs.read_metrics(run)
+    episodes = np.diff([row["update"] for row in rows], prepend=0) * [
+        row["batch"] or 0 for row in rows
+    ]
     return [
-        {"steps": row["update"] * steps}
+        {"steps": round(total * cell.motion.steps)}
         | {key: row[key] for key in ("seconds", "error_mm", "loss")}
-        for row in runs.read_metrics(run)
+        for row, total in zip(rows, episodes.cumsum(), strict=True)
         if row["loss"] is not None
     ]
 

@@ -8,8 +8,9 @@ import math
 from typing import NamedTuple
 
 from mjx_insert.cell.episodes import nearer_home
+from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError
 
 UR5E_ROTORS = (3.0, 1.2, 1.4, 0.18, 0.08, 0.38)  # as `init` writes them
@@ -27,6 +28,11 @@ class Uncertainty(NamedTuple):
     """The imperfection that adds most."""
     yaw: float
     """The mean error of its turn, in radians."""
+
+
+def check_cell_attainable(cell: Cell) -> None:
+    """`check_attainable`, for an argument that can be sent to another process."""
+    check_attainable(make_workcell(cell))
 
 
 def check_attainable(workcell: Workcell) -> None:

@@ -87,9 +87,14 @@ def scene_qpos(qpos: np.ndarray, seat: np.ndarray, yaw: np.ndarray | None) -> np
     return np.concatenate([qpos, seat, *turn], axis=-1)
 
 
-def scoring_model(workcell: Workcell) -> mujoco.MjModel:
-    """The scene with gears and servo, and without what is only to be seen, which slows a step."""
+def scoring_model(workcell: Workcell, ghost: bool = False) -> mujoco.MjModel:
+    """The scene with gears and servo, and without what is only to be seen, which slows a step.
+
+    A `ghost` bottle passes through the socket.
+    """
     spec = scene_spec(workcell)
+    if ghost:
+        spec.add_exclude(bodyname1="bottle", bodyname2="socket")
     spec.compiler.discardvisual = True
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL  # as in training
     if workcell.servo:

@@ -69,6 +69,7 @@ def evaluate(
     if values is not None and sweep is None:
         raise InputError("--values needs --sweep, to say what they are values of.")
     environment.prepare()
+    environment.score_on_all_cores()
     from mjx_insert.evaluation import scoring, sweeps
 
     options = {"seed": seed} | ({} if episodes is None else {"episodes": episodes})
@@ -96,12 +97,15 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
         episodes: How many episodes to score and plot.
     """
     environment.prepare(draws=True)
-    written = mjx_insert.write_report(run, out, episodes=episodes)
+    environment.score_on_all_cores()
+
+    def tell(score: "mjx_insert.Score") -> None:
+        display.print_verdict(score.failures, score.advice)
+
+    written = mjx_insert.write_report(run, out, episodes=episodes, on_score=tell)
     if written.warning:
         display.note(written.warning)
     print(f"Wrote {written.file}")
-    if not written.score.passed:
-        display.print_verdict(written.score.failures, written.score.advice)
     return written.score.passed
 
 

@@ -9,9 +9,14 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from mjx_insert.cli import display
 from mjx_insert.storage.files import SCRATCH, cache_folder, writing
+
+SMALL = 128  # episodes in a batch, and units in a layer
+_MESHES = "mujoco.mjx._src.mesh"
 
 
 def collect_garbage_rarely() -> None:
@@ -35,6 +40,41 @@ def prepare(draws: bool = False, speaks: bool = True) -> None:
             os.environ.setdefault(variable, str(cache_folder() / name))
 
 
+def score_on_all_cores() -> None:
+    """Call it after `prepare`, and before JAX is imported."""
+    from mjx_insert.evaluation import scoring, workers  # noqa: F401 (the workers inherit it)
+
+    atexit.register((stack := contextlib.ExitStack()).close)
+    stack.enter_context(workers.worker_processes())
+
+
+def prepare_to_train(small: bool) -> None:
+    """Shortens the start of a training, and a `small` fused one. Call it before JAX is imported."""
+    from mjx_insert.evaluation.workers import POOL
+
+    if workers := POOL.get():  # their cores are idle while this process imports JAX
+        for _ in range(workers[1]):
+            workers[0].submit(_import_solvers)
+    # Training has no mesh, and MJX's module for them imports trimesh and most of SciPy.
+    sys.modules.setdefault(_MESHES, _Deferred(_MESHES))
+    # For so small an update, XLA's threads cost more than they give, and crowd the kernel's own.
+    if small:
+        os.environ.setdefault("PJRT_NPROC", "1")
+
+
+def _import_solvers() -> None:
+    importlib.import_module("scipy.optimize")
+
+
+class _Deferred(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), name)
+
+
 def keep_compilation_cache() -> None:
     """Lets the next training of the same cell skip XLA's compile, whatever its seed or length."""
     import jax
@@ -49,13 +89,14 @@ def keep_compilation_cache() -> None:
         display.note(f"Not caching compiled code in {folder}: {error.strerror}.")
     else:
         jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def share_cores_if_mjx(engine: str) -> None:
     """Shows JAX two cores as two devices. XLA runs MJX's many tiny operations mostly on one."""
     import jax
 
-    from mjx_insert.codegen.build import compiler_problem
+    from mjx_insert.codegen.compiler import compiler_problem
 
     flags = os.environ.get("XLA_FLAGS", "")
     chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in flags

@@ -17,5 +17,9 @@ Engine = Annotated[
     Literal["auto", "mjx", "fused"],
     arg(help="What computes the physics. auto is fused where that can run, and else mjx."),
 ]
+TrainingEngine = Annotated[
+    Literal["auto", "mjx", "fused", "cuda"],
+    arg(help="What computes the physics. auto is fused where that can run. cuda is experimental."),
+]
 Resume = Annotated[bool, arg(help="Continue what is in --out, or begin if there is nothing.")]
 Json = Annotated[bool, arg(help="Print one JSON document, and nothing else.")]

@@ -10,7 +10,8 @@ from tyro.conf import OmitArgPrefixes, arg
 import mjx_insert
 from mjx_insert.cli import cluster, display, environment
 from mjx_insert.cli.commands import score_and_keep
-from mjx_insert.cli.options import CellName, Count, Engine, Folder, Json, Resume
+from mjx_insert.cli.options import CellName, Count, Engine, Folder, Json, Resume, TrainingEngine
+from mjx_insert.codegen.compiler import compiler_problem
 from mjx_insert.errors import InputError
 from mjx_insert.report.tables import search_lines
 from mjx_insert.storage import runs
@@ -23,7 +24,7 @@ def train(
     cell: CellName,
     /,
     out: Annotated[Path, arg(metavar="RUN")],
-    engine: Engine = "auto",
+    engine: TrainingEngine = "auto",
     seed: Count = None,
     updates: Count = None,
     resume: Resume = False,
@@ -47,6 +48,13 @@ def train(
     environment.prepare(speaks=leader)
     # Several processes read their cells once they have joined, so that all hear of a bad one.
     source = cell if launch else mjx_insert.load_cell(cell)
+    if leader:
+        environment.score_on_all_cores()
+    if not isinstance(source, str):
+        size = max(source.training.batch, *source.training.hidden_units)
+        environment.prepare_to_train(
+            size <= environment.SMALL and engine in ("auto", "fused") and not compiler_problem()
+        )
     environment.keep_compilation_cache()
     if launch:
         cluster.join(launch)
@@ -83,6 +91,7 @@ def fastest(
     """
     environment.prepare(draws=True)
     source, out = mjx_insert.load_cell(cell), out.expanduser()
+    environment.score_on_all_cores()
     environment.keep_compilation_cache()
     environment.share_cores_if_mjx(engine)
     from mjx_insert.report.limit_plots import plot_search

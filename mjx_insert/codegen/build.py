@@ -1,155 +1,58 @@
-"""Compiles generated C into a cache, and hands it to XLA."""
+"""Builds kernels side by side, and hands them to XLA."""
 
 import contextlib
 import ctypes
 import functools
-import hashlib
-import os
-import re
-import shlex
-import shutil
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from pathlib import Path
 
 import jax
 
-from mjx_insert.errors import EngineError
-from mjx_insert.storage.files import cache_folder
+from mjx_insert.codegen.compiler import command_for, load_library
 
-# Contracting to fused multiply-adds only gains accuracy. -ffast-math would break `lanes.h`.
-_FLAGS = ("-O1", "-march=native", "-ffp-contract=fast", "-fno-math-errno")
-_THREAD_FLAGS = ("-D_GNU_SOURCE", "-pthread")
-# Some of GCC's passes take time quadratic in the length of a block, and a kernel is one long block.
-_GCC_FLAGS = (
-    "-fexpensive-optimizations",
-    "-fdisable-rtl-combine",
-    "--param=ira-max-conflict-table-size=1",
-    "--param=lra-max-considered-reload-pseudos=0",
-)
-_NO_COMPILER = "Install GCC or Clang, or name one in the CC environment variable."
-
-_builders = ThreadPoolExecutor(4)
+_builders = ThreadPoolExecutor(8)
 _builds: dict[str, Future[ctypes.CDLL]] = {}
-_deferred: ContextVar[list[Future[ctypes.CDLL]] | None] = ContextVar("deferred", default=None)
+_deferred: ContextVar[list[str] | None] = ContextVar("deferred", default=None)
 
 
-def compiler_problem() -> str | None:
-    """Why kernels cannot be built on this machine, or None if they can."""
-    try:
-        _fingerprint(_compiler())
-    except EngineError as error:
-        return str(error)
-    return None
+def start(source: str) -> str:
+    """Begins to build a source, unless the cache has it, and returns its name for `library`."""
+    source = f"/* jax {jax.__version__} */\n{source}"  # whose headers it may include
+    command, name = command_for(source, f"-I{jax.ffi.include_dir()}")
+    if name not in _builds or (_builds[name].done() and _builds[name].exception()):
+        _builds[name] = _builders.submit(load_library, source, command, name)
+    return name
+
+
+def library(name: str) -> ctypes.CDLL:
+    """Waits for what `start` began."""
+    return _builds[name].result()
 
 
 def register(source: str) -> str:
-    """Builds a kernel unless the cache has it, and returns its FFI target's name."""
-    compiler = _compiler()
-    fingerprint = _fingerprint(compiler)
-    compiler += () if "__clang__" in fingerprint else _GCC_FLAGS
-    digest = hashlib.sha256(repr((compiler, fingerprint, source)).encode()).hexdigest()
-    name = f"mjx_insert_{digest[:32]}"
-    if name not in _builds or (_builds[name].done() and _builds[name].exception()):
-        _builds[name] = _builders.submit(_load_and_register, compiler, source, name)
-    waiting = _deferred.get()
+    """Builds a kernel, and returns the name of its FFI target."""
+    name, waiting = start(source), _deferred.get()
     if waiting is None:
-        _builds[name].result()
+        _register(name)
     else:
-        waiting.append(_builds[name])
+        waiting.append(name)
     return name
 
 
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
     """Lets tracing go on while kernels compile. Nothing may run them before the block ends."""
-    waiting: list[Future[ctypes.CDLL]] = []
+    waiting: list[str] = []
     token = _deferred.set(waiting)
     try:
         yield
     finally:
         _deferred.reset(token)
-    for build in waiting:
-        build.result()
-
-
-def _load_and_register(compiler: tuple[str, ...], source: str, name: str) -> ctypes.CDLL:
-    library = _load_or_build(compiler, source, f"{name}.so")
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library.handler), platform="cpu")
-    return library
-
-
-def _compiler() -> tuple[str, ...]:
-    if sys.platform == "win32":
-        raise EngineError("Kernels need POSIX threads, which Windows lacks.")
-    chosen = shlex.split(os.environ.get("CC", ""))
-    for command in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if program := shutil.which(command[0]):
-            return (program, *command[1:], *_FLAGS, *_THREAD_FLAGS)
-    where = f" at CC={chosen[0]}" if chosen else ""
-    raise EngineError(f"No C compiler was found{where}. {_NO_COMPILER}")
+    for name in waiting:
+        _register(name)
 
 
 @functools.cache
-def _fingerprint(compiler: tuple[str, ...]) -> str:
-    """The compiler's own macros: its version, this CPU's features, and the FFI's version."""
-    probe = '#include <pthread.h>\n#include "xla/ffi/api/c_api.h"\n'
-    macros = _run([*compiler, "-dM", "-E", "-x", "c", "-"], probe)
-    if "__GNUC__" not in macros:
-        raise EngineError(f"{compiler[0]} has no vector extensions. {_NO_COMPILER}")
-    with _workshop() as folder:  # preprocessing does not show that it can link, or we can load
-        _build(compiler, "int probe;", Path(folder) / "probe.so")
-    return "\n".join([jax.__version__, *sorted(macros.splitlines())])
-
-
-def _load_or_build(compiler: tuple[str, ...], source: str, name: str) -> ctypes.CDLL:
-    file = cache_folder() / "kernels" / name
-    with contextlib.suppress(OSError):
-        # A library that was cut short would crash the loader, so each ends in its own checksum.
-        content = file.read_bytes()
-        if hashlib.sha256(content[:-32]).digest() == content[-32:]:
-            return ctypes.CDLL(str(file))
-    # Runs that race each build in private, and move the same bytes into place in one step.
-    with _workshop() as folder:
-        draft = Path(folder) / name
-        library = _build(compiler, source, draft)
-        with contextlib.suppress(OSError):
-            draft.replace(file)
-        return library
-
-
-def _workshop() -> tempfile.TemporaryDirectory[str]:
-    folder = cache_folder() / "kernels"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory(dir=folder)
-    except OSError:  # a cache that cannot be written only costs time
-        return tempfile.TemporaryDirectory()
-
-
-def _build(compiler: tuple[str, ...], source: str, file: Path) -> ctypes.CDLL:
-    _run([*compiler, "-shared", "-fPIC", "-x", "c", "-", "-o", str(file), "-lm"], source)
-    try:
-        content = file.read_bytes()
-        file.write_bytes(content + hashlib.sha256(content).digest())
-        return ctypes.CDLL(str(file))
-    except OSError as error:
-        raise EngineError(
-            f"A compiled kernel did not load ({error}). Point XDG_CACHE_HOME at a folder from "
-            "which programs may run."
-        ) from None
-
-
-def _run(command: list[str], source: str) -> str:
-    command = [*command, f"-I{jax.ffi.include_dir()}"]
-    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-    if full := re.search("No space left on device|File size limit|File too large", result.stderr):
-        raise EngineError(f"A kernel cannot be built: {full[0]}. Make room in {cache_folder()}.")
-    if result.returncode:
-        errors = [line for line in result.stderr.splitlines() if "error" in line] or ["no message"]
-        raise EngineError(f"The C compiler {command[0]} failed ({errors[0]}). {_NO_COMPILER}")
-    return result.stdout
+def _register(name: str) -> None:
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library(name).handler), platform="cpu")

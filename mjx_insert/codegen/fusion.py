@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,20 +10,14 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array
 
-from mjx_insert.codegen import build
-from mjx_insert.codegen.scalars import OPERATIONS, Graph
-from mjx_insert.codegen.source import ARITHMETIC, statements
-from mjx_insert.codegen.unroll import symbols, unroll
+from mjx_insert.codegen import build, routines
+from mjx_insert.codegen.scalars import Graph, flat
+from mjx_insert.codegen.source import LANES_CALLS, Statements, header, lanes_literal
+from mjx_insert.codegen.unroll import unroll
 from mjx_insert.errors import EngineError
 
 MAX_OPERATIONS = 100_000  # a C compiler takes minutes beyond this
 MAX_NUMBERS = 4096  # in and out of a kernel, which keeps them on the stack
-
-_ARITY = {"select": 3, "max": 2, "min": 2, "lt": 2, "le": 2, "eq": 2}
-_CALLS = {
-    name: f"lanes_{name}({', '.join(['{}'] * _ARITY.get(name, 1))})"
-    for name in OPERATIONS - ARITHMETIC.keys()
-}
 
 Call = Callable[..., list[Array]]
 
@@ -41,22 +34,32 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     def fused(*arguments: Any) -> Any:
         traced, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
         values = [*traced.consts, *map(jnp.asarray, jax.tree.leaves(arguments))]
-        graph, unknown = Graph(), {}
+        graph, unknown = Graph(steady=routines.wanted()), {}
         for position, value in enumerate(values):
             if isinstance(value, jax.core.Tracer) or position >= len(traced.consts):
-                unknown[position] = symbols(graph, value.shape)
+                unknown[position] = graph.symbols(value.shape)
         operands = [unknown.get(position, value) for position, value in enumerate(values)]
         outputs = unroll(graph, traced.jaxpr, operands)
         shapes, structure = jax.tree.flatten(results)
         if any(shape.dtype != jnp.float32 for shape in shapes):
             raise EngineError("A fused function must return float32 arrays only.")
         # Under `vmap`, a `custom_vjp` cannot have a result that all episodes share.
-        make = functools.partial(_differentiable, graph)
+        make = functools.partial(routines.bind if routines.wanted() else _differentiable, graph)
         call = _beside_constants(make, list(unknown.values()), outputs)
         leaves = call(*(values[index].astype(jnp.float32) for index in unknown))
         return jax.tree.unflatten(structure, leaves)
 
     return fused  # type: ignore[return-value]
+
+
+def elementwise(function: Callable[..., Array], axes: int) -> Callable[..., Array]:
+    """For a function that takes any leading `axes`, and that XLA runs well as it is.
+
+    In the kernel of a whole episode it becomes a routine, which keeps its values in registers.
+    """
+    if routines.wanted():
+        function = functools.reduce(lambda inner, _: jax.vmap(inner), range(axes), fuse(function))
+    return function
 
 
 def _differentiable(graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Call:
@@ -70,9 +73,9 @@ def _differentiable(graph: Graph, inputs: list[np.ndarray], outputs: list[np.nda
     def backward(values: Sequence[Array], cotangents: Sequence[Any]) -> tuple[Array, ...]:
         # An output that nothing uses is left out, or its infinite derivative would make a NaN.
         used = [i for i, each in enumerate(cotangents) if not isinstance(each, SymbolicZero)]
-        seeds = [symbols(graph, outputs[i].shape) for i in used]
-        flat = iter(graph.pull_back(_flat(inputs), _flat([outputs[i] for i in used]), _flat(seeds)))
-        gradients = [np.fromiter(flat, object, each.size).reshape(each.shape) for each in inputs]
+        seeds = [graph.symbols(outputs[i].shape) for i in used]
+        totals = iter(graph.pull_back(flat(inputs), flat([outputs[i] for i in used]), flat(seeds)))
+        gradients = [np.fromiter(totals, object, each.size).reshape(each.shape) for each in inputs]
         adjoint = _beside_constants(_kernel, inputs + seeds, gradients)
         return tuple(adjoint(*values, *(cotangents[i] for i in used)))
 
@@ -107,22 +110,21 @@ def _kernel(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Call:
 
 
 def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
-    reads = {node: f"in[{slot}]" for slot, node in enumerate(_flat(inputs))}
-    writes = {f"out[{slot}]": value for slot, value in enumerate(_flat(outputs))}
+    reads = {node: f"in[{slot}]" for slot, node in enumerate(flat(inputs))}
+    writes = {f"out[{slot}]": value for slot, value in enumerate(flat(outputs))}
     if (count := len(reads) + len(writes)) > MAX_NUMBERS:
         raise EngineError(
             f"The function or its gradient takes and returns {count:,} numbers, and the limit is "
             f"{MAX_NUMBERS:,}. Fuse the work on one row, and vmap it."
         )
-    lines = statements(reads, writes, "lanes", "ALL({})", _CALLS)
+    lines = Statements(reads, "lanes", lanes_literal, LANES_CALLS).assign(writes)
     if len(lines) > MAX_OPERATIONS:
         raise EngineError(
             f"The function has {len(lines):,} operations, and the limit is {MAX_OPERATIONS:,}."
         )
-    lanes, handler = (Path(__file__).with_name(x).read_text() for x in ("lanes.h", "handler.h"))
     return "\n".join(
         [
-            lanes,
+            header("lanes.h"),
             f"enum {{ INPUTS = {len(reads)}, OUTPUTS = {len(writes)} }};",
             f"enum {{ OPERATIONS = {len(lines)} }};",
             f"static const int ARGUMENT_SIZES[] = {_sizes(inputs)};",
@@ -130,14 +132,12 @@ def _source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
             "static void kernel(const lanes *restrict in, lanes *restrict out) {",
             *lines,
             "}",
-            handler,
+            header("ffi.h"),
+            header("threads.h"),
+            header("handler.h"),
         ]
     )
 
 
 def _sizes(arrays: list[np.ndarray]) -> str:
     return "{" + ", ".join(str(array.size) for array in arrays) + "}"
-
-
-def _flat(arrays: list[np.ndarray]) -> list[Any]:
-    return [value for array in arrays for value in array.flat]

@@ -15,6 +15,7 @@ typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 #define ALL(value) ((value) - (lanes){0})
 #define BLEND(mask, if_false, if_true) ((lanes)(((bits)(if_true) & (mask)) | ((bits)(if_false) & ~(mask))))
 #define TRUTH(mask) ((lanes)((bits)ALL(1.0f) & (mask)))
+#define AT(slots, index) slots[index]
 #define SIGN_BIT INT32_MIN
 /* Adding this rounds a float to a whole number, and leaves that number in the low bits. */
 #define ROUNDER 12582912.0f
@@ -22,6 +23,7 @@ typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 INLINE lanes lanes_lt(lanes a, lanes b) { return TRUTH(a < b); }
 INLINE lanes lanes_le(lanes a, lanes b) { return TRUTH(a <= b); }
 INLINE lanes lanes_eq(lanes a, lanes b) { return TRUTH(a == b); }
+INLINE lanes lanes_wins(lanes a, lanes b) { return BLEND(a == b, TRUTH(a > b), ALL(0.5f)); }
 INLINE lanes lanes_select(lanes test, lanes a, lanes b) { return BLEND(test != 0.0f, a, b); }
 INLINE lanes lanes_abs(lanes a) { return (lanes)((bits)a & ~SIGN_BIT); }
 /* As in XLA, a NaN on either side comes through. */

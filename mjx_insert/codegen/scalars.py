@@ -3,11 +3,14 @@
 A robot's matrices are mostly zeros and ones. Folding those away leaves a few thousand operations.
 """
 
+import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,7 @@ _EVALUATE: dict[str, Callable[..., Any]] = {
     "lt": operator.lt,
     "le": operator.le,
     "eq": operator.eq,
+    "wins": lambda a, b: (a > b) + (a == b) / 2,
     "select": lambda condition, if_false, if_true: if_true if condition else if_false,
     "stop_gradient": lambda a: a,
 }
@@ -45,19 +49,44 @@ OPERATIONS = frozenset(_EVALUATE)
 
 
 class Graph:
-    """Builds nodes, and gives the same node for the same expression."""
+    """Builds nodes, and gives the same node for the same expression.
 
-    def __init__(self) -> None:
+    With `steady`, the graph is the same whichever side of zero a constant in a hinge lies on.
+    """
+
+    def __init__(self, steady: bool = False) -> None:
+        self._steady = steady
         self._nodes: dict[tuple[Any, ...], Node] = {}
 
     def input(self) -> Node:
         """A new unknown."""
         return self._node("input", (float(len(self._nodes)),))
 
+    def symbols(self, shape: tuple[int, ...]) -> np.ndarray:
+        """An array of new inputs."""
+        return np.array([self.input() for _ in np.ndindex(shape)], object).reshape(shape)
+
+    def array(self, value: Any) -> np.ndarray:
+        """Numbers as an array of scalars. One that is so already stays as it is."""
+        array = np.asarray(value)
+        return array if array.dtype == object else array.astype(float).astype(object)
+
+    def numbers(self, array: np.ndarray) -> np.ndarray | None:
+        """The inverse of `array`, or None if any scalar is unknown."""
+        return None if any(isinstance(each, Node) for each in array.flat) else array.astype(float)
+
+    def map(self, operation: str, *arrays: Any) -> np.ndarray:
+        """`apply` on arrays of scalars, which broadcast."""
+        apply = np.frompyfunc(functools.partial(self.apply, operation), len(arrays), 1)
+        return np.asarray(apply(*arrays), object)
+
     def apply(self, operation: str, *arguments: Scalar) -> Scalar:
         """The result of an operation, as a constant or an old node wherever that is possible."""
         if not any(isinstance(argument, Node) for argument in arguments):
-            return _fold(operation, *arguments)
+            hinge = operation in ("max", "min") and 0.0 in arguments
+            if self._steady and hinge and any(each % 1 for each in arguments):  # type: ignore[operator]
+                return self._node(operation, arguments)
+            return fold(operation, *arguments)
         expression: Any = (operation, *arguments)
         match expression:
             case ("mul", 0.0, _) | ("mul", _, 0.0) | ("div", 0.0, _):
@@ -122,7 +151,7 @@ class Graph:
             case "abs", a:
                 return (do("select", do("lt", a, 0.0), bar, do("neg", bar)),)
             case "max" | "min", a, b:
-                first = do("mul", bar, do("select", do("eq", a, b), do("eq", a, node), 0.5))
+                first = do("mul", bar, do("wins", *((a, b) if node.operation == "max" else (b, a))))
                 return first, do("sub", bar, first)
             case "sqrt", _:
                 return (do("div", do("mul", 0.5, bar), node),)
@@ -141,19 +170,24 @@ class Graph:
         return self._nodes.setdefault((operation, *arguments), fresh)
 
 
-def ancestors(outputs: Iterable[Scalar]) -> list[Node]:
-    """Every node that the outputs need, each after its arguments."""
+def ancestors(outputs: Iterable[Scalar], known: Container[Node] = ()) -> list[Node]:
+    """Every node that the outputs need beyond the `known` ones, each after its arguments."""
     seen: set[Node] = set()
     waiting = list(outputs)
     while waiting:
         node = waiting.pop()
-        if isinstance(node, Node) and node not in seen:
+        if isinstance(node, Node) and node not in seen and node not in known:
             seen.add(node)
             waiting.extend(node.arguments)
     return sorted(seen, key=lambda node: node.index)
 
 
-def _fold(operation: str, *arguments: Any) -> float:
+def flat(arrays: Iterable[np.ndarray]) -> list[Any]:
+    """The scalars of several arrays, in order."""
+    return [value for array in arrays for value in array.flat]
+
+
+def fold(operation: str, *arguments: Any) -> float:
     """A quarter turn leaves 2e-16 where its matrix has a 0, and that would not fold away."""
     value = float(_EVALUATE[operation](*arguments))
     cancels = operation in ("add", "sub", "sin", "cos")

@@ -1,11 +1,12 @@
 """Writes a graph as C statements, for one scalar type or for vectors of it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
-from mjx_insert.codegen.scalars import Node, Scalar, ancestors
+from mjx_insert.codegen.scalars import OPERATIONS, Node, Scalar, ancestors
 
 ARITHMETIC = {
     "add": "{0} + {1}",
@@ -15,6 +16,32 @@ ARITHMETIC = {
     "neg": "-{0}",
     "stop_gradient": "{0}",
 }
+ARITY = dict.fromkeys(OPERATIONS, 1) | {"select": 3}
+ARITY |= dict.fromkeys(("add", "sub", "mul", "div", "max", "min", "lt", "le", "eq", "wins"), 2)
+LANES_CALLS = {
+    name: f"lanes_{name}({', '.join(['{}'] * ARITY[name])})"
+    for name in OPERATIONS - ARITHMETIC.keys()
+}
+
+
+def scalar_calls(suffix: str) -> dict[str, str]:
+    """The operations on one number. The suffix is "f" for a float, and empty for a double."""
+    return {
+        **{name: f"{name}{suffix}({{0}})" for name in ("sqrt", "sin", "cos", "tanh")},
+        "abs": f"fabs{suffix}({{0}})",
+        # Unlike fminf and fmaxf, these are not calls, and let a NaN on either side through.
+        "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
+        "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
+        "lt": "{0} < {1}",
+        "le": "{0} <= {1}",
+        "eq": "{0} == {1}",
+        "select": "{0} != 0.0f ? {2} : {1}",
+    }
+
+
+def header(name: str) -> str:
+    """The text of one of this folder's C files."""
+    return Path(__file__).with_name(name).read_text()
 
 
 def float_literal(value: float) -> str:
@@ -26,30 +53,58 @@ def float_literal(value: float) -> str:
     return ("-" * (value < 0) + "INFINITY") if np.isinf(single) else f"{single!s}f"
 
 
-def statements(
-    inputs: Mapping[Node, str],
-    outputs: Mapping[str, Scalar],
-    kind: str,
-    constant: str,
-    calls: Mapping[str, str],
-) -> list[str]:
-    """Assignments that compute the outputs from the inputs.
+class Statements:
+    """Writes the C for one value after another. Each node is computed once.
 
     Args:
         inputs: the expression that reads each input.
-        outputs: the value that goes to each place.
         kind: the C type of every value.
-        constant: the form of a constant of that type, around its literal.
+        constant: gives the expression of a constant of that type.
         calls: the form of each operation that is not plain arithmetic.
     """
-    forms, lines = ARITHMETIC | dict(calls), []
-    names: dict[Node, str] = {}
 
-    def name(value: Scalar) -> str:
-        return names[value] if isinstance(value, Node) else constant.format(float_literal(value))
+    def __init__(
+        self,
+        inputs: Mapping[Node, str],
+        kind: str,
+        constant: Callable[[float], str],
+        calls: Mapping[str, str],
+    ) -> None:
+        self._inputs, self._kind, self._constant = inputs, kind, constant
+        self._forms, self._names = ARITHMETIC | dict(calls), dict[Node, str]()
 
-    for node in ancestors(outputs.values()):
-        text = inputs.get(node) or forms[node.operation].format(*map(name, node.arguments))
-        names[node] = f"v{len(names)}"
-        lines.append(f"const {kind} {names[node]} = {text};")
-    return lines + [f"{place} = {name(value)};" for place, value in outputs.items()]
+    def compute(self, values: Iterable[Scalar]) -> list[str]:
+        """The declarations that these values need, beyond those that were written before."""
+        lines = []
+        for node in ancestors(values, known=self._names):
+            text = self._inputs.get(node)
+            text = text or self._forms[node.operation].format(*map(self.name, node.arguments))
+            self._names[node] = f"v{len(self._names)}"
+            lines.append(f"const {self._kind} {self._names[node]} = {text};")
+        return lines
+
+    def assign(self, outputs: Mapping[str, Scalar], operator: str = "=") -> list[str]:
+        """Computes values, and puts each in its place."""
+        lines = self.compute(outputs.values())
+        return lines + [f"{at} {operator} {self.name(value)};" for at, value in outputs.items()]
+
+    def name(self, value: Scalar) -> str:
+        """The expression of a constant, or of a node that has been computed."""
+        return self._names[value] if isinstance(value, Node) else self._constant(value)
+
+
+class Table:
+    """Takes the constants out of a source, so that other numbers need no other compile."""
+
+    def __init__(self, form: str) -> None:
+        self._form, self.values = form, list[float]()
+
+    def __call__(self, value: float) -> str:
+        """Each use has a place of its own, since two numbers may be equal by chance."""
+        self.values.append(value)
+        return self._form.format(len(self.values) - 1)
+
+
+def lanes_literal(value: float) -> str:
+    """A constant in every lane."""
+    return f"ALL({float_literal(value)})"

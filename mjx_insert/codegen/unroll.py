@@ -1,16 +1,17 @@
 """Runs a traced JAX function on arrays of scalars, which turns it into a `Graph`."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from mjx_insert.codegen.interpreter import interpret
-from mjx_insert.codegen.scalars import OPERATIONS, Graph, Node
+from mjx_insert.codegen.scalars import OPERATIONS, Graph
 from mjx_insert.errors import EngineError
 
+_CHAIN = 16  # a longer sum is taken by halves
 _REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
 
 # Operations in terms of the graph's own. The first argument applies one of those to arrays.
@@ -50,15 +51,20 @@ _MOVES: dict[str, Callable[..., Any]] = {
         ),
         shape,
     ),
+    "rev": lambda a, dimensions: np.flip(a, dimensions),
 }
-# The same, but left to JAX: for each, the positions of the arguments that are not indices.
-_INDEXED = {name: [0] for name in ("gather", "dynamic_slice", "rev", "tile")}
-_INDEXED |= {"scatter": [0, 2], "pad": [0, 1]}
+# The same, but by indices: for each, the positions of the arguments that are not those.
+_INDEXED = {"gather": [0], "dynamic_slice": [0], "tile": [0], "scatter": [0, 2], "pad": [0, 1]}
 
 
-def symbols(graph: Graph, shape: tuple[int, ...]) -> np.ndarray:
-    """An array of new inputs."""
-    return np.array([graph.input() for _ in np.ndindex(shape)], object).reshape(shape)
+class Arithmetic(Protocol):
+    """A way to hold arrays in which some numbers are unknown. `Graph` describes the methods."""
+
+    def array(self, value: Any) -> np.ndarray: ...
+
+    def numbers(self, array: np.ndarray) -> np.ndarray | None: ...
+
+    def map(self, operation: str, *arrays: Any) -> np.ndarray: ...
 
 
 def unroll(graph: Graph, jaxpr: Any, inputs: Sequence[Any]) -> list[np.ndarray]:
@@ -66,31 +72,21 @@ def unroll(graph: Graph, jaxpr: Any, inputs: Sequence[Any]) -> list[np.ndarray]:
 
     Each value is an array of numbers, or of the graph's scalars.
     """
-    return interpret(jaxpr, inputs, functools.partial(_run, graph), lambda x, _: _scalars(x))
+    return interpret(jaxpr, inputs, functools.partial(run, graph), lambda x, _: graph.array(x))
 
 
-def _scalars(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    return array if array.dtype == object else array.astype(float).astype(object)
-
-
-def _known(array: np.ndarray) -> bool:
-    return not any(isinstance(value, Node) for value in array.flat)
-
-
-def _run(graph: Graph, equation: Any, operands: list[np.ndarray]) -> Any:
-    name, parameters = equation.primitive.name, equation.params
+def run(arithmetic: Arithmetic, equation: Any, operands: list[np.ndarray]) -> Any:
+    """One equation of a jaxpr. Raises `EngineError` if it is not plain arithmetic or a move."""
+    name, parameters, do = equation.primitive.name, equation.params, arithmetic.map
     if not equation.outvars:
         raise EngineError(f"The operation {name!r} cannot be turned into C.")
     kind = equation.outvars[0].aval.dtype.kind
-
-    def do(operation: str, *arrays: Any) -> Any:
-        return np.frompyfunc(functools.partial(graph.apply, operation), len(arrays), 1)(*arrays)
-
     if name in _MOVES:
         return _MOVES[name](*operands, **parameters)
     if name in _INDEXED:
-        return _move_in_jax(equation, operands, _INDEXED[name])
+        return _move_by_index(arithmetic, equation, operands, _INDEXED[name])
+    if name == "iota":
+        return np.indices(parameters["shape"])[parameters["dimension"]]
     # Integers are held as floats, which is right until they are divided, cut or read as bits.
     if name == "convert_element_type" and (kind == "f" or equation.invars[0].aval.dtype == bool):
         return operands[0]
@@ -106,8 +102,8 @@ def _run(graph: Graph, equation: Any, operands: list[np.ndarray]) -> Any:
         return _reduce(do, _REDUCTIONS[name], operands[0], parameters["axes"])
     if name == "dot_general":
         return _dot(do, operands[0], operands[1], parameters["dimension_numbers"])
-    if all(map(_known, operands)):
-        return _bind(equation, _typed(equation, operands), equation.params)
+    if all(arithmetic.numbers(each) is not None for each in operands):
+        return _bind(equation, _typed(equation, map(arithmetic.numbers, operands)), parameters)
     raise EngineError(f"The operation {name!r} cannot be turned into C.")
 
 
@@ -116,6 +112,9 @@ def _reduce(do: Callable[..., Any], operation: str, array: np.ndarray, axes: Seq
     if not rows.size:
         return np.zeros(rows.shape[len(axes) :])
     rows = rows.reshape(-1, *rows.shape[len(axes) :])
+    while len(rows) > _CHAIN:
+        half = len(rows) // 2
+        rows = np.concatenate([do(operation, rows[:half], rows[half : 2 * half]), rows[2 * half :]])
     return functools.reduce(functools.partial(do, operation), rows)
 
 
@@ -127,30 +126,39 @@ def _dot(do: Callable[..., Any], a: np.ndarray, b: np.ndarray, dimensions: Any) 
     shared = len(summed_a) + len(batch_a)
     a = a.reshape(a.shape + (1,) * len(free_b))
     b = b.reshape(b.shape[:shared] + (1,) * len(free_a) + b.shape[shared:])
-    return _reduce(do, "add", _scalars(do("mul", a, b)), range(len(summed_a)))
+    return _reduce(do, "add", do("mul", a, b), range(len(summed_a)))
 
 
-def _move_in_jax(equation: Any, operands: list[np.ndarray], moved: list[int]) -> np.ndarray:
+def _move_by_index(
+    arithmetic: Arithmetic, equation: Any, operands: list[np.ndarray], moved: list[int]
+) -> np.ndarray:
     """Moves the values' positions in a table instead, and looks the values up afterwards."""
-    if not all(_known(each) for position, each in enumerate(operands) if position not in moved):
+    arrays: list[Any] = [
+        np.zeros(0) if i in moved else arithmetic.numbers(x) for i, x in enumerate(operands)
+    ]
+    if any(each is None for each in arrays):
         raise EngineError("An index that is not a constant cannot be turned into C.")
+    arrays, parameters = _typed(equation, arrays), dict(equation.params)
+    if equation.primitive.name == "dynamic_slice":
+        ends = np.subtract(operands[0].shape, sizes := parameters["slice_sizes"])
+        starts = np.clip(arrays[1:], 0, ends)
+        return operands[0][tuple(map(slice, starts, starts + sizes))]
     # What a gather gives out of range comes first in the table.
-    fill, parameters = equation.params.get("fill_value"), dict(equation.params)
-    table: list[Any] = [np.nan if fill is None else float(fill)]
+    fill = parameters.get("fill_value")
+    table = arithmetic.array([np.nan if fill is None else fill])
     if "fill_value" in parameters:
         parameters["fill_value"] = 0
-    arrays = _typed(equation, [np.zeros(0) if i in moved else x for i, x in enumerate(operands)])
     for position in moved:
         values = operands[position]
         arrays[position] = len(table) + np.arange(values.size, dtype=np.int32).reshape(values.shape)
-        table.extend(values.flat)
-    return np.array(table, object)[np.asarray(_bind(equation, arrays, parameters))]
+        table = np.append(table, values)
+    return table[np.asarray(_bind(equation, arrays, parameters))]
 
 
-def _typed(equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
+def _typed(equation: Any, operands: Iterable[Any]) -> list[Any]:
     return [x.astype(atom.aval.dtype) for x, atom in zip(operands, equation.invars, strict=True)]
 
 
 def _bind(equation: Any, arrays: list[np.ndarray], parameters: dict[str, Any]) -> Any:
     with jax.core.eval_context():  # now, even while an outer function is being traced
-        return equation.primitive.bind(*arrays, **parameters)
+        return equation.primitive.bind(*arrays, **equation.primitive.get_bind_params(parameters))

@@ -118,19 +118,19 @@ class Controller:
         Raises:
             InputError: for a wrong shape, or a value that is not a finite number.
         """
-        joints, self._last = self.config.torque_limit.shape, Status.BAD_INPUT
-        self._last = Observation(
-            _checked("qpos", qpos, joints),
-            _checked("qvel", qvel, joints),
-            _checked("target_pos", target_pos, (3,)),
-            _checked("target_vel", target_vel, (3,)),
-            _checked("time", time, ()),
-            self.config.yaw and _checked("target_yaw", target_yaw, ()),
-        )
+        self._last = Status.BAD_INPUT
+        given = qpos, qvel, target_pos, target_vel, time, target_yaw
+        self._last = checked_observation(self.config, *given)
         command, self._memory = act(self.policy, self._memory, self._last)
         if (calls := calls_made(self.config, self._memory)) == 1 or self._last.time < AT_REST:
             self._latched = latch(self.config, self.envelope, self._last, 0.0, calls)
         return command
+
+
+def checked_observation(config: PolicyConfig, *arguments: ArrayLike) -> Observation:
+    """Copies of a call's arguments. Raises `InputError` for a wrong shape or value."""
+    shapes = *[config.torque_limit.shape] * 2, (3,), (3,), (), *[()] * bool(config.yaw)
+    return Observation(*map(_checked, Observation._fields, arguments, shapes))
 
 
 def _seconds(time: Any) -> float:

@@ -84,9 +84,10 @@ def check(
     qpos, qvel, target_pos, target_vel, time, yaw = observation
     xp, phase = namespace(qpos), time / config.cycle_time
     target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
-    # Sums of differences pick the span, since generated C and SIMD code have no indexing.
-    begun = xp.astype(time >= envelope.starts, qpos.dtype)
-    ranges = envelope.state[0] + begun @ (envelope.state[1:] - envelope.state[:-1])
+    # A product picks the span, since generated C and SIMD code have no indexing.
+    begun, ends = xp.astype(time >= envelope.starts, qpos.dtype), np.eye(2, dtype=qpos.dtype)[0]
+    bounds = xp.concatenate([ends[:1], begun, ends[1:]])
+    ranges = (bounds[:-1] - bounds[1:]) @ envelope.state
 
     def outside(values: Any, middle: Any, half_width: Any) -> Any:
         return xp.astype(abs(values - middle) > half_width, qpos.dtype).sum() > 0

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mjx_insert.control import config as configs
+from mjx_insert.control.compiled import compiled
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import Envelope, check
 from mjx_insert.control.inputs import input_size
@@ -35,9 +36,10 @@ _PARTS = (
 _REMEDY = "Restore it from a copy, or add --resume to the `mjx-insert train` command that wrote it."
 
 
-def load_controller(run: str | os.PathLike[str]) -> Controller:
+def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> Controller:
     """Loads the controller of a run folder or a preset. It imports neither JAX nor MuJoCo.
 
+    Where a C compiler is at hand, its calls run as `generated` C, with NumPy's results.
     It warns if the run's stored evaluation missed the cell's tolerances, or cannot be read.
 
     Raises:
@@ -50,7 +52,8 @@ def load_controller(run: str | os.PathLike[str]) -> Controller:
             warnings.warn(f"{run} FAILED its cell's tolerances: {'; '.join(missed)}.", stacklevel=2)
     except RunError as error:
         warnings.warn(f"{run} may have FAILED its cell's tolerances: {error}", stacklevel=2)
-    return read_controller(folder / runs.CONTROLLER)
+    controller = read_controller(folder / runs.CONTROLLER)
+    return compiled(controller) if generated else controller
 
 
 def read_controller(file: Path) -> Controller:

@@ -33,13 +33,21 @@ def silu(values: Any) -> Any:
     return half + half * namespace(values).tanh(half)
 
 
-def forward(layers: Sequence[Layer], inputs: Float[Any, "*batch inputs"]) -> Any:
+def activate(values: Any, bias: Any) -> Any:
+    """What a hidden layer does after its product."""
+    return silu(values + bias)
+
+
+def forward(
+    layers: Sequence[Layer],
+    inputs: Float[Any, "*batch inputs"],
+    activate: Callable[[Any, Any], Any] = activate,
+) -> Any:
     """The outputs of the network. It reads as many of the first inputs as it has rows for."""
-    (kernel, bias), *rest = layers
-    values = inputs[..., : len(kernel)].dot(kernel) + bias
-    for kernel, bias in rest:
-        values = silu(values).dot(kernel) + bias
-    return values
+    values = inputs[..., : len(layers[0][0])]
+    for kernel, bias in layers[:-1]:
+        values = activate(values.dot(kernel), bias)
+    return values.dot(layers[-1][0]) + layers[-1][1]
 
 
 def to_torque(config: PolicyConfig, outputs: Float[Any, " joints"]) -> Float[Any, " joints"]:
@@ -78,11 +86,12 @@ def act(
     observation: Observation,
     transform: Callable[[Any], Any] = lambda function: function,
     command_noise: Any = 0.0,
+    network: Callable[[Policy, Any, Any], Any] = outputs_at,
 ) -> tuple[Float[Any, " joints"], Memory | None]:
     """The command for an observation, and the next memory.
 
     Training passes `fuse` as the `transform` of the code around the network, and adds
-    `command_noise` to the command that is remembered.
+    `command_noise` to the command that is remembered. It may run the `network` its own way.
     """
     config = policy.config
 
@@ -91,5 +100,5 @@ def act(
         return command, memory and remember(config, memory, command + command_noise)
 
     inputs, memory, holding = transform(functools.partial(sense, config))(memory, observation)
-    outputs = outputs_at(policy, inputs, observation.time)
+    outputs = network(policy, inputs, observation.time)
     return (transform(respond) if config.servo else respond)(memory, holding, outputs)

@@ -1,108 +1,102 @@
-"""Many episodes of one controller in C MuJoCo, on several threads."""
+"""Many episodes of one controller in C MuJoCo, on several threads or processes."""
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import batched, chain
-from typing import Any
+from itertools import chain
 
+import mujoco
 import numpy as np
-from mujoco import MjModel
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.socket import FLOOR_GAP
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.control.compiled import CompiledController, compiled
 from mjx_insert.control.controller import Controller
-from mjx_insert.control.memory import initial_memory
-from mjx_insert.control.policy import Policy, act
-from mjx_insert.evaluation.simulator import AnyController, Simulation, checked, simulate
+from mjx_insert.evaluation.simulator import AnyController, simulate
 from mjx_insert.evaluation.traces import Trace
-from mjx_insert.plant.closed_loop import LoopState, control
+from mjx_insert.evaluation.workers import POOL, watching_workers
 from mjx_insert.plant.disturbances import Disturbances
 
-LOCKSTEP = 64  # episodes whose controllers are computed at once
-LOCKSTEP_FROM = 8000  # control steps in all, from which that is worth its compile
-_MAX_ROWS = 10_000  # physics steps of an episode: a batch of longer ones takes too much memory
+_SPARE = 0.9  # of a gap: the rest covers the collision's tolerance
+_FACETS = 0.002  # of its radius: more than the corners of a bottle's prism stand out by
+_TRIAL = 8  # episodes, after which the quick model is kept only if most of them were clear
 
 Start = tuple[Episode, Disturbances]
+Starts = Callable[[Workcell], Callable[[int], Start]]
+"""Gives what draws each episode of a cell, by its index. Another process may call it."""
 
 
-def run_episodes(
-    workcell: Workcell, controller: AnyController, starts: Iterable[Start], count: int, threads: int
-) -> Iterator[Trace]:
-    """The traces of `count` episodes, in order. Other threads get deep copies of the controller."""
-    model, steps = scoring_model(workcell), count * workcell.cycle_steps
-    worth_it = steps >= LOCKSTEP_FROM and workcell.cycle_time < _MAX_ROWS * model.opt.timestep
-
-    def one_by_one(share: tuple[Start, ...]) -> list[Trace]:
-        own = controller if threads == 1 else copy.deepcopy(controller)
-        return [simulate(workcell, model, own, *start) for start in share]
-
-    with ThreadPoolExecutor(threads) as pool:
-        # In NumPy, a controller with a tracker takes longer than the physics, and holds the GIL.
-        if type(controller) is Controller and controller.config.tracker and worth_it:
-            step = _compiled_step(workcell)
-            for batch in batched(starts, LOCKSTEP):
-                yield from _run_in_lockstep(
-                    workcell, model, step, controller.policy, batch, pool, threads
-                )
-        else:
-            for batch in batched(starts, LOCKSTEP):  # so that few traces wait in memory
-                yield from chain.from_iterable(pool.map(one_by_one, batched(batch, 8)))
-
-
-def _compiled_step(workcell: Workcell) -> Callable[..., Any]:
-    """The closed loop that `simulate` runs in NumPy, for a batch in JAX."""
-    import jax  # slow to import, and most scores need none
-
-    def step(
-        policy: Policy,
-        index: Any,
-        disturbances: Disturbances,
-        loop: LoopState,
-        truth: Any,
-        holding: Any,
-    ) -> Any:
-        controller = functools.partial(act, policy)
-        *given, loop = control(workcell, disturbances, controller, loop, truth, index, holding)
-        return (*given, loop.actuation.acting), loop
-
-    return jax.jit(jax.vmap(step, (None, None, 0, 0, 0, 0)))
-
-
-def _run_in_lockstep(
+def run_episodes[Result](
     workcell: Workcell,
-    model: MjModel,
-    step: Callable[..., Any],
-    policy: Policy,
-    starts: tuple[Start, ...],
-    pool: ThreadPoolExecutor,
+    controller: AnyController,
+    starts: Starts,
+    count: int,
     threads: int,
-) -> Iterator[Trace]:
-    import jax
+    measure: Callable[[Workcell, Trace], Result],
+) -> list[Result]:
+    """The measure of each episode, in order. Several threads get deep copies of the controller."""
+    own = type(controller) in (Controller, CompiledController)
+    pool, shares = (POOL.get() if own and threads > 1 else None) or (None, threads)
+    ranges = [each.tolist() for each in np.array_split(np.arange(count), min(shares, count))]
+    if pool:
+        work = functools.partial(_in_a_worker, workcell.cell, controller, starts, measure)
+        with watching_workers():
+            return list(chain.from_iterable(pool.map(work, ranges)))
+    work = functools.partial(_run_share, workcell, starts=starts, measure=measure)
+    if len(ranges) == 1:
+        return work(controller, ranges[0])
+    with ThreadPoolExecutor(len(ranges)) as others:
+        copies = [copy.deepcopy(controller) for _ in ranges]
+        return list(chain.from_iterable(others.map(work, copies, ranges)))
 
-    simulations = [Simulation(workcell, model, *start) for start in starts]
 
-    def stack(trees: list[Any]) -> Any:
-        """Filled up with copies, since a batch of another size would be compiled anew."""
-        return jax.tree.map(
-            lambda *leaves: np.array(leaves), *trees, *trees[:1] * (LOCKSTEP - len(trees))
-        )
+def keeps_clear(workcell: Workcell, trace: Trace) -> bool:
+    """Whether geometry alone proves that the bottle did not meet the socket. It errs toward no."""
+    socket, bottle, held = workcell.socket, workcell.bottle, slice(trace.released + 1)
+    offset, axes = (trace.tip - trace.seat)[held], trace.axes[held]
+    sideways, lean = np.hypot(*offset.T[:2]), np.hypot(*axes.T[:2])
+    lowest = offset[:, 2] - bottle.radius * lean
+    # The most by which any part of the bottle below the mouth can be off the upright, centred one.
+    stray = sideways + 2 * lean * (socket.depth - lowest + bottle.radius * lean)
+    stray += np.hypot(*bottle.core) * abs(trace.yaw_error[held])
+    stray += _FACETS * bottle.radius * any(bottle.core)
+    inside = (stray < _SPARE * socket.clearance) & (lowest > -_SPARE * FLOOR_GAP) & (lean < 0.1)
+    above = lowest > socket.depth + (1 - _SPARE) * FLOOR_GAP
+    return bool(((inside | above) & (axes[:, 2] < 0)).all())
 
-    def advance(drives: np.ndarray, commands: np.ndarray, acting: np.ndarray, first: int) -> None:
-        for index in range(first, len(simulations), threads):
-            simulations[index].advance(drives[index], commands[index], acting[index])
 
-    memory = initial_memory(policy.config)
-    # In JAX's own precision: it cannot use one NumPy constant in float32 and float64 by turns.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        loop = stack([LoopState(memory, each.at_rest) for each in simulations])
-        policy, disturbances = jax.device_put((policy, stack([each for _, each in starts])))
-        for index in range(len(starts[0][1].qvel)):
-            truths = stack([each.truth() for each in simulations])
-            given, loop = step(policy, index, disturbances, loop, *truths)
-            drives, commands, acting = (np.asarray(each, float) for each in given)
-            checked(workcell, commands[np.isfinite(commands).all(1).argmin()])  # the first bad one
-            list(pool.map(functools.partial(advance, drives, commands, acting), range(threads)))
-    return map(Simulation.trace, simulations)
+def _in_a_worker(
+    cell: Cell, controller: AnyController, starts: Starts, measure: Callable, indices: list[int]
+) -> list:
+    return _run_share(make_workcell(cell), controller, indices, starts, measure)
+
+
+def _run_share(
+    workcell: Workcell,
+    controller: AnyController,
+    indices: list[int],
+    starts: Starts,
+    measure: Callable,
+) -> list:
+    """Half of MuJoCo's time goes to finding that the bottle is not touching the socket.
+
+    So an episode first runs without that pair, and again with it unless it `keeps_clear`. Either
+    way the result is the same, bit for bit. A user's controller may vary, so it runs once.
+    """
+    controller = compiled(controller) if type(controller) is Controller else controller
+    model = functools.cache(functools.partial(scoring_model, workcell))
+    hopeful = isinstance(controller, CompiledController) and not workcell.cell.tolerances.touch
+    draw, results, repeats = starts(workcell), list[object](), 0
+    data = mujoco.MjData(model(hopeful))  # a new one takes as long as a hundred steps
+    for index in indices:
+        start = draw(index)
+        quick = hopeful and 2 * repeats <= max(len(results), _TRIAL)
+        trace = simulate(workcell, model(quick), controller, *start, data)
+        if quick and not keeps_clear(workcell, trace):
+            trace, repeats = simulate(workcell, model(False), controller, *start, data), repeats + 1
+        results.append(measure(workcell, trace))
+    return results

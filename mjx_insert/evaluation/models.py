@@ -9,7 +9,12 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
 
 
-def disturbed(workcell: Workcell, nominal: MjModel, disturbances: Disturbances) -> MjModel:
+def disturbed(
+    workcell: Workcell,
+    nominal: MjModel,
+    disturbances: Disturbances,
+    scratch: mujoco.MjData | None = None,
+) -> MjModel:
     """The model with the episode's friction, rotors, gears, servo gain, payload and grasp."""
     if not any(workcell.imperfections):
         return nominal
@@ -27,7 +32,7 @@ def disturbed(workcell: Workcell, nominal: MjModel, disturbances: Disturbances) 
     model.body_inertia[bottle] *= scale
     model.body_gravcomp[bottle] /= scale  # the robot still compensates for the nominal mass
     model.body_pos[bottle] += disturbances.grasp_offset
-    mujoco.mj_setConst(model, mujoco.MjData(model))
+    mujoco.mj_setConst(model, scratch or mujoco.MjData(model))
     return model
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -11,12 +12,12 @@ import numpy as np
 from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import read_controller
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.advice import advise
-from mjx_insert.evaluation.batches import run_episodes
+from mjx_insert.evaluation.batches import Start, run_episodes
 from mjx_insert.evaluation.figures import Figures, figures_of, stacked
 from mjx_insert.evaluation.simulator import AnyController
 from mjx_insert.plant.disturbances import sample_disturbances
@@ -138,11 +139,14 @@ def score_controller(
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
     _check_episodes(episodes, seed)
     workcell = make_workcell(cell)
-    batch = sample_episodes(workcell, episodes, seed)
-    starts = ((batch.pick(i), sample_disturbances(workcell, seed, i)) for i in range(episodes))
-    traces = run_episodes(workcell, controller, starts, episodes, threads)
-    rows = [figures_of(workcell, trace) for trace in traces]
-    return Score(cell, seed, batch, stacked(rows))
+    starts = functools.partial(_starts, episodes, seed)
+    rows = run_episodes(workcell, controller, starts, episodes, threads, figures_of)
+    return Score(cell, seed, sample_episodes(workcell, episodes, seed), stacked(rows))
+
+
+def _starts(count: int, seed: int, workcell: Workcell) -> Callable[[int], Start]:
+    batch = sample_episodes(workcell, count, seed)
+    return lambda index: (batch.pick(index), sample_disturbances(workcell, seed, index))
 
 
 def _check_episodes(episodes: int, seed: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import mujoco
 import mujoco.rollout
 import numpy as np
-from mujoco import MjModel
+from mujoco import MjData, MjModel
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.scene import scene_qpos
@@ -35,15 +35,21 @@ class Simulation:
     """One episode in a cell's `scoring_model`, one control step at a time."""
 
     def __init__(
-        self, workcell: Workcell, model: MjModel, episode: Episode, disturbances: Disturbances
+        self,
+        workcell: Workcell,
+        model: MjModel,
+        episode: Episode,
+        disturbances: Disturbances,
+        data: MjData | None = None,
     ) -> None:
         gears, period, steps = workcell.gears, workcell.control_step, workcell.cycle_steps
         self._workcell, self._episode, self._model = (
             workcell,
             episode,
-            disturbed(workcell, model, disturbances),
+            disturbed(workcell, model, disturbances, data),
         )
-        self._data, self._stepper = mujoco.MjData(self._model), mujoco.rollout.Rollout(nthread=0)
+        self._data, self._stepper = data or MjData(self._model), mujoco.rollout.Rollout(nthread=0)
+        mujoco.mj_resetData(self._model, self._data)
         self._hold = round(period / model.opt.timestep)
         self._arm, self._slides = slice(gears.dofs), slice(gears.dofs, gears.dofs + 3)
         self._motors = gears.motors.argmax(1)
@@ -107,9 +113,10 @@ def simulate(
     controller: AnyController,
     episode: Episode,
     disturbances: Disturbances,
+    data: MjData | None = None,
 ) -> Trace:
-    """Runs one episode in a cell's `scoring_model`."""
-    simulation = Simulation(workcell, model, episode, disturbances)
+    """Runs one episode in a cell's `scoring_model`, on any `data` of that."""
+    simulation = Simulation(workcell, model, episode, disturbances, data)
     loop = LoopState(None, simulation.at_rest)
 
     def act(_memory: None, observation: Observation) -> tuple[Command, None]:

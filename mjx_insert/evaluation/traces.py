@@ -37,7 +37,8 @@ class Trace(NamedTuple):
     """The last row in which the gripper holds it."""
     relative_velocity: Float[np.ndarray, "3"]
     """Of the bottle to the socket, at the row `seated`."""
-    command: Float[np.ndarray, "steps joints"]
+    command: Float[Any, "steps joints"] = None
+    """As the controller gave it."""
 
     @property
     def offset(self) -> Float[np.ndarray, "3"]:

@@ -13,28 +13,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mjx_insert.codegen.scalars import Graph, ancestors
-from mjx_insert.codegen.source import float_literal, statements
-from mjx_insert.codegen.unroll import symbols, unroll
+from mjx_insert.codegen.source import Statements, float_literal, scalar_calls
+from mjx_insert.codegen.unroll import unroll
 from mjx_insert.control.controller import MAX_INPUT, Controller
 from mjx_insert.control.guard import Status
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import Layer, is_returning
+from mjx_insert.control.stages import before_network
 from mjx_insert.exports import interface
 
 DEFAULT_PREFIX = "controller"
 _LANES = 16  # floats in the widest vector register
 _TARGET_TOLERANCE, _TORQUE_TOLERANCE = 1e-5, 1e-3  # of the example: rad, and a share of the limit
-_CALLS = {
-    **{name: f"{name}f({{0}})" for name in ("sqrt", "sin", "cos", "tanh")},
-    "abs": "fabsf({0})",
-    # Unlike fminf and fmaxf, these are not calls, and let a NaN on either side through.
-    "min": "{0} < {1} || isnan({0}) ? {0} : {1}",
-    "max": "{0} > {1} || isnan({0}) ? {0} : {1}",
-    "lt": "{0} < {1}",
-    "le": "{0} <= {1}",
-    "eq": "{0} == {1}",
-    "select": "{0} != 0.0f ? {2} : {1}",
-}
 
 
 def example_name(prefix: str) -> str:
@@ -72,7 +62,7 @@ def c_source(controller: Controller, prefix: str) -> str:
     def sense(flat: Any, *arguments: Any) -> tuple[Any, ...]:
         observation = Observation(*arguments)
         returning = is_returning(config, observation.time)
-        return *interface.before_network(controller, flat, observation), returning
+        return *before_network(config, controller.envelope, flat, observation), returning
 
     actuate = functools.partial(interface.after_network, config)
     return _fill(
@@ -115,7 +105,7 @@ def _fill(file: str, prefix: str, /, **values: object) -> str:
 def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str) -> str:
     """Statements that read the arguments named in `shapes`, and write the arrays `results`."""
     graph, traced = Graph(), interface.trace(function, shapes)
-    arguments = {name: symbols(graph, shape) for name, shape in shapes.items()}
+    arguments = {name: graph.symbols(shape) for name, shape in shapes.items()}
     arrays = unroll(graph, traced.jaxpr, [*traced.consts, *arguments.values()])
     reads = {
         node: f"{name}[{slot}]" if array.ndim else name
@@ -129,7 +119,7 @@ def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str)
     }
     used = set(ancestors(writes.values()))
     unused = [f"(void){name};" for name, array in arguments.items() if used.isdisjoint(array.flat)]
-    lines = unused + statements(reads, writes, "float", "{}", _CALLS)
+    lines = unused + Statements(reads, "float", float_literal, scalar_calls("f")).assign(writes)
     return textwrap.indent("\n".join(lines), "  ")
 
 

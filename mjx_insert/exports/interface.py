@@ -6,23 +6,18 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
+from mjx_insert.control import stages
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.controller import Controller
-from mjx_insert.control.guard import calls_made, check, latch
-from mjx_insert.control.inputs import Sensed, sense
-from mjx_insert.control.memory import flatten, memory_size, remember, unflatten
-from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import to_command
+from mjx_insert.control.memory import memory_size
+from mjx_insert.control.stages import FlatMemory
+from mjx_insert.geometry.kinematics import Joints
 from mjx_insert.storage.documents import Document
 from mjx_insert.storage.formats import EXPORT_FORMAT
 
 Shapes = dict[str, tuple[int, ...]]
-FlatMemory = Float[Array, " memory"]
-"""The controller's memory, and then the guard's one number."""
 
 MAX_OUTPUT = 1e30  # a network that gives more has overflowed, or its command would
 
@@ -72,31 +67,13 @@ def memory_shape(config: PolicyConfig) -> Shapes:
     return {"memory": (memory_size(config) + 1,)}
 
 
-def before_network(
-    controller: Controller, memory: FlatMemory, observation: Observation
-) -> tuple[Float[Array, " inputs"], Float[Array, " joints"], Float[Array, ""], FlatMemory]:
-    """The network's inputs, any torque that holds the arm up, the guard's code, and the memory."""
-    config, envelope = controller.config, controller.envelope
-    inputs, sensed, holding = sense(config, unflatten(config, memory), observation)
-    holding = jnp.zeros_like(observation.qpos) if holding is None else holding
-    calls = calls_made(config, sensed)
-    latched = latch(config, envelope, observation, memory[-1:], calls)
-    code = check(config, envelope, observation, latched, sensed)
-    return inputs, holding, code, flatten(sensed, latched)
-
-
 def after_network(
-    config: PolicyConfig,
-    memory: FlatMemory,
-    holding: Float[Array, " joints"],
-    outputs: Float[Array, " joints"],
-) -> tuple[Float[Array, " joints"], FlatMemory]:
-    """The command and the next memory, from the results of `before_network` and the network."""
-    sensed = Sensed(None, unflatten(config, memory), holding)
-    # In float32 a limit can round outward, and a runtime's `tanh` can pass 1.
+    config: PolicyConfig, memory: FlatMemory, holding: Joints, outputs: Joints
+) -> tuple[Joints, FlatMemory]:
+    """The second stage in float32, where a limit can round outward, and `tanh` can pass 1."""
     low, high = config.servo.joint_range if config.servo else np.outer([-1, 1], config.torque_limit)
-    command = to_command(config, sensed, outputs).clip(-_round_down(-low), _round_down(high))
-    return command, flatten(remember(config, sensed.memory, command), memory[-1:])
+    bounds = -_round_down(-low), _round_down(high)
+    return stages.after_network(config, memory, holding, outputs, lambda x: x.clip(*bounds))
 
 
 def _round_down(values: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from mjx_insert.control.controller import MAX_INPUT, Controller
 from mjx_insert.control.guard import Status
 from mjx_insert.control.observation import Observation
 from mjx_insert.control.policy import outputs_at
+from mjx_insert.control.stages import before_network
 from mjx_insert.exports import interface
 from mjx_insert.exports.onnx_nodes import Nodes, translate
 
@@ -57,7 +58,7 @@ def _step(
     # A caller can leave `status` unfetched, and would then take a zero torque for an answer.
     refusal = state.pop() if config.servo else jnp.nan
     observation = Observation(*state)
-    inputs, holding, code, sensed = interface.before_network(controller, memory, observation)
+    inputs, holding, code, sensed = before_network(config, controller.envelope, memory, observation)
     outputs = outputs_at(controller.policy, inputs, observation.time)
     command, next_memory = interface.after_network(config, sensed, holding, outputs)
     # Runtimes differ on whether Tanh and Min pass a NaN on, so the checks come before them.

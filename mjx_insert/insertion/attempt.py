@@ -15,9 +15,10 @@ from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import Wall
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.codegen.fusion import elementwise
 from mjx_insert.control.memory import initial_memory
 from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import Layer, Policy, act
+from mjx_insert.control.policy import Layer, Policy, act, activate, forward
 from mjx_insert.geometry.kinematics import (
     Tip,
     holding_torque,
@@ -97,9 +98,12 @@ def run_attempt(
         size = task.cell.training.command_noise * task.arm.torque_limit
         command_noise = size * jax.random.normal(jax.random.fold_in(key, 3), shape)
     # Ahead of the scan, in which an uneven belt's quadrature would be slow.
-    times = _clock(workcell, jnp.arange(shape[0]), idle)
+    times = _clock(workcell, jnp.arange(shape[0] + 1), idle)
     seats = episode.target_at(times[:, None])
     belts = jnp.broadcast_to(episode.velocity_at(times[:, None]), seats.shape)
+
+    # A fitted actuator's network is too large to write out.
+    part = (lambda plant: plant) if workcell.actuator else functools.partial(elementwise, axes=0)
 
     def phase(
         layers: Sequence[Layer], first: int, last: int, start: Start
@@ -110,9 +114,13 @@ def run_attempt(
                 *links, seats[index], belts[index], times[index], episode.target_yaw
             )
             own, noise = Policy(policy.config, layers), command_noise[index]
-            controller = functools.partial(act, own, transform=task.compiled, command_noise=noise)
+            controller = functools.partial(
+                act, own, transform=task.compiled, command_noise=noise, network=_network
+            )
             # The controller itself leaves room for the torque that holds the arm up.
-            drive, _, state = control(workcell, disturbances, controller, state, truth, index)
+            drive, _, state = control(
+                workcell, disturbances, controller, state, truth, index, transform=part
+            )
             if not isinstance(idle, int) or idle:
                 return jax.tree.map(lambda leaf: leaf * running[index], (drive, state))
             return drive, state
@@ -149,7 +157,7 @@ def run_attempt(
             qvel=jnp.r_[trajectory.qvel, back.qvel[1:]],
             ctrl=jnp.r_[trajectory.ctrl, back.ctrl],
         )
-    return describe(task, episode, trajectory, idle)
+    return describe(task, episode, trajectory, idle, seats)
 
 
 def can_idle(workcell: Workcell) -> bool:
@@ -172,7 +180,11 @@ def of_links(
 
 
 def describe(
-    task: InsertionTask, episode: Episode, trajectory: Trajectory, idle: Int[ArrayLike, ""] = 0
+    task: InsertionTask,
+    episode: Episode,
+    trajectory: Trajectory,
+    idle: Int[ArrayLike, ""] = 0,
+    seat: Float[Array, "rows 3"] | None = None,
 ) -> Attempt:
     """Adds the geometry of every row, in one batch outside the scan.
 
@@ -188,7 +200,8 @@ def describe(
         return tip, body_depths(workcell, frames, tip, seat), heading, holding
 
     qpos, qvel, rows = trajectory.qpos, trajectory.qvel, np.arange(len(trajectory.qpos))
-    seat = episode.target_at(_clock(workcell, rows, idle)[:, None])
+    if seat is None:
+        seat = episode.target_at(_clock(workcell, rows, idle)[:, None])
     if task.remat and not task.fused:  # all rows at once would keep thousands of floats for each
         found = jax.lax.map(jax.checkpoint(lambda row: geometry(*row)), (qpos, qvel, seat))
     else:
@@ -203,6 +216,10 @@ def describe(
         yaw_error=0.0 * rows if heading is None else yaw_error(heading, episode.target_yaw),
         holding=0.0 if holding is None else holding,
     )
+
+
+def _network(policy: Policy, inputs: Array, _time: Array) -> Array:
+    return forward(policy.layers, inputs, elementwise(activate, 1))
 
 
 def _clock(workcell: Workcell, index: ArrayLike, idle: Int[ArrayLike, ""]) -> Array:

@@ -1,4 +1,4 @@
-"""Episodes at the ends of a cell's ranges, and how training comes back to those that fail."""
+"""How training comes back to the corner episodes that fail."""
 
 from typing import Any, NamedTuple
 
@@ -7,17 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.control.controller import Controller
-from mjx_insert.evaluation.batches import run_episodes
-from mjx_insert.evaluation.scoring import THREADS
-from mjx_insert.evaluation.traces import Trace
-from mjx_insert.plant.disturbances import Draws, make_disturbances, uniform_draws
+from mjx_insert.evaluation.corners import CORNERS, corner_draws
+from mjx_insert.plant.disturbances import Draws
 
-# Training reaches a little past the cell's ranges, so that their corners are not its edge.
-OVERREACH = 1.05
-CORNERS = 64
 HARD_SHARE = 0.4  # of the episodes, once some corners are known to fail
 FRESH_SHARE = 0.2  # of a hard case's numbers: drawn anew, so that it is not learned by rote
 
@@ -28,28 +21,6 @@ class HardCases(NamedTuple):
     draws: Float[Any, "CORNERS numbers"]
     failed: Float[Any, " CORNERS"]
     """One for a corner that fails, and zero for the rest."""
-
-
-def corner_draws(workcell: Workcell) -> list[tuple[np.ndarray, Draws]]:
-    """Each corner of the zone, the belt's speeds and the yaws in turn, with the rest at any end."""
-    random, joints, corners = np.random.default_rng(0), len(workcell.home), []
-    for index in range(CORNERS):
-        start = random.choice([-1.0, 1.0], draw_size(workcell))
-        draws = uniform_draws(workcell, random)
-        start[joints : joints + 6] = 2 * ((index >> np.arange(6)) & 1) - 1
-        start[-1] = random.uniform(-1, 1)  # a phase, like the last of each of the next two
-        first, second = (np.append(np.sign(each[:-1]), each[-1]) for each in draws[::2])
-        corners.append((OVERREACH * start, draws._replace(sizes=first, drive_sizes=second)))
-    return corners
-
-
-def run_corners(workcell: Workcell, controller: Controller) -> list[Trace]:
-    """The episodes of `corner_draws`, in C MuJoCo."""
-    starts = (
-        (make_episode(workcell, start), make_disturbances(workcell, draws))
-        for start, draws in corner_draws(workcell)
-    )
-    return list(run_episodes(workcell, controller, starts, CORNERS, THREADS))
 
 
 def hard_cases(workcell: Workcell, failed: list[int]) -> HardCases:

@@ -13,8 +13,8 @@ from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import AT_REST, Envelope, watched
 from mjx_insert.control.policy import Policy
 from mjx_insert.control.reference import advance, initial_reference, observe
+from mjx_insert.evaluation.corners import OVERREACH, run_corners
 from mjx_insert.evaluation.traces import Trace
-from mjx_insert.insertion.corners import OVERREACH, run_corners
 from mjx_insert.insertion.network import deployed_layers
 
 SPANS = 16  # of an episode, or twice that in a cycle
@@ -28,21 +28,28 @@ SIGMAS = 6  # of a sensor's noise: a false alarm in a billion readings
 Watched = Float[np.ndarray, "episodes rows watched"]
 
 
-def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Trace]]:
-    """The controller, with a guard that fits its motion in C MuJoCo, and those corner episodes."""
+def unguarded(workcell: Workcell, policy: Policy) -> Controller:
+    """The controller, with ranges of the state that are yet to be measured."""
     config, belt, spans = policy.config, workcell.belt, SPANS * (1 + bool(workcell.cycle))
     ripple = 2 * belt.ripple * np.linalg.norm(belt.velocities[1])
     yaw_noise = SIGMAS * workcell.imperfections.target_yaw_noise + ANGLE_SPARE
     blank = Envelope(
         starts=np.maximum(np.arange(spans) / spans * workcell.cycle_time, AT_REST),
-        state=np.zeros(0),
+        state=np.zeros((spans + 1, 4 * len(workcell.home) + 6)),
         target=_target_range(workcell),
         belt_axes=belt.axes,
         surge=OVERREACH * np.array([ripple, belt.acceleration]),
         yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_noise),
+        latency=np.array(float(bool(config.servo))),  # so that one compile serves both
     )
     layers, return_layers = (deployed_layers(config, each) for each in policy[1:])
-    controller = Controller(config, layers, workcell.control_step, blank, return_layers)
+    return Controller(config, layers, workcell.control_step, blank, return_layers)
+
+
+def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Trace]]:
+    """The controller, with a guard that fits its motion in C MuJoCo, and those corner episodes."""
+    config, controller = policy.config, unguarded(workcell, policy)
+    blank, spans = controller.envelope, len(controller.envelope.starts)
     traces = run_corners(workcell, controller)
     states = np.array([watched(config, each.qpos, each.qvel, each.seat) for each in traces])
     envelope = blank._replace(state=_state_ranges(workcell, states, spans))

@@ -18,6 +18,7 @@ from mjx_insert.storage.documents import RESTORE, DamagedError
 from mjx_insert.storage.folders import changes, claim, refuse_changes
 
 EXTRA_ROUNDS = 3
+RAMP_SHARE = 0.4  # of the updates, after which an ideal cell has its whole batch
 _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 
 
@@ -38,6 +39,10 @@ def claim_run(
     notes["extra_rounds"] = (
         rounds if cell.training.extra_rounds is None else cell.training.extra_rounds
     )
+    if _is_ideal(cell) and {"updates", "batch", "learning_rate"}.isdisjoint(
+        cell.training.model_fields_set
+    ):
+        notes["batch_ramp"] = round(RAMP_SHARE * cell.training.updates)
     with claim(folder, formats.RUN, resume, {}, notes) as manifest:
         if (stored_weights := manifest.get("extra_terms", {})) != extra_weights:
             raise RunError(
@@ -79,6 +84,13 @@ def is_trained(folder: Path) -> bool:
         if file.exists() and not any((folder / runs.CHECKPOINTS).glob("*")):
             raise DamagedError(f"{file} is damaged, and has no checkpoint. {RESTORE}") from None
         return False
+
+
+def _is_ideal(cell: Cell) -> bool:
+    """Whether a few episodes point the same way as many. With noise or contact, they do not."""
+    workcell = make_workcell(cell)
+    extras = workcell.obstacles, workcell.contact, workcell.servo, workcell.cycle, workcell.actuator
+    return not any((*workcell.imperfections, *extras, workcell.belt.uneven))
 
 
 def _same_cell(folder: Path, cell: Cell) -> Cell:

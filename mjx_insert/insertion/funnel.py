@@ -1,5 +1,6 @@
 """The keep-outs that funnel the bottle into the socket, and the empty gripper up and away."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float
 
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
+from mjx_insert.codegen.fusion import elementwise
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.geometry.kinematics import Tip
 
@@ -24,6 +26,11 @@ def bottle_in_socket(
 ) -> Float[Array, "samples steps"]:
     """The bottle's depth in the socket's wall and floor, several times in each control step."""
     offset, axis = _between_steps(workcell.control_step, tip, seat)
+    turn = jnp.broadcast_to(yaw_error[1:] if any(workcell.bottle.core) else 0.0, offset.shape[:2])
+    return elementwise(functools.partial(_bottle_depth, workcell), 2)(offset, axis, turn)
+
+
+def _bottle_depth(workcell: Workcell, offset: Array, axis: Array, turn: Array) -> Array:
     radius, clearance = workcell.bottle.radius, workcell.socket.clearance
     lean = axis[..., :2]
     lowest = offset[..., 2] - radius * smooth_norm(lean)
@@ -32,7 +39,7 @@ def bottle_in_socket(
     at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
     off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
     if core := math.hypot(*workcell.bottle.core):  # a turn moves the bottle's ends sideways
-        off_center += core * smooth_norm(yaw_error[1:, None])
+        off_center += core * smooth_norm(turn[..., None])
     # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
     beyond = jnp.maximum(off_center - workcell.socket.outer_radius - radius - RIM_MARGIN, 0)
     free = (1 - BORE_MARGIN) * max(clearance - workcell.imperfections.grasp_offset, 0)
@@ -48,6 +55,10 @@ def gripper_at_bottle(
 ) -> Float[Array, "samples steps"]:
     """The open gripper's depth in the space around a seated bottle, off the straight way up."""
     offset, _ = _between_steps(step, tip, seat)
+    return elementwise(functools.partial(_gripper_depth, cycle), 2)(offset)
+
+
+def _gripper_depth(cycle: Cycle, offset: Array) -> Array:
     sideways = smooth_norm(offset[..., :2])
     below = cycle.retreat + RIM_MARGIN - offset[..., 2]
     beyond = jnp.maximum(sideways - KEEP_OUT - RIM_MARGIN, 0)

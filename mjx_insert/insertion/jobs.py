@@ -11,9 +11,14 @@ import jax
 from jaxtyping import PyTree
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.codegen.cpu import CPU
+from mjx_insert.codegen.cuda import CUDA
+from mjx_insert.control.compiled import build_for
 from mjx_insert.control.loading import read_controller, save_controller
+from mjx_insert.control.policy import Policy
+from mjx_insert.evaluation.workers import POOL
 from mjx_insert.insertion import network
-from mjx_insert.insertion.envelope import with_guard
+from mjx_insert.insertion.envelope import unguarded, with_guard
 from mjx_insert.insertion.losses import LossTerm, loss_terms
 from mjx_insert.insertion.objective import make_objective
 from mjx_insert.insertion.rounds import add_round, current_plan
@@ -26,6 +31,7 @@ from mjx_insert.optim.memory import check_fits
 from mjx_insert.optim.processes import describe_devices
 from mjx_insert.storage import runs
 
+BACKENDS = {"fused": CPU, "cuda": CUDA}
 OPTIMIZERS = {"default": MUON, "published": ADAM}
 
 _FLOATS_PER_STEP, _COPIES_OF_WEIGHTS = 250, 8
@@ -45,6 +51,8 @@ def make_job(folder: Path, workcell: Workcell) -> Job:
     else:
         networks = [network.random_layers(cell, config, i) for i in range(1 + bool(config.cycle))]
 
+    if workers := POOL.get():  # an idle worker fills the cache with the C that scoring will need
+        workers[0].submit(build_for, unguarded(workcell, Policy(config, *networks)))
     plan, finish = current_plan(folder, workcell), functools.partial(finish_round, folder, workcell)
     return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[cell.training.recipe], finish)
 
@@ -60,11 +68,13 @@ def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | Non
 
 def task_block(task: InsertionTask, objective: Objective) -> Block:
     """The compiled updates of an objective on this task. It logs which engine will run, and why."""
-    (engine, reason), settings = task.choice, task.cell.training
+    engine, reason, settings = task.choice.name, task.choice.reason, task.cell.training
     wait = "" if task.fused else " The first compile takes about a minute."
     _logger.info("Engine: %s, on %s. %s%s", engine, describe_devices(), reason, wait)
-    optimizer = OPTIMIZERS[settings.recipe]
-    return make_block(objective, settings.batch, BLOCK, task.fused, optimizer, _ADVICE)
+    optimizer, backend = OPTIMIZERS[settings.recipe], BACKENDS.get(engine)
+    return make_block(
+        objective, settings.batch, BLOCK, engine == "fused", optimizer, _ADVICE, backend
+    )
 
 
 def task_objective(task: InsertionTask, extra: Mapping[str, LossTerm]) -> Objective:

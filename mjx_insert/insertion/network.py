@@ -27,21 +27,25 @@ def random_layers(cell: Cell, config: PolicyConfig, network: int = 0) -> list[La
     """The first weights for the cell's seed. The last layer is zero, so the arm starts still."""
     widths = inputs_read(cell, config), *cell.training.hidden_units
 
-    def draw() -> list[jax.Array]:
+    def draw(seed: int) -> list[jax.Array]:
         # Updates fold their own number into the seed's key, and never reach this one.
-        key = jax.random.fold_in(jax.random.key(cell.training.seed), 2**31 + network)
+        key = jax.random.fold_in(jax.random.key(seed), 2**31 + network)
         initial, shapes = jax.nn.initializers.lecun_normal(), itertools.pairwise(widths)
         return [initial(jax.random.fold_in(key, 2 * i), shape) for i, shape in enumerate(shapes)]
 
     # It runs once, and eagerly each of its operations would be compiled and optimised in turn.
-    hidden = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})()
+    hidden = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(
+        cell.training.seed
+    )
     kernels = *hidden, np.zeros((widths[-1], len(config.torque_limit)))
     return [(kernel, np.zeros(kernel.shape[1])) for kernel in kernels]
 
 
 def to_params(layers: Sequence[Layer], return_layers: Sequence[Layer] = ()) -> PyTree:
     """The layers as the optimiser holds them. Checkpoints name the arrays by these keys."""
-    arrays = ((jnp.asarray(kernel, float), jnp.asarray(bias, float)) for kernel, bias in layers)
+    arrays = jax.device_put(
+        [[np.asarray(x, jnp.result_type(float)) for x in each] for each in layers]
+    )
     *hidden, output = ({"kernel": {"value": a}, "bias": {"value": b}} for a, b in arrays)
     second = {"return": to_params(return_layers)} if return_layers else {}
     return {"hidden": hidden, "output": output} | second

@@ -6,22 +6,26 @@ from pathlib import Path
 import numpy as np
 
 from mjx_insert.cell.episodes import make_episode
+from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.controller import Controller
 from mjx_insert.evaluation.advice import Mask, failing
+from mjx_insert.evaluation.corners import CORNERS, corner_draws
 from mjx_insert.evaluation.figures import figures_of, stacked
 from mjx_insert.evaluation.scoring import THREADS, Score, score_controller
 from mjx_insert.evaluation.traces import Trace
-from mjx_insert.insertion.corners import CORNERS, corner_draws, hard_cases
-from mjx_insert.optim.loop import Plan
+from mjx_insert.insertion.corners import hard_cases
+from mjx_insert.optim.loop import Metrics, Plan
 from mjx_insert.storage import formats, runs
 from mjx_insert.storage.documents import Document
 
 RATE_SHARE = 0.25  # of the first round's learning rate
 STILL_FALLING = 0.9  # the most of the last round's loss at which another is worth its time
 NARROW = 0.8  # of the room below the seat
+MARGIN = 0.01  # of the error that the cell allows
 SCREEN = {"episodes": 200, "seed": 2**40 + 2}  # far from any seed that a user gives `evaluate`
+_LIMITS = {"socket", "belt", "self_collision", "obstacle", "joint_range", "retreat"}
 
 _logger = logging.getLogger(__name__)
 
@@ -30,11 +34,18 @@ def current_plan(folder: Path, workcell: Workcell) -> Plan:
     """The plan of a run's newest round. Each round is as long as the first."""
     settings, rounds = workcell.cell.training, _rounds(folder)
     hard = hard_cases(workcell, [index for each in rounds for index in each["failed_corners"]])
-    begin, rate = (
-        len(rounds) * settings.updates,
-        settings.learning_rate * (RATE_SHARE if rounds else 1),
+    begin = rounds[-1].get("begin", len(rounds) * settings.updates) if rounds else 0
+    rate = settings.learning_rate * (RATE_SHARE if rounds else 1)
+    ramp = formats.RUN.read(folder).get("batch_ramp", 0) if formats.RUN.exists(folder) else 0
+    return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin, ramp)
+
+
+def has_margin(cell: Cell, metrics: Metrics) -> bool:
+    """Whether a block of updates met the cell so well that more of them would gain nothing."""
+    limits = [each for name, each in metrics.extras["terms"].items() if name in _LIMITS]
+    return metrics.extras["error_mm"].mean() < MARGIN * cell.tolerances.error_mm and not np.any(
+        limits
     )
-    return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin)
 
 
 def add_round(
@@ -66,6 +77,8 @@ def add_round(
         "Another round, for %d of the %d hardest cases: %s.", len(failed), CORNERS, failures[0]
     )
     record = {"failed_corners": failed, "failures": failures, "loss": loss}
+    if rows := runs.read_metrics(folder):  # the round before may have ended early
+        record["begin"] = rows[-1]["update"]
     formats.ROUNDS.write(folder, {"rounds": [*rounds, record]})
     return True
 

@@ -15,11 +15,12 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fusion import fuse
+from mjx_insert.evaluation.corners import OVERREACH
 from mjx_insert.geometry.kinematics import nearest_turn
-from mjx_insert.insertion.corners import OVERREACH, HardCases, with_hard_cases
+from mjx_insert.insertion.corners import HardCases, with_hard_cases
 from mjx_insert.insertion.forces import disturbed_model, make_forces
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.engines import Choice, Engine, choose_engine
+from mjx_insert.physics.engines import Choice, TrainingEngine, choose_training_engine
 from mjx_insert.physics.rollout import Trajectory, rollout
 from mjx_insert.plant.disturbances import Disturbances, Draws, draw_shapes, make_disturbances
 from mjx_insert.robot.arm import Arm
@@ -72,7 +73,7 @@ class InsertionTask:
         return fuse(function) if self.fused else function
 
 
-def make_task(workcell: Workcell, engine: Engine = "mjx") -> InsertionTask:
+def make_task(workcell: Workcell, engine: TrainingEngine = "mjx") -> InsertionTask:
     """Builds the model that training needs, and chooses the engine."""
     quick = workcell.servo or workcell.imperfections.delay or workcell.gears.stiffness.any()
     longest = (
@@ -82,7 +83,7 @@ def make_task(workcell: Workcell, engine: Engine = "mjx") -> InsertionTask:
     host_model = training_model(workcell, workcell.control_step / substeps)
     # MJX would choose a device of process 0, which no other process can read.
     model = mjx.put_model(host_model, impl="jax", device=jax.local_devices()[0])
-    choice = choose_engine(model, engine)
+    choice = choose_training_engine(model, engine)
     return InsertionTask(workcell, model, substeps, choice, wall_profile(workcell.socket))
 
 

@@ -1,30 +1,34 @@
 """`train`: from a cell to a run folder that holds its controller."""
 
 import contextlib
+import functools
 import json
 import logging
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.attainability import check_cell_attainable
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable, TrainingTable
 from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.codegen.cpu import build_early
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.loading import from_bytes, read_controller
 from mjx_insert.errors import InputError
+from mjx_insert.evaluation.workers import in_a_worker
 from mjx_insert.insertion.folder import claim_seeds, is_trained
 from mjx_insert.insertion.jobs import check_memory, make_job, task_block, task_objective
 from mjx_insert.insertion.losses import LossTerm, check_terms
+from mjx_insert.insertion.rounds import has_margin
 from mjx_insert.insertion.task import make_task
 from mjx_insert.insertion.warm_start import keep_start, warm_cell
 from mjx_insert.optim.driver import Training, run_training
 from mjx_insert.optim.fitting import Job, Progress
 from mjx_insert.optim.loop import Block
-from mjx_insert.physics.engines import Engine
+from mjx_insert.physics.engines import TrainingEngine
 from mjx_insert.storage import formats, runs
 
 _logger = logging.getLogger(__name__)
@@ -38,7 +42,7 @@ def train(
     updates: int | None = None,
     resume: bool = False,
     start_from: str | os.PathLike[str] | None = None,
-    engine: Engine = "mjx",
+    engine: TrainingEngine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
     on_progress: Progress | None = None,
 ) -> Controller:
@@ -57,6 +61,7 @@ def train(
         start_from: a run folder or a preset whose controller to begin with, as after a change of
             product. Unless the cell sets one, the learning rate is then lower.
         engine: "fused" trains through generated SIMD code, and "auto" does so where it can.
+            "cuda" trains through generated CUDA, which no GPU has tested.
         extra_terms: loss terms of your own, by name.
         on_progress: called with each new row of `metrics.jsonl`.
 
@@ -77,7 +82,7 @@ def train_seeds(
     updates: int | None = None,
     resume: bool = False,
     start_from: str | os.PathLike[str] | None = None,
-    engine: Engine = "mjx",
+    engine: TrainingEngine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
     on_progress: Progress | None = None,
 ) -> dict[int, Controller]:
@@ -101,7 +106,7 @@ def _prepare(
     updates: int | None,
     resume: bool,
     start_from: str | os.PathLike[str] | None,
-    engine: Engine,
+    engine: TrainingEngine,
     extra_terms: Mapping[str, LossTerm] | None,
     label_seeds: bool,
 ) -> Training:
@@ -113,8 +118,10 @@ def _prepare(
         cell = warm_cell(cell, start)
     numbers = [with_training(cell, seed=seed).training.seed for seed in seeds.values()]
     task, folders = make_task(make_workcell(cell), engine), list(seeds)
+    if task.choice.name == "fused":
+        build_early()
     if not (resume and any(map(formats.RUN.exists, folders))):
-        check_attainable(task.workcell)
+        in_a_worker(check_cell_attainable, cell)
     check_terms(task, extra)
     check_memory(task, len(seeds))
     weights = {name: float(term.weight) for name, term in extra.items()}
@@ -128,21 +135,25 @@ def _prepare(
             if is_trained(folder):
                 _logger.info("%s has finished its training already.", folder)
             else:
-                left.append(json.dumps([index, stored.model_dump(include={"training", "loss"})]))
+                # In an ideal cell on our own schedule, a few updates show that it is met.
+                free = bool(formats.RUN.read(folder).get("batch_ramp"))
+                settings = stored.model_dump(include={"training", "loss"})
+                left.append(json.dumps([index, settings, free]))
         return left
 
     def build(left: list[str]) -> tuple[list[Job], Block]:
         jobs = []
-        for index, stored in map(json.loads, left):
+        for index, stored, free in map(json.loads, left):
             settings, loss = TrainingTable(**stored["training"]), LossTable(**stored["loss"])
             workcell = make_workcell(cell.model_copy(update={"training": settings, "loss": loss}))
             labels = {"seed": settings.seed} if label_seeds else None
-            jobs.append(make_job(folders[index], workcell)._replace(labels=labels))
+            enough = functools.partial(has_margin, cell) if free and not extra else None
+            jobs.append(make_job(folders[index], workcell)._replace(labels=labels, enough=enough))
         resumed = make_task(workcell, engine)  # the runs differ only in their seeds
         return jobs, task_block(resumed, task_objective(resumed, extra))
 
     def read() -> list[bytes]:
         return [(folder / runs.CONTROLLER).read_bytes() for folder in folders]
 
-    flags = {"seeds": numbers, "engine": task.choice.engine, "resume": resume}
+    flags = {"seeds": numbers, "engine": task.choice.name, "resume": resume}
     return Training(cell.model_dump() | {"train": flags, "terms": weights}, claim, build, read)

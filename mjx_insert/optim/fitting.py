@@ -35,6 +35,8 @@ class Job(NamedTuple):
     """Stores the result, given the trained parameters. Or it returns the plan of another round."""
     labels: Row | None = None
     """Tell this job's rows from those of others, for `on_progress`."""
+    enough: Callable[[Metrics], bool] | None = None
+    """Whether a block of the first round was so good that the round may end with it."""
 
 
 def fit(jobs: Sequence[Job], block: Block, on_progress: Progress | None = None) -> list[PyTree]:
@@ -45,10 +47,15 @@ def fit(jobs: Sequence[Job], block: Block, on_progress: Progress | None = None) 
     with contextlib.ExitStack() as stack:
         journals, starts = _resume(jobs, stack)
         state, unfinished = processes.replicate(_stack(starts)), list(range(len(jobs)))
-        plans = _from_leader([job.plan for job in jobs])
+        plans = [job.plan for job in jobs]
+        for index, journal in enumerate(journals):
+            if jobs[index].enough and journal.ended and not plans[index].begin:
+                plans[index] = plans[index]._replace(updates=int(journal.start.update))
+        plans = _from_leader(plans)
         while unfinished:
             jobs = [job._replace(plan=plan) for job, plan in zip(jobs, plans, strict=True)]
-            state = _run_round(jobs, journals, block, state, on_progress)
+            state, jobs = _run_round(jobs, journals, block, state, on_progress)
+            plans = [job.plan for job in jobs]
             results = [_pick(jax.device_get(state.params), i, len(jobs)) for i in range(len(jobs))]
             with processes.fail_together():
                 for index in unfinished if processes.is_leader() else ():
@@ -65,18 +72,16 @@ def _run_round(
     block: Block,
     state: TrainState,
     on_progress: Progress | None,
-) -> TrainState:
-    updates, plan = (
-        np.ravel(jax.device_get(state.update)).tolist(),
-        _stack([job.plan for job in jobs]),
-    )
+) -> tuple[TrainState, list[Job]]:
+    """The state after it, and the jobs. The plan of one that had enough ends where it stopped."""
+    updates, jobs = np.ravel(jax.device_get(state.update)).tolist(), list(jobs)
 
     def fetch(index: int) -> TrainState:
         return _pick(jax.device_get(state), index, len(jobs))
 
     while active := [i for i, job in enumerate(jobs) if updates[i] < job.plan.updates]:
         with processes.watch_peers():
-            state, *rows = block(state, plan)
+            state, *rows = block(state, _stack([job.plan for job in jobs]))
             # The weights stay on the devices from one checkpoint to the next.
             latest = jax.device_get((state._replace(params=None, optimizer=None), *rows))
         with processes.fail_together():
@@ -85,12 +90,14 @@ def _run_round(
                 updates[index] = int(counts.update)
                 if counts.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, job.plan.updates):
                     raise TrainingError(_explain(job, counts, metrics))
+                if job.enough and not job.plan.begin and applied.all() and job.enough(metrics):
+                    jobs[index] = job = job._replace(plan=job.plan._replace(updates=updates[index]))
                 if journals:
                     whole = functools.partial(fetch, index)
                     row = journals[index].record(job.plan, counts, metrics, applied, whole)
                     if on_progress is not None:
                         on_progress(row | (job.labels or {}))
-    return state
+    return state, jobs
 
 
 def _from_leader(tree: PyTree) -> PyTree:

@@ -28,6 +28,8 @@ class Journal:
         if update := int(self.start.update):
             _logger.info("Resuming at update %d of %d, in %s.", update, plan.updates, folder)
         rows = runs.truncate_metrics(folder, until=update)  # the rest are about to be made again
+        self.ended = bool(rows) and rows[-1]["updates"] == update
+        """Whether `start` is the end of a round, which may have come early."""
         self._began = time.monotonic() - (rows[-1]["seconds"] if rows else 0)
         self._saved = -np.inf
 
@@ -50,6 +52,7 @@ class Journal:
             "updates": plan.updates,
             "seconds": round(time.monotonic() - self._began, 2),
             "skipped": int(counts.skipped),
+            "batch": means.batch,
             "loss": means.loss,
             "gradient_norm": means.gradient_norm,
             **means.extras,

@@ -1,5 +1,6 @@
 """Gradient descent on a batch of random episodes. It knows nothing of robots or files."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,16 +12,21 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.codegen import build
+from mjx_insert.codegen.gradient import Backend, FusedGradient, fuse_gradient
+from mjx_insert.errors import EngineError
 from mjx_insert.optim.memory import check_program_fits
-from mjx_insert.optim.processes import compile_in_lockstep, fail_together, sharding
+from mjx_insert.optim.processes import fail_together, lower_in_lockstep, replicate, sharding
 
 BLOCK = 10  # updates in one compiled call, and in one row of the metrics
 WARM_UP = 0.05  # the share of the updates
+FIRST_BATCH = 4
 FINAL_RATE = 1e-3  # the share of the peak learning rate
 
 Objective = Callable[..., tuple[Float[Array, ""], PyTree]]
 """Gives the loss of one episode, and any scalars to log. It takes the parameters, a key, the share
 of the first round that is done, and `Plan.conditions`."""
+
+_logger = logging.getLogger(__name__)
 
 
 class TrainState(NamedTuple):
@@ -44,6 +50,8 @@ class Plan(NamedTuple):
     """More arguments for the objective."""
     begin: int = 0
     """The update at which this round began. The learning rate's schedule runs from there."""
+    ramp: int = 0
+    """The update from which the whole batch is used. See `batch_at`."""
 
 
 class Metrics(NamedTuple):
@@ -53,6 +61,8 @@ class Metrics(NamedTuple):
     gradient_norm: Float[Array, ""]
     """Before clipping."""
     extras: PyTree
+    batch: Float[Array, ""]
+    """How many episodes it used."""
 
 
 Block = Callable[[TrainState, Plan], tuple[TrainState, Metrics, Bool[Array, " size"]]]
@@ -66,8 +76,12 @@ ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0))
 
 def initial_state(params: PyTree, optimizer: Optimizer = MUON) -> TrainState:
     """The state before the first update."""
-    zero = jnp.zeros((), jnp.int32)
-    return TrainState(params, optimizer.init(params), zero, zero, zero)
+    zero = jax.device_put(np.int32(0))
+    # Eagerly, each shape of zeros would be compiled in turn.
+    moments = jax.jit(optimizer.init, compiler_options={"xla_backend_optimization_level": 0})(
+        params
+    )
+    return TrainState(params, moments, zero, zero, zero)
 
 
 def make_block(
@@ -77,6 +91,7 @@ def make_block(
     fused: bool = False,
     optimizer: Optimizer = MUON,
     advice: str = "Lower the batch, or shorten the episodes.",
+    backend: Backend | None = None,
 ) -> Block:
     """A compiled call that makes `size` updates, or as many as the plan has left.
 
@@ -84,32 +99,50 @@ def make_block(
     sharded over the devices of all processes. Given a state and a plan with a leading axis, it
     trains that many seeds at once, each from its own update. Say if the objective is `fused`:
     what is left for XLA then runs as fast with less optimisation, and compiles in 60% of the time.
+    With a `backend`, the whole objective becomes one kernel, if all of it can be turned into C.
     The first call raises `InputError`, with the `advice`, if an update would not fit in memory.
     """
     replicated = sharding()
     mesh = replicated.mesh
     # Episodes of no weight even out the shards, so any device count trains on the same batch.
     slots = np.arange(batch + -batch % mesh.size)
-    indices, weights = slots % batch, (slots < batch) / batch
+    whole: FusedGradient | None = None
 
-    def run_shard(state: TrainState, plan: Plan, indices: Array, weights: Array) -> Any:
-        def update(state: TrainState) -> tuple[TrainState, tuple[Metrics, Array]]:
-            key = jax.random.fold_in(jax.random.key(plan.seed), state.update)
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
-            conditions = (jnp.where(plan.begin, 1, state.update / plan.updates), *plan.conditions)
-            share = _weighted_gradient(objective, state.params, keys, weights, conditions)
+    def run_shard(state: TrainState, plan: Plan, tables: Any, slots: Array) -> Any:
+        def draw(number: Array) -> Any:
+            key = jax.random.key(plan.seed, impl=backend.keys if whole and backend else None)
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(
+                jax.random.fold_in(key, number), slots % batch
+            )
+            conditions = (jnp.where(plan.begin, 1, number / plan.updates), *plan.conditions)
+            return whole.draw(tables, keys, conditions) if whole else (keys, conditions)
+
+        # Drawing for all updates at once takes a tenth of the launches.
+        ahead = whole and backend and size * len(slots) * whole.inputs <= backend.drawn_ahead
+        drawn = jax.vmap(draw)(state.update + jnp.arange(size)) if ahead else None
+
+        def update(state: TrainState, row: Array) -> tuple[TrainState, tuple[Metrics, Array]]:
+            count = batch_at(plan, state.update, batch)
+            weights = (slots < count) / count
+            episodes = draw(state.update) if drawn is None else drawn[row]
+            if whole:
+                share = whole(tables, state.params, episodes, weights)
+            else:
+                share = weighted_gradient(
+                    objective, state.params, episodes[0], weights, episodes[1]
+                )
             (loss, extras), gradient = jax.lax.psum(share, "batch")
-            metrics = Metrics(loss, optax.tree.norm(gradient), extras)
+            metrics = Metrics(loss, optax.tree.norm(gradient), extras, count)
             finite = jnp.isfinite(metrics.loss) & jnp.isfinite(metrics.gradient_norm)
             rate = learning_rate(plan, state.update)
             return _apply(optimizer, state, gradient, rate, finite), (metrics, finite)
 
         update = jax.jit(update)  # one trace serves both uses below
-        _, blank = jax.eval_shape(update, state)
+        _, blank = jax.eval_shape(update, state, state.update)
         rows = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
 
         def body(row: Array, carry: tuple[TrainState, PyTree]) -> tuple[TrainState, PyTree]:
-            state, entry = update(carry[0])
+            state, entry = update(carry[0], jnp.int32(row))
             return state, jax.tree.map(lambda old, new: old.at[row].set(new), carry[1], entry)
 
         count = jnp.minimum(size, plan.updates - state.update)
@@ -120,29 +153,47 @@ def make_block(
         run = jax.vmap(run_shard, (0, 0, None, None)) if state.update.ndim else run_shard
         return run(state, plan, *share)
 
-    specs = jax.P(), jax.P(), jax.P("batch"), jax.P("batch")
+    specs = jax.P(), jax.P(), jax.P(), jax.P("batch")
     sharded = jax.shard_map(
         run_seeds, mesh=mesh, in_specs=specs, out_specs=jax.P(), check_vma=False
     )
 
-    def block(state: TrainState, plan: Plan) -> Any:
-        with jax.default_matmul_precision("highest"), build.in_background():
-            return sharded(state, plan, jnp.asarray(indices), jnp.asarray(weights))
+    def block(state: TrainState, plan: Plan, tables: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return sharded(state, plan, tables, jnp.asarray(slots))
 
     jitted = jax.jit(block, compiler_options={"xla_backend_optimization_level": 1} if fused else {})
+    tables: Any = None
     compiled: Any = None  # it refuses other shapes, which `jit` would spend a silent minute on
 
     def call(state: TrainState, plan: Plan) -> Any:
-        nonlocal compiled
-        state = jax.device_put(state, replicated)
+        nonlocal compiled, whole, tables
+        if getattr(state.update, "sharding", None) != replicated:
+            state = jax.device_put(state, replicated)
         if compiled is None:
-            program = compile_in_lockstep(jitted, state, plan)
+            with build.in_background():
+                with fail_together():
+                    whole = backend and _one_kernel(objective, state, plan, backend)
+                tables = whole and replicate(whole.tables)
+                lowered = lower_in_lockstep(jitted, (state, plan, tables), whole and whole.tables)
+            program = lowered.compile()
             with fail_together():
                 check_program_fits(program, advice)
+                if whole:
+                    whole.kernel.wait()
             compiled = program
-        return compiled(state, plan)
+        return compiled(state, plan, tables)
 
     return call
+
+
+def batch_at(plan: Plan, update: Int[Array, ""], batch: int) -> Float[Array, ""]:
+    """How many episodes an update uses: `FIRST_BATCH` for half of the ramp, and then ever more."""
+    least, grown = (
+        min(FIRST_BATCH, batch),
+        jnp.clip(2 * update / jnp.maximum(plan.ramp, 1) - 1, 0, 1),
+    )
+    return jnp.where(update < plan.ramp, jnp.round(least * (batch / least) ** grown), batch)
 
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
@@ -155,15 +206,37 @@ def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
     return plan.learning_rate * warm_up * (FINAL_RATE + (1 - FINAL_RATE) * decay)
 
 
-def _weighted_gradient(
+def weighted_gradient(
     objective: Objective, params: PyTree, keys: PRNGKeyArray, weights: Array, conditions: PyTree
 ) -> tuple[tuple[Array, PyTree], PyTree]:
+    """The objective's results and its loss's gradient, as weighted sums over the keys."""
+
     def total(params: PyTree) -> tuple[Array, PyTree]:
         results = jax.vmap(lambda key: objective(params, key, *conditions))(keys)
         chex.assert_tree_shape(results, weights.shape)
         return jax.tree.map(lambda values: values @ weights, results)
 
     return jax.value_and_grad(total, has_aux=True)(params)
+
+
+def _one_kernel(
+    objective: Objective, state: TrainState, plan: Plan, backend: Backend
+) -> FusedGradient | None:
+    def of_one_seed(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(np.shape(leaf)[state.update.ndim :], jnp.result_type(leaf))
+
+    params, conditions = jax.tree.map(of_one_seed, (state.params, plan.conditions))
+    try:
+        return fuse_gradient(
+            objective, params, (jax.ShapeDtypeStruct((), "f"), *conditions), backend
+        )
+    except EngineError as error:
+        if jax.default_backend() != "cpu":  # where no other kernel can run
+            raise EngineError(
+                f"An episode cannot be one kernel. {error} Use the engine mjx."
+            ) from None
+        _logger.info("An episode cannot be one kernel, so training is slower. %s", error)
+        return None
 
 
 def _apply(

@@ -86,14 +86,18 @@ def watch_peers() -> Iterator[None]:
         ) from error
 
 
-def compile_in_lockstep(jitted: Any, *arguments: Any) -> jax.stages.Compiled:
-    """Compiles a jitted function, and refuses processes that would run different programs."""
+def lower_in_lockstep(jitted: Any, arguments: tuple[Any, ...], code: PyTree) -> jax.stages.Lowered:
+    """Lowers a jitted function, and refuses processes that would run different programs.
+
+    `code` is the host arrays of any part of the program that is passed as data.
+    """
     if jax.process_count() == 1:
-        return jitted.lower(*arguments).compile()
+        return jitted.lower(*arguments)
     with _without_source_lines():
         with fail_together():
             lowered = jitted.lower(*arguments)
-        digest = hashlib.sha256(lowered.as_text().encode()).hexdigest()
+        parts = lowered.as_text().encode(), *(each.tobytes() for each in jax.tree.leaves(code))
+        digest = hashlib.sha256(b"".join(parts)).hexdigest()
         first = broadcast(digest)
         with fail_together():
             if digest != first:
@@ -101,7 +105,7 @@ def compile_in_lockstep(jitted: Any, *arguments: Any) -> jax.stages.Compiled:
                     "The training program differs from that of process 0. Give every process the "
                     "same loss terms, packages, C compiler and kind of CPU."
                 )
-        return lowered.compile()
+        return lowered
 
 
 def _without_source_lines() -> contextlib.AbstractContextManager[None]:

@@ -6,11 +6,14 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from mjx_insert.codegen.build import compiler_problem
+from mjx_insert.codegen import routines
+from mjx_insert.codegen.compiler import compiler_problem
+from mjx_insert.codegen.cuda import cuda_problem
 from mjx_insert.errors import EngineError
 from mjx_insert.physics._mjx import mjx
 
 Engine = Literal["auto", "mjx", "fused"]
+TrainingEngine = Literal["auto", "mjx", "fused", "cuda"]
 Adjoint = Literal["autodiff", "inverse"]
 Path = Literal["autodiff", "inverse", "fused"]
 """How a step is computed: by MJX with one of its adjoints, or by the fused engine."""
@@ -23,6 +26,13 @@ class Choice(NamedTuple):
 
     engine: Literal["mjx", "fused"]
     reason: str
+    cuda: bool = False
+    """Whether the fused code is for a GPU."""
+
+    @property
+    def name(self) -> str:
+        """As a user asks for it."""
+        return "cuda" if self.cuda else self.engine
 
 
 def choose_engine(model: mjx.Model, wanted: Engine) -> Choice:
@@ -31,12 +41,24 @@ def choose_engine(model: mjx.Model, wanted: Engine) -> Choice:
         return Choice("mjx", "It was asked for.")
     if wanted not in ("auto", "fused"):
         raise EngineError(f"Unknown engine {wanted!r}. Use 'auto', 'mjx' or 'fused'.")
-    problem = _device_problem() or _model_problem(model) or compiler_problem()
+    if routines.wanted():  # whoever collects them has chosen the device and its compiler
+        problem = _model_problem(model)
+    else:
+        problem = _device_problem() or _model_problem(model) or compiler_problem()
     if problem is None:
         return Choice("fused", "The device, the scene and the C compiler allow it.")
     if wanted == "fused":
         raise EngineError(f"The fused engine cannot run. {problem} Or use the engine mjx.")
     return Choice("mjx", problem)
+
+
+def choose_training_engine(model: mjx.Model, wanted: TrainingEngine) -> Choice:
+    """As `choose_engine`. "cuda" is never chosen unless it is asked for."""
+    if wanted != "cuda":
+        return choose_engine(model, wanted)
+    if problem := cuda_problem() or _precision_problem() or _model_problem(model):
+        raise EngineError(f"The engine cuda cannot run. {problem} Or use the engine auto.")
+    return Choice("fused", "It was asked for. No GPU has tested it: see docs/engines.md.", True)
 
 
 def choose_path(model: mjx.Model, engine: Engine, adjoint: Adjoint) -> Path:
@@ -65,6 +87,10 @@ def _constraint_kinds(model: mjx.Model) -> list[str]:
 def _device_problem() -> str | None:
     if (backend := jax.default_backend()) != "cpu":
         return f"Fused kernels are for CPUs, and JAX is using a {backend.upper()}."
+    return _precision_problem()
+
+
+def _precision_problem() -> str | None:
     if jnp.result_type(float) != jnp.float32:
         return "Fused kernels are float32, and JAX has float64 enabled."
     return None

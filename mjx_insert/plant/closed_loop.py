@@ -4,6 +4,7 @@ Training and scoring call `control`. The environment, whose caller is the contro
 halves, `measure` and `actuate`.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -134,8 +135,13 @@ def control(
     truth: Observation,
     step: Any,
     holding: Any = 0.0,
+    transform: Callable[[Any], Any] = lambda function: function,
 ) -> tuple[Drive, Command, LoopState]:
-    """One control step. `controller(memory, observation)` gives a command and its next memory."""
+    """One control step. `controller(memory, observation)` gives a command and its next memory.
+
+    Training may compile the plant, through `transform`.
+    """
     command, memory = controller(state.memory, measure(workcell, disturbances, truth, step))
-    drive, after = actuate(workcell, disturbances, state.actuation, command, truth.qvel, holding)
+    plant = transform(functools.partial(actuate, workcell, disturbances, holding=holding))
+    drive, after = plant(state.actuation, command, truth.qvel)
     return drive, command, LoopState(memory, after)

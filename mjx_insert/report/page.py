@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,12 +44,16 @@ class Report(NamedTuple):
 
 
 def write_report(
-    run: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, episodes: int = 1000
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    episodes: int = 1000,
+    on_score: Callable[[Score], object] = id,
 ) -> Report:
     """Scores a run folder or a preset, and writes one self-contained HTML page.
 
     Unless `out` is given, the page is `report.html` in the run, or `NAME-report.html` in the
-    working folder for a preset.
+    working folder for a preset. `on_score` is called before the sweeps and the drawing.
     """
     folder = runs.find_run(run)
     if out is None:
@@ -57,7 +62,7 @@ def write_report(
     file, rows = markup.destination(out, "--out"), runs.read_metrics(folder)
     sweeps = kept_sweeps(folder)
     search = read_search(folder) if formats.SEARCH.exists(folder) else None
-    score = evaluate(folder, episodes=episodes)
+    on_score(score := evaluate(folder, episodes=episodes))
     few = min(episodes, CYCLE_SWEEP_EPISODES if score.cell.cycle else SWEEP_EPISODES)
     missing = [name for name in quantities_of(score.cell) if name not in sweeps]
     for number, name in enumerate(missing, 1):

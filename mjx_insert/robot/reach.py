@@ -3,11 +3,14 @@
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.geometry.kinematics import Chain, Joints, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import Chain, Joints, joint_frames
 from mjx_insert.robot.arm import Arm
 
 _DOWN = np.array([0.0, 0.0, -1.0])
 _LEVER = 0.3  # m: how much a radian of tilt weighs against position
+_KEPT = 64
+
+_solved: dict[bytes, np.ndarray] = {}
 
 
 def upright_poses(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
@@ -15,6 +18,17 @@ def upright_poses(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -
 
     A row is NaN where no pose within the joint ranges does.
     """
+    distinct, places = np.unique(seats, axis=0, return_inverse=True)
+    given = *arm.chain, arm.joint_range, arm.speed_limit, home, distinct
+    # A command makes its cell several times over, and this is most of that work.
+    if (key := b"".join(each.tobytes() for each in given)) not in _solved:
+        if len(_solved) > _KEPT:
+            _solved.clear()
+        _solved[key] = _solve(arm, home, distinct)
+    return _solved[key][places]
+
+
+def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
     # An arm has several ways to reach a point, and descent finds only the one it starts near.
     guesses = home + np.random.default_rng(0).uniform(-np.pi, np.pi, (24, len(home)))
     guesses[0], guesses[:, -1] = home, home[-1]
@@ -39,13 +53,17 @@ def upright_poses(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -
 
 def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints 6"]:
     """How each joint moves the tip's position and the tool's axis."""
-    frames = joint_frames(chain, qpos)[..., None, :, :, :]
-    tip = tip_state(chain, frames, np.eye(qpos.shape[-1]))
-    return np.concatenate([tip.velocity, np.cross(tip.angular_velocity, tip.axis)], -1)
+    return _tip_and_jacobian(chain, qpos)[2]
+
+
+def _tip_and_jacobian(chain: Chain, qpos: np.ndarray) -> tuple[np.ndarray, ...]:
+    frames = joint_frames(chain, qpos)
+    position, axis = np.moveaxis(frames[..., -1, :3, :] @ chain.tool, -1, 0)
+    hinges, levers = frames[..., :3, 2], position[..., None, :] - frames[..., :3, 3]
+    turns = np.cross(hinges, levers), np.cross(hinges, axis[..., None, :])
+    return position, axis, np.concatenate(turns, -1)
 
 
 def _error_and_jacobian(chain: Chain, qpos: np.ndarray, seat: np.ndarray) -> tuple[np.ndarray, ...]:
-    tip = tip_state(chain, joint_frames(chain, qpos), np.zeros_like(qpos))
-    weights = np.repeat([1, _LEVER], 3)
-    error = np.concatenate([tip.position - seat, tip.axis - _DOWN], -1)
-    return weights * error, weights * tip_jacobian(chain, qpos)
+    weights, (position, axis, jacobian) = np.repeat([1, _LEVER], 3), _tip_and_jacobian(chain, qpos)
+    return weights * np.concatenate([position - seat, axis - _DOWN], -1), weights * jacobian

@@ -51,16 +51,25 @@ CHECKPOINT_KEYS = {
 
 # A row of `metrics.jsonl` also has whatever its objective logs.
 METRICS_ROW = {"update": int, "updates": int, "seconds": Number, "skipped": int}
-METRICS_ROW |= {"loss": Number | None, "gradient_norm": Number | None}
+METRICS_ROW |= {"batch?": Number | None, "loss": Number | None, "gradient_norm": Number | None}
 
 RUN = Format(
     "run.json",
     1,
-    {"extra_terms?": dict, "versions?": dict, "cell?": dict, "files?": dict, "extra_rounds?": int},
+    {
+        "extra_terms?": dict,
+        "versions?": dict,
+        "cell?": dict,
+        "files?": dict,
+        "extra_rounds?": int,
+        "batch_ramp?": int,
+    },
 )
 # The rounds of training after the first. Each says what the corners showed before it began.
 ROUNDS = Format(
-    "rounds.json", 1, {"rounds": [{"failed_corners": [int], "failures": [str], "loss": Number}]}
+    "rounds.json",
+    1,
+    {"rounds": [{"begin?": int, "failed_corners": [int], "failures": [str], "loss": Number}]},
 )
 
 # The figures of a score, each under the name that its field of `Figures` must keep.

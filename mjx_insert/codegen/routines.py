@@ -1,0 +1,98 @@
+"""Fused functions as parts of a larger kernel: the compiled code that a `Program` calls."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import batching
+from jaxtyping import Bool
+
+from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat
+from mjx_insert.codegen.source import LANES_CALLS, Statements, Table
+
+NO_GRADIENT = "lt", "le", "eq", "stop_gradient"
+
+Mask = Bool[np.ndarray, " values"]
+
+_wanted = jax.make_user_context(False)  # which is part of the keys of JAX's caches
+
+
+class Routine:
+    """The graph of a fused function, less the inputs that it ignores and the results it copies."""
+
+    def __init__(self, graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
+        self._graph, self.arguments, self.results = graph, flat(inputs), outputs
+        self.nodes = ancestors(flat(outputs))
+        distinct = dict.fromkeys(each for each in flat(outputs) if isinstance(each, Node))
+        self.outputs = [node for node in distinct if node.operation != "input"]
+        used = set(ancestors(self.outputs))
+        self.reads = np.array([node in used for node in self.arguments], bool)
+        self.inputs = [node for node in self.arguments if node in used]
+        self.influenced = functools.cache(self._influenced)
+
+    def source(self, varying: Mask, seeded: Mask) -> tuple[str, list[float]]:
+        """The body of its C function, and the constants that it reads from `k`.
+
+        It reads and writes the slots that `at` names: those of the inputs, and then the outputs.
+        Given cotangents, it adds those of the `seeded` outputs to those of the `varying` inputs.
+        """
+        inputs, count = self.inputs, len(self.inputs)
+        outputs = [(slot, node) for slot, node in enumerate(self.outputs, count)]
+        seeds = {
+            slot: self._graph.input() for (slot, _), own in zip(outputs, seeded, strict=True) if own
+        }
+        reads = {node: f"AT(value, at[{slot}])" for slot, node in enumerate(inputs)}
+        reads |= {node: f"AT(bar, at[{slot}])" for slot, node in seeds.items()}
+        writer = Statements(reads, "lanes", table := Table("ALL(k[{}])"), LANES_CALLS)
+        forward = writer.assign({f"AT(value, at[{slot}])": node for slot, node in outputs})
+        seeded_outputs = [self.outputs[slot - count] for slot in seeds]
+        totals = self._graph.pull_back(inputs, seeded_outputs, list(seeds.values()))
+        bars = {f"AT(bar, at[{slot}])": totals[slot] for slot in np.flatnonzero(varying).tolist()}
+        # One function does both, so that the forward part is compiled once.
+        split = len(forward) - len(outputs)
+        lines = [*forward[:split], "if (!bar) {", *forward[split:], "return;", "}"]
+        return "\n".join(lines + writer.assign(bars, "+=")), table.values
+
+    def _influenced(self, varying: bytes) -> Mask:
+        """Which outputs have a derivative by the inputs of a mask."""
+        reached = {node for node, own in zip(self.inputs, varying, strict=True) if own}
+        for node in self.nodes:
+            if node.operation not in NO_GRADIENT and not reached.isdisjoint(node.arguments):
+                reached.add(node)
+        return np.array([node in reached for node in self.outputs], bool)
+
+
+def collecting() -> contextlib.AbstractContextManager[object]:
+    """Within it, `fuse` builds no kernel, and leaves a `CALL` in what is being traced."""
+    return _wanted(True)
+
+
+def wanted() -> bool:
+    """Whether `collecting` is in force."""
+    return _wanted.value
+
+
+def bind(graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[..., Any]:
+    """What stands for a fused function while `collecting`."""
+    return functools.partial(CALL.bind, routine=Routine(graph, inputs, outputs), batch=())
+
+
+def _shapes(*_: Any, routine: Routine, batch: tuple[int, ...]) -> list[Any]:
+    return [jax.core.ShapedArray(batch + each.shape, np.float32) for each in routine.results]
+
+
+def _batched(values: Any, axes: Any, *, routine: Routine, batch: tuple[int, ...]) -> Any:
+    size = next(x.shape[axis] for x, axis in zip(values, axes, strict=True) if axis is not None)
+    leading = [batching.bdim_at_front(x, axis, size) for x, axis in zip(values, axes, strict=True)]
+    results = CALL.bind(*leading, routine=routine, batch=(size, *batch))
+    return results, [0] * len(results)
+
+
+CALL = Primitive("routine")
+CALL.multiple_results = True
+CALL.def_abstract_eval(_shapes)
+batching.primitive_batchers[CALL] = _batched

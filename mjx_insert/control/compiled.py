@@ -1,0 +1,179 @@
+"""A controller whose calls run as C, generated from the NumPy code, with its results."""
+
+import ctypes
+import dataclasses
+import itertools
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from mjx_insert.codegen.compiler import command_for, load_library
+from mjx_insert.codegen.scalars import Graph, Node
+from mjx_insert.codegen.source import Statements, Table, scalar_calls
+from mjx_insert.codegen.symbols import Symbols, scalars_of
+from mjx_insert.control.config import PolicyConfig
+from mjx_insert.control.controller import MAX_INPUT, Controller, checked_observation
+from mjx_insert.control.guard import Envelope, Status
+from mjx_insert.control.inputs import input_size
+from mjx_insert.control.memory import map_arrays, memory_size, unflatten
+from mjx_insert.control.observation import Observation
+from mjx_insert.control.policy import is_returning, silu
+from mjx_insert.control.stages import after_network, before_network
+from mjx_insert.errors import EngineError
+
+_FIELDS = tuple(field.name for field in dataclasses.fields(Controller) if field.init)
+_STATUSES = tuple(Status)
+_PROTOTYPE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # too short to let go of the GIL for
+
+
+def compiled(controller: Controller) -> Controller:
+    """The same controller as C, at the start of an episode. With no compiler, the one given."""
+    try:
+        return CompiledController(*(getattr(controller, name) for name in _FIELDS))
+    except (EngineError, OSError, RuntimeError):  # no compiler, or no folder for it to write in
+        return controller
+
+
+def build_for(controller: Controller) -> None:
+    """Puts the C of this kind of controller into the cache."""
+    compiled(controller)
+
+
+class CompiledController(Controller):
+    """It reads the weights where they lie. Its other numbers are read when a field is set."""
+
+    def __post_init__(self) -> None:
+        super().reset()
+        self._io = np.zeros(0)
+        self._build()
+        self.reset()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _FIELDS and hasattr(self, "_control"):
+            self._build()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = [getattr(self, name) for name in _FIELDS]
+        return _restored, (fields, self._flat.copy(), self._code[0])
+
+    @property
+    def status(self) -> Status:
+        """Whether the last call was within what the controller was trained on."""
+        return _STATUSES[self._code[0]]
+
+    def reset(self) -> None:
+        """Begins an episode."""
+        self._flat[:], self._code = 0, [Status.OK.value]
+
+    def __call__(
+        self,
+        qpos: ArrayLike,
+        qvel: ArrayLike,
+        target_pos: ArrayLike,
+        target_vel: ArrayLike,
+        time: ArrayLike,
+        target_yaw: ArrayLike = 0.0,
+    ) -> Float[np.ndarray, " joints"]:
+        """See `Controller`."""
+        given: Any = qpos, qvel, target_pos, target_vel, (time, target_yaw)
+        observation = self._observation
+        try:
+            np.concatenate(given, out=observation)
+            shaped = len(given[0]) == len(given[1]) and len(given[2]) == len(given[3]) == 3
+            plain = shaped and np.vdot(observation, observation) < MAX_INPUT**2
+        except (TypeError, ValueError):
+            plain = False
+        if not plain:  # the slow check names the cause
+            self._code[0] = Status.BAD_INPUT.value
+            *arrays, yaw = checked_observation(self.config, *given[:4], time, target_yaw)
+            observation[:] = np.r_[*arrays, yaw or 0.0]
+        self._code[0] = self._control(self._address)
+        return self._command.copy()
+
+    def _build(self) -> None:
+        joints, (source, constants) = (
+            len(self.config.torque_limit),
+            _source(self.config, self.envelope),
+        )
+        library = load_library(source, *command_for(source))
+        networks = self.layers, self.return_layers or self.layers
+        arrays = [
+            [[np.ascontiguousarray(x, float) for x in layer] for layer in n] for n in networks
+        ]
+        for network in arrays:  # C would read past the end of a layer that does not fit
+            sizes = [len(network[0][0]), *(len(bias) for _, bias in network)]
+            fits = [kernel.shape for kernel, _ in network] == [*itertools.pairwise(sizes)]
+            if not fits or sizes[0] > input_size(self.config) or sizes[-1] != joints:
+                raise EngineError("The controller's layers do not fit together.")
+        tables = [
+            np.array(
+                [[*a.shape, a.ctypes.data, b.ctypes.data] for a, b in network] + [[0] * 4], "u8"
+            )
+            for network in arrays
+        ]
+        if len(self._io) != (size := 3 * joints + 9 + memory_size(self.config)):
+            self._io = np.zeros(size)
+        self._observation, self._flat, self._command = np.split(self._io, [2 * joints + 8, -joints])
+        call = np.array([each.ctypes.data for each in (self._io, constants, *tables)], np.uintp)
+        self._kept, self._address = (arrays, tables, constants, call), call.ctypes.data
+        self._control = _PROTOTYPE(("control", library))
+
+
+def _restored(fields: list[Any], memory: np.ndarray, code: int) -> Controller:
+    """A copy may come to a machine that has no compiler."""
+    controller = compiled(Controller(*fields))
+    if isinstance(controller, CompiledController):
+        controller._flat[:], controller._code[0] = memory, code
+    else:
+        controller._memory = unflatten(controller.config, memory)
+        controller._latched, controller._last = memory[-1], Status(code)
+    return controller
+
+
+def _source(config: PolicyConfig, envelope: Envelope) -> tuple[str, np.ndarray]:
+    """The C, and the constants that it reads. Controllers of one kind share the first."""
+    graph, table, reads = Graph(), Table("k[{}]"), dict[Node, str]()
+    joints, remembered = len(config.torque_limit), memory_size(config) + 1
+
+    def argument(name: str, size: int) -> Symbols:
+        nodes = graph.symbols((size,))
+        reads.update({node: f"{name}[{index}]" for index, node in enumerate(nodes)})
+        return Symbols(graph, nodes)
+
+    def tabled(values: np.ndarray) -> Symbols:
+        nodes = graph.symbols(np.shape(values))
+        reads.update(zip(nodes.flat, map(table, np.ravel(values).tolist()), strict=True))
+        return Symbols(graph, nodes)
+
+    def body(**results: Any) -> str:
+        places = {
+            f"{name}[{index}]": value
+            for name, array in results.items()
+            for index, value in enumerate(scalars_of(graph, array).flat)
+        }
+        return "\n".join(Statements(reads, "double", table, scalar_calls("")).assign(places))
+
+    # Its numbers are often equal or zero by chance, and folding those would change the source.
+    envelope = map_arrays(tabled, envelope)._replace(latency=envelope.latency)
+    io, ends = argument("io", 2 * joints + 8 + remembered), np.cumsum([0, joints, joints, 3, 3])
+    vectors = [io[start:end] for start, end in itertools.pairwise(ends)]
+    observation = Observation._make([*vectors, io[ends[-1]], config.yaw and io[ends[-1] + 1]])
+    inputs, holding, code, sensed = before_network(config, envelope, io[-remembered:], observation)
+    returning = is_returning(config, observation.time)
+    later = argument("sensed", remembered), argument("holding", joints), argument("outputs", joints)
+    command, memory = after_network(config, *later)
+    source = Template(Path(__file__).with_suffix(".c").read_text()).substitute(
+        before=body(inputs=inputs, holding=holding, code=code, sensed=sensed, returning=returning),
+        after=body(command=command, memory=memory),
+        activation=body(result=silu(argument("(&value)", 1))),
+        joints=joints,
+        observation=2 * joints + 8,
+        memory=remembered,
+        inputs=len(inputs),
+    )
+    return source, np.array(table.values)
