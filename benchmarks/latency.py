@@ -121,8 +121,9 @@ def time_runtimes(run: str, calls: int) -> tuple[dict[str, Timed], dict[str, str
     doubles = [recorded[index % len(recorded)] for index in range(WARM_UP_CALLS + calls)]
     # Each runtime gets its own precision, so that none is timed on a conversion.
     singles = [tuple(np.asarray(each, np.float32) for each in state) for state in doubles]
-    controller = mjx_insert.load_controller(run)
+    controller, quick = (mjx_insert.load_controller(run, generated=x) for x in (False, True))
     times = {
+        "load_controller": time_calls(lambda *state: (quick(*state), quick.status)[0], doubles),
         "numpy": time_calls(controller, doubles),
         "numpy_with_guard": time_calls(
             lambda *state: (controller(*state), controller.status)[0], doubles

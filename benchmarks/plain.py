@@ -6,6 +6,7 @@ On a CPU it leaves the threads to XLA, and does not shard its batch over the cor
 Run as a script, this is the `mjx-insert` command with that loop in place of ours.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -67,9 +68,14 @@ def plain_rollout(
     return Trajectory(jnp.vstack([qpos, positions]), jnp.vstack([qvel, velocities]), *rest)
 
 
+def plain_engine(wanted: bool = True) -> contextlib.AbstractContextManager[object]:
+    """Within it, the engine mjx trains through this loop."""
+    parts = {"rollout": plain_rollout, "training_model": plain_model}
+    patch = mock.patch.multiple("mjx_insert.insertion.task", **parts)  # type: ignore[call-overload]
+    return patch if wanted else contextlib.nullcontext()
+
+
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 1)
-    with mock.patch.multiple(
-        "mjx_insert.insertion.task", rollout=plain_rollout, training_model=plain_model
-    ):
+    with plain_engine():
         cli.main()

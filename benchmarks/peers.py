@@ -1,0 +1,151 @@
+"""The physics gradient beside Pinocchio's and frax's, and the limit that the arithmetic sets.
+
+It needs the extra `peers`.
+"""
+
+import ctypes
+import importlib
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import tyro
+from machine import describe_machine
+from scipy.spatial.transform import Rotation
+from speed import compare_gradients, table
+
+import mjx_insert
+from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.codegen import build, routines
+from mjx_insert.codegen.source import header
+from mjx_insert.physics import dynamics
+from mjx_insert.physics._mjx import mjx
+
+SECONDS = 3.0
+COLUMNS = {
+    "engine": ("Physics", ""),
+    "steps_per_s": ("Steps/s", ",.0f"),
+    "ratio": ("Times plain", ",.1f"),
+}
+# Twelve chains that wait for nothing but themselves keep every multiply-add unit busy.
+_PEAK = """
+double peak(int rounds, float factor) {
+  lanes sums[12], by = ALL(factor);
+  for (int i = 0; i < 12; i++) sums[i] = ALL(factor * i);
+  lanes a = sums[0], b = sums[1], c = sums[2], d = sums[3], e = sums[4], f = sums[5];
+  lanes g = sums[6], h = sums[7], i = sums[8], j = sums[9], k = sums[10], l = sums[11];
+#define STEP(x) x = x * by + by;
+  for (int n = 0; n < rounds; n++) {
+    STEP(a) STEP(b) STEP(c) STEP(d) STEP(e) STEP(f) STEP(g) STEP(h) STEP(i) STEP(j) STEP(k) STEP(l)
+  }
+  return (a + b + c + d + e + f + g + h + i + j + k + l)[0] > -1 ? 24.0 * LANES * rounds : 0;
+}
+"""
+
+
+def rate(work: Callable[[], float]) -> float:
+    """The median of what a call returns, over its time in seconds."""
+    work()
+    rates, end = [], time.perf_counter() + SECONDS
+    while (began := time.perf_counter()) < end:
+        rates.append(work() / (time.perf_counter() - began))
+    return float(np.median(rates))
+
+
+def to_urdf(model: mujoco.MjModel) -> str:
+    """A chain whose bodies each have one hinge at their origin. It leaves out the rotors."""
+
+    def origin(position: np.ndarray, quaternion: np.ndarray) -> str:
+        angles = Rotation.from_quat(quaternion, scalar_first=True).as_euler(
+            "xyz", suppress_warnings=True
+        )
+        return f'<origin xyz="{" ".join(map(str, position))}" rpy="{" ".join(map(str, angles))}"/>'
+
+    parts = ['<link name="link0"/>']
+    for joint, index in enumerate(model.jnt_bodyid):
+        body, (xx, yy, zz) = model.body(index), model.body_inertia[index]
+        parts.append(
+            f'<link name="link{joint + 1}"><inertial>{origin(body.ipos, body.iquat)}'
+            f'<mass value="{body.mass[0]}"/>'
+            f'<inertia ixx="{xx}" iyy="{yy}" izz="{zz}" ixy="0" ixz="0" iyz="0"/></inertial></link>'
+            f'<joint name="joint{joint}" type="revolute"><parent link="link{joint}"/>'
+            f'<child link="link{joint + 1}"/>{origin(body.pos, body.quat)}'
+            f'<axis xyz="{" ".join(map(str, model.jnt_axis[joint]))}"/>'
+            '<limit lower="-7" upper="7" effort="150" velocity="4"/></joint>'
+        )
+    return f'<robot name="arm">{"".join(parts)}</robot>'
+
+
+def pinocchio_rate(urdf: Path, home: np.ndarray) -> float:
+    """Its derivatives of one step alone, with no rollout around them, on one core."""
+    pinocchio = importlib.import_module("pinocchio")
+    model = pinocchio.buildModelFromUrdf(str(urdf))
+    data, ones = model.createData(), np.ones(len(home))
+    return rate(
+        lambda: len(
+            [pinocchio.computeABADerivatives(model, data, home, ones, ones) for _ in range(1000)]
+        )
+    )
+
+
+def frax_rate(urdf: Path, home: np.ndarray, batch: int, steps: int) -> float:
+    """The gradient of a batch of rollouts, as `gradient.py` takes it."""
+    robot = importlib.import_module("frax.core.robot").Robot(str(urdf))
+
+    def step(state: tuple[jax.Array, jax.Array], torque: jax.Array) -> tuple[tuple, None]:
+        qvel = state[1] + 0.001 * robot.forward_dynamics(*state, torque, None)
+        return (state[0] + 0.001 * qvel, qvel), None
+
+    def cost(qpos: jax.Array, torques: jax.Array) -> jax.Array:
+        return (jnp.stack(jax.lax.scan(step, (qpos, 0 * qpos), torques)[0]) ** 2).sum()
+
+    gradient = jax.jit(jax.vmap(jax.grad(cost, (0, 1))))
+    given = jnp.tile(home, (batch, 1)), jnp.full((batch, steps, len(home)), 0.01)
+    return rate(lambda: jax.block_until_ready(gradient(*given)) and batch * steps)
+
+
+def arithmetic_limit(model: mujoco.MjModel) -> float:
+    """If all cores did only the operations of a step and its adjoint, all as multiply-adds."""
+    own, zeros = mjx.put_model(model, impl="jax"), jnp.zeros(model.nv)
+    with routines.collecting():
+        step = mjx_insert.fuse(lambda *state: dynamics.acceleration(own, *state))
+        (call,) = (
+            x for x in jax.make_jaxpr(step)(zeros, zeros, zeros).eqns if "routine" in x.params
+        )
+    routine = call.params["routine"]
+    body, _ = routine.source(
+        np.ones(len(routine.inputs), bool), np.ones(len(routine.outputs), bool)
+    )
+    peak = build.library(build.start(header("lanes.h") + _PEAK)).peak
+    peak.argtypes, peak.restype = (ctypes.c_int, ctypes.c_float), ctypes.c_double
+    return rate(lambda: peak(1_000_000, 0.5)) * (os.cpu_count() or 1) / body.count("const lanes")
+
+
+def main(batch: int = 32, steps: int = 30) -> None:
+    """Prints a Markdown table. It takes two minutes on two cores: run nothing beside it."""
+    rows, workcell = (
+        compare_gradients(batch, steps),
+        make_workcell(mjx_insert.load_cell("conveyor")),
+    )
+    model = training_model(workcell, workcell.control_step)
+    with tempfile.TemporaryDirectory() as folder:
+        (urdf := Path(folder) / "arm.urdf").write_text(to_urdf(model))
+        rates = {
+            "frax": frax_rate(urdf, workcell.home, batch, steps),
+            "Pinocchio": pinocchio_rate(urdf, workcell.home),
+            "The arithmetic's limit": arithmetic_limit(model),
+        }
+    rows += [{"engine": name, "steps_per_s": each} for name, each in rates.items()]
+    rows = [row | {"ratio": row["steps_per_s"] / rows[0]["steps_per_s"]} for row in rows]
+    print(describe_machine(), table(sorted(rows, key=lambda row: row["ratio"]), COLUMNS), sep="\n")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
