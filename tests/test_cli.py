@@ -78,7 +78,8 @@ def test_a_presets_report_is_self_contained_and_moves(tmp_path):
     result = cli(
         "report", "conveyor", "--episodes", 20, cwd=tmp_path, MUJOCO_GL="", XDG_CACHE_HOME=cache
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "Sweep 1 of 1: speed_mm_s\n")
+    assert result.stdout.startswith("PASSED")
     assert [folder.name for folder in cache.iterdir()] == ["mjx-insert"]
     page = (tmp_path / "conveyor-report.html").read_text()
     assert not re.search(r'(src|href)="(?!data:)', page)

@@ -122,8 +122,8 @@ def begin(folder, cell, loss=1.0, **training):
         log(folder, loss)
 
 
-def log(folder, loss):
-    row = {"update": 10, "updates": 10, "seconds": 0, "skipped": 0, "gradient_norm": 1}
+def log(folder, loss, update=10):
+    row = {"update": update, "updates": update, "seconds": 0, "skipped": 0, "gradient_norm": 1}
     for _ in range(10):
         runs.append_metrics(folder, row | {"loss": loss})
 
@@ -166,12 +166,12 @@ def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
     workcell = judged.fails[0]
     begin(tmp_path, cell, extra_rounds=10)
     first, added = rounds.current_plan(tmp_path, workcell), []
-    for loss in (1.0, 2.0, 1.0, 0.99):
-        log(tmp_path, loss)
+    for loss, end in ((1.0, 800), (2.0, 1800), (1.0, 2800), (0.99, 3800)):  # the first ends early
+        log(tmp_path, loss, end)
         added.append(rounds.add_round(tmp_path, *judged.fails))
     assert added == [True, True, True, False]
     plan = rounds.current_plan(tmp_path, workcell)
-    assert (first.begin, first.updates, plan.begin, plan.updates) == (0, 1000, 3000, 4000)
+    assert (first.begin, first.updates, plan.begin, plan.updates) == (0, 1000, 2800, 3800)
     assert plan.learning_rate < first.learning_rate
 
     def speeds(plan):

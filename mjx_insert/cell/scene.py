@@ -90,11 +90,16 @@ def scene_qpos(qpos: np.ndarray, seat: np.ndarray, yaw: np.ndarray | None) -> np
 def scoring_model(workcell: Workcell, ghost: bool = False) -> mujoco.MjModel:
     """The scene with gears and servo, and without what is only to be seen, which slows a step.
 
-    A `ghost` bottle passes through the socket.
+    With `ghost`, the socket is a solid cylinder around itself, through which the bottle passes.
     """
     spec = scene_spec(workcell)
     if ghost:
         spec.add_exclude(bodyname1="bottle", bodyname2="socket")
+        for stave in [geom for geom in spec.geoms if geom.name.startswith("socket_wall_")]:
+            spec.delete(stave)
+        top, solid = 1.01 * workcell.socket.depth, spec.geom("socket_floor")
+        solid.pos[2] = (top - BELT_GAP) / 2
+        solid.size[:2] = 1.1 * workcell.socket.outer_radius, (top + BELT_GAP) / 2
     spec.compiler.discardvisual = True
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL  # as in training
     if workcell.servo:

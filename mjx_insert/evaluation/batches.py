@@ -84,19 +84,22 @@ def _run_share(
 ) -> list:
     """Half of MuJoCo's time goes to finding that the bottle is not touching the socket.
 
-    So an episode first runs without that pair, and again with it unless it `keeps_clear`. Either
+    So an episode first runs in the ghost model, and again in full unless it keeps clear. Either
     way the result is the same, bit for bit. A user's controller may vary, so it runs once.
     """
     controller = compiled(controller) if type(controller) is Controller else controller
     model = functools.cache(functools.partial(scoring_model, workcell))
     hopeful = isinstance(controller, CompiledController) and not workcell.cell.tolerances.touch
     draw, results, repeats = starts(workcell), list[object](), 0
-    data = mujoco.MjData(model(hopeful))  # a new one takes as long as a hundred steps
+    data = functools.cache(lambda ghost: mujoco.MjData(model(ghost)))  # which is slow to make
     for index in indices:
         start = draw(index)
         quick = hopeful and 2 * repeats <= max(len(results), _TRIAL)
-        trace = simulate(workcell, model(quick), controller, *start, data)
-        if quick and not keeps_clear(workcell, trace):
-            trace, repeats = simulate(workcell, model(False), controller, *start, data), repeats + 1
+        trace = simulate(workcell, model(quick), controller, *start, data(quick))
+        if quick and (trace.touches["socket"].any() or not keeps_clear(workcell, trace)):
+            trace, repeats = (
+                simulate(workcell, model(False), controller, *start, data(False)),
+                repeats + 1,
+            )
         results.append(measure(workcell, trace))
     return results
