@@ -19,6 +19,7 @@ from mjx_insert.ur.stream import CONNECT_TIME, Joints, State, Stream
 SETTLING = 0.25  # s after the last change of a target
 # A simulator that waits can be held up by the machine's load. At 2.5 s, ur_rtde gives up.
 _SIMULATOR_STALE = 1.5  # s
+_CATCHING_UP = 10  # ticks
 _CUT_OFF = "stale", "link"
 
 Watcher = Callable[[State, float], object]
@@ -77,7 +78,8 @@ class Loop:
     def end_servo(self) -> None:
         """Ends the stream of joint targets. The arm must be at rest."""
         self.commands.end_servo()
-        self._targets, self.state = None, self._stream.skip()
+        self._targets = None
+        self._catch_up()
 
     def mark_cycle(self, number: int) -> None:
         """Says which cycle begins with the next command, or 0 for none. Only cycles are timed."""
@@ -97,7 +99,7 @@ class Loop:
         self._answer()
         if not self.commands.arm_watchdog():
             raise RobotError("The robot did not switch its watchdog on. See its log.")
-        self.state = self._stream.skip()
+        self._catch_up()
 
     def halt(self, late: bool) -> None:
         """Brakes the arm, unless the robot has done so, and ends the program."""
@@ -119,6 +121,15 @@ class Loop:
             self.state = self._stream.read(self._patience)
         self.commands.end_servo()
         self.commands.end_program()
+
+    def _catch_up(self) -> None:
+        """Packets that piled up during a blocking call come in bursts. The arm is at rest."""
+        for _ in range(_CATCHING_UP):
+            self.state = self._stream.skip()
+            self.commands.rest()
+            self._answer()
+            self._stream.read(self._patience)
+        self.state = self._stream.skip()
 
     def _send(self, targets: Joints) -> None:
         self.commands.servo(targets)
