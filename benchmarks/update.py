@@ -49,7 +49,9 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     from mjx_insert.optim import loop
 
     tables = mjx_insert.load_cell("conveyor").model_dump(exclude_unset=True)
-    sizes = {"motion": {"steps": steps, "step_ms": 300 / steps}, "training": {"batch": batch}}
+    # The plain loop draws other state noise. At a size of zero, all engines meet the same episodes.
+    training = {"batch": batch, "state_noise_deg_s": 0.0}
+    sizes = {"motion": {"steps": steps, "step_ms": 300 / steps}, "training": training}
     workcell = make_workcell(cell := parse_cell(tables | sizes))
     params = network.to_params(network.random_layers(cell, scaling.make_config(workcell)))
     state, hard = loop.initial_state(params), corners.hard_cases(workcell, [])
