@@ -29,6 +29,10 @@ from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
 
 SECONDS = 3.0
+_FRAX_FLAGS = (  # as it recommends
+    "--xla_cpu_multi_thread_eigen=false "
+    "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+)
 COLUMNS = {
     "engine": ("Physics", ""),
     "steps_per_s": ("Steps/s", ",.0f"),
@@ -68,7 +72,8 @@ def to_urdf(model: mujoco.MjModel) -> str:
         )
         return f'<origin xyz="{" ".join(map(str, position))}" rpy="{" ".join(map(str, angles))}"/>'
 
-    parts = ['<link name="link0"/>']
+    still = '<mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/>'
+    parts = [f'<link name="link0"><inertial>{still}</inertial></link>']
     for joint, index in enumerate(model.jnt_bodyid):
         body, (xx, yy, zz) = model.body(index), model.body_inertia[index]
         parts.append(
@@ -135,6 +140,7 @@ def main(batch: int = 32, steps: int = 30) -> None:
         make_workcell(mjx_insert.load_cell("conveyor")),
     )
     model = training_model(workcell, workcell.control_step)
+    os.environ["XLA_FLAGS"] = _FRAX_FLAGS  # JAX has not started in this process
     with tempfile.TemporaryDirectory() as folder:
         (urdf := Path(folder) / "arm.urdf").write_text(to_urdf(model))
         rates = {

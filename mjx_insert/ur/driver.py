@@ -12,6 +12,7 @@ import numpy as np
 
 from mjx_insert.cell.storing import stored_verdict
 from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.control.compiled import compiled
 from mjx_insert.control.controller import Controller
 from mjx_insert.control.guard import Status
 from mjx_insert.errors import CellError, InputError, StopError
@@ -91,7 +92,8 @@ def run(
     asks = checks.needs_confirmation(robot, yes)
     log = None if record is None else check_new_file(record, "--record")
     from_extra("rtde_control")
-    cell, controller = load_run(run)
+    cell, stored = load_run(run)
+    controller = compiled(stored)
     _check_cell(workcell := make_workcell(cell))
     if failures := (stored_verdict(runs.find_run(run)) or {}).get("failures"):
         _logger.warning("Warning: this run missed its cell's tolerances: %s.", "; ".join(failures))
