@@ -1,5 +1,8 @@
 """`run` and `commission` against the simulator: on `factory`, and on an arm with twice its lag."""
 
+import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,14 +25,20 @@ def row(label: str, score: Score | None, stop: object = None) -> None:
     print(f"| {label} | {counts} | {errors} | {stop or '-'} |", flush=True)
 
 
+def command(*arguments: object) -> dict:
+    """The document of a command that talks to the simulator."""
+    words = [sys.executable, "-m", "mjx_insert", *map(str, arguments), "--robot", HOST, "--json"]
+    return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=False).stdout)
+
+
 def drive(run: str | Path, arm: Cell, cycles: int, seed: int) -> tuple[Score | None, str | None]:
     """The simulator's score, and the cause of any stop."""
     with ur.Simulator(arm, HOST, seed=seed) as simulator:
-        outcome = ur.run(run, HOST, cycles=cycles)
-    return simulator.score, outcome.summary()["cause"]
+        outcome = command("run", run, "--cycles", cycles)
+    return simulator.score, outcome["cause"]
 
 
-def main(cycles: int = 200, trials: int = 10, seed: int = 1) -> None:
+def main(cycles: int = 200, trials: int = 5, seed: int = 1) -> None:
     """Prints a Markdown table, and what `commission` found. It takes about ten minutes.
 
     Args:
@@ -51,7 +60,7 @@ def main(cycles: int = 200, trials: int = 10, seed: int = 1) -> None:
     with tempfile.TemporaryDirectory() as name:
         measured, run = Path(name) / "measured.toml", Path(name) / "run"
         with ur.Simulator(slow, HOST, seed=seed + trials):
-            found = ur.commission("factory", HOST, measured)["measured"]
+            found = command("commission", "factory", "--out", measured)["measured"]
         mjx_insert.train(measured, run, engine="auto")
         row("Commissioned and retrained, twice the lag", *drive(run, slow, cycles, seed))
     both = np.add(found["servo"]["lag_ms"], found["imperfections"]["delay_ms"]).round(1)

@@ -196,6 +196,11 @@ def test_bad_arguments_are_refused_before_any_connection(tmp_path):
             Installation(**options)
 
 
+def test_a_simulator_in_the_same_process_is_refused_and_not_waited_for(factory):
+    with Watched(factory) as robot, pytest.raises(InputError, match="another process"):
+        mjx_insert.ur.run("factory", robot.host)
+
+
 def test_only_loopback_counts_as_no_real_arm():
     assert all(map(checks.is_loopback, ["127.0.0.1", "127.3.2.1", "localhost"]))
     assert not any(map(checks.is_loopback, ["192.0.2.1", "0.0.0.0", "127.0.0.1.example", "robot"]))

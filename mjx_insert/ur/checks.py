@@ -29,6 +29,9 @@ _OLDEST_FOR_TORQUES = {5: 26, 10: 12}  # before these, ur_rtde drops the call an
 _SAFETY_MODES = {3: "a protective stop", 4: "recovery mode", 5: "a safeguard stop"}
 _SAFETY_MODES |= {6: "an emergency stop", 7: "an emergency stop", 8: "a violation", 9: "a fault"}
 
+SERVED_HERE: set[str] = set()
+"""The hosts of the simulators that run on threads of this process."""
+
 
 def is_loopback(host: str) -> bool:
     """By the address alone. Any name but localhost could lead to a real arm."""
@@ -42,6 +45,11 @@ def needs_confirmation(host: str, yes: bool) -> bool:
     """Raises `InputError` if it does, and nobody can be asked."""
     if not host.strip():
         raise InputError("The robot's address is empty. There is no default: give its host.")
+    if host.replace("localhost", "127.0.0.1") in SERVED_HERE:
+        raise InputError(
+            "The simulator runs in this process, and ur_rtde would block it while it connects. "
+            "Start it as `mjx-insert simulate`, or drive it from another process."
+        )
     if yes or is_loopback(host):
         return False
     if not (sys.stdin and sys.stdin.isatty()):

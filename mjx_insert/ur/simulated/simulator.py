@@ -40,6 +40,7 @@ class Simulator:
     """A Universal Robot that ur_rtde can drive, with the belt and the camera of a cell.
 
     It listens once it is made. Call `serve`, or use it in a `with` block to serve from a thread.
+    Its client must be another process, since ur_rtde holds the GIL while it connects.
 
     Args:
         cell: a `Cell`, a TOML file or a preset.
@@ -89,11 +90,13 @@ class Simulator:
     def __enter__(self) -> Self:
         self._thread = threading.Thread(target=self.serve, daemon=True)
         self._thread.start()
+        checks.SERVED_HERE.add(self.host)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.interrupt.set()
         self._thread.join()
+        checks.SERVED_HERE.discard(self.host)
 
     @property
     def score(self) -> Score | None:
