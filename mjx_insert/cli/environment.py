@@ -52,9 +52,8 @@ def prepare_to_train(small: bool) -> None:
     """Shortens the start of a training, and a `small` fused one. Call it before JAX is imported."""
     from mjx_insert.evaluation.workers import POOL
 
-    if workers := POOL.get():  # their cores are idle while this process imports JAX
-        for _ in range(workers[1]):
-            workers[0].submit(_import_solvers)
+    if workers := POOL.get():  # a core is idle while this process imports JAX
+        workers.errands.submit(_import_solvers)
     # Training has no mesh, and MJX's module for them imports trimesh and most of SciPy.
     sys.modules.setdefault(_MESHES, _Deferred(_MESHES))
     # For so small an update, XLA's threads cost more than they give, and crowd the kernel's own.

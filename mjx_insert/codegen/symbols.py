@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from mjx_insert.codegen.scalars import Graph
+from mjx_insert.codegen.scalars import Graph, Node
+from mjx_insert.codegen.source import Statements, Table, scalar_calls
 
 _UFUNCS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"}
 _UFUNCS |= {"absolute": "abs", "maximum": "max", "minimum": "min", "less": "lt", "less_equal": "le"}
@@ -85,6 +86,44 @@ class Symbols(NDArrayOperatorsMixin):
     def astype(self, _: Any) -> "Symbols":
         """A truth is 0 or 1 already."""
         return self
+
+
+class Bodies:
+    """Writes the bodies of C functions on doubles, whose constants come from the array `k`."""
+
+    def __init__(self) -> None:
+        self.graph, self.table, self._reads = Graph(), Table("k[{}]"), dict[Node, str]()
+
+    def argument(self, name: str, size: int) -> Symbols:
+        """The C array of this name."""
+        nodes = self.graph.symbols((size,))
+        self._reads.update({node: f"{name}[{index}]" for index, node in enumerate(nodes)})
+        return Symbols(self.graph, nodes)
+
+    def parts(self, name: str, *examples: np.ndarray | None) -> list[Any]:
+        """The C array of this name, cut into arrays shaped as the examples. None stays None."""
+        ends = np.cumsum([0 if each is None else each.size for each in examples])
+        whole = self.argument(name, ends[-1])
+        return [
+            None if each is None else whole[end - each.size : end].reshape(*each.shape)
+            for each, end in zip(examples, ends, strict=True)
+        ]
+
+    def tabled(self, values: np.ndarray) -> Symbols:
+        """Constants that are never folded, so that their values cannot change the source."""
+        nodes = self.graph.symbols(np.shape(values))
+        self._reads.update(zip(nodes.flat, map(self.table, np.ravel(values).tolist()), strict=True))
+        return Symbols(self.graph, nodes)
+
+    def body(self, **results: Any) -> str:
+        """Computes all results, and then writes each to the C array of its name."""
+        places = {
+            f"{name}[{index}]": value
+            for name, array in results.items()
+            for index, value in enumerate(scalars_of(self.graph, array).flat)
+        }
+        writer = Statements(self._reads, "double", self.table, scalar_calls(""))
+        return "\n".join(writer.assign(places))
 
 
 def scalars_of(graph: Graph, array: Any) -> np.ndarray:

@@ -12,9 +12,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from mjx_insert.codegen.compiler import command_for, load_library
-from mjx_insert.codegen.scalars import Graph, Node
-from mjx_insert.codegen.source import Statements, Table, scalar_calls
-from mjx_insert.codegen.symbols import Symbols, scalars_of
+from mjx_insert.codegen.symbols import Bodies
 from mjx_insert.control.config import PolicyConfig
 from mjx_insert.control.controller import MAX_INPUT, Controller, checked_observation
 from mjx_insert.control.guard import Envelope, Status
@@ -38,11 +36,6 @@ def compiled(controller: Controller) -> Controller:
         return controller
 
 
-def build_for(controller: Controller) -> None:
-    """Puts the C of this kind of controller into the cache."""
-    compiled(controller)
-
-
 class CompiledController(Controller):
     """It reads the weights where they lie. Its other numbers are read when a field is set."""
 
@@ -59,16 +52,16 @@ class CompiledController(Controller):
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = [getattr(self, name) for name in _FIELDS]
-        return _restored, (fields, self._flat.copy(), self._code[0])
+        return _restored, (fields, self._flat.copy(), self._code)
 
     @property
     def status(self) -> Status:
         """Whether the last call was within what the controller was trained on."""
-        return _STATUSES[self._code[0]]
+        return _STATUSES[self._code]
 
     def reset(self) -> None:
         """Begins an episode."""
-        self._flat[:], self._code = 0, [Status.OK.value]
+        self._flat[:], self._code = 0, Status.OK.value
 
     def __call__(
         self,
@@ -89,11 +82,15 @@ class CompiledController(Controller):
         except (TypeError, ValueError):
             plain = False
         if not plain:  # the slow check names the cause
-            self._code[0] = Status.BAD_INPUT.value
+            self._code = Status.BAD_INPUT.value
             *arrays, yaw = checked_observation(self.config, *given[:4], time, target_yaw)
             observation[:] = np.r_[*arrays, yaw or 0.0]
-        self._code[0] = self._control(self._address)
+        self.__dict__["_code"] = self._control(self._address)  # past the slow `__setattr__`
         return self._command.copy()
+
+    def entry_point(self) -> tuple[Any, int, np.ndarray, np.ndarray]:
+        """For other C: the function, its argument, and the observation and command that it uses."""
+        return self._control, self._address, self._observation, self._command
 
     def _build(self) -> None:
         joints, (source, constants) = (
@@ -128,7 +125,7 @@ def _restored(fields: list[Any], memory: np.ndarray, code: int) -> Controller:
     """A copy may come to a machine that has no compiler."""
     controller = compiled(Controller(*fields))
     if isinstance(controller, CompiledController):
-        controller._flat[:], controller._code[0] = memory, code
+        controller._flat[:], controller._code = memory, code
     else:
         controller._memory = unflatten(controller.config, memory)
         controller._latched, controller._last = memory[-1], Status(code)
@@ -137,29 +134,10 @@ def _restored(fields: list[Any], memory: np.ndarray, code: int) -> Controller:
 
 def _source(config: PolicyConfig, envelope: Envelope) -> tuple[str, np.ndarray]:
     """The C, and the constants that it reads. Controllers of one kind share the first."""
-    graph, table, reads = Graph(), Table("k[{}]"), dict[Node, str]()
-    joints, remembered = len(config.torque_limit), memory_size(config) + 1
-
-    def argument(name: str, size: int) -> Symbols:
-        nodes = graph.symbols((size,))
-        reads.update({node: f"{name}[{index}]" for index, node in enumerate(nodes)})
-        return Symbols(graph, nodes)
-
-    def tabled(values: np.ndarray) -> Symbols:
-        nodes = graph.symbols(np.shape(values))
-        reads.update(zip(nodes.flat, map(table, np.ravel(values).tolist()), strict=True))
-        return Symbols(graph, nodes)
-
-    def body(**results: Any) -> str:
-        places = {
-            f"{name}[{index}]": value
-            for name, array in results.items()
-            for index, value in enumerate(scalars_of(graph, array).flat)
-        }
-        return "\n".join(Statements(reads, "double", table, scalar_calls("")).assign(places))
-
+    bodies, joints, remembered = Bodies(), len(config.torque_limit), memory_size(config) + 1
+    argument, body = bodies.argument, bodies.body
     # Its numbers are often equal or zero by chance, and folding those would change the source.
-    envelope = map_arrays(tabled, envelope)._replace(latency=envelope.latency)
+    envelope = map_arrays(bodies.tabled, envelope)._replace(latency=envelope.latency)
     io, ends = argument("io", 2 * joints + 8 + remembered), np.cumsum([0, joints, joints, 3, 3])
     vectors = [io[start:end] for start, end in itertools.pairwise(ends)]
     observation = Observation._make([*vectors, io[ends[-1]], config.yaw and io[ends[-1] + 1]])
@@ -176,4 +154,4 @@ def _source(config: PolicyConfig, envelope: Envelope) -> tuple[str, np.ndarray]:
         memory=remembered,
         inputs=len(inputs),
     )
-    return source, np.array(table.values)
+    return source, np.array(bodies.table.values)

@@ -16,7 +16,7 @@ from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.compiled import CompiledController, compiled
 from mjx_insert.control.controller import Controller
-from mjx_insert.evaluation.simulator import AnyController, simulate
+from mjx_insert.evaluation.simulator import AnyController, quick_simulate
 from mjx_insert.evaluation.traces import Trace
 from mjx_insert.evaluation.workers import POOL, watching_workers
 from mjx_insert.plant.disturbances import Disturbances
@@ -40,12 +40,13 @@ def run_episodes[Result](
 ) -> list[Result]:
     """The measure of each episode, in order. Several threads get deep copies of the controller."""
     own = type(controller) in (Controller, CompiledController)
-    pool, shares = (POOL.get() if own and threads > 1 else None) or (None, threads)
+    workers = POOL.get() if own and threads > 1 else None
+    shares = workers.shares if workers else threads
     ranges = [each.tolist() for each in np.array_split(np.arange(count), min(shares, count))]
-    if pool:
+    if workers:
         work = functools.partial(_in_a_worker, workcell.cell, controller, starts, measure)
         with watching_workers():
-            return list(chain.from_iterable(pool.map(work, ranges)))
+            return list(chain.from_iterable(workers.scoring.map(work, ranges)))
     work = functools.partial(_run_share, workcell, starts=starts, measure=measure)
     if len(ranges) == 1:
         return work(controller, ranges[0])
@@ -92,14 +93,12 @@ def _run_share(
     hopeful = isinstance(controller, CompiledController) and not workcell.cell.tolerances.touch
     draw, results, repeats = starts(workcell), list[object](), 0
     data = functools.cache(lambda ghost: mujoco.MjData(model(ghost)))  # which is slow to make
+    simulate = quick_simulate(workcell, controller)
     for index in indices:
         start = draw(index)
         quick = hopeful and 2 * repeats <= max(len(results), _TRIAL)
-        trace = simulate(workcell, model(quick), controller, *start, data(quick))
+        trace = simulate(model(quick), *start, data(quick))
         if quick and (trace.touches["socket"].any() or not keeps_clear(workcell, trace)):
-            trace, repeats = (
-                simulate(workcell, model(False), controller, *start, data(False)),
-                repeats + 1,
-            )
+            trace, repeats = simulate(model(False), *start, data(False)), repeats + 1
         results.append(measure(workcell, trace))
     return results

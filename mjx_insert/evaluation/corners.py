@@ -5,10 +5,15 @@ from collections.abc import Callable
 import numpy as np
 
 from mjx_insert.cell.episodes import draw_size, make_episode
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.control.compiled import CompiledController, compiled
 from mjx_insert.control.controller import Controller
 from mjx_insert.evaluation.batches import Start, run_episodes
+from mjx_insert.evaluation.compiled import CompiledLoop
 from mjx_insert.evaluation.scoring import THREADS
+from mjx_insert.evaluation.simulation import Simulation
 from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.disturbances import Draws, make_disturbances, uniform_draws
 
@@ -33,6 +38,13 @@ def corner_draws(workcell: Workcell) -> list[tuple[np.ndarray, Draws]]:
 def run_corners(workcell: Workcell, controller: Controller) -> list[Trace]:
     """The episodes of `corner_draws`, in C MuJoCo."""
     return run_episodes(workcell, controller, _starts, CORNERS, THREADS, _whole)
+
+
+def build_for(cell: Cell, controller: Controller) -> None:
+    """Puts the C that scoring this kind of controller needs into the cache."""
+    workcell = make_workcell(cell)
+    if isinstance(compiled(controller), CompiledController) and not workcell.actuator:
+        CompiledLoop(Simulation(workcell, scoring_model(workcell), *_starts(workcell)(0)))
 
 
 def _starts(workcell: Workcell) -> Callable[[int], Start]:

@@ -1,23 +1,37 @@
 """Processes for scoring. Threads gain little, since half of an episode's time is Python's."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextvars import ContextVar
+from typing import NamedTuple
 
 import psutil
 
 from mjx_insert.errors import MjxInsertError
+from mjx_insert.evaluation.compiled import c_mujoco
 
 MAX_WORKERS = 16
 
-POOL: ContextVar[tuple[Executor, int] | None] = ContextVar("pool", default=None)
-"""The processes that scoring may use, and their count."""
+
+class Workers(NamedTuple):
+    """The processes that a command has started."""
+
+    scoring: Executor
+    shares: int
+    """How many processes that has."""
+    errands: Executor
+    """One more, so that only one imports SciPy's solvers."""
+
+
+POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
 
 
 @contextlib.contextmanager
@@ -30,11 +44,17 @@ def worker_processes() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # a sandbox may have no semaphores
             if count > 1:
-                pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin)
-                stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-                pool.submit(int)  # which forks them all
-                stack.callback(POOL.reset, POOL.set((pool, count)))
+                workers = Workers(_fork(count, stack), count, _fork(1, stack))
+                stack.callback(POOL.reset, POOL.set(workers))
         yield
+
+
+def _fork(count: int, stack: contextlib.ExitStack) -> Executor:
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin)
+    stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+    with warnings.catch_warnings(action="ignore"):  # the only threads are an idle pool's
+        pool.submit(int).result()  # which forks them all
+    return pool
 
 
 def in_a_worker[Result](function: Callable[..., Result], *arguments: object) -> Result:
@@ -43,7 +63,7 @@ def in_a_worker[Result](function: Callable[..., Result], *arguments: object) -> 
     if workers is None:
         return function(*arguments)
     with watching_workers():
-        return workers[0].submit(function, *arguments).result()
+        return workers.errands.submit(function, *arguments).result()
 
 
 @contextlib.contextmanager
@@ -68,5 +88,7 @@ def _begin() -> None:
             parent.join()
             os._exit(0)
 
+    # Only MuJoCo's profiler reads its clock, which takes a fifth of a step.
+    ctypes.c_void_p.in_dll(c_mujoco(), "mjcb_time").value = None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow, daemon=True).start()

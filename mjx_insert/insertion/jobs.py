@@ -13,9 +13,9 @@ from jaxtyping import PyTree
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.cpu import CPU
 from mjx_insert.codegen.cuda import CUDA
-from mjx_insert.control.compiled import build_for
 from mjx_insert.control.loading import read_controller, save_controller
 from mjx_insert.control.policy import Policy
+from mjx_insert.evaluation.corners import build_for
 from mjx_insert.evaluation.workers import POOL
 from mjx_insert.insertion import network
 from mjx_insert.insertion.envelope import unguarded, with_guard
@@ -52,7 +52,7 @@ def make_job(folder: Path, workcell: Workcell) -> Job:
         networks = [network.random_layers(cell, config, i) for i in range(1 + bool(config.cycle))]
 
     if workers := POOL.get():  # an idle worker fills the cache with the C that scoring will need
-        workers[0].submit(build_for, unguarded(workcell, Policy(config, *networks)))
+        workers.errands.submit(build_for, cell, unguarded(workcell, Policy(config, *networks)))
     plan, finish = current_plan(folder, workcell), functools.partial(finish_round, folder, workcell)
     return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[cell.training.recipe], finish)
 

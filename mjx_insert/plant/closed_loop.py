@@ -13,7 +13,6 @@ from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.observation import Observation
-from mjx_insert.geometry.kinematics import product
 from mjx_insert.plant import timing
 from mjx_insert.plant.disturbances import Disturbances
 
@@ -112,7 +111,7 @@ def actuate(
         # Relative to the newest command, since float32 would lose the small differences.
         position, speed = actuation.servo
         state = xp.concatenate([(position - command)[None], speed[None], queue - command])
-        rows = product(actuation.response, state)
+        rows = (actuation.response[..., None] * state).sum(-2)  # in the order that C sums in
         drive, after = (
             command + rows[:-2],
             after._replace(servo=xp.stack([command + rows[-2], rows[-1]])),
