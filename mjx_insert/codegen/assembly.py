@@ -1,5 +1,6 @@
 """From a `Program` to what `machine.h` runs: its instructions forward, and then their adjoints."""
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from mjx_insert.codegen.source import ARITY, LANES_CALLS, Statements, header, la
 
 # The codes of `machine.h`. Those of the scalar operations follow them, each with its adjoint's.
 END, LOAD_CONSTANT, LOAD_WEIGHT, LOAD_INPUT, STORE_OUTPUT, SEED, STORE_GRADIENT = range(7)
-DENSE, CALL, FIRST_OPERATION = 7, 9, 11
+DENSE, DENSE_GRADIENT, CALL, FIRST_OPERATION = 7, 9, 10, 12
 _CODES = {name: FIRST_OPERATION + 2 * index for index, name in enumerate(sorted(OPERATIONS))}
 ROUTINE_SIGNATURE = (
     "(lanes *restrict value, lanes *restrict bar, const int *restrict at, const float *restrict k)"
@@ -54,7 +55,7 @@ def assemble(
         places = np.flatnonzero(used[slots])
         return [[code, len(places)], np.c_[numbers[slots[places]], places].ravel()]
 
-    def encode(block: Block, adjoint: bool) -> list[Any]:
+    def encode(block: Block, adjoint: int) -> list[Any]:
         operation, reads, writes = block
         slots, sizes = (
             numbers[np.hstack([reads, writes])].ravel(),
@@ -72,8 +73,18 @@ def assemble(
     parts += [part for block in forward for part in encode(block, False)]
     parts += pairs(STORE_OUTPUT, results, needed) + pairs(SEED, results[:1], needed)
     parts += [part for block in reversed(backward) for part in encode(block, True)]
+    parts += [part for x in _by_layer(backward) for part in encode(x, DENSE_GRADIENT - DENSE)]
     parts += [*pairs(STORE_GRADIENT, weights, reached), [END, 0]]
     return Assembly(np.concatenate(parts).astype(np.int32), np.array(constants, np.float32), bodies)
+
+
+def _by_layer(blocks: list[Block]) -> list[Block]:
+    """All uses of each dense layer as one block. Their sum then stays in registers."""
+    uses = collections.defaultdict(list)
+    for operation, reads, writes in blocks:
+        if isinstance(operation, Dense):
+            uses[operation, reads.shape[1], writes.shape[1]].append((reads, writes))
+    return [Block(key[0], *map(np.vstack, zip(*each, strict=True))) for key, each in uses.items()]
 
 
 def _operation_cases() -> str:

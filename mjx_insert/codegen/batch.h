@@ -51,7 +51,7 @@ XLA_FFI_Error *handler(XLA_FFI_CallFrame *frame) {
   episodes = floats_in(frame->args.args[4]);
   while (episodes > 1 && shares[episodes - 1] == 0.0f) episodes--; /* these are not run */
   parts = episodes < PARTS * LANES ? (episodes + LANES - 1) / LANES : PARTS;
-  floats_in_part = (outputs + weights + 2 * LANES) / LANES * LANES;
+  floats_in_part = (outputs + weights + 3 * LANES) / LANES * LANES;
   int threads = threads_for(parts), fits = make_room(&sums, parts * floats_in_part * sizeof(float));
   for (int thread = 0; thread < threads || thread <= crew.helpers; thread++)
     fits &= make_room(slots + thread, 2 * sizeof(lanes) * *(int *)data_of(frame->args.args[0]));

@@ -20,13 +20,14 @@ from mjx_insert.errors import EngineError
 
 WARP = 32
 MAX_FLOATS = 1 << 30  # of the slots of all warps. Beyond that, each warp takes several turns
+_NO_NVCC = 'There is no nvcc. Install the extra "cuda".'
 
 
 def cuda_problem() -> str | None:
     """Why the kernel cannot run here, or None if it may."""
     if "cuda" not in jax.devices()[0].client.platform_version.lower():
         return 'JAX has no NVIDIA GPU. Install the extra "cuda" on a machine that has one.'
-    return None if find_nvcc() else 'There is no nvcc. Install the extra "cuda".'
+    return None if find_nvcc() else _NO_NVCC
 
 
 def find_nvcc() -> Path | None:
@@ -53,7 +54,7 @@ def cuda_source(assembly: Assembly) -> str:
 def compile_with_nvcc(source: str, capability: str | None = None) -> ctypes.CDLL:
     """For a compute capability such as "9.0", or for that of JAX's GPU."""
     if (nvcc := find_nvcc()) is None:
-        raise EngineError('There is no nvcc. Install the extra "cuda".')
+        raise EngineError(_NO_NVCC)
     architecture = (capability or jax.devices()[0].compute_capability).replace(".", "")
     folders = f"-I{jax.ffi.include_dir()}", f"-L{nvcc.parents[1] / 'lib'}"
     command = (

@@ -2,6 +2,7 @@
 #include <stddef.h>
 
 #define DEVICE static
+#define APART static __attribute__((noinline)) /* inside the machine, its pointers would be spilled */
 #define UNROLLED(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
 enum { SUMS = 8 }; /* that run at once, which hides the latency of a multiply-add */
 
@@ -25,40 +26,64 @@ INLINE void sums_of_products(lanes *out, const lanes *in, int inputs, const floa
   lanes sums[SUMS];
   const float *columns[SUMS];
   UNROLLED(j, SUMS) sums[j] = ALL(0.0f), columns[j] = weights + (j < outputs ? j : 0) * out_step;
-  for (ptrdiff_t i = 0, row = 0; i < inputs; i++, row += in_step) UNROLLED(j, SUMS) sums[j] += in[i] * columns[j][row];
+  for (ptrdiff_t row = 0; row < inputs * in_step; row += in_step, in++) UNROLLED(j, SUMS) sums[j] += *in * columns[j][row];
   UNROLLED(j, SUMS) out[j] = sums[j];
 }
 
 /* `at` names the slots of the inputs, and then those of the outputs. */
-static void dense(lanes *value, const int *at, int rows, int columns, const float *weights) {
+APART void dense(lanes *value, const int *at, int rows, int columns, const float *weights) {
   lanes in[rows], out[SUMS];
   for (int i = 0; i < rows; i++) in[i] = value[at[i]];
   for (int first = 0; first < columns; first += SUMS) {
-    sums_of_products(out, in, rows, weights + first, columns, 1, columns - first);
+    if (first + SUMS <= columns) sums_of_products(out, in, rows, weights + first, columns, 1, SUMS);
+    else sums_of_products(out, in, rows, weights + first, columns, 1, columns - first);
     for (int j = 0; j < SUMS && first + j < columns; j++) value[at[rows + first + j]] = out[j];
   }
 }
 
-/* It adds zeros to up to LANES floats past the end of `gradient`. */
-static void dense_adjoint(const lanes *value, lanes *bar, const int *at, int rows, int columns, const float *weights, float *gradient) {
+APART void dense_adjoint(lanes *bar, const int *at, int rows, int columns, const float *weights) {
   lanes seeds[columns], out[SUMS];
   for (int j = 0; j < columns; j++) seeds[j] = bar[at[rows + j]];
   for (int first = 0; first < rows; first += SUMS) {
     sums_of_products(out, seeds, columns, weights + first * columns, 1, columns, rows - first);
     for (int i = 0; i < SUMS && first + i < rows; i++) bar[at[first + i]] += out[i];
   }
-  /* The weights' gradient is a sum over lanes, so here the vectors run along the columns. */
-  for (int first = 0; first < columns; first += LANES) {
-    float turned[LANES][LANES] = {{0.0f}};
-    lanes by_lane[LANES];
-    for (int j = 0; j < LANES && first + j < columns; j++) UNROLLED(lane, LANES) turned[lane][j] = ((const float *)(seeds + first + j))[lane];
-    UNROLLED(lane, LANES) by_lane[lane] = *(loose_lanes *)turned[lane];
-    for (int i = 0; i < rows; i++) {
-      const float *in = (const float *)(value + at[i]);
-      lanes sums[4];
-      UNROLLED(lane, 4) sums[lane] = in[lane] * by_lane[lane];
-      UNROLLED(lane, LANES - 4) sums[lane % 4] += in[lane + 4] * by_lane[lane + 4];
-      *(loose_lanes *)(gradient + i * columns + first) += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+enum { USES = 16, ROWS = 6 }; /* a tile of ROWS by two vectors fills the registers of AVX2 */
+
+/* The weights' gradient from at most USES uses of a layer. It is a sum over lanes, so here the
+ * vectors run along the columns. It adds zeros to up to 2 * LANES floats past the end of `gradient`. */
+APART void add_outer_products(const lanes *value, const lanes *bar, const int *at, int uses, int rows, int columns, float *gradient) {
+  const int width = rows + columns;
+  for (int first = 0; first < columns; first += 2 * LANES) {
+    loose_lanes turned[USES][LANES][2];
+    for (int use = 0; use < uses; use++)
+      for (int j = 0; j < 2 * LANES; j++) {
+        static const lanes nothing;
+        const float *seed = (const float *)(first + j < columns ? bar + at[use * width + rows + first + j] : &nothing);
+        UNROLLED(lane, LANES) ((float *)turned[use][lane])[j] = seed[lane];
+      }
+    for (int top = 0; top < rows; top += ROWS) {
+      lanes left[ROWS], right[ROWS];
+      UNROLLED(i, ROWS) left[i] = right[i] = ALL(0.0f);
+      for (int use = 0; use < uses; use++) {
+        const float *in[ROWS];
+        UNROLLED(i, ROWS) in[i] = (const float *)(value + at[use * width + (top + i < rows ? top + i : top)]);
+        for (ptrdiff_t lane = 0; lane < LANES; lane++) {
+          const lanes a = turned[use][lane][0], b = turned[use][lane][1];
+          UNROLLED(i, ROWS) left[i] += in[i][lane] * a, right[i] += in[i][lane] * b;
+        }
+      }
+      UNROLLED(i, ROWS) if (top + i < rows) {
+        loose_lanes *total = (loose_lanes *)(gradient + (top + i) * columns + first);
+        total[0] += left[i], total[1] += right[i];
+      }
     }
   }
+}
+
+static void dense_gradient(const lanes *value, const lanes *bar, const int *at, int uses, int rows, int columns, float *gradient) {
+  for (; uses > 0; uses -= USES, at += USES * (rows + columns))
+    add_outer_products(value, bar, at, uses < USES ? uses : USES, rows, columns, gradient);
 }

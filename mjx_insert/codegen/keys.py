@@ -3,6 +3,7 @@
 XLA makes a loop of every draw. Those took most of a training's compile, and a third of an update.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -18,6 +19,7 @@ from mjx_insert.errors import EngineError
 Key = UInt32[Array, "2"]
 
 
+@functools.cache
 def source() -> str:
     """Of the hash's handler."""
     return header("ffi.h") + header("threefry.h")

@@ -13,12 +13,30 @@ typedef int32_t bits __attribute__((vector_size(4 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
 #define ALL(value) ((value) - (lanes){0})
-#define BLEND(mask, if_false, if_true) ((lanes)(((bits)(if_true) & (mask)) | ((bits)(if_false) & ~(mask))))
 #define TRUTH(mask) ((lanes)((bits)ALL(1.0f) & (mask)))
 #define AT(slots, index) slots[index]
 #define SIGN_BIT INT32_MIN
 /* Adding this rounds a float to a whole number, and leaves that number in the low bits. */
 #define ROUNDER 12582912.0f
+
+/* GCC does not find these instructions by itself. HIGHER and LOWER give b if either is a NaN. */
+#if defined(__AVX512F__) && !defined(__clang__)
+#define HIGHER(a, b) __builtin_ia32_maxps512_mask(a, b, a, -1, 4)
+#define LOWER(a, b) __builtin_ia32_minps512_mask(a, b, a, -1, 4)
+#define ROOT(a) a = __builtin_ia32_sqrtps512_mask(a, a, -1, 4)
+#elif defined(__AVX__) && !defined(__clang__)
+#define HIGHER __builtin_ia32_maxps256
+#define LOWER __builtin_ia32_minps256
+#define ROOT(a) a = __builtin_ia32_sqrtps256(a)
+#define BLEND(mask, if_false, if_true) __builtin_ia32_blendvps256(if_false, if_true, (lanes)(mask))
+#else
+#define HIGHER(a, b) BLEND((a) > (b), b, a)
+#define LOWER(a, b) BLEND((a) < (b), b, a)
+#define ROOT(a) for (int lane = 0; lane < LANES; lane++) a[lane] = sqrtf(a[lane])
+#endif
+#ifndef BLEND
+#define BLEND(mask, if_false, if_true) ((lanes)(((bits)(if_true) & (mask)) | ((bits)(if_false) & ~(mask))))
+#endif
 
 INLINE lanes lanes_lt(lanes a, lanes b) { return TRUTH(a < b); }
 INLINE lanes lanes_le(lanes a, lanes b) { return TRUTH(a <= b); }
@@ -26,19 +44,20 @@ INLINE lanes lanes_eq(lanes a, lanes b) { return TRUTH(a == b); }
 INLINE lanes lanes_wins(lanes a, lanes b) { return BLEND(a == b, TRUTH(a > b), ALL(0.5f)); }
 INLINE lanes lanes_select(lanes test, lanes a, lanes b) { return BLEND(test != 0.0f, a, b); }
 INLINE lanes lanes_abs(lanes a) { return (lanes)((bits)a & ~SIGN_BIT); }
-/* As in XLA, a NaN on either side comes through. */
-INLINE lanes lanes_max(lanes a, lanes b) { return BLEND((a > b) | (a != a), b, a); }
-INLINE lanes lanes_min(lanes a, lanes b) { return BLEND((a < b) | (a != a), b, a); }
+/* As in XLA, a NaN on either side comes through. A true mask is itself a NaN. */
+INLINE lanes lanes_max(lanes a, lanes b) { return (lanes)((bits)HIGHER(a, b) | (a != a)); }
+INLINE lanes lanes_min(lanes a, lanes b) { return (lanes)((bits)LOWER(a, b) | (a != a)); }
+INLINE lanes lanes_sqrt(lanes a) { ROOT(a); return a; }
 
-INLINE lanes lanes_sqrt(lanes a) {
-#if defined(__AVX512F__) && !defined(__clang__)
-  return __builtin_ia32_sqrtps512_mask(a, a, -1, 4);
-#elif defined(__AVX__) && !defined(__clang__)
-  return __builtin_ia32_sqrtps256(a);
-#else
-  for (int lane = 0; lane < LANES; lane++) a[lane] = sqrtf(a[lane]);
-  return a;
-#endif
+INLINE lanes clipped(lanes a, float limit) {
+  a = HIGHER(ALL(-limit), a);
+  return LOWER(ALL(limit), a);
+}
+
+static inline int lanes_any(lanes a) {
+  int found = 0;
+  for (int lane = 0; lane < LANES; lane++) found |= a[lane] != 0.0f;
+  return found;
 }
 
 /* sin(angle + quarters * pi / 2), to float32 rounding for angles of up to some thousands. */
@@ -55,14 +74,10 @@ static lanes shifted_sine(lanes angle, float quarters) {
 INLINE lanes lanes_sin(lanes a) { return shifted_sine(a, 0); }
 INLINE lanes lanes_cos(lanes a) { return shifted_sine(a, 1); }
 
-/* Through exp(2 |a|) - 1, which keeps its digits near zero. */
-static inline lanes lanes_tanh(lanes a) {
-  lanes twice = 2.0f * lanes_min(lanes_abs(a), ALL(10.0f));
-  lanes rounded = twice * (float)M_LOG2E + ROUNDER;
-  lanes x = twice - (rounded - ROUNDER) * (float)M_LN2, series = ALL(1.0f);
-#pragma GCC unroll 6
-  for (int n = 7; n > 1; n--) series = 1.0f + series * (x * (1.0f / n));
-  lanes power = (lanes)((((bits)rounded & 63) + 127) << 23);
-  lanes grown = power * (x * series) + (power - 1.0f);
-  return (lanes)((bits)(grown / (grown + 2.0f)) | ((bits)a & SIGN_BIT));
+/* Our own minimax fit, within 3 units in the last place. It passes 1 just before the clip. */
+INLINE lanes lanes_tanh(lanes a) {
+  lanes x = clipped(a, 9.5f), s = x * x;
+  lanes above = 1.0f + s * (0.1338398f + s * (3.4989961e-3f + s * (2.0661264e-5f + s * 1.3419823e-8f)));
+  lanes below = 1.0f + s * (0.467173f + s * (2.5890207e-2f + s * (3.2910384e-4f + s * 7.80473e-7f)));
+  return clipped(x * above / below, 1.0f);
 }

@@ -2,7 +2,7 @@
  *
  * Slot n has its value at AT(value, n), and its cotangent at AT(bar, n). */
 enum { END, LOAD_CONSTANT, LOAD_WEIGHT, LOAD_INPUT, STORE_OUTPUT, SEED, STORE_GRADIENT };
-enum { DENSE = 7, DENSE_ADJOINT, CALL, CALL_ADJOINT };
+enum { DENSE = 7, DENSE_ADJOINT, DENSE_GRADIENT, CALL, CALL_ADJOINT };
 
 typedef struct {
   const int *code;
@@ -29,12 +29,14 @@ DEVICE void run_program(const Batch *batch, lanes share, lanes *restrict value, 
     case SEED: EACH(2) AT(bar, at[0]) = share; break;
     case STORE_GRADIENT: EACH(2) lanes_add_sum(batch->gradient + at[1], AT(bar, at[0])); break;
     case DENSE:
-    case DENSE_ADJOINT: {
+    case DENSE_ADJOINT:
+    case DENSE_GRADIENT: {
       const int rows = at[0], columns = at[1], offset = at[2];
       at += 3;
+      if (code == DENSE_GRADIENT) dense_gradient(value, bar, at, count, rows, columns, batch->gradient + offset);
       EACH(rows + columns) {
         if (code == DENSE) dense(value, at, rows, columns, batch->weights + offset);
-        else dense_adjoint(value, bar, at, rows, columns, batch->weights + offset, batch->gradient + offset);
+        if (code == DENSE_ADJOINT) dense_adjoint(bar, at, rows, columns, batch->weights + offset);
       }
     } break;
     case CALL:

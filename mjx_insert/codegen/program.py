@@ -72,8 +72,7 @@ class Program:
 
     def convert(self, value: Any, aval: Any) -> Values:
         """Any value of a jaxpr. Raises `EngineError` unless it holds real numbers."""
-        if getattr(aval.dtype, "kind", "") not in ("b", "i", "u", "f"):
-            raise EngineError(f"A value of the type {aval.dtype} cannot be turned into C.")
+        check_real(aval)
         return self.array(value)
 
     def numbers(self, array: Values) -> np.ndarray | None:
@@ -100,7 +99,7 @@ class Program:
         """The results of one equation. Raises `EngineError` for one that cannot be done."""
         name, parameters = equation.primitive.name, equation.params
         for result in equation.outvars:
-            self.convert(0, result.aval)
+            check_real(result.aval)
         if name == "jit":
             return self.run_jaxpr(parameters["jaxpr"], operands)
         if name == "remat2":
@@ -153,6 +152,12 @@ class Program:
         return [known[:, each].reshape(shape) for each, shape in zip(picks, shapes, strict=True)]
 
 
+def check_real(aval: Any) -> None:
+    """Raises `EngineError` unless a value holds real numbers."""
+    if getattr(aval.dtype, "kind", "") not in ("b", "i", "u", "f"):
+        raise EngineError(f"A value of the type {aval.dtype} cannot be turned into C.")
+
+
 @functools.lru_cache(maxsize=16)
 def _sources(routine: Routine) -> tuple[list[float], list[np.ndarray]]:
     """Where each result is among a call's arguments, then its outputs, and then some constants."""
@@ -163,7 +168,7 @@ def _sources(routine: Routine) -> tuple[list[float], list[np.ndarray]]:
 
 def _shortcuts(operation: str, operands: Values) -> tuple[Values, np.ndarray]:
     """The results that zeros, ones and known conditions give, and where there is none."""
-    results, first, last = operands[:, 0].copy(), operands[:, 0], operands[:, -1]
+    first, last = operands[:, 0], operands[:, -1]
     if operation == "select":
         return np.where(first.real != 0, last, operands[:, 1]), first.imag != 0
     if operation in ("add", "sub"):
@@ -172,4 +177,4 @@ def _shortcuts(operation: str, operands: Values) -> tuple[Values, np.ndarray]:
     if operation == "mul":
         swapped = (first == 1) | (last == 0)
         return np.where(swapped, last, first), ~(swapped | (first == 0) | (last == 1))
-    return results, np.ones(len(operands), bool)
+    return first.copy(), np.ones(len(operands), bool)

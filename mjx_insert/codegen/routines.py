@@ -15,6 +15,7 @@ from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat
 from mjx_insert.codegen.source import LANES_CALLS, Statements, Table
 
 NO_GRADIENT = "lt", "le", "eq", "stop_gradient"
+_WORTH_A_TEST = 100  # operations for each cotangent, of an adjoint that is skipped if all are zero
 
 Mask = Bool[np.ndarray, " values"]
 
@@ -55,6 +56,9 @@ class Routine:
         # One function does both, so that the forward part is compiled once.
         split = len(forward) - len(outputs)
         lines = [*forward[:split], "if (!bar) {", *forward[split:], "return;", "}"]
+        if seeds and len(self.nodes) > _WORTH_A_TEST * len(seeds):
+            size = " + ".join(f"lanes_abs({reads[node]})" for node in seeds.values())
+            lines.insert(0, f"if (bar && !lanes_any({size})) return;")
         return "\n".join(lines + writer.assign(bars, "+=")), table.values
 
     def _influenced(self, varying: bytes) -> Mask:

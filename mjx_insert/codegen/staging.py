@@ -15,7 +15,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
 from mjx_insert.codegen.interpreter import interpret
-from mjx_insert.codegen.program import Program, Values
+from mjx_insert.codegen.program import Program, Values, check_real
 from mjx_insert.codegen.routines import CALL
 
 
@@ -87,7 +87,7 @@ class Staged:
     def inside(self, value: Any) -> Values:
         """A value as the program holds it."""
         if isinstance(value, Outside) and value not in self.inputs:
-            self.program.convert(0, value.aval)
+            check_real(value.aval)
             self.inputs[value] = self.program.fresh(value.aval.shape)
         return self.inputs[value] if isinstance(value, Outside) else value
 

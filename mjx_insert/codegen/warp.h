@@ -22,6 +22,7 @@ DEVICE inline lanes lanes_abs(lanes a) { return fabsf(a); }
 /* As in XLA, a NaN on either side comes through. */
 DEVICE inline lanes lanes_max(lanes a, lanes b) { return a > b || a != a ? a : b; }
 DEVICE inline lanes lanes_min(lanes a, lanes b) { return a < b || a != a ? a : b; }
+DEVICE inline int lanes_any(lanes a) { return a != 0.0f; }
 DEVICE inline lanes lanes_sqrt(lanes a) { return sqrtf(a); }
 DEVICE inline lanes lanes_sin(lanes a) { return sinf(a); }
 DEVICE inline lanes lanes_cos(lanes a) { return cosf(a); }
@@ -54,14 +55,16 @@ DEVICE void dense(lanes *value, const int *at, int rows, int columns, const floa
   }
 }
 
-DEVICE void dense_adjoint(const lanes *value, lanes *bar, const int *at, int rows, int columns, const float *weights, float *gradient) {
+DEVICE void dense_adjoint(lanes *bar, const int *at, int rows, int columns, const float *weights) {
   for (int i = 0; i < rows; i++) {
     lanes sum = 0.0f;
     for (int j = 0; j < columns; j++) sum += AT(bar, at[rows + j]) * weights[i * columns + j];
     AT(bar, at[i]) += sum;
   }
-  /* The weights' gradient is a sum over lanes, so here each thread takes columns, and reads all lanes. */
-  __syncwarp();
+}
+
+/* The weights' gradient is a sum over lanes, so here each thread takes columns, and reads all lanes. */
+DEVICE void add_outer_product(const lanes *value, const lanes *bar, const int *at, int rows, int columns, float *gradient) {
   for (int j = LANE; j < columns; j += LANES) {
     lanes seeds[LANES];
 #pragma unroll
@@ -74,5 +77,10 @@ DEVICE void dense_adjoint(const lanes *value, lanes *bar, const int *at, int row
       gradient[i * columns + j] += sum;
     }
   }
+}
+
+DEVICE void dense_gradient(const lanes *value, const lanes *bar, const int *at, int uses, int rows, int columns, float *gradient) {
+  __syncwarp();
+  for (; uses; uses--, at += rows + columns) add_outer_product(value, bar, at, rows, columns, gradient);
   __syncwarp();
 }

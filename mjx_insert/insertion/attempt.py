@@ -192,12 +192,21 @@ def describe(
     """
     workcell, arm = task.workcell, task.arm
 
-    def geometry(qpos: Array, qvel: Array, seat: Array) -> tuple[Tip, Depths, Any, Any]:
+    def of_the_tool(qpos: Array, qvel: Array) -> tuple[Tip, Any, Any]:
         frames = joint_frames(arm.chain, qpos)
-        tip = tip_state(arm.chain, frames, qvel)
         heading = workcell.socket.yaw and tool_heading(arm.heading, frames)
         holding = workcell.servo and holding_torque(arm.weights, frames)
-        return tip, body_depths(workcell, frames, tip, seat), heading, holding
+        return tip_state(arm.chain, frames, qvel), heading, holding
+
+    def depths_at(qpos: Array, seat: Array) -> Depths:
+        frames = joint_frames(arm.chain, qpos)
+        return body_depths(workcell, frames, tip_state(arm.chain, frames, 0 * qpos), seat)
+
+    def geometry(qpos: Array, qvel: Array, seat: Array) -> tuple[Depths, Tip, Any, Any]:
+        # A pose that is clear then has no cotangent, and the kernel skips its largest adjoint.
+        depths = task.compiled(depths_at)(qpos, seat)
+        depths = jax.tree.map(lambda depth: jnp.where(depth == 0, 0, depth), depths)
+        return depths, *task.compiled(of_the_tool)(qpos, qvel)
 
     qpos, qvel, rows = trajectory.qpos, trajectory.qvel, np.arange(len(trajectory.qpos))
     if seat is None:
@@ -205,8 +214,8 @@ def describe(
     if task.remat and not task.fused:  # all rows at once would keep thousands of floats for each
         found = jax.lax.map(jax.checkpoint(lambda row: geometry(*row)), (qpos, qvel, seat))
     else:
-        found = jax.vmap(task.compiled(geometry))(qpos, qvel, seat)
-    tip, depths, heading, holding = found
+        found = jax.vmap(geometry)(qpos, qvel, seat)
+    depths, tip, heading, holding = found
     # The frames are for users' terms, and XLA drops them if none looks.
     shapes = joint_frames(arm.chain, qpos), tip, seat, depths, task.wall
     return Attempt(

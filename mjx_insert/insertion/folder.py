@@ -39,9 +39,8 @@ def claim_run(
     notes["extra_rounds"] = (
         rounds if cell.training.extra_rounds is None else cell.training.extra_rounds
     )
-    if _is_ideal(cell) and {"updates", "batch", "learning_rate"}.isdisjoint(
-        cell.training.model_fields_set
-    ):
+    chosen = {"updates", "batch", "learning_rate"} & cell.training.model_fields_set
+    if not chosen and _is_ideal(cell):
         notes["batch_ramp"] = round(RAMP_SHARE * cell.training.updates)
     with claim(folder, formats.RUN, resume, {}, notes) as manifest:
         if (stored_weights := manifest.get("extra_terms", {})) != extra_weights:
