@@ -94,13 +94,10 @@ def fastest(
     environment.score_on_all_cores()
     environment.keep_compilation_cache()
     environment.share_cores_if_mjx(engine)
-    from mjx_insert.report.limit_plots import plot_search
-
     with display.training_progress() as show:
         search = mjx_insert.fastest(
             source, out, seed=seed, updates=updates, resume=resume, engine=engine, on_progress=show
         )
-    write_file(out / runs.SEARCH_PLOT, plot_search(search))
     summary = score_and_keep(out) if search.best else None
     passed = bool(summary and summary["passed"])
 
@@ -108,9 +105,12 @@ def fastest(
         if summary:
             display.print_score(summary)
         print(*search_lines(search), sep="\n")
-        display.note(f"Error against cycle time: {out / runs.SEARCH_PLOT}")
 
     display.result(search.summary() | {"passed": passed, "evaluation": summary}, json, describe)
+    from mjx_insert.report.limit_plots import plot_search
+
+    write_file(out / runs.SEARCH_PLOT, plot_search(search))
+    display.note(f"Error against cycle time: {out / runs.SEARCH_PLOT}")
     return passed
 
 

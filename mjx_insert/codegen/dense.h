@@ -50,6 +50,29 @@ APART void dense_adjoint(lanes *bar, const int *at, int rows, int columns, const
   }
 }
 
+#if LANES == 16
+#define ZIP(n) n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, n + 7, n + 23
+#else
+#define ZIP(n) n, n + 8, n + 1, n + 9, n + 2, n + 10, n + 3, n + 11
+#endif
+#ifdef __clang__
+#define INTERLEAVE(a, b, from) __builtin_shufflevector(a, b, ZIP(from))
+#else
+#define INTERLEAVE(a, b, from) __builtin_shuffle(a, b, (bits){ZIP(from)})
+#endif
+
+/* Each perfect shuffle moves one bit of an element's row into its column. */
+INLINE void transpose(lanes *square) {
+  UNROLLED(round, LANES == 16 ? 4 : 3) {
+    lanes old[LANES];
+    UNROLLED(i, LANES) old[i] = square[i];
+    UNROLLED(i, LANES / 2) {
+      square[2 * i] = INTERLEAVE(old[i], old[i + LANES / 2], 0);
+      square[2 * i + 1] = INTERLEAVE(old[i], old[i + LANES / 2], LANES / 2);
+    }
+  }
+}
+
 enum { USES = 16, ROWS = 6 }; /* a tile of ROWS by two vectors fills the registers of AVX2 */
 
 /* The weights' gradient from at most USES uses of a layer. It is a sum over lanes, so here the
@@ -57,12 +80,13 @@ enum { USES = 16, ROWS = 6 }; /* a tile of ROWS by two vectors fills the registe
 APART void add_outer_products(const lanes *value, const lanes *bar, const int *at, int uses, int rows, int columns, float *gradient) {
   const int width = rows + columns;
   for (int first = 0; first < columns; first += 2 * LANES) {
-    loose_lanes turned[USES][LANES][2];
+    lanes turned[USES][LANES][2];
     for (int use = 0; use < uses; use++)
-      for (int j = 0; j < 2 * LANES; j++) {
-        static const lanes nothing;
-        const float *seed = (const float *)(first + j < columns ? bar + at[use * width + rows + first + j] : &nothing);
-        UNROLLED(lane, LANES) ((float *)turned[use][lane])[j] = seed[lane];
+      for (int half = 0, left = first; half < 2; half++, left += LANES) {
+        lanes square[LANES];
+        UNROLLED(j, LANES) square[j] = left + j < columns ? bar[at[use * width + rows + left + j]] : ALL(0.0f);
+        transpose(square);
+        UNROLLED(lane, LANES) turned[use][lane][half] = square[lane];
       }
     for (int top = 0; top < rows; top += ROWS) {
       lanes left[ROWS], right[ROWS];

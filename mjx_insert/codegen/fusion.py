@@ -52,7 +52,7 @@ def fuse[Function: Callable[..., Any]](function: Function) -> Function:
     return fused  # type: ignore[return-value]
 
 
-def elementwise(function: Callable[..., Array], axes: int) -> Callable[..., Array]:
+def elementwise(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
     """For a function that takes any leading `axes`, and that XLA runs well as it is.
 
     In the kernel of a whole episode it becomes a routine, which keeps its values in registers.

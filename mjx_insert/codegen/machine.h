@@ -16,7 +16,6 @@ typedef struct {
 
 DEVICE void run_program(const Batch *batch, lanes share, lanes *restrict value, lanes *restrict bar) {
   const int *at = batch->code + 1;
-  for (int slot = 0; slot < batch->code[0]; slot++) AT(bar, slot) = ALL(0.0f);
   for (;;) {
     const int code = *at++;
     int count = *at++;
@@ -26,7 +25,10 @@ DEVICE void run_program(const Batch *batch, lanes share, lanes *restrict value, 
     case LOAD_WEIGHT: EACH(2) AT(value, at[0]) = ALL(batch->weights[at[1]]); break;
     case LOAD_INPUT: EACH(2) AT(value, at[0]) = lanes_gather(batch->inputs + at[1], batch->row, batch->episodes); break;
     case STORE_OUTPUT: EACH(2) lanes_add_sum(batch->outputs + at[1], share * AT(value, at[0])); break;
-    case SEED: EACH(2) AT(bar, at[0]) = share; break;
+    case SEED: /* only now, so that the cotangents are still in the cache when they are needed */
+      for (int slot = 0, slots = batch->code[0]; slot < slots; slot++) AT(bar, slot) = ALL(0.0f);
+      EACH(2) AT(bar, at[0]) = share;
+      break;
     case STORE_GRADIENT: EACH(2) lanes_add_sum(batch->gradient + at[1], AT(bar, at[0])); break;
     case DENSE:
     case DENSE_ADJOINT:

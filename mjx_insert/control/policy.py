@@ -101,4 +101,4 @@ def act(
 
     inputs, memory, holding = transform(functools.partial(sense, config))(memory, observation)
     outputs = network(policy, inputs, observation.time)
-    return (transform(respond) if config.servo else respond)(memory, holding, outputs)
+    return transform(respond)(memory, holding, outputs)

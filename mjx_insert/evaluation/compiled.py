@@ -4,6 +4,7 @@ import ctypes
 import functools
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -109,8 +110,8 @@ def _actuate(
 ) -> str:
     workcell, rest, joints = example.workcell, example.at_rest, len(example.workcell.home)
     pending, servo = bodies.parts("carried", rest.pending, rest.servo)
-    command = bodies.argument("command", joints)
-    holding = bodies.argument("gravcomp", workcell.gears.dofs)[example.motors]
+    command: Any = bodies.argument("command", joints)
+    holding: Any = bodies.argument("gravcomp", workcell.gears.dofs)[example.motors]
     before = Actuation(rest.acting, pending, None, servo, response)
     # Only a fitted actuator reads the speeds, for which the command stands in.
     drive, after = actuate(workcell, disturbances, before, command, command, holding)

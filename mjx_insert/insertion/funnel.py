@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -70,9 +71,14 @@ def _gripper_depth(cycle: Cycle, offset: Array) -> Array:
 def _between_steps(step: float, tip: Tip, seat: Float[Array, "rows 3"]) -> tuple[Array, Array]:
     """The tip's offset from the seat, and its axis. In one step it could cut clean across a rim."""
     count = math.ceil(step / SAMPLE_STEP)
-    share = (np.arange(1, count + 1) / count)[:, None, None]
-    offset = tip.position - seat
-    # A held torque bends the path into a parabola.
-    bend = share * (1 - share) * step / 2 * jnp.diff(tip.velocity, axis=0)
-    axis = tip.axis[:-1] + share * jnp.diff(tip.axis, axis=0)
-    return offset[:-1] + share * jnp.diff(offset, axis=0) - bend, axis
+    share = (np.arange(1, count + 1) / count)[:, None]
+    rows = tip.position - seat, tip.velocity, tip.axis
+
+    def within(start: list[Array], end: list[Array]) -> tuple[Array, Array]:
+        moved, sped, turned = (new - old for old, new in zip(start, end, strict=True))
+        # A held torque bends the path into a parabola.
+        bend = share * (1 - share) * step / 2 * sped
+        return start[0] + share * moved - bend, start[2] + share * turned
+
+    both = [each[:-1] for each in rows], [each[1:] for each in rows]
+    return jax.vmap(elementwise(within, 0), out_axes=1)(*both)

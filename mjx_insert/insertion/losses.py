@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable
+from mjx_insert.codegen.fusion import elementwise
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.geometry.distances import smooth_norm
@@ -108,9 +109,10 @@ def start_state(attempt: Attempt) -> Scalar:
 
 def smoothness(attempt: Attempt) -> Scalar:
     """Squared changes of torque as shares of the limits, plus a little mean squared joint speed."""
-    changes = jnp.diff(attempt.trajectory.ctrl, axis=0)
-    speeds = (attempt.trajectory.qvel**2).mean(-1).sum() / (attempt.workcell.cycle_steps + 1)
-    return _torque_change(attempt, changes) + 0.1 * speeds
+    qvel, ctrl = attempt.trajectory.qvel, attempt.trajectory.ctrl
+    changes = elementwise(lambda old, new: _torque_change(attempt, new - old), 1)
+    speeds = elementwise(lambda row: (row**2).mean(-1), 1)(qvel).sum()
+    return changes(ctrl[:-1], ctrl[1:]).sum() + 0.1 * speeds / (attempt.workcell.cycle_steps + 1)
 
 
 def socket(attempt: Attempt) -> Scalar:
@@ -178,16 +180,19 @@ def landing_speed(attempt: Attempt) -> Scalar:
 
 def joint_range(attempt: Attempt) -> Scalar:
     """How far joints go into the last two degrees of their range, or beyond, in degrees."""
-    (low, high), qpos = attempt.arm.joint_range.T, attempt.trajectory.qpos
-    excess = jnp.maximum(low - qpos, qpos - high) + RANGE_MARGIN
-    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+    low, high = attempt.arm.joint_range.T
+
+    def excess(qpos: Array) -> Scalar:
+        return jnp.maximum(jnp.maximum(low - qpos, qpos - high) + RANGE_MARGIN, 0).sum(-1)
+
+    return jnp.degrees(_over_time(attempt, elementwise(excess, 1)(attempt.trajectory.qpos)))
 
 
 def joint_speed(attempt: Attempt) -> Scalar:
     """Joint speed above `training.speed_share` of its limit, in degrees/s."""
     allowed = attempt.cell.training.speed_share * attempt.arm.speed_limit
-    excess = jnp.abs(attempt.trajectory.qvel) - allowed
-    return jnp.degrees(_over_time(attempt, jnp.maximum(excess, 0)))
+    excess = elementwise(lambda qvel: jnp.maximum(jnp.abs(qvel) - allowed, 0).sum(-1), 1)
+    return jnp.degrees(_over_time(attempt, excess(attempt.trajectory.qvel)))
 
 
 def tool_speed(attempt: Attempt) -> Scalar:
@@ -278,8 +283,8 @@ def _held(attempt: Attempt) -> Bool[Array, " rows"]:
     return attempt.step <= attempt.workcell.held_steps
 
 
-def _torque_change(attempt: Attempt, change: Array) -> Scalar:
-    return ((change / attempt.arm.torque_limit) ** 2).sum() * TICK / attempt.workcell.control_step
+def _torque_change(attempt: Attempt, change: Float[Array, "*rows joints"]) -> Array:
+    return ((change / attempt.arm.torque_limit) ** 2).sum(-1) * TICK / attempt.workcell.control_step
 
 
 def _over_time(attempt: Attempt, values: Array) -> Scalar:
