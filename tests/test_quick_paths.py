@@ -17,6 +17,8 @@ from mjx_insert import Controller, InputError, Status, load_cell, load_controlle
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.control.compiled import CompiledController
 from mjx_insert.evaluation.batches import keeps_clear
+from mjx_insert.evaluation.compiled import CompiledLoop
+from mjx_insert.evaluation.simulation import Simulation
 from mjx_insert.evaluation.simulator import simulate
 
 PRESETS = ["static", "conveyor", "line", "tight", "factory"]
@@ -123,6 +125,27 @@ def test_scoring_with_a_ghost_bottle_first_changes_no_figure(name, clearance_mm)
     )
     assert 0 < plain.figures.touched.sum() < 16
     np.testing.assert_array_equal(np.array(quick.figures), np.array(plain.figures))
+
+
+@pytest.mark.parametrize(
+    ("name", "tables"),
+    [*((name, {}) for name in PRESETS), ("line", {"imperfections": {"delay_steps": 0}})],
+)
+def test_the_loop_in_c_gives_the_bits_of_the_loop_in_python(name, tables):
+    workcell, controller = variant(load_cell(name), **tables), load_controller(name)
+    model, start = scoring_model(workcell), draw(workcell, 3)
+    simulation = Simulation(workcell, model, *start)
+    assert CompiledLoop(simulation).run(simulation, controller)
+    np.testing.assert_equal(
+        simulation.trace()._asdict(), simulate(workcell, model, controller, *start)._asdict()
+    )
+
+
+def test_the_loop_in_c_leaves_a_bad_command_for_python_to_name():
+    controller = load_controller("conveyor")
+    controller.layers[-1][1][0] = np.nan
+    with pytest.raises(InputError, match="6 finite torques"):
+        mjx_insert.score_controller(load_cell("conveyor"), controller, episodes=1)
 
 
 @pytest.mark.parametrize("name", ["conveyor", "factory"])

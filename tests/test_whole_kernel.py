@@ -87,6 +87,17 @@ def test_any_batch_and_width_give_the_gradient_of_jax(batch, units):
     assert_agree(through_kernel(*given), through_jax(*given), 1e-4)
 
 
+def test_a_large_adjoint_is_skipped_only_where_no_lane_needs_it():
+    long = fuse(lambda x: functools.reduce(lambda y, _: jnp.sin(y) + x / 9, range(60), x))
+
+    def objective(params, key):
+        rare = jax.random.uniform(key, (40,)) < 0.05
+        return jnp.where(rare, jax.vmap(long)(params), 0).sum(), {}
+
+    given = objective, jnp.linspace(0, 1, 40), jnp.ones(19)
+    assert_agree(through_kernel(*given), through_jax(*given), 1e-5)
+
+
 def test_the_keys_give_the_numbers_of_jax():
     def draw(impl):
         keys = jax.random.split(jax.random.fold_in(jax.random.key(7, impl=impl), 2**31 + 5), 3)

@@ -81,6 +81,7 @@ def keep_compilation_cache() -> None:
     with writing(Path(f"{SCRATCH}*")):  # or a full disk would surface inside some later import
         tempfile.gettempdir()
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # which only a profiler reads
     folder = cache_folder() / "jax"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +89,7 @@ def keep_compilation_cache() -> None:
         display.note(f"Not caching compiled code in {folder}: {error.strerror}.")
     else:
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def share_cores_if_mjx(engine: str) -> None:

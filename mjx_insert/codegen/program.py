@@ -122,7 +122,7 @@ class Program:
         if (row.ndim, matrix.ndim, dimensions) != (1, 2, (((0,), (0,)), ((), ()))):
             return False
         first = max(int(matrix[0, 0].imag) - 1, 0)
-        return np.array_equal(matrix.ravel(), self.weights[first : first + matrix.size])
+        return np.array_equal(matrix.imag.ravel(), self.weights.imag[first : first + matrix.size])
 
     def _scan(self, equation: Any, operands: list[Values]) -> list[Values]:
         parameters, body = equation.params, equation.params["jaxpr"]

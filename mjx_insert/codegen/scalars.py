@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # a frozen one takes three times as long to make
 class Node:
     """A value that is not known until run time. Its arguments all have a lower `index`."""
 
@@ -82,14 +82,16 @@ class Graph:
 
     def apply(self, operation: str, *arguments: Scalar) -> Scalar:
         """The result of an operation, as a constant or an old node wherever that is possible."""
-        if not any(isinstance(argument, Node) for argument in arguments):
+        if operation == "mul" and 0.0 in arguments and Node in map(type, arguments):
+            return 0.0  # which most products in a robot's matrices are
+        if Node not in map(type, arguments):
             hinge = operation in ("max", "min") and 0.0 in arguments
             if self._steady and hinge and any(each % 1 for each in arguments):  # type: ignore[operator]
                 return self._node(operation, arguments)
             return fold(operation, *arguments)
         expression: Any = (operation, *arguments)
         match expression:
-            case ("mul", 0.0, _) | ("mul", _, 0.0) | ("div", 0.0, _):
+            case "div", 0.0, _:
                 return 0.0
             case ("add", 0.0, a) | ("add" | "sub", a, 0.0):
                 return a
@@ -166,8 +168,9 @@ class Graph:
         return ()
 
     def _node(self, operation: str, arguments: tuple[Scalar, ...]) -> Node:
-        fresh = Node(len(self._nodes), operation, arguments)
-        return self._nodes.setdefault((operation, *arguments), fresh)
+        if (key := (operation, *arguments)) not in self._nodes:
+            self._nodes[key] = Node(len(self._nodes), operation, arguments)
+        return self._nodes[key]
 
 
 def ancestors(outputs: Iterable[Scalar], known: Container[Node] = ()) -> list[Node]:
@@ -190,6 +193,8 @@ def flat(arrays: Iterable[np.ndarray]) -> list[Any]:
 def fold(operation: str, *arguments: Any) -> float:
     """A quarter turn leaves 2e-16 where its matrix has a 0, and that would not fold away."""
     value = float(_EVALUATE[operation](*arguments))
+    if not value:
+        return value
     cancels = operation in ("add", "sub", "sin", "cos")
     if cancels and abs(value) < 1e-15 * max(map(abs, arguments)):
         return 0.0

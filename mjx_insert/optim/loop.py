@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.codegen import build
 from mjx_insert.codegen.gradient import Backend, FusedGradient, fuse_gradient
-from mjx_insert.errors import EngineError
+from mjx_insert.errors import EngineError, InputError
 from mjx_insert.optim.memory import check_program_fits
 from mjx_insert.optim.processes import fail_together, lower_in_lockstep, replicate, sharding
 
@@ -213,7 +212,8 @@ def weighted_gradient(
 
     def total(params: PyTree) -> tuple[Array, PyTree]:
         results = jax.vmap(lambda key: objective(params, key, *conditions))(keys)
-        chex.assert_tree_shape(results, weights.shape)
+        if any(each.shape != weights.shape for each in jax.tree.leaves(results)):
+            raise InputError("An objective must return a scalar loss, and only scalars beside it.")
         return jax.tree.map(lambda values: values @ weights, results)
 
     return jax.value_and_grad(total, has_aux=True)(params)

@@ -211,21 +211,26 @@ def _clip(values: Array, limited: np.ndarray, bounds: Array) -> Array:
     return jnp.where(limited.astype(bool), jnp.clip(values, bounds[:, 0], bounds[:, 1]), values)
 
 
+# These are jitted so that each is traced once, and not for every link.
+@jax.jit
 def _skew(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
     x, y, z = vector
     return jnp.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
 
 
+@jax.jit
 def _rotation(quaternion: Float[Array, "4"]) -> Float[Array, "3 3"]:
     skew = _skew(quaternion[1:])
     return jnp.eye(3) + 2 * (quaternion[0] * skew + skew @ skew) / (quaternion @ quaternion)
 
 
+@jax.jit
 def _transform(rotation: Float[Array, "3 3"], position: Float[Array, "3"]) -> Matrix:
     """Takes motion vectors into the frame that has this pose."""
     return jnp.block([[rotation.T, jnp.zeros((3, 3))], [-rotation.T @ _skew(position), rotation.T]])
 
 
+@jax.jit
 def _cross_matrix(motion: Vector) -> Matrix:
     angular, linear = _skew(motion[:3]), _skew(motion[3:])
     return jnp.block([[angular, jnp.zeros((3, 3))], [linear, angular]])
