@@ -3,15 +3,18 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from conftest import draw
 
-from mjx_insert import CellError, fuse, load_controller, score_controller
+from mjx_insert import CellError, Trajectory, fuse, load_controller, score_controller
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.insertion.attempt import describe
 from mjx_insert.insertion.clearance import body_depths
 from mjx_insert.insertion.obstacles import obstacle_weight
+from mjx_insert.insertion.task import make_task
 from mjx_insert.robot.poses import posed
 from mjx_insert.robot.reach import tip_jacobian, upright_poses
 
@@ -64,6 +67,10 @@ def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
     function = jax.jit(jax.vmap(depth(among(slow, plate), arm)))
     assert function(poses, 0 * speeds).max() == 0
     assert function(poses, speeds).min() > 0.015
+    task = make_task(make_workcell(among(slow, plate)))
+    rows = draw(task.workcell)[0], Trajectory(poses, speeds, poses[:1])
+    seen = jax.jit(lambda: describe(task, *rows, seat=jnp.ones((2, 3))).depths.obstacle)()
+    assert seen.min() > 0.015
 
 
 def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):

@@ -141,6 +141,16 @@ def test_the_loop_in_c_gives_the_bits_of_the_loop_in_python(name, tables):
     )
 
 
+def test_scoring_keeps_the_status_and_needs_no_compiler_for_a_loaded_controller(monkeypatch):
+    cell = changed(load_cell("conveyor"), conveyor={"speed_mm_s": [450, 500]})
+    controllers, scores = [load_controller("conveyor") for _ in range(2)], []
+    for controller in controllers:
+        scores.append(mjx_insert.score_controller(cell, controller, episodes=1).summary(False))
+        monkeypatch.setenv("CC", "no-such-compiler")
+    assert scores[0] == scores[1]
+    assert controllers[0].status is controllers[1].status is not Status.OK
+
+
 def test_the_loop_in_c_leaves_a_bad_command_for_python_to_name():
     controller = load_controller("conveyor")
     controller.layers[-1][1][0] = np.nan

@@ -92,6 +92,10 @@ class CompiledController(Controller):
         """For other C: the function, its argument, and the observation and command that it uses."""
         return self._control, self._address, self._observation, self._command
 
+    def set_status(self, code: int) -> None:
+        """Keeps what that function last returned."""
+        self._code = code
+
     def _build(self) -> None:
         joints, (source, constants) = (
             len(self.config.torque_limit),

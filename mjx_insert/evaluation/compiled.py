@@ -14,6 +14,7 @@ from mjx_insert.codegen.compiler import command_for, load_library
 from mjx_insert.codegen.symbols import Bodies
 from mjx_insert.control.compiled import CompiledController
 from mjx_insert.control.observation import Observation
+from mjx_insert.errors import EngineError
 from mjx_insert.evaluation.simulation import Simulation, true_observation
 from mjx_insert.plant.closed_loop import Actuation, actuate, measure
 from mjx_insert.plant.disturbances import Disturbances
@@ -37,6 +38,7 @@ class CompiledLoop:
     def run(self, simulation: Simulation, controller: CompiledController) -> bool:
         """Takes all steps of a new simulation. False if a command or the physics went wrong."""
         data, rest, library = simulation.data, simulation.at_rest, c_mujoco()
+        controller.reset()
         function, call, *io = controller.entry_point()
         arrays = [
             *io,
@@ -55,7 +57,19 @@ class CompiledLoop:
             *(each.ctypes.data for each in arrays),
         ]
         episode = (ctypes.c_void_p * len(addresses))(*addresses)
-        return self._run(episode, simulation.sensors.shape[1]) and not data.warning.number.any()
+        code = self._run(episode, simulation.sensors.shape[1])
+        if code < 0 or data.warning.number.any():
+            return False
+        controller.set_status(code)
+        return True
+
+
+def compiled_loop(example: Simulation) -> CompiledLoop | None:
+    """None where there is no compiler, or no folder for it to write in."""
+    try:
+        return CompiledLoop(example)
+    except (EngineError, OSError, RuntimeError):
+        return None
 
 
 def _rows(simulation: Simulation) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.control.compiled import CompiledController, compiled
 from mjx_insert.control.controller import Controller
 from mjx_insert.evaluation.batches import Start, run_episodes
-from mjx_insert.evaluation.compiled import CompiledLoop
+from mjx_insert.evaluation.compiled import compiled_loop
 from mjx_insert.evaluation.scoring import THREADS
 from mjx_insert.evaluation.simulation import Simulation
 from mjx_insert.evaluation.traces import Trace
@@ -44,7 +44,7 @@ def build_for(cell: Cell, controller: Controller) -> None:
     """Puts the C that scoring this kind of controller needs into the cache."""
     workcell = make_workcell(cell)
     if isinstance(compiled(controller), CompiledController) and not workcell.actuator:
-        CompiledLoop(Simulation(workcell, scoring_model(workcell), *_starts(workcell)(0)))
+        compiled_loop(Simulation(workcell, scoring_model(workcell), *_starts(workcell)(0)))
 
 
 def _starts(workcell: Workcell) -> Callable[[int], Start]:

@@ -25,15 +25,16 @@ static void actuate(const double *k, const double *command, const double *gravco
 $actuate
 }
 
-/* Returns whether every command was finite. */
+/* Returns the guard's last code, or -1 for a command that is not finite. */
 int run(const Episode *e, int sensors) {
   double drive[HOLD * JOINTS], *state = e->states;
+  int code = 0;
   for (int step = 0; step < STEPS; step++) {
     const void *model = step < HELD ? e->holding_model : e->empty_model;
     measure(e->constants, state, e->rows + step * ROW, e->observation);
-    e->control(e->controller);
+    code = e->control(e->controller);
     for (int joint = 0; joint < JOINTS; joint++)
-      if (!isfinite(e->command[joint])) return 0;
+      if (!isfinite(e->command[joint])) return -1;
     actuate(e->constants, e->command, e->gravcomp, e->fixed, e->carried, drive, e->torques + step * 3 * JOINTS);
     memcpy(e->qvel + DOFS, e->travel + 3 * step, 3 * sizeof(double));
     memcpy(state + 1 + STATE / 2 + DOFS, e->qvel + DOFS, 3 * sizeof(double));
@@ -45,5 +46,5 @@ int run(const Episode *e, int sensors) {
       memcpy(e->sensors + (step * HOLD + substep) * sensors, e->sensordata, sensors * sizeof(double));
     }
   }
-  return 1;
+  return code;
 }

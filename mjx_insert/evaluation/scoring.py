@@ -25,7 +25,7 @@ from mjx_insert.storage import formats, runs
 from mjx_insert.storage.documents import Document
 
 VERDICT_EPISODES, MAX_EPISODES = 1000, 100_000
-THREADS = min(os.cpu_count() or 1, 4)  # the controller holds the GIL, so more do not help
+THREADS = min(os.cpu_count() or 1, 4)  # about a quarter of an episode's time holds the GIL
 
 _FAULTS = {
     "range_exceeded": "a joint left its range",

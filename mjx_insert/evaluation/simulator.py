@@ -1,7 +1,7 @@
 """Closed-loop episodes in C MuJoCo, with fine steps and real contacts. No JAX is involved."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import mujoco.rollout
 import numpy as np
@@ -12,7 +12,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.compiled import CompiledController
 from mjx_insert.control.observation import Observation
 from mjx_insert.errors import InputError
-from mjx_insert.evaluation.compiled import CompiledLoop
+from mjx_insert.evaluation.compiled import CompiledLoop, compiled_loop
 from mjx_insert.evaluation.simulation import Simulation
 from mjx_insert.evaluation.traces import Trace
 from mjx_insert.plant.closed_loop import Command, LoopState, control
@@ -60,17 +60,19 @@ def simulate(
 
 def quick_simulate(workcell: Workcell, controller: AnyController) -> Callable[..., Trace]:
     """`simulate` for this cell and controller. Its loop runs as C where the controller does."""
-    loops: list[CompiledLoop] = []
-    in_c = isinstance(controller, CompiledController) and not workcell.actuator
-    in_c = in_c and len(cast(Any, controller).config.torque_limit) == len(workcell.home)
+    if (
+        not isinstance(controller, CompiledController)
+        or workcell.actuator
+        or len(controller.config.torque_limit) != len(workcell.home)
+    ):
+        return lambda model, *rest: simulate(workcell, model, controller, *rest)
+    loops: list[CompiledLoop | None] = []
 
     def run(model: MjModel, episode: Episode, disturbances: Disturbances, data: MjData) -> Trace:
-        if in_c:
-            simulation = Simulation(workcell, model, episode, disturbances, data)
-            loops[:] = loops or [CompiledLoop(simulation)]
-            controller.reset()
-            if loops[0].run(simulation, cast(CompiledController, controller)):
-                return simulation.trace()
+        simulation = Simulation(workcell, model, episode, disturbances, data)
+        loops[:] = loops or [compiled_loop(simulation)]
+        if loops[0] and loops[0].run(simulation, controller):
+            return simulation.trace()
         # After a failure in C, this one says what went wrong.
         return simulate(workcell, model, controller, episode, disturbances, data)
 

@@ -1,4 +1,4 @@
-"""Processes for scoring. Threads gain little, since half of an episode's time is Python's."""
+"""Processes for scoring. Threads would wait on each other for the Python around each episode."""
 
 import contextlib
 import ctypes

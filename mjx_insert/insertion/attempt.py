@@ -198,13 +198,13 @@ def describe(
         holding = workcell.servo and holding_torque(arm.weights, frames)
         return tip_state(arm.chain, frames, qvel), heading, holding
 
-    def depths_at(qpos: Array, seat: Array) -> Depths:
+    def depths_at(qpos: Array, qvel: Array, seat: Array) -> Depths:
         frames = joint_frames(arm.chain, qpos)
-        return body_depths(workcell, frames, tip_state(arm.chain, frames, 0 * qpos), seat)
+        return body_depths(workcell, frames, tip_state(arm.chain, frames, qvel), seat)
 
     def geometry(qpos: Array, qvel: Array, seat: Array) -> tuple[Depths, Tip, Any, Any]:
         # A pose that is clear then has no cotangent, and the kernel skips its largest adjoint.
-        depths = task.compiled(depths_at)(qpos, seat)
+        depths = task.compiled(depths_at)(qpos, qvel, seat)
         depths = jax.tree.map(lambda depth: jnp.where(depth == 0, 0, depth), depths)
         return depths, *task.compiled(of_the_tool)(qpos, qvel)
 
