@@ -9,6 +9,7 @@ from .control.controller import Controller as Controller
 from .control.guard import Status as Status
 from .control.loading import load_controller as load_controller
 from .errors import CellError as CellError
+from .errors import DifferenceWarning as DifferenceWarning
 from .errors import EngineError as EngineError
 from .errors import GradientError as GradientError
 from .errors import InputError as InputError
@@ -30,6 +31,9 @@ from .insertion.flax_controller import load_flax_controller as load_flax_control
 from .insertion.losses import LossTerm as LossTerm
 from .insertion.training import train as train
 from .insertion.training import train_seeds as train_seeds
+from .optim.minimization import minimize as minimize
+from .physics.constants import set_constants as set_constants
+from .physics.pipeline import forward as forward
 from .physics.pipeline import step as step
 from .physics.rollout import Noise as Noise
 from .physics.rollout import Trajectory as Trajectory

@@ -30,13 +30,16 @@ class Training(NamedTuple):
     """In every process, unless nothing is left: the jobs for what `claim` gave, and their block."""
     read: Callable[[], Any]
     """In process 0: the stored results."""
+    shared: str = "cell and settings"
+    """What every process must be given alike, for the message."""
 
 
 def run_training(prepare: Callable[[], Training], on_progress: Progress | None = None) -> Any:
     """Trains to the end, and returns the results in every process. If one fails, all do."""
     with processes.fail_together():
         training = prepare()
-    _check_same(training.settings | {"version": {"package": __version__, "jax": jax.__version__}})
+    versions = {"version": {"package": __version__, "jax": jax.__version__}}
+    _check_same(training.settings | versions, training.shared)
     with contextlib.ExitStack() as stack:
         if left := processes.on_leader(lambda: training.claim(stack)):
             with processes.fail_together():
@@ -45,9 +48,9 @@ def run_training(prepare: Callable[[], Training], on_progress: Progress | None =
         return processes.on_leader(training.read)
 
 
-def _check_same(settings: Document) -> None:
+def _check_same(settings: Document, shared: str) -> None:
     """Processes that disagree would average unrelated gradients, or wait for each other forever."""
     first = json.loads(processes.broadcast(json.dumps(settings)))
     with processes.fail_together():
         if found := changes(settings, first, "{} is {}, but {} in process 0"):
-            raise InputError(f"{'; '.join(found)}. Give every process the same cell and settings.")
+            raise InputError(f"{'; '.join(found)}. Give every process the same {shared}.")

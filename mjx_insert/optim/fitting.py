@@ -26,7 +26,8 @@ Progress = Callable[[Row], None]
 class Job(NamedTuple):
     """One run. It starts from its folder's newest checkpoint, or else from `params`."""
 
-    folder: Path
+    folder: Path | None
+    """With None, nothing is stored."""
     params: PyTree
     plan: Plan
     optimizer: Optimizer = MUON
@@ -37,6 +38,11 @@ class Job(NamedTuple):
     """Tell this job's rows from those of others, for `on_progress`."""
     enough: Callable[[Metrics], bool] | None = None
     """Whether a block of the first round was so good that the round may end with it."""
+    advice: str = (
+        "Check any loss term of your own. Otherwise the rollout is diverging: lower "
+        "training.learning_rate, or shorten the motion."
+    )
+    """What to do about non-finite updates."""
 
 
 def fit(jobs: Sequence[Job], block: Block, on_progress: Progress | None = None) -> list[PyTree]:
@@ -112,7 +118,9 @@ def _resume(
     journals, starts = [], [initial_state(job.params, job.optimizer) for job in jobs]
     with processes.fail_together():
         for index, job in enumerate(jobs if processes.is_leader() else ()):
-            manager = stack.enter_context(open_checkpoints(job.folder / runs.CHECKPOINTS))
+            manager = job.folder and stack.enter_context(
+                open_checkpoints(job.folder / runs.CHECKPOINTS)
+            )
             journals.append(Journal(job.folder, manager, job.plan, starts[index]))
             starts[index] = journals[index].start
     return journals, _from_leader(starts)
@@ -134,11 +142,11 @@ def _explain(job: Job, state: TrainState, metrics: Metrics) -> str:
         if not np.isfinite(values).all()
     ]
     cause = "The loss was finite but not its gradient, as with a square root or a norm at zero."
+    if not np.isfinite(metrics.loss).all():
+        cause = "The loss was not finite."
     if broken:
         cause = f"These were not finite: {', '.join(broken)}."
     return (
         f"Training stopped at update {state.update} of seed {job.plan.seed}, after "
-        f"{state.skipped_in_a_row} non-finite updates in a row. {cause} Check any loss term of "
-        "your own. Otherwise the rollout is diverging: lower training.learning_rate, or shorten "
-        "the motion."
+        f"{state.skipped_in_a_row} non-finite updates in a row. {cause} {job.advice}"
     )

@@ -1,5 +1,6 @@
 """Gradient descent on a batch of random episodes. It knows nothing of robots or files."""
 
+import functools
 import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,7 +45,8 @@ class Plan(NamedTuple):
 
     seed: int
     updates: int
-    learning_rate: float
+    learning_rate: float | None
+    """The schedule's peak. With None, the optimiser's steps are taken as they are."""
     conditions: tuple[PyTree, ...] = ()
     """More arguments for the objective."""
     begin: int = 0
@@ -102,88 +104,151 @@ def make_block(
     The first call raises `InputError`, with the `advice`, if an update would not fit in memory.
     """
     replicated = sharding()
-    mesh = replicated.mesh
-    # Episodes of no weight even out the shards, so any device count trains on the same batch.
-    slots = np.arange(batch + -batch % mesh.size)
+    tables: Any = None
+    compiled: Any = None  # it refuses other shapes, which `jit` would spend a silent minute on
+
+    def call(state: TrainState, plan: Plan) -> Any:
+        nonlocal compiled, tables
+        if getattr(state.update, "sharding", None) != replicated:
+            state = jax.device_put(state, replicated)
+        if compiled is None:
+            loop = _Loop(objective, optimizer, batch, size, backend)
+            compiled, tables = _compile(loop, state, plan, fused, advice)
+        return compiled(state, plan, tables)
+
+    return call
+
+
+class _Loop(NamedTuple):
+    """What a block has compiled in."""
+
+    objective: Objective
+    optimizer: Optimizer
+    batch: int
+    size: int
+    backend: Backend | None
     whole: FusedGradient | None = None
+    """The objective as one kernel, if it can be."""
 
-    def run_shard(state: TrainState, plan: Plan, tables: Any, slots: Array) -> Any:
-        def draw(number: Array) -> Any:
-            key = jax.random.key(plan.seed, impl=backend.keys if whole and backend else None)
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(
-                jax.random.fold_in(key, number), slots % batch
-            )
-            conditions = (jnp.where(plan.begin, 1, number / plan.updates), *plan.conditions)
-            return whole.draw(tables, keys, conditions) if whole else (keys, conditions)
 
-        # Drawing for all updates at once takes a tenth of the launches.
-        ahead = whole and backend and size * len(slots) * whole.inputs <= backend.drawn_ahead
-        drawn = jax.vmap(draw)(state.update + jnp.arange(size)) if ahead else None
+def _compile(
+    loop: _Loop, state: TrainState, plan: Plan, fused: bool, advice: str
+) -> tuple[jax.stages.Compiled, PyTree]:
+    """The block's program, and the tables of any whole kernel, which are its last argument."""
+    options = {"xla_backend_optimization_level": 1} if fused else {}
+    with build.in_background():
+        with fail_together():
+            whole = loop.backend and _one_kernel(loop.objective, state, plan, loop.backend)
+        tables = whole and replicate(whole.tables)
+        jitted = jax.jit(_sharded(loop._replace(whole=whole)), compiler_options=options)
+        lowered = lower_in_lockstep(jitted, (state, plan, tables), whole and whole.tables)
+    program = lowered.compile()
+    with fail_together():
+        check_program_fits(program, advice)
+        if whole:
+            whole.kernel.wait()
+    return program, tables
 
-        def update(state: TrainState, row: Array) -> tuple[TrainState, tuple[Metrics, Array]]:
-            count = batch_at(plan, state.update, batch)
-            weights = (slots < count) / count
-            episodes = draw(state.update) if drawn is None else drawn[row]
-            if whole:
-                share = whole(tables, state.params, episodes, weights)
-            else:
-                share = weighted_gradient(
-                    objective, state.params, episodes[0], weights, episodes[1]
-                )
-            (loss, extras), gradient = jax.lax.psum(share, "batch")
-            metrics = Metrics(loss, optax.tree.norm(gradient), extras, count)
-            finite = jnp.isfinite(metrics.loss) & jnp.isfinite(metrics.gradient_norm)
-            rate = learning_rate(plan, state.update)
-            return _apply(optimizer, state, gradient, rate, finite), (metrics, finite)
 
-        update = jax.jit(update)  # one trace serves both uses below
-        _, blank = jax.eval_shape(update, state, state.update)
-        rows = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
-
-        def body(row: Array, carry: tuple[TrainState, PyTree]) -> tuple[TrainState, PyTree]:
-            state, entry = update(carry[0], jnp.int32(row))
-            return state, jax.tree.map(lambda old, new: old.at[row].set(new), carry[1], entry)
-
-        count = jnp.minimum(size, plan.updates - state.update)
-        state, rows = jax.lax.fori_loop(0, count, body, (state, rows))
-        return state, *rows
+def _sharded(loop: _Loop) -> Callable[[TrainState, Plan, PyTree], Any]:
+    """The block, with its batch split over all devices, for one seed or several."""
+    mesh = sharding().mesh
+    # Episodes of no weight even out the shards, so any device count trains on the same batch.
+    slots = np.arange(loop.batch + -loop.batch % mesh.size)
 
     def run_seeds(state: TrainState, plan: Plan, *share: Array) -> Any:
-        run = jax.vmap(run_shard, (0, 0, None, None)) if state.update.ndim else run_shard
-        return run(state, plan, *share)
+        run = functools.partial(_run_shard, loop)
+        return (jax.vmap(run, (0, 0, None, None)) if state.update.ndim else run)(
+            state, plan, *share
+        )
 
     specs = jax.P(), jax.P(), jax.P(), jax.P("batch")
     sharded = jax.shard_map(
         run_seeds, mesh=mesh, in_specs=specs, out_specs=jax.P(), check_vma=False
     )
 
-    def block(state: TrainState, plan: Plan, tables: Any) -> Any:
+    def block(state: TrainState, plan: Plan, tables: PyTree) -> Any:
         with jax.default_matmul_precision("highest"):
             return sharded(state, plan, tables, jnp.asarray(slots))
 
-    jitted = jax.jit(block, compiler_options={"xla_backend_optimization_level": 1} if fused else {})
-    tables: Any = None
-    compiled: Any = None  # it refuses other shapes, which `jit` would spend a silent minute on
+    return block
 
-    def call(state: TrainState, plan: Plan) -> Any:
-        nonlocal compiled, whole, tables
-        if getattr(state.update, "sharding", None) != replicated:
-            state = jax.device_put(state, replicated)
-        if compiled is None:
-            with build.in_background():
-                with fail_together():
-                    whole = backend and _one_kernel(objective, state, plan, backend)
-                tables = whole and replicate(whole.tables)
-                lowered = lower_in_lockstep(jitted, (state, plan, tables), whole and whole.tables)
-            program = lowered.compile()
-            with fail_together():
-                check_program_fits(program, advice)
-                if whole:
-                    whole.kernel.wait()
-            compiled = program
-        return compiled(state, plan, tables)
 
-    return call
+def _run_shard(loop: _Loop, state: TrainState, plan: Plan, tables: PyTree, slots: Array) -> Any:
+    """The block on one device, which runs the episodes in `slots`."""
+    size, whole, backend = loop.size, loop.whole, loop.backend
+    draw = functools.partial(_draw, loop, plan, tables, slots)
+    # Drawing for all updates at once takes a tenth of the launches.
+    ahead = whole and backend and size * len(slots) * whole.inputs <= backend.drawn_ahead
+    drawn = jax.vmap(draw)(state.update + jnp.arange(size)) if ahead else None
+
+    @jax.jit  # one trace serves both uses below
+    def update(state: TrainState, row: Array) -> tuple[TrainState, tuple[Metrics, Array]]:
+        count = batch_at(plan, state.update, loop.batch)
+        weights = (slots < count) / count
+        episodes = draw(state.update) if drawn is None else drawn[row]
+        measure = functools.partial(_measure, loop, tables, episodes, weights)
+        return _update(loop.optimizer, measure, state, plan, count)
+
+    _, blank = jax.eval_shape(update, state, state.update)
+    rows = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), blank)
+
+    def body(row: Array, carry: tuple[TrainState, PyTree]) -> tuple[TrainState, PyTree]:
+        state, entry = update(carry[0], jnp.int32(row))
+        return state, jax.tree.map(lambda old, new: old.at[row].set(new), carry[1], entry)
+
+    count = jnp.minimum(size, plan.updates - state.update)
+    state, rows = jax.lax.fori_loop(0, count, body, (state, rows))
+    return state, *rows
+
+
+def _draw(loop: _Loop, plan: Plan, tables: PyTree, slots: Array, update: Array) -> Any:
+    """This device's episodes in one update: their keys and conditions, or a kernel's inputs."""
+    key = jax.random.key(plan.seed, impl=loop.backend.keys if loop.whole and loop.backend else None)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(
+        jax.random.fold_in(key, update), slots % loop.batch
+    )
+    conditions = (jnp.where(plan.begin, 1, update / plan.updates), *plan.conditions)
+    return loop.whole.draw(tables, keys, conditions) if loop.whole else (keys, conditions)
+
+
+def _measure(loop: _Loop, tables: PyTree, episodes: Any, weights: Array, params: PyTree) -> Any:
+    """The loss, the logged scalars and the gradient, as means over all devices' episodes."""
+    if loop.whole:
+        share = loop.whole(tables, params, episodes, weights)
+    else:
+        share = weighted_gradient(loop.objective, params, episodes[0], weights, episodes[1])
+    return jax.lax.psum(share, "batch")
+
+
+def _update(
+    rule: Optimizer, measure: Callable[[PyTree], Any], state: TrainState, plan: Plan, count: Array
+) -> tuple[TrainState, tuple[Metrics, Array]]:
+    """One update, its metrics, and whether it was finite and so applied."""
+
+    def line_search_loss(params: PyTree) -> Array:
+        # Autodiff through the sum over devices would give each device only its own share.
+        fixed = jax.lax.stop_gradient(params)
+        (loss, _), gradient = measure(fixed)
+        return loss + optax.tree.vdot(gradient, optax.tree.sub(params, fixed))
+
+    (loss, extras), gradient = measure(state.params)
+    metrics = Metrics(loss, optax.tree.norm(gradient), extras, count)
+    finite = jnp.isfinite(metrics.loss) & jnp.isfinite(metrics.gradient_norm)
+    rate = learning_rate(plan, state.update)
+    steps, optimizer = optax.with_extra_args_support(rule).update(
+        gradient,
+        state.optimizer,
+        state.params,
+        value=loss,
+        grad=gradient,
+        value_fn=line_search_loss,
+    )
+    params = optax.apply_updates(state.params, optax.tree.scale(rate, steps))
+    kept = optax.tree.where(finite, (params, optimizer), (state.params, state.optimizer))
+    in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
+    state = TrainState._make([*kept, state.update + 1, state.skipped + ~finite, in_a_row])
+    return state, (metrics, finite)
 
 
 def batch_at(plan: Plan, update: Int[Array, ""], batch: int) -> Float[Array, ""]:
@@ -197,6 +262,8 @@ def batch_at(plan: Plan, update: Int[Array, ""], batch: int) -> Float[Array, ""]
 
 def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
     """A linear warm-up, then a cosine decay."""
+    if plan.learning_rate is None:
+        return jnp.ones(())
     # A run that lost its newest checkpoint can be back in the round before, which was as long.
     length = plan.updates - plan.begin
     progress = ((update - plan.begin) % length + 0.5) / length
@@ -237,13 +304,3 @@ def _one_kernel(
             ) from None
         _logger.info("An episode cannot be one kernel, so training is slower. %s", error)
         return None
-
-
-def _apply(
-    rule: Optimizer, state: TrainState, gradient: PyTree, rate: Array, finite: Array
-) -> TrainState:
-    steps, optimizer = rule.update(gradient, state.optimizer, state.params)
-    params = optax.apply_updates(state.params, optax.tree.scale(rate, steps))
-    kept = optax.tree.where(finite, (params, optimizer), (state.params, state.optimizer))
-    in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
-    return TrainState._make([*kept, state.update + 1, state.skipped + ~finite, in_a_row])

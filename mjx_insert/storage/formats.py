@@ -141,6 +141,15 @@ _CHECK = {"update": int, "baseline_pose": Number, "score": Number, "pose": Numbe
 _CHECK |= dict.fromkeys(("pose_500?", "force?", "gate?", "condition?"), Number)
 VALIDATION = Format("validation.json", 1, {"rows": [_CHECK, 1]})
 
+# The folder of `minimize`. Its checkpoints number the arrays, and "params" names them in order.
+MINIMIZE = Format(
+    "minimize.json",
+    1,
+    {"seed": int, "updates": int, "batch": int, "learning_rate": Number | None}
+    | {"params": [{"name": str, "type": str}, 1], "fingerprint": str}
+    | {"probes?": dict.fromkeys(("start?", "objective?", "optimizer?"), Number)},
+)
+
 
 def sweep(name: str) -> Format:
     """The file of a run that holds the sweep of one quantity."""
