@@ -50,7 +50,7 @@ $(LOWEST)/.installed: pyproject.toml
 	$(VENV) $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --quiet 'uv>=0.13,<1'
 	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
-		--editable '.[baselines,dev,ur]'
+		--editable '.[baselines,dev,examples,ur]'
 	touch $@
 
 lint: install
@@ -59,6 +59,6 @@ lint: install
 	$(BIN)/mypy
 
 pins: install
-	$(BIN)/python -m pip install --upgrade --upgrade-strategy eager --editable '.[baselines,dev,ur]'
+	$(BIN)/python -m pip install --upgrade --upgrade-strategy eager --editable '.[baselines,dev,examples,ur]'
 	{ head -n 1 requirements.txt; $(BIN)/python -m pip freeze --exclude-editable; } > .venv/pins
 	mv .venv/pins requirements.txt
