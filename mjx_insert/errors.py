@@ -40,5 +40,9 @@ class GradientError(MjxInsertError, NotImplementedError):
     """A gradient was asked of physics that has none."""
 
 
+class DifferenceWarning(UserWarning):
+    """A model has a feature that MJX simulates differently from C MuJoCo."""
+
+
 class TrainingError(MjxInsertError, RuntimeError):
     """Training cannot go on."""

@@ -8,8 +8,28 @@ import io
 
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
+    from mujoco.mjx._src.collision_driver import _COLLISION_FUNC as MJX_COLLIDERS
+    from mujoco.mjx._src.collision_driver import _contact_groups as contact_groups
+    from mujoco.mjx._src.collision_driver import _numeric as custom_number
     from mujoco.mjx._src.collision_driver import geom_pairs
+    from mujoco.mjx._src.forward import _next_activation as next_activation
     from mujoco.mjx._src.inverse import inv_constraint
-    from mujoco.mjx._src.math import deriv_expmap, quat_inv, quat_mul
+    from mujoco.mjx._src.math import deriv_expmap, make_frame, quat_inv, quat_mul
+    from mujoco.mjx._src.passive import _fluid as fluid_force
+    from mujoco.mjx._src.passive import tendon_force
 
-__all__ = ["deriv_expmap", "geom_pairs", "inv_constraint", "mjx", "quat_inv", "quat_mul"]
+__all__ = [
+    "MJX_COLLIDERS",
+    "contact_groups",
+    "custom_number",
+    "deriv_expmap",
+    "fluid_force",
+    "geom_pairs",
+    "inv_constraint",
+    "make_frame",
+    "mjx",
+    "next_activation",
+    "quat_inv",
+    "quat_mul",
+    "tendon_force",
+]

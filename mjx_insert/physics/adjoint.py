@@ -2,35 +2,115 @@
 
 The acceleration `a` solves `applied(q, v, u) - inverse_dynamics(q, v, a) = 0`. So its change is
 the inverse mass matrix times the change of that residual at fixed `a`. MJX gives the acceleration
-and the mass matrix, and the backward pass never goes through it. This gives first derivatives only.
+and the mass matrix, and only a second derivative goes through them.
 """
 
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+from jaxtyping import Array, Float, PyTree
 
-from mjx_insert.physics import dynamics
+from mjx_insert.physics import dynamics, flags, forces, integrators, pipeline
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.derivatives import with_derivative_of
+from mjx_insert.physics.derivatives import anywhere, size_or_one
+
+Force = Float[Array, " nv"]
 
 
 def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
-    """The acceleration by which `mjx.step` changes the velocity of a model in free space."""
-    mass, force = _mass_and_force(*jax.lax.stop_gradient((model, data)))
-    factor = jax.scipy.linalg.cho_factor(mass)
-    qacc = jax.scipy.linalg.cho_solve(factor, force)
-    # Computing it again in the backward pass is cheaper than storing its matrices at each step.
-    unbalanced = jax.checkpoint(partial(dynamics.unbalanced_force, model), prevent_cse=False)
-    residual = data.qfrc_applied + unbalanced(data.qpos, data.qvel, data.ctrl, qacc)
-    return with_derivative_of(qacc, jax.scipy.linalg.cho_solve(factor, residual))
+    """The acceleration by which `step` changes the velocity of a model in free space.
+
+    The inverse dynamics know nothing of friction loss or a fluid. If the model may have gained
+    either since it was loaded, the numbers decide at run time whether the whole step is needed.
+    """
+    extras = [model.opt.density, model.opt.viscosity]
+    if not model.opt.disableflags & (mjx.DisableBit.CONSTRAINT | mjx.DisableBit.FRICTIONLOSS):
+        extras.append(model.dof_frictionloss)
+    in_vacuum = flags.refreshed(model).tree_replace({"opt._impl.has_fluid_params": False})
+
+    def by_inverse() -> Array:
+        return _by_inverse_dynamics(in_vacuum, data)
+
+    def by_whole_step() -> Array:
+        return integrators.acceleration(model, pipeline.forward(model, data))
+
+    sizes = [size_or_one(jnp.asarray(x, float)).sum() for x in extras if flags.may_be_nonzero(x)]
+    if not sizes:
+        return by_inverse()
+    # Without the checkpoint, every step would store zeros for the branch that it did not take.
+    return jax.lax.cond(anywhere(sum(sizes) > 0), jax.checkpoint(by_whole_step), by_inverse)
 
 
-def _mass_and_force(
-    model: mjx.Model, data: mjx.Data
-) -> tuple[Float[Array, "nv nv"], Float[Array, " nv"]]:
+def _by_inverse_dynamics(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
+    # Fields that are known stay known, so that the terms which they switch off cost nothing.
+    traced, with_traced = _split((model, data), lambda leaf: isinstance(leaf, jax.core.Tracer))
+
+    def solve(traced: list[Array]) -> tuple[Array, Any]:
+        mass, force = _mass_and_force(*with_traced(traced))
+        factor = jax.scipy.linalg.cho_factor(mass)
+        return jax.scipy.linalg.cho_solve(factor, force), factor
+
+    def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        qacc, factor = solve(*primals)
+        moving = {i: x for i, x in enumerate(*tangents) if not isinstance(x, SymbolicZero)}
+
+        def residual(changed: dict[int, Array]) -> Force:
+            leaves = [changed.get(i, leaf) for i, leaf in enumerate(*primals)]
+            return _residual(*with_traced(leaves), qacc)
+
+        # Computing it again in the backward pass is cheaper than storing its matrices at each step.
+        at = {i: primals[0][i] for i in moving}
+        _, change = jax.jvp(jax.checkpoint(residual, prevent_cse=False), (at,), (moving,))
+        return qacc, jax.scipy.linalg.cho_solve(factor, change)
+
+    function = jax.custom_jvp(lambda traced: solve(traced)[0])
+    function.defjvp(derivative, symbolic_zeros=True)
+    return function(traced)
+
+
+def _split(
+    tree: PyTree, wanted: Callable[[Any], bool]
+) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
+    """The wanted leaves, and a function that makes the tree again with others in their place."""
+    leaves, structure = jax.tree.flatten(tree)
+    rest = [None if wanted(leaf) else leaf for leaf in leaves]
+
+    def join(others: list[Array]) -> PyTree:
+        supply = iter(others)
+        return structure.unflatten(next(supply) if leaf is None else leaf for leaf in rest)
+
+    return list(filter(wanted, leaves)), join
+
+
+def _mass_and_force(model: mjx.Model, data: mjx.Data) -> tuple[Float[Array, "nv nv"], Force]:
     data = mjx.transmission(model, mjx.com_pos(model, mjx.kinematics(model, data)))
-    data = mjx.fwd_actuation(model, mjx.fwd_velocity(model, data))
-    mass = mjx.full_m(model, mjx.crb(model, data)) + jnp.diag(dynamics.implicit_damping(model))
-    return mass, data.qfrc_passive + data.qfrc_actuator + data.qfrc_applied - data.qfrc_bias
+    data = forces.actuation(model, forces.velocity_stage(model, data))
+    damping = model.opt.timestep * integrators.euler_damping(model, data.qvel)
+    force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias + _applied(model, data)
+    return mjx.full_m(model, mjx.crb(model, data)) + jnp.diag(damping), force
+
+
+def _applied(model: mjx.Model, data: mjx.Data) -> Force:
+    if not flags.may_be_nonzero(data.xfrc_applied):
+        return data.qfrc_applied
+    placed = mjx.com_pos(model, mjx.kinematics(model, data))
+    return data.qfrc_applied + mjx.xfrc_accumulate(model, placed)
+
+
+def _residual(model: mjx.Model, data: mjx.Data, qacc: Float[Array, " nv"]) -> Force:
+    explicit = model.opt.disableflags | mjx.DisableBit.EULERDAMP
+    plain = forces.with_linear_laws(model, data).tree_replace({"opt.disableflags": explicit})
+    if model.nmocap:
+        bodies = np.flatnonzero(model.body_mocapid >= 0)
+        turns = data.mocap_quat / jnp.linalg.norm(data.mocap_quat, axis=1, keepdims=True)
+        plain = plain.replace(
+            body_pos=jnp.asarray(model.body_pos).at[bodies].set(data.mocap_pos),
+            body_quat=jnp.asarray(model.body_quat).at[bodies].set(turns),
+        )
+    damping = model.opt.timestep * integrators.euler_damping(model, data.qvel) * qacc
+    unbalanced = dynamics.unbalanced_force(plain, data.qpos, data.qvel, data.ctrl, qacc)
+    return _applied(model, data) + unbalanced - damping

@@ -37,6 +37,49 @@ def refusing(value: PyTree, message: str) -> PyTree:
     return identity(value)
 
 
+def refusing_if(condition: Bool[Array, "..."], value: PyTree, message: str) -> PyTree:
+    """`value`, whose derivative raises an error when it is computed while `condition` holds.
+
+    JAX passes on an error from compiled code as a `JaxRuntimeError`, with the same message.
+    """
+
+    def refuse() -> Any:
+        raise GradientError(message)
+
+    def fail() -> Array:
+        return jax.pure_callback(refuse, jax.ShapeDtypeStruct((), bool))
+
+    @jax.custom_jvp
+    def checked(value: PyTree, condition: Array) -> PyTree:
+        return value
+
+    @checked.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        # The tangents depend on the check, so it runs exactly when one of them is used.
+        passed = jax.lax.cond(anywhere(primals[1]), fail, lambda: True)
+        return checked(*primals), jax.tree.map(lambda tangent: tangent * passed, tangents[0])
+
+    return checked(value, condition)
+
+
+@jax.custom_batching.custom_vmap
+def anywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """`any`, over the axes of `vmap` too. On a batched condition, `lax.cond` runs both branches."""
+    return jnp.any(condition)
+
+
+anywhere.def_vmap(lambda _size, _batched, condition: (anywhere(condition), False))
+
+
+@jax.custom_jvp
+def size_or_one(value: Array) -> Array:
+    """The absolute value, or 1 while `value` is differentiated: zero only if it cannot matter."""
+    return jnp.abs(value)
+
+
+size_or_one.defjvp(lambda primals, _: (jnp.ones_like(*primals), jnp.zeros_like(*primals)))
+
+
 def guarded(function: Callable[[], PyTree]) -> PyTree:
     """Calls `function`, with a zero derivative where a division, a root or a power is singular.
 

@@ -1,25 +1,25 @@
-"""`mjx.step` and `mjx.forward`, put together from MJX's stages so that they have gradients."""
+"""`step` and `forward`, put together from MJX's stages and from those that replace them."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import mujoco
-import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from mjx_insert.errors import InputError
-from mjx_insert.physics import repairs
-from mjx_insert.physics._mjx import deriv_expmap, mjx
-from mjx_insert.physics.derivatives import guarded, with_derivative_of
-from mjx_insert.physics.positions import displace
+from mjx_insert.physics import constraints, flags, forces, integrators, sparsity
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.collisions import collide
+from mjx_insert.physics.derivatives import guarded
+from mjx_insert.physics.differences import warn_of_differences
 from mjx_insert.physics.solver import solve
 
 
 def step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """What `mjx.step` gives, with gradients through limits, equalities, friction and contacts.
+    """`mjx.step`, with gradients through limits, equalities, friction and contacts.
 
-    It differentiates in reverse and forward mode, with respect to the fields of both arguments.
+    It differentiates in reverse and forward mode, to any order, with respect to the fields of both
+    arguments. Where MJX differs from C MuJoCo, it follows C or warns: see docs/gradients.md.
     Matrix products run at full precision.
 
     Args:
@@ -30,32 +30,12 @@ def step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         InputError: if an argument is not in MJX's JAX implementation, or `data` is a batch.
         GradientError: when differentiated, for the few features in docs/gradients.md.
     """
-    check_model(model)
-    if not isinstance(data, mjx.Data) or data.impl != mjx.Impl.JAX:
-        raise InputError("The data must come from mjx.make_data or mjx.put_data, with impl='jax'.")
-    if jnp.shape(data.qpos) != (model.nq,):
-        raise InputError(
-            f"data.qpos has shape {jnp.shape(data.qpos)}, and this model needs ({model.nq},). "
-            "step takes one state: use jax.vmap for a batch."
-        )
-    with jax.default_matmul_precision("highest"):
-        after = mjx.step(model, data) if _needs_no_help(model, data) else _step(model, data)
-    # With float64 enabled MJX widens some integers, and a `lax.scan` would reject the result.
-    return jax.tree.map(
-        lambda old, new: new.astype(jnp.result_type(old)) if _is_integer(new) else new, data, after
-    )
+    return _run(_step, model, data)
 
 
 def forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """What `mjx.forward` gives, with gradients."""
-    if _needs_no_help(model, data):
-        return mjx.forward(model, data)
-    solved = _dynamics(model, data)
-    if not model.nsensor:
-        return solved
-    return guarded(
-        lambda: mjx.sensor_acc(model, mjx.sensor_vel(model, mjx.sensor_pos(model, solved)))
-    )
+    """`mjx.forward`, with the gradients of `step`. It takes the same arguments, and checks them."""
+    return _run(_forward, model, data)
 
 
 def check_model(model: mjx.Model) -> None:
@@ -65,13 +45,31 @@ def check_model(model: mjx.Model) -> None:
             "The model must be in MJX's JAX implementation, the only one with gradients. "
             "Pass mjx.put_model(model, impl='jax')."
         )
+    if model.opt.integrator == mjx.IntegratorType.DISCRETE:
+        raise InputError(
+            "MJX's JAX implementation has no integrator 'discrete'. "
+            "Set <option integrator='implicitfast'/>."
+        )
 
 
-def _needs_no_help(model: mjx.Model, data: mjx.Data) -> bool:
-    """Whether MJX's own derivatives are right, as they are for hinges and slides in free space."""
-    by_site = (model.actuator_trntype == mjx.TrnType.SITE).any()
-    special = data._impl.nefc or model.ntendon or model.nsensor or by_site
-    return model.nq == model.nv and not special
+def _run(
+    stages: Callable[[mjx.Model, mjx.Data], mjx.Data], model: mjx.Model, data: mjx.Data
+) -> mjx.Data:
+    check_model(model)
+    if not isinstance(data, mjx.Data) or data.impl != mjx.Impl.JAX:
+        raise InputError("The data must come from mjx.make_data or mjx.put_data, with impl='jax'.")
+    if jnp.shape(data.qpos) != (model.nq,):
+        raise InputError(
+            f"data.qpos has shape {jnp.shape(data.qpos)}, and this model needs ({model.nq},). "
+            "step and forward take one state: use jax.vmap for a batch."
+        )
+    warn_of_differences(model)
+    with jax.default_matmul_precision("highest"):
+        after = flags.with_fresh_flags(stages, model, data)
+    # With float64 enabled MJX widens some integers, and a `lax.scan` would reject the result.
+    return jax.tree.map(
+        lambda old, new: new.astype(jnp.result_type(old)) if _is_integer(new) else new, data, after
+    )
 
 
 def _is_integer(leaf: Array) -> bool:
@@ -79,59 +77,36 @@ def _is_integer(leaf: Array) -> bool:
 
 
 def _step(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    data = forward(model, data)
+    data = _forward(model, data)
     if model.opt.integrator == mjx.IntegratorType.RK4:
-        return _runge_kutta(model, data)
-    euler = model.opt.integrator == mjx.IntegratorType.EULER
-    after = (mjx.euler if euler else mjx.implicit)(model, data)
-    # MJX's update of a quaternion has no derivative at zero angular velocity.
-    twin = displace(model, data.qpos, model.opt.timestep * after.qvel)
-    return after.replace(qpos=with_derivative_of(after.qpos, twin))
+        return integrators.runge_kutta(model, data, _dynamics)
+    return _guarded(model, data, lambda: integrators.single_stage(model, data))
+
+
+def _forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    solved = _dynamics(model, data)
+    if not model.nsensor:
+        return solved
+    return guarded(
+        lambda: mjx.sensor_acc(model, mjx.sensor_vel(model, mjx.sensor_pos(model, solved)))
+    )
 
 
 def _dynamics(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     def smooth() -> mjx.Data:
-        now = repairs.actuator_lengths(model, mjx.fwd_position(model, data))
-        if now._impl.ncon:
-            # XLA drops the rows that `fwd_position` made from the contacts before their repair.
-            now = mjx.make_constraint(model, repairs.contacts(model, now))
-        now = mjx.fwd_actuation(model, repairs.velocity_stage(model, now))
-        return mjx.fwd_acceleration(model, now)
+        now = mjx.camlight(model, mjx.com_pos(model, mjx.kinematics(model, data)))
+        now = mjx.factor_m(model, sparsity.mass_matrix(model, mjx.tendon(model, now)))
+        acting, reported = collide(model, now)
+        now = constraints.make_rows(model, now.tree_replace({"_impl.contact": acting}))
+        now = forces.actuator_lengths(model, mjx.transmission(model, now))
+        now = forces.actuation(model, forces.velocity_stage(model, now))
+        return mjx.fwd_acceleration(model, now).tree_replace({"_impl.contact": reported})
 
-    return solve(model, guarded(smooth))
-
-
-def _runge_kutta(model: mjx.Model, first: mjx.Data) -> mjx.Data:
-    """The classical fourth-order method. `mjx.rungekutta4` would call MJX's own solver."""
-    timestep = model.opt.timestep
-
-    def stage(carry: tuple[mjx.Data, Any], fraction: Array) -> tuple[Any, Any]:
-        data, rates = carry
-        shift, kick, activation = (fraction * timestep * rate for rate in rates)
-        qpos = displace(model, first.qpos, shift)
-        data = data.replace(qpos=qpos, qvel=first.qvel + kick, act=first.act + activation)
-        data = _dynamics(model, data)
-        rates = _rate_of_shift(model, shift, data.qvel), data.qacc, data.act_dot
-        return (data, rates), rates
-
-    rates = first.qvel, first.qacc, first.act_dot
-    (last, _), later = jax.lax.scan(stage, (first, rates), jnp.array([0.5, 0.5, 1.0]))
-    qvel, qacc, act_dot = jax.tree.map(
-        lambda one, rest: (one + 2 * rest[0] + 2 * rest[1] + rest[2]) / 6, rates, later
-    )
-    # Without its implicit damping, the Euler step just applies the rates that it is given.
-    flags = model.opt.disableflags | int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
-    start = {name: getattr(first, name) for name in ("qvel", "act", "actuator_length")}
-    explicit = model.tree_replace({"opt.disableflags": flags})
-    after = mjx.euler(explicit, last.replace(qacc=qacc, act_dot=act_dot, **start))
-    qpos = displace(model, first.qpos, timestep * qvel)
-    return after.replace(qpos=qpos, qacc_warmstart=last.qacc, act_dot=last.act_dot)
+    return solve(model, _guarded(model, data, smooth))
 
 
-def _rate_of_shift(
-    model: mjx.Model, shift: Float[Array, " nv"], qvel: Float[Array, " nv"]
-) -> Float[Array, " nv"]:
-    """How fast a displacement grows. For a rotation vector, that is not the angular velocity."""
-    free, ball = model.jnt_type == mjx.JointType.FREE, model.jnt_type == mjx.JointType.BALL
-    turns = (model.jnt_dofadr + 3 * free)[free | ball, None] + np.arange(3)
-    return qvel.at[turns].set(jax.vmap(deriv_expmap)(shift[turns], qvel[turns]))
+def _guarded(model: mjx.Model, data: mjx.Data, stage: Callable[[], mjx.Data]) -> mjx.Data:
+    """`guarded` takes time to trace, and hinges and slides in empty space have no need of it."""
+    by_site = (model.actuator_trntype == mjx.TrnType.SITE).any()
+    special = data._impl.nefc or model.ntendon or by_site or model.opt._impl.has_fluid_params
+    return guarded(stage) if special or model.nq != model.nv else stage()

@@ -31,13 +31,13 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     twin = _at_the_root(model, data, solved.qacc)
 
     iterations, newton = model.opt.iterations, model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
-    if iterations == 1 or (newton and iterations < NEWTON_ITERATIONS):
+    if iterations == 1 or (newton and may_stop_short(model)):
         # Short of the root, the theorem does not hold. At the root, the iterations stand still
         # and have no derivative. So each serves where the other fails.
         converged = _converged(model, solved)
         unrolled = _through_the_iterations(model, data, converged)
         twin = jax.tree.map(lambda *pair: jnp.where(converged, *pair), twin, unrolled)
-    elif not newton and iterations < CG_ITERATIONS:
+    elif may_stop_short(model):
         twin = refusing(
             twin,
             f"The solver CG with iterations='{iterations}' may stop short of the solution, where "
@@ -50,6 +50,12 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     # This fills in the tension that capstan friction starts from, as `mjx.solve` does.
     tension = (inv_constraint(model, data) if model._impl.ncap else data)._impl.ten_tref
     return data.tree_replace({"_impl.efc_force": efc_force, "_impl.ten_tref": tension})
+
+
+def may_stop_short(model: mjx.Model) -> bool:
+    """Whether the model allows its solver too few iterations to be sure of converging."""
+    newton = model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
+    return model.opt.iterations < (NEWTON_ITERATIONS if newton else CG_ITERATIONS)
 
 
 def _solution(data: mjx.Data) -> Solution:
