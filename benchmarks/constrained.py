@@ -1,0 +1,98 @@
+"""The gradient of a rollout with constraints, fused against plain MJX, in one run."""
+
+import functools
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+import jax
+import mujoco
+import trials
+import tyro
+from machine import describe_machine
+from speed import HERE, Result, add_ratios, run, table
+
+from mjx_insert.physics._mjx import mjx
+
+STEPS = 30
+SECONDS = 3.0
+COLUMNS = {
+    "model": ("Model", ""),
+    "rows": ("Active rows: contact, limit, other", ""),
+    "engine": ("Engine", ""),
+    "steps_per_s": ("Steps/s", ",.0f"),
+    "steps_per_s_ratio": ("Times plain", ".1f"),
+    "compile_s": ("Compile (s)", ".0f"),
+    "gradient_error": ("Worst gradient error", ".0e"),
+}
+
+Model = Literal["arm", "hopper"]
+
+
+def servo_arm() -> mujoco.MjModel:
+    """The UR5e with limits, friction loss and position servos, whose targets pass the limits."""
+    spec = mujoco.MjSpec.from_file(str(HERE.parent / "models" / "ur5e" / "ur5e.xml"))
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    for joint, servo in zip(spec.joints, spec.actuators, strict=True):
+        torque = servo.ctrlrange[1]
+        joint.range, joint.frictionloss, joint.armature = [-45, 45], 0.02 * torque, 0.1
+        servo.set_to_position(kp=15 * torque, kv=2 * torque)
+        servo.forcerange, servo.ctrlrange = [-torque, torque], [-1, 1]
+    return spec.compile()
+
+
+def measure(name: Model, engine: Literal["plain", "fused"]) -> Result:
+    """Forward and backward, from the start and the control to a cost on the last state."""
+    hopper = "gymnasium", "envs/mujoco/assets/hopper"
+    host_model = servo_arm() if name == "arm" else trials.installed_model(*hopper)
+    model, starts = mjx.put_model(host_model, impl="jax"), trials.draw_starts(host_model, STEPS)
+    if engine == "plain":
+        episode = trials.plain_episode(host_model, STEPS)
+    else:
+        episode = trials.our_episode(model, STEPS, "fused")
+    gradient = jax.jit(jax.vmap(trials.gradient_of(episode, model)))
+    call, began = functools.partial(gradient, jax.device_put(starts)), time.perf_counter()
+    found = jax.block_until_ready(call())
+    first = time.perf_counter() - began
+    seconds = trials.median_seconds(call, time.perf_counter, SECONDS)
+    return {
+        "rows": ", ".join(f"{x:.1f}" for x in trials.active_rows(host_model, starts, STEPS)),
+        "steps_per_s": trials.BATCH * STEPS / seconds,
+        "compile_s": first - seconds,
+        "gradient_error": max(trials.gradient_errors(host_model, starts, STEPS, found)),
+    }
+
+
+def compare(name: Model) -> list[Result]:
+    """A row for each engine, each from a new process with an empty cache."""
+    rows = []
+    for engine in "plain", "fused":
+        text, usage = run(Path(__file__), "--models", name, "--alone", engine)
+        rows.append({"model": name, "engine": engine} | usage | json.loads(text or "{}"))
+    return add_ratios(rows, steps_per_s=True)
+
+
+def main(
+    models: tuple[Model, ...] = ("arm", "hopper"), alone: Literal["plain", "fused"] | None = None
+) -> None:
+    """Prints a Markdown table. Run nothing beside it. Exits 1 if a fused gradient is wrong.
+
+    Args:
+        models: Which to measure.
+        alone: Measure only this engine, on the first model and in this process, and print JSON.
+    """
+    if alone:
+        print(json.dumps(measure(models[0], alone)))
+        return
+    rows = [row for name in models for row in compare(name)]
+    print(table(rows, COLUMNS), describe_machine(), sep="\n")
+    errors = [row.get("gradient_error", 1) for row in rows if row["engine"] == "fused"]
+    if max(errors) > trials.GRADIENT_TOLERANCE:
+        sys.exit("The fused engine failed, or its gradient is not that of C MuJoCo.")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,118 @@
+"""Models that others wrote: the engine that takes each, its errors, and its speed.
+
+Each model has a process of its own, pinned to one core and timed by its CPU time, so that the
+others may compile meanwhile.
+"""
+
+import json
+import os
+import queue
+import statistics
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import tyro
+from machine import describe_machine
+from speed import HERE, Result, run, table
+from trials import CHECKED_GRADIENTS, GRADIENT_TOLERANCE, VALUE_TOLERANCE
+
+from mjx_insert.storage.files import write_file
+
+GYMNASIUM = (
+    *("ant", "half_cheetah", "hopper", "inverted_double_pendulum", "inverted_pendulum"),
+    *("point", "pusher_v5", "reacher", "swimmer", "walker2d_v5", "humanoid"),
+)
+DM_CONTROL = (
+    *("acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "fish", "hopper"),
+    *("pendulum", "point_mass", "reacher", "swimmer", "walker"),
+)
+MODELS = {
+    **{f"gymnasium/{name}": f"envs/mujoco/assets/{name}" for name in GYMNASIUM},
+    **{f"dm_control/{name}": f"suite/{name}" for name in DM_CONTROL},
+    "dm_control/ant": "third_party/ant/ant",
+    "dm_control/jaco_arm": "third_party/kinova/jaco_arm",
+}
+COLUMNS = {
+    "name": ("Model", ""),
+    "nv": ("nv", ""),
+    "engine": ("Engine", ""),
+    "rows": ("Active rows: contact, limit, other", ""),
+    "value": ("Value error: median, worst", ""),
+    "gradient": ("Gradient error: median, worst", ""),
+    "our_steps_per_s": ("Steps/s", ",.0f"),
+    "ratio": ("Times plain MJX", ".1f"),
+    "plain": ("Plain MJX's value error: median", ".0e"),
+    "notes": ("Notes", ""),
+}
+
+
+def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
+    """One model's figures, from the folder if they are there. A failure is not kept."""
+    file = folder / f"{name.replace('/', '-')}.json"
+    if not file.exists():
+        core = cores.get()
+        if sys.platform == "linux":
+            os.sched_setaffinity(0, {core})  # of this thread, and so of the process that it starts
+        text, usage = run(HERE / "one_model.py", name.split("/")[0], MODELS[name])
+        cores.put(core)
+        print(name, usage, file=sys.stderr)
+        if not text:
+            return {"name": name} | usage
+        write_file(file, json.dumps({"name": name} | usage | json.loads(text.splitlines()[-1])))
+    return summarise(json.loads(file.read_text()))
+
+
+def summarise(row: Result) -> Result:
+    """Adds the table's cells to what was measured."""
+    values, gradients = row["our_errors"], row["gradient_errors"]
+    notes = [*row["changes"], *[row["reason"]] * (row["engine"] == "mjx")]
+    notes += [f"Warns: {message}" for message in row["warnings"]]
+    if "refused" in row:
+        notes.append(f"Gradient refused: {row['refused']}")
+    elif missing := CHECKED_GRADIENTS - len(gradients):
+        notes.append(f"No reference for {missing} of {CHECKED_GRADIENTS} gradients.")
+    checks = ("values", values, VALUE_TOLERANCE), ("gradients", gradients, GRADIENT_TOLERANCE)
+    silent = False
+    for kind, errors, tolerance in checks:
+        if wrong := sum(error > tolerance for error in errors):
+            silent = not row["warnings"]
+            notes.append(f"{wrong} of {len(errors)} {kind} are beyond {tolerance:g}.")
+    return row | {
+        "rows": ", ".join(f"{count:.1f}" for count in row["active"]),
+        "value": spread(values),
+        "gradient": spread(gradients),
+        "ratio": row["our_steps_per_s"] / row["plain_steps_per_s"],
+        "plain": statistics.median(row["plain_errors"]),
+        "silent": silent,
+        "notes": " ".join(["**Wrong, with no warning.**"] * silent + notes),
+    }
+
+
+def spread(errors: list[float]) -> str | None:
+    """The median and the worst."""
+    return f"{statistics.median(errors):.0e}, {max(errors):.0e}" if errors else None
+
+
+def main(out: Path = Path("runs/models"), only: tuple[str, ...] = (), jobs: int = 2) -> None:
+    """Prints a Markdown table. Exits 1 if a row failed, or is wrong with no warning.
+
+    Args:
+        out: A folder for the rows, as JSON. Those that it has are not measured again.
+        only: Some of the models, such as gymnasium/hopper.
+        jobs: How many models to measure at once, at most one for each core.
+    """
+    if unknown := set(only) - set(MODELS):
+        sys.exit(f"There is no model {unknown.pop()}. Choose from: {', '.join(MODELS)}.")
+    cores: queue.Queue[int] = queue.Queue()
+    for core in os.sched_getaffinity(0) if sys.platform == "linux" else range(jobs):
+        cores.put(core)
+    with ThreadPoolExecutor(jobs) as pool:
+        rows = list(pool.map(lambda name: measure(name, out, cores), only or MODELS))
+    fused = sum(row.get("engine") == "fused" for row in rows)
+    print(table(rows, COLUMNS), f"{fused} of {len(rows)} are fused.", describe_machine(), sep="\n")
+    sys.exit(any(row.get("silent") or "failed" in row for row in rows))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,71 @@
+"""Measures one row of the table that `models.py` prints. Prints JSON."""
+
+import functools
+import json
+import time
+import warnings
+from typing import Any
+
+import jax
+import mujoco
+import trials
+import tyro
+
+from mjx_insert import DifferenceWarning, GradientError
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import choose_engine
+
+STEPS = 20
+SECONDS = 0.5
+
+
+def load(host_model: mujoco.MjModel) -> tuple[mjx.Model, list[str]]:
+    """Makes the least change that lets MJX load the model, in place, and names it."""
+    changes = []
+    if host_model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
+        host_model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+        changes.append("Newton for PGS, which MJX lacks.")
+    if host_model.opt.enableflags & (energy := int(mujoco.mjtEnableBit.mjENBL_ENERGY)):
+        host_model.opt.enableflags &= ~energy
+        changes.append("The flag energy is off, as MJX lacks it.")
+    try:
+        return mjx.put_model(host_model, impl="jax"), changes
+    except NotImplementedError as error:
+        host_model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
+        host_model.geom_contype = host_model.geom_conaffinity = 0
+        changes.append(f"Contacts off, since MJX says: {str(error).rstrip('.')}.")
+        return mjx.put_model(host_model, impl="jax"), changes
+
+
+def measure(host_model: mujoco.MjModel) -> dict[str, Any]:
+    """Errors against C MuJoCo, and forward steps for each second of this process's CPU time."""
+    model, changes = load(host_model)
+    choice, starts = choose_engine(model, "auto"), trials.draw_starts(host_model, STEPS)
+    row: dict[str, Any] = {"nv": model.nv, "changes": changes, "engine": choice.engine}
+    row |= {"reason": choice.reason, "active": trials.active_rows(host_model, starts, STEPS)}
+    ours = trials.our_episode(model, STEPS, "auto")
+    for name, episode in ("our", ours), ("plain", trials.plain_episode(host_model, STEPS)):
+        call = functools.partial(jax.jit(jax.vmap(episode)), jax.device_put(starts))
+        row[f"{name}_errors"] = trials.value_errors(host_model, starts, STEPS, call())
+        seconds = trials.median_seconds(call, time.process_time, SECONDS)
+        row[f"{name}_steps_per_s"] = trials.BATCH * STEPS / seconds
+    # This one is never timed, so it need not be optimised.
+    quick = {"xla_backend_optimization_level": 0}
+    gradient = jax.jit(jax.vmap(trials.gradient_of(ours, model)), compiler_options=quick)
+    try:
+        found = gradient(jax.tree.map(lambda rows: rows[: trials.CHECKED_GRADIENTS], starts))
+    except GradientError as error:
+        return row | {"refused": str(error), "gradient_errors": []}
+    return row | {"gradient_errors": trials.gradient_errors(host_model, starts, STEPS, found)}
+
+
+def main(package: str, file: str, /) -> None:
+    """The file is a path within the package, without `.xml`."""
+    with warnings.catch_warnings(record=True) as caught:
+        row = measure(trials.installed_model(package, file))
+    ours = [each for each in caught if each.category is DifferenceWarning]
+    print(json.dumps(row | {"warnings": sorted({str(each.message) for each in ours})}))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
