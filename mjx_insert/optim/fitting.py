@@ -23,10 +23,10 @@ Progress = Callable[[Row], None]
 """Is called with each new row of the metrics, and its job's labels."""
 
 
-class Job(NamedTuple):
+class Job[Folder: Path | None](NamedTuple):
     """One run. It starts from its folder's newest checkpoint, or else from `params`."""
 
-    folder: Path | None
+    folder: Folder
     """With None, nothing is stored."""
     params: PyTree
     plan: Plan
