@@ -1,7 +1,9 @@
 """The code generator, against JAX running the same functions."""
 
+import itertools
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -94,13 +96,140 @@ def test_it_composes_with_scan_nested_vmap_and_traced_closures():
     assert_close(derivatives(fuse), derivatives(lambda f: f), 1e-5)
 
 
+WEIGHTS = np.array([[2.0, 0.5, 0], [-1, 0.2, 3], [0.3, 4, 1]], "f")
+halved = jax.custom_jvp(lambda x: x**3)
+halved.defjvp(lambda x, t: (halved(*x), 1.5 * x[0] ** 2 * t[0]))
+
+
+def functions(x):
+    positive, small = 1.1 + jnp.sin(x), jnp.tanh(x) / 2
+    names = (
+        "exp",
+        "expm1",
+        "exp2",
+        "sinh",
+        "cosh",
+        "arctan",
+        "sinc",
+        "floor",
+        "ceil",
+        "round",
+        "sign",
+    )
+    return [
+        *(getattr(jnp, name)(x) for name in names),
+        *(f(small) for f in (jnp.tan, jnp.arcsin, jnp.arccos, jnp.log1p, jax.scipy.special.erf)),
+        *(
+            getattr(jax.nn, name)(3 * x)
+            for name in ("sigmoid", "softplus", "gelu", "elu", "softmax")
+        ),
+        *(
+            jnp.log(positive),
+            positive**x,
+            positive**2.5,
+            positive**-2,
+            x**0,
+            jnp.arctan2(x, x[::-1]),
+        ),
+        *(x % 0.7, (9 * x).astype(int) // 2 * x, x.prod(), jnp.nan_to_num(x), jnp.hypot(x, 2.0)),
+        *(
+            jnp.arcsinh(x),
+            jnp.arccosh(1 + positive),
+            jnp.arctanh(small),
+            jnp.cbrt(x),
+            jnp.log2(positive),
+        ),
+        *(jax.nn.relu(x), halved(x), jax.nn.logsumexp(x), jax.jvp(jnp.var, (x,), (small,))[1]),
+        jnp.where((x > 0).any() ^ (x < 1).all(), x, small),
+    ]
+
+
+def indexing(x):
+    at = jnp.argmax(x)
+    return [
+        *(jnp.cumsum(x), jnp.cumprod(x), jax.lax.cummax(x, reverse=True), jnp.sort(x)),
+        *(x[at - 1], x[jnp.argsort(x)], (WEIGHTS * x)[at], (WEIGHTS * x)[at, jnp.argmin(x)]),
+        *(x.at[at].set(5), x.at[at].add(x[0]), x.at[np.array([0, 0, 2, 7])].add(x[1])),
+        *(jax.lax.dynamic_update_slice(x, x[:2] ** 2, [at]), jnp.roll(x, 1), jnp.median(x)),
+        jnp.take(x, at + np.arange(2), mode="fill", fill_value=4),
+        *(jax.lax.top_k(x, 2)[0], x.at[np.array([2, 0])].subtract(x[:2] ** 2)),
+        jnp.interp(x, np.arange(-2.0, 2), np.array([1.0, 0, 3, 2])),
+    ]
+
+
+def control(x):
+    def root(square):
+        newton = lambda y: (y + square / y) / 2  # noqa: E731
+        return jax.lax.while_loop(lambda y: abs(y * y - square) > 1e-5 * square, newton, square)
+
+    def doubled(y):  # it would not end on a zero
+        return jax.lax.while_loop(lambda y: y < 50, lambda y: 2 * y + root(y) / 9, y)
+
+    return [
+        *jax.lax.scan(lambda c, y: (jnp.sin(c) + y, c * y), x[0], x, reverse=True),
+        jax.lax.fori_loop(0, 3, lambda i, y: y * jnp.cos(x[i]), x),
+        jax.lax.switch(jnp.argmin(x), [jnp.sin, jnp.exp, jnp.square], x),
+        jax.checkpoint(jnp.tanh)(x) * doubled(jax.lax.stop_gradient(1 + x @ x)) / 50,
+    ]
+
+
+def matrices(x):
+    general = WEIGHTS + jnp.outer(x, jnp.cos(x)) / 3
+    factor = jnp.linalg.cholesky(general @ general.T)
+    return [
+        *(jnp.linalg.solve(general, x), jnp.linalg.inv(general), jnp.linalg.det(general), factor),
+        jax.scipy.linalg.cho_solve((factor, True), x),
+    ]
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize("function", [functions, indexing, control, matrices])
+def test_ordinary_code_has_the_values_and_the_derivatives_of_jax(function):
+    def results(f, x):
+        whole = lambda x: jnp.concatenate([*map(jnp.ravel, f(x))])  # noqa: E731
+        return whole(x), jax.jacfwd(whole)(x), jax.grad(total(f))(x), jax.hessian(total(f))(x)
+
+    x = np.random.default_rng(1).uniform(-1.5, 1.5, (11, 3)).astype("f")
+    ours, theirs = (jax.jit(jax.vmap(partial(results, f)))(x) for f in (fuse(function), function))
+    assert_close(ours, theirs, 1e-3)
+
+
+def test_the_modes_of_differentiation_nest_in_any_order():
+    def nested(f):
+        def looped(x):
+            return jax.lax.scan(lambda y, _: (f(y, x), None), x, length=2)[0]
+
+        pairs = itertools.product((jax.jacfwd, jax.jacrev), repeat=2)
+        found = [outer(inner(looped)) for outer, inner in pairs] + [jax.jacrev(jax.hessian(looped))]
+        return jax.jit(lambda x: [each(x) for each in found])(jnp.array([0.3, -0.8]))
+
+    def step(y, x):
+        return jnp.sin(y * x[::-1]) + y @ y
+
+    assert_close(nested(fuse(step)), nested(step), 1e-4)
+
+
+def test_a_branch_that_is_not_taken_and_a_kink_have_the_gradient_of_jax():
+    def function(x):
+        return jax.lax.cond(x > 0, jnp.sqrt, jnp.negative, x) + jax.nn.relu(x)
+
+    assert jax.vmap(jax.grad(fuse(function)))(jnp.array([-1.0, 0, 4])).tolist() == [-1, -1, 1.25]
+
+
+def test_a_gradient_through_a_loop_of_unknown_length_is_refused():
+    halve = fuse(lambda x: jax.lax.while_loop(lambda y: y > 1, lambda y: y / 2, x))
+    assert halve(12.0) == 0.75
+    with pytest.raises(EngineError, match="while_loop has no derivative"):
+        jax.grad(halve)(12.0)
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (jnp.sort, "'sort'"),
+        (lambda x: jnp.linalg.eigvalsh(jnp.diag(x)), "'eigh'"),
         (lambda x: jnp.broadcast_to(x, (2000, 3)), "limit is 4,096"),
         (lambda x: x > 0, "float32"),
-        (lambda x: x[(x[0] > 0).astype(int)], "cannot be turned into C"),
+        (lambda x: x.at[(x > 0).astype(int)].add(x), "cannot be turned into C"),
     ],
 )
 def test_what_cannot_be_fused_is_named(function, message):

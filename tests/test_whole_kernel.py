@@ -118,7 +118,7 @@ clipped_gradient.defjvp(lambda primals, tangents: (primals[0], 0.5 * tangents[0]
     "last",
     [
         clipped_gradient,
-        jnp.exp,
+        jax.scipy.special.gammaln,
         jnp.sort,
         lambda x: x * abs(jnp.fft.fft(jnp.arange(3.0))),
         lambda x: x * jax.jit(lambda: jax.random.normal(jax.random.key(0)))(),

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from mjx_insert.codegen.derivatives import NO_GRADIENT, pull_back
 from mjx_insert.codegen.program import Block, Dense, Program, Values
-from mjx_insert.codegen.routines import NO_GRADIENT, Mask, Routine
+from mjx_insert.codegen.routines import Mask, Routine
 from mjx_insert.codegen.scalars import OPERATIONS, Graph
 from mjx_insert.codegen.source import ARITY, LANES_CALLS, Statements, header, lanes_literal
 
@@ -96,7 +97,7 @@ def _operation_cases() -> str:
         result = graph.apply(operation, *operands)
         reads = {node: f"AT(value, at[{slot}])" for slot, node in enumerate(operands)}
         forward = {f"AT(value, at[{arity}])": result}
-        bars = enumerate(graph.pull_back(operands, [result], [seed]))
+        bars = enumerate(pull_back(graph, operands, [result], [seed]))
         backward = {f"AT(bar, at[{slot}])": share for slot, share in bars if share != 0.0}
         stored: dict[Any, str] = reads | {
             result: f"AT(value, at[{arity}])",

@@ -3,7 +3,6 @@
  * The generated source defines `kernel`, and the floats for each episode in each argument and result
  * (ARGUMENT_SIZES, RESULT_SIZES) with their sums (INPUTS, OUTPUTS), and OPERATIONS.
  */
-#include <string.h>
 
 /* Starting a thread costs about as much as a fifth of this many vector operations. */
 #define OPERATIONS_PER_THREAD 150000
@@ -19,17 +18,18 @@ static void *run_share(void *pointer) {
   const int64_t batch = floats_in(frame->rets.rets[0]) / RESULT_SIZES[0];
   const int64_t blocks = (batch + LANES - 1) / LANES;
   lanes in[INPUTS], out[OUTPUTS];
-  memset(in, 0, sizeof in); /* spare lanes compute on old values, and their results are dropped */
   for (int64_t block = blocks * share / shares; block < blocks * (share + 1) / shares; block++) {
     int64_t first = block * LANES;
     int count = batch - first < LANES ? batch - first : LANES;
+    int row_of[LANES]; /* spare lanes repeat the last episode, so that their loops end with its */
+    for (int lane = 0; lane < LANES; lane++) row_of[lane] = lane < count ? lane : count - 1;
     float *column = (float *)in;
     for (int index = 0; index < frame->args.size; index++) {
       int size = ARGUMENT_SIZES[index];
       const float *rows = (float *)((XLA_FFI_Buffer *)frame->args.args[index])->data + first * size;
       for (int i = 0; i < size; i++, column += LANES)
 #pragma GCC unroll 16
-        for (int lane = 0; lane < count; lane++) column[lane] = rows[lane * size + i];
+        for (int lane = 0; lane < LANES; lane++) column[lane] = rows[row_of[lane] * size + i];
     }
     kernel(in, out);
     column = (float *)out;

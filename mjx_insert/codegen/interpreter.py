@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from jax.extend import core
 
 _CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
@@ -43,3 +44,21 @@ def interpret(
             result = apply(equation, operands)
         write(equation.outvars, result if primitive.multiple_results else [result])
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def scan(equation: Any, operands: list[Any], call: Callable[[Any, list[Any]], Any]) -> list[Any]:
+    """The results of a scan on NumPy arrays. `call` runs its body once."""
+    parameters, body = equation.params, equation.params["jaxpr"]
+    # By the ranks, since the parameters that say so differ between releases of JAX.
+    carried = sum(
+        x.aval.ndim == y.ndim for x, y in zip(equation.outvars, body.out_avals, strict=True)
+    )
+    whole = sum(x.ndim == y.ndim for x, y in zip(operands, body.in_avals, strict=True))
+    shared, order = whole - carried, -1 if parameters["reverse"] else 1
+    carry, rows = operands[shared:whole], []
+    for index in range(parameters["length"])[::order]:
+        results = call(body, [*operands[:shared], *carry, *(x[index] for x in operands[whole:])])
+        carry = results[:carried]
+        rows.append(results[carried:])
+    empty = (np.zeros(each.aval.shape) for each in equation.outvars[carried:])
+    return [*carry, *(map(np.stack, zip(*rows[::order], strict=True)) if rows else empty)]

@@ -60,6 +60,16 @@ static inline int lanes_any(lanes a) {
   return found;
 }
 
+static inline lanes LIBM_1(float (*function)(float), lanes a) {
+  for (int lane = 0; lane < LANES; lane++) a[lane] = function(a[lane]);
+  return a;
+}
+
+static inline lanes LIBM_2(float (*function)(float, float), lanes a, lanes b) {
+  for (int lane = 0; lane < LANES; lane++) a[lane] = function(a[lane], b[lane]);
+  return a;
+}
+
 /* sin(angle + quarters * pi / 2), to float32 rounding for angles of up to some thousands. */
 static lanes shifted_sine(lanes angle, float quarters) {
   lanes rounded = angle * (float)M_1_PI + 0.5f * quarters + ROUNDER;

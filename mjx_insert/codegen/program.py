@@ -13,10 +13,10 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jaxtyping import Int
 
-from mjx_insert.codegen.interpreter import interpret
+from mjx_insert.codegen.interpreter import interpret, scan
+from mjx_insert.codegen.operations import run
 from mjx_insert.codegen.routines import CALL, Routine
 from mjx_insert.codegen.scalars import Node, flat, fold
-from mjx_insert.codegen.unroll import run
 from mjx_insert.errors import EngineError
 
 MAX_SLOTS = 4_000_000  # at 128 bytes each on every thread
@@ -105,7 +105,7 @@ class Program:
         if name == "remat2":
             return self.run_jaxpr(ClosedJaxpr(parameters["jaxpr"], ()), operands)
         if name == "scan":
-            return self._scan(equation, operands)
+            return scan(equation, operands, self.run_jaxpr)
         if equation.primitive is CALL:
             return self._call(operands, **parameters)
         if name == "dot_general" and self._is_dense(parameters["dimension_numbers"], *operands):
@@ -123,24 +123,6 @@ class Program:
             return False
         first = max(int(matrix[0, 0].imag) - 1, 0)
         return np.array_equal(matrix.imag.ravel(), self.weights.imag[first : first + matrix.size])
-
-    def _scan(self, equation: Any, operands: list[Values]) -> list[Values]:
-        parameters, body = equation.params, equation.params["jaxpr"]
-        # By the ranks, since the parameters that say so differ between releases of JAX.
-        carried = sum(
-            x.aval.ndim == y.ndim for x, y in zip(equation.outvars, body.out_avals, strict=True)
-        )
-        whole = sum(x.ndim == y.ndim for x, y in zip(operands, body.in_avals, strict=True))
-        shared = whole - carried
-        if parameters["reverse"] or not parameters["length"]:
-            raise EngineError("A scan that is reversed or empty cannot be turned into C.")
-        carry, rows = operands[shared:whole], []
-        for index in range(parameters["length"]):
-            row = [each[index] for each in operands[whole:]]
-            results = self.run_jaxpr(body, [*operands[:shared], *carry, *row])
-            carry = results[:carried]
-            rows.append(results[carried:])
-        return [*carry, *map(np.stack, zip(*rows, strict=True))]
 
     def _call(self, operands: list[Values], routine: Routine, batch: tuple[int, ...]) -> Any:
         count = int(np.prod(batch))

@@ -2,19 +2,20 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import batching
 from jaxtyping import Bool
 
+from mjx_insert.codegen.derivatives import pull_back, varying_nodes
+from mjx_insert.codegen.kernels import over_a_batch
 from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat
 from mjx_insert.codegen.source import LANES_CALLS, Statements, Table
 
-NO_GRADIENT = "lt", "le", "eq", "stop_gradient"
 _WORTH_A_TEST = 100  # operations for each cotangent, of an adjoint that is skipped if all are zero
 
 Mask = Bool[np.ndarray, " values"]
@@ -51,8 +52,10 @@ class Routine:
         writer = Statements(reads, "lanes", table := Table("ALL(k[{}])"), LANES_CALLS)
         forward = writer.assign({f"AT(value, at[{slot}])": node for slot, node in outputs})
         seeded_outputs = [self.outputs[slot - count] for slot in seeds]
-        totals = self._graph.pull_back(inputs, seeded_outputs, list(seeds.values()))
-        bars = {f"AT(bar, at[{slot}])": totals[slot] for slot in np.flatnonzero(varying).tolist()}
+        slots = np.flatnonzero(varying).tolist()
+        sources = [inputs[slot] for slot in slots]
+        totals = pull_back(self._graph, sources, seeded_outputs, list(seeds.values()))
+        bars = {f"AT(bar, at[{slot}])": total for slot, total in zip(slots, totals, strict=True)}
         # One function does both, so that the forward part is compiled once.
         split = len(forward) - len(outputs)
         lines = [*forward[:split], "if (!bar) {", *forward[split:], "return;", "}"]
@@ -63,10 +66,7 @@ class Routine:
 
     def _influenced(self, varying: bytes) -> Mask:
         """Which outputs have a derivative by the inputs of a mask."""
-        reached = {node for node, own in zip(self.inputs, varying, strict=True) if own}
-        for node in self.nodes:
-            if node.operation not in NO_GRADIENT and not reached.isdisjoint(node.arguments):
-                reached.add(node)
+        reached = varying_nodes(itertools.compress(self.inputs, varying), self.outputs)
         return np.array([node in reached for node in self.outputs], bool)
 
 
@@ -82,21 +82,14 @@ def wanted() -> bool:
 
 def bind(graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[..., Any]:
     """What stands for a fused function while `collecting`."""
-    return functools.partial(CALL.bind, routine=Routine(graph, inputs, outputs), batch=())
+    return functools.partial(CALL.bind, routine=Routine(graph, inputs, outputs))
 
 
 def _shapes(*_: Any, routine: Routine, batch: tuple[int, ...]) -> list[Any]:
     return [jax.core.ShapedArray(batch + each.shape, np.float32) for each in routine.results]
 
 
-def _batched(values: Any, axes: Any, *, routine: Routine, batch: tuple[int, ...]) -> Any:
-    size = next(x.shape[axis] for x, axis in zip(values, axes, strict=True) if axis is not None)
-    leading = [batching.bdim_at_front(x, axis, size) for x, axis in zip(values, axes, strict=True)]
-    results = CALL.bind(*leading, routine=routine, batch=(size, *batch))
-    return results, [0] * len(results)
-
-
 CALL = Primitive("routine")
 CALL.multiple_results = True
 CALL.def_abstract_eval(_shapes)
-batching.primitive_batchers[CALL] = _batched
+over_a_batch(CALL)

@@ -1,4 +1,4 @@
-"""Graphs of scalar arithmetic, simplified as they are built, and their reverse-mode derivatives.
+"""Graphs of scalar arithmetic, simplified as they are built.
 
 A robot's matrices are mostly zeros and ones. Folding those away leaves a few thousand operations.
 """
@@ -6,9 +6,9 @@ A robot's matrices are mostly zeros and ones. Folding those away leaves a few th
 import functools
 import math
 import operator
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,28 @@ class Node:
     index: int
     operation: str
     arguments: tuple["Scalar", ...]
+    detail: Any = None
+    """The `Loop` of a "loop", or the `slope` of a "custom"."""
 
 
 Scalar = Node | float
+
+
+class Loop(NamedTuple):
+    """See `Graph.loop`. Its node's arguments are the starts, and all that it reads from outside."""
+
+    carried: list[Node]
+    going: Scalar
+    after: list[Scalar]
+
+
+def _quietly(function: np.ufunc) -> Callable[..., Any]:
+    """Unlike Python's, it gives NaN or infinity and does not raise."""
+    return np.errstate(all="ignore")(function)
+
+
+LIBM = "exp", "expm1", "log", "log1p", "pow", "atan2", "floor", "erf"
+"""These are left to the C library, one lane at a time."""
 
 # Comparisons give 0.0 or 1.0, which `select` reads.
 _EVALUATE: dict[str, Callable[..., Any]] = {
@@ -35,9 +54,11 @@ _EVALUATE: dict[str, Callable[..., Any]] = {
     "max": max,
     "min": min,
     "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
-    "sin": math.sin,
-    "cos": math.cos,
+    "sin": _quietly(np.sin),
+    "cos": _quietly(np.cos),
     "tanh": math.tanh,
+    **{name: _quietly(getattr(np, name)) for name in LIBM[:-1]},
+    "erf": math.erf,
     "lt": operator.lt,
     "le": operator.le,
     "eq": operator.eq,
@@ -58,6 +79,9 @@ class Graph:
         self._steady = steady
         self._nodes: dict[tuple[Any, ...], Node] = {}
 
+    def __len__(self) -> int:
+        return len(self._nodes)
+
     def input(self) -> Node:
         """A new unknown."""
         return self._node("input", (float(len(self._nodes)),))
@@ -73,7 +97,7 @@ class Graph:
 
     def numbers(self, array: np.ndarray) -> np.ndarray | None:
         """The inverse of `array`, or None if any scalar is unknown."""
-        return None if any(isinstance(each, Node) for each in array.flat) else array.astype(float)
+        return None if Node in map(type, array.flat) else array.astype(float)
 
     def map(self, operation: str, *arrays: Any) -> np.ndarray:
         """`apply` on arrays of scalars, which broadcast."""
@@ -101,6 +125,10 @@ class Graph:
                 return self.apply("neg", a)
             case "div", a, float(b) if b:
                 return self.apply("mul", a, 1 / b)
+            case "pow", a, 0.0 | 1.0 | 2.0 | 3.0 | 4.0 as power:
+                return functools.reduce(functools.partial(self.apply, "mul"), [a] * int(power), 1.0)
+            case "select", _, if_false, if_true if if_false == if_true == 0:
+                return if_true
             case "select", float(condition), if_false, if_true:
                 return if_true if condition else if_false
             # Signs move outward, where they cancel or join a sum, so that more products are shared.
@@ -116,56 +144,28 @@ class Graph:
                 arguments = tuple(sorted(arguments, key=lambda each: getattr(each, "index", -1)))
         return self._node(operation, arguments)
 
-    def pull_back(
-        self, inputs: Sequence[Node], outputs: Sequence[Scalar], cotangents: Sequence[Scalar]
-    ) -> list[Scalar]:
-        """The vector-Jacobian product: the cotangent of each input."""
-        totals: dict[Scalar, Scalar] = {}
+    def loop(
+        self, carried: list[Node], starts: list[Scalar], going: Scalar, after: list[Scalar]
+    ) -> list[Node]:
+        """What the `carried` inputs end as, if they become `after` for as long as `going` holds."""
+        after = [self.apply("select", going, *pair) for pair in zip(carried, after, strict=True)]
+        inside, outside = set(carried), []
+        for node in ancestors([going, *after]):
+            if inside.isdisjoint(node.arguments) and node not in inside:
+                outside.append(node)
+            else:
+                inside.add(node)
+        whole = self._node("loop", (*starts, *outside, float(len(self))))
+        whole.detail = Loop(carried, going, after)
+        return [self._node("exit", (whole, float(slot))) for slot in range(len(carried))]
 
-        def send(target: Scalar, share: Scalar) -> None:
-            if isinstance(target, Node):
-                totals[target] = self.apply("add", totals.get(target, 0.0), share)
-
-        for output, cotangent in zip(outputs, cotangents, strict=True):
-            send(output, cotangent)
-        for node in reversed(ancestors(outputs)):
-            if node in totals:
-                shares = self._shares(node, totals[node])
-                for target, share in zip(node.arguments, shares, strict=False):
-                    send(target, share)
-        return [totals.get(node, 0.0) for node in inputs]
-
-    def _shares(self, node: Node, bar: Scalar) -> tuple[Scalar, ...]:
-        """What each argument gets of the node's cotangent `bar`. Ties are split as JAX does."""
-        do = self.apply
-        expression: Any = (node.operation, *node.arguments)
-        match expression:
-            case "add", _, _:
-                return bar, bar
-            case "sub", _, _:
-                return bar, do("neg", bar)
-            case "mul", a, b:
-                return do("mul", bar, b), do("mul", bar, a)
-            case "div", _, b:
-                return do("div", bar, b), do("neg", do("mul", do("div", bar, b), node))
-            case "neg", _:
-                return (do("neg", bar),)
-            case "abs", a:
-                return (do("select", do("lt", a, 0.0), bar, do("neg", bar)),)
-            case "max" | "min", a, b:
-                first = do("mul", bar, do("wins", *((a, b) if node.operation == "max" else (b, a))))
-                return first, do("sub", bar, first)
-            case "sqrt", _:
-                return (do("div", do("mul", 0.5, bar), node),)
-            case "sin", a:
-                return (do("mul", bar, do("cos", a)),)
-            case "cos", a:
-                return (do("neg", do("mul", bar, do("sin", a))),)
-            case "tanh", _:
-                return (do("mul", bar, do("sub", 1.0, do("mul", node, node))),)
-            case "select", condition, _, _:
-                return 0.0, do("select", condition, bar, 0.0), do("select", condition, 0.0, bar)
-        return ()
+    def custom(self, value: Scalar, sources: list[Scalar], slope: Callable[[int], Scalar]) -> Node:
+        """The value, whose derivative by each source is what `slope` gives for its place."""
+        node = self._node(
+            "custom", (self.apply("stop_gradient", value), *sources, float(len(self)))
+        )
+        node.detail = slope
+        return node
 
     def _node(self, operation: str, arguments: tuple[Scalar, ...]) -> Node:
         if (key := (operation, *arguments)) not in self._nodes:
@@ -173,15 +173,20 @@ class Graph:
         return self._nodes[key]
 
 
-def ancestors(outputs: Iterable[Scalar], known: Container[Node] = ()) -> list[Node]:
-    """Every node that the outputs need beyond the `known` ones, each after its arguments."""
+def ancestors(
+    outputs: Iterable[Scalar], known: Container[Node] = (), given: Container[Node] = ()
+) -> list[Node]:
+    """Every node that the outputs need beyond the `known` ones, each after its arguments.
+
+    One that is `given` is listed, and needs no arguments.
+    """
     seen: set[Node] = set()
     waiting = list(outputs)
     while waiting:
         node = waiting.pop()
         if isinstance(node, Node) and node not in seen and node not in known:
             seen.add(node)
-            waiting.extend(node.arguments)
+            waiting.extend(() if node in given else node.arguments)
     return sorted(seen, key=lambda node: node.index)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mjx_insert.codegen.scalars import OPERATIONS, Node, Scalar, ancestors
+from mjx_insert.codegen.scalars import LIBM, OPERATIONS, Node, Scalar, ancestors
 
 ARITHMETIC = {
     "add": "{0} + {1}",
@@ -15,13 +15,15 @@ ARITHMETIC = {
     "div": "{0} / {1}",
     "neg": "-{0}",
     "stop_gradient": "{0}",
+    "custom": "{0}",
 }
 ARITY = dict.fromkeys(OPERATIONS, 1) | {"select": 3}
 ARITY |= dict.fromkeys(("add", "sub", "mul", "div", "max", "min", "lt", "le", "eq", "wins"), 2)
+ARITY |= {"pow": 2, "atan2": 2}
 LANES_CALLS = {
     name: f"lanes_{name}({', '.join(['{}'] * ARITY[name])})"
     for name in OPERATIONS - ARITHMETIC.keys()
-}
+} | {name: f"LIBM_{ARITY[name]}({name}f{', {}' * ARITY[name]})" for name in LIBM}
 
 
 def scalar_calls(suffix: str) -> dict[str, str]:
@@ -70,17 +72,18 @@ class Statements:
         constant: Callable[[float], str],
         calls: Mapping[str, str],
     ) -> None:
-        self._inputs, self._kind, self._constant = inputs, kind, constant
+        self._inputs, self._kind, self._constant = dict(inputs), kind, constant
         self._forms, self._names = ARITHMETIC | dict(calls), dict[Node, str]()
 
     def compute(self, values: Iterable[Scalar]) -> list[str]:
         """The declarations that these values need, beyond those that were written before."""
         lines = []
-        for node in ancestors(values, known=self._names):
-            text = self._inputs.get(node)
-            text = text or self._forms[node.operation].format(*map(self.name, node.arguments))
-            self._names[node] = f"v{len(self._names)}"
-            lines.append(f"const {self._kind} {self._names[node]} = {text};")
+        for node in ancestors(values, self._names, self._inputs):
+            name = self._names[node] = f"v{len(self._names)}"
+            if node.operation == "loop":
+                lines += self._loop(name, node)
+            else:
+                lines.append(f"const {self._kind} {name} = {self._expression(node)};")
         return lines
 
     def assign(self, outputs: Mapping[str, Scalar], operator: str = "=") -> list[str]:
@@ -91,6 +94,29 @@ class Statements:
     def name(self, value: Scalar) -> str:
         """The expression of a constant, or of a node that has been computed."""
         return self._names[value] if isinstance(value, Node) else self._constant(value)
+
+    def _expression(self, node: Node) -> str:
+        if node in self._inputs:
+            return self._inputs[node]
+        if node.operation == "exit":
+            return f"{self.name(node.arguments[0])}_{node.arguments[1]:.0f}"
+        needed = node.arguments[: ARITY.get(node.operation, 1)]
+        return self._forms[node.operation].format(*map(self.name, needed))
+
+    def _loop(self, name: str, node: Node) -> list[str]:
+        """It runs until the last lane is done."""
+        carried, going, after = node.detail
+        variables = [f"{name}_{slot}" for slot in range(len(carried))]
+        self._inputs |= zip(carried, variables, strict=True)
+        starts = zip(variables, map(self.name, node.arguments), strict=False)
+        return [
+            *(f"{self._kind} {variable} = {start};" for variable, start in starts),
+            "for (;;) {",
+            *self.compute([going]),
+            f"if (!lanes_any({self.name(going)})) break;",
+            *self.assign(dict(zip(variables, after, strict=True))),
+            "}",
+        ]
 
 
 class Table:

@@ -9,6 +9,8 @@
 #define DEVICE static __device__
 #define restrict __restrict__
 #define ALL(value) (value)
+#define LIBM_1(function, a) function(a)
+#define LIBM_2(function, a, b) function(a, b)
 #define AT(slots, index) slots[(ptrdiff_t)LANES * (index)]
 
 typedef float lanes;

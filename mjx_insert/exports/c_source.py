@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from mjx_insert.codegen.scalars import Graph, ancestors
 from mjx_insert.codegen.source import Statements, float_literal, scalar_calls
-from mjx_insert.codegen.unroll import unroll
+from mjx_insert.codegen.tracing import unroll
 from mjx_insert.control.controller import MAX_INPUT, Controller
 from mjx_insert.control.guard import Status
 from mjx_insert.control.observation import Observation
