@@ -10,6 +10,7 @@ with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
     from mujoco.mjx._src.collision_driver import _COLLISION_FUNC as MJX_COLLIDERS
     from mujoco.mjx._src.collision_driver import _contact_groups as contact_groups
+    from mujoco.mjx._src.collision_driver import _geom_groups as geom_groups
     from mujoco.mjx._src.collision_driver import _numeric as custom_number
     from mujoco.mjx._src.collision_driver import geom_pairs
     from mujoco.mjx._src.forward import _next_activation as next_activation
@@ -24,6 +25,7 @@ __all__ = [
     "custom_number",
     "deriv_expmap",
     "fluid_force",
+    "geom_groups",
     "geom_pairs",
     "inv_constraint",
     "make_frame",

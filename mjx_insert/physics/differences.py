@@ -3,13 +3,12 @@
 import warnings
 from collections.abc import Iterator
 
-import jax
 import numpy as np
-from jaxtyping import ArrayLike
 
 from mjx_insert.errors import DifferenceWarning
 from mjx_insert.physics._mjx import custom_number, mjx
 from mjx_insert.physics.collisions import describe_pairs, is_exact, is_searched
+from mjx_insert.physics.flags import known
 from mjx_insert.physics.solver import may_stop_short
 
 _Disable = mjx.DisableBit
@@ -20,9 +19,9 @@ _warned: set[tuple[bytes, str]] = set()
 """Python's own record of warnings is cleared whenever any library changes a filter."""
 
 
-def warn_of_differences(model: mjx.Model) -> None:
+def warn_of_differences(model: mjx.Model, fused: bool = False) -> None:
     """Warns, once for each model and cause, where it will not move as it does in C MuJoCo."""
-    for cause in differences(model):
+    for cause in (_fused_differences if fused else differences)(model):
         if (key := (model.names + str(model.signature).encode(), cause)) not in _warned:
             warnings.warn(f"This model differs from C MuJoCo. {cause}", DifferenceWarning, 2)
             _warned.add(key)
@@ -34,8 +33,8 @@ def differences(model: mjx.Model) -> Iterator[str]:
         yield "MJX ignores delay, nsample and interval. Keep a delay in the policy's state."
     if model.opt.enableflags & (mjx.EnableBit.SLEEP | mjx.EnableBit.IPC):
         yield "MJX ignores the flags sleep and ipc. Disable them."
-    medium = _known(model.opt.density).any() or _known(model.opt.viscosity).any()
-    if medium and _known(model.geom_fluid)[:, 0].any():
+    medium = known(model.opt.density).any() or known(model.opt.viscosity).any()
+    if medium and known(model.geom_fluid)[:, 0].any():
         yield "MJX takes fluidshape='ellipsoid' for the inertia-based fluid model. Remove it."
     if model.opt.disableflags & _Disable.CONSTRAINT:
         return
@@ -43,9 +42,17 @@ def differences(model: mjx.Model) -> Iterator[str]:
     if pairs:
         yield from _contact_differences(model, pairs)
     limited = model.jnt_limited.any() or model.tendon_limited.any()
-    rubbing = _known(model.dof_frictionloss).any() or _known(model.tendon_frictionloss).any()
+    rubbing = known(model.dof_frictionloss).any() or known(model.tendon_frictionloss).any()
     if pairs or limited or rubbing or model.neq:
         yield from _solver_differences(model)
+
+
+def _fused_differences(model: mjx.Model) -> Iterator[str]:
+    if may_stop_short(model) and not model.opt.disableflags & _Disable.CONSTRAINT:
+        yield (
+            f"With iterations='{model.opt.iterations}', its solver may stop short of the solution, "
+            "which the fused engine always finds. Leave it at its default."
+        )
 
 
 def _contact_differences(model: mjx.Model, pairs: dict[tuple[int, int], str]) -> Iterator[str]:
@@ -79,16 +86,11 @@ def _solver_differences(model: mjx.Model) -> Iterator[str]:
         (two_sided, model.jnt_range, model.jnt_margin),
         (model.tendon_limited.astype(bool), model.tendon_range, model.tendon_margin),
     ]:
-        width = np.diff(_known(bounds))[:, 0]
-        if (limited & (width > 0) & (width < 2 * _known(margin))).any():
+        width = np.diff(known(bounds))[:, 0]
+        if (limited & (width > 0) & (width < 2 * known(margin))).any():
             yield (
                 "A range is narrower than twice its margin, and MJX applies only the nearer of "
                 "its two limits. Use a smaller margin, or an equality."
             )
-    if any((np.diff(_known(getattr(model, x))[:, :2]) < 0).any() for x in _IMPEDANCES.split()):
+    if any((np.diff(known(getattr(model, x))[:, :2]) < 0).any() for x in _IMPEDANCES.split()):
         yield "MJX holds a solimp that falls at its second value. Make the first no larger."
-
-
-def _known(value: ArrayLike) -> np.ndarray:
-    """The value, or zeros if it is traced."""
-    return np.zeros(value.shape) if isinstance(value, jax.core.Tracer) else np.asarray(value)

@@ -1,6 +1,6 @@
 """The dynamics of a tree of hinges and slides, from an MJX model, in Featherstone's 6 x 6 matrices.
 
-The forward dynamics are the fused engine's source: `fuse` folds the matrices' zeros away. The
+The fused engine uses the forward dynamics in free space: `fuse` folds the matrices' zeros away. The
 inverse dynamics give the MJX engine its gradient, in few operations that take all links at once.
 A link is the frame that one joint moves, and spatial vectors are (angular, linear) in it.
 """
@@ -15,11 +15,14 @@ from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.geometry.kinematics import product
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.fused.actuators import actuate
+from mjx_insert.physics.fused.bodies import symmetric
+from mjx_insert.physics.fused.forces import compensation, gravity
+from mjx_insert.physics.fused.options import enabled
+from mjx_insert.physics.positions import rotation_matrix, skew
 
 Matrix = Float[Array, "6 6"]
 Vector = Float[Array, "6"]
-
-_Disable = mujoco.mjtDisableBit
 
 
 class _Link(NamedTuple):
@@ -67,7 +70,7 @@ def unbalanced_force(
 
 def implicit_damping(model: mjx.Model) -> Float[Array, " nv"]:
     """The rotor inertia that the Euler step adds, to take damping implicitly."""
-    return model.opt.timestep * model.dof_damping * _enabled(model, _Disable.mjDSBL_EULERDAMP)
+    return model.opt.timestep * model.dof_damping * enabled(model, "eulerdamp", "damper")
 
 
 def _newton_euler(
@@ -111,8 +114,8 @@ def _articulated_body(
         mobility = 1 / (link.axis @ momentum + rotor[i])
         coupling[i], alone[i] = momentum * mobility, (force[i] - link.axis @ bias[i]) * mobility
         if link.parent >= 0:
-            felt = _symmetric(inertia[i] - jnp.outer(momentum, coupling[i]))
-            inertia[link.parent] += _symmetric(from_parent[i].T @ (felt @ from_parent[i]))
+            felt = symmetric(inertia[i] - jnp.outer(momentum, coupling[i]))
+            inertia[link.parent] += symmetric(from_parent[i].T @ (felt @ from_parent[i]))
             passed_on = bias[i] + felt @ coriolis[i] + momentum * alone[i]
             bias[link.parent] += from_parent[i].T @ passed_on
     # Outward again: the accelerations.
@@ -130,18 +133,20 @@ def _links(model: mjx.Model) -> list[_Link]:
     carriers = {0: (-1, jnp.eye(6))}
     for body in range(1, model.nbody):
         carrier, to_body = carriers[model.body_parentid[body]]
-        to_body = _transform(_rotation(model.body_quat[body]), model.body_pos[body]) @ to_body
+        to_body = _transform(rotation_matrix(model.body_quat[body]), model.body_pos[body]) @ to_body
         for joint in model.body_jntadr[body] + np.arange(model.body_jntnum[body]):
             empty = jnp.zeros((6, 6))
             links.append(_Link(carrier, to_body, _joint_axis(model, joint), empty, empty))
             carrier, to_body = len(links) - 1, jnp.eye(6)
         carriers[body] = carrier, to_body
         if carrier >= 0:
-            inertial_frame = _transform(_rotation(model.body_iquat[body]), model.body_ipos[body])
+            inertial_frame = _transform(
+                rotation_matrix(model.body_iquat[body]), model.body_ipos[body]
+            )
             to_center, masses = inertial_frame @ to_body, jnp.full(3, model.body_mass[body])
             moments = jnp.concatenate([model.body_inertia[body], masses])
-            inertia, link = _symmetric(to_center.T * moments @ to_center), links[carrier]
-            weight = link.weight + (1 - _compensation(model, body)) * inertia
+            inertia, link = symmetric(to_center.T * moments @ to_center), links[carrier]
+            weight = link.weight + (1 - compensation(model)[body]) * inertia
             links[carrier] = link._replace(inertia=link.inertia + inertia, weight=weight)
     return links
 
@@ -155,7 +160,7 @@ def _joint_axis(model: mjx.Model, joint: int) -> Vector:
     axis, anchor = model.jnt_axis[joint], model.jnt_pos[joint]
     if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE:
         return jnp.concatenate([jnp.zeros(3), axis])
-    return jnp.concatenate([axis, _skew(anchor) @ axis])
+    return jnp.concatenate([axis, skew(anchor) @ axis])
 
 
 def _from_parents(model: mjx.Model, links: list[_Link], qpos: Array) -> Float[Array, "nv 6 6"]:
@@ -172,67 +177,25 @@ def _from_parents(model: mjx.Model, links: list[_Link], qpos: Array) -> Float[Ar
 
 
 def _gravity(model: mjx.Model) -> Vector:
-    gravity = model.opt.gravity * _enabled(model, _Disable.mjDSBL_GRAVITY)
-    return jnp.concatenate([jnp.zeros(3), gravity])
+    return jnp.concatenate([jnp.zeros(3), gravity(model)])
 
 
 def _joint_force(model: mjx.Model, qpos: Array, qvel: Array, ctrl: Array) -> Array:
-    damping = model.dof_damping * _enabled(model, _Disable.mjDSBL_DAMPER)
-    spring = model.jnt_stiffness * _enabled(model, _Disable.mjDSBL_SPRING)
+    damping = model.dof_damping * enabled(model, "damper")
+    spring = model.jnt_stiffness * enabled(model, "spring")
     passive = -damping * qvel - spring * (qpos - model.qpos_spring)
-    return _actuation(model, qpos, qvel, ctrl) + passive
-
-
-def _actuation(model: mjx.Model, qpos: Array, qvel: Array, ctrl: Array) -> Array:
-    """Joint forces from motors and servos."""
-    if not model.nu or not _enabled(model, _Disable.mjDSBL_ACTUATION):
-        return jnp.zeros(model.nv)
-    moment = model.actuator_gear[:, :1] * np.eye(model.nv)[model.actuator_trnid[:, 0]]
-    clamped = model.actuator_ctrllimited & _enabled(model, _Disable.mjDSBL_CLAMPCTRL)
-    force = model.actuator_gainprm[:, 0] * _clip(ctrl, clamped, model.actuator_ctrlrange)
-    offset, stiffness, damping = model.actuator_biasprm[:, :3].T
-    affine = model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE
-    force += affine * (offset + stiffness * (moment @ qpos) + damping * (moment @ qvel))
-    force = _clip(force, model.actuator_forcelimited, model.actuator_forcerange)
-    return _clip(force @ moment, model.jnt_actfrclimited, model.jnt_actfrcrange)
-
-
-def _compensation(model: mjx.Model, body: int) -> Array:
-    # MJX drops all passive forces, this one too, once springs and dampers are both disabled.
-    passive = _enabled(model, _Disable.mjDSBL_SPRING) or _enabled(model, _Disable.mjDSBL_DAMPER)
-    return model.body_gravcomp[body] * (passive and bool(model.flg_gravcomp))
-
-
-def _enabled(model: mjx.Model, flag: int) -> bool:
-    return not model.opt.disableflags & int(flag)
-
-
-def _clip(values: Array, limited: np.ndarray, bounds: Array) -> Array:
-    return jnp.where(limited.astype(bool), jnp.clip(values, bounds[:, 0], bounds[:, 1]), values)
-
-
-# These are jitted so that each is traced once, and not for every link.
-@jax.jit
-def _skew(vector: Float[Array, "3"]) -> Float[Array, "3 3"]:
-    x, y, z = vector
-    return jnp.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-
-
-@jax.jit
-def _rotation(quaternion: Float[Array, "4"]) -> Float[Array, "3 3"]:
-    skew = _skew(quaternion[1:])
-    return jnp.eye(3) + 2 * (quaternion[0] * skew + skew @ skew) / (quaternion @ quaternion)
+    return actuate(model, qpos, qvel, jnp.zeros(0), ctrl).force + passive
 
 
 @jax.jit
 def _transform(rotation: Float[Array, "3 3"], position: Float[Array, "3"]) -> Matrix:
     """Takes motion vectors into the frame that has this pose."""
-    return jnp.block([[rotation.T, jnp.zeros((3, 3))], [-rotation.T @ _skew(position), rotation.T]])
+    return jnp.block([[rotation.T, jnp.zeros((3, 3))], [-rotation.T @ skew(position), rotation.T]])
 
 
 @jax.jit
 def _cross_matrix(motion: Vector) -> Matrix:
-    angular, linear = _skew(motion[:3]), _skew(motion[3:])
+    angular, linear = skew(motion[:3]), skew(motion[3:])
     return jnp.block([[angular, jnp.zeros((3, 3))], [linear, angular]])
 
 
@@ -248,8 +211,3 @@ def _apply(matrices: Float[Array, "nv 6 6"], vectors: Float[Array, "*nv 6"]) -> 
 
 def _swap(vectors: Float[Array, "nv 6"]) -> Float[Array, "nv 6"]:
     return vectors.reshape(-1, 2, 3)[:, ::-1].reshape(-1, 6)
-
-
-def _symmetric(matrix: Matrix) -> Matrix:
-    """Mirrors the upper triangle, so that the lower one is never computed."""
-    return jnp.where(np.tri(6, dtype=bool), matrix.T, matrix)

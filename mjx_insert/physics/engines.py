@@ -11,14 +11,16 @@ from mjx_insert.codegen.compiler import compiler_problem
 from mjx_insert.codegen.cuda import cuda_problem
 from mjx_insert.errors import EngineError
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.flags import may_be_nonzero
+from mjx_insert.physics.fused.options import enabled, has_fluid
+from mjx_insert.physics.fused.support import unsupported
+from mjx_insert.physics.state import Inputs
 
 Engine = Literal["auto", "mjx", "fused"]
 TrainingEngine = Literal["auto", "mjx", "fused", "cuda"]
 Adjoint = Literal["autodiff", "inverse"]
 Path = Literal["autodiff", "inverse", "fused"]
 """How a step is computed: by MJX with one of its adjoints, or by the fused engine."""
-
-MAX_JOINTS = 16
 
 
 class Choice(NamedTuple):
@@ -97,13 +99,20 @@ def _precision_problem() -> str | None:
 
 
 def _model_problem(model: mjx.Model) -> str | None:
-    features = f"more than {MAX_JOINTS} joints" if model.nv > MAX_JOINTS else ""
-    features = beyond_a_free_arm(model) or features
+    features = "; ".join(unsupported(model))
     return f"Fused kernels cannot do a model with {features}." if features else None
 
 
+def in_free_space(model: mjx.Model, inputs: Inputs) -> bool:
+    """Whether the articulated-body algorithm is all that a step needs."""
+    extras = [model.jnt_stiffnesspoly, model.dof_dampingpoly, inputs.xfrc_applied]
+    extras += [model.dof_frictionloss] * enabled(model, "constraint", "frictionloss")
+    hindered = model.nmocap or has_fluid(model) or may_be_nonzero(*extras)
+    return not (hindered or beyond_a_free_arm(model))
+
+
 def beyond_a_free_arm(model: mjx.Model) -> str:
-    """The model's features that only the whole of `mjx.step` handles."""
+    """The model's features that a tree of hinges and slides with plain motors lacks."""
     features = {
         "no joints": model.nv == 0,
         "free or ball joints": model.nq != model.nv,

@@ -18,13 +18,19 @@ _ROW_FIELDS = ("J", "pos", "margin", "frictionloss", "D", "aref", "force")
 
 def may_be_nonzero(*values: ArrayLike) -> bool:
     """False only if every value is known, while tracing, to be zero."""
-    return any(_possibly_nonzero(value).any() for value in values)
+    return any(possibly_nonzero(value).any() for value in values)
 
 
-def _possibly_nonzero(value: ArrayLike) -> np.ndarray:
+def possibly_nonzero(value: ArrayLike) -> np.ndarray:
+    """The same, for each number."""
     if isinstance(value, jax.core.Tracer):
         return np.ones(value.shape, bool)
     return np.asarray(value) != 0
+
+
+def known(value: ArrayLike) -> np.ndarray:
+    """The value, or zeros if it is traced."""
+    return np.zeros(value.shape) if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
 def refreshed(model: mjx.Model) -> mjx.Model:
@@ -32,9 +38,9 @@ def refreshed(model: mjx.Model) -> mjx.Model:
     private, options = model._impl, model.opt
     changes = {
         "_impl.dof_hasfrictionloss": private.dof_hasfrictionloss
-        | _possibly_nonzero(model.dof_frictionloss),
+        | possibly_nonzero(model.dof_frictionloss),
         "_impl.tendon_hasfrictionloss": private.tendon_hasfrictionloss
-        | _possibly_nonzero(model.tendon_frictionloss),
+        | possibly_nonzero(model.tendon_frictionloss),
         "flg_gravcomp": may_be_nonzero(model.body_gravcomp),
         # Wind acts only through these two.
         "opt._impl.has_fluid_params": may_be_nonzero(options.density, options.viscosity),

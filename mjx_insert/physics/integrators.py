@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mjx_insert.physics import forces, sparsity
-from mjx_insert.physics._mjx import deriv_expmap, mjx, next_activation
+from mjx_insert.physics._mjx import mjx, next_activation
 from mjx_insert.physics.flags import may_be_nonzero
-from mjx_insert.physics.positions import displace
+from mjx_insert.physics.positions import displace, rate_of_shift
 
 _Disable = mjx.DisableBit
 
@@ -150,7 +150,7 @@ def runge_kutta(
         qpos = displace(model, first.qpos, shift)
         data = data.replace(qpos=qpos, qvel=first.qvel + kick, act=first.act + activation)
         data = dynamics(model, data)
-        rates = _rate_of_shift(model, shift, data.qvel), data.qacc, data.act_dot
+        rates = rate_of_shift(model, shift, data.qvel), data.qacc, data.act_dot
         return (data, rates), rates
 
     rates = first.qvel, first.qacc, first.act_dot
@@ -165,12 +165,3 @@ def runge_kutta(
         qacc_warmstart=last.qacc,
         **{name: getattr(after, name) for name in ("time", "qvel", "act", "actuator_length")},
     )
-
-
-def _rate_of_shift(
-    model: mjx.Model, shift: Float[Array, " nv"], qvel: Float[Array, " nv"]
-) -> Float[Array, " nv"]:
-    """How fast a displacement grows. For a rotation vector, that is not the angular velocity."""
-    free, ball = model.jnt_type == mjx.JointType.FREE, model.jnt_type == mjx.JointType.BALL
-    turns = (model.jnt_dofadr + 3 * free)[free | ball, None] + np.arange(3)
-    return qvel.at[turns].set(jax.vmap(deriv_expmap)(shift[turns], qvel[turns]))

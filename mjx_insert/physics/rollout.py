@@ -10,10 +10,12 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from mjx_insert.errors import InputError
 from mjx_insert.physics import step
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.differences import warn_of_differences
 from mjx_insert.physics.engines import Adjoint, Engine, choose_path
 from mjx_insert.physics.pipeline import check_model, forward
 from mjx_insert.physics.positions import displace
-from mjx_insert.physics.step import Forces, PhysicsState, Scheme
+from mjx_insert.physics.state import Inputs, PhysicsState, at_rest, from_data, make_data
+from mjx_insert.physics.step import Forces, Scheme
 
 _ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."
 
@@ -45,10 +47,11 @@ class Trajectory(NamedTuple):
 def rollout(
     model: mjx.Model,
     policy: Callable[..., Any],
-    qpos: Float[ArrayLike, " nq"],
-    qvel: Float[ArrayLike, " nv"],
-    steps: int,
+    qpos: Float[ArrayLike, " nq"] | None = None,
+    qvel: Float[ArrayLike, " nv"] | None = None,
+    steps: int = 0,
     *,
+    data: mjx.Data | None = None,
     policy_state: PyTree = None,
     noise: Noise | None = None,
     substeps: int = 1,
@@ -63,16 +66,18 @@ def rollout(
 ) -> Trajectory:
     """Runs one episode. It is pure: add `jit`, `vmap` and `grad` as you need them.
 
-    With no options, the result is what repeated `mjx.step` gives. Matrix products, the policy's
+    With no options, the result is what repeated `step` gives. Matrix products, the policy's
     too, run at full precision: a GPU's TF32 would cost up to 0.4 mm at the end of an arm.
 
     Args:
         model: from `mjx.put_model(..., impl="jax")`.
         policy: `policy(qpos, qvel, step_index) -> ctrl`. With `policy_state`, it is
             `policy(qpos, qvel, step_index, state) -> (ctrl, state)`.
-        qpos: the position at the start.
-        qvel: the velocity at the start.
-        steps: how many times the policy acts.
+        qpos: the position at the start. Unless given, it is that of `data`, or else `qpos0`.
+        qvel: the velocity at the start. Unless given, it is that of `data`, or else zero.
+        steps: how many times the policy acts. It must be given.
+        data: the state to start from, with its time, activations and warm start. Its applied
+            forces, mocap poses and `eq_active` hold throughout.
         policy_state: the policy's first state, as any pytree.
         noise: a disturbance of the state after each control step.
         substeps: how many physics steps each `ctrl` is held for. Or the policy may return a row
@@ -85,10 +90,10 @@ def rollout(
         forces: `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`, at each physics step:
             a law of your own for contact or friction. `kept` is any pytree of floats, or None.
         fuse_forces: if false, the fused engine leaves `forces` to XLA, so it may search and loop.
-        engine: "fused" runs the physics as generated SIMD code, for arms in free space on a CPU.
+        engine: "fused" runs the physics as generated SIMD code on a CPU: see docs/engines.md.
             "auto" takes it where it can run, and "mjx" elsewhere.
         adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
-            is faster, for arms in free space, and right for first derivatives only.
+            is faster, for arms in free space.
         stack_policy_state: return the policy's state after every step, and not only the last.
 
     Raises:
@@ -100,10 +105,11 @@ def rollout(
     _check_counts(steps, substeps)
     step.check_scheme(model, scheme)
     path = choose_path(model, engine, adjoint)
-    start = step.initial_state(model, jnp.asarray(qpos), jnp.asarray(qvel))
-    _check_shape("qpos", start.qpos, model.nq, _ONE_EPISODE)
-    _check_shape("qvel", start.qvel, model.nv, _ONE_EPISODE)
+    start, inputs = _start(model, qpos, qvel, data)
+    warn_of_differences(model, path == "fused")
     _check_noise(model, noise, steps)
+
+    method = scheme, path, forces, fuse_forces
 
     def advance(carry: tuple[PhysicsState, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
         (state, memory), (index, disturbance) = carry, row
@@ -117,7 +123,7 @@ def rollout(
             _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
         state, kept = jax.lax.scan(
             lambda now, own: step.step_state(
-                model, now, ctrl if held else own, scheme, path, forces, fuse_forces
+                model, now, inputs._replace(ctrl=ctrl if held else own), *method
             ),
             state,
             None if held else ctrl,
@@ -134,9 +140,35 @@ def rollout(
         rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
         (_, memory), (states, ctrl, kept, stacked) = jax.lax.scan(body, (start, policy_state), rows)
         states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
-        recorded = None if record is None else _record(model, record, forces, states, ctrl)
+        recorded = (
+            None
+            if record is None
+            else _record(model, record, forces, states, inputs._replace(ctrl=ctrl))
+        )
     memory = stacked if stack_policy_state else memory
     return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded, kept)
+
+
+def _start(
+    model: mjx.Model, qpos: Any, qvel: Any, data: mjx.Data | None
+) -> tuple[PhysicsState, Inputs]:
+    if isinstance(qpos, mjx.Data) or not (
+        data is None or getattr(data, "impl", None) == mjx.Impl.JAX
+    ):
+        raise InputError(
+            "To start from a state, call rollout(model, policy, steps=..., data=data), with data "
+            "from mjx.make_data or mjx.put_data and impl='jax'."
+        )
+    blank = at_rest(model)
+    state, inputs = blank if data is None else from_data(data)
+    given = {"qpos": qpos, "qvel": qvel}
+    state = state._replace(**{k: jnp.asarray(x, float) for k, x in given.items() if x is not None})
+    for part, expected in zip((state, inputs), blank, strict=True):
+        for name, own, other in zip(part._fields, part, expected, strict=True):
+            if jnp.shape(own) != other.shape:
+                shapes = f"shape {jnp.shape(own)}, and this model needs {other.shape}"
+                raise InputError(f"{name} has {shapes}. {_ONE_EPISODE}")
+    return state, inputs
 
 
 def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
@@ -152,14 +184,14 @@ def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
 
 
 def _record(
-    model: mjx.Model, record: Callable, forces: Forces | None, states: PhysicsState, ctrl: Array
+    model: mjx.Model, record: Callable, forces: Forces | None, states: PhysicsState, inputs: Inputs
 ) -> PyTree:
     def row(state: PhysicsState, ctrl: Array) -> PyTree:
-        data = step.make_data(model, state, ctrl)
-        if forces:
-            data = data.replace(qfrc_applied=forces(state.qpos, state.qvel, ctrl, state.time)[0])
-        return record(forward(model, data))
+        force = forces(state.qpos, state.qvel, ctrl, state.time)[0] if forces else 0
+        given = inputs._replace(ctrl=ctrl, qfrc_applied=inputs.qfrc_applied + force)
+        return record(forward(model, make_data(model, state, given)))
 
+    ctrl = inputs.ctrl
     first, last = (ctrl, ctrl[-1:]) if ctrl.ndim == 2 else (ctrl[:, 0], ctrl[-1:, -1])
     return jax.vmap(row)(states, jnp.concatenate([first, last]))
 

@@ -13,7 +13,7 @@ def mass_matrix(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     data = mjx.tendon_armature(model, mjx.crb(model, data))
     if not model.ntendon or mjx.is_sparse(model):
         return data
-    return data.tree_replace({"_impl.M": data._impl.M * _related_dofs(model)})
+    return data.tree_replace({"_impl.M": data._impl.M * related_dofs(model)})
 
 
 def implicit_entries(model: mjx.Model) -> np.ndarray:
@@ -61,10 +61,11 @@ def actuators_on_one_branch(model: mjx.Model) -> np.ndarray:
 
 def _on_one_branch(model: mjx.Model, bodies: Iterable[int]) -> bool:
     dofs = np.isin(model.dof_bodyid, model.body_weldid[list(bodies)])
-    return bool(_related_dofs(model)[np.ix_(dofs, dofs)].all())
+    return bool(related_dofs(model)[np.ix_(dofs, dofs)].all())
 
 
-def _related_dofs(model: mjx.Model) -> np.ndarray:
+def related_dofs(model: mjx.Model) -> np.ndarray:
+    """The (nv, nv) mask of the pairs of which one is above the other."""
     above = np.eye(model.nv, dtype=bool)
     for dof, parent in enumerate(model.dof_parentid):
         if parent >= 0:

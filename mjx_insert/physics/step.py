@@ -1,8 +1,8 @@
-"""One step of MJX physics, on the few arrays that persist from step to step."""
+"""One step of physics, on either engine."""
 
 import functools
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax.numpy as jnp
 import mujoco
@@ -12,33 +12,14 @@ from mjx_insert.codegen.fusion import fuse
 from mjx_insert.errors import InputError
 from mjx_insert.physics import adjoint, dynamics, pipeline
 from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.engines import Path
+from mjx_insert.physics.engines import Path, in_free_space
+from mjx_insert.physics.fused import integrators
 from mjx_insert.physics.positions import displace
+from mjx_insert.physics.state import Inputs, PhysicsState, from_data, make_data
 
 Scheme = Literal["mujoco", "leapfrog"]
 Forces = Callable[[Array, Array, Array, Array], tuple[Float[Array, " nv"], PyTree]]
 """Takes `qpos`, `qvel`, `ctrl` and the time to a force on each joint, and anything to keep."""
-
-
-class PhysicsState(NamedTuple):
-    """What `mjx.step` reads of its own last result. A scan slows with each array it carries."""
-
-    time: Float[Array, ""]
-    qpos: Float[Array, " nq"]
-    qvel: Float[Array, " nv"]
-    act: Float[Array, " na"]
-    qacc_warmstart: Float[Array, " nv"]
-
-
-def initial_state(model: mjx.Model, qpos: Array, qvel: Array) -> PhysicsState:
-    """The state at time zero, in the widest float type that JAX has enabled."""
-    qpos, qvel = jnp.asarray(qpos, float), jnp.asarray(qvel, float)
-    return PhysicsState(jnp.zeros(()), qpos, qvel, jnp.zeros(model.na), jnp.zeros(model.nv))
-
-
-def make_data(model: mjx.Model, state: PhysicsState, ctrl: Float[Array, " nu"]) -> mjx.Data:
-    """An `mjx.Data` in this state, with nothing derived yet."""
-    return mjx.make_data(model, impl="jax").replace(ctrl=ctrl, **state._asdict())
 
 
 def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
@@ -55,40 +36,54 @@ def check_scheme(model: mjx.Model, scheme: Scheme) -> None:
 def step_state(
     model: mjx.Model,
     state: PhysicsState,
-    ctrl: Float[Array, " nu"],
+    inputs: Inputs,
     scheme: Scheme,
     path: Path,
     forces: Forces | None = None,
     fuse_forces: bool = True,
 ) -> tuple[PhysicsState, PyTree]:
     """Advances by the model's timestep, and passes on what `forces` kept."""
+    integrate = functools.partial(_integrate, model, scheme)
     if path != "fused":
         base = _mjx_step if path == "autodiff" else _step_with_inverse_adjoint
-        return _integrate(base, model, state, ctrl, scheme, forces)
+        return integrate(functools.partial(base, model), forces, state, inputs)
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        stages = functools.partial(integrators.runge_kutta, model, compiled=fuse)
+        return integrate(stages, fuse(forces) if forces and fuse_forces else forces, state, inputs)
+    unhindered = in_free_space(model, inputs)
+    source = functools.partial(_unhindered_step if unhindered else integrators.single_stage, model)
+
+    # What a kernel does not take as an argument is folded into it, if it is known.
+    def whole(before: PhysicsState, ctrl: Array) -> tuple[PhysicsState, PyTree]:
+        after, kept = integrate(source, forces, before, inputs._replace(ctrl=ctrl))
+        return after._replace(time=None), kept  # type: ignore[arg-type]
+
+    def in_a_kernel(before: PhysicsState, given: Inputs) -> PhysicsState:
+        return fuse(lambda before: source(before, given))(before)
+
     if forces and not fuse_forces:
-        return _integrate(_step_in_a_kernel, model, state, ctrl, scheme, forces)
-
-    def advance(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Array, PyTree]:
-        before = initial_state(model, qpos, qvel)._replace(time=time)
-        after, kept = _integrate(_step_to_fuse, model, before, ctrl, scheme, forces)
-        return after.qpos, after.qvel, kept
-
-    qpos, qvel, kept = fuse(advance)(state.qpos, state.qvel, ctrl, state.time)
-    return state._replace(time=state.time + model.opt.timestep, qpos=qpos, qvel=qvel), kept
+        after, kept = integrate(in_a_kernel, forces, state, inputs)
+    else:
+        bare = state._replace(qacc_warmstart=jnp.zeros(0)) if unhindered else state
+        after, kept = fuse(whole)(bare, inputs.ctrl)
+    warmstart = (state if unhindered else after).qacc_warmstart
+    return after._replace(time=state.time + model.opt.timestep, qacc_warmstart=warmstart), kept
 
 
 def _integrate(
-    base: Callable[[mjx.Model, PhysicsState, Array, Array], PhysicsState],
     model: mjx.Model,
-    state: PhysicsState,
-    ctrl: Array,
     scheme: Scheme,
+    base: Callable[[PhysicsState, Inputs], PhysicsState],
     forces: Forces | None,
+    state: PhysicsState,
+    inputs: Inputs,
 ) -> tuple[PhysicsState, PyTree]:
     def kick(qpos: Array, time: Array) -> tuple[PhysicsState, PyTree]:
-        no_force = jnp.zeros(model.nv), None
-        force, kept = forces(qpos, state.qvel, ctrl, time) if forces else no_force
-        return base(model, state._replace(qpos=qpos), ctrl, force), kept
+        if not forces:
+            return base(state._replace(qpos=qpos), inputs), None
+        force, kept = forces(qpos, state.qvel, inputs.ctrl, time)
+        pushed = inputs._replace(qfrc_applied=inputs.qfrc_applied + force)
+        return base(state._replace(qpos=qpos), pushed), kept
 
     if scheme == "mujoco":
         return kick(state.qpos, state.time)
@@ -99,22 +94,15 @@ def _integrate(
     return kicked._replace(qpos=displace(model, middle, half * kicked.qvel)), kept
 
 
-def _step_to_fuse(model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array) -> PhysicsState:
-    return _euler(model, state, dynamics.acceleration(model, state.qpos, state.qvel, ctrl, force))
-
-
-def _step_in_a_kernel(
-    model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array
-) -> PhysicsState:
-    acceleration = fuse(functools.partial(dynamics.acceleration, model))
-    return _euler(model, state, acceleration(state.qpos, state.qvel, ctrl, force))
+def _unhindered_step(model: mjx.Model, state: PhysicsState, inputs: Inputs) -> PhysicsState:
+    qacc = dynamics.acceleration(model, state.qpos, state.qvel, inputs.ctrl, inputs.qfrc_applied)
+    return _euler(model, state, qacc)
 
 
 def _step_with_inverse_adjoint(
-    model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array
+    model: mjx.Model, state: PhysicsState, inputs: Inputs
 ) -> PhysicsState:
-    data = make_data(model, state, ctrl).replace(qfrc_applied=force)
-    return _euler(model, state, adjoint.acceleration(model, data))
+    return _euler(model, state, adjoint.acceleration(model, make_data(model, state, inputs)))
 
 
 def _euler(model: mjx.Model, state: PhysicsState, qacc: Float[Array, " nv"]) -> PhysicsState:
@@ -123,7 +111,5 @@ def _euler(model: mjx.Model, state: PhysicsState, qacc: Float[Array, " nv"]) -> 
     return state._replace(time=state.time + timestep, qpos=state.qpos + timestep * qvel, qvel=qvel)
 
 
-def _mjx_step(model: mjx.Model, state: PhysicsState, ctrl: Array, force: Array) -> PhysicsState:
-    data = make_data(model, state, ctrl).replace(qfrc_applied=force)
-    data = pipeline.step(model, data)
-    return PhysicsState(*(getattr(data, field) for field in PhysicsState._fields))
+def _mjx_step(model: mjx.Model, state: PhysicsState, inputs: Inputs) -> PhysicsState:
+    return from_data(pipeline.step(model, make_data(model, state, inputs)))[0]

@@ -1,0 +1,119 @@
+"""The points at which two shapes may touch. All are always there, each with its distance."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.fused.bodies import Frame, attached
+
+_Geom = mjx.GeomType
+_CORNERS = np.array([*itertools.product((-1, 1), repeat=3)])
+
+
+class Shape(NamedTuple):
+    """A geom in the world."""
+
+    position: Float[Array, "3"]
+    rotation: Float[Array, "3 3"]
+    size: Float[Array, "3"]
+
+
+class Points(NamedTuple):
+    """Of one pair of shapes."""
+
+    distance: Float[Array, " points"]
+    position: Float[Array, "points 3"]
+    """Midway between the surfaces."""
+    frame: Float[Array, "3 3"]
+    """The normal, from the first shape to the second, and two tangents."""
+
+
+def shapes_of(model: mjx.Model, frames: Frame, geoms: np.ndarray) -> Shape:
+    """These geoms, on the bodies' frames."""
+    carriers = jax.tree.map(lambda each: each[model.geom_bodyid[geoms]], frames)
+    own = jax.vmap(attached)(carriers, model.geom_pos[geoms], model.geom_quat[geoms])
+    return Shape(own.position, own.rotation, model.geom_size[geoms])
+
+
+def _on_plane(plane: Shape, centers: Array, radius: Array, tangent: Array | None = None) -> Points:
+    normal = plane.rotation[:, 2]
+    distance = (centers - plane.position) @ normal - radius
+    position = centers - (radius + distance / 2)[:, None] * normal
+    return Points(distance, position, _frame(normal, tangent))
+
+
+def _plane_sphere(plane: Shape, sphere: Shape) -> Points:
+    return _on_plane(plane, sphere.position[None], sphere.size[0])
+
+
+def _plane_capsule(plane: Shape, capsule: Shape) -> Points:
+    axis = capsule.rotation[:, 2]
+    ends = capsule.position + np.array([[1], [-1]]) * capsule.size[1] * axis
+    return _on_plane(plane, ends, capsule.size[0], axis)
+
+
+def _plane_box(plane: Shape, box: Shape) -> Points:
+    corners = _CORNERS * box.size @ box.rotation.T
+    found = _on_plane(plane, box.position + corners, jnp.zeros(()))
+    # Only the corners below the centre touch, however deep it is.
+    return found._replace(distance=jnp.where(corners @ found.frame[0] > 0, 1e3, found.distance))
+
+
+def _balls(first: Array, second: Array, one: Shape, other: Shape) -> Points:
+    square = (second - first) @ (second - first)
+    length = jnp.sqrt(jnp.maximum(square, 1e-20))
+    normal = jnp.where(square > 1e-20, (second - first) / length, np.eye(3)[0])
+    distance = length - one.size[0] - other.size[0]
+    return Points(
+        distance[None], (first + (one.size[0] + distance / 2) * normal)[None], _frame(normal)
+    )
+
+
+def _nearest(capsule: Shape, point: Array) -> Array:
+    axis, half = capsule.rotation[:, 2], capsule.size[1]
+    return capsule.position + jnp.clip((point - capsule.position) @ axis, -half, half) * axis
+
+
+def _sphere_sphere(one: Shape, other: Shape) -> Points:
+    return _balls(one.position, other.position, one, other)
+
+
+def _sphere_capsule(sphere: Shape, capsule: Shape) -> Points:
+    return _balls(sphere.position, _nearest(capsule, sphere.position), sphere, capsule)
+
+
+def _capsule_capsule(one: Shape, other: Shape) -> Points:
+    """From the nearest point of the infinite lines, each segment's nearest to the other in turn."""
+    axis, other_axis = one.rotation[:, 2], other.rotation[:, 2]
+    across, offset = jnp.cross(axis, other_axis), other.position - one.position
+    along = jnp.cross(offset, other_axis) @ across / jnp.maximum(across @ across, 1e-12)
+    second = _nearest(other, one.position + jnp.clip(along, -one.size[1], one.size[1]) * axis)
+    return _balls(_nearest(one, second), second, one, other)
+
+
+def _frame(normal: Array, wish: Array | None = None) -> Float[Array, "3 3"]:
+    """As MuJoCo's. With pyramidal cones, the direction of the tangents changes the friction."""
+    tangent = jnp.where(abs(normal[1]) < 0.5, np.eye(3)[1], np.eye(3)[2])
+    if wish is not None:
+        flat = wish - (wish @ normal) * normal
+        upright = jnp.where(abs(normal[0]) < 0.5, np.eye(3)[0], tangent)
+        tangent = jnp.where(flat @ flat > 1e-14, flat, upright)
+    tangent -= (tangent @ normal) * normal
+    tangent /= jnp.sqrt(tangent @ tangent)
+    return jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
+
+
+COLLIDERS: dict[tuple[int, int], Callable[[Shape, Shape], Points]] = {
+    (_Geom.PLANE, _Geom.SPHERE): _plane_sphere,
+    (_Geom.PLANE, _Geom.CAPSULE): _plane_capsule,
+    (_Geom.PLANE, _Geom.BOX): _plane_box,
+    (_Geom.SPHERE, _Geom.SPHERE): _sphere_sphere,
+    (_Geom.SPHERE, _Geom.CAPSULE): _sphere_capsule,
+    (_Geom.CAPSULE, _Geom.CAPSULE): _capsule_capsule,
+}

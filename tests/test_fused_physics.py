@@ -1,0 +1,158 @@
+"""The fused engine's constraints, actuators and integrators, on drawn models, against C MuJoCo."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from mjx_insert.physics import step
+from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.positions import displace
+from mjx_insert.physics.state import from_data
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
+INTEGRATORS = "Euler", "implicitfast", "RK4"
+FIELDS = "qpos", "qvel", "act", "ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat"
+
+
+def drawn_model(seed):
+    """Two small trees that lie in a tilted floor, and in a ball that a mocap body holds."""
+    random = np.random.default_rng(seed)
+
+    def numbers(low, high, count=1):
+        return " ".join(map(str, np.atleast_1d(random.uniform(low, high, count))))
+
+    def maybe(text):
+        return text if random.random() < 0.5 else ""
+
+    def softness(kind=""):
+        solref = random.choice([f"{numbers(0.005, 0.05)} {numbers(0.5, 1.5)}", "-900 -40"])
+        solimp = f"{numbers(0.5, 0.95, 2)} {numbers(0.01, 0.2)} .3 {random.choice([1, 2, 2.5])}"
+        return maybe(f'solref{kind}="{solref}" solimp{kind}="{solimp}"')
+
+    def passive():
+        laws = (
+            maybe(f'{law}="{numbers(0, 1, random.choice([1, 3]))}"')
+            for law in ("damping", "stiffness")
+        )
+        return " ".join(
+            [*laws, maybe('frictionloss=".2"'), softness("friction"), softness("limit")]
+        )
+
+    def joint(name, kind):
+        if kind == "free":
+            return f'<joint name="{name}" type="free" {maybe("stiffness='2' damping='.1'")}/>'
+        limits = 'range="0 .3"' if kind == "ball" else f'range="-.2 .1" {maybe("margin='.2'")}'
+        scalar = (
+            ""
+            if kind == "ball"
+            else maybe('ref=".05" actuatorfrcrange="-1 1" actuatorgravcomp="true"')
+        )
+        return f"""<joint name="{name}" type="{kind}" axis="{numbers(-1, 1, 3)}" {maybe(limits)}
+            pos="{numbers(-0.1, 0.1, 3)}" armature=".01" {scalar} {passive()}/>"""
+
+    def body(joints, shape, inside=""):
+        bits = 'contype="0" conaffinity="2"' if shape == "box" else ""
+        return f"""<body pos="{numbers(-0.07, 0.07, 3)}" quat="{numbers(-1, 1, 4)}"
+            {maybe('gravcomp=".6"')}>{joints}
+            <geom type="{shape}" size="{numbers(0.05, 0.1, 3)}" quat="{numbers(-1, 1, 4)}"
+            pos="{numbers(-0.05, 0.05, 3)}" condim="{random.choice([1, 1, 3, 3, 4, 6])}" {bits}
+            friction="{numbers(0.2, 1)} .02 .01" {softness()} {maybe('margin=".01"')}
+            {maybe('priority="1"')}/>{inside}</body>"""
+
+    def actuator(target):
+        kind = random.choice(["none", "integrator", "filter", "filterexact"])
+        state = "" if kind == "none" else maybe('actearly="true" ') + maybe('actrange="-.3 .3"')
+        return f"""<general {target} gear="{numbers(0.5, 2)}" dyntype="{kind}" dynprm=".03" {state}
+            {maybe('ctrlrange="-.5 .5"')} {maybe('forcerange="-1 1"')}
+            {maybe('biastype="affine" biasprm=".1 -3 -.8"')}
+            {maybe('gaintype="affine"')} gainprm="2 .3 -.2"/>"""
+
+    def pick(*options):
+        return random.choice(options)
+
+    tip = body(joint("c", pick("hinge", "slide")), pick("sphere", "capsule"))
+    arm = body(joint("a", pick("hinge", "slide")) + joint("b", "hinge"), "capsule", tip)
+    other = body(
+        joint("d", pick("free", "ball")),
+        pick("sphere", "capsule", "box"),
+        maybe(body(joint("e", "hinge"), "sphere")),
+    )
+    across = maybe('<joint joint="e" coef=".5"/>') * ('name="e"' in other)
+    integrator = INTEGRATORS[seed % 3]
+    medium = maybe('density="300" viscosity=".5" wind="1 0 .3"') * (integrator != "implicitfast")
+    couplings = (
+        maybe(f'<joint joint1="a" {maybe("joint2='c'")} polycoef=".01 .5 .3 .2 .1" {softness()}/>'),
+        maybe('<tendon tendon1="t" polycoef=".02 0 0 0 0"/>'),
+    )
+    return mujoco.MjModel.from_xml_string(f"""<mujoco><compiler angle="radian"/>
+        <option timestep=".004" integrator="{integrator}" tolerance="0" {medium}
+        {maybe('impratio="3"')}/>
+        <worldbody><geom type="plane" size="1 1 1" pos="0 0 -.08"
+        zaxis="{numbers(-0.3, 0.3, 2)} 1" contype="3"/>
+        <body mocap="true" pos=".1 0 .1"><geom size=".05" condim="1"/></body>
+        {arm}{other}</worldbody>
+        <tendon><fixed name="t" armature=".02" {passive()} {maybe('range="-.1 .1"')}
+        {maybe('springlength="-.05 .05"')}>
+        <joint joint="a" coef=".7"/><joint joint="c" coef="-1.2"/>{across}</fixed></tendon>
+        <equality>{"".join(couplings)}</equality>
+        <actuator>{actuator('joint="b"')}{actuator('joint="c"')}{actuator('tendon="t"')}
+        <motor joint="d" gear="{numbers(-1, 1, 6)}"/></actuator></mujoco>""")
+
+
+def drawn_state(model, random):
+    data = mujoco.MjData(model)
+    mujoco.mj_integratePos(model, data.qpos, random.normal(0, 0.15, model.nv), 1)
+    for name in FIELDS[1:]:
+        getattr(data, name)[:] += random.normal(
+            0, 0.03 if "pos" in name else 0.5, getattr(data, name).shape
+        )
+    return {name: getattr(data, name).copy() for name in FIELDS}
+
+
+def in_c(model, fields, steps, nudge):
+    """The last state. `nudge` is a change of the first position, velocity and command."""
+    data = mujoco.MjData(model)
+    for name, value in fields.items():
+        getattr(data, name)[:] = value
+    mujoco.mj_integratePos(model, data.qpos, nudge[: model.nv], 1)
+    data.qvel += nudge[model.nv : 2 * model.nv]
+    data.ctrl += nudge[2 * model.nv :]
+    mujoco.mj_step(model, data, steps)
+    return np.r_[data.qpos, data.qvel, data.act]
+
+
+def differences(function, size, step=1e-6):
+    return np.transpose([(function(h) - function(-h)) / (2 * step) for h in step * np.eye(size)])
+
+
+def nudged(model, fields, nudge):
+    shift, kick, change = jnp.split(nudge, [model.nv, 2 * model.nv])
+    data = mjx.make_data(model, impl="jax").replace(**fields)
+    return data.replace(
+        qpos=displace(model, data.qpos, shift), qvel=data.qvel + kick, ctrl=data.ctrl + change
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
+    host, random = drawn_model(seed), np.random.default_rng(seed)
+    model, size = mjx.put_model(host, impl="jax"), 2 * host.nv + host.nu
+    states = [drawn_state(host, random) for _ in range(8)]
+    weights = random.normal(size=host.nq + host.nv + host.na)
+
+    def last(nudge, fields):
+        state, inputs = from_data(nudged(model, fields, nudge))
+        advance = lambda now, _: step.step_state(model, now, inputs, "mujoco", "fused")  # noqa: E731
+        end = jnp.concatenate(jax.lax.scan(advance, state, length=3)[0][1:4])
+        return end @ weights, end
+
+    batch = jax.tree.map(lambda *each: np.stack(each), *states)
+    found = jax.jit(jax.vmap(jax.grad(last, has_aux=True), (None, 0)))(jnp.zeros(size), batch)
+    for fields, gradient, end in zip(states, *found, strict=True):
+        expected = in_c(host, fields, 3, np.zeros(size))
+        np.testing.assert_allclose(end, expected, atol=1e-4 * abs(expected).max())
+        slopes = weights @ differences(lambda h, fields=fields: in_c(host, fields, 3, h), size)
+        np.testing.assert_allclose(gradient, slopes, atol=2e-3 * abs(slopes).max())
