@@ -185,14 +185,9 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm
     ],
     ids=["limit", "ball", "rk4", "fluid", "filter", "site"],
 )
-def test_an_unsupported_feature_is_named_or_falls_back(xml, feature):
-    model = load(xml)[1]
-    choice = choose_engine(model, "auto")
-    assert (choice.engine, feature in choice.reason) == ("mjx", True)
+def test_what_the_inverse_adjoint_cannot_do_is_named(xml, feature):
     with pytest.raises(EngineError, match=feature):
-        rollout(model, feedback(), *START, 3, engine="fused")
-    with pytest.raises(EngineError, match=feature):
-        rollout(model, feedback(), *START, 3, adjoint="inverse")
+        rollout(load(xml)[1], feedback(), *START, 3, adjoint="inverse")
 
 
 def test_auto_needs_a_cpu_float32_and_a_compiler(monkeypatch):

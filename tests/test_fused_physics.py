@@ -1,13 +1,17 @@
 """The fused engine's constraints, actuators and integrators, on drawn models, against C MuJoCo."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
 
+from mjx_insert import DifferenceWarning, EngineError, InputError, rollout
 from mjx_insert.physics import step
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.engines import choose_engine
 from mjx_insert.physics.positions import displace
 from mjx_insert.physics.state import from_data
 
@@ -144,9 +148,15 @@ def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
     weights = random.normal(size=host.nq + host.nv + host.na)
 
     def last(nudge, fields):
-        state, inputs = from_data(nudged(model, fields, nudge))
-        advance = lambda now, _: step.step_state(model, now, inputs, "mujoco", "fused")  # noqa: E731
-        end = jnp.concatenate(jax.lax.scan(advance, state, length=3)[0][1:4])
+        data = nudged(model, fields, nudge)
+        if seed:
+            state, inputs = from_data(data)
+            advance = lambda now, _: step.step_state(model, now, inputs, "mujoco", "fused")  # noqa: E731
+            end = jnp.concatenate(jax.lax.scan(advance, state, length=3)[0][1:4])
+        else:  # recording the activations traces MJX too, which is slow
+            options = {"data": data, "engine": "fused", "record": lambda now: now.act}
+            moved = rollout(model, lambda *_: data.ctrl, steps=3, **options)
+            end = jnp.r_[moved.qpos[-1], moved.qvel[-1], moved.recorded[-1]]
         return end @ weights, end
 
     batch = jax.tree.map(lambda *each: np.stack(each), *states)
@@ -156,3 +166,104 @@ def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
         np.testing.assert_allclose(end, expected, atol=1e-4 * abs(expected).max())
         slopes = weights @ differences(lambda h, fields=fields: in_c(host, fields, 3, h), size)
         np.testing.assert_allclose(gradient, slopes, atol=2e-3 * abs(slopes).max())
+
+
+SLED = """<mujoco><compiler angle="radian"/><option timestep=".004" {option}>{flag}</option>
+<worldbody><geom name="floor" type="plane" size="1 1 1" friction=".3"/><site name="top"/>
+<body name="sled" pos="0 0 .045"><joint type="slide" axis="1 0 0"/><joint type="slide"/>
+<joint name="pitch" axis="0 1 0" range="-.02 .02" damping=".01"/><site name="end"/>
+<geom name="hull" type="{shape}" size=".05 .1" zaxis="1 0 .1" friction=".5"/></body></worldbody>
+<actuator><position joint="pitch" kp="3" kv=".1"/></actuator>{more}</mujoco>"""
+SLIDING = {"qvel": np.array([1, -0.1, 2])}
+CHANGES = "body_mass", "geom_friction", "dof_frictionloss", "actuator_gainprm"
+
+
+def sled(option="", flag="", shape="capsule", more=""):
+    xml = SLED.format(option=option, flag=flag, shape=shape, more=more)
+    return (host := mujoco.MjModel.from_xml_string(xml)), mjx.put_model(host, impl="jax")
+
+
+def test_every_transformation_reaches_the_models_fields():
+    """Friction loss is zero in the MJCF. The Hessian is checked by differences of differences."""
+    original, model = sled('integrator="implicitfast"')
+
+    def changed(model, x):
+        pairs = zip(CHANGES, x, strict=True)
+        return {name: (getattr(model, name) + 0.02 * (name == CHANGES[2])) * y for name, y in pairs}
+
+    def ours(x):
+        own, policy = model.replace(**changed(model, x)), lambda *_: jnp.ones(1)
+        return rollout(own, policy, steps=8, engine="fused", **SLIDING).qvel[-1].sum()
+
+    def theirs(x):
+        host = copy.copy(original)
+        for name, value in changed(host, x).items():
+            getattr(host, name)[:] = value
+        return in_c(host, SLIDING | {"ctrl": 1}, 8, np.zeros(7))[3:].sum()
+
+    def slopes(x):
+        return differences(lambda h: theirs(x + h), 4, 1e-5)
+
+    def every(x):
+        return jax.jacfwd(ours)(x), jax.grad(ours)(x), jax.hessian(ours)(x)
+
+    points = np.array([[1, 1, 1, 1], [1.3, 0.8, 2, 0.5]])
+    for x, forward, reverse, hessian in zip(points, *jax.jit(jax.vmap(every))(points), strict=True):
+        np.testing.assert_allclose([forward, reverse], [slopes(x)] * 2, rtol=2e-3, atol=1e-4)
+        expected = differences(lambda h, x=x: slopes(x + h), 4, 1e-4)
+        np.testing.assert_allclose(hessian, expected, atol=3e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("integrator", ["implicitfast", "RK4"])
+def test_a_model_may_be_an_argument_and_take_forces_of_its_own(integrator):
+    host, model = sled(f'integrator="{integrator}"')
+    data = mjx.make_data(model, impl="jax").replace(time=jnp.array(2.0), qfrc_applied=jnp.ones(3))
+    host.opt.viscosity = 2
+
+    def run(model, data):
+        def forces(_qpos, _qvel, _ctrl, time):
+            return jnp.floor(time) * jnp.ones(3), None
+
+        options = {"data": data, "forces": forces, "fuse_forces": False, "engine": "fused"}
+        return rollout(model, lambda *_: jnp.zeros(1), steps=20, **options, **SLIDING).qvel[-1]
+
+    expected = in_c(host, SLIDING | {"qfrc_applied": 3}, 20, np.zeros(7))[3:]
+    thick = model.tree_replace({"opt.viscosity": jnp.array(2.0)})
+    np.testing.assert_allclose(jax.jit(run)(thick, data), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("parts", "words"),
+    [
+        ({"shape": "cylinder"}, "the plane 'floor' with the cylinder 'hull'.*contact='disable'"),
+        ({"option": 'cone="elliptic"'}, "elliptic.*pyramidal"),
+        ({"more": '<equality><connect body1="sled" anchor="0 0 0"/></equality>'}, "a connect"),
+        ({"more": '<actuator><motor site="end"/></actuator>'}, "other than on joints"),
+        (
+            {"more": '<tendon><spatial><site site="top"/><site site="end"/></spatial></tendon>'},
+            "spatial tendons",
+        ),
+    ],
+)
+def test_what_it_cannot_take_is_named_and_auto_falls_back(parts, words):
+    _, model = sled(**parts)
+    assert choose_engine(model, "auto").engine == "mjx"
+    with pytest.raises(EngineError, match=words):
+        rollout(model, lambda *_: jnp.zeros(model.nu), steps=1, engine="fused")
+
+
+def test_any_geoms_are_taken_once_contacts_are_off_and_a_short_solver_is_mentioned():
+    host, model = sled('cone="elliptic" iterations="1"', '<flag contact="disable"/>', "cylinder")
+    with pytest.warns(DifferenceWarning, match="iterations='1'"):
+        moved = rollout(model, lambda *_: jnp.zeros(1), steps=20, engine="fused", **SLIDING)
+    host.opt.iterations = 100
+    np.testing.assert_allclose(moved.qvel[-1], in_c(host, SLIDING, 20, np.zeros(7))[3:], atol=1e-4)
+
+
+def test_a_start_that_is_no_single_state_is_refused():
+    _, model = sled()
+    data = mjx.make_data(model, impl="jax")
+    with pytest.raises(InputError, match="data=data"):
+        rollout(model, lambda *_: jnp.zeros(1), data, steps=1)
+    with pytest.raises(InputError, match="xfrc_applied has shape"):
+        rollout(model, lambda *_: jnp.zeros(1), steps=1, data=data.replace(xfrc_applied=data.qvel))

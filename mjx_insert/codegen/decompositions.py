@@ -52,9 +52,9 @@ def decomposition(equation: Any, known: Sequence[bool]) -> Callable[..., Any] | 
     if name == "sort":
         return functools.partial(_sort, **parameters)
     if name in _MATRICES:
-        function = functools.partial(_MATRICES[name], **parameters)
+        function: Any = functools.partial(_MATRICES[name], **parameters)
         for _ in range(equation.invars[0].aval.ndim - 2):
-            function = jax.vmap(function)  # type: ignore[assignment]
+            function = jax.vmap(function)
         return function
     return None
 
@@ -88,7 +88,7 @@ def _by_unknown_indices(equation: Any) -> Callable[..., Any] | None:
         return _choose(starts, [x.shape[a] for a in axes], lambda at: bind(x, indices, at, new), -1)
 
     def bind(x: Array, indices: Array, at: Any, *new: Array) -> Array:
-        same = np.broadcast_to(np.array(at, indices.dtype), indices.shape)
+        same = np.broadcast_to(np.array(at).astype(indices.dtype), indices.shape)
         return equation.primitive.bind(x, same, *new, **parameters)
 
     if name == "gather":
@@ -98,7 +98,8 @@ def _by_unknown_indices(equation: Any) -> Callable[..., Any] | None:
 
 def _choose(starts: Any, lasts: Any, result: Callable[[Any], Array], first: int = 0) -> Array:
     """The result at these starts, each clipped to between `first` and its last."""
-    starts, chosen = [jnp.clip(x, first, last) for x, last in zip(starts, lasts, strict=True)], None
+    ranges, chosen = zip(starts, lasts, strict=True), None
+    starts = [jnp.clip(start.astype(int), first, last) for start, last in ranges]
     for at in itertools.product(*(range(first, last + 1) for last in lasts)):
         here = functools.reduce(jnp.logical_and, map(jnp.equal, starts, at))
         own = result([*map(np.int32, at)])
@@ -118,7 +119,11 @@ def _sort(*arrays: Array, dimension: int, num_keys: int, **_: Any) -> list[Array
     places = np.arange(len(rows[0]))
     for turn in places:
         partners = np.clip(places + 1 - 2 * ((places + turn) % 2), 0, places[-1])
-        low, high, swap = np.minimum(places, partners), np.maximum(places, partners), False
+        low, high, swap = (
+            np.minimum(places, partners),
+            np.maximum(places, partners),
+            jnp.array(False),
+        )
         for key in reversed(rows[:num_keys]):
             a, b = key[low], key[high]
             swap = (a > b) | ((a != a) & (b == b)) | ((a == b) & swap)

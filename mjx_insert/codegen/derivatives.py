@@ -19,7 +19,7 @@ def pull_back(
 ) -> list[Scalar]:
     """The vector-Jacobian product: the cotangent of each input."""
     nodes, totals = ancestors(outputs), dict[Scalar, Scalar]()
-    varying = _varying(inputs, nodes)
+    varying, ends = _varying(inputs, nodes), set(inputs)
 
     def send(target: Scalar, share: Scalar) -> None:
         if target in varying:
@@ -28,7 +28,7 @@ def pull_back(
     for output, cotangent in zip(outputs, cotangents, strict=True):
         send(output, cotangent)
     for node in reversed(nodes):
-        if totals.get(node, 0.0) != 0.0 and node.operation != "input":
+        if totals.get(node, 0.0) != 0.0 and node not in ends:
             for target, share in _shares(graph, node, totals[node], varying):
                 send(target, share)
     return [totals.get(node, 0.0) for node in inputs]

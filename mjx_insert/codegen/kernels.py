@@ -95,7 +95,7 @@ def as_function(graph: Graph, inputs: Scalars, outputs: Scalars, make: Any = Non
     """Calls a `Kernel`, or what `make` gives, for the outputs that vary. The rest are constants."""
     varying = [any(isinstance(value, Node) for value in each.flat) for each in outputs]
     results = [each for each, varies in zip(outputs, varying, strict=True) if varies]
-    compute = (make or _bound)(graph, inputs, results) if results else lambda *_, batch: []
+    compute: Any = (make or _bound)(graph, inputs, results) if results else lambda *_, batch: []
 
     def call(*values: Array, batch: tuple[int, ...] = ()) -> list[Array]:
         computed = iter(compute(*values, batch=batch))
@@ -177,7 +177,7 @@ def _jvp(values: Any, tangents: Any, *, kernel: Kernel, batch: tuple[int, ...]) 
     results = KERNEL.bind(*values, kernel=kernel, batch=batch)
     places = tuple(i for i, each in enumerate(tangents) if not isinstance(each, ad.Zero))
     linear, saved = kernel.tangent(places), results[len(results) - len(kernel.saved) :]
-    given = *values, *saved, *(tangents[place] for place in places)
+    given = *values, *jax.lax.stop_gradient(saved), *(tangents[place] for place in places)
     moved = KERNEL.bind(*given, kernel=linear, batch=batch) if linear.places else ()
     found = dict(zip(linear.places, moved, strict=True))
     zeros = (ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results)

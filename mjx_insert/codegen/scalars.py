@@ -126,7 +126,7 @@ class Graph:
             case "div", a, float(b) if b:
                 return self.apply("mul", a, 1 / b)
             case "pow", a, 0.0 | 1.0 | 2.0 | 3.0 | 4.0 as power:
-                return functools.reduce(functools.partial(self.apply, "mul"), [a] * int(power), 1.0)
+                return self.apply("mul", self.apply("pow", a, power - 1), a) if power else 1.0
             case "select", _, if_false, if_true if if_false == if_true == 0:
                 return if_true
             case "select", float(condition), if_false, if_true:

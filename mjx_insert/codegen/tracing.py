@@ -144,7 +144,7 @@ def _with_its_rule(
 
     def ruled(result: int, value: np.ndarray) -> np.ndarray:
         nodes = (
-            graph.custom(value[index], sources, functools.partial(slope, result, index))
+            graph.custom(value.item(index), sources, functools.partial(slope, result, index))
             for index in np.ndindex(value.shape)
         )
         return np.fromiter(nodes, object, value.size).reshape(value.shape)

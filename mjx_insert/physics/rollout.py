@@ -163,11 +163,11 @@ def _start(
     state, inputs = blank if data is None else from_data(data)
     given = {"qpos": qpos, "qvel": qvel}
     state = state._replace(**{k: jnp.asarray(x, float) for k, x in given.items() if x is not None})
-    for part, expected in zip((state, inputs), blank, strict=True):
-        for name, own, other in zip(part._fields, part, expected, strict=True):
-            if jnp.shape(own) != other.shape:
-                shapes = f"shape {jnp.shape(own)}, and this model needs {other.shape}"
-                raise InputError(f"{name} has {shapes}. {_ONE_EPISODE}")
+    expected = blank[0]._asdict() | blank[1]._asdict()
+    for name, value in (state._asdict() | inputs._asdict()).items():
+        if jnp.shape(value) != expected[name].shape:
+            shapes = f"shape {jnp.shape(value)}, and this model needs {expected[name].shape}"
+            raise InputError(f"{name} has {shapes}. {_ONE_EPISODE}")
     return state, inputs
 
 

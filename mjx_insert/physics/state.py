@@ -1,5 +1,6 @@
 """What a step of physics reads: the few arrays that persist, and what acts from outside."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -33,20 +34,15 @@ class Inputs(NamedTuple):
 
 def at_rest(model: mjx.Model) -> tuple[PhysicsState, Inputs]:
     """As `mj_resetData` leaves them, in the widest float type that JAX has enabled."""
-    zeros = (
-        np.zeros(each, jnp.result_type(float)) for each in (model.nu, model.nv, (model.nbody, 6))
-    )
-    mocap = np.flatnonzero(model.body_mocapid >= 0)
-    poses = (
-        x[mocap] if mocap.size else jnp.zeros((0, x.shape[1]))
-        for x in (model.body_pos, model.body_quat)
-    )
-    state = (
-        jnp.zeros(()),
-        jnp.asarray(model.qpos0, float),
-        *map(jnp.zeros, (model.nv, model.na, model.nv)),
-    )
-    return PhysicsState(*state), Inputs(*zeros, *poses, model.eq_active0.astype(bool))
+    # NumPy's zeros stay known under `jit`, so the fused engine folds them away.
+    zeros = functools.partial(np.zeros, dtype=jnp.result_type(float))
+    poses: Any = zeros((0, 3)), zeros((0, 4))
+    if (mocap := np.flatnonzero(model.body_mocapid >= 0)).size:
+        poses = model.body_pos[mocap], model.body_quat[mocap]
+    forces = zeros(model.nv), zeros((model.nbody, 6))
+    inputs = Inputs._make([zeros(model.nu), *forces, *poses, model.eq_active0.astype(bool)])
+    rest = map(jnp.zeros, (model.nv, model.na, model.nv))
+    return PhysicsState(jnp.zeros(()), jnp.asarray(model.qpos0, float), *rest), inputs
 
 
 def from_data(data: mjx.Data) -> tuple[PhysicsState, Inputs]:

@@ -1,6 +1,7 @@
 """What the fused engine cannot take, each with the way round."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -29,7 +30,7 @@ def unsupported(model: mjx.Model) -> Iterator[str]:
         yield from _contacts(model)
 
 
-def _features(model: mjx.Model) -> dict[str, object]:
+def _features(model: mjx.Model) -> dict[str, Any]:
     transmission, gain, bias = (
         model.actuator_trntype,
         model.actuator_gaintype,
