@@ -69,8 +69,9 @@ class Tangent(Kernel):
 
     def __init__(self, primal: Kernel, places: Places) -> None:
         self._sources = [primal.inputs[place] for place in places]
-        varying = varying_nodes(flat(self._sources), flat(primal.outputs))
-        self.places = [i for i, x in enumerate(primal.outputs) if not varying.isdisjoint(x.flat)]
+        results = primal.outputs[: len(primal.outputs) - len(primal.saved)]
+        varying = varying_nodes(flat(self._sources), flat(results))
+        self.places = [i for i, x in enumerate(results) if not varying.isdisjoint(x.flat)]
         """Of the outputs that have a derivative."""
         self._results = [primal.outputs[place] for place in self.places]
         self._tangents = [primal.graph.symbols(each.shape) for each in self._sources]

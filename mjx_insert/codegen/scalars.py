@@ -149,12 +149,12 @@ class Graph:
     ) -> list[Node]:
         """What the `carried` inputs end as, if they become `after` for as long as `going` holds."""
         after = [self.apply("select", going, *pair) for pair in zip(carried, after, strict=True)]
-        inside, outside = set(carried), []
-        for node in ancestors([going, *after]):
-            if inside.isdisjoint(node.arguments) and node not in inside:
-                outside.append(node)
-            else:
+        inside, reads = set(carried), [going, *after]
+        for node in ancestors(reads):
+            if not inside.isdisjoint(node.arguments):
                 inside.add(node)
+                reads += node.arguments
+        outside = (x for x in dict.fromkeys(reads) if isinstance(x, Node) and x not in inside)
         whole = self._node("loop", (*starts, *outside, float(len(self))))
         whole.detail = Loop(carried, going, after)
         return [self._node("exit", (whole, float(slot))) for slot in range(len(carried))]
