@@ -1,7 +1,7 @@
 """A scalar graph as a JAX operation. Its derivatives, of any order and mode, are kernels too."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -44,13 +44,17 @@ class Kernel:
         """Raises `EngineError` if it is too large."""
         return _source(self.inputs, self.outputs)
 
-    @functools.cache  # noqa: B019 (JAX's caches keep a kernel for as long)
-    def tangent(self, places: Places) -> "Tangent":
-        """Its derivative by the inputs at these places."""
-        return Tangent(self, places)
+    @functools.cached_property
+    def tangent(self) -> Callable[[Places], "Tangent"]:
+        """Gives its derivative by the inputs at some places. A scan asks several times."""
+        return functools.cache(functools.partial(Tangent, self))
 
-    @functools.cache  # noqa: B019
-    def transpose(self, linear: Places, seeded: Places) -> Any:
+    @functools.cached_property
+    def transpose(self) -> Callable[[Places, Places], Any]:
+        """`_transpose`, which is asked for as often."""
+        return functools.cache(self._transpose)
+
+    def _transpose(self, linear: Places, seeded: Places) -> Any:
         """Takes the other inputs and some outputs' cotangents to those of the `linear` inputs."""
         known = [each for place, each in enumerate(self.inputs) if place not in linear]
         sources, results = self.differentiated(linear)
