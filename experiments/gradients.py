@@ -15,7 +15,11 @@ import tyro
 import mjx_insert
 from mjx_insert.physics._mjx import mjx
 
-QUICK_COMPILE = {"xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE"}
+QUICK_COMPILE: dict[str, Any] = {
+    "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+}
 DIRECTIONS, NUDGE = 6, 1e-7
 STEPS = 20
 FLOOR = '<geom type="plane" size="1 1 1" condim="1" friction="0.4"/>'
@@ -133,43 +137,15 @@ def together(option: str, scenes: list[str]) -> tuple[mujoco.MjModel, np.ndarray
     return model, start, np.repeat(2 * list(range(len(parts))), sizes)
 
 
-def in_c(model: mujoco.MjModel) -> Callable[[np.ndarray], np.ndarray]:
-    exact = model.__copy__()
-    exact.opt.tolerance = 0  # or a difference would magnify what the solver leaves undone
-
-    def final_state(start: np.ndarray) -> np.ndarray:
-        data = mujoco.MjData(exact)
-        data.qpos, data.qvel = np.split(start, [model.nq])
-        mujoco.mj_step(exact, data, STEPS)
-        return np.concatenate([data.qpos, data.qvel])
-
-    return final_state
+def in_c(model: mujoco.MjModel, start: np.ndarray) -> np.ndarray:
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel = np.split(start, [model.nq])
+    mujoco.mj_step(model, data, STEPS)
+    return np.concatenate([data.qpos, data.qvel])
 
 
-def in_mjx(model: mujoco.MjModel) -> Callable[[np.ndarray, float], np.ndarray]:
-    device_model, step = (
-        mjx.put_model(model, impl="jax"),
-        jax.jit(mjx.step, compiler_options=QUICK_COMPILE),
-    )
-    blank = mjx.make_data(device_model)
-
-    def final_state(start: np.ndarray, tolerance: float) -> np.ndarray:
-        given = device_model.tree_replace({"opt.tolerance": jnp.array(tolerance)})
-        state = {
-            "qpos": start[: model.nq],
-            "qvel": start[model.nq :],
-            "qacc_warmstart": np.zeros(model.nv),
-        }
-        for _ in range(STEPS):
-            data = step(given, blank.replace(**state))
-            state = {name: np.asarray(getattr(data, name)) for name in state}
-        return np.concatenate([state["qpos"], state["qvel"]])
-
-    return final_state
-
-
-def ours(model: mujoco.MjModel, start: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
-    """The gradient of a weighted sum of the last state, and that state."""
+def ours(model: mujoco.MjModel, weights: np.ndarray) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """From the first state to the gradient of a weighted sum of the last, and the last itself."""
     device_model = mjx.put_model(model, impl="jax")
 
     def total(start: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -180,8 +156,8 @@ def ours(model: mujoco.MjModel, start: np.ndarray, weights: np.ndarray) -> list[
         last = jnp.concatenate([data.qpos, data.qvel])
         return weights @ last, last
 
-    result = jax.jit(jax.grad(total, has_aux=True), compiler_options=QUICK_COMPILE)(start)
-    return [np.asarray(array) for array in result]
+    compiled = jax.jit(jax.grad(total, has_aux=True), compiler_options=QUICK_COMPILE)
+    return lambda start: [np.asarray(array) for array in compiled(start)]
 
 
 def rows(group: str) -> Iterator[str]:
@@ -194,16 +170,16 @@ def rows(group: str) -> Iterator[str]:
     def differences(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return weights * np.array([function(start + h) - function(start - h) for h in nudges]) / 2
 
-    single, _ = ours(model, start, weights)
+    single, _ = ours(model, weights)(start)
+    model.opt.tolerance = 0  # or a difference would magnify what the solver leaves undone
     with jax.enable_x64():
-        gradient, last = ours(model, start, weights)
-        by_c, by_mjx = in_c(model), in_mjx(model)
-        values = by_mjx(start, model.opt.tolerance), by_c(start)
-        changes = differences(lambda x: by_mjx(x, 0.0)), differences(by_c)
+        both = ours(model, weights)
+        gradient, last = both(start)
+        changes = differences(lambda x: in_c(model, x)), differences(lambda x: both(x)[1])
     for index, name in enumerate(scenes):
         own = owner == index
         predicted = nudges[:, own] @ gradient[own]
-        errors = [error(last[own], value[own]) for value in values]
+        errors = [error(last[own], in_c(model, start)[own])]
         errors += [error(predicted, change[:, own].sum(axis=1)) for change in changes]
         errors += [error(single[own], gradient[own])]
         yield f"| {group} | {name} | {' | '.join(f'{size:.0e}' for size in errors)} |"
@@ -215,8 +191,8 @@ def error(result: np.ndarray, expected: np.ndarray) -> Any:
 
 def main(groups: tuple[str, ...] = tuple(GROUPS)) -> None:
     """Prints the table, for the groups named."""
-    print("| Group | Scene | Value, MJX | Value, C | Gradient, MJX | Gradient, C | float32 |")
-    print("|---|---|---|---|---|---|---|")
+    print("| Group | Scene | Value, C | Gradient, C | Gradient, own | float32 |")
+    print("|---|---|---|---|---|---|")
     for group in groups:
         print(*rows(group), sep="\n", flush=True)
         jax.clear_caches()

@@ -4,19 +4,22 @@ experiments/gradients.py covers more shapes, cones and solvers.
 """
 
 import copy
-import functools
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from against_c import differences, load, quick_jit
 
 from mjx_insert import GradientError, InputError, rollout, step
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.derivatives import guarded
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = [
+    pytest.mark.usefixtures("quick_compiles"),
+    pytest.mark.filterwarnings("ignore::mjx_insert.DifferenceWarning"),
+]
 # An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
 TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><size memory="100K"/><worldbody>
   <geom type="plane" size="1 1 1" friction="0.1"/>
@@ -44,25 +47,6 @@ STEPS = 15
 SLIDER = """<mujoco><option {option}/><worldbody><body>
   <joint type="slide" range="0 1" frictionloss="1"/><geom size="0.1" mass="2"/>
 </body></worldbody></mujoco>"""
-
-quick_jit = functools.partial(
-    jax.jit,
-    compiler_options={
-        "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
-        "xla_backend_optimization_level": 0,
-        "xla_llvm_disable_expensive_passes": True,
-    },
-)
-
-
-def load(xml, option=""):
-    model = mujoco.MjModel.from_xml_string(xml.format(option=option))
-    return model, mjx.put_model(model, impl="jax")
-
-
-def differences(function, point, nudge=1e-7):
-    nudges = nudge * np.eye(point.size).reshape(-1, *point.shape)
-    return np.array([(function(point + h) - function(point - h)) / (2 * nudge) for h in nudges])
 
 
 def toys_in_c(model, inputs):
@@ -115,7 +99,7 @@ def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
 
     for name, point in inputs.items():
         expected = differences(lambda x, n=name: weights @ toys_in_c(model, inputs | {n: x}), point)
-        # C gives a joint friction as soon as it is nudged from zero, and MJX has no row for it.
+        # A central difference at zero would make the friction negative. See test_changed_models.py.
         kept = np.ravel(point != 0) if name == "dof_frictionloss" else ...
         np.testing.assert_allclose(
             gradient[name].ravel()[kept], expected[kept], rtol=1e-4, atol=1e-5, err_msg=name
@@ -204,24 +188,12 @@ def test_guards_keep_values_and_remove_the_nan_of_a_discarded_branch():
     np.testing.assert_allclose(derivatives, [3, -0.64 + 0.5 / 1.25**0.5 + 0.75], rtol=1e-6)
 
 
-POST = """<mujoco><worldbody><geom name="post" type="cylinder" size="0.1 0.1"/>
-  <body><joint type="slide"/><geom size="0.1" condim="1"/></body></worldbody></mujoco>"""
-
-
-@pytest.mark.parametrize(
-    ("xml", "option", "message"),
-    [
-        (POST, "", r"sphere \(geom 1\) with the cylinder 'post'.*capsule"),
-        (SLIDER, 'solver="CG" iterations="6"', "CG with iterations='6'.*Newton"),
-    ],
-    ids=["cylinder", "CG"],
-)
-def test_what_has_no_gradient_is_refused_by_name_only_when_differentiated(xml, option, message):
-    model = load(xml, option)[1]
+def test_cg_with_few_iterations_is_refused_by_name_only_when_differentiated():
+    model = load(SLIDER, 'solver="CG" iterations="6"')[1]
     data = mjx.make_data(model)
     speed = jax.jit(lambda qpos: step(model, data.replace(qpos=qpos)).qvel[0])
     assert speed.eval_shape(data.qpos).shape == ()
-    with pytest.raises(GradientError, match=message):
+    with pytest.raises(GradientError, match=r"CG with iterations='6'.*Newton"):
         jax.eval_shape(jax.grad(speed), data.qpos)
 
 

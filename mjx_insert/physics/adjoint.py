@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, PyTree
 
@@ -30,7 +29,8 @@ def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     extras = [model.opt.density, model.opt.viscosity]
     if not model.opt.disableflags & (mjx.DisableBit.CONSTRAINT | mjx.DisableBit.FRICTIONLOSS):
         extras.append(model.dof_frictionloss)
-    in_vacuum = flags.refreshed(model).tree_replace({"opt._impl.has_fluid_params": False})
+    placed = pipeline.with_mocap_poses(model, data)
+    in_vacuum = flags.refreshed(placed).tree_replace({"opt._impl.has_fluid_params": False})
 
     def by_inverse() -> Array:
         return _by_inverse_dynamics(in_vacuum, data)
@@ -103,14 +103,8 @@ def _applied(model: mjx.Model, data: mjx.Data) -> Force:
 
 def _residual(model: mjx.Model, data: mjx.Data, qacc: Float[Array, " nv"]) -> Force:
     explicit = model.opt.disableflags | mjx.DisableBit.EULERDAMP
-    plain = forces.with_linear_laws(model, data).tree_replace({"opt.disableflags": explicit})
-    if model.nmocap:
-        bodies = np.flatnonzero(model.body_mocapid >= 0)
-        turns = data.mocap_quat / jnp.linalg.norm(data.mocap_quat, axis=1, keepdims=True)
-        plain = plain.replace(
-            body_pos=jnp.asarray(model.body_pos).at[bodies].set(data.mocap_pos),
-            body_quat=jnp.asarray(model.body_quat).at[bodies].set(turns),
-        )
+    plain = forces.with_linear_laws(forces.without_disabled_actuators(model), data)
+    plain = plain.tree_replace({"opt.disableflags": explicit})
     damping = model.opt.timestep * integrators.euler_damping(model, data.qvel) * qacc
     unbalanced = dynamics.unbalanced_force(plain, data.qpos, data.qvel, data.ctrl, qacc)
     return _applied(model, data) + unbalanced - damping

@@ -40,7 +40,7 @@ def refusing(value: PyTree, message: str) -> PyTree:
 def refusing_if(condition: Bool[Array, "..."], value: PyTree, message: str) -> PyTree:
     """`value`, whose derivative raises an error when it is computed while `condition` holds.
 
-    JAX passes on an error from compiled code as a `JaxRuntimeError`, with the same message.
+    JAX wraps an error from compiled code in one of its own, which ends with the same message.
     """
 
     def refuse() -> Any:
@@ -91,38 +91,39 @@ def guarded(function: Callable[[], PyTree]) -> PyTree:
 
     def apply(equation: Any, operands: list[Any]) -> Any:
         primitive = equation.primitive
-        if primitive in _GUARDS:
-            operands = _GUARDS[primitive](*operands)
         with equation.ctx.manager:
+            if primitive in _GUARDS:
+                return _GUARDS[primitive](*operands)
             return primitive.bind(*operands, **primitive.get_bind_params(equation.params))
 
     leaves = interpret(traced.jaxpr, traced.consts, apply, inline=False)
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
 
 
-def _guard_division(numerator: Array, denominator: Array) -> list[Array]:
+def _divide(numerator: Array, denominator: Array) -> Array:
     if not jnp.issubdtype(jnp.result_type(denominator), jnp.floating):
-        return [numerator, denominator]
+        return jax.lax.div_p.bind(numerator, denominator)
     # The derivative has the square of the denominator under it.
     singular = denominator * denominator < jnp.finfo(jnp.result_type(denominator)).tiny
-    return [frozen_where(singular, numerator), frozen_where(singular, denominator)]
+    return frozen_where(singular, numerator) / frozen_where(singular, denominator)
 
 
-def _guard_root(square: Array) -> list[Array]:
-    return [frozen_where(square <= 0, square)]
+def _root(square: Array) -> Array:
+    return jnp.sqrt(frozen_where(square <= 0, square))
 
 
-def _guard_power(base: Array, exponent: Array) -> list[Array]:
-    if not jnp.issubdtype(jnp.result_type(exponent), jnp.floating):
-        return [base, exponent]
+def _power(base: Array, exponent: Array) -> Array:
     # A power of a negative base may be NaN, and would spoil the derivative of what multiplies it.
     # So this guard alone changes a value, and only one that MJX goes on to discard.
-    base = jnp.where(jnp.isfinite(base**exponent), base, 1)
-    return [base, frozen_where(base < 0, exponent)]
+    usable = jnp.isfinite(base**exponent) & (base != 0)
+    general = jnp.where(usable, base, 1) ** frozen_where(base < 0, exponent)
+    # At zero, repeated derivatives of the general rule reach zero times a negative power of zero.
+    at_zero = sum(jnp.where(exponent == order, base**order, 0) for order in range(4))
+    return jnp.where(base == 0, at_zero, general)
 
 
-_GUARDS: dict[core.Primitive, Callable[..., list[Array]]] = {
-    jax.lax.div_p: _guard_division,
-    jax.lax.sqrt_p: _guard_root,
-    jax.lax.pow_p: _guard_power,
+_GUARDS: dict[core.Primitive, Callable[..., Array]] = {
+    jax.lax.div_p: _divide,
+    jax.lax.sqrt_p: _root,
+    jax.lax.pow_p: _power,
 }

@@ -95,13 +95,7 @@ def fluid(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
 
 def actuation(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """`mjx.fwd_actuation`, with `actearly` and `actuatorgroupdisable`."""
-    groups = [group for group in range(31) if model.opt._impl.disableactuator >> group & 1]
-    enabled = ~np.isin(model.actuator_group, groups)
-    if not enabled.all():
-        model = model.replace(
-            actuator_gainprm=model.actuator_gainprm * enabled[:, None],
-            actuator_biasprm=model.actuator_biasprm * enabled[:, None],
-        )
+    model = without_disabled_actuators(model)
     now = mjx.fwd_actuation(model, data)
     early = np.repeat(model.actuator_actearly, model.actuator_actnum)
     if early.any():
@@ -109,7 +103,22 @@ def actuation(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         now = mjx.fwd_actuation(model, data.replace(act=act)).replace(
             act=data.act, act_dot=now.act_dot
         )
-    return now.replace(act_dot=now.act_dot * np.repeat(enabled, model.actuator_actnum))
+    return now.replace(act_dot=now.act_dot * np.repeat(_enabled(model), model.actuator_actnum))
+
+
+def without_disabled_actuators(model: mjx.Model) -> mjx.Model:
+    """The model with no gain and no bias in the actuators of its disabled groups."""
+    if (enabled := _enabled(model)[:, None]).all():
+        return model
+    return model.replace(
+        actuator_gainprm=model.actuator_gainprm * enabled,
+        actuator_biasprm=model.actuator_biasprm * enabled,
+    )
+
+
+def _enabled(model: mjx.Model) -> np.ndarray:
+    groups = [group for group in range(31) if model.opt._impl.disableactuator >> group & 1]
+    return ~np.isin(model.actuator_group, groups)
 
 
 def actuator_lengths(model: mjx.Model, data: mjx.Data) -> mjx.Data:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from mjx_insert.errors import InputError
@@ -52,6 +53,18 @@ def check_model(model: mjx.Model) -> None:
         )
 
 
+def with_mocap_poses(model: mjx.Model, data: mjx.Data) -> mjx.Model:
+    """The model with its mocap bodies placed. MJX moves them, and leaves their children behind."""
+    bodies = np.flatnonzero(model.body_mocapid >= 0)
+    if not np.isin(bodies, model.body_parentid).any():
+        return model
+    turns = data.mocap_quat / jnp.linalg.norm(data.mocap_quat, axis=1, keepdims=True)
+    return model.replace(
+        body_pos=jnp.asarray(model.body_pos).at[bodies].set(data.mocap_pos),
+        body_quat=jnp.asarray(model.body_quat).at[bodies].set(turns),
+    )
+
+
 def _run(
     stages: Callable[[mjx.Model, mjx.Data], mjx.Data], model: mjx.Model, data: mjx.Data
 ) -> mjx.Data:
@@ -65,7 +78,7 @@ def _run(
         )
     warn_of_differences(model)
     with jax.default_matmul_precision("highest"):
-        after = flags.with_fresh_flags(stages, model, data)
+        after = flags.with_fresh_flags(stages, with_mocap_poses(model, data), data)
     # With float64 enabled MJX widens some integers, and a `lax.scan` would reject the result.
     return jax.tree.map(
         lambda old, new: new.astype(jnp.result_type(old)) if _is_integer(new) else new, data, after
