@@ -1,0 +1,31 @@
+"""The examples on other people's models. Each figure here is measured in C MuJoCo."""
+
+import runpy
+
+import numpy as np
+from conftest import ROOT
+
+
+def outcome(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]()
+
+
+def test_masses_and_friction_are_identified_and_predict_another_motion():
+    result = outcome("identify")
+    assert result["relative_error"] < 0.02
+    assert result["after"] < result["before"] / 50
+
+
+def test_gauss_newton_swings_the_pole_up():
+    result = outcome("swing_up")
+    assert result["pole"] < np.radians(0.5)
+    assert result["cart"] < 0.01
+    assert result["speed"] < 0.05
+
+
+def test_the_hopper_learns_to_hop_forward_without_falling():
+    scores = outcome("hopper")
+    distance, upright, flying = scores["trained"]
+    assert distance > 3.5 + scores["zero"][0]
+    assert upright >= 0.8 > scores["zero"][1]
+    assert flying > 0.3  # it hops, and does not just lean or slide
