@@ -12,6 +12,7 @@ from mjx_insert import DifferenceWarning, EngineError, InputError, rollout
 from mjx_insert.physics import step
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import choose_engine
+from mjx_insert.physics.grazing import grazing_geoms
 from mjx_insert.physics.positions import displace
 from mjx_insert.physics.state import from_data
 
@@ -267,3 +268,12 @@ def test_a_start_that_is_no_single_state_is_refused():
         rollout(model, lambda *_: jnp.zeros(1), data, steps=1)
     with pytest.raises(InputError, match="xfrc_applied has shape"):
         rollout(model, lambda *_: jnp.zeros(1), steps=1, data=data.replace(xfrc_applied=data.qvel))
+
+
+@pytest.mark.parametrize(("height", "axis", "grazes"), [(0.6, 0, 1), (0.601, 0, 0), (0.6, 1, 0)])
+def test_a_geom_that_is_held_exactly_on_a_plane_is_found(height, axis, grazes):
+    xml = f"""<mujoco><worldbody><geom type="plane" size="1 1 1" pos="0 0 .1"/>
+    <body pos="0 0 {height}" euler="0 0 30"><joint type="slide" axis="1 0 {axis}"/><joint/>
+    <geom size=".5" pos=".2 0 0"/></body></worldbody></mujoco>"""
+    model = mjx.put_model(mujoco.MjModel.from_xml_string(xml), impl="jax")
+    assert grazing_geoms(model) == [1] * grazes

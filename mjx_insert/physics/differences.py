@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Iterator
 
+import mujoco
 import numpy as np
 
 from mjx_insert.errors import DifferenceWarning
 from mjx_insert.physics._mjx import custom_number, mjx
 from mjx_insert.physics.collisions import describe_pairs, is_exact, is_searched
-from mjx_insert.physics.flags import known
+from mjx_insert.physics.flags import known, may_be_nonzero
+from mjx_insert.physics.grazing import grazing_geoms
 from mjx_insert.physics.solver import may_stop_short
 
 _Disable = mjx.DisableBit
@@ -21,7 +23,7 @@ _warned: set[tuple[bytes, str]] = set()
 
 def warn_of_differences(model: mjx.Model, fused: bool = False) -> None:
     """Warns, once for each model and cause, where it will not move as it does in C MuJoCo."""
-    for cause in (_fused_differences if fused else differences)(model):
+    for cause in (*(_fused_differences if fused else differences)(model), *_grazing(model)):
         if (key := (model.names + str(model.signature).encode(), cause)) not in _warned:
             warnings.warn(f"This model differs from C MuJoCo. {cause}", DifferenceWarning, 2)
             _warned.add(key)
@@ -33,7 +35,7 @@ def differences(model: mjx.Model) -> Iterator[str]:
         yield "MJX ignores delay, nsample and interval. Keep a delay in the policy's state."
     if model.opt.enableflags & (mjx.EnableBit.SLEEP | mjx.EnableBit.IPC):
         yield "MJX ignores the flags sleep and ipc. Disable them."
-    medium = known(model.opt.density).any() or known(model.opt.viscosity).any()
+    medium = may_be_nonzero(model.opt.density, model.opt.viscosity)
     if medium and known(model.geom_fluid)[:, 0].any():
         yield "MJX takes fluidshape='ellipsoid' for the inertia-based fluid model. Remove it."
     if model.opt.disableflags & _Disable.CONSTRAINT:
@@ -45,6 +47,16 @@ def differences(model: mjx.Model) -> Iterator[str]:
     rubbing = known(model.dof_frictionloss).any() or known(model.tendon_frictionloss).any()
     if pairs or limited or rubbing or model.neq:
         yield from _solver_differences(model)
+
+
+def _grazing(model: mjx.Model) -> Iterator[str]:
+    if not model.opt.disableflags & (_Disable.CONSTRAINT | _Disable.CONTACT):
+        for geom in grazing_geoms(model):
+            name = mjx.id2name(model, mujoco.mjtObj.mjOBJ_GEOM, geom)
+            yield (
+                f"The joints hold the geom {name or int(geom)!r} exactly on a plane, so rounding "
+                "decides whether it touches and rubs. Move it up or down by a millimetre."
+            )
 
 
 def _fused_differences(model: mjx.Model) -> Iterator[str]:
@@ -60,7 +72,8 @@ def _contact_differences(model: mjx.Model, pairs: dict[tuple[int, int], str]) ->
         if is_searched(kinds):
             yield (
                 f"MJX finds the contact of {pair} only roughly, and there is no gradient while "
-                "they touch. Use a capsule, or part the pair with contype and conaffinity."
+                "they touch. While they are apart, their contact has only the first derivative of "
+                "its distance. Use a capsule, or part the pair with contype and conaffinity."
             )
         elif not is_exact(kinds):
             yield (
