@@ -157,7 +157,15 @@ def test_set_constants_matches_mj_set_const():
         <weld body1="free" body2="slider" anchor="1 1 0"/>
         <weld body1="free" relpose="1 0 0 0 1 0 0"/></equality></mujoco>""")
     random = np.random.default_rng(0)
-    names = ["body_mass", "body_inertia", "body_pos", "dof_armature", "geom_size", "site_pos", "qpos0"]
+    names = [
+        "body_mass",
+        "body_inertia",
+        "body_pos",
+        "dof_armature",
+        "geom_size",
+        "site_pos",
+        "qpos0",
+    ]
     fields = {name: x * random.uniform(1, 2, x.shape) for name, x in read(model, names).items()}
     fields["qpos0"][4:8] = [0.6, 0, 0.8, 0]
     fields["qpos0"][8] = 1

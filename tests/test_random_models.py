@@ -166,3 +166,27 @@ def test_values_and_derivatives_match_c_mujoco(seed):
                 )
                 expected = pytest.approx((ahead - behind) / 2e-7, rel=1e-4, abs=1e-5)
                 assert float(slopes[name]) == expected, name
+
+
+def test_implicitfast_matches_c_mujoco_with_every_actuator_in_and_out_of_saturation():
+    xml = f"""<mujoco><option integrator="implicitfast" timestep=".01" actuatorgroupdisable="3"/>
+      <default><geom type="box" size=".1 .2 .3" mass="1" contype="0"/></default>
+      <worldbody><site name="elbow"/>
+        <body pos=".3 0 0"><freejoint/><geom/><site name="hand" pos="0 .1 0"/></body>
+        <body><joint name="ball" type="ball"/><geom/></body>
+        <body><joint name="c" actuatorfrcrange="-3 3"/><geom/><site name="side" pos="0 1 0"/></body>
+        <body><joint name="a" type="slide" axis="1 0 0" actuatorfrcrange="-2 2"/>
+          <joint name="b" type="slide" axis="0 1 0"/><geom/></body></worldbody>
+      <tendon><fixed name="fixed" damping="1 2" actuatorfrcrange="-.5 .5" actuatorfrclimited="true">
+          <joint joint="a" coef="1"/><joint joint="b" coef="2"/></fixed>
+        <spatial name="spatial" damping="1"><site site="elbow"/><site site="hand"/></spatial>
+        <spatial damping="1" armature=".1"><site site="side"/><site site="hand"/></spatial></tendon>
+      <actuator>{"".join(ACTUATORS)}</actuator></mujoco>"""
+    random = np.random.default_rng(0)
+    with jax.enable_x64():
+        model, device_model = load(xml)
+        last_of = quick_jit(lambda inputs: in_mjx(device_model, inputs, STEPS))
+        for scale in np.geomspace(0.01, 3, 20):
+            sizes = {"qvel": model.nv, "ctrl": model.nu, "act": model.na}
+            inputs = {name: scale * random.normal(size=size) for name, size in sizes.items()}
+            np.testing.assert_allclose(last_of(inputs), in_c(model, inputs, STEPS), atol=1e-9)

@@ -60,7 +60,7 @@ def _by_inverse_dynamics(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"
 
         def residual(changed: dict[int, Array]) -> Force:
             leaves = [changed.get(i, leaf) for i, leaf in enumerate(*primals)]
-            return _residual(*with_traced(leaves), qacc)
+            return _residual(qacc, *with_traced(leaves))
 
         # Computing it again in the backward pass is cheaper than storing its matrices at each step.
         at = {i: primals[0][i] for i in moving}
@@ -81,7 +81,7 @@ def _split(
 
     def join(others: list[Array]) -> PyTree:
         supply = iter(others)
-        return structure.unflatten(next(supply) if leaf is None else leaf for leaf in rest)
+        return jax.tree.unflatten(structure, [next(supply) if x is None else x for x in rest])
 
     return list(filter(wanted, leaves)), join
 
@@ -101,7 +101,7 @@ def _applied(model: mjx.Model, data: mjx.Data) -> Force:
     return data.qfrc_applied + mjx.xfrc_accumulate(model, placed)
 
 
-def _residual(model: mjx.Model, data: mjx.Data, qacc: Float[Array, " nv"]) -> Force:
+def _residual(qacc: Float[Array, " nv"], model: mjx.Model, data: mjx.Data) -> Force:
     explicit = model.opt.disableflags | mjx.DisableBit.EULERDAMP
     plain = forces.with_linear_laws(forces.without_disabled_actuators(model), data)
     plain = plain.tree_replace({"opt.disableflags": explicit})

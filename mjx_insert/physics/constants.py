@@ -34,7 +34,7 @@ def _constants(model: mjx.Model) -> dict[str, Array]:
     fields = {"body_subtreemass": jnp.matmul(subtree, model.body_mass), **_bounds(model)}
     data = mjx.com_pos(model, mjx.kinematics(model, mjx.make_data(model, impl="jax")))
     fields |= _cameras(model, data) | {"eq_data": _equalities(model, data)}
-    return fields | _inertial(model, mjx.tendon(model, data)) if model.nv else fields
+    return fields | _inertial(model, mjx.tendon(model, data))
 
 
 def _inertial(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:

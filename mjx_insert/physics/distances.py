@@ -102,7 +102,7 @@ def _search(first: Convex, second: Convex) -> tuple[Float[Array, "3 2 3"], Bool[
         )
 
     start = extremes(second.shape.center - first.shape.center)
-    state = jnp.stack([start] * 3), gaps(start), False, 0
+    state = jnp.stack([start] * 3), gaps(start), jnp.array(False), 0
     points, _, separated, _ = jax.lax.while_loop(lambda s: s[3] < _MAX_ITERATIONS, improve, state)
     return points, separated
 

@@ -25,8 +25,6 @@ def single_stage(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     """The rate at which a single-stage step changes the velocity, with its implicit damping."""
-    if not model.nv:
-        return data.qacc
     mass, force = mjx.full_m(model, data), data.qfrc_smooth + data.qfrc_constraint
     if model.opt.integrator == mjx.IntegratorType.EULER:
         damping = euler_damping(model, data.qvel)
