@@ -216,6 +216,20 @@ def test_a_branch_that_is_not_taken_and_a_kink_have_the_gradient_of_jax():
     assert jax.vmap(jax.grad(fuse(function)))(jnp.array([-1.0, 0, 4])).tolist() == [-1, -1, 1.25]
 
 
+def test_a_kernel_that_is_cut_into_parts_keeps_its_values_and_its_loops():
+    def function(x):
+        def stirred(y):
+            return jax.lax.fori_loop(0, 150, lambda _, y: jnp.sin(y + x[::-1]) / 2 + x, y)
+
+        going, start = lambda state: state[0] < 9, (1 + x @ x, x)
+        found = jax.lax.while_loop(going, lambda state: (2 * state[0], stirred(state[1])), start)
+        return stirred(jax.lax.stop_gradient(found[1])) * x
+
+    x = np.random.default_rng(0).uniform(-1, 1, (11, 10)).astype("f")
+    every = (jax.vmap(jax.value_and_grad(total(f))) for f in (fuse(function), function))
+    assert_close(*(jax.jit(each)(x) for each in every), 1e-4)
+
+
 def test_a_gradient_through_a_loop_of_unknown_length_is_refused():
     halve = fuse(lambda x: jax.lax.while_loop(lambda y: y > 1, lambda y: y / 2, x))
     assert halve(12.0) == 0.75

@@ -15,6 +15,7 @@ from mjx_insert.codegen import build
 from mjx_insert.codegen.derivatives import pull_back, push_forward, varying_nodes
 from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat
 from mjx_insert.codegen.source import LANES_CALLS, Statements, header, lanes_literal
+from mjx_insert.codegen.splitting import split
 from mjx_insert.errors import EngineError
 
 MAX_OPERATIONS = 250_000  # a C compiler takes minutes beyond this
@@ -148,6 +149,7 @@ def _source(inputs: Scalars, outputs: Scalars) -> str:
             f"The function or its derivative has {len(lines):,} operations, and the limit is "
             f"{MAX_OPERATIONS:,}. Fuse a smaller part, or use the engine mjx."
         )
+    functions, body = split(lines)
     return "\n".join(
         [
             header("lanes.h"),
@@ -155,8 +157,9 @@ def _source(inputs: Scalars, outputs: Scalars) -> str:
             f"enum {{ OPERATIONS = {len(lines)} }};",
             f"static const int ARGUMENT_SIZES[] = {_sizes(inputs)};",
             f"static const int RESULT_SIZES[] = {_sizes(outputs)};",
+            *functions,
             "static void kernel(const lanes *restrict in, lanes *restrict out) {",
-            *lines,
+            *body,
             "}",
             header("ffi.h"),
             header("threads.h"),
