@@ -76,8 +76,10 @@ def summarise(row: Result) -> Result:
     silent = False
     for kind, errors, tolerance in checks:
         if wrong := sum(error > tolerance for error in errors):
-            silent = not row["warnings"]
+            jumps = row.get("at_a_jump", 0) if kind == "values" else 0
+            silent |= wrong > jumps and not row["warnings"]
             notes.append(f"{wrong} of {len(errors)} {kind} are beyond {tolerance:g}.")
+            notes += [f"C MuJoCo gives {jumps} of those from a rounded start."] * bool(jumps)
     return row | {
         "rows": ", ".join(f"{count:.1f}" for count in row["active"]),
         "value": spread(values),

@@ -11,7 +11,7 @@ import mujoco
 import trials
 import tyro
 
-from mjx_insert import DifferenceWarning, GradientError
+from mjx_insert import DifferenceWarning, GradientError, put_model
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import choose_engine
 
@@ -25,16 +25,13 @@ def load(host_model: mujoco.MjModel) -> tuple[mjx.Model, list[str]]:
     if host_model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
         host_model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
         changes.append("Newton for PGS, which MJX lacks.")
-    if host_model.opt.enableflags & (energy := int(mujoco.mjtEnableBit.mjENBL_ENERGY)):
-        host_model.opt.enableflags &= ~energy
-        changes.append("The flag energy is off, as MJX lacks it.")
     try:
-        return mjx.put_model(host_model, impl="jax"), changes
+        return put_model(host_model), changes
     except NotImplementedError as error:
         host_model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
         host_model.geom_contype = host_model.geom_conaffinity = 0
         changes.append(f"Contacts off, since MJX says: {str(error).rstrip('.')}.")
-        return mjx.put_model(host_model, impl="jax"), changes
+        return put_model(host_model), changes
 
 
 def measure(host_model: mujoco.MjModel) -> dict[str, Any]:
@@ -47,6 +44,8 @@ def measure(host_model: mujoco.MjModel) -> dict[str, Any]:
     for name, episode in ("our", ours), ("plain", trials.plain_episode(host_model, STEPS)):
         call = functools.partial(jax.jit(jax.vmap(episode)), jax.device_put(starts))
         row[f"{name}_errors"] = trials.value_errors(host_model, starts, STEPS, call())
+        if name == "our" and (jumps := trials.at_a_jump(host_model, starts, STEPS, call())):
+            row["at_a_jump"] = jumps
         seconds = trials.median_seconds(call, time.process_time, SECONDS)
         row[f"{name}_steps_per_s"] = trials.BATCH * STEPS / seconds
     # This one is never timed, so it need not be optimised.

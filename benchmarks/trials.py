@@ -98,7 +98,7 @@ def plain_episode(host_model: mujoco.MjModel, steps: int) -> Episode:
     """`mjx.step` in a scan, at its fastest: one solver iteration, which its reverse mode needs."""
     quick = copy.copy(host_model)
     quick.opt.iterations, quick.opt.ls_iterations = PLAIN_ITERATIONS, PLAIN_LINE_SEARCH
-    model = mjx.put_model(quick, impl="jax")
+    model = mjx_insert.put_model(quick)
 
     def episode(start: Start) -> jax.Array:
         data = mjx.make_data(model, impl="jax").replace(**start._asdict())
@@ -124,6 +124,20 @@ def value_errors(model: mujoco.MjModel, starts: Start, steps: int, found: Any) -
     expected = np.array([_last_state(model, _data_at(model, x), steps) for x in _each(starts)])
     errors = np.abs(np.asarray(found) - expected).max(axis=1) / (1 + np.abs(expected).max(axis=1))
     return np.where(np.isnan(errors), np.inf, errors).tolist()
+
+
+def at_a_jump(model: mujoco.MjModel, starts: Start, steps: int, found: Any) -> int:
+    """How many episodes miss C MuJoCo's, yet meet one that starts a float32 rounding away.
+
+    A contact's force begins with a jump, and rounding decides in which step.
+    """
+    random, count = np.random.default_rng(0), 0
+    missed = np.array(value_errors(model, starts, steps, found)) > VALUE_TOLERANCE
+    for index in np.flatnonzero(missed):
+        near = Start(*(np.tile(rows[index].astype(float), (BATCH, 1)) for rows in starts))
+        near.qpos[:] += np.spacing(starts.qpos[index]) * random.uniform(-1, 1, near.qpos.shape)
+        count += min(value_errors(model, near, steps, found[index])) < VALUE_TOLERANCE / 10
+    return int(count)
 
 
 def gradient_errors(model: mujoco.MjModel, starts: Start, steps: int, found: Any) -> list[float]:

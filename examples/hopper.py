@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from mujoco import mjx
 
 import mjx_insert
 
@@ -47,7 +46,7 @@ def train(seed: int) -> Weights:
     scene = mujoco.MjModel.from_xml_path(FILE)
     # A tenth of the work of the model's own RK4 at 2 ms.
     scene.opt.integrator, scene.opt.timestep = mujoco.mjtIntegrator.mjINT_IMPLICITFAST, 0.005
-    model = mjx.put_model(scene, impl="jax")
+    model = mjx_insert.put_model(scene)
     times = CONTROL_STEP * jnp.arange(round(TRAINED_SECONDS / CONTROL_STEP))
 
     def objective(weights: Weights, key: PRNGKeyArray) -> tuple[Array, dict[str, Array]]:

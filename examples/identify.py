@@ -13,7 +13,6 @@ import mujoco
 import numpy as np
 import scipy.optimize
 from jaxtyping import Array, Float
-from mujoco import mjx
 
 import mjx_insert
 
@@ -47,7 +46,7 @@ def record(values: np.ndarray, controls: np.ndarray) -> np.ndarray:
 
 def identify(states: np.ndarray, controls: np.ndarray) -> np.ndarray:
     """The values that best predict the velocities in each window from its first state."""
-    nominal = mjx.put_model(reacher(GUESS), impl="jax")
+    nominal = mjx_insert.put_model(reacher(GUESS))
 
     def residuals(logarithms: Float[Array, "4"]) -> Float[Array, " rows"]:
         ratios = jnp.exp(logarithms)

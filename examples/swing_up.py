@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jaxtyping import Array, Float
-from mujoco import mjx
 
 import mjx_insert
 
@@ -39,8 +38,7 @@ def gauss_newton(residuals: Callable[[Array], Array], guess: Array) -> Array:
 def main() -> dict[str, float]:
     """Prints where the controls leave the pole and the cart in C MuJoCo."""
     scene = mujoco.MjModel.from_xml_path(FILE)
-    scene.opt.enableflags = 0  # MJX cannot report the energy, which changes no motion
-    model = mjx.put_model(scene, impl="jax")
+    model = mjx_insert.put_model(scene)
 
     def residuals(plan: Float[Array, "steps"]) -> Float[Array, " rows"]:
         path = mjx_insert.rollout(

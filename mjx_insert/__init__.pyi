@@ -33,6 +33,7 @@ from .insertion.training import train as train
 from .insertion.training import train_seeds as train_seeds
 from .optim.minimization import minimize as minimize
 from .physics.constants import set_constants as set_constants
+from .physics.loading import put_model as put_model
 from .physics.pipeline import forward as forward
 from .physics.pipeline import step as step
 from .physics.rollout import Noise as Noise
