@@ -11,6 +11,7 @@ import pytest
 from mjx_insert import DifferenceWarning, EngineError, InputError, rollout
 from mjx_insert.physics import step
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.differences import differences as differences_of
 from mjx_insert.physics.engines import choose_engine
 from mjx_insert.physics.grazing import grazing_geoms
 from mjx_insert.physics.positions import displace
@@ -277,3 +278,34 @@ def test_a_geom_that_is_held_exactly_on_a_plane_is_found(height, axis, grazes):
     <geom size=".5" pos=".2 0 0"/></body></worldbody></mujoco>"""
     model = mjx.put_model(mujoco.MjModel.from_xml_string(xml), impl="jax")
     assert grazing_geoms(model) == [1] * grazes
+
+
+def test_a_frictionless_floor_an_endless_range_and_disabled_actuators():
+    more = '<actuator><general joint="pitch" group="1" dyntype="filter" dynprm=".1"/></actuator>'
+    host, _ = sled('actuatorgroupdisable="1"', more=more)
+    host.geom_friction[:], host.jnt_range[2] = 0, [-np.inf, np.inf]
+    model, start = mjx.put_model(host, impl="jax"), SLIDING | {"act": np.ones(1)}
+    data = mjx.make_data(model, impl="jax").replace(**start)
+    moved = rollout(model, lambda *_: jnp.ones(2), steps=60, data=data, engine="fused")
+    expected = in_c(host, start | {"ctrl": 1}, 60, np.zeros(8))[3:6]
+    np.testing.assert_allclose(moved.qvel[-1], expected, atol=2e-3)
+    assert any("almost no friction" in cause for cause in differences_of(model))
+
+
+def test_derivatives_at_rest_of_a_satisfied_equality_and_of_no_friction():
+    xml = """<mujoco><worldbody><body><joint name="j" type="slide"/><geom size=".1"/></body>
+    <body><joint type="slide" axis="1 0 0"/><geom size=".1" contype="0" conaffinity="0"/></body>
+    </worldbody><equality><joint joint1="j"/></equality></mujoco>"""
+    model = mjx.put_model(host := mujoco.MjModel.from_xml_string(xml), impl="jax")
+
+    def speeds(x):
+        rubbing = model.replace(dof_frictionloss=x[1] * np.array([0, 1]))
+        start = x[0] * np.array([1, 0])
+        return rollout(rubbing, lambda *_: jnp.zeros(0), start, steps=1, engine="fused").qvel[1]
+
+    slopes, curves = jax.jit(lambda x: (jax.jacfwd(speeds)(x), jax.hessian(speeds)(x)))(
+        jnp.zeros(2)
+    )
+    in_turn = [in_c(host, {}, 1, h * np.eye(4)[0])[2] for h in (-1e-6, 0, 1e-6)]
+    assert slopes[1, 1] == 0
+    assert curves[0, 0, 0] == pytest.approx(np.diff(in_turn, 2)[0] / 1e-12, rel=1e-2)

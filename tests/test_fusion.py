@@ -140,6 +140,10 @@ def functions(x):
             jnp.log2(positive),
         ),
         *(jax.nn.relu(x), halved(x), jax.nn.logsumexp(x), jax.jvp(jnp.var, (x,), (small,))[1]),
+        jax.nn.softmax(x, where=x > -1)
+        + jax.lax.clamp(-0.5, x, 0.7)
+        + x.at[x.argmax()].subtract(1.0),
+        (x * (x > 0)) ** (x > 0).astype(int),
         jnp.where((x > 0).any() ^ (x < 1).all(), x, small),
     ]
 

@@ -20,6 +20,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "lt_to": lambda a, b: (a < b) | ((a == a) & (b != b)),
     "le_to": lambda a, b: (a <= b) | (b != b),
     "eq_to": lambda a, b: (a == b) | ((a != a) & (b != b)),
+    "clamp": lambda low, x, high: jnp.where(x >= high, high, jnp.where(x <= low, low, x)),
     "asinh": lambda x: jnp.where(x < 0, -1, 1) * jnp.log1p(abs(x) + x * x / (1 + jnp.hypot(1, x))),
     "acosh": lambda x: jnp.log1p(x - 1 + jnp.sqrt((x - 1) * (x + 1))),
     "atanh": lambda x: (jnp.log1p(x) - jnp.log1p(-x)) / 2,
@@ -30,7 +31,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 }
 # For each, the positions of the arguments that are indices.
 _INDICES = {"gather": slice(1, 2), "dynamic_slice": slice(1, None)}
-_INDICES |= {"scatter": slice(1, 2), "scatter-add": slice(1, 2)}
+_INDICES |= {"scatter": slice(1, 2), "scatter-add": slice(1, 2), "scatter-sub": slice(1, 2)}
 _INDICES |= {"dynamic_update_slice": slice(2, None)}
 
 

@@ -116,7 +116,9 @@ def _slope(graph: Graph, node: Node, place: int) -> Scalar:
             slope = do("div", other, do("add", do("mul", own, own), do("mul", other, other)))
             return do("neg", slope) if place else slope
         case "pow", 0:
-            return do("mul", other, do("pow", own, do("sub", other, 1.0)))
+            return do(
+                "mul", other, do("pow", own, do("sub", other, do("sub", 1.0, do("eq", other, 0.0))))
+            )
         case "pow", 1:
             return do("mul", node, do("log", do("select", do("eq", other, 0.0), other, 1.0)))
     raise EngineError(f"The operation {node.operation!r} has no derivative.")

@@ -22,7 +22,6 @@ _COMPOSITES: dict[str, Any] = {
     "ne": lambda do, a, b: do("sub", 1.0, do("eq", a, b)),
     "select_n": lambda do, index, *cases: _select(do, index, cases),
     "add_any": lambda do, a, b: do("add", a, b),
-    "clamp": lambda do, low, a, high: do("min", do("max", a, low), high),
     "sign": lambda do, a: do("sub", do("lt", 0.0, a), do("lt", a, 0.0)),
     "ceil": lambda do, a: do("neg", do("floor", do("neg", a))),
     "rem": lambda do, a, b: do("sub", a, do("mul", b, _quotient(do, a, b))),
@@ -105,6 +104,8 @@ def run(arithmetic: Arithmetic, equation: Any, operands: list[np.ndarray]) -> An
     known = all(arithmetic.numbers(each) is not None for each in operands)
     if known and kind == "u":  # which may wrap around
         return _bind(equation, _typed(equation, map(arithmetic.numbers, operands)), parameters)
+    if kind in "iu" and equation.outvars[0].aval.dtype.itemsize < 4 and not known:
+        raise EngineError("Integers of fewer than 32 bits cannot be turned into C.")
     # Integers are held as floats, which is right below 2**24, unless they are read as bits.
     if name == "convert_element_type" and kind in "fiub":
         return _convert(do, operands[0], equation.invars[0].aval.dtype.kind, kind)

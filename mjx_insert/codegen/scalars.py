@@ -93,6 +93,8 @@ class Graph:
     def array(self, value: Any) -> np.ndarray:
         """Numbers as an array of scalars. One that is so already stays as it is."""
         array = np.asarray(value)
+        if array.dtype.kind == "V" and not array.itemsize:  # JAX's tangent of a truth or an integer
+            array = np.zeros(array.shape)
         return array if array.dtype == object else array.astype(float).astype(object)
 
     def numbers(self, array: np.ndarray) -> np.ndarray | None:

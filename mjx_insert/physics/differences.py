@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Iterator
 
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from mjx_insert.errors import DifferenceWarning
-from mjx_insert.physics._mjx import custom_number, mjx
+from mjx_insert.physics._mjx import custom_number, geom_groups, mjx
 from mjx_insert.physics.collisions import describe_pairs, is_exact, is_searched
 from mjx_insert.physics.flags import known, may_be_nonzero
 from mjx_insert.physics.grazing import grazing_geoms
@@ -15,6 +17,7 @@ from mjx_insert.physics.solver import may_stop_short
 
 _Disable = mjx.DisableBit
 _LINE_SEARCH_ITERATIONS = 10
+_LEAST_FRICTION = 0.005
 _IMPEDANCES = "jnt_solimp dof_solimp geom_solimp pair_solimp eq_solimp tendon_solimp_lim"
 
 _warned: set[tuple[bytes, str]] = set()
@@ -80,11 +83,28 @@ def _contact_differences(model: mjx.Model, pairs: dict[tuple[int, int], str]) ->
                 f"MJX may choose other contact points for {pair}, and ignores their margin. Use "
                 "spheres, or capsules and boxes on a plane, or check the result in C MuJoCo."
             )
+    if jnp.result_type(float) == np.float32 and _is_slippery(model):
+        yield (
+            "With almost no friction, a contact is too stiff for MJX's solver in float32. Use "
+            "condim='1', float64 or the fused engine."
+        )
     if model.flg_surfacevel:
         yield "MJX ignores surfacevel. Move the surface with a slide or a hinge joint."
     for name in ("max_contact_points", "max_geom_pairs"):
         if custom_number(model, name) >= 0:
             yield f"MJX drops the contacts beyond {name}. Remove that numeric to keep them all."
+
+
+def _is_slippery(model: mjx.Model) -> bool:
+    if any(isinstance(x, jax.core.Tracer) for x in (model.geom_friction, model.pair_friction)):
+        return False
+    friction, explicit = known(model.geom_friction)[:, 0], known(model.pair_friction)[:, 0]
+    return any(
+        (friction[pair[:2]].max() if pair[2] < 0 else explicit[pair[2]]) < _LEAST_FRICTION
+        for key, pairs in geom_groups(model).items()
+        for pair in np.array(pairs)
+        if key.condim > 1
+    )
 
 
 def _solver_differences(model: mjx.Model) -> Iterator[str]:

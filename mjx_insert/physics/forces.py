@@ -103,12 +103,14 @@ def actuation(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         now = mjx.fwd_actuation(model, data.replace(act=act)).replace(
             act=data.act, act_dot=now.act_dot
         )
-    return now.replace(act_dot=now.act_dot * np.repeat(_enabled(model), model.actuator_actnum))
+    return now.replace(
+        act_dot=now.act_dot * np.repeat(enabled_actuators(model), model.actuator_actnum)
+    )
 
 
 def without_disabled_actuators(model: mjx.Model) -> mjx.Model:
     """The model with no gain and no bias in the actuators of its disabled groups."""
-    if (enabled := _enabled(model)[:, None]).all():
+    if (enabled := enabled_actuators(model)[:, None]).all():
         return model
     return model.replace(
         actuator_gainprm=model.actuator_gainprm * enabled,
@@ -116,7 +118,8 @@ def without_disabled_actuators(model: mjx.Model) -> mjx.Model:
     )
 
 
-def _enabled(model: mjx.Model) -> np.ndarray:
+def enabled_actuators(model: mjx.Model) -> np.ndarray:
+    """The (nu,) mask of those outside the disabled groups."""
     groups = [group for group in range(31) if model.opt._impl.disableactuator >> group & 1]
     return ~np.isin(model.actuator_group, groups)
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.forces import enabled_actuators, without_disabled_actuators
 from mjx_insert.physics.fused.forces import dof_positions, tendon_jacobian
 from mjx_insert.physics.fused.options import enabled
 
@@ -28,6 +29,7 @@ def actuate(
     """`holding` is the gravity compensation that counts against the joints' limits."""
     if not model.nu or not enabled(model, "actuation"):
         return Actuation(*map(jnp.zeros, (model.nv, model.na, (model.nu, model.nv), model.nu)))
+    model = without_disabled_actuators(model)
     moment, clamped = _moment(model), model.actuator_ctrllimited & enabled(model, "clampctrl")
     length, speed = moment @ qpos[dof_positions(model)], moment @ qvel
     signal, act_dot = _clip(ctrl, clamped, model.actuator_ctrlrange), jnp.zeros(0)
@@ -35,7 +37,7 @@ def actuate(
         stateful = np.flatnonzero(model.actuator_actadr >= 0)
         integrates = model.actuator_dyntype[stateful] == mjx.DynType.INTEGRATOR
         lag = jnp.where(integrates, 1, _time_constants(model))
-        act_dot = (signal[stateful] - act * ~integrates) / lag
+        act_dot = (signal[stateful] - act * ~integrates) / lag * enabled_actuators(model)[stateful]
         early = model.actuator_actearly[stateful].astype(bool)
         signal = signal.at[stateful].set(jnp.where(early, next_act(model, act, act_dot), act))
     affine = model.actuator_gaintype == mjx.GainType.AFFINE

@@ -19,6 +19,8 @@ from mjx_insert.physics.fused.options import enabled
 from mjx_insert.physics.fused.solver import Rows
 from mjx_insert.physics.positions import rotation_between
 
+SLIPPERY = 0.01  # less friction would make a contact too stiff for float32, so it gets no stiffer
+
 
 def constraint_rows(
     model: mjx.Model, bodies: Bodies, qpos: Array, qvel: Array, eq_active: Any
@@ -51,7 +53,7 @@ def _rows(
     low: Any = 0.0,
     high: Any = np.inf,
 ) -> Rows:
-    time, ratio = solref.T
+    (time, ratio), residual = solref.T, jnp.where(active, residual, 0)  # which may be infinite
     standard, most = time > 0, jnp.clip(solimp[:, 1], mujoco.mjMINIMP, mujoco.mjMAXIMP)
     safe = jnp.maximum(time, 2 * model.opt.timestep) if enabled(model, "refsafe") else time
     rate, inverse = (1 / jnp.where(standard, each, 1) for each in (safe, ratio))
@@ -72,7 +74,7 @@ def _impedance(solimp: Float[Array, "rows 5"], residual: Any) -> Float[Array, " 
     early = depth <= middle
     share = jnp.where(early, depth / middle, (1 - depth) / (1 - middle))
     # At zero, the second derivative of a power that is not a whole number is infinite.
-    curve = jnp.where(share > 0, jnp.where(share > 0, share, 1) ** power, 0)
+    curve = jnp.where(share > 0, jnp.where(share > 0, share, 1) ** power, (power == 2) * share**2)
     rise = jnp.where(early, middle * curve, 1 - (1 - middle) * curve)
     return least + jnp.where(flat, 0.5, rise) * (most - least)
 
@@ -164,6 +166,6 @@ def _contacts(model: mjx.Model, bodies: Bodies) -> Iterator[tuple]:
             friction = jnp.maximum(own.friction[pair, : key.condim - 1], mujoco.mjMINMU)
             sideways, square = friction[..., None] * rows[:, 1 : key.condim], friction[:, 0] ** 2
             edges += jnp.concatenate([sideways, -sideways], 1)
-            invweight *= 2 * square * (1 + square) / model.opt.impratio
+            invweight *= 2 * jnp.maximum(square, SLIPPERY**2) * (1 + square) / model.opt.impratio
         alike = residual, invweight, own.solref[pair], own.solimp[pair], residual < 0
         yield edges.reshape(-1, model.nv), *(jnp.repeat(x, edges.shape[1], 0) for x in alike)

@@ -55,7 +55,8 @@ def _push(rows: Rows, lacking: Array) -> tuple[Array, Array]:
     """Each row's force, and its side: 1 at the upper bound, -1 at the lower, and else 0."""
     wanted = rows.weight * lacking
     below, above = wanted <= rows.low, wanted > rows.high
-    return jnp.where(below, rows.low, jnp.where(above, rows.high, wanted)), 1.0 * above - below
+    low = jnp.where(wanted < 0, rows.low, 0)  # an idle row feels no change in a bound of zero
+    return jnp.where(below, low, jnp.where(above, rows.high, wanted)), 1.0 * above - below
 
 
 @jax.jit  # so that it is traced once
