@@ -7,6 +7,7 @@ others may compile meanwhile.
 import json
 import os
 import queue
+import re
 import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,8 +67,8 @@ def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
 def summarise(row: Result) -> Result:
     """Adds the table's cells to what was measured."""
     values, gradients = row["our_errors"], row["gradient_errors"]
-    notes = [*row["changes"], *[row["reason"]] * (row["engine"] == "mjx")]
-    notes += [f"Warns: {message}" for message in row["warnings"]]
+    notes = [*row["changes"], *[brief(row["reason"])] * (row["engine"] == "mjx")]
+    notes += [f"Warns: {brief(message)}" for message in row["warnings"]]
     if "refused" in row:
         notes.append(f"Gradient refused: {row['refused']}")
     elif missing := CHECKED_GRADIENTS - len(gradients):
@@ -79,7 +80,7 @@ def summarise(row: Result) -> Result:
             jumps = row.get("at_a_jump", 0) if kind == "values" else 0
             silent |= wrong > jumps and not row["warnings"]
             notes.append(f"{wrong} of {len(errors)} {kind} are beyond {tolerance:g}.")
-            notes += [f"C MuJoCo gives {jumps} of those from a rounded start."] * bool(jumps)
+            notes += [f"In {jumps}, rounding the start moves C MuJoCo as far."] * bool(jumps)
     return row | {
         "rows": ", ".join(f"{count:.1f}" for count in row["active"]),
         "value": spread(values),
@@ -89,6 +90,13 @@ def summarise(row: Result) -> Result:
         "silent": silent,
         "notes": " ".join(["**Wrong, with no warning.**"] * silent + notes),
     }
+
+
+def brief(message: str) -> str:
+    """The first cause in a message, without the way round."""
+    cause = message.removeprefix("This model differs from C MuJoCo. ")
+    cause = cause.replace("Fused kernels cannot do a model with", "It has")
+    return re.split(r", or of |, and |, so |\. | \(use ", cause)[0].rstrip(".") + "."
 
 
 def spread(errors: list[float]) -> str | None:

@@ -127,16 +127,18 @@ def value_errors(model: mujoco.MjModel, starts: Start, steps: int, found: Any) -
 
 
 def at_a_jump(model: mujoco.MjModel, starts: Start, steps: int, found: Any) -> int:
-    """How many episodes miss C MuJoCo's, yet meet one that starts a float32 rounding away.
+    """How many episodes miss by no more than C MuJoCo itself moves when its start is rounded.
 
     A contact's force begins with a jump, and rounding decides in which step.
     """
     random, count = np.random.default_rng(0), 0
-    missed = np.array(value_errors(model, starts, steps, found)) > VALUE_TOLERANCE
-    for index in np.flatnonzero(missed):
-        near = Start(*(np.tile(rows[index].astype(float), (BATCH, 1)) for rows in starts))
-        near.qpos[:] += np.spacing(starts.qpos[index]) * random.uniform(-1, 1, near.qpos.shape)
-        count += min(value_errors(model, near, steps, found[index])) < VALUE_TOLERANCE / 10
+    errors = np.array(value_errors(model, starts, steps, found))
+    for index in np.flatnonzero(errors > VALUE_TOLERANCE):
+        near = Start(*(np.tile(rows[index].astype(float), (100, 1)) for rows in starts))
+        exact = _last_state(model, _data_at(model, _each(near)[0]), steps)
+        rounding = np.finfo(np.float32).eps * np.maximum(abs(near.qpos), 1)
+        near.qpos[:] += rounding * random.uniform(-1, 1, rounding.shape)
+        count += max(value_errors(model, near, steps, exact)) > 0.9 * errors[index]
     return int(count)
 
 
