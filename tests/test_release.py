@@ -32,6 +32,9 @@ def read_rows(file):
 
 def assert_accepts_the_same_calls(now, before):
     """New parameters are optional, and come after those that can be given by position."""
+    # One that had to be given may have gained a default.
+    needed = {name for name, _, default in before if default is None}
+    now = [[name, kind, None if name in needed else default] for name, kind, default in now]
     positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
     assert now[: len(positional)] == positional
     assert [each for each in before if each not in now] == []

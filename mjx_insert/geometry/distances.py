@@ -42,6 +42,16 @@ def smooth_norm(vector: Float[Any, "*batch n"], knee: float = 1e-7) -> Float[Any
     return vector.__array_namespace__().sqrt((vector**2).sum(-1) + knee**2) - knee
 
 
+def least(values: Float[Any, "*batch n"]) -> Float[Any, "*batch"]:
+    """The minimum along the last axis, taken in pairs.
+
+    JAX's derivative of `min` divides by the count of values that equal the result. XLA may compute
+    them twice and round differently, which makes that count zero and the gradient NaN.
+    """
+    xp = values.__array_namespace__()
+    return functools.reduce(xp.minimum, xp.unstack(values, axis=-1))
+
+
 def box_distance(point: Float[Any, "*batch n"], low: Any, high: Any) -> Float[Any, "*batch"]:
     """The signed distance to an axis-aligned box in any number of dimensions, negative inside."""
     beyond = point.__array_namespace__().maximum(low - point, point - high)

@@ -42,8 +42,8 @@ def body_depths(workcell: Workcell, frames: Frames, tip: Tip, seat: Float[Array,
     between = distances.segment_distance(ends[first], ends[second], stop_gradient)
     gaps = obstacle_gaps(workcell, ends, tip, seat) if workcell.obstacles else jnp.zeros(0)
     return Depths(
-        socket=_depth(_socket_distance(workcell, centers - seat).min(-1) - radii),
-        belt=_depth(to_belt.min(-1) - radii) + _depth(_bottle_to_belt(workcell, tip)),
+        socket=_depth(distances.least(_socket_distance(workcell, centers - seat)) - radii),
+        belt=_depth(distances.least(to_belt) - radii) + _depth(_bottle_to_belt(workcell, tip)),
         itself=_depth(between - capsules.reach),
         obstacle=_depth(gaps),
     )

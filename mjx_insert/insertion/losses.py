@@ -20,7 +20,7 @@ from mjx_insert.cell.tables import LossTable
 from mjx_insert.codegen.fusion import elementwise
 from mjx_insert.errors import InputError
 from mjx_insert.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM
-from mjx_insert.geometry.distances import smooth_norm
+from mjx_insert.geometry.distances import least, smooth_norm
 from mjx_insert.insertion import published
 from mjx_insert.insertion.attempt import Attempt, describe
 from mjx_insert.insertion.funnel import bottle_in_socket, gripper_at_bottle
@@ -169,7 +169,7 @@ def landing_speed(attempt: Attempt) -> Scalar:
     height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
     allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
     allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)
-    allowed = jnp.where(reached, allowed, jnp.inf).min(1)
+    allowed = least(jnp.where(reached, allowed, jnp.inf))
     if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
         above = jnp.maximum(height[:, -1] - rise[-1], 0)
         allowed = jnp.minimum(allowed, in_bore + BRAKING * above)
