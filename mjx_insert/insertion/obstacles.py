@@ -99,8 +99,7 @@ def _in_play(workcell: Workcell) -> Bool[np.ndarray, "obstacles shapes"]:
     points, gaps = axes @ [1 - share, share], []
     for obstacle in workcell.obstacles:
         local = (np.linalg.inv(obstacle.pose) @ points)[..., :3, :].mT
-        apart = distances.box_distance(local, -obstacle.half, obstacle.half)
-        gaps.append(distances.least(distances.least(apart).T))
+        gaps.append(distances.box_distance(local, -obstacle.half, obstacle.half).min((0, 2)))
     return np.array(gaps) < capsules.radius + 0.05
 
 
