@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from mjx_insert.codegen import build
 from mjx_insert.codegen.derivatives import pull_back, push_forward, varying_nodes
-from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat
+from mjx_insert.codegen.scalars import Graph, Node, ancestors, flat, shaped
 from mjx_insert.codegen.source import LANES_CALLS, Statements, header, lanes_literal
 from mjx_insert.codegen.splitting import split
 from mjx_insert.errors import EngineError
@@ -62,7 +62,7 @@ class Kernel:
         seeds = [self.graph.symbols(self.shapes[place]) for place in seeded]
         results = [results[place] for place in seeded]
         totals = pull_back(self.graph, flat(sources), flat(results), flat(seeds))
-        return as_function(self.graph, known + seeds, _shaped(totals, sources))
+        return as_function(self.graph, known + seeds, shaped(totals, sources))
 
     def differentiated(self, linear: Places) -> tuple[Scalars, Scalars]:
         """Inputs and outputs between which the Jacobian is that by the `linear` inputs."""
@@ -87,7 +87,7 @@ class Tangent(Kernel):
     def outputs(self) -> Scalars:  # type: ignore[override]
         """The tangents of the primal's."""
         given = map(flat, (self._sources, self._results, self._tangents))
-        return _shaped(push_forward(self.graph, *given), self._results)
+        return shaped(push_forward(self.graph, *given), self._results)
 
     def differentiated(self, linear: Places) -> tuple[Scalars, Scalars]:
         """See `Kernel`."""
@@ -128,11 +128,6 @@ def over_a_batch(primitive: Primitive) -> None:
 
 def _bound(graph: Graph, inputs: Scalars, outputs: Scalars) -> Any:
     return functools.partial(KERNEL.bind, kernel=Kernel(graph, inputs, outputs))
-
-
-def _shaped(scalars: Sequence[Any], like: Scalars) -> Scalars:
-    rest = iter(scalars)
-    return [np.fromiter(rest, object, each.size).reshape(each.shape) for each in like]
 
 
 def _source(inputs: Scalars, outputs: Scalars) -> str:

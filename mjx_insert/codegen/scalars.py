@@ -197,6 +197,12 @@ def flat(arrays: Iterable[np.ndarray]) -> list[Any]:
     return [value for array in arrays for value in array.flat]
 
 
+def shaped(scalars: Iterable[Any], like: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """The inverse of `flat`, for arrays of these shapes."""
+    rest = iter(scalars)
+    return [np.fromiter(rest, object, each.size).reshape(each.shape) for each in like]
+
+
 def fold(operation: str, *arguments: Any) -> float:
     """A quarter turn leaves 2e-16 where its matrix has a 0, and that would not fold away."""
     value = float(_EVALUATE[operation](*arguments))

@@ -13,7 +13,7 @@ import numpy as np
 from mjx_insert.codegen.decompositions import decomposition
 from mjx_insert.codegen.interpreter import interpret, scan
 from mjx_insert.codegen.operations import run
-from mjx_insert.codegen.scalars import Graph, Node, Scalar, flat
+from mjx_insert.codegen.scalars import Graph, Node, Scalar, flat, shaped
 from mjx_insert.errors import EngineError
 
 MAX_NODES = 2_000_000
@@ -94,8 +94,7 @@ def _while(graph: Graph, operands: list[np.ndarray], **parameters: Any) -> list[
     if going.ndim:
         raise EngineError("A while_loop under vmap cannot be turned into C. Fuse first, then vmap.")
     after = _call(graph, parameters["body_jaxpr"], operands[middle:end] + carried)
-    exits = iter(graph.loop(flat(carried), flat(starts), going.item(), flat(after)))
-    return [np.fromiter(exits, object, each.size).reshape(each.shape) for each in starts]
+    return shaped(graph.loop(flat(carried), flat(starts), going.item(), flat(after)), starts)
 
 
 def _cond(graph: Graph, branches: Any, index: np.ndarray, *operands: np.ndarray) -> list[Any]:
@@ -142,11 +141,9 @@ def _with_its_rule(
     def slope(result: int, index: tuple[int, ...], source: int) -> Scalar:
         return column(source)[result][index]
 
-    def ruled(result: int, value: np.ndarray) -> np.ndarray:
-        nodes = (
-            graph.custom(value.item(index), sources, functools.partial(slope, result, index))
-            for index in np.ndindex(value.shape)
-        )
-        return np.fromiter(nodes, object, value.size).reshape(value.shape)
-
-    return [ruled(*each) for each in enumerate(values)] if sources else values
+    nodes = (
+        graph.custom(value.item(index), sources, functools.partial(slope, result, index))
+        for result, value in enumerate(values)
+        for index in np.ndindex(value.shape)
+    )
+    return shaped(nodes, values) if sources else values

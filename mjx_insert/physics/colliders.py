@@ -80,7 +80,7 @@ def _on_plane(plane: Shape, points: Float[Array, "n 3"], frame: Float[Array, "3 
 
 
 def _sphere_capsule(sphere: Shape, capsule: Shape) -> Contacts:
-    return _two_balls(sphere.center, sphere.size[0], _on_axis(capsule, sphere.center), capsule)
+    return _two_balls(sphere.center, sphere.size[0], on_axis(capsule, sphere.center), capsule)
 
 
 def _capsule_capsule(first: Shape, second: Shape) -> Contacts:
@@ -92,11 +92,11 @@ def _capsule_capsule(first: Shape, second: Shape) -> Contacts:
     ends = offset @ first.axis + np.array([-1, 1]) * cosine * second.size[1]
     overlap = jnp.clip(ends, -first.size[1], first.size[1]).mean()
     along = jnp.clip(jnp.where(parallel, overlap, crossing), -first.size[1], first.size[1])
-    on_second = _on_axis(second, first.center + along * first.axis)
-    return _two_balls(_on_axis(first, on_second), first.size[0], on_second, second)
+    on_second = on_axis(second, first.center + along * first.axis)
+    return _two_balls(on_axis(first, on_second), first.size[0], on_second, second)
 
 
-def _on_axis(capsule: Shape, point: Vector) -> Vector:
+def on_axis(capsule: Shape, point: Vector) -> Vector:
     """The nearest point of the capsule's axis. MJX's is off by 1e-6 m² over its length squared."""
     along = jnp.clip((point - capsule.center) @ capsule.axis, -capsule.size[1], capsule.size[1])
     return capsule.center + along * capsule.axis

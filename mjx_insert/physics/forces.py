@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from mjx_insert.physics._mjx import fluid_force, mjx, next_activation, quat_mul, tendon_force
 from mjx_insert.physics.derivatives import with_derivative_of
 from mjx_insert.physics.flags import may_be_nonzero
+from mjx_insert.physics.fused.options import has_passive_forces
 from mjx_insert.physics.positions import rotation_between
 
 _Joint, _Transmission = mjx.JointType, mjx.TrnType
@@ -88,9 +89,7 @@ def tendon_damping(model: mjx.Model, data: mjx.Data) -> Float[Array, " ntendon"]
 
 def fluid(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     """The force of the surrounding fluid at `data.qvel`."""
-    off = mjx.DisableBit.SPRING | mjx.DisableBit.DAMPER
-    # Disabling both springs and dampers disables every passive force.
-    return fluid_force(model, mjx.com_vel(model, data)) * (model.opt.disableflags & off != off)
+    return fluid_force(model, mjx.com_vel(model, data)) * has_passive_forces(model)
 
 
 def actuation(model: mjx.Model, data: mjx.Data) -> mjx.Data:

@@ -42,10 +42,11 @@ def euler_damping(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[Any, " n
     """The damping that the Euler step takes implicitly."""
     if model.opt.disableflags & _Disable.EULERDAMP:
         return np.zeros(model.nv)
-    return _joint_damping(model, qvel)
+    return joint_damping(model, qvel)
 
 
-def _joint_damping(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[Any, " nv"]:
+def joint_damping(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[Any, " nv"]:
+    """How the force of each joint's damper falls with its speed."""
     if model.opt.disableflags & _Disable.DAMPER:
         return np.zeros(model.nv)
     if not may_be_nonzero(model.dof_dampingpoly):
@@ -60,7 +61,7 @@ def _damping_matrix(model: mjx.Model, data: mjx.Data) -> Float[Array, "nv nv"]:
     As in C MuJoCo, it has only the entries that the mass matrix has, and leaves out a tendon or
     an actuator that spans branches of the tree.
     """
-    matrix = jnp.diag(jnp.asarray(_joint_damping(model, data.qvel)))
+    matrix = jnp.diag(jnp.asarray(joint_damping(model, data.qvel)))
     if model.nu and not model.opt.disableflags & _Disable.ACTUATION:
         moment = data._impl.actuator_moment
         implicit = sparsity.actuators_on_one_branch(model) & ~_saturated(model, data)

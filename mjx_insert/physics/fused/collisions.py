@@ -10,18 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.colliders import Shape, on_axis
 from mjx_insert.physics.fused.bodies import Frame, attached
 
 _Geom = mjx.GeomType
 _CORNERS = np.array([*itertools.product((-1, 1), repeat=3)])
-
-
-class Shape(NamedTuple):
-    """A geom in the world."""
-
-    position: Float[Array, "3"]
-    rotation: Float[Array, "3 3"]
-    size: Float[Array, "3"]
 
 
 class Points(NamedTuple):
@@ -42,25 +35,25 @@ def shapes_of(model: mjx.Model, frames: Frame, geoms: np.ndarray) -> Shape:
 
 
 def _on_plane(plane: Shape, centers: Array, radius: Array, tangent: Array | None = None) -> Points:
-    normal = plane.rotation[:, 2]
-    distance = (centers - plane.position) @ normal - radius
+    normal = plane.axis
+    distance = (centers - plane.center) @ normal - radius
     position = centers - (radius + distance / 2)[:, None] * normal
     return Points(distance, position, _frame(normal, tangent))
 
 
 def _plane_sphere(plane: Shape, sphere: Shape) -> Points:
-    return _on_plane(plane, sphere.position[None], sphere.size[0])
+    return _on_plane(plane, sphere.center[None], sphere.size[0])
 
 
 def _plane_capsule(plane: Shape, capsule: Shape) -> Points:
-    axis = capsule.rotation[:, 2]
-    ends = capsule.position + np.array([[1], [-1]]) * capsule.size[1] * axis
+    axis = capsule.axis
+    ends = capsule.center + np.array([[1], [-1]]) * capsule.size[1] * axis
     return _on_plane(plane, ends, capsule.size[0], axis)
 
 
 def _plane_box(plane: Shape, box: Shape) -> Points:
     corners = _CORNERS * box.size @ box.rotation.T
-    found = _on_plane(plane, box.position + corners, jnp.zeros(()))
+    found = _on_plane(plane, box.center + corners, jnp.zeros(()))
     # Only the corners below the centre touch, however deep it is.
     return found._replace(distance=jnp.where(corners @ found.frame[0] > 0, 1e3, found.distance))
 
@@ -75,26 +68,21 @@ def _balls(first: Array, second: Array, one: Shape, other: Shape) -> Points:
     )
 
 
-def _nearest(capsule: Shape, point: Array) -> Array:
-    axis, half = capsule.rotation[:, 2], capsule.size[1]
-    return capsule.position + jnp.clip((point - capsule.position) @ axis, -half, half) * axis
-
-
 def _sphere_sphere(one: Shape, other: Shape) -> Points:
-    return _balls(one.position, other.position, one, other)
+    return _balls(one.center, other.center, one, other)
 
 
 def _sphere_capsule(sphere: Shape, capsule: Shape) -> Points:
-    return _balls(sphere.position, _nearest(capsule, sphere.position), sphere, capsule)
+    return _balls(sphere.center, on_axis(capsule, sphere.center), sphere, capsule)
 
 
 def _capsule_capsule(one: Shape, other: Shape) -> Points:
     """From the nearest point of the infinite lines, each segment's nearest to the other in turn."""
-    axis, other_axis = one.rotation[:, 2], other.rotation[:, 2]
-    across, offset = jnp.cross(axis, other_axis), other.position - one.position
+    axis, other_axis = one.axis, other.axis
+    across, offset = jnp.cross(axis, other_axis), other.center - one.center
     along = jnp.cross(offset, other_axis) @ across / jnp.maximum(across @ across, 1e-12)
-    second = _nearest(other, one.position + jnp.clip(along, -one.size[1], one.size[1]) * axis)
-    return _balls(_nearest(one, second), second, one, other)
+    second = on_axis(other, one.center + jnp.clip(along, -one.size[1], one.size[1]) * axis)
+    return _balls(on_axis(one, second), second, one, other)
 
 
 def _frame(normal: Array, wish: Array | None = None) -> Float[Array, "3 3"]:

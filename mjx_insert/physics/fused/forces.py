@@ -1,7 +1,5 @@
 """Springs, dampers, gravity and a fluid, and how their forces fall with speed."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,15 +47,12 @@ def passive_force(model: mjx.Model, qpos: Array, qvel: Array) -> Float[Array, " 
     return force - tension @ rows
 
 
-def joint_damping(model: mjx.Model, qvel: Any) -> Float[Array, " nv"]:
-    """How the force of each joint's damper falls with its speed."""
-    return enabled(model, "damper") * _slope(model.dof_damping, model.dof_dampingpoly, qvel)
-
-
 def tendon_damping(model: mjx.Model, qvel: Array) -> Float[Array, "nv nv"]:
-    """The same for the tendons' dampers, as the joints feel them."""
+    """How the forces of the tendons' dampers fall with speed, as the joints feel them."""
     rows = tendon_jacobian(model)
-    slopes = _slope(model.tendon_damping, model.tendon_dampingpoly, rows @ qvel)
+    slopes = _polynomial(
+        model.tendon_damping, model.tendon_dampingpoly * np.array([2, 3]), abs(rows @ qvel)
+    )
     return weighted_square(rows, enabled(model, "damper") * tendons_on_one_branch(model) * slopes)
 
 
@@ -109,7 +104,3 @@ def _joint_springs(model: mjx.Model, qpos: Array) -> Float[Array, " nv"]:
 @jax.jit
 def _polynomial(first: Array, rest: Array, x: Array) -> Array:
     return first + x * (rest[..., 0] + x * rest[..., 1])
-
-
-def _slope(first: Array, rest: Array, speed: Any) -> Array:
-    return _polynomial(first, rest * np.array([2, 3]), jnp.abs(speed))

@@ -16,6 +16,7 @@ from mjx_insert.physics.fused.actuators import actuate, next_act
 from mjx_insert.physics.fused.constraints import constraint_rows
 from mjx_insert.physics.fused.options import enabled, has_fluid
 from mjx_insert.physics.fused.solver import Matrix, constrained_acceleration, solve_linear
+from mjx_insert.physics.integrators import joint_damping
 from mjx_insert.physics.positions import displace, rate_of_shift
 from mjx_insert.physics.state import Inputs, PhysicsState
 
@@ -34,9 +35,7 @@ def single_stage(model: mjx.Model, state: PhysicsState, inputs: Inputs) -> Physi
     timestep, qacc = model.opt.timestep, rates.qacc
     implicit = model.opt.integrator == mjx.IntegratorType.IMPLICITFAST
     if implicit or enabled(model, "eulerdamp"):
-        extra = timestep * (
-            damping() if implicit else jnp.diag(forces.joint_damping(model, state.qvel))
-        )
+        extra = timestep * (damping() if implicit else jnp.diag(joint_damping(model, state.qvel)))
         symmetric = not (implicit and sparsity.lone_free_bodies(model).size)
         qacc -= solve_linear(mass + extra, extra @ qacc, symmetric)
     after = _advanced(model, state, rates._replace(qvel=state.qvel + timestep * qacc, qacc=qacc))
@@ -108,7 +107,7 @@ def _forward(
         qacc = solve_linear(mass, force)
 
     def damping() -> Matrix:
-        total = jnp.diag(forces.joint_damping(model, qvel))
+        total = jnp.diag(joint_damping(model, qvel))
         if model.nu:
             implicit = actuation.slope * sparsity.actuators_on_one_branch(model)
             total -= rigid.weighted_square(actuation.moment, implicit)
