@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from mjx_insert import CellError
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.robot.description import BUILT_IN_ROBOTS
+from mjx_insert.robot.description import BUILT_IN_ROBOTS, PACKAGED_ROBOTS
 from mjx_insert.robot.poses import posed
 
 LINKS = ["shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3"]
@@ -160,7 +160,8 @@ def test_an_actuator_model_can_be_fitted_on_it(name):
 
 
 def test_every_model_is_built_in_credited_and_documented():
-    assert {file.parent.name for file in ROOT.glob("models/*/*.xml")} == set(BUILT_IN_ROBOTS)
+    assert {file.parent.name for file in ROOT.glob("models/*/*.xml")} == set(PACKAGED_ROBOTS)
+    assert "SO-ARM100" in (ROOT / "models" / "so101" / "NOTICE").read_text()
     for name in BUILT_IN_ROBOTS:
         assert f"config/{name} " in (ROOT / "models" / name / "NOTICE").read_text()
         assert f'| `"{name}"` |' in (ROOT / "docs" / "robots.md").read_text("utf-8")

@@ -12,7 +12,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.presets import preset_names
-from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
+from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS, PACKAGED_ROBOTS
 from mjx_insert.robot.inspection import FLANGE_NAMES
 from mjx_insert.robot.rebuild import rebuild
 from mjx_insert.robot.spec import source_model
@@ -36,10 +36,10 @@ def robot_xml(robot: str | os.PathLike[str], logs: list[Log]) -> str:
     if name in preset_names() or name.lower().endswith(".toml"):
         workcell = make_workcell(read_cell(find_cell(name)))
         return _bare(arm_spec(workcell.robot, workcell.gripper, workcell.bottle).compile())
-    if name not in BUILT_IN_ROBOTS and not Path(name).expanduser().is_file():
+    if name not in PACKAGED_ROBOTS and not Path(name).expanduser().is_file():
         raise InputError(
             f"There is no robot {name}. Give --robot an MJCF file, a cell, or one of: "
-            f"{', '.join(BUILT_IN_ROBOTS)}, pendulum."
+            f"{', '.join(PACKAGED_ROBOTS)}, pendulum."
         )
     try:
         return _bare(source_model(name), BUILT_IN_ARMATURE * (name in BUILT_IN_ROBOTS))

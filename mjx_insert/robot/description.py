@@ -9,6 +9,8 @@ from mjx_insert.storage.sources import Bundle
 
 BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
 BUILT_IN_ARMATURE = 0.1  # kg m^2
+# Those in models/. An actuator model can be fitted on the SO-101, but a cell needs six joints.
+PACKAGED_ROBOTS = (*BUILT_IN_ROBOTS, "so101")
 
 # Each takes a vector from the base frame to the cell frame, which has the base's origin and x axis,
 # and whose z axis points up.

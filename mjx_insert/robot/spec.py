@@ -14,7 +14,7 @@ from jaxtyping import Float
 from mjx_insert.errors import CellError
 from mjx_insert.robot import inspection, shapes
 from mjx_insert.robot.calibration import calibrate, joint_poses
-from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
+from mjx_insert.robot.description import PACKAGED_ROBOTS, Robot
 from mjx_insert.robot.packing import pack_mjcf
 from mjx_insert.robot.poses import link_of_body
 from mjx_insert.robot.rebuild import Bodies, rebuild
@@ -94,7 +94,7 @@ def _source(robot: Robot) -> _Source:
 
 def source_model(name: str) -> mujoco.MjModel:
     """A built-in arm or an MJCF file as MuJoCo compiles it, unchecked. Do not change it."""
-    model = name if name in BUILT_IN_ROBOTS else pack_mjcf(Path(name).expanduser(), name)
+    model = name if name in PACKAGED_ROBOTS else pack_mjcf(Path(name).expanduser(), name)
     return _source(Robot(model)).model
 
 
