@@ -1,10 +1,15 @@
 """The arm that a log was recorded on, as the bare MJCF that a model keeps."""
 
+import dataclasses
+import logging
 import os
 from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mjx_insert.actuator.logs import Log
 from mjx_insert.cell.loading import find_cell
@@ -13,9 +18,10 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.presets import preset_names
 from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS, PACKAGED_ROBOTS
-from mjx_insert.robot.inspection import FLANGE_NAMES
+from mjx_insert.robot.inspection import FLANGE_NAMES, joint_names
+from mjx_insert.robot.locking import GRIPPER_OF_JOINT
 from mjx_insert.robot.rebuild import rebuild
-from mjx_insert.robot.spec import source_model
+from mjx_insert.robot.spec import read_source
 from mjx_insert.robot.tool import arm_spec
 
 MAX_JOINTS = 16
@@ -26,25 +32,68 @@ _PENDULUM = """<mujoco model="pendulum"><worldbody><body>
   <inertial pos="0 0 -{1}" mass="{0}" diaginertia="1e-9 1e-9 1e-9"/>
   <site name="flange" pos="0 0 -{1}"/>
 </body></worldbody></mujoco>"""
+_FORCES = ("force", "force_estimate")  # the channels that do not have a column for each joint
+
+_logger = logging.getLogger(__name__)
 
 
-def robot_xml(robot: str | os.PathLike[str], logs: list[Log]) -> str:
-    """A built-in arm, "pendulum", an MJCF file, or a cell's arm with its tool."""
+class _Frame(NamedTuple):
+    """Where the external force acts."""
+
+    body: int
+    pos: ArrayLike = (0, 0, 0)
+    quat: ArrayLike = (1, 0, 0, 0)
+
+
+def robot_xml(robot: str | os.PathLike[str], logs: list[Log], site: str | None = None) -> str:
+    """A built-in arm, "so101", "pendulum", an MJCF file, or a cell's arm with its tool.
+
+    A gripper with coupled joints is locked: see `logs_for`. The external force acts at the site or
+    body named `site`, which becomes the site "flange".
+
+    Raises:
+        InputError: if the robot is not an arm that can be fitted, or has no such site.
+    """
     name = str(robot)
     if name == "pendulum":
-        return _bare(_pendulum(logs)).replace("MuJoCo Model", "pendulum", 1)
+        model = _pendulum(logs)
+        frame = _named_frame(model, site or "flange")[0]
+        return _bare(model, frame).replace("MuJoCo Model", "pendulum", 1)
     if name in preset_names() or name.lower().endswith(".toml"):
         workcell = make_workcell(read_cell(find_cell(name)))
-        return _bare(arm_spec(workcell.robot, workcell.gripper, workcell.bottle).compile())
+        model = arm_spec(workcell.robot, workcell.gripper, workcell.bottle).compile()
+        return _bare(model, _force_frame(model, site))
     if name not in PACKAGED_ROBOTS and not Path(name).expanduser().is_file():
         raise InputError(
             f"There is no robot {name}. Give --robot an MJCF file, a cell, or one of: "
             f"{', '.join(PACKAGED_ROBOTS)}, pendulum."
         )
     try:
-        return _bare(source_model(name), BUILT_IN_ARMATURE * (name in BUILT_IN_ROBOTS))
+        _, model, locked = read_source(name)
+        _check_joints(model)
+        frame = _force_frame(model, site)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    if locked:
+        _logger.info("The gripper's joints are locked, and their masses kept: %s.", locked)
+    return _bare(model, frame, BUILT_IN_ARMATURE * (name in BUILT_IN_ROBOTS))
+
+
+def logs_for(robot_xml: str, logs: list[Log]) -> list[Log]:
+    """The logs without the columns of the robot's locked joints. A second call changes nothing.
+
+    A log may have the arm's joints alone, one more for each gripper, or all of the file's joints.
+
+    Raises:
+        InputError: if the robot has a locked gripper, and a log has another number of joints.
+    """
+    entries = ElementTree.fromstring(robot_xml).find(f"custom/numeric[@name='{GRIPPER_OF_JOINT}']")
+    if entries is None:
+        return logs
+    every = np.array(entries.attrib["data"].split(), float)
+    driven = every[(every == 0) | (np.diff(every, prepend=0) != 0)]
+    layouts = {len(columns): columns == 0 for columns in (every[every == 0], driven, every)}
+    return [_arm_columns(log, layouts) for log in logs]
 
 
 def simulator(xml: str, step: float, source: str) -> mujoco.MjModel:
@@ -56,22 +105,94 @@ def simulator(xml: str, step: float, source: str) -> mujoco.MjModel:
     return model
 
 
-def _bare(model: mujoco.MjModel, armature: float = 0.0) -> str:
-    """Masses, joints and a motor on each. The flange is that site, or else the last, or the end."""
-    if not 1 <= model.njnt == model.nq <= MAX_JOINTS or model.neq or model.ntendon:
+def _arm_columns(log: Log, layouts: dict[int, np.ndarray]) -> Log:
+    """`layouts` has, for each possible number of columns, which of them are the arm's."""
+    if (count := log.channels["position"].shape[1]) not in layouts:
+        arm, *others = layouts
         raise InputError(
-            f"an arm needs 1 to {MAX_JOINTS} hinges or slides, and no free or ball joint, equality "
-            "or tendon. Remove loose objects, and lock the gripper's fingers."
+            f"{log.name}: it has {count} joints, and the robot has {arm}, or "
+            f"{' or '.join(map(str, others))} with its gripper. Give --robot the arm that was "
+            "recorded, or choose the joints with a column map."
         )
+    kept = layouts[count]
+    channels = {name: x if name in _FORCES else x[:, kept] for name, x in log.channels.items()}
+    return dataclasses.replace(log, channels=channels, has_gripper=False)
+
+
+def _check_joints(model: mujoco.MjModel) -> None:
+    kinds = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
+    if others := np.flatnonzero(np.isin(model.jnt_type, kinds)).tolist():
+        raise InputError(
+            f"it has a free or ball joint ({joint_names(model, others)}), and an arm needs a fixed "
+            "base and hinges or slides. Remove the joint."
+        )
+    if not 1 <= model.njnt <= MAX_JOINTS:
+        raise InputError(
+            f"it has {model.njnt} joints. Give an arm with 1 to {MAX_JOINTS} hinges or slides."
+        )
+
+
+def _force_frame(model: mujoco.MjModel, name: str | None) -> _Frame:
+    """The one named, or else the flange, the last site or the last link. Logs which it is."""
+    if name is not None:
+        frame, label = _named_frame(model, name)
+        _logger.info("The external force acts at %s.", label)
+        return frame
+    sites = _moving_sites(model)
+    flanges = [site for site in sites if model.site(site).name in FLANGE_NAMES]
+    if chosen := flanges or sites[-1:]:
+        frame, label = _at_site(model, chosen[0])
+    else:
+        frame, label = _at_body(model, model.jnt_bodyid[-1])
+    if len(sites) > 1 and not flanges:
+        message = "The external force is assumed to act at %s, the last of %d. --site chooses %s."
+        _logger.warning(message, label, len(sites), f"another: {_choices(model)}")
+    else:
+        _logger.info("The external force acts at %s. --site chooses another.", label)
+    return frame
+
+
+def _named_frame(model: mujoco.MjModel, name: str) -> tuple[_Frame, str]:
+    site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, name)
+    if site in _moving_sites(model):
+        return _at_site(model, site)
+    body = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, name)
+    if body >= 0 and model.body_weldid[body]:
+        return _at_body(model, body)
+    raise InputError(
+        f"No site or body named {name!r} moves with the arm. Give --site one of: {_choices(model)}."
+    )
+
+
+def _moving_sites(model: mujoco.MjModel) -> list[int]:
+    return np.flatnonzero(model.body_weldid[model.site_bodyid]).tolist()
+
+
+def _choices(model: mujoco.MjModel) -> str:
+    sites = [model.site(site).name for site in _moving_sites(model)]
+    bodies = [model.body(body).name for body in np.flatnonzero(model.body_weldid)]
+    names = ", ".join(repr(name) for name in dict.fromkeys(sites + bodies) if name)
+    return names or "none has a name, so name one in the file"
+
+
+def _at_site(model: mujoco.MjModel, index: int) -> tuple[_Frame, str]:
+    site = model.site(index)
+    label = f"the site {site.name!r}" if site.name else f"site number {index + 1}"
+    return _Frame(site.bodyid[0], site.pos, site.quat), label
+
+
+def _at_body(model: mujoco.MjModel, index: int) -> tuple[_Frame, str]:
+    name = model.body(index).name
+    return _Frame(index), "the origin of " + (f"the body {name!r}" if name else "the last link")
+
+
+def _bare(model: mujoco.MjModel, flange: _Frame, armature: float = 0.0) -> str:
+    """Masses, joints with a motor on each, and the site "flange"."""
     spec, bodies = rebuild(model, range(1, model.nbody), (f"joint_{i}" for i in range(model.njnt)))
     spec.option.gravity = model.opt.gravity
     for joint in spec.joints:
         joint.armature += armature
-    sites = list(map(model.site, np.flatnonzero(model.body_weldid[model.site_bodyid])))
-    if sites := [site for site in sites if site.name in FLANGE_NAMES] or sites[-1:]:
-        bodies[sites[0].bodyid[0]].add_site(name="flange", pos=sites[0].pos, quat=sites[0].quat)
-    else:
-        bodies[model.jnt_bodyid[-1]].add_site(name="flange")
+    bodies[flange.body].add_site(name="flange", pos=flange.pos, quat=flange.quat)
     spec.compile()
     return spec.to_xml()
 

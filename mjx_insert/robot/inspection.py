@@ -1,5 +1,7 @@
 """Finds the arm in a compiled MJCF file, and refuses by name what is not one that can be driven."""
 
+from collections.abc import Iterable
+
 import mujoco
 import numpy as np
 from jaxtyping import Float
@@ -10,7 +12,7 @@ FLANGE_NAMES = ("flange", "attachment_site")
 JOINT_COUNTS = (6, 7)
 
 _KINDS = mujoco.mjtJoint
-_ON_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
+ON_JOINT = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
 
 
 def find_flange(model: mujoco.MjModel, wanted: str | None) -> int:
@@ -32,6 +34,11 @@ def joint_name(model: mujoco.MjModel, joint: int) -> str:
     return model.joint(joint).name or f"joint_{joint + 1}"
 
 
+def joint_names(model: mujoco.MjModel, joints: Iterable[int]) -> str:
+    """For a message, in the file's order."""
+    return ", ".join(repr(joint_name(model, joint)) for joint in sorted(joints))
+
+
 def check_serial_arm(model: mujoco.MjModel, flange: int) -> None:
     """Raises `CellError` unless only free-turning hinges lead from world to flange."""
     path = [model.site_bodyid[flange]]
@@ -42,8 +49,8 @@ def check_serial_arm(model: mujoco.MjModel, flange: int) -> None:
         if body not in path:
             raise CellError(
                 f"{name} is on a branch: it does not lie between the base and the flange site "
-                f"{model.site(flange).name!r}. Put the site on the last link, and remove fingers "
-                "and loose objects. [tool] describes the gripper."
+                f"{model.site(flange).name!r}. Put the site on the last link, or remove the "
+                "joint. Fingers beyond the site are locked if an equality or a tendon couples them."
             )
         if kind == _KINDS.mjJNT_FREE:
             raise CellError(f"the base is not fixed: {name} is a free joint. Remove it.")
@@ -54,9 +61,7 @@ def check_serial_arm(model: mujoco.MjModel, flange: int) -> None:
             )
     curved = (model.dof_dampingpoly, model.jnt_stiffnesspoly, model.actuator_dampingpoly)
     for feature, present in {
-        "<equality> constraints": model.neq,
-        "tendons": model.ntendon,
-        "actuators that are not on a joint": not np.isin(model.actuator_trntype, _ON_JOINT).all(),
+        "actuators that are not on a joint": not np.isin(model.actuator_trntype, ON_JOINT).all(),
         "nonlinear damping or stiffness": any(values.any() for values in curved),
     }.items():
         if present:

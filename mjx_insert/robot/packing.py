@@ -33,6 +33,13 @@ def pack_mjcf(file: Path, origin: str) -> Bundle:
         raise CellError("its elements are nested too deeply for an arm.") from None
 
 
+def packaged_mjcf(name: str) -> str:
+    """The text of an arm in models/, which is inside the package in a wheel, or else beside it."""
+    package = Path(__file__).parents[1]
+    root = package if (package / "models").is_dir() else package.parent
+    return (root / "models" / name / f"{name}.xml").read_text("utf-8")
+
+
 def _add(pack: _Pack, file: Path, is_model: bool) -> str:
     """Packs a file once, and returns its name in the pack."""
     if (key := file.resolve()) not in pack.names:

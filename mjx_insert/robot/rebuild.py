@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 import mujoco
 
+from mjx_insert.robot.locking import GRIPPER_OF_JOINT
+
 Bodies = dict[int, mujoco.MjsBody]
 """Those of a new spec, by their index in the compiled model."""
 
@@ -35,4 +37,7 @@ def rebuild(
         )
         # MJX and C MuJoCo disagree on a position servo once it saturates, and agree on a motor.
         spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, GRIPPER_OF_JOINT) >= 0:
+        entries = model.numeric(GRIPPER_OF_JOINT).data
+        spec.add_numeric(name=GRIPPER_OF_JOINT, data=entries, size=len(entries))
     return spec, bodies

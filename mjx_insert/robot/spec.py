@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -15,19 +14,13 @@ from mjx_insert.errors import CellError
 from mjx_insert.robot import inspection, shapes
 from mjx_insert.robot.calibration import calibrate, joint_poses
 from mjx_insert.robot.description import PACKAGED_ROBOTS, Robot
-from mjx_insert.robot.packing import pack_mjcf
+from mjx_insert.robot.locking import Source, lock_grippers
+from mjx_insert.robot.packing import pack_mjcf, packaged_mjcf
 from mjx_insert.robot.poses import link_of_body
 from mjx_insert.robot.rebuild import Bodies, rebuild
 from mjx_insert.storage.sources import Bundle, naming
 
 ASSUMED_SPEED_LIMIT = math.pi  # rad/s, where neither the file nor the cell gives one
-
-
-class _Source(NamedTuple):
-    """A robot file as MuJoCo reads it. It is shared, so nothing may change it."""
-
-    spec: mujoco.MjSpec
-    model: mujoco.MjModel
 
 
 def robot_spec(robot: Robot, *, looks: bool = False) -> mujoco.MjSpec:
@@ -46,7 +39,7 @@ def robot_spec(robot: Robot, *, looks: bool = False) -> mujoco.MjSpec:
         _set_drives(spec, model, robot)
         shapes.add_shapes(spec, bodies, model)
     if looks and isinstance(robot.model, Bundle):
-        shapes.add_visual_meshes(spec, bodies, *source, robot.model)
+        shapes.add_visual_meshes(spec, bodies, source.spec, model, robot.model)
     _exclude_pairs(spec, bodies, model)
     pose = {"pos": model.site_pos[flange], "quat": model.site_quat[flange]}
     bodies[model.site_bodyid[flange]].add_site(name="flange", size=[0.002] * 3, group=4, **pose)
@@ -58,12 +51,17 @@ def robot_spec(robot: Robot, *, looks: bool = False) -> mujoco.MjSpec:
 
 def robot_notes(robot: Robot) -> list[str]:
     """What was assumed about a robot file, or left out of it."""
-    (_, model), flange = _load(robot)
+    (_, model, locked), flange = _load(robot)
     notes = []
     if robot.speed_limit is None and _numeric(model, "speed_limit") is None:
         notes.append(
             f"The robot file gives no speed limits, so {math.degrees(ASSUMED_SPEED_LIMIT):g} "
             "degrees/s is assumed. Set robot.speed_limit_deg_s to the arm's own."
+        )
+    if locked:
+        notes.append(
+            f"The gripper in the robot file is locked ({locked}), and keeps its mass and shapes. "
+            "[tool] is added to it, so give tool.mass_kg only what the file lacks."
         )
     scenery = ~np.isin(model.geom_bodyid, _arm_bodies(model, flange))
     if count := (scenery & (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE)).sum():
@@ -74,32 +72,32 @@ def robot_notes(robot: Robot) -> list[str]:
     return notes
 
 
-def _load(robot: Robot) -> tuple[_Source, int]:
+def _load(robot: Robot) -> tuple[Source, int]:
     source = _source(robot)
     flange = inspection.find_flange(source.model, robot.flange)
+    source = lock_grippers(source, (flange,))
     inspection.check_serial_arm(source.model, flange)
     if source.model.njnt not in inspection.JOINT_COUNTS:
         raise CellError(f"it has {source.model.njnt} joints. Give an arm with six or seven.")
     return source, flange
 
 
-def _source(robot: Robot) -> _Source:
+def _source(robot: Robot) -> Source:
     if isinstance(robot.model, Bundle):
         return _compile(robot.model.text, tuple(robot.model.contents.items()))
-    # The models are inside the package in a wheel, and beside it in a checkout.
-    package = Path(__file__).parents[1]
-    root = package if (package / "models").is_dir() else package.parent
-    return _compile((root / "models" / robot.model / f"{robot.model}.xml").read_text("utf-8"), ())
+    return _compile(packaged_mjcf(robot.model), ())
 
 
-def source_model(name: str) -> mujoco.MjModel:
-    """A built-in arm or an MJCF file as MuJoCo compiles it, unchecked. Do not change it."""
+def read_source(name: str) -> Source:
+    """A packaged arm or an MJCF file, with its grippers locked and otherwise unchecked."""
     model = name if name in PACKAGED_ROBOTS else pack_mjcf(Path(name).expanduser(), name)
-    return _source(Robot(model)).model
+    source = _source(Robot(model))
+    sites = map(source.model.site, range(source.model.nsite))
+    return lock_grippers(source, tuple(s.id for s in sites if s.name in inspection.FLANGE_NAMES))
 
 
 @functools.lru_cache(maxsize=4)
-def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> _Source:
+def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> Source:
     try:
         attached = {name: content for name, content in assets if content.startswith(b"<mujoco")}
         meshes = {name: content for name, content in assets if name not in attached}
@@ -107,7 +105,7 @@ def _compile(text: str, assets: tuple[tuple[str, bytes], ...]) -> _Source:
         for mesh in spec.meshes:
             if mesh.inertia != mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX:
                 mesh.maxhullvert = 8  # nothing else uses this hull, and a fine one takes seconds
-        return _Source(spec, spec.compile())
+        return Source(spec, spec.compile())
     except ValueError as error:
         # MuJoCo counts the lines of the packed text, which are not the user's.
         cause = re.sub(r"(XML )?Error: |,? line \d+", "", str(error)).strip().replace("\n", "; ")
