@@ -12,8 +12,10 @@ from scipy.spatial.transform import Rotation
 from mjx_insert import CellError
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.robot.description import BUILT_IN_ROBOTS, PACKAGED_ROBOTS
-from mjx_insert.robot.poses import posed
+from mjx_insert.robot.calibration import KEYS, read_calibration
+from mjx_insert.robot.description import BUILT_IN_ROBOTS, PACKAGED_ROBOTS, Robot
+from mjx_insert.robot.poses import from_angles, posed
+from mjx_insert.robot.spec import robot_spec
 
 LINKS = ["shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3"]
 # The Denavit-Hartenberg table, whose frames are at the far end of each link. Ours are not.
@@ -112,17 +114,46 @@ def test_the_inertia_tensors_are_the_makers(cell, name):
         )
 
 
-@needs_shared
-@each_arm
-def test_the_makers_kinematics_change_nothing_and_a_ur5es_are_refused(cell, name):
-    def calibrated(source):
-        file = SHARED / "robots" / source / "default_kinematics.yaml"
-        return load_arm(cell, name, calibration=str(file))
+def calibrated(name, file):
+    return robot_spec(Robot(name, read_calibration(file, file.name))).compile()
 
-    arms = calibrated(name), load_arm(cell, name)
-    np.testing.assert_allclose(*(posed(arm.model, np.ones(6)).xipos for arm in arms), atol=1e-8)
-    with pytest.raises(CellError, match="same model of arm"):
-        calibrated("ur5e")
+
+@needs_shared
+@pytest.mark.parametrize("name", BUILT_IN_ROBOTS)
+def test_the_makers_kinematics_change_nothing_and_every_other_arms_are_refused(name):
+    files = {arm: SHARED / "robots" / arm / "default_kinematics.yaml" for arm in BUILT_IN_ROBOTS}
+    models = calibrated(name, files.pop(name)), robot_spec(Robot(name)).compile()
+    np.testing.assert_allclose(*(posed(model, np.ones(6)).xipos for model in models), atol=1e-8)
+    for other, file in files.items():
+        with pytest.raises(CellError, match=f"for a {other}, .* of a {name}\\. "):
+            calibrated(name, file)
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "a", "d"),
+    [
+        ("ur3", "ur3e", [-0.24365, -0.21325], [0.1519, 0, 0, 0.11235, 0.08535, 0.0819]),
+        ("ur3e", "ur3", FIGURES["ur3e"]["a"][1:3], FIGURES["ur3e"]["d"]),
+    ],
+)
+def test_a_factorys_errors_do_not_hide_which_arm_a_calibration_is_for(tmp_path, name, other, a, d):
+    offsets = [[0, 0, d[0]], [0, 0, 0], [a[0], 0, 0], [a[1], 0, d[3]], [0, -d[4], 0], [0, d[5], 0]]
+    rolls, random = np.radians([0, 90, 0, 0, 90, -90]), np.random.default_rng(0)
+    for _ in range(5):
+        links, slid = {}, np.eye(4)
+        # Each frame may lie anywhere on its own axis, and the next one makes up for that.
+        for link, offset, roll, slide in zip(
+            LINKS, offsets, rolls, [0, 90, -40, 0, 0, 0], strict=True
+        ):
+            pose = from_angles(random.normal(offset, 1e-3), random.normal([roll, 0, 0], 3e-3))
+            before, slid = slid, from_angles([0, 0, slide], [0, 0, 0])
+            pose = np.linalg.inv(before) @ pose @ slid
+            values = [*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_euler("xyz")]
+            links[link] = dict(zip(KEYS, map(float, values), strict=True))
+        (file := tmp_path / "robot.yaml").write_text(yaml.safe_dump({"kinematics": links}))
+        calibrated(name, file)
+        with pytest.raises(CellError, match=f"seems to be for a {name},"):
+            calibrated(other, file)
 
 
 @each_arm

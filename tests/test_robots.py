@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 import yaml
-from conftest import ROOT, SHARED, changed, store_cell
+from conftest import ROOT, changed, store_cell
 from scipy.spatial.transform import Rotation
 
 from mjx_insert import CellError, load_cell, rollout
@@ -252,22 +252,6 @@ def test_a_calibration_moves_the_flange_and_leaves_the_links_on_the_arm(arm):
         assert np.linalg.norm(nominal.site("tip").xpos - tip) > 0.0005
         np.testing.assert_allclose(ours.xipos, nominal.xipos, atol=0.008)
         np.testing.assert_allclose(ours.geom_xpos, nominal.geom_xpos, atol=0.008)
-
-
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the maker's figures are not beside the checkout")
-@pytest.mark.parametrize(("model", "other"), [("ur5", "ur5e"), ("ur5e", "ur10e")])
-def test_the_makers_own_kinematics_change_nothing_and_fit_no_other_arm(
-    cell, tmp_path, model, other
-):
-    def arm_with(name):
-        text = (SHARED / "robots" / name / "default_kinematics.yaml").read_text()
-        return load_arm(calibrated(cell, tmp_path, text, model))
-
-    nominal = load_arm(changed(cell, robot={"model": model}))
-    poses = [posed(arm.model, cell.home).xipos for arm in (arm_with(model), nominal)]
-    np.testing.assert_allclose(*poses, atol=1e-8)
-    with pytest.raises(CellError, match="same model of arm"):
-        arm_with(other)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """A Universal Robots arm's factory calibration: the file, and the arm that it describes."""
 
+import functools
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,17 +12,26 @@ from jaxtyping import Float
 
 from mjx_insert.errors import CellError
 from mjx_insert.robot import poses
+from mjx_insert.robot.description import BUILT_IN_ROBOTS
+from mjx_insert.robot.packing import packaged_mjcf
 from mjx_insert.storage.sources import Bundle, read_text
 
 FILE_NAME = "calibration.yaml"  # in a run folder
 MAX_BYTES = 16_384
 LINKS = ("shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3")
 KEYS = ("x", "y", "z", "roll", "pitch", "yaw")
-# Far more than any factory's error. It tells sizes of arm apart, but not a UR3 from a UR3e.
+# Far more than any factory's error. A UR3 and a UR3e differ by less: see `_check_same_arm`.
 MAX_SHIFT = 0.03  # m
 MAX_TURN = math.radians(5)
 
 _FORM = "Give the file that ur_calibration writes, in the form of default_kinematics.yaml."
+
+
+class _Lines(NamedTuple):
+    """The six hinges and the flange's axis in the base frame, with all angles at zero."""
+
+    points: Float[np.ndarray, "7 3"]
+    axes: Float[np.ndarray, "7 3"]
 
 
 class _Loader(yaml.BaseLoader):
@@ -68,13 +78,10 @@ def calibrate(spec: mujoco.MjSpec, frames: Float[np.ndarray, "6 4 4"]) -> None:
     if model.njnt != len(LINKS):
         raise CellError(f"it is for six joints, and the arm has {model.njnt}. Leave it out.")
     data, flange = poses.posed(model, np.zeros(model.njnt)), spec.site("flange")
-    # Seven lines: the hinges, and the flange's axis.
-    points = np.vstack([data.xanchor, data.site("flange").xpos])
-    axes = np.vstack([data.xaxis, data.site("flange").xmat[2::3]])
-    origins, true_axes = frames[[*range(6), 5], :3, 3], frames[[*range(6), 5], :3, 2]
-    true_points = origins + true_axes * ((points - origins) * true_axes).sum(-1, keepdims=True)
-    true_points[-1] = origins[-1]
-    _check_same_arm(np.linalg.norm(true_points - points, axis=1), (axes * true_axes).sum(-1))
+    points, axes = arm = _lines(data)
+    calibrated = _Lines(frames[[*range(6), 5], :3, 3], frames[[*range(6), 5], :3, 2])
+    _check_same_arm(arm, calibrated)
+    true_points, true_axes = _nearest_points(arm, calibrated), calibrated.axes
 
     before = np.stack([points, points + 0.1 * axes], 1)
     after = np.stack([true_points, true_points + 0.1 * true_axes], 1)
@@ -102,8 +109,46 @@ def _number(document: Any, path: tuple[str, ...]) -> float:
     raise CellError(f"{'.'.join(path)} is {shown}. Write metres or radians, as in -0.425.")
 
 
-def _check_same_arm(shifts: np.ndarray, cosines: np.ndarray) -> None:
-    turns = np.arccos(cosines.clip(-1, 1))
+def _lines(data: mujoco.MjData) -> _Lines:
+    flange = data.site("flange")
+    return _Lines(
+        np.vstack([data.xanchor, flange.xpos]), np.vstack([data.xaxis, flange.xmat[2::3]])
+    )
+
+
+@functools.cache
+def _built_in_lines(name: str) -> _Lines:
+    return _lines(poses.posed(mujoco.MjModel.from_xml_string(packaged_mjcf(name)), np.zeros(6)))
+
+
+def _nearest_points(arm: _Lines, other: _Lines) -> Float[np.ndarray, "7 3"]:
+    """The point of each of the other's hinges that is nearest to the arm's, and its flange."""
+    along = ((arm.points - other.points) * other.axes).sum(-1, keepdims=True)
+    along[-1] = 0
+    return other.points + along * other.axes
+
+
+def _shifts(arm: _Lines, other: _Lines) -> Float[np.ndarray, "7"]:
+    return np.linalg.norm(_nearest_points(arm, other) - arm.points, axis=1)
+
+
+def _resembles(lines: _Lines) -> str | None:
+    """The built-in arm that is nearest to these lines, if any is near."""
+    shifts = {name: _shifts(_built_in_lines(name), lines) for name in BUILT_IN_ROBOTS}
+    nearest = min(shifts, key=lambda name: np.square(shifts[name]).sum())
+    return nearest if shifts[nearest].max() <= MAX_SHIFT else None
+
+
+def _check_same_arm(arm: _Lines, calibrated: _Lines) -> None:
+    """Comparing with every built-in arm tells similar ones apart without a tight tolerance."""
+    ours, theirs = _resembles(arm), _resembles(calibrated)
+    if ours and theirs and ours != theirs:
+        raise CellError(
+            f"it seems to be for a {theirs}, and robot.model has the dimensions of a {ours}. Both "
+            "must be the same model of arm: correct robot.model, or give this arm's own file."
+        )
+    shifts = _shifts(arm, calibrated)
+    turns = np.arccos((arm.axes * calibrated.axes).sum(-1).clip(-1, 1))
     for name, shift, turn in zip((*LINKS, "flange"), shifts, turns, strict=True):
         if shift > MAX_SHIFT or turn > MAX_TURN:
             raise CellError(
