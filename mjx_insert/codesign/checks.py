@@ -147,7 +147,8 @@ def _check_inversion(task: Task, cages: dict[str, Cage]) -> None:
         name: random.choice([low, high], (EXTREME_DESIGNS, *np.shape(start))).astype(float)
         for name, (low, high, start) in task.parameters.items()
     }
-    moved = jax.jit(jax.vmap(task.cages, axis_size=EXTREME_DESIGNS))(designs)
+    with jax.default_matmul_precision("highest"):
+        moved = jax.jit(jax.vmap(task.cages, axis_size=EXTREME_DESIGNS))(designs)
     for name, cage in cages.items():
         meshes = [part.mesh for part in task.parts if part.cage == name]
         if (inverted := _inverted(cage, meshes, np.asarray(moved[name].vertices))).any():

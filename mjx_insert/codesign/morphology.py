@@ -97,7 +97,8 @@ def make_rig(task: Task, points: int = POINTS) -> Rig:
 
 def starting_cages(task: Task) -> dict[str, Cage]:
     """The cages of the starting design, in NumPy."""
-    cages = jax.jit(task.cages)(starting_design(task))  # in one compile, and sorted by name
+    with jax.default_matmul_precision("highest"):
+        cages = jax.jit(task.cages)(starting_design(task))  # in one compile, and sorted by name
     return {name: Cage(*map(np.asarray, cage)) for name, cage in cages.items()}
 
 

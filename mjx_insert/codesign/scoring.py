@@ -48,7 +48,8 @@ def make_scorer(task: Task, engine: Engine = "auto") -> Callable[..., Scored]:
         for trial in zip(*trials, strict=True):
             qpos, sites = replay(rig, model, ctrl, *trial)
             motion = make_motion(rig.scene, *jax.device_put((qpos[ends], sites[ends], ctrl)))
-            replay_errors.append(task.error(motion))
+            with jax.default_matmul_precision("highest"):
+                replay_errors.append(task.error(motion))
             paths.append(qpos)
         means = float(errors.mean()), float(np.mean(replay_errors))
         return Scored(design, ctrl, *means, morphology.vertices, spec.to_xml(), paths[0])

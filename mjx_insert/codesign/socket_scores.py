@@ -58,4 +58,5 @@ def predicted_forces(run: Path, score: Score) -> Float[np.ndarray, " episodes"]:
         return jnp.linalg.norm(force, axis=-1).max()
 
     given = score.episodes, jax.tree.map(lambda *each: np.stack(each), *disturbances)
-    return np.asarray(jax.jit(jax.vmap(peak))(given))
+    with jax.default_matmul_precision("highest"):
+        return np.asarray(jax.jit(jax.vmap(peak))(given))

@@ -1,9 +1,10 @@
 """The insertion as a pure `reset` and `step`, for learners that bring their own loop."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -107,6 +108,13 @@ class PolicyController:
         return command
 
 
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """Angles pass through a matrix product where gears twist, and a GPU's TF32 would round them."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Environment:
     """Training's episodes, one step at a time. Add `jit`, `vmap`, `scan` and `grad` as you need."""
@@ -135,6 +143,7 @@ class Environment:
         """What `step` takes: "torque" or "position"."""
         return self.task.cell.robot.interface
 
+    @_full_precision()
     def reset(self, key: PRNGKeyArray) -> EnvironmentState:
         """Draws a start and its disturbances, as training does."""
         task, workcell, gears = self.task, self.task.workcell, self.task.workcell.gears
@@ -161,6 +170,7 @@ class Environment:
         )
         return self._conclude(now, now, index, hidden)
 
+    @_full_precision()
     def step(self, state: EnvironmentState, torque: Command) -> EnvironmentState:
         """Commands a torque in N m, without gravity, which is clipped to the limits.
 
@@ -215,6 +225,7 @@ class Environment:
             hidden = hidden._replace(forces=hidden.forces.at[index - 1].set(links.kept[0]))
         return self._conclude(now, swept, index, hidden)
 
+    @_full_precision()
     def command(self, state: EnvironmentState, outputs: Float[Array, " joints"]) -> Command:
         """What our controller makes of its network's outputs, which are of about unit size.
 
@@ -260,9 +271,8 @@ class Environment:
         belt, yaw = hidden.episode.velocity_at(time), hidden.episode.target_yaw
         truth = Observation(qpos, qvel, now.seat[0], belt, time, yaw)
         read = functools.partial(sense, jax.tree.map(jnp.asarray, self.wiring))
-        with jax.default_matmul_precision("highest"):
-            observation = measure(workcell, hidden.disturbances, truth, index)
-            inputs, memory, holding = self.task.compiled(read)(hidden.loop.memory, observation)
+        observation = measure(workcell, hidden.disturbances, truth, index)
+        inputs, memory, holding = self.task.compiled(read)(hidden.loop.memory, observation)
         return EnvironmentState(
             observation=inputs[: self.observation_size],
             cost=jnp.stack([due.get(name, True) * cost for name, cost in costs.items()]).sum(),
