@@ -2,37 +2,26 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from mjx_insert.actuator.units import UNITS, unit_named
 from mjx_insert.errors import InputError
 from mjx_insert.storage.formats import MAP_FORMAT
 from mjx_insert.storage.sources import read_toml
 
-_ANGLES = {"rad": 1.0, "deg": math.pi / 180, "rev": 2 * math.pi}
-UNITS = {
-    "time": {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
-    "position": _ANGLES,
-    "velocity": {f"{name}/s": size for name, size in _ANGLES.items()} | {"rpm": math.pi / 30},
-    "effort": {"Nm": 1.0, "A": 1.0, "mA": 1e-3, "raw": 1.0},
-    "command": {"Nm": 1.0},
-    "goal": _ANGLES,
-    "stiffness": {"raw": 1.0},
-    "voltage": {"V": 1.0, "mV": 1e-3},
-    "temperature": {"C": 1.0},
-    "force": {"N": 1.0},
-    "healthy": {"raw": 1.0},
-}
-
 
 class Source(NamedTuple):
-    """Where a channel is. A name that ends in `#` stands for columns that are numbered."""
+    """Where a channel is. A `#` in a name stands for the joints' numbers."""
 
-    columns: Sequence[str]
+    columns: Sequence[str | int]
+    """Names, or places that are counted from 1."""
     unit: str
+    """Empty if a map leaves it to the file."""
     scale: float = 1.0
+    converts: bool = False
+    """A map gives a scale that is more than a sign, and so vouches for a unit that is not known."""
 
 
 class Layout(NamedTuple):
@@ -44,6 +33,13 @@ class Layout(NamedTuple):
     """A column that tells it from a layout with the same time and positions."""
     has_gripper: bool = False
     """Its last joint is dropped for a robot that has one fewer."""
+    is_map: bool = False
+    """A user wrote it, so the file must have all its columns and must not contradict its units."""
+    decimal: str = ""
+    """The decimal mark, for numbers such as 4,960 that do not show it."""
+    encoding: str = ""
+    goal_is_set_point: bool = False
+    command_includes_gravity: bool = False
 
 
 def _layout(name: str, marker: str = "", has_gripper: bool = False, **sources: Any) -> Layout:
@@ -71,17 +67,19 @@ LAYOUTS = (
         force=("fx fy fz", "N"),
         healthy=("healthy#", "raw"),
     ),
-    # Its actual_TCP_force is the controller's own estimate, and no label.
     _layout(
         "an RTDE recording",
         time=("timestamp", "s"),
         position=("actual_q#", "rad"),
         velocity=("actual_qd#", "rad/s"),
-        effort=("actual_current#", "A"),
+        effort=("actual_current_as_torque#", "Nm"),
+        current=("actual_current#", "A"),
         goal=("target_q#", "rad"),
         voltage=("actual_joint_voltage#", "V"),
         temperature=("joint_temperatures#", "C"),
-    ),
+        command=("target_moment#", "Nm"),
+        force_estimate=("actual_TCP_force_0 actual_TCP_force_1 actual_TCP_force_2", "N"),
+    )._replace(goal_is_set_point=True, command_includes_gravity=True),
     # Its cmd_pos is made from later poses, which would give the answer away.
     _layout(
         "NAD's Franka",
@@ -112,21 +110,8 @@ LAYOUTS = (
 )
 
 
-def find_columns(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    """The indices of the columns with these names, or none if any is absent."""
-    found: list[int] = []
-    for name in map(str.casefold, names):
-        pattern = re.escape(name.strip().removesuffix("#")) + r"_?(\d{1,3})" * name.endswith("#")
-        matches = [re.fullmatch(pattern, title) for title in header]
-        numbered = sorted((int(*each.groups()), i) for i, each in enumerate(matches) if each)
-        if not numbered:
-            return []
-        numbers = [number for number, _ in numbered]
-        if numbers != list(range(numbers[0], numbers[0] + len(numbers))):
-            titles = ", ".join(header[index] for _, index in numbered)
-            raise InputError(f"the columns {titles} repeat or skip one. Give each joint one.")
-        found += [index for _, index in numbered]
-    return found
+_FLAGS = ("goal_is_set_point", "command_includes_gravity")
+_OPTIONS = ("decimal", "encoding", *_FLAGS)
 
 
 def read_map(file: str | os.PathLike[str]) -> Layout:
@@ -135,24 +120,49 @@ def read_map(file: str | os.PathLike[str]) -> Layout:
         tables = read_toml(Path(file).expanduser(), 1 << 16)
         if (version := tables.pop("format", MAP_FORMAT)) != MAP_FORMAT:
             raise InputError(f"it has format {version!r}, not {MAP_FORMAT}. Upgrade mjx-insert.")
+        options = {key: _option(key, tables.pop(key)) for key in _OPTIONS if key in tables}
         if not tables.keys() >= {"time", "position"}:
             raise InputError("a column map needs the tables [time] and [position]. Add them.")
-        return Layout("the column map", {name: _source(name, tables[name]) for name in tables})
+        sources = {name: _source(name, tables[name]) for name in tables}
+        return Layout("the column map", sources, is_map=True, **options)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
+def _option(key: str, value: Any) -> Any:
+    if key in _FLAGS and not isinstance(value, bool):
+        raise InputError(f"{key} is {value!r}. Give true or false.")
+    if key == "decimal" and value not in (".", ","):
+        raise InputError(f'decimal is {value!r}. Give "." or ",".')
+    if key == "encoding":
+        try:
+            "t".encode(value)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f'encoding is {value!r}. Give a name such as "cp1252".') from None
+    return value
+
+
 def _source(channel: str, table: object) -> Source:
     if channel not in UNITS:
-        raise InputError(f"[{channel}] is no channel. Use one of: {', '.join(UNITS)}.")
-    if not isinstance(table, dict) or table.keys() - {"scale"} != {"columns", "unit"}:
-        raise InputError(f"give [{channel}] its columns and its unit, and at most a scale too.")
-    columns = [table["columns"]] if isinstance(table["columns"], str) else table["columns"]
-    if not (isinstance(columns, list) and columns and all(type(x) is str for x in columns)):
-        raise InputError(f'{channel}.columns must be names, as in ["j1", "j2"] or "j#".')
-    known = {name.casefold(): name for name in UNITS[channel]}
-    if (unit := str(table["unit"]).replace(" ", "").casefold()) not in known:
-        raise InputError(f"{channel}.unit is {unit!r}. Use one of: {', '.join(UNITS[channel])}.")
+        raise InputError(
+            f"[{channel}] is no channel. Use one of: {', '.join(UNITS)}. The other keys are: "
+            f"{', '.join(_OPTIONS)}."
+        )
+    if not isinstance(table, dict) or table.keys() - {"unit", "scale"} != {"columns"}:
+        raise InputError(
+            f"give [{channel}] its columns, and at most a unit and a scale too. Other keys go at "
+            "the top of the map."
+        )
+    columns = table["columns"] if isinstance(table["columns"], list) else [table["columns"]]
+    if not columns or not all(type(x) is str or (type(x) is int and x > 0) for x in columns):
+        raise InputError(
+            f'{channel}.columns must be names, as in ["j1", "j2"] or "j#", or places that are '
+            "counted from 1, as in [2, 3]."
+        )
+    unit = unit_named(str(table.get("unit", ""))) or ""
+    if "unit" in table and unit not in UNITS[channel]:
+        known = ", ".join(UNITS[channel])
+        raise InputError(f"{channel}.unit is {table['unit']!r}. Use one of: {known}.")
     if type(scale := table.get("scale", 1.0)) not in (int, float) or not 0 < abs(scale) < math.inf:
         raise InputError(f"{channel}.scale is {scale!r}. Give a number other than 0.")
-    return Source(columns, known[unit], scale)
+    return Source(columns, unit, scale, "scale" in table and scale != -1)

@@ -3,16 +3,18 @@
 import json
 import logging
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.layouts import Layout, read_map
+from mjx_insert.actuator.clocks import true_times
+from mjx_insert.actuator.layouts import read_map
 from mjx_insert.actuator.tables import read_table
 from mjx_insert.errors import InputError
-from mjx_insert.storage.sources import read_text
+from mjx_insert.storage.sources import read_bytes, read_text
 
 MAX_BYTES = 256 << 20
 MIN_ROWS = 20
@@ -20,7 +22,9 @@ SLOWEST, FASTEST = 0.2, 1e-5  # s between rows
 
 Channels = dict[str, Float[np.ndarray, "rows columns"]]
 
-_LABELS = ("force", "healthy")
+FORCES = ("force", "force_estimate")  # with three columns, where others have one for each joint
+
+_MAY_BE_MISSING = (*FORCES, "healthy")
 _SERVO_KEYS = {
     "time": "timestamp",
     "position": "position",
@@ -31,7 +35,11 @@ _SERVO_KEYS = {
     "temperature": "temp",
     "stiffness": "torque_enable",
 }
-
+_ENCODING_HINT = (
+    " The sign \N{REPLACEMENT CHARACTER} stands for bytes that are not UTF-8, so the likely cause "
+    "is the encoding of the log or of the map. Save both as UTF-8, or name the log's encoding in "
+    'the map, as in encoding = "cp1252".'
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -43,11 +51,15 @@ class Log:
     name: str
     time: Float[np.ndarray, " rows"]
     channels: Channels
-    """"position", and what else there is. Only "force" and "healthy" can hold NaN."""
+    """"position", and what else there is. Only the forces and "healthy" can hold NaN."""
     effort_unit: str = "Nm"
     has_gripper: bool = False
     pendulum: tuple[float, float] | None = None
     """The mass and the length that a servo's log states."""
+    goal_is_set_point: bool = False
+    """The "goal" is the robot's own set point, after its servo filter, and not what it was sent."""
+    command_includes_gravity: bool = False
+    """The "command" includes the torque that holds the arm up, which `resample` subtracts."""
 
 
 def read_log(file: str | os.PathLike[str], columns: str | os.PathLike[str] | None = None) -> Log:
@@ -58,18 +70,42 @@ def read_log(file: str | os.PathLike[str], columns: str | os.PathLike[str] | Non
     """
     path, own = Path(file).expanduser(), None if columns is None else read_map(columns)
     try:
-        text = read_text(path, MAX_BYTES, "CSV")
+        text = _decoded(path, own.encoding if own else "")
         if text.lstrip().startswith("{"):
             return _read_servo(str(file), text)
-        layout, channels = read_table(text, own)
-        time, channels = _cleaned(str(file), channels)
-        return Log(str(file), time, channels, _effort_unit(layout), layout.has_gripper)
+        layout, channels, units = read_table(str(file), text, own)
+        channels, unit = _with_effort(channels, units)
+        return Log(
+            str(file),
+            *_cleaned(str(file), channels),
+            unit,
+            layout.has_gripper,
+            goal_is_set_point=layout.goal_is_set_point,
+            command_includes_gravity=layout.command_includes_gravity,
+        )
     except InputError as error:
-        raise InputError(f"{file}: {error}") from None
+        hint = _ENCODING_HINT * ("\N{REPLACEMENT CHARACTER}" in str(error))
+        raise InputError(f"{file}: {error}{hint}") from None
 
 
-def _effort_unit(layout: Layout) -> str:
-    return layout.sources["effort"].unit.replace("mA", "A") if "effort" in layout.sources else ""
+def _decoded(path: Path, encoding: str) -> str:
+    if not encoding:
+        return read_text(path, MAX_BYTES, "CSV")
+    try:
+        text = read_bytes(path, MAX_BYTES).decode(encoding)
+    except UnicodeError:
+        raise InputError(f"its encoding is not {encoding}. Correct that in the map.") from None
+    return re.sub(r"\r+\n?", "\n", text.removeprefix("\N{BYTE ORDER MARK}"))
+
+
+def _with_effort(channels: Channels, units: dict[str, str]) -> tuple[Channels, str]:
+    """The channels and the effort's unit. The current is the effort where there is no other."""
+    # An effort of nothing but zeros was not measured.
+    if "current" not in channels or np.nan_to_num(channels.get("effort", 0)).any():
+        last = sorted(channels, key=lambda name: name == "current")
+        return {name: channels[name] for name in last}, units.get("effort", "")
+    kept = {name: values for name, values in channels.items() if name != "effort"}
+    return {"effort" if name == "current" else name: x for name, x in kept.items()}, "A"
 
 
 def _read_servo(name: str, text: str) -> Log:
@@ -102,9 +138,9 @@ def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
         raise InputError("it has no rows with a time and positions. Record it again.")
     joints = channels["position"].shape[1]
     for name, values in channels.items():
-        if values.shape[1] != (count := {"time": 1, "force": 3}.get(name, joints)):
+        if values.shape[1] != (count := 1 if name == "time" else 3 if name in FORCES else joints):
             raise InputError(f"it has {values.shape[1]} columns of {name}. Give it {count}.")
-        if name not in _LABELS and (empty := np.isnan(values).all(0)).any():
+        if name not in _MAY_BE_MISSING and (empty := np.isnan(values).all(0)).any():
             raise InputError(f"its {name} is empty for joint {empty.argmax()}. Fill or drop it.")
     for name in channels.keys() & {"temperature", "voltage"}:  # which are often logged less often
         known = np.isfinite(values := channels[name])
@@ -112,11 +148,12 @@ def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
         channels[name] = np.take_along_axis(values, np.maximum(last, known.argmax(0)), 0)
     if "velocity" in channels and not channels["velocity"].any():
         del channels["velocity"]
-    needed = [values for name, values in channels.items() if name not in _LABELS]
+    needed = [values for name, values in channels.items() if name not in _MAY_BE_MISSING]
     rows = np.flatnonzero(np.all([np.isfinite(each).all(1) for each in needed], 0))
     if dropped := len(channels["time"]) - len(rows):
         _logger.warning("%s: rows that lack a value are left out (%d).", log, dropped)
-    time = channels.pop("time")[rows, 0]
+    stamps = channels.pop("time")[:, 0]
+    time = stamps[rows]
     for index in np.flatnonzero(np.diff(time) < 0)[:1]:
         raise InputError(
             f"time runs backwards in row {rows[index + 1] + 1} of the data, from "
@@ -125,11 +162,13 @@ def _cleaned(log: str, channels: Channels) -> tuple[np.ndarray, Channels]:
         )
     if len(rows) < MIN_ROWS:
         raise InputError(f"it has {len(rows)} whole rows. Give at least {MIN_ROWS}.")
-    if not FASTEST <= (period := np.median(np.diff(time))) <= SLOWEST:
+    time = true_times(log, stamps, channels["position"])[rows]
+    fresh = np.r_[True, np.diff(time) > 0]
+    period = np.median(np.diff(time[fresh])) if fresh.sum() >= MIN_ROWS else 0.0
+    if not FASTEST <= period <= SLOWEST:
         raise InputError(
             f"its rows are {period:.3g} s apart. Give the time in seconds and with all its digits, "
-            "or name its unit in a column map."
+            "or state its unit, as in t [ms]."
         )
-    fresh = np.r_[True, np.diff(time) > 0]
     kept = {name: values[rows[fresh]] for name, values in channels.items()}
     return time[fresh], {name: np.where(np.isinf(x), np.nan, x) for name, x in kept.items()}

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.logs import MIN_ROWS, Channels, Log
+from mjx_insert.actuator.logs import FORCES, MIN_ROWS, Channels, Log
 from mjx_insert.errors import InputError
 
 GAP = 2.5  # times the log's usual period: a longer wait for a row splits it
@@ -15,7 +15,10 @@ _HELD = ("command", "stiffness", "force", "healthy")
 
 
 class Segment(NamedTuple):
-    """Frames with no gap between them. `channels` always has "position" and "velocity"."""
+    """Frames with no gap between them. `channels` always has "position" and "velocity".
+
+    Its "command" never includes the torque that holds the arm up.
+    """
 
     name: str
     time: Float[np.ndarray, " frames"]
@@ -39,6 +42,8 @@ def resample(log: Log, robot: mujoco.MjModel, step: float) -> list[Segment]:
         _check_angles(log.time, channels, robot)
     except InputError as error:
         raise InputError(f"{log.name}: {error}") from None
+    if log.command_includes_gravity and "command" in channels:
+        channels["command"] = channels["command"] - _holding_torques(robot, channels["position"])
     waits, segments = np.diff(log.time), []
     breaks = np.flatnonzero(waits > GAP * np.quantile(waits, 0.75)) + 1
     for rows in np.split(np.arange(len(log.time)), breaks):
@@ -55,6 +60,17 @@ def resample(log: Log, robot: mujoco.MjModel, step: float) -> list[Segment]:
     return segments
 
 
+def _holding_torques(robot: mujoco.MjModel, poses: np.ndarray) -> np.ndarray:
+    """The torques, in N m, that hold the arm still against gravity in each pose."""
+    data, torques = mujoco.MjData(robot), np.zeros(poses.shape)
+    for pose, torque in zip(poses, torques, strict=True):
+        data.qpos = pose
+        mujoco.mj_kinematics(robot, data)
+        mujoco.mj_comPos(robot, data)
+        mujoco.mj_rne(robot, data, 0, torque)
+    return torques
+
+
 def _at(clock: np.ndarray, time: np.ndarray, values: np.ndarray, held: bool) -> np.ndarray:
     if held:
         return values[np.searchsorted(time, clock + 0.1 * clock[1]) - 1]
@@ -68,7 +84,7 @@ def _for_robot(log: Log, robot: mujoco.MjModel) -> Channels:
             f"it has {joints} joints, and the robot has {robot.nv}. Give --robot the arm that "
             "was recorded, or choose the joints with a column map."
         )
-    kept = {name: x if name == "force" else x[:, : robot.nv] for name, x in log.channels.items()}
+    kept = {name: x if name in FORCES else x[:, : robot.nv] for name, x in log.channels.items()}
     for name in kept.keys() & {"position", "goal"}:  # an encoder may wrap at a whole turn
         jumps = np.diff(kept[name], axis=0, prepend=kept[name][:1])
         turns = np.sign(jumps) * (abs(abs(jumps) - 2 * np.pi) < 0.3)

@@ -1,95 +1,128 @@
 """Reads the channels of a CSV file, as people really save one."""
 
 import array
-import csv
+import collections
 import itertools
-import math
+import logging
+import operator
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mjx_insert.actuator.layouts import LAYOUTS, UNITS, Layout, find_columns
+from mjx_insert.actuator.columns import near_misses
+from mjx_insert.actuator.conversions import column_units
+from mjx_insert.actuator.headers import HEADER_WITHIN, SEPARATORS, Header, read_header, split_cells
+from mjx_insert.actuator.layouts import Layout
+from mjx_insert.actuator.numerals import from_first, to_numbers, with_points
 from mjx_insert.errors import InputError
 
-HEADER_WITHIN = 30  # lines that are not blank
 NO_READING = -999.0  # in a force column
 
-_SEPARATORS = ",;\t| "
-_WORDS = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none"], math.nan)
-_WORDS |= {"true": 1, "false": 0}
+_BATCH = 500  # rows whose cells are held as strings of their own
+_COMPARED = 100  # rows above the last, which show how its last number should end
 
 Lines = Iterator[tuple[int, str]]
 
-
-def read_table(text: str, own: Layout | None) -> tuple[Layout, dict[str, np.ndarray]]:
-    """The layout, and each channel that is there, in SI units. A missing value is NaN."""
-    every = enumerate((each[0] for each in re.finditer(r"^.*$", text, re.MULTILINE)), 1)
-    lines = ((number, line) for number, line in every if line.strip(_SEPARATORS + '"'))
-    layout, separator, header = _find_header(lines, [own] if own else LAYOUTS)
-    places = {name: find_columns(header, each.columns) for name, each in layout.sources.items()}
-    for name, (wanted, *_) in layout.sources.items():
-        if not places[name] and (own or any(find_columns(header, [each]) for each in wanted)):
-            fix = f"Correct [{name}] in the map" if own else "Give them all, or none"
-            raise InputError(f"it lacks some of the columns {', '.join(wanted)}. {fix}.")
-    values = _read_rows(lines, separator, header, [*itertools.chain(*places.values())])
-    ends, channels = np.cumsum([len(each) for each in places.values()]), {}
-    for (name, source), part in zip(layout.sources.items(), np.hsplit(values, ends), strict=False):
-        if name == "force":
-            part[part == NO_READING] = np.nan
-        if not np.isnan(part).all():
-            channels[name] = part * (UNITS[name][source.unit] * source.scale)
-    return layout, channels
+_logger = logging.getLogger(__name__)
 
 
-def _find_header(lines: Lines, layouts: Sequence[Layout]) -> tuple[Layout, str, list[str]]:
-    for _, line in itertools.islice(lines, HEADER_WITHIN):
-        for separator, layout in itertools.product(_SEPARATORS, layouts):
-            header = [cell.strip().casefold() for cell in _split(line.lstrip("#% "), separator)]
-            needed = [*layout.sources["time"].columns, layout.sources["position"].columns[0]]
-            if find_columns(header, needed + layout.marker.split()):
-                return layout, separator, header
-    if len(layouts) == 1:
-        raise InputError("no row names the map's time and position columns. Correct the map.")
-    raise InputError(
-        "no row names columns of a known layout. Name them t, q0..., qd0... and tau0..., in SI "
-        "units, or give a column map with --columns."
-    )
+def read_table(
+    log: str, text: str, own: Layout | None
+) -> tuple[Layout, dict[str, np.ndarray], dict[str, str]]:
+    """The layout, each channel that is there in SI units, and its unit. A missing value is NaN."""
+    every = enumerate((each[0] for each in re.finditer(r"^.*\n?", text, re.MULTILINE)), 1)
+    lines = ((number, line) for number, line in every if line.strip(SEPARATORS + '"\n'))
+    top = list(itertools.islice(lines, 2 * HEADER_WITHIN))
+    layout, header = read_header([line.rstrip("\n") for _, line in top], own)
+    _warn_of_near_misses(log, layout, header)
+    units = {name: column_units(header, layout, name) for name in header.places}
+    wanted = [*itertools.chain(*header.places.values())]
+    rows = _rows(log, itertools.chain(top[header.length :], lines), header, wanted)
+    numbers, written = _gather(rows, len(wanted))
+
+    def locate(row: int, column: int) -> str:
+        cell = written[column].split("\n")[row][:30]
+        return f"line {numbers[row]} has {cell!r} under {header.name(wanted[column])}"
+
+    # Between commas, a point is the decimal mark unless the numbers show otherwise.
+    usual = "." * (header.separator == "," and not any("," in column for column in written))
+    columns = enumerate(with_points(written, layout.decimal, usual, locate))
+    channels = {}
+    for name in header.places if numbers else ():
+        parts = []
+        for unit, (index, column) in zip(units[name], columns, strict=False):
+            values = to_numbers(column, index, locate)
+            if name == "time":
+                values = from_first(column, values)
+            if name.startswith("force"):
+                values[values == NO_READING] = np.nan
+            parts.append(values * unit.size + unit.offset if unit.offset else values * unit.size)
+        if not np.isnan(parts).all():
+            channels[name] = np.stack(parts, 1)
+    bases = {name: each[0].base for name, each in units.items()}
+    return layout, channels, {name: x.unit for name, x in layout.sources.items()} | bases
 
 
-def _read_rows(lines: Lines, separator: str, header: list[str], wanted: list[int]) -> np.ndarray:
-    values, width = array.array("d"), max(i for i, title in enumerate(header) if title) + 1
-    for number, line in lines:
-        cells = _split(line, separator)
-        if not values and not re.search(r"\d", line):
-            continue  # a row of units
-        if len(cells) < width and next(lines, None) is None:
-            break  # a recording that was stopped in the middle of its last row
-        if len(cells) < width or any(map(str.strip, cells[width:])):
-            raise InputError(
-                f"line {number} has {len(cells)} values, and the header has {width}. Give every "
-                "row as many. With decimal commas, separate the values by semicolons."
+def _warn_of_near_misses(log: str, layout: Layout, header: Header) -> None:
+    for channel, source in layout.sources.items():
+        if channel not in header.places and (near := near_misses(header.titles, source.columns[0])):
+            _logger.warning(
+                f"{log}: {near[0]} is not read as the {channel}, since its name does not end in a "
+                "known unit. To read it, give a column map."
             )
-        values.extend([_number(cells[index], number, header[index]) for index in wanted])
-    return np.frombuffer(values).reshape(-1, len(wanted))
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if '"' not in line:
-        return line.split(separator.strip(" ") or None)
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return [line]
+def _gather(
+    rows: Iterator[tuple[int, Sequence[str]]], count: int
+) -> tuple[Sequence[int], list[str]]:
+    """The line number of each row, and each column as one string with a cell on each line."""
+    numbers = array.array("q")
+    columns: list[list[str]] = [[] for _ in range(count)]
+    for batch in itertools.batched(rows, _BATCH):
+        lines, cells = zip(*batch, strict=True)
+        numbers.extend(lines)
+        for column, part in zip(columns, zip(*cells, strict=True), strict=True):
+            column.append("\n".join(part))
+    return numbers, ["\n".join(column) for column in columns]
 
 
-def _number(cell: str, line: int, column: str) -> float:
-    try:
-        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        if cell.strip().casefold() in _WORDS:
-            return _WORDS[cell.strip().casefold()]
-        raise InputError(
-            f"line {line} has {cell[:30]!r} under {column}, which is not a number. Write it with "
-            "no unit and no separator of thousands."
-        ) from None
+def _rows(
+    log: str, lines: Lines, header: Header, wanted: list[int]
+) -> Iterator[tuple[int, Sequence[str]]]:
+    """The line number and the wanted cells of each row, less a last one that was cut short."""
+    named = [index for index, title in enumerate(header.titles) if title]
+    width = max(*named, *wanted) + 1 if named else len(header.titles)
+    pick, endings = operator.itemgetter(*wanted), collections.deque[str](maxlen=_COMPARED)
+    for number, line in lines:
+        cells = split_cells(line.rstrip("\n"), header.separator)
+        if len(cells) < width:
+            cut = next(lines, None) is None
+        else:
+            at_risk = line[-1] != "\n" and len(cells) == width and width - 1 in wanted
+            cut = at_risk and not _ends_whole(line, cells[-1], endings)
+        if cut:
+            _logger.warning("%s: its last line may be cut short, and is left out.", log)
+            return
+        if len(cells) < width or (len(cells) > width and any(map(str.strip, cells[width:]))):
+            raise InputError(
+                f"line {number} has {len(cells)} values, and the table has {width} columns. Give "
+                "every row as many. With decimal commas or separators of thousands, quote the "
+                "values or separate them by semicolons."
+            )
+        endings.append(cells[width - 1])
+        yield number, pick(cells)
+
+
+def _ends_whole(line: str, cell: str, above: Sequence[str]) -> bool:
+    """Whether the last cell of a file with no final line end is as complete as those above it."""
+    if line.count('"') % 2 or line.endswith('"'):
+        return line.count('"') % 2 == 0
+    repeats = bool(above) and cell == above[-1]
+    return repeats or all(_length(cell) >= _length(other) for other in above)
+
+
+def _length(cell: str) -> tuple[bool, bool, int]:
+    """Whether it has an exponent and a mark, and how many characters follow the mark, if any."""
+    *whole, fraction = re.split("[.,]", cell.strip().lstrip("+-"), maxsplit=1)
+    return bool(re.search(r"\d[eE]", cell)), bool(whole), len(fraction)
