@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mjx_insert.actuator.observers import segment_residuals, touching
+from mjx_insert.actuator.logs import FORCES
+from mjx_insert.actuator.observers import segment_residuals
 from mjx_insert.actuator.rigid import Mechanics, Rigid
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.actuator.segments import Segment
@@ -26,6 +27,11 @@ class Measured(NamedTuple):
         """What drives the joints."""
         return self.inputs[..., 0]
 
+    def first(self, frames: int) -> "Measured":
+        """No more than that many frames."""
+        rigid = Rigid(*(each[:frames] for each in self.rigid))
+        return Measured(self.segment.cut(0, frames), rigid, self.inputs[:frames])
+
 
 class Dataset(NamedTuple):
     """All frames in a row. `first` and `left` keep a window within its segment."""
@@ -44,8 +50,12 @@ class Dataset(NamedTuple):
 
     def recent(self, index: Any) -> Float[Any, "FRAMES joints inputs"]:
         """The measured inputs up to a frame. A segment's first frame stands for earlier ones."""
+        return self.inputs[self.rows_to(index)]
+
+    def rows_to(self, index: Any) -> Int[Any, " FRAMES"]:
+        """The rows of `recent`."""
         xp = self.first.__array_namespace__()
-        return self.inputs[xp.maximum(index + np.arange(1 - FRAMES, 1), self.first[index])]
+        return xp.maximum(index + np.arange(1 - FRAMES, 1), self.first[index])
 
 
 def measure(
@@ -68,16 +78,14 @@ def join(model: ActuatorModel, parts: list[Measured], taught: list[str] | None =
     """What a model reads of these segments, with labels for all its heads or those `taught`."""
     lengths = np.array([len(part.inputs) for part in parts])
     ends, residuals = np.cumsum(lengths), None
-    if model.senses:
+    if model.network_senses:
         observer, scales = model.observers["friction"], model.motor.scales
         each = (segment_residuals(observer, scales, part.rigid, part.signal) for part in parts)
         fields = zip(*each, strict=True)
         residuals = Residuals(*(np.concatenate(field, dtype=np.float32) for field in fields))
-    senses, labels = [x for x in model.senses if taught is None or x in taught], {}
+    senses, labels = [x for x in model.network_senses if taught is None or x in taught], {}
     if "force" in senses:
-        known = np.repeat(["force" in part.segment.channels for part in parts], lengths)
-        labels["force"] = column(parts, "force")
-        labels["contact"] = np.where(known, touching(labels["force"]), np.nan).astype(np.float32)
+        labels["force"], labels["contact"] = column(parts, "force"), column(parts, "contact")[:, 0]
     if "condition" in senses:
         labels["healthy"] = column(parts, "healthy")
     return Dataset(
@@ -95,6 +103,16 @@ def column(parts: list[Measured], name: str) -> np.ndarray:
     """A channel of all the segments, with NaN for one that lacks it."""
     columns = []
     for segment, rigid, _ in parts:
-        shape = (len(segment.time), 3) if name == "force" else rigid.qvel.shape
+        width = 3 if name in FORCES else 1 if name == "contact" else rigid.qvel.shape[1]
+        shape = len(segment.time), width
         columns.append(segment.channels.get(name, np.full(shape, np.nan)))
     return np.concatenate(columns, dtype=np.float32)
+
+
+def spread_evenly(parts: list[Measured], frames: int) -> list[Measured]:
+    """About that many frames at most: every so many segments, and the start of any long one."""
+    total = sum(min(len(part.inputs), frames) for part in parts)
+    kept = parts[:: -(-total // frames)] if len(parts) > 20 else parts
+    if sum(len(part.inputs) for part in kept) <= frames:
+        return kept
+    return [part.first(max(frames // len(kept), 5000)) for part in kept]

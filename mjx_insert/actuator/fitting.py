@@ -2,21 +2,25 @@
 
 import dataclasses
 import hashlib
+import logging
 import os
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from mjx_insert.actuator import preparation
+from mjx_insert.actuator import preparation, servos, starts
+from mjx_insert.actuator.dataset import Measured
+from mjx_insert.actuator.labels import LEAST_CONTACT, Labelling, label
 from mjx_insert.actuator.learning import BEST, best_row, learn
 from mjx_insert.actuator.logs import Log
 from mjx_insert.actuator.motion import make_replay
 from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
 from mjx_insert.actuator.robots import robot_xml
-from mjx_insert.actuator.segments import usual_step
+from mjx_insert.actuator.segments import Segment, usual_step
 from mjx_insert.actuator.tool import with_tool
 from mjx_insert.errors import InputError
+from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import MODEL, ActuatorModel, load_model, to_bytes
 from mjx_insert.motors.network import SIZES
 from mjx_insert.optim.fitting import Progress
@@ -26,6 +30,11 @@ from mjx_insert.storage.files import write_file
 from mjx_insert.storage.folders import claim, resumed_plan
 
 UPDATES, ADAPTING_UPDATES = 1200, 400
+TOOL_SEGMENTS = 4  # those with the most motion, in which a tool is looked for
+# Format 1 read none of these, so they are no part of a fingerprint.
+_LATER_CHANNELS = ("contact", "force_estimate", "current")
+
+_logger = logging.getLogger(__name__)
 
 
 def fit(
@@ -43,6 +52,9 @@ def fit(
     resume: bool = False,
     engine: Engine = "auto",
     on_progress: Progress | None = None,
+    site: str | None = None,
+    contact_n: float | None = None,
+    force_delay_ms: float | None = None,
 ) -> ActuatorModel:
     """Learns an arm's actuators from its logs, through its physics.
 
@@ -52,7 +64,8 @@ def fit(
         out: the folder to write.
         validation: logs to choose the model by. Without them, some of `logs` are held out.
         columns: a column map, for a CSV of your own layout.
-        commands: read commands and no telemetry, so that it can simulate what was never run.
+        commands: read torque commands or joint targets and no telemetry, so that it can simulate
+            what was never run.
         size: of the network.
         step_ms: the time between frames. It is the logs' own unless given.
         seed: chooses the first weights and the windows. It is 0 unless given.
@@ -60,28 +73,50 @@ def fit(
         resume: continue what is in `out`, or begin if it is empty.
         engine: as in `rollout`.
         on_progress: is called with each row of the metrics, and its `method`.
+        site: the site or body of the robot at which the external force acts.
+        contact_n: a label above this is a contact. It is set from the labels' noise unless given.
+        force_delay_ms: by which the labels are late. It is found for each log unless given.
 
     Raises:
         InputError: for a log, a robot or a folder that cannot be used, before any training.
     """
-    plan = _plan(out, seed, updates, UPDATES, resume)
+    plan, version = _plan(out, seed, updates, UPDATES, resume, Labelling(contact_n, force_delay_ms))
     if size not in SIZES:
         raise InputError(f"Unknown size {size!r}. Use one of: {', '.join(SIZES)}.")
     if step_ms is not None and not 0.5 <= step_ms <= 200:
         raise InputError(f"step_ms is {step_ms}. Give 0.5 to 200 milliseconds.")
-    given, held = _read(logs, validation, columns)
+    given, held = _read(logs, validation, columns, version)
     source, channels = preparation.choose_channels(given + held, commands)
-    xml, step = robot_xml(robot, given + held), step_ms / 1000 if step_ms else usual_step(given)
-    split = preparation.split_logs(given, held, xml, step, source, channels)
-    longest = max((part.segment for part in split.training), key=lambda each: len(each.time))
-    # With a goal, the model follows that. With labels, a tool would hide a steady force.
-    if source == "effort" and "goal" not in channels and "force" not in longest.channels:
-        xml = with_tool(xml, longest, step)
-        split = preparation.split_logs(given, held, xml, step, source, channels)
-    kind = xml, step, source, channels, given[0].effort_unit
-    model = preparation.first_model(split, *kind, size, plan["seed"])
-    preparation.check_logs(model, given + held)
-    return _train(model, split, out, plan | {"size": size}, resume, engine, on_progress)
+    xml, step = (
+        robot_xml(robot, given + held, site),
+        step_ms / 1000 if step_ms else usual_step(given),
+    )
+    servo, unit = source == "goal" and version > 1, given[0].effort_unit
+    kind = step, source, channels, servo and given[0].goal_is_set_point
+    split = preparation.split_logs(given, held, xml, *kind)
+    compensated, bare = servo and servos.is_compensated(split.training, step), xml
+    if compensated:
+        _logger.info("The joints do not sag, so their servos are taken to compensate for gravity.")
+        xml = servos.without_gravity(xml)
+    elif source == "effort" and (moving := _tool_segments(split.training, channels, version)):
+        xml = with_tool(xml, moving, step)
+    if xml != bare:
+        split = preparation.split_logs(given, held, xml, *kind)
+    _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
+    split, drives = _labelled(split, plan, version, xml, step, source, unit, [] if servo else None)
+    if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
+        _logger.warning(
+            f"The {source} of joints {flipped} has a flipped torque sign: it opposes the motion "
+            "that it causes. The model allows for that, and expects it of later logs."
+        )
+    no_motor: Any = None
+    blank = ActuatorModel(
+        xml, step, source, channels, unit, size, SIZES[size].heads, [], flipped, no_motor, drives,
+        drives, tuning={}, compensated=compensated, set_points=kind[-1],
+    )  # fmt: skip
+    start = starts.first_start(blank, split, plan["seed"], version)
+    preparation.check_logs(start.model, given + held)
+    return _train(start, split, out, plan | {"size": size}, resume, engine, on_progress)
 
 
 def adapt(
@@ -96,34 +131,91 @@ def adapt(
     resume: bool = False,
     engine: Engine = "auto",
     on_progress: Progress | None = None,
+    contact_n: float | None = None,
+    force_delay_ms: float | None = None,
 ) -> ActuatorModel:
     """Fine-tunes a model on a few logs of another unit, for 400 updates unless told.
 
     The arguments and the errors are those of `fit`. The baselines are fitted anew.
     """
-    plan = _plan(out, seed, updates, ADAPTING_UPDATES, resume)
+    labelling = Labelling(contact_n, force_delay_ms)
+    plan, version = _plan(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
     model = model if isinstance(model, ActuatorModel) else load_model(model)
-    given, held = _read(logs, validation, columns)
+    given, held = (
+        preparation.in_unit(x, model.effort_unit) for x in _read(logs, validation, columns, version)
+    )
     preparation.check_logs(model, given + held)
-    kind = model.robot, model.step, model.source, model.channels
-    split = preparation.split_logs(given, held, *kind)
+    kind = model.robot, model.step, model.source
+    split = preparation.split_logs(given, held, *kind, model.channels, model.set_points)
     preparation.check_signs(model, split.training + split.validation)
-    drives = preparation.fit_drives(split.training, *kind[:3], model.effort_unit, model.flipped)
+    split, drives = _labelled(split, plan, version, *kind, model.effort_unit, model.flipped)
     # The heads read what the observer leaves unexplained, which a new one makes familiar again.
-    model = dataclasses.replace(model, observers=drives)
-    model = preparation.tune_observers(model, split.validation)
-    return _train(model, split, out, plan | {"adapted": True}, resume, engine, on_progress)
+    start = starts.adapting_start(dataclasses.replace(model, observers=drives), split, plan["seed"])
+    return _train(start, split, out, plan | {"adapted": True}, resume, engine, on_progress)
 
 
 def _plan(
-    out: File, seed: int | None, updates: int | None, usual: int, resume: bool
-) -> dict[str, Any]:
-    seed, updates = resumed_plan(Path(out).expanduser(), formats.FIT, resume, seed, updates)
-    return {"seed": seed, "updates": updates or usual}
+    out: File, seed: int | None, updates: int | None, usual: int, resume: bool, given: Labelling
+) -> tuple[dict[str, Any], int]:
+    """The settings, and the version of the folder's format. One that resumes keeps its own."""
+    folder = Path(out).expanduser()
+    seed, updates = resumed_plan(folder, formats.FIT, resume, seed, updates)
+    stored = formats.FIT.read(folder) if resume and formats.FIT.exists(folder) else {}
+    labelling = {k: stored.get(k) if x is None else x for k, x in given.checked()._asdict().items()}
+    return {"seed": seed, "updates": updates or usual} | labelling, stored.get(
+        "format", formats.FIT.version
+    )
 
 
-def _read(logs: Logs, validation: Logs, columns: File | None) -> tuple[list[Log], list[Log]]:
+def _tool_segments(parts: list[Measured], channels: list[str], version: int) -> list[Segment]:
+    """Those in which to look for a tool. A joint at rest hides its load in its friction."""
+    segments = [part.segment for part in parts]
+    if version == 1:
+        longest = max(segments, key=lambda each: len(each.time))
+        return [] if "goal" in channels or "force" in longest.channels else [longest]
+    travels = np.array([abs(each.channels["velocity"]).sum() for each in segments])
+    return [
+        segments[i]
+        for i in np.argsort(-travels)[:TOOL_SEGMENTS]
+        if travels[i] > 0.1 * travels.max()
+    ]
+
+
+def _labelled(
+    split: Split, plan: dict[str, Any], version: int, *kind: Any
+) -> tuple[Split, dict[str, Drive]]:
+    """The split with its force labels in time, and the classical drives. `kind` is for those."""
+    given = (
+        Labelling(plan["contact_n"], plan["force_delay_ms"])
+        if version > 1
+        else Labelling(LEAST_CONTACT, 0)
+    )
+    drives = preparation.fit_drives(split.training, *kind)
+    parts, least, delays = label(
+        split.training + split.validation, drives["friction"], kind[1], given
+    )
+    split = Split(parts[: len(split.training)], parts[len(split.training) :])
+    if delays:
+        low, high = min(delays.values()), max(delays.values())
+        _logger.info(
+            "A force over %.2g N is a contact. Its labels are %g to %g ms late.", least, low, high
+        )
+    return split, preparation.fit_drives(split.training, *kind) if any(delays.values()) else drives
+
+
+def _as_in_format_1(log: Log) -> Log:
+    """That took an RTDE recording's current for its effort, and no command from it."""
+    (log,) = preparation.in_unit([log], "A")
+    unread = "command" * log.command_includes_gravity
+    return dataclasses.replace(log, channels={k: x for k, x in log.channels.items() if k != unread})
+
+
+def _read(
+    logs: Logs, validation: Logs, columns: File | None, version: int
+) -> tuple[list[Log], list[Log]]:
     given, held = read_logs(logs, columns), read_logs(validation, columns)
+    if version == 1:
+        given, held = ([*map(_as_in_format_1, side)] for side in (given, held))
     if not given:
         raise InputError("Give at least one log.")
     seen: dict[bytes, str] = {}
@@ -138,7 +230,7 @@ def _read(logs: Logs, validation: Logs, columns: File | None) -> tuple[list[Log]
 
 
 def _train(
-    model: ActuatorModel,
+    start: starts.Start,
     split: Split,
     out: str | os.PathLike[str],
     settings: dict[str, Any],
@@ -146,18 +238,20 @@ def _train(
     engine: Engine,
     on_progress: Progress | None,
 ) -> ActuatorModel:
+    model = start.model
     make_replay(model, engine)  # refuses an engine before there is a folder
     digest = hashlib.sha256(repr((model.robot, model.step, model.channels)).encode())
     for part in (*split.training, *split.validation):
-        digest.update(np.hstack([*part.segment.channels.values()], dtype=np.float32).tobytes())
-    digest.update(np.array(model.motor.drive, np.float32).tobytes() * ("adapted" in settings))
+        columns = [x for name, x in part.segment.channels.items() if name not in _LATER_CHANNELS]
+        digest.update(np.hstack(columns, dtype=np.float32).tobytes())
+    digest.update(np.array(model.motor.drive[:7], np.float32).tobytes() * ("adapted" in settings))
     names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
     settings |= {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
     folder = Path(out).expanduser()
     with claim(folder, formats.FIT, resume, settings, subject="a log or the robot"):
         if not (folder / MODEL).exists():
             plan = settings["seed"], settings["updates"], engine, on_progress
-            model = learn(model, split, folder, *plan, adapting="adapted" in settings)
+            model = learn(start, split, folder, *plan)
             write_file(folder / MODEL, to_bytes(model))
             (folder / BEST).unlink()
     return load_model(folder)

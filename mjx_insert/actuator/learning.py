@@ -1,6 +1,5 @@
 """Trains the baselines and the network on the one loop, and keeps what validates best."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
@@ -12,14 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjx_insert.actuator import scoring
-from mjx_insert.actuator.dataset import Dataset, join
+from mjx_insert.actuator import drives, force_baselines, observers, scoring
+from mjx_insert.actuator.dataset import Dataset, column, join
 from mjx_insert.actuator.motion import Replay, make_replay
 from mjx_insert.actuator.objective import Changes, Conditions, changed, objective, sensing_losses
-from mjx_insert.actuator.preparation import WINDOW, Split, teachable
+from mjx_insert.actuator.observers import FALSE_CONTACTS
+from mjx_insert.actuator.preparation import WINDOW, Split
 from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, classical, pose_error
-from mjx_insert.errors import TrainingError
-from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
+from mjx_insert.actuator.sensing import fit_sensor
+from mjx_insert.actuator.starts import Start
+from mjx_insert.actuator.uncertainty import uncertainty
+from mjx_insert.motors.drive import Drive, Motor, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
 from mjx_insert.motors.network import LOGIT, SIZES
 from mjx_insert.optim.fitting import Job, Progress, fit
@@ -30,15 +32,11 @@ from mjx_insert.storage.files import write_files
 
 # The share of the updates from which each stage holds, its rollouts' length, and its batch.
 STAGES = ((0.0, 25, 32), (0.35, WINDOW, 16), (0.7, 300, 8))
-# The length of each baseline's rollouts.
-BASELINES = {"linear": WINDOW, "friction": WINDOW, "friction_500": LONG_WINDOW}
-BASELINES["friction_goal"] = WINDOW
-RATE, BASELINE_RATE = 0.01, 0.03
-BASELINE_UPDATES = 400
+RATE, DRIVE_RATE = 0.01, 0.03
+DRIVE_UPDATES = {1: 400, 2: 1100}  # by the model's format
 SENSING_NOISE = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 FEW_FRAMES = 5000
 START_NOISE = 0.02  # rad, at most
-FALSE_CONTACTS = 0.01
 CHECKS = 20  # on the validation data, in one training
 BEST = "best.npz"
 
@@ -46,69 +44,94 @@ _logger = logging.getLogger(__name__)
 
 
 def learn(
-    model: ActuatorModel,
+    start: Start,
     split: Split,
     out: Path,
     seed: int,
     updates: int,
     engine: Engine,
     on_progress: Progress | None,
-    adapting: bool = False,
 ) -> ActuatorModel:
-    """Takes up what is in `out`. A model that is `adapting` goes on from its own drive."""
+    """The baselines, the drive, the network and the force sensor in turn. It takes up `out`."""
+    model, scales = start.model, start.model.motor.scales
     replay, predictor = make_replay(model, engine), scoring.make_predictor(model, engine)
-    # A head that these logs cannot teach would learn to give one answer always.
-    taught = model.senses if not adapting else teachable(split.training, "left as it is")
-    frames, held_out = (jax.device_put(join(model, side, taught)) for side in split)
+    frames, held_out = (jax.device_put(join(model, side, start.taught)) for side in split)
     starts = jax.device_put(np.flatnonzero(frames.left >= WINDOW).astype(np.int32))
-    scales, ones = model.motor.scales, np.ones_like(model.motor.drive.gain)
-
     names = input_names(model.source, model.channels)
     sensing_noise = np.array([SENSING_NOISE.get(name, 0.0) for name in names])
 
     def train(
         name: str, block: Block, conditions: Conditions, count: int, rate: float, optimizer: Any
     ) -> Changes:
-        first = Changes(Drive(*[0 * ones] * 7), conditions.start.weights)
+        first = Changes(jax.tree.map(np.zeros_like, conditions.free), conditions.start.weights)
         conditions = conditions._replace(start=conditions.start._replace(weights=None))
         plan = Plan(seed, count, rate, (jax.device_put(conditions),))
         labels = {"method": name, "unit": "degrees"}
         job = Job(out / name, jax.device_put(first), plan, optimizer, labels=labels)
         return fit([job], block, on_progress)[0]
 
-    _logger.info("Compiling, and fitting the baselines through the same physics...")
-    blocks = {steps: _block(replay, model, steps, 16, ADAM) for steps in (WINDOW, LONG_WINDOW)}
-    baselines: dict[str, Drive] = {}
-    for name, steps in BASELINES.items():
-        if name == "friction_goal" and (model.source != "effort" or "goal" not in model.channels):
-            continue
-        drive = baselines.get("friction") or model.observers[name]
-        drive = _with_pull(drive, model, frames) if name == "friction_goal" else drive
-        drive = drive if name == "linear" else _not_zero(drive, scales)
-        free = Drive(ones, ones, *[ones * (name != "linear")] * 5)
+    def train_drive(name: str, steps: int, drive: Drive, free: Drive) -> Drive:
         motor = Motor(drive, scales, None)
-        conditions = Conditions(motor, free, frames, starts, 0 * ones, sensing_noise, 0.0)
-        count, tuned = min(updates, BASELINE_UPDATES * WINDOW // steps + 100), drive
-        with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
-            changes = train(name, blocks[steps], conditions, count, BASELINE_RATE, ADAM)
-            tuned = changed(conditions, changes).drive
-        motors = (classical(model, each) for each in (tuned, drive))
-        errors = [pose_error(predictor, each, held_out, steps) for each in motors]
-        baselines[name] = (tuned, drive)[np.argmin([each or 0 for each in errors])]
-    drive = baselines.get("friction_goal", baselines["friction"])
-    start = model.motor if adapting else model.motor._replace(drive=drive)
-    model = dataclasses.replace(model, motor=start, baselines=baselines)
+        conditions = Conditions(motor, free, frames, starts, 0 * drive.gain, sensing_noise, 0.0)
+        count = min(updates, DRIVE_UPDATES[model.format] * WINDOW // steps + 100)
+        return changed(
+            conditions, train(name, blocks[steps], conditions, count, DRIVE_RATE, ADAM)
+        ).drive
+
+    _logger.info("Compiling, and fitting the baselines through the same physics...")
+    lengths = drives.SHORT_WINDOW, WINDOW, LONG_WINDOW
+    blocks = {steps: _block(replay, model, steps, 16, ADAM) for steps in lengths}
+    tuner = drives.Tuner(model, predictor, frames, held_out, train_drive)
+    guess = drives.best_guess(tuner, start.guesses)
+    baselines = drives.tune_baselines(tuner, guess)
+    motor = model.motor
+    if not start.adapting:
+        best = baselines.get("friction_goal", baselines["friction"])
+        motor = motor._replace(drive=drives.tune_drive(tuner, guess, best))
+    model = dataclasses.replace(model, motor=motor, baselines=baselines)
     # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
     alone = model.source == "effort" and "goal" not in model.channels
     torque_noise = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
     tracking_errors = scales.spread[:, 3 + names.count("error")] * ("error" in names)
-    noise = np.minimum(tracking_errors / 2, START_NOISE)
-    free = Drive(*[ones] * 7)
-    conditions = Conditions(start, free, frames, starts, noise, sensing_noise, torque_noise)
+    noise = np.minimum(tracking_errors / 2, START_NOISE) * (not guess.servo)
+    free = drives.all_free(motor.drive)
+    conditions = Conditions(motor, free, frames, starts, noise, sensing_noise, torque_noise)
     check = functools.partial(_keep_if_best, out, model, conditions, predictor, held_out)
     block = _growing(replay, model, check)
     train("network", block, conditions, updates, _network_rate(model), MUON)
-    return _calibrate_gate(load_model(out / BEST), predictor, held_out)
+    model = _calibrate_gate(load_model(out / BEST), predictor, held_out)
+    if model.format > 1 and model.source != "effort":
+        model = dataclasses.replace(model, uncertainty=uncertainty(model, predictor, held_out))
+    if start.sensor:
+        model = _with_sensor(model, start, split, predictor, out, seed, on_progress)
+    both = split.training + split.validation
+    return force_baselines.tune_baselines(model, both) if "force" in model.senses else model
+
+
+def _with_sensor(
+    model: ActuatorModel,
+    start: Start,
+    split: Split,
+    predictor: Predictor,
+    out: Path,
+    seed: int,
+    on_progress: Progress | None,
+) -> ActuatorModel:
+    """The model with a trained sensor, unless the network's force head validates better."""
+    senses = [name for name in ("force", "condition") if name in ("force", *model.senses)]
+    other = dataclasses.replace(model, senses=senses, sensor=start.sensor)
+    both = split.training + split.validation
+    if not start.adapting or (column(both, "contact") > 0).any():
+        sensor = fit_sensor(other, both, out / "sensor", seed, on_progress)
+        other = dataclasses.replace(other, sensor=sensor)
+    if "force" not in start.taught or not (column(split.validation, "contact") > 0).any():
+        return other
+
+    def error(each: ActuatorModel) -> float:
+        force, _ = scoring.sensed_force(each, predictor, split.validation)
+        return observers.force_error(force, column(split.validation, "force"))
+
+    return min(model, other, key=error)
 
 
 def _network_rate(model: ActuatorModel) -> float:
@@ -130,24 +153,6 @@ def _calibrate_gate(model: ActuatorModel, predictor: Predictor, frames: Dataset)
 def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
     """That of the update which is kept."""
     return min(rows, key=lambda row: float(np.nan_to_num(row["score"], nan=np.inf)))
-
-
-def _with_pull(drive: Drive, model: ActuatorModel, frames: Dataset) -> Drive:
-    """A servo's effort tells its tracking error. The network can use that, so a baseline must."""
-    signal, error = (np.asarray(frames.inputs)[..., index] for index in (0, 4))
-    stiffness = np.max(frames.channels.get("stiffness", 1.0)) + 1e-9
-    pull = 0.1 * (model.motor.scales.inertia + drive.armature) / model.step**2 / stiffness
-    ratios = np.divide(error, signal, where=abs(signal) > signal.std(0), out=np.nan * error)
-    return drive._replace(pull=np.asarray(pull), slack=np.nanmedian(ratios, 0))
-
-
-def _not_zero(drive: Drive, scales: Scales) -> Drive:
-    """Training scales these, and could not move one that least squares left at zero."""
-    return drive._replace(
-        coulomb=np.maximum(drive.coulomb, 0.1 * scales.torque),
-        viscous=np.maximum(drive.viscous, 0.03 * scales.torque / scales.spread[:, 1]),
-        armature=np.maximum(drive.armature, 0.03 * scales.inertia + 1e-9),
-    )
 
 
 def _block(replay: Replay, model: ActuatorModel, steps: int, batch: int, optimizer: Any) -> Block:

@@ -11,14 +11,26 @@ from jaxtyping import Array, Float, Int
 from mjx_insert.actuator.dataset import Dataset
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.codegen.fusion import fuse
-from mjx_insert.motors.drive import Motor, joint_torque, raw_inputs, remember
+from mjx_insert.motors.drive import (
+    Motor,
+    Past,
+    Table,
+    first_past,
+    joint_damping,
+    joint_torque,
+    raw_inputs,
+    read_frames,
+    rotor_inertia,
+)
 from mjx_insert.motors.model import ActuatorModel
 from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.engines import Engine, choose_engine
+from mjx_insert.physics.fused import bodies
 from mjx_insert.physics.rollout import rollout
 
 TOP_SPEED = 10.0  # standard deviations of the logged speeds
+TABLE_SOFTNESS = 0.002  # m over which its push sets in
 
 
 class ReplayState(NamedTuple):
@@ -27,18 +39,20 @@ class ReplayState(NamedTuple):
     frame: Int[Array, ""]
     qpos: Float[Array, " joints"]
     qvel: Float[Array, " joints"]
-    past: Float[Array, "FRAMES joints inputs"]
-    """The inputs up to the frame before."""
+    past: Past
+    """Up to the frame before."""
 
 
 Replay = Callable[[Motor, Dataset, ReplayState, int], tuple[Array, ReplayState]]
 """Gives the positions after each of a number of steps, and where that leaves the arm."""
 
 
-def measured_start(frames: Dataset, index: Int[Array, ""]) -> ReplayState:
+def measured_start(motor: Motor, frames: Dataset, index: Int[Array, ""]) -> ReplayState:
     """The arm as it was logged."""
-    past = jnp.roll(recent := frames.recent(index), 1, 0)
-    return ReplayState(index, frames.qpos[index], recent[-1, :, 1], past)
+    rows, qpos = jnp.roll(frames.rows_to(index), 1), frames.qpos[index]
+    commands = frames.channels["goal"][rows] if motor.drive.servo else frames.inputs[rows, :, 0]
+    past = first_past(motor.drive, frames.inputs[rows], commands, qpos)
+    return ReplayState(index, qpos, frames.inputs[index, :, 1], past)
 
 
 def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
@@ -46,8 +60,25 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
     robot = mjx.put_model(simulator(model.robot, model.step, model.source), impl="jax")
     engine = choose_engine(robot, engine).engine
 
+    compiled: Callable = fuse if engine == "fused" else lambda function: function
+
     def load(qpos: Array, qvel: Array) -> Array:
         return dynamics.unbalanced_force(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
+
+    def flange_height(qpos: Array) -> tuple[Array, Array]:
+        """And its derivative."""
+        located, body = bodies.locate(robot, qpos, 0 * qpos, None, None), robot.site_bodyid[0]
+        point = located.frames.position[body] + located.frames.rotation[body] @ robot.site_pos[0]
+        return point[2], bodies.jacobians(
+            robot, located, point[None], bodies.moved_by(robot)[[body]]
+        )[0, 2]
+
+    def support(table: Table, qpos: Array) -> Array:
+        """The torque of a table's push on the flange."""
+        pose = jax.lax.stop_gradient(qpos)
+        height, lever = compiled(flange_height)(pose)
+        depth = table.height - height - lever @ (qpos - pose)
+        return lever * table.stiffness * TABLE_SOFTNESS * jax.nn.softplus(depth / TABLE_SOFTNESS)
 
     def replay(motor: Motor, frames: Dataset, start: ReplayState, steps: int) -> tuple:
         rows = jnp.minimum(start.frame + jnp.arange(steps), len(frames.qpos) - 1)
@@ -61,16 +92,19 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
             if model.source != "command":
                 # It only tells friction what to hold, so its gradient is not worth its cost.
                 state = jax.lax.stop_gradient((qpos, qvel))
-                felt = (fuse(load) if engine == "fused" else load)(*state)
-            past = remember(past, raw_inputs(model.source, now, qpos, qvel, felt))
+                felt = compiled(load)(*state)
+            outside = support(drive.table, qpos) if drive.table else 0.0
+            inputs = raw_inputs(model.source, now, qpos, qvel, felt + outside)
+            read = motor.weights and read_frames(motor, model.heads, past, inputs)
+            torque, past = joint_torque(motor, model.step, past, inputs, now, qpos, read or None)
             excess = qvel - jnp.clip(qvel, -top_speed, top_speed)
             brake = (motor.scales.inertia + drive.armature) * excess / model.step
-            return joint_torque(motor, model.heads, model.step, past) - brake, past
+            return torque + outside - brake, past
 
-        # This takes the damping at the mean of the old and new speed: stable, and second order.
-        armature = drive.armature + model.step / 2 * drive.viscous
         run = functools.partial(rollout, scheme="leapfrog", engine=engine, adjoint="inverse")
-        arm = robot.replace(dof_armature=armature, dof_damping=drive.viscous)
+        arm = robot.replace(
+            dof_armature=rotor_inertia(drive, model.step), dof_damping=joint_damping(drive)
+        )
         path = run(arm, policy, start.qpos, start.qvel, steps, policy_state=start.past)
         end = ReplayState(start.frame + steps, path.qpos[-1], path.qvel[-1], path.policy_state)
         return path.qpos[1:], end

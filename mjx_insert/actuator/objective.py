@@ -16,10 +16,11 @@ from mjx_insert.motors.network import Sensed, Weights, sensing_heads, sigmoid, s
 SENSED_FRAMES = 32  # that the force and condition heads see for each window
 FORCE_WEIGHT = 3.0
 KNEE_DEG, FALLEN_DEG = 0.02, 10.0
+HEIGHT_UNIT = 0.01  # m
 
 
 class Changes(NamedTuple):
-    """What is learned. The drive's are logarithms of factors, but the bias is a shift."""
+    """What is learned. The drive's are logarithms of factors, or shifts for a bias or height."""
 
     drive: Drive
     weights: Weights | None
@@ -45,9 +46,12 @@ class Conditions(NamedTuple):
 def changed(conditions: Conditions, changes: Changes) -> Motor:
     """The motor that the changes make of the one that the conditions began with."""
     xp, (drive, scales, _) = changes.drive.gain.__array_namespace__(), conditions.start
-    steps = Drive(*(free * step for free, step in zip(conditions.free, changes.drive, strict=True)))
-    scaled = Drive(*(value * xp.exp(step) for value, step in zip(drive, steps, strict=True)))
+    steps = jax.tree.map(lambda free, step: free * step, conditions.free, changes.drive)
+    scaled = jax.tree.map(lambda value, step: value * xp.exp(step), drive, steps)
     shifted = scaled._replace(bias=drive.bias + scales.torque * steps.bias)
+    if drive.table:
+        height = drive.table.height + HEIGHT_UNIT * steps.table.height
+        shifted = shifted._replace(table=scaled.table._replace(height=height))
     return Motor(shifted, scales, changes.weights)
 
 
@@ -63,7 +67,7 @@ def objective(
     """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
     motor, frames = changed(conditions, changes), conditions.frames
     start_key, noise_key, sense_key, sensing_key, torque_key = jax.random.split(key, 5)
-    start = measured_start(frames, jax.random.choice(start_key, conditions.starts))
+    start = measured_start(motor, frames, jax.random.choice(start_key, conditions.starts))
     noise = conditions.noise * jax.random.normal(noise_key, start.qpos.shape)
     perturbed = _perturbed(motor, conditions.torque_noise, torque_key)
     qpos = replay(perturbed, frames, start._replace(qpos=start.qpos + noise), steps)[0]

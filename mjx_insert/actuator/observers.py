@@ -10,7 +10,7 @@ from mjx_insert.actuator.rigid import Rigid, direction, unexplained
 from mjx_insert.motors.drive import Drive, Scales
 from mjx_insert.motors.network import Residuals
 
-CONTACT = 0.01  # N: a logged force above this is a contact
+FALSE_CONTACTS = 0.01  # the share of a fit's free frames in which it may report a contact
 # What is averaged, and the weight of the newest frame in each of its running means. The slow ones
 # are of friction, which shows a joint's condition and must not be taken for a force.
 _MEANS = {
@@ -24,13 +24,6 @@ _MEANS = {
 RATES = np.concatenate(list(_MEANS.values()))
 RESIDUALS = len(RATES) + 3
 _KINDS = np.repeat(np.arange(len(_MEANS)), [len(each) for each in _MEANS.values()])
-# Over a step, a momentum observer's update is a running mean of the same unexplained torque.
-BASELINES = {
-    "linear": ("linear", (1.0,)),
-    "friction": ("friction", (1.0,)),
-    "momentum": ("friction", (0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05)),
-}
-"""The drive of each force baseline, and the rates that it is tuned over."""
 
 Means = Float[np.ndarray, "*rows joints residuals"]
 Forces = Float[np.ndarray, "rows 3"]
@@ -97,8 +90,3 @@ def above(forces: Forces, threshold: float) -> Forces:
 def force_error(forces: Forces, labels: Forces) -> float:
     """The mean absolute error in N, over the three axes and the frames that have a reading."""
     return float(np.nanmean(abs(forces - labels)))
-
-
-def touching(labels: Forces) -> np.ndarray:
-    """No reading counts as no contact, as it does for the data set's authors."""
-    return np.linalg.norm(np.nan_to_num(labels), axis=-1) > CONTACT

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mjx_insert.actuator.dataset import Measured, join
+from mjx_insert.actuator.payload import Payload, carrying
 from mjx_insert.actuator.preparation import WINDOW, File, read_logs
 from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, make_predictor, measure_logs
 from mjx_insert.actuator.stream import Stream
@@ -21,13 +22,19 @@ _TITLES = {"position": "q", "torque": "torque", "health": "health"}
 
 
 def predict(
-    model: ActuatorModel | File, log: File, *, columns: File | None = None, engine: Engine = "auto"
+    model: ActuatorModel | File,
+    log: File,
+    *,
+    columns: File | None = None,
+    engine: Engine = "auto",
+    payload: Payload = None,
 ) -> dict[str, np.ndarray]:
     """A row for each frame: "time", the simulated "position", and each field of a `Reading`.
 
     The simulation starts anew from the logged state every 500 frames, and after each gap.
+    `payload` is as for `evaluate`.
     """
-    model = model if isinstance(model, ActuatorModel) else load_model(model)
+    model = carrying(model if isinstance(model, ActuatorModel) else load_model(model), payload)
     parts = measure_logs(model, read_logs(log, columns))
     predictor = make_predictor(model, engine)
     return readings(model, parts) | {"position": simulated(model, predictor, model.motor, parts)}

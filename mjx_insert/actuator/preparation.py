@@ -1,23 +1,20 @@
-"""From logs to a first model and its data, with every check that needs no training."""
+"""From logs to the data of a fit, with every check that needs no training."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.actuator import identification, observers
-from mjx_insert.actuator.dataset import Measured, column, measure
+from mjx_insert.actuator import identification
+from mjx_insert.actuator.dataset import Measured, measure
 from mjx_insert.actuator.logs import Log, read_log
-from mjx_insert.actuator.rigid import Mechanics, unexplained
-from mjx_insert.actuator.robots import robot_xml, simulator
+from mjx_insert.actuator.robots import logs_for, robot_xml, simulator
 from mjx_insert.actuator.segments import Segment, resample
 from mjx_insert.errors import InputError
-from mjx_insert.motors.drive import Drive, Motor, Scales, input_names
+from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import ActuatorModel
-from mjx_insert.motors.network import SIZES, first_weights
 
 MAX_FRAMES = 1_000_000
 WINDOW = 100  # frames, over which a pose error is measured
@@ -25,12 +22,6 @@ HELD_OUT = 5  # one part in this many validates
 
 File = str | os.PathLike[str]
 Logs = Iterable[Log | File] | Log | File
-
-# A channel that hardly varies must not have its noise blown up.
-_LEAST_SPREAD = {"velocity": 0.05, "direction": 1.0, "error": 0.005}
-_LEAST_SPREAD |= {"temperature": 5.0, "voltage": 0.5}
-
-_logger = logging.getLogger(__name__)
 
 
 class Split(NamedTuple):
@@ -54,7 +45,8 @@ def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
     shared = set.intersection(*(set(log.channels) for log in logs))
     if not commands and "effort" in shared:
         return "effort", sorted(shared & {"effort", "goal", "stiffness", "voltage", "temperature"})
-    if "command" in shared:
+    # A robot that follows set points adds its own feedback to the torque that it logs as a target.
+    if "command" in shared and not ("goal" in shared and all(x.goal_is_set_point for x in logs)):
         return "command", ["command"]
     if "goal" in shared:
         return "goal", sorted(shared & {"goal", "stiffness"})
@@ -62,12 +54,30 @@ def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
     raise InputError(f"Nothing drives the joints: not every log has {wanted}. Record those too.")
 
 
-def to_segments(logs: list[Log], robot: str, step: float) -> list[list[Segment]]:
-    """The segments of each log."""
+def in_unit(logs: list[Log], unit: str) -> list[Log]:
+    """A log that has both a torque and a current gives the current to a model that takes that."""
+    return [
+        dataclasses.replace(
+            log, channels=log.channels | {"effort": log.channels["current"]}, effort_unit=unit
+        )
+        if unit == "A" and "current" in log.channels
+        else log
+        for log in logs
+    ]
+
+
+def to_segments(
+    logs: list[Log], robot: str, step: float, set_points: bool = False
+) -> list[list[Segment]]:
+    """The segments of each log. With `set_points`, a frame's goal is that of the next frame."""
     durations = (len(log.time) * np.median(np.diff(log.time)) for log in logs)
     _check_size(sum(durations) / step, "frames")
     model = simulator(robot, step, "effort")
-    return [resample(log, model, step) for log in logs]
+    by_log = [resample(log, model, step) for log in logs_for(robot, logs)]
+    for channels in (each.channels for segments in by_log for each in segments):
+        if set_points and (goal := channels.get("goal")) is not None:
+            channels["goal"] = np.r_[goal[1:], goal[-1:]]
+    return by_log
 
 
 def split_logs(
@@ -77,9 +87,10 @@ def split_logs(
     step: float,
     source: str,
     channels: list[str],
+    set_points: bool = False,
 ) -> Split:
     """Unless told, it holds out every fifth log, the last of fewer, or a lone one's last fifth."""
-    parts = to_segments([*logs, *validation], robot, step)
+    parts = to_segments([*logs, *validation], robot, step, set_points)
     if validation or len(logs) > 1:
         held = range(len(logs), len(parts)) or range(len(logs) - 1, -1, -HELD_OUT)
         sides: list[list[Segment]] = [[], []]
@@ -99,41 +110,6 @@ def split_logs(
     return Split(*(measure(side, robot, step, source, channels) for side in kept))
 
 
-def first_model(
-    split: Split,
-    robot: str,
-    step: float,
-    source: str,
-    channels: list[str],
-    unit: str,
-    size: str,
-    seed: int,
-) -> ActuatorModel:
-    """The classical drives by least squares, and a network that adds nothing to them yet."""
-    parts, arm = split.training, simulator(robot, step, source)
-    _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
-    for joint in np.flatnonzero(np.ptp(np.concatenate([x.signal for x in parts]), axis=0) == 0):
-        raise InputError(f"The {source} of joint {joint} never changes. Record it, with motion.")
-    drives = fit_drives(parts, robot, step, source, unit)
-    if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
-        _logger.warning(
-            f"The {source} of joints {flipped} has a flipped torque sign: it opposes the motion "
-            "that it causes. The model allows for that, and expects it of later logs."
-        )
-    poses = column(parts, "position")
-    inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
-    scales, senses = _scales(parts, channels, source, drives["friction"], inertia), teachable(parts)
-    residuals = observers.RESIDUALS if senses else 0
-    joints, inputs = scales.center.shape
-    weights = first_weights(SIZES[size], joints, inputs, residuals, seed)
-    model = ActuatorModel(
-        robot, step, source, channels, unit, size, SIZES[size].heads, senses, flipped,
-        Motor(drives["friction"], scales, weights), drives, drives, tuning={},
-    )  # fmt: skip
-    check_signs(model, [*parts, *split.validation])
-    return tune_observers(model, split.validation)
-
-
 def fit_drives(
     parts: list[Measured],
     robot: str,
@@ -143,6 +119,8 @@ def fit_drives(
     flipped: list[int] | None = None,
 ) -> dict[str, Drive]:
     """The classical drives by least squares. Unless told, it finds which joints are `flipped`."""
+    for joint in np.flatnonzero(np.ptp(np.concatenate([x.signal for x in parts]), axis=0) == 0):
+        raise InputError(f"The {source} of joint {joint} never changes. Record it, with motion.")
     gathered = [identification.gather(x.segment, x.rigid, x.signal, step) for x in parts]
     evidence = identification.pool(gathered)
     armature = simulator(robot, step, source).dof_armature
@@ -169,10 +147,19 @@ def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
                 f"{log.name} has its effort in {log.effort_unit}, and the model takes it in "
                 f"{model.effort_unit}. Convert it with a scale in a column map."
             )
+        if model.motor.drive.servo and log.goal_is_set_point != model.set_points:
+            kinds = "the commands that were sent", "the robot's own set points"
+            raise InputError(
+                f"The goals of {log.name} are {kinds[log.goal_is_set_point]}, and the model takes "
+                f"{kinds[model.set_points]}. If they are the same, set goal_is_set_point = "
+                f"{str(model.set_points).lower()} in a column map."
+            )
 
 
 def check_signs(model: ActuatorModel, parts: list[Measured]) -> None:
     """Raises `InputError` if a segment clearly has other signs than the model."""
+    if model.motor.drive.servo:  # it always pulls toward its goal
+        return
     expected = np.sign(model.motor.drive.gain)
     for segment, rigid, inputs in (part for part in parts if len(part.inputs) > WINDOW):
         evidence = identification.gather(segment, rigid, inputs[..., 0], model.step)
@@ -182,60 +169,6 @@ def check_signs(model: ActuatorModel, parts: list[Measured]) -> None:
                 f"{segment.name} has a flipped torque sign on joints {wrong}, against the "
                 f"logs that the model is fitted on. Negate its {model.source} there."
             )
-
-
-def tune_observers(model: ActuatorModel, parts: list[Measured]) -> ActuatorModel:
-    """Gives each force baseline the filter and the threshold that suit these segments best."""
-    labels, tuning = column(parts, "force"), {}
-    known = "force" in model.senses and not np.isnan(labels).all()
-    for name, (drive, rates) in observers.BASELINES.items() if known else ():
-        tries = []
-        for rate in rates:
-            forces = baseline_force(model, parts, drive, rate)
-            for threshold in np.quantile(np.linalg.norm(forces, axis=1), np.linspace(0, 1, 51)):
-                error = observers.force_error(observers.above(forces, threshold), labels)
-                tries.append((error, rate, float(threshold)))
-        tuning[name] = list(min(tries)[1:])
-    return dataclasses.replace(model, tuning=tuning)
-
-
-def baseline_force(
-    model: ActuatorModel, parts: list[Measured], drive: str, rate: float
-) -> observers.Forces:
-    """The force that one of the model's observers gives, before its threshold."""
-    fitted = model.observers[drive], model.motor.scales
-    forces = [observers.observed_force(*fitted, x.rigid, x.signal, rate) for x in parts]
-    return np.concatenate(forces)
-
-
-def teachable(parts: list[Measured], otherwise: str = "off") -> list[str]:
-    """A head needs examples of what it is to tell apart."""
-    healthy = column(parts, "healthy")
-    found = {
-        "force": observers.touching(column(parts, "force")).any(),
-        "condition": (healthy < 0.5).any() and (healthy > 0.5).any(),
-    }
-    for name in (name for name, known in found.items() if not known):
-        _logger.info("The %s head is %s: the logs have no labels to teach it.", name, otherwise)
-    return [name for name, known in found.items() if known]
-
-
-def _scales(
-    parts: list[Measured], channels: list[str], source: str, drive: Drive, inertia: np.ndarray
-) -> Scales:
-    inputs = np.concatenate([part.inputs for part in parts])
-    least = [_LEAST_SPREAD.get(name, 1e-6) for name in input_names(source, channels)]
-    center = inputs.mean(0, float)
-    spread = np.maximum(inputs.std(0, float), np.maximum(least, 0.1 * abs(center)))
-    typical = abs(drive.gain) * spread[:, 0]
-    spread[:, 3] = np.maximum(spread[:, 3], typical)
-    force = column(parts, "force")
-    touching = observers.touching(force)
-    torques = (unexplained(drive, part.rigid, part.signal) for part in parts)
-    left = np.concatenate([observers.running_mean(each, 0.3) for each in torques])
-    torque = np.maximum(left[~touching | touching.all()].std(0), 0.02 * typical + 1e-9)
-    usual = np.sqrt((force[touching] ** 2).mean()) if touching.any() else 1.0
-    return Scales(center, spread, torque, inertia, np.asarray(usual, float))
 
 
 def _check_size(count: float, what: str) -> None:

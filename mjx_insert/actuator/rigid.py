@@ -1,12 +1,13 @@
 """What rigid-body physics says of a measured motion, from C MuJoCo."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.motors.drive import Drive, Joints
+from mjx_insert.motors.drive import Drive
+from mjx_insert.motors.friction import Joints, friction_limit, warmth_factor
 
 
 class Rigid(NamedTuple):
@@ -64,9 +65,15 @@ class Mechanics:
         return np.maximum(1 / most - robot.dof_armature, 0)
 
 
-def unexplained(drive: Drive, rigid: Rigid, signal: Joints) -> Joints:
-    """The torque from outside, if the drive were right."""
-    lost = drive.coulomb * direction(rigid.qvel) + drive.viscous * rigid.qvel
+def unexplained(
+    drive: Drive, rigid: Rigid, signal: Joints, grip: Any = None, temperature: Joints | None = None
+) -> Joints:
+    """The torque from outside, if the drive were right. `Drive.friction` needs its `grip`."""
+    if drive.friction is None:
+        lost = drive.coulomb * direction(rigid.qvel) + drive.viscous * rigid.qvel
+    else:
+        dry = grip * friction_limit(drive.friction, drive.coulomb, rigid.needed, rigid.qvel)
+        lost = warmth_factor(drive.friction, temperature) * (dry + drive.viscous * rigid.qvel)
     return rigid.needed + drive.armature * rigid.qacc + lost - drive.gain * signal - drive.bias
 
 

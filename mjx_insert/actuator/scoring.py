@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,15 @@ from jaxtyping import Float
 from scipy.stats import rankdata
 
 from mjx_insert.actuator import observers, preparation
-from mjx_insert.actuator.dataset import Dataset, Measured, join, measure
+from mjx_insert.actuator.dataset import Dataset, Measured, column, join, measure
+from mjx_insert.actuator.force_baselines import baseline_forces
+from mjx_insert.actuator.labels import Labelled, Labelling, label
 from mjx_insert.actuator.logs import Log
 from mjx_insert.actuator.motion import make_replay, measured_start
 from mjx_insert.actuator.objective import sense
+from mjx_insert.actuator.payload import Payload, carrying
 from mjx_insert.actuator.preparation import WINDOW, File, Logs, read_logs
+from mjx_insert.actuator.sensing import sensor_readings
 from mjx_insert.errors import InputError
 from mjx_insert.motors.drive import Drive, Motor
 from mjx_insert.motors.model import ActuatorModel, load_model
@@ -41,20 +46,22 @@ def make_predictor(model: ActuatorModel, engine: Engine = "auto") -> Predictor:
     """Raises `EngineError` if the engine cannot be had."""
     replay = make_replay(model, engine)
     compiled = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 1})
-    begin = compiled(jax.vmap(measured_start, (None, 0)))
+    begin = compiled(jax.vmap(measured_start, (None, None, 0)))
     advance = compiled(jax.vmap(lambda x, y, start: replay(x, y, start, WINDOW), (None, None, 0)))
     read = compiled(jax.vmap(lambda x, y, row: sense(x, model.heads, y, row), (None, None, 0)))
 
+    @jax.default_matmul_precision("highest")
     def paths(motor: Motor, frames: Dataset, starts: np.ndarray, steps: int) -> np.ndarray:
         batches = []
         for batch in _in_batches(starts, WINDOWS):
-            now, pieces = begin(frames, batch), []
+            now, pieces = begin(motor, frames, batch), []
             for _ in range(steps // WINDOW):
                 qpos, now = advance(motor, frames, now)
                 pieces.append(qpos)
             batches.append(np.concatenate(pieces, 1))
         return np.concatenate(batches)[: len(starts)]
 
+    @jax.default_matmul_precision("highest")
     def sensed(motor: Motor, frames: Dataset) -> Sensed:
         count = len(frames.qpos)
         parts = [read(motor, frames, rows) for rows in _in_batches(np.arange(count), _ROWS)]
@@ -64,32 +71,57 @@ def make_predictor(model: ActuatorModel, engine: Engine = "auto") -> Predictor:
 
 
 def evaluate(
-    model: ActuatorModel | File, logs: Logs, *, columns: File | None = None, engine: Engine = "auto"
+    model: ActuatorModel | File,
+    logs: Logs,
+    *,
+    columns: File | None = None,
+    engine: Engine = "auto",
+    payload: Payload = None,
+    contact_n: float | None = None,
+    force_delay_ms: float | None = None,
 ) -> dict[str, Any]:
     """What `actuator evaluate --json` prints. A figure that the logs cannot give is None.
+
+    Args:
+        model: what `fit` gave, or its folder.
+        logs: files, or what `read_log` gave.
+        columns: a column map, for a CSV of your own layout.
+        engine: as in `rollout`.
+        payload: what the arm carries in these logs, beyond the fit's. It is a mass in kg, alone or
+            with its centre's x, y and z in the flange's frame, in m.
+        contact_n: a label above this is a contact. It is set from the labels' noise unless given.
+        force_delay_ms: by which the labels are late. It is found for each log unless given.
 
     Raises:
         InputError: for a model or a log that cannot be used.
     """
-    model = model if isinstance(model, ActuatorModel) else load_model(model)
-    parts = measure_logs(model, read_logs(logs, columns))
-    return score(model, make_predictor(model, engine), parts)
+    given = Labelling(contact_n, force_delay_ms).checked()
+    model = carrying(model if isinstance(model, ActuatorModel) else load_model(model), payload)
+    labelled = label_logs(model, read_logs(logs, columns), given)
+    return score(model, make_predictor(model, engine), labelled)
 
 
 def measure_logs(model: ActuatorModel, logs: list[Log]) -> list[Measured]:
     """The segments of some logs, checked against a model."""
+    return label_logs(model, logs, Labelling()).parts
+
+
+def label_logs(model: ActuatorModel, logs: list[Log], given: Labelling) -> Labelled:
+    """`measure_logs`, and what was made of the force labels."""
     if not logs:
         raise InputError("Give at least one log.")
-    by_log = preparation.to_segments(logs, model.robot, model.step)
+    logs = preparation.in_unit(logs, model.effort_unit)
+    by_log = preparation.to_segments(logs, model.robot, model.step, model.set_points)
     segments = [segment for log in by_log for segment in log]
     preparation.check_logs(model, logs)
     parts = measure(segments, model.robot, model.step, model.source, model.channels)
     preparation.check_signs(model, parts)
-    return parts
+    return label(parts, model.observers["friction"], model.step, given)
 
 
-def score(model: ActuatorModel, predictor: Predictor, parts: list[Measured]) -> dict[str, Any]:
+def score(model: ActuatorModel, predictor: Predictor, labelled: Labelled) -> dict[str, Any]:
     """All figures of these segments."""
+    parts = labelled.parts
     frames = jax.device_put(join(model, parts))
     if frames.left.max() < WINDOW:
         raise InputError(
@@ -102,12 +134,11 @@ def score(model: ActuatorModel, predictor: Predictor, parts: list[Measured]) -> 
     for steps, key in ((WINDOW, "pose_error_deg"), (LONG_WINDOW, "pose_error_500_deg")):
         measure = functools.partial(pose_error, predictor, frames=frames, steps=steps, most=512)
         result |= _beside(key, measure(model.motor), {k: measure(x) for k, x in motors.items()})
-    sensed = predictor.sensed(model.motor, frames) if model.senses else None
-    labels = {name: x for name, x in jax.device_get(frames.labels).items() if not np.isnan(x).all()}
-    if sensed is not None and "force" in labels:
-        result |= _force_figures(model, parts, sensed, labels["force"])
-    if sensed is not None and "healthy" in labels:
-        result |= condition_figures(*condition_windows(parts, sigmoid(sensed.healthy_logit)))
+    if "force" in model.senses and not np.isnan(column(parts, "force")).all():
+        result |= _force_figures(model, predictor, labelled)
+    if "condition" in model.senses and not np.isnan(column(parts, "healthy")).all():
+        health = sigmoid(predictor.sensed(model.motor, frames).healthy_logit)
+        result |= condition_figures(*condition_windows(parts, health))
     return result
 
 
@@ -120,14 +151,28 @@ def pose_error(
     predictor: Predictor, motor: Motor, frames: Dataset, steps: int = WINDOW, most: int = WINDOWS
 ) -> float | None:
     """The mean absolute joint error in degrees, over windows that are spread evenly."""
-    starts = np.flatnonzero(np.asarray(frames.left) >= steps)
-    if not len(starts):
+    if not len(starts := window_starts(frames, steps, most)):
         return None
-    starts = starts[np.linspace(0, len(starts) - 1, min(most, len(starts))).astype(int)]
     logged = np.asarray(frames.qpos)[starts[:, None] + 1 + np.arange(steps)]
     errors = abs(predictor.paths(motor, frames, starts, steps) - logged)
     # A simulation that runs away is charged half a turn, and not infinity.
     return float(np.degrees(np.fmin(errors, np.pi).mean()))
+
+
+def window_starts(frames: Dataset, steps: int, most: int) -> np.ndarray:
+    """Frames that have `steps` more after them, spread evenly."""
+    starts = np.flatnonzero(np.asarray(frames.left) >= steps)
+    return starts[np.linspace(0, len(starts) - 1, min(most, len(starts))).astype(int)]
+
+
+def sensed_force(
+    model: ActuatorModel, predictor: Predictor, parts: list[Measured]
+) -> tuple[observers.Forces, np.ndarray]:
+    """The gated force in N and the logit of a contact, at every frame."""
+    if model.sensor:
+        return sensor_readings(model, parts)
+    sensed = predictor.sensed(model.motor, jax.device_put(join(model, parts)))
+    return gated_force(model, sensed), sensed.contact_logit
 
 
 def gated_force(model: ActuatorModel, sensed: Sensed) -> observers.Forces:
@@ -159,25 +204,23 @@ def condition_figures(health: np.ndarray, healthy: np.ndarray) -> dict[str, floa
 
 
 def _force_figures(
-    model: ActuatorModel, parts: list[Measured], sensed: Sensed, labels: np.ndarray
+    model: ActuatorModel, predictor: Predictor, labelled: Labelled
 ) -> dict[str, Any]:
-    forces = {}
-    for name, (rate, least) in model.tuning.items():
-        force = preparation.baseline_force(model, parts, observers.BASELINES[name][0], rate)
-        forces[name] = observers.above(force, least)
-    labelled = np.concatenate([["force" in x.segment.channels] * len(x.inputs) for x in parts])
-    free = labelled & ~observers.touching(labels)
+    parts = [part for part in labelled.parts if "force" in part.segment.channels]
+    labels, pushed = column(parts, "force"), column(parts, "contact")[:, 0] > 0
+    forces, (force, logit) = baseline_forces(model, parts), sensed_force(model, predictor, parts)
 
     def share(flags: np.ndarray, among: np.ndarray) -> float | None:
         return float(flags[among].mean()) if among.any() else None
 
     errors = {name: observers.force_error(each, labels) for name, each in forces.items()}
-    alarms = {name: share(each.any(1), free) for name, each in forces.items()}
-    ours = observers.force_error(gated_force(model, sensed), labels)
-    return _beside("force_error_n", ours, errors) | {
-        "false_contacts": share(sensed.contact_logit > 0, free),
-        "missed_contacts": share(sensed.contact_logit <= 0, ~free & labelled),
-        "baselines_false_contacts": alarms,
+    delays = {Path(name).name: delay for name, delay in labelled.delays_ms.items()}
+    return _beside("force_error_n", observers.force_error(force, labels), errors) | {
+        "false_contacts": share(logit > 0, ~pushed),
+        "missed_contacts": share(logit <= 0, pushed),
+        "baselines_false_contacts": {k: share(x.any(1), ~pushed) for k, x in forces.items()},
+        "contact_n": labelled.contact_n,
+        "force_delay_ms": delays,
     }
 
 

@@ -6,13 +6,16 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator import observers
+from mjx_insert.actuator.features import FilterState, next_features
+from mjx_insert.actuator.payload import Payload, carrying
 from mjx_insert.actuator.preparation import File
-from mjx_insert.actuator.rigid import Mechanics
+from mjx_insert.actuator.rigid import Mechanics, Rigid
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.errors import InputError
-from mjx_insert.motors.drive import joint_torque, raw_inputs, remember, standardise
+from mjx_insert.motors.drive import first_past, joint_damping, joint_torque, raw_inputs, read_frames
 from mjx_insert.motors.model import ActuatorModel, load_model
-from mjx_insert.motors.network import FRAMES, sensing_heads, sigmoid, summarise
+from mjx_insert.motors.network import FRAMES, History, sensing_heads, sigmoid
+from mjx_insert.motors.sensor import estimate
 
 
 class Reading(NamedTuple):
@@ -29,19 +32,31 @@ class Reading(NamedTuple):
 
 
 class Stream:
-    """Call it once every `model.step` seconds, and `reset` it after any gap."""
+    """Call it once every `model.step` seconds, and `reset` it after any gap.
 
-    def __init__(self, model: ActuatorModel | File) -> None:
-        self.model = model = model if isinstance(model, ActuatorModel) else load_model(model)
+    `payload` is as for `carry`.
+    """
+
+    def __init__(self, model: ActuatorModel | File, payload: Payload = None) -> None:
+        self.model = model if isinstance(model, ActuatorModel) else load_model(model)
+        self._names = ("position", "velocity", *self.model.channels)
+        self.carry(payload)
+        self.reset()
+
+    def carry(self, payload: Payload) -> None:
+        """Sets what the arm carries from now on, beyond what it did in the fit's logs.
+
+        It is a mass in kg, alone or with its centre's x, y and z in the flange's frame, in m.
+        """
+        model = carrying(self.model, payload)
         robot = simulator(model.robot, model.step, model.source)
         self._mechanics = Mechanics(robot, model.source == "command")
-        self._names = ("position", "velocity", *model.channels)
-        self.reset()
 
     def reset(self) -> None:
         """Forgets the frames so far."""
         self._past: Any = None
         self._means: Any = 0.0
+        self._filters: FilterState | None = None
 
     def __call__(self, position: Any, velocity: Any, **channels: Any) -> Reading:
         """Takes a value for each joint, of each of `model.channels`, in the units of its logs.
@@ -55,27 +70,37 @@ class Stream:
         rigid = self._mechanics.frame(qpos, qvel, qacc)
         read = dict(zip(model.channels, rest, strict=True))
         now = raw_inputs(model.source, read, qpos, qvel, rigid.load)
-        past = np.stack([now] * FRAMES) if self._past is None else remember(self._past, now)
-        self._past, frames = past, standardise(motor.scales, past)
-        assert motor.weights is not None
-        summary = summarise(motor.weights, model.heads, frames)
-        torque = joint_torque(motor, model.heads, model.step, past, (frames, summary))
-        torque -= motor.drive.viscous * qvel
-        if not model.senses:
-            return Reading(torque)
-        leverage, drive = (
-            observers.leverage_of(motor.scales, rigid.jacobian),
-            model.observers["friction"],
-        )
-        newest = observers.filter_inputs(drive, motor.scales, rigid, now[:, 0], leverage)
+        if self._past is None:
+            commands = np.stack([read[model.source]] * FRAMES)
+            self._past = first_past(motor.drive, np.stack([now] * FRAMES), commands, qpos)
+        seen = read_frames(motor, model.heads, self._past, now)
+        torque, self._past = joint_torque(motor, model.step, self._past, now, read, qpos, seen)
+        reading = Reading(torque - joint_damping(motor.drive) * qvel)
+        if model.network_senses:
+            reading = self._with_heads(reading, rigid, now[:, 0], *seen)
+        if not model.sensor:
+            return reading
+        measured = qpos, rigid, now[:, 0], read.get("temperature")
+        features, self._filters = next_features(model.sensor, model.step, self._filters, *measured)
+        force, logit, *_ = estimate(model.sensor, features, rigid.jacobian)
+        return reading._replace(force=(contact := float(sigmoid(logit))) * force, contact=contact)
+
+    def _with_heads(
+        self, reading: Reading, rigid: Rigid, signal: np.ndarray, frames: History, summary: Any
+    ) -> Reading:
+        (_, scales, weights), drive = self.model.motor, self.model.observers["friction"]
+        assert weights is not None
+        leverage = observers.leverage_of(scales, rigid.jacobian)
+        newest = observers.filter_inputs(drive, scales, rigid, signal, leverage)
         self._means = self._means + observers.RATES * (newest - self._means)
         residuals = observers.residuals_of(leverage, self._means)
-        force, logit, healthy = sensing_heads(motor.weights, summary, frames, residuals)
-        health = sigmoid(healthy) if "condition" in model.senses else None
-        if "force" not in model.senses:
-            return Reading(torque, health=health)
+        force, logit, healthy = sensing_heads(weights, summary, frames, residuals)
+        if "condition" in self.model.senses:
+            reading = reading._replace(health=sigmoid(healthy))
+        if "force" not in self.model.network_senses:
+            return reading
         contact = float(sigmoid(logit))
-        return Reading(torque, motor.scales.force * contact * force, contact, health)
+        return reading._replace(force=scales.force * contact * force, contact=contact)
 
     def _checked(self, given: dict[str, Any]) -> np.ndarray:
         joints = len(self.model.motor.drive.gain)

@@ -4,6 +4,7 @@ import logging
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from mjx_insert.actuator import identification
@@ -17,7 +18,7 @@ _OFFSETS = np.array([-1.0, 0.0, 1.0])  # m: a point mass's torques are quadratic
 _logger = logging.getLogger(__name__)
 
 
-def with_tool(robot: str, segment: Segment, step: float) -> str:
+def with_tool(robot: str, segments: list[Segment], step: float) -> str:
     """The robot with the point mass on its flange's axis that explains the efforts best, if any.
 
     Learned as friction, its weight would be wrong in every pose that the logs lack.
@@ -27,11 +28,16 @@ def with_tool(robot: str, segment: Segment, step: float) -> str:
         return robot
 
     def evidence(xml: str) -> identification.Evidence:
-        (part,) = measure([segment.cut(0, FRAMES)], xml, step, "effort", ["effort"])
-        return identification.gather(part.segment, part.rigid, part.signal, step)
+        starts = [each.cut(0, FRAMES // len(segments)) for each in segments]
+        parts = measure(starts, xml, step, "effort", ["effort"])
+        return identification.pool(
+            [identification.gather(x.segment, x.rigid, x.signal, step) for x in parts]
+        )
 
     bare = evidence(robot)
-    added = np.array([evidence(_add(robot, 1.0, each)).terms - bare.terms for each in _OFFSETS])
+    added = np.array(
+        [evidence(with_mass(robot, 1.0, [0, 0, each])).terms - bare.terms for each in _OFFSETS]
+    )
     powers = np.tensordot(np.linalg.inv(np.vander(_OFFSETS)), added, 1)
 
     def misfit(tool: np.ndarray) -> float:
@@ -44,13 +50,15 @@ def with_tool(robot: str, segment: Segment, step: float) -> str:
     if found.fun > misfit(0 * most) + np.log(WORTHWHILE):
         return robot
     _logger.info("The logs show a tool of %.2f kg, %.2f m from the flange. It is added.", *found.x)
-    return _add(robot, *found.x.round(3))
+    mass, offset = found.x.round(3)
+    return with_mass(robot, mass, [0, 0, offset])
 
 
-def _add(robot: str, mass: float, offset: float) -> str:
+def with_mass(robot: str, mass: float, center: ArrayLike) -> str:
+    """The robot with a point mass in kg, at a place in the flange's frame, in m."""
     spec = mujoco.MjSpec.from_string(robot)
     flange = spec.site("flange")
-    place = {"pos": flange.pos, "quat": flange.quat, "ipos": [0, 0, offset]}
+    place = {"pos": flange.pos, "quat": flange.quat, "ipos": center}
     flange.parent.add_body(mass=mass, inertia=[1e-9] * 3, explicitinertial=True, **place)
     spec.compile()
     return spec.to_xml()

@@ -37,11 +37,16 @@ def _parse(content: bytes) -> ActuatorModel:
 
 
 def _check(model: ActuatorModel, cell: Cell) -> None:
-    if model.source != "command":
+    interface = cell.robot.interface
+    source, what = ("goal", "joint targets") if interface == "position" else ("command", "torques")
+    if model.source == "effort" or model.channels != [source]:
+        columns = "goal0... or RTDE's target_q" if source == "goal" else "cmd0..."
         raise CellError(
-            f"it is driven by a recorded {model.source}, so it cannot simulate a controller's "
-            "torques. Log those as cmd0..., and fit with --commands."
+            f"it reads a recorded {' and '.join(model.channels)}, so it cannot simulate the {what} "
+            f'of robot.interface = "{interface}". Log those as {columns}, and fit with --commands.'
         )
+    if source == "goal" and not model.motor.drive.servo:
+        raise CellError("it has format 1, which has no servo loop. Fit it again with --commands.")
     if (joints := len(model.motor.drive.gain)) != len(cell.home):
         raise CellError(
             f"it is for {joints} joints, and robot.home_deg has {len(cell.home)}. "

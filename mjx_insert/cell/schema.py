@@ -105,15 +105,14 @@ class Cell(Table):
                 'the table [servo] needs robot.interface = "position". Set that, or remove it'
             )
         modelled = {
-            'robot.interface = "position"': robot.interface == "position",
             "robot.stiffness_nm_rad": any(robot.stiffness_nm_rad or ()),
             "robot.viscous_friction_nm_s_rad": robot.viscous_friction_nm_s_rad,
-            "imperfections.delay_ms": self.imperfections.delay_ms,
+            "imperfections.delay_ms": robot.interface == "torque" and self.imperfections.delay_ms,
         }
         for key in (key for key, given in modelled.items() if given and robot.actuator):
             raise ValueError(
                 f"robot.actuator cannot be used with {key}: a fitted model stands for the whole "
-                "drive, and takes one torque in each step. Remove one of them"
+                "drive, and takes one command in each step. Remove one of them"
             )
         return self
 

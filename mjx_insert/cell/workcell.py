@@ -5,7 +5,7 @@ Positions are in the cell frame, which is the base frame turned about its x axis
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -235,6 +235,8 @@ class Workcell:
     @functools.cached_property
     def servo_gains(self) -> Float[np.ndarray, "2 joints"]:
         """The stiffness and the damping of each joint's servo. Zero for an arm with none."""
+        if self.actuator and (drive := self.actuator.motor.drive).servo:
+            return np.array([drive.gain, drive.servo.damping])
         rate = self.servo.bandwidth if self.servo else 0.0
         return np.outer([rate**2, 2 * rate], mass_matrix(self.arm, self.home).diagonal())
 
@@ -255,7 +257,7 @@ def make_workcell(cell: Cell) -> Workcell:
     yaw = cell.yaw_range_deg
     # The setting is for 10 ms. A random walk grows with the square root of time.
     state_noise = math.radians(cell.training.state_noise_deg_s) * (cell.control_step / 0.01) ** 0.5
-    return Workcell(
+    workcell = Workcell(
         cell=cell,
         robot=Robot(
             *(robot.model, robot.calibration, robot.flange),
@@ -313,6 +315,22 @@ def make_workcell(cell: Cell) -> Workcell:
         camera=Camera(cell.camera.rate_hz, cell.camera.dropout) if cell.camera else None,
         tool_speed_limit=robot.tool_speed_limit_mm_s and robot.tool_speed_limit_mm_s / 1000,
     )
+    return _with_fitted_timing(workcell)
+
+
+def _with_fitted_timing(workcell: Workcell) -> Workcell:
+    """A servo that was fitted to its commands replaces the cell's delay and lag with its own."""
+    model = workcell.actuator
+    if not (workcell.servo and model and model.motor.drive.timing) or model.set_points:
+        return workcell
+    drive = model.motor.drive
+    # Damping against its own speed makes a joint trail its reference, as a lag does.
+    delay, lag = (
+        float(np.mean(x))
+        for x in np.add(drive.timing, [0 * drive.gain, drive.viscous / drive.gain])
+    )
+    sizes = workcell.imperfections._replace(delay=(delay, delay), delay_steps=0)
+    return replace(workcell, imperfections=sizes, servo=workcell.servo._replace(lag=(lag, lag)))
 
 
 def _scaled(pair: tuple[float, float], factor: float = 0.001) -> tuple[float, float]:

@@ -11,11 +11,17 @@ from mjx_insert.cli.options import Count, Engine, File, Folder, Json, Resume
 
 _VALIDATE = "Logs to choose the model by. Without them, a fifth of the others is held out."
 _COLUMNS = "A TOML file that names the columns of a CSV, and their units."
+_PAYLOAD = "Carried beyond the fit's logs: kg, then perhaps x y z in the flange's frame, in m."
+_CONTACT = "A force label above this is a contact. It is set from the labels' noise unless given."
+_DELAY = "By which the force labels are late. It is found for each log unless given."
 
 Model = Annotated[Path, arg(metavar="DIR", help="What `actuator fit` wrote.")]
 Logs = Annotated[list[Path], arg(metavar="LOG...")]
 Validation = Annotated[tuple[Path, ...], arg(metavar="LOG...", help=_VALIDATE)]
 Columns = Annotated[Path | None, arg(metavar="MAP", help=_COLUMNS)]
+Payload = Annotated[tuple[float, ...], arg(metavar="KG [X Y Z]", help=_PAYLOAD)]
+Contact = Annotated[float | None, arg(metavar="N", help=_CONTACT)]
+Delay = Annotated[float | None, arg(metavar="MS", help=_DELAY)]
 
 
 def fit(
@@ -26,11 +32,14 @@ def fit(
     validate: Validation = (),
     columns: Columns = None,
     commands: bool = False,
+    site: Annotated[str | None, arg(metavar="NAME")] = None,
     size: Literal["small", "paper"] = "small",
     step_ms: Annotated[float | None, arg(metavar="MS")] = None,
     seed: Count = None,
     updates: Count = None,
     engine: Engine = "auto",
+    contact_n: Contact = None,
+    force_delay_ms: Delay = None,
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
@@ -38,9 +47,10 @@ def fit(
 
     Args:
         logs: CSV files, or a servo's JSON.
-        robot: A built-in arm such as ur5e, pendulum, an MJCF file, or a cell with its tool.
+        robot: A built-in arm such as ur5e, so101, pendulum, an MJCF file, or a cell with its tool.
         out: The folder to write.
-        commands: Read commands and no telemetry. With torque commands, a cell can train on it.
+        commands: Read torque commands or joint targets and no telemetry, for a cell to train on.
+        site: The robot's site or body at which the external force acts.
         size: Of the network.
         step_ms: The time between frames. It is the logs' own unless set.
         seed: Chooses the first weights and the windows. It is 0 unless set.
@@ -48,6 +58,7 @@ def fit(
     """
     actuator, kind = _begin(), {"commands": commands, "size": size, "step_ms": step_ms}
     plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine} | kind
+    plan |= {"site": site, "contact_n": contact_n, "force_delay_ms": force_delay_ms}
     with display.training_progress() as show:
         actuator.fit(
             logs, robot, out, validation=validate, columns=columns, on_progress=show, **plan
@@ -65,6 +76,8 @@ def adapt(
     seed: Count = None,
     updates: Count = None,
     engine: Engine = "auto",
+    contact_n: Contact = None,
+    force_delay_ms: Delay = None,
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
@@ -77,6 +90,7 @@ def adapt(
         updates: Of the network. It is 400 unless set.
     """
     plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
+    plan |= {"contact_n": contact_n, "force_delay_ms": force_delay_ms}
     actuator, data = _begin(), {"validation": validate, "columns": columns}
     with display.training_progress() as show:
         actuator.adapt(folder, logs, out, on_progress=show, **data, **plan)
@@ -89,6 +103,9 @@ def evaluate(
     /,
     columns: Columns = None,
     report: File = None,
+    payload: Payload = (),
+    contact_n: Contact = None,
+    force_delay_ms: Delay = None,
     engine: Engine = "auto",
     json: Json = False,
 ) -> bool:
@@ -101,7 +118,16 @@ def evaluate(
     _begin(draws=True)
     from mjx_insert.report.actuator import write_actuator_report
 
-    file, result = write_actuator_report(folder, logs, report, columns=columns, engine=engine)
+    file, result = write_actuator_report(
+        folder,
+        logs,
+        report,
+        columns=columns,
+        engine=engine,
+        payload=payload,
+        contact_n=contact_n,
+        force_delay_ms=force_delay_ms,
+    )
     display.result(result, json, display.print_actuator_score)
     display.note(f"Wrote {file}.")
     return True
@@ -113,6 +139,7 @@ def predict(
     /,
     out: File = None,
     columns: Columns = None,
+    payload: Payload = (),
     engine: Engine = "auto",
 ) -> bool:
     """Write a CSV of the motion, torque, force and condition that a model makes of a log.
@@ -122,7 +149,8 @@ def predict(
     """
     prediction = _begin().prediction
     file = prediction.check_table_file(out or f"{log.stem}-predicted.csv")
-    prediction.write_table(file, prediction.predict(folder, log, columns=columns, engine=engine))
+    table = prediction.predict(folder, log, columns=columns, engine=engine, payload=payload)
+    prediction.write_table(file, table)
     display.note(f"Wrote {file}.")
     return True
 

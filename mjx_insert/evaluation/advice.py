@@ -151,7 +151,7 @@ def _tracking_remedies(workcell: Workcell) -> Iterator[str]:
     """What keeps an arm from following the seat closely, however much time it has."""
     belt, stiffness = workcell.belt, workcell.gears.stiffness
     hertz = _SWINGS / workcell.duration
-    if workcell.servo and workcell.servo.bandwidth < 2 * np.pi * hertz:
+    if workcell.servo and not workcell.actuator and workcell.servo.bandwidth < 2 * np.pi * hertz:
         yield f"The servo is too slow. Raise servo.bandwidth_hz to about {1.5 * hertz:.0f}."
     needed = (2 * np.pi * hertz) ** 2 * working_mass(workcell).diagonal()
     if soft := np.flatnonzero((stiffness > 0) & (stiffness < needed)).tolist():

@@ -185,7 +185,9 @@ class Environment:
             )
         index, command, gears = state.step + 1, _limited(self.wiring, command), workcell.gears
         before, holding = hidden.loop.actuation, 0.0 if hidden.holding is None else hidden.holding
-        drive, after = actuate(workcell, hidden.disturbances, before, command, state.qvel, holding)
+        drive, after = actuate(
+            workcell, hidden.disturbances, before, command, state.qvel, holding, state.qpos
+        )
         noise = gears.at_motors(np.full(shape, workcell.state_noise))
         # A caller may have moved the links of its state. The gears keep their twist.
         qpos, qvel = (

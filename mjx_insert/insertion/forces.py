@@ -118,6 +118,9 @@ def _servo_torque(
 ) -> Array:
     """Gravity's share of the limit is left to the loss, which keeps the torque well inside it."""
     stiffness, damping = workcell.servo_gains
-    inertia = damping**2 / (4 * stiffness)
+    # A fitted servo need not be critically damped, so its gains do not give the inertia.
+    inertia = (
+        working_mass(workcell).diagonal() if workcell.actuator else damping**2 / (4 * stiffness)
+    )
     limit = workcell.arm.torque_limit * (1 + servo_inertia(workcell, timestep) / inertia)
     return jnp.clip(disturbances.gain * (stiffness * lead - damping * speed), -limit, limit)

@@ -5,11 +5,42 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
+from mjx_insert.motors.friction import (
+    Friction,
+    Joints,
+    clip,
+    creeping_grip,
+    friction_limit,
+    grip_during,
+    warmth_factor,
+)
 from mjx_insert.motors.network import History, Weights, summarise, torque_head
+from mjx_insert.motors.servo import (
+    Commands,
+    Reference,
+    Servo,
+    Timing,
+    lagged_command,
+    next_reference,
+    servo_torque,
+)
 
 CLIP = 10.0  # standard deviations
+_STATE = 4
 
-Joints = Float[Any, "*rows joints"]
+Inputs = Float[Any, "joints inputs"]
+Past = Float[Any, "FRAMES joints columns"]
+"""The inputs of the last frames. With `Drive.friction`, the `_STATE` columns after them are the
+command, the position and the speed of its filter, and the friction's grip."""
+
+
+class Table(NamedTuple):
+    """A level surface that the flange pressed on in the logs. Only replays of logs have it."""
+
+    height: Float[Any, ""]
+    """In the base frame, in m."""
+    stiffness: Float[Any, ""]
+    """In N/m. It is 0 if there is none."""
 
 
 class Drive(NamedTuple):
@@ -25,6 +56,13 @@ class Drive(NamedTuple):
     """Toward the position that a servo's goal and its effort imply. It is 0 without a goal."""
     slack: Joints
     """The servo's error for a unit of its effort."""
+    friction: Friction | None = None
+    """None in model format 1, and in the drives of the force baselines."""
+    timing: Timing | None = None
+    """For commands, which act late. A measured effort does not."""
+    servo: Servo | None = None
+    """For joint targets."""
+    table: Table | None = None
 
 
 class Scales(NamedTuple):
@@ -71,39 +109,109 @@ def raw_inputs(
     return xp.stack([signal, qvel, xp.tanh(qvel / 0.05), load, *error, *others], -1)
 
 
+def first_past(drive: Drive, inputs: History, commands: Commands, qpos: Joints) -> Past:
+    """The past of a joint that has followed its commands, up to a frame with these `inputs`."""
+    if drive.friction is None:
+        return inputs
+    xp, still = inputs.__array_namespace__(), 0 * commands
+    reference = still + qpos if drive.servo else commands
+    state = [commands, reference, still + inputs[-1, :, 1], still + inputs[-1, :, 2]]
+    return xp.concatenate([inputs, xp.stack(state, -1)], -1)
+
+
+def read_frames(motor: Motor, heads: int, past: Past, now: Inputs) -> tuple[History, Any]:
+    """The standardised inputs of the last frames, and the network's summary of them."""
+    assert motor.weights is not None
+    frames = standardise(motor.scales, remember(past[..., : now.shape[-1]], now))
+    return frames, summarise(motor.weights, heads, frames)
+
+
 def joint_torque(
     motor: Motor,
-    heads: int,
     step: float,
-    inputs: Float[Any, "FRAMES joints inputs"],
-    read: tuple[History, Any] | None = None,
-) -> Joints:
-    """The torque to hold for `step` seconds, given the last `raw_inputs`.
+    past: Past,
+    now: Inputs,
+    channels: Mapping[str, Joints],
+    qpos: Joints,
+    read: tuple[History, Any] | None,
+    misfit: Float[Any, "3 joints"] | None = None,
+) -> tuple[Joints, Past]:
+    """The torque to hold for `step` seconds, and the next past.
 
-    The viscous friction and the rotor's inertia are left to the simulator. A caller that has the
-    standardised frames and their summary gives them as `read`.
+    The simulator adds `rotor_inertia` and `joint_damping`. `now` are the `raw_inputs`, and `read`
+    is from `read_frames`, or None for the drive alone. `misfit` is a share of the motor's torque, a
+    friction and a torque by which the arm differs from the model.
     """
-    xp, (drive, scales, weights) = inputs.__array_namespace__(), motor
-    signal, qvel, _, load = inputs[-1].T[:4]
-    astray = inputs[-1, :, 4:5].sum(-1) - drive.slack * signal
-    torque, friction = drive.gain * signal + drive.bias + drive.pull * astray, drive.coulomb
-    if weights is not None:
-        frames = read[0] if read else standardise(scales, inputs)
-        summary = read[1] if read else summarise(weights, heads, frames)
-        push, grip = torque_head(weights, summary, frames)
-        torque, friction = torque + scales.torque * push, friction * xp.exp(2 * xp.tanh(grip / 2))
-    # Friction gives what would stop the joint within the step, up to its limit. So it can stick.
-    holding = (scales.inertia + drive.armature) * qvel / step + torque + load
-    share = xp.minimum(xp.maximum(holding / (friction + 1e-9), -30), 30)
-    return torque - friction * share / xp.sqrt(xp.sqrt(xp.sqrt(1 + share**8)))
+    xp, (drive, scales, weights) = now.__array_namespace__(), motor
+    signal, qvel, _, load = now.T[:4]
+    added, factor = drive.bias + drive.pull * (now[:, 4:5].sum(-1) - drive.slack * signal), 1.0
+    if weights is not None and read is not None:
+        push, rub = torque_head(weights, read[1], read[0])
+        added, factor = added + scales.torque * push, xp.exp(2 * xp.tanh(rub / 2))
+    if (friction := drive.friction) is None:
+        torque, limit = drive.gain * signal + added, factor * drive.coulomb
+        holding = (scales.inertia + drive.armature) * qvel / step + torque + load
+        return torque - limit * creeping_grip(limit, holding), remember(past, now)
+
+    command = channels["goal"] if drive.servo else signal
+    commands = remember(past[..., -_STATE], command)
+    effort, reference = _effort(drive, step, commands, reference_of(past), channels, qpos, qvel)
+    warmth = warmth_factor(friction, channels.get("temperature"))
+    limit = factor * warmth * friction_limit(friction, drive.coulomb, effort, qvel)
+    if misfit is not None:
+        added, limit = added + misfit[0] * effort + misfit[2], xp.maximum(limit + misfit[1], 0)
+    torque = effort + added - warmth * drive.viscous * qvel
+    inertia = scales.inertia + rotor_inertia(drive, step)
+    holding = inertia * qvel / step + torque + load
+    grip = grip_during(friction, past[-1, :, -1], limit, holding, step**2 / inertia)
+    row = xp.concatenate([now, xp.stack([command, *reference, grip], -1)], -1)
+    return torque - limit * grip + joint_damping(drive) * qvel, remember(past, row)
 
 
-def standardise(scales: Scales, inputs: Float[Any, "FRAMES joints inputs"]) -> History:
+def joint_damping(drive: Drive) -> Joints:
+    """The damping that the simulator applies, in N m s/rad."""
+    return drive.viscous + drive.servo.damping if drive.servo else drive.viscous
+
+
+def rotor_inertia(drive: Drive, step: float) -> Joints:
+    """The rotor's, and more that makes a step take the damping and any servo's spring in mid-step.
+
+    That is the trapezoidal rule, which is of second order and stable at any stiffness.
+    """
+    spring = step**2 / 4 * drive.gain if drive.servo else 0.0
+    return drive.armature + step / 2 * joint_damping(drive) + spring
+
+
+def reference_of(past: Past, frame: int = -1) -> Reference:
+    """The state of the commands' filter, after a frame."""
+    return Reference(past[frame, :, -3], past[frame, :, -2])
+
+
+def standardise(scales: Scales, inputs: History) -> History:
     """What the network reads."""
-    xp = inputs.__array_namespace__()
-    return xp.minimum(xp.maximum((inputs - scales.center) / scales.spread, -CLIP), CLIP)
+    return clip((inputs - scales.center) / scales.spread, CLIP)
 
 
-def remember(past: Float[Any, "FRAMES joints inputs"], now: Float[Any, "joints inputs"]) -> Any:
+def remember(past: Float[Any, "FRAMES ..."], now: Any) -> Any:
     """The newest frame comes in, and the oldest drops out."""
-    return past.__array_namespace__().concatenate([past[1:], now[None]])
+    return now.__array_namespace__().concatenate([past[1:], now[None]])
+
+
+def _effort(
+    drive: Drive,
+    step: float,
+    commands: Commands,
+    before: Reference,
+    channels: Mapping[str, Joints],
+    qpos: Joints,
+    qvel: Joints,
+) -> tuple[Joints, Reference]:
+    """The motor's mean torque over the coming step, and the filter's state after it."""
+    if drive.timing is None:
+        return drive.gain * commands[-1], before
+    if drive.servo is None:
+        mean, after = lagged_command(drive.timing, step, commands, before)
+        return drive.gain * mean, after
+    after = next_reference(drive.timing, step, commands, before)
+    stiffness = drive.gain * channels.get("stiffness", 1.0)
+    return servo_torque(drive.servo, stiffness, step, (before, after), qpos, qvel), after

@@ -2,17 +2,30 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from mjx_insert.errors import RunError
-from mjx_insert.motors.drive import Drive, Joints, Motor, Scales, joint_torque, raw_inputs, remember
+from mjx_insert.motors.drive import (
+    Drive,
+    Motor,
+    Scales,
+    Table,
+    first_past,
+    joint_torque,
+    raw_inputs,
+    read_frames,
+)
+from mjx_insert.motors.friction import Friction, Joints
 from mjx_insert.motors.network import FRAMES
+from mjx_insert.motors.sensor import Sensor
+from mjx_insert.motors.servo import Servo, Timing
 from mjx_insert.storage import formats
 from mjx_insert.storage.documents import pack_arrays, reading, unpack_arrays
 
@@ -37,7 +50,7 @@ class ActuatorModel:
     heads: int
     """Of attention."""
     senses: list[str]
-    """Which of "force" and "condition" had labels to learn from."""
+    """Which of "force" and "condition" it estimates."""
     flipped: list[int]
     """The joints whose logged signal opposes their torque."""
     motor: Motor
@@ -46,16 +59,52 @@ class ActuatorModel:
     observers: dict[str, Drive]
     """The first two, fitted to the torques."""
     tuning: dict[str, list[float]]
-    """Each force baseline's filter rate, and its threshold in N."""
+    """Each force baseline's filter rate, its threshold in N, and perhaps 1 if it is zeroed."""
+    sensor: Sensor | None = None
+    """What estimates the force, unless the network's head does."""
+    uncertainty: Float[np.ndarray, "3 joints"] | None = None
+    """The largest `misfit` of `joint_torque` that training and scoring draw."""
+    compensated: bool = False
+    """Whether a servo holds the arm up by itself. `robot` then has no gravity."""
+    set_points: bool = False
+    """Whether the goals are the robot's own filtered set points, at the end of each step."""
 
-    def respond(self, past: Any, command: Joints, qvel: Joints) -> tuple[Joints, Any]:
-        """The torque that a command gives, and the next `past`. That is `at_rest()` at first."""
-        past = remember(past, raw_inputs("command", {"command": command}, qvel, qvel, 0 * qvel))
-        return joint_torque(self.motor, self.heads, self.step, past), past
+    @property
+    def format(self) -> int:
+        """That of its file."""
+        return 1 if self.motor.drive.friction is None else formats.MODEL_FORMAT
 
-    def at_rest(self) -> np.ndarray:
-        """The frames of a command-driven arm that stands still."""
-        return np.zeros((FRAMES, *self.motor.scales.center.shape))
+    @property
+    def network_senses(self) -> list[str]:
+        """Those of `senses` that the network's heads give."""
+        return [name for name in self.senses if not (name == "force" and self.sensor)]
+
+    def respond(
+        self,
+        past: Any,
+        command: Joints,
+        qvel: Joints,
+        qpos: Joints | None = None,
+        load: Any = 0.0,
+        misfit: Any = None,
+    ) -> tuple[Joints, Any]:
+        """The torque that a command gives, and the next `past`. That is `at_rest()` at first.
+
+        Joint targets also need `qpos`, and the torque of gravity as `load` unless it is
+        `compensated`. The rest is as in `joint_torque`.
+        """
+        channels, qpos = {self.source: command}, 0 * qvel if qpos is None else qpos
+        now = raw_inputs(self.source, channels, qpos, qvel, 0 * qvel + load)
+        read = read_frames(self.motor, self.heads, past, now)
+        return joint_torque(self.motor, self.step, past, now, channels, qpos, read, misfit)
+
+    def at_rest(self, qpos: Joints | None = None) -> np.ndarray:
+        """The past of a command-driven arm that stands still. Joint targets need its `qpos`."""
+        inputs = np.zeros((FRAMES, *self.motor.scales.center.shape))
+        if qpos is None or not self.motor.drive.servo:
+            return first_past(self.motor.drive, inputs, inputs[..., 0], 0.0)
+        xp = qpos.__array_namespace__()
+        return first_past(self.motor.drive, xp.asarray(inputs), inputs[..., 0] + qpos, qpos)
 
 
 def load_model(source: str | os.PathLike[str]) -> ActuatorModel:
@@ -73,34 +122,58 @@ def load_model(source: str | os.PathLike[str]) -> ActuatorModel:
 
 def to_bytes(model: ActuatorModel) -> bytes:
     """Named arrays and one JSON text, which `numpy.load` reads without pickles."""
-
-    def named(keys: tuple[str, ...], values: Any) -> dict[str, Any]:
-        return dict(zip(keys, values, strict=True))
-
-    *about, (drive, scales, weights), baselines, observers, tuning = vars(model).values()
-    motor = {"drive": named(formats.DRIVE_KEYS, drive), "weights": weights}
-    tree = {"motor": motor | {"scales": named(formats.SCALES_KEYS, scales)}} | {
-        kind: {name: named(formats.DRIVE_KEYS, each) for name, each in drives.items()}
-        for kind, drives in (("baselines", baselines), ("observers", observers))
+    (drive, scales, weights), sensor = model.motor, model.sensor
+    motor = {"drive": _drive_tree(drive), "scales": _named(formats.SCALES_KEYS, scales)}
+    tree = {
+        "motor": motor | {"weights": weights},
+        "baselines": {name: _drive_tree(each) for name, each in model.baselines.items()},
+        "observers": {name: _drive_tree(each) for name, each in model.observers.items()},
+        "sensor": sensor and _named(formats.SENSOR_KEYS, (_drive_tree(sensor.drive), *sensor[1:])),
+        "uncertainty": model.uncertainty,
     }
-    text = json.dumps(named(formats.ABOUT_KEYS, (*about, tuning))).encode()
-    return pack_arrays(formats.MODEL_FORMAT, {"about": text, **dict(_flatten("", tree))})
+    about = _named(formats.ABOUT_KEYS, (*list(vars(model).values())[:9], model.tuning))
+    if model.format > 1:
+        about |= _named(formats.COMMAND_KEYS, (model.compensated, model.set_points))
+    text = json.dumps(about).encode()
+    return pack_arrays(model.format, {"about": text, **dict(_flatten("", tree))})
 
 
 def from_bytes(content: bytes, file: Path) -> ActuatorModel:
     """Reads what `to_bytes` wrote. `file` is for messages."""
     with reading(file):
         arrays = unpack_arrays(content, file, formats.MODEL_FORMAT, MAX_BYTES)
-        *about, tuning = itemgetter(*formats.ABOUT_KEYS)(json.loads(arrays.pop("about").item()))
-        tree, drive = _nest(arrays), itemgetter(*formats.DRIVE_KEYS)
+        about, tree = json.loads(arrays.pop("about").item()), _nest(arrays)
+        *kind, tuning = itemgetter(*formats.ABOUT_KEYS)(about)
         scales = Scales(*itemgetter(*formats.SCALES_KEYS)(tree["motor"]["scales"]))
-        motor = Motor(Drive(*drive(tree["motor"]["drive"])), scales, tree["motor"]["weights"])
+        motor = Motor(_drive(tree["motor"]["drive"]), scales, tree["motor"]["weights"])
         drives = (
-            {name: Drive(*drive(each)) for name, each in tree[kind].items()}
-            for kind in ("baselines", "observers")
+            {name: _drive(each) for name, each in tree[group].items()}
+            for group in ("baselines", "observers")
         )
-        fields: list[Any] = [*about, motor, *drives, tuning]
-        return ActuatorModel(*fields)
+        fields: list[Any] = [*kind, motor, *drives, tuning, None, tree.get("uncertainty")]
+        if "sensor" in tree:
+            drive, *rest = itemgetter(*formats.SENSOR_KEYS)(tree["sensor"])
+            fields[-2] = Sensor(_drive(drive), *rest)
+        return ActuatorModel(*fields, *(about.get(key, False) for key in formats.COMMAND_KEYS))
+
+
+def _named(keys: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
+    return dict(zip(keys, values, strict=True))
+
+
+def _drive_tree(drive: Drive) -> dict[str, Any]:
+    tree = _named((*formats.DRIVE_KEYS, *formats.DRIVE_PARTS), drive)
+    return tree | {
+        name: tree[name] and _named(keys, tree[name]) for name, keys in formats.DRIVE_PARTS.items()
+    }
+
+
+def _drive(tree: dict[str, Any]) -> Drive:
+    kinds = zip((Friction, Timing, Servo, Table), formats.DRIVE_PARTS.items(), strict=True)
+    parts = (
+        tree.get(name) and kind(*itemgetter(*keys)(tree[name])) for kind, (name, keys) in kinds
+    )
+    return Drive(*itemgetter(*formats.DRIVE_KEYS)(tree), *parts)
 
 
 def _nest(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -118,5 +191,5 @@ def _flatten(name: str, tree: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(tree, dict):
         for key, branch in tree.items():
             yield from _flatten(f"{name}.{key}".lstrip("."), branch)
-    else:
+    elif tree is not None:
         yield name, np.asarray(tree, np.float32)

@@ -13,8 +13,12 @@ from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.control.observation import Observation
+from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.motors.drive import reference_of
 from mjx_insert.plant import timing
 from mjx_insert.plant.disturbances import Disturbances
+
+NO_LAG = 1e-6  # s
 
 Command = Float[Any, " joints"]
 """Torques without gravity, or joint targets."""
@@ -29,12 +33,14 @@ class Actuation(NamedTuple):
     """The command that acts at the end of this control step."""
     pending: Float[Any, "commands joints"]
     """Those that have yet to act, or may still, oldest first."""
-    history: Float[Any, "FRAMES joints inputs"] | None
+    history: Float[Any, "FRAMES joints columns"] | None
     """What a fitted actuator model remembers."""
     servo: Float[Any, "2 joints"] | None = None
     """The position and the speed of its filter."""
     response: timing.Response | None = None
     """None where torques act after whole control steps."""
+    times: Float[Any, " substeps"] | None = None
+    """Of the set points that a fitted servo gives, from the middle of the control step."""
 
 
 class LoopState(NamedTuple):
@@ -60,14 +66,21 @@ def at_rest(
     xp, zero, delay = qpos.__array_namespace__(), np.zeros(len(qpos)), disturbances.delay
     if workcell.servo:
         times = (np.arange(substeps) + centered / 2) * workcell.control_step / substeps
-        held, response = qpos, timing.servo_response(workcell, delay, disturbances.lag, times)
+        # A model that was fitted to the commands themselves has the delay and the filter in it.
+        own = workcell.actuator and not workcell.actuator.set_points
+        delay, lag = (0 * delay, 0 * delay + NO_LAG) if own else (delay, disturbances.lag)
+        held, response = qpos, timing.servo_response(workcell, delay, lag, times)
     elif workcell.imperfections.delay:
         held, response = zero, timing.torque_response(workcell, delay, substeps)
     else:
         history = workcell.actuator and workcell.actuator.at_rest()
         return Actuation(zero, np.tile(zero, (workcell.imperfections.delay_steps, 1)), history)
     pending = xp.stack([held] * (timing.commands_kept(workcell) - 1))
-    return Actuation(held, pending, None, xp.stack([held, zero]), response)
+    rest = Actuation(held, pending, None, xp.stack([held, zero]), response)
+    if workcell.servo and workcell.actuator:
+        times = xp.asarray(times - workcell.control_step / 2)
+        return rest._replace(history=workcell.actuator.at_rest(qpos), times=times)
+    return rest
 
 
 def measure(
@@ -95,12 +108,13 @@ def actuate(
     command: Command,
     qvel: Any,
     holding: Any = 0.0,
+    qpos: Any = None,
 ) -> tuple[Drive, Actuation]:
     """What drives the motors in one control step.
 
     A torque passes the delay, the limit, any fitted actuator, and then the gain. `holding` is the
     torque that holds the arm up, which counts against the limit. The physics does all that for a
-    servo.
+    servo. A fitted servo, which needs `qpos`, turns the filtered targets into set points.
     """
     xp, limit = qvel.__array_namespace__(), workcell.arm.torque_limit
     if not workcell.servo:
@@ -116,12 +130,15 @@ def actuate(
             command + rows[:-2],
             after._replace(servo=xp.stack([command + rows[-2], rows[-1]])),
         )
+    if workcell.servo and workcell.actuator:
+        drive, after = _fitted_servo(workcell, disturbances, after, qpos, qvel)
     if workcell.servo:
         return drive, after._replace(acting=command)
     drive = xp.minimum(xp.maximum(drive, -limit - holding), limit - holding)
     after = after._replace(acting=drive if drive.ndim == 1 else drive[-1])
     if workcell.actuator:
-        drive, history = workcell.actuator.respond(xp.asarray(actuation.history), drive, qvel)
+        past, misfit = xp.asarray(actuation.history), disturbances.misfit
+        drive, history = workcell.actuator.respond(past, drive, qvel, misfit=misfit)
         after = after._replace(history=history)
     return disturbances.gain * drive if workcell.imperfections.torque_gain else drive, after
 
@@ -141,6 +158,26 @@ def control(
     Training may compile the plant, through `transform`.
     """
     command, memory = controller(state.memory, measure(workcell, disturbances, truth, step))
-    plant = transform(functools.partial(actuate, workcell, disturbances, holding=holding))
+    pose = {"qpos": truth.qpos} if workcell.actuator else {}
+    plant = transform(functools.partial(actuate, workcell, disturbances, holding=holding, **pose))
     drive, after = plant(state.actuation, command, truth.qvel)
     return drive, command, LoopState(memory, after)
+
+
+def _fitted_servo(
+    workcell: Workcell, disturbances: Disturbances, actuation: Actuation, qpos: Any, qvel: Any
+) -> tuple[Drive, Actuation]:
+    """Set points toward which the physics' spring and damper give the fitted model's torque."""
+    model, arm, step, load = workcell.actuator, workcell.arm, workcell.control_step, 0.0
+    assert model is not None
+    assert actuation.servo is not None
+    assert actuation.times is not None
+    if not model.compensated:  # the physics holds the arm up, and this servo must do that itself
+        load = -holding_torque(arm.weights, joint_frames(arm.chain, qpos))
+    goal, (stiffness, damping) = actuation.servo[0], workcell.servo_gains
+    torque, past = model.respond(actuation.history, goal, qvel, qpos, load, disturbances.misfit)
+    # The set point travels with the reference, since a staircase would saturate the torque.
+    before, after = reference_of(past, -2), reference_of(past)
+    travel = after.position - before.position + damping / stiffness * (after.speed - before.speed)
+    middle = qpos + step / 2 * qvel + (torque + load) / stiffness
+    return middle + actuation.times[:, None] * travel / step, actuation._replace(history=past)

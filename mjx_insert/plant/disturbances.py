@@ -32,6 +32,8 @@ class Disturbances(NamedTuple):
     target_pos: Float[Any, "steps 3"]
     target_vel: Float[Any, "steps 3"]
     target_yaw: Float[Any, " steps"]
+    misfit: Float[Any, "3 joints"] | None = None
+    """By which the arm differs from a fitted actuator model, within that one's uncertainty."""
 
 
 class Draws(NamedTuple):
@@ -66,6 +68,9 @@ def make_disturbances(workcell: Workcell, draws: Draws) -> Disturbances:
         arrived = _pictures(workcell.camera, workcell.control_step, shutter, camera_noise[:, 1])
         of_pictures = of_pictures[arrived]
     offset = _in_disc(sizes.target_offset, first[-2], first[-1])
+    uncertainty = workcell.actuator.uncertainty if workcell.actuator else None
+    # The draws of the gain, the friction and the rotors, so that the corners cover these too.
+    errors = None if uncertainty is None else xp.concatenate([first[: 2 * joints], second[:joints]])
     return Disturbances(
         gain=1 + sizes.torque_gain * first[:joints],
         friction=sizes.joint_friction * xp.maximum((first[joints : 2 * joints] + 1) / 2, 0),
@@ -79,6 +84,7 @@ def make_disturbances(workcell: Workcell, draws: Draws) -> Disturbances:
         target_pos=offset + sizes.target_noise * of_pictures[:, :3],
         target_vel=sizes.target_speed_noise * noise[:, -3:],
         target_yaw=sizes.target_yaw_noise * of_pictures[:, 3],
+        misfit=None if errors is None else uncertainty * errors.reshape(3, joints),
     )
 
 

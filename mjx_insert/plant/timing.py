@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.motors.servo import follow
 
 Response = Float[Any, "substeps+2 commands+2"]
 
@@ -55,15 +56,3 @@ def servo_response(
     bandwidth = workcell.servo.bandwidth
     set_points = position + 2 * speed / bandwidth + acceleration / bandwidth**2
     return xp.concatenate([set_points[:-1], position[-1:], speed[-1:]])
-
-
-def follow(
-    rate: Any, position: Any, speed: Any, target: Any, slope: Any, time: Any
-) -> tuple[Any, Any]:
-    """The position and speed of a critically damped filter, after following a ramp for a time."""
-    trailing = target - 2 * slope / rate
-    error, slip = position - trailing, speed - slope
-    growth, decay = slip + rate * error, time.__array_namespace__().exp(-rate * time)
-    return trailing + slope * time + (error + growth * time) * decay, slope + (
-        slip - rate * growth * time
-    ) * decay

@@ -9,13 +9,15 @@ from matplotlib.figure import Figure
 
 from mjx_insert.actuator import prediction, scoring
 from mjx_insert.actuator.dataset import Measured, column
+from mjx_insert.actuator.labels import Labelling
+from mjx_insert.actuator.payload import Payload, carrying
 from mjx_insert.actuator.preparation import File, Logs, read_logs
 from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import ActuatorModel, load_model
 from mjx_insert.physics.engines import Engine
 from mjx_insert.report import markup
 from mjx_insert.report.plots import BLUE, RED, to_png
-from mjx_insert.report.tables import actuator_table
+from mjx_insert.report.tables import actuator_table, label_notes
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_file
 
@@ -34,14 +36,18 @@ def write_actuator_report(
     *,
     columns: File | None = None,
     engine: Engine = "auto",
+    payload: Payload = None,
+    contact_n: float | None = None,
+    force_delay_ms: float | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """Writes one self-contained page. Returns it, and what `actuator.evaluate` would."""
-    model, path = load_model(folder), Path(folder).expanduser()
+    given = Labelling(contact_n, force_delay_ms).checked()
+    model, path = carrying(load_model(folder), payload), Path(folder).expanduser()
     home = path if path.is_dir() else path.parent
     file = markup.destination(home / runs.REPORT if out is None else out, "--report")
-    parts = scoring.measure_logs(model, read_logs(logs, columns))
-    predictor = scoring.make_predictor(model, engine)
-    result = scoring.score(model, predictor, parts)
+    labelled = scoring.label_logs(model, read_logs(logs, columns), given)
+    parts, predictor = labelled.parts, scoring.make_predictor(model, engine)
+    result = scoring.score(model, predictor, labelled)
     off = [name for name in ("force", "condition") if name not in model.senses]
     body = [
         f"<p>{result['frames']:,} frames of {result['step_ms']:g} ms. The motion is simulated from "
@@ -49,6 +55,7 @@ def write_actuator_report(
         f"the logged state every {scoring.LONG_WINDOW} frames.</p>",
         *(f'<p class="notice">The {name} head is off: it had no labels.</p>' for name in off),
         markup.table(actuator_table(result)),
+        *(f"<p>{escape(each)}</p>" for each in label_notes(result)),
     ]
     errors = result["baselines_pose_error_deg"]
     best = model.baselines[min(errors, key=errors.__getitem__)]
@@ -65,8 +72,7 @@ def write_actuator_report(
 def _plots(
     model: ActuatorModel, baseline: Drive, predictor: scoring.Predictor, part: Measured
 ) -> dict[str, bytes]:
-    rigid = type(part.rigid)(*(each[:PLOTTED_FRAMES] for each in part.rigid))
-    parts = [Measured(part.segment.cut(0, PLOTTED_FRAMES), rigid, part.inputs[:PLOTTED_FRAMES])]
+    parts = [part.first(PLOTTED_FRAMES)]
     read = prediction.readings(model, parts)
     motors = scoring.classical(model, baseline), model.motor
     paths = [column(parts, "position")]

@@ -50,6 +50,7 @@ def arm_table(workcell: Workcell) -> list[list[str]]:
         "Interface": f"joint {'targets' if servo else 'torques'}, every "
         f"{1000 * workcell.control_step:g} ms",
         "Servo": servo
+        and not workcell.actuator
         and f"a lag of {_span(servo.lag, 1000)} ms, and {servo.bandwidth / 2 / np.pi:g} Hz of "
         "bandwidth. It is a generic model, and not the maker's control law",
         "Drives": workcell.actuator and "a model fitted to logs of an arm",

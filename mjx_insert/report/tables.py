@@ -130,9 +130,21 @@ def actuator_table(result: dict[str, Any]) -> list[list[str]]:
         "condition_auc": "Condition, AUC",
         "condition_balanced_accuracy": "Condition, balanced accuracy",
     }
-    names = [*result["baselines_pose_error_deg"]] + ["momentum"] * ("force_error_n" in result)
+    names = [*result["baselines_pose_error_deg"] | result.get("baselines_force_error_n", {})]
     rows = [["", "Model", *(name.capitalize().replace("_", ", ") for name in names)]]
     for key in (key for key in titles if key in result):
         values = [result[key], *map(result.get(f"baselines_{key}", {}).get, names)]
         rows.append([titles[key], *("-" if each is None else f"{each:.3g}" for each in values)])
     return rows
+
+
+def label_notes(result: dict[str, Any]) -> list[str]:
+    """What scoring a fitted model made of the force labels, if there were any."""
+    if not (delays := result.get("force_delay_ms")):
+        return []
+    low, high = min(delays.values()), max(delays.values())
+    late = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+    return [
+        f"A label over {result['contact_n']:.2g} N is a contact. "
+        f"The labels were moved earlier by {late} ms."
+    ]

@@ -10,7 +10,7 @@ from mjx_insert.storage.documents import Format
 # with their ranges. Those of an export are in `exports/templates` and `exports/onnx_model`.
 CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = 1
 EXPORT_FORMAT = 2  # an export that a program for format 1 can use is still marked as format 1
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2  # a model of format 1 stays so, also when it is adapted
 CONTROLLER_FORMAT = 2  # format 1 is the same, with none of the keys that are marked below
 
 Number = int | float
@@ -40,12 +40,22 @@ ABOUT_KEYS = (
 )
 DRIVE_KEYS = ("gain", "bias", "coulomb", "viscous", "armature", "pull", "slack")
 SCALES_KEYS = ("center", "spread", "torque", "inertia", "force")
+# From format 2. Each part of a drive may be absent, and so may "sensor" and "uncertainty".
+COMMAND_KEYS = ("compensated", "set_points")
+DRIVE_PARTS = {
+    "friction": ("load", "breakaway", "stribeck_speed", "presliding", "warming", "temperature"),
+    "timing": ("delay", "lag"),
+    "servo": ("damping", "feedforward", "limit"),
+    "table": ("height", "stiffness"),
+}
+SENSOR_KEYS = ("drive", "noise", "force", "weights")
 
 # A checkpoint names each array by its path in the training state. This is the stored name of each
 # field on such a path: the loop's, co-design's, the actuator model's, and then Optax's.
 CHECKPOINT_KEYS = {
     **{name: name for name in ("params", "optimizer", "update", "skipped", "skipped_in_a_row")},
     **{name: name for name in ("design", "control", "drive", "weights", *DRIVE_KEYS)},
+    **{name: name for part, keys in DRIVE_PARTS.items() for name in (part, *keys)},
     **{name: name for name in ("inner_states", "inner_state", "count", "mu", "nu", "ns_coeffs")},
 }
 
@@ -134,8 +144,13 @@ RESULT = Format(
     _RESUME,
 )
 
+# A fit that began in format 1 ends in a model of format 1.
 FIT = Format(
-    "fit.json", 1, _PLAN | {"size?": str, "adapted?": bool, "training": [str], "validation": [str]}
+    "fit.json",
+    2,
+    _PLAN
+    | {"size?": str, "adapted?": bool, "training": [str], "validation": [str]}
+    | {"contact_n?": Number | None, "force_delay_ms?": Number | None},
 )
 _CHECK = {"update": int, "baseline_pose": Number, "score": Number, "pose": Number}
 _CHECK |= dict.fromkeys(("pose_500?", "force?", "gate?", "condition?"), Number)
