@@ -8,19 +8,25 @@ import sys
 from pathlib import Path
 
 import tyro
-from actuators import studies
+from actuators import real, studies
 from actuators.servos import RIGS
 from harness.jobs import Job, Result, run_all, write_results
-from harness.markdown import by_seed, figure, figures, fill, number, percent, table, text
+from harness.markdown import Column, by_seed, figure, figures, fill, number, percent, table, text
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "experiments" / "results" / "actuator.json", ROOT / "docs" / "actuators.md"
-FITS = {
-    **{f"ur3-{seed}": f"**Real** UR3, seed {seed}" for seed in studies.SEEDS},
-    "servo": "**Real** servo",
-    "arm-five": "Five joints, simulated",
-    "arm-seven": "Seven joints, simulated",
-    "hidden_fit": "Hidden UR5e, simulated",
+SO101_SEEDS = UR3_SEEDS = (0, 1, 2)
+FITS = {f"ur3-{seed}": f"UR3, seed {seed}" for seed in UR3_SEEDS} | {"servo": "XL330 servo"}
+FORCE_BASELINES = {
+    "robot": "Robot's own",
+    "friction": "Friction residual",
+    "momentum": "Momentum observer",
+}
+LOADS = {"as_fitted": "As fitted", "payload": "With 8 kg", "warm": "At 50 °C"}
+STREAMS = {
+    "geared": "Six joints, force sensor",
+    "five": "Five joints, all heads",
+    "seven": "Seven joints, all heads",
 }
 ADAPTATIONS = {"hidden_adaptation": "Hidden UR5e", "adaptation": "Five joints"}
 CLASSIFIERS = {
@@ -31,9 +37,99 @@ CLASSIFIERS = {
 }
 TRAININGS = {
     "fitted": "**The fitted model**",
+    "certain": "The fitted model, without its uncertainty",
     "ideal": "The ideal arm",
     "imperfect": "The imperfections of `line`",
 }
+SERVOS = {"fitted_servo": "**The fitted servo**", "default_servo": "The default servo"}
+
+
+def real_tables(results: Result) -> dict[str, str]:
+    """Those of the pushed UR5 and of the SO-101."""
+
+    def push_row(name: str) -> Result:
+        ours = results[f"ur5-{name}"]
+        unlabelled = results["ur5_unlabelled"][name]["force_error_n"]
+        late = {"late": ours["second_half_n"]["model"]} | {
+            f"late_{key}": ours["second_half_n"][key] for key in FORCE_BASELINES
+        }
+        errors = {key: ours["baselines_force_error_n"][key] for key in FORCE_BASELINES}
+        return (
+            {
+                "model": ours["force_error_n"],
+                "unlabelled": unlabelled,
+                "zero": ours["no_estimate_n"],
+            }
+            | errors
+            | late
+        )
+
+    def saving(prefix: str, ours: str) -> Column:
+        return lambda row: (
+            f"{1 - row[ours] / min(row[prefix + key] for key in FORCE_BASELINES):.0%}"
+        )
+
+    pushes = [push_row(name) for name in real.PUSHED]
+    pushes.append({key: sum(row[key] for row in pushes) / len(pushes) for key in pushes[0]})
+    titles = [*(f"`{name}`" for name in real.PUSHED), "**Mean**"]
+    runs = [results[f"ur5-{name}"] | {"title": f"`{name}`"} for name in real.FREE + real.PUSHED]
+    tasks = [
+        {
+            key: [results[f"so101-{seed}"][name][key] for seed in SO101_SEEDS]
+            for key in results["so101-0"][name]
+        }
+        | {"title": f"`{name}`"}
+        for name in real.SO101_TEST
+    ]
+
+    def savings(key: str) -> Column:
+        return lambda row: " / ".join(
+            f"{1 - ours / other:.0%}"
+            for ours, other in zip(row["pose_error_500_deg"], row[key], strict=True)
+        )
+
+    plain, told = "baseline_pose_error_500_deg", "with_table_pose_error_500_deg"
+    return {
+        "pushes": table(
+            (row | {"title": title} for row, title in zip(pushes, titles, strict=True)),
+            {"Held-out run": text("title"), "**Model**": figure("model")}
+            | {title: figure(key) for key, title in FORCE_BASELINES.items()}
+            | {"Always zero": figure("zero"), "Under the best baseline": saving("", "model")}
+            | {
+                "The same, second half": saving("late_", "late"),
+                "Model of free motion alone": figure("unlabelled"),
+            },
+        ),
+        "contacts": table(
+            (
+                {key: x for key, x in row.items() if x is not None}
+                | {
+                    "momentum": row["baselines_false_contacts"]["momentum"],
+                    "delay": max(row["force_delay_ms"].values(), default=None),
+                    "least": row["contact_n"] if row["force_delay_ms"] else None,
+                }
+                for row in runs
+            ),
+            {
+                "Held-out run": text("title"),
+                "False contacts": percent("false_contacts"),
+                "Momentum observer's": percent("momentum"),
+                "Missed contacts": percent("missed_contacts"),
+                "Contact above (N)": figure("least"),
+                "Labels late by (ms)": figure("delay"),
+            },
+        ),
+        "so101": table(
+            tasks,
+            {
+                "Test run": text("title"),
+                "**Model** (°)": figures("pose_error_500_deg"),
+                "Servo model (°)": figures(plain),
+                "Model under it": savings(plain),
+            }
+            | {"Servo model with the table (°)": figures(told), "Model under that": savings(told)},
+        ),
+    }
 
 
 def make_tables(document: Result) -> dict[str, str]:
@@ -75,7 +171,17 @@ def make_tables(document: Result) -> dict[str, str]:
     insertions = by_seed(
         [row for key in TRAININGS for row in results[f"insertion-{key}"]["rows"]], TRAININGS
     )
-    return {
+    servos = by_seed([results[f"position_insertion-{key}"]["rows"][0] for key in SERVOS], SERVOS)
+    outcome = {"Trained on": title, "Error (mm)": figures("error_mm")}
+    outcome |= {f"Share {key}": figures(key) for key in ("seated", "touched", "failed")}
+    return real_tables(results) | {
+        "loads": table(
+            (results["loads"][key] | {"title": each} for key, each in LOADS.items()),
+            {"Test logs": title}
+            | beside("pose_error_deg")
+            | {"False contacts": percent("false_contacts")},
+        ),
+        "position": table(servos, outcome),
         "pose": table(
             (results[key] | {"title": each} for key, each in FITS.items()),
             {"Logs": title} | pose | cost,
@@ -108,15 +214,11 @@ def make_tables(document: Result) -> dict[str, str]:
                 "95% interval": lambda row: " to ".join(f"{100 * x:.1f}%" for x in row["interval"]),
             },
         ),
-        "insertion": table(
-            insertions,
-            {"Trained on": title, "Error (mm)": figures("error_mm")}
-            | {f"Share {key}": figures(key) for key in ("seated", "touched", "failed")},
-        ),
+        "insertion": table(insertions, outcome),
         "latency": table(
-            (results[f"latency-{name}"] | {"title": name.title()} for name in RIGS),
+            (results[f"latency-{name}"] | {"title": each} for name, each in STREAMS.items()),
             {
-                "Joints": title,
+                "Model": title,
                 "Median (µs)": lambda row: number(row["median_us"]),
                 "99th percentile": figure("p99_us"),
             },
@@ -134,25 +236,28 @@ def main(
     """Runs what is left to run, then writes the figures and the tables.
 
     Args:
-        logs: The folder that holds the real logs, as ur3_aspectum and servo_bam_xl330.
+        logs: The folder that holds the real logs, in the folders that docs/actuators.md names.
         out: Where the simulated logs, the fits and the results go. Delete it after a change.
         workers: How many jobs run at once, each on a core of its own.
         only: Run just these jobs, such as arm-five or insertion, and write no page.
         redraw: Run nothing, and remake the tables from actuator.json.
     """
-    store = studies.Logs(out, logs)
-    jobs: list[Job] = [(studies.ur3, (seed,)) for seed in studies.SEEDS]
-    jobs += [(studies.servo, ()), (studies.hidden_fit, ())]
+    store = real.Logs(out, logs)
+    jobs: list[Job] = [(real.ur5, (name,)) for name in real.PUSHED + real.FREE]
+    jobs += [(real.ur5_unlabelled, ()), *((real.so101, (seed,)) for seed in SO101_SEEDS)]
+    jobs += [(real.ur3, (seed,)) for seed in UR3_SEEDS]
+    jobs += [(real.servo, ()), (studies.hidden_fit, ()), (studies.loads, ())]
     jobs += [(job, (name,)) for job in (studies.arm, studies.classifiers) for name in RIGS]
     jobs += [(studies.adaptation, ()), (studies.hidden_adaptation, ()), (studies.cloning, ())]
     jobs += [(studies.insertion, (name,)) for name in TRAININGS]
+    jobs += [(studies.position_insertion, (name,)) for name in SERVOS]
     if not redraw:
         if not only and not (logs / "ur3_aspectum").is_dir():
             sys.exit(f"{logs} lacks the real logs. Give --logs their folder, as {PAGE.name} says.")
         run_all(store, jobs, workers, only)
         if only:
             return
-        jobs += [(studies.latency, (name,)) for name in RIGS]  # here, with nothing beside them
+        jobs += [(studies.latency, (name,)) for name in STREAMS]  # here, with nothing beside them
         results = {store.result_file(job.__name__, *x).stem: job(store, *x) for job, x in jobs}
         write_results(RESULTS, {"format": 1, "results": results})
     PAGE.write_text(

@@ -8,9 +8,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from actuators.recordings import wander
+from actuators.recordings import ease, wander
 from mjx_insert import Cell
 from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
+from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.evaluation.figures import Figures, figures_of
@@ -107,6 +108,51 @@ def record(cell: Cell, frames: int, seed: int, **unit: float) -> dict[str, np.nd
         "position": random.normal(qpos, POSITION_NOISE),
         "velocity": random.normal(qvel, SPEED_NOISE),
         "command": command,
+    }
+
+
+class Wanderer:
+    """Joint targets that begin at home, and move at random about it."""
+
+    def __init__(self, workcell: Workcell, random: np.random.Generator) -> None:
+        self._step, time = workcell.control_step, workcell.control_step * np.arange(workcell.steps)
+        moves = 0.3 * wander(random, time, 6, (0.45, 1.0))
+        self._path = workcell.home + moves * ease(time)[:, None]
+
+    def reset(self) -> None:
+        """It has no memory."""
+
+    def __call__(self, _qpos: Any, _qvel: Any, _seat: Any, _belt: Any, time: Any) -> np.ndarray:
+        """A command."""
+        return self._path[round(time / self._step)]
+
+
+def position_cell(cell: Cell) -> Cell:
+    """The cell on an arm that takes joint targets, with a servo that no training is told of."""
+    tables = cell.model_dump(exclude_unset=True)
+    tables["robot"] |= {
+        "interface": "position",
+        "armature_kg_m2": (3.0, 1.2, 1.4, 0.18, 0.08, 0.38),
+    }
+    tables["robot"] |= {"viscous_friction_nm_s_rad": (15, 15, 10, 2, 2, 2)}
+    tables["motion"] |= {"steps": 55}
+    tables |= {"servo": {"lag_ms": 60, "bandwidth_hz": 5}, "imperfections": {"delay_ms": 22}}
+    return parse_cell(tables)
+
+
+def record_targets(cell: Cell, frames: int, seed: int) -> dict[str, np.ndarray]:
+    """One log of a position cell's arm in free space. Its goals are the commands as sent."""
+    workcell, random = make_workcell(cell), np.random.default_rng([seed, 8])
+    model, episode = scoring_model(workcell), sample_episodes(workcell, 1, 0).pick(0)
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    long = dataclasses.replace(workcell, steps=frames)
+    given = episode._replace(qpos=workcell.home), sample_disturbances(long, 0, 0)
+    trace = simulate(long, model, Wanderer(long, random), *given)
+    rows = slice(0, -1, len(trace.qpos) // frames)
+    return {
+        "position": random.normal(trace.qpos[rows], POSITION_NOISE),
+        "velocity": random.normal(trace.qvel[rows], SPEED_NOISE),
+        "goal": trace.command,
     }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mjx_insert.actuator.dataset import Dataset
 from mjx_insert.actuator.preparation import WINDOW
-from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, classical, pose_error
+from mjx_insert.actuator.scoring import LONG_WINDOW, WITH_TABLE, Predictor, classical, pose_error
 from mjx_insert.errors import TrainingError
 from mjx_insert.motors.drive import Drive, Scales
 from mjx_insert.motors.model import ActuatorModel
@@ -20,6 +20,7 @@ BASELINES = {"linear": WINDOW, "friction": WINDOW, "friction_500": LONG_WINDOW}
 BASELINES["friction_goal"] = WINDOW
 SHORT_WINDOW = 15
 RIGID, FIRST_PRESLIDING = 1e-6, 3e-5  # rad
+STIFF_SERVO_RATE = 0.1
 TABLE_GAIN = 0.95  # the share of the error without a table that one must be under
 
 _logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def best_guess(tuner: Tuner, guesses: list[Drive]) -> Drive:
 
 def tune_baselines(tuner: Tuner, guess: Drive) -> dict[str, Drive]:
     """Each has the `guess`'s delay, lag and servo loop, and plain friction or none."""
-    model, ones = tuner.model, jax.tree.map(np.ones_like, guess)
+    model, ones = tuner.model, all_free(tuner.model, guess)
     plain, held = _plain(guess), _plain_parts_held(ones)
     baselines: dict[str, Drive] = {}
     for name, steps in BASELINES.items():
@@ -72,7 +73,7 @@ def tune_baselines(tuner: Tuner, guess: Drive) -> dict[str, Drive]:
             continue
         drive, free = baselines.get("friction", plain), held
         if name in model.observers and not guess.servo:
-            drive = Drive(*model.observers[name][:7], *plain[7:])
+            drive = model.observers[name]._replace(friction=plain.friction, timing=plain.timing)
         if name == "friction_goal":
             drive = _with_pull(drive, model, tuner.frames)
         if name != "linear":
@@ -104,25 +105,39 @@ def tune_drive(tuner: Tuner, guess: Drive, baseline: Drive) -> Drive:
             friction=friction, pull=pull, slack=baseline.slack, timing=baseline.timing
         )
         starts.append(_not_zero(own, tuner.model.motor.scales))
-    drive = tuner.tuned("drive", WINDOW, tuner.best(starts), all_free(guess))
+    drive = tuner.tuned("drive", WINDOW, tuner.best(starts), all_free(tuner.model, guess))
     if drive.table:
         without = _without_table(drive)
         motors = (classical(tuner.model, each) for each in (drive, without))
         errors = [pose_error(tuner.predictor, x, tuner.frames, most=512) or 0 for x in motors]
         if errors[0] >= TABLE_GAIN * errors[1]:
             drive = without
-        else:
+        elif drive.table:
             message = "The logs show the flange pressing on a table at z = %.3f m. Replays have it."
             _logger.info(message, drive.table.height)
     return tuner.best([drive, baseline])
 
 
-def all_free(drive: Drive) -> Drive:
+def tune_with_table(tuner: Tuner, baseline: Drive, drive: Drive) -> dict[str, Drive]:
+    """If the drive has a table, a baseline that has one too. It shows how much the table gives."""
+    if not (drive.table and drive.table.stiffness):
+        return {}
+    free = all_free(tuner.model, drive)
+    free = _plain_parts_held(free)._replace(table=free.table)
+    return {WITH_TABLE: tuner.tuned(WITH_TABLE, WINDOW, baseline._replace(table=drive.table), free)}
+
+
+def all_free(model: ActuatorModel, drive: Drive) -> Drive:
     """Lets training change all of such a drive, but the temperature that its figures are for."""
     ones = jax.tree.map(np.ones_like, drive)
-    return ones._replace(
-        friction=ones.friction and ones.friction._replace(temperature=0 * ones.gain)
-    )
+    # With no weight to show their scale, these would drift off together. The rotors stay the
+    # robot file's, since a cell's torque limits depend on them.
+    if model.compensated:
+        slow = STIFF_SERVO_RATE * ones.gain
+        servo = ones.servo._replace(damping=slow, feedforward=slow)
+        ones = ones._replace(gain=slow, armature=0 * slow, servo=servo)
+    friction = ones.friction and ones.friction._replace(temperature=0 * ones.gain)
+    return ones._replace(friction=friction)
 
 
 def _plain(drive: Drive) -> Drive:

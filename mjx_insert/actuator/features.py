@@ -29,7 +29,7 @@ _TIMES = np.concatenate(list(_SECOND.values()))
 _KINDS = np.repeat(np.arange(len(_SECOND)), [len(each) for each in _SECOND.values()])
 # A joint that sticks still moves by a few encoder counts, which tells where it is pushed.
 _UNITS = np.array([4.0, 1e-3, 2e-5, 1e-4, 1e-4, 1.0])[_KINDS]
-_SIGNED = np.count_nonzero(_KINDS < 3)
+_SIGNED = int((_KINDS < 3).sum())
 SIGNED, UNSIGNED = _SIGNED + 3, len(_KINDS) - _SIGNED + 3
 
 

@@ -88,13 +88,17 @@ def learn(
     if not start.adapting:
         best = baselines.get("friction_goal", baselines["friction"])
         motor = motor._replace(drive=drives.tune_drive(tuner, guess, best))
+    baselines |= drives.tune_with_table(tuner, baselines["friction"], motor.drive)
     model = dataclasses.replace(model, motor=motor, baselines=baselines)
     # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
     alone = model.source == "effort" and "goal" not in model.channels
     torque_noise = alone * min(math.sqrt(FEW_FRAMES / len(frames.qpos)), 1.0)
     tracking_errors = scales.spread[:, 3 + names.count("error")] * ("error" in names)
     noise = np.minimum(tracking_errors / 2, START_NOISE) * (not guess.servo)
-    free = drives.all_free(motor.drive)
+    free = drives.all_free(model, motor.drive)
+    # The drive must stay right by itself, for a payload. A servo's feedback makes up for the rest.
+    if model.format > 1 and not (start.adapting or guess.servo):
+        free = jax.tree.map(np.zeros_like, free)
     conditions = Conditions(motor, free, frames, starts, noise, sensing_noise, torque_noise)
     check = functools.partial(_keep_if_best, out, model, conditions, predictor, held_out)
     block = _growing(replay, model, check)
@@ -118,7 +122,7 @@ def _with_sensor(
     on_progress: Progress | None,
 ) -> ActuatorModel:
     """The model with a trained sensor, unless the network's force head validates better."""
-    senses = [name for name in ("force", "condition") if name in ("force", *model.senses)]
+    senses = list(dict.fromkeys(["force", *model.senses]))
     other = dataclasses.replace(model, senses=senses, sensor=start.sensor)
     both = split.training + split.validation
     if not start.adapting or (column(both, "contact") > 0).any():
@@ -195,7 +199,11 @@ def _keep_if_best(
         figures |= {name: float(value) for name, value in losses.items() if value > 0}
     earlier = (out / BEST).exists() and formats.VALIDATION.read_if_intact(out)
     rows = earlier["rows"] if earlier else []
-    motors = (classical(model, drive) for drive in model.baselines.values())
+    motors = (
+        classical(model, drive)
+        for name, drive in model.baselines.items()
+        if name != scoring.WITH_TABLE
+    )
     errors = (pose_error(predictor, each, frames) or 0 for each in motors)
     row = {"update": update, "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors)}
     # In a sum of logarithms, a 10% gain counts the same in every figure.

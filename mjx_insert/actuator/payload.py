@@ -3,11 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 
+import mujoco
 import numpy as np
 
 from mjx_insert.actuator.tool import with_mass
 from mjx_insert.errors import InputError
+from mjx_insert.motors.drive import Motor
 from mjx_insert.motors.model import ActuatorModel
+
+FAMILIAR = 0.01  # of the arm's mass: a payload at which half of the network's correction is left
 
 Payload = float | Sequence[float] | None
 """A mass in kg, alone or with its centre's x, y and z in the flange's frame, in m."""
@@ -31,4 +35,15 @@ def carrying(model: ActuatorModel, payload: Payload) -> ActuatorModel:
             "x, y and z in the flange's frame, in metres and within 2 of it."
         )
     center = np.pad(values[1:], (0, 4 - len(values)))
-    return dataclasses.replace(model, robot=with_mass(model.robot, values[0], center))
+    mass = mujoco.MjModel.from_xml_string(model.robot).body_mass.sum()
+    motor = _faded(model.motor, 1 / (1 + (values[0] / (FAMILIAR * mass)) ** 2))
+    return dataclasses.replace(model, robot=with_mass(model.robot, values[0], center), motor=motor)
+
+
+def _faded(motor: Motor, share: float) -> Motor:
+    """With a share of the network's correction, which holds only for the loads that it saw."""
+    weights = motor.weights
+    assert weights is not None
+    last = {name: share * each for name, each in weights["torque"]["last"].items()}
+    faded = {"torque": weights["torque"] | {"last": last}, "taps": share * weights["taps"]}
+    return motor._replace(weights=weights | faded)

@@ -55,7 +55,8 @@ def refine(
     ]
     drives, noise = zip(*joints, strict=True)
     friction = Friction(*np.transpose([each.friction for each in drives]))
-    return Drive(*np.transpose([each[:7] for each in drives]), friction=friction), np.array(noise)
+    drive = Drive(*np.transpose([each[:7] for each in drives]))
+    return drive._replace(friction=friction), np.array(noise)
 
 
 def _rows(part: Measured, step: float, warm: bool) -> _Rows:

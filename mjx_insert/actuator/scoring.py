@@ -28,6 +28,7 @@ from mjx_insert.physics.engines import Engine
 
 SCORE_FORMAT = 1
 LONG_WINDOW = 500
+WITH_TABLE = "friction_table"  # no plain baseline, since it is told what the model has found
 WINDOWS = 64  # in one compiled call
 CONDITION_WINDOW = 64  # frames, as in the paper
 _ROWS = 1024  # that the heads read in one compiled call
@@ -133,7 +134,9 @@ def score(model: ActuatorModel, predictor: Predictor, labelled: Labelled) -> dic
     motors = {name: classical(model, drive) for name, drive in model.baselines.items()}
     for steps, key in ((WINDOW, "pose_error_deg"), (LONG_WINDOW, "pose_error_500_deg")):
         measure = functools.partial(pose_error, predictor, frames=frames, steps=steps, most=512)
-        result |= _beside(key, measure(model.motor), {k: measure(x) for k, x in motors.items()})
+        errors = {name: measure(motor) for name, motor in motors.items()}
+        told = {f"with_table_{key}": errors.pop(WITH_TABLE)} if WITH_TABLE in errors else {}
+        result |= _beside(key, measure(model.motor), errors) | told
     if "force" in model.senses and not np.isnan(column(parts, "force")).all():
         result |= _force_figures(model, predictor, labelled)
     if "condition" in model.senses and not np.isnan(column(parts, "healthy")).all():

@@ -35,7 +35,7 @@ class _Examples(NamedTuple):
 class _Conditions(NamedTuple):
     sensor: Sensor
     examples: _Examples
-    pools: tuple[Int[Array, " measured"], Int[Array, " others"]]
+    pools: tuple[Int[Any, " measured"], Int[Any, " others"]]
     """The rows of segments with measured contacts, and of the rest. Each gives half a batch."""
 
 

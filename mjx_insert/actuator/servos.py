@@ -77,7 +77,7 @@ def first_servos(
     limit = stiffness * abs(np.concatenate([part.signal for part in parts])).max(0) / mean
     coulomb, armature = (
         stiffness * np.maximum(found.friction, 1e-5),
-        arm.dof_armature + 0.1 * inertia,
+        arm.dof_armature + 0.1 * inertia * (not compensated),
     )
     drive = Drive(
         stiffness / mean, -stiffness * found.offset, coulomb, 0, armature, 0 * ones, 0 * ones

@@ -56,7 +56,8 @@ def first_start(blank: ActuatorModel, split: Split, seed: int, version: int) -> 
     scales = scales._replace(force=sensor.force) if sensor else scales
     senses = _teachable(parts, sensor, "off")
     residuals = observers.RESIDUALS if senses else 0
-    weights = first_weights(SIZES[blank.size], *scales.center.shape, residuals, seed)
+    joints, inputs = scales.center.shape
+    weights = first_weights(SIZES[blank.size], joints, inputs, residuals, seed)
     model = dataclasses.replace(blank, senses=senses, motor=Motor(guesses[0], scales, weights))
     check_signs(model, [*parts, *split.validation])
     return Start(model, guesses, sensor, senses)

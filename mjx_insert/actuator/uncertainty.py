@@ -14,7 +14,7 @@ from mjx_insert.motors.model import ActuatorModel
 HORIZON = 0.1  # s: long enough to average a speed's noise away, and as short as a correction
 WINDOWS = 256
 MARGIN = 3.0  # times the root mean square of the errors
-MOST_GAIN = 0.2
+MOST_GAIN, MOST_FRICTION = 0.2, 0.5  # shares of the fitted ones
 
 
 def uncertainty(
@@ -44,4 +44,5 @@ def uncertainty(
     # From the median, so that a collision in the logs does not count.
     size = MARGIN * 1.48 * np.nanmedian(abs(torques), 0)
     effort = abs(drive.gain) * model.motor.scales.spread[:, 0]
-    return np.array([np.minimum(size / effort, MOST_GAIN) * (not drive.servo), size, size])
+    gain = np.minimum(size / effort, MOST_GAIN) * (not drive.servo)
+    return np.array([gain, np.minimum(size, MOST_FRICTION * drive.coulomb), size])

@@ -321,14 +321,11 @@ def make_workcell(cell: Cell) -> Workcell:
 def _with_fitted_timing(workcell: Workcell) -> Workcell:
     """A servo that was fitted to its commands replaces the cell's delay and lag with its own."""
     model = workcell.actuator
-    if not (workcell.servo and model and model.motor.drive.timing) or model.set_points:
+    if not (workcell.servo and model and (timing := model.motor.drive.timing)) or model.set_points:
         return workcell
-    drive = model.motor.drive
-    # Damping against its own speed makes a joint trail its reference, as a lag does.
-    delay, lag = (
-        float(np.mean(x))
-        for x in np.add(drive.timing, [0 * drive.gain, drive.viscous / drive.gain])
-    )
+    # Friction against its own speed makes a joint trail its reference, as a lag does.
+    trailing = model.motor.drive.viscous / model.motor.drive.gain
+    delay, lag = float(timing.delay.mean()), float((timing.lag + trailing).mean())
     sizes = workcell.imperfections._replace(delay=(delay, delay), delay_steps=0)
     return replace(workcell, imperfections=sizes, servo=workcell.servo._replace(lag=(lag, lag)))
 

@@ -57,7 +57,12 @@ def fit(
         updates: Of the network. It is 1,200 unless set.
     """
     actuator, kind = _begin(), {"commands": commands, "size": size, "step_ms": step_ms}
-    plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine} | kind
+    plan: dict[str, Any] = {
+        "seed": seed,
+        "updates": updates,
+        "resume": resume,
+        "engine": engine,
+    } | kind
     plan |= {"site": site, "contact_n": contact_n, "force_delay_ms": force_delay_ms}
     with display.training_progress() as show:
         actuator.fit(
@@ -89,7 +94,7 @@ def adapt(
         seed: Chooses the windows. It is 0 unless set.
         updates: Of the network. It is 400 unless set.
     """
-    plan = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
+    plan: dict[str, Any] = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
     plan |= {"contact_n": contact_n, "force_delay_ms": force_delay_ms}
     actuator, data = _begin(), {"validation": validate, "columns": columns}
     with display.training_progress() as show:

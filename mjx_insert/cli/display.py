@@ -146,7 +146,7 @@ def print_fit(fit: dict[str, Any]) -> None:
 def print_actuator_score(result: dict[str, Any]) -> None:
     """Prints the figures of a fitted model, and which of its heads are off."""
     Console().print(_table(*tables.actuator_table(result)))
-    for text in tables.label_notes(result):
+    for text in tables.actuator_notes(result):
         note(text)
     for name in (name for name in ("force", "condition") if name not in result["heads"]):
         note(f"The {name} head is off, because the model had no labels to teach it.")

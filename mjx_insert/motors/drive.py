@@ -157,13 +157,16 @@ def joint_torque(
     commands = remember(past[..., -_STATE], command)
     effort, reference = _effort(drive, step, commands, reference_of(past), channels, qpos, qvel)
     warmth = warmth_factor(friction, channels.get("temperature"))
-    limit = factor * warmth * friction_limit(friction, drive.coulomb, effort, qvel)
+    # The gear carries what the motor's side leaves of the effort, going by the last step.
+    (_, speed, *_, grip), sliding = past[-1].T, warmth * drive.viscous * qvel
+    kept = warmth * drive.coulomb * grip + sliding + drive.armature * (qvel - speed) / step
+    limit = factor * warmth * friction_limit(friction, drive.coulomb, effort - kept, qvel)
     if misfit is not None:
         added, limit = added + misfit[0] * effort + misfit[2], xp.maximum(limit + misfit[1], 0)
-    torque = effort + added - warmth * drive.viscous * qvel
+    torque = effort + added - sliding
     inertia = scales.inertia + rotor_inertia(drive, step)
     holding = inertia * qvel / step + torque + load
-    grip = grip_during(friction, past[-1, :, -1], limit, holding, step**2 / inertia)
+    grip = grip_during(friction, grip, limit, holding, step**2 / inertia)
     row = xp.concatenate([now, xp.stack([command, *reference, grip], -1)], -1)
     return torque - limit * grip + joint_damping(drive) * qvel, remember(past, row)
 

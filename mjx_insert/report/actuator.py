@@ -17,7 +17,7 @@ from mjx_insert.motors.model import ActuatorModel, load_model
 from mjx_insert.physics.engines import Engine
 from mjx_insert.report import markup
 from mjx_insert.report.plots import BLUE, RED, to_png
-from mjx_insert.report.tables import actuator_table, label_notes
+from mjx_insert.report.tables import actuator_notes, actuator_table
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_file
 
@@ -55,7 +55,7 @@ def write_actuator_report(
         f"the logged state every {scoring.LONG_WINDOW} frames.</p>",
         *(f'<p class="notice">The {name} head is off: it had no labels.</p>' for name in off),
         markup.table(actuator_table(result)),
-        *(f"<p>{escape(each)}</p>" for each in label_notes(result)),
+        *(f"<p>{escape(each)}</p>" for each in actuator_notes(result)),
     ]
     errors = result["baselines_pose_error_deg"]
     best = model.baselines[min(errors, key=errors.__getitem__)]

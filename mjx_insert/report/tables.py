@@ -138,13 +138,19 @@ def actuator_table(result: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
-def label_notes(result: dict[str, Any]) -> list[str]:
-    """What scoring a fitted model made of the force labels, if there were any."""
-    if not (delays := result.get("force_delay_ms")):
-        return []
-    low, high = min(delays.values()), max(delays.values())
-    late = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-    return [
-        f"A label over {result['contact_n']:.2g} N is a contact. "
-        f"The labels were moved earlier by {late} ms."
-    ]
+def actuator_notes(result: dict[str, Any]) -> list[str]:
+    """What scoring a fitted model made of the force labels, and of any table under the flange."""
+    notes = []
+    if delays := result.get("force_delay_ms"):
+        low, high = min(delays.values()), max(delays.values())
+        late = f"{low:g}" if low == high else f"{low:g} to {high:g}"
+        notes.append(
+            f"A label over {result['contact_n']:.2g} N is a contact. The labels were moved earlier "
+            f"by {late} ms."
+        )
+    if error := result.get("with_table_pose_error_deg"):
+        notes.append(
+            "The model has a table that the flange pressed on in the fit's logs. With that table, "
+            f"the friction baseline's error over 100 steps is {error:.3g} degrees."
+        )
+    return notes

@@ -1,0 +1,136 @@
+"""Force labels, the force sensor and payloads."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from actuators import geared, real, recordings
+from conftest import FIXTURES, SHARED, cli
+
+from mjx_insert import InputError, actuator
+from mjx_insert.actuator import labels, scoring
+from mjx_insert.actuator.dataset import column
+from mjx_insert.actuator.prediction import readings
+
+# It was fitted on free motion alone, with no payload.
+MODEL = FIXTURES / "actuator_format_2" / "ur10e.npz"
+FRAMES = 1000
+
+
+def as_log(channels):
+    time = geared.STEP * np.arange(len(channels["position"]))
+    return actuator.Log("log", time, channels, effort_unit="A")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return actuator.load_model(MODEL)
+
+
+@pytest.fixture(scope="module")
+def pushed():
+    """Three pushes of a second, and the channels of an arm that is given them."""
+    time, force = geared.STEP * np.arange(FRAMES)[:, None], 0.0
+    for middle, push in (2, [40, 0, 10]), (4.2, [-10, 50, 0]), (6.4, [0, -20, -45]):
+        force += np.cos(np.pi * np.clip((time - middle) / 1.2, -0.5, 0.5)).round(9) ** 2 * push
+    return geared.record(FRAMES, 40, force=force) | {"force": force}
+
+
+@pytest.fixture(scope="module")
+def loaded():
+    return geared.record(FRAMES, 41, payload=6.0) | {"force": np.zeros((FRAMES, 3))}
+
+
+def test_a_model_of_free_motion_senses_pushes_and_streams_what_it_scores(model, pushed):
+    parts = scoring.measure_logs(model, [as_log(pushed)])
+    force, logit = scoring.sensed_force(model, None, parts)
+    assert abs(force - pushed["force"]).mean() < 0.45 * abs(pushed["force"]).mean()
+    assert (logit > 0)[~pushed["force"].any(1)].mean() < 0.02
+    np.testing.assert_allclose(readings(model, parts)["force"], force, atol=0.01)
+
+
+@pytest.mark.parametrize(("late", "noise"), [(0, 0.0), (7, 0.05), (15, 0.3)])
+def test_the_delay_and_the_noise_of_labels_are_found(model, pushed, late, noise):
+    sensed = np.random.default_rng(late).normal(np.roll(pushed["force"], late, 0), noise)
+    found = scoring.label_logs(model, [as_log(pushed | {"force": sensed})], labels.Labelling())
+    assert found.delays_ms["log"] == pytest.approx(8 * late, abs=8)
+    contact, size = column(found.parts, "contact")[:, 0], np.linalg.norm(pushed["force"], axis=1)
+    assert contact[size == 0].mean() < 0.02
+    assert contact[size > 5].all()
+
+
+def test_options_replace_what_would_be_found(model, pushed):
+    found = scoring.label_logs(model, [as_log(pushed)], labels.Labelling(30.0, 80.0))
+    np.testing.assert_allclose(column(found.parts, "force")[:-10], pushed["force"][10:], atol=1e-4)
+    contacts = (np.linalg.norm(pushed["force"], axis=1) > 30).sum()
+    assert column(found.parts, "contact").sum() == contacts
+
+
+def test_a_payload_is_a_force_unless_the_stream_is_told_of_it(model, loaded):
+    frames = [dict(zip(loaded, row, strict=True)) for row in zip(*loaded.values(), strict=True)]
+    untold, told = actuator.Stream(model), actuator.Stream(model, (6.0, *geared.PAYLOAD_CENTER))
+    weight = np.median([untold(**frame).force for frame in frames], 0)
+    np.testing.assert_allclose(weight, [0, 0, -6 * 9.81], atol=12)
+    assert np.mean([told(**frame).contact > 0.5 for frame in frames]) < 0.02
+
+
+def test_evaluate_takes_a_payload_and_scores_the_robots_own_estimate(tmp_path, model, loaded):
+    recordings.write_log(file := tmp_path / "log.csv", geared.STEP, loaded)
+    names = {"position": "q", "velocity": "qd", "effort": "tau", "temperature": "temp"}
+    units = zip(names.items(), ("rad", "rad/s", "A", "C"), strict=True)
+    lines = [f'{name} = {{columns = "{title}#", unit = "{unit}"}}' for (name, title), unit in units]
+    lines += [
+        f'{x} = {{columns = ["fx", "fy", "fz"], unit = "N"}}' for x in ("force", "force_estimate")
+    ]
+    (columns := tmp_path / "map.toml").write_text(
+        "\n".join(['time = {columns = "t", unit = "s"}', *lines])
+    )
+    options = "--columns", columns, "--report", tmp_path / "report.html", "--json"
+    told = cli(
+        "actuator", "evaluate", MODEL, file, "--payload", 6, *geared.PAYLOAD_CENTER, *options
+    )
+    told, untold = json.loads(told.stdout), actuator.evaluate(model, file, columns=columns)
+    assert told["pose_error_deg"] < untold["pose_error_deg"] / 5
+    assert told["pose_error_deg"] < told["baseline_pose_error_deg"]
+    assert told["false_contacts"] < 0.02 < 0.5 < untold["false_contacts"]
+    assert told["baselines_force_error_n"]["robot"] == 0
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"payload": -1}, "0 to 1,000 kg"),
+        ({"payload": (1, 0, 0, 100)}, "in metres"),
+        ({"payload": (1, 2)}, "x, y and z"),
+        ({"payload": "heavy"}, "Give a mass"),
+        ({"payload": float("nan")}, "Give a mass"),
+        ({"contact_n": -1}, "0 N or more"),
+        ({"force_delay_ms": float("nan")}, "1,000 ms"),
+    ],
+)
+def test_bad_options_are_refused_before_a_log_is_read(model, option, message):
+    with pytest.raises(InputError, match=message):
+        actuator.evaluate(model, "absent.csv", **option)
+
+
+def test_scores_are_computed_at_full_precision(model, pushed, monkeypatch):
+    seen, replay = [], scoring.make_replay(model, "auto")
+
+    def watched(*arguments):
+        seen.append(jax.config.jax_default_matmul_precision)
+        return replay(*arguments)
+
+    monkeypatch.setattr(scoring, "make_replay", lambda *_: watched)
+    actuator.evaluate(model, as_log(pushed))
+    assert set(seen) == {"highest"}
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the real logs are not beside the checkout")
+def test_a_real_push_run_is_sensed_better_than_by_any_baseline(tmp_path):
+    names = "push_still_z", "push_still_a", "push_moving", *real.FREE
+    unseen, *logs = (SHARED / "logs" / "ur5_kufieta" / f"{name}.csv" for name in names)
+    model = actuator.fit(logs, "ur5", tmp_path, columns=real.UR5_COLUMNS, updates=10)
+    result = actuator.evaluate(model, unseen, columns=real.UR5_COLUMNS)
+    assert result["baselines_force_error_n"].keys() == {"linear", "friction", "momentum", "robot"}
+    assert result["force_error_n"] < 0.85 * result["baseline_force_error_n"]
