@@ -12,7 +12,7 @@ from mjx_insert.motors.sensor import FILTERS, Features, Sensor
 
 SLIDING_SPEED = 0.03  # rad/s, from which friction has a known direction
 # The offset of a sliding joint follows its torque over this time, while that is near the noise.
-OFFSET_SECONDS, NEAR, MAX_OFFSET = 4.0, 2.5, 4.0
+OFFSET_SECONDS, NEAR, MAX_OFFSET = 4.0, 2.0, 4.0
 SETTLING = 0.2  # s after a joint stops, in which its friction at rest is learned
 
 # Running means and their time constants in s. The second stage filters what the first gives.

@@ -19,10 +19,10 @@ from mjx_insert.motors.sensor import Features, Sensor, estimate, first_sensor_we
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import Plan, make_block
 
-UPDATES, RATE, BATCH, ROWS = 1200, 0.01, 16, 12  # each of a batch is that many frames
+UPDATES, RATE, BATCH, ROWS = 800, 0.01, 16, 12  # each of a batch is that many frames
 FRAMES, COPIES = 40_000, 6  # each copy of the logs is of a slightly different arm
 VARIATION = 0.1  # of a copy's friction and gain, as a standard deviation
-INPUT_NOISE = 0.1
+INPUT_NOISE = 0.04
 _OPTIMIZER = optax.adamw(1.0, weight_decay=0.3, mask=lambda x: {k: k == "kernels" for k in x})
 
 

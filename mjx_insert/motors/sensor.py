@@ -17,7 +17,7 @@ from mjx_insert.motors.network import LOGIT, Weights
 
 WIDTH = 12
 FILTERS = 3  # of the unexplained torque, for a joint that slides
-_LEAST_NOISE = 0.04  # in usual forces: no joint is trusted to resolve less
+_LEAST_NOISE = 0.1  # in usual forces: no joint is trusted to resolve less
 
 
 class Sensor(NamedTuple):
