@@ -15,8 +15,8 @@ from harness.markdown import Column, by_seed, figure, figures, fill, number, per
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "experiments" / "results" / "actuator.json", ROOT / "docs" / "actuators.md"
-SO101_SEEDS = UR3_SEEDS = (0, 1, 2)
-FITS = {f"ur3-{seed}": f"UR3, seed {seed}" for seed in UR3_SEEDS} | {"servo": "XL330 servo"}
+SO101_SEEDS = (0, 1, 2)
+FITS = {"ur3": "UR3", "servo": "XL330 servo"}
 FORCE_BASELINES = {
     "robot": "Robot's own",
     "friction": "Friction residual",
@@ -245,8 +245,7 @@ def main(
     store = real.Logs(out, logs)
     jobs: list[Job] = [(real.ur5, (name,)) for name in real.PUSHED + real.FREE]
     jobs += [(real.ur5_unlabelled, ()), *((real.so101, (seed,)) for seed in SO101_SEEDS)]
-    jobs += [(real.ur3, (seed,)) for seed in UR3_SEEDS]
-    jobs += [(real.servo, ()), (studies.hidden_fit, ()), (studies.loads, ())]
+    jobs += [(real.ur3, ()), (real.servo, ()), (studies.hidden_fit, ()), (studies.loads, ())]
     jobs += [(job, (name,)) for job in (studies.arm, studies.classifiers) for name in RIGS]
     jobs += [(studies.adaptation, ()), (studies.hidden_adaptation, ()), (studies.cloning, ())]
     jobs += [(studies.insertion, (name,)) for name in TRAININGS]

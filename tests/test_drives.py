@@ -181,7 +181,7 @@ def test_training_and_scoring_agree_on_a_fitted_servo(position):
     workcell, random = make_workcell(position[2]), np.random.default_rng(0)
     task, config = make_task(workcell, "auto"), make_config(workcell)
     *hidden_layers, last = random_layers(workcell.cell, config)
-    last = last[0], random.normal(0, 0.03, 6)
+    last = last[0], random.normal(0, 0.1, 6)
     anywhere = (np.repeat([[0.0], [1e3]], 6, 1), np.tile(np.repeat([0.0, 1e3], 15), (2, 1)))
     envelope = Envelope(np.zeros(1), anywhere[1], anywhere[0], workcell.belt.axes)
     layers = deployed_layers(config, (*hidden_layers, last))

@@ -70,8 +70,11 @@ def test_options_replace_what_would_be_found(model, pushed):
 def test_a_payload_is_a_force_unless_the_stream_is_told_of_it(model, loaded):
     frames = [dict(zip(loaded, row, strict=True)) for row in zip(*loaded.values(), strict=True)]
     untold, told = actuator.Stream(model), actuator.Stream(model, (6.0, *geared.PAYLOAD_CENTER))
-    weight = np.median([untold(**frame).force for frame in frames], 0)
-    np.testing.assert_allclose(weight, [0, 0, -6 * 9.81], atol=12)
+    forces, moving = np.array([untold(**x).force for x in frames]), abs(loaded["velocity"]).max(1)
+    np.testing.assert_allclose(np.median(forces[moving > 0.1], 0), [0, 0, -6 * 9.81], atol=12)
+    # The log begins at rest, where friction holds some of the weight.
+    assert (moving[:200] < 0.03).all()
+    assert np.median(forces[:200, 2]) < -20
     assert np.mean([told(**frame).contact > 0.5 for frame in frames]) < 0.02
 
 

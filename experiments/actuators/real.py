@@ -82,11 +82,11 @@ def so101(store: Logs, seed: int) -> Result:
 
 
 @stored
-def ur3(store: Logs, seed: int) -> Result:
+def ur3(store: Logs) -> Result:
     """The two files are different excitation trajectories."""
     training, test = store.files("ur3_aspectum", ("id1", "id2"))
-    cost = fitted(store, f"ur3-{seed}", [training], "ur3", seed=seed)
-    return cost | actuator.evaluate(store.out / f"ur3-{seed}", test)
+    cost = fitted(store, "ur3", [training], "ur3")
+    return cost | actuator.evaluate(store.out / "ur3", test)
 
 
 @stored

@@ -13,6 +13,7 @@ from mjx_insert.motors.sensor import FILTERS, Features, Sensor
 SLIDING_SPEED = 0.03  # rad/s, from which friction has a known direction
 # The offset of a sliding joint follows its torque over this time, while that is near the noise.
 OFFSET_SECONDS, NEAR, MAX_OFFSET = 4.0, 2.0, 4.0
+MOST_FRICTION = 1.3  # at rest, over the fitted friction in motion
 SETTLING = 0.2  # s after a joint stops, in which its friction at rest is learned
 
 # Running means and their time constants in s. The second stage filters what the first gives.
@@ -82,7 +83,10 @@ def next_features(
     offset = clip(state.offset + weight / evidence * away, MAX_OFFSET)
     external = state.external - np.expm1(-step / 0.3) * sliding * (away - state.external)
     rested = (state.rested + step) * (sliding < 0.5)
-    stuck = np.where(rested < SETTLING + step, away - external, state.stuck)
+    # Friction can hide no more than its own size, so a heavy load shows even on a still arm.
+    limit = (sensor.drive.coulomb + sensor.drive.friction.load * abs(rigid.needed)) / sensor.noise
+    stuck = grip * limit + clip(away - external - grip * limit, MOST_FRICTION * limit + NEAR)
+    stuck = np.where(rested < SETTLING + step, stuck, state.stuck)
 
     hidden, travel = stuck * (1 - sliding), abs(qpos - state.qpos) / step
     newest = np.stack([quick - offset - hidden, qvel, qpos, abs(qvel), travel, sliding], -1)

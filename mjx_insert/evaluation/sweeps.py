@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import MAX_DELAY_STEPS, ConveyorTable, ServoTable
 from mjx_insert.errors import InputError
@@ -146,8 +147,12 @@ def _check_applies(cell: Cell, name: str) -> None:
         "stiffness": not any(cell.robot.stiffness_nm_rad or ()) and "no robot.stiffness_nm_rad",
         "target_yaw_noise_deg": not cell.yaw_range_deg and "no socket.yaw_deg",
         "delay_steps": cell.imperfections.delay_ms and "delay_ms in its place",
-        DELAY: cell.robot.actuator and "a fitted actuator, which takes delay_steps",
     }
+    if (model := fitted_actuator(cell.robot.actuator)) and model.source == "command":
+        lacks[DELAY] = "a fitted actuator, which takes delay_steps"
+    elif model:
+        timing = [] if model.set_points else [DELAY, LAG, "delay_steps"]
+        lacks |= dict.fromkeys(["bandwidth_hz", *timing], "a fitted actuator, which sets that")
     if reason := lacks.get(name):
         raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
 
