@@ -14,7 +14,7 @@ import mjx_insert
 from mjx_insert import CellError, InputError, actuator
 from mjx_insert.actuator import preparation, servos
 from mjx_insert.actuator.refinement import refine
-from mjx_insert.actuator.robots import robot_xml
+from mjx_insert.actuator.robots import robot_xml, simulator
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
@@ -200,6 +200,27 @@ def test_a_cell_refuses_a_model_of_the_other_interface(cell, position):
         changed(position[1], robot={"actuator": str(STORED / "ur5e_torque.npz")})
     with pytest.raises(InputError, match="a fitted actuator, which sets that"):
         sweeps._check_applies(position[2], "lag_ms")
+
+
+def test_a_cell_is_warned_of_the_keys_that_its_fitted_servo_replaces(position, caplog):
+    robot = {"actuator": str(STORED / "ur5e_position.npz")}
+    workcell = make_workcell(changed(position[1], robot=robot, servo={"lag_ms": 20}))
+    assert "replaces servo.lag_ms" in caplog.text
+    # The logged arm has 22 ms of delay, and 60 ms of lag.
+    assert workcell.delay[0] + workcell.servo.lag[0] == pytest.approx(0.082, abs=0.012)
+
+
+@pytest.mark.skipif(not SHARED.is_dir(), reason="the real logs are not beside the checkout")
+@pytest.mark.parametrize("name", ["backlash_detection", "chirp_sweep", "single_joint_elbow"])
+def test_a_small_motion_of_the_real_so101_shows_that_it_sags(name):
+    log, robot = (
+        actuator.read_log(SHARED / "logs" / "so101_sage" / f"{name}.csv"),
+        robot_xml("so101", []),
+    )
+    parts = preparation.split_logs([log], [], robot, 0.02, "goal", ["goal"]).training
+    assert not servos.is_compensated(parts, 0.02)
+    (drive,) = servos.first_servos(parts, simulator(robot, 0.02, "goal"), 0.02, False)
+    assert (abs(np.log(drive.gain / 12)) < 1).all()
 
 
 def test_set_points_and_commands_are_told_apart(position):

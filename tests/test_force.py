@@ -10,7 +10,8 @@ from conftest import FIXTURES, SHARED, cli
 
 from mjx_insert import InputError, actuator
 from mjx_insert.actuator import labels, scoring
-from mjx_insert.actuator.dataset import column
+from mjx_insert.actuator.dataset import Measured, column, spread_evenly
+from mjx_insert.actuator.payload import carrying
 from mjx_insert.actuator.prediction import readings
 
 # It was fitted on free motion alone, with no payload.
@@ -60,6 +61,35 @@ def test_the_delay_and_the_noise_of_labels_are_found(model, pushed, late, noise)
     assert contact[size > 5].all()
 
 
+@pytest.mark.parametrize("push", [0, 0.1])
+def test_noise_is_no_contact_however_weak_the_pushes_are(pushed, push):
+    sensed = np.random.default_rng(0).normal(push * pushed["force"], 0.3)
+    least = labels.contact_threshold([sensed, 0 * sensed])
+    assert labels.touching(sensed, least)[~pushed["force"].any(1)].mean() < 0.01
+    assert least < 2
+
+
+def test_a_sensor_that_is_logged_less_often_gives_the_same_labels(model, pushed):
+    sparse = np.where(np.arange(FRAMES)[:, None] % 3, np.nan, pushed["force"])
+    sparse[-100:] = np.nan
+    found = column(scoring.measure_logs(model, [as_log(pushed | {"force": sparse})]), "force")
+    np.testing.assert_allclose(found[:-103], pushed["force"][:-103], atol=0.2)
+    assert np.isnan(found[-99:]).all()
+
+
+def test_a_long_log_is_sampled_all_over_and_keeps_its_contacts(model, pushed):
+    long = {name: np.tile(x[:50], (1000, 1)) for name, x in pushed.items()}
+    long["force"][-500:] = 20
+    (part,) = scoring.measure_logs(model, [as_log(pushed)])
+    rigid = jax.tree.map(lambda x: np.repeat(x[:1], 50_000, 0), part.rigid)
+    channels = long | {"contact": long["force"][:, :1] > 0}
+    segment = part.segment._replace(time=np.arange(50_000), channels=channels)
+    kept = spread_evenly([Measured(segment, rigid, np.zeros((50_000, 6, 5)))], 10_000)
+    assert sum(len(each.inputs) for each in kept) <= 10_000
+    assert column(kept, "contact").sum() == 500
+    assert any(10_000 < each.segment.time[0] < 40_000 for each in kept)
+
+
 def test_options_replace_what_would_be_found(model, pushed):
     found = scoring.label_logs(model, [as_log(pushed)], labels.Labelling(30.0, 80.0))
     np.testing.assert_allclose(column(found.parts, "force")[:-10], pushed["force"][10:], atol=1e-4)
@@ -75,7 +105,11 @@ def test_a_payload_is_a_force_unless_the_stream_is_told_of_it(model, loaded):
     # The log begins at rest, where friction holds some of the weight.
     assert (moving[:200] < 0.03).all()
     assert np.median(forces[:200, 2]) < -20
-    assert np.mean([told(**frame).contact > 0.5 for frame in frames]) < 0.02
+    read = [told(**frame) for frame in frames]
+    assert np.mean([each.contact > 0.5 for each in read]) < 0.02
+    carried = carrying(model, (6.0, *geared.PAYLOAD_CENTER))
+    expected = readings(carried, scoring.measure_logs(carried, [as_log(loaded)]))["torque"]
+    np.testing.assert_allclose([each.torque for each in read], expected, atol=1e-3)
 
 
 def test_evaluate_takes_a_payload_and_scores_the_robots_own_estimate(tmp_path, model, loaded):

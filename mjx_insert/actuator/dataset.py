@@ -14,6 +14,8 @@ from mjx_insert.motors.drive import raw_inputs
 from mjx_insert.motors.model import ActuatorModel
 from mjx_insert.motors.network import FRAMES, Residuals
 
+PIECE = 2500  # frames, long enough for running means to settle
+
 
 class Measured(NamedTuple):
     """A segment, with its physics worked out."""
@@ -27,10 +29,10 @@ class Measured(NamedTuple):
         """What drives the joints."""
         return self.inputs[..., 0]
 
-    def first(self, frames: int) -> "Measured":
-        """No more than that many frames."""
-        rigid = Rigid(*(each[:frames] for each in self.rigid))
-        return Measured(self.segment.cut(0, frames), rigid, self.inputs[:frames])
+    def cut(self, start: int, stop: int) -> "Measured":
+        """Some of the frames."""
+        rigid = Rigid(*(each[start:stop] for each in self.rigid))
+        return Measured(self.segment.cut(start, stop), rigid, self.inputs[start:stop])
 
 
 class Dataset(NamedTuple):
@@ -110,9 +112,15 @@ def column(parts: list[Measured], name: str) -> np.ndarray:
 
 
 def spread_evenly(parts: list[Measured], frames: int) -> list[Measured]:
-    """About that many frames at most: every so many segments, and the start of any long one."""
-    total = sum(min(len(part.inputs), frames) for part in parts)
-    kept = parts[:: -(-total // frames)] if len(parts) > 20 else parts
-    if sum(len(part.inputs) for part in kept) <= frames:
-        return kept
-    return [part.first(max(frames // len(kept), 5000)) for part in kept]
+    """About that many frames at most, in pieces from all over. Contacts get up to half of them."""
+    if sum(len(part.inputs) for part in parts) <= frames:
+        return parts
+    pieces = [x.cut(i, i + PIECE) for x in parts for i in range(0, len(x.inputs) - 1, PIECE)]
+    pushed = [bool((column([each], "contact") > 0).any()) for each in pieces]
+    groups = [
+        [x for x, each in zip(pieces, pushed, strict=True) if each is kind] for kind in set(pushed)
+    ]
+    sizes = (sum(len(each.inputs) for each in group) * len(groups) for group in groups)
+    return [
+        x for group, size in zip(groups, sizes, strict=True) for x in group[:: -(-size // frames)]
+    ]

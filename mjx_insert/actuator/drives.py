@@ -81,7 +81,7 @@ def tune_baselines(tuner: Tuner, guess: Drive) -> dict[str, Drive]:
         elif guess.servo:
             drive = drive._replace(coulomb=0 * drive.coulomb)
         else:
-            free = Drive(*held[:2], *[0 * ones.gain] * 5, *held[7:])
+            free = held._replace(**dict.fromkeys(Drive._fields[2:7], 0 * ones.gain))
         baselines[name] = tuner.tuned(name, steps, drive, free)
     return baselines
 

@@ -32,7 +32,7 @@ from mjx_insert.storage.folders import claim, resumed_plan
 UPDATES, ADAPTING_UPDATES = 1200, 400
 TOOL_SEGMENTS = 4  # those with the most motion, in which a tool is looked for
 # Format 1 read none of these, so they are no part of a fingerprint.
-_LATER_CHANNELS = ("contact", "force_estimate", "current")
+_LATER_CHANNELS = ("force_estimate", "current")
 
 _logger = logging.getLogger(__name__)
 
@@ -86,6 +86,8 @@ def fit(
     if step_ms is not None and not 0.5 <= step_ms <= 200:
         raise InputError(f"step_ms is {step_ms}. Give 0.5 to 200 milliseconds.")
     given, held = _read(logs, validation, columns, version)
+    if any(log.effort_unit == "A" for log in given + held):
+        given, held = (preparation.in_unit(side, "A") for side in (given, held))
     source, channels = preparation.choose_channels(given + held, commands)
     xml, step = (
         robot_xml(robot, given + held, site),
@@ -103,7 +105,10 @@ def fit(
     if xml != bare:
         split = preparation.split_logs(given, held, xml, *kind)
     _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
-    split, drives = _labelled(split, plan, version, xml, step, source, unit, [] if servo else None)
+    plan |= _identity(split, xml, step, channels)
+    split, drives, least = _labelled(
+        split, plan, version, xml, step, source, unit, [] if servo else None
+    )
     if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
         _logger.warning(
             f"The {source} of joints {flipped} has a flipped torque sign: it opposes the motion "
@@ -112,7 +117,7 @@ def fit(
     no_motor: Any = None
     blank = ActuatorModel(
         xml, step, source, channels, unit, size, SIZES[size].heads, [], flipped, no_motor, drives,
-        drives, tuning={}, compensated=compensated, set_points=kind[-1],
+        drives, tuning={}, compensated=compensated, set_points=kind[-1], contact_n=least,
     )  # fmt: skip
     start = starts.first_start(blank, split, plan["seed"], version)
     preparation.check_logs(start.model, given + held)
@@ -148,9 +153,12 @@ def adapt(
     kind = model.robot, model.step, model.source
     split = preparation.split_logs(given, held, *kind, model.channels, model.set_points)
     preparation.check_signs(model, split.training + split.validation)
-    split, drives = _labelled(split, plan, version, *kind, model.effort_unit, model.flipped)
+    plan |= _identity(split, *kind[:2], model.channels, model.motor.drive[:7])
+    split, drives, least = _labelled(split, plan, version, *kind, model.effort_unit, model.flipped)
     # The heads read what the observer leaves unexplained, which a new one makes familiar again.
-    start = starts.adapting_start(dataclasses.replace(model, observers=drives), split, plan["seed"])
+    start = starts.adapting_start(
+        dataclasses.replace(model, observers=drives, contact_n=least), split, plan["seed"]
+    )
     return _train(start, split, out, plan | {"adapted": True}, resume, engine, on_progress)
 
 
@@ -183,8 +191,8 @@ def _tool_segments(parts: list[Measured], channels: list[str], version: int) -> 
 
 def _labelled(
     split: Split, plan: dict[str, Any], version: int, *kind: Any
-) -> tuple[Split, dict[str, Drive]]:
-    """The split with its force labels in time, and the classical drives. `kind` is for those."""
+) -> tuple[Split, dict[str, Drive], float]:
+    """The split with its labels in time, the classical drives of a `kind`, and `contact_n`."""
     given = (
         Labelling(plan["contact_n"], plan["force_delay_ms"])
         if version > 1
@@ -200,7 +208,9 @@ def _labelled(
         _logger.info(
             "A force over %.2g N is a contact. Its labels are %g to %g ms late.", least, low, high
         )
-    return split, preparation.fit_drives(split.training, *kind) if any(delays.values()) else drives
+    if any(delays.values()):
+        drives = preparation.fit_drives(split.training, *kind)
+    return split, drives, least
 
 
 def _as_in_format_1(log: Log) -> Log:
@@ -229,6 +239,19 @@ def _read(
     return given, held
 
 
+def _identity(
+    split: Split, robot: str, step: float, channels: list[str], adapted: Any = ()
+) -> dict[str, Any]:
+    """The settings that say what is being fitted. `adapted` is any drive that it begins with."""
+    digest = hashlib.sha256(repr((robot, step, channels)).encode())
+    for part in (*split.training, *split.validation):
+        columns = [x for name, x in part.segment.channels.items() if name not in _LATER_CHANNELS]
+        digest.update(np.hstack(columns, dtype=np.float32).tobytes())
+    digest.update(np.array(adapted, np.float32).tobytes())
+    names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
+    return {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
+
+
 def _train(
     start: starts.Start,
     split: Split,
@@ -238,15 +261,7 @@ def _train(
     engine: Engine,
     on_progress: Progress | None,
 ) -> ActuatorModel:
-    model = start.model
-    make_replay(model, engine)  # refuses an engine before there is a folder
-    digest = hashlib.sha256(repr((model.robot, model.step, model.channels)).encode())
-    for part in (*split.training, *split.validation):
-        columns = [x for name, x in part.segment.channels.items() if name not in _LATER_CHANNELS]
-        digest.update(np.hstack(columns, dtype=np.float32).tobytes())
-    digest.update(np.array(model.motor.drive[:7], np.float32).tobytes() * ("adapted" in settings))
-    names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
-    settings |= {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
+    make_replay(start.model, engine)  # refuses an engine before there is a folder
     folder = Path(out).expanduser()
     with claim(folder, formats.FIT, resume, settings, subject="a log or the robot"):
         if not (folder / MODEL).exists():

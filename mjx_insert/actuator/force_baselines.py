@@ -29,8 +29,11 @@ def tune_baselines(model: ActuatorModel, parts: list[Measured]) -> ActuatorModel
     With no contacts to tune on, each gets the threshold that suits the model's false contacts.
     """
     parts = spread_evenly([x for x in parts if "force" in x.segment.channels] or parts, FRAMES)
-    labels, pushed, tuning = column(parts, "force"), (column(parts, "contact") > 0).any(), {}
-    for name in _available(parts):
+    every, tuning = parts, {}
+    for name in RATES:
+        if not (parts := [x for x in every if name in _available([x])]):
+            continue
+        labels, pushed = column(parts, "force"), (column(parts, "contact") > 0).any()
         tries = []
         rates = (
             RATES[name] if pushed else [min(RATES[name], key=lambda x: abs(x - 20 * model.step))]

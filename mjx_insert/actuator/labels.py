@@ -13,6 +13,7 @@ from mjx_insert.motors.drive import Drive
 
 LEAST_CONTACT = 0.01  # N, for labels with no noise
 MAX_DELAY = 0.3  # s that the search for a delay covers
+MAX_GAP = 0.11  # s between readings, up to which the force is interpolated
 LEAST_CORRELATION = 0.3  # between the labels and the torques, for a delay to be believed
 
 
@@ -40,11 +41,16 @@ class Labelled(NamedTuple):
     """By the name of each log that has contacts."""
 
 
-def label(parts: list[Measured], drive: Drive, step: float, given: Labelling) -> Labelled:
-    """Each log has a delay of its own, since a force sensor is seldom on the robot's clock."""
-    least = (
-        contact_threshold(column(parts, "force")) if given.contact_n is None else given.contact_n
-    )
+def label(
+    parts: list[Measured], drive: Drive, step: float, given: Labelling, floor: float = 0.0
+) -> Labelled:
+    """Each log has a delay of its own, since a force sensor is seldom on the robot's clock.
+
+    A contact threshold that is found is no lower than `floor`, in N.
+    """
+    parts = [_with_gaps_filled(part, step) for part in parts]
+    forces = [x.segment.channels["force"] for x in parts if "force" in x.segment.channels]
+    least = max(contact_threshold(forces), floor) if given.contact_n is None else given.contact_n
     delays = {}
     for name in dict.fromkeys(part.segment.name for part in parts):
         own = [x for x in parts if x.segment.name == name and "force" in x.segment.channels]
@@ -57,18 +63,18 @@ def label(parts: list[Measured], drive: Drive, step: float, given: Labelling) ->
     return Labelled(shifted, least, {name: round(1000 * step * x, 3) for name, x in delays.items()})
 
 
-def contact_threshold(labels: np.ndarray) -> float:
-    """Four times the size of the quietest readings, within 2.5 to 10% of a strong push.
-
-    The lower bound is for a sensor's hysteresis, which the quiet before a first push does not show.
-    """
-    sizes = np.linalg.norm(labels[~np.isnan(labels).any(1)], axis=1)
-    # Zeros that a user wrote for a run with no sensor say nothing of that sensor's noise.
-    if not len(measured := sizes[sizes > 0]):
+def contact_threshold(forces: list[np.ndarray]) -> float:
+    """Above the noise of these segments' labels, and above what is left between their pushes."""
+    # Exact zeros were simulated, or written for a run with no sensor, and show no noise.
+    read = (each[~np.isnan(each).any(1)] for each in forces)
+    if not (noisy := [x for x in read if len(x) > 3 and x.any(1).mean() > 0.95]):
         return LEAST_CONTACT
-    quiet, strong = np.quantile(measured, [0.25, 0.99])
-    has_noise = quiet < 0.05 * strong  # or else the readings are all contacts, among exact zeros
-    return max(float(np.clip(4 * quiet, 0.025 * strong, 0.1 * strong) * has_noise), LEAST_CONTACT)
+    # Third differences leave nothing of a smooth push, and 3 deviations as the median of noise.
+    noise = np.median(abs(np.concatenate([np.diff(x, 3, axis=0) for x in noisy])), 0).max() / 3
+    quiet, strong = np.quantile(np.linalg.norm(np.concatenate(noisy), axis=1), [0.25, 0.99])
+    # The lower bound is for a sensor's hysteresis, which the quiet before a push does not show.
+    between = np.clip(4 * quiet, 0.025 * strong, 0.1 * strong) * (quiet < 0.05 * strong)
+    return float(max(between, 4 * noise, LEAST_CONTACT))
 
 
 def find_delay(parts: list[Measured], drive: Drive, step: float) -> int:
@@ -97,3 +103,16 @@ def _shifted(part: Measured, frames: int, least: float) -> Measured:
     force = force[np.clip(np.arange(len(force)) + frames, 0, len(force) - 1)]
     labels = {"force": force, "contact": touching(force, least)[:, None].astype(float)}
     return part._replace(segment=part.segment._replace(channels=part.segment.channels | labels))
+
+
+def _with_gaps_filled(part: Measured, step: float) -> Measured:
+    """A sensor may be logged less often than the joints, which is no loss of contact."""
+    if (force := part.segment.channels.get("force")) is None or not np.isnan(force).any():
+        return part
+    force, rows = force.copy(), np.arange(len(force))
+    for axis in (each for each in force.T if not np.isnan(each).all()):
+        read = np.flatnonzero(~np.isnan(axis))
+        gaps = np.diff(read, prepend=-np.inf, append=np.inf)[np.searchsorted(read, rows)]
+        axis[:] = np.where(gaps * step <= MAX_GAP, np.interp(rows, read, axis[read]), axis)
+    channels = part.segment.channels | {"force": force}
+    return part._replace(segment=part.segment._replace(channels=channels))

@@ -117,7 +117,7 @@ def label_logs(model: ActuatorModel, logs: list[Log], given: Labelling) -> Label
     preparation.check_logs(model, logs)
     parts = measure(segments, model.robot, model.step, model.source, model.channels)
     preparation.check_signs(model, parts)
-    return label(parts, model.observers["friction"], model.step, given)
+    return label(parts, model.observers["friction"], model.step, given, model.contact_n)
 
 
 def score(model: ActuatorModel, predictor: Predictor, labelled: Labelled) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def first_sensor(
 ) -> Sensor | None:
     """None if the logs have no contacts, and the joints cannot feel a force along every axis."""
     if (contacts := column(parts, "contact")[:, 0] > 0).any():
-        force = np.sqrt((column(parts, "force")[contacts] ** 2).mean())
+        force = np.sqrt(np.nanmean(column(parts, "force")[contacts] ** 2))
     else:
         levers = np.concatenate([part.rigid.jacobian[::10] for part in parts]) / noise
         strongest, middle, weakest = np.median(np.linalg.eigvalsh(levers @ levers.mT), 0)[::-1]

@@ -12,7 +12,7 @@ from mjx_insert.actuator.rigid import direction
 from mjx_insert.motors.drive import Drive, Table
 from mjx_insert.motors.servo import Servo, Timing
 
-LEAST_SAG = 1e-3  # rad by which gravity must vary a joint's error, or the servo compensates for it
+LEAST_SAG = 1e-3  # rad by which gravity must pull some joint off its goal, or the servos compensate
 BANDWIDTH = 2 * np.pi * 10  # rad/s, of a servo whose logs do not show its stiffness
 
 
@@ -22,18 +22,19 @@ class Trailing(NamedTuple):
     time: np.ndarray
     friction: np.ndarray
     compliance: np.ndarray
-    offset: np.ndarray
     sag: np.ndarray
-    """By how much gravity varies the error, in rad."""
+    """The error that gravity gives, in rad. It is 0 for a joint that lifts little."""
 
 
 def trailing(parts: list[Measured], step: float) -> Trailing:
-    """By least squares over the frames in which a joint moves. A varying stiffness is averaged."""
+    """By least squares over the frames in which a joint moves. A varying stiffness is averaged.
+
+    There is no constant among the causes, since a servo has no offset from its own encoder, and a
+    small motion could not tell one from its weight.
+    """
     causes, errors = [], []
     for _, rigid, inputs in parts:
-        terms = np.stack(
-            [rigid.qvel, direction(rigid.qvel), -rigid.load, 0 * rigid.load + 1, rigid.qacc], -1
-        )
+        terms = np.stack([rigid.qvel, direction(rigid.qvel), -rigid.load, rigid.qacc], -1)
         causes.append(gaussian_filter1d(terms, SMOOTHING / step, 0))
         errors.append(gaussian_filter1d(inputs[..., 0], SMOOTHING / step, 0))
     terms, signals = np.concatenate(causes), np.concatenate(errors) / _stiffness(parts)
@@ -41,15 +42,14 @@ def trailing(parts: list[Measured], step: float) -> Trailing:
     for each, error in zip(terms.swapaxes(0, 1), signals.T, strict=True):
         moving = abs(each[:, 1]) > 0.9
         kept = moving if moving.sum() > 50 else ...
-        weights = np.linalg.lstsq(each[kept], error[kept], rcond=1e-6)[0]
-        rows.append([*weights[:4], weights[2] * each[:, 2].std()])
-    return Trailing(*np.transpose(rows))
+        rows.append(np.linalg.lstsq(each[kept], error[kept], rcond=1e-6)[0][:3])
+    (time, friction, compliance), load = np.transpose(rows), abs(terms[..., 2]).mean(0)
+    return Trailing(time, friction, compliance, compliance * load * (load > 0.2 * load.max()))
 
 
 def is_compensated(parts: list[Measured], step: float) -> bool:
     """Whether the servos hold the arm up by themselves, as an industrial arm's do."""
-    heaviest = np.concatenate([part.rigid.load for part in parts]).std(0).argmax()
-    return bool(trailing(parts, step).sag[heaviest] < LEAST_SAG)
+    return bool(trailing(parts, step).sag.max() < LEAST_SAG)
 
 
 def without_gravity(robot: str) -> str:
@@ -68,10 +68,11 @@ def first_servos(
     inertia = arm.dof_M0
     if compensated:
         stiffness = inertia * min(BANDWIDTH, 1 / step) ** 2
-    else:  # a joint that lifts little is taken to have the servo of the one that lifts most
-        load = np.concatenate([part.rigid.load for part in parts]).std(0)
-        shown = (load > 0.2 * load.max()) & (found.sag > LEAST_SAG)
-        stiffness = 1 / np.where(shown, found.compliance, found.compliance[load.argmax()])
+    else:  # a joint that lifts little is taken to have the servo of those that do
+        shown = found.sag >= LEAST_SAG
+        stiffness = 1 / np.where(shown, found.compliance, np.median(found.compliance[shown]))
+        # One that hardly moves is held by its friction, and looks stiffer than it is.
+        stiffness = np.minimum(stiffness, 2 * stiffness.min())
     # The ramp to each goal takes a step.
     late, critical = np.maximum(found.time - step, 0.05 * step), 2 * np.sqrt(stiffness * inertia)
     limit = stiffness * abs(np.concatenate([part.signal for part in parts])).max(0) / mean
@@ -79,9 +80,7 @@ def first_servos(
         stiffness * np.maximum(found.friction, 1e-5),
         arm.dof_armature + 0.1 * inertia * (not compensated),
     )
-    drive = Drive(
-        stiffness / mean, -stiffness * found.offset, coulomb, 0, armature, 0 * ones, 0 * ones
-    )
+    drive = Drive(stiffness / mean, 0 * ones, coulomb, 0, armature, 0 * ones, 0 * ones)
     plain = drive._replace(
         viscous=0.7 * late * stiffness,
         timing=Timing(0.15 * late, 0.15 * late),

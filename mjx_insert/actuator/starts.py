@@ -67,6 +67,8 @@ def adapting_start(model: ActuatorModel, split: Split, seed: int) -> Start:
     """For a model that has the `observers` of another unit's logs."""
     if model.format == 1:
         guesses, sensor = [model.observers["friction"]], None
+    elif model.motor.drive.servo:
+        guesses, sensor = [model.motor.drive], None
     else:
         guesses, sensor = _guesses(model, split, seed)
     if sensor and model.sensor:
@@ -130,5 +132,5 @@ def _scales(
         torques = (unexplained(drive, part.rigid, part.signal) for part in parts)
         left = np.concatenate([observers.running_mean(each, 0.3) for each in torques])
         torque = np.maximum(left[~touching | touching.all()].std(0), 0.02 * typical + 1e-9)
-    usual = np.sqrt((force[touching] ** 2).mean()) if touching.any() else 1.0
+    usual = np.sqrt(np.nanmean(force[touching] ** 2)) if touching.any() else 1.0
     return Scales(center, spread, torque, inertia, np.asarray(usual, float))

@@ -49,6 +49,7 @@ class Stream:
         It is a mass in kg, alone or with its centre's x, y and z in the flange's frame, in m.
         """
         model = carrying(self.model, payload)
+        self._motor = model.motor
         robot = simulator(model.robot, model.step, model.source)
         self._mechanics = Mechanics(robot, model.source == "command")
 
@@ -61,10 +62,12 @@ class Stream:
     def __call__(self, position: Any, velocity: Any, **channels: Any) -> Reading:
         """Takes a value for each joint, of each of `model.channels`, in the units of its logs.
 
+        If `model.set_points`, the goal is the set point that is due one step later.
+
         Raises:
             InputError: for a frame that is not whole. The stream then stays as it was.
         """
-        model, motor = self.model, self.model.motor
+        model, motor = self.model, self._motor
         qpos, qvel, *rest = self._checked(channels | {"position": position, "velocity": velocity})
         qacc = 0 * qvel if self._past is None else (qvel - self._past[-1, :, 1]) / model.step
         rigid = self._mechanics.frame(qpos, qvel, qacc)

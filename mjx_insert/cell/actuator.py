@@ -1,6 +1,7 @@
 """The fitted model that `robot.actuator` names."""
 
 import functools
+import logging
 from pathlib import Path
 
 from mjx_insert.cell.schema import Cell
@@ -8,12 +9,16 @@ from mjx_insert.errors import CellError
 from mjx_insert.motors.model import MAX_BYTES, MODEL, ActuatorModel, from_bytes
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_bytes
 
+_logger = logging.getLogger(__name__)
+
 
 def read_actuator(cell: Cell, name: str, folder: Path) -> Bundle:
     """The fitted model that a cell names, read in and checked. The path is relative to `folder`."""
     with naming("robot.actuator", name):
         bundle = name if isinstance(name, Bundle) else _read(name, folder)
-        _check(_parse(bundle.contents[MODEL]), cell)
+        _check(model := _parse(bundle.contents[MODEL]), cell)
+    if bundle is not name and (keys := _replaced(model, cell)):
+        _logger.warning("robot.actuator has a fitted servo, which replaces %s.", " and ".join(keys))
     return bundle
 
 
@@ -36,9 +41,24 @@ def _parse(content: bytes) -> ActuatorModel:
     return from_bytes(content, Path(MODEL))
 
 
+def _replaced(model: ActuatorModel, cell: Cell) -> list[str]:
+    """The keys that the cell sets, and that have no effect beside this model."""
+    sizes, own_timing = cell.imperfections, model.source == "goal" and not model.set_points
+    servo = cell.servo.model_fields_set if cell.servo else set()
+    given = {
+        "servo.bandwidth_hz": "bandwidth_hz" in servo,
+        "servo.lag_ms": own_timing and "lag_ms" in servo,
+        "imperfections.delay_ms": own_timing and sizes.delay_ms,
+        "imperfections.delay_steps": own_timing and sizes.delay_steps,
+    }
+    return [key for key, each in given.items() if each]
+
+
 def _check(model: ActuatorModel, cell: Cell) -> None:
     interface = cell.robot.interface
     source, what = ("goal", "joint targets") if interface == "position" else ("command", "torques")
+    if model.source == source and "stiffness" in model.channels:
+        raise CellError("it reads a servo's stiffness, which a cell lacks. Fit it without that.")
     if model.source == "effort" or model.channels != [source]:
         columns = "goal0... or RTDE's target_q" if source == "goal" else "cmd0..."
         raise CellError(

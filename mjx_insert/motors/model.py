@@ -68,6 +68,8 @@ class ActuatorModel:
     """Whether a servo holds the arm up by itself. `robot` then has no gravity."""
     set_points: bool = False
     """Whether the goals are the robot's own filtered set points, at the end of each step."""
+    contact_n: float = 0.0
+    """The force above which a label of the fit's logs was a contact."""
 
     @property
     def format(self) -> int:
@@ -133,7 +135,9 @@ def to_bytes(model: ActuatorModel) -> bytes:
     }
     about = _named(formats.ABOUT_KEYS, (*list(vars(model).values())[:9], model.tuning))
     if model.format > 1:
-        about |= _named(formats.COMMAND_KEYS, (model.compensated, model.set_points))
+        about |= _named(
+            formats.LATER_ABOUT_KEYS, (model.compensated, model.set_points, model.contact_n)
+        )
     text = json.dumps(about).encode()
     return pack_arrays(model.format, {"about": text, **dict(_flatten("", tree))})
 
@@ -154,7 +158,7 @@ def from_bytes(content: bytes, file: Path) -> ActuatorModel:
         if "sensor" in tree:
             drive, *rest = itemgetter(*formats.SENSOR_KEYS)(tree["sensor"])
             fields[-2] = Sensor(_drive(drive), *rest)
-        return ActuatorModel(*fields, *(about.get(key, False) for key in formats.COMMAND_KEYS))
+        return ActuatorModel(*fields, *(about.get(key, False) for key in formats.LATER_ABOUT_KEYS))
 
 
 def _named(keys: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def write_actuator_report(
 def _plots(
     model: ActuatorModel, baseline: Drive, predictor: scoring.Predictor, part: Measured
 ) -> dict[str, bytes]:
-    parts = [part.first(PLOTTED_FRAMES)]
+    parts = [part.cut(0, PLOTTED_FRAMES)]
     read = prediction.readings(model, parts)
     motors = scoring.classical(model, baseline), model.motor
     paths = [column(parts, "position")]

@@ -53,6 +53,7 @@ def arm_table(workcell: Workcell) -> list[list[str]]:
         and not workcell.actuator
         and f"a lag of {_span(servo.lag, 1000)} ms, and {servo.bandwidth / 2 / np.pi:g} Hz of "
         "bandwidth. It is a generic model, and not the maker's control law",
+        "Servo's lag": servo and workcell.actuator and f"{_span(servo.lag, 1000)} ms",
         "Drives": workcell.actuator and "a model fitted to logs of an arm",
         "Delay of a command": f"{_span(workcell.delay, 1000)} ms" if workcell.delay[1] else "none",
         "Gravity": "compensated by the arm, for the nominal masses",

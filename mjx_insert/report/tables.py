@@ -149,8 +149,10 @@ def actuator_notes(result: dict[str, Any]) -> list[str]:
             f"by {late} ms."
         )
     if error := result.get("with_table_pose_error_deg"):
+        long = result["with_table_pose_error_500_deg"]
         notes.append(
-            "The model has a table that the flange pressed on in the fit's logs. With that table, "
-            f"the friction baseline's error over 100 steps is {error:.3g} degrees."
+            "The model has a table that the flange pressed on in the fit's logs, and the baselines "
+            f"have none. With it, the friction baseline's error is {error:.3g} degrees over 100 "
+            + (f"steps, and {long:.3g} over 500." if long else "steps.")
         )
     return notes

@@ -41,7 +41,7 @@ ABOUT_KEYS = (
 DRIVE_KEYS = ("gain", "bias", "coulomb", "viscous", "armature", "pull", "slack")
 SCALES_KEYS = ("center", "spread", "torque", "inertia", "force")
 # From format 2. Each part of a drive may be absent, and so may "sensor" and "uncertainty".
-COMMAND_KEYS = ("compensated", "set_points")
+LATER_ABOUT_KEYS = ("compensated", "set_points", "contact_n")
 DRIVE_PARTS = {
     "friction": ("load", "breakaway", "stribeck_speed", "presliding", "warming", "temperature"),
     "timing": ("delay", "lag"),
