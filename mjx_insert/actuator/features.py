@@ -14,10 +14,13 @@ SLIDING_SPEED = 0.03  # rad/s, from which friction has a known direction
 # The offset of a sliding joint follows its torque over this time, while that is near the noise.
 OFFSET_SECONDS, NEAR, MAX_OFFSET = 4.0, 2.0, 4.0
 MOST_FRICTION = 1.3  # at rest, over the fitted friction in motion
+LOAD_DOUBT = 0.15  # the share by which the drive may err in a load beyond those of the fit's logs
+# After a stop, a servo unwinds about this share of its friction, over this many seconds.
+STOP_DOUBT, UNWINDING = 0.5, 5.0
 SETTLING = 0.2  # s after a joint stops, in which its friction at rest is learned
 
 # Running means and their time constants in s. The second stage filters what the first gives.
-_FIRST = np.array([0.02, 0.08, 0.02, 0.015])  # of the torque, twice; of the speed; of the position
+_FIRST = np.array([0.02, 0.08, 0.02, 0.015, 0.08])  # torque, torque, speed, position and load
 _SECOND = {
     "torque": (0.03, 0.015, 0.08, 0.3, 0.8, 2.5),
     "speed": (0.03, 0.15, 0.6),
@@ -39,7 +42,7 @@ class FilterState(NamedTuple):
 
     qpos: Joints
     grip: Joints
-    first: Float[np.ndarray, "*rows joints 4"]
+    first: Float[np.ndarray, "*rows joints 5"]
     second: Float[np.ndarray, "*rows joints means"]
     offset: Joints
     """Takes up a cable's weight or a drift, which would otherwise be a small steady force."""
@@ -51,6 +54,8 @@ class FilterState(NamedTuple):
     """The unexplained friction with which it came to rest."""
     rested: Joints
     """For how many seconds."""
+    slid: Joints
+    """It is 1 while the joint slides, and fades after that."""
 
 
 def next_features(
@@ -69,12 +74,13 @@ def next_features(
     grip = grip_after(sensor.drive.friction, before, step * rigid.qvel)
     torque = (unexplained(sensor.drive, rigid, signal, grip, temperature) + added) / sensor.noise
     qpos, qvel, zero = qpos + 0 * torque, rigid.qvel + 0 * torque, 0 * torque
-    newest = np.stack([torque, torque, qvel, qpos], -1)
+    beyond = np.maximum(np.maximum(sensor.seen[0] - rigid.needed, rigid.needed - sensor.seen[1]), 0)
+    newest = np.stack([torque, torque, qvel, qpos, zero + beyond / sensor.noise], -1)
     if state is None:
         second = np.stack([zero, qvel, qpos, zero, zero, zero], -1)[..., _KINDS]
-        state = FilterState(qpos, grip, newest, second, zero, zero + 0.2, zero, zero, zero)
+        state = FilterState(qpos, grip, newest, second, zero, zero + 0.2, *[zero] * 4)
     first = state.first - np.expm1(-step / _FIRST) * (newest - state.first)
-    quick, slow, speed, position = (first[..., index] for index in range(len(_FIRST)))
+    quick, slow, speed, position, beyond = (first[..., index] for index in range(len(_FIRST)))
     sliding = np.tanh(speed / SLIDING_SPEED) ** 2
 
     away = slow - state.offset
@@ -88,6 +94,9 @@ def next_features(
     stuck = grip * limit + clip(away - external - grip * limit, MOST_FRICTION * limit + NEAR)
     stuck = np.where(rested < SETTLING + step, stuck, state.stuck)
 
+    slid = np.maximum(sliding, state.slid * np.exp(-step / UNWINDING))
+    doubt = LOAD_DOUBT * beyond + STOP_DOUBT * limit * slid * np.minimum(rested / SETTLING, 1)
+
     hidden, travel = stuck * (1 - sliding), abs(qpos - state.qpos) / step
     newest = np.stack([quick - offset - hidden, qvel, qpos, abs(qvel), travel, sliding], -1)
     second = state.second - np.expm1(-step / _TIMES) * (newest[..., _KINDS] - state.second)
@@ -99,9 +108,10 @@ def next_features(
         second[..., :FILTERS],
         np.concatenate([signed, means[..., :_SIGNED]], -1),
         np.concatenate([unsigned, means[..., _SIGNED:]], -1),
+        doubt,
     )
     return features, FilterState(
-        qpos, grip, first, second, offset, evidence, external, stuck, rested
+        qpos, grip, first, second, offset, evidence, external, stuck, rested, slid
     )
 
 

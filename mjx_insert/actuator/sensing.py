@@ -52,7 +52,8 @@ def first_sensor(
             return None
         force = 10 / np.sqrt(middle)  # well clear of what the noise would be taken for
     weights = first_sensor_weights(features.SIGNED, features.UNSIGNED, seed)
-    return Sensor(drive, noise, np.asarray(force, float), weights)
+    seen = np.quantile(np.concatenate([x.rigid.needed for x in parts]), [0.001, 0.999], 0)
+    return Sensor(drive, noise, np.asarray(force, float), weights, seen)
 
 
 def fit_sensor(

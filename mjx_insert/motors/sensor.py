@@ -30,6 +30,8 @@ class Sensor(NamedTuple):
     force: Float[Any, ""]
     """The usual size of a contact along each axis, in N."""
     weights: Weights
+    seen: Float[Any, "2 joints"]
+    """The lowest and the highest of the links' torques in the fit's logs."""
 
 
 class Features(NamedTuple):
@@ -40,6 +42,8 @@ class Features(NamedTuple):
     """These change their sign with the joint's direction."""
     unsigned: Float[Any, "*rows joints unsigned"]
     """The first says, from 0 to 1, whether it slides, and the second whether any joint does."""
+    doubt: Joints
+    """The error to expect of the drive, under a load that it has not `seen` or after a stop."""
 
 
 class Estimate(NamedTuple):
@@ -76,7 +80,7 @@ def estimate(
 ) -> Estimate:
     """By weighted least squares. The usual force is the prior, which a singular pose needs."""
     xp, weights = jacobian.__array_namespace__(), sensor.weights
-    (torques, signed, unsigned), gate = features, weights["gate"]
+    (torques, signed, unsigned, doubt), gate = features, weights["gate"]
     sliding, any_sliding = unsigned[..., 0], unsigned[..., 0, 1]
     odd, even = _odd_and_even(weights, signed, unsigned)
     torque = torques[..., 0] + sliding * (
@@ -86,7 +90,8 @@ def estimate(
     spread = (1 - sliding) * even[..., 1] + unsigned @ weights["spread"][1:] + weights["spread"][0]
 
     lever = jacobian * (sensor.force / sensor.noise)
-    weighted = lever / (xp.exp(2 * spread) + _LEAST_NOISE**2 * (lever**2).sum(-2))[..., None, :]
+    variance = xp.exp(2 * spread) + doubt**2 + _LEAST_NOISE**2 * (lever**2).sum(-2)
+    weighted = lever / variance[..., None, :]
     evidence = weighted @ torque[..., None]
     force = xp.linalg.solve(weighted @ lever.mT + np.eye(3), evidence)[..., 0]
     clarity, size = (force * evidence[..., 0]).sum(-1), (force**2).sum(-1)

@@ -48,7 +48,7 @@ DRIVE_PARTS = {
     "servo": ("damping", "feedforward", "limit"),
     "table": ("height", "stiffness"),
 }
-SENSOR_KEYS = ("drive", "noise", "force", "weights")
+SENSOR_KEYS = ("drive", "noise", "force", "weights", "seen")
 
 # A checkpoint names each array by its path in the training state. This is the stored name of each
 # field on such a path: the loop's, co-design's, the actuator model's, and then Optax's.
