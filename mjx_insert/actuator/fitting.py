@@ -3,36 +3,28 @@
 import dataclasses
 import hashlib
 import logging
-import os
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from mjx_insert.actuator import preparation, servos, starts
 from mjx_insert.actuator.dataset import Measured
+from mjx_insert.actuator.folder import identity, plan_of, train_into
 from mjx_insert.actuator.labels import LEAST_CONTACT, Labelling, label
-from mjx_insert.actuator.learning import BEST, best_row, learn
 from mjx_insert.actuator.logs import Log
-from mjx_insert.actuator.motion import make_replay
 from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.segments import Segment, usual_step
 from mjx_insert.actuator.tool import with_tool
 from mjx_insert.errors import InputError
 from mjx_insert.motors.drive import Drive
-from mjx_insert.motors.model import MODEL, ActuatorModel, load_model, to_bytes
+from mjx_insert.motors.model import ActuatorModel, load_model
 from mjx_insert.motors.network import SIZES
 from mjx_insert.optim.fitting import Progress
 from mjx_insert.physics.engines import Engine
-from mjx_insert.storage import formats
-from mjx_insert.storage.files import write_file
-from mjx_insert.storage.folders import claim, resumed_plan
 
 UPDATES, ADAPTING_UPDATES = 1200, 400
 TOOL_SEGMENTS = 4  # those with the most motion, in which a tool is looked for
-# Format 1 read none of these, so they are no part of a fingerprint.
-_LATER_CHANNELS = ("force_estimate", "current")
 
 _logger = logging.getLogger(__name__)
 
@@ -80,7 +72,9 @@ def fit(
     Raises:
         InputError: for a log, a robot or a folder that cannot be used, before any training.
     """
-    plan, version = _plan(out, seed, updates, UPDATES, resume, Labelling(contact_n, force_delay_ms))
+    plan, version = plan_of(
+        out, seed, updates, UPDATES, resume, Labelling(contact_n, force_delay_ms)
+    )
     if size not in SIZES:
         raise InputError(f"Unknown size {size!r}. Use one of: {', '.join(SIZES)}.")
     if step_ms is not None and not 0.5 <= step_ms <= 200:
@@ -105,7 +99,7 @@ def fit(
     if xml != bare:
         split = preparation.split_logs(given, held, xml, *kind)
     _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
-    plan |= _identity(split, xml, step, channels)
+    plan |= identity(split, xml, step, channels)
     split, drives, least = _labelled(
         split, plan, version, xml, step, source, unit, [] if servo else None
     )
@@ -121,7 +115,7 @@ def fit(
     )  # fmt: skip
     start = starts.first_start(blank, split, plan["seed"], version)
     preparation.check_logs(start.model, given + held)
-    return _train(start, split, out, plan | {"size": size}, resume, engine, on_progress)
+    return train_into(start, split, out, plan | {"size": size}, resume, engine, on_progress)
 
 
 def adapt(
@@ -144,7 +138,7 @@ def adapt(
     The arguments and the errors are those of `fit`. The baselines are fitted anew.
     """
     labelling = Labelling(contact_n, force_delay_ms)
-    plan, version = _plan(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
+    plan, version = plan_of(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
     model = model if isinstance(model, ActuatorModel) else load_model(model)
     given, held = (
         preparation.in_unit(x, model.effort_unit) for x in _read(logs, validation, columns, version)
@@ -153,26 +147,13 @@ def adapt(
     kind = model.robot, model.step, model.source
     split = preparation.split_logs(given, held, *kind, model.channels, model.set_points)
     preparation.check_signs(model, split.training + split.validation)
-    plan |= _identity(split, *kind[:2], model.channels, model.motor.drive[:7])
+    plan |= identity(split, *kind[:2], model.channels, model.motor.drive[:7])
     split, drives, least = _labelled(split, plan, version, *kind, model.effort_unit, model.flipped)
     # The heads read what the observer leaves unexplained, which a new one makes familiar again.
     start = starts.adapting_start(
         dataclasses.replace(model, observers=drives, contact_n=least), split, plan["seed"]
     )
-    return _train(start, split, out, plan | {"adapted": True}, resume, engine, on_progress)
-
-
-def _plan(
-    out: File, seed: int | None, updates: int | None, usual: int, resume: bool, given: Labelling
-) -> tuple[dict[str, Any], int]:
-    """The settings, and the version of the folder's format. One that resumes keeps its own."""
-    folder = Path(out).expanduser()
-    seed, updates = resumed_plan(folder, formats.FIT, resume, seed, updates)
-    stored = formats.FIT.read(folder) if resume and formats.FIT.exists(folder) else {}
-    labelling = {k: stored.get(k) if x is None else x for k, x in given.checked()._asdict().items()}
-    return {"seed": seed, "updates": updates or usual} | labelling, stored.get(
-        "format", formats.FIT.version
-    )
+    return train_into(start, split, out, plan | {"adapted": True}, resume, engine, on_progress)
 
 
 def _tool_segments(parts: list[Measured], channels: list[str], version: int) -> list[Segment]:
@@ -237,49 +218,3 @@ def _read(
             )
         seen[digest] = log.name
     return given, held
-
-
-def _identity(
-    split: Split, robot: str, step: float, channels: list[str], adapted: Any = ()
-) -> dict[str, Any]:
-    """The settings that say what is being fitted. `adapted` is any drive that it begins with."""
-    digest = hashlib.sha256(repr((robot, step, channels)).encode())
-    for part in (*split.training, *split.validation):
-        columns = [x for name, x in part.segment.channels.items() if name not in _LATER_CHANNELS]
-        digest.update(np.hstack(columns, dtype=np.float32).tobytes())
-    digest.update(np.array(adapted, np.float32).tobytes())
-    names = [list(dict.fromkeys(Path(x.segment.name).name for x in side)) for side in split]
-    return {"training": names[0], "validation": names[1], "fingerprint": digest.hexdigest()}
-
-
-def _train(
-    start: starts.Start,
-    split: Split,
-    out: str | os.PathLike[str],
-    settings: dict[str, Any],
-    resume: bool,
-    engine: Engine,
-    on_progress: Progress | None,
-) -> ActuatorModel:
-    make_replay(start.model, engine)  # refuses an engine before there is a folder
-    folder = Path(out).expanduser()
-    with claim(folder, formats.FIT, resume, settings, subject="a log or the robot"):
-        if not (folder / MODEL).exists():
-            plan = settings["seed"], settings["updates"], engine, on_progress
-            model = learn(start, split, folder, *plan)
-            write_file(folder / MODEL, to_bytes(model))
-            (folder / BEST).unlink()
-    return load_model(folder)
-
-
-def summary(folder: File) -> dict[str, Any]:
-    """What a finished fit was given, which update it kept, and how that did in validation."""
-    path = Path(folder).expanduser()
-    best, model = best_row(formats.VALIDATION.read(path)["rows"]), load_model(path)
-    return formats.FIT.read(path) | {
-        "heads": ["torque", *model.senses],
-        "flipped_joints": model.flipped,
-        "update": best["update"],
-        "pose_error_deg": best["pose"],
-        "baseline_pose_error_deg": best["baseline_pose"],
-    }

@@ -167,7 +167,7 @@ def _begin(draws: bool = False) -> Any:
 
 
 def _finish(out: Path, json: bool) -> bool:
-    from mjx_insert.actuator.fitting import summary
+    from mjx_insert.actuator.folder import summary
 
     display.result(summary(out), json, display.print_fit)
     command = f"mjx-insert actuator evaluate {display.quote(out)} LOG..."
