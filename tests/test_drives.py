@@ -200,6 +200,8 @@ def test_a_cell_refuses_a_model_of_the_other_interface(cell, position):
         changed(position[1], robot={"actuator": str(STORED / "ur5e_torque.npz")})
     with pytest.raises(InputError, match="a fitted actuator, which sets that"):
         sweeps._check_applies(position[2], "lag_ms")
+    # A report sweeps each of these.
+    assert ["lag_ms" in sweeps.quantities_of(each) for each in position[1:]] == [True, False]
 
 
 def test_a_cell_is_warned_of_the_keys_that_its_fitted_servo_replaces(position, caplog):

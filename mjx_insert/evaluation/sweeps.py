@@ -108,7 +108,8 @@ def _document(name: str, trained: list[float], points: list[dict[str, Any]]) -> 
 
 def quantities_of(cell: Cell) -> list[str]:
     """What a cell was trained with some of."""
-    return [name for name in _SCALES if np.any(getattr(_table(cell, name), name, 0))]
+    given = (name for name in _SCALES if np.any(getattr(_table(cell, name), name, 0)))
+    return [name for name in given if not _lack(cell, name)]
 
 
 def keep_sweep(folder: Path, document: Sweep) -> Path | None:
@@ -141,6 +142,12 @@ def _known(name: str) -> str:
 
 
 def _check_applies(cell: Cell, name: str) -> None:
+    if reason := _lack(cell, name):
+        raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
+
+
+def _lack(cell: Cell, name: str) -> Any:
+    """Why a quantity has no effect in this cell, if it has none."""
     lacks = {
         **dict.fromkeys((LAG, "bandwidth_hz"), cell.robot.interface != "position" and "no servo"),
         **dict.fromkeys(("dropout", "rate_hz"), not cell.camera and "no [camera]"),
@@ -153,8 +160,7 @@ def _check_applies(cell: Cell, name: str) -> None:
     elif model:
         timing = [] if model.set_points else [DELAY, LAG, "delay_steps"]
         lacks |= dict.fromkeys(["bandwidth_hz", *timing], "a fitted actuator, which sets that")
-    if reason := lacks.get(name):
-        raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
+    return lacks.get(name)
 
 
 def _table(cell: Cell, name: str) -> Any:
