@@ -117,7 +117,7 @@ def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine):
 
 def _none(disturbances):
     factors = dict.fromkeys(("gain", "armature", "stiffness"), np.ones(6))
-    return type(disturbances)(*(0 * each for each in disturbances))._replace(**factors)
+    return jax.tree.map(lambda each: 0 * each, disturbances)._replace(**factors)
 
 
 def test_idle_steps_give_the_shorter_episode(line):
