@@ -18,8 +18,13 @@ UR5_COLUMNS = Path(__file__).with_name("ur5_kufieta.toml")
 # The force sensor's training does not depend on it, and these jobs publish no pose error.
 FEW_UPDATES = 20
 
-SO101_TRAINING = ("backlash_detection", "boundary_exploration", "chirp_sweep")
-SO101_TRAINING += ("prbs_excitation", "single_joint_elbow")
+SO101_TRAINING = (
+    "backlash_detection",
+    "boundary_exploration",
+    "chirp_sweep",
+    "prbs_excitation",
+    "single_joint_elbow",
+)
 SO101_VALIDATION = ("hold_under_gravity", "workspace_sweep")
 SO101_TEST = ("random_waypoints", "pick_place")
 
@@ -53,7 +58,7 @@ def _force(store: Logs, name: str, training: tuple[str, ...], test: str) -> Resu
     logs = store.files("ur5_kufieta", training)
     fitted(store, name, logs, "ur5", columns=UR5_COLUMNS, updates=FEW_UPDATES)
     model = actuator.load_model(store.out / name)
-    log = actuator.read_log(*store.files("ur5_kufieta", (test,)), UR5_COLUMNS)
+    log = actuator.read_log(store.files("ur5_kufieta", (test,))[0], UR5_COLUMNS)
     parts, predictor = scoring.measure_logs(model, [log]), scoring.make_predictor(model)
     forces = baseline_forces(model, parts)
     forces["model"], labels = (
