@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 from actuators import hidden, recordings
+from actuators.recordings import as_log
 from actuators.servos import RIGS, STEP
 from conftest import ROOT, SHARED, changed, cli, store_cell
 from sklearn.metrics import roc_auc_score
@@ -29,10 +30,6 @@ from mjx_insert.plant.disturbances import sample_disturbances
 from mjx_insert.storage import runs
 
 FIXTURES = ROOT / "tests" / "fixtures" / "actuator_format_1"
-
-
-def as_log(name, step, channels):
-    return actuator.Log(name, step * np.arange(len(channels["position"])), channels)
 
 
 @pytest.fixture(scope="module")

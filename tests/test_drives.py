@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 from actuators import geared, hidden
+from actuators.recordings import as_log
 from conftest import FIXTURES, SHARED, changed
 from scipy.signal import lsim
 
@@ -37,10 +38,6 @@ STORED = FIXTURES / "actuator_format_2"
 STEP, INERTIA, ONE = 0.01, 0.5, np.ones(1)
 PLAIN = Friction(0 * ONE, ONE, 0.1 * ONE, 1e-6 * ONE, 0 * ONE, 20 * ONE)
 ROTOR = drives.Drive(ONE, 0 * ONE, 2 * ONE, 0 * ONE, 0 * ONE, 0 * ONE, 0 * ONE, PLAIN)
-
-
-def as_log(name, step, channels, **kind):
-    return actuator.Log(name, step * np.arange(len(channels["position"])), channels, **kind)
 
 
 def move(drive, signals, source="effort", **channels):

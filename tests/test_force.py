@@ -20,8 +20,7 @@ FRAMES = 1000
 
 
 def as_log(channels):
-    time = geared.STEP * np.arange(len(channels["position"]))
-    return actuator.Log("log", time, channels, effort_unit="A")
+    return recordings.as_log("log", geared.STEP, channels, effort_unit="A")
 
 
 @pytest.fixture(scope="module")

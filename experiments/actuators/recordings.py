@@ -2,11 +2,13 @@
 
 import zlib
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
 
 from actuators.servos import DRAG, RIGS, STEP, Rig, Servos
+from mjx_insert.actuator import Log
 
 FRAMES, SETTLING = 625, 30
 SPAN = 0.6  # rad around home, within which the goals wander
@@ -77,6 +79,11 @@ def ease(share: np.ndarray) -> np.ndarray:
     """From 0 to 1 with the least jerk, and level outside."""
     share = np.clip(share, 0, 1)
     return share**3 * (10 - 15 * share + 6 * share**2)
+
+
+def as_log(name: str, step: float, channels: dict[str, np.ndarray], **kind: Any) -> Log:
+    """Evenly spaced channels as a log. `kind` has any other fields of that."""
+    return Log(name, step * np.arange(len(channels["position"])), channels, **kind)
 
 
 def write_log(file: Path, step: float, channels: dict[str, np.ndarray]) -> None:

@@ -143,7 +143,9 @@ def position_insertion(store: Store, method: str) -> Result:
     del tables["robot"]["viscous_friction_nm_s_rad"]
     if method == "fitted_servo":
         logs = [
-            _log(seed, true.control_step, hidden.record_targets(true, HIDDEN_FRAMES, seed))
+            recordings.as_log(
+                f"log {seed}", true.control_step, hidden.record_targets(true, HIDDEN_FRAMES, seed)
+            )
             for seed in range(HIDDEN_LOGS)
         ]
         fitted(store, "servo-hidden", logs, "conveyor", commands=True)
@@ -161,12 +163,6 @@ def _means(figures: Any) -> Result:
     }
 
 
-def _log(seed: int, step: float, channels: dict[str, np.ndarray], **kind: Any) -> actuator.Log:
-    return actuator.Log(
-        f"log {seed}", step * np.arange(len(channels["position"])), channels, **kind
-    )
-
-
 @stored
 def loads(store: Store) -> Result:
     """Fits the geared UR10e with no payload at 25 to 40 degrees, and tests it outside that."""
@@ -175,7 +171,7 @@ def loads(store: Store) -> Result:
         made = (geared.record(1500, *x) for x in np.broadcast(seeds, payload, celsius))
         free = {"force": np.zeros((1500, 3))}
         return [
-            _log(seed, geared.STEP, x | free, effort_unit="A")
+            recordings.as_log(f"log {seed}", geared.STEP, x | free, effort_unit="A")
             for seed, x in zip(seeds, made, strict=True)
         ]
 

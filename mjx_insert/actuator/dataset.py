@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mjx_insert.actuator.logs import FORCES
 from mjx_insert.actuator.observers import segment_residuals
@@ -111,12 +111,22 @@ def column(parts: list[Measured], name: str) -> np.ndarray:
     return np.concatenate(columns, dtype=np.float32)
 
 
+def in_contact(parts: list[Measured]) -> Bool[np.ndarray, " frames"]:
+    """The frames with a labelled contact. A segment with no labels has none."""
+    return column(parts, "contact")[:, 0] > 0
+
+
+def labelled_or_all(parts: list[Measured]) -> list[Measured]:
+    """The segments with force labels. If none has any, all are taken for free motion."""
+    return [part for part in parts if "force" in part.segment.channels] or parts
+
+
 def spread_evenly(parts: list[Measured], frames: int) -> list[Measured]:
     """About that many frames at most, in pieces from all over. Contacts get up to half of them."""
     if sum(len(part.inputs) for part in parts) <= frames:
         return parts
     pieces = [x.cut(i, i + PIECE) for x in parts for i in range(0, len(x.inputs) - 1, PIECE)]
-    pushed = [bool((column([each], "contact") > 0).any()) for each in pieces]
+    pushed = [bool(in_contact([each]).any()) for each in pieces]
     groups = [
         [x for x, each in zip(pieces, pushed, strict=True) if each is kind] for kind in set(pushed)
     ]

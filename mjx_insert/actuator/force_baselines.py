@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from mjx_insert.actuator import observers
-from mjx_insert.actuator.dataset import Measured, column, spread_evenly
+from mjx_insert.actuator.dataset import Measured, column, in_contact, labelled_or_all, spread_evenly
 from mjx_insert.actuator.observers import FALSE_CONTACTS, Forces
 from mjx_insert.motors.model import ActuatorModel
 
@@ -28,12 +28,11 @@ def tune_baselines(model: ActuatorModel, parts: list[Measured]) -> ActuatorModel
 
     With no contacts to tune on, each gets the threshold that suits the model's false contacts.
     """
-    parts = spread_evenly([x for x in parts if "force" in x.segment.channels] or parts, FRAMES)
-    every, tuning = parts, {}
+    every, tuning = spread_evenly(labelled_or_all(parts), FRAMES), {}
     for name in RATES:
         if not (parts := [x for x in every if name in _available([x])]):
             continue
-        labels, pushed = column(parts, "force"), (column(parts, "contact") > 0).any()
+        labels, pushed = column(parts, "force"), in_contact(parts).any()
         tries = []
         rates = (
             RATES[name] if pushed else [min(RATES[name], key=lambda x: abs(x - 20 * model.step))]

@@ -12,10 +12,9 @@ import jax
 import numpy as np
 
 from mjx_insert.actuator import drives, force_baselines, observers, scoring
-from mjx_insert.actuator.dataset import Dataset, column, join
+from mjx_insert.actuator.dataset import Dataset, column, in_contact, join
 from mjx_insert.actuator.motion import Replay, make_replay
 from mjx_insert.actuator.objective import Changes, Conditions, changed, objective, sensing_losses
-from mjx_insert.actuator.observers import FALSE_CONTACTS
 from mjx_insert.actuator.preparation import WINDOW, Split
 from mjx_insert.actuator.scoring import LONG_WINDOW, Predictor, classical, pose_error
 from mjx_insert.actuator.sensing import fit_sensor
@@ -23,7 +22,7 @@ from mjx_insert.actuator.starts import Start
 from mjx_insert.actuator.uncertainty import uncertainty
 from mjx_insert.motors.drive import Drive, Motor, input_names
 from mjx_insert.motors.model import ActuatorModel, load_model, to_bytes
-from mjx_insert.motors.network import LOGIT, SIZES
+from mjx_insert.motors.network import SIZES
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import ADAM, MUON, Block, Plan, TrainState, make_block
 from mjx_insert.physics.engines import Engine
@@ -125,10 +124,10 @@ def _with_sensor(
     senses = list(dict.fromkeys(["force", *model.senses]))
     other = dataclasses.replace(model, senses=senses, sensor=start.sensor)
     both = split.training + split.validation
-    if not start.adapting or (column(both, "contact") > 0).any():
+    if not start.adapting or in_contact(both).any():
         sensor = fit_sensor(other, both, out / "sensor", seed, on_progress)
         other = dataclasses.replace(other, sensor=sensor)
-    if "force" not in start.taught or not (column(split.validation, "contact") > 0).any():
+    if "force" not in start.taught or not in_contact(split.validation).any():
         return other
 
     def error(each: ActuatorModel) -> float:
@@ -145,12 +144,11 @@ def _network_rate(model: ActuatorModel) -> float:
 
 
 def _calibrate_gate(model: ActuatorModel, predictor: Predictor, frames: Dataset) -> ActuatorModel:
-    """Lowers the gate until it reports no more than `FALSE_CONTACTS` of these free frames."""
+    """Lowers the gate until it reports few enough of these free frames."""
     free = np.asarray(frames.labels.get("contact", np.nan)) == 0
     if model.motor.weights is not None and free.any():
         logits = predictor.sensed(model.motor, frames).contact_logit[free]
-        excess = max(np.quantile(logits, 1 - FALSE_CONTACTS), 0)
-        model.motor.weights["force"]["last"]["bias"][3] -= excess / LOGIT
+        model.motor.weights["force"]["last"]["bias"][3] -= observers.gate_excess(logits)
     return model
 
 

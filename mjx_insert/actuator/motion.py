@@ -95,8 +95,8 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
                 felt = compiled(load)(*state)
             outside = support(drive.table, qpos) if drive.table else 0.0
             inputs = raw_inputs(model.source, now, qpos, qvel, felt + outside)
-            read = motor.weights and read_frames(motor, model.heads, past, inputs)
-            torque, past = joint_torque(motor, model.step, past, inputs, now, qpos, read or None)
+            read = read_frames(motor, model.heads, past, inputs) if motor.weights else None
+            torque, past = joint_torque(motor, model.step, past, inputs, now, qpos, read)
             excess = qvel - jnp.clip(qvel, -top_speed, top_speed)
             brake = (motor.scales.inertia + drive.armature) * excess / model.step
             return torque + outside - brake, past

@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 from mjx_insert.actuator.rigid import Rigid, direction, unexplained
 from mjx_insert.motors.drive import Drive, Scales
-from mjx_insert.motors.network import Residuals
+from mjx_insert.motors.network import LOGIT, Residuals
 
 FALSE_CONTACTS = 0.01  # the share of a fit's free frames in which it may report a contact
 # What is averaged, and the weight of the newest frame in each of its running means. The slow ones
@@ -80,6 +80,11 @@ def observed_force(
     """A baseline's force in N, before its threshold."""
     torque = running_mean(unexplained(drive, rigid, signal) / scales.torque, rate)
     return scales.force * np.matvec(leverage_of(scales, rigid.jacobian).to_force, torque)
+
+
+def gate_excess(free_logits: np.ndarray) -> float:
+    """What to take from a gate's output, so that at most `FALSE_CONTACTS` of these open it."""
+    return max(np.quantile(free_logits, 1 - FALSE_CONTACTS), 0) / LOGIT
 
 
 def above(forces: Forces, threshold: float) -> Forces:

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjx_insert.actuator.logs import Log
+from mjx_insert.actuator.logs import FORCES, Log
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
@@ -32,7 +32,6 @@ _PENDULUM = """<mujoco model="pendulum"><worldbody><body>
   <inertial pos="0 0 -{1}" mass="{0}" diaginertia="1e-9 1e-9 1e-9"/>
   <site name="flange" pos="0 0 -{1}"/>
 </body></worldbody></mujoco>"""
-_FORCES = ("force", "force_estimate")  # the channels that do not have a column for each joint
 
 _logger = logging.getLogger(__name__)
 
@@ -115,7 +114,7 @@ def _arm_columns(log: Log, layouts: dict[int, np.ndarray]) -> Log:
             "recorded, or choose the joints with a column map."
         )
     kept = layouts[count]
-    channels = {name: x if name in _FORCES else x[:, kept] for name, x in log.channels.items()}
+    channels = {name: x if name in FORCES else x[:, kept] for name, x in log.channels.items()}
     return dataclasses.replace(log, channels=channels, has_gripper=False)
 
 

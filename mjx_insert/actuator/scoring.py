@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.stats import rankdata
 
 from mjx_insert.actuator import observers, preparation
-from mjx_insert.actuator.dataset import Dataset, Measured, column, join, measure
+from mjx_insert.actuator.dataset import Dataset, Measured, column, in_contact, join, measure
 from mjx_insert.actuator.force_baselines import baseline_forces
 from mjx_insert.actuator.labels import Labelled, Labelling, label
 from mjx_insert.actuator.logs import Log
@@ -210,7 +210,7 @@ def _force_figures(
     model: ActuatorModel, predictor: Predictor, labelled: Labelled
 ) -> dict[str, Any]:
     parts = [part for part in labelled.parts if "force" in part.segment.channels]
-    labels, pushed = column(parts, "force"), column(parts, "contact")[:, 0] > 0
+    labels, pushed = column(parts, "force"), in_contact(parts)
     forces, (force, logit) = baseline_forces(model, parts), sensed_force(model, predictor, parts)
 
     def share(flags: np.ndarray, among: np.ndarray) -> float | None:

@@ -10,11 +10,11 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mjx_insert.actuator import features
-from mjx_insert.actuator.dataset import Measured, column, spread_evenly
-from mjx_insert.actuator.observers import FALSE_CONTACTS, Forces
+from mjx_insert.actuator.dataset import Measured, column, in_contact, labelled_or_all, spread_evenly
+from mjx_insert.actuator.observers import Forces, gate_excess
 from mjx_insert.motors.drive import Drive
 from mjx_insert.motors.model import ActuatorModel
-from mjx_insert.motors.network import LOGIT, Weights, sigmoid
+from mjx_insert.motors.network import Weights, sigmoid
 from mjx_insert.motors.sensor import Features, Sensor, estimate, first_sensor_weights
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import Plan, make_block
@@ -43,7 +43,7 @@ def first_sensor(
     drive: Drive, noise: np.ndarray, parts: list[Measured], seed: int
 ) -> Sensor | None:
     """None if the logs have no contacts, and the joints cannot feel a force along every axis."""
-    if (contacts := column(parts, "contact")[:, 0] > 0).any():
+    if (contacts := in_contact(parts)).any():
         force = np.sqrt(np.nanmean(column(parts, "force")[contacts] ** 2))
     else:
         levers = np.concatenate([part.rigid.jacobian[::10] for part in parts]) / noise
@@ -65,13 +65,13 @@ def fit_sensor(
     """
     sensor = model.sensor
     assert sensor is not None
-    parts = spread_evenly([x for x in parts if "force" in x.segment.channels] or parts, FRAMES)
+    parts = spread_evenly(labelled_or_all(parts), FRAMES)
     # How a joint at rest answers a push can only be guessed, so measurements replace the guess.
-    at_rest = not any((_pushed(x) & ~_moving(x)).sum() * model.step > 1 for x in parts)
+    at_rest = not any((in_contact([x]) & ~_moving(x)).sum() * model.step > 1 for x in parts)
     random = np.random.default_rng(seed)
     made = [_examples(model, sensor, part, at_rest, random) for part in parts]
     examples = jax.tree.map(lambda *rows: np.concatenate(rows, dtype=np.float32), *made)
-    measured = np.repeat([_pushed(x).any() for x in parts], [len(x.force) for x in made])
+    measured = np.repeat([in_contact([x]).any() for x in parts], [len(x.force) for x in made])
     first, second = (np.flatnonzero(x if x.any() else ~x) for x in (measured, ~measured))
     conditions = jax.device_put(_Conditions(sensor, examples, (first, second)))
     plan, labels = Plan(seed, UPDATES, RATE, (conditions,)), {"method": "sensor", "unit": "N"}
@@ -83,7 +83,7 @@ def fit_sensor(
     if len(free):
         quiet = jax.tree.map(lambda rows: rows[free[:: 1 + len(free) // FRAMES]], examples)
         logits = estimate(sensor, quiet.features, quiet.jacobian).contact_logit
-        sensor.weights["gate"][3] -= max(np.quantile(logits, 1 - FALSE_CONTACTS), 0) / LOGIT
+        sensor.weights["gate"][3] -= gate_excess(logits)
     return sensor
 
 
@@ -107,7 +107,7 @@ def _examples(
     """Copies of a segment. Made-up pushes go into one that has none, `at_rest` too if so told."""
     jacobian, drive = part.rigid.jacobian, sensor.drive
     pushes = np.stack([_pushes(random, len(jacobian), model.step) for _ in range(COPIES)], 1)
-    pushes *= sensor.force * (~_pushed(part).any() & (at_rest | _moving(part)))[:, None, None]
+    pushes *= sensor.force * (~in_contact([part]).any() & (at_rest | _moving(part)))[:, None, None]
     friction, gain, bias = VARIATION * random.normal(size=(3, COPIES, len(sensor.noise)))
     drive = drive._replace(
         coulomb=drive.coulomb * (1 + friction),
@@ -134,10 +134,6 @@ def _pushes(random: np.random.Generator, frames: int, step: float) -> Forces:
         )
         start += length + random.uniform(0.25, 4)
     return forces
-
-
-def _pushed(part: Measured) -> np.ndarray:
-    return column([part], "contact")[:, 0] > 0
 
 
 def _moving(part: Measured) -> np.ndarray:

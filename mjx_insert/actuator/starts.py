@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert.actuator import observers, servos
-from mjx_insert.actuator.dataset import Measured, column
+from mjx_insert.actuator.dataset import Measured, column, in_contact
 from mjx_insert.actuator.preparation import Split, check_signs
 from mjx_insert.actuator.refinement import refine
 from mjx_insert.actuator.rigid import Mechanics, unexplained
@@ -102,7 +102,7 @@ def _guesses(model: ActuatorModel, split: Split, seed: int) -> tuple[list[Drive]
 
 def _teachable(parts: list[Measured], sensor: Sensor | None, otherwise: str) -> list[str]:
     """A head needs examples of what it is to tell apart, and many to improve on a `sensor`."""
-    healthy, pushed = column(parts, "healthy"), column(parts, "contact")[:, 0] > 0
+    healthy, pushed = column(parts, "healthy"), in_contact(parts)
     # Noise makes a label cross its threshold many times, so a contact must last.
     lasting = np.convolve(pushed, np.ones(20), "same") == 20
     contacts = np.count_nonzero(np.diff(lasting, prepend=False) & lasting)
@@ -125,7 +125,7 @@ def _scales(
     spread = np.maximum(inputs.std(0, float), np.maximum(least, 0.1 * abs(center)))
     typical = abs(drive.gain) * spread[:, 0]
     spread[:, 3] = np.maximum(spread[:, 3], typical)
-    force, touching = column(parts, "force"), column(parts, "contact")[:, 0] > 0
+    force, touching = column(parts, "force"), in_contact(parts)
     if drive.timing:  # what a lag leaves unexplained is no measure of the network's work
         torque = 0.3 * drive.coulomb + 0.02 * np.concatenate([x.rigid.needed for x in parts]).std(0)
     else:

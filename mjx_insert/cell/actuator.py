@@ -59,7 +59,7 @@ def _check(model: ActuatorModel, cell: Cell) -> None:
     source, what = ("goal", "joint targets") if interface == "position" else ("command", "torques")
     if model.source == source and "stiffness" in model.channels:
         raise CellError("it reads a servo's stiffness, which a cell lacks. Fit it without that.")
-    if model.source == "effort" or model.channels != [source]:
+    if model.channels != [source]:
         columns = "goal0... or RTDE's target_q" if source == "goal" else "cmd0..."
         raise CellError(
             f"it reads a recorded {' and '.join(model.channels)}, so it cannot simulate the {what} "
