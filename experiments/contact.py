@@ -50,7 +50,7 @@ def in_training(task: InsertionTask, qpos: np.ndarray, qvel: np.ndarray) -> Outc
     """The peak force and the last joint speeds, for a batch of starts."""
     workcell, timestep = task.workcell, task.workcell.control_step / task.substeps
     still = Episode(workcell.home, workcell.socket.position, np.zeros(3))
-    forces = make_forces(workcell, task.wall, timestep, still, sample_disturbances(workcell, 0, 0))
+    forces = make_forces(workcell, timestep, still, sample_disturbances(workcell, 0, 0))
 
     def coast(qpos: jax.Array, qvel: jax.Array) -> mjx_insert.Trajectory:
         return mjx_insert.rollout(
@@ -95,4 +95,4 @@ if __name__ == "__main__":
     print("| Strike | Peak force (N) | In C MuJoCo | Change of velocity (mm/s) | In C MuJoCo |")
     print("|---" * 5 + "|")
     for name, row in compare().items():
-        print(f"| {name} |", *(f"{value:.0f} |" for value in row))
+        print(f"| {name} |", *(f"{value:.3g} |" for value in row))

@@ -9,7 +9,6 @@ import pytest
 from conftest import ROOT
 
 import mjx_insert
-from mjx_insert.cell.socket import wall_profile
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.contacts import MAX_DEPTH, find_contacts
@@ -26,9 +25,37 @@ def on_a_floor(depth, velocity, applied):
     return contact_forces(LAW, contacts, np.eye(3) / 2, applied, 0.002)[0]
 
 
-def test_a_resting_point_gets_its_load_back_and_the_spring():
-    force = on_a_floor(jnp.array(3e-4), jnp.zeros(3), jnp.array([0, 0, -10.0]))
-    np.testing.assert_allclose(force, [0, 0, 10 + 2 * 3e-4 / 0.004**2], rtol=1e-5)
+def test_a_point_at_its_resting_depth_gets_its_load_back():
+    depth = (1 / 0.98 - 1) * 10 / 2 * 0.004**2  # where MuJoCo's regulariser balances its spring
+    force = on_a_floor(jnp.array(depth), jnp.zeros(3), jnp.array([0, 0, -10.0]))
+    np.testing.assert_allclose(force, [0, 0, 10], rtol=1e-4, atol=1e-6)
+
+
+def test_a_blow_ends_with_the_rebound_of_a_critically_damped_spring():
+    def step(state, _):
+        depth, speed = state
+        contacts = Contacts(depth[None], up, speed * up, jnp.eye(3)[None])
+        speed += short * contact_forces(LAW, contacts, np.eye(3), jnp.zeros(3), short)[0][2]
+        return (depth - short * speed, speed), None
+
+    up, short = jnp.eye(3)[2:], 2e-5
+    (depth, speed), _ = jax.lax.scan(step, (jnp.array(1e-7), jnp.array(-0.1)), length=2000)
+    assert depth < 0
+    assert speed == pytest.approx(0.1 * np.exp(-2), rel=0.05)
+
+
+def test_the_derivative_stays_bounded_through_a_second_of_sliding():
+    def height(start):
+        def step(state, _):
+            depth, velocity = state
+            velocity += 0.002 * (on_a_floor(depth, velocity, push) + push) / 2
+            return (depth - 0.002 * velocity[2], velocity), None
+
+        push = jnp.array([6.0, 0, -20])
+        return jax.lax.scan(step, (start, jnp.array([0.1, 0, 0])), length=500)[0][0]
+
+    assert abs(height(0.0)) < 1e-4
+    assert abs(jax.grad(height)(0.0)) < 0.01  # the floor forgets where the point began
 
 
 def test_a_force_never_pulls_leaves_its_cone_helps_a_slip_or_acts_from_afar():
@@ -37,7 +64,8 @@ def test_a_force_never_pulls_leaves_its_cone_helps_a_slip_or_acts_from_afar():
     force = jax.vmap(on_a_floor)(depth, velocity, random.normal(0, 20, (500, 3)))
     assert (force[:, 2] > 1).sum() > 100
     assert (np.hypot(*force.T[:2]) <= 0.3 * force[:, 2] + 1e-4).all()
-    assert ((force * velocity)[:, :2].sum(1) <= 0).all()
+    unloaded = jax.vmap(on_a_floor)(depth, velocity, 0 * velocity)  # friction also holds a load
+    assert ((unloaded * velocity)[:, :2].sum(1) <= 0).all()
     assert not force[depth < -1e-3].any()
 
 
@@ -54,24 +82,23 @@ def test_dry_friction_opposes_motion_at_its_limit_and_holds_a_small_load():
         ((6, 0, 29.9), 0.1, (0, 0, 1)),
         ((0, 0, -1.1), 0.1, (0, 0, 1)),
         ((0, 0, 10), -0.25, None),
+        ((12, 0, 40), -3, None),  # above the top face, where the bore's edge cannot reach
         ((80, 0, 29), -1000 * MAX_DEPTH, None),
     ],
 )
 def test_the_deepest_point_of_an_upright_bottle(offset_mm, depth_mm, normal):
     workcell, still = make_workcell(mjx_insert.load_cell("tight")), jnp.zeros(3)
     tip = Tip(jnp.array(offset_mm) / 1000, jnp.array([0.0, 0, -1]), still, still)
-    contacts = find_contacts(
-        workcell, jnp.eye(4)[None], tip, still, still, wall_profile(workcell.socket)
-    )
+    contacts = find_contacts(workcell, jnp.eye(4)[None], tip, still, still)
     assert 1000 * contacts.depth.max() == pytest.approx(depth_mm, abs=0.01)
     if normal:
         np.testing.assert_allclose(contacts.normal[contacts.depth.argmax()], normal, atol=0.01)
 
 
-def test_strikes_give_about_the_forces_of_c_mujoco():
+def test_strikes_give_the_forces_and_the_rebounds_of_c_mujoco():
     rows = np.array(list(runpy.run_path(ROOT / "experiments" / "contact.py")["compare"]().values()))
     assert rows[:, 1].max() > 20 * rows[:, 1].min()
-    assert abs(np.log(rows[:, 0] / rows[:, 1])).max() < np.log(2)
+    np.testing.assert_allclose(rows[:, ::2], rows[:, 1::2], rtol=0.25)
 
 
 def test_training_with_contact_learns_to_feel_for_the_bore(tmp_path):

@@ -1,5 +1,8 @@
-"""Where the bottle touches the socket. Both are round, so three points of contact are enough."""
+"""Where the bottle touches the socket. Both are round, so a few points are enough."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -11,18 +14,12 @@ from mjx_insert.geometry.kinematics import Frames, Tip
 from mjx_insert.physics.contact import ContactLaw, Contacts
 
 LAW = ContactLaw(CONTACT_TIME, FRICTION)
-# With MuJoCo's own damping, gradients explode or lead away from the bore. So the arm moves under a
-# law with less damping, and the loss is charged for the force that the full damping would give.
-MOVING_LAW = LAW._replace(damping=0.2)
 SOFTEST, STIFFENING = 0.01, (0.15, 0.5)  # a share of the force, and of the updates
 # An untrained arm passes through the socket. Contact that deep would only throw it off, so it is
 # ignored, and the `socket` loss term deals with it.
 MAX_DEPTH = 0.003  # m
-# Corners are rounded over this much depth. At a sharp one the force would jump, and a gradient
-# cannot see that getting past it sooner is a gain.
-ROUNDING = 0.0004  # m
-# A corner of less than 45 degrees is rounded less. These are chords between the faces' normals.
-_SHARP, _LEAST_TURN = 2 * np.sin(np.pi / 8), 0.01
+# The rim lies along the wall over an arc. On one point alone, a hard blow would make it swirl.
+FLANK = np.radians(25)
 _UP = np.array([0.0, 0.0, 1.0])
 
 Touch = tuple[Float[Array, ""], Float[Array, "3"], Float[Array, "3"]]
@@ -38,17 +35,18 @@ def stiffness_at(progress: Float[ArrayLike, ""]) -> Float[Array, ""]:
 
 
 def find_contacts(
-    workcell: Workcell, frames: Frames, tip: Tip, seat: Array, seat_velocity: Array, wall: Wall
+    workcell: Workcell, frames: Frames, tip: Tip, seat: Array, seat_velocity: Array
 ) -> Contacts:
     """The bottle's rim on the wall, its side on the bore's upper edge, and its rim on the floor.
 
-    `wall` must have as many corners as the cell's own.
+    Two more points of the rim flank the first.
     """
-    offset = tip.position - seat
+    offset, wall = tip.position - seat, wall_profile(workcell.socket)
     found = (
         _rim_on_wall(workcell, wall, offset, tip.axis),
         _side_on_edge(workcell, wall, offset, tip.axis),
         _rim_on_floor(workcell, offset, tip.axis),
+        *(_rim_on_wall(workcell, wall, offset, tip.axis, turn) for turn in (-FLANK, FLANK)),
     )
     depth, normal, lever = map(jnp.stack, zip(*found, strict=True))
     return Contacts(
@@ -64,36 +62,32 @@ def point_jacobian(frames: Frames, points: Float[Array, "*n 3"]) -> Float[Array,
     return jnp.cross(frames[:, :3, 2], points[..., None, :] - frames[:, :3, 3])
 
 
-def _rim_on_wall(workcell: Workcell, wall: Wall, offset: Array, axis: Array) -> Touch:
-    """The wall's section is convex, so the way out is through the face of least depth."""
-    radius, xp = workcell.bottle.radius, wall.__array_namespace__()
-    present = np.flatnonzero(np.diff(wall_profile(workcell.socket)[:-1], axis=0).any(1))
+def _rim_on_wall(
+    workcell: Workcell, wall: Wall, offset: Array, axis: Array, turn: float = 0.0
+) -> Touch:
+    """The point of the rim `turn` radians from its deepest.
+
+    The wall's section is convex, so the way out is through the face of least depth.
+    """
+    radius, present = workcell.bottle.radius, np.flatnonzero(np.diff(wall[:-1], axis=0).any(1))
     edges = wall[present + 1] - wall[present]
-    slants = edges[:, ::-1] / xp.sqrt((edges**2).sum(1, keepdims=True))
+    slants = edges[:, ::-1] / np.linalg.norm(edges, axis=1, keepdims=True)
     faces = []
     for start, (inward, up) in zip(wall[present], slants, strict=True):
         # The rim is deepest on the side to which it is off centre, or on which it hangs low.
-        side = _unit(inward * offset[:2] - up * radius * axis[:2])
+        x, y = _unit(inward * offset[:2] - up * radius * axis[:2])
+        side = np.cos(turn) * jnp.array([x, y]) + np.sin(turn) * jnp.array([-y, x])
         lever = _to_rim(radius, side, axis)
         point = offset + lever
         depth = inward * (side @ point[:2] - start[0]) + up * (start[1] - point[2])
         faces.append((depth, jnp.append(-inward * side, up), lever))
-    # Rounding cuts into the wall, and over a curve's many blunt corners it would add up.
-    turns = xp.sqrt(((slants[1:] - slants[:-1]) ** 2).sum(1) + _LEAST_TURN**2)
-    nearest = faces[0]
-    for face, rounding in zip(faces[1:], ROUNDING * xp.minimum(turns / _SHARP, 1), strict=True):
-        nearest = _nearer(nearest, face, rounding)
-    depth, normal, lever = nearest
+    depth, normal, lever = functools.reduce(_nearer, faces)
     over_socket = offset[:2] @ offset[:2] < (workcell.socket.outer_radius + radius) ** 2
     return jnp.where(over_socket, depth, -MAX_DEPTH), normal, lever
 
 
-def _nearer(first: Touch, second: Touch, rounding: Float[Array, ""]) -> Touch:
-    """The way out of lesser depth, or near a corner a blend of both."""
-    share = jnp.clip(0.5 + (first[0] - second[0]) / (2 * rounding), 0, 1)
-    depth, normal, lever = (a + share * (b - a) for a, b in zip(first, second, strict=True))
-    length = jnp.sqrt(normal @ normal)
-    return (depth - rounding * share * (1 - share)) / length, normal / length, lever
+def _nearer(first: Touch, second: Touch) -> Touch:
+    return jax.tree.map(functools.partial(jnp.where, first[0] < second[0]), first, second)
 
 
 def _side_on_edge(workcell: Workcell, wall: Wall, offset: Array, axis: Array) -> Touch:
@@ -103,10 +97,8 @@ def _side_on_edge(workcell: Workcell, wall: Wall, offset: Array, axis: Array) ->
     depth = side @ center - workcell.socket.clearance
     lever = _to_rim(radius, side, axis)
     # Until the rim has passed the edge on this side, the contact is the rim's.
-    short = jnp.maximum(2 * ROUNDING + lever[2] - inserted, 0)
-    if workcell.socket.shaped:  # its edge is so low that this would reach a bottle still on its way
-        depth = jnp.where(inserted > 0, depth, -MAX_DEPTH)
-    return depth - short, jnp.append(-side, 0), lever - inserted * axis
+    depth = jnp.where(inserted > lever[2], depth, -MAX_DEPTH)
+    return depth, jnp.append(-side, 0), lever - inserted * axis
 
 
 def _rim_on_floor(workcell: Workcell, offset: Array, axis: Array) -> Touch:

@@ -8,10 +8,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.scene import servo_inertia
-from mjx_insert.cell.socket import Wall
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import joint_frames, tip_state
-from mjx_insert.insertion.contacts import LAW, MOVING_LAW, find_contacts, point_jacobian
+from mjx_insert.insertion.contacts import LAW, find_contacts, point_jacobian
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.contact import contact_forces, dry_friction
 from mjx_insert.physics.step import Forces
@@ -23,7 +22,7 @@ class Kept(NamedTuple):
     """What the loss needs of each physics step. Each is None in a cell that has no such thing."""
 
     contact: Float[Array, "*steps 3"] | None
-    """The net force on the bottle."""
+    """The peak of the net force on the bottle."""
     servo: Float[Array, "*steps joints"] | None
     """The servo's torque, with the part that moves `servo_inertia`."""
 
@@ -54,7 +53,6 @@ def disturbed_model(
 
 def make_forces(
     workcell: Workcell,
-    wall: Wall,
     timestep: float,
     episode: Episode,
     disturbances: Disturbances,
@@ -74,6 +72,7 @@ def make_forces(
     friction = joint_friction(workcell, disturbances)
     weight = disturbances.payload * arm.model.opt.gravity[2]
     gear_stiffness = gears.stiffness * disturbances.stiffness
+    ahead = timestep / 2 if workcell.cell.training.scheme == "leapfrog" else 0.0
 
     def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Kept]:
         angle, speed = gears.motors @ qpos, gears.motors @ qvel
@@ -99,14 +98,9 @@ def make_forces(
             elapsed = jnp.maximum(time - start, 0)
             seat = episode.target_at(elapsed), episode.velocity_at(elapsed)
             applied = on_links + jnp.where(flexible, -twist, on_motors)
-            situation = (
-                find_contacts(workcell, frames, tip, *seat, wall),
-                inverse_mass,
-                applied,
-                timestep,
-            )
-            on_links += held * stiffness * contact_forces(MOVING_LAW, *situation)[0]
-            on_bottle = jnp.sqrt(stiffness) * contact_forces(LAW, *situation)[1].sum(0)
+            contacts = find_contacts(workcell, frames, tip, *seat)
+            push, net = contact_forces(LAW, contacts, inverse_mass, applied, timestep, ahead)
+            on_links, on_bottle = on_links + held * stiffness * push, jnp.sqrt(stiffness) * net
         total = gears.at_motors(on_motors - ctrl + on_links) + on_links @ gears.twists
         return total, Kept(on_bottle, servo)
 

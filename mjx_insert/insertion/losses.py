@@ -155,8 +155,7 @@ def landing_speed(attempt: Attempt) -> Scalar:
     workcell, sink = attempt.workcell, -1000 * attempt.tip.velocity[:, 2]
     if not workcell.contact:
         return jnp.zeros(())
-    # A designed wall should follow the gradient of the force, and not of this rule of thumb.
-    corners = 1000 * jax.lax.stop_gradient(attempt.wall[1:-2])
+    corners = 1000 * attempt.wall[1:-2]
     width, rise = jnp.maximum(corners[1:] - corners[:-1], 1e-9).T
     # A bottle can land as far out as the camera is wrong, and always on the lowest face.
     reach = 1000 * workcell.imperfections.target_offset - (corners[:-1, 0] - corners[0, 0])

@@ -41,7 +41,7 @@ class InsertionTask:
     """Physics steps in one control step."""
     choice: Choice
     wall: Wall
-    """The socket's. Co-design replaces it while the shape is being learned."""
+    """The socket's."""
 
     @property
     def cell(self) -> Cell:
@@ -133,7 +133,7 @@ def roll_out(
         disturbed_model(workcell, task.model, disturbances, held),
         substeps=task.substeps,
         scheme=task.cell.training.scheme,
-        forces=make_forces(workcell, task.wall, timestep, episode, disturbances, start, stiffness),
+        forces=make_forces(workcell, timestep, episode, disturbances, start, stiffness),
         engine=task.choice.engine,
         adjoint="inverse",
         **arguments,
