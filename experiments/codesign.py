@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 import tyro
-from designs import fingers, pads, sockets
+from designs import fingers, searches
 from harness.jobs import Job, Result, Store, run_all, write_results
 from harness.markdown import by_seed, figures, fill, number, table, text
 
@@ -40,33 +40,51 @@ def make_tables(document: Result) -> dict[str, str]:
                 "Error in C MuJoCo": figures("replay_error"),
             },
         )
-    gripper, socket, ours = document["gripper"], document["socket"], METHODS["codesign"]
-    shapes = {
-        "codesign": ours,
-        "flat": "Flat pads",
-        "groove": f"V-groove of {gripper['groove_deg']}°",
-    }
-    errors = {"Error, denser points (mm)": "error", "Error in C MuJoCo": "replay_error"}
-    tables["gripper"] = table(
-        by_seed(gripper["rows"], shapes),
-        method | {title: figures(key) for title, key in errors.items()},
-    )
-    shapes = {
-        "codesign": ours,
-        "own": "The cell's 45° chamfer",
-        "straight": f"Straight, {socket['depth_mm']} mm deep",
-    }
-    forces = {
-        "Force in C MuJoCo (N)": "error",
-        "In the physics of training": "predicted_error",
-        "Worst in C MuJoCo": "worst_force_n",
-        "Share seated": "seated",
-    }
-    tables["socket"] = table(
-        by_seed(socket["rows"], shapes),
-        method | {title: figures(key) for title, key in forces.items()},
-    )
-    return tables
+    return tables | {"hands": _hands(document), "parts": _parts(document["parts"])}
+
+
+def _hands(document: Result) -> str:
+    rows = []
+    for task, scaling in zip(document["hands"], document["scaling"], strict=True):
+        methods = {
+            "codesign": (task, "designed_"),
+            "control_only": (task, "control_only_"),
+            "scaling": (scaling, ""),
+        }
+        for method, (found, prefix) in methods.items():
+            row = {
+                key: [x[prefix + key] for x in found["rows"]] for key in ("error", "replay_error")
+            }
+            rows.append(
+                row | {"task": f"`{task['task']}` ({task['unit']})", "title": METHODS[method]}
+            )
+    errors = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
+    return table(rows, {"Task": text("task"), "Method": text("title")} | errors)
+
+
+def _parts(parts: list[Result]) -> str:
+    rows = []
+    for part in parts:
+        found = {key: [row[key] for row in part["rows"]] for key in part["rows"][0]}
+        task = f"`{part['task']}`, {part['cell']} ({part['unit']})"
+        shares = [x["designed_replay_error"] / x["plain_error"] for x in part["rows"]]
+        plain = found["plain_predicted_error"], found["plain_error"], None
+        ours = found["designed_error"], found["designed_replay_error"], shares
+        shapes = {" / ".join(dict.fromkeys(found["plain"])): plain, METHODS["codesign"]: ours}
+        for shape, (error, replay_error, share) in shapes.items():
+            saved = " / ".join(f"{1 - each:.0%}" for each in share or ())
+            rows.append(
+                {
+                    "task": task,
+                    "shape": shape,
+                    "error": error,
+                    "replay_error": replay_error,
+                    "saved": saved,
+                }
+            )
+    errors = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
+    names = {"Task and cell": text("task"), "Shape": text("shape")}
+    return table(rows, names | errors | {"Under the plain shape": text("saved")})
 
 
 def main(
@@ -80,19 +98,22 @@ def main(
     Args:
         out: Where each job's result goes. Delete it after a change to the code.
         workers: How many jobs run at once, each on a core of its own.
-        only: Run just these jobs, such as finger-flip, pads or sockets, and write no page.
+        only: Run just these jobs, such as hand-flip, part or finger, and write no page.
         redraw: Run nothing, and remake the tables from codesign.json.
     """
     store = Store(out)
-    jobs: list[Job] = [(fingers.finger, (name,)) for name in fingers.TASKS]
+    jobs: dict[str, list[Job]] = {
+        "hands": [(searches.hand, (name,)) for name in searches.HANDS],
+        "parts": [(searches.part, names) for names in searches.PARTS],
+        "scaling": [(searches.scaling, (name,)) for name in searches.HANDS],
+        "tasks": [(fingers.finger, (name,)) for name in fingers.TASKS],
+    }
     if not redraw:
-        run_all(store, [*jobs, (pads.pads, ()), (sockets.sockets, ())], workers, only)
+        run_all(store, [job for each in jobs.values() for job in each], workers, only)
         if only:
             return
-        document = {"format": 1, "tasks": [job(store, *names) for job, names in jobs]}
-        write_results(
-            RESULTS, document | {"gripper": pads.pads(store), "socket": sockets.sockets(store)}
-        )
+        found = {key: [job(store, *names) for job, names in each] for key, each in jobs.items()}
+        write_results(RESULTS, {"format": 2} | found)
     PAGE.write_text(
         fill(PAGE.read_text("utf-8"), make_tables(json.loads(RESULTS.read_text()))), "utf-8"
     )

@@ -17,6 +17,8 @@ from mjx_insert import InputError, RunError, codesign
 from mjx_insert.codesign.checks import check_task
 from mjx_insert.codesign.objective import first_guess, objective
 from mjx_insert.codesign.scene import design_spec
+from mjx_insert.codesign.variations import varied_model, varied_spec
+from mjx_insert.geometry.distances import make_solid, surface_gap
 from mjx_insert.report.design import draw_design
 
 EXAMPLE = ROOT / "examples" / "paddle.py"
@@ -42,6 +44,10 @@ def test_a_users_task_survives_being_stopped_and_gives_a_part_that_works(tmp_pat
         jax.config.update("jax_compilation_cache_dir", None)
     assert rows[0]["update"] == 20
     assert result == codesign.read_result(out)
+    assert (result["kept"], result["plain_error"]) == (
+        "codesign",
+        result["control_only_replay_error"],
+    )
     assert max(result["error"], result["replay_error"]) < 3 < 40 < result["control_only_error"]
     assert result["error"] == pytest.approx(result["replay_error"], abs=1)
     assert result["control_only_error"] == pytest.approx(result["control_only_replay_error"], abs=3)
@@ -80,6 +86,13 @@ def test_a_folder_of_format_1_opens_and_is_drawn(tmp_path):
         ({"loss": lambda motion: motion.sites["tip"]}, "KeyError"),
         ({"scene": "<mujoco><nothing/></mujoco>"}, "not valid MJCF"),
         ({"updates": 0}, "updates is 0"),
+        ({"plain": {"long": {"length": 0.2}}}, "values from 0.04 to 0.15"),
+        ({"plain": {"long": {"height": 0.1}}}, "sets 'height'. Use only: length, width"),
+        ({"stiffness": 1e5}, "stiffness is 100000"),
+        (
+            {"draw": lambda _: codesign.VariedTrial(np.zeros(2), np.zeros((10, 2)), {"arm": None})},
+            "varies the body 'arm'",
+        ),
     ],
 )
 def test_a_bad_task_is_refused_before_there_is_a_folder(tmp_path, paddle, change, message):
@@ -133,11 +146,58 @@ def test_no_design_of_a_built_in_task_inverts_a_cage(name):
     assert check_task(codesign.load_task(name)) is None
 
 
-def test_a_pad_may_be_grooved_but_not_through_its_back():
-    check_task(task := codesign.load_task("gripper"))
-    deeper = {"relief": task.parameters["relief"]._replace(low=-0.006)}  # the backing is 4 mm
+def test_a_part_that_is_its_own_cage_may_be_grooved_but_not_through_its_back():
+    check_task(task := codesign.load_task("gripper", cell="factory"))
+    folded = task.parameters | {"floor_slope": codesign.Parameter(-2, 0.2, 0.01)}
     with pytest.raises(InputError, match="inverts the cage"):
-        check_task(dataclasses.replace(task, parameters=deeper))
+        check_task(dataclasses.replace(task, parameters=folded))
+
+
+def test_a_varied_box_has_the_same_inertia_and_place_in_both_simulations():
+    rig = codesign.make_rig(task := codesign.load_task("flip"))
+    shape = jax.jit(lambda: codesign.embody(rig, dict.fromkeys(task.parameters, 1.0)))()
+    spec, boxes = design_spec(rig, jax.device_get(shape)), []
+    for key in jax.random.split(jax.random.key(0), 4):
+        trial = jax.device_get(codesign.draw_trial(rig, key))
+        ours, model = (
+            varied_model(rig.scene, shape.model, trial),
+            varied_spec(spec, trial).compile(),
+        )
+        box = model.body("box")
+        for field in ("mass", "inertia", "ipos", "pos"):
+            expected = getattr(box, field)
+            np.testing.assert_allclose(getattr(ours, f"body_{field}")[box.id], expected, 1e-5, 1e-8)
+        np.testing.assert_allclose(ours.site_pos[-1], model.site_pos[-1], rtol=1e-5)
+        boxes.append([*box.mass, box.pos[0], model.geom_size[-1, 0], model.geom_friction[-1, 0]])
+    assert (np.ptp(boxes, axis=0) > 0.01 * np.mean(boxes, axis=0)).all()
+
+
+def test_the_edge_of_a_box_presses_along_the_normal_of_the_surface_that_it_meets():
+    box, normal = make_solid("box", np.full(3, 0.01)), np.array([0.8, 0, 0.6])
+    along = np.outer([-0.001, 0, 0.001], [0.6, 0, -0.8])
+    points = np.array([0.01, 0, 0.01]) + 2e-4 * normal + along
+    gap, way_out = surface_gap(box, points, np.tile(-normal, (3, 1)))
+    np.testing.assert_allclose(gap, 2e-4, atol=1e-9)
+    np.testing.assert_allclose(way_out, [normal] * 3, atol=1e-6)
+
+
+def test_the_plain_shape_is_kept_if_nothing_beats_it(tmp_path, paddle):
+    plain = {"short": {"length": 0.05}, "long": {"length": 0.15}}
+    # The loss asks for the opposite of the error, so co-design can only make the paddle worse.
+    task = dataclasses.replace(
+        paddle,
+        plain=plain,
+        loss=lambda motion: (
+            10 * (motion.joints["hinge"][-1] - 0.9) ** 2 - 0.02 * paddle.error(motion)
+        ),
+        goal=1e-6,
+        updates=60,
+    )
+    result = codesign.optimize(task, tmp_path)
+    assert (result["kept"], result["plain"]) == ("plain", "long")
+    assert result["replay_error"] == result["plain_error"] < result["designed_replay_error"]
+    assert trimesh.load_mesh(tmp_path / "parts" / "paddle.stl").extents[0] == pytest.approx(150)
+    assert (tmp_path / "codesign" / "try_3" / "metrics.jsonl").exists()
 
 
 def test_the_command_halves_the_error_of_reach(tmp_path):

@@ -1,7 +1,5 @@
-"""A socket's lead-in: its file, its shape in both simulations, its gradient and its design."""
+"""A socket's lead-in: its file, its shape in both simulations, and the forces on it."""
 
-import io
-import json
 import shutil
 
 import jax
@@ -9,16 +7,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-import trimesh
 from conftest import ROOT, changed, store_cell, variant
-from PIL import Image
 
 import mjx_insert
 from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
 from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.socket import wall_profile
-from mjx_insert.codesign import socket, socket_shape
-from mjx_insert.codesign.meshes import to_stl
 from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.errors import CellError, RunError
 from mjx_insert.geometry.kinematics import Tip
@@ -26,10 +21,7 @@ from mjx_insert.insertion.attempt import Attempt
 from mjx_insert.insertion.contacts import find_contacts
 from mjx_insert.insertion.folder import claim_run
 from mjx_insert.insertion.losses import landing_speed
-from mjx_insert.insertion.network import to_params
-from mjx_insert.insertion.task import make_task
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.report.socket_design import draw_socket_design
 from mjx_insert.robot.poses import posed
 from mjx_insert.robot.reach import upright_poses
 from mjx_insert.storage import runs
@@ -111,9 +103,7 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
 
     def in_training(offset):
         tip = Tip(offset, jnp.array([0.0, 0, -1]), jnp.zeros(3), jnp.zeros(3))
-        return find_contacts(
-            workcell, jnp.eye(4)[None], tip, *jnp.zeros((2, 3)), wall_profile(workcell.socket)
-        )
+        return find_contacts(workcell, jnp.eye(4)[None], tip, *jnp.zeros((2, 3)))
 
     def depth_in_c(offset):
         mujoco.mj_collision(model, data := posed(model, np.r_[qpos, seat - offset]))
@@ -148,126 +138,20 @@ def test_a_steeper_face_may_be_met_faster(tight, points, height_mm, allowed_mm_s
     assert cost == pytest.approx((200 - allowed_mm_s) * 200 * 0.01, rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    "sizes", [{}, {"chamfer_mm": 0.05}, {"chamfer_mm": 7.3, "depth_mm": 7.3, "wall_mm": 7.3}]
-)
-def test_every_design_is_a_valid_lead_in_within_the_envelope(tight, sizes):
-    cell, size = changed(tight, socket=sizes), socket_shape.FACES + 1
-    extremes = (
-        100 * np.r_[np.eye(size), -np.eye(size), np.random.default_rng(0).normal(size=(20, size))]
-    )
-    for design in np.r_[extremes, extremes / 30]:
-        points = lead_in_points(socket_shape.shaped_cell(cell, design).socket)
-        assert points[-1, 0] == cell.socket.chamfer_mm
-        assert points[0, 1] <= socket_shape.deepest_lead_in(cell) + 1e-5
+def test_a_lead_in_that_widens_sets_the_mouth_if_the_wall_has_room(tmp_path):
+    text = FIXTURE.read_text().replace("1.2, 2.0", "1.2, 9.0") + "widens = true\n"
+    cell = read_cell(cell_file(tmp_path, text))
+    assert cell.socket.chamfer_mm == lead_in_points(cell.socket)[-1, 0] == 9
+    with pytest.raises(CellError, match=r"19 mm wide at the mouth, and this socket takes .* 14 mm"):
+        read_cell(cell_file(tmp_path, text.replace("9.0", "19.0")))
 
 
-@pytest.mark.parametrize("wall_mm", [14, 2])
-def test_the_part_is_watertight_and_has_the_volume_of_its_cones(flared, wall_mm):
-    stl = to_stl(socket_shape.socket_mesh(variant(flared, socket={"wall_mm": wall_mm}).socket))
-    mesh, outer = trimesh.load_mesh(io.BytesIO(stl), "stl"), 20.25 + wall_mm
-    low, high = 20.25 + POINTS[:-1, 0], 20.25 + POINTS[1:, 0]
-    cones = -np.diff(POINTS[:, 1]) @ (low**2 + low * high + high**2) / 3
-    assert mesh.is_volume
-    assert mesh.volume == pytest.approx(np.pi * (41 * outer**2 - 19 * 20.25**2 - cones), rel=2e-4)
-    np.testing.assert_allclose(mesh.bounds, [[-outer, -outer, 0], [outer, outer, 41]], atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("tables", "message"),
-    [
-        ({"tolerances": {"touch": False}}, "touch = true"),
-        ({"training": {"contact": False}}, "contact = true"),
-        ({"socket": {"chamfer_mm": 0}}, "no room"),
-        ({"socket": {"chamfer_mm": 5, "depth_mm": 8}}, "already takes half"),
-    ],
-)
-def test_a_cell_with_nothing_to_design_is_refused(tmp_path, tight, tables, message):
-    with pytest.raises(CellError, match=message):
-        socket.design_socket(changed(tight, **tables), tmp_path)
-    assert not any(tmp_path.iterdir())
-
-
-def loss_and_gradient(cell, engine):
-    """Of a design, for each of some keys, under the shipped controller."""
-    config, layers, _ = mjx_insert.load_flax_controller("tight").policy
-    task = make_task(variant(socket_shape.shaped_cell(cell, socket_shape.first_design())), engine)
-    objective, weights = socket.joint_objective(task, config), to_params(layers)
-
-    def loss(design, key):
-        return objective({"network": weights, "lead_in": design}, key, 1.0)[0]
-
-    return jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
-
-
-def test_the_gradient_of_a_whole_episode_matches_finite_differences(tight):
-    tight = changed(tight, loss={"landing_speed": 0})  # it hides from the shape on purpose
-    # In float32, rounding swamps the differences.
-    with jax.enable_x64():
-        design, measure = socket_shape.first_design(), loss_and_gradient(tight, "mjx")
-        keys, steps = jax.random.split(jax.random.key(0), 4), 1e-6 * np.eye(len(design))
-        gradient = np.asarray(measure(design, keys)[1])
-        changes = [measure(design + x, keys)[0] - measure(design - x, keys)[0] for x in steps]
-    differences = np.transpose(changes) / 2e-6
-    assert abs(differences).max() > 0.01
-    np.testing.assert_allclose(gradient, differences, rtol=0.01, atol=1e-5)
-
-
-def test_the_fused_engine_gives_a_design_the_gradient_that_mjx_does(tight):
-    design, keys = socket_shape.first_design(), jax.random.split(jax.random.key(0), 256)
-    expected_losses, expected = loss_and_gradient(tight, "mjx")(design, keys)
-    fused = loss_and_gradient(tight, "fused")
-    np.testing.assert_allclose(fused(design, keys)[0], expected_losses, rtol=2e-3)
-
-    # Rounding puts some episodes on the other side of a kink of the loss. Nudges that move the
-    # wall by under a micrometre bring nearly all of them back.
-    nudges = 1e-4 * np.random.default_rng(0).normal(size=(16, len(design)))
-    gradients = np.array([fused(design + nudge, keys)[1] for nudge in nudges])
-    misses = np.linalg.norm(gradients - expected, axis=-1).min(0)
-    sizes = np.linalg.norm(expected, axis=-1)
-    assert np.mean(misses <= 0.05 * sizes) > 0.9
-    assert misses.sum() < 0.03 * sizes.sum()
+def test_an_oval_bottle_meets_its_lead_in_in_scoring():
+    cell = changed(mjx_insert.load_cell("factory"), socket={"lead_in": str(FIXTURE)})
+    stave = scoring_model(variant(cell)).mesh("stave")
+    assert stave.vertnum[0] == 2 * (len(POINTS) + 3)
 
 
 def test_training_predicts_the_peak_force_of_the_shipped_controller(tmp_path):
     figures = kept_score(shutil.copytree(PRESET_FOLDER / "tight", tmp_path / "run"), 40)
-    assert 0.4 < figures["predicted_error"] / figures["error"] < 1
-
-
-def test_a_design_survives_being_stopped_and_leaves_ordinary_runs(tmp_path, tight, monkeypatch):
-    monkeypatch.setattr(socket, "EPISODES", 40)
-    rows = []
-
-    def stop_once(row):
-        rows.append((row["method"], row["update"]))
-        if rows[-1] == ("codesign", 10):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        socket.design_socket(tight, tmp_path, updates=400, on_progress=stop_once)
-    result = socket.design_socket(tight, tmp_path, updates=400, on_progress=stop_once)
-    assert rows == [(name, n) for name in ("control_only", "codesign") for n in range(10, 401, 10)]
-    assert json.loads(json.dumps(result)) == result
-    assert result["seated"] > 0.9
-    # This ratio varies with the training run: from 0.39 to 0.47 in docs/codesign.md.
-    assert 1 / 3 < result["predicted_error"] / result["error"] < 1
-
-    forces = mjx_insert.evaluate(tmp_path / "codesign", episodes=40).figures.peak_force_n
-    assert result["error"] == np.sort(forces)[37]
-    named = changed(tight, socket={"lead_in": str(tmp_path / "lead_in.toml")})
-    first = socket_shape.designed_points(tight, socket_shape.first_design())
-    assert abs(lead_in_points(named.socket) - first).max() > 0.2
-    assert mujoco.MjModel.from_xml_path(str(tmp_path / runs.SCENE)).nu == 6
-    assert trimesh.load_mesh(tmp_path / socket.PART).is_volume
-
-    # As if stopped between storing the shape and the controller.
-    (tmp_path / "codesign" / runs.CONTROLLER).unlink()
-    assert socket.design_socket(tight, tmp_path, updates=400) == result
-    with pytest.raises(RunError, match=r"training\.seed was 0"):
-        socket.design_socket(tight, tmp_path, seed=1, updates=400)
-
-    monkeypatch.setenv("MUJOCO_GL", "no-such-backend")
-    assert "no animation" in draw_socket_design(tmp_path)[0]
-    assert all(
-        Image.open(tmp_path / f"{name}.png").width for name in ("before_after", "convergence")
-    )
+    assert figures["predicted_error"] == pytest.approx(figures["error"], rel=0.25)

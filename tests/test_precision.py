@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 
-from mjx_insert import codesign, make_environment
+from mjx_insert import codesign, load_cell, make_environment
 from mjx_insert.codesign import scoring, socket_scores
 from mjx_insert.codesign.checks import _check_inversion
 from mjx_insert.codesign.morphology import make_rig, starting_cages
@@ -60,9 +60,11 @@ def test_a_tasks_own_cages_and_error(monkeypatch):
     assert cages == [{HIGHEST}] * 3
 
 
-def test_the_predicted_forces_in_a_socket(monkeypatch, cell):
+def test_the_predicted_forces_in_a_socket(monkeypatch):
     seen, attempt = [], SimpleNamespace(contact_force=np.ones((1, 3)))
     monkeypatch.setattr(socket_scores, "run_attempt", spying(lambda *_, **__: attempt, seen))
-    score = SimpleNamespace(cell=cell, seed=0, episodes=socket_scores.Episode(*[np.zeros(1)] * 3))
-    socket_scores.predicted_forces(PRESET_FOLDER / "conveyor", score)
+    score = SimpleNamespace(
+        cell=load_cell("tight"), seed=0, episodes=socket_scores.Episode(*[np.zeros(1)] * 3)
+    )
+    socket_scores.predicted_forces(PRESET_FOLDER / "tight", score)
     assert seen == [{HIGHEST}]

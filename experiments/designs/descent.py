@@ -15,15 +15,14 @@ from mjx_insert.optim.loop import ADAM, BLOCK, Block, Plan, initial_state, make_
 
 
 class Freedom(NamedTuple):
-    """The design's angles are `offset + ties @ angles`."""
+    """The design's angles are `ties @ angles`."""
 
     ties: Float[Any, "size size"]
-    offset: Float[Any, " size"]
 
     def apply(self, unknowns: Unknowns) -> Unknowns:
         """The unknowns that the task sees."""
         angles, rebuild = ravel_pytree(unknowns.design)
-        return unknowns._replace(design=rebuild(self.offset + self.ties @ angles))
+        return unknowns._replace(design=rebuild(self.ties @ angles))
 
 
 def freedoms(rig: Rig) -> dict[str, Freedom]:
@@ -36,7 +35,7 @@ def freedoms(rig: Rig) -> dict[str, Freedom]:
         "control_only": 0.0 * alike,
         "scaling": alike / np.maximum(alike.sum(0), 1),
     }
-    return {name: Freedom(each, np.zeros(len(kinds))) for name, each in ties.items()}
+    return {name: Freedom(each) for name, each in ties.items()}
 
 
 def make_descent(rig: Rig) -> Block:

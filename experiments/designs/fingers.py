@@ -1,4 +1,4 @@
-"""The paper's four tasks: co-design against control alone, plain scaling and evolution."""
+"""The tasks with one episode: co-design against control alone, plain scaling and evolution."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ from mjx_insert.codesign.objective import first_guess, objective
 from mjx_insert.codesign.scoring import make_scorer
 from mjx_insert.optim.loop import Block
 
-TASKS = ("reach", "flip", "rotate", "assemble")
+TASKS = ("reach", "rotate")
 SEEDS, TUNING_SEED = (0, 1, 2), 100
 STEPS = (0.03, 0.1, 0.3, 1.0)  # the first step sizes that evolution is tuned over
 JITTERS = (0.0, 0.8)  # that a baseline is tuned over, beside the task's own

@@ -18,6 +18,7 @@ FILE_NAME = "lead_in.toml"  # in a run folder
 MAX_BYTES = 16_384
 MAX_POINTS = 17  # bounds the size of the generated code
 SLACK_MM = 0.01  # what rounded numbers may miss a convex wall by
+WIDENS = "widens = true  # its own mouth replaces the cell's socket.chamfer_mm\n"
 
 _COLUMNS = ("outward_mm", "depth_mm")
 _EXAMPLE = "outward_mm = [0, 0.5, 2] and depth_mm = [6, 2, 0]"
@@ -47,10 +48,22 @@ def with_lead_in_file(socket: SocketTable, folder: Path) -> SocketTable:
         return socket
     with naming("socket.lead_in", name):
         keys = tomllib.loads(name.text) if isinstance(name, Bundle) else _read(name, folder)
-        _check_fit(points := _parse(keys), socket)
+        points = _parse(keys)
+        if keys.get("widens") is True:
+            socket = _with_mouth(socket, points[-1, 0])
+        _check_fit(points, socket)
         _check_convex(points)
     origin = name.origin if isinstance(name, Bundle) else name
     return socket.model_copy(update={"lead_in": _bundle(points, origin)})
+
+
+def _with_mouth(socket: SocketTable, width: float) -> SocketTable:
+    if not 0.05 <= width <= (room := min(socket.wall_mm, socket.depth_mm, 50)):
+        raise CellError(
+            f"it is {width:g} mm wide at the mouth, and this socket takes 0.05 to {room:g} mm. "
+            "Design a lead-in for this socket."
+        )
+    return socket.model_copy(update={"chamfer_mm": float(width)})
 
 
 def _bundle(points: Points, origin: str) -> Bundle:
@@ -83,7 +96,7 @@ def _parse(keys: dict[str, Any]) -> Points:
             f"it has format = {_shown(version)}, and this release reads format {LEAD_IN_FORMAT}. "
             + ("Upgrade mjx-insert." if later else f"Write format = {LEAD_IN_FORMAT}.")
         )
-    if (given := keys.keys() - {"format"}) != set(_COLUMNS):
+    if (given := keys.keys() - {"format", "widens"}) != set(_COLUMNS):
         raise CellError(
             f"it has {', '.join(sorted(given))[:100] or 'no points'}, and a lead-in has two lists "
             f"and nothing else. Write them as in {_EXAMPLE}."

@@ -132,10 +132,10 @@ class Cell(Table):
                 "a cycle must end within robot.start_noise_deg of home, and no arm returns "
                 "exactly. Make it 0.05 or more, such as 1"
             )
-        if self.bottle.size_mm and (self.trains_with_contact or self.socket.lead_in):
+        if self.bottle.size_mm and self.trains_with_contact:
             raise ValueError(
-                "training knows the contact of round bottles only. With bottle.size_mm, remove "
-                "socket.lead_in and set training.contact = false"
+                "training knows the contact of round bottles only. With bottle.size_mm, set "
+                "training.contact = false"
             )
         return self
 

@@ -70,7 +70,7 @@ def _add_wall(workcell: Workcell, spec: mujoco.MjSpec, socket: mujoco.MjsBody) -
     """
     core = np.array(workcell.bottle.core)
     profile = wall_profile(workcell.socket) - [np.hypot(*core), 0]
-    count = _stave_count(profile[0, 0], workcell.socket.clearance)
+    count = stave_count(profile[0, 0], workcell.socket.clearance)
     half_width = profile[-1, 0] * math.tan(math.pi / count)
     meshes: dict[float, str] = {}
     for index in range(count):
@@ -84,7 +84,7 @@ def _add_wall(workcell: Workcell, spec: mujoco.MjSpec, socket: mujoco.MjsBody) -
         stave.meshname, stave.pos, stave.quat = meshes[reach], [*side * core, 0], _about_z(angle)
 
 
-def _stave_count(radius: float, clearance: float) -> int:
+def stave_count(radius: float, clearance: float) -> int:
     """Enough flat faces that the corners between them add at most 5% to the clearance."""
     needed = math.pi / math.acos(radius / (radius + 0.05 * clearance))
     return int(np.clip(4 * math.ceil(needed / 4), 32, 256))

@@ -129,7 +129,7 @@ def codesign(
     Args:
         task: reach, flip, rotate, assemble, gripper, socket, or a Python file that defines one.
         out: The folder to write.
-        cell: For socket, the cell whose lead-in to design: tight, unless set.
+        cell: For gripper and socket, the cell to design for: tight, unless set.
         seed: Chooses the first controls, and any random episodes. It is 0 unless set.
         updates: Replaces the task's own number of updates.
     """

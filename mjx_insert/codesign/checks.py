@@ -1,6 +1,7 @@
 """Refuses a task that cannot work, before any long work."""
 
 import re
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,15 @@ from mjx_insert.codesign.meshes import check_mesh
 from mjx_insert.codesign.morphology import bare_scene, starting_cages, to_mjx
 from mjx_insert.codesign.simulation import make_motion
 from mjx_insert.codesign.solids import KINDS
-from mjx_insert.codesign.task import Parameter, Part, Task, Trial
+from mjx_insert.codesign.task import Parameter, Part, Task, Trial, Variation, VariedTrial
+from mjx_insert.codesign.variations import as_varied
 from mjx_insert.errors import InputError
 from mjx_insert.physics.engines import beyond_a_free_arm
 
 LIMITS = {"intervals": 1000, "substeps": 100, "updates": 1_000_000, "contacts": 256, "batch": 256}
 MAX_PARTS, MAX_PATCHES, MAX_CAGE_VERTICES = 64, 256, 1000
+MAX_STIFFNESS = 2000  # above it, the solver fails in float32
+MAX_PLAIN = 64
 EXTREME_DESIGNS = 512
 MEMORY_ADVICE = "Lower the task's batch, intervals, substeps or contacts."
 
@@ -32,12 +36,13 @@ def check_task(task: Task) -> None:
         for part in task.parts:
             _check_part(part, scene, cages)
         _check_functions(task, scene)
+        _check_plain(task)
         _check_inversion(task, cages)
     except InputError as error:
         raise InputError(f"In the task {task.name!r}, {error}") from None
     except Exception as error:  # a user's functions may raise anything
         raise InputError(
-            f"In the task {task.name!r}, one of cages, loss, error and draw fails with "
+            f"In the task {task.name!r}, one of its functions fails with "
             f"{type(error).__name__}: {str(error).partition('\n')[0]}. Check the names that they "
             "look up, and that they use jax.numpy."
         ) from error
@@ -54,6 +59,13 @@ def _check_numbers(task: Task) -> None:
     for name in ("learning_rate", "softest"):
         if not 0 < (value := getattr(task, name)) <= 1:
             raise InputError(f"{name} is {value!r}. Give a number above 0, and up to 1.")
+    if not 1 <= task.stiffness <= MAX_STIFFNESS:
+        raise InputError(
+            f"stiffness is {task.stiffness!r}. Give a number from 1 to {MAX_STIFFNESS:,}."
+        )
+    for name in ("clip", "goal"):
+        if (value := getattr(task, name)) is not None and not 0 < value < np.inf:
+            raise InputError(f"{name} is {value!r}. Give a number above 0, or None.")
     if not 0 <= task.jitter <= 2:
         raise InputError(f"jitter is {task.jitter!r}. Give a number from 0 to 2.")
     if not 1 <= len(task.parts) == len({part.name.lower() for part in task.parts}) <= MAX_PARTS:
@@ -71,7 +83,7 @@ def _check_scene(task: Task) -> mujoco.MjModel:
         raise InputError(f"the scene is not valid MJCF: {' '.join(str(error).split())}") from None
     if mujoco.MjSpec.from_string(task.scene).frames:
         raise InputError("the scene has a <frame>. Use a <body> with no joint in its place.")
-    if set(scene.geom_type.tolist()) - KINDS.keys():
+    if not task.collide and set(scene.geom_type.tolist()) - KINDS.keys():
         raise InputError(f"a geom of the scene is none of these: {', '.join(KINDS.values())}.")
     if features := beyond_a_free_arm(to_mjx(scene)):
         raise InputError(f"the scene has {features}. Use plain hinges and slides, and motors.")
@@ -134,10 +146,48 @@ def _check_functions(task: Task, scene: mujoco.MjModel) -> None:
         if getattr(result, "shape", None) != ():
             raise InputError(f"{name} must return one number. Sum it, or take its last row.")
     if task.draw:
-        trial = jax.eval_shape(task.draw, jax.random.key(0))
-        shapes = [(scene.nv,), (rows, scene.nv)]
-        if not isinstance(trial, Trial) or [each.shape for each in trial] != shapes:
-            raise InputError(f"draw must return a Trial with the shapes {shapes}.")
+        _check_trial(task, scene, "draw", jax.eval_shape(task.draw, jax.random.key(0)))
+    if task.practice:
+        _check_trial(task, scene, "practice", jax.eval_shape(task.practice, jax.random.key(0), 0.0))
+
+
+def _check_trial(task: Task, scene: mujoco.MjModel, source: str, trial: object) -> None:
+    shapes = [(scene.nv,), (task.intervals, scene.nv)]
+    if not isinstance(trial, Trial | VariedTrial) or [each.shape for each in trial[:2]] != shapes:
+        raise InputError(f"{source} must return a Trial with the shapes {shapes}.")
+    leaves = {scene.body(index).name for index in set(range(scene.nbody)) - {*scene.body_parentid}}
+    choices = sorted(leaves - {"", *(part.body for part in task.parts)})
+    for name, variation in as_varied(trial).bodies.items():
+        if name not in choices:
+            raise InputError(
+                f"{source} varies the body {name!r}. Only a named body with no parts and no "
+                f"children can vary: {', '.join(choices) or 'the scene has none'}."
+            )
+        fields = variation if isinstance(variation, Variation) else ()
+        sizes = [len(x) if isinstance(x, tuple | list) else x.size for x in fields]
+        if sizes != [1, 1, 3]:
+            raise InputError(f"{source} must give {name!r} a Variation(scale, mass, (x, y, z)).")
+
+
+def _check_plain(task: Task) -> None:
+    if task.plain is not None and not (
+        isinstance(task.plain, Mapping) and len(task.plain) <= MAX_PLAIN
+    ):
+        raise InputError(f'give plain as up to {MAX_PLAIN} designs by name: {{"short": {{...}}}}.')
+    for name, design in (task.plain or {}).items():
+        if not isinstance(name, str) or not isinstance(design, Mapping):
+            raise InputError(f"the plain design {name!r} needs a text as its name, and a dict.")
+        for key, value in design.items():
+            if key not in task.parameters:
+                known = ", ".join(task.parameters)
+                raise InputError(f"the plain design {name!r} sets {key!r}. Use only: {known}.")
+            low, high, start = task.parameters[key]
+            fits = np.shape(value) in ((), np.shape(start))
+            if not (fits and low <= np.min(value) and np.max(value) <= high):
+                raise InputError(
+                    f"the plain design {name!r} must give {key!r} the shape of its start, and "
+                    f"values from {low} to {high}."
+                )
 
 
 def _check_inversion(task: Task, cages: dict[str, Cage]) -> None:

@@ -5,22 +5,46 @@ import runpy
 import traceback
 from pathlib import Path
 
+from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign.task import Task
-from mjx_insert.codesign.tasks import gripper, paper
+from mjx_insert.codesign.tasks import paper
+from mjx_insert.codesign.tasks.assembly import assemble
+from mjx_insert.codesign.tasks.gripper import gripper
+from mjx_insert.codesign.tasks.socket import socket
 from mjx_insert.errors import InputError
 
-_MAKERS = (paper.reach, paper.flip, paper.rotate, paper.assemble, gripper.gripper)
-TASKS = {make.__name__: make for make in _MAKERS}
+TASKS = {make.__name__: make for make in (paper.reach, paper.flip, paper.rotate, assemble)}
+CELL_TASKS = {make.__name__: make for make in (gripper, socket)}
+DEFAULT_CELL = "tight"
 
 
-def load_task(source: str | os.PathLike[str]) -> Task:
-    """One of `TASKS`, or the variable `task` of a Python file, which is run."""
+def task_cell(source: object, cell: Cell | str | os.PathLike[str] | None) -> Cell | None:
+    """The checked cell for one of `CELL_TASKS`, and None for any other task."""
+    if isinstance(source, str) and source in CELL_TASKS:
+        return feasible_cell(DEFAULT_CELL if cell is None else cell)
+    if cell is not None:
+        raise InputError("Only the tasks gripper and socket take a cell. Leave --cell out.")
+    return None
+
+
+def load_task(
+    source: str | os.PathLike[str], *, cell: Cell | str | os.PathLike[str] | None = None
+) -> Task:
+    """A built-in task, or the variable `task` of a Python file, which is run.
+
+    "gripper" and "socket" are made for a `cell`, which is `tight` unless given.
+    """
+    if cell := task_cell(source, cell):
+        return CELL_TASKS[str(source)](make_workcell(cell))
     if source in TASKS:
         return TASKS[str(source)]()
     file = Path(source).expanduser()
     if file.suffix.lower() != ".py" or not file.is_file():
         raise InputError(
-            f"{source} is not a task. Give a Python file, or one of: {', '.join(TASKS)}, socket."
+            f"{source} is not a task. Give a Python file, or one of: "
+            f"{', '.join(TASKS | CELL_TASKS)}."
         )
     try:
         task = runpy.run_path(str(file)).get("task")

@@ -84,7 +84,7 @@ def make_rig(task: Task, points: int = POINTS) -> Rig:
     for body in range(1, scene.nbody):
         bodies[body] = follow(body, rest.xpos[body])
     sites = [follow(*site) for site in zip(scene.site_bodyid, rest.site_xpos, strict=True)]
-    parts = [(columns[p.cage], coordinates(cages[p.cage], p.mesh.vertices)) for p in task.parts]
+    parts = [(columns[p.cage], _weights(cages[p.cage], p.mesh.vertices)) for p in task.parts]
     surfaces = {
         index: sample_surface(part.mesh, part.patches, points)
         for index, part in enumerate(task.parts)
@@ -135,6 +135,11 @@ def _inertial(task: Task, vertices: list[Array], indices: np.ndarray) -> Inertia
     triangles = [vertices[index][np.asarray(task.parts[index].mesh.faces)] for index in indices]
     density = np.concatenate([np.full(len(part.mesh.faces), part.density) for part in parts])
     return inertial(jnp.concatenate(triangles), density)
+
+
+def _weights(cage: Cage, vertices: np.ndarray) -> np.ndarray:
+    its_own_cage = np.array_equal(vertices, cage.vertices)
+    return np.eye(len(vertices)) if its_own_cage else coordinates(cage, vertices)
 
 
 def _gap(cage: Cage, point: np.ndarray) -> float:

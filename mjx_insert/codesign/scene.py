@@ -9,7 +9,7 @@ from jaxtyping import Float
 from mjx_insert.cell.scene import CONTACT_TIME, SCORING_STEP
 from mjx_insert.codesign.contacts import PART_CONTYPE
 from mjx_insert.codesign.morphology import Morphology, Rig
-from mjx_insert.codesign.task import Part
+from mjx_insert.codesign.task import Part, Trial, VariedTrial
 
 _COLORS = ([0.93, 0.6, 0.16, 1], [0.85, 0.42, 0.14, 1])
 
@@ -21,8 +21,7 @@ def design_spec(rig: Rig, morphology: Morphology) -> mujoco.MjSpec:
     _move(rig, morphology, spec)
     for index, (part, vertices) in enumerate(zip(task.parts, morphology.vertices, strict=True)):
         _add_part(spec, part, np.asarray(vertices, float), _COLORS[index % 2])
-    interval = task.substeps * rig.scene.opt.timestep
-    spec.option.timestep = interval / math.ceil(interval / SCORING_STEP - 1e-9)
+    spec.option.timestep /= math.ceil(spec.option.timestep / SCORING_STEP - 1e-9)
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
     spec.option.impratio = 10  # or what is held would creep out of the grip
     for geom in spec.geoms:
@@ -37,16 +36,15 @@ def replay(
     rig: Rig,
     model: mujoco.MjModel,
     ctrl: Float[np.ndarray, "intervals nu"],
-    qpos: Float[np.ndarray, " nv"],
-    loads: Float[np.ndarray, "intervals nv"],
+    trial: Trial | VariedTrial,
 ) -> tuple[Float[np.ndarray, "steps+1 nv"], Float[np.ndarray, "steps+1 nsite 3"]]:
     """The joints and the sites in C MuJoCo, at each timestep of the task's own scene."""
     data, poses, sites = mujoco.MjData(model), [], []
-    data.qpos = qpos
+    data.qpos = trial.qpos
     for step in range(-1, len(ctrl) * rig.task.substeps):
         if step >= 0:
             interval = step // rig.task.substeps
-            data.ctrl, data.qfrc_applied = ctrl[interval], loads[interval]
+            data.ctrl, data.qfrc_applied = ctrl[interval], trial.loads[interval]
             mujoco.mj_step(model, data, round(rig.scene.opt.timestep / model.opt.timestep))
         mujoco.mj_kinematics(model, data)
         poses.append(data.qpos.copy())

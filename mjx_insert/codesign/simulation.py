@@ -8,9 +8,10 @@ import mujoco
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mjx_insert.codegen.fusion import fuse
-from mjx_insert.codesign.contacts import Poses, find_contacts, make_pairs
+from mjx_insert.codesign.contacts import Poses, make_finder
 from mjx_insert.codesign.morphology import Morphology, Rig
-from mjx_insert.codesign.task import Motion, Trial
+from mjx_insert.codesign.task import Motion, Trial, VariedTrial
+from mjx_insert.codesign.variations import as_varied, varied_model
 from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
 from mjx_insert.physics.contact import ContactLaw
@@ -18,21 +19,25 @@ from mjx_insert.physics.coupling import coupled_forces
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
-STIFFNESS = 100.0  # a contact stops all but about one part in this many of an approach
+_FIRMEST_SPRING = 100.0
 
 
 def simulate(
     rig: Rig,
     morphology: Morphology,
     ctrl: Float[Array, "intervals nu"],
-    trial: Trial,
+    trial: Trial | VariedTrial,
     firmness: Float[ArrayLike, ""] = 1.0,
     engine: Engine = "auto",
 ) -> Motion:
     """Runs the controls on a design, with contact at a share `firmness` of its stiffness."""
-    task, model, timestep = rig.task, morphology.model, rig.scene.opt.timestep
-    engine, pairs = choose_engine(model, engine).engine, make_pairs(rig, morphology)
+    task, timestep, trial = rig.task, rig.scene.opt.timestep, as_varied(trial)
+    model = varied_model(rig.scene, morphology.model, trial)
+    find_contacts = make_finder(rig, morphology, trial)
+    engine = choose_engine(model, engine).engine
     compiled = fuse if engine == "fused" else lambda function: function
+    # A kernel solves eight episodes as fast as XLA solves two.
+    solver = compiled if task.batch > 2 else lambda function: function
     locate = functools.partial(_poses, model)
 
     @compiled
@@ -43,13 +48,17 @@ def simulate(
 
     def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, None]:
         load = trial.loads[((time / timestep + 0.5) / task.substeps).astype(int)]
-        if pairs is None:
+        if find_contacts is None:
             return load, None
         poses, inverse_mass, unhindered = situation(qpos, qvel, ctrl, load)
-        contacts, friction = find_contacts(pairs, poses, qvel, task.contacts)
+        contacts, friction = find_contacts(poses, qvel)
+        # A firmer contact creeps less. A firmer spring would only make the gradient explode.
+        stiffness = firmness * task.stiffness
+        spring = jnp.where(contacts.depth > 0, jnp.minimum(_FIRMEST_SPRING / stiffness, 1), 1)
+        contacts = contacts._replace(depth=spring * contacts.depth)
         # With this time and damping, a point feels a force just if the step would take it inside.
-        law = ContactLaw(timestep, friction, damping=0.5)
-        push = coupled_forces(law, contacts, inverse_mass, unhindered, STIFFNESS * firmness)[0]
+        law = ContactLaw(timestep, trial.friction * friction, damping=0.5)
+        push = coupled_forces(law, contacts, inverse_mass, unhindered, stiffness, solver)[0]
         return load + push, None
 
     trajectory = rollout(
@@ -59,7 +68,7 @@ def simulate(
         jnp.zeros(model.nv),
         task.intervals,
         substeps=task.substeps,
-        forces=forces if pairs or task.draw else None,
+        forces=forces if find_contacts or task.draw else None,
         fuse_forces=False,
         engine=engine,
     )
@@ -67,7 +76,7 @@ def simulate(
     return make_motion(rig.scene, trajectory.qpos[1:], sites, ctrl)
 
 
-def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial:
+def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial | VariedTrial:
     """A random episode, or the task's only one."""
     if rig.task.draw:
         return rig.task.draw(key)

@@ -49,6 +49,8 @@ def high_force(peaks: Float[ArrayLike, " episodes"]) -> float:
 def predicted_forces(run: Path, score: Score) -> Float[np.ndarray, " episodes"]:
     """The peak force in N of each of a score's episodes, in the physics of training."""
     workcell = make_workcell(with_training(score.cell, state_noise_deg_s=0, command_noise=0))
+    if not workcell.contact:
+        return np.zeros(len(score.episodes.qpos))
     task, policy = make_task(workcell, "auto"), read_controller(run / runs.CONTROLLER).policy
     indices = range(len(score.episodes.qpos))
     disturbances = [sample_disturbances(workcell, score.seed, index) for index in indices]

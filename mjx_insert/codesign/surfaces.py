@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import trimesh
 from jaxtyping import Array, Float, Int
@@ -19,6 +20,12 @@ class Surface(NamedTuple):
     def points(self, vertices: Float[Array, "vertices 3"]) -> Float[Array, "patches points 3"]:
         """Where they are on a mesh with these vertices."""
         return (self.shares[..., None] * vertices[self.corners]).sum(-2)
+
+    def normals(self, vertices: Float[Array, "vertices 3"]) -> Float[Array, "patches points 3"]:
+        """The outward normal of each one's triangle."""
+        first, second, third = jnp.unstack(vertices[self.corners], axis=-2)
+        normal = jnp.cross(second - first, third - first)
+        return normal / jnp.sqrt((normal**2).sum(-1, keepdims=True) + 1e-24)
 
 
 def sample_surface(mesh: Trimesh, patches: int, points: int) -> Surface:

@@ -1,6 +1,6 @@
 """What defines a co-design task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,6 +58,49 @@ class Trial(NamedTuple):
     """A force on each joint, in N or N m."""
 
 
+class Variation(NamedTuple):
+    """How a body with no parts and no children differs from the scene's."""
+
+    scale: ArrayLike = 1.0
+    """Multiplies its lengths, about its own origin."""
+    mass: ArrayLike = 1.0
+    """Multiplies its mass."""
+    shift: Float[ArrayLike, "3"] | tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """Moves it with its joints, in metres along its parent's axes."""
+
+
+class VariedTrial(NamedTuple):
+    """Takes the place of a `Trial` where the objects differ too.
+
+    It is a class of its own because programs unpack a `Trial` into its two fields.
+    """
+
+    qpos: Float[Array, " nv"]
+    loads: Float[Array, "intervals nv"]
+    bodies: Mapping[str, Variation]
+    """By name."""
+    friction: ArrayLike = 1.0
+    """Multiplies that of every contact."""
+    slack: ArrayLike = 0.0
+    """For `Task.practice`: the metres by which two of the scene's geoms may overlap freely."""
+
+
+class Touches(NamedTuple):
+    """Points at which two bodies may touch, in the world and in metres."""
+
+    depth: Float[Array, " points"]
+    """Negative when apart."""
+    normal: Float[Array, "points 3"]
+    """The way out, for the first body."""
+    position: Float[Array, "points 3"]
+    bodies: Sequence[tuple[str, str]]
+    """The names of each point's two bodies."""
+
+
+Collide = Callable[[Mapping[str, Array], Mapping[str, Array], Mapping[str, Array]], Touches]
+"""Takes each part's vertices in its body's frame, each body's 3 x 4 pose, and each body's scale."""
+
+
 @dataclass(frozen=True)
 class Task:
     """A mechanism with designed parts, and what it should do under open-loop control."""
@@ -86,6 +129,18 @@ class Task:
     """Noise on the controls at the first update, in half ranges. It fades as contact firms."""
     contacts: int = 16
     """How many contacts can act at once."""
-    draw: Callable[[PRNGKeyArray], Trial] | None = None
+    draw: Callable[[PRNGKeyArray], Trial | VariedTrial] | None = None
     """Draws an episode. Without it, there is only one: from the scene's `qpos0`, with no loads."""
     batch: int = 1
+    stiffness: float = 100.0
+    """A contact stops all but about one part in this many of an approach, or of a creep."""
+    clip: float | None = None
+    """The largest norm of one episode's gradient, so that no chance jam drowns out its batch."""
+    practice: Callable[[PRNGKeyArray, Array], Trial | VariedTrial] | None = None
+    """Draws training's episodes in place of `draw`, given the share of the updates that is done."""
+    goal: float | None = None
+    """While the error in C MuJoCo is above this, a method begins again, for up to three tries."""
+    plain: Mapping[str, Mapping[str, ArrayLike]] | None = None
+    """The obvious designs, by name. Without them, the starting design is the one to beat."""
+    collide: Collide | None = None
+    """Finds contacts in closed form, in place of sampled points. They have the parts' friction."""

@@ -72,14 +72,38 @@ def separation(solid: Solid, points: Float[Any, "points 3"]) -> Float[Any, "poin
     return away * (1 - solid.radius / xp.maximum(smooth_norm(away), solid.radius))[:, None]
 
 
-def surface_normal(solid: Solid, points: Float[Any, "points 3"]) -> Float[Any, "points 3"]:
+def surface_normal(
+    solid: Solid, points: Float[Any, "points 3"], rounding: float = ROUNDING
+) -> Float[Any, "points 3"]:
     """The unit vector out of the solid at each point, which turns gradually round an edge."""
     xp = points.__array_namespace__()
-    beyond = xp.stack(_beyond(solid, *points.T), -1) + xp.minimum(ROUNDING, solid.half / 2)
+    beyond = xp.stack(_beyond(solid, *points.T), -1) + xp.minimum(rounding, solid.half / 2)
     most = beyond.max(-1, keepdims=True)
     share = xp.where(most > _TOUCHING, xp.maximum(beyond, 0) / _TOUCHING, beyond == most)
     normal = _outward(solid, points, share)
     return normal / xp.sqrt((normal**2).sum(-1, keepdims=True) + 1e-12)
+
+
+def surface_gap(
+    solid: Solid, points: Float[Any, "points 3"], normals: Float[Any, "points 3"]
+) -> tuple[Float[Any, " points"], Float[Any, "points 3"]]:
+    """The signed distance and the way out, for points of a surface that has these normals.
+
+    An edge of the solid presses on such a surface along the surface's normal, and not its own.
+    """
+    xp = points.__array_namespace__()
+    beyond = xp.stack(_beyond(solid, *points.T), -1)
+    faces = xp.stack([_outward(solid, points, 0 * points + axis) for axis in np.eye(3)], 1)
+    facing = xp.maximum(-(faces * normals[:, None]).sum(-1), 0)
+    share = facing * xp.clip(2 + 2 * beyond / ROUNDING, 0, 1)  # of the faces that are near
+    length = xp.sqrt((share**2).sum(-1, keepdims=True) + 1e-12)
+    gap, distance = (share / length * beyond).sum(-1), signed_distance(solid, *points.T)
+    # The plane of a triangle that ends short of the solid says nothing of the gap.
+    valid = (length[:, 0] > 0.3) & (solid.radius == 0) & (gap > distance - ROUNDING / 2)
+    normal = _outward(solid, points, share / length)
+    return xp.where(valid, gap, distance), xp.where(
+        valid[:, None], normal, surface_normal(solid, points)
+    )
 
 
 def segment_distance(

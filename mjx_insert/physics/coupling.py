@@ -4,6 +4,7 @@ Alone, each point would ignore the others, and a light object would sink into th
 squeeze it. Together they are one convex problem, which is stable at any stiffness.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -37,11 +38,13 @@ def coupled_forces(
     inverse_mass: Float[Array, "nv nv"],
     unhindered: Float[Array, " nv"],
     stiffness: ArrayLike,
+    compiled: Callable[[Callable], Callable] = lambda function: function,
 ) -> tuple[Float[Array, " nv"], Float[Array, "points 3"]]:
     """The force on each joint and on each point, given the joints' acceleration without contact.
 
     `stiffness` is MuJoCo's d / (1 - d), for an impedance d. A point that is apart acts as soon as
-    its damper outweighs its spring, so the force is continuous with no `onset` or `creep`.
+    its damper outweighs its spring, so the force is continuous.
+    `compiled` may be `fuse`, for the search that finds the solution.
     """
     depth, normal, velocity, jacobian = contacts
     lever = jacobian.mT
@@ -54,29 +57,37 @@ def coupled_forces(
     problem = _Problem(inverse_mass, scale * wanted, scale[..., None] * response, normal, friction)
     # One Newton step from the solution has the solution's derivative.
     fixed = jax.lax.stop_gradient(problem)
-    force = _solve(fixed)
-    force -= cho_solve(_hessian(fixed, force), _gradient(problem, force))
+    force, inverse_hessian = compiled(_solve)(fixed)
+    force -= (inverse_hessian * _gradient(problem, force)).sum(-1)
     on_points = scale * _pushes(problem, force)
     return (lever * on_points[..., None]).sum((0, 1)), on_points
 
 
-def _solve(problem: _Problem) -> Array:
+def _solve(problem: _Problem) -> tuple[Array, Array]:
+    """The force on each joint by Newton's method, and the inverse of the Hessian there."""
+
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         force, count, _ = state
         gradient = _gradient(problem, force)
         step = cho_solve(_hessian(problem, force), gradient)
-        tries = force - _STEP_SIZES[:, None] * step
-        costs = jax.vmap(_cost, (None, 0))(problem, tries)
-        return tries[costs.argmin()], count + 1, (gradient * step).sum() > _SOLVED * costs.min()
+        costs = _costs(problem, force, step)
+        size = jnp.where(costs == (lowest := costs.min()), _STEP_SIZES, 0).max()
+        return force - size * step, count + 1, (gradient * step).sum() > _SOLVED * lowest
 
     start = jnp.zeros(len(problem.inverse_mass))
     state = start, jnp.zeros((), int), _pushes(problem, start).any()
-    return jax.lax.while_loop(lambda now: now[2] & (now[1] < MAX_ITERATIONS), improve, state)[0]
+    force = jax.lax.while_loop(lambda now: now[2] & (now[1] < MAX_ITERATIONS), improve, state)[0]
+    return force, cho_solve(_hessian(problem, force), jnp.eye(len(force)))
 
 
-def _cost(problem: _Problem, force: Array) -> Array:
-    effort = (problem.inverse_mass * force * force[:, None]).sum()
-    return (effort + (_pushes(problem, force) ** 2).sum()) / 2
+def _costs(problem: _Problem, force: Array, step: Array) -> Float[Array, " sizes"]:
+    """After each size of step back from a force."""
+    sizes = _STEP_SIZES[:, None]
+    moved, stepped = ((problem.inverse_mass * each).sum(-1) for each in (force, step))
+    effort = ((force - sizes * step) * (moved - sizes * stepped)).sum(-1)
+    lacking = _lacking(problem, force) + sizes[..., None] * (problem.response * step).sum(-1)
+    pushes = jax.vmap(jax.vmap(_onto_cone), (0, None, None))(lacking, *problem[-2:])
+    return (effort + (pushes**2).sum((1, 2))) / 2
 
 
 def _gradient(problem: _Problem, force: Array) -> Array:

@@ -6,65 +6,124 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import trimesh
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from mjx_insert.codesign.folder import METHODS, REPLAY, read_result
+from mjx_insert.codesign.folder import (
+    CODESIGN,
+    PARTS,
+    PLAIN,
+    REPLAY,
+    compared,
+    read_result,
+    try_folder,
+)
 from mjx_insert.codesign.objective import FIRM_FROM
+from mjx_insert.codesign.search import START
 from mjx_insert.report.opengl import render_in
 from mjx_insert.report.plots import BLUE, RED, to_png
-from mjx_insert.storage import runs
+from mjx_insert.storage import formats, runs
 from mjx_insert.storage.files import SCRATCH, write_file, write_files
 
 PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
+_COLORS = {PLAIN: RED, CODESIGN: BLUE}
+# For a cell's part: its file, the axis that cuts it, and the title of the other axis beside x.
+_SECTIONS = {
+    "gripper": ("left_pad", 2, "across the jaws"),
+    "socket": ("socket", 1, "above the seat"),
+}
 
 
 def draw_design(out: str | os.PathLike[str]) -> list[str]:
-    """Writes the convergence plot, the before-and-after picture and the animation.
+    """Writes the convergence plot, the picture of both shapes and the animation.
 
     Returns a warning for what could not be drawn.
     """
     out = Path(out).expanduser()
-    result = read_result(out)
-    if "replay_error" not in result:
-        from mjx_insert.report.socket_design import draw_socket_design
-
-        return draw_socket_design(out)
-    write_file(out / "convergence.png", _plot_convergence(out, result["unit"]))
-    arrays = _arrays(out, result)
+    result, folders, pictures = read_result(out), compared(out), dict(PICTURES)
+    if "replay_error" not in result:  # a socket of format 1, which has its pictures
+        return []
+    names = {PLAIN: result.get("plain", START), CODESIGN: "Co-design"}
+    write_file(out / "convergence.png", _plot_convergence(folders, names, result["unit"]))
+    if "cell_lines" in result:
+        write_file(out / pictures.pop("still"), _plot_sections(folders, names, result))
+    arrays = _arrays(folders, names, result)
     with tempfile.TemporaryDirectory(prefix=SCRATCH) as name:
-        scenes = (Path(method, runs.SCENE) for method in METHODS)
-        write_files({name / scene: (out / scene).read_bytes() for scene in scenes})
-        for kind, file in PICTURES.items():
+        scenes = {Path(name, method, runs.SCENE): x / runs.SCENE for method, x in folders.items()}
+        write_files({copy: scene.read_bytes() for copy, scene in scenes.items()})
+        for kind, file in pictures.items():
             picture, cause = render_in(Path(name), "design_renderer", kind, arrays)
             if picture is None:
-                return [f"There is no picture or animation, because {cause}"]
+                return [f"There is no {' or '.join(pictures.values())}, because {cause}"]
             write_file(out / file, picture)
     return []
 
 
-def _arrays(out: Path, result: dict[str, Any]) -> dict[str, Any]:
-    errors = result["control_only_replay_error"], result["replay_error"]
+def _arrays(
+    folders: dict[str, Path], names: dict[str, str], result: dict[str, Any]
+) -> dict[str, Any]:
+    errors = {
+        PLAIN: result.get("plain_error", result["control_only_replay_error"]),
+        CODESIGN: result.get("designed_replay_error", result["replay_error"]),
+    }
     arrays: dict[str, Any] = {"duration": result["duration_s"]}
-    for method, error in zip(METHODS, errors, strict=True):
-        arrays[method] = np.load(out / method / REPLAY)
-        arrays[f"{method}_error"] = f"{error:.3g} {result['unit']}"
+    for method, folder in folders.items():
+        arrays[method], arrays[f"{method}_name"] = np.load(folder / REPLAY), names[method]
+        arrays[f"{method}_error"] = f"{errors[method]:.3g} {result['unit']}"
     return arrays
 
 
-def _plot_convergence(out: Path, unit: str) -> bytes:
+def _plot_sections(
+    folders: dict[str, Path], names: dict[str, str], result: dict[str, Any]
+) -> bytes:
+    """Both shapes to scale, and the spread of their errors."""
+    figure, (part, cut, title) = Figure((11, 4.6), layout="constrained"), _SECTIONS[result["task"]]
+    shapes, spread = figure.subplots(1, 2)
+    for method, folder in folders.items():
+        mesh, normal = trimesh.load_mesh(folder / PARTS / f"{part}.stl"), np.eye(3)[cut]
+        lines = np.delete(trimesh.intersections.mesh_plane(mesh, normal, 0.01 * normal), cut, -1)
+        if part == "socket":  # one wall, from the seat up
+            lines = lines[(lines[..., 0] > 0).all(1)].clip(0)
+            lines = lines[lines[..., 1].any(1)]
+        shapes.add_collection(LineCollection(list(lines), color=_COLORS[method], lw=1.5))
+        errors = formats.SOLUTION.read(folder)["replay_errors"]
+        label = f"{names[method]}: {np.mean(errors):.3g} {result['unit']}"
+        spread.ecdf(
+            errors,
+            color=_COLORS[method],
+            lw=2,
+            label=label + " (kept)" * (method == result["kept"]),
+        )
+    shapes.autoscale()
+    shapes.set_aspect("equal", adjustable="datalim")
+    shapes.set(title="Section", xlabel="from the bottle's axis (mm)", ylabel=f"{title} (mm)")
+    spread.set(title="Unseen episodes in C MuJoCo", xlabel=f"error ({result['unit']})")
+    spread.set(ylabel="share below", xlim=(0, None), ylim=(0, 1.02))
+    spread.legend(frameon=False, loc="lower right")
+    return to_png(figure)
+
+
+def _plot_convergence(folders: dict[str, Path], names: dict[str, str], unit: str) -> bytes:
     figure = Figure((9, 3.6), layout="constrained")
-    titles = {"loss": "Loss", "error": f"Error ({unit})".replace("$", r"\$")}
+    titles = {"loss": "Loss", "error": _literal(f"Error ({unit})")}
     for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        for method, color in zip(METHODS, (RED, BLUE), strict=True):
-            rows = runs.read_metrics(out / method)
+        for method, folder in folders.items():
+            rows = runs.read_metrics(
+                try_folder(folder, formats.SOLUTION.read(folder).get("try", 0))
+            )
             updates, values = (
                 np.array([row[name] for row in rows], float) for name in ("update", key)
             )
-            label, marker = method.replace("_", " "), "." * (len(rows) < 20)
-            axes.plot(updates, values, c=color, label=label, marker=marker)
+            label, marker = _literal(names[method]), "." * (len(rows) < 20)
+            axes.plot(updates, values, c=_COLORS[method], label=label, marker=marker)
         axes.axvspan(
             0, FIRM_FROM * updates.max(initial=0), color="0.94", label="any contact is still soft"
         )
         axes.set(title=title, xlabel="update", yscale="log" if (values > 0).all() else "linear")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return to_png(figure)
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Draws a co-design beside control alone. `opengl` runs this as a process of its own."""
+"""Draws a co-design beside the plain shape. `opengl` runs this as a process of its own."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from mjx_insert.report.opengl import ARRAYS, PICTURE
 from mjx_insert.report.renderer import aim, label, load_scene, save_animation
 
 HEIGHT, WIDTH, FRAMES = 380, 520, 61
-TITLES = {"control_only": "Control only", "codesign": "Co-design"}
+METHODS = ("plain", "codesign")
 AZIMUTH, ELEVATION = 125, -25
 _MESH, _PLANE = mujoco.mjtGeom.mjGEOM_MESH, mujoco.mjtGeom.mjGEOM_PLANE
 
@@ -34,11 +34,11 @@ def _pairs(
 ) -> Iterator[Image.Image]:
     with np.load(folder / ARRAYS) as stored:
         arrays, sides = dict(stored), []
-    models = {method: load_scene(folder / method, HEIGHT, WIDTH) for method in TITLES}
+    models = {method: load_scene(folder / method, HEIGHT, WIDTH) for method in METHODS}
     rows = np.round(shares * (len(arrays["codesign"]) - 1)).astype(int)
     for model in models.values():
         model.geom_group[parts_only & (model.geom_type != _MESH)] = 5
-    corners = np.vstack([_corners(models[each], arrays[each][rows]) for each in TITLES])
+    corners = np.vstack([_corners(models[each], arrays[each][rows]) for each in METHODS])
     low, high = corners.min(0), corners.max(0)
     camera = aim((low + high) / 2, 1.65 * np.linalg.norm(high - low), AZIMUTH, ELEVATION)
     for method, model in models.items():
@@ -50,7 +50,8 @@ def _pairs(
                 renderer.update_scene(data, camera)
                 frames.append(Image.fromarray(renderer.render()))
                 time, error = round(1000 * share * arrays["duration"]), arrays[f"{method}_error"]
-                label(frames[-1], 12, title.format(method=TITLES[method], time=time, error=error))
+                name = arrays[f"{method}_name"]
+                label(frames[-1], 12, title.format(method=name, time=time, error=error))
         sides.append(frames)
     return (Image.fromarray(np.hstack(pair)) for pair in zip(*sides, strict=True))
 

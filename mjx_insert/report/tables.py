@@ -104,19 +104,37 @@ def verdict(failures: list[str]) -> str:
 
 
 def design_table(result: dict[str, Any]) -> list[list[str]]:
-    """A header, and each score of a co-design beside that of control alone."""
-    titles = {"error": "Error, with denser points", "replay_error": "Error in C MuJoCo"}
-    if "predicted_error" in result:
-        titles = {
-            "error": "95% of peak forces, in C MuJoCo",
-            "predicted_error": "The same, in the physics of training",
-            "worst_force_n": "The worst, in C MuJoCo",
-        }
-    rows = [["", "Control only", "Co-design"]]
-    for key, title in titles.items():
-        values = result[f"control_only_{key}"], result[key]
-        rows.append([f"{title} ({result['unit']})", *(f"{value:.3g}" for value in values)])
-    return rows
+    """A header, and the errors of each shape of a co-design. A result of format 1 has fewer."""
+    shapes = {"The starting design": ("control_only_error", "control_only_replay_error")}
+    if "plain" in result:
+        shapes[result["plain"]] = "plain_predicted_error", "plain_error"
+        shapes["Co-design"] = "designed_error", "designed_replay_error"
+    elif "replay_error" in result:
+        shapes["Co-design"] = "error", "replay_error"
+    else:
+        shapes = {"The starting design": ("control_only_predicted_error", "control_only_error")}
+        shapes["Co-design"] = "predicted_error", "error"
+    rows = [[name, *(f"{result[key]:.3g}" for key in keys)] for name, keys in shapes.items()]
+    return [[f"Error ({result['unit']})", "Predicted", "In C MuJoCo"], *rows]
+
+
+def design_notes(result: dict[str, Any]) -> list[str]:
+    """Which shape was kept, and what it means for a cell."""
+    notes = []
+    if kept := result.get("kept"):
+        lost = "Nothing beat the plain shape in C MuJoCo, so the parts are plain: {plain}."
+        notes.append(lost if kept == "plain" else "The parts have the co-designed shape.")
+    if "cell_lines" in result:
+        notes.append("They are in millimetres, and their least wall is {least_wall_mm:g} mm.")
+    if "force_n" in result:
+        notes.append(
+            "The mouth catches a camera error of up to {camera_error_mm:g} mm. In the cell itself, "
+            "95% of peak forces stay under {force_n:.3g} N, and under {control_only_force_n:.3g} N "
+            "with its own socket."
+        )
+    if "cell_lines" in result:
+        notes.append("Put these lines in the cell, or use the cell.toml here:\n\n{cell_lines}")
+    return [note.format(**result) for note in notes]
 
 
 def actuator_table(result: dict[str, Any]) -> list[list[str]]:

@@ -124,22 +124,36 @@ _FORCES = {
     **dict.fromkeys(("error", "predicted_error", "mean_force_n", "worst_force_n"), Number),
     **{"seated": Number, "mean_error_mm": Number, "passed": bool, "failures": [str]},
 }
-CODESIGN = Format("codesign.json", 1, _PLAN | {"task": str})
-SOLUTION = Format("solution.json", 1, {"design": dict, "ctrl": [[Number]]}, _RESUME)
+CODESIGN = Format("codesign.json", 2, _PLAN | {"task": str})
+SOLUTION = Format(
+    "solution.json",
+    1,
+    {"design": dict, "ctrl": [[Number]], "replay_errors?": [Number], "try?": int},
+    _RESUME,
+)
+FAMILY = Format("family.json", 1, {"errors": dict}, _RESUME)
 FORCES = Format(
     "forces.json",
     1,
     {"episodes": int, "seed": int, "figures": _FORCES, "peak_force_n": [Number, 1]},
     _RESUME,
 )
+_FROM_FORMAT_2 = dict.fromkeys(("kept?", "plain?", "cell_lines?"), str) | dict.fromkeys(
+    (
+        *("plain_error?", "plain_predicted_error?", "designed_error?", "designed_replay_error?"),
+        *("least_wall_mm?", "grasp_offset_mm?", "camera_error_mm?"),
+    ),
+    Number,
+)
 RESULT = Format(
     "result.json",
-    1,
+    2,
     {"task": str, "unit": str, "episodes?": int, "duration_s?": Number, "design?": dict}
+    | _FROM_FORMAT_2
     | {
         prefix + key + "?" * (key != "error"): shape
         for prefix in ("", "control_only_")
-        for key, shape in (_FORCES | {"replay_error": Number}).items()
+        for key, shape in (_FORCES | {"replay_error": Number, "force_n": Number}).items()
     },
     _RESUME,
 )

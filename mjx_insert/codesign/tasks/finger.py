@@ -34,6 +34,8 @@ class Finger:
     """How far its knuckle begins from the z axis, in metres."""
     heading: float = 0.0
     tip_stretches: bool = False
+    flat_pad: bool = False
+    """Whether the tip is flat from side to side, so that what it pushes does not turn."""
 
     @property
     def pieces(self) -> list[tuple[str, str]]:
@@ -73,7 +75,7 @@ class Finger:
         """Each joint is a fork on the body before it, and a tongue on its own."""
         parts, body = [], palm
         for (cage, kind), along in zip(self.pieces, self._starts(), strict=False):
-            for suffix, solid in _shapes(kind).items():
+            for suffix, solid in _shapes(kind, self.flat_pad).items():
                 body = cage if suffix == "_tongue" else body
                 mesh = _to_mesh(solid.rotate([0, 0, np.degrees(self.heading)]), self._place(along))
                 patches = 0 if kind == "knuckle" else 8
@@ -116,13 +118,16 @@ def palm_cage(start: ArrayLike, length: ArrayLike, height: float) -> Cage:
     return box_cages([length], *ends, [start, 0, height])[0]
 
 
-def _shapes(kind: str) -> dict[str, Manifold]:
+def _shapes(kind: str, flat_pad: bool) -> dict[str, Manifold]:
     length = LENGTHS[kind]
     if kind == "phalanx":
         return {"": _bar(0, length).refine_to_length(8)}
     if kind == "tip":  # the pad, underneath, curves up to a narrow nose
         nose = Manifold.sphere(1, _SEGMENTS).scale([5, 8, 5]).translate([length - 5, 0, 4])
         belly = Manifold.sphere(1, _SEGMENTS).scale([9, 9, 9]).translate([9.5, 0, -1.5])
+        if flat_pad:
+            nose = _rod(length - 5, 5, 18).translate([0, 0, 4])
+            belly = _rod(9.5, 9, 22).translate([0, 0, -1.5])
         return {"": Manifold.batch_hull([_bar(0, 2), nose, belly]).refine_to_length(8)}
     # A knuckle is drawn as a joint on its side.
     base = _bar(0, 2) if kind == "joint" else _bar(0, 2, 30, PALM_WIDTH)

@@ -1,108 +1,116 @@
-"""A parallel gripper whose pads are shaped to hold the bottle while it is being inserted.
+"""A parallel gripper, whose pads must centre a cell's bottle, turn it straight and hold it.
 
 The paper has a free-form gripper, but its loss and its schedule are not published. These are ours.
 """
+
+import functools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
-from trimesh import Trimesh
 
-from mjx_insert.codesign.cages import Cage, lattice_cage
-from mjx_insert.codesign.task import Design, Motion, Parameter, Part, Task, Trial
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.codesign.task import Motion, Task, Variation, VariedTrial
+from mjx_insert.codesign.tasks import pads
+from mjx_insert.codesign.tasks.bottle import AXES, bottle_mjcf
+from mjx_insert.codesign.tasks.paper import uniform
+from mjx_insert.geometry.distances import smooth_norm
+from mjx_insert.robot.description import Bottle
 
-RADIUS, HEIGHT, MASS = 0.02, 0.12, 0.1  # the presets' bottle, in m and kg
+MASS = 0.1  # kg: for a heavier bottle, the forces here grow in proportion
 GRIP, FRICTION = 40.0, 0.5  # N on each jaw, at most
-PAD_SIZE, PAD_CENTER = 0.04, 0.09  # m: each side of a pad, and its height over the bottle's base
-BACKING, RELIEF = 0.004, 0.02  # m: a pad's least thickness, and how far its face may stand out
-OPENING = 0.048  # m from the middle to the back of each pad
-OFFSET, TILT = 0.003, np.radians(3)  # how far the bottle may stand from its place
-AXIAL, SIDEWAYS = (20.0, 40.0), (5.0, 15.0)  # N on the bottle's base, as a socket pushes it
+OFFSET = 0.15  # in half widths: how far the bottle may stand from its place
+TILT, TURN = np.radians(3), np.radians(8)
+SIZES, FRICTIONS = (0.99, 1.01), (0.8, 1.2)  # factors, from one bottle to the next
+AXIAL, SIDEWAYS = (20.0, 40.0), (5.0, 15.0)  # N on the base of a bottle that may touch its socket
+CARRYING = 10.0  # m/s^2, upward and sideways, of a bottle that touches nothing
+HOLD = 0.75  # the height of the pads' middle, as a share of the bottle's
 INTERVALS, LOADED = 12, slice(8, 11)  # of 25 ms
+CLOSING = 0.14  # s at the full grip
 
-_JAW = """<body name="{0}" pos="{1} 0 {2}">
-  <joint name="{0}" type="slide" axis="{3} 0 0" damping="150" armature="0.2"/>
-  <site name="{0}" group="4"/>
-</body>"""
 _JOINT = '<joint name="{}" type="{}" axis="{}" damping="{}"/>'
-_SIDES = {"left": -1, "right": 1}
+_JAW = """<body name="{0}">
+  <joint name="{0}" type="slide" axis="0 {1} 0" damping="{2}" armature="{3}"/></body>"""
 
 
-def gripper() -> Task:
-    """The jaws close on a misplaced bottle, whose base is then pushed up and sideways."""
-    axes = {"x": "1 0 0", "y": "0 1 0", "z": "0 0 1"}
-    joints = [_JOINT.format(name, "slide", axis, 2) for name, axis in axes.items()]
-    joints += [_JOINT.format(f"turn_{name}", "hinge", axis, 0.005) for name, axis in axes.items()]
-    jaws = [_JAW.format(name, side * OPENING, PAD_CENTER, -side) for name, side in _SIDES.items()]
-    scene = f"""<mujoco>
-    <option timestep="0.005" gravity="0 0 0"/>
-    <default><motor gear="{GRIP}" ctrlrange="0.5 1"/></default>
-    <worldbody>
-      <body name="bottle">{"".join(joints)}
-        <geom type="cylinder" pos="0 0 {HEIGHT / 2}" size="{RADIUS} {HEIGHT / 2}" mass="{MASS}"
-              friction="{FRICTION}" contype="0" rgba="0.2 0.5 0.72 1"/>
-        <site name="base" group="4"/>
-      </body>{"".join(jaws)}
-    </worldbody>
-    <actuator><motor name="left" joint="left"/><motor name="right" joint="right"/></actuator>
-    </mujoco>"""
-    relief = Parameter(0, RELIEF, np.full((3, 5), RELIEF / 2))
-    cages = _cages({"relief": jnp.asarray(relief.start)})
+def gripper(workcell: Workcell) -> Task:
+    """The jaws close on a misplaced bottle, which is then loaded as its cell would load it."""
+    bottle = workcell.bottle._replace(core=(max(workcell.bottle.core), min(workcell.bottle.core)))
+    # Room for the worst bottle, in the steepest groove.
+    sideways = OFFSET * pads.half_width(bottle) + TILT * pads.pad_height(bottle)
+    stroke = 3 * (sideways + TURN * bottle.core[1]) + 1.5 * TURN * bottle.core[0]
+    cages = functools.partial(pads.pad_cages, bottle, stroke)
+    first = jax.jit(cages)({name: each.start for name, each in pads.PARAMETERS.items()})
+    error = functools.partial(_error, bottle)
     return Task(
         name="gripper",
-        scene=scene,
-        parts=tuple(_pad(name, cage) for name, cage in cages.items()),
-        parameters={"relief": relief},
-        cages=_cages,
-        loss=lambda motion: jnp.log(_error(motion) + 0.1),
-        error=_error,
+        scene=_scene(bottle, stroke),
+        parts=tuple(pads.pad_part(name, cage, FRICTION) for name, cage in first.items()),
+        parameters=pads.PARAMETERS,
+        cages=cages,
+        loss=lambda motion: jnp.log(error(motion) + 15 * pads.half_width(bottle)),
+        error=error,
         unit="mm",
         intervals=INTERVALS,
-        substeps=5,
-        updates=300,
-        contacts=24,
-        draw=_draw,
+        substeps=25,
+        updates=100,
+        learning_rate=0.1,
+        softest=0.05,
+        draw=functools.partial(_draw, bottle, workcell.cell.tolerances.touch),
         batch=8,
+        stiffness=1000.0,
+        clip=3.0,
+        plain=pads.GROOVES,
+        collide=functools.partial(pads.pads_on_bottle, bottle),
     )
 
 
-def _cages(design: Design) -> dict[str, Cage]:
-    """`relief` is for the columns from a pad's middle to its edge, and for the rows upward."""
-    thickness = BACKING + design["relief"][np.array([2, 1, 0, 1, 2])]
-    y, z = np.meshgrid(*[np.linspace(-PAD_SIZE / 2, PAD_SIZE / 2, 5)] * 2, indexing="ij")
-    sheets = [jnp.stack([x - OPENING, y, z + PAD_CENTER], -1) for x in (0 * y, thickness)]
-    return {
-        name: lattice_cage(jnp.stack(sheets) * np.array([-side, -side, 1]))
-        for name, side in _SIDES.items()
-    }
+def _scene(bottle: Bottle, stroke: float) -> str:
+    assets, geom = bottle_mjcf(bottle, FRICTION, -HOLD * bottle.height)
+    # A little damping stands for whatever the bottle stood on.
+    dampings = 20 * bottle.mass * np.array([1, bottle.radius**2])
+    joints = [_JOINT.format(name, "slide", axis, dampings[0]) for name, axis in AXES.items()]
+    joints += [_JOINT.format(f"turn_{x}", "hinge", axis, dampings[1]) for x, axis in AXES.items()]
+    grip = GRIP * max(bottle.mass / MASS, 1)
+    damping = grip * CLOSING / stroke
+    jaws = [_JAW.format(name, -side, damping, damping / 1000) for name, side in pads.SIDES.items()]
+    return f"""<mujoco>
+    <option timestep="0.001" gravity="0 0 0"/>{assets}
+    <default><motor gear="{grip}" ctrlrange="0.9 1"/></default>
+    <worldbody><body name="bottle">{"".join(joints)}{geom}</body>{"".join(jaws)}</worldbody>
+    <actuator><motor name="left" joint="left"/><motor name="right" joint="right"/></actuator>
+    </mujoco>"""
 
 
-def _pad(name: str, cage: Cage) -> Part:
-    """The pad fills its cage. For C MuJoCo it is a prism behind each triangle of its face."""
-    mesh = Trimesh(cage.vertices, cage.triangles, process=False)
-    face = mesh.faces[mesh.face_normals[:, 0] * _SIDES[name] < -0.9]
-    back = np.flatnonzero(abs(mesh.vertices[:, 0]) > OPENING - BACKING / 2)
-    apart = mesh.vertices[face][..., None, 1:] - mesh.vertices[back, 1:]
-    pieces = np.c_[face, back[np.linalg.norm(apart, axis=-1).argmin(-1)]]
-    return Part(f"{name}_pad", mesh, name, name, friction=FRICTION, patches=48, pieces=pieces)
-
-
-def _draw(key: PRNGKeyArray) -> Trial:
-    low, high = np.array(
-        [(-OFFSET, OFFSET), *[(-TILT, TILT)] * 2, AXIAL, SIDEWAYS, (0, 2 * np.pi)]
-    ).T
-    offset, roll, pitch, axial, sideways, angle = jax.random.uniform(key, (6,), float, low, high)
-    # The bottle leans about the pads' centre, and its joints are at its base.
-    place = [-pitch * PAD_CENTER, offset + roll * PAD_CENTER, 0, roll, pitch]
-    push = jnp.array([sideways * jnp.cos(angle), sideways * jnp.sin(angle), axial])
-    return Trial(jnp.array([*place, 0, 0, 0]), jnp.zeros((INTERVALS, 8)).at[LOADED, :3].set(push))
-
-
-def _error(motion: Motion) -> Array:
-    """How far the base ends from its place under the middle of the jaws, in mm."""
-    sites = motion.sites
-    offset = (sites["base"] - (sites["left"] + sites["right"]) / 2)[-1] + np.array(
-        [0, 0, PAD_CENTER]
+def _draw(bottle: Bottle, touches: bool, key: PRNGKeyArray) -> VariedTrial:
+    ranges = [(-1, 1)] * 4 + [SIZES, FRICTIONS, AXIAL, SIDEWAYS, (0, 2 * np.pi)]
+    offset, roll, pitch, turn, scale, friction, axial, sideways, angle = uniform(key, *ranges)
+    lever, weight = HOLD * bottle.height, max(bottle.mass / MASS, 1)
+    # What friction could never hold would say nothing about the shape.
+    axial, sideways = weight * friction * axial, weight * sideways
+    if not touches:
+        lever -= bottle.height / 2
+        axial, sideways = -bottle.mass * (9.81 + CARRYING), bottle.mass * CARRYING
+    x, y = sideways * jnp.cos(angle), sideways * jnp.sin(angle)
+    load = jnp.array([x, y, axial, lever * y, -lever * x, 0, 0, 0])
+    place = [OFFSET * pads.half_width(bottle) * offset, 0, 0, TILT * roll, TILT * pitch]
+    return VariedTrial(
+        qpos=jnp.array([*place, TURN * turn, 0, 0]),
+        loads=jnp.zeros((INTERVALS, len(load))).at[LOADED].set(load),
+        bodies={"bottle": Variation(scale)},
+        friction=friction,
     )
-    return 1000 * jnp.sqrt(offset @ offset + 1e-12)
+
+
+def _error(bottle: Bottle, motion: Motion) -> Array:
+    """How far the base ends from its place between the jaws, in mm.
+
+    That counts what the load makes it slip along its axis, and how far its turn moves a corner.
+    """
+    end, lever = {name: rows[-1] for name, rows in motion.joints.items()}, HOLD * bottle.height
+    across = end["y"] + lever * end["turn_x"] - (end["right"] - end["left"]) / 2
+    slip = end["z"] - motion.joints["z"][LOADED.start - 1]
+    offset = jnp.stack([end["x"] - lever * end["turn_y"], across, slip])
+    return 1000 * (smooth_norm(offset) + math.hypot(*bottle.core) * abs(end["turn_z"]))
