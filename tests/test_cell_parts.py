@@ -151,11 +151,18 @@ def test_a_lead_in_beats_the_best_chamfer_and_leaves_ordinary_runs(tmp_path, mon
     assert named.socket.chamfer_mm == 14 - result["least_wall_mm"] == 9
     assert mjx_insert.load_cell(tmp_path / "cell.toml").socket.chamfer_mm == 9
     assert mujoco.MjModel.from_xml_path(str(tmp_path / "scene.xml")).nu == 6
-    assert trimesh.load_mesh(tmp_path / "parts" / "socket.stl").is_volume
+    part = trimesh.load_mesh(tmp_path / "parts" / "socket.stl")
+    assert part.is_volume
+    np.testing.assert_allclose(part.bounds[:, 2], [0, 41], atol=1e-3)
 
     monkeypatch.setenv("MUJOCO_GL", "no-such-backend")
     assert "no animation" in draw_design(tmp_path)[0]
     assert all(Image.open(tmp_path / f"{x}.png").width for x in ("before_after", "convergence"))
+
+
+def test_a_light_bottle_gets_the_task_of_a_heavy_one():
+    light, heavy = (changed(cell_with("round"), bottle={"mass_kg": x}) for x in (0.002, 0.5))
+    assert len({codesign.load_task("gripper", cell=cell).scene for cell in (light, heavy)}) == 1
 
 
 def test_a_cell_that_cannot_be_used_is_refused_before_there_is_a_folder(tmp_path):
@@ -171,7 +178,7 @@ def test_a_finished_socket_of_format_1_gives_its_result_again(tmp_path):
     out = shutil.copytree(FIXTURES / "socket_format_1", tmp_path / "out")
     stored = json.loads((out / "result.json").read_text())
     assert codesign.optimize("socket", out, resume=True) == codesign.read_result(out) == stored
-    assert draw_design(out) == []
+    assert "mjx-insert report" in draw_design(out)[0]
     assert design_table(stored)[-1] == ["Co-design", "1.31e+03", "1.33e+03"]
     with pytest.raises(RunError, match="the task has changed"):
         codesign.optimize("socket", out, cell="factory", resume=True)
@@ -187,9 +194,10 @@ def test_unfinished_work_of_format_1_on_a_redefined_task_is_kept_aside(tmp_path,
     def stop(task, _cell, _out, seed, _on_progress):
         raise KeyboardInterrupt(task.updates, seed)
 
+    task = codesign.load_task(name) if name == "flip" else name
     monkeypatch.setattr(optimization, "_design", stop)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt, match=r"\(7, 3\)"):
-            codesign.optimize(name, tmp_path, resume=True)
+            codesign.optimize(task, tmp_path, resume=True)
         assert (tmp_path / "format_1" / "control_only" / "checkpoints" / "200").is_dir()
         assert not (tmp_path / "control_only").exists()

@@ -88,6 +88,15 @@ def test_a_folder_of_format_1_opens_and_is_drawn(tmp_path):
         ({"updates": 0}, "updates is 0"),
         ({"plain": {"long": {"length": 0.2}}}, "values from 0.04 to 0.15"),
         ({"plain": {"long": {"height": 0.1}}}, "sets 'height'. Use only: length, width"),
+        ({"collide": lambda _, poses, __: poses["nope"]}, "KeyError"),
+        (
+            {
+                "collide": lambda *_: codesign.Touches(
+                    np.ones(1), *np.ones((2, 1, 3)), [("arm", "x")]
+                )
+            },
+            "Give two of: world, arm",
+        ),
         ({"stiffness": 1e5}, "stiffness is 100000"),
         (
             {"draw": lambda _: codesign.VariedTrial(np.zeros(2), np.zeros((10, 2)), {"arm": None})},
@@ -163,7 +172,8 @@ def test_a_varied_box_has_the_same_inertia_and_place_in_both_simulations():
             varied_model(rig.scene, shape.model, trial),
             varied_spec(spec, trial).compile(),
         )
-        box = model.body("box")
+        box, (qpos, loads) = model.body("box"), trial  # as programs of release 0.1 unpack it
+        assert len(qpos) == loads.shape[1] == model.nv
         for field in ("mass", "inertia", "ipos", "pos"):
             expected = getattr(box, field)
             np.testing.assert_allclose(getattr(ours, f"body_{field}")[box.id], expected, 1e-5, 1e-8)

@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+import jax.numpy as jnp
 from harness.jobs import Result, Store, stored
 
 from designs.fingers import SEEDS
@@ -13,6 +14,7 @@ from mjx_insert.codesign import Parameter, Task, load_task
 from mjx_insert.codesign.folder import CODESIGN
 from mjx_insert.codesign.objective import first_guess
 from mjx_insert.codesign.search import make_search, run_search, solve
+from mjx_insert.codesign.task import Design
 
 HANDS = ("flip", "assemble")
 PARTS = {
@@ -36,9 +38,9 @@ def scaling(store: Store, name: str) -> Result:
     """One factor for all lengths and one for all widths, with the same updates and tries."""
     task, factors = load_task(name), dict.fromkeys(("length", "width"), Parameter(0.5, 3))
 
-    def cages(design: dict) -> dict:
+    def cages(design: Design) -> dict:
         return dict(
-            task.cages({key: design.get(key.split("_")[-1], 1.0) for key in task.parameters})
+            task.cages({key: design.get(key.split("_")[-1], jnp.ones(())) for key in task.parameters})
         )
 
     search, rows = (

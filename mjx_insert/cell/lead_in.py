@@ -18,7 +18,7 @@ FILE_NAME = "lead_in.toml"  # in a run folder
 MAX_BYTES = 16_384
 MAX_POINTS = 17  # bounds the size of the generated code
 SLACK_MM = 0.01  # what rounded numbers may miss a convex wall by
-WIDENS = "widens = true  # its own mouth replaces the cell's socket.chamfer_mm\n"
+WIDENS = "widens = true  # so the cell's socket.chamfer_mm is set to that, whatever it was\n"
 
 _COLUMNS = ("outward_mm", "depth_mm")
 _EXAMPLE = "outward_mm = [0, 0.5, 2] and depth_mm = [6, 2, 0]"
@@ -49,7 +49,9 @@ def with_lead_in_file(socket: SocketTable, folder: Path) -> SocketTable:
     with naming("socket.lead_in", name):
         keys = tomllib.loads(name.text) if isinstance(name, Bundle) else _read(name, folder)
         points = _parse(keys)
-        if keys.get("widens") is True:
+        if not isinstance(widens := keys.get("widens", False), bool):
+            raise CellError(f"widens = {_shown(widens)}. Write true or false, without quotes.")
+        if widens:
             socket = _with_mouth(socket, points[-1, 0])
         _check_fit(points, socket)
         _check_convex(points)

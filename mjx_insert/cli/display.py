@@ -129,7 +129,7 @@ def print_measured(found: dict[str, Any]) -> None:
 
 def print_design(result: dict[str, Any]) -> None:
     """Prints the scores of a co-design, beside those of the plain shape."""
-    Console(markup=False).print(_table(*tables.design_table(result)))
+    Console(markup=False, emoji=False).print(_table(*tables.design_table(result)))
     for text in tables.design_notes(result):
         print(text)
     if "failures" in result:

@@ -14,7 +14,15 @@ from mjx_insert.codesign.meshes import check_mesh
 from mjx_insert.codesign.morphology import bare_scene, starting_cages, to_mjx
 from mjx_insert.codesign.simulation import make_motion
 from mjx_insert.codesign.solids import KINDS
-from mjx_insert.codesign.task import Parameter, Part, Task, Trial, Variation, VariedTrial
+from mjx_insert.codesign.task import (
+    Collide,
+    Parameter,
+    Part,
+    Task,
+    Touches,
+    Trial,
+    Variation,
+)
 from mjx_insert.codesign.variations import as_varied
 from mjx_insert.errors import InputError
 from mjx_insert.physics.engines import beyond_a_free_arm
@@ -24,6 +32,7 @@ MAX_PARTS, MAX_PATCHES, MAX_CAGE_VERTICES = 64, 256, 1000
 MAX_STIFFNESS = 2000  # above it, the solver fails in float32
 MAX_PLAIN = 64
 EXTREME_DESIGNS = 512
+_TRIANGLE_PAIRS = 50_000_000  # bounds the time: a fine cage is tried on fewer designs
 MEMORY_ADVICE = "Lower the task's batch, intervals, substeps or contacts."
 
 
@@ -37,6 +46,7 @@ def check_task(task: Task) -> None:
             _check_part(part, scene, cages)
         _check_functions(task, scene)
         _check_plain(task)
+        _check_collide(task, scene)
         _check_inversion(task, cages)
     except InputError as error:
         raise InputError(f"In the task {task.name!r}, {error}") from None
@@ -153,8 +163,10 @@ def _check_functions(task: Task, scene: mujoco.MjModel) -> None:
 
 def _check_trial(task: Task, scene: mujoco.MjModel, source: str, trial: object) -> None:
     shapes = [(scene.nv,), (task.intervals, scene.nv)]
-    if not isinstance(trial, Trial | VariedTrial) or [each.shape for each in trial[:2]] != shapes:
+    if not isinstance(trial, Trial) or [each.shape for each in trial[:2]] != shapes:
         raise InputError(f"{source} must return a Trial with the shapes {shapes}.")
+    if any(getattr(getattr(trial, key, 0), "shape", ()) for key in ("friction", "slack")):
+        raise InputError(f"{source} must give one number each as the friction and the slack.")
     leaves = {scene.body(index).name for index in set(range(scene.nbody)) - {*scene.body_parentid}}
     choices = sorted(leaves - {"", *(part.body for part in task.parts)})
     for name, variation in as_varied(trial).bodies.items():
@@ -164,9 +176,31 @@ def _check_trial(task: Task, scene: mujoco.MjModel, source: str, trial: object) 
                 f"children can vary: {', '.join(choices) or 'the scene has none'}."
             )
         fields = variation if isinstance(variation, Variation) else ()
-        sizes = [len(x) if isinstance(x, tuple | list) else x.size for x in fields]
+        sizes = [len(x) if isinstance(x, tuple | list) else np.size(x) for x in fields]
         if sizes != [1, 1, 3]:
             raise InputError(f"{source} must give {name!r} a Variation(scale, mass, (x, y, z)).")
+
+
+def _check_collide(task: Task, scene: mujoco.MjModel) -> None:
+    names = [scene.body(index).name for index in range(scene.nbody)]
+
+    def check(collide: Collide) -> None:
+        vertices = {part.name: jnp.asarray(part.mesh.vertices) for part in task.parts}
+        poses, scales = (dict.fromkeys(names, each) for each in (jnp.eye(3, 4), jnp.ones(())))
+        touches = collide(vertices, poses, scales)
+        count = len(touches.bodies) if isinstance(touches, Touches) else 0
+        if not count or list(map(jnp.shape, touches[:3])) != [(count,), (count, 3), (count, 3)]:
+            raise InputError(
+                "collide must return Touches, with a depth, a normal and a position for each "
+                "pair in its bodies."
+            )
+        for pair in touches.bodies:
+            if len(pair) != 2 or set(pair) - set(names):
+                known = ", ".join(filter(None, names))
+                raise InputError(f"collide names the bodies {pair!r}. Give two of: {known}.")
+
+    if collide := task.collide:
+        jax.eval_shape(lambda: check(collide))
 
 
 def _check_plain(task: Task) -> None:
@@ -209,7 +243,7 @@ def _check_inversion(task: Task, cages: dict[str, Cage]) -> None:
 def _inverted(cage: Cage, meshes: list[Trimesh], moved: np.ndarray) -> np.ndarray:
     # A deep groove folds the space under it. That does no harm to a part that is its cage.
     if meshes and all(np.array_equal(mesh.faces, cage.triangles) for mesh in meshes):
-        return crosses_itself(cage, moved)
+        return crosses_itself(cage, moved[: max(_TRIANGLE_PAIRS // len(cage.triangles) ** 2, 4)])
     center = cage.vertices.mean(0)
     points = np.vstack([center + share * (cage.vertices - center) for share in (0.5, 0.95)])
     return ~(least_volume_ratio(cage, points[:: 1 + len(points) // 400], moved) > 0)

@@ -1,5 +1,6 @@
 """Puts designed pads or a designed lead-in into the cell that they are for."""
 
+import functools
 import logging
 import math
 from pathlib import Path
@@ -18,6 +19,7 @@ from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.codesign.task import Design, Task
 from mjx_insert.codesign.tasks import lead_ins, pads
 from mjx_insert.codesign.tasks.socket import camera_error
+from mjx_insert.errors import CellError
 from mjx_insert.insertion.jobs import check_memory
 from mjx_insert.insertion.task import make_task
 from mjx_insert.insertion.training import train
@@ -26,7 +28,6 @@ from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
 
 EPISODES = 1000  # on which each of the arm's controllers is scored
-GRASP_SHARE = 0.95  # of the bottles, which `grasp_offset_mm` covers
 GRASP_OFFSETS = (0.01, 20.0)  # mm: what a cell accepts
 
 _logger = logging.getLogger(__name__)
@@ -41,10 +42,15 @@ def check_cell(task: Task, cell: Cell) -> None:
 
 def fit_pads(cell: Cell, kept: Scored, out: Path) -> dict[str, Any]:
     """Writes the cell with the pads' error as its grasp offset, and returns more of the result."""
-    most = np.quantile(kept.replay_errors, GRASP_SHARE, method="inverted_cdf")
-    offset = float(np.clip(math.ceil(100 * most) / 100, *GRASP_OFFSETS))
+    radius = np.sqrt(2 * np.mean(kept.replay_errors**2))  # of a disc with the same mean square
+    offset = float(np.clip(math.ceil(100 * radius) / 100, *GRASP_OFFSETS))
     sizes = cell.imperfections.model_copy(update={"grasp_offset_mm": offset})
-    files = cell_files(make_workcell(cell.model_copy(update={"imperfections": sizes})), out)
+    workcell = make_workcell(cell.model_copy(update={"imperfections": sizes}))
+    try:
+        check_attainable(workcell)
+    except CellError as error:
+        _logger.warning("With these pads, the cell cannot be trained as it is: %s", error)
+    files = cell_files(workcell, out)
     del files[out / runs.SCENE]  # that is the gripper's
     write_files(files)
     return {
@@ -62,7 +68,7 @@ def lead_in_mm(workcell: Workcell, design: Design) -> Points:
 
 
 def fit_lead_in(
-    cell: Cell, kept: Scored, out: Path, seed: int, on_progress: Progress | None
+    cell: Cell, kept: Scored, out: Path, seed: int, updates: int, on_progress: Progress | None
 ) -> dict[str, Any]:
     """Writes the cell with its new lead-in, and trains and scores its arm with and without it."""
     workcell = make_workcell(cell)
@@ -79,10 +85,22 @@ def fit_lead_in(
     }
     for method, each, prefix in (CONTROL_ONLY, cell, f"{CONTROL_ONLY}_"), (CODESIGN, designed, ""):
         _logger.info("Training the arm, with %s socket.", "its own" if prefix else "the new")
-        label = {"method": method}
-        report = on_progress and (lambda row, label=label: on_progress(row | label))
-        train(each, out / method, seed=seed, resume=True, engine="auto", on_progress=report)
+        report = on_progress and functools.partial(_labelled, on_progress, method)
+        count = max(updates, cell.training.updates)
+        train(
+            each,
+            out / method,
+            seed=seed,
+            updates=count,
+            resume=True,
+            engine="auto",
+            on_progress=report,
+        )
         figures = dict(kept_score(out / method, EPISODES))
         figures["force_n"] = figures.pop("error")
         result |= {prefix + name: value for name, value in figures.items()}
     return result
+
+
+def _labelled(on_progress: Progress, method: str, row: dict[str, Any]) -> None:
+    on_progress(row | {"method": method})

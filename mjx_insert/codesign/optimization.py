@@ -23,6 +23,7 @@ from mjx_insert.storage.files import write_files
 from mjx_insert.storage.folders import claim, resumed_plan
 
 _REDEFINED = ("flip", "assemble", "gripper", "socket")  # since format 1
+_LATER_NUMBERS = ("stiffness", "clip", "goal")
 
 _logger = logging.getLogger(__name__)
 
@@ -73,9 +74,9 @@ def optimize(
         "fingerprint": fingerprint,
     }
     stored = formats.CODESIGN.read(out) if resume and formats.CODESIGN.exists(out) else {}
-    if stored.get("format") == 1 and source in _REDEFINED:
+    if stored.get("format") == 1 and task.name in _REDEFINED and _is_built_in(task):
         before = settings | {"updates": updates}
-        if source != "socket" and not given_cell:  # the others were then defined by their code
+        if task.name != "socket" and not given_cell:  # the others were then defined by their code
             del before["fingerprint"]
         if finished := folder.upgrade(out, before, settings):
             return finished
@@ -100,7 +101,7 @@ def _design(
     if cell is None:
         return result
     if is_socket:
-        return result | for_a_cell.fit_lead_in(cell, kept, out, seed, on_progress)
+        return result | for_a_cell.fit_lead_in(cell, kept, out, seed, task.updates, on_progress)
     return result | for_a_cell.fit_pads(cell, kept, out)
 
 
@@ -113,15 +114,19 @@ def _definition(task: Task) -> list[object]:
 
     A field that is newer than format 1 counts only if it is set.
     """
-    given = [x for name, x in vars(task).items() if (name, x) != ("stiffness", Task.stiffness)]
+    given = [value for name, value in vars(task).items() if name not in _LATER_NUMBERS]
     fields = operator.attrgetter("name", "body", "cage", "patches", "density", "friction")
     parts = [(*fields(part), part.mesh.bounds.round(5).tolist()) for part in task.parts]
     bounds = {key: [np.asarray(x).tolist() for x in row] for key, row in task.parameters.items()}
     codes = [each.__code__ for each in given if hasattr(each, "__code__")]
     functions = [(code.co_names, _literals(code.co_consts)) for code in codes]
+    later = [(x, vars(task)[x]) for x in _LATER_NUMBERS if vars(task)[x] != getattr(Task, x)]
     plain = [
-        (name, key, np.asarray(value).tolist())
+        (name, {key: np.asarray(value).tolist() for key, value in design.items()})
         for name, design in (task.plain or {}).items()
-        for key, value in design.items()
     ]
-    return [_literals(given), parts, bounds, functions, *plain]
+    return [_literals(given), parts, bounds, functions, *later, *plain]
+
+
+def _is_built_in(task: Task) -> bool:
+    return getattr(task.cages, "func", task.cages).__module__.startswith(f"{__package__}.tasks.")

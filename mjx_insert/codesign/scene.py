@@ -9,7 +9,7 @@ from jaxtyping import Float
 from mjx_insert.cell.scene import CONTACT_TIME, SCORING_STEP
 from mjx_insert.codesign.contacts import PART_CONTYPE
 from mjx_insert.codesign.morphology import Morphology, Rig
-from mjx_insert.codesign.task import Part, Trial, VariedTrial
+from mjx_insert.codesign.task import Part, Trial
 
 _COLORS = ([0.93, 0.6, 0.16, 1], [0.85, 0.42, 0.14, 1])
 
@@ -36,7 +36,7 @@ def replay(
     rig: Rig,
     model: mujoco.MjModel,
     ctrl: Float[np.ndarray, "intervals nu"],
-    trial: Trial | VariedTrial,
+    trial: Trial,
 ) -> tuple[Float[np.ndarray, "steps+1 nv"], Float[np.ndarray, "steps+1 nsite 3"]]:
     """The joints and the sites in C MuJoCo, at each timestep of the task's own scene."""
     data, poses, sites = mujoco.MjData(model), [], []

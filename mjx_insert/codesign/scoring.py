@@ -56,7 +56,8 @@ def make_scorer(task: Task, engine: Engine = "auto") -> Callable[..., Scored]:
         keys = jax.random.split(jax.random.key(np.uint32(trials[0])), trials[1] if task.draw else 1)
         rows = [jax.device_get(prepare(unknowns, key)) for key in keys]
         design, ctrl, morphology = rows[0][:3]
-        spec, replay_errors, replays = design_spec(rig, morphology), [], []
+        spec, replay_errors = design_spec(rig, morphology), []
+        replays: list = []
         model = spec.compile()
         for *_, trial, _ in rows:
             if isinstance(trial, VariedTrial):
@@ -74,7 +75,7 @@ def make_scorer(task: Task, engine: Engine = "auto") -> Callable[..., Scored]:
 
 def _prepare(
     rig: Rig, engine: Engine, unknowns: Unknowns, key: Array
-) -> tuple[Design, Array, Morphology, Trial | VariedTrial, Array]:
+) -> tuple[Design, Array, Morphology, Trial, Array]:
     with jax.default_matmul_precision("highest"):
         design, ctrl = decode(rig, unknowns)
         morphology, trial = embody(rig, design), draw_trial(rig, key)

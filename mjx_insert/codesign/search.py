@@ -117,7 +117,8 @@ def _best_plain(search: Search) -> str:
 
 def solve(search: Search, method: str, start: Unknowns) -> Solution:
     """Optimises one method's unknowns, again if they miss the task's goal, and stores the best."""
-    task, folder, tries = search.rig.task, search.folder / method, []
+    task, folder = search.rig.task, search.folder / method
+    tries: list[tuple[float, int, Unknowns]] = []
     for index in range(TRIES if task.goal else 1):
         seed = (search.seed + index * _SEED_STEP) % (MAX_SEED + 1)
         if index:

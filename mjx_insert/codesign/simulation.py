@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.codesign.contacts import Poses, make_finder
 from mjx_insert.codesign.morphology import Morphology, Rig
-from mjx_insert.codesign.task import Motion, Trial, VariedTrial
+from mjx_insert.codesign.task import Motion, Trial
 from mjx_insert.codesign.variations import as_varied, varied_model
 from mjx_insert.physics import dynamics
 from mjx_insert.physics._mjx import mjx
@@ -26,7 +26,7 @@ def simulate(
     rig: Rig,
     morphology: Morphology,
     ctrl: Float[Array, "intervals nu"],
-    trial: Trial | VariedTrial,
+    trial: Trial,
     firmness: Float[ArrayLike, ""] = 1.0,
     engine: Engine = "auto",
 ) -> Motion:
@@ -68,7 +68,7 @@ def simulate(
         jnp.zeros(model.nv),
         task.intervals,
         substeps=task.substeps,
-        forces=forces if find_contacts or task.draw else None,
+        forces=forces if find_contacts or task.draw or task.practice else None,
         fuse_forces=False,
         engine=engine,
     )
@@ -76,7 +76,7 @@ def simulate(
     return make_motion(rig.scene, trajectory.qpos[1:], sites, ctrl)
 
 
-def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial | VariedTrial:
+def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial:
     """A random episode, or the task's only one."""
     if rig.task.draw:
         return rig.task.draw(key)

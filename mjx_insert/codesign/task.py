@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from trimesh import Trimesh
@@ -69,20 +70,41 @@ class Variation(NamedTuple):
     """Moves it with its joints, in metres along its parent's axes."""
 
 
-class VariedTrial(NamedTuple):
-    """Takes the place of a `Trial` where the objects differ too.
+@jax.tree_util.register_pytree_node_class
+class VariedTrial(Trial):
+    """A trial in which the objects differ too. It still unpacks into a `Trial`'s two fields."""
 
-    It is a class of its own because programs unpack a `Trial` into its two fields.
-    """
-
-    qpos: Float[Array, " nv"]
-    loads: Float[Array, "intervals nv"]
     bodies: Mapping[str, Variation]
     """By name."""
-    friction: ArrayLike = 1.0
+    friction: ArrayLike
     """Multiplies that of every contact."""
-    slack: ArrayLike = 0.0
+    slack: ArrayLike
     """For `Task.practice`: the metres by which two of the scene's geoms may overlap freely."""
+
+    def __new__(
+        cls,
+        qpos: Array,
+        loads: Array,
+        bodies: Mapping[str, Variation] | None = None,
+        friction: ArrayLike = 1.0,
+        slack: ArrayLike = 0.0,
+    ) -> Self:
+        """Without `bodies`, all are as in the scene."""
+        trial = super().__new__(cls, qpos, loads)
+        trial.bodies, trial.friction, trial.slack = bodies or {}, friction, slack
+        return trial
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | vars(self) | changes)
+
+    def tree_flatten(self) -> tuple[tuple, None]:
+        """For JAX."""
+        return (*self, self.bodies, self.friction, self.slack), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, fields: tuple) -> Self:
+        """For JAX."""
+        return cls(*fields)
 
 
 class Touches(NamedTuple):
@@ -129,14 +151,14 @@ class Task:
     """Noise on the controls at the first update, in half ranges. It fades as contact firms."""
     contacts: int = 16
     """How many contacts can act at once."""
-    draw: Callable[[PRNGKeyArray], Trial | VariedTrial] | None = None
+    draw: Callable[[PRNGKeyArray], Trial] | None = None
     """Draws an episode. Without it, there is only one: from the scene's `qpos0`, with no loads."""
     batch: int = 1
     stiffness: float = 100.0
     """A contact stops all but about one part in this many of an approach, or of a creep."""
     clip: float | None = None
     """The largest norm of one episode's gradient, so that no chance jam drowns out its batch."""
-    practice: Callable[[PRNGKeyArray, Array], Trial | VariedTrial] | None = None
+    practice: Callable[[PRNGKeyArray, ArrayLike], Trial] | None = None
     """Draws training's episodes in place of `draw`, given the share of the updates that is done."""
     goal: float | None = None
     """While the error in C MuJoCo is above this, a method begins again, for up to three tries."""

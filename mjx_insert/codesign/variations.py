@@ -11,9 +11,9 @@ from mjx_insert.codesign.task import Trial, VariedTrial
 from mjx_insert.physics._mjx import mjx
 
 
-def as_varied(trial: Trial | VariedTrial) -> VariedTrial:
+def as_varied(trial: Trial) -> VariedTrial:
     """A plain trial varies nothing."""
-    return trial if isinstance(trial, VariedTrial) else VariedTrial(*trial, {})
+    return trial if isinstance(trial, VariedTrial) else VariedTrial(*trial)
 
 
 def body_scales(scene: mujoco.MjModel, trial: VariedTrial) -> Float[Any, " nbody"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.socket import Wall
+from mjx_insert.cell.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fusion import elementwise
 from mjx_insert.control.memory import initial_memory
@@ -217,7 +217,7 @@ def describe(
         found = jax.vmap(geometry)(qpos, qvel, seat)
     depths, tip, heading, holding = found
     # The frames are for users' terms, and XLA drops them if none looks.
-    shapes = joint_frames(arm.chain, qpos), tip, seat, depths, task.wall
+    shapes = joint_frames(arm.chain, qpos), tip, seat, depths, wall_profile(workcell.socket)
     return Attempt(
         *(task.cell, arm, episode, trajectory, *shapes, workcell),
         seated=workcell.steps if workcell.cycle and len(rows) > workcell.cycle_steps else -1,

@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from mjx_insert.cell.episodes import Episode, draw_size, make_episode, middle_yaw
 from mjx_insert.cell.scene import CONTACT_TIME, training_model
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fusion import fuse
 from mjx_insert.evaluation.corners import OVERREACH
@@ -40,8 +39,6 @@ class InsertionTask:
     substeps: int
     """Physics steps in one control step."""
     choice: Choice
-    wall: Wall
-    """The socket's."""
 
     @property
     def cell(self) -> Cell:
@@ -84,7 +81,7 @@ def make_task(workcell: Workcell, engine: TrainingEngine = "mjx") -> InsertionTa
     # MJX would choose a device of process 0, which no other process can read.
     model = mjx.put_model(host_model, impl="jax", device=jax.local_devices()[0])
     choice = choose_training_engine(model, engine)
-    return InsertionTask(workcell, model, substeps, choice, wall_profile(workcell.socket))
+    return InsertionTask(workcell, model, substeps, choice)
 
 
 def draw_episode(

@@ -30,8 +30,8 @@ PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
 _COLORS = {PLAIN: RED, CODESIGN: BLUE}
 # For a cell's part: its file, the axis that cuts it, and the title of the other axis beside x.
 _SECTIONS = {
-    "gripper": ("left_pad", 2, "across the jaws"),
-    "socket": ("socket", 1, "above the seat"),
+    "gripper": ("left_pad", 2, "from the pad's back"),
+    "socket": ("socket", 1, "above the base"),
 }
 
 
@@ -42,8 +42,11 @@ def draw_design(out: str | os.PathLike[str]) -> list[str]:
     """
     out = Path(out).expanduser()
     result, folders, pictures = read_result(out), compared(out), dict(PICTURES)
-    if "replay_error" not in result:  # a socket of format 1, which has its pictures
-        return []
+    if "replay_error" not in result:  # a socket of format 1
+        lost = not (out / PICTURES["still"]).exists()
+        return [
+            f"This socket is of format 1, so see it with: mjx-insert report {out / CODESIGN}"
+        ] * lost
     names = {PLAIN: result.get("plain", START), CODESIGN: "Co-design"}
     write_file(out / "convergence.png", _plot_convergence(folders, names, result["unit"]))
     if "cell_lines" in result:
@@ -83,9 +86,10 @@ def _plot_sections(
     for method, folder in folders.items():
         mesh, normal = trimesh.load_mesh(folder / PARTS / f"{part}.stl"), np.eye(3)[cut]
         lines = np.delete(trimesh.intersections.mesh_plane(mesh, normal, 0.01 * normal), cut, -1)
-        if part == "socket":  # one wall, from the seat up
-            lines = lines[(lines[..., 0] > 0).all(1)].clip(0)
-            lines = lines[lines[..., 1].any(1)]
+        if part == "socket":  # one half of it
+            lines = lines[(lines[..., 0] > -0.1).all(1)]
+        else:
+            lines[..., 1] = mesh.bounds[1, 1] - lines[..., 1]
         shapes.add_collection(LineCollection(list(lines), color=_COLORS[method], lw=1.5))
         errors = formats.SOLUTION.read(folder)["replay_errors"]
         label = f"{names[method]}: {np.mean(errors):.3g} {result['unit']}"
@@ -120,10 +124,12 @@ def _plot_convergence(folders: dict[str, Path], names: dict[str, str], unit: str
         axes.axvspan(
             0, FIRM_FROM * updates.max(initial=0), color="0.94", label="any contact is still soft"
         )
-        axes.set(title=title, xlabel="update", yscale="log" if (values > 0).all() else "linear")
+        spans_decades = len(values) and 0 < 10 * values.min() < values.max()
+        axes.set(title=title, xlabel="update", yscale="log" if spans_decades else "linear")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return to_png(figure)
 
 
 def _literal(text: str) -> str:
-    return text.replace("$", r"\$")
+    """Matplotlib reads mathematics between dollars, and hides a label that begins with "_"."""
+    return " " * text.startswith("_") + text.replace("$", r"\$")

@@ -105,16 +105,18 @@ def verdict(failures: list[str]) -> str:
 
 def design_table(result: dict[str, Any]) -> list[list[str]]:
     """A header, and the errors of each shape of a co-design. A result of format 1 has fewer."""
-    shapes = {"The starting design": ("control_only_error", "control_only_replay_error")}
+    start = "The starting design"
+    shapes = [(start, "control_only_error", "control_only_replay_error")]
     if "plain" in result:
-        shapes[result["plain"]] = "plain_predicted_error", "plain_error"
-        shapes["Co-design"] = "designed_error", "designed_replay_error"
+        if result["plain_error"] != result["control_only_replay_error"]:
+            shapes.append((result["plain"], "plain_predicted_error", "plain_error"))
+        shapes.append(("Co-design", "designed_error", "designed_replay_error"))
     elif "replay_error" in result:
-        shapes["Co-design"] = "error", "replay_error"
+        shapes.append(("Co-design", "error", "replay_error"))
     else:
-        shapes = {"The starting design": ("control_only_predicted_error", "control_only_error")}
-        shapes["Co-design"] = "predicted_error", "error"
-    rows = [[name, *(f"{result[key]:.3g}" for key in keys)] for name, keys in shapes.items()]
+        shapes = [(start, "control_only_predicted_error", "control_only_error")]
+        shapes.append(("Co-design", "predicted_error", "error"))
+    rows = [[name, *(f"{result[key]:.3g}" for key in keys)] for name, *keys in shapes]
     return [[f"Error ({result['unit']})", "Predicted", "In C MuJoCo"], *rows]
 
 

@@ -9,7 +9,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mjx_insert.codesign.cages import Cage
 from mjx_insert.codesign.task import Design, Motion, Parameter, Task, VariedTrial
@@ -101,7 +101,7 @@ def _loss(motion: Motion) -> Array:
     return 2 * (due * misfit).sum() + 0.005 * apart + 0.045 * pushed
 
 
-def _practice(key: PRNGKeyArray, progress: Array) -> VariedTrial:
+def _practice(key: PRNGKeyArray, progress: ArrayLike) -> VariedTrial:
     """A peg that is turned further favours a push that straightens it.
 
     The pocket's walls give way, since the gradient of a jam does not lead out of it.
@@ -113,4 +113,4 @@ def _practice(key: PRNGKeyArray, progress: Array) -> VariedTrial:
 def _trial(key: PRNGKeyArray, offset: float, degrees: float, friction: float) -> VariedTrial:
     sizes = offset, offset, math.radians(degrees), friction
     *peg, change = uniform(key, *((-size, size) for size in sizes))
-    return VariedTrial(jnp.r_[np.zeros(11), *peg], jnp.zeros((INTERVALS, 14)), {}, 1 + change)
+    return VariedTrial(jnp.r_[np.zeros(11), *peg], jnp.zeros((INTERVALS, 14)), friction=1 + change)

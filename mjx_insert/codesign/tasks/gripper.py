@@ -19,7 +19,7 @@ from mjx_insert.codesign.tasks.paper import uniform
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.robot.description import Bottle
 
-MASS = 0.1  # kg: for a heavier bottle, the forces here grow in proportion
+MASS = 0.1  # kg: any bottle is simulated so, which is the same as forces in proportion to its mass
 GRIP, FRICTION = 40.0, 0.5  # N on each jaw, at most
 OFFSET = 0.15  # in half widths: how far the bottle may stand from its place
 TILT, TURN = np.radians(3), np.radians(8)
@@ -37,7 +37,8 @@ _JAW = """<body name="{0}">
 
 def gripper(workcell: Workcell) -> Task:
     """The jaws close on a misplaced bottle, which is then loaded as its cell would load it."""
-    bottle = workcell.bottle._replace(core=(max(workcell.bottle.core), min(workcell.bottle.core)))
+    core = workcell.bottle.core
+    bottle = workcell.bottle._replace(mass=MASS, core=(max(core), min(core)))
     # Room for the worst bottle, in the steepest groove.
     sideways = OFFSET * pads.half_width(bottle) + TILT * pads.pad_height(bottle)
     stroke = 3 * (sideways + TURN * bottle.core[1]) + 1.5 * TURN * bottle.core[0]
@@ -73,12 +74,11 @@ def _scene(bottle: Bottle, stroke: float) -> str:
     dampings = 20 * bottle.mass * np.array([1, bottle.radius**2])
     joints = [_JOINT.format(name, "slide", axis, dampings[0]) for name, axis in AXES.items()]
     joints += [_JOINT.format(f"turn_{x}", "hinge", axis, dampings[1]) for x, axis in AXES.items()]
-    grip = GRIP * max(bottle.mass / MASS, 1)
-    damping = grip * CLOSING / stroke
+    damping = GRIP * CLOSING / stroke
     jaws = [_JAW.format(name, -side, damping, damping / 1000) for name, side in pads.SIDES.items()]
     return f"""<mujoco>
     <option timestep="0.001" gravity="0 0 0"/>{assets}
-    <default><motor gear="{grip}" ctrlrange="0.9 1"/></default>
+    <default><motor gear="{GRIP}" ctrlrange="0.9 1"/></default>
     <worldbody><body name="bottle">{"".join(joints)}{geom}</body>{"".join(jaws)}</worldbody>
     <actuator><motor name="left" joint="left"/><motor name="right" joint="right"/></actuator>
     </mujoco>"""
@@ -87,12 +87,12 @@ def _scene(bottle: Bottle, stroke: float) -> str:
 def _draw(bottle: Bottle, touches: bool, key: PRNGKeyArray) -> VariedTrial:
     ranges = [(-1, 1)] * 4 + [SIZES, FRICTIONS, AXIAL, SIDEWAYS, (0, 2 * np.pi)]
     offset, roll, pitch, turn, scale, friction, axial, sideways, angle = uniform(key, *ranges)
-    lever, weight = HOLD * bottle.height, max(bottle.mass / MASS, 1)
+    lever = HOLD * bottle.height
     # What friction could never hold would say nothing about the shape.
-    axial, sideways = weight * friction * axial, weight * sideways
+    axial *= friction
     if not touches:
         lever -= bottle.height / 2
-        axial, sideways = -bottle.mass * (9.81 + CARRYING), bottle.mass * CARRYING
+        axial, sideways = MASS * jnp.array([-9.81 - CARRYING, CARRYING])
     x, y = sideways * jnp.cos(angle), sideways * jnp.sin(angle)
     load = jnp.array([x, y, axial, lever * y, -lever * x, 0, 0, 0])
     place = [OFFSET * pads.half_width(bottle) * offset, 0, 0, TILT * roll, TILT * pitch]

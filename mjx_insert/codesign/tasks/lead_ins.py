@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 from trimesh import Trimesh
 
 from mjx_insert.cell.scene import FRICTION
@@ -53,7 +53,7 @@ def lead_in(workcell: Workcell, design: Design) -> Float[Array, "FACES+1 2"]:
     return jnp.stack([width * _SPACING, depth + LEAST_RISE * width * (1 - _SPACING)], 1)
 
 
-def chamfers(workcell: Workcell) -> dict[str, dict[str, np.ndarray]]:
+def chamfers(workcell: Workcell) -> dict[str, dict[str, ArrayLike]]:
     """Straight ones with the same mouth, from 45 degrees to the deepest."""
     ends = 1000 * np.array([LEAST_RISE * mouth(workcell), DEPTH_SHARE * workcell.socket.depth])
     return {

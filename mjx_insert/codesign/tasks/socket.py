@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mjx_insert.cell.episodes import goal_poses
 from mjx_insert.cell.scene import FRICTION
+from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.task import Motion, Task, Trial
 from mjx_insert.codesign.tasks import lead_ins
@@ -130,7 +131,8 @@ def _scene(workcell: Workcell, arm: Impedance, speed: float) -> str:
       </body>
       <body>
         {_JOINT.format("sensor", "slide", AXES["z"], *gains, 0)}
-        <inertial pos="0 0 0" mass="{mass}" diaginertia="1 1 1"/><body name="socket"/>
+        <inertial pos="0 0 0" mass="{mass}" diaginertia="1 1 1"/>
+        <body name="socket" pos="0 0 {-BELT_GAP}"/>
       </body>
     </worldbody>
     <actuator><motor name="feed" joint="z" gear="{-damping[2] * speed}" ctrlrange="0 3"/></actuator>
