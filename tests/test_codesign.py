@@ -157,9 +157,14 @@ def test_no_design_of_a_built_in_task_inverts_a_cage(name):
 
 def test_a_part_that_is_its_own_cage_may_be_grooved_but_not_through_its_back():
     check_task(task := codesign.load_task("gripper", cell="factory"))
-    folded = task.parameters | {"floor_slope": codesign.Parameter(-2, 0.2, 0.01)}
+
+    def folded(design):  # the middle of one floor sinks by up to 21 mm, and its back is 4 mm thick
+        vertices, triangles = (cages := task.cages(design))["left"]
+        sunk = vertices.at[::14, 1].add(0.2 * (0.025 - design["floor_gap"]))
+        return cages | {"left": codesign.Cage(sunk, triangles)}
+
     with pytest.raises(InputError, match="inverts the cage"):
-        check_task(dataclasses.replace(task, parameters=folded))
+        check_task(dataclasses.replace(task, cages=folded))
 
 
 def test_a_varied_box_has_the_same_inertia_and_place_in_both_simulations():

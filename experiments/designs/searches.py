@@ -40,7 +40,9 @@ def scaling(store: Store, name: str) -> Result:
 
     def cages(design: Design) -> dict:
         return dict(
-            task.cages({key: design.get(key.split("_")[-1], jnp.ones(())) for key in task.parameters})
+            task.cages(
+                {key: design.get(key.split("_")[-1], jnp.ones(())) for key in task.parameters}
+            )
         )
 
     search, rows = (
