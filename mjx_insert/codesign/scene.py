@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.scene import CONTACT_TIME, SCORING_STEP
-from mjx_insert.codesign.contacts import PART_CONTYPE
 from mjx_insert.codesign.morphology import Morphology, Rig
+from mjx_insert.codesign.pairs import PART_CONTYPE
 from mjx_insert.codesign.task import Part, Trial
 
 _COLORS = ([0.93, 0.6, 0.16, 1], [0.85, 0.42, 0.14, 1])

@@ -19,7 +19,8 @@ from mjx_insert.physics.coupling import coupled_forces
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
-_FIRMEST_SPRING = 100.0
+_FIRMEST_SPRING = 100.0  # of `Task.stiffness`
+_LARGEST_KERNEL = 256  # contacts times joints: a larger solver is too slow to compile
 
 
 def simulate(
@@ -37,7 +38,8 @@ def simulate(
     engine = choose_engine(model, engine).engine
     compiled = fuse if engine == "fused" else lambda function: function
     # A kernel solves eight episodes as fast as XLA solves two.
-    solver = compiled if task.batch > 2 else lambda function: function
+    worth_it = task.batch > 2 and task.contacts * model.nv <= _LARGEST_KERNEL
+    solver = compiled if worth_it else lambda function: function
     locate = functools.partial(_poses, model)
 
     @compiled
