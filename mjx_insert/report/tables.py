@@ -128,11 +128,12 @@ def design_notes(result: dict[str, Any]) -> list[str]:
         notes.append(lost if kept == "plain" else "The parts have the co-designed shape.")
     if "cell_lines" in result:
         notes.append("They are in millimetres, and their least wall is {least_wall_mm:g} mm.")
-    if "force_n" in result:
+    if "camera_error_mm" in result:
+        notes.append("The mouth catches a camera error of up to {camera_error_mm:g} mm.")
+    if result.get("force_n") or result.get("control_only_force_n"):
         notes.append(
-            "The mouth catches a camera error of up to {camera_error_mm:g} mm. In the cell itself, "
-            "95% of peak forces stay under {force_n:.3g} N, and under {control_only_force_n:.3g} N "
-            "with its own socket."
+            "In the cell itself, 95% of peak forces stay under {force_n:.3g} N, and under "
+            "{control_only_force_n:.3g} N with its own socket."
         )
     if "cell_lines" in result:
         notes.append("Put these lines in the cell, or use the cell.toml here:\n\n{cell_lines}")

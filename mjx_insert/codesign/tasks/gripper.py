@@ -63,6 +63,7 @@ def gripper(workcell: Workcell) -> Task:
         batch=8,
         stiffness=1000.0,
         clip=3.0,
+        goal=10 * pads.half_width(bottle),  # 1%: the gradient cannot see a jam, so tries differ
         plain=pads.GROOVES,
         collide=functools.partial(pads.pads_on_bottle, bottle),
     )
