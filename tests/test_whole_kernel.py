@@ -145,13 +145,14 @@ def test_odd_constants_and_jitted_fused_functions_join_the_kernel():
 def episode_problem(name, engine="fused", spread=0.02):
     """Near a trained controller, so that the bottle reaches the socket and every term is live.
 
-    At the controller itself the errors are a few roundings, and the gradient is noise.
+    At the controller itself the errors are a few roundings, and the gradient is noise. Contact
+    is still soft: at full strength, a rounding of the weights moves JAX's own gradient by 9%.
     """
     workcell = make_workcell(mjx_insert.load_cell(name))
     trained, draw = mjx_insert.load_controller(name), np.random.default_rng(0).normal
     params = network.to_params(trained.layers, trained.return_layers)
     params = jax.tree.map(lambda x: x + jnp.asarray(spread * draw(size=x.shape), "f"), params)
-    conditions = jax.device_put((np.float32(0.5), hard_cases(workcell, [3, 42])))
+    conditions = jax.device_put((np.float32(0.3), hard_cases(workcell, [3, 42])))
     return task_objective(make_task(workcell, engine), {}), params, jnp.full(4, 0.25), conditions
 
 
