@@ -38,11 +38,15 @@ def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
 
     def whole(key):
         attempt = run_attempt(environment.task, policy, key)
-        return attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
+        costs = weighted_costs(loss_terms(cell, {}), attempt)
+        return attempt.trajectory.qpos, costs, attempt.contact_force.any(-1)
 
-    qpos, costs = jax.device_get(jax.jit(whole)(key))
+    qpos, costs, touching = jax.device_get(jax.jit(whole)(key))
     start, states = jax.device_get(jax.jit(lambda key: play(environment, policy, key))(key))
-    np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
+    # Each blow amplifies the roundings, so the paths are compared until 50 ms after the first.
+    rows = touching.argmax() // task.substeps + 5 if name == "tight" else None
+    assert touching.any() == (name == "tight")
+    np.testing.assert_allclose(states.qpos[:rows], qpos[1:][:rows], atol=1e-4)
     assert costs["joint_speed"] > 1
     assert start.cost + states.cost.sum() == pytest.approx(sum(costs.values()), rel=1e-3)
     goals = sum(cost for term, cost in costs.items() if term.startswith("goal"))
