@@ -163,13 +163,14 @@ def _check_functions(task: Task, scene: mujoco.MjModel) -> None:
 
 def _check_trial(task: Task, scene: mujoco.MjModel, source: str, trial: object) -> None:
     shapes = [(scene.nv,), (task.intervals, scene.nv)]
-    if not isinstance(trial, Trial) or [each.shape for each in trial[:2]] != shapes:
+    if not isinstance(trial, Trial) or [each.shape for each in trial] != shapes:
         raise InputError(f"{source} must return a Trial with the shapes {shapes}.")
-    if any(getattr(getattr(trial, key, 0), "shape", ()) for key in ("friction", "slack")):
+    trial = as_varied(trial)
+    if np.ndim(trial.friction) or np.ndim(trial.slack):
         raise InputError(f"{source} must give one number each as the friction and the slack.")
     leaves = {scene.body(index).name for index in set(range(scene.nbody)) - {*scene.body_parentid}}
     choices = sorted(leaves - {"", *(part.body for part in task.parts)})
-    for name, variation in as_varied(trial).bodies.items():
+    for name, variation in trial.bodies.items():
         if name not in choices:
             raise InputError(
                 f"{source} varies the body {name!r}. Only a named body with no parts and no "

@@ -13,8 +13,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from mjx_insert.codesign.cages import Cage
 from mjx_insert.codesign.task import Design, Motion, Parameter, Task, VariedTrial
+from mjx_insert.codesign.tasks.common import uniform
 from mjx_insert.codesign.tasks.finger import Finger, palm_cage, palm_part
-from mjx_insert.codesign.tasks.paper import GROUND, PAD, PALM, base_joints, finger_scene, uniform
+from mjx_insert.codesign.tasks.paper import GROUND, PAD, PALM, base_joints, finger_scene
 from mjx_insert.geometry.distances import smooth_norm
 
 INTERVALS, HEIGHT = 100, 0.04  # m, of the palm

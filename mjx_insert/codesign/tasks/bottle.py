@@ -6,7 +6,6 @@ from jaxtyping import Int
 from mjx_insert.robot.description import Bottle
 from mjx_insert.robot.tool import bottle_outline
 
-AXES = {"x": "1 0 0", "y": "0 1 0", "z": "0 0 1"}
 _SIDES = 128
 
 

@@ -14,8 +14,8 @@ from jaxtyping import Array, PRNGKeyArray
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.task import Motion, Task, Variation, VariedTrial
 from mjx_insert.codesign.tasks import pads
-from mjx_insert.codesign.tasks.bottle import AXES, bottle_mjcf
-from mjx_insert.codesign.tasks.paper import uniform
+from mjx_insert.codesign.tasks.bottle import bottle_mjcf
+from mjx_insert.codesign.tasks.common import AXES, uniform
 from mjx_insert.geometry.distances import smooth_norm
 from mjx_insert.robot.description import Bottle
 

@@ -2,15 +2,14 @@
 Robot Design" (RSS 2021). Sizes, forces, bounds and loss weights are those of the authors' code."""
 
 import math
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from mjx_insert.codesign.cages import Cage
 from mjx_insert.codesign.task import Design, Motion, Task, Variation, VariedTrial
+from mjx_insert.codesign.tasks.common import AXES, uniform
 from mjx_insert.codesign.tasks.finger import LENGTHS, Finger, palm_cage, palm_part
 
 CM = 0.01  # the weights are for centimetres
@@ -18,7 +17,6 @@ PALM = LENGTHS["palm"] / 1000
 PAD, NOSE = (0.5, -0.5), (1.0, 0.0)  # where the site `tip` is
 TARGETS = CM * np.array([(10, -5, -5), (10, -5, 5), (20, 10, 10), (20, 10, -10)])
 
-_AXES = {"x": "1 0 0", "y": "0 1 0", "z": "0 0 1"}
 _SCENE = """<mujoco>
   <option timestep="{timestep}" gravity="0 0 {gravity}"/>
   <default>
@@ -152,12 +150,7 @@ def base_joints(name: str, axes: str, sliding: float, turning: float | None = No
     """Slides, and perhaps a hinge about z, with these dampings."""
     slide = '<joint name="{}_{}" type="slide" axis="{}" damping="{}"/>'
     hinge = f'<joint name="{name}_turn" axis="0 0 1" damping="{turning}"/>' if turning else ""
-    return "".join(slide.format(name, axis, _AXES[axis], sliding) for axis in axes) + hinge
-
-
-def uniform(key: PRNGKeyArray, *ranges: Any) -> Array:
-    """A number from each range."""
-    return jax.random.uniform(key, (len(ranges),), float, *np.array(ranges).T)
+    return "".join(slide.format(name, axis, AXES[axis], sliding) for axis in axes) + hinge
 
 
 def _squared(offsets: Array) -> Array:

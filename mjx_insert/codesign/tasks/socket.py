@@ -19,7 +19,8 @@ from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.task import Motion, Task, Trial
 from mjx_insert.codesign.tasks import lead_ins
-from mjx_insert.codesign.tasks.bottle import AXES, bottle_mjcf
+from mjx_insert.codesign.tasks.bottle import bottle_mjcf
+from mjx_insert.codesign.tasks.common import AXES
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import joint_frames
 from mjx_insert.robot.arm import mass_matrix
