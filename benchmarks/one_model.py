@@ -13,7 +13,7 @@ import trials
 import tyro
 
 from mjx_insert import DifferenceWarning, GradientError, ModelError, put_model
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.engines import Engine, choose_engine
 
 STEPS = 20

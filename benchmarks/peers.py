@@ -24,8 +24,9 @@ import mjx_insert
 from mjx_insert import put_model
 from mjx_insert.cell.scene import training_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.codegen import build, routines
-from mjx_insert.codegen.source import header
+from mjx_insert.codegen import build
+from mjx_insert.codegen.fuse import routines
+from mjx_insert.codegen.graph.source import header
 from mjx_insert.physics import dynamics
 
 SECONDS = 3.0

@@ -17,7 +17,7 @@ import mujoco
 
 from mjx_insert import Noise, Trajectory, cli
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.robot.tool import arm_spec
 
 
@@ -71,7 +71,7 @@ def plain_rollout(
 def plain_engine(wanted: bool = True) -> contextlib.AbstractContextManager[object]:
     """Within it, the engine mjx trains through this loop."""
     parts = {"rollout": plain_rollout, "training_model": plain_model}
-    patch = mock.patch.multiple("mjx_insert.insertion.task", **parts)  # type: ignore[call-overload]
+    patch = mock.patch.multiple("mjx_insert.insertion.task.task", **parts)  # type: ignore[call-overload]
     return patch if wanted else contextlib.nullcontext()
 
 

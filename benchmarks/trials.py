@@ -11,9 +11,9 @@ import mujoco
 import numpy as np
 
 import mjx_insert
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.positions import displace
 from mjx_insert.physics.engines import Engine
-from mjx_insert.physics.positions import displace
 
 BATCH = 32
 CHECKED_GRADIENTS = 8

@@ -45,7 +45,8 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     from plain import plain_engine
 
     from mjx_insert.cell.workcell import make_workcell
-    from mjx_insert.insertion import corners, jobs, network, scaling, task
+    from mjx_insert.insertion.task import corners, network, scaling, task
+    from mjx_insert.insertion.training import jobs
     from mjx_insert.optim import loop
 
     tables = mjx_insert.load_cell("conveyor").model_dump(exclude_unset=True)

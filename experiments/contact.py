@@ -10,9 +10,9 @@ import mjx_insert
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.forces import make_forces
-from mjx_insert.insertion.task import InsertionTask, make_task
-from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.plant.forces import make_forces
+from mjx_insert.insertion.task.task import InsertionTask, make_task
 from mjx_insert.robot.reach import tip_jacobian, upright_poses
 
 SECONDS = 0.1

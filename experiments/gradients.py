@@ -13,7 +13,7 @@ import numpy as np
 import tyro
 
 import mjx_insert
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
 
 QUICK_COMPILE: dict[str, Any] = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",

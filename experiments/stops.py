@@ -18,10 +18,11 @@ import numpy as np
 import tyro
 
 from mjx_insert import ur
-from mjx_insert.evaluation.verdicts import read_run
-from mjx_insert.ur import clearance, driver
-from mjx_insert.ur.simulated.faults import Fault
-from mjx_insert.ur.simulated.referee import Tally
+from mjx_insert.insertion.evaluation.verdicts import read_run
+from mjx_insert.ur import clearance
+from mjx_insert.ur.driver import running
+from mjx_insert.ur.simulator.faults import Fault
+from mjx_insert.ur.simulator.referee import Tally
 
 INTERVAL = 0.05  # s
 PATIENCE = 2.0  # s after which a driver that has finished its cycle and waits is interrupted
@@ -141,9 +142,9 @@ def serve_drivers(run: str, host: str) -> None:
     os.dup2(2, 1)  # ur_rtde prints its notes to stdout
     logging.disable()
     # Each driver would otherwise build the cell's models again.
-    driver.make_workcell = functools.cache(driver.make_workcell)
-    driver.prepare_withdrawal(driver.make_workcell(read_run(run).cell))
-    driver.from_extra("rtde_control")
+    running.make_workcell = functools.cache(running.make_workcell)
+    running.prepare_withdrawal(running.make_workcell(read_run(run).cell))
+    running.from_extra("rtde_control")
     for event in sys.stdin:
         reader, writer = os.pipe()
         with tempfile.TemporaryDirectory() as folder:
@@ -162,7 +163,7 @@ def _drive(run: str, host: str, log: Path | None, pipe: int) -> None:
     interrupt = threading.Event()
     abort = threading.Event()
     try:
-        with driver.stopping_on_signals(interrupt, abort, pass_on=False):
+        with running.stopping_on_signals(interrupt, abort, pass_on=False):
             outcome = ur.run(run, host, cycles=3, record=log, interrupt=interrupt, abort=abort)
         document = outcome.summary()
     except Exception as error:

@@ -3,7 +3,8 @@
 import runpy
 
 import numpy as np
-from conftest import ROOT
+
+from tests.support import ROOT
 
 
 def outcome(name):

@@ -3,45 +3,56 @@ import subprocess
 import sys
 import zipfile
 
-from conftest import ROOT, python
+from tests.support import ROOT, python
 
-# Imports run down this list. Modules on one line may import each other.
+PACKAGE = ROOT / "mjx_insert"
+
+# Imports run down this list. The parts on one line do not import each other.
 LAYERS = [
-    {"__main__", "_released", "cli", "report"},
-    {"codesign", "actuator", "ur"},
-    {"insertion"},
-    {"evaluation", "exports"},
-    {"optim"},
-    {"plant"},
-    {"physics"},
-    {"cell"},
-    {"robot"},
-    {"motors"},
-    {"control"},
-    {"codegen"},
-    {"geometry", "storage"},
-    {"presets", "errors"},
+    ["__main__"],
+    ["cli"],
+    ["codesign", "actuator", "ur"],
+    ["insertion"],
+    ["optim", "reporting"],
+    ["physics", "cell"],
+    ["robot"],
+    ["actuator.model"],
+    ["controller"],
+    ["codegen"],
+    ["geometry", "storage"],
+    ["presets", "errors"],
 ]
+DEPTHS = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
-def imported_parts(file):
-    for node in ast.walk(ast.parse(file.read_text())):
+def modules():
+    """The dotted name and the syntax tree of each module, without the package's own name."""
+    for file in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
+        yield ".".join(file.relative_to(PACKAGE).with_suffix("").parts), ast.parse(file.read_text())
+
+
+def imports(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for path in ((prefix + alias.name).split(".") for alias in node.names):
-                if path[0] == "mjx_insert" and path[1:] not in ([], ["__version__"]):
-                    yield path[1]
+            for alias in node.names:
+                package, _, name = (prefix + alias.name).partition(".")
+                if package == "mjx_insert" and name not in ("", "__version__"):
+                    yield name
+
+
+def part_of(name):
+    return max((part for part in DEPTHS if f"{name}.".startswith(f"{part}.")), key=len)
 
 
 def test_imports_run_one_way():
-    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
-    package = ROOT / "mjx_insert"
-    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = file.relative_to(package).parts[0].removesuffix(".py")
-        for used in imported_parts(file):
-            assert depth[used] >= depth[own], f"{file} imports {used}"
-            assert {own, used} != {"codesign", "actuator"}
-            assert own != "physics" or used in ("physics", "codegen", "geometry", "errors")
+    upward = [
+        f"{name} imports {used}"
+        for name, tree in modules()
+        for used in imports(tree)
+        if part_of(used) != part_of(name) and DEPTHS[part_of(used)] <= DEPTHS[part_of(name)]
+    ]
+    assert upward == []
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):
@@ -65,4 +76,4 @@ print(mjx_insert.load_cell("static").motion.steps)
 print(mjx_insert.evaluate("conveyor", episodes=3).passed)
 """
     assert python(source, PYTHONPATH=str(tmp_path / "site")) == "30\nTrue\n"
-    assert (tmp_path / "site" / "mjx_insert" / "report" / "page.html").is_file()
+    assert (tmp_path / "site" / "mjx_insert" / "reporting" / "page.html").is_file()

@@ -9,9 +9,9 @@ from sklearn.svm import SVC
 
 from mjx_insert.actuator import ActuatorModel
 from mjx_insert.actuator.dataset import Measured
-from mjx_insert.actuator.observers import segment_residuals
-from mjx_insert.actuator.rigid import direction, unexplained
-from mjx_insert.actuator.scoring import CONDITION_WINDOW, condition_figures
+from mjx_insert.actuator.estimation.observers import segment_residuals
+from mjx_insert.actuator.identification.rigid import direction, unexplained
+from mjx_insert.actuator.training.scoring import CONDITION_WINDOW, condition_figures
 
 HAND = 20  # the features after these need the arm's physics, which the paper's baselines lack
 

@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 
 from actuators.recordings import wander
+from mjx_insert.actuator.identification.tool import with_mass
 from mjx_insert.actuator.robots import robot_xml
-from mjx_insert.actuator.tool import with_mass
 
 STEP, TICK = 0.008, 0.001
 HOME = np.radians([0, -70, 80, -100, -90, 0])

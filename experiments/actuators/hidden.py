@@ -14,10 +14,10 @@ from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.evaluation.figures import Figures, figures_of
-from mjx_insert.evaluation.simulator import AnyController, simulate
-from mjx_insert.evaluation.traces import Trace
-from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.evaluation.figures import Figures, figures_of
+from mjx_insert.insertion.evaluation.simulator import AnyController, simulate
+from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.robot.tool import arm_spec
 
 GAIN = np.array([0.85, 1.12, 0.8, 1.18, 0.88, 1.15])

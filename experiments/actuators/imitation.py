@@ -17,7 +17,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from actuators.recordings import ease
 from actuators.servos import RIGS, STEP, Servos
 from mjx_insert.actuator import ActuatorModel, Stream
-from mjx_insert.evaluation.scoring import wilson_interval
+from mjx_insert.insertion.evaluation.scoring import wilson_interval
 from mjx_insert.optim.loop import BLOCK, Plan, initial_state, make_block
 
 RIG, HISTORY = RIGS["five"], 8

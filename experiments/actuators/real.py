@@ -8,9 +8,10 @@ from harness.jobs import Result, Store, stored
 
 from actuators.studies import fitted
 from mjx_insert import actuator
-from mjx_insert.actuator import observers, scoring
 from mjx_insert.actuator.dataset import column
-from mjx_insert.actuator.force_baselines import baseline_forces
+from mjx_insert.actuator.estimation import observers
+from mjx_insert.actuator.training import scoring
+from mjx_insert.actuator.training.force_baselines import baseline_forces
 
 PUSHED = ("push_moving", "push_still_a", "push_still_z")
 FREE = ("free_4", "free_5", "free_7", "free_9")

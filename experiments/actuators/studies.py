@@ -13,11 +13,11 @@ import mjx_insert
 from actuators import condition, geared, hidden, imitation, recordings
 from actuators.servos import RIGS
 from mjx_insert import actuator
+from mjx_insert.actuator.model.model import to_bytes
 from mjx_insert.actuator.preparation import read_logs
-from mjx_insert.actuator.scoring import measure_logs
+from mjx_insert.actuator.training.scoring import measure_logs
 from mjx_insert.cell.reading import parse_cell
-from mjx_insert.evaluation.scoring import score_controller
-from mjx_insert.motors.model import to_bytes
+from mjx_insert.insertion.evaluation.scoring import score_controller
 from mjx_insert.storage import runs
 
 HIDDEN_LOGS, HIDDEN_FRAMES, EPISODES, SEEDS = 10, 1200, 300, (0, 1, 2)

@@ -14,11 +14,11 @@ from mjx_insert import Cell, load_cell, score_controller
 from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.evaluation.figures import figures_of
-from mjx_insert.evaluation.simulator import simulate
-from mjx_insert.evaluation.traces import Trace
-from mjx_insert.insertion.bound import least_time
-from mjx_insert.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.training.bound import least_time
 
 # The least, the first guess and the most of each setting.
 RANGES = {

@@ -7,12 +7,12 @@ import ruckig
 
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.control import reference as references
-from mjx_insert.control.memory import initial_memory
-from mjx_insert.control.observation import Observation
-from mjx_insert.control.seat import track_seat
+from mjx_insert.controller import reference as references
+from mjx_insert.controller.memory import initial_memory
+from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.seat import track_seat
 from mjx_insert.geometry.kinematics import joint_frames, tip_state, tool_heading, yaw_error
-from mjx_insert.insertion.scaling import make_config
+from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.robot.arm import mass_matrix
 
 _UP = np.array([0.0, 0.0, 1.0])

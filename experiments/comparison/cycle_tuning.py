@@ -11,10 +11,10 @@ from comparison.study import TUNING_SEED
 from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM, figures_of
-from mjx_insert.evaluation.simulator import simulate
-from mjx_insert.evaluation.traces import Trace
-from mjx_insert.plant.disturbances import make_disturbances, uniform_draws
+from mjx_insert.insertion.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM, figures_of
+from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.plant.disturbances import make_disturbances, uniform_draws
 
 # The least, the first guess and the most of each setting.
 _LEG = {

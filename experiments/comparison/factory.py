@@ -12,9 +12,9 @@ from comparison.study import TEST_SEED, Study, variant
 from comparison.tables import NAMES
 from mjx_insert import Cell, load_cell, make_environment, score_controller
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.evaluation.scoring import load_run
-from mjx_insert.evaluation.simulator import AnyController
-from mjx_insert.insertion.fastest import CONFIRM, SCREEN
+from mjx_insert.insertion.evaluation.scoring import load_run
+from mjx_insert.insertion.evaluation.simulator import AnyController
+from mjx_insert.insertion.training.fastest import CONFIRM, SCREEN
 from mjx_insert.storage import runs
 
 FACTORY_FORMAT = 1

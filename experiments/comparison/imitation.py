@@ -14,14 +14,14 @@ from comparison.study import TUNING_SEED, Study
 from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
 from mjx_insert.cell.reading import with_training
-from mjx_insert.control.config import PolicyConfig
-from mjx_insert.control.inputs import sense
-from mjx_insert.control.memory import initial_memory, remember
-from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import Policy, forward, to_torque
-from mjx_insert.insertion.envelope import with_guard
-from mjx_insert.insertion.network import random_layers, to_layers, to_params
-from mjx_insert.insertion.scaling import make_config
+from mjx_insert.controller.config import PolicyConfig
+from mjx_insert.controller.inputs import sense
+from mjx_insert.controller.memory import initial_memory, remember
+from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.policy import Policy, forward, to_torque
+from mjx_insert.insertion.task.network import random_layers, to_layers, to_params
+from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.training.envelope import with_guard
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 
 # Shoves to the teacher, as shares of the torque limits, so that it shows how to recover.

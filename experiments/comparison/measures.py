@@ -10,7 +10,7 @@ from harness.jobs import Result
 
 from comparison.study import TEST_SEED, TUNING_SEED
 from mjx_insert import Cell, score_controller
-from mjx_insert.evaluation.simulator import AnyController
+from mjx_insert.insertion.evaluation.simulator import AnyController
 
 CURVE_POINTS = 40
 EFFORTS = [

@@ -18,8 +18,8 @@ from comparison.gradients import ours
 from comparison.measures import final_figures, learning, summarise, trial
 from comparison.study import Study
 from mjx_insert import Environment, make_environment
-from mjx_insert.control.policy import forward
-from mjx_insert.insertion.environment import EnvironmentState, PolicyController
+from mjx_insert.controller.policy import forward
+from mjx_insert.insertion.task.environment import EnvironmentState, PolicyController
 
 TIMES_OUR_STEPS = 100
 SWEEP_STEPS = 2_000_000

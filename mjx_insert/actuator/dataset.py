@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from mjx_insert.actuator.observers import segment_residuals
-from mjx_insert.actuator.rigid import Mechanics, Rigid
+from mjx_insert.actuator.estimation.observers import segment_residuals
+from mjx_insert.actuator.identification.rigid import Mechanics, Rigid
+from mjx_insert.actuator.logs.units import FORCES
+from mjx_insert.actuator.model.drive import raw_inputs
+from mjx_insert.actuator.model.model import ActuatorModel
+from mjx_insert.actuator.model.network import FRAMES, Residuals
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.actuator.segments import Segment
-from mjx_insert.actuator.units import FORCES
-from mjx_insert.motors.drive import raw_inputs
-from mjx_insert.motors.model import ActuatorModel
-from mjx_insert.motors.network import FRAMES, Residuals
 
 PIECE = 2500  # frames, long enough for running means to settle
 

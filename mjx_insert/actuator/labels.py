@@ -7,9 +7,9 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from mjx_insert.actuator.dataset import Measured, column
-from mjx_insert.actuator.rigid import unexplained
+from mjx_insert.actuator.identification.rigid import unexplained
+from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.errors import InputError
-from mjx_insert.motors.drive import Drive
 
 LEAST_CONTACT = 0.01  # N, for labels with no noise
 MAX_DELAY = 0.3  # s that the search for a delay covers

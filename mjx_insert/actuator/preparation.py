@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.actuator import identification
 from mjx_insert.actuator.dataset import Measured, measure
-from mjx_insert.actuator.logs import Log, read_log
-from mjx_insert.actuator.plausibility import check_torques, torque_scale
+from mjx_insert.actuator.identification import least_squares
+from mjx_insert.actuator.identification.plausibility import check_torques, torque_scale
+from mjx_insert.actuator.logs.reading import Log, read_log
+from mjx_insert.actuator.model.drive import Drive
+from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.actuator.robots import logs_for, robot_xml, simulator
 from mjx_insert.actuator.segments import Segment, resample
 from mjx_insert.errors import InputError
-from mjx_insert.motors.drive import Drive
-from mjx_insert.motors.model import ActuatorModel
 
 MAX_FRAMES = 1_000_000
 WINDOW = 100  # frames, over which a pose error is measured
@@ -122,14 +122,14 @@ def fit_drives(
     """The classical drives by least squares. Unless told, it finds which joints are `flipped`."""
     for joint in np.flatnonzero(np.ptp(np.concatenate([x.signal for x in parts]), axis=0) == 0):
         raise InputError(f"The {source} of joint {joint} never changes. Record it, with motion.")
-    gathered = [identification.gather(x.segment, x.rigid, x.signal, step) for x in parts]
-    evidence = identification.pool(gathered)
+    gathered = [least_squares.gather(x.segment, x.rigid, x.signal, step) for x in parts]
+    evidence = least_squares.pool(gathered)
     armature = simulator(robot, step, source).dof_armature
     negative = np.isin(range(len(armature)), flipped or [])
     if flipped is None:
-        negative = identification.signs(evidence) < 0
+        negative = least_squares.signs(evidence) < 0
     in_torque = source == "command" or (source == "effort" and unit == "Nm")
-    return identification.identify(evidence, 1 - 2 * negative, armature, in_torque)
+    return least_squares.identify(evidence, 1 - 2 * negative, armature, in_torque)
 
 
 def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
@@ -168,8 +168,8 @@ def check_signs(model: ActuatorModel, parts: list[Measured]) -> None:
         return
     expected = np.sign(model.motor.drive.gain)
     for segment, rigid, inputs in (part for part in parts if len(part.inputs) > WINDOW):
-        evidence = identification.gather(segment, rigid, inputs[..., 0], model.step)
-        found = identification.signs(identification.pool([evidence]), identification.SURELY)
+        evidence = least_squares.gather(segment, rigid, inputs[..., 0], model.step)
+        found = least_squares.signs(least_squares.pool([evidence]), least_squares.SURELY)
         if wrong := np.flatnonzero(found == -expected).tolist():
             raise InputError(
                 f"{segment.name} has a flipped torque sign on joints {wrong}, against the "

@@ -12,9 +12,9 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjx_insert.actuator.joint_order import JointNames, find_joints
-from mjx_insert.actuator.logs import Log
-from mjx_insert.actuator.units import FORCES
+from mjx_insert.actuator.logs.joint_order import JointNames, find_joints
+from mjx_insert.actuator.logs.reading import Log
+from mjx_insert.actuator.logs.units import FORCES
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.storing import with_earlier_defaults

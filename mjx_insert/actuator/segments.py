@@ -6,8 +6,8 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.logs import MIN_ROWS, Channels, Log
-from mjx_insert.actuator.units import FORCES
+from mjx_insert.actuator.logs.reading import MIN_ROWS, Channels, Log
+from mjx_insert.actuator.logs.units import FORCES
 from mjx_insert.errors import InputError
 
 GAP = 2.5  # times the log's usual period: a longer wait for a row splits it

@@ -4,9 +4,9 @@ import functools
 import logging
 from pathlib import Path
 
+from mjx_insert.actuator.model.model import MAX_BYTES, MODEL, ActuatorModel, from_bytes
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import CellError
-from mjx_insert.motors.model import MAX_BYTES, MODEL, ActuatorModel, from_bytes
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_bytes
 
 _logger = logging.getLogger(__name__)

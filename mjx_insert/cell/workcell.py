@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.lead_in import lead_in_points
 from mjx_insert.cell.reading import with_all_files
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import ObstacleTable, ServoTable
 from mjx_insert.errors import CellError
-from mjx_insert.motors.model import ActuatorModel
 from mjx_insert.robot.arm import Arm, make_arm, mass_matrix
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
 from mjx_insert.robot.gears import Gears

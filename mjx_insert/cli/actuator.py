@@ -121,7 +121,7 @@ def evaluate(
         report: The HTML page to write. It is report.html in the folder unless set.
     """
     _begin(draws=True)
-    from mjx_insert.report.actuator import write_actuator_report
+    from mjx_insert.actuator.report import write_actuator_report
 
     file, result = write_actuator_report(
         folder,
@@ -167,7 +167,7 @@ def _begin(draws: bool = False) -> Any:
 
 
 def _finish(out: Path, json: bool) -> bool:
-    from mjx_insert.actuator.folder import summary
+    from mjx_insert.actuator.training.folder import summary
 
     display.result(summary(out), json, display.print_fit)
     command = f"mjx-insert actuator evaluate {display.quote(out)} LOG..."

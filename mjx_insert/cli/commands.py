@@ -70,7 +70,7 @@ def evaluate(
         raise InputError("--values needs --sweep, to say what they are values of.")
     environment.prepare()
     environment.score_on_all_cores()
-    from mjx_insert.evaluation import sweeps, verdicts
+    from mjx_insert.insertion.evaluation import sweeps, verdicts
 
     options = {"seed": seed} | ({} if episodes is None else {"episodes": episodes})
     if sweep is None:
@@ -100,7 +100,7 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
     """
     environment.prepare(draws=True)
     environment.score_on_all_cores()
-    from mjx_insert.evaluation.verdicts import read_run, stored_failure
+    from mjx_insert.insertion.evaluation.verdicts import read_run, stored_failure
 
     def tell(score: "mjx_insert.Score") -> None:
         stored = stored_failure(read_run(run)) or {"failures": []}
@@ -123,7 +123,7 @@ def export(
         prefix: Names the files and the C symbols, so that several controllers link together.
     """
     environment.prepare()
-    from mjx_insert.exports.folder import write_export
+    from mjx_insert.insertion.export import write_export
 
     files, summary = write_export(run, out, prefix, always_score=True)
     assert summary

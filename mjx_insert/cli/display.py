@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from mjx_insert.report import tables
+from mjx_insert.insertion.report import tables
 
 _LOG_SECONDS = 10.0
 

@@ -42,7 +42,7 @@ def prepare(draws: bool = False, speaks: bool = True) -> None:
 
 def score_on_all_cores() -> None:
     """Call it after `prepare`, and before JAX is imported."""
-    from mjx_insert.evaluation import scoring, workers  # noqa: F401 (the workers inherit it)
+    from mjx_insert.insertion.evaluation import scoring, workers  # noqa: F401 (workers inherit it)
 
     atexit.register((stack := contextlib.ExitStack()).close)
     stack.enter_context(workers.worker_processes())
@@ -50,7 +50,7 @@ def score_on_all_cores() -> None:
 
 def prepare_to_train(small: bool) -> None:
     """Shortens the start of a training, and a `small` fused one. Call it before JAX is imported."""
-    from mjx_insert.evaluation.workers import POOL
+    from mjx_insert.insertion.evaluation.workers import POOL
 
     if workers := POOL.get():  # a core is idle while this process imports JAX
         workers.errands.submit(_import_solvers)

@@ -18,9 +18,9 @@ import mjx_insert
 from mjx_insert.cli import display, environment
 from mjx_insert.cli.options import INTERRUPTED, MISSED, CellName, Count, Json, RunName
 from mjx_insert.errors import InputError, StopError
+from mjx_insert.ur.driver.signals import stopping_on_signals
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.signals import stopping_on_signals
-from mjx_insert.ur.simulated.faults import Clock, Fault
+from mjx_insert.ur.simulator.faults import Clock, Fault
 
 Host = Annotated[str, arg(metavar="HOST", help="The robot's address. There is no default.")]
 Yes = Annotated[bool, arg(help="Move an arm that is not on loopback, without asking first.")]
@@ -155,7 +155,7 @@ def simulate(
     )
     with _quiet_stdout(), contextlib.ExitStack() as stack:
         if view:
-            from mjx_insert.report.viewer import Viewer
+            from mjx_insert.ur.simulator.viewer import Viewer
 
             logging.getLogger("websockets").setLevel(logging.CRITICAL)  # of each idle connection
             simulator.on_tick = viewer = Viewer(simulator)

@@ -12,7 +12,7 @@ from mjx_insert.cli import cluster, display, environment
 from mjx_insert.cli.options import CellName, Count, Engine, Folder, Json, Resume, TrainingEngine
 from mjx_insert.codegen.compiler import compiler_problem
 from mjx_insert.errors import InputError
-from mjx_insert.report.tables import search_lines
+from mjx_insert.insertion.report.tables import search_lines
 from mjx_insert.storage import runs
 from mjx_insert.storage.documents import Document
 from mjx_insert.storage.files import write_file
@@ -107,7 +107,7 @@ def fastest(
         print(*search_lines(search), sep="\n")
 
     display.result(search.summary() | {"passed": passed, "evaluation": summary}, json, describe)
-    from mjx_insert.report.limit_plots import plot_search
+    from mjx_insert.insertion.report.limit_plots import plot_search
 
     write_file(out / runs.SEARCH_PLOT, plot_search(search))
     display.note(f"Error against cycle time: {out / runs.SEARCH_PLOT}")
@@ -135,7 +135,7 @@ def codesign(
     """
     environment.prepare(draws=True)
     environment.keep_compilation_cache()
-    from mjx_insert.report.design import draw_design
+    from mjx_insert.codesign.report.pictures import draw_design
 
     # A user's task may print.
     with contextlib.redirect_stdout(sys.stderr), display.training_progress() as show:
@@ -152,7 +152,7 @@ def codesign(
 
 def _verdict(run: Path) -> Document:
     """Score a run on the default episodes, and return that summary unless a failure stands."""
-    from mjx_insert.evaluation import verdicts
+    from mjx_insert.insertion.evaluation import verdicts
 
     display.note("Scoring in C MuJoCo...")
     loaded = verdicts.read_run(run)

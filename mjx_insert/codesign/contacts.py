@@ -18,7 +18,7 @@ from mjx_insert.geometry.distances import (
     surface_gap,
     surface_normal,
 )
-from mjx_insert.physics.contact import Contacts
+from mjx_insert.physics.contact.law import Contacts
 
 _SHARP = 1e-4  # m, over which the normal turns at an edge
 _CANDIDATES = 3  # pairs whose points are all measured, for each contact

@@ -13,9 +13,9 @@ from mjx_insert.codesign.cages import Cage, coordinates
 from mjx_insert.codesign.inertia import Inertial, inertial
 from mjx_insert.codesign.surfaces import Surface, sample_surface
 from mjx_insert.codesign.task import Design, Task
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.model import with_reflected_actuators
 from mjx_insert.physics.loading import put_model
-from mjx_insert.physics.model import with_reflected_actuators
 
 POINTS = 48  # in each patch, while optimising
 

@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import mujoco
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from mjx_insert.codegen.fusion import fuse
+from mjx_insert.codegen.fuse.fusion import fuse
 from mjx_insert.codesign.contacts import Poses, make_finder
 from mjx_insert.codesign.morphology import Morphology, Rig
 from mjx_insert.codesign.task import Motion, Trial
 from mjx_insert.codesign.variations import as_varied, varied_model
 from mjx_insert.physics import dynamics
-from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.contact import ContactLaw
-from mjx_insert.physics.coupling import coupled_forces
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.contact.law import ContactLaw
+from mjx_insert.physics.contact.solver import coupled_forces
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 

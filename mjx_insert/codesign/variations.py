@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.codesign.task import Trial, VariedTrial
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
 
 
 def as_varied(trial: Trial) -> VariedTrial:

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.codegen.fusion import fuse
-from mjx_insert.control.loading import load_controller
-from mjx_insert.control.memory import flatten, memory_size, unflatten
-from mjx_insert.control.observation import Observation
-from mjx_insert.control.policy import Layer, Policy, act
+from mjx_insert.codegen.fuse.fusion import fuse
+from mjx_insert.controller.loading import load_controller
+from mjx_insert.controller.memory import flatten, memory_size, unflatten
+from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.policy import Layer, Policy, act
 from mjx_insert.errors import InputError
-from mjx_insert.insertion.network import deployed_layers
+from mjx_insert.insertion.task.network import deployed_layers
 
 
 class FlaxController(nnx.Module):

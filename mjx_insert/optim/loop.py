@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.codegen import build
-from mjx_insert.codegen.gradient import Backend, FusedGradient, fuse_gradient
+from mjx_insert.codegen.episode.gradient import Backend, FusedGradient, fuse_gradient
 from mjx_insert.errors import EngineError, InputError
 from mjx_insert.optim.memory import check_program_fits
 from mjx_insert.optim.processes import fail_together, lower_in_lockstep, replicate, sharding

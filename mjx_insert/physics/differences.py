@@ -10,13 +10,13 @@ import mujoco
 import numpy as np
 
 from mjx_insert.errors import DifferenceWarning, ModelError
-from mjx_insert.physics._mjx import MJX_COLLIDERS, custom_number, geom_groups, mjx
-from mjx_insert.physics.collisions import CONTACT_LIMITS, describe_pairs, is_exact, is_searched
-from mjx_insert.physics.flags import known, may_be_nonzero
-from mjx_insert.physics.grazing import grazing_geoms
-from mjx_insert.physics.model import Difference, ExtendedModel
-from mjx_insert.physics.sensors import unsupported_sensors
-from mjx_insert.physics.solver import may_stop_short
+from mjx_insert.physics.common._mjx import MJX_COLLIDERS, custom_number, geom_groups, mjx
+from mjx_insert.physics.common.flags import known, may_be_nonzero
+from mjx_insert.physics.common.model import Difference, ExtendedModel
+from mjx_insert.physics.mjx.collisions import CONTACT_LIMITS, describe_pairs, is_exact, is_searched
+from mjx_insert.physics.mjx.grazing import grazing_geoms
+from mjx_insert.physics.mjx.sensors import unsupported_sensors
+from mjx_insert.physics.mjx.solver import may_stop_short
 
 _Disable = mjx.DisableBit
 _Integrator = mjx.IntegratorType

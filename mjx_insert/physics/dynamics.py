@@ -14,12 +14,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.geometry.kinematics import product
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.options import enabled
+from mjx_insert.physics.common.positions import rotation_matrix, skew
 from mjx_insert.physics.fused.actuators import actuate
 from mjx_insert.physics.fused.bodies import symmetric
 from mjx_insert.physics.fused.forces import compensation, gravity
-from mjx_insert.physics.fused.options import enabled
-from mjx_insert.physics.positions import rotation_matrix, skew
 
 Matrix = Float[Array, "6 6"]
 Vector = Float[Array, "6"]

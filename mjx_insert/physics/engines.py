@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from mjx_insert.codegen import routines
 from mjx_insert.codegen.compiler import compiler_problem
-from mjx_insert.codegen.cuda import cuda_problem
+from mjx_insert.codegen.episode.cuda import cuda_problem
+from mjx_insert.codegen.fuse import routines
 from mjx_insert.errors import EngineError
-from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.flags import may_be_nonzero
-from mjx_insert.physics.fused.options import enabled, has_fluid
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.flags import may_be_nonzero
+from mjx_insert.physics.common.options import enabled, has_fluid
+from mjx_insert.physics.common.state import Inputs
 from mjx_insert.physics.fused.support import unsupported
-from mjx_insert.physics.state import Inputs
 
 Engine = Literal["auto", "mjx", "fused"]
 TrainingEngine = Literal["auto", "mjx", "fused", "cuda"]

@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from mjx_insert.errors import InputError, ModelError
-from mjx_insert.physics._mjx import geom_groups, mjx
+from mjx_insert.physics.common._mjx import geom_groups, mjx
+from mjx_insert.physics.common.model import Difference, ExtendedModel
 from mjx_insert.physics.differences import check_supported, numeric_differences
-from mjx_insert.physics.model import Difference, ExtendedModel
 
 _Enable = mujoco.mjtEnableBit
 _DIAGNOSTIC_FLAGS = int(_Enable.mjENBL_ENERGY) | int(_Enable.mjENBL_FWDINV)

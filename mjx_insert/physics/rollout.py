@@ -10,7 +10,10 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from mjx_insert.errors import InputError
 from mjx_insert.physics import step
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.model import with_reflected_actuators
+from mjx_insert.physics.common.positions import displace
+from mjx_insert.physics.common.state import Inputs, PhysicsState, at_rest, from_data, make_data
 from mjx_insert.physics.differences import (
     fused_differences,
     motion_differences,
@@ -18,10 +21,7 @@ from mjx_insert.physics.differences import (
     sensor_differences,
 )
 from mjx_insert.physics.engines import Adjoint, Engine, choose_path
-from mjx_insert.physics.model import with_reflected_actuators
-from mjx_insert.physics.pipeline import check_model, unchecked_forward
-from mjx_insert.physics.positions import displace
-from mjx_insert.physics.state import Inputs, PhysicsState, at_rest, from_data, make_data
+from mjx_insert.physics.mjx.pipeline import check_model, unchecked_forward
 from mjx_insert.physics.step import Forces, Scheme
 
 _ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import mujoco
 from jaxtyping import Array, Float, PyTree
 
-from mjx_insert.codegen.fusion import fuse
+from mjx_insert.codegen.fuse.fusion import fuse
 from mjx_insert.errors import InputError
-from mjx_insert.physics import adjoint, dynamics, pipeline
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics import dynamics
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.positions import displace
+from mjx_insert.physics.common.state import Inputs, PhysicsState, from_data, make_data
 from mjx_insert.physics.engines import Path, in_free_space
 from mjx_insert.physics.fused import integrators
-from mjx_insert.physics.positions import displace
-from mjx_insert.physics.sensors import without_sensors
-from mjx_insert.physics.state import Inputs, PhysicsState, from_data, make_data
+from mjx_insert.physics.mjx import adjoint, pipeline
+from mjx_insert.physics.mjx.sensors import without_sensors
 
 Scheme = Literal["mujoco", "leapfrog"]
 Forces = Callable[[Array, Array, Array, Array], tuple[Float[Array, " nv"], PyTree]]

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.motors.model import ActuatorModel
+from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
 from mjx_insert.robot.poses import from_pose, posed, to_pose
 from mjx_insert.robot.shapes import mesh_vertices

@@ -1,8 +1,8 @@
-from .commissioning import commission as commission
-from .driver import Outcome as Outcome
-from .driver import run as run
-from .feed import Reading as Reading
+from .commissioning.procedure import commission as commission
+from .driver.running import Outcome as Outcome
+from .driver.running import run as run
 from .installation import Installation as Installation
-from .simulated.simulator import Simulator as Simulator
-from .tracker import Seat as Seat
-from .tracker import Tracker as Tracker
+from .simulator.simulator import Simulator as Simulator
+from .tracking.feed import Reading as Reading
+from .tracking.tracker import Seat as Seat
+from .tracking.tracker import Tracker as Tracker

@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.forces import enabled_actuators, without_disabled_actuators
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.options import enabled
 from mjx_insert.physics.fused.forces import dof_positions, tendon_jacobian
-from mjx_insert.physics.fused.options import enabled
+from mjx_insert.physics.mjx.forces import enabled_actuators, without_disabled_actuators
 
 
 class Actuation(NamedTuple):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.positions import rotation_matrix, skew
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.positions import rotation_matrix, skew
 
 Vectors = Float[Array, "*batch 3"]
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics._mjx import mjx
-from mjx_insert.physics.colliders import (
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.colliders import (
     Shape,
     facing_points,
     frame_along,

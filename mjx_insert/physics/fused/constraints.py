@@ -10,16 +10,16 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics._mjx import contact_groups, geom_groups, mjx
-from mjx_insert.physics.colliders import Shape, nearest_places
-from mjx_insert.physics.collisions import can_move
-from mjx_insert.physics.flags import possibly_nonzero
+from mjx_insert.physics.common._mjx import contact_groups, geom_groups, mjx
+from mjx_insert.physics.common.colliders import Shape, nearest_places
+from mjx_insert.physics.common.flags import possibly_nonzero
+from mjx_insert.physics.common.options import enabled
+from mjx_insert.physics.common.positions import rotation_between
 from mjx_insert.physics.fused.bodies import Bodies, jacobians, moved_by
 from mjx_insert.physics.fused.collisions import COLLIDERS, Points, far_end, shapes_of
 from mjx_insert.physics.fused.forces import dof_positions, tendon_jacobian
-from mjx_insert.physics.fused.options import enabled
 from mjx_insert.physics.fused.solver import Rows
-from mjx_insert.physics.positions import rotation_between
+from mjx_insert.physics.mjx.collisions import can_move
 
 SLIPPERY = 0.01  # less friction would make a contact too stiff for float32, so it gets no stiffer
 PARALLEL_PAIRS = 4

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.options import enabled, has_passive_forces
+from mjx_insert.physics.common.positions import rotation_between
+from mjx_insert.physics.common.sparsity import tendons_on_one_branch
 from mjx_insert.physics.fused.bodies import Frame, to_local, weighted_square
-from mjx_insert.physics.fused.options import enabled, has_passive_forces
-from mjx_insert.physics.positions import rotation_between
-from mjx_insert.physics.sparsity import tendons_on_one_branch
 
 
 def dof_positions(model: mjx.Model) -> np.ndarray:

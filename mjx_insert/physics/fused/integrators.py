@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics import sparsity
-from mjx_insert.physics._mjx import mjx
+from mjx_insert.physics.common import sparsity
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.options import enabled, has_fluid
+from mjx_insert.physics.common.positions import displace, rate_of_shift
+from mjx_insert.physics.common.state import Inputs, PhysicsState
 from mjx_insert.physics.fused import bodies as rigid
 from mjx_insert.physics.fused import forces
 from mjx_insert.physics.fused.actuators import actuate, next_act
 from mjx_insert.physics.fused.constraints import constraint_rows
-from mjx_insert.physics.fused.options import enabled, has_fluid
 from mjx_insert.physics.fused.solver import Matrix, constrained_acceleration, solve_linear
-from mjx_insert.physics.integrators import joint_damping
-from mjx_insert.physics.positions import displace, rate_of_shift
-from mjx_insert.physics.state import Inputs, PhysicsState
+from mjx_insert.physics.mjx.integrators import joint_damping
 
 
 class Rates(NamedTuple):

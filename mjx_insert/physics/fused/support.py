@@ -6,12 +6,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjx_insert.physics._mjx import geom_groups, mjx
-from mjx_insert.physics.collisions import describe_pairs
-from mjx_insert.physics.flags import known
+from mjx_insert.physics.common._mjx import geom_groups, mjx
+from mjx_insert.physics.common.flags import known
+from mjx_insert.physics.common.options import enabled, has_fluid
 from mjx_insert.physics.fused.bodies import moved_by
 from mjx_insert.physics.fused.collisions import COLLIDERS
-from mjx_insert.physics.fused.options import enabled, has_fluid
+from mjx_insert.physics.mjx.collisions import describe_pairs
 
 MAX_DOFS = 32
 MAX_CONTACT_SIZE = 20_000  # the sum, over contact rows, of the squared count of their dofs

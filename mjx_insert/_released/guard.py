@@ -1,1 +1,0 @@
-from mjx_insert.control.guard import *

@@ -1,2 +1,0 @@
-from mjx_insert.control.controller import *
-from mjx_insert.control.loading import *

@@ -1,3 +1,0 @@
-from mjx_insert.insertion.environment import *
-
-State = EnvironmentState

@@ -1,0 +1,1 @@
+"""Running a fitted model on measurements, to estimate torques and forces."""

@@ -1,0 +1,1 @@
+"""The first model of a fit, by least squares."""

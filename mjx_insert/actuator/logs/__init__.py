@@ -1,0 +1,1 @@
+"""Readers for the logs of real arms. They need no JAX."""

@@ -1,0 +1,1 @@
+"""Training and scoring an actuator model on rollouts."""

@@ -1,0 +1,1 @@
+"""A whole episode and its gradient as one compiled kernel."""

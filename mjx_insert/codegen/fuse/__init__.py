@@ -1,0 +1,1 @@
+"""One JAX function as one compiled kernel."""

@@ -1,0 +1,1 @@
+"""Scalar graphs: how they are traced, differentiated and printed as C."""

@@ -1,0 +1,1 @@
+"""A cell as a differentiable task: its episodes, its loss and its environment."""

@@ -1,0 +1,1 @@
+"""Explicit contact forces, for models whose contacts are found outside MuJoCo."""

@@ -1,0 +1,1 @@
+"""Measuring a robot and its line for a cell file."""

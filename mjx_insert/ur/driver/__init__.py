@@ -1,0 +1,1 @@
+"""The driver, which runs a controller on a Universal Robot."""

@@ -1,0 +1,1 @@
+"""Tracking the belt and its sockets from an encoder and a camera."""

@@ -1,0 +1,335 @@
+"""Where each socket is now, from pictures that agree with each other and with the encoder."""
+
+import itertools
+import logging
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.errors import StopError
+from mjx_insert.ur.installation import Installation
+from mjx_insert.ur.tool import Point
+from mjx_insert.ur.tracking.camera import Camera
+from mjx_insert.ur.tracking.feed import Exposure, Feed, Reading, picture_rate
+from mjx_insert.ur.zone import make_zone
+
+SIGHTINGS = 4  # that must agree before there is a socket
+MISSES = 3  # pictures in a row that lack a socket or contradict it, after which it is not believed
+MAX_SOCKETS = 64
+SCALE_ERROR = 0.01  # of the belt's travel, by which the camera and the encoder may differ
+MAX_SCALE_ERROR = 0.04  # beyond which a cycle cannot be finished
+SIGMAS = 7  # of the cell's noise, by which a picture may differ from the mean of the last ones
+
+_PLACE_SPARE = 0.0003  # m
+_YAW_SPARE = math.radians(0.5)
+_JITTER = 0.002  # s by which an exposure's time may vary
+_GAIN = 0.3  # the weight of the newest picture in a socket's mean
+_SCALE_GAIN = 0.1  # the same, in the means from which the encoder's scale is checked
+_SCALE_STEPS = 20  # counts, and the next, by which a socket must move to tell of the scale
+_SCALE_TRAVEL = 0.001  # m
+_SCALE_MEMORY = 0.1  # m of travel
+_SCALE_KNOWN = 0.003  # the standard deviation of the scale at which sockets are first served
+_MAX_RESTARTS = 10  # of sockets' evidence, with no socket confirmed between them
+_STRAY_TIME = 10.0  # s for which the camera may show sockets only outside the lane
+_WARNING_TIME = 10.0  # s between two warnings
+UNITS = {"metres": 1000, "centimetres": 10, "inches": 25.4}
+UNITS |= {"tenths of a millimetre": 0.1, "hundredths of a millimetre": 0.01, "micrometres": 0.001}
+
+_logger = logging.getLogger(__name__)
+
+Sighting = Float[np.ndarray, "4"]
+"""A seat's place at a belt's travel of zero, in metres, and then its yaw in radians."""
+
+
+class Seat(NamedTuple):
+    """A socket's seat at the time of a `Reading`, in SI units and the robot's base frame."""
+
+    position: Point
+    velocity: Point
+    yaw: float = 0.0
+
+
+class Tracker(Protocol):
+    """What `run` needs of a tracker of your own."""
+
+    def update(self, reading: Reading, /) -> Mapping[Hashable, Seat]:
+        """Return the sockets, each under a key that stays its own. It must not block."""
+
+
+@dataclass(eq=False)
+class Track:
+    """The evidence for one socket."""
+
+    last: Sighting
+    """The newest sighting that was believed."""
+    mean: Sighting
+    first_travel: float
+    """The belt's travel at the first sighting, in metres. The next is that of the newest."""
+    last_travel: float
+    mean_travel: float
+    mean_along: float
+    """The mean of the sightings along the belt, with the same weights as `mean_travel`."""
+    scale_samples: int = 1
+    sightings: int = 1
+    misses: int = 0
+    """The pictures in a row that lack it. The next counts those that contradict it."""
+    contradictions: int = 0
+    confirmed: bool = False
+
+
+def evidence_time(workcell: Workcell) -> float:
+    """Return the time, in seconds, in which a standing socket is almost surely confirmed."""
+    rate, dropout = picture_rate(workcell)
+    return 3 * SIGHTINGS / (rate * (1 - dropout))
+
+
+class BeltTracker:
+    """Gives each socket as the last picture that it believed had it, carried on by the encoder.
+
+    It does not average, since the controller does, and was trained on pictures that are held.
+
+    Args:
+        on_drift: is told when the encoder's scale is off by too little to spoil a cycle.
+        slow: whether the belt may stand. A socket then need not be seen to move with it.
+    """
+
+    def __init__(
+        self,
+        workcell: Workcell,
+        installation: Installation,
+        camera: Camera,
+        on_drift: Callable[[StopError], object] | None = None,
+        slow: bool = False,
+    ) -> None:
+        self._feed = Feed(workcell, installation, camera)
+        self._on_drift = on_drift
+        self._zone = zone = make_zone(workcell)
+        self._socket = socket = workcell.socket
+        self._must_move = bool(zone.direction.any()) and not slow
+        sizes = workcell.imperfections
+        step = installation.count_length
+        self._noise = max(math.hypot(sizes.target_noise, step), _PLACE_SPARE / SIGMAS)
+        self._gate = _PLACE_SPARE + SIGMAS * sizes.target_noise + 2 * step
+        self._least_travel = max(_SCALE_STEPS * step, _SCALE_TRAVEL)
+        self._yaw_gate = _YAW_SPARE + SIGMAS * sizes.target_yaw_noise if socket.yaw else math.inf
+        view_end = installation.view_end_mm
+        self._view_end = zone.half_length if view_end is None else view_end / 1000
+        self._needed_until = zone.half_length + (workcell.belt.pitch or [socket.outer_radius])[0]
+        self._hidden_after = workcell.duration / 2
+        self._names = itertools.count(1)
+        self._tracks: dict[Hashable, Track] = {}
+        self._followed: Hashable | None = None
+        self._followed_since = 0.0
+        self._restarts = 0
+        self._last_travel = 0.0
+        self._spread = self._total_spread = self._drift = 0.0
+        self._slip = 0.0
+        self._strays_since = math.inf
+        self._warned = -math.inf
+
+    def update(self, reading: Reading, /) -> dict[Hashable, Seat]:
+        """See `Tracker`. Raise `StopError` if the camera fails, or keeps contradicting itself."""
+        if reading.following != self._followed:
+            if track := self._tracks.get(self._followed):
+                track.misses = 0  # the arm has hidden it
+            self._followed = reading.following
+            self._followed_since = reading.time
+        for exposure in self._feed.update(reading):
+            self._take(exposure)
+        direction = self._zone.direction
+        shift = self._feed.travel * direction
+        velocity = (1 + self._slip) * self._feed.speed * direction
+        return {
+            name: Seat(track.last[:3] + shift, velocity, track.last[3])
+            for name, track in self._tracks.items()
+            if track.confirmed
+        }
+
+    def _take(self, exposure: Exposure) -> None:
+        zone = self._zone
+        fading = math.exp(-abs(exposure.travel - self._last_travel) / _SCALE_MEMORY)
+        self._last_travel = exposure.travel
+        self._spread *= fading
+        self._drift *= fading
+        seats = self._in_lane(exposure)
+        ahead = (seats[:, :3] - zone.middle) @ zone.direction
+        sightings = seats - np.r_[exposure.travel * zone.direction, 0]
+        unmatched = ahead <= self._needed_until
+        for name, track in list(self._tracks.items()):
+            # Two sockets are more than a radius apart, whichever way they are turned.
+            apart = np.linalg.norm(sightings[:, :3] - track.mean[:3], axis=1)
+            near = apart < self._socket.outer_radius
+            unmatched &= ~near
+            along = zone.along(track.mean[:3]) + exposure.travel
+            if along > self._needed_until + self._socket.outer_radius and name != self._followed:
+                del self._tracks[name]
+            elif near.any():
+                self._match(name, track, sightings[near], exposure)
+            else:
+                self._miss(name, track, along, exposure)
+        self._add_tracks(sightings[unmatched], exposure.travel)
+        self._check_scale()
+
+    def _add_tracks(self, sightings: np.ndarray, travel: float) -> None:
+        added: list[Sighting] = []
+        for sighting in sightings:
+            apart = [np.linalg.norm(sighting[:3] - other[:3]) for other in added]
+            if min(apart, default=math.inf) >= self._socket.outer_radius:
+                added.append(sighting)
+                along = float(sighting[:3] @ self._zone.direction)
+                track = Track(sighting, sighting, travel, travel, travel, along)
+                self._tracks[next(self._names)] = track
+        if len(self._tracks) > MAX_SOCKETS:
+            raise StopError(
+                "camera",
+                f"the camera shows over {MAX_SOCKETS} sockets before the zone's end. Narrow its "
+                "view, and check the encoder's counts per millimetre",
+            )
+
+    def _match(
+        self, name: Hashable, track: Track, sightings: np.ndarray, exposure: Exposure
+    ) -> None:
+        """Believe a socket's sightings in one picture if they all agree with the earlier ones."""
+        track.misses = 0
+        errors = sightings - track.mean
+        period = self._socket.yaw_period
+        errors[:, 3] = (errors[:, 3] + period / 2) % period - period / 2
+        slip = MAX_SCALE_ERROR * abs(exposure.travel - track.last_travel)
+        slip = min(slip, self._gate) + _JITTER * abs(self._feed.speed)
+        gates = np.r_[self._gate + slip * abs(self._zone.direction), self._yaw_gate]
+        if (abs(errors) <= gates).all():
+            self._believe(track, sightings[0], errors[0], exposure.travel)
+            return
+        track.contradictions += 1
+        problem = _contradiction(errors, gates)
+        if track.contradictions < MISSES:
+            if track.confirmed:
+                self._warn(f"{problem}. That picture was ignored", exposure.time)
+            return
+        self._restarts += self._must_move  # a standing socket is moved into its place
+        if name == self._followed or len(sightings) > 1 or self._restarts >= _MAX_RESTARTS:
+            raise StopError(
+                "camera",
+                f"{problem}, again and again. Check the camera, and with `commission` its noise, "
+                "--encoder-inputs and --counts-per-mm",
+            )
+        del self._tracks[name]  # it may have been moved, so its evidence begins anew
+
+    def _believe(self, track: Track, sighting: Sighting, error: Sighting, travel: float) -> None:
+        track.sightings += 1
+        track.contradictions = 0
+        track.last = sighting
+        track.last_travel = travel
+        track.mean = track.mean + max(_GAIN, 1 / track.sightings) * error
+        self._sample_scale(track, travel)
+        if track.confirmed or track.sightings < SIGHTINGS:
+            return
+        moves = abs(travel - track.first_travel) > 3 * self._gate
+        scale_is_known = self._total_spread > (self._noise / _SCALE_KNOWN) ** 2
+        if not self._must_move or (moves and scale_is_known):
+            track.confirmed = True
+            self._restarts = 0
+
+    def _sample_scale(self, track: Track, travel: float) -> None:
+        """Add a sighting to the least-squares fit of how far the sockets slip against the count."""
+        moved = travel - track.mean_travel
+        if abs(moved) < self._least_travel:  # the count's own steps would pass for a slip
+            return
+        slipped = float(track.last[:3] @ self._zone.direction) - track.mean_along
+        track.scale_samples += 1
+        gain = max(_SCALE_GAIN, 1 / track.scale_samples)
+        track.mean_travel += gain * moved
+        track.mean_along += gain * slipped
+        weight = 1 - gain  # as in Welford's update, since the means have noise too
+        self._spread += weight * moved**2
+        self._total_spread += weight * moved**2
+        self._drift += weight * moved * slipped
+
+    def _miss(self, name: Hashable, track: Track, along: float, exposure: Exposure) -> None:
+        """Count a picture that lacks a socket, if the camera could have seen that."""
+        followed = name == self._followed
+        hidden = followed and exposure.time - self._followed_since > self._hidden_after
+        if track.confirmed and (hidden or along > self._view_end):
+            return
+        track.misses += 1
+        if track.misses < MISSES:
+            return
+        if followed:
+            raise StopError(
+                "camera",
+                "the camera no longer sees the socket that the arm was serving. If its view ends "
+                f"there, or the arm hides it, give --view-end-mm {1000 * along - 30:.0f}",
+            )
+        del self._tracks[name]
+        if not track.confirmed and along <= self._view_end:
+            self._warn(
+                "the camera showed a socket that was not there. It was ignored", exposure.time
+            )
+        elif track.confirmed and self._must_move:
+            self._warn(
+                f"a socket vanished from the camera {1000 * along:.0f} mm from the zone's middle, "
+                "and is not served. If the view ends there, give a little less as --view-end-mm",
+                exposure.time,
+            )
+
+    def _check_scale(self) -> None:
+        """Compare how far the sockets have lately moved in the pictures and by the encoder."""
+        if self._spread <= self._noise**2:
+            return
+        error = self._drift / self._spread
+        uncertainty = 6 * self._noise / math.sqrt(self._spread)
+        # A cycle must be finished on a slipping encoder, so the speed is corrected once that shows.
+        self._slip = error if uncertainty < min(abs(error), SCALE_ERROR) else 0.0
+        if abs(error) - uncertainty <= SCALE_ERROR:
+            return
+        stop = StopError(
+            "camera",
+            f"the camera sees the sockets travel {1 + error:.3f} times as far as the encoder "
+            "counts. Check --counts-per-mm and --exposure-ms with `commission`",
+        )
+        if self._on_drift is None or abs(error) - uncertainty > MAX_SCALE_ERROR:
+            raise stop
+        self._on_drift(stop)
+
+    def _in_lane(self, exposure: Exposure) -> Float[np.ndarray, "sockets 4"]:
+        """Return a picture's seats without those that are far from the belt."""
+        seats = exposure.seats
+        room = 2 * self._socket.outer_radius
+        off = self._zone.off_lane(seats[:, :3])
+        if not len(seats) or off.min() <= room:
+            self._strays_since = math.inf
+            return seats[off <= room]
+        self._strays_since = min(self._strays_since, exposure.time)
+        lasted = exposure.time - self._strays_since
+        for unit, factor in UNITS.items():
+            if lasted > 0.2 and self._zone.off_lane(factor * seats[:, :3]).max() <= room:
+                raise StopError("camera", f"the camera seems to send {unit}. Set it to millimetres")
+        if lasted > _STRAY_TIME:
+            place = ", ".join(f"{1000 * value:.0f}" for value in seats[off.argmin(), :3])
+            raise StopError(
+                "camera",
+                f"the camera sees sockets only beside the belt, such as at [{place}] mm, which is "
+                f"{1000 * off.min():.0f} mm off. Check its frame, and socket.position_mm",
+            )
+        return seats[:0]
+
+    def _warn(self, problem: str, time: float) -> None:
+        if time - self._warned >= _WARNING_TIME:
+            self._warned = time
+            _logger.warning("Warning: %s.", problem)
+
+
+def _contradiction(errors: np.ndarray, gates: np.ndarray) -> str:
+    """Return in words how a socket's sightings in one picture differ from its earlier ones."""
+    if len(errors) > 1:
+        apart = np.linalg.norm(errors[0, :3] - errors[1, :3])
+        return f"the camera showed one socket twice, {1000 * apart:.1f} mm apart"
+    if (abs(errors[0, :3]) <= gates[:3]).all():
+        return f"the camera showed a socket turned by {math.degrees(abs(errors[0, 3])):.1f} degrees"
+    distance = 1000 * np.linalg.norm(errors[0, :3])
+    return f"the camera showed a socket {distance:.1f} mm from where the encoder has it"

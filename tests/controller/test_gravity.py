@@ -1,0 +1,79 @@
+"""The torque that holds the arm up counts against each joint's limit."""
+
+import mujoco
+import numpy as np
+import pytest
+
+from mjx_insert.cell.reading import read_cell
+from mjx_insert.controller.inputs import input_size
+from mjx_insert.controller.memory import initial_memory
+from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.policy import Policy, act
+from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.task.scaling import make_config
+from tests.support import FIXTURES, Scripted, trace_of, variant
+
+LIFT = np.array([0, -1e3, -1e3, 0, 0, 0])  # against gravity, at the shoulder and the elbow
+
+
+@pytest.fixture(scope="module")
+def heavy():
+    return read_cell(FIXTURES / "gravity.toml")
+
+
+def bias_force(model, poses):
+    data, forces = mujoco.MjData(model), []
+    for data.qpos in poses:
+        mujoco.mj_forward(model, data)
+        forces.append(data.qfrc_bias.copy())
+    return np.array(forces)
+
+
+@pytest.mark.parametrize("mount", ["floor", "pedestal", "wall", "ceiling"])
+@pytest.mark.parametrize("model", ["ur3e", "ur5e"])
+def test_the_holding_torque_is_mujocos_bias_force_at_rest(heavy, model, mount):
+    arm = variant(heavy, robot={"model": model, "mount": mount}).arm
+    poses = np.random.default_rng(0).uniform(-3, 3, (20, 6))
+    found = holding_torque(arm.weights, joint_frames(arm.chain, poses))
+    np.testing.assert_allclose(found, bias_force(arm.model, poses), atol=1e-8)
+    assert (abs(found[:, 0]).max() > 10) == (mount == "wall")
+
+
+@pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}, {"delay_ms": 13}])
+def test_the_plant_gives_a_greedy_controller_only_what_gravity_leaves(heavy, imperfections):
+    workcell = variant(heavy, motion={"steps": 8}, imperfections=imperfections)
+    trace, model = trace_of(workcell, Scripted(lambda step: LIFT)), workcell.arm.model
+    # The motors' whole torque, from the motion alone.
+    data, loads = mujoco.MjData(model), []
+    for row in range(60, 160, 20):
+        data.qpos, data.qvel = trace.qpos[row], trace.qvel[row]
+        mujoco.mj_forward(model, data)
+        change = (trace.qvel[row + 1] - trace.qvel[row]) / 0.0005
+        mujoco.mj_mulM(model, data, inertial := np.zeros(6), change)
+        loads.append((inertial + data.qfrc_bias)[1:3])
+    assert bias_force(model, trace.qpos[:1])[0, 1] < -70
+    np.testing.assert_allclose(loads, -150, atol=0.05)
+    assert figures_of(workcell, trace).torque_share == pytest.approx(1)
+
+
+@pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_new_controller_leaves_room_for_gravity_until_its_command_has_acted(
+    heavy, imperfections, sign
+):
+    workcell = variant(heavy, motion={"steps": 12}, imperfections=imperfections)
+    config, delay = make_config(workcell), workcell.imperfections.delay_steps
+    policy = Policy(config, [(np.zeros((input_size(config), 6)), sign * LIFT)])
+
+    def command(step):
+        observation = Observation(*map(np.array, saturated.told[step]))
+        return act(policy, initial_memory(config), observation)[0]
+
+    trace = trace_of(workcell, saturated := Scripted(command))
+    acting = trace.torque[: 12 - delay].repeat(20, 0)
+    loads = acting + bias_force(workcell.arm.model, trace.qpos[20 * delay : -1])
+    shares = abs(loads) / workcell.arm.torque_limit
+    assert shares.max() <= 1
+    # Downwards, the command's own limit comes first.
+    assert (shares[:, 1].max() > 0.9) == (sign == 1)

@@ -1,0 +1,155 @@
+"""The rules of the ride, the retreat and the return, and the shipped controller under them."""
+
+import numpy as np
+import pytest
+
+import mjx_insert
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.insertion.evaluation.figures import figures_of, stacked
+from mjx_insert.insertion.evaluation.scoring import Score
+from mjx_insert.insertion.evaluation.traces import Trace
+from tests.support import Scripted, changed, trace_of, variant
+
+SEATED, RELEASED, ROWS = 70, 80, 141
+RULES = {"inserted", "seated", "cleared", "returned", "complete"}
+
+
+@pytest.fixture(scope="module")
+def workcell(factory):
+    return variant(factory)
+
+
+def perfect(workcell):
+    """A row for each control step: down, a ride, up by 9 mm in each step, and then aside."""
+    rows, zeros = np.arange(ROWS), np.zeros((ROWS, 6))
+    seat = workcell.socket.position + np.outer(rows, [0, 0.002, 0])
+    height = np.interp(rows, [0, SEATED, RELEASED, 90], [0.1, 0, 0, 0.09])
+    aside = np.interp(rows, [90, 110], [0, 0.2])
+    return Trace(
+        time=0.01 * rows,
+        qpos=zeros + workcell.home,
+        qvel=zeros.copy(),
+        seat=seat,
+        torque=zeros[1:],
+        load=zeros[1:],
+        socket_force=np.zeros(ROWS),
+        touches={
+            name: np.zeros(ROWS, bool)
+            for name in ("socket", "belt", "self", "obstacle", "neighbour")
+        },
+        tip=seat + np.c_[aside, 0 * aside, height],
+        tip_velocity=np.zeros((ROWS, 3)),
+        axes=np.tile([0.0, 0, -1], (ROWS, 1)),
+        yaw_error=np.zeros(ROWS),
+        seated=SEATED,
+        released=RELEASED,
+        relative_velocity=np.zeros(3),
+    )
+
+
+def broken(workcell, trace):
+    figures = figures_of(workcell, trace)
+    return {name for name in RULES if not getattr(figures, name)}
+
+
+@pytest.mark.parametrize(
+    ("field", "place", "limit", "rules"),
+    [
+        ("tip", (SEATED, 2), 0.0011, {"inserted", "seated"}),
+        ("tip", (SEATED + 1, 2), -0.0011, {"seated"}),
+        ("tip", (RELEASED, 0), 0.0016, {"seated"}),
+        ("axes", (75, 1), np.tan(np.radians(1)), {"seated"}),
+        ("tip", (RELEASED + 1, 1), 0.004, {"cleared"}),
+        ("tip", (86, 0), -0.004, {"cleared"}),  # the last row below 60 mm
+        ("tip", (99, 2), -0.03, {"cleared"}),  # down again, 90 mm from the seat
+        ("qpos", (-1, 4), -np.radians(1), {"returned"}),
+        ("qvel", (-1, 0), -np.radians(3), {"returned"}),
+        ("tip_velocity", (120, 0), 1.5, set()),
+        ("qvel", (120, 0), np.pi, set()),
+    ],
+)
+def test_each_rule_holds_just_inside_its_limit_and_breaks_just_outside(
+    workcell, field, place, limit, rules
+):
+    for share, expected in ((0.99, set()), (1.01, rules | {"complete"})):
+        getattr(trace := perfect(workcell), field)[place] += share * limit
+        assert broken(workcell, trace) == expected
+
+
+@pytest.mark.parametrize(
+    ("place", "change"),
+    [((SEATED - 1, 0), 0.01), ((87, 0), 0.02), ((101, 2), -0.09)],
+    ids=["before it is due", "once it has risen", "110 mm from the seat"],
+)
+def test_elsewhere_the_tool_is_free(workcell, place, change):
+    (trace := perfect(workcell)).tip[place] += change
+    assert broken(workcell, trace) == set()
+
+
+def test_a_tool_that_never_rises_far_enough_has_not_cleared(workcell):
+    trace = perfect(workcell)
+    trace.tip[RELEASED + 1 :] = trace.seat[RELEASED + 1 :] + np.array([0, 0, 0.059])
+    assert broken(workcell, trace) == {"cleared", "complete"}
+
+
+@pytest.mark.parametrize("kind", ["socket", "belt", "self", "obstacle", "neighbour"])
+def test_any_touch_spoils_a_cycle_but_one_of_the_socket_that_is_allowed(factory, workcell, kind):
+    (trace := perfect(workcell)).touches[kind][130] = True
+    assert broken(workcell, trace) == {"complete"}
+    lenient = variant(factory, tolerances={"touch": True})
+    assert figures_of(lenient, trace).complete == (kind == "socket")
+
+
+def test_error_and_yaw_are_taken_as_the_ride_begins_and_each_fault_has_its_words(factory, workcell):
+    trace = perfect(workcell)
+    trace.tip[[SEATED, 75, 82], 0] += [0.0003, 0.0009, 0.005]
+    trace.yaw_error[[SEATED, 75]] = np.radians([-1.2, 3])
+    trace.qpos[-1, 0] += np.radians(2)
+    trace.tip_velocity[10] = [1.2, 0, 1.6]
+    figures = stacked([figures_of(workcell, each) for each in (trace, perfect(workcell))])
+    score = Score(factory, 0, sample_episodes(workcell, 2, 0), figures)
+    assert score.failures == [
+        "the tool exceeded its speed limit in 1 of 2 episodes",
+        "the mean yaw error is 0.6 degrees, above 0.5",
+        "the gripper did not rise clear of the bottle in 1 of 2 episodes",
+        "the arm did not come to rest at home in 1 of 2 episodes",
+    ]
+    summary = score.summary(advice=False)
+    keys = "error_mm", "ride_error_mm", "retreat_stray_mm", "home_error_deg", "peak_tool_speed_mm_s"
+    np.testing.assert_allclose([summary[key]["worst"] for key in keys], [0.3, 0.9, 5, 2, 2000])
+    assert (summary["cycle_s"], summary["complete"]["count"]) == (1.4, 1)
+    assert summary["bottles_per_minute"] == pytest.approx(60 / 1.5)
+
+
+def test_the_shipped_controller_completes_its_cycles():
+    controller = mjx_insert.load_controller("factory")
+    assert controller.interface == "position"
+    times = controller.duration, controller.release_time, controller.cycle_time
+    assert times == pytest.approx((0.7, 0.8, 1.4))
+    figures = mjx_insert.evaluate("factory", episodes=30, seed=5).figures
+    assert figures.complete.all()
+    assert figures.error_mm.mean() < 0.3
+    assert figures.error_mm.max() < 1
+    assert figures.yaw_deg.mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("freeze", "rules", "touched"),
+    [(68, {"seated"}, True), (80, {"cleared"}, False), (105, {"returned"}, False)],
+)
+def test_an_arm_that_stops_early_hits_the_socket_only_while_it_holds_the_bottle(
+    factory, freeze, rules, touched
+):
+    workcell = variant(changed(factory, conveyor={"speed_mm_s": [280, 300]}))
+    controller, commands = mjx_insert.load_controller("factory"), []
+
+    def command(step):
+        if step < freeze:
+            commands.append(controller(*spy.told[step]))
+        return commands[-1]
+
+    trace = trace_of(workcell, spy := Scripted(command))
+    assert len(spy.told) == 140
+    assert broken(workcell, trace) >= rules | {"complete"}
+    assert ("seated" in broken(workcell, trace)) == touched
+    assert trace.touches["socket"].any() == touched

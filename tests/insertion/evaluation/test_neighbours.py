@@ -1,0 +1,255 @@
+"""The sockets ahead and behind: in the scene, the verdict and the loss, and the line's rate."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+import mjx_insert
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.neighbours import (
+    Neighbours,
+    fill_socket,
+    lane_gaps,
+    lane_of,
+    make_neighbours,
+    place_neighbours,
+    tool_discs,
+)
+from mjx_insert.cell.scene import scene_qpos, scene_spec, scoring_model
+from mjx_insert.cell.socket import about_z
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.kinematics import Tip, joint_frames, tip_state
+from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute, cell_rate
+from mjx_insert.insertion.evaluation.power import power_and_momentum
+from mjx_insert.insertion.evaluation.scoring import load_run, score_controller
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.task.funnel import tool_in_lane
+from mjx_insert.insertion.task.losses import loss_terms
+from tests.support import FIXTURES, changed, trace_of, variant
+
+RELEASED = FIXTURES / "release_8a7ea2c" / "factory"
+DOWN = np.array([0.0, 0, -1])
+ROUND = {"size_mm": None, "corner_radius_mm": None, "diameter_mm": 50}
+CELLS = {
+    "oval": {},
+    "round": {"bottle": ROUND, "socket": {"yaw_deg": None, "spread_mm": [8, 60, 0]}},
+    "diagonal": {"conveyor": {"direction": [0.5, 1, 0], "pitch_mm": [120, 300]}},
+}
+
+
+@pytest.fixture(scope="module")
+def workcell(factory):
+    return make_workcell(factory)
+
+
+def home_tip(workcell):
+    chain = workcell.arm.chain
+    return tip_state(chain, joint_frames(chain, workcell.home), 0 * workcell.home).position
+
+
+def test_a_cell_has_neighbours_with_a_cycle_or_a_pitch(cell, factory):
+    spaced = changed(cell, conveyor={"pitch_mm": [90, 300]})
+    for each, pitch in ((cell, None), (spaced, (0.09, 0.3)), (factory, (0.093, 0.093))):
+        assert make_workcell(each).belt.pitch == pytest.approx(pitch)
+        assert ("neighbour" in loss_terms(each, {})) == bool(pitch)
+    assert variant(factory, conveyor=None).belt.pitch is None
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_a_row_keeps_its_pitch_and_only_those_ahead_are_filled(factory, name):
+    workcell = variant(factory, **CELLS[name])
+    lane = lane_of(workcell)
+    low, high = workcell.belt.pitch
+    gaps = []
+    for index, seat in enumerate(sample_episodes(workcell, 50, 0).target_pos):
+        row = make_neighbours(workcell, seat, sample_disturbances(workcell, 0, index).neighbours)
+        along, across, _ = (row.offset @ workcell.belt.axes).T
+        np.testing.assert_array_equal(row.filled, along > 0)
+        assert min(row.filled.sum(), (~row.filled).sum()) >= 2
+        assert abs(across + seat @ workcell.belt.axes[:, 1] - lane.middle).max() <= lane.half_width
+        assert np.ptp(row.yaw) > 0 or not workcell.socket.yaw
+        seats = np.r_[np.zeros((1, 3)), row.offset][np.argsort(np.r_[0, along])]
+        gaps += np.linalg.norm(np.diff(seats, axis=0), axis=1).tolist()
+    assert min(gaps) == pytest.approx(low, abs=0.005)
+    assert min(gaps) >= low - 1e-9
+    assert np.median(gaps) == pytest.approx((low + high) / 2, rel=0.1)
+
+
+def places_in_lane(workcell, seat, random):
+    """Return seats all over the lane and along its borders, as offsets from the served one."""
+    lane = lane_of(workcell)
+    across = lane.middle - seat @ workcell.belt.axes[:, 1]
+    across += lane.half_width * np.linspace(-1, 1, 13)
+    nearest = np.sqrt(np.maximum(lane.pitch**2 - across**2, 0))
+    farther = np.r_[0, random.uniform(0, 0.01) + np.arange(0, 0.2, 0.01)]
+    points = [
+        (side * (start + more), aside, 0)
+        for start, aside in zip(nearest, across, strict=True)
+        for more in farther
+        for side in (1, -1)
+    ]
+    return np.array(points) @ workcell.belt.axes.T
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_the_gap_to_the_lane_is_c_mujocos_distance_to_the_nearest_possible_neighbour(factory, name):
+    workcell = variant(factory, **CELLS[name])
+    model = scene_spec(workcell).compile()
+    data = mujoco.MjData(model)
+    random = np.random.default_rng(0)
+    tool = {name: model.geom(name).id for name in tool_discs(workcell)}
+    socket, bottle = (model.geom(f"neighbour_0_{part}").id for part in ("socket", "bottle"))
+    body = model.body("neighbour_0")
+    inside = 0
+    for seat in sample_episodes(workcell, 24, 0).target_pos:
+        offset = workcell.belt.axes @ random.uniform([-0.12, -0.13, 0], [0.12, 0.13, 0.15])
+        # The arm stays at home, and the whole line moves in its place.
+        yaw = workcell.socket.yaw and np.array(0.0)
+        data.qpos = scene_qpos(workcell.home, home_tip(workcell) - offset, yaw)
+        true = dict.fromkeys(tool, np.inf)
+        for body.pos in places_in_lane(workcell, seat, random):
+            body.quat = about_z(random.uniform(0, np.pi))
+            mujoco.mj_kinematics(model, data)
+            solids = [socket, bottle] if body.pos @ workcell.belt.axes[:, 0] > 0 else [socket]
+            for part, geom in tool.items():
+                found = (mujoco.mj_geomDistance(model, data, geom, x, 1, None) for x in solids)
+                true[part] = min(true[part], *found)
+        for part, disc in tool_discs(workcell).items():
+            gaps = lane_gaps(workcell, disc, offset, DOWN, seat)
+            gap = min(max(each) for each in gaps)
+            inside += true[part] < 0
+            assert gap <= max(true[part], 0) + 2e-4
+            if name == "round" and true[part] > 0:  # circles are then the true outlines
+                distance = min(np.hypot(*np.maximum(each, 0)) for each in gaps)
+                assert distance == pytest.approx(true[part], abs=0.002)
+    assert 2 <= inside < 60
+
+
+def test_contact_comes_from_a_filled_neighbour_and_from_the_released_bottle(workcell):
+    model = scoring_model(workcell)
+    data = mujoco.MjData(model)
+
+    def touches(seat):
+        pose = workcell.gears.at_motors(workcell.home)
+        data.qpos = scene_qpos(pose, home_tip(workcell) + seat, np.array(1.0))
+        mujoco.mj_forward(model, data)
+        count = data.sensor("neighbour_contacts").data[0]
+        assert bool(count) == data.sensor("neighbour_force").data.any()
+        return bool(count)
+
+    for filled in (False, True, False):
+        place_neighbours(model, Neighbours(np.array([[0, 0.3, 0]]), np.zeros(1), np.r_[filled]))
+        fill_socket(model, 1.0, filled)
+        assert touches([0, -0.3, -0.1]) == filled
+        assert touches([0, 0, -0.1]) == filled
+        assert touches([0, -0.3, -0.02])
+        assert not touches([0, -0.3, -0.125])
+
+
+def test_the_controller_of_release_8a7ea2c_fails_among_neighbours():
+    cell, controller = load_run(RELEASED)
+    score = score_controller(cell, controller, episodes=40)
+    summary = score.summary(advice=False)
+    assert not summary["passed"]
+    assert "struck a neighbouring socket or bottle" in " ".join(summary["failures"])
+    assert summary["struck_neighbour"]["count"] >= 10
+    assert summary["neighbour_margin_mm"] < 0
+    assert "The neighbours are in the way" in " ".join(score.advice)
+
+
+def test_a_verdict_holds_for_every_gap_and_not_only_for_those_drawn():
+    cell, controller = load_run(RELEASED)
+    sparse = changed(cell, conveyor={"pitch_mm": [93, 10_000]})
+    score = score_controller(sparse, controller, episodes=20)
+    assert not score.figures.touched.any()
+    assert score.figures.entered_lane.sum() >= 5
+    assert "where a neighbouring socket or bottle can stand" in " ".join(score.failures)
+    assert score_controller(
+        changed(cell, conveyor={"pitch_mm": 600}), controller, episodes=10
+    ).passed
+
+
+def test_the_shipped_controller_is_clear_at_other_pitches(factory):
+    controller = mjx_insert.load_controller("factory")
+    for pitch in (93, [93, 130], [130, 400]):
+        cell = changed(factory, conveyor={"pitch_mm": pitch})
+        figures = score_controller(cell, controller, episodes=8, seed=3).figures
+        assert figures.complete.all()
+        assert figures.neighbour_gap_mm.min() > 2
+
+
+def test_the_next_bottle_must_clear_the_one_that_was_released(workcell):
+    trace = trace_of(workcell, mjx_insert.load_controller("factory"))
+    for height, clear in ((0.125, True), (0.11, False)):
+        trace.tip[-1] = trace.seat[-1] + [0, 0, height]
+        assert figures_of(workcell, trace).entered_lane != clear
+
+
+@pytest.mark.parametrize(
+    ("offset", "held", "costs"),
+    [
+        ((0, 0, 0), True, False),  # seated
+        ((0, 0.05, 0.11), True, True),  # in the next bottle
+        ((0, 0.25, 0.11), True, True),  # in one far ahead
+        ((0, 0.25, 0.13), True, False),
+        ((0, -0.25, 0.025), True, True),  # in an empty socket, beyond the served one's keep-out
+        ((0, -0.25, 0.04), True, False),
+        ((0, 0.25, 0.07), False, False),
+        ((0, 0.25, 0.05), False, True),  # the jaws, in a bottle ahead
+        ((0.13, 0.25, 0.0), True, False),  # beside the lane
+    ],
+)
+def test_the_loss_lifts_the_tool_out_of_the_lane(workcell, offset, held, costs):
+    seat = np.tile(workcell.socket.position, (2, 1))
+
+    def depth(offset):
+        tip = Tip(seat + offset, jnp.tile(DOWN, (2, 1)), jnp.zeros((2, 3)), jnp.zeros((2, 3)))
+        return tool_in_lane(workcell, tip, jnp.array(seat), jnp.full(2, held)).sum()
+
+    value, gradient = jax.value_and_grad(depth)(jnp.array(offset, float))
+    assert np.isfinite(gradient).all()
+    assert (value > 0) == costs
+    assert (gradient[2] < 0) == costs
+
+
+def test_the_rate_counts_the_grippers_closing(factory):
+    assert cell_rate(make_workcell(factory)) == pytest.approx(40.0)
+    slower = variant(factory, cycle={"release_ms": 150, "return_ms": 700})
+    assert cell_rate(slower) == pytest.approx(60 / 1.7)
+
+
+def test_the_rate_counts_the_wait_for_a_socket(factory):
+    # At 300 mm/s, a socket comes every 2 s.
+    assert cell_rate(variant(factory, conveyor={"pitch_mm": 600})) == pytest.approx(30)
+    # One comes every second and stays for 0.1 s, so a cycle of 1.5 s gets every other one.
+    assert bottles_per_minute(1.4, 0.1, Supply(1.0, 0.1)) == pytest.approx(30)
+    # If it stays for 0.6 s, the arm serves two of every three.
+    assert bottles_per_minute(1.4, 0.1, Supply(1.0, 0.6)) == pytest.approx(40)
+
+
+def test_power_and_momentum_are_c_mujocos(workcell):
+    arm = workcell.arm
+    data = mujoco.MjData(arm.model)
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        data.qpos, data.qvel, torque = random.uniform(-2, 2, (3, 6))
+        mujoco.mj_forward(arm.model, data)
+        mujoco.mj_subtreeVel(arm.model, data)
+        true = arm.model.body_subtreemass[0] * np.linalg.norm(data.subtree_linvel[0])
+        power, momentum = power_and_momentum(arm, data.qpos, data.qvel, torque)
+        assert momentum == pytest.approx(true)
+        assert power == pytest.approx(abs(torque @ data.qvel))
+
+
+def test_the_tools_speed_is_the_flanges_where_that_is_higher(workcell):
+    trace = trace_of(workcell, mjx_insert.load_controller("factory"))
+    flange = trace.tip - workcell.gripper.length * trace.axes
+    moved = np.diff(flange, axis=0) / np.diff(trace.time)[:, None]
+    np.testing.assert_allclose(trace.flange_velocity[1:], moved, atol=0.005)
+    trace.flange_velocity[10] = [0, 1.2, 1.6]
+    figures = figures_of(workcell, trace)
+    assert figures.peak_tool_speed_mm_s == pytest.approx(2000)
+    assert figures.tool_speed_exceeded

@@ -1,0 +1,148 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mjx_insert
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.controller.policy import forward, outputs_at, to_torque
+from mjx_insert.insertion.task.attempt import run_attempt
+from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
+from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.task import make_task
+from tests.support import ROOT, changed
+
+STILL = {"state_noise_deg_s": 0, "command_noise": 0}
+BALL = {"shape": "sphere", "position_mm": (-540, -133, 300), "diameter_mm": 40}
+
+
+def play(environment, policy, key):
+    def advance(state, _):
+        outputs = forward(policy.layers, state.observation)
+        after = environment.step(state, to_torque(policy.config, outputs))
+        return after, after
+
+    start = environment.reset(key)
+    return start, jax.lax.scan(advance, start, length=environment.steps)[1]
+
+
+@pytest.mark.usefixtures("quick_compiles")
+@pytest.mark.parametrize("name", ["line", "tight"])
+def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
+    # A lower speed share and a ball in the way make those terms count too.
+    cell = changed(mjx_insert.load_cell(name), training=STILL | {"speed_share": 0.3})
+    cell = cell.model_copy(update={"obstacles": (mjx_insert.cell.schema.Obstacle(**BALL),)})
+    task, key = make_task(make_workcell(cell), "fused"), jax.random.key(3)
+    environment = mjx_insert.Environment(task, make_config(task.workcell))
+    policy = mjx_insert.load_flax_controller(name).policy
+
+    def whole(key):
+        attempt = run_attempt(environment.task, policy, key)
+        costs = weighted_costs(loss_terms(cell, {}), attempt)
+        return attempt.trajectory.qpos, costs, attempt.contact_force.any(-1)
+
+    qpos, costs, touching = jax.device_get(jax.jit(whole)(key))
+    start, states = jax.device_get(jax.jit(lambda key: play(environment, policy, key))(key))
+    # Each blow amplifies the roundings, so the paths are compared until 50 ms after the first.
+    rows = touching.argmax() // task.substeps + 5 if name == "tight" else None
+    assert touching.any() == (name == "tight")
+    np.testing.assert_allclose(states.qpos[:rows], qpos[1:][:rows], atol=1e-4)
+    assert costs["joint_speed"] > 1
+    assert start.cost + states.cost.sum() == pytest.approx(sum(costs.values()), rel=1e-3)
+    goals = sum(cost for term, cost in costs.items() if term.startswith("goal"))
+    assert states.goal_cost[-1] == pytest.approx(goals, abs=0.02)
+    assert states.done.tolist() == [False] * (cell.motion.steps - 1) + [True]
+    assert states.error_mm[-1] < 1 < start.error_mm
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_a_fitted_actuator_moves_the_environment_as_it_moves_training(cell):
+    robot = {"actuator": str(ROOT / "tests" / "fixtures" / "actuator_format_1" / "ur5e.npz")}
+    environment = mjx_insert.make_environment(changed(cell, robot=robot, training=STILL), "fused")
+    policy = mjx_insert.load_flax_controller("conveyor").policy
+    ideal = make_task(make_workcell(changed(cell, training=STILL)), "fused")
+
+    def paths(key):
+        trained = (run_attempt(x, policy, key).trajectory.qpos for x in (environment.task, ideal))
+        return play(environment, policy, key)[1].qpos[:10], *(qpos[1:11] for qpos in trained)
+
+    stepped, fitted, unfitted = jax.jit(paths)(jax.random.key(0))
+    np.testing.assert_allclose(stepped, fitted, atol=1e-4)
+    assert abs(fitted - unfitted).max() > 0.01
+
+
+def test_a_batch_of_torques_is_refused(cell):
+    environment = mjx_insert.make_environment(cell)
+    with pytest.raises(mjx_insert.InputError, match="vmap"):
+        jax.eval_shape(
+            lambda key: environment.step(environment.reset(key), jnp.zeros((2, 6))),
+            jax.random.key(0),
+        )
+
+
+def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
+    environment, shipped = mjx_insert.make_environment("line"), mjx_insert.load_controller("line")
+
+    def policy(values):
+        for kernel, bias in shipped.layers[:-1]:
+            values = values @ kernel + bias
+            values = values / (1 + np.exp(-values))
+        return to_torque(shipped.wiring, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
+
+    ours, wrapped = (
+        mjx_insert.score_controller(environment.task.cell, each, episodes=2).figures.error_mm
+        for each in (shipped, environment.controller(policy))
+    )
+    np.testing.assert_allclose(wrapped, ours, rtol=1e-4)
+
+
+def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
+    environment = mjx_insert.make_environment(cell)
+    start = jax.jit(environment.reset)(jax.random.key(0))
+    both = jax.jit(jax.value_and_grad(lambda torque: environment.step(start, torque).error_mm))
+    differences = [(both(5 * unit)[0] - both(-5 * unit)[0]) / 10 for unit in jnp.eye(6)]
+    np.testing.assert_allclose(both(jnp.zeros(6))[1], differences, rtol=0.02, atol=2e-5)
+
+
+@pytest.mark.usefixtures("quick_compiles")
+def test_the_costs_of_a_whole_cycle_add_up_to_the_loss(factory):
+    # Tighter limits than the controller was trained for make every term of a cycle count.
+    robot = {"tool_speed_limit_mm_s": 700, "torque_limit_nm": [150, 75, 150, 28, 28, 28]}
+    cell = changed(
+        factory, training=STILL, robot=robot, cycle={"retreat_mm": 120}, loss={"home": 30}
+    )
+    policy, key = mjx_insert.load_flax_controller("factory").policy, jax.random.key(3)
+    environment = mjx_insert.Environment(make_task(make_workcell(cell), "fused"), policy.config)
+
+    def advance(state, _):
+        outputs = outputs_at(policy, state.observation, 0.01 * state.step)
+        after = environment.step(state, environment.command(state, outputs))
+        return after, after._replace(hidden=None)
+
+    def both(key):
+        attempt, start = run_attempt(environment.task, policy, key), environment.reset(key)
+        whole = attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
+        miss = (attempt.tip.position - attempt.seat)[70]
+        return *whole, miss, start.cost, jax.lax.scan(advance, start, length=environment.steps)[1]
+
+    qpos, costs, miss, first_cost, states = jax.device_get(jax.jit(both)(key))
+    np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
+    total, terms = (
+        sum(costs.values()),
+        ("goal_yaw", "ride", "retreat", "home", "tool_speed", "torque"),
+    )
+    assert min(costs[name] for name in terms) > 0.02
+    assert first_cost + states.cost.sum() == pytest.approx(total, abs=0.01)
+    assert states.done.tolist() == [False] * 139 + [True]
+    np.testing.assert_allclose(states.error_mm[69:], 1000 * np.linalg.norm(miss), atol=0.01)
+    assert states.goal_cost[-1] == pytest.approx(costs["home"], abs=0.01)
+
+
+def test_a_wrapped_policy_of_outputs_gives_the_joint_targets_of_its_controller(factory):
+    shipped = mjx_insert.load_controller("factory")
+    environment = mjx_insert.Environment(make_task(make_workcell(factory)), shipped.config)
+    wrapped = environment.controller(lambda inputs: forward(shipped.layers, inputs), outputs=True)
+    assert (environment.interface, environment.steps) == ("position", 140)
+    for step in range(5):
+        state = factory.home, np.zeros(6), [-0.59, -0.18, 0.14], [0, 0.2, 0], 0.01 * step
+        np.testing.assert_allclose(wrapped(*state, target_yaw=1.3), shipped(*state, 1.3))

@@ -1,0 +1,184 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+
+from mjx_insert import InputError, LossTerm, Trajectory
+from mjx_insert.cell.episodes import Episode, LineEpisode
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
+from mjx_insert.insertion.task import losses
+from mjx_insert.insertion.task.attempt import describe
+from mjx_insert.insertion.task.task import make_task
+from mjx_insert.robot.reach import upright_poses
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+SEAT = np.array([-0.6, -0.133, 0.17])
+
+
+@pytest.fixture(scope="module")
+def seated(cell, arm):
+    return upright_poses(arm, cell.home, SEAT[None])[0]
+
+
+@pytest.fixture(scope="module")
+def task(workcell):
+    return make_task(workcell)
+
+
+def holding(task, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
+    """An attempt of one step, which stays in one state."""
+    trajectory = Trajectory(jnp.array([qpos] * 2), jnp.array([qvel] * 2), jnp.array([ctrl]))
+    return describe(task, Episode(qpos, seat, np.zeros(3)), trajectory)
+
+
+def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
+    tip = holding(task, seated).tip.position[-1]  # so the error is exactly zero
+
+    def costs(*state):
+        attempt = holding(task, state[0], tip, *state[1:])
+        return jnp.array([term(attempt) for term in losses.BUILT_IN])
+
+    state = jnp.array(seated), jnp.zeros(6), jnp.zeros(6)
+    np.testing.assert_allclose(costs(*state), 0, atol=1e-5)
+    assert np.isfinite(jax.jacrev(costs, (0, 1, 2))(*state)).all()
+
+
+def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
+    def weights(each):
+        return {name: term.weight for name, term in losses.loss_terms(each, {}).items()}
+
+    assert weights(cell) == cell.loss.model_dump()
+    assert weights(factory) == dict(factory.loss)
+
+
+def test_terms_are_in_their_stated_units(task, arm, seated):
+    def cost(term, qpos=seated, **state):
+        return term(holding(task, qpos, **state))
+
+    assert cost(losses.goal_position, seat=SEAT + np.r_[0.003, 0.004, 0]) == pytest.approx(
+        5, abs=0.03
+    )
+    assert cost(losses.goal_tilt, seated + np.radians([0, 0, 0, 2, 0, 0])) == pytest.approx(
+        2, abs=0.01
+    )
+    sweep = 1000 * np.hypot(np.hypot(*SEAT[:2]), 0.2)
+    assert cost(losses.goal_velocity, qvel=np.eye(6)[0]) == pytest.approx(sweep, abs=1.1)
+    assert cost(losses.joint_speed, qvel=np.radians([0, -175.6, 0, 0, 0, 0])) == pytest.approx(
+        20, abs=1e-3
+    )
+    assert cost(losses.joint_range, np.radians([0, 0, 181, 0, 0, 0])) == pytest.approx(6, abs=1e-3)
+    assert cost(losses.start_state, ctrl=arm.torque_limit / 2) == pytest.approx(1.5)
+
+
+def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
+    workcell = make_workcell(factory)
+    task, rows = make_task(workcell), workcell.cycle_steps + 1
+    qpos, rest = jnp.tile(workcell.home, (rows, 1)), jnp.zeros((rows, 6))
+    episode = LineEpisode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, surge=None)
+    attempt = describe(task, episode, Trajectory(qpos, rest, rest[1:]))
+
+    def rebound(mm):
+        up, down = (attempt.tip.position - np.array([0, 0, each / 1000]) for each in (mm, -mm))
+        return losses.ride(replace(attempt, seat=up)) - losses.ride(replace(attempt, seat=down))
+
+    np.testing.assert_allclose([rebound(mm) for mm in (0.5, 1.55, 30)], [0, 20, 80], atol=0.02)
+
+    def beside(height):
+        return losses.ride(replace(attempt, seat=attempt.tip.position - jnp.r_[0.18, 0, height]))
+
+    # Nothing but the distance holds down a bottle that has yet to climb the socket's side.
+    assert jax.grad(beside)(0.002) / 1000 == pytest.approx(2 / 180, rel=0.01)
+
+
+def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task, seated):
+    def push(*offset_mm):
+        def cost(offset):
+            return losses.socket(holding(task, seated, SEAT - offset))
+
+        return -jax.grad(cost)(jnp.array(offset_mm) / 1000) / 1000
+
+    np.testing.assert_allclose(push(8.0, 0, 31), [0, 0, 1], atol=1e-3)
+    np.testing.assert_allclose(push(0, 0.8, 10), [0, -1, 0], atol=1e-3)
+    np.testing.assert_allclose(push(0, 0.2, 10), 0)
+
+
+def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, task, arm):
+    ends = SEAT + np.array([[0.012, 0, 0.035], [0, 0, 0.02]])
+    path = jnp.array(upright_poses(arm, cell.home, ends))
+    episode, rest = Episode(path[0], SEAT, np.zeros(3)), jnp.zeros((2, 6))
+    assert all(losses.socket(holding(task, qpos)) == 0 for qpos in path)
+    assert losses.socket(describe(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5
+
+
+def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
+    random = np.random.default_rng(0)
+    scales = np.repeat([0.003, 0.03, 0.3, 3], 500)[:, None]
+    poses = seated + scales * random.uniform(-1, 1, (len(scales), 6))
+
+    def depths(qpos):
+        attempt = holding(task, qpos)
+        fixtures = losses.socket(attempt) + losses.belt(attempt)
+        return fixtures, losses.self_collision(attempt)
+
+    penalised = np.array(jax.jit(jax.vmap(depths))(poses)).T > 0
+    data, touching = mujoco.MjData(scene), []
+    for qpos in poses:
+        data.qpos = np.r_[qpos, SEAT]
+        mujoco.mj_forward(scene, data)
+        socket, belt, itself = (
+            data.sensor(f"{n}_contacts").data[0] for n in ("socket", "belt", "self")
+        )
+        upright = data.site("tip").xmat[8] < -0.8  # or else the bottle does not shield the gripper
+        touching.append([upright and socket + belt > 0, itself > 0])
+    touching = np.array(touching)
+    assert (touching.sum(0) > 50).all()
+    assert penalised[touching].all()
+    assert (penalised[~touching]).mean() < 0.25
+
+
+def test_segment_distance_matches_a_dense_search():
+    first, second = np.random.default_rng(0).normal(size=(2, 50, 3, 2))
+    second[:10] = first[:10] + 0.3  # parallel
+    blend = np.stack([np.linspace(0, 1, 300), np.linspace(1, 0, 300)])
+    gaps = (first @ blend)[..., None] - (second @ blend)[..., None, :]
+    expected = np.linalg.norm(gaps, axis=1).min((1, 2))
+    np.testing.assert_allclose(segment_distance(first, second), expected, atol=3e-3)
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"socket": LossTerm(1, lambda attempt: 0.0)}, "Choose a new name"),
+        ({"mine": lambda attempt: 0.0}, r"LossTerm\(weight, function\)"),
+        ({"mine": LossTerm(np.nan, lambda attempt: 0.0)}, "finite weight"),
+        ({"mine": LossTerm(1, lambda attempt: attempt.trajectory.ctrl)}, r"shape \(30, 6\)"),
+    ],
+)
+def test_a_bad_term_is_named(task, terms, message):
+    with pytest.raises(InputError, match=message):
+        losses.check_terms(task, terms)
+
+
+@pytest.mark.parametrize("kind", ["box", "cylinder", "sphere", "capsule"])
+def test_a_signed_distance_is_c_mujocos(kind):
+    size = np.array([0.1, 0.2, 0.3])
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><worldbody><geom type="{kind}" size=".1 .2 .3"/>'
+        '<body mocap="true"><geom size="0.001"/></body></worldbody></mujoco>'
+    )
+    data, points, expected = (
+        mujoco.MjData(model),
+        np.random.default_rng(0).normal(0, 0.15, (200, 3)),
+        [],
+    )
+    for data.mocap_pos in points:
+        mujoco.mj_kinematics(model, data)
+        expected.append(mujoco.mj_geomDistance(model, data, 0, 1, 9, None) + 0.001)
+    assert min(expected) < -0.02
+    np.testing.assert_allclose(
+        signed_distance(make_solid(kind, size), *points.T), expected, atol=1e-6
+    )

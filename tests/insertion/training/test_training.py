@@ -1,0 +1,174 @@
+"""Real trainings through MJX, and the run folders that they keep."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import time
+
+import mujoco
+import numpy as np
+import pytest
+
+from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
+from mjx_insert.cell.reading import with_training
+from mjx_insert.cli import display
+from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
+from mjx_insert.insertion.training.folder import claim_run
+from mjx_insert.insertion.training.search import read_search
+from mjx_insert.storage import runs
+from tests.support import COMMAND, ROOT, changed, cli
+
+TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
+LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "900"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "a run"
+    return folder, cli(*TRAIN, "--engine", "mjx", "--out", folder)
+
+
+def stop_at(update, how, command, folder):
+    # A child keeps an ignored SIGINT, as a shell's background jobs have it, but resets a handler.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    arguments = [*COMMAND, *command, "--out", folder, "--resume"]
+    process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, previous)
+    while process.poll() is None and not (
+        (folder / runs.CONTROLLER).exists()
+        or any(row["update"] >= update for row in runs.read_metrics(folder))
+    ):
+        time.sleep(0.05)
+    process.send_signal(how)
+    return process.communicate()[1], process.returncode
+
+
+def finish(command, folder):
+    """Trains to the end, and spares the scoring."""
+    return stop_at(np.inf, signal.SIGKILL, command, folder)[0]
+
+
+def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
+    folder, result = trained
+    score = json.loads((folder / "evaluation.json").read_text())
+    assert score["error_mm"]["mean"] < 0.1
+    assert score["seated"]["count"] == 1000
+    assert (score["passed"], score["failures"], result.returncode) == (True, [], 0)
+    assert f"{score['error_mm']['mean']:.4f}" in result.stdout
+    assert "update 300/300" in result.stderr
+
+
+def test_progress_tells_the_time_left_at_a_pace_without_the_compile(capsys, monkeypatch):
+    monkeypatch.setattr(display, "_LOG_SECONDS", 0)
+    with display.training_progress() as show:
+        for update, seconds in [(10, 60), (20, 65)]:
+            show({"update": update, "updates": 200, "seconds": seconds, "skipped": 0})
+    assert "update 20/200, 0:01:30 left" in capsys.readouterr().err
+
+
+def test_the_run_folder_is_whole(trained, cell, cache):
+    folder, _ = trained
+    stored = load_cell(folder / runs.CELL)
+    assert stored.model_dump() == with_training(cell, seed=7, updates=300).model_dump()
+    assert mujoco.MjModel.from_xml_path(str(folder / runs.SCENE)).nu == 6
+    assert (folder / runs.CHECKPOINTS / "300").is_dir()
+    assert runs.read_metrics(folder)[-1]["terms"].keys() == cell.loss.model_dump().keys()
+    assert any((cache / "mjx-insert" / "jax").iterdir())
+
+
+def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
+    reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
+    finish(LONGER, reference)
+    message, code = stop_at(40, signal.SIGINT, LONGER, tmp_path)
+    assert code == 130
+    assert "--resume" in message
+    assert "Traceback" not in message
+    assert "has not finished" in cli("evaluate", tmp_path).stderr
+    assert stop_at(500, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
+    assert "Resuming at update" in finish(["train", "conveyor"], tmp_path)
+
+    with (
+        np.load(tmp_path / runs.CONTROLLER) as ours,
+        np.load(reference / runs.CONTROLLER) as unbroken,
+    ):
+        np.testing.assert_equal(dict(ours), dict(unbroken))
+    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (tmp_path, reference))
+    assert ours == unbroken
+
+
+def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
+    message, _ = stop_at(20, signal.SIGKILL, TRAIN, tmp_path)
+    assert "Engine: fused" in message
+    message = cli(*TRAIN, "--out", tmp_path, "--resume", CC="no-such-cc").stderr
+    assert re.search(r"Engine: mjx.*No C compiler", message)
+    assert "Resuming at update" in message
+    ours, unbroken = runs.read_metrics(tmp_path), runs.read_metrics(trained[0])
+    assert ours[1]["loss"] == pytest.approx(unbroken[1]["loss"], rel=0.01)
+    assert json.loads((tmp_path / "evaluation.json").read_text())["error_mm"]["mean"] < 0.1
+
+
+def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
+    def spin(attempt):
+        return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
+
+    rows, terms = [], {"spin": LossTerm(1000.0, spin)}
+    train(cell, tmp_path, updates=60, engine="fused", extra_terms=terms, on_progress=rows.append)
+    assert rows[-1]["terms"]["spin"] < rows[0]["terms"]["spin"] / 20
+    assert capsys.readouterr().out == ""
+    with pytest.raises(RunError, match=r"extra loss terms.*spin"):
+        train(cell, tmp_path, resume=True)
+
+
+def test_a_format_1_run_scores_and_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "run_format_1", tmp_path / "run")
+    stored = json.loads((folder / "evaluation.json").read_text())
+    now = evaluate(folder, episodes=stored["episodes"]).summary()
+    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    with np.load(folder / runs.CONTROLLER) as arrays:
+        kernel = arrays["kernel_0"]
+    (folder / runs.CONTROLLER).unlink()
+    np.testing.assert_array_equal(
+        train(folder / runs.CELL, folder, resume=True, engine="fused").layers[0][0], kernel
+    )
+
+
+def test_a_format_1_memory_sweep_and_search_still_read(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "memory_format_1", tmp_path / "run")
+    (stored,) = kept_sweeps(folder)["delay_steps"]["points"]
+    (now,) = sweep(folder, "delay_steps", [stored["value"]], episodes=stored["episodes"])["points"]
+    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    assert read_search(folder).tries[0].steps == 30
+
+
+def snapshot(folder):
+    return {
+        file: file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file() and file.name != ".lock"
+    }
+
+
+def test_nothing_is_overwritten(cell, run_copy):
+    before = snapshot(run_copy)
+    with pytest.raises(RunError, match=r"already holds a run.*--resume"):
+        train(cell, run_copy)
+    with pytest.raises(RunError, match=r"training\.seed was 0 and is now 3"):
+        train(cell, run_copy, resume=True, seed=3)
+    with pytest.raises(RunError, match=r"socket\.depth_mm was 30\.0 and is now 25\.0"):
+        train(changed(cell, socket={"depth_mm": 25}), run_copy, resume=True)
+    for taken in (run_copy.parent, run_copy / runs.CELL):
+        with pytest.raises(RunError, match="is not a run"):
+            train(cell, taken, resume=True)
+    with pytest.raises(RunError, match="Cannot write"):
+        train(cell, run_copy / runs.CELL / "below")
+    train(cell, run_copy, resume=True)
+    assert snapshot(run_copy) == before
+
+
+def test_two_trainings_cannot_share_a_folder(cell, tmp_path):
+    with claim_run(tmp_path, cell, {}, resume=False):
+        result = cli("train", "conveyor", "--out", tmp_path, "--resume")
+    assert result.returncode == 2
+    assert "Another training" in result.stderr
