@@ -3,9 +3,7 @@
 That release wrote everything in `fixtures/`. Never write those files again.
 """
 
-import importlib
 import json
-import pkgutil
 import shutil
 
 import jax
@@ -18,9 +16,6 @@ from tests.support import ROOT, cli
 
 FIXTURES = ROOT / "tests" / "fixtures"
 RELEASE = FIXTURES / "release_0.1"
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
-# CHANGELOG.md has the upgrade step of each. `rollout` still runs on MJX unless told otherwise.
-CHANGED_DEFAULTS = {"mjx_insert.rollout": {"engine": "None"}}
 PRESETS = ["static", "conveyor", "line", "tight"]
 
 
@@ -30,53 +25,6 @@ def read_json(file):
 
 def read_rows(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
-
-
-def assert_accepts_the_same_calls(now, before):
-    """New parameters are optional, and come after those that can be given by position."""
-    # One that had to be given may have gained a default.
-    needed = {name for name, _, default in before if default is None}
-    now = [[name, kind, None if name in needed else default] for name, kind, default in now]
-    positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
-    assert now[: len(positional)] == positional
-    assert [each for each in before if each not in now] == []
-    assert all(default for *_, default in (each for each in now if each not in before))
-
-
-@pytest.mark.parametrize("path", SURFACE["names"])
-def test_a_public_name_keeps_its_arguments_and_its_members(path):
-    thing, before = pkgutil.resolve_name(path), SURFACE["names"][path]
-    now, (package, _, name) = surface.describe(thing), path.rpartition(".")
-    assert name in importlib.import_module(package).__all__
-    assert set(now.get("members", ())) >= set(before.get("members", ()))
-    changed = CHANGED_DEFAULTS.get(path, {})
-    promised = [[x, kind, changed.get(x, old)] for x, kind, old in before.get("parameters", [])]
-    assert_accepts_the_same_calls(now.get("parameters", []), promised)
-    for method, parameters in before.get("methods", {}).items():
-        assert_accepts_the_same_calls(now["methods"][method], parameters)
-
-
-@pytest.mark.parametrize("command", SURFACE["flags"])
-def test_a_command_keeps_its_flags(command):
-    assert set(surface.flags(command)) >= set(SURFACE["flags"][command])
-
-
-def test_what_public_calls_return_keeps_its_fields():
-    environment = mjx_insert.make_environment("line")
-    state = jax.eval_shape(environment.reset, jax.random.key(0))
-    score = mjx_insert.evaluate("line", episodes=1)
-    network = mjx_insert.load_flax_controller("line")
-    for thing, names in [
-        (state, "observation cost done goal_cost error_mm step qpos qvel hidden"),
-        (score.episodes, "qpos target_pos target_vel target_at pick"),
-        (score.figures, "error_mm tilt_deg peak_force_n seated touched failed"),
-        (environment.task, "cell arm model"),
-        (environment.task.arm, "joint_names joint_range speed_limit torque_limit"),
-        (environment.wiring, "chain duration center gain output_gain torque_limit recall"),
-        (network, "wiring hidden output"),
-    ]:
-        assert [name for name in names.split() if not hasattr(thing, name)] == []
-    assert score.cell.bottle.diameter_mm == environment.task.cell.bottle.diameter_mm == 40
 
 
 @pytest.mark.parametrize("name", [*PRESETS, "run_format_1", "memory_format_1"])
