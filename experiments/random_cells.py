@@ -21,7 +21,7 @@ from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.strokes import time_for
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.storage import runs
 
 KINDS = ("tall bottle", "heavy bottle", "long reach", "guard", "near the bound")
@@ -95,7 +95,7 @@ def draw_cell(seed: int) -> Tables:
 
 def _tip_at_home(cell: Tables) -> np.ndarray:
     workcell = make_workcell(parse_cell(cell))
-    frames = joint_frames(workcell.arm.chain, workcell.home)
+    frames = forward_kinematics(workcell.arm.chain, workcell.home)
     return 1000 * tip_state(workcell.arm.chain, frames, 0 * workcell.home).position
 
 

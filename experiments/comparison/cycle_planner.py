@@ -11,7 +11,7 @@ from mjx_insert.controller import reference as references
 from mjx_insert.controller.memory import initial_memory
 from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.seat import track_seat
-from mjx_insert.geometry.kinematics import joint_frames, tip_state, tool_heading, yaw_error
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state, tool_heading, yaw_error
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.robot.arm import mass_matrix
 
@@ -123,7 +123,7 @@ class CyclePlanner:
     def _plan(self, qpos: np.ndarray, point: np.ndarray) -> None:
         """The swing to the seat, and both strokes."""
         chain, (inward, homeward, *_) = self.arm.chain, self.settings
-        top = tip_state(chain, joint_frames(chain, qpos), qpos).position[2] - point[2]
+        top = tip_state(chain, forward_kinematics(chain, qpos), qpos).position[2] - point[2]
         self.pose, self.top = qpos, top
         for _ in range(6):
             belt, _ = self._follow(point + top * _UP, self.seat.yaw[0])
@@ -174,7 +174,7 @@ class CyclePlanner:
 
         It returns the joints' speeds that follow the belt, and those that rise at 1 m/s.
         """
-        frames = joint_frames(self.arm.chain, self.pose)
+        frames = forward_kinematics(self.arm.chain, self.pose)
         tip = tip_state(self.arm.chain, frames[None], np.eye(len(self.pose)))
         turn, (x, y, _) = yaw_error(tool_heading(self.arm.heading, frames), yaw), tip.axis[0]
         inverse = np.linalg.inv(np.concatenate([tip.velocity, tip.angular_velocity], 1))

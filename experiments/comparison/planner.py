@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.reach import tip_jacobian
 
@@ -86,7 +86,7 @@ def upright(
     """The poses near `qpos` that hold the bottle upright at the points, and their derivatives."""
     qpos = qpos + 0 * points[..., :1]
     for _ in range(12):
-        tip = tip_state(arm.chain, joint_frames(arm.chain, qpos), 0 * qpos)
+        tip = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), 0 * qpos)
         error = np.concatenate([points - tip.position, -tip.axis[..., :2]], -1)
         jacobian = tip_jacobian(arm.chain, qpos)[..., :5]
         inverse = jacobian @ np.linalg.inv(jacobian.mT @ jacobian + 1e-10 * np.eye(5))

@@ -17,7 +17,7 @@ from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.touching import START_SAMPLES, first_collision, geom_label
 from mjx_insert.cell.workcell import Obstacle, Workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.poses import from_pose
 
 GRAZE = 0.0001  # m of overlap that still counts as touching, as a guide rail does
@@ -125,7 +125,7 @@ def _row(workcell: Workcell) -> tuple[Points, Points]:
     pitch = workcell.belt.pitch[0]
     along = workcell.belt.axes[:, 0]
     chain = workcell.arm.chain
-    home = tip_state(chain, joint_frames(chain, workcell.home), 0 * workcell.home).position
+    home = tip_state(chain, forward_kinematics(chain, workcell.home), 0 * workcell.home).position
     beyond = max(OVERSHOOT, pitch)
     first = starts - (beyond + max(((starts - home) @ along).min(), 0)) * along
     last = ends + (beyond + max(((home - ends) @ along).min(), 0)) * along

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import joint_frames, nearest_turn, tool_heading
+from mjx_insert.geometry.kinematics import forward_kinematics, tool_heading, unwrap_angle
 from mjx_insert.robot.arm import mass_matrix
 from mjx_insert.robot.reach import upright_poses
 
@@ -179,7 +179,7 @@ def seated_poses(
     seats = episodes.target_at(time) + np.array([0, 0, lift])
     poses = upright_poses(workcell.arm, workcell.home, seats)
     if episodes.target_yaw is not None:
-        yaw = nearest_turn(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
+        yaw = unwrap_angle(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
         poses[:, -1] += _turn_to(workcell, poses, yaw)
     return poses
 
@@ -195,7 +195,7 @@ def yaw_range(workcell: Workcell) -> tuple[float, float]:
 def middle_yaw(workcell: Workcell) -> float:
     """The middle of the socket's turns. Of its equal poses, the one nearest to the wrist."""
     middle = np.mean(yaw_range(workcell))
-    return float(nearest_turn(middle, _heading(workcell), workcell.socket.yaw_period))
+    return float(unwrap_angle(middle, _heading(workcell), workcell.socket.yaw_period))
 
 
 def nearer_home(workcell: Workcell) -> str:
@@ -212,15 +212,15 @@ def _heading(workcell: Workcell) -> float:
     """The flange's yaw over the middle seat, with the last joint as at home."""
     seat = workcell.socket.position + workcell.duration * workcell.belt.velocities.mean(0)
     pose, arm = upright_poses(workcell.arm, workcell.home, seat[None])[0], workcell.arm
-    x, y = tool_heading(arm.heading, joint_frames(arm.chain, np.nan_to_num(pose)))
+    x, y = tool_heading(arm.heading, forward_kinematics(arm.chain, np.nan_to_num(pose)))
     return float(np.arctan2(y, x))
 
 
 def _turn_to(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:
     """How far the last joint must turn, in upright poses, to bring the flange to a yaw."""
-    frames = joint_frames(workcell.arm.chain, poses)
+    frames = forward_kinematics(workcell.arm.chain, poses)
     x, y = tool_heading(workcell.arm.heading, frames).T
-    return np.sign(frames[:, -1, 2, 2]) * nearest_turn(yaw - np.arctan2(y, x), 0.0, 2 * np.pi)
+    return np.sign(frames[:, -1, 2, 2]) * unwrap_angle(yaw - np.arctan2(y, x), 0.0, 2 * np.pi)
 
 
 @functools.lru_cache(maxsize=4)

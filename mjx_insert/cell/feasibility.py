@@ -27,7 +27,7 @@ from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.touching import START_SAMPLES, first_collision, geom_label
 from mjx_insert.cell.workcell import KEEP_OUT, Workcell
 from mjx_insert.errors import CellError
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.reach import tip_jacobian
 from mjx_insert.robot.spec import robot_notes
@@ -119,7 +119,7 @@ def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Problems:
         yield from _collision(workcell, scene, episodes.qpos, episodes, 0.0, when, fix)
     if not (cycle := workcell.cycle):
         return
-    frames = joint_frames(workcell.arm.chain, workcell.home)
+    frames = forward_kinematics(workcell.arm.chain, workcell.home)
     tip = tip_state(workcell.arm.chain, frames, 0 * workcell.home).position
     offsets = tip - sample_episodes(workcell, 1000, seed=0).target_at(workcell.cycle_time)
     heights = offsets[np.hypot(*offsets.T[:2]) < KEEP_OUT, 2]

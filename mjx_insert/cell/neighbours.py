@@ -22,7 +22,7 @@ from mjx_insert.cell.socket import (
 )
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.distances import smooth_norm
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.description import Bottle
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
@@ -96,7 +96,7 @@ def lane_of(workcell: Workcell) -> Lane:
     socket = workcell.socket
     along, across, _ = workcell.belt.axes.T
     chain = workcell.arm.chain
-    home = tip_state(chain, joint_frames(chain, workcell.home), 0 * workcell.home).position
+    home = tip_state(chain, forward_kinematics(chain, workcell.home), 0 * workcell.home).position
     corners = corner_episodes(workcell)
     to_home = (home - np.r_[corners.target_pos, corners.target_at(workcell.cycle_time)]) @ along
     return Lane(

@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from mjx_insert.cell.episodes import corner_episodes, goal_poses
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import Joints, holding_torque, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import Joints, forward_kinematics, gravity_torque, tip_state
 from mjx_insert.robot.arm import mass_matrix
 
 EASY_SHARE = 0.75  # of the limits: a stroke that needs no more is one that training finds
@@ -95,7 +95,7 @@ def _hardest(workcell: Workcell, returning: bool) -> list[Stroke]:
     ways = goals - starts
     if not workcell.socket.yaw:  # the last joint only spins the bottle
         ways[:, -1] = 0
-    travel = tip_state(arm.chain, joint_frames(arm.chain, goals - ways / 2), ways).velocity
+    travel = tip_state(arm.chain, forward_kinematics(arm.chain, goals - ways / 2), ways).velocity
     asked = ways / arm.speed_limit, ways @ mass_matrix(arm, goals.mean(0)) / arm.torque_limit
     chosen = {abs(each).max(1).argmax() for each in asked} | {(travel**2).sum(1).argmax()}
     if cycle and returning:
@@ -118,11 +118,11 @@ def _solve(workcell: Workcell, stroke: Stroke, seconds: float, entry: int) -> Ne
     moved = step * (speeds - changes / 2).cumsum(0)
     way, progress = stroke.goal - stroke.start, np.linspace(0, 1, _KNOTS + 1)[1:]
     line = stroke.start + np.sin(np.pi / 2 * progress)[:, None] ** 2 * way
-    frames = joint_frames(arm.chain, line)
+    frames = forward_kinematics(arm.chain, line)
     tips = tip_state(arm.chain, frames[:, None], np.eye(joints))
 
     # Each limit has a name, and a row for each knot that gives the share taken of it.
-    holding = holding_torque(arm.weights, frames)
+    holding = gravity_torque(arm.weights, frames)
     torques = np.array([mass_matrix(arm, pose) for pose in line]) @ changes / step
     torques += stroke.forward * arm.model.dof_damping[:, None] * (speeds - changes / 2)
     dry = arm.friction + _REACH * workcell.imperfections.joint_friction * arm.torque_limit

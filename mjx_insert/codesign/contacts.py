@@ -117,5 +117,5 @@ def _depths(
         sum(body[:, row, i] * points[:, i] for i in range(3)) + body[:, row, 3] - geom[:, row, 3]
         for row in range(3)
     ]
-    local = (sum(geom[:, i, axis] * apart[i] for i in range(3)) for axis in range(3))
+    local = (jnp.asarray(sum(geom[:, i, axis] * apart[i] for i in range(3))) for axis in range(3))
     return -signed_distance(jax.tree.map(lambda leaf: leaf[:, None], pairs.solid), *local)

@@ -75,7 +75,7 @@ def make_pairs(rig: Rig, morphology: Morphology, scales: Any) -> tuple[Patches, 
     radius = jnp.linalg.norm(points[:, :3] - center, axis=1).max(-1)
     pairs = Pairs(patch, *jax.lax.stop_gradient((center[patch], radius[patch])), *columns)
     solid, scale = pairs.solid, scales[scene.geom_bodyid[pairs.geom]]
-    sizes = {"half": scale[:, None] * solid.half, "radius": scale * solid.radius}
+    sizes = {"half_size": scale[:, None] * solid.half_size, "radius": scale * solid.radius}
     return points, pairs._replace(solid=solid._replace(**sizes))
 
 

@@ -9,7 +9,13 @@ from jaxtyping import Float
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.memory import Memory
 from mjx_insert.controller.observation import Observation
-from mjx_insert.geometry.kinematics import Joints, joint_frames, namespace, nearest_turn, tip_state
+from mjx_insert.geometry.kinematics import (
+    Joints,
+    array_namespace,
+    forward_kinematics,
+    tip_state,
+    unwrap_angle,
+)
 
 _CLOCK_SLACK = 1e-5  # of the duration: a clock in float32 is not past it by rounding
 AT_REST = 0.0005  # s: up to this time, the arm is in a start pose
@@ -55,8 +61,8 @@ def watched(
     config: PolicyConfig, qpos: Joints, qvel: Joints, target_pos: Float[Any, "*batch 3"]
 ) -> Float[Any, "*batch watched"]:
     """The joints, and the tip's offset from the seat, which shows a jam or a frozen camera."""
-    tip = tip_state(config.chain, joint_frames(config.chain, qpos), qvel)
-    return namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
+    tip = tip_state(config.chain, forward_kinematics(config.chain, qpos), qvel)
+    return array_namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
 def calls_made(config: PolicyConfig, memory: Memory | None) -> Any:
@@ -70,7 +76,7 @@ def latch(
     """The one number that the guard remembers: the belt's speed as the episode began, or zero."""
     speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
     first = (observation.time < AT_REST) | (calls == 1)
-    return namespace(speed).where(first, speed + _LATCHED, latched)
+    return array_namespace(speed).where(first, speed + _LATCHED, latched)
 
 
 def check(
@@ -82,7 +88,7 @@ def check(
 ) -> Float[Any, ""]:
     """The code of a `Status`, as a float. Of several faults, it gives the highest up to 4."""
     qpos, qvel, target_pos, target_vel, time, yaw = observation
-    xp, phase = namespace(qpos), time / config.cycle_time
+    xp, phase = array_namespace(qpos), time / config.cycle_time
     target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
     # A product picks the span, since generated C and SIMD code have no indexing.
     begun, ends = xp.astype(time >= envelope.starts, qpos.dtype), np.eye(2, dtype=qpos.dtype)[0]
@@ -104,7 +110,7 @@ def check(
     strange |= outside(change, 0.0, surge + 2**0.5 * half_width[4])
     if turns := config.yaw:
         strange |= outside(
-            nearest_turn(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
+            unwrap_angle(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
         )
     state, size = watched(config, qpos, qvel, target_pos), len(ranges) // 2
     code, calls = 0.0, calls_made(config, memory)

@@ -17,7 +17,13 @@ from mjx_insert.controller.observation import (
     homing_features,
 )
 from mjx_insert.controller.seat import average_seat, track_seat
-from mjx_insert.geometry.kinematics import Frames, Joints, holding_torque, joint_frames, namespace
+from mjx_insert.geometry.kinematics import (
+    Frames,
+    Joints,
+    array_namespace,
+    forward_kinematics,
+    gravity_torque,
+)
 
 _RESIDUAL_RATE, _ERROR_RATE = 0.25, 0.15  # the weight of the newest step in each running mean
 _RESIDUAL_SCALE, _MEAN_RESIDUAL_SCALE = 0.15, 0.05  # the shares of a torque limit that count as 1
@@ -36,9 +42,9 @@ class Sensed(NamedTuple):
 
 def sense(config: PolicyConfig, memory: Memory | None, observation: Observation) -> Sensed:
     """The raw observation comes first in the inputs, and a torque controller's commands last."""
-    xp = namespace(observation.qpos)
-    frames = joint_frames(config.chain, observation.qpos)
-    holding = holding_torque(config.gravity.weights, frames) if config.gravity else None
+    xp = array_namespace(observation.qpos)
+    frames = forward_kinematics(config.chain, observation.qpos)
+    holding = gravity_torque(config.gravity.weights, frames) if config.gravity else None
     if memory is None:
         return Sensed(xp.concatenate(features_of(config, frames, observation)), None, holding)
     # A clock that went back begins a new episode, even if the caller did not reset.
@@ -59,7 +65,7 @@ def input_size(config: PolicyConfig) -> int:
 def _with_memory(
     config: PolicyConfig, memory: Memory, frames: Frames, observation: Observation
 ) -> tuple[list[Any], Memory]:
-    (seat, torque, reference), xp = memory, namespace(frames)
+    (seat, torque, reference), xp = memory, array_namespace(frames)
     begun, inputs = xp.minimum(seat.count, 1), list[Any]()
     if config.tracker:
         seat = track_seat(config.tracker, config.yaw, seat, observation)
@@ -87,10 +93,10 @@ def _servo_inputs(
     config: PolicyConfig, servo: ServoConfig, reference: references.Reference, settled: Observation
 ) -> list[Any]:
     """The errors that the targets will leave, which the network can correct with no delay."""
-    errors = errors_of(config, joint_frames(config.chain, settled.qpos), settled)
+    errors = errors_of(config, forward_kinematics(config.chain, settled.qpos), settled)
     return [
         errors * config.gain[-len(errors) :],
-        namespace(errors).tanh(errors * config.fine_gain),
+        array_namespace(errors).tanh(errors * config.fine_gain),
         2 * reference.speed / servo.speed_limit,
         reference.acceleration / servo.acceleration_limit,
         reference.extra_latency / _LATENCY_SCALE,
@@ -105,7 +111,7 @@ def _torque_inputs(
     qvel: Joints,
     begun: Any,
 ) -> tuple[list[Any], TorqueMemory]:
-    xp = namespace(qvel)
+    xp = array_namespace(qvel)
     # The torque that the last step's motion shows, less the one commanded: friction, load or touch.
     residual = settings.inertia @ (qvel - last.qvel) - last.commands[-len(qvel) :]
     residual = residual * begun / config.torque_limit

@@ -13,7 +13,7 @@ from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.observation import POSE_ERRORS
 from mjx_insert.controller.reference import Reference, advance, initial_reference
 from mjx_insert.controller.seat import SeatMemory
-from mjx_insert.geometry.kinematics import namespace
+from mjx_insert.geometry.kinematics import array_namespace
 
 
 class TorqueMemory(NamedTuple):
@@ -56,7 +56,7 @@ def remember(
         return Memory(memory.seat, None, advance(config.servo, memory.reference, command))
     if memory and memory.torque:
         older = memory.torque.commands[: -len(command)]
-        commands = namespace(command).concatenate([command, older])
+        commands = array_namespace(command).concatenate([command, older])
         return Memory(memory.seat, TorqueMemory(*memory.torque[:-1], commands), None)
     return memory
 
@@ -87,7 +87,7 @@ def unflatten(config: PolicyConfig, flat: Float[Any, " size"]) -> Memory | None:
 
 def flatten(memory: Memory | None, rest: Float[Any, " size"]) -> Float[Any, " size"]:
     """The memory as a flat array, and then `rest`."""
-    return namespace(rest).concatenate([*_arrays(memory), rest])
+    return array_namespace(rest).concatenate([*_arrays(memory), rest])
 
 
 def _arrays(part: Any) -> Iterator[Any]:

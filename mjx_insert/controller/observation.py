@@ -8,7 +8,7 @@ from mjx_insert.controller.config import CycleConfig, PolicyConfig
 from mjx_insert.geometry.kinematics import (
     Frames,
     Joints,
-    namespace,
+    array_namespace,
     tip_state,
     tool_heading,
     yaw_error,
@@ -54,12 +54,12 @@ def errors_of(
     if config.yaw:
         turn = yaw_error(tool_heading(config.yaw.heading, frames), observation.target_yaw)
         errors += [turn[None], tip.angular_velocity[2:]]
-    return namespace(frames).concatenate(errors)
+    return array_namespace(frames).concatenate(errors)
 
 
 def features_of(config: PolicyConfig, frames: Frames, observation: Observation) -> Features:
     """Of an observation in the cell frame, with the `joint_frames` of its pose."""
-    xp, errors = namespace(frames), errors_of(config, frames, observation)
+    xp, errors = array_namespace(frames), errors_of(config, frames, observation)
     phase = xp.minimum(observation.time / config.duration, 1.0)
     signals = xp.concatenate([*observation[:4], phase[None], errors])
     return Features((signals - config.center) * config.gain, xp.tanh(errors * config.fine_gain))
@@ -67,7 +67,7 @@ def features_of(config: PolicyConfig, frames: Frames, observation: Observation) 
 
 def homing_features(cycle: CycleConfig, qpos: Joints, qvel: Joints, time: Any) -> list[Any]:
     """How much of the return has passed, and how far the joints are from rest at home."""
-    xp, away = namespace(qpos), qpos - cycle.home
+    xp, away = array_namespace(qpos), qpos - cycle.home
     phase = xp.maximum(time - cycle.release_time, 0) / (cycle.cycle_time - cycle.release_time)
     fine = xp.concatenate([away / (3 * cycle.tolerance), qvel / _REST_SCALE])
     return [(3 * phase - 1.5)[None], away / _HOME_SCALE, xp.tanh(fine)]

@@ -12,7 +12,7 @@ from mjx_insert.controller.inputs import Sensed, sense
 from mjx_insert.controller.memory import Memory, remember
 from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.reference import next_targets
-from mjx_insert.geometry.kinematics import namespace
+from mjx_insert.geometry.kinematics import array_namespace
 
 Layer = tuple[Float[Any, "inputs outputs"], Float[Any, " outputs"]]
 """A kernel and a bias."""
@@ -30,7 +30,7 @@ class Policy(NamedTuple):
 def silu(values: Any) -> Any:
     """The activation, written through tanh so that it cannot overflow."""
     half = 0.5 * values
-    return half + half * namespace(values).tanh(half)
+    return half + half * array_namespace(values).tanh(half)
 
 
 def activate(values: Any, bias: Any) -> Any:
@@ -52,14 +52,14 @@ def forward(
 
 def to_torque(config: PolicyConfig, outputs: Float[Any, " joints"]) -> Float[Any, " joints"]:
     """Joint torques in N m, within the limits and without gravity."""
-    return config.torque_limit * namespace(outputs).tanh(config.output_gain * outputs)
+    return config.torque_limit * array_namespace(outputs).tanh(config.output_gain * outputs)
 
 
 def to_command(config: PolicyConfig, sensed: Sensed, outputs: Float[Any, " joints"]) -> Any:
     """Joint targets in rad, or torques that leave room for holding the arm up."""
     if config.servo and sensed.memory and sensed.memory.reference:
         return next_targets(config.servo, sensed.memory.reference, outputs)
-    xp, torque = namespace(outputs), to_torque(config, outputs)
+    xp, torque = array_namespace(outputs), to_torque(config, outputs)
     if config.gravity and sensed.holding is not None:
         limit = config.gravity.limit
         return xp.minimum(xp.maximum(torque, -limit - sensed.holding), limit - sensed.holding)
@@ -77,7 +77,7 @@ def outputs_at(policy: Policy, inputs: Float[Any, " inputs"], time: Any) -> Floa
     if isinstance(returning, bool | np.bool):
         return forward(policy.return_layers if returning else policy.layers, inputs)
     both = forward(policy.return_layers, inputs), forward(policy.layers, inputs)
-    return namespace(inputs).where(returning, *both)
+    return array_namespace(inputs).where(returning, *both)
 
 
 def act(

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.controller.config import ServoConfig
-from mjx_insert.geometry.kinematics import Joints, namespace
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
 _PRIOR = 0.2  # (rad/s)^2 of summed motion, after which the measured latency counts half
 _OFFSET_RATE = 0.25  # the weight of the newest step in the mean offset
@@ -43,7 +43,7 @@ def initial_reference(joints: int) -> Reference:
 
 def observe(reference: Reference, qpos: Joints, begun: Float[Any, "1"]) -> Reference:
     """Takes in the arm's position. Until the episode has `begun`, the targets are that."""
-    xp, speed = namespace(qpos), reference.model_speed
+    xp, speed = array_namespace(qpos), reference.model_speed
     position = xp.where(begun > 0, reference.position, qpos)
     behind = position - qpos + reference.model_lead
     sums = reference.sums + xp.concatenate([behind.dot(speed)[None], speed.dot(speed)[None]])
@@ -60,7 +60,7 @@ def settled_position(servo: ServoConfig, reference: Reference) -> Joints:
 
 def next_targets(servo: ServoConfig, reference: Reference, outputs: Joints) -> Joints:
     """Integrates a bounded acceleration twice, within the joints' speed limits and ranges."""
-    xp, limit = namespace(outputs), servo.acceleration_limit
+    xp, limit = array_namespace(outputs), servo.acceleration_limit
     speed = reference.speed + servo.step * limit * xp.tanh(outputs.dot(servo.output_map) / limit)
     speed = xp.minimum(xp.maximum(speed, -servo.speed_limit), servo.speed_limit)
     targets = reference.position + servo.step * speed
@@ -73,5 +73,5 @@ def advance(servo: ServoConfig, reference: Reference, targets: Joints) -> Refere
     speed = change / servo.step
     acceleration = (speed - reference.speed) / servo.step
     before = reference.model_lead - change, reference.model_speed, speed, acceleration
-    after = servo.response @ namespace(targets).concatenate(before).reshape(4, -1)
+    after = servo.response @ array_namespace(targets).concatenate(before).reshape(4, -1)
     return Reference(targets, speed, acceleration, after[0], after[1], *reference[-2:])

@@ -6,7 +6,7 @@ from jaxtyping import Float
 
 from mjx_insert.controller.config import TrackerConfig, YawConfig
 from mjx_insert.controller.observation import Observation
-from mjx_insert.geometry.kinematics import namespace, nearest_turn
+from mjx_insert.geometry.kinematics import array_namespace, unwrap_angle
 
 
 class SeatMemory(NamedTuple):
@@ -25,7 +25,7 @@ class SeatMemory(NamedTuple):
 
 def average_seat(window: Any, seat: SeatMemory, observation: Observation) -> SeatMemory:
     """On a belt that keeps its speed, every past measurement also says where the seat is now."""
-    count = namespace(seat.count).minimum(seat.count + 1, window)
+    count = array_namespace(seat.count).minimum(seat.count + 1, window)
     velocity = seat.velocity + (observation.target_vel - seat.velocity) / count
     position = seat.position + (observation.time - seat.time) * velocity
     position = position + (observation.target_pos - position) / count
@@ -36,7 +36,7 @@ def track_seat(
     tracker: TrackerConfig, turns: YawConfig | None, seat: Any, observation: Observation
 ) -> SeatMemory:
     """The encoder carries the seat along the belt, and each measurement corrects it a little."""
-    xp, direction, mount = namespace(seat.count), tracker.direction, tracker.mount
+    xp, direction, mount = array_namespace(seat.count), tracker.direction, tracker.mount
     # NumPy computes on scalars several times faster than on arrays of one number.
     before, acceleration, yaw = seat.count[0], seat.acceleration[0], seat.yaw[0]
     count, elapsed = before + 1, observation.time - seat.time[0]
@@ -54,6 +54,6 @@ def track_seat(
 
     if turns:  # the first picture chooses among the equal poses, and the rest keep to that
         near = xp.where(before > 0, yaw, turns.middle)
-        yaw = yaw + gains[1] * (nearest_turn(observation.target_yaw, near, turns.period) - yaw)
+        yaw = yaw + gains[1] * (unwrap_angle(observation.target_yaw, near, turns.period) - yaw)
     rest = position, speed * direction, reported[None], acceleration[None], yaw[None]
     return SeatMemory(observation.time[None], count[None], *rest)

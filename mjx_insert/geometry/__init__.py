@@ -1,1 +1,1 @@
-"""Kinematics and signed distances, on NumPy or JAX arrays."""
+"""Serial-arm kinematics and signed distances, for NumPy and JAX arrays, without importing JAX."""

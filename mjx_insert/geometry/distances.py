@@ -1,153 +1,218 @@
-"""Signed distances to simple shapes, with finite gradients everywhere. For NumPy and JAX alike."""
+"""Signed distances to simple shapes, with finite gradients everywhere, for NumPy and JAX arrays.
+
+These distances are smoothed, for losses and explicit contact laws. The exact contacts that must
+equal C MuJoCo's are in `physics.common.colliders`.
+"""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-_SLAB = np.array([100, 100, 1.0])  # m: a plane is the top of a box with these half sizes
-# The normal turns gradually over this distance from an edge. At a sharp edge, gradients explode.
-ROUNDING = 0.003  # m
-_TOUCHING = 1e-7  # m, below which a distance has no direction
+from mjx_insert.geometry.kinematics import array_namespace
 
-Points = Float[Any, "*batch 3"]
+if TYPE_CHECKING:
+    import jax
+
+ROUNDING = 0.003
+"""The distance from an edge, in metres, over which a normal turns. Sharp edges make gradients
+explode."""
+
+_PLANE_HALF_SIZE = np.array([100, 100, 1.0])
+"""The half sizes, in metres, of the box whose top stands for a plane."""
+
+_TOUCHING = 1e-7
+"""The distance, in metres, below which a separation has no direction."""
 
 
-class Solid(NamedTuple):
-    """A box or an upright cylinder in its own frame, grown by a radius. Any axes may lead."""
+class Solid[A: (np.ndarray, jax.Array)](NamedTuple):
+    """A box or an upright cylinder in its own frame, grown by a radius. Lengths are in metres."""
 
-    half: Float[Any, "*batch 3"]
-    radius: Float[Any, "*batch"]
-    round: Bool[Any, "*batch"]
-    center: Float[Any, "*batch 3"]
+    half_size: Float[A, "*batch 3"]
+    radius: Float[A, "*batch"]
+    is_cylinder: Bool[A, "*batch"]
+    center: Float[A, "*batch 3"]
 
 
-def make_solid(kind: str, size: Any, center: Any = (0.0, 0.0, 0.0)) -> Solid:
-    """A "plane", "box", "cylinder", "sphere" or "capsule", with a `size` as MuJoCo's geoms have."""
-    radius, length, _ = size
-    fields = {
-        "plane": (_SLAB, 0.0, False, center + _SLAB * [0, 0, -1]),
-        "box": (size, 0.0, False, center),
-        "cylinder": ([radius, 1.0, length], 0.0, True, center),
-        "sphere": (np.zeros(3), radius, False, center),
-        "capsule": ([0, 0, length], radius, False, center),
+def make_solid(
+    kind: str,
+    size: Sequence[float] | np.ndarray,
+    center: Sequence[float] | np.ndarray = (0.0, 0.0, 0.0),
+) -> Solid:
+    """Return the solid of a MuJoCo geom.
+
+    Args:
+        kind: "plane", "box", "cylinder", "sphere" or "capsule".
+        size: The three numbers of the geom's `size`, in metres.
+        center: The position of the geom in the solid's frame, in metres.
+    """
+    radius, half_length, _ = size
+    half_sizes = {
+        "plane": _PLANE_HALF_SIZE,
+        "box": size,
+        "cylinder": [radius, 1.0, half_length],
+        "sphere": np.zeros(3),
+        "capsule": [0, 0, half_length],
     }
-    return Solid(*map(np.array, fields[kind]))
+    if kind == "plane":
+        center = center + _PLANE_HALF_SIZE * [0, 0, -1]
+    return Solid(
+        half_size=np.array(half_sizes[kind]),
+        radius=np.array(radius if kind in ("sphere", "capsule") else 0.0),
+        is_cylinder=np.array(kind == "cylinder"),
+        center=np.array(center),
+    )
 
 
-def smooth_norm(vector: Float[Any, "*batch n"], knee: float = 1e-7) -> Float[Any, "*batch"]:
-    """The length of a vector, rounded off below `knee`: a plain norm has no gradient at zero."""
-    return vector.__array_namespace__().sqrt((vector**2).sum(-1) + knee**2) - knee
+def smooth_norm[A: (np.ndarray, jax.Array)](
+    vector: Float[A, "*batch n"], knee: float = 1e-7
+) -> Float[A, "*batch"]:
+    """Return the length of a vector, rounded off below `knee` so that it has a gradient at zero."""
+    return array_namespace(vector).sqrt((vector**2).sum(-1) + knee**2) - knee
 
 
-def least(values: Float[Any, "*batch n"]) -> Float[Any, "*batch"]:
-    """The minimum along the last axis, taken in pairs.
+def pairwise_min[A: (np.ndarray, jax.Array)](values: Float[A, "*batch n"]) -> Float[A, "*batch"]:
+    """Return the minimum along the last axis, taken in pairs.
 
     JAX's derivative of `min` divides by the count of values that equal the result. XLA may compute
     them twice and round differently, which makes that count zero and the gradient NaN.
     """
-    xp = values.__array_namespace__()
+    xp = array_namespace(values)
     return functools.reduce(xp.minimum, xp.unstack(values, axis=-1))
 
 
-def box_distance(point: Float[Any, "*batch n"], low: Any, high: Any) -> Float[Any, "*batch"]:
-    """The signed distance to an axis-aligned box in any number of dimensions, negative inside."""
-    beyond = point.__array_namespace__().maximum(low - point, point - high)
-    return _distance(*(beyond[..., axis] for axis in range(beyond.shape[-1])))
+def box_distance[A: (np.ndarray, jax.Array)](
+    point: Float[A, "*batch n"],
+    low: float | np.ndarray | jax.Array,
+    high: float | np.ndarray | jax.Array,
+) -> Float[A, "*batch"]:
+    """Return the signed distance to an axis-aligned box of any dimension, negative inside."""
+    gaps = array_namespace(point).maximum(low - point, point - high)
+    return _distance_from_gaps([gaps[..., axis] for axis in range(gaps.shape[-1])])
 
 
-def signed_distance(solid: Solid, x: Any, y: Any, z: Any) -> Any:
-    """Negative inside. The coordinates are separate arrays, which XLA vectorises better."""
-    return _distance(*_beyond(solid, x, y, z)) - solid.radius
+def signed_distance[A: (np.ndarray, jax.Array)](solid: Solid, x: A, y: A, z: A) -> A:
+    """Return the distance of points from a solid in metres, negative inside.
+
+    The coordinates are separate arrays, which XLA vectorises better.
+    """
+    return _distance_from_gaps(_face_gaps(solid, x, y, z)) - solid.radius
 
 
-def separation(solid: Solid, points: Float[Any, "points 3"]) -> Float[Any, "points 3"]:
-    """The vector from the nearest point of one solid to each point. It is zero inside."""
-    xp = points.__array_namespace__()
-    away = _outward(solid, points, xp.maximum(xp.stack(_beyond(solid, *points.T), -1), 0))
+def separation[A: (np.ndarray, jax.Array)](
+    solid: Solid, points: Float[A, "points 3"]
+) -> Float[A, "points 3"]:
+    """Return the vector from the nearest point of one solid to each point, or zero inside it."""
+    xp = array_namespace(points)
+    gaps = xp.stack(_face_gaps(solid, *points.T), -1)
+    from_core = _weighted_normals(solid, points, xp.maximum(gaps, 0))
     if not solid.radius:
-        return away
-    return away * (1 - solid.radius / xp.maximum(smooth_norm(away), solid.radius))[:, None]
+        return from_core
+    outside_fraction = 1 - solid.radius / xp.maximum(smooth_norm(from_core), solid.radius)
+    return from_core * outside_fraction[:, None]
 
 
-def surface_normal(
-    solid: Solid, points: Float[Any, "points 3"], rounding: float = ROUNDING
-) -> Float[Any, "points 3"]:
-    """The unit vector out of the solid at each point, which turns gradually round an edge."""
-    xp = points.__array_namespace__()
-    beyond = xp.stack(_beyond(solid, *points.T), -1) + xp.minimum(rounding, solid.half / 2)
-    most = beyond.max(-1, keepdims=True)
-    share = xp.where(most > _TOUCHING, xp.maximum(beyond, 0) / _TOUCHING, beyond == most)
-    normal = _outward(solid, points, share)
+def surface_normal[A: (np.ndarray, jax.Array)](
+    solid: Solid, points: Float[A, "points 3"], rounding: float = ROUNDING
+) -> Float[A, "points 3"]:
+    """Return the outward unit normal at each point, turning within `rounding` metres of an edge."""
+    xp = array_namespace(points)
+    gaps = xp.stack(_face_gaps(solid, *points.T), -1) + xp.minimum(rounding, solid.half_size / 2)
+    largest = gaps.max(-1, keepdims=True)
+    weights = xp.where(largest > _TOUCHING, xp.maximum(gaps, 0) / _TOUCHING, gaps == largest)
+    normal = _weighted_normals(solid, points, weights)
     return normal / xp.sqrt((normal**2).sum(-1, keepdims=True) + 1e-12)
 
 
-def surface_gap(
-    solid: Solid, points: Float[Any, "points 3"], normals: Float[Any, "points 3"]
-) -> tuple[Float[Any, " points"], Float[Any, "points 3"]]:
-    """The signed distance and the way out, for points of a surface that has these normals.
+def surface_gap[A: (np.ndarray, jax.Array)](
+    solid: Solid, points: Float[A, "points 3"], normals: Float[A, "points 3"]
+) -> tuple[Float[A, " points"], Float[A, "points 3"]]:
+    """Return the signed distance and the contact normal, for points of a surface with `normals`.
 
     An edge of the solid presses on such a surface along the surface's normal, and not its own.
     """
-    xp = points.__array_namespace__()
-    beyond = xp.stack(_beyond(solid, *points.T), -1)
-    faces = xp.stack([_outward(solid, points, 0 * points + axis) for axis in np.eye(3)], 1)
+    xp = array_namespace(points)
+    gaps = xp.stack(_face_gaps(solid, *points.T), -1)
+    faces = xp.stack([_weighted_normals(solid, points, 0 * points + axis) for axis in np.eye(3)], 1)
     facing = xp.maximum(-(faces * normals[:, None]).sum(-1), 0)
-    share = facing * xp.clip(2 + 2 * beyond / ROUNDING, 0, 1)  # of the faces that are near
-    length = xp.sqrt((share**2).sum(-1, keepdims=True) + 1e-12)
-    gap, distance = (share / length * beyond).sum(-1), signed_distance(solid, *points.T)
+    # Only the faces that are near have a weight.
+    weights = facing * xp.clip(2 + 2 * gaps / ROUNDING, 0, 1)
+    length = xp.sqrt((weights**2).sum(-1, keepdims=True) + 1e-12)
+    gap = (weights / length * gaps).sum(-1)
+    distance = signed_distance(solid, *points.T)
     # The plane of a triangle that ends short of the solid says nothing of the gap.
     valid = (length[:, 0] > 0.3) & (solid.radius == 0) & (gap > distance - ROUNDING / 2)
-    normal = _outward(solid, points, share / length)
-    return xp.where(valid, gap, distance), xp.where(
-        valid[:, None], normal, surface_normal(solid, points)
-    )
+    normal = _weighted_normals(solid, points, weights / length)
+    distance = xp.where(valid, gap, distance)
+    return distance, xp.where(valid[:, None], normal, surface_normal(solid, points))
 
 
-def segment_distance(
-    first: Float[Any, "*batch 3 2"],
-    second: Float[Any, "*batch 3 2"],
-    stop_gradient: Callable[[Any], Any] = lambda value: value,
-) -> Float[Any, "*batch"]:
-    """The least distance between two segments, each given by its ends as columns."""
-    u, v = first[..., 1] - first[..., 0], second[..., 1] - second[..., 0]
+def segment_distance[A: (np.ndarray, jax.Array)](
+    first: Float[A, "*batch 3 2"],
+    second: Float[A, "*batch 3 2"],
+    stop_gradient: Callable[[A], A] = lambda value: value,
+) -> Float[A, "*batch"]:
+    """Return the least distance between two segments, each given by its ends as columns.
+
+    Pass `jax.lax.stop_gradient` to save the work of differentiating the search for the nearest
+    points. Sliding them along their segments changes the distance only to second order.
+    """
+    u = first[..., 1] - first[..., 0]
+    v = second[..., 1] - second[..., 0]
     w = first[..., 0] - second[..., 0]
-    uu, uv, vv, uw, vw = ((a * b).sum(-1) for a, b in ((u, u), (u, v), (v, v), (u, w), (v, w)))
-    uu, vv = uu + 1e-12, vv + 1e-12  # a sphere is a segment of no length
-    # The nearest point of the infinite lines, then each segment's nearest to the other in turn.
+    # The offsets allow for a sphere, which is a segment of no length.
+    uu = (u * u).sum(-1) + 1e-12
+    uv = (u * v).sum(-1)
+    vv = (v * v).sum(-1) + 1e-12
+    uw = (u * w).sum(-1)
+    vw = (v * w).sum(-1)
+    # Start at the nearest point of the infinite lines. Then take each segment's nearest in turn.
     s = ((uv * vw - vv * uw) / (uu * vv - uv**2 + 1e-6 * uu * vv)).clip(0, 1)
     t = ((uv * s + vw) / vv).clip(0, 1)
     s = ((uv * t - uw) / uu).clip(0, 1)
-    # At the minimum, sliding the points along their segments changes nothing to first order.
-    s, t = stop_gradient(s), stop_gradient(t)
-    return smooth_norm(w + s[..., None] * u - t[..., None] * v)
+    return smooth_norm(w + stop_gradient(s)[..., None] * u - stop_gradient(t)[..., None] * v)
 
 
-def _distance(*beyond: Any) -> Any:
-    """The signed distance to a box, from how far a point is outside each pair of its faces."""
-    xp = beyond[0].__array_namespace__()
-    most = functools.reduce(xp.maximum, beyond)
-    squared = sum(xp.maximum(each, 0) ** 2 for each in beyond)
-    return xp.where(most > _TOUCHING, xp.sqrt(xp.maximum(squared, _TOUCHING**2)), most)
+def _distance_from_gaps[A: (np.ndarray, jax.Array)](gaps: list[A]) -> A:
+    """Return the signed distance to a box, from how far a point is outside each pair of faces."""
+    xp = array_namespace(gaps[0])
+    largest = functools.reduce(xp.maximum, gaps)
+    squared = sum(xp.maximum(gap, 0) ** 2 for gap in gaps)
+    return xp.where(largest > _TOUCHING, xp.sqrt(xp.maximum(squared, _TOUCHING**2)), largest)
 
 
-def _beyond(solid: Solid, x: Any, y: Any, z: Any) -> list[Any]:
-    """How far outside each pair of faces. A cylinder's first is its side, and it has no second."""
-    xp = x.__array_namespace__()
-    x, y, z = (each - solid.center[..., axis] for axis, each in enumerate((x, y, z)))
-    spans = xp.where(solid.round, _radius(x, y), abs(x)), xp.where(solid.round, 0, abs(y)), abs(z)
-    return [each - solid.half[..., axis] for axis, each in enumerate(spans)]
+def _face_gaps[A: (np.ndarray, jax.Array)](solid: Solid, x: A, y: A, z: A) -> list[A]:
+    """Return how far points are outside each pair of a solid's faces, in metres.
+
+    A cylinder's first gap is from its side, and its second is always negative.
+    """
+    xp = array_namespace(x)
+    x = x - solid.center[..., 0]
+    y = y - solid.center[..., 1]
+    z = z - solid.center[..., 2]
+    extents = [
+        xp.where(solid.is_cylinder, _distance_from_axis(x, y), abs(x)),
+        xp.where(solid.is_cylinder, 0, abs(y)),
+        abs(z),
+    ]
+    return [extent - solid.half_size[..., axis] for axis, extent in enumerate(extents)]
 
 
-def _outward(solid: Solid, points: Points, lengths: Points) -> Points:
-    """The sum of the normals of the faces that a point is nearest to, with these lengths."""
-    xp, offset = points.__array_namespace__(), points - solid.center
-    radial = offset[:, :2] / _radius(*offset.T[:2])[:, None] * lengths[:, :1]
-    flat = xp.where(offset < 0, -lengths, lengths)
-    return xp.where(solid.round[..., None], xp.concatenate([radial, flat[:, 2:]], -1), flat)
+def _weighted_normals[A: (np.ndarray, jax.Array)](
+    solid: Solid, points: Float[A, "points 3"], weights: Float[A, "points 3"]
+) -> Float[A, "points 3"]:
+    """Return the weighted sum of the normals of the three faces that each point is nearest to."""
+    xp = array_namespace(points)
+    offset = points - solid.center
+    radial = offset[:, :2] / _distance_from_axis(*offset.T[:2])[:, None] * weights[:, :1]
+    of_box = xp.where(offset < 0, -weights, weights)
+    of_cylinder = xp.concatenate([radial, of_box[:, 2:]], -1)
+    return xp.where(solid.is_cylinder[..., None], of_cylinder, of_box)
 
 
-def _radius(x: Any, y: Any) -> Any:
-    return x.__array_namespace__().sqrt(x**2 + y**2 + _TOUCHING**2)
+def _distance_from_axis[A: (np.ndarray, jax.Array)](x: A, y: A) -> A:
+    return array_namespace(x).sqrt(x**2 + y**2 + _TOUCHING**2)

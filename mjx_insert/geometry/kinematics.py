@@ -1,112 +1,198 @@
-"""Forward kinematics of a serial arm, written once for both NumPy and JAX arrays."""
+"""Forward kinematics, the point Jacobian and the gravity torque of a serial arm.
+
+The deployed controller runs this code on NumPy arrays, training runs it on JAX arrays, and the
+exporters trace it. So it imports neither JAX nor MuJoCo, and takes its functions from the namespace
+of its arguments. The kinematics of a general MuJoCo tree are in `physics.common.kinematics`.
+"""
+
+from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-# Takes the nine products of two vectors to their cross product.
+if TYPE_CHECKING:
+    import jax
+
 CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
-_HALVES = np.arange(12) + 0.5  # where the nearest whole number changes
+"""The matrix that takes the nine products of two vectors' components to their cross product."""
 
+_HALF_PERIODS = np.arange(12) + 0.5
+"""The angles, in periods, at which the nearest whole number of periods changes."""
 
+# These two hold an array of NumPy, of JAX or of an exporter's tracer, which share no static type.
 Joints = Float[Any, "*batch joints"]
-"""An angle or a speed for each joint."""
+"""One value for each joint, such as its angle in rad or its speed in rad/s."""
 Frames = Float[Any, "*batch joints 4 4"]
 """The pose of each joint's frame in the cell frame, which is the base's unless the arm hangs."""
 
 
-class Chain(NamedTuple):
+class Chain[A: (np.ndarray, jax.Array)](NamedTuple):
     """Hinges in series, each turning about its own z axis.
 
     Frame `i` lies in frame `i - 1` at `fixed[i] + cosine[i] cos(q[i]) + sine[i] sin(q[i])`.
     """
 
-    fixed: Float[Any, "joints 4 4"]
-    cosine: Float[Any, "joints 4 4"]
-    sine: Float[Any, "joints 4 4"]
-    tool: Float[Any, "4 2"]
-    """The tip and the tool's axis in the last frame, as homogeneous columns."""
+    fixed: Float[A, "joints 4 4"]
+    cosine: Float[A, "joints 4 4"]
+    sine: Float[A, "joints 4 4"]
+    tool: Float[A, "4 2"]
+    """The tip in metres and the tool's axis, in the last frame, as homogeneous columns."""
 
 
-class Tip(NamedTuple):
-    """The centre of the bottle's base, in the cell frame and SI units."""
+class Tip[A: (np.ndarray, jax.Array)](NamedTuple):
+    """The pose and velocity of the centre of the bottle's base, in the cell frame and SI units."""
 
-    position: Float[Any, "*batch 3"]
-    axis: Float[Any, "*batch 3"]
+    position: Float[A, "*batch 3"]
+    axis: Float[A, "*batch 3"]
     """The unit vector from the flange to the tip: (0, 0, -1) when the bottle is upright."""
-    velocity: Float[Any, "*batch 3"]
-    angular_velocity: Float[Any, "*batch 3"]
+    velocity: Float[A, "*batch 3"]
+    angular_velocity: Float[A, "*batch 3"]
 
 
-def namespace(array: Any) -> Any:
-    """`numpy` or `jax.numpy`. To ask a NumPy array costs as much as an operation on it."""
+def array_namespace(array: np.ndarray | np.floating | jax.Array) -> ModuleType:
+    """Return the module whose functions take this array, such as `numpy` or `jax.numpy`."""
+    # Asking a NumPy array for its namespace costs as much as an operation on it.
     return np if type(array) is np.ndarray else array.__array_namespace__()
 
 
-def product(a: Float[Any, "*batch i j"], b: Float[Any, "*batch j k"]) -> Float[Any, "*batch i k"]:
-    """A matrix product. On a CPU, XLA is five times slower with `@` on batches of tiny matrices."""
+def matmul[A: (np.ndarray, jax.Array)](
+    a: Float[A, "*batch i j"], b: Float[np.ndarray | jax.Array, "*batch j k"]
+) -> Float[A, "*batch i k"]:
+    """Return the product of small matrices, by the quickest route for their kind of array.
+
+    On a CPU, XLA is five times slower with `@` on batches of tiny matrices.
+    """
     if isinstance(a, np.ndarray):
-        return a.dot(b) if a.ndim == b.ndim == 2 and namespace(b) is np else a @ b  # less overhead
-    if isinstance(b, np.ndarray):  # the batch shares a constant, which makes one large product
-        return namespace(a).matmul(a, b, precision="highest")
+        # `dot` has less overhead than `@`.
+        return a.dot(b) if a.ndim == b.ndim == 2 and array_namespace(b) is np else a @ b
+    if isinstance(b, np.ndarray):
+        # The batch shares a constant, which makes one large product.
+        return array_namespace(a).matmul(a, b, precision="highest")
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
-def joint_frames(chain: Chain, qpos: Joints) -> Frames:
-    """Forward kinematics, for angles in radians."""
-    xp = namespace(qpos)
+def cross[A: (np.ndarray, jax.Array)](
+    a: Float[A, "*batch 3"], b: Float[A, "*batch 3"]
+) -> Float[A, "*batch 3"]:
+    """Return the cross products along the last axis, broadcasting the other axes."""
+    xp = array_namespace(b if isinstance(a, np.ndarray) else a)
+    if xp is not np:
+        return xp.cross(a, b)
+    # On a few vectors, `np.cross` takes several times as long.
+    products = a[..., :, None] * b[..., None, :]
+    return products.reshape(*products.shape[:-2], 9) @ CROSS
+
+
+def forward_kinematics(chain: Chain, qpos: Joints) -> Frames:
+    """Return the pose of each joint's frame, for joint angles in radians."""
+    xp = array_namespace(qpos)
     angle = qpos[..., None, None]
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
-    if isinstance(local, np.ndarray) and local.ndim == 3:  # a controller's call is all overhead
+    if isinstance(local, np.ndarray) and local.ndim == 3:
+        # A controller's call is all overhead, and this route has the least.
         return np.array(list(itertools.accumulate(local, np.ndarray.dot)))
     frames = [local[..., :1, :, :]]
     for joint in range(1, qpos.shape[-1]):
-        frames.append(product(frames[-1], local[..., joint : joint + 1, :, :]))
+        frames.append(matmul(frames[-1], local[..., joint : joint + 1, :, :]))
     return xp.concatenate(frames, axis=-3)
 
 
+def hinge_jacobian[A: (np.ndarray, jax.Array)](
+    axes: Float[A, "*batch joints 3"],
+    anchors: Float[A, "*batch joints 3"],
+    points: Float[A, "*batch 3"],
+) -> Float[A, "*batch joints 3"]:
+    """Return the velocity of each point for 1 rad/s about each unit axis, in m/s.
+
+    Every point Jacobian in the package, of a serial arm or of a tree, is built on this function.
+    """
+    return cross(axes, points[..., None, :] - anchors)
+
+
+def point_jacobian[A: (np.ndarray, jax.Array)](
+    frames: Frames, points: Float[A, "*batch 3"]
+) -> Float[A, "*batch joints 3"]:
+    """Return the velocity of points of the last link for 1 rad/s of each joint, in m/s.
+
+    The points are in the cell frame. The angular Jacobian is `joint_axes(frames)`.
+    """
+    return hinge_jacobian(joint_axes(frames), frames[..., :3, 3], points)
+
+
+def joint_axes[A: (np.ndarray, jax.Array)](
+    frames: Float[A, "*batch joints 4 4"],
+) -> Float[A, "*batch joints 3"]:
+    """Return the unit axis of each joint in the cell frame."""
+    return frames[..., :3, 2]
+
+
 def tip_state(chain: Chain, frames: Frames, qvel: Joints) -> Tip:
-    """The tip's pose and velocity, given `joint_frames` and joint speeds in rad/s."""
-    tool = product(frames[..., -1, :3, :], chain.tool)
-    position, axis = tool[..., 0], tool[..., 1]
-    spins = frames[..., :3, 2] * qvel[..., None]
+    """Return the tip's pose and velocity, from `forward_kinematics` and joint speeds in rad/s."""
+    tool = matmul(frames[..., -1, :3, :], chain.tool)
+    position = tool[..., 0]
+    axis = tool[..., 1]
+    spins = joint_axes(frames) * qvel[..., None]
     levers = position[..., None, :] - frames[..., :3, 3]
-    # The sum of their cross products. `np.cross` would take a fifth of a controller call's budget.
-    moments = product(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
-    return Tip(position, axis, product(moments, CROSS)[..., 0, :], spins.sum(-2))
+    # This is `qvel @ point_jacobian`. Summing over the joints first needs just one cross product,
+    # where `np.cross` would take a fifth of the time that a controller's call may last.
+    moments = matmul(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
+    velocity = matmul(moments, CROSS)[..., 0, :]
+    return Tip(position, axis, velocity, angular_velocity=spins.sum(-2))
 
 
-def tool_heading(heading: Float[Any, "3"], frames: Frames) -> Float[Any, "*batch 2"]:
-    """The level part of the flange's x axis, given that axis in the last joint's frame."""
+def tool_heading[A: (np.ndarray, jax.Array)](
+    heading: Float[np.ndarray, "3"], frames: Float[A, "*batch joints 4 4"]
+) -> Float[A, "*batch 2"]:
+    """Return the x and y components of the flange's x axis, given that axis in the last frame."""
     return (frames[..., -1, :2, :3] * heading).sum(-1)
 
 
-def yaw_error(heading: Float[Any, "*batch 2"], yaw: Any) -> Any:
-    """Twice the sine of half the angle from `yaw` to a heading: the angle, while that is small."""
-    xp, x, y = namespace(heading), heading[..., 0][()], heading[..., 1][()]  # scalars are quicker
-    cosine, sine = xp.cos(yaw), xp.sin(yaw)
+def yaw_error[A: (np.ndarray, jax.Array)](
+    heading: Float[A, "*batch 2"], yaw: float | np.ndarray | jax.Array
+) -> Float[A, "*batch"]:
+    """Return twice the sine of half the angle from `yaw` to a heading.
+
+    While that angle is small, the result is the angle in radians.
+    """
+    xp = array_namespace(heading)
+    # `[()]` turns a NumPy array without axes into a scalar, which is quicker.
+    x = heading[..., 0][()]
+    y = heading[..., 1][()]
+    cosine = xp.cos(yaw)
+    sine = xp.sin(yaw)
     return (y * cosine - x * sine) * xp.sqrt(2 / (1.0001 + x * cosine + y * sine))
 
 
-def nearest_turn(angle: Any, near: Any, period: Any) -> Any:
-    """The angle, moved by up to 12 periods to lie nearest to `near`. Generated C cannot round."""
-    apart, edges = (angle - near)[..., None], _HALVES * period
-    turns = (apart > edges).astype(angle.dtype) - (apart < -edges).astype(angle.dtype)
-    return angle - period * turns.sum(-1)
+def unwrap_angle(angle: Joints, near: Joints, period: Joints) -> Joints:
+    """Return the angle, moved by up to 12 periods to lie nearest to `near`, all in radians."""
+    # The periods are counted by comparisons, because generated C cannot round.
+    difference = (angle - near)[..., None]
+    edges = _HALF_PERIODS * period
+    periods = (difference > edges).astype(angle.dtype) - (difference < -edges).astype(angle.dtype)
+    return angle - period * periods.sum(-1)
 
 
-def holding_torque(weights: Float[Any, "joints 4"], frames: Frames) -> Joints:
-    """The torque that holds the arm up against gravity, in N m. See `Arm.weights`."""
-    beyond = _carried_links(len(weights))
+def gravity_torque(weights: Float[np.ndarray, "joints 4"], frames: Frames) -> Joints:
+    """Return the joint torques that hold the arm up against gravity, in N m.
+
+    Args:
+        weights: Each link's centre of mass in its own frame, as a homogeneous point, times its
+            weight in N.
+        frames: The result of `forward_kinematics`.
+    """
+    carried = _carried_links(len(weights))
     moments = (frames[..., :2, :] * weights[:, None, :]).sum(-1)
-    lever = (beyond[:, :, None] * moments[..., None, :, :]).sum(-2)
-    lever = lever - frames[..., :2, 3] * (beyond @ weights[:, 3:])
-    return frames[..., 0, 2] * lever[..., 1] - frames[..., 1, 2] * lever[..., 0]
+    about_origin = (carried[:, :, None] * moments[..., None, :, :]).sum(-2)
+    about_joint = about_origin - frames[..., :2, 3] * (carried @ weights[:, 3:])
+    return frames[..., 0, 2] * about_joint[..., 1] - frames[..., 1, 2] * about_joint[..., 0]
 
 
 @functools.cache
 def _carried_links(joints: int) -> Float[np.ndarray, "joints links"]:
+    """Return a matrix that is 1 where a joint carries a link, and 0 elsewhere."""
     return np.triu(np.ones((joints, joints)))

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.geometry.kinematics import product
+from mjx_insert.geometry.kinematics import matmul
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.common.options import enabled
 from mjx_insert.physics.common.positions import rotation_matrix, skew
@@ -81,7 +81,7 @@ def _newton_euler(
     for i, link in enumerate(links):
         if link.parent >= 0:
             ancestors[i] += ancestors[link.parent]
-            frames[i] = product(frames[i], frames[link.parent])
+            frames[i] = matmul(frames[i], frames[link.parent])
     from_world, every = jnp.stack(frames), _stacked(links)
     # A transform's inverse is its transpose, between two swaps of the halves.
     axes = _swap(_apply(from_world.mT, _swap(every.axis)))

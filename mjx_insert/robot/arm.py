@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.errors import CellError
-from mjx_insert.geometry.kinematics import Chain, joint_frames
+from mjx_insert.geometry.kinematics import Chain, forward_kinematics
 from mjx_insert.robot.capsules import Capsules, make_capsules, tighten
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
 from mjx_insert.robot.poses import link_of_body, posed
@@ -50,7 +50,7 @@ def make_arm(robot: Robot, model: mujoco.MjModel, home: Float[np.ndarray, " join
     capsules, groups = make_capsules(model, data, frames)
     if robot.model not in BUILT_IN_ROBOTS:  # whose shapes are capsules already
         poses = _poses_near(home, joint_range)
-        moving = joint_frames(chain, poses)
+        moving = forward_kinematics(chain, poses)
         capsules = tighten(capsules, groups, model, poses, np.insert(moving, 0, np.eye(4), axis=1))
     has_payload = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "payload_limit") >= 0
     return Arm(

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.geometry.kinematics import Chain, Joints, joint_frames
+from mjx_insert.geometry.kinematics import Chain, Joints, forward_kinematics
 from mjx_insert.robot.arm import Arm
 
 _DOWN = np.array([0.0, 0.0, -1.0])
@@ -57,7 +57,7 @@ def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints
 
 
 def _tip_and_jacobian(chain: Chain, qpos: np.ndarray) -> tuple[np.ndarray, ...]:
-    frames = joint_frames(chain, qpos)
+    frames = forward_kinematics(chain, qpos)
     position, axis = np.moveaxis(frames[..., -1, :3, :] @ chain.tool, -1, 0)
     hinges, levers = frames[..., :3, 2], position[..., None, :] - frames[..., :3, 3]
     turns = np.cross(hinges, levers), np.cross(hinges, axis[..., None, :])

@@ -11,7 +11,7 @@ from mjx_insert.cell.neighbours import jaw_size
 from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.touching import first_collision, geom_label
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
 AWAY = np.array([0.0, 0.0, -10.0])  # m: where a socket touches nothing
@@ -42,7 +42,7 @@ def lane_gap(workcell: Workcell, qpos: np.ndarray, level: float) -> np.ndarray:
     socket = workcell.socket
     bottle = workcell.bottle
     chain = workcell.arm.chain
-    tip = tip_state(chain, joint_frames(chain, qpos), 0 * qpos)
+    tip = tip_state(chain, forward_kinematics(chain, qpos), 0 * qpos)
     lean = np.hypot(tip.axis[..., 0], tip.axis[..., 1])
     jaws = jaw_size(workcell)[0] if workcell.cycle else bottle.radius
     radius = max(jaws, GRIPPER_RADIUS)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import CROSS, Frames, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import CROSS, Frames, forward_kinematics, tip_state
 from mjx_insert.ur.stream import Joints
 
 Point = Float[np.ndarray, "3"]
@@ -41,7 +41,7 @@ def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def tool_at(workcell: Workcell, qpos: Joints) -> Tool:
     """Return the tool at these joint angles, in radians."""
-    frames = joint_frames(workcell.arm.chain, qpos)
+    frames = forward_kinematics(workcell.arm.chain, qpos)
     position, axis = (frames[-1, :3] @ workcell.arm.chain.tool).T
     hinges = frames[:, :3, 2]
     linear = _cross(hinges, position - frames[:, :3, 3])
@@ -56,7 +56,7 @@ def tool_speed(
     It is measured in a frame that moves with the velocity `frame`.
     """
     chain = workcell.arm.chain
-    tip = tip_state(chain, joint_frames(chain, qpos), qvel)
+    tip = tip_state(chain, forward_kinematics(chain, qpos), qvel)
     velocity = tip.velocity - frame
     flange = velocity - workcell.gripper.length * _cross(tip.angular_velocity, tip.axis)
     return np.sqrt(np.maximum((velocity**2).sum(-1), (flange**2).sum(-1)))

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.scene import belt_bounds, scene_spec, scene_xml
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.reach import upright_poses
 from tests.support import SHARED, variant
 
@@ -82,7 +82,7 @@ def test_kinematics_match_mujoco(arm):
         data, jacobian = posed(arm.model, qpos, qvel), np.zeros((2, 3, 6))
         mujoco.mj_jacSite(arm.model, data, *jacobian, data.site("tip").id)
         expected = [data.site("tip").xpos, data.site("tip").xmat[2::3], *jacobian @ qvel]
-        tip = tip_state(arm.chain, joint_frames(arm.chain, qpos), qvel)
+        tip = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), qvel)
         np.testing.assert_allclose(tip, expected, atol=1e-12)
 
 

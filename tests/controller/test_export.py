@@ -17,7 +17,7 @@ from mjx_insert.cell.storing import store_run_cell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.controller.inputs import input_size
 from mjx_insert.controller.loading import save_controller
-from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.storage import formats, runs
@@ -343,8 +343,8 @@ def test_a_saturated_torque_leaves_room_for_gravity(cell, workcell, run_copy, tm
     config = untrained(run_copy, workcell, scale=100.0).config
     mjx_insert.export(run_copy, tmp_path)
     states = list(random_states(cell, 20))
-    frames = joint_frames(config.chain, np.array([state[0] for state in states]))
-    holding = holding_torque(config.gravity.weights, frames)
+    frames = forward_kinematics(config.chain, np.array([state[0] for state in states]))
+    holding = gravity_torque(config.gravity.weights, frames)
     for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
         peak = abs([runtime(*state) for state in states] + holding).max(0)
         np.testing.assert_allclose(peak, config.gravity.limit, atol=1e-3)

@@ -9,7 +9,7 @@ from mjx_insert.controller.inputs import input_size
 from mjx_insert.controller.memory import initial_memory
 from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.policy import Policy, act
-from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.figures import figures_of
 from mjx_insert.insertion.task.scaling import make_config
 from tests.support import FIXTURES, Scripted, trace_of, variant
@@ -35,7 +35,7 @@ def bias_force(model, poses):
 def test_the_holding_torque_is_mujocos_bias_force_at_rest(heavy, model, mount):
     arm = variant(heavy, robot={"model": model, "mount": mount}).arm
     poses = np.random.default_rng(0).uniform(-3, 3, (20, 6))
-    found = holding_torque(arm.weights, joint_frames(arm.chain, poses))
+    found = gravity_torque(arm.weights, forward_kinematics(arm.chain, poses))
     np.testing.assert_allclose(found, bias_force(arm.model, poses), atol=1e-8)
     assert (abs(found[:, 0]).max() > 10) == (mount == "wall")
 

@@ -16,7 +16,7 @@ from comparison.planner import plan
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from tests.support import ROOT, changed
 
 GUESS = {name: guess for name, (_, guess, _) in RANGES.items()}
@@ -94,7 +94,7 @@ def test_a_plan_keeps_the_speed_limits_and_enters_the_socket_on_its_axis(cell, a
     episodes = sample_episodes(tracker.workcell, 20, 0)
     for episode in map(episodes.pick, range(20)):
         path = plan(tracker.workcell, tracker.inertia, tracker.limits, episode)
-        tip = tip_state(arm.chain, joint_frames(arm.chain, path.qpos), path.qvel)
+        tip = tip_state(arm.chain, forward_kinematics(arm.chain, path.qpos), path.qvel)
         offset = tip.position - episode.target_at(0.01 * np.arange(51)[:, None])
         assert (abs(path.qvel) <= arm.speed_limit).all()
         np.testing.assert_allclose(offset[offset[:, 2] < 0.03, :2], 0, atol=1e-6)

@@ -13,7 +13,7 @@ from mjx_insert import CellError, load_cell, rollout
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model, training_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.clearance import body_depths
@@ -75,7 +75,7 @@ def test_the_scene_moves_as_the_users_file_does(edited, tmp_path):
         flange = expected.site("attachment_site")
         tip = flange.xpos + 0.2 * flange.xmat[2::3]
         np.testing.assert_allclose(posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos, tip, atol=1e-12)
-        chain = tip_state(arm.chain, joint_frames(arm.chain, qpos), qvel)
+        chain = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), qvel)
         np.testing.assert_allclose(chain.position, tip, atol=1e-12)
         for model, data in ((theirs, expected), (bare, ours)):
             data.qvel = qvel
@@ -155,7 +155,7 @@ def test_training_follows_fine_steps_of_a_heavily_damped_arm(edited):
 def test_capsules_hold_their_meshes_and_cost_nothing_at_home(edited):
     cell = edited()
     arm = load_arm(cell)
-    frames = joint_frames(arm.chain, cell.home)
+    frames = forward_kinematics(arm.chain, cell.home)
     data, model = posed(arm.model, cell.home), arm.model
     ends = (np.r_[np.eye(4)[None], frames][arm.capsules.link] @ arm.capsules.ends)[:, :3]
     for name, axis, radius in zip(arm.capsules.names[:7], ends, arm.capsules.radius, strict=False):
@@ -167,7 +167,7 @@ def test_capsules_hold_their_meshes_and_cost_nothing_at_home(edited):
 
     @jax.jit
     def overlap(qpos):
-        frames = joint_frames(arm.chain, qpos)
+        frames = forward_kinematics(arm.chain, qpos)
         return body_depths(
             make_workcell(cell), frames, tip_state(arm.chain, frames, qpos), np.ones(3)
         ).itself
@@ -246,7 +246,7 @@ def test_a_calibration_moves_the_flange_and_leaves_the_links_on_the_arm(arm):
             turn *= Rotation.from_rotvec([0, 0, angle])
         tip = position + turn.apply([0, 0, 0.2])
         np.testing.assert_allclose(posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos, tip, atol=1e-9)
-        chain = tip_state(true.chain, joint_frames(true.chain, qpos), qpos)
+        chain = tip_state(true.chain, forward_kinematics(true.chain, qpos), qpos)
         np.testing.assert_allclose(chain.position, tip, atol=1e-9)
         ours, nominal = posed(true.model, qpos), posed(arm.model, qpos)
         assert np.linalg.norm(nominal.site("tip").xpos - tip) > 0.0005
@@ -303,7 +303,7 @@ def test_the_same_arm_written_another_way_has_the_same_tip(edited, tmp_path, rep
     arm = load_arm(read_cell(tmp_path / "run" / "cell.toml"))
     scene = mujoco.MjModel.from_xml_path(str(tmp_path / "run" / "scene.xml"))
     tips = [
-        tip_state(arm.chain, joint_frames(arm.chain, qpos), qpos).position,
+        tip_state(arm.chain, forward_kinematics(arm.chain, qpos), qpos).position,
         posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos,
     ]
     np.testing.assert_allclose(tips, [posed(expected, qpos).site("tip").xpos] * 2, atol=1e-4)

@@ -15,7 +15,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.cages import Cage
 from mjx_insert.codesign.task import Design, Parameter, Part, Touches
 from mjx_insert.codesign.tasks.bottle import between_rings
-from mjx_insert.geometry.distances import least
+from mjx_insert.geometry.distances import pairwise_min
 
 FACES = 6
 LEAST_WALL = 0.002  # m of flat rim around the mouth, unless the cell's own socket has less
@@ -121,7 +121,7 @@ def rim_on_wall(
     slant = (jnp.diff(slants) * passed).sum()
     normal = jnp.c_[-jnp.cos(slant) * outward, jnp.full(len(rim), jnp.sin(slant))]
     position = jnp.c_[rim, jnp.full(len(rim), place[2])]
-    return Touches(least(depths), normal, position, [("bottle", "socket")] * len(rim))
+    return Touches(pairwise_min(depths), normal, position, [("bottle", "socket")] * len(rim))
 
 
 def _sides(workcell: Workcell) -> int:

@@ -22,7 +22,7 @@ from mjx_insert.codesign.tasks import lead_ins
 from mjx_insert.codesign.tasks.bottle import bottle_mjcf
 from mjx_insert.codesign.tasks.common import AXES
 from mjx_insert.errors import CellError
-from mjx_insert.geometry.kinematics import joint_frames
+from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.robot.arm import mass_matrix
 from mjx_insert.robot.reach import tip_jacobian
 
@@ -99,7 +99,7 @@ def _impedance(workcell: Workcell) -> Impedance:
     poses = goal_poses(workcell)
     chain = workcell.arm.chain
     moving = np.array([tip_jacobian(chain, qpos)[:, :3] for qpos in poses])
-    jacobians = np.concatenate([moving, joint_frames(chain, poses)[..., 2, 2:3]], -1)
+    jacobians = np.concatenate([moving, forward_kinematics(chain, poses)[..., 2, 2:3]], -1)
 
     def at_the_tip(yielding: np.ndarray) -> np.ndarray:
         x, y, z, turn = (jacobians.mT @ yielding @ jacobians).mean(0).diagonal()

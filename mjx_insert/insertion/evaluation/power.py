@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.geometry.kinematics import Joints, joint_frames
+from mjx_insert.geometry.kinematics import Joints, forward_kinematics
 from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
 
@@ -29,7 +29,7 @@ def has_default_limits(robot: Robot) -> bool:
 
 def power_and_momentum(arm: Arm, qpos: Joints, qvel: Joints, torque: Joints) -> PowerAndMomentum:
     """Return both in SI units. `torque` is the motors' whole torque, with gravity's."""
-    frames = joint_frames(arm.chain, qpos)
+    frames = forward_kinematics(arm.chain, qpos)
     # Each link's mass times its centre of mass, as a homogeneous point, and then those from it on.
     moments = (frames @ arm.weights[..., None])[..., 0] / -arm.model.opt.gravity[2]
     carried = np.flip(np.flip(moments, -2).cumsum(-2), -2)

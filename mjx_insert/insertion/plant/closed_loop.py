@@ -14,7 +14,7 @@ from jaxtyping import Float
 from mjx_insert.actuator.model.drive import reference_of
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.observation import Observation
-from mjx_insert.geometry.kinematics import holding_torque, joint_frames
+from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.plant import timing
 from mjx_insert.insertion.plant.disturbances import Disturbances
 
@@ -173,7 +173,7 @@ def _fitted_servo(
     assert actuation.servo is not None
     assert actuation.times is not None
     if not model.compensated:  # the physics holds the arm up, and this servo must do that itself
-        load = -holding_torque(arm.weights, joint_frames(arm.chain, qpos))
+        load = -gravity_torque(arm.weights, forward_kinematics(arm.chain, qpos))
     goal, (stiffness, damping) = actuation.servo[0], workcell.servo_gains
     torque, past = model.respond(actuation.history, goal, qvel, qpos, load, disturbances.misfit)
     # The set point travels with the reference, since a staircase would saturate the torque.

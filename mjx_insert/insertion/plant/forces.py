@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.plant.contacts import LAW, find_contacts, point_jacobian
 from mjx_insert.insertion.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
 from mjx_insert.physics.common._mjx import mjx
@@ -76,7 +76,7 @@ def make_forces(
 
     def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Kept]:
         angle, speed = gears.motors @ qpos, gears.motors @ qvel
-        frames = joint_frames(arm.chain, gears.at_links(qpos))
+        frames = forward_kinematics(arm.chain, gears.at_links(qpos))
         tip = tip_state(arm.chain, frames, gears.at_links(qvel))
         servo = workcell.servo and _servo_torque(
             workcell, timestep, disturbances, ctrl - angle, speed

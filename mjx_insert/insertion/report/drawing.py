@@ -24,7 +24,7 @@ from mjx_insert.cell.scene import belt_bounds
 from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
-from mjx_insert.geometry.kinematics import joint_frames
+from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.insertion.report.plots import base_axes
 from mjx_insert.reporting.opengl import render
 from mjx_insert.robot.capsules import TOOL
@@ -159,7 +159,10 @@ def _prism(workcell: Workcell, radius: float, yaw: float, bottom: float, top: fl
 
 def _arm_solids(workcell: Workcell) -> Solids:
     arm, solids = workcell.arm, []
-    capsules, frames = arm.capsules, np.r_[np.eye(4)[None], joint_frames(arm.chain, workcell.home)]
+    capsules, frames = (
+        arm.capsules,
+        np.r_[np.eye(4)[None], forward_kinematics(arm.chain, workcell.home)],
+    )
     axes = (frames[capsules.link] @ capsules.ends)[:, :3].mT
     across = posed(arm.model, workcell.home).site("tip").xmat.reshape(3, 3).T[:2]
     for name, ends, radius in zip(capsules.names, axes, capsules.radius, strict=True):

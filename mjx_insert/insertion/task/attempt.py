@@ -21,8 +21,8 @@ from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.policy import Layer, Policy, act, activate, forward
 from mjx_insert.geometry.kinematics import (
     Tip,
-    holding_torque,
-    joint_frames,
+    forward_kinematics,
+    gravity_torque,
     tip_state,
     tool_heading,
     yaw_error,
@@ -193,13 +193,13 @@ def describe(
     workcell, arm = task.workcell, task.arm
 
     def of_the_tool(qpos: Array, qvel: Array) -> tuple[Tip, Any, Any]:
-        frames = joint_frames(arm.chain, qpos)
+        frames = forward_kinematics(arm.chain, qpos)
         heading = workcell.socket.yaw and tool_heading(arm.heading, frames)
-        holding = workcell.servo and holding_torque(arm.weights, frames)
+        holding = workcell.servo and gravity_torque(arm.weights, frames)
         return tip_state(arm.chain, frames, qvel), heading, holding
 
     def depths_at(qpos: Array, qvel: Array, seat: Array, released: Array) -> Depths:
-        frames = joint_frames(arm.chain, qpos)
+        frames = forward_kinematics(arm.chain, qpos)
         return body_depths(workcell, frames, tip_state(arm.chain, frames, qvel), seat, released)
 
     def geometry(
@@ -221,7 +221,7 @@ def describe(
         found = jax.vmap(geometry)(*columns)
     depths, tip, heading, holding = found
     # The frames are for users' terms, and XLA drops them if none looks.
-    shapes = joint_frames(arm.chain, qpos), tip, seat, depths, wall_profile(workcell.socket)
+    shapes = forward_kinematics(arm.chain, qpos), tip, seat, depths, wall_profile(workcell.socket)
     return Attempt(
         *(task.cell, arm, episode, trajectory, *shapes, workcell),
         seated=workcell.steps if workcell.cycle and len(rows) > workcell.cycle_steps else -1,

@@ -16,7 +16,7 @@ from mjx_insert.cell.scene import belt_bounds
 from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry import distances
-from mjx_insert.geometry.kinematics import Frames, Tip, product
+from mjx_insert.geometry.kinematics import Frames, Tip, matmul
 from mjx_insert.insertion.task.obstacles import obstacle_gaps
 from mjx_insert.robot.capsules import BODY_MARGIN, TOOL, Capsules
 from mjx_insert.robot.tool import GRIPPER_RADIUS
@@ -38,9 +38,9 @@ def body_depths(
     """Return the depths of one pose. `released` is 1 once the gripper has let go, and else 0."""
     capsules = workcell.arm.capsules
     carriers = jnp.concatenate([jnp.eye(4)[None], frames])[capsules.link, :3]
-    ends = product(carriers, capsules.ends)
+    ends = matmul(carriers, capsules.ends)
     centers, radii = _link_spheres(capsules, ends)
-    to_belt = distances.box_distance(product(centers, workcell.belt.axes), *belt_bounds(workcell))
+    to_belt = distances.box_distance(matmul(centers, workcell.belt.axes), *belt_bounds(workcell))
     first, second = capsules.pairs.T
     between = distances.segment_distance(ends[first], ends[second], stop_gradient)
     gaps = (
@@ -50,8 +50,9 @@ def body_depths(
     if workcell.belt.pitch:
         to_socket = jnp.minimum(to_socket, _lane_distance(workcell, centers, seat))
     return Depths(
-        socket=_depth(distances.least(to_socket) - radii),
-        belt=_depth(distances.least(to_belt) - radii) + _depth(_bottle_to_belt(workcell, tip)),
+        socket=_depth(distances.pairwise_min(to_socket) - radii),
+        belt=_depth(distances.pairwise_min(to_belt) - radii)
+        + _depth(_bottle_to_belt(workcell, tip)),
         itself=_depth(between - capsules.reach),
         obstacle=_depth(gaps),
     )
@@ -86,7 +87,7 @@ def _bottle_to_belt(workcell: Workcell, tip: Tip) -> Float[Array, ""]:
     (low, high), radius = belt_bounds(workcell), workcell.bottle.radius
     above = tip.position[2] - radius * distances.smooth_norm(tip.axis[:2]) - high[2]
     # Beside the belt the keep-out slopes down at 45 degrees, so the gradient leads over the top.
-    on_belt = product(tip.position[None], workcell.belt.axes)[0]
+    on_belt = matmul(tip.position[None], workcell.belt.axes)[0]
     beside = distances.box_distance(on_belt[:2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
     return above + jnp.maximum(beside, 0)
 

@@ -19,7 +19,7 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.errors import InputError
-from mjx_insert.geometry.distances import least, smooth_norm
+from mjx_insert.geometry.distances import pairwise_min, smooth_norm
 from mjx_insert.insertion.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.insertion.task import published
 from mjx_insert.insertion.task.attempt import Attempt, describe
@@ -177,7 +177,7 @@ def landing_speed(attempt: Attempt) -> Scalar:
     height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
     allowed = on_face + BRAKING * jnp.maximum(height - landing - 0.1, 0)
     allowed += jnp.clip(BRAKING * (-height - 0.1), 0, in_bore - on_face)
-    allowed = least(jnp.where(reached, allowed, jnp.inf))
+    allowed = pairwise_min(jnp.where(reached, allowed, jnp.inf))
     if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
         above = jnp.maximum(height[:, -1] - rise[-1], 0)
         allowed = jnp.minimum(allowed, in_bore + BRAKING * above)

@@ -13,7 +13,7 @@ from mjx_insert.cell.episodes import goal_poses, sample_episodes
 from mjx_insert.cell.neighbours import tool_discs
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry import distances
-from mjx_insert.geometry.kinematics import Tip, joint_frames, product, tip_state
+from mjx_insert.geometry.kinematics import Tip, forward_kinematics, matmul, tip_state
 from mjx_insert.robot.capsules import BODY_MARGIN, TOOL
 
 TOOL_HALVINGS = 5  # of a segment, in the search for its nearest point
@@ -73,18 +73,18 @@ def obstacle_gaps(
         rotation, center = obstacle.pose[:3, :3], obstacle.pose[:3, 3]
         solid = distances.make_solid(obstacle.shape, obstacle.size)
         away = functools.partial(distances.separation, solid)
-        start, stop = (product(ends[..., end] - center, rotation) for end in (0, 1))
+        start, stop = (matmul(ends[..., end] - center, rotation) for end in (0, 1))
         nearest = _nearest(away, start, stop - start, halvings)
         gaps.append((distances.signed_distance(solid, *nearest.T) - radius)[links & near])
         if not near[tool].any():
             continue
 
-        lever = product(nearest[tool], rotation.T) + center - tip.position
+        lever = matmul(nearest[tool], rotation.T) + center - tip.position
         velocity = tip.velocity + jnp.cross(tip.angular_velocity, lever)
-        travel = product(velocity * workcell.control_step, rotation)
+        travel = matmul(velocity * workcell.control_step, rotation)
         passing = _nearest(away, nearest[tool] - travel / 2, travel, halvings[tool])
         # The tool is made of discs, which reach their whole radius only sideways.
-        outward, axis = away(passing), product(tip.axis[None], rotation)
+        outward, axis = away(passing), matmul(tip.axis[None], rotation)
         squared = (outward**2).sum(-1) + 0.0005**2
         sideways = jnp.sqrt(jnp.maximum(1 - (outward * axis).sum(-1) ** 2 / squared, 1e-6))
         apart = distances.signed_distance(solid, *passing.T)
@@ -118,7 +118,7 @@ def _in_play(workcell: Workcell) -> Bool[np.ndarray, "obstacles shapes"]:
     turns = np.nan_to_num(goal_poses(workcell) - workcell.home).repeat(100, axis=0)
     stray = DETOUR + workcell.start_noise
     qpos = workcell.home + turns * random.random((len(turns), 1))
-    frames = joint_frames(arm.chain, qpos + random.uniform(-stray, stray, qpos.shape))
+    frames = forward_kinematics(arm.chain, qpos + random.uniform(-stray, stray, qpos.shape))
     share = np.linspace(0, 1, 9)
     axes = np.insert(frames, 0, np.eye(4), axis=1)[:, capsules.link] @ capsules.ends
     points, gaps = axes @ [1 - share, share], []
@@ -156,7 +156,7 @@ def _ramp(workcell: Workcell, obstacle: Obstacle) -> Ramp | None:
     top = center[2] + extent[2]
 
     episodes = sample_episodes(workcell, 500, seed=0)
-    frames = joint_frames(arm.chain, episodes.qpos)
+    frames = forward_kinematics(arm.chain, episodes.qpos)
     starts = tip_state(arm.chain, frames, np.zeros_like(episodes.qpos)).position
     height = starts[:, 2].mean()
     if top - height > extent[:2].max() or center[2] - extent[2] > height:
@@ -169,6 +169,6 @@ def _ramp(workcell: Workcell, obstacle: Obstacle) -> Ramp | None:
 
 
 def _above_ramp(workcell: Workcell, ramp: Ramp, center: np.ndarray, tip: Tip) -> Float[Array, "1"]:
-    offset = product((tip.position - center)[None], ramp.axes)
+    offset = matmul((tip.position - center)[None], ramp.axes)
     beside = distances.box_distance(offset, -ramp.half, ramp.half) - workcell.bottle.radius
     return tip.position[2] - ramp.top + ramp.slope * jnp.maximum(beside, 0)

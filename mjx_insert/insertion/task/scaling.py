@@ -22,7 +22,7 @@ from mjx_insert.controller.config import (
     TrackerConfig,
     YawConfig,
 )
-from mjx_insert.geometry.kinematics import holding_torque, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque, tip_state
 from mjx_insert.insertion.plant.timing import follow
 from mjx_insert.robot.arm import mass_matrix
 
@@ -107,7 +107,7 @@ def _gravity_config(workcell: Workcell, poses: np.ndarray) -> GravityConfig:
         np.diag(workcell.arm.speed_limit) * (workcell.control_step + workcell.delay[1]),
     )
     now, later = (
-        holding_torque(arm.weights, joint_frames(arm.chain, poses[:, None] + turn))
+        gravity_torque(arm.weights, forward_kinematics(arm.chain, poses[:, None] + turn))
         for turn in (0, reach)
     )
     return GravityConfig(
@@ -156,7 +156,7 @@ def _servo_config(workcell: Workcell, lags: tuple[float, float], poses: np.ndarr
         acceleration * ago * (ago - step) / 2 - rate * ago for ago in (step + delay, delay)
     )
     response = follow(2 / lag, lead, speed, first, (last - first) / step, np.array(step))
-    holding = abs(holding_torque(arm.weights, joint_frames(arm.chain, poses))).min(0)
+    holding = abs(gravity_torque(arm.weights, forward_kinematics(arm.chain, poses))).min(0)
     inertia = np.min([mass_matrix(arm, pose).diagonal() for pose in poses], axis=0)
     return ServoConfig(
         step=np.array(step),
@@ -173,7 +173,7 @@ def _output_map(workcell: Workcell, goals: np.ndarray) -> Float[np.ndarray, "joi
     """The inverse Jacobian at the middle goal. A seventh output moves the elbow alone."""
     chain, joints = workcell.arm.chain, len(workcell.home)
     middle = goals[np.linalg.norm(goals - goals.mean(0), axis=1).argmin()]
-    tip = tip_state(chain, joint_frames(chain, middle)[None], np.eye(joints))
+    tip = tip_state(chain, forward_kinematics(chain, middle)[None], np.eye(joints))
     jacobian = np.c_[tip.velocity, tip.angular_velocity] / _OUTPUT_SCALE
     left, values, right = np.linalg.svd(jacobian)
     # Damped, for a goal near a straight elbow.

@@ -14,7 +14,7 @@ from mjx_insert.cell.scene import CONTACT_TIME, training_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import fuse
-from mjx_insert.geometry.kinematics import nearest_turn
+from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.insertion.evaluation.corners import OVERREACH
 from mjx_insert.insertion.plant.disturbances import (
     Disturbances,
@@ -109,7 +109,7 @@ def draw_episode(
     episode, disturbances = make_episode(workcell, start), make_disturbances(workcell, draws)
     if episode.target_yaw is not None:  # the loss aims for the pose that the controller will choose
         noise = disturbances.target_yaw[0]
-        yaw = nearest_turn(
+        yaw = unwrap_angle(
             episode.target_yaw, middle_yaw(workcell) - noise, workcell.socket.yaw_period
         )
         episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]

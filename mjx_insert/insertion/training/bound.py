@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import Arm
 
 
@@ -38,7 +38,7 @@ def _soonest(arm: Arm, episode: Episode, goal: Float[np.ndarray, " joints"], lat
 
     def miss(unknowns: np.ndarray) -> np.ndarray:
         qpos, time = unknowns[:-1], unknowns[-1]
-        tip = tip_state(arm.chain, joint_frames(arm.chain, qpos), np.zeros_like(qpos))
+        tip = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), np.zeros_like(qpos))
         return np.r_[tip.position - episode.target_at(time), tip.axis[:2]]
 
     def slack(unknowns: np.ndarray) -> np.ndarray:

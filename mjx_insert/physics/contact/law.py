@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.geometry.kinematics import product
+from mjx_insert.geometry.kinematics import matmul
 
 _FRICTION_RATE, _FRICTION_GRIP = 105.0, 0.9  # 1/s and a share: from MuJoCo's default solref, solimp
 _IMPEDANCE = 0.98  # MuJoCo's d, between the ends of the scenes' `solimp`
@@ -96,8 +96,8 @@ def _advance(
     """Steps the depths and the speeds `count` times. The geometry hardly changes meanwhile."""
     depth, normal, velocity, jacobian = contacts
     lever, short = jacobian.mT, timestep / count
-    response = product(lever, inverse_mass)
-    mobility = product(response, jacobian)
+    response = matmul(lever, inverse_mass)
+    mobility = matmul(response, jacobian)
     mobility += (1 / _IMPEDANCE - 1) / 3 * _trace(mobility)[:, None, None] * np.eye(3)
     acceleration, forces = _dot(inverse_mass, applied), [jnp.zeros(3)] * len(depth)
     total, peak = jnp.zeros(len(applied)), jnp.zeros(3)

@@ -11,7 +11,7 @@ from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.controller import Controller
 from mjx_insert.errors import StopError
-from mjx_insert.geometry.kinematics import nearest_turn
+from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.insertion.evaluation.figures import figures_of
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.plant.disturbances import Draws, draw_shapes, make_disturbances
@@ -80,7 +80,7 @@ class SlowMode:
             qpos=qpos, target_pos=workcell.mount @ seat.position, target_vel=speed * direction
         )
         if workcell.socket.yaw:
-            yaw = nearest_turn(np.array(seat.yaw), middle_yaw(workcell), workcell.socket.yaw_period)
+            yaw = unwrap_angle(np.array(seat.yaw), middle_yaw(workcell), workcell.socket.yaw_period)
             episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]
         nominal = make_disturbances(workcell, Draws(*map(np.zeros, draw_shapes(workcell))))
         nominal = nominal._replace(grasp_offset=np.zeros(3), target_pos=0 * nominal.target_pos)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import holding_torque, nearest_turn, tool_heading
+from mjx_insert.geometry.kinematics import gravity_torque, tool_heading, unwrap_angle
 from mjx_insert.ur import clearance, motions
 from mjx_insert.ur.stream import Joints
 from mjx_insert.ur.tool import UP, Point, Tool, Twist, moved, tool_at
@@ -164,14 +164,14 @@ class Withdrawal:
         if workcell.socket.yaw:
             x, y = tool_heading(workcell.arm.heading, tool.frames)
             error = np.array(self._place.yaw - math.atan2(y, x))
-            turn += nearest_turn(error, 0.0, workcell.socket.yaw_period) * UP
+            turn += unwrap_angle(error, 0.0, workcell.socket.yaw_period) * UP
         return turn
 
     def _within_torque_limits(self, tool: Tool, change: Joints) -> Joints:
         """Return a change of the joints' speeds in one tick, scaled down until the motors can."""
         arm = self._workcell.arm
         torque = self._mass @ change / self._tick
-        holding = np.sign(torque) * holding_torque(arm.weights, tool.frames)
+        holding = np.sign(torque) * gravity_torque(arm.weights, tool.frames)
         available = np.maximum(_LIMIT_FRACTION * arm.torque_limit - holding, 1e-3)
         return change / max((abs(torque) / available).max(), 1)
 

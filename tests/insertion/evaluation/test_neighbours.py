@@ -20,7 +20,7 @@ from mjx_insert.cell.neighbours import (
 from mjx_insert.cell.scene import scene_qpos, scene_spec, scoring_model
 from mjx_insert.cell.socket import about_z
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.kinematics import Tip, joint_frames, tip_state
+from mjx_insert.geometry.kinematics import Tip, forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.figures import figures_of
 from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute, cell_rate
 from mjx_insert.insertion.evaluation.power import power_and_momentum
@@ -47,7 +47,7 @@ def workcell(factory):
 
 def home_tip(workcell):
     chain = workcell.arm.chain
-    return tip_state(chain, joint_frames(chain, workcell.home), 0 * workcell.home).position
+    return tip_state(chain, forward_kinematics(chain, workcell.home), 0 * workcell.home).position
 
 
 def test_a_cell_has_neighbours_with_a_cycle_or_a_pitch(cell, factory):

@@ -9,7 +9,7 @@ from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.models import without_bottle
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.clearance import body_depths
@@ -33,7 +33,7 @@ def depth(cell, arm, seat=(1.0, 1.0, 1.0)):
     workcell = make_workcell(cell)
 
     def function(qpos, qvel):
-        frames = joint_frames(arm.chain, qpos)
+        frames = forward_kinematics(arm.chain, qpos)
         tip = tip_state(arm.chain, frames, qvel)
         return body_depths(workcell, frames, tip, jnp.array(seat)).obstacle
 
@@ -126,7 +126,7 @@ def test_a_bad_obstacle_is_named(cell, obstacles, message):
 def test_once_the_bottle_is_released_only_the_jaws_must_clear_a_wall(factory, top, held, empty):
     # The jaws of `factory` end 60 mm above the tip.
     arm = make_workcell(factory).arm
-    frames = joint_frames(arm.chain, factory.home)
+    frames = forward_kinematics(arm.chain, factory.home)
     tip = tip_state(arm.chain, frames, np.zeros(6))
     center = 1000 * (tip.position + np.array([0, 0, top - 0.1]))
     wall = {"shape": "box", "position_mm": center.tolist(), "size_mm": [10, 300, 200]}

@@ -8,7 +8,7 @@ import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.reading import cell_to_toml, parse_cell
 from mjx_insert.controller.policy import Policy
-from mjx_insert.geometry.kinematics import joint_frames, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.flax_controller import FlaxController
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import loss_terms
@@ -42,7 +42,7 @@ def test_the_published_loss_is_made_of_squares(cell, arm):
         return {name: chosen[name].function(attempt) for name in names}
 
     costs = jax.jit(terms)(mjx_insert.Trajectory(qpos, qvel, qvel[1:]))
-    tip = tip_state(arm.chain, joint_frames(arm.chain, episode.qpos), qvel[0])
+    tip = tip_state(arm.chain, forward_kinematics(arm.chain, episode.qpos), qvel[0])
     distance = np.linalg.norm(tip.position - episode.target_at(0.3))
     assert costs["goal_position"] == pytest.approx((1000 * distance) ** 2, rel=1e-4)
     assert costs["goal_tilt"] == pytest.approx(2 * (1 + tip.axis[2]) * 57.2958**2, rel=1e-3)
