@@ -1,7 +1,7 @@
 from .estimation.prediction import predict as predict
 from .estimation.stream import Reading as Reading
 from .estimation.stream import Stream as Stream
-from .logs.reading import Log as Log
+from .logs.log import Log as Log
 from .logs.reading import read_log as read_log
 from .model.model import ActuatorModel as ActuatorModel
 from .model.model import load_model as load_model

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 from mjx_insert.actuator.estimation.observers import segment_residuals
 from mjx_insert.actuator.identification.rigid import Mechanics, Rigid
-from mjx_insert.actuator.logs.units import FORCES
+from mjx_insert.actuator.logs.log import FORCE_CHANNELS
 from mjx_insert.actuator.model.drive import raw_inputs
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.actuator.model.network import FRAMES, Residuals
@@ -105,7 +105,7 @@ def column(parts: list[Measured], name: str) -> np.ndarray:
     """A channel of all the segments, with NaN for one that lacks it."""
     columns = []
     for segment, rigid, _ in parts:
-        width = 3 if name in FORCES else 1 if name == "contact" else rigid.qvel.shape[1]
+        width = 3 if name in FORCE_CHANNELS else 1 if name == "contact" else rigid.qvel.shape[1]
         shape = len(segment.time), width
         columns.append(segment.channels.get(name, np.full(shape, np.nan)))
     return np.concatenate(columns, dtype=np.float32)

@@ -10,7 +10,8 @@ import numpy as np
 from mjx_insert.actuator.dataset import Measured, measure
 from mjx_insert.actuator.identification import least_squares
 from mjx_insert.actuator.identification.plausibility import check_torques, torque_scale
-from mjx_insert.actuator.logs.reading import Log, read_log
+from mjx_insert.actuator.logs.log import Log
+from mjx_insert.actuator.logs.reading import read_log
 from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.actuator.robots import logs_for, robot_xml, simulator

@@ -12,9 +12,8 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjx_insert.actuator.logs.joint_order import JointNames, find_joints
-from mjx_insert.actuator.logs.reading import Log
-from mjx_insert.actuator.logs.units import FORCES
+from mjx_insert.actuator.logs.joint_order import find_joints
+from mjx_insert.actuator.logs.log import FORCE_CHANNELS, JointNames, Log
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.storing import with_earlier_defaults
@@ -150,7 +149,9 @@ def _by_name(log: Log, names: list[str]) -> Log:
 
 
 def _with_joints(log: Log, kept: np.ndarray) -> Log:
-    channels = {name: x if name in FORCES else x[:, kept] for name, x in log.channels.items()}
+    channels = {
+        name: x if name in FORCE_CHANNELS else x[:, kept] for name, x in log.channels.items()
+    }
     names = np.array(log.joints.names)[kept].tolist() if log.joints.names else []
     joints = JointNames(tuple(names))
     return dataclasses.replace(log, channels=channels, has_gripper=False, joints=joints)

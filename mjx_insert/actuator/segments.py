@@ -6,8 +6,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.logs.reading import MIN_ROWS, Channels, Log
-from mjx_insert.actuator.logs.units import FORCES
+from mjx_insert.actuator.logs.log import FORCE_CHANNELS, MIN_ROWS, Channels, Log
 from mjx_insert.errors import InputError
 
 GAP = 2.5  # times the log's usual period: a longer wait for a row splits it
@@ -85,7 +84,9 @@ def _for_robot(log: Log, robot: mujoco.MjModel) -> Channels:
             f"it has {joints} joints, and the robot has {robot.nv}. Give --robot the arm that "
             "was recorded, or choose the joints with a column map."
         )
-    kept = {name: x if name in FORCES else x[:, : robot.nv] for name, x in log.channels.items()}
+    kept = {
+        name: x if name in FORCE_CHANNELS else x[:, : robot.nv] for name, x in log.channels.items()
+    }
     for name in kept.keys() & {"position", "goal"}:  # an encoder may wrap at a whole turn
         jumps = np.diff(kept[name], axis=0, prepend=kept[name][:1])
         turns = np.sign(jumps) * (abs(abs(jumps) - 2 * np.pi) < 0.3)

@@ -10,7 +10,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from mjx_insert import InputError
-from mjx_insert.actuator.logs.reading import Log
+from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.robots import logs_for, robot_xml
 from mjx_insert.actuator.segments import resample
 from mjx_insert.cell.reading import read_cell

@@ -1,4 +1,4 @@
-"""Puts a table's joints in order by the names that it gives them, in its rows or its titles.
+"""The order of a log's joints, from the names that it gives them in its rows or its header.
 
 ROS lists joints in any order, often the alphabet's, and says in each message which is which.
 """
@@ -12,116 +12,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.actuator.logs.headers import Header
-from mjx_insert.actuator.logs.numerals import is_number
-from mjx_insert.actuator.logs.units import FORCES, split_title, unit_named
+from mjx_insert.actuator.logs.header import Header
+from mjx_insert.actuator.logs.log import Channels, JointNames, is_per_joint
+from mjx_insert.actuator.logs.numerals import TextColumn, is_number
+from mjx_insert.actuator.logs.units import parse_unit, split_title
 from mjx_insert.errors import InputError
 
-Words = tuple[str, ...]
-Channels = dict[str, np.ndarray]
+_Words = tuple[str, ...]
 
 # The joints of Universal Robots' arms and of the SO-101, from base to tool.
-_USUAL_ORDERS = (
+_KNOWN_ARMS = (
     ("shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3"),
     ("base", "shoulder", "elbow", "wrist_1", "wrist_2", "wrist_3"),
     ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"),
 )
 _NAME_TITLE = re.compile(r".*names?[\W_]*(\d{1,3})\W*", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"(\d{1,3})\D*$")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+")
+_MAX_DIGITS = 9  # of a joint's number
 
 
 class NameColumns(NamedTuple):
-    """The columns in which each row of a table names its joints."""
+    """The columns in which each row of a CSV file names its joints, such as `field.name0`."""
 
-    places: list[int]
-    indices: dict[str, list[int]]
-    """For each column of each channel that follows them, the index of its name among `places`."""
-
-
-class JointNames(NamedTuple):
-    """What a log calls its joints."""
-
-    names: tuple[str, ...] = ()
-    """One for each column of a channel, or none."""
-    ordered: bool = True
-    """Whether the columns can be taken in their order for a robot that has other names."""
-
-
-def find_name_columns(header: Header, first_row: Sequence[str]) -> NameColumns:
-    """Return the columns such as `field.name0`, or none if the rows do not name their joints."""
-    places = {name: x for name, x in header.places.items() if name not in ("time", *FORCES)}
-    numbers: dict[str, list[int | None]]
-    if any(header.titles):
-        matches = enumerate(map(_NAME_TITLE.fullmatch, header.titles))
-        by_number = {int(match[1]): place for place, match in matches if match}
-        numbers = {name: [_number(header.titles[x]) for x in places[name]] for name in places}
-    else:
-        block = _untitled_names(first_row, min(places["position"]))
-        by_number = dict(enumerate(block))
-        numbers = {
-            name: [(x - block.stop) % len(block) if block else None for x in places[name]]
-            for name in places
-        }
-    indices = {
-        name: [list(by_number).index(number) for number in each]  # type: ignore[arg-type]
-        for name, each in numbers.items()
-        if len(set(each) & by_number.keys()) == len(each)
-    }
-    if "position" not in indices:
-        if by_number.keys() & set(numbers["position"]):
-            raise InputError("its rows name only some of their joints. Name all of them, or none.")
-        return NameColumns([], {})
-    return NameColumns(list(by_number.values()), indices)
-
-
-def order_by_rows(
-    channels: Channels, columns: NameColumns, cells: Sequence[str], listed: bool
-) -> tuple[Channels, JointNames]:
-    """Give every row the same joint in each column. A joint that a row lacks becomes NaN.
-
-    Args:
-        channels: the values as the table has them.
-        columns: where the names are.
-        cells: each of those columns, with a cell on each line.
-        listed: whether a map lists the columns one by one, and so states their order.
-    """
-    rows = collections.defaultdict(list)
-    for row, named in enumerate(zip(*(column.split("\n") for column in cells), strict=True)):
-        rows[tuple(name.strip(" '\"") for name in named)].append(row)
-    usual = max(rows, key=lambda named: len(rows[named]))
-    names = [usual[index] for index in columns.indices["position"]]
-    if not any(names):
-        return channels, JointNames()
-    if len(set(names) - {""}) < len(names):
-        raise InputError(
-            f"its rows name the joints {str(names)[:300]}. Give each a name of its own."
-        )
-    channels = dict(channels)
-    for channel in columns.indices.keys() & channels.keys():
-        if len(columns.indices[channel]) != len(names):
-            continue
-        values = np.pad(channels[channel], [(0, 0), (0, 1)], constant_values=np.nan)
-        channels[channel] = np.empty_like(channels[channel])
-        for named, indices in rows.items():
-            found = {named[index]: x for x, index in enumerate(columns.indices[channel])}
-            channels[channel][indices] = values[np.ix_(indices, [found.get(x, -1) for x in names])]
-    order = _usual_order(names) or _numbered_order(names)
-    return _reordered(channels, names, order, ordered=bool(order) or listed or len(names) == 1)
-
-
-def order_by_titles(channels: Channels, header: Header) -> tuple[Channels, JointNames]:
-    """Order the joints by names such as `elbow_joint/effort`, in the titles or a row under them."""
-    titled = {
-        channel: _names_in_header(header, header.places[channel])
-        for channel in channels.keys() - {"time", *FORCES}
-    }
-    if not (names := titled.get("position")):
-        return channels, JointNames()
-    channels = dict(channels)
-    for channel, own in titled.items():
-        if len(own) == len(names) and (order := find_joints(names, own)):
-            channels[channel] = channels[channel][:, order]
-    return _reordered(channels, names, _usual_order(names), ordered=True)
+    columns: list[int]
+    """Indices of the columns of names. Empty if the rows do not name their joints."""
+    name_indices: dict[str, list[int]]
+    """Index into `columns` of the name that belongs to each column of a channel, by channel."""
 
 
 def find_joints(wanted: Sequence[str], names: Sequence[str]) -> list[int] | None:
@@ -129,101 +47,218 @@ def find_joints(wanted: Sequence[str], names: Sequence[str]) -> list[int] | None
 
     Letter case, punctuation, the word "joint", and a prefix such as `left_` make no difference.
     """
-    for first, second in itertools.product((_words, _own_words), repeat=2):
-        candidates = second(names)
-        found = [_find(words, candidates) for words in first(wanted)]
-        indices = [index for index in found if index is not None]
+    for split_wanted, split_names in itertools.product((_words, _distinctive_words), repeat=2):
+        candidates = split_names(names)
+        matches = [_best_match(words, candidates) for words in split_wanted(wanted)]
+        indices = [index for index in matches if index is not None]
         if indices and len(set(indices)) == len(wanted):
             return indices
     return None
 
 
-def _find(words: Words, candidates: Sequence[Words]) -> int | None:
-    """Return the one candidate that has these words in a row, and the fewest others."""
-    spare = {
-        index: len(each) - len(words)
-        for index, each in enumerate(candidates)
-        if any(each[start : start + len(words)] == words for start in range(len(each)))
+def _best_match(words: _Words, candidates: Sequence[_Words]) -> int | None:
+    """Return the index of the one candidate with these words in a row and the fewest others."""
+    extra_words = {
+        index: len(candidate) - len(words)
+        for index, candidate in enumerate(candidates)
+        if any(candidate[start : start + len(words)] == words for start in range(len(candidate)))
     }
-    least = min(spare.values(), default=0) if _is_name(words) else 0
-    best = [index for index, count in spare.items() if count == least]
+    fewest = min(extra_words.values(), default=0) if _is_descriptive(words) else 0
+    best = [index for index, count in extra_words.items() if count == fewest]
     return best[0] if len(best) == 1 else None
 
 
-def _words(names: Sequence[str]) -> list[Words]:
-    plain = (unicodedata.normalize("NFKC", name) for name in names)
-    parted = (re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold() for name in plain)
-    found = (re.findall(r"[^\W\d_]+|\d+", name) for name in parted)
-    return [tuple(word for word in words if word != "joint") for words in found]
+def _words(names: Sequence[str]) -> list[_Words]:
+    """Return the words and numbers of each name, in lower case and without the word "joint"."""
+    result = []
+    for name in names:
+        spaced = _CAMEL_CASE_BOUNDARY.sub(" ", unicodedata.normalize("NFKC", name))
+        words = _WORD_OR_NUMBER.findall(spaced.casefold())
+        result.append(tuple(word for word in words if word != "joint"))
+    return result
 
 
-def _own_words(names: Sequence[str]) -> list[Words]:
+def _distinctive_words(names: Sequence[str]) -> list[_Words]:
     """Return the words of each name, less those with which all the names begin or end."""
-    words = _words(names)
-    while len({each[:1] for each in words}) == 1 and all(each[1:] for each in words):
-        words = [each[1:] for each in words]
-    while len({each[-1:] for each in words}) == 1 and all(each[1:] for each in words):
-        words = [each[:-1] for each in words]
-    return words
+    split = _words(names)
+    while all(len(words) > 1 for words in split) and len({words[0] for words in split}) == 1:
+        split = [words[1:] for words in split]
+    while all(len(words) > 1 for words in split) and len({words[-1] for words in split}) == 1:
+        split = [words[:-1] for words in split]
+    return split
 
 
-def _is_name(words: Words) -> bool:
+def _is_descriptive(words: _Words) -> bool:
     """Return whether the words say more than a number or a letter, which only count joints."""
     return any(len(word) > 1 and word.isalpha() for word in words)
 
 
-def _names_in_header(header: Header, places: Sequence[int]) -> list[str]:
-    for row in (header.titles, *header.labels):
-        words = _own_words([_without_unit(row[place]) for place in places])
-        if len(set(words)) == len(places) > 1 and all(map(_is_name, words)):
-            return ["_".join(each) for each in words]
+def find_name_columns(header: Header, first_row: Sequence[str]) -> NameColumns:
+    """Find the columns in which the rows name their joints, if there are any.
+
+    Args:
+        header: The file's header.
+        first_row: The cells of the first row of data, which show the names if no title does.
+
+    Raises:
+        InputError: If only some of the positions have a column of names.
+    """
+    name_column_of_joint: dict[int | None, int]
+    if any(header.titles):
+        name_column_of_joint = {
+            int(match[1]): column
+            for column, title in enumerate(header.titles)
+            if (match := _NAME_TITLE.fullmatch(title))
+        }
+        joint_of_column = [_joint_number(title) for title in header.titles]
+    else:
+        block = _find_untitled_names(first_row, min(header.columns["position"]))
+        if not block:
+            return NameColumns([], {})
+        name_column_of_joint = dict(enumerate(block))
+        joint_of_column = [
+            (column - block.stop) % len(block) for column in range(len(header.titles))
+        ]
+
+    named_joints = list(name_column_of_joint)
+    name_indices = {}
+    for channel, columns in header.columns.items():
+        joints = [joint_of_column[column] for column in columns]
+        if is_per_joint(channel) and len(set(joints).intersection(named_joints)) == len(joints):
+            name_indices[channel] = [named_joints.index(joint) for joint in joints]
+    if "position" in name_indices:
+        return NameColumns(list(name_column_of_joint.values()), name_indices)
+    if any(joint_of_column[column] in named_joints for column in header.columns["position"]):
+        raise InputError("its rows name only some of their joints. Name all of them, or none.")
+    return NameColumns([], {})
+
+
+def _joint_number(title: str) -> int | None:
+    """Return the last number in a title's name, or None if it has none."""
+    match = _LAST_NUMBER.search(split_title(title).name)
+    return int(match[1]) if match else None
+
+
+def _find_untitled_names(row: Sequence[str], first_position: int) -> range:
+    """Return the columns of the names that precede a ROS message's positions and other values."""
+    is_text = [bool(cell.strip()) and not is_number(cell) for cell in row[:first_position]]
+    stop = max((column + 1 for column, text in enumerate(is_text) if text), default=0)
+    text_count = len(list(itertools.takewhile(bool, reversed(is_text[:stop]))))
+    value_count = sum(map(is_number, row[stop:]))
+    for joints in (text_count, text_count - 1):  # The name of a frame may come first.
+        if joints > 1 and value_count in (joints, 2 * joints, 3 * joints):
+            return range(stop - joints, stop)
+    return range(0)
+
+
+def order_by_rows(
+    channels: Channels,
+    name_columns: NameColumns,
+    names: Sequence[TextColumn],
+    order_is_stated: bool,
+) -> tuple[Channels, JointNames]:
+    """Give every row the same joint in each column. A joint that a row lacks becomes NaN.
+
+    Args:
+        channels: The values as the file has them.
+        name_columns: The columns of names, and which values each belongs to.
+        names: The text of each of those columns.
+        order_is_stated: Whether a map lists the columns one by one, and so states their order.
+
+    Returns:
+        The reordered channels, and the names of their joints.
+
+    Raises:
+        InputError: If most rows leave a joint unnamed or name one twice.
+    """
+    rows_by_names = collections.defaultdict(list)
+    for row, cells in enumerate(zip(*(column.cells() for column in names), strict=True)):
+        rows_by_names[tuple(cell.strip(" '\"") for cell in cells)].append(row)
+    commonest = max(rows_by_names, key=lambda row_names: len(rows_by_names[row_names]))
+    joints = [commonest[index] for index in name_columns.name_indices["position"]]
+    if not any(joints):
+        return channels, JointNames()
+    if len(set(joints) - {""}) < len(joints):
+        raise InputError(
+            f"its rows name the joints {str(joints)[:300]}. Give each a name of its own."
+        )
+
+    channels = dict(channels)
+    for channel, name_indices in name_columns.name_indices.items():
+        if channel not in channels or len(name_indices) != len(joints):
+            continue
+        padded = np.pad(channels[channel], [(0, 0), (0, 1)], constant_values=np.nan)
+        nan_column = len(joints)
+        channels[channel] = np.empty_like(channels[channel])
+        for row_names, rows in rows_by_names.items():
+            column_of = {row_names[index]: column for column, index in enumerate(name_indices)}
+            columns = [column_of.get(joint, nan_column) for joint in joints]
+            channels[channel][rows] = padded[np.ix_(rows, columns)]
+    order = _known_arm_order(joints) or _numeric_order(joints)
+    ordered = order is not None or order_is_stated or len(joints) == 1
+    return _reorder(channels, JointNames(tuple(joints), ordered), order)
+
+
+def order_by_header(channels: Channels, header: Header) -> tuple[Channels, JointNames]:
+    """Order the joints by names such as `elbow_joint/effort`, in the titles or a row under them.
+
+    Returns:
+        The reordered channels, and the names of their joints, if the header has any.
+    """
+    names_by_channel = {
+        channel: _names_in_header(header, channel) for channel in channels if is_per_joint(channel)
+    }
+    joints = names_by_channel.get("position")
+    if not joints:
+        return channels, JointNames()
+    channels = dict(channels)
+    for channel, names in names_by_channel.items():
+        if len(names) == len(joints) and (order := find_joints(joints, names)):
+            channels[channel] = channels[channel][:, order]
+    return _reorder(channels, JointNames(tuple(joints)), _known_arm_order(joints))
+
+
+def _names_in_header(header: Header, channel: str) -> list[str]:
+    """Return the joint names in the first header row that tells a channel's columns apart."""
+    columns = header.columns[channel]
+    for row in (header.titles, *header.label_rows):
+        split = _distinctive_words([_without_unit(row[column]) for column in columns])
+        if len(set(split)) == len(columns) > 1 and all(map(_is_descriptive, split)):
+            return ["_".join(words) for words in split]
     return []
 
 
 def _without_unit(title: str) -> str:
-    name, text = split_title(title)
-    return name if unit_named(text) else title
+    name, unit = split_title(title)
+    return name if parse_unit(unit) else title
 
 
-def _usual_order(names: Sequence[str]) -> list[int] | None:
+def _known_arm_order(names: Sequence[str]) -> list[int] | None:
     """Return the order of a known arm's joints, with any others, such as a gripper's, last."""
-    for usual in _USUAL_ORDERS:
-        if found := find_joints(usual, names):
+    for arm in _KNOWN_ARMS:
+        if found := find_joints(arm, names):
             return found + [index for index in range(len(names)) if index not in found]
     return None
 
 
-def _numbered_order(names: Sequence[str]) -> list[int] | None:
-    words = _own_words(names)
-    if not all(len(each) == 1 and each[0].isdecimal() for each in words):
+def _numeric_order(names: Sequence[str]) -> list[int] | None:
+    """Return the order of names that differ only by a number, or None for any other names."""
+    split = _distinctive_words(names)
+    if not all(len(words) == 1 and words[0].isdecimal() for words in split):
         return None
-    return sorted(range(len(names)), key=lambda index: int(words[index][0][:9]))
+    numbers = [int(digits[:_MAX_DIGITS]) for (digits,) in split]
+    return sorted(range(len(names)), key=lambda index: numbers[index])
 
 
-def _reordered(
-    channels: Channels, names: Sequence[str], order: list[int] | None, ordered: bool
+def _reorder(
+    channels: Channels, joints: JointNames, order: list[int] | None
 ) -> tuple[Channels, JointNames]:
-    order = order or list(range(len(names)))
-    moved = {
+    """Return the channels and the names with their joints in an order, or unchanged for None."""
+    order = order or list(range(len(joints.names)))
+    reordered = {
         channel: values[:, order]
         for channel, values in channels.items()
-        if channel not in ("time", *FORCES) and values.shape[1] == len(names)
+        if is_per_joint(channel) and values.shape[1] == len(order)
     }
-    return channels | moved, JointNames(tuple(names[index] for index in order), ordered)
-
-
-def _number(title: str) -> int | None:
-    match = _LAST_NUMBER.search(split_title(title)[0])
-    return int(match[1]) if match else None
-
-
-def _untitled_names(row: Sequence[str], position: int) -> range:
-    """Return the places of the names in a ROS message: its positions, speeds and efforts follow."""
-    is_text = [bool(cell.strip()) and not is_number(cell) for cell in row]
-    stop = max((place + 1 for place, text in enumerate(is_text[:position]) if text), default=0)
-    texts = len(list(itertools.takewhile(bool, reversed(is_text[:stop]))))
-    values = sum(map(is_number, row[stop:]))
-    for count in (texts, texts - 1):  # the name of a frame may come first
-        if count > 1 and values in (count, 2 * count, 3 * count):
-            return range(stop - count, stop)
-    return range(0)
+    names = tuple(joints.names[index] for index in order)
+    return channels | reordered, joints._replace(names=names)

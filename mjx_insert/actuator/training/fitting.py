@@ -17,7 +17,7 @@ from mjx_insert.actuator.identification.plausibility import (
 )
 from mjx_insert.actuator.identification.tool import with_tool
 from mjx_insert.actuator.labels import LEAST_CONTACT, Labelling, label
-from mjx_insert.actuator.logs.reading import Log
+from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.model import ActuatorModel, load_model
 from mjx_insert.actuator.model.network import SIZES

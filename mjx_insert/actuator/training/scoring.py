@@ -15,7 +15,7 @@ from mjx_insert.actuator.dataset import Dataset, Measured, column, in_contact, j
 from mjx_insert.actuator.estimation import observers
 from mjx_insert.actuator.estimation.payload import Payload, carrying
 from mjx_insert.actuator.labels import Labelled, Labelling, label
-from mjx_insert.actuator.logs.reading import Log
+from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.model.drive import Drive, Motor
 from mjx_insert.actuator.model.model import ActuatorModel, load_model
 from mjx_insert.actuator.model.network import Sensed, sigmoid
