@@ -1,4 +1,4 @@
-"""`run` and `commission` against the simulator: on `factory`, and on an arm with twice its lag."""
+"""Try `run` and `commission` on the simulator: on `factory`, and on an arm with twice its lag."""
 
 import json
 import subprocess
@@ -16,33 +16,34 @@ from mjx_insert.cli import environment
 HOST = "127.0.0.1"
 
 
-def row(label: str, score: Score | None, stop: object = None) -> None:
-    """Prints a row of the table."""
+def print_row(label: str, score: Score | None, stop: object = None) -> None:
+    """Print the table's row for one run."""
     assert score
-    figures, seated = score.figures, score.figures.error_mm[score.figures.seated]
+    figures = score.figures
+    seated = figures.error_mm[figures.seated]
     errors = f"{seated.mean():.3f} | {seated.max():.2f}" if len(seated) else "- | -"
     counts = f"{len(figures.seated):,} | {figures.complete.sum():,} | {figures.touched.sum()}"
     print(f"| {label} | {counts} | {errors} | {stop or '-'} |", flush=True)
 
 
 def command(*arguments: object) -> dict:
-    """The document of a command that talks to the simulator."""
+    """Run a command against the simulator, and return its JSON document."""
     words = [sys.executable, "-m", "mjx_insert", *map(str, arguments), "--robot", HOST, "--json"]
     return json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=False).stdout)
 
 
 def drive(run: str | Path, arm: Cell, cycles: int, seed: int) -> tuple[Score | None, str | None]:
-    """The simulator's score, and the cause of any stop."""
+    """Run cycles on a simulated arm, and return the simulator's score and the cause of any stop."""
     with ur.Simulator(arm, HOST, seed=seed) as simulator:
         outcome = command("run", run, "--cycles", cycles)
     return simulator.score, outcome["cause"]
 
 
 def main(cycles: int = 200, trials: int = 5, seed: int = 1) -> None:
-    """Prints a Markdown table, and what `commission` found. It takes about ten minutes.
+    """Print a Markdown table, and what `commission` found. This takes about ten minutes.
 
     Args:
-        cycles: In each run that is meant to pass.
+        cycles: The number of cycles in each run that is meant to pass.
         trials: How often to start the unchanged controller on the slow arm.
         seed: Chooses the episodes.
     """
@@ -53,17 +54,18 @@ def main(cycles: int = 200, trials: int = 5, seed: int = 1) -> None:
     slow = cell.model_copy(update={"servo": cell.servo.model_copy(update={"lag_ms": lag})})
     print("| Run | Cycles | Complete | Touched | Error (mm) | Worst (mm) | Stopped by |")
     print("|---|---|---|---|---|---|---|")
-    row("`evaluate factory`", mjx_insert.evaluate("factory", seed=seed))
-    row("`run factory`", *drive("factory", cell, cycles, seed))
+    print_row("`evaluate factory`", mjx_insert.evaluate("factory", seed=seed))
+    print_row("`run factory`", *drive("factory", cell, cycles, seed))
     for trial in range(trials):
-        row("`run factory`, twice the lag", *drive("factory", slow, cycles, seed + trial))
+        print_row("`run factory`, twice the lag", *drive("factory", slow, cycles, seed + trial))
     with tempfile.TemporaryDirectory() as name:
-        measured, run = Path(name) / "measured.toml", Path(name) / "run"
+        measured = Path(name) / "measured.toml"
+        run = Path(name) / "run"
         with ur.Simulator(slow, HOST, seed=seed + trials):
             found = command("commission", "factory", "--out", measured)["measured"]
         mjx_insert.train(measured, run, engine="auto")
         mjx_insert.evaluate(run)
-        row("Commissioned and retrained, twice the lag", *drive(run, slow, cycles, seed))
+        print_row("Commissioned and retrained, twice the lag", *drive(run, slow, cycles, seed))
     both = np.add(found["servo"]["lag_ms"], found["imperfections"]["delay_ms"]).round(1)
     truth = np.add(lag, cell.imperfections.delay_ms or 0)
     print(f"\nLag plus delay: {both} ms were written, and the truth is {truth}.\n{found}")

@@ -18,8 +18,8 @@ import mjx_insert
 from mjx_insert.cli import display, environment
 from mjx_insert.cli.options import INTERRUPTED, MISSED, CellName, Count, Json, RunName
 from mjx_insert.errors import InputError, StopError
-from mjx_insert.ur.driver.signals import stopping_on_signals
 from mjx_insert.ur.installation import Installation
+from mjx_insert.ur.signals import stopping_on_signals
 from mjx_insert.ur.simulator.faults import Clock, Fault
 
 Host = Annotated[str, arg(metavar="HOST", help="The robot's address. There is no default.")]
@@ -101,7 +101,7 @@ def commission(
                 installation=installation,
                 yes=yes,
                 interrupt=interrupt,
-                on_result=results.append,
+                on_result=lambda result: results.append(dict(result)),
             )
     except StopError as stop:
         _exit_after(stop)
@@ -167,7 +167,7 @@ def simulate(
         gc.freeze()
         display.note(f"A simulated robot is listening on {host}.")
         score = simulator.serve(cycles)
-    tally = simulator.station.tally
+    tally = simulator.world.safety
     failures = tally.failures(simulator.workcell)
     display.note(
         f"In all its time: {tally.peak_force_n:.0f} N at most, and the tool at "

@@ -1,4 +1,4 @@
-"""Runs a controller on a Universal Robot, measures that robot, and simulates one.
+"""Run a controller on a Universal Robot, commission that robot, or simulate one.
 
 Names load on first use. `run` and `commission` need the extra `ur`.
 """

@@ -1,8 +1,8 @@
 from .commissioning.procedure import commission as commission
-from .driver.running import Outcome as Outcome
-from .driver.running import run as run
+from .driver.run import Outcome as Outcome
+from .driver.run import run as run
 from .installation import Installation as Installation
-from .simulator.simulator import Simulator as Simulator
-from .tracking.feed import Reading as Reading
-from .tracking.tracker import Seat as Seat
-from .tracking.tracker import Tracker as Tracker
+from .simulator.server import Simulator as Simulator
+from .tracking.interface import Reading as Reading
+from .tracking.interface import Seat as Seat
+from .tracking.interface import Tracker as Tracker

@@ -1,4 +1,4 @@
-"""Where the tool may be without a controller: clear of the cell, and of every socket's bottle."""
+"""Clearance checks for the motions that no controller makes: collisions, bottles, joint ranges."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
-AWAY = np.array([0.0, 0.0, -10.0])  # m: where a socket touches nothing
+AWAY = np.array([0.0, 0.0, -10.0])  # m: a position at which a socket touches nothing
 MARGIN = 0.01  # m that the tool keeps from the bottles
 
 
@@ -33,36 +33,50 @@ def bottle_level(workcell: Workcell) -> float:
     )
 
 
-def lane_gap(workcell: Workcell, qpos: np.ndarray, level: float) -> np.ndarray:
+def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.ndarray:
     """Return how far the tool is above `level` or beside the sockets' lane, in metres.
 
-    The gap is negative inside. The lane is the pick-up zone, drawn out along the whole belt.
-    `qpos` is one pose, or rows of them.
+    The lane is the pick-up zone, extended along the whole belt. The result is negative inside it.
+
+    Args:
+        workcell: The cell.
+        qpos: The joint angles of one pose, or rows of them, in radians.
+        level: The height of the lane's top, in metres.
     """
     socket = workcell.socket
     bottle = workcell.bottle
     chain = workcell.arm.chain
     tip = tip_state(chain, forward_kinematics(chain, qpos), 0 * qpos)
-    lean = np.hypot(tip.axis[..., 0], tip.axis[..., 1])
+    tilt_sine = np.hypot(tip.axis[..., 0], tip.axis[..., 1])
     jaws = jaw_size(workcell)[0] if workcell.cycle else bottle.radius
     radius = max(jaws, GRIPPER_RADIUS)
-    raised = workcell.gripper.length * np.maximum(tip.axis[..., 2], 0)  # of a tool that points up
-    above = tip.position[..., 2] - radius * lean - raised - level
+    # The flange of a tool that points up is lower than its tip.
+    raised = workcell.gripper.length * np.maximum(tip.axis[..., 2], 0)
+    above = tip.position[..., 2] - radius * tilt_sine - raised - level
     axes = workcell.belt.axes[:, :2]
-    half = socket.spread @ abs(axes)
+    half_size = socket.spread @ abs(axes)
     if workcell.belt.velocities.any():
-        half[0] = math.inf
-    outside = np.maximum(abs((tip.position - socket.position) @ axes) - half, 0)
+        half_size[0] = math.inf
+    outside = np.maximum(abs((tip.position - socket.position) @ axes) - half_size, 0)
     beside = np.linalg.norm(outside, axis=-1) - socket.outer_radius - radius
-    return np.maximum(above, beside - workcell.gripper.length * lean)
+    return np.maximum(above, beside - workcell.gripper.length * tilt_sine)
 
 
-def collision_in(workcell: Workcell, poses: np.ndarray) -> str | None:
-    """Return the first collision in these poses, with no socket on the belt, in words."""
+def find_collision(workcell: Workcell, poses: np.ndarray) -> str | None:
+    """Describe the first collision in these poses with no socket on the belt, or return None."""
     yaw = np.array(middle_yaw(workcell)) if workcell.socket.yaw else None
     rows = scene_qpos(poses, np.broadcast_to(AWAY, (len(poses), 3)), yaw)
-    pair = [geom_label(workcell, geom) for geom in first_collision(_scene(workcell), rows)]
-    return f"the {pair[0]} would collide with the {pair[1]}" if pair else None
+    geoms = first_collision(_scene(workcell), rows)
+    if not geoms:
+        return None
+    first, second = (geom_label(workcell, geom) for geom in geoms)
+    return f"the {first} would collide with the {second}"
+
+
+def exceeds_joint_range(workcell: Workcell, poses: np.ndarray) -> bool:
+    """Return whether any of these poses has a joint outside its range."""
+    low, high = workcell.arm.joint_range.T
+    return bool((poses < low).any() or (poses > high).any())
 
 
 @functools.lru_cache(maxsize=4)

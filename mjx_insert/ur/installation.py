@@ -1,4 +1,4 @@
-"""What a cell file does not say: how the robot, the gripper, the belt and the camera are wired."""
+"""The wiring of the robot, the gripper, the belt and the camera, which no cell file holds."""
 
 import re
 from dataclasses import dataclass
@@ -23,40 +23,45 @@ _FREE_REGISTERS = [*range(2, 18), *range(24, 48)]  # ur_rtde holds the other inp
 
 @dataclass(frozen=True)
 class Installation:
-    """How the cell is wired. The defaults suit the simulator."""
+    """The wiring of a cell. The defaults suit the simulator.
+
+    Raises:
+        InputError: If a value is out of its range, or two values conflict.
+    """
 
     camera: str | None = None
     """The camera's HOST:PORT. Unless set, it is the robot's host, at port 30090."""
     exposure_ms: float = 0.0
-    """The time from sending a trigger until the camera exposes."""
+    """The time from sending a trigger until the camera exposes, in milliseconds."""
     encoder: str = "encoder0_raw"
     """The robot's decoder, encoder0_raw or encoder1_raw, or the input_int_register_N of a PLC."""
     counts_per_mm: float = 100.0
-    """The counts in 1 mm of belt travel. It is negative for a count that falls."""
+    """The encoder's counts in 1 mm of belt travel. It is negative for a count that falls."""
     encoder_bits: int = 32
-    """The count wraps around at this many bits."""
+    """The number of bits at which the encoder's count wraps around."""
     gripper_output: int = 0
     """The digital output of the gripper: 0 to 7 standard, 8 to 15 configurable, 16 and 17 tool."""
     gripper_inverted: bool = False
-    """The gripper closes when its output is low."""
+    """Whether the gripper closes when its output is low."""
     ready_input: int | None = None
     """A digital input that is high when the next bottle is between the jaws."""
     lookahead_ms: float = 30.0
-    """The lookahead time of servoj. Commission again after a change."""
+    """The lookahead time of servoj, in milliseconds. Commission again after a change."""
     gain: float = 1200.0
     """The gain of servoj. Commission again after a change."""
     late_ms: float = 8.0
-    """A moving arm stops if the loop falls farther behind the robot than this."""
+    """The milliseconds that the loop may fall behind the robot before a moving arm is stopped."""
     belt_output: int = 1
     """The digital output that lets the belt run while it is high, numbered as the gripper's."""
     encoder_inputs: tuple[int, int] | None = None
     """The inputs of the encoder's channels A and B. Unless set, 8 and 9, or 0 and 1 on a CB3."""
     view_end_mm: float | None = None
-    """Where the camera's view ends, along the belt from the zone's middle. Upstream is negative."""
+    """The end of the camera's view along the belt from the zone's middle. Upstream is negative."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
                 raise InputError(f"{name} must be from {low:g} to {high:g}, but it is {value}.")
         if not self.counts_per_mm:
             raise InputError("counts_per_mm cannot be 0. Give the counts in 1 mm of belt travel.")

@@ -1,4 +1,4 @@
-"""Simple motions in joint space. Each is a row of joint targets for every tick."""
+"""Open-loop trajectories in joint space, each with a row of joint targets for every tick."""
 
 import math
 
@@ -6,22 +6,22 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.ur.stream import Joints
-from mjx_insert.ur.tool import tool_speed
+from mjx_insert.ur.tool import Joints, tool_speed
 
 SLOW_SPEED = math.radians(10)  # rad/s
 SLOW_TOOL_SPEED = 0.2  # m/s
-BRAKING = 15.0  # rad/s^2: from a UR's top speed, about 0.2 s
+BRAKING = 15.0  # rad/s^2: this stops a UR from its top speed in about 0.2 s
 
 Motion = Float[np.ndarray, "ticks 6"]
+"""Joint targets in radians, with one row for each of the robot's ticks."""
 
 
-def glide(start: Joints, end: Joints, tick: float, speed: float = SLOW_SPEED) -> Motion:
+def joint_move(start: Joints, end: Joints, tick: float, speed: float = SLOW_SPEED) -> Motion:
     """Return a straight line from rest to rest, on which no joint passes `speed` in rad/s."""
     return start + _progress(abs(end - start).max() / speed, tick)[:, None] * (end - start)
 
 
-def along(workcell: Workcell, poses: Motion, tick: float) -> Motion:
+def path_move(workcell: Workcell, poses: Motion, tick: float) -> Motion:
     """Return a slow motion from rest to rest through evenly spaced poses."""
     rates = (len(poses) - 1) * np.diff(poses, axis=0)
     joint_time = abs(rates).max() / SLOW_SPEED
@@ -31,14 +31,14 @@ def along(workcell: Workcell, poses: Motion, tick: float) -> Motion:
     return np.column_stack([np.interp(progress, knots, angles) for angles in poses.T])
 
 
-def braking(position: Joints, speed: Joints, tick: float, rate: float = BRAKING) -> Motion:
+def braking_ramp(position: Joints, speed: Joints, tick: float, rate: float = BRAKING) -> Motion:
     """Return a straight line to rest, on which the fastest joint slows at `rate` in rad/s^2."""
     ticks = max(math.ceil(abs(speed).max() / rate / tick), 1)
     return position + tick * np.cumsum(1 - np.arange(1, ticks + 1) / ticks)[:, None] * speed
 
 
 def _progress(time_at_top_speed: float, tick: float) -> Float[np.ndarray, " ticks"]:
-    """Return the fraction of the way at each tick, for a speed that is half a sine wave."""
+    """Return the fraction of the path at each tick, for a speed that is half a sine wave."""
     duration = max(math.pi / 2 * time_at_top_speed, 0.2)
     angle = np.linspace(0, math.pi, math.ceil(duration / tick) + 1)[1:]
     return (1 - np.cos(angle)) / 2

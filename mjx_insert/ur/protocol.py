@@ -1,38 +1,89 @@
-"""What the driver and the simulator both know of a robot's ports and of RTDE's packets."""
+"""The ports, registers and RTDE packets on which the driver and the simulator agree."""
 
 import enum
 import struct
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-DASHBOARD_PORT, SCRIPT_PORT, RTDE_PORT = 29999, 30003, 30004
-CAMERA_PORT = 30090  # the simulator's
+import numpy as np
+from jaxtyping import Float
+
+DASHBOARD_PORT = 29999
+SCRIPT_PORT = 30003
+RTDE_PORT = 30004
+CAMERA_PORT = 30090  # of the simulator's camera
+
+IN_PROCESS_HOSTS: set[str] = set()
+"""The hosts of the simulators that run on threads of this process, which a driver must refuse."""
+
 JOINTS = 6
-RUNNING, NORMAL, REDUCED, PROTECTIVE_STOP = 7, 1, 2, 3  # a robot mode, and three safety modes
-STOPPED, PLAYING, PAUSED = 1, 2, 4  # runtime states
+OUTPUT_BANKS = "standard", "configurable", "tool"
+"""The banks of digital outputs, in the order of their numbers."""
+BANK_SIZE = 8  # outputs
 
-# A simulator names its clock in one output register. Only then does the driver write the two
-# inputs: the number of the cycle that runs, and the last tick that it has answered.
-CLOCK_REGISTER, CYCLE_REGISTER, TICK_REGISTER = 23, 18, 19
-REAL_TIME, WAITING = 0x6D6A7801, 0x6D6A7802
+# The value of `robot_mode` when the motors are on.
+RUNNING = 7
 
-# Our script copies the belt's count to an output register, and sets the payload from an input one.
+# Values of `safety_mode`.
+NORMAL = 1
+REDUCED = 2
+PROTECTIVE_STOP = 3
+
+# Values of `runtime_state`.
+STOPPED = 1
+PLAYING = 2
+PAUSED = 4
+
+# A simulator announces its kind of clock in this output register, as one of two values.
+CLOCK_REGISTER = 23
+REAL_TIME = 0x6D6A7801
+WAITING = 0x6D6A7802
+
+# The driver writes these input registers only to a simulator that has announced itself.
+CYCLE_REGISTER = 18  # the number of the cycle that runs
+TICK_REGISTER = 19  # the last tick that the driver has answered
+
+# Our script copies the belt's count to this output register.
 COUNT_REGISTER = 22
+
+# Our script sets the payload by this input register, which holds one of three values.
 PAYLOAD_REGISTER = 20
-KEEP_PAYLOAD, EMPTY, HOLDING = range(3)  # the values of that input
+KEEP_PAYLOAD = 0
+EMPTY = 1
+HOLDING = 2
 
 SERIALS = 1000  # each joint target carries its tick's number, modulo this
-CARRY_TIME = 0.04  # s for which the script carries on at the last speed when no target comes
+CARRY_TIME = 0.04  # s for which the script extrapolates at the last speed when no target comes
 SPEED_TOLERANCE = 0.15  # m/s below its safety limit at which a UR begins to slow its tool
 
-FORMATS = {"VECTOR6D": "6d", "VECTOR3D": "3d", "VECTOR6INT32": "6i", "DOUBLE": "d"}
-FORMATS |= {"INT32": "i", "UINT32": "I", "UINT64": "Q", "UINT8": "B"}
-_HEADER = struct.Struct(">HB")
+FORMATS = {
+    "VECTOR6D": "6d",
+    "VECTOR3D": "3d",
+    "VECTOR6INT32": "6i",
+    "DOUBLE": "d",
+    "INT32": "i",
+    "UINT32": "I",
+    "UINT64": "Q",
+    "UINT8": "B",
+}
+"""The `struct` format of each RTDE type."""
+
+_HEADER = struct.Struct(">HB")  # the packet's size, and its type
 
 Version = tuple[int, int]
-"""Of PolyScope: 3 is a CB3, 5 an e-Series, and 10 is PolyScope X."""
+"""PolyScope's major and minor version. Major 3 is a CB3, 5 an e-Series and 10 PolyScope X."""
 
 
-class Kind(enum.IntEnum):
+class Payload(NamedTuple):
+    """The load that a robot is told that it carries."""
+
+    mass: float
+    """The mass in kg."""
+    center: Float[np.ndarray, "3"]
+    """The centre of mass in the flange's frame, in metres."""
+
+
+class PacketType(enum.IntEnum):
     """The types of RTDE packets."""
 
     PROTOCOL = ord("V")
@@ -44,28 +95,38 @@ class Kind(enum.IntEnum):
     DATA = ord("U")
 
 
-def tick_of(version: Version) -> float:
-    """The period of the robot's own loop, in seconds."""
-    return 0.008 if version[0] == 3 else 0.002
+def is_cb3(version: Version) -> bool:
+    """Return whether a version of PolyScope is that of a CB3 control box."""
+    major, _ = version
+    return major == 3
+
+
+def tick_period(version: Version) -> float:
+    """Return the period of the robot's own control loop, in seconds."""
+    return 0.008 if is_cb3(version) else 0.002
 
 
 def fast_inputs(version: Version) -> range:
     """Return the digital inputs on which the robot can decode an encoder's pulses."""
-    return range(4) if version[0] == 3 else range(8, 12)
+    return range(4) if is_cb3(version) else range(8, 12)
 
 
 def tick_number(time: float, tick: float) -> int:
-    """What `TICK_REGISTER` holds for a timestamp."""
+    """Return the value of `TICK_REGISTER` that answers a timestamp in seconds."""
     return round(time / tick) % 2**31
 
 
 def packet(kind: int, body: bytes = b"") -> bytes:
-    """A body with its header."""
+    """Return an RTDE packet of this type, which is the body after a header."""
     return _HEADER.pack(_HEADER.size + len(body), kind) + body
 
 
 def take_packets(buffer: bytearray) -> Iterator[tuple[int, bytes]]:
-    """Removes each whole packet from a buffer, and yields its kind and its body."""
+    """Remove each whole packet from a buffer, and yield its type and its body.
+
+    Raises:
+        ConnectionError: If the buffer does not hold RTDE packets.
+    """
     while len(buffer) >= _HEADER.size:
         size, kind = _HEADER.unpack_from(buffer)
         if size < _HEADER.size:
@@ -78,5 +139,5 @@ def take_packets(buffer: bytearray) -> Iterator[tuple[int, bytes]]:
 
 
 def layout(types: Iterable[str]) -> struct.Struct:
-    """Of a data packet's body: the recipe's number, and then its fields."""
+    """Return the layout of a data packet's body: the recipe's number, and then these types."""
     return struct.Struct(">B" + "".join(FORMATS[name] for name in types))

@@ -1,4 +1,4 @@
-"""The robot's state, one packet at a time.
+"""A client that reads the robot's state over RTDE, one packet at a time.
 
 ur_rtde's own reader cannot wait for a packet, and serves old values when the data stops.
 """
@@ -8,52 +8,85 @@ import select
 import socket
 import struct
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.errors import RobotError, StopError
 from mjx_insert.ur import protocol
-from mjx_insert.ur.protocol import Kind
+from mjx_insert.ur.protocol import PacketType
+from mjx_insert.ur.tool import Joints
 
 CONNECT_TIME = 3.0  # s
-_VECTORS = ["actual_q", "actual_qd", "target_q", "actual_current", "joint_temperatures"]
-_VECTORS += ["target_qd", "target_qdd", "target_moment"]
-_SCALARS = ["timestamp", "robot_mode", "safety_mode", "runtime_state", "payload"]
-_SCALARS += ["actual_digital_input_bits", "speed_scaling", "target_speed_fraction"]
-_CLOCK = f"output_int_register_{protocol.CLOCK_REGISTER}"
+# The RTDE outputs that fill the fields of `RobotState`, in the order of those fields.
+_JOINT_OUTPUTS = (
+    "actual_q",
+    "actual_qd",
+    "target_q",
+    "actual_current",
+    "joint_temperatures",
+    "target_qd",
+    "target_qdd",
+    "target_moment",
+)
+_OTHER_OUTPUTS = (
+    "payload_cog",
+    "timestamp",
+    "robot_mode",
+    "safety_mode",
+    "runtime_state",
+    "payload",
+    "actual_digital_input_bits",
+    "speed_scaling",
+    "target_speed_fraction",
+    f"output_int_register_{protocol.CLOCK_REGISTER}",
+)
+_JOINT_VALUES = protocol.JOINTS * len(_JOINT_OUTPUTS)
+_VECTOR_VALUES = _JOINT_VALUES + 3  # with the payload's centre
 
-Joints = Float[np.ndarray, "6"]
 
-
-class State(NamedTuple):
-    """One packet, in SI units."""
+class RobotState(NamedTuple):
+    """The robot's state in one RTDE packet, in SI units."""
 
     qpos: Joints
+    """The measured joint angles, in radians."""
     qvel: Joints
-    set_point: Joints
-    """Where the robot's own servo wants the joints, after its filter."""
+    """The measured joint speeds, in rad/s."""
+    setpoint: Joints
+    """The joint angles that the robot's own servo wants after its filter, in radians."""
     current: Joints
+    """The motor currents, in amperes."""
     temperature: Joints
-    set_speed: Joints
-    set_acceleration: Joints
-    set_torque: Joints
-    """The robot's own inverse dynamics of its set points, with gravity and rotors, in N m."""
+    """The joint temperatures, in degrees Celsius."""
+    setpoint_speed: Joints
+    """The speed of the setpoint, in rad/s."""
+    setpoint_acceleration: Joints
+    """The acceleration of the setpoint, in rad/s^2."""
+    setpoint_torque: Joints
+    """The robot's own inverse dynamics of its setpoint, with gravity and rotors, in N m."""
     payload_center: Float[np.ndarray, "3"]
     """The payload's centre of mass in the flange's frame, in metres."""
     time: float
-    """On the robot's clock."""
+    """The timestamp on the robot's clock, in seconds."""
     robot_mode: int
+    """UR's code for the state of the power and the brakes, such as `protocol.RUNNING`."""
     safety_mode: int
+    """UR's code for the state of the safety system, such as `protocol.NORMAL`."""
     runtime_state: int
+    """UR's code for the state of the program, such as `protocol.PLAYING`."""
     payload: float
+    """The payload's mass as it is set on the robot, in kg."""
     inputs: int
+    """The digital inputs, with one bit for each."""
     scaling: float
+    """The factor by which the robot slows itself to keep its safety limits, from 0 to 1."""
     slider: float
+    """The position of the pendant's speed slider, from 0 to 1."""
     clock: int
-    """Names a simulator's clock. On a real robot it is whatever the register holds."""
+    """A simulator's kind of clock. On a real robot it is whatever the register holds."""
     encoder: int = 0
+    """The belt's raw count, or 0 if none is read."""
 
     @property
     def speed_fraction(self) -> float:
@@ -61,15 +94,26 @@ class State(NamedTuple):
         return self.scaling * self.slider
 
 
-class Stream:
-    """Reads states in order, and knows how far the robot is ahead of the reader."""
+class StateStream:
+    """A connection that reads states in order, and knows how far the robot is ahead of it.
 
-    _last: State
+    Args:
+        host: The robot's address.
+        encoder: The RTDE output that holds the belt's count, or None to read no count.
+
+    Raises:
+        RobotError: If no Universal Robot with the needed outputs answers there.
+    """
+
+    _last: RobotState
 
     def __init__(self, host: str, encoder: str | None) -> None:
-        self._buffer, self._queue = bytearray(), collections.deque[tuple[State, float]]()
+        self._buffer = bytearray()
+        self._queue = collections.deque[
+            tuple[RobotState, float]
+        ]()  # with each one's time of arrival
         self.arrived = 0.0
-        """When the last state that was read came in, by `time.perf_counter`."""
+        """The `time.perf_counter` at which the last state that was read came in, in seconds."""
         self._socket = connect(host, protocol.RTDE_PORT, "robot")
         try:
             self._start(encoder)
@@ -80,8 +124,8 @@ class Stream:
             self.close()
             raise
 
-    def read(self, timeout: float) -> State:
-        """The next state. Raises `StopError` if none comes in this many seconds."""
+    def read(self, timeout: float) -> RobotState:
+        """Return the next state. Raise `StopError` if none comes within `timeout` seconds."""
         deadline = time.perf_counter() + timeout
         while not self._queue:
             if not self._receive(max(deadline - time.perf_counter(), 0)):
@@ -89,40 +133,52 @@ class Stream:
         self._last, self.arrived = self._queue.popleft()
         return self._last
 
-    def newest(self) -> State | None:
-        """The last state that has come in and has not been read."""
+    def newest(self) -> RobotState | None:
+        """Return the newest unread state without consuming it, or None if all have been read."""
         while self._receive(0):
             pass
-        return self._queue[-1][0] if self._queue else None
+        if not self._queue:
+            return None
+        state, _ = self._queue[-1]
+        return state
 
-    def skip(self) -> State:
-        """Drops what waits to be read, and returns the newest state. One must have been read."""
+    def skip(self) -> RobotState:
+        """Drop the unread states, and return the newest. One must have been read before."""
         self._last = self.newest() or self._last
         self._queue.clear()
         return self._last
 
     def close(self) -> None:
-        """Closes the connection."""
+        """Close the connection."""
         self._socket.close()
 
     def _start(self, encoder: str | None) -> None:
-        if self._ask(Kind.PROTOCOL, struct.pack(">H", 2)) != b"\x01":
+        """Negotiate the protocol and the outputs, and have the robot begin to send them."""
+        if self._request(PacketType.PROTOCOL, struct.pack(">H", 2)) != b"\x01":
             raise ConnectionError("it refuses version 2 of RTDE")
-        major, minor = struct.unpack(">4I", self._ask(Kind.VERSION))[:2]
-        self.version, self.tick = (major, minor), protocol.tick_of((major, minor))
-        names = [*_VECTORS, "payload_cog", *_SCALARS, _CLOCK, *([encoder] if encoder else [])]
-        reply = self._ask(Kind.OUTPUTS, struct.pack(">d", 1 / self.tick) + ",".join(names).encode())
-        types = reply[1:].decode(errors="replace").split(",")
+        major, minor, _, _ = struct.unpack(">4I", self._request(PacketType.VERSION))
+        self.version = major, minor
+        """The robot's version of PolyScope."""
+        self.tick = protocol.tick_period(self.version)
+        """The period of the robot's control loop, in seconds."""
+        names = [*_JOINT_OUTPUTS, *_OTHER_OUTPUTS]
+        if encoder:
+            names.append(encoder)
+        reply = self._request(
+            PacketType.OUTPUTS, struct.pack(">d", 1 / self.tick) + ",".join(names).encode()
+        )
+        types = reply[1:].decode(errors="replace").split(",")  # after the recipe's number
         if "NOT_FOUND" in types:
             raise RobotError(
                 f"PolyScope {major}.{minor} has no RTDE output {names[types.index('NOT_FOUND')]}. "
                 "Update it to 3.11, 5.6 or 10.10, or later."
             )
         self._layout = protocol.layout(types)
-        if self._ask(Kind.START) != b"\x01":
+        if self._request(PacketType.START) != b"\x01":
             raise ConnectionError("it refuses to send data")
 
-    def _ask(self, kind: Kind, body: bytes = b"") -> bytes:
+    def _request(self, kind: PacketType, body: bytes = b"") -> bytes:
+        """Send a request, and return the body of the reply."""
         self._socket.sendall(protocol.packet(kind, body))
         while True:
             for answered, reply in protocol.take_packets(self._buffer):
@@ -131,37 +187,35 @@ class Stream:
             self._fill()
 
     def _fill(self) -> None:
+        """Add the next bytes from the robot to the buffer."""
         if not (received := self._socket.recv(1 << 16)):
             raise ConnectionError("it closed the connection")
         self._buffer += received
 
     def _receive(self, timeout: float) -> bool:
+        """Queue the states that come in first, and return False if nothing comes in time."""
         try:
             if not select.select([self._socket], [], [], timeout)[0]:
                 return False
             now = time.perf_counter()
             self._fill()
             for kind, body in protocol.take_packets(self._buffer):
-                if kind == Kind.DATA:
+                if kind == PacketType.DATA:
                     self._queue.append((self._decode(body), now))
         except (OSError, struct.error) as error:
             raise StopError("link", f"the link to the robot is lost: {error}") from None
         return True
 
-    def _decode(self, body: bytes) -> State:
-        values = self._layout.unpack(body)
-        end = 1 + protocol.JOINTS * len(_VECTORS) + 3
-        numbers = np.array(values[1:end])
-        fields: list[Any] = [
-            *numbers[:-3].reshape(-1, protocol.JOINTS),
-            numbers[-3:],
-            *values[end:],
-        ]
-        return State(*fields)
+    def _decode(self, body: bytes) -> RobotState:
+        _recipe, *values = self._layout.unpack(body)
+        vectors = np.array(values[:_VECTOR_VALUES])
+        joints = vectors[:_JOINT_VALUES].reshape(-1, protocol.JOINTS)
+        payload_center = vectors[_JOINT_VALUES:]
+        return RobotState._make([*joints, payload_center, *values[_VECTOR_VALUES:]])
 
 
 def connect(host: str, port: int, device: str) -> socket.socket:
-    """A connection that sends at once. Raises `RobotError`."""
+    """Return a TCP connection that sends at once. Raise `RobotError` if there is no answer."""
     try:
         link = socket.create_connection((host, port), CONNECT_TIME)
     except (OSError, UnicodeError) as error:

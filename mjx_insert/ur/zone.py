@@ -1,42 +1,47 @@
-"""The pick-up zone, as a line meets it: where a cycle may begin, and where it is too late."""
+"""The pick-up zone in the robot's base frame: the places and yaws at which a cycle may begin."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.ur.tool import Point
 
-_GATE = 0.9  # of the way from the middle to the upstream end: noise must not put a start outside
+# A cycle begins within this fraction of the zone's upstream half, so noise cannot put it outside.
+_GATE = 0.9
+_YAW_MARGIN = math.radians(0.2)
 
 
-class Zone(NamedTuple):
-    """A box whose edges lie along the axes. It is in the base frame, as are its arguments."""
+class PickupZone(NamedTuple):
+    """The pick-up zone as an axis-aligned box, in the base frame like its methods' arguments."""
 
     middle: Point
-    reach: Point
-    """Half its size, with room for the camera's error. The guard allows more."""
+    """The centre of the box, in metres."""
+    half_size: Point
+    """Half the box's size in metres, with room for the camera's error. The guard allows more."""
     direction: Point
-    """Of the belt. Zero if the sockets stand still."""
+    """The unit vector along the belt, or zero if the sockets stand still."""
     gate: float
-    """How far upstream of the middle a cycle may begin."""
+    """The distance upstream of the middle from which a cycle may begin, in metres."""
 
     def along(self, position: Point) -> float:
-        """How far a seat is downstream of the middle."""
+        """Return how far a seat is downstream of the middle, in metres."""
         return (position - self.middle) @ self.direction
 
     def admits(self, position: Point) -> bool:
-        """Whether a cycle may begin for a seat that is here."""
-        inside = (abs(position - self.middle) <= self.reach).all()
+        """Return whether a cycle may begin for a seat at this position."""
+        inside = (abs(position - self.middle) <= self.half_size).all()
         return bool(inside and self.along(position) >= -self.gate)
 
     @property
     def half_length(self) -> float:
-        """How far the zone reaches along the belt from its middle, in metres."""
-        return float(self.reach @ abs(self.direction))
+        """The extent of the zone along the belt from its middle, in metres."""
+        return float(self.half_size @ abs(self.direction))
 
     def beyond(self, position: Point) -> float:
-        """How far a seat has passed the zone. It is not positive for one that has not."""
+        """Return how far a seat has passed the zone in metres, which is negative before its end."""
         return self.along(position) - self.half_length
 
     def off_lane(self, positions: np.ndarray) -> np.ndarray:
@@ -44,14 +49,25 @@ class Zone(NamedTuple):
         offsets = positions - self.middle
         aside = offsets - (offsets @ self.direction)[..., None] * self.direction
         distance = np.linalg.norm(aside, axis=-1)
-        reach = abs(aside) @ self.reach / np.maximum(distance, 1e-12)
-        return np.maximum(distance - reach, 0)
+        extent = abs(aside) @ self.half_size / np.maximum(distance, 1e-12)
+        return np.maximum(distance - extent, 0)
 
 
-def make_zone(workcell: Workcell) -> Zone:
-    """The zone of a cell."""
-    sizes, mount = workcell.imperfections, workcell.mount
+def make_zone(workcell: Workcell) -> PickupZone:
+    """Return the pick-up zone of a cell."""
+    imperfections = workcell.imperfections
+    mount = workcell.mount
     direction = workcell.belt.axes[:, 0] @ mount * workcell.belt.velocities.any()
     spread = workcell.socket.spread @ abs(mount)
-    reach = spread + 0.001 + 3 * sizes.target_noise + sizes.target_offset
-    return Zone(workcell.socket.position @ mount, reach, direction, _GATE * spread @ abs(direction))
+    half_size = spread + 0.001 + 3 * imperfections.target_noise + imperfections.target_offset
+    gate = _GATE * spread @ abs(direction)
+    return PickupZone(workcell.socket.position @ mount, half_size, direction, gate)
+
+
+def admits_yaw(
+    workcell: Workcell, yaw: float | np.ndarray, noise_margin: float
+) -> bool | np.ndarray:
+    """Return whether each yaw is in the cell's range, widened by a margin. Both are in radians."""
+    low, high = yaw_range(workcell)
+    margin = noise_margin + _YAW_MARGIN
+    return (yaw - low + margin) % workcell.socket.yaw_period <= high - low + 2 * margin

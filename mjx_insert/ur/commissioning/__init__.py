@@ -1,1 +1,1 @@
-"""Measuring a robot and its line for a cell file."""
+"""Commissioning: the measurement of a robot, its belt and its camera for a cell file."""

@@ -1,4 +1,4 @@
-"""How the sockets move in a camera's pictures, with no trust in its frame or in the encoder."""
+"""A robust fit of the sockets' motion in the pictures, which trusts no frame and no encoder."""
 
 import itertools
 import math
@@ -11,56 +11,60 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from mjx_insert.cell.workcell import Socket
-from mjx_insert.ur.commissioning.belt_survey import Travel
+from mjx_insert.ur.commissioning.belt import BeltTravel
 from mjx_insert.ur.tool import Point
-from mjx_insert.ur.tracking.feed import Exposure
-from mjx_insert.ur.tracking.tracker import SIGHTINGS
+from mjx_insert.ur.tracking.camera import Exposure
+from mjx_insert.ur.tracking.tracker import POSITION_MARGIN, SIGHTINGS, YAW_MARGIN
 
 LEAST_SIGHTINGS = 30  # beyond each socket's first, from which a camera is measured
 
-_PAIRS = 150  # of pictures, on which each guess of the sockets' motion is scored
-_GUESSES = 15  # of those pairs, from which the guesses are taken
+_PAIRS = 150  # pairs of pictures on which each guess of the sockets' motion is scored
+_GUESSES = 15  # pairs among those from which the guesses are taken
 _FORGETTING = 5  # pictures without a socket, after which its track ends
 _ITERATIONS = 25
 _MAX_DELAY = 1.0  # s
-_SIGMAS = 6  # of the noise, and the spare, beyond which a sighting is false
-_PLACE_SPARE = 0.0003  # m
-_YAW_SPARE = math.radians(0.5)
+_SIGMAS = 6  # standard deviations, beyond the tracker's margin, from which a sighting is an outlier
 _LEAST_NOISE = 5e-6  # m
-_MEDIAN_TO_SIGMA = 1.4826  # of the absolute value of a normal variable
+_MEDIAN_TO_SIGMA = 1.4826  # the standard deviation of a normal variable over its median deviation
 
 
-class Sockets(NamedTuple):
+class ObservedSockets(NamedTuple):
     """The sockets that several pictures agreed on, in SI units and the camera's frame."""
 
     origins: Float[np.ndarray, "sockets 3"]
-    """Where each seat is at a travel of zero."""
-    places: Float[np.ndarray, "sockets 3"]
-    """Where each was seen, on average."""
+    """The position of each seat at a travel of zero."""
+    positions: Float[np.ndarray, "sockets 3"]
+    """The mean position at which each seat was seen."""
     yaws: Float[np.ndarray, " sockets"]
-    """The yaw of each in one picture, as the camera gave it."""
+    """The yaw of each socket in one picture, as the camera gave it."""
     triggers: Int[np.ndarray, "sockets 2"]
-    """The first and the last picture of each."""
+    """The numbers of the first and the last picture of each socket."""
 
 
 class CameraFit(NamedTuple):
     """A fit of `seat = origin + motion * travel(time + delay)` to the pictures, in SI units."""
 
     motion: Point
+    """The displacement of a seat for each unit of travel."""
     motion_error: float
-    """The standard error of each component of `motion`. The next but one is that of `delay`."""
+    """The standard error of each component of `motion`."""
     delay: float
+    """The time by which the exposures are later than assumed, in seconds."""
     delay_error: float
+    """The standard error of `delay`, in seconds."""
     noise: float
-    """The standard deviation of the true sightings, along the worst axis."""
+    """The standard deviation of the inliers along the worst axis, in metres."""
     yaw_noise: float
+    """The standard deviation of the inliers' yaws, in radians."""
     dropout: float
-    false: int
-    """How many sightings were left out as false."""
-    sockets: Sockets
+    """The fraction of the pictures that was lost."""
+    outliers: int
+    """The number of sightings that were left out as outliers."""
+    sockets: ObservedSockets
+    """The sockets that were seen."""
 
 
-class _Line(NamedTuple):
+class _MotionFit(NamedTuple):
     """The fitted motion, and each sighting's residual from it."""
 
     motion: Point
@@ -72,7 +76,7 @@ class _Line(NamedTuple):
 
 
 def fit_camera(
-    exposures: list[Exposure], travel: Travel, expected: Point, socket: Socket
+    exposures: list[Exposure], travel: BeltTravel, expected: Point, socket: Socket
 ) -> CameraFit | None:
     """Return how the pictures follow a travel, or None if too few of them show a socket.
 
@@ -90,32 +94,35 @@ def fit_camera(
     lasting = np.bincount(tracks)[tracks] >= SIGHTINGS
     if lasting.sum() <= LEAST_SIGHTINGS:
         return None
-    tracks = np.unique(tracks[lasting], return_inverse=True)[1]
+    _, tracks = np.unique(tracks[lasting], return_inverse=True)
     seats = seats[lasting]
     triggers = triggers[lasting]
-    line = _fit_line(seats[:, :3], times[lasting], tracks, travel, motion)
-    turns = _yaw_residuals(seats[:, 3], tracks, socket.yaw_period) * bool(socket.yaw)
-    true = _is_true(line.residuals, _PLACE_SPARE) & _is_true(turns[:, None], _YAW_SPARE)
-    is_real = np.bincount(tracks, true) >= np.maximum(np.bincount(tracks) / 2, SIGHTINGS)
-    true &= is_real[tracks]
+    fit = _fit_motion(seats[:, :3], times[lasting], tracks, travel, motion)
+    turns = np.zeros(len(seats))
+    if socket.yaw:
+        turns = _yaw_residuals(seats[:, 3], tracks, socket.yaw_period)
+    inliers = _is_inlier(fit.residuals, POSITION_MARGIN) & _is_inlier(turns[:, None], YAW_MARGIN)
+    is_real = np.bincount(tracks, inliers) >= np.maximum(np.bincount(tracks) / 2, SIGHTINGS)
+    inliers &= is_real[tracks]
     real = np.flatnonzero(is_real)
-    if (freedom := true.sum() - len(real)) < LEAST_SIGHTINGS:
+    degrees_of_freedom = inliers.sum() - len(real)
+    if degrees_of_freedom < LEAST_SIGHTINGS:
         return None
     ends = np.c_[ndimage.minimum(triggers, tracks, real), ndimage.maximum(triggers, tracks, real)]
-    firsts = np.unique(tracks[true], return_index=True)[1]
-    places = _track_means(seats[:, :3], tracks, true)[real]
-    turns = turns - _track_means(turns[:, None], tracks, true)[tracks, 0]
+    _, firsts = np.unique(tracks[inliers], return_index=True)
+    positions = _track_means(seats[:, :3], tracks, inliers)[real]
+    turns = turns - _track_means(turns[:, None], tracks, inliers)[tracks, 0]
     answered = is_real[tracks].sum() - len(real)
     return CameraFit(
-        motion=line.motion,
-        motion_error=line.motion_error,
-        delay=line.delay,
-        delay_error=line.delay_error,
-        noise=math.sqrt((line.residuals[true] ** 2).sum(0).max() / freedom),
-        yaw_noise=math.sqrt((turns[true] ** 2).sum() / freedom),
+        motion=fit.motion,
+        motion_error=fit.motion_error,
+        delay=fit.delay,
+        delay_error=fit.delay_error,
+        noise=math.sqrt((fit.residuals[inliers] ** 2).sum(0).max() / degrees_of_freedom),
+        yaw_noise=math.sqrt((turns[inliers] ** 2).sum() / degrees_of_freedom),
         dropout=max(float(1 - answered / np.ptp(ends, axis=1).sum()), 0.0),
-        false=int(sum(counts) - true.sum()),
-        sockets=Sockets(line.origins[real], places, seats[true, 3][firsts], ends),
+        outliers=int(sum(counts) - inliers.sum()),
+        sockets=ObservedSockets(fit.origins[real], positions, seats[inliers, 3][firsts], ends),
     )
 
 
@@ -137,7 +144,7 @@ def _rough_motion(exposures: list[Exposure], travels: np.ndarray, expected: Poin
     for before, after, step in pairs:
         moves = (after - before[:, None]).reshape(-1, 3)
         misses = cdist(step * motions, moves).reshape(len(motions), len(before), -1).min(2)
-        scores += np.log(misses + _PLACE_SPARE).sum(1)  # so that a false seat counts for little
+        scores += np.log(misses + POSITION_MARGIN).sum(1)  # so that a false seat counts for little
     return motions[scores.argmin()]
 
 
@@ -147,7 +154,11 @@ def _associate(exposures: list[Exposure], shifts: np.ndarray, gate: float) -> np
     active: dict[int, tuple[int, Point]] = {}
     tracks = []
     for picture, (exposure, shift) in enumerate(zip(exposures, shifts, strict=True)):
-        active = {name: last for name, last in active.items() if picture - last[0] <= _FORGETTING}
+        active = {
+            name: (last_seen, origin)
+            for name, (last_seen, origin) in active.items()
+            if picture - last_seen <= _FORGETTING
+        }
         names = list(active)
         origins = exposure.seats[:, :3] - shift
         distances = cdist(origins, np.reshape([origin for _, origin in active.values()], (-1, 3)))
@@ -161,21 +172,23 @@ def _associate(exposures: list[Exposure], shifts: np.ndarray, gate: float) -> np
     return np.array(tracks)
 
 
-def _fit_line(
-    places: np.ndarray, times: np.ndarray, tracks: np.ndarray, travel: Travel, motion: Point
-) -> _Line:
+def _fit_motion(
+    positions: np.ndarray, times: np.ndarray, tracks: np.ndarray, travel: BeltTravel, motion: Point
+) -> _MotionFit:
     """Fit the motion and the delay by Gauss-Newton steps, with Cauchy weights on the sightings."""
     delay = 0.0
-    shifted = places - np.outer(travel.at(times), motion)
+    shifted = positions - np.outer(travel.at(times), motion)
     origins = np.column_stack([_track_medians(column, tracks) for column in shifted.T])
     residuals = shifted - origins[tracks]
     for _ in range(_ITERATIONS):
         sigma = max(_robust_sigma(residuals), _LEAST_NOISE)
         weights = 1 / (1 + (residuals**2).sum(1) / (4 * sigma) ** 2)
-        rows = np.c_[travel.at(times + delay), travel.speed(times + delay, 0.04), places]
+        rows = np.c_[travel.at(times + delay), travel.speed(times + delay, 0.04), positions]
         rows -= _track_means(rows, tracks, weights)[tracks]
         rows *= np.sqrt(weights)[:, None]
-        moved, speeds, seen = rows[:, 0], rows[:, 1], rows[:, 2:]
+        moved = rows[:, 0]
+        speeds = rows[:, 1]
+        seen = rows[:, 2:]
         spread = max(moved @ moved, 1e-12)
         # Only the changes of speed that the travel does not explain can show a delay.
         speeds = speeds - moved * (moved @ speeds) / spread
@@ -184,11 +197,13 @@ def _fit_line(
         if information > (sigma / _MAX_DELAY) ** 2:
             step = speeds @ seen @ motion / information
             delay = min(max(delay + step, -_MAX_DELAY), _MAX_DELAY)
-        shifted = places - np.outer(travel.at(times + delay), motion)
+        shifted = positions - np.outer(travel.at(times + delay), motion)
         origins = _track_means(shifted, tracks, weights)
         residuals = shifted - origins[tracks]
     delay_error = sigma / math.sqrt(information) if information else math.inf
-    return _Line(motion, sigma / math.sqrt(spread), float(delay), delay_error, origins, residuals)
+    return _MotionFit(
+        motion, sigma / math.sqrt(spread), float(delay), delay_error, origins, residuals
+    )
 
 
 def _yaw_residuals(yaws: np.ndarray, tracks: np.ndarray, period: float) -> np.ndarray:
@@ -199,8 +214,9 @@ def _yaw_residuals(yaws: np.ndarray, tracks: np.ndarray, period: float) -> np.nd
     return (turns - _track_medians(turns, tracks)[tracks]) * period / math.tau
 
 
-def _is_true(residuals: np.ndarray, spare: float) -> Bool[np.ndarray, " sightings"]:
-    return (abs(residuals) <= spare + _SIGMAS * _robust_sigma(residuals)).all(1)
+def _is_inlier(residuals: np.ndarray, margin: float) -> Bool[np.ndarray, " sightings"]:
+    """Return whether each row of residuals is within the margin and the noise."""
+    return (abs(residuals) <= margin + _SIGMAS * _robust_sigma(residuals)).all(1)
 
 
 def _robust_sigma(residuals: np.ndarray) -> float:
@@ -209,9 +225,11 @@ def _robust_sigma(residuals: np.ndarray) -> float:
 
 
 def _track_medians(values: np.ndarray, tracks: np.ndarray) -> np.ndarray:
+    """Return the median of each track's values."""
     return np.asarray(ndimage.median(values, tracks, np.arange(tracks.max() + 1)))
 
 
 def _track_means(rows: np.ndarray, tracks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted mean of each track's rows."""
     sums = np.column_stack([np.bincount(tracks, weights * column) for column in rows.T])
     return sums / np.maximum(np.bincount(tracks, weights), 1e-300)[:, None]

@@ -1,4 +1,4 @@
-"""`commission`: small motions near home while the belt runs, and the cell that describes them."""
+"""The entry point `commission`: small motions near home while the belt runs, and their analysis."""
 
 import contextlib
 import math
@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -16,27 +16,35 @@ from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError, RobotError, RunError, StopError
 from mjx_insert.storage.files import check_new_file
 from mjx_insert.ur import clearance
-from mjx_insert.ur.commissioning import measured
-from mjx_insert.ur.commissioning.belt_survey import LEAST_TRAVEL, Travel
-from mjx_insert.ur.commissioning.identification import Pulse, measure_arm
-from mjx_insert.ur.commissioning.line_survey import measure_line
-from mjx_insert.ur.commissioning.measured import Findings
+from mjx_insert.ur.commissioning.arm import Pulse, measure_arm
+from mjx_insert.ur.commissioning.belt import LEAST_TRAVEL, BeltTravel
+from mjx_insert.ur.commissioning.calibration import measure_conveyor
+from mjx_insert.ur.commissioning.findings import (
+    Findings,
+    Values,
+    parse_cell_text,
+    relocate_cell_text,
+    training_refusal,
+    with_values,
+    write_new_file,
+)
 from mjx_insert.ur.driver import checks
-from mjx_insert.ur.driver.commands import from_extra
-from mjx_insert.ur.driver.loop import COASTING, Loop, driving, inspect
-from mjx_insert.ur.driver.signals import stopping_on_signals
+from mjx_insert.ur.driver.loop import COASTING_TIME, ControlLoop
+from mjx_insert.ur.driver.session import control_session, inspect_robot
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.motions import Motion
-from mjx_insert.ur.stream import Joints, State
-from mjx_insert.ur.tool import UP, moved
-from mjx_insert.ur.tracking.camera import Camera
-from mjx_insert.ur.tracking.feed import Exposure, Feed, Reading, picture_rate
+from mjx_insert.ur.requirements import check_joints, import_extra
+from mjx_insert.ur.signals import stopping_on_signals
+from mjx_insert.ur.stream import RobotState
+from mjx_insert.ur.tool import UP, Joints, translate_tool
+from mjx_insert.ur.tracking.camera import CameraClient, CameraPoller, Exposure, picture_rate
+from mjx_insert.ur.tracking.interface import Reading
 
-PULSES = 40
-AMPLITUDE = math.radians(2)
+PULSES = 40  # small motions, from which the arm is measured
+AMPLITUDE = math.radians(2)  # by which each joint moves in a pulse
 PULSE_TIME = 0.4  # s
 REST_TIME = 0.5  # s
-STOPS = 2  # of the belt with a socket in view, which show when the camera exposes
+STOPS = 2  # stops of the belt with a socket in view, which show when the camera exposes
 MAX_STOPS = 6
 MAX_LIFT = 0.15  # m by which the tool rises from a home that is among the bottles
 
@@ -45,14 +53,34 @@ _RESTART_TIME = 1.5  # s for which the belt runs between two stops
 
 
 @dataclass
-class Recording:
-    """What the robot and the camera sent."""
+class CommissioningLog:
+    """The data that the robot and the camera sent during commissioning."""
 
     tick: float = 0.0
+    """The period of the robot's control loop, in seconds."""
     pulses: list[Pulse] = field(default_factory=list)
+    """The pulses that have been finished."""
     travel: list[tuple[float, float]] = field(default_factory=list)
     """Each state's time in seconds, and the belt's travel in metres."""
     exposures: list[Exposure] = field(default_factory=list)
+    """The camera's pictures."""
+
+
+class CommissioningResult(TypedDict):
+    """The result of `commission`, which is also the JSON document that its command prints."""
+
+    out: str | None
+    """The cell file that was written, or None."""
+    measured: Values
+    """The measured values by table and then by key, in the units of a cell file."""
+    lag_plus_delay_ms: list[float] | None
+    """The least and the largest sum of the arm's lag and delay in a pulse, in milliseconds."""
+    notes: list[str]
+    """Sentences on what was seen, and on what could not be measured."""
+    faults: list[str]
+    """The errors of the set-up, each with its fix."""
+    train_refuses: str | None
+    """The reason for which `train` would refuse the new cell, or None."""
 
 
 def commission(
@@ -63,92 +91,98 @@ def commission(
     installation: Installation = Installation(),
     yes: bool = False,
     interrupt: threading.Event | None = None,
-    on_result: Callable[[dict[str, Any]], object] = id,
-) -> dict[str, Any]:
+    on_result: Callable[[CommissioningResult], object] = id,
+) -> CommissioningResult:
     """Measure a robot, its belt and its camera, and write a copy of a cell that states them.
 
     The arm goes home slowly. The belt then runs while the joints move by 2 degrees, for about 40
     seconds, and is stopped and started a few times.
 
     Args:
-        cell: a TOML file or a preset.
-        out: a new TOML file.
-        robot, yes, interrupt: as for `run`.
-        on_result: is given the result once the arm has been measured, even if an error follows.
-            Such an error also has the values in its notes.
+        cell: A TOML file or a preset.
+        robot: The robot's host.
+        out: The new TOML file to write.
+        installation: The wiring of the belt and the camera.
+        yes: Confirms the motion. Away from loopback it is otherwise asked for, on the terminal.
+        interrupt: An event that any thread can set, to stop the arm.
+        on_result: A function that is given the result once the arm has been measured, even if an
+            error follows. Such an error also has the values in its notes.
 
     Returns:
-        The document that `commission --json` prints. docs/commissioning.md lists its keys.
+        The measured values, the file that was written, and notes on what was seen.
 
     Raises:
-        InputError: if the cell, the robot, the encoder or the camera will not do, or if `out`
+        InputError: If the cell, the robot, the encoder or the camera will not do, or if `out`
             cannot be written or has been taken meanwhile.
-        StopError: if the arm had to stop. Nothing is written.
+        StopError: If the arm had to stop. Nothing is written.
     """
-    asks = checks.needs_confirmation(robot, yes)
-    file = check_new_file(out, "--out")
+    must_confirm = checks.needs_confirmation(robot, yes)
+    file = check_new_file(out, "`out`")
     for module in ("rtde_control", "tomlkit"):
-        from_extra(module)
+        import_extra(module)
     workcell = make_workcell(load_cell(cell))
-    checks.check_joints(workcell)
+    check_joints(workcell)
     center, peaks = plan_pulses(workcell)
-    text = measured.relocated(find_cell(cell), file.parent)
+    text = relocate_cell_text(find_cell(cell), file.parent)
     _check_takes_a_delay(text, file.parent)
-    inspect(workcell, robot, installation)
+    inspect_robot(workcell, robot, installation)
     interrupt = interrupt or threading.Event()
-    recording = Recording()
+    recording = CommissioningLog()
     stop = None
     try:
         with contextlib.ExitStack() as stack:
             stack.enter_context(stopping_on_signals(interrupt, threading.Event()))
-            if asks:
+            if must_confirm:
                 checks.confirm(_announcement(robot, installation), interrupt)
-            feed = None
+            poller = None
             if camera := _camera(installation, robot):
                 stack.callback(camera.close)
-                feed = Feed(workcell, installation, camera)
-            loop, way = stack.enter_context(driving(workcell, robot, installation, interrupt))
+                poller = CameraPoller(workcell, installation, camera)
+            loop, homing = stack.enter_context(
+                control_session(workcell, robot, installation, interrupt)
+            )
             loop.watchers.append(lambda *_: checks.check_interrupt(interrupt))
             loop.wait_for_belt_to_stand()
-            loop.move(way)
-            loop.glide(center)
-            _record(workcell, loop, feed, center, peaks, recording)
+            loop.move(homing)
+            loop.move_to(center)
+            _record(workcell, loop, poller, center, peaks, recording)
     except (StopError, KeyboardInterrupt) as error:
         if len(recording.pulses) < PULSES:
             raise
         stop = error
-    return conclude(workcell, installation, recording, text, file, on_result, stop)
+    return analyse_and_write(workcell, installation, recording, text, file, on_result, stop)
 
 
-def conclude(
+def analyse_and_write(
     workcell: Workcell,
     installation: Installation,
-    recording: Recording,
+    recording: CommissioningLog,
     text: str,
     file: Path,
-    on_result: Callable[[dict[str, Any]], object] = id,
+    on_result: Callable[[CommissioningResult], object] = id,
     stop: BaseException | None = None,
-) -> dict[str, Any]:
+) -> CommissioningResult:
     """Analyse a recording, and write its values into a cell's text as a new file.
 
     Whatever fails, the values that are known by then go to `on_result` and into the error's notes.
     `stop` is what ended the recording early. It is raised in place of writing.
     """
     found = Findings()
-    written = refusal = None
+    written = None
+    refusal = None
     try:
         pulses = recording.pulses
         measure_arm(workcell, pulses, recording.tick, found)
-        travel = Travel(*np.transpose(recording.travel))
+        travel = BeltTravel(*np.transpose(recording.travel))
         running = pulses[0].states[0].time, pulses[-1].states[-1].time
-        measure_line(workcell, installation, travel, running, recording.exposures, found)
+        measure_conveyor(workcell, installation, travel, running, recording.exposures, found)
         if stop:
             raise stop
         if found.faults:
             raise RobotError("\n".join([*found.faults, "No cell was written."]))
-        text = measured.with_values(text, found.values)
-        written = measured.write_new(file, text)
-        refusal = measured.training_refusal(text, file.parent)
+        text = with_values(text, found.values)
+        written = write_new_file(file, text)
+        refusal = training_refusal(text, file.parent)
         if written != file:
             raise RunError(
                 f"{file} was saved by something else meanwhile, and is kept. The measured cell is "
@@ -158,8 +192,8 @@ def conclude(
         error.add_note(f"These values were measured:\n{found.as_toml()}")
         raise
     finally:
-        result = {
-            "out": written and str(written),
+        result: CommissioningResult = {
+            "out": str(written) if written else None,
             "measured": found.values,
             "lag_plus_delay_ms": found.lag_plus_delay_ms,
             "notes": found.notes,
@@ -178,16 +212,16 @@ def plan_pulses(workcell: Workcell) -> tuple[Joints, Motion]:
     """
     center = _above_the_bottles(workcell)
     signs = np.random.default_rng(0).choice([-1, 1], (3 * PULSES, len(center)))
-    ways = np.linspace(center, center + AMPLITUDE * signs, 5, axis=1)
+    paths = np.linspace(center, center + AMPLITUDE * signs, 5, axis=1)
     level = clearance.bottle_level(workcell)
-    least = min(clearance.MARGIN, float(clearance.lane_gap(workcell, center, level)))
-    gaps = clearance.lane_gap(workcell, ways[:, 1:], level).min(1)
-    ways = ways[(gaps >= least) & _in_range(workcell, ways[:, -1])]
-    if clearance.collision_in(workcell, np.vstack([center, *ways])):
-        ways = ways[[not clearance.collision_in(workcell, way) for way in ways]]
-    if not len(ways):
+    least = min(clearance.MARGIN, float(clearance.lane_clearance(workcell, center, level)))
+    gaps = clearance.lane_clearance(workcell, paths[:, 1:], level).min(1)
+    paths = paths[(gaps >= least) & _within_joint_range(workcell, paths[:, -1])]
+    if clearance.find_collision(workcell, np.vstack([center, *paths])):
+        paths = paths[[not clearance.find_collision(workcell, path) for path in paths]]
+    if not len(paths):
         raise CellError("The arm cannot move 2 degrees from robot.home_deg. Give it more room.")
-    return center, np.resize(ways[:, -1], (PULSES, len(center)))
+    return center, np.resize(paths[:, -1], (PULSES, len(center)))
 
 
 def _above_the_bottles(workcell: Workcell) -> Joints:
@@ -195,14 +229,14 @@ def _above_the_bottles(workcell: Workcell) -> Joints:
     home = pose = workcell.home
     level = clearance.bottle_level(workcell)
     for lift in np.arange(_LIFT_STEP, MAX_LIFT + 2 * _LIFT_STEP, _LIFT_STEP):
-        if clearance.lane_gap(workcell, pose, level) >= clearance.MARGIN:
-            way = np.linspace(home, pose, 16)
-            if _in_range(workcell, pose) and not clearance.collision_in(workcell, way):
+        if clearance.lane_clearance(workcell, pose, level) >= clearance.MARGIN:
+            path = np.linspace(home, pose, 16)
+            if _within_joint_range(workcell, pose) and not clearance.find_collision(workcell, path):
                 return pose
             break
-        pose = moved(workcell, home, lift * UP, pose)
+        pose = translate_tool(workcell, home, lift * UP, pose)
     # A cell with neighbours has been checked, on the true shapes, for a home that they pass.
-    if workcell.belt.pitch or clearance.lane_gap(workcell, home, level) > 0:
+    if workcell.belt.pitch or clearance.lane_clearance(workcell, home, level) > 0:
         return home
     raise CellError(
         "At robot.home_deg the tool is in the way of bottles on the belt, and it cannot rise above "
@@ -210,30 +244,33 @@ def _above_the_bottles(workcell: Workcell) -> Joints:
     )
 
 
-def _in_range(workcell: Workcell, poses: np.ndarray) -> np.ndarray:
+def _within_joint_range(workcell: Workcell, poses: np.ndarray) -> np.ndarray:
+    """Return whether each pose has all its joints strictly inside their ranges."""
     low, high = workcell.arm.joint_range.T
     return ((low < poses) & (poses < high)).all(-1)
 
 
 def _check_takes_a_delay(text: str, folder: Path) -> None:
+    """Raise `CellError` if a cell's text would be invalid with a measured delay in it."""
     try:
-        with_delay = measured.with_values(text, {"imperfections": {"delay_ms": [0.0, 0.0]}})
-        measured.parsed(with_delay, folder)
+        with_delay = with_values(text, {"imperfections": {"delay_ms": [0.0, 0.0]}})
+        parse_cell_text(with_delay, folder)
     except CellError as error:
         raise CellError(f"The cell cannot take a measured delay: {error}") from None
 
 
 def _announcement(robot: str, installation: Installation) -> str:
+    """Return what a person must know before the arm moves."""
     return (
         f"The arm at {robot} will go home, rise if bottles could strike it there, and move its "
         f"joints by 2 degrees. Output {installation.belt_output} will start and stop the belt."
     )
 
 
-def _camera(installation: Installation, robot: str) -> Camera | None:
-    """Return None if no camera is mounted yet. One that is named must answer."""
+def _camera(installation: Installation, robot: str) -> CameraClient | None:
+    """Connect to the camera, or return None if none is mounted. One that is named must answer."""
     try:
-        return Camera(installation.camera, robot)
+        return CameraClient(installation.camera, robot)
     except RobotError:
         if installation.camera:
             raise
@@ -242,24 +279,24 @@ def _camera(installation: Installation, robot: str) -> Camera | None:
 
 def _record(
     workcell: Workcell,
-    loop: Loop,
-    feed: Feed | None,
+    loop: ControlLoop,
+    poller: CameraPoller | None,
     center: Joints,
     peaks: Motion,
-    recording: Recording,
+    recording: CommissioningLog,
 ) -> None:
     """Pulse the arm while the belt runs, and then stop and start the belt under the camera."""
 
-    def keep(state: State, age: float) -> None:
+    def keep(state: RobotState, age: float) -> None:
         recording.travel.append((state.time, loop.belt.travel))
-        if feed:
-            recording.exposures += feed.update(Reading(state.time, state.encoder, age=age))
+        if poller:
+            recording.exposures += poller.update(Reading(state.time, state.encoder, age=age))
 
     rate, dropout = picture_rate(workcell)
-    looking = min(max(0.6, 4 / (rate * (1 - dropout))), 4.0)
+    dwell = min(max(0.6, 4 / (rate * (1 - dropout))), 4.0)
     recording.tick = loop.tick
     loop.watchers.append(keep)
-    loop.hold(looking)
+    loop.hold(dwell)
     start = loop.belt.travel
     loop.commands.run_belt(True)
     for peak in peaks:
@@ -272,13 +309,14 @@ def _record(
         if stop:
             _restart_belt(loop)
         loop.wait_for_belt_to_stand()
-        loop.hold(looking)
+        loop.hold(dwell)
         in_view += bool(len(recording.exposures[-1].seats))
         if in_view == STOPS:
             return
 
 
-def _pulse(loop: Loop, center: Joints, peak: Joints) -> Pulse:
+def _pulse(loop: ControlLoop, center: Joints, peak: Joints) -> Pulse:
+    """Move the joints from `center` to `peak` and back, rest, and return the arm's response."""
     phase = np.minimum(np.arange(0, PULSE_TIME + REST_TIME, loop.tick) / PULSE_TIME, 1)
     targets = center + np.sin(np.pi * phase[:, None]).round(12) ** 2 * (peak - center)
     states = []
@@ -288,10 +326,10 @@ def _pulse(loop: Loop, center: Joints, peak: Joints) -> Pulse:
     return Pulse(targets, states)
 
 
-def _restart_belt(loop: Loop) -> None:
+def _restart_belt(loop: ControlLoop) -> None:
     """Let the belt run for a moment, from when its drive has answered."""
     start = loop.belt.travel
-    deadline = loop.state.time + COASTING
+    deadline = loop.state.time + COASTING_TIME
     loop.commands.run_belt(True)
     while abs(loop.belt.travel - start) < LEAST_TRAVEL and loop.state.time < deadline:
         loop.hold()

@@ -1,4 +1,4 @@
-"""Whether a robot may be moved: its software, its wiring and its state, against the cell."""
+"""The checks before a robot may move: confirmation, software, wiring and state."""
 
 import ipaddress
 import math
@@ -6,29 +6,33 @@ import sys
 import threading
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.errors import CellError, InputError, RobotError, StopError
+from mjx_insert.errors import InputError, RobotError, StopError
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.ur import protocol
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.stream import State
+from mjx_insert.ur.requirements import ticks_in_step
+from mjx_insert.ur.stream import RobotState
+from mjx_insert.ur.tracking.belt import speed_range
 
-FULL_SPEED = 0.98
+FULL_SPEED = 0.98  # the least fraction of its speed at which the robot counts as not slowed
 MAX_COUNT_RATE = 4 * 40_000  # counts/s: a UR decodes pulses of 40 kHz, with four counts in each
-_OLDEST = {
-    3: 11,
-    5: 6,
-    10: 10,
-}  # the first minor versions that report the payload and take a script
-_OLDEST_FOR_TORQUES = {5: 26, 10: 12}  # before these, ur_rtde drops the call and reports success
-_SAFETY_MODES = {3: "a protective stop", 4: "recovery mode", 5: "a safeguard stop"}
-_SAFETY_MODES |= {6: "an emergency stop", 7: "an emergency stop", 8: "a violation", 9: "a fault"}
 
-SERVED_HERE: set[str] = set()
-"""The hosts of the simulators that run on threads of this process."""
+# For each major version of PolyScope, the first minor that reports the payload and takes a script.
+_OLDEST = {3: 11, 5: 6, 10: 10}
+_OLDEST_FOR_TORQUES = {5: 26, 10: 12}  # before these, ur_rtde drops the call and reports success
+_SAFETY_MODES = {
+    3: "a protective stop",
+    4: "recovery mode",
+    5: "a safeguard stop",
+    6: "an emergency stop",
+    7: "an emergency stop",
+    8: "a violation",
+    9: "a fault",
+}
 
 
 def is_loopback(host: str) -> bool:
-    """By the address alone. Any name but localhost could lead to a real arm."""
+    """Return whether a host is loopback. Any name but localhost could lead to a real arm."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -36,10 +40,14 @@ def is_loopback(host: str) -> bool:
 
 
 def needs_confirmation(host: str, yes: bool) -> bool:
-    """Raises `InputError` if it does, and nobody can be asked."""
+    """Return whether the user must confirm the motion of the robot at this host.
+
+    Raises:
+        InputError: If the host cannot be driven, or there is no terminal on which to ask.
+    """
     if not host.strip():
         raise InputError("The robot's address is empty. There is no default: give its host.")
-    if host.replace("localhost", "127.0.0.1") in SERVED_HERE:
+    if host.replace("localhost", "127.0.0.1") in protocol.IN_PROCESS_HOSTS:
         raise InputError(
             "The simulator runs in this process, and ur_rtde would block it while it connects. "
             "Start it as `mjx-insert simulate`, or drive it from another process."
@@ -49,13 +57,13 @@ def needs_confirmation(host: str, yes: bool) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         raise InputError(
             f"{host} may be a real arm, and there is no terminal to confirm its motion. Make sure "
-            "that the cell is clear, and add --yes."
+            "that the cell is clear, and set the option `yes`."
         )
     return True
 
 
 def confirm(question: str, interrupt: threading.Event) -> None:
-    """Raises `InputError` unless the user types yes."""
+    """Ask a question on the terminal, and raise `InputError` unless the user types yes."""
     print(f"{question} Type yes to go on: ", end="", file=sys.stderr, flush=True)
     typed: list[str] = []
     reader = threading.Thread(target=lambda: typed.append(sys.stdin.readline()), daemon=True)
@@ -68,31 +76,15 @@ def confirm(question: str, interrupt: threading.Event) -> None:
 
 
 def check_interrupt(interrupt: threading.Event) -> None:
-    """Raises `StopError` if it is set."""
+    """Raise `StopError` if the event is set."""
     if interrupt.is_set():
         raise StopError("interrupt", "it was interrupted")
 
 
-def check_joints(workcell: Workcell) -> None:
-    """Raises `CellError` for an arm that cannot be a Universal Robot."""
-    if len(workcell.home) != protocol.JOINTS:
-        raise CellError(f"A Universal Robot has 6 joints. The cell's arm has {len(workcell.home)}.")
-
-
-def ticks_in_step(workcell: Workcell, tick: float) -> int:
-    """Raises `CellError` if the control step is no whole number of the robot's ticks."""
-    ticks = max(round(workcell.control_step / tick), 1)
-    if not math.isclose(ticks * tick, workcell.control_step):
-        raise CellError(
-            f"motion.step_ms = {1000 * workcell.control_step:g} is no multiple of the robot's tick "
-            f"of {1000 * tick:g} ms. Set it to {1000 * ticks * tick:g}, and train again."
-        )
-    return ticks
-
-
 def check_software(workcell: Workcell, version: protocol.Version, model: str | None) -> None:
-    """Raises `InputError` if this robot cannot run this cell."""
-    (major, minor), wanted = version, workcell.robot.model
+    """Raise `InputError` if this model of robot or its PolyScope cannot run the cell."""
+    major, minor = version
+    wanted = workcell.robot.model
     if minor < _OLDEST.get(major, math.inf):
         raise RobotError(f"PolyScope {major}.{minor} is not supported. Use 3.11, 5.6 or 10.10 on.")
     if not workcell.servo and minor < _OLDEST_FOR_TORQUES.get(major, math.inf):
@@ -102,7 +94,7 @@ def check_software(workcell: Workcell, version: protocol.Version, model: str | N
         )
     if model and wanted in BUILT_IN_ROBOTS and model != wanted:
         raise RobotError(f"The robot is a {model}, and the cell's robot.model is {wanted}.")
-    ticks_in_step(workcell, protocol.tick_of(version))
+    ticks_in_step(workcell, protocol.tick_period(version))
 
 
 def check_wiring(workcell: Workcell, installation: Installation, version: protocol.Version) -> None:
@@ -114,14 +106,15 @@ def check_wiring(workcell: Workcell, installation: Installation, version: protoc
     if len(set(pins) & set(fast)) != 2:
         raise InputError(
             f"This robot decodes an encoder on two of its inputs {fast[0]} to {fast[-1]}, and "
-            f"--encoder-inputs gives {pins[0]} and {pins[1]}."
+            f"the option encoder_inputs gives {pins[0]} and {pins[1]}."
         )
     if installation.ready_input in pins:
         raise InputError(
-            f"Input {installation.ready_input} is both --ready-input and a channel of the "
-            "encoder. Move one of them, or give --encoder-inputs."
+            f"Input {installation.ready_input} is both the ready input and a channel of the "
+            "encoder. Move one of them, and set the option ready_input or encoder_inputs."
         )
-    top_speed = 1000 * math.hypot(*workcell.belt.velocities[1])
+    _, fastest = speed_range(workcell)
+    top_speed = 1000 * fastest
     if top_speed * abs(installation.counts_per_mm) > MAX_COUNT_RATE:
         raise InputError(
             f"At {top_speed:.0f} mm/s the encoder's pulses pass the 40 kHz that the robot can "
@@ -129,16 +122,16 @@ def check_wiring(workcell: Workcell, installation: Installation, version: protoc
         )
 
 
-def safety_problem(state: State) -> str | None:
-    """What keeps the robot from moving, in words."""
+def safety_problem(state: RobotState) -> str | None:
+    """Describe what keeps the robot from moving, or return None if nothing does."""
     if state.safety_mode not in (protocol.NORMAL, protocol.REDUCED):
         mode = _SAFETY_MODES.get(state.safety_mode, f"safety mode {state.safety_mode}")
         return f"the robot is in {mode}"
     return None if state.robot_mode == protocol.RUNNING else "the robot's motors are not on"
 
 
-def check_state(workcell: Workcell, state: State) -> None:
-    """Raises `RobotError` unless the robot is ready to move."""
+def check_state(workcell: Workcell, state: RobotState) -> None:
+    """Raise `RobotError` unless the robot is ready to move."""
     if problem := safety_problem(state):
         raise RobotError(f"Cannot begin: {problem}. See to that at the pendant.")
     if state.runtime_state != protocol.STOPPED:
@@ -146,16 +139,17 @@ def check_state(workcell: Workcell, state: State) -> None:
     if not state.slider >= FULL_SPEED:
         raise RobotError(
             f"The speed slider is at {state.slider:.0%}, which stretches the controller's time. "
-            "Set it to 100%. For a slow run, add --slow."
+            "Set it to 100%. For a slow run, set the option `slow`."
         )
     _check_payload(workcell, state.payload)
 
 
 def _check_payload(workcell: Workcell, payload: float) -> None:
-    whole = workcell.gripper.mass + workcell.bottle.mass
-    slack = 0.02 + 0.05 * whole
-    if not workcell.gripper.mass - slack <= payload <= whole + slack:
+    """Raise `RobotError` unless a payload in kg is the tool's, with its bottle or without."""
+    loaded = workcell.gripper.mass + workcell.bottle.mass
+    tolerance = 0.02 + 0.05 * loaded
+    if not workcell.gripper.mass - tolerance <= payload <= loaded + tolerance:
         raise RobotError(
-            f"The robot's payload is {payload:g} kg, and the tool and the bottle weigh {whole:g}. "
+            f"The robot's payload is {payload:g} kg, and the tool and the bottle weigh {loaded:g}. "
             "Set the payload at the pendant, or correct tool.mass_kg and train again."
         )

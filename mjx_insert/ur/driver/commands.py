@@ -1,62 +1,67 @@
-"""All that is sent to the robot. It goes through the unmodified package ur-rtde."""
+"""Every command that is sent to the robot, through the unmodified package ur-rtde."""
 
 import contextlib
-import importlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Protocol
 
-from mjx_insert.errors import InputError, RobotError, StopError
+from mjx_insert.errors import RobotError, StopError
 from mjx_insert.storage.files import SCRATCH, writing
 from mjx_insert.ur import protocol
-from mjx_insert.ur.driver.script import BANKS
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.motions import BRAKING
-from mjx_insert.ur.stream import Joints
+from mjx_insert.ur.requirements import import_extra
+from mjx_insert.ur.tool import Joints
 
 # Without its flag to upload, ur_rtde cannot start the program again when it reconnects by itself.
 _NO_WAIT = 16
+_POLYSCOPE_X = 10, 0  # which has no dashboard server
 
 
-def from_extra(module: str) -> ModuleType:
-    """Imports a module of the extra `ur`. Raises `InputError` if that is not installed."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f'{error}. Install the extra: pip install "mjx-insert[ur]"') from None
+class _Dashboard(Protocol):
+    """The calls of ur_rtde's dashboard client that the driver makes."""
+
+    def getRobotModel(self) -> str: ...
+
+    def stop(self) -> None: ...
 
 
 def robot_model(host: str, version: protocol.Version) -> str | None:
-    """As a cell names it. None where the robot has no dashboard that tells."""
-    if version[0] >= 10 or version < (3, 12):
+    """Return the robot's model as a cell names it, or None if it has no dashboard that tells."""
+    if version >= _POLYSCOPE_X or version < (3, 12):
         return None
-    with _refusal(host), _dashboard(host) as dashboard:
-        name = dashboard.getRobotModel().strip().lower()
-    return name.removesuffix("e") + "e" * (version[0] > 3)
+    with _reporting_refusal(host), _dashboard(host) as dashboard:
+        name = dashboard.getRobotModel().strip().lower().removesuffix("e")
+    return name if protocol.is_cb3(version) else f"{name}e"
 
 
 def stock_script(host: str, version: protocol.Version) -> str:
     """Return the body of ur_rtde's control script for this version. It opens no connection."""
-    return from_extra("script_client").ScriptClient(host, *version).getScript()
+    return import_extra("script_client").ScriptClient(host, *version).getScript()
 
 
-class Commands:
-    """Starts a control script on the robot, and feeds it."""
+class CommandInterface:
+    """The connection that starts a control script on the robot, and sends it commands.
+
+    Each command raises `StopError` if the link is lost.
+
+    Raises:
+        RobotError: If the robot refuses control.
+    """
 
     def __init__(
         self, host: str, version: protocol.Version, installation: Installation, script: str
     ) -> None:
         self._installation = installation
-        self._tick = protocol.tick_of(version)
+        self._tick = protocol.tick_period(version)
         self._host = host
-        self._has_dashboard = version[0] < 10
-        with _refusal(host):
-            self._outputs = from_extra("rtde_io").RTDEIOInterface(host)
+        self._has_dashboard = version < _POLYSCOPE_X
+        with _reporting_refusal(host):
+            self._outputs = import_extra("rtde_io").RTDEIOInterface(host)
             # An input keeps the value that an earlier run left in it.
             self._outputs.setInputIntRegister(protocol.PAYLOAD_REGISTER, protocol.KEEP_PAYLOAD)
-            self._control = from_extra("rtde_control").RTDEControlInterface(host, -1.0, _NO_WAIT)
+            self._control = import_extra("rtde_control").RTDEControlInterface(host, -1.0, _NO_WAIT)
             with tempfile.TemporaryDirectory(prefix=SCRATCH) as folder:
                 file = Path(folder) / "control.script"
                 with writing(file):
@@ -69,83 +74,90 @@ class Commands:
         return self._control.isProgramRunning()
 
     def arm_watchdog(self) -> bool:
-        """From now on, the robot stops its program if commands cease."""
-        with _link():
+        """Have the robot stop its program if commands cease, and return whether it agreed."""
+        with _reporting_lost_link():
             return self._control.setWatchdog(1 / self._installation.watchdog_time)
 
     def servo(self, targets: Joints, time: float) -> None:
-        """Send the joint targets that answer the state of this time, in the robot's seconds."""
+        """Send the joint targets, in radians, that answer the state with this timestamp."""
         lookahead = self._installation.lookahead_ms / 1000
         gain = self._installation.gain
         # servoJ has no use for its speed, so that carries the number of the tick.
         serial = protocol.tick_number(time, self._tick) % protocol.SERIALS / protocol.SERIALS
-        with _link():
+        with _reporting_lost_link():
             self._control.servoJ(targets.tolist(), serial, 0.0, self._tick, lookahead, gain)
 
-    def push(self, torque: Joints) -> None:
-        """Sends torques for one tick. The robot adds what gravity and friction take."""
-        with _link():
+    def send_torque(self, torque: Joints) -> None:
+        """Send torques in N m for one tick. The robot adds what gravity and friction take."""
+        with _reporting_lost_link():
             self._control.directTorque(torque.tolist())
 
-    def rest(self) -> None:
-        """Feeds the watchdog, and leaves the arm to the robot's own position control."""
-        with _link():
+    def kick_watchdog(self) -> None:
+        """Feed the watchdog, and leave the arm to the robot's own position control."""
+        with _reporting_lost_link():
             self._control.kickWatchdog()
 
     def end_servo(self) -> None:
-        """Ends the stream of joint targets. It blocks for a few ticks."""
-        with _link():
+        """End the stream of joint targets. This blocks for a few ticks."""
+        with _reporting_lost_link():
             self._control.servoStop()
 
     def end_torques(self) -> None:
         """Hand the arm back to position control with `stopj`. It blocks until the arm rests."""
-        with _link():
+        with _reporting_lost_link():
             self._control.stopJ(BRAKING, False)
 
-    def grip(self, closed: bool) -> None:
+    def set_gripper(self, closed: bool) -> None:
         """Switch the gripper's output."""
         wiring = self._installation
-        self._switch(wiring.gripper_output, closed != wiring.gripper_inverted)
+        self._set_digital_output(wiring.gripper_output, closed != wiring.gripper_inverted)
 
     def run_belt(self, running: bool) -> None:
         """Switch the output that lets the belt run."""
-        self._switch(self._installation.belt_output, running)
+        self._set_digital_output(self._installation.belt_output, running)
 
     def set_payload(self, holding: bool) -> None:
         """Have the script set the payload to the tool, with the bottle or without it."""
-        self.tell(protocol.PAYLOAD_REGISTER, protocol.HOLDING if holding else protocol.EMPTY)
+        self.write_register(
+            protocol.PAYLOAD_REGISTER, protocol.HOLDING if holding else protocol.EMPTY
+        )
 
-    def tell(self, register: int, value: int) -> None:
-        """Writes an input register."""
-        with _link():
+    def write_register(self, register: int, value: int) -> None:
+        """Write an integer input register."""
+        with _reporting_lost_link():
             self._outputs.setInputIntRegister(register, value)
 
     def end_program(self) -> None:
-        """Stops the program. Disconnecting alone would leave it running."""
-        with _link():
+        """Stop the program. Disconnecting alone would leave it running."""
+        with _reporting_lost_link():
             self._control.stopScript()
 
     def end_paused_program(self) -> None:
-        """It reads no command, and would go back to its last target if it were resumed."""
+        """Stop a paused program through the dashboard, if the robot has one.
+
+        A paused program reads no command, and would go back to its last target if it were resumed.
+        """
         if self._has_dashboard:
-            with _link(), _dashboard(self._host) as dashboard:
+            with _reporting_lost_link(), _dashboard(self._host) as dashboard:
                 dashboard.stop()
 
     def close(self) -> None:
-        """Disconnects."""
+        """Disconnect from the robot."""
         for interface in (self._outputs, self._control):
             with contextlib.suppress(RuntimeError):  # the link is gone already
                 interface.disconnect()
 
-    def _switch(self, output: int, high: bool) -> None:
-        bank, index = divmod(output, 8)
-        with _link():
-            getattr(self._outputs, f"set{BANKS[bank].title()}DigitalOut")(index, high)
+    def _set_digital_output(self, output: int, high: bool) -> None:
+        bank, index = divmod(output, protocol.BANK_SIZE)
+        setter = getattr(self._outputs, f"set{protocol.OUTPUT_BANKS[bank].title()}DigitalOut")
+        with _reporting_lost_link():
+            setter(index, high)
 
 
 @contextlib.contextmanager
-def _dashboard(host: str) -> Iterator[Any]:
-    dashboard = from_extra("dashboard_client").DashboardClient(host)
+def _dashboard(host: str) -> Iterator[_Dashboard]:
+    """Yield a connected client of the robot's dashboard."""
+    dashboard = import_extra("dashboard_client").DashboardClient(host)
     dashboard.connect()
     try:
         yield dashboard
@@ -154,7 +166,8 @@ def _dashboard(host: str) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _refusal(host: str) -> Iterator[None]:
+def _reporting_refusal(host: str) -> Iterator[None]:
+    """Turn an error of ur_rtde while it connects into a `RobotError`."""
     try:
         yield
     except RuntimeError as error:
@@ -165,7 +178,8 @@ def _refusal(host: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _link() -> Iterator[None]:
+def _reporting_lost_link() -> Iterator[None]:
+    """Turn an error of ur_rtde during a command into a `StopError`."""
     try:
         yield
     except RuntimeError as error:

@@ -11,42 +11,43 @@ from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.guard import Status
 from mjx_insert.errors import InputError, StopError
 from mjx_insert.ur.driver import checks
-from mjx_insert.ur.driver.loop import CUT_OFF, Loop
+from mjx_insert.ur.driver.loop import LINK_FAILURES, ControlLoop
 from mjx_insert.ur.driver.withdrawal import Withdrawal
-from mjx_insert.ur.stream import Joints
+from mjx_insert.ur.requirements import ticks_in_step
+from mjx_insert.ur.tool import Joints
 from mjx_insert.ur.tracking.picker import Picker
 
 MAX_WITHDRAWAL = 3.0  # s
-_JOLT = 3.0  # m/s^2 of the belt, which the arm is too slow to follow
-_ALARMS = {
+_MAX_BELT_ACCELERATION = 3.0  # m/s^2, from which the arm is too slow to follow the belt
+_GUARD_REASONS = {
     Status.STATE_OUTSIDE: "the arm does not move as in training. Run `commission`, and train again",
     Status.TARGET_OUTSIDE: "the belt's speed, or the socket's place or turn, is outside the cell's",
 }
 
 
-class Gripper:
-    """The gripper's output, and the payload that goes with it."""
+class GripperControl:
+    """The control of the gripper's output, and of the payload that goes with it."""
 
-    def __init__(self, workcell: Workcell, loop: Loop) -> None:
+    def __init__(self, workcell: Workcell, loop: ControlLoop) -> None:
         self._loop = loop
-        self._stroke = workcell.gripper_time
+        self._stroke_time = workcell.gripper_time
         self._open_at = math.inf
 
     @property
     def is_opening(self) -> bool:
-        """Whether it has been told to open, and may not yet have let go."""
+        """Whether the gripper has been told to open, and may not yet have let go."""
         return self._open_at < math.inf
 
     def close(self) -> None:
-        """Close it on a bottle, and hold the arm meanwhile."""
-        self._loop.commands.grip(closed=True)
+        """Close the gripper on a bottle, and hold the arm meanwhile."""
+        self._loop.commands.set_gripper(closed=True)
         self._loop.commands.set_payload(holding=True)
-        self._loop.hold(self._stroke)
+        self._loop.hold(self._stroke_time)
 
     def open(self) -> None:
-        """Tell it to open. Call `update` in each tick from now on."""
-        self._loop.commands.grip(closed=False)
-        self._open_at = self._loop.state.time + self._stroke - self._loop.tick / 2
+        """Begin to open the gripper. Call `update` in each tick from now on."""
+        self._loop.commands.set_gripper(closed=False)
+        self._open_at = self._loop.state.time + self._stroke_time - self._loop.tick / 2
 
     def update(self) -> None:
         """Take the bottle out of the payload once the gripper has let go."""
@@ -57,7 +58,11 @@ class Gripper:
 
 @contextlib.contextmanager
 def withdrawing_on_error(
-    workcell: Workcell, loop: Loop, picker: Picker, gripper: Gripper, top_speed: float = math.inf
+    workcell: Workcell,
+    loop: ControlLoop,
+    picker: Picker,
+    gripper: GripperControl,
+    top_speed: float = math.inf,
 ) -> Iterator[None]:
     """Bring the tool clear of the sockets before any exception leaves the block.
 
@@ -67,16 +72,17 @@ def withdrawing_on_error(
         yield
     except BaseException as error:
         cause = error.cause if isinstance(error, StopError) else None
-        if cause in CUT_OFF:
+        if cause in LINK_FAILURES:
             raise
         try:
             withdraw(workcell, loop, picker, gripper, top_speed, stopping=True)
         except StopError as second:
-            if second.cause != cause and (cause or second.cause in CUT_OFF):
+            if second.cause != cause and (cause or second.cause in LINK_FAILURES):
                 first = str(error).rstrip(".") or type(error).__name__
+                _, reason = second.args
                 raise StopError(
                     second.cause,
-                    f"{second.args[1]}, so the tool may not be clear of the sockets. It was "
+                    f"{reason}, so the tool may not be clear of the sockets. It was "
                     f"withdrawing because {first}",
                 ) from error
             error.add_note(f"The tool may not be clear of the sockets: {second}")
@@ -85,9 +91,9 @@ def withdrawing_on_error(
 
 def withdraw(
     workcell: Workcell,
-    loop: Loop,
+    loop: ControlLoop,
     picker: Picker,
-    gripper: Gripper,
+    gripper: GripperControl,
     top_speed: float,
     stopping: bool = False,
 ) -> None:
@@ -95,10 +101,18 @@ def withdraw(
 
     The belt is left running while the arm can follow it, since a steady one is easier to follow.
 
+    Args:
+        workcell: The cell.
+        loop: The control loop, which must be streaming joint targets unless `stopping` is set.
+        picker: The picker that follows the socket.
+        gripper: The gripper. The tool does not rise while it opens.
+        top_speed: The tool's highest speed relative to the socket, in m/s.
+        stopping: Whether the run ends, so that only a robot that takes no commands interrupts.
+
     Raises:
-        StopError: if the tool cannot rise clear, or the robot stops first.
+        StopError: If the tool cannot rise clear, or the robot stops first.
     """
-    withdrawal = Withdrawal(workcell, picker.place, loop.tick, top_speed)
+    withdrawal = Withdrawal(workcell, picker.pose, loop.tick, top_speed)
     if stopping:
         loop.begin_stopping()
     deadline = loop.state.time + MAX_WITHDRAWAL
@@ -113,7 +127,10 @@ def withdraw(
             loop.speed = speed
             raise StopError("blocked", "an obstacle or the arm's reach is in the way upward")
         belt = loop.belt.motion()
-        follows = loop.state.speed_fraction >= checks.FULL_SPEED and abs(belt.acceleration) < _JOLT
+        follows = (
+            loop.state.speed_fraction >= checks.FULL_SPEED
+            and abs(belt.acceleration) < _MAX_BELT_ACCELERATION
+        )
         # In a slow run, a belt that speeds up would take the tool past its limit.
         if belt_runs and (top_speed < math.inf or not follows):
             loop.commands.run_belt(False)
@@ -125,12 +142,17 @@ def withdraw(
 
 
 def run_cycle(
-    workcell: Workcell, loop: Loop, controller: Controller, picker: Picker, gripper: Gripper
+    workcell: Workcell,
+    loop: ControlLoop,
+    controller: Controller,
+    picker: Picker,
+    gripper: GripperControl,
 ) -> None:
     """Call the controller once in each control step, and ramp joint targets through its ticks."""
-    ticks = checks.ticks_in_step(workcell, loop.tick)
+    ticks = ticks_in_step(workcell, loop.tick)
     began = loop.state.time
-    before = command = loop.state.qpos
+    previous = loop.state.qpos
+    command = previous
     calls = 0
     holding = True
     controller.reset()
@@ -142,7 +164,7 @@ def run_cycle(
                 "conveyor.acceleration_mm_s2 and conveyor.ripple allow",
             )
         if index >= calls * ticks:
-            before = command
+            previous = command
             command = _command(loop, controller, picker, index * loop.tick)
             calls += 1
         if holding and index >= ticks * workcell.steps:
@@ -150,12 +172,14 @@ def run_cycle(
             holding = False
         gripper.update()
         if workcell.servo:
-            loop.servo(before + min((index + 1) / ticks - calls + 1, 1) * (command - before))
+            progress = min((index + 1) / ticks - calls + 1, 1)
+            loop.servo(previous + progress * (command - previous))
         else:
-            loop.push(command)
+            loop.send_torque(command)
 
 
-def _command(loop: Loop, controller: Controller, picker: Picker, time: float) -> Joints:
+def _command(loop: ControlLoop, controller: Controller, picker: Picker, time: float) -> Joints:
+    """Return the controller's command. Raise `StopError` if it is NaN or the guard objects."""
     state = loop.state
     seat = picker.seat
     try:
@@ -163,7 +187,7 @@ def _command(loop: Loop, controller: Controller, picker: Picker, time: float) ->
     except InputError as error:
         raise StopError("nan", str(error).rstrip(".")) from None
     if (status := controller.status) != Status.OK:
-        reason = _ALARMS.get(status, "the controller was not called in step")
+        reason = _GUARD_REASONS.get(status, "the controller was not called in step")
         raise StopError("guard", f"the guard gave {status.name} at {time:.2f} s: {reason}")
     if not np.isfinite(command).all():
         raise StopError("nan", "the controller's command has a NaN")

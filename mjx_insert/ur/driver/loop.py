@@ -1,10 +1,8 @@
-"""The loop around a robot: one command for each of its packets, and then a controlled stop."""
+"""The control loop: one checked command for each of the robot's packets, and a controlled stop."""
 
-import contextlib
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,113 +11,125 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import RobotError, StopError
 from mjx_insert.ur import motions, protocol
 from mjx_insert.ur.driver import checks
-from mjx_insert.ur.driver.commands import Commands, robot_model, stock_script
-from mjx_insert.ur.driver.records import LoopTimes
-from mjx_insert.ur.driver.script import control_script
-from mjx_insert.ur.driver.way_home import way_home
+from mjx_insert.ur.driver.commands import CommandInterface
+from mjx_insert.ur.driver.telemetry import LoopTimes
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.motions import Motion
-from mjx_insert.ur.stream import CONNECT_TIME, Joints, State, Stream
-from mjx_insert.ur.tracking.belt import STANDING, BeltMonitor
+from mjx_insert.ur.stream import CONNECT_TIME, RobotState, StateStream
+from mjx_insert.ur.tool import Joints
+from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED, BeltMonitor
 
-SETTLING = 0.25  # s after the last change of a target
-COASTING = 5.0  # s in which a belt must come to rest once its output is low
-CUT_OFF = "stale", "link"
+SETTLING_TIME = 0.25  # s in which the arm settles after the last change of a target
+COASTING_TIME = 5.0  # s in which a belt must come to rest once its output is low
+LINK_FAILURES = "stale", "link"
 """The causes of a stop after which no command may be sent, since any could be stale."""
 
 # A simulator that waits can be held up by the machine's load. At 2.5 s, ur_rtde gives up.
 _SIMULATOR_STALE = 1.5  # s
-_CATCHING_UP = 10  # ticks
+_CATCHING_UP = 10  # ticks in which the loop catches up after a blocking call
 _BACKLOG_TIME = 0.005  # s for which the loop may work off waiting packets, and send nothing
 _LEAST_FRACTION = 0.25  # of the robot's speed, below which no lead lets the arm follow a belt
 _LATENCY_PRIOR = 0.01  # (rad/s)^2 of summed motion, after which the measured latency counts half
 
-Watcher = Callable[[State, float], object]
-"""Is given each state, and by how many seconds the robot is ahead of it."""
+Watcher = Callable[[RobotState, float], object]
+"""A callback that is given each state, and the seconds by which the robot is ahead of it."""
 
 
-class Loop:
-    """Each command answers the current `state`, and returns with the next one.
+class ControlLoop:
+    """The control loop, in which each command answers `state` and returns with the next one.
 
     Every state is checked. A command raises `StopError` if the motion must not go on.
     """
 
     def __init__(
-        self, workcell: Workcell, stream: Stream, commands: Commands, installation: Installation
+        self,
+        workcell: Workcell,
+        stream: StateStream,
+        commands: CommandInterface,
+        installation: Installation,
     ) -> None:
         self._stream = stream
         self._installation = installation
         self.commands = commands
-        self.state = self._measured = stream.skip()
+        """The connection for commands that take no tick, such as those of the digital outputs."""
+        self.state = stream.skip()
+        """The state that the next command answers."""
+        self._last_finite_state = self.state
         self.tick = stream.tick
+        """The period of the robot's control loop, in seconds."""
         self.times = LoopTimes()
+        """The time that the loop took in each tick of a cycle."""
         self.belt = BeltMonitor(workcell, installation)
+        """The belt, as its encoder shows it."""
         self.watchers: list[Watcher] = []
-        """Each may raise `StopError`. None is called once the arm is stopping."""
+        """Callbacks for each state, which may raise `StopError`. A stopping arm calls none."""
         self.on_late: Callable[[StopError], object] = _raise
-        """Is told when the loop has fallen too far behind a moving arm."""
-        self.record: Callable[[State], object] = id
-        """Is given every state, those of a stop too."""
+        """The callback for when the loop has fallen too far behind a moving arm."""
+        self.record: Callable[[RobotState], object] = id
+        """The callback that logs every state, including those of a stop."""
         self.targets: Joints | None = None
         """The joint targets at which the robot's script stands, while they are streamed."""
         self.speed = np.zeros(protocol.JOINTS)
-        """The rate of those targets, in rad/s."""
-        self._torques = self._stopping = self._timed = False
+        """The rate of the joint targets, in rad/s."""
+        self._sending_torques = False
+        self._stopping = False
+        self._timed = False
         self._backlog_since = math.inf
-        self._sent = self._sent_speed = self.speed
+        self._sent_targets = self.speed
+        self._sent_speed = self.speed
         self._sent_at = -math.inf
         lag = np.mean(workcell.servo.lag) if workcell.servo else installation.lookahead_ms / 1000
         self._nominal_latency = float(lag + np.mean(workcell.delay)) + self.tick
-        self._forget_latency()
+        self._reset_latency()
         self._simulated = self.state.clock in (protocol.REAL_TIME, protocol.WAITING)
         waits = self.state.clock == protocol.WAITING
-        self._patience = _SIMULATOR_STALE if waits else installation.stale_time
+        self._read_timeout = _SIMULATOR_STALE if waits else installation.stale_time
 
     @property
     def latency(self) -> float:
         """The time by which the arm has trailed its targets in this cycle, in seconds."""
-        return self._trailing / self._motion
+        return self._error_speed_sum / self._speed_square_sum
 
     @property
     def extra_lag(self) -> float:
-        """The time in seconds that speed scaling adds to that, by stretching the servo's filter."""
+        """The seconds that speed scaling adds to the latency, by stretching the servo's filter."""
         stretch = 1 / min(max(self.state.speed_fraction, _LEAST_FRACTION), 1)
         return (stretch - 1) * self._installation.lookahead_ms / 1000
 
     def servo(self, targets: Joints) -> None:
-        """Send joint targets."""
+        """Send joint targets in radians, and wait for the next state."""
         self.speed = (targets - (targets if self.targets is None else self.targets)) / self.tick
         self.targets = targets
-        self._torques = False
+        self._sending_torques = False
         newest = self._stream.newest()
         self._backlog_since = min(self._backlog_since, newest.time) if newest else math.inf
         # A target that is overtaken already would pull the script back from where it has got to.
         if not newest or newest.time - self._backlog_since > _BACKLOG_TIME:
             self.commands.servo(targets, self.state.time)
             self._backlog_since = math.inf
-            self._sent = targets
+            self._sent_targets = targets
             self._sent_speed = self.speed
             self._sent_at = self.state.time
         self._measure_latency(targets)
-        self._next()
+        self._next_tick()
 
-    def push(self, torque: Joints) -> None:
-        """Send torques. The stream of joint targets must have ended."""
-        self.commands.push(torque)
-        self._torques = True
-        self._next()
+    def send_torque(self, torque: Joints) -> None:
+        """Send torques in N m, and wait for the next state. `end_servo` must have been called."""
+        self.commands.send_torque(torque)
+        self._sending_torques = True
+        self._next_tick()
 
     def hold(self, seconds: float = 0.0) -> None:
         """Keep the arm where it is, for one tick or more. It must be almost at rest."""
         end = self.state.time + max(seconds, self.tick) - self.tick / 2
-        if self._torques:
+        if self._sending_torques:
             self.commands.end_torques()
-            self._torques = False
+            self._sending_torques = False
             self._catch_up()
         while self.state.time < end:
             if self.targets is None:
-                self.commands.rest()
-                self._next()
+                self.commands.kick_watchdog()
+                self._next_tick()
             else:
                 self.servo(self.targets)
 
@@ -138,14 +148,14 @@ class Loop:
         """Send each row of a slow motion, and let the arm settle at its end."""
         for targets in motion:
             self.servo(targets)
-        self.hold(SETTLING)
+        self.hold(SETTLING_TIME)
 
-    def glide(self, end: Joints) -> None:
+    def move_to(self, end: Joints) -> None:
         """Move slowly to a pose that is near, in a straight line."""
-        if self._torques:
+        if self._sending_torques:
             self.hold()
-        start = self.state.set_point if self.targets is None else self.targets
-        self.move(motions.glide(start, end, self.tick))
+        start = self.state.setpoint if self.targets is None else self.targets
+        self.move(motions.joint_move(start, end, self.tick))
 
     def end_servo(self) -> None:
         """End the stream of joint targets. The arm must be at rest."""
@@ -156,15 +166,15 @@ class Loop:
     def wait_for_belt_to_stand(self) -> None:
         """Drop the belt's output, and wait until it stands. Raise `StopError` if it runs on."""
         self.commands.run_belt(False)
-        deadline = self.state.time + COASTING
+        deadline = self.state.time + COASTING_TIME
         self.hold(0.1)
-        while abs(self.belt.speed) > STANDING:
+        while abs(self.belt.speed) > STANDSTILL_SPEED:
             if self.state.time > deadline:
                 raise StopError(
                     "belt",
                     f"the belt runs on at {1000 * self.belt.speed:.0f} mm/s although output "
                     f"{self._installation.belt_output} is low. Wire it to run only while that "
-                    "output is high, or give the right one as --belt-output",
+                    "output is high, or give the right one as the option belt_output",
                 )
             self.hold()
 
@@ -172,9 +182,9 @@ class Loop:
         """Say which cycle begins with the next command, or 0 for none. Only cycles are timed."""
         self._timed = bool(number)
         if number:
-            self._forget_latency()
+            self._reset_latency()
         if self._simulated:
-            self.commands.tell(protocol.CYCLE_REGISTER, number)
+            self.commands.write_register(protocol.CYCLE_REGISTER, number)
 
     def begin(self) -> None:
         """Wait for the program to play at full speed, and switch the robot's watchdog on."""
@@ -191,7 +201,7 @@ class Loop:
                 )
         self.state = self._stream.skip()
         self.mark_cycle(0)
-        self._answer()
+        self._acknowledge_tick()
         if not self.commands.arm_watchdog():
             raise RobotError("The robot did not switch its watchdog on. See its log.")
         self._catch_up()
@@ -208,11 +218,11 @@ class Loop:
         while self._stream.newest():
             self._read()
         if self.targets is None:  # the targets must lead the arm, as if they had been streamed
-            self.speed = self._measured.qvel
-            self.targets = self._measured.qpos + (self.latency - self.tick) * self.speed
+            self.speed = self._last_finite_state.qvel
+            self.targets = self._last_finite_state.qpos + (self.latency - self.tick) * self.speed
         elif self._sent_at > -math.inf:
             carried = min(self.state.time - self._sent_at - self.tick, protocol.CARRY_TIME)
-            self.targets = self._sent + max(carried, 0) * self._sent_speed
+            self.targets = self._sent_targets + max(carried, 0) * self._sent_speed
             self.speed = self._sent_speed
         self._check(self.state)
 
@@ -222,7 +232,7 @@ class Loop:
         self.begin_stopping()
         self._check(self.state)
         assert self.targets is not None
-        self.move(motions.braking(self.targets, self.speed, self.tick))
+        self.move(motions.braking_ramp(self.targets, self.speed, self.tick))
         self.mark_cycle(0)
         self.commands.end_servo()
         self.commands.end_program()
@@ -232,40 +242,45 @@ class Loop:
         for _ in range(_CATCHING_UP):
             while self._stream.newest():
                 self._read()
-            self.commands.rest()
-            self._answer()
+            self.commands.kick_watchdog()
+            self._acknowledge_tick()
             self._read()
 
-    def _forget_latency(self) -> None:
-        self._motion = _LATENCY_PRIOR
-        self._trailing = _LATENCY_PRIOR * self._nominal_latency
+    def _reset_latency(self) -> None:
+        """Restart the estimate of the latency from the cell's nominal value."""
+        self._speed_square_sum = _LATENCY_PRIOR
+        self._error_speed_sum = _LATENCY_PRIOR * self._nominal_latency
 
     def _measure_latency(self, targets: Joints) -> None:
         """Add to a least-squares fit of how far the arm is behind its targets, over its speed."""
         state = self.state
         trailing = float((targets - state.qpos) @ state.qvel)
         if math.isfinite(trailing) and state.speed_fraction >= checks.FULL_SPEED:
-            self._trailing += trailing
-            self._motion += float(state.qvel @ state.qvel)
+            self._error_speed_sum += trailing
+            self._speed_square_sum += float(state.qvel @ state.qvel)
 
-    def _answer(self) -> None:
+    def _acknowledge_tick(self) -> None:
+        """Tell a simulator that the current state has been answered, so that its clock goes on."""
         if self._simulated:
             number = protocol.tick_number(self.state.time, self.tick)
-            self.commands.tell(protocol.TICK_REGISTER, number)
+            self.commands.write_register(protocol.TICK_REGISTER, number)
 
     def _read(self) -> None:
-        self.state = state = self._stream.read(self._patience)
+        """Read the next state, unchecked, and pass it to the belt's monitor and to the log."""
+        state = self._stream.read(self._read_timeout)
+        self.state = state
         if not math.isfinite(state.time):
             raise StopError("link", "the robot's packets have no time")
         if _is_finite(state):
-            self._measured = state
+            self._last_finite_state = state
         self.belt.add(state.time, state.encoder)
         self.record(state)
 
-    def _next(self) -> None:
+    def _next_tick(self) -> None:
+        """Read and check the next state, and call the watchers unless the arm is stopping."""
         if self._timed:
             self.times.add(time.perf_counter() - self._stream.arrived, bool(self._stream.newest()))
-        self._answer()
+        self._acknowledge_tick()
         answered = self.state.time
         self._read()
         self._check(self.state)
@@ -274,19 +289,19 @@ class Loop:
         newest = self._stream.newest() or self.state
         # Ticks go unanswered if packets wait, and also if some never came.
         behind = newest.time - answered - self.tick
-        moving = self._torques or (self.targets is not None and self.speed.any())
+        moving = self._sending_torques or (self.targets is not None and self.speed.any())
         if moving and behind > self._installation.late_ms / 1000 + 1e-6:
-            self.on_late(
-                StopError("late", f"the loop fell {1000 * behind:.0f} ms behind the robot")
-            )
+            stop = StopError("late", f"the loop fell {1000 * behind:.0f} ms behind the robot")
+            self.on_late(stop)
         for watch in self.watchers:
             watch(self.state, newest.time - self.state.time)
 
-    def _check(self, state: State) -> None:
+    def _check(self, state: RobotState) -> None:
         if problem := self._problem(state):
             raise problem
 
-    def _problem(self, state: State) -> StopError | None:
+    def _problem(self, state: RobotState) -> StopError | None:
+        """Return the stop that a state calls for, or None if the motion may go on."""
         if problem := checks.safety_problem(state):
             return StopError("protective", problem)
         if state.runtime_state != protocol.PLAYING:
@@ -304,81 +319,9 @@ class Loop:
         return None
 
 
-def inspect(workcell: Workcell, host: str, installation: Installation) -> None:
-    """Raise `InputError` unless the robot suits the cell and is ready. It only reads."""
-    with _stream(workcell, host, installation) as stream:
-        checks.check_software(workcell, stream.version, robot_model(host, stream.version))
-        checks.check_wiring(workcell, installation, stream.version)
-        state = stream.read(CONNECT_TIME)
-        checks.check_state(workcell, state)
-        way_home(workcell, state.set_point, stream.tick)
-
-
-@contextlib.contextmanager
-def driving(
-    workcell: Workcell, host: str, installation: Installation, interrupt: threading.Event
-) -> Iterator[tuple[Loop, Motion]]:
-    """Start the program on a robot that passed `inspect`, and yield its loop and its way home.
-
-    However the block ends, the belt's output drops, the arm brakes and the program is stopped.
-    """
-    with _stream(workcell, host, installation) as stream:
-        # Someone may have moved the arm while its motion was being confirmed.
-        state = stream.read(CONNECT_TIME)
-        checks.check_state(workcell, state)
-        way = way_home(workcell, state.set_point, stream.tick)
-        stock = stock_script(host, stream.version)
-        script = control_script(stock, stream.version, workcell, installation, state)
-        checks.check_interrupt(interrupt)
-        commands = Commands(host, stream.version, installation, script)
-        loop = Loop(workcell, stream, commands, installation)
-        cause = None
-        try:
-            loop.begin()
-            yield loop, way
-        except StopError as stop:
-            cause = stop.cause
-            raise
-        finally:
-            if lost := _finish(loop, cause):
-                raise lost
-
-
-def _stream(
-    workcell: Workcell, host: str, installation: Installation
-) -> contextlib.closing[Stream]:
-    count = installation.count_field if workcell.belt.velocities.any() else None
-    return contextlib.closing(Stream(host, count))
-
-
-def _finish(loop: Loop, cause: str | None) -> StopError | None:
-    """End the program, and return the stop if the link is lost only now.
-
-    With no link, silence makes the robot's watchdog end it.
-    """
-    lost = None
-    if cause == "stale":  # commands may still get through, and this one is never wrong
-        with contextlib.suppress(StopError):
-            loop.commands.run_belt(False)
-    if cause not in CUT_OFF:
-        try:
-            loop.halt()
-        except StopError as stop:
-            cause = stop.cause
-            lost = stop
-    if cause in CUT_OFF:  # ur_rtde now reconnects without end, and may crash: do not wait for it
-        threading.Thread(target=loop.commands.close, daemon=True).start()
-        return lost
-    if loop.state.runtime_state not in (protocol.PLAYING, protocol.STOPPED):
-        with contextlib.suppress(StopError):
-            loop.commands.end_paused_program()
-    loop.commands.close()
-    return None
-
-
 def _raise(stop: StopError) -> None:
     raise stop
 
 
-def _is_finite(state: State) -> bool:
-    return math.isfinite(state.qpos.sum() + state.qvel.sum() + state.set_point.sum())
+def _is_finite(state: RobotState) -> bool:
+    return math.isfinite(state.qpos.sum() + state.qvel.sum() + state.setpoint.sum())

@@ -5,18 +5,16 @@ It has been read against UR's script manual, and has never run on a real control
 
 import re
 import textwrap
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import InputError
 from mjx_insert.ur import protocol
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.stream import State
+from mjx_insert.ur.protocol import Payload
+from mjx_insert.ur.stream import RobotState
 
-BANKS = "standard", "configurable", "tool"  # of eight digital outputs each
 _QUADRATURE = 1  # the only kind of decoder that sees a belt reverse
 _LOW_UNLESS_RUNNING = 1
 
@@ -61,6 +59,7 @@ thread servo_thread():
     end
 end
 """
+"""URScript that replaces ur_rtde's servo thread, and extrapolates over missed targets."""
 
 _LINE_THREAD = """
 set_runstate_{bank}_digital_output_to_value({output}, {low_unless_running})
@@ -87,32 +86,19 @@ line_thrd = run line_thread()
 """
 
 
-class Payload(NamedTuple):
-    """What the robot carries."""
-
-    mass: float
-    """The mass in kg."""
-    center: Float[np.ndarray, "3"]
-    """The centre of mass in the flange's frame, in metres."""
-
-    def as_arguments(self) -> str:
-        """Return the arguments of URScript's `set_payload`."""
-        return "{:.4f}, [{:.5f}, {:.5f}, {:.5f}]".format(self.mass, *self.center)
-
-
-def payloads(workcell: Workcell, state: State) -> tuple[Payload, Payload]:
+def payloads(workcell: Workcell, state: RobotState) -> tuple[Payload, Payload]:
     """Return the payload without the bottle and with it. One of them is the robot's setting."""
     setting = Payload(state.payload, state.payload_center)
     bottle = workcell.bottle
     bottle_center = np.array([0, 0, workcell.gripper.length - bottle.height / 2])
 
-    def plus(mass: float) -> Payload:
+    def with_added_mass(mass: float) -> Payload:
         total = max(setting.mass + mass, 1e-3)
         return Payload(total, (setting.mass * setting.center + mass * bottle_center) / total)
 
     if setting.mass < workcell.gripper.mass + bottle.mass / 2:
-        return setting, plus(bottle.mass)
-    return plus(-bottle.mass), setting
+        return setting, with_added_mass(bottle.mass)
+    return with_added_mass(-bottle.mass), setting
 
 
 def control_script(
@@ -120,52 +106,57 @@ def control_script(
     version: protocol.Version,
     workcell: Workcell,
     installation: Installation,
-    state: State,
+    state: RobotState,
 ) -> str:
     """Return our program, made from the body of ur_rtde's `stock` script for this robot.
 
     Raises:
-        InputError: if the installed ur_rtde has a script that these changes do not fit.
+        InputError: If the installed ur_rtde has a script that these changes do not fit.
     """
-    carry_ticks = round(protocol.CARRY_TIME / protocol.tick_of(version))
+    carry_ticks = round(protocol.CARRY_TIME / protocol.tick_period(version))
     servo_thread = SERVO_THREAD.format(serials=protocol.SERIALS, carry_ticks=carry_ticks)
     line_thread = _line_thread(version, workcell, installation, state)
-    changes = {
+    replacements = {
+        # Our servo thread takes the place of ur_rtde's.
         r"(?s:\n    thread servo_thread\(\):.*?\n    end\n)": textwrap.indent(
             servo_thread, 4 * " "
         ),
+        # servoJ passes on the tick's number, which comes as its speed.
         r"(# servoJ\n(?s:.*?)\n( +)servo_target = q\n)": r"\1\2servo_serial = velocity\n",
+        # The thread for the belt and the payload starts before the loop that takes commands.
         r"(\n +executing_cmd = False)\n(?= +reset_async_progress)": r"\1"
         + textwrap.indent(line_thread, 8 * " "),
     }
     script = stock
-    for pattern, replacement in changes.items():
+    for pattern, replacement in replacements.items():
         script, count = re.subn(pattern, replacement, script, count=1)
         if not count:
             raise InputError(
                 "The installed ur-rtde has a control script that mjx-insert does not know. "
                 "Install the one that was tried: pip install ur-rtde==1.6.5"
             )
-    # It reads the friction scales into one pair of names, and uses another that stays zero.
+    # ur_rtde reads the friction scales into one pair of names, and uses another that stays zero.
     script = script.replace("viscous_scale = q_", "viscous_scaling = q_")
     script = script.replace("couloumb_scale =", "coulomb_scaling =")
     return f"def rtde_control():\n{script}\nend\n"
 
 
 def _line_thread(
-    version: protocol.Version, workcell: Workcell, installation: Installation, state: State
+    version: protocol.Version, workcell: Workcell, installation: Installation, state: RobotState
 ) -> str:
     """Return the script that holds the belt's output low, counts the belt and sets the payload."""
-    enable_encoder = copy_count = "# no encoder is decoded here"
-    if workcell.belt.velocities.any() and (decoder := installation.decoder) is not None:
+    enable_encoder = "# no encoder is decoded here"
+    copy_count = enable_encoder
+    decoder = installation.decoder
+    if workcell.belt.velocities.any() and decoder is not None:
         first, second = installation.encoder_pins(version)
         enable_encoder = f"encoder_enable_pulse_decode({decoder}, {_QUADRATURE}, {first}, {second})"
         count = f'encoder_get_tick_count({decoder}, opt="raw")'
         copy_count = f"write_output_integer_register({protocol.COUNT_REGISTER}, {count})"
-    bank, output = divmod(installation.belt_output, 8)
+    bank, output = divmod(installation.belt_output, protocol.BANK_SIZE)
     empty, holding = payloads(workcell, state)
     return _LINE_THREAD.format(
-        bank=BANKS[bank],
+        bank=protocol.OUTPUT_BANKS[bank],
         output=output,
         low_unless_running=_LOW_UNLESS_RUNNING,
         enable_encoder=enable_encoder,
@@ -174,6 +165,12 @@ def _line_thread(
         keep=protocol.KEEP_PAYLOAD,
         empty=protocol.EMPTY,
         holding=protocol.HOLDING,
-        empty_payload=empty.as_arguments(),
-        holding_payload=holding.as_arguments(),
+        empty_payload=_payload_arguments(empty),
+        holding_payload=_payload_arguments(holding),
     )
+
+
+def _payload_arguments(payload: Payload) -> str:
+    """Return the arguments of URScript's `set_payload`."""
+    x, y, z = payload.center
+    return f"{payload.mass:.4f}, [{x:.5f}, {y:.5f}, {z:.5f}]"

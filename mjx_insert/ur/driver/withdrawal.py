@@ -1,10 +1,9 @@
-"""The planned stop: follow the socket, withdraw straight up, and end clear of every bottle.
+"""The retract motion of a stop: follow the socket, rise straight up, and end clear of every bottle.
 
 No network takes part. The joint targets are steered from the encoder and the arm's kinematics.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import gravity_torque, tool_heading, unwrap_angle
 from mjx_insert.ur import clearance, motions
-from mjx_insert.ur.stream import Joints
-from mjx_insert.ur.tool import UP, Point, Tool, Twist, moved, tool_at
+from mjx_insert.ur.tool import UP, Joints, Point, ToolState, Twist, tool_at, translate_tool
 from mjx_insert.ur.tracking.belt import BeltMotion
+from mjx_insert.ur.tracking.picker import SocketPose
 
 RISE_SPEED = 0.4  # m/s
 _RISE_ACCELERATION = 3.0  # m/s^2, which is gentle enough to keep the bottle straight in its bore
@@ -25,27 +24,26 @@ _CAPTURE = 0.025  # m from the socket's axis, within which the tool is brought o
 _RESPONSE = 0.008  # s in which the speed reaches what is asked of it
 _LIMIT_FRACTION = 0.85  # of each joint's torque and speed limits
 _HARDEST = 9.0  # m/s^2 with which a bottle is stopped just above the mouth
-_MOUTH_SPARE = 0.003  # m above the mouth at which it stops
-_SEAT_SPARE = 0.002  # m above the seat at which it stops otherwise
+_MOUTH_MARGIN = 0.003  # m above the mouth at which it stops
+_SEAT_MARGIN = 0.002  # m above the seat at which it stops otherwise
 _OVERSHOOT = 0.002  # m above the level that must be reached
 
 
-class Place(NamedTuple):
-    """A socket on the belt, in the cell frame."""
-
-    origin: Point
-    """Where its seat would be at a belt's travel of zero, in metres."""
-    yaw: float
-
-
 class Withdrawal:
-    """Gives one row of joint targets after another, from those that the arm was last given."""
+    """The velocity control of a withdrawal, which goes on from the arm's last joint targets.
+
+    Args:
+        workcell: The cell.
+        pose: The pose of the socket that the tool may be in.
+        tick: The period of the robot's control loop, in seconds.
+        top_speed: The tool's highest speed relative to the socket, in m/s.
+    """
 
     def __init__(
-        self, workcell: Workcell, place: Place, tick: float, top_speed: float = math.inf
+        self, workcell: Workcell, pose: SocketPose, tick: float, top_speed: float = math.inf
     ) -> None:
         self._workcell = workcell
-        self._place = place
+        self._socket_pose = pose
         self._tick = tick
         self._response = max(_RESPONSE, 2 * tick)
         self._top_speed = top_speed
@@ -59,7 +57,7 @@ class Withdrawal:
     def is_clear(self, targets: Joints, speed: Joints) -> bool:
         """Return whether the tool is clear of the bottles, and stays so if it brakes now."""
         poses = np.linspace(targets, _stopping_pose(targets, speed), 3)
-        gaps = clearance.lane_gap(self._workcell, poses, self._level)
+        gaps = clearance.lane_clearance(self._workcell, poses, self._level)
         return bool(gaps.min() >= clearance.MARGIN)
 
     def is_blocked(self, targets: Joints, speed: Joints) -> bool:
@@ -68,10 +66,9 @@ class Withdrawal:
         if tool_at(workcell, targets).jacobian[2] @ speed <= 0:
             return False
         ahead = _stopping_pose(targets, 1.2 * speed) + 4 * self._tick * speed
-        low, high = workcell.arm.joint_range.T
-        if (ahead < low).any() or (ahead > high).any():
+        if clearance.exceeds_joint_range(workcell, ahead):
             return True
-        return bool(workcell.obstacles and clearance.collision_in(workcell, ahead[None]))
+        return bool(workcell.obstacles and clearance.find_collision(workcell, ahead[None]))
 
     def next_speed(
         self, targets: Joints, speed: Joints, belt: BeltMotion, latency: float, rising: bool
@@ -79,26 +76,26 @@ class Withdrawal:
         """Return the rate of the joint targets in the next tick, in rad/s.
 
         Args:
-            targets: the last joint targets, in radians.
-            speed: their rate, in rad/s.
-            belt: the belt now.
-            latency: the time by which the arm trails its targets, in seconds.
-            rising: false while the gripper opens, when the tool must stay at the seat's height.
+            targets: The last joint targets, in radians.
+            speed: The rate of those targets, in rad/s.
+            belt: The belt's motion now.
+            latency: The time by which the arm trails its targets, in seconds.
+            rising: False while the gripper opens, when the tool must stay at the seat's height.
         """
         tool = tool_at(self._workcell, targets)
         twist = tool.jacobian @ speed
         lead = latency - self._tick  # since `targets` are one tick old
         # To second order, this inverts a short delay and the servo's critically damped filter.
         travel = belt.travel + lead * belt.speed + latency**2 / 3 * belt.acceleration
-        seat = self._place.origin + travel * self._direction
+        seat = self._socket_pose.origin + travel * self._direction
         belt_speed = belt.speed + (lead + self._response) * belt.acceleration
         upward = self._upward_acceleration(tool, seat, twist[2], rising)
-        wanted = self._centering(tool, seat + self._flex(tool, upward))
+        wanted = self._centering(tool, seat + self._gear_deflection(tool, upward))
         wanted[:3] += belt_speed * self._direction
         acceleration = (wanted - twist) / self._response
-        acceleration[:2] = _at_most(acceleration[:2], _BRAKING)
+        acceleration[:2] = _clip_norm(acceleration[:2], _BRAKING)
         acceleration[2] = upward
-        acceleration[3:] = _at_most(acceleration[3:], _TURN_BRAKING)
+        acceleration[3:] = _clip_norm(acceleration[3:], _TURN_BRAKING)
         change = tool.joint_speeds(twist + self._tick * acceleration) - speed
         speed = speed + self._within_torque_limits(tool, change)
         excess = (abs(speed) / self._workcell.arm.speed_limit).max()
@@ -106,29 +103,33 @@ class Withdrawal:
 
     def ahead(self, targets: Joints, distance: float) -> Joints:
         """Return the targets with the tool moved so many metres along the belt."""
-        return moved(self._workcell, targets, distance * self._direction) if distance else targets
+        return (
+            translate_tool(self._workcell, targets, distance * self._direction)
+            if distance
+            else targets
+        )
 
-    def _centering(self, tool: Tool, seat: Point) -> Twist:
+    def _centering(self, tool: ToolState, seat: Point) -> Twist:
         """Return the twist, relative to the socket, that brings a near tool onto its axis."""
         wanted = np.zeros(6)
         offset = (seat - tool.position)[:2]
         if math.hypot(*offset) < _CAPTURE:
-            wanted[:2] = _at_most(self._approach(offset, _BRAKING), self._top_speed / 2)
+            wanted[:2] = _clip_norm(self._approach(offset, _BRAKING), self._top_speed / 2)
             wanted[3:] = self._approach(self._misalignment(tool), _TURN_BRAKING)
         return wanted
 
-    def _flex(self, tool: Tool, upward: float) -> Point:
+    def _gear_deflection(self, tool: ToolState, upward: float) -> Point:
         """Return how far the gears let the tip trail an upward acceleration, in metres."""
         torque = self._link_mass @ tool.joint_speeds(np.r_[upward * UP, 0, 0, 0])
         return tool.jacobian[:3] @ (self._compliance * torque)
 
     def _upward_acceleration(
-        self, tool: Tool, seat: Point, vertical_speed: float, rising: bool
+        self, tool: ToolState, seat: Point, vertical_speed: float, rising: bool
     ) -> float:
         """Return the acceleration, in m/s^2, that heads for the clear level or for the seat."""
         if rising:
-            lean = math.hypot(*tool.axis[:2]) * self._workcell.socket.outer_radius
-            goal = self._level + clearance.MARGIN + 2 * lean + _OVERSHOOT
+            tilt_margin = math.hypot(*tool.axis[:2]) * self._workcell.socket.outer_radius
+            goal = self._level + clearance.MARGIN + 2 * tilt_margin + _OVERSHOOT
             remaining = max(goal - tool.position[2], 0)
             wanted = min(math.sqrt(2 * _RISE_ACCELERATION * remaining), RISE_SPEED, self._top_speed)
         else:
@@ -146,45 +147,47 @@ class Withdrawal:
             return _RISE_ACCELERATION
         if math.hypot(*offset[:2]) >= _CAPTURE:
             return _BRAKING
-        above_mouth = offset[2] - self._workcell.socket.depth - _MOUTH_SPARE
+        above_mouth = offset[2] - self._workcell.socket.depth - _MOUTH_MARGIN
         needed = vertical_speed**2 / (2 * max(above_mouth, 1e-9))
         if needed > _HARDEST:
-            needed = vertical_speed**2 / (2 * max(offset[2] - _SEAT_SPARE, 1e-9))
+            needed = vertical_speed**2 / (2 * max(offset[2] - _SEAT_MARGIN, 1e-9))
         return min(max(1.05 * needed, _RISE_ACCELERATION), _BRAKING)
 
     def _approach(self, error: np.ndarray, braking: float) -> np.ndarray:
         """Return the velocity that removes an error soonest, and arrives at rest."""
         arriving = math.sqrt(2 * _APPROACH * braking * np.linalg.norm(error))
-        return _at_most(error / (3 * self._response), arriving)
+        return _clip_norm(error / (3 * self._response), arriving)
 
-    def _misalignment(self, tool: Tool) -> Point:
+    def _misalignment(self, tool: ToolState) -> Point:
         """Return the rotation vector that stands the bottle upright, turned as its socket is."""
         workcell = self._workcell
         turn = np.array([-tool.axis[1], tool.axis[0], 0.0])
         if workcell.socket.yaw:
             x, y = tool_heading(workcell.arm.heading, tool.frames)
-            error = np.array(self._place.yaw - math.atan2(y, x))
+            error = np.array(self._socket_pose.yaw - math.atan2(y, x))
             turn += unwrap_angle(error, 0.0, workcell.socket.yaw_period) * UP
         return turn
 
-    def _within_torque_limits(self, tool: Tool, change: Joints) -> Joints:
+    def _within_torque_limits(self, tool: ToolState, change: Joints) -> Joints:
         """Return a change of the joints' speeds in one tick, scaled down until the motors can."""
         arm = self._workcell.arm
         torque = self._mass @ change / self._tick
-        holding = np.sign(torque) * gravity_torque(arm.weights, tool.frames)
-        available = np.maximum(_LIMIT_FRACTION * arm.torque_limit - holding, 1e-3)
+        gravity_load = np.sign(torque) * gravity_torque(arm.weights, tool.frames)
+        available = np.maximum(_LIMIT_FRACTION * arm.torque_limit - gravity_load, 1e-3)
         return change / max((abs(torque) / available).max(), 1)
 
 
 def prepare_withdrawal(workcell: Workcell) -> None:
     """Fill the caches that a withdrawal reads, which would take many ticks in mid-cycle."""
     working_mass(workcell)
-    clearance.collision_in(workcell, workcell.home[None])
+    clearance.find_collision(workcell, workcell.home[None])
 
 
 def _stopping_pose(targets: Joints, speed: Joints) -> Joints:
+    """Return the pose at which the joint targets come to rest if they brake now."""
     return targets + speed * abs(speed).max() / (2 * motions.BRAKING)
 
 
-def _at_most(vector: np.ndarray, length: float) -> np.ndarray:
+def _clip_norm(vector: np.ndarray, length: float) -> np.ndarray:
+    """Return a vector that is scaled down to this length, if it is longer."""
     return vector * min(length / max(math.sqrt(vector @ vector), 1e-12), 1)

@@ -1,1 +1,1 @@
-"""A Universal Robot with its belt and camera, on C MuJoCo and the one plant."""
+"""A simulated Universal Robot with its belt and camera, on C MuJoCo."""

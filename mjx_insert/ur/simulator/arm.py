@@ -1,9 +1,10 @@
-"""The arm of a cell's scoring model, which runs on from tick to tick."""
+"""The simulated arm: the cell's scoring model in C MuJoCo, and the robot's speed scaling."""
 
 import collections
 import copy
 import dataclasses
 import itertools
+import math
 from typing import NamedTuple
 
 import mujoco
@@ -12,117 +13,139 @@ from jaxtyping import Float
 
 from mjx_insert.cell.neighbours import Neighbours, fill_socket, place_neighbours
 from mjx_insert.cell.scene import scene_qpos, scoring_model
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Servo, Workcell
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
 from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import Disturbances, sample_disturbances
-from mjx_insert.ur.stream import Joints
-from mjx_insert.ur.tool import Point, tool_at, tool_speed
-from mjx_insert.ur.tracking.tracker import Seat
+from mjx_insert.ur.tool import Joints, Point, rigid_body_torque, tool_at, tool_speed
+from mjx_insert.ur.tracking.interface import Seat
 
 _PAUSE = 0.05  # s of constant targets, after which a motion has a new delay and lag
+# An arm that takes torques has a servo too, which holds it at all other times.
+_HOLDING_SERVO = Servo(lag=(0.025, 0.035), bandwidth=math.tau * 12)
 
 
-class Tick(NamedTuple):
-    """What a `Trace` needs of one tick."""
+class TickRecord(NamedTuple):
+    """The recording of one tick, from which a cycle's `Trace` is built."""
 
     states: Float[np.ndarray, "substeps state"]
+    """MuJoCo's time, positions and velocities before each physics step."""
     sensors: Float[np.ndarray, "substeps sensors"]
-    holding: Joints
+    """MuJoCo's sensor data for each of those states."""
+    gravity_torque: Joints
+    """The gravity torque at each joint, in N m."""
     command: Joints
-    belt: Float[np.ndarray, "3"]
+    """The joint targets in radians, or the torques in N m."""
+    belt_velocity: Float[np.ndarray, "3"]
+    """The socket's velocity, in m/s."""
 
 
 class SimulatedArm:
-    """Each bottle draws the cell's model errors, and each motion its delay and lag."""
+    """An arm whose model errors are drawn for each bottle, and its timing for each motion.
+
+    Args:
+        workcell: The cell.
+        tick: The period of the robot's control loop, in seconds.
+        seed: The seed of the model errors, the delays and the lags.
+        qpos: The joint angles at the start, in radians.
+    """
 
     def __init__(self, workcell: Workcell, tick: float, seed: int, qpos: Joints) -> None:
-        # An arm that takes torques has a servo too, which holds it at all other times.
-        robot = workcell.cell.robot.model_copy(update={"interface": "position"})
-        self.workcell = make_workcell(workcell.cell.model_copy(update={"robot": robot}))
-        sizes = workcell.imperfections._replace(delay=workcell.delay, delay_steps=0)
-        self._servo = dataclasses.replace(self.workcell, control_step=tick, imperfections=sizes)
-        self._direct = dataclasses.replace(self._servo, servo=None)
-        self._nominal, self._gears = scoring_model(self.workcell), workcell.gears
-        self._substeps, self._tick = round(tick / self._nominal.opt.timestep), tick
-        self._seed, self._bottles, self._motions = seed, itertools.count(), itertools.count()
-        self._motors, self._data = self._gears.motors.argmax(1), mujoco.MjData(self._nominal)
+        self.workcell = dataclasses.replace(workcell, servo=workcell.servo or _HOLDING_SERVO)
+        """The cell, with a servo even if its controller sends torques."""
+        imperfections = workcell.imperfections._replace(delay=workcell.delay, delay_steps=0)
+        self._position_plant = dataclasses.replace(
+            self.workcell, control_step=tick, imperfections=imperfections
+        )
+        self._torque_plant = dataclasses.replace(self._position_plant, servo=None)
+        self._nominal = scoring_model(self.workcell)
+        self._data = mujoco.MjData(self._nominal)
+        self._gears = workcell.gears
+        self._motors = self._gears.motors.argmax(1)
+        self._tick = tick
+        self._substeps = round(tick / self._nominal.opt.timestep)
+        self._seed = seed
+        self._bottle_numbers = itertools.count()
+        self._motion_numbers = itertools.count()
         self._takes_torques = not workcell.servo
-        self._still = 0.0
-        self.tool_speed = self.force = 0.0
-        """The speed of the tip or the flange in m/s, and the last tick's largest force in N."""
+        self._idle_time = 0.0
+        self.tool_speed = 0.0
+        """The speed of the faster of the tip and the flange, in m/s."""
+        self.force = 0.0
+        """The largest contact force in the last tick, in N."""
         self._row: tuple[Neighbours, Seat, bool] | None = None
-        self._rigid = mujoco.MjData(workcell.arm.model)
+        self._setpoint_data = mujoco.MjData(workcell.arm.model)
         self.jog(qpos)
 
     @property
     def model(self) -> mujoco.MjModel:
-        """As it is now."""
-        return self._models[self.holds_bottle, self._direct_mode]
+        """The MuJoCo model for the present payload and mode of control."""
+        return self._models[self.holds_bottle, self._torque_mode]
 
     @property
-    def set_point(self) -> Joints:
-        """The position of the servo's filter."""
+    def setpoint(self) -> Joints:
+        """The position of the servo's filter, in radians."""
         assert self._actuation.servo is not None
-        return self.qpos if self._direct_mode else self._actuation.servo[0]
+        position, _ = self._actuation.servo
+        return self.qpos if self._torque_mode else position
 
     @property
-    def set_motion(self) -> tuple[Joints, Joints, Joints]:
-        """The speed and the acceleration of `set_point`, and the torque that they need."""
-        data = self._rigid
+    def setpoint_motion(self) -> tuple[Joints, Joints, Joints]:
+        """The setpoint's speed and acceleration, and the torque that they need, in SI units."""
+        data = self._setpoint_data
         model = self.workcell.arm.model
-        data.qpos = self.set_point
-        data.qvel = self._set_speed
-        data.qacc = self._set_acceleration
-        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
-            stage(model, data)
-        torque = np.zeros(model.nv)
-        mujoco.mj_rne(model, data, 1, torque)
-        torque += model.dof_armature * self._set_acceleration
-        return self._set_speed, self._set_acceleration, torque
+        data.qpos = self.setpoint
+        data.qvel = self._setpoint_speed
+        data.qacc = self._setpoint_acceleration
+        torque = rigid_body_torque(model, data) + model.dof_armature * self._setpoint_acceleration
+        return self._setpoint_speed, self._setpoint_acceleration, torque
 
     @property
-    def lead(self) -> Joints:
-        """The targets that the arm would be trailing, at its speed."""
+    def equivalent_targets(self) -> Joints:
+        """The joint targets that a servo would be trailing at the arm's speed, in radians."""
         return self.qpos + float(self._timing.lag) * self.qvel
 
     @property
-    def load(self) -> Joints:
-        """The motors' torque."""
+    def motor_torque(self) -> Joints:
+        """The torque of each motor, in N m."""
         return self._data.qfrc_actuator[self._motors]
 
     @property
-    def touches(self) -> bool:
+    def in_contact(self) -> bool:
         """Whether anything is in contact."""
         return bool(self._data.ncon)
 
     def take_bottle(self) -> None:
-        """The gripper has closed on a new one."""
-        self._drawn = sample_disturbances(self.workcell, self._seed, next(self._bottles))
-        full = disturbed(self.workcell, self._nominal, self._drawn)
+        """Put a new bottle in the gripper, and draw the model errors that go with it."""
+        self._disturbances = sample_disturbances(
+            self.workcell, self._seed, next(self._bottle_numbers)
+        )
+        full = disturbed(self.workcell, self._nominal, self._disturbances)
+        # The keys say whether a bottle is held, and whether the arm is in torque mode.
         self._models = {(True, False): full, (False, False): without_bottle(full)}
         if self._takes_torques:
-            self._models |= {
-                (held, True): _without_servo(x) for (held, _), x in self._models.items()
-            }
+            for held in (True, False):
+                self._models[held, True] = _without_servo(self._models[held, False])
         self.holds_bottle = True
         if self._row:
-            self.place_row(*self._row)
+            self.set_neighbours(*self._row)
 
     def jog(self, qpos: Joints) -> None:
         """Put the arm at rest in a pose, with a bottle in its gripper."""
         self._data.qpos[: self._gears.dofs] = self._gears.at_motors(qpos)
         self._data.qvel = 0
         self.qpos = qpos
-        self.qvel = self._set_speed = self._set_acceleration = np.zeros(len(qpos))
+        self.qvel = np.zeros(len(qpos))
+        self._setpoint_speed = self.qvel
+        self._setpoint_acceleration = self.qvel
         self.tip: Point = tool_at(self.workcell, qpos).position
         """The middle of the bottle's base, in metres."""
-        self._direct_mode = False
+        self._torque_mode = False
         self.take_bottle()
-        self._timing = self._drawn
+        self._timing: Disturbances = self._disturbances
         self._actuation = self._at_rest(qpos)
 
-    def place_row(self, neighbours: Neighbours, seat: Seat, filled: bool) -> None:
+    def set_neighbours(self, neighbours: Neighbours, seat: Seat, filled: bool) -> None:
         """Stand the other sockets around the one of `advance`, and say whether that is filled."""
         self._row = neighbours, seat, filled
         if self.workcell.belt.pitch:
@@ -137,54 +160,84 @@ class SimulatedArm:
         lift = (carried - mass) * self._nominal.opt.gravity[2]
         self._data.xfrc_applied[self._nominal.body("gripper").id, 2] = lift
 
-    def advance(self, targets: Joints, torque: Joints | None, socket: Seat) -> Tick:
-        """One tick, with any torque in place of the targets. The socket is in the cell frame."""
-        direct = torque is not None and self._takes_torques
-        command = torque if torque is not None and direct else targets
-        self._prepare(command, direct)
-        data, dofs, holding = self._data, self._gears.dofs, self._data.qfrc_gravcomp[self._motors]
-        plant = self._direct if direct else self._servo
-        drive, self._actuation = actuate(
-            plant, self._drawn, self._actuation, command, self.qvel, holding
+    def advance(self, targets: Joints, torque: Joints | None, socket: Seat) -> TickRecord:
+        """Simulate one tick, and return its recording.
+
+        Args:
+            targets: The joint targets, in radians.
+            torque: The torques in N m, which take the place of the targets if the cell takes them.
+            socket: The seat of the hollow socket, in the cell frame.
+        """
+        torque_mode = torque is not None and self._takes_torques
+        command = torque if torque is not None and torque_mode else targets
+        self._prepare(command, torque_mode)
+        data = self._data
+        gravity_torque = data.qfrc_gravcomp[self._motors]
+        controls, self._actuation = actuate(
+            self._plant, self._disturbances, self._actuation, command, self.qvel, gravity_torque
         )
-        yaw = self.workcell.socket.yaw and np.array(socket.yaw)
-        data.qpos, data.qvel[dofs:] = scene_qpos(data.qpos[:dofs], socket.position, yaw), 0
+        self._move_socket(socket)
+        states, sensors = self._step_physics(controls)
+        self.qpos = self._gears.at_links(data.qpos[: self._gears.dofs].copy())
+        self.qvel = self._gears.at_links(data.qvel[: self._gears.dofs].copy())
+        self.tip = data.sensor("tip_position").data.copy()
+        self.tool_speed = float(tool_speed(self.workcell, self.qpos, self.qvel))
+        assert self._actuation.servo is not None
+        _, filter_speed = self._actuation.servo
+        speed = self.qvel if torque_mode else filter_speed
+        self._setpoint_acceleration = (speed - self._setpoint_speed) / self._tick
+        self._setpoint_speed = speed
+        return TickRecord(states, sensors, gravity_torque, command, socket.velocity)
+
+    @property
+    def _plant(self) -> Workcell:
+        return self._torque_plant if self._torque_mode else self._position_plant
+
+    def _move_socket(self, socket: Seat) -> None:
+        """Give the model's socket this pose and velocity."""
+        data = self._data
+        dofs = self._gears.dofs
+        yaw = np.array(socket.yaw) if self.workcell.socket.yaw else None
+        data.qpos = scene_qpos(data.qpos[:dofs], socket.position, yaw)
+        data.qvel[dofs:] = 0
         data.qvel[dofs : dofs + 3] = socket.velocity
-        model, states, sensors = self.model, [], []
+
+    def _step_physics(self, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step MuJoCo once for each row of controls, and return the states and the sensor data."""
+        model = self.model
+        data = self._data
+        states = []
+        sensors = []
         self.force = 0.0
-        for data.ctrl in drive:
+        for control in controls:
+            data.ctrl = control
             states.append(np.concatenate([[data.time], data.qpos, data.qvel]))
             mujoco.mj_step(model, data)
             sensors.append(data.sensordata.copy())  # of the state before the step
             if data.ncon:
                 self.force = max(self.force, _largest_force(model, data))
-        self.qpos, self.qvel = (
-            self._gears.at_links(x[:dofs].copy()) for x in (data.qpos, data.qvel)
-        )
-        self.tip = data.sensor("tip_position").data.copy()
-        self.tool_speed = float(tool_speed(self.workcell, self.qpos, self.qvel))
-        assert self._actuation.servo is not None
-        speed = self.qvel if direct else self._actuation.servo[1]
-        self._set_acceleration = (speed - self._set_speed) / self._tick
-        self._set_speed = speed
-        return Tick(np.array(states), np.array(sensors), holding, command, socket.velocity)
+        return np.array(states), np.array(sensors)
 
-    def _prepare(self, command: Joints, direct: bool) -> None:
-        moves = direct or not np.array_equal(command, self._actuation.acting)
-        fresh, switched = moves and self._still >= _PAUSE, direct != self._direct_mode
-        self._still, self._direct_mode = 0.0 if moves else self._still + self._tick, direct
-        if fresh:
-            self._timing = sample_disturbances(self.workcell, self._seed, next(self._motions))
+    def _prepare(self, command: Joints, torque_mode: bool) -> None:
+        """Draw the timing of a motion that begins, and switch between servo and torques."""
+        moves = torque_mode or not np.array_equal(command, self._actuation.acting)
+        begins = moves and self._idle_time >= _PAUSE
+        switched = torque_mode != self._torque_mode
+        self._idle_time = 0.0 if moves else self._idle_time + self._tick
+        self._torque_mode = torque_mode
+        if begins:
+            number = next(self._motion_numbers)
+            self._timing = sample_disturbances(self.workcell, self._seed, number)
         if switched:
-            rest, moving = self._at_rest(command), np.array([self.qpos, self.qvel])
-            self._actuation = rest if direct else rest._replace(servo=moving)
-        elif fresh:
+            self._actuation = self._at_rest(command)
+            if not torque_mode:
+                self._actuation = self._actuation._replace(servo=np.array([self.qpos, self.qvel]))
+        elif begins:
             self._actuation = self._actuation._replace(response=self._at_rest(command).response)
 
     def _at_rest(self, command: Joints) -> Actuation:
-        timing: Disturbances = self._timing
-        plant = self._direct if self._direct_mode else self._servo
-        return at_rest(plant, timing, command, self._substeps)
+        """Return the state of an actuation that has held this command for long."""
+        return at_rest(self._plant, self._timing, command, self._substeps)
 
 
 def _largest_force(model: mujoco.MjModel, data: mujoco.MjData) -> float:
@@ -200,7 +253,47 @@ def _largest_force(model: mujoco.MjModel, data: mujoco.MjData) -> float:
 
 
 def _without_servo(model: mujoco.MjModel) -> mujoco.MjModel:
-    """Its controls are torques."""
+    """Return a copy of a model whose controls are torques."""
     model = copy.copy(model)
-    model.actuator_gainprm[:, 0], model.actuator_biasprm = 1, 0
+    model.actuator_gainprm[:, 0] = 1
+    model.actuator_biasprm = 0
     return model
+
+
+class SpeedScaling:
+    """The robot's stretching of time: by its slider, and to keep the tool within its speed limit.
+
+    It lies between the script's joint targets and the servo. In stretched time the servo still
+    heads for the newest target, so its lag grows. At half speed the lag is twice as long.
+    """
+
+    def __init__(self, workcell: Workcell, tick: float, targets: Joints) -> None:
+        self._workcell = workcell
+        self._tick = tick
+        self._limit = workcell.tool_speed_limit or math.inf
+        self._lag = float(np.mean(workcell.servo.lag)) if workcell.servo else 0.03
+        self._applied = targets
+        self.factor = 1.0
+        """The scaling that the speed limit causes. It is 1 below the limit."""
+
+    def apply(self, targets: Joints, fraction: float, speed: float) -> Joints:
+        """Return the targets that the servo gets in this tick.
+
+        Args:
+            targets: The script's joint targets, in radians.
+            fraction: The rate at which time runs for other reasons, such as the slider.
+            speed: The tool's speed now, in m/s.
+        """
+        if fraction >= 1 and self.factor == 1 and speed <= self._limit:
+            self._applied = targets
+            return targets
+        extra_lag = self._lag * (1 / min(max(fraction, 0.01), 1) - 1)
+        step = (targets - self._applied) * self._tick / (self._tick + extra_lag)
+        if self.factor < 1 or speed > self._limit:
+            asked = float(tool_speed(self._workcell, self._applied, step / self._tick))
+            excess = max(asked / self._limit, 1)
+            step = step / excess
+            trailing = self._lag / (self._lag + (excess - 1) * self._tick)
+            self.factor = min(trailing, self._limit / max(speed, self._limit))
+        self._applied = self._applied + step
+        return self._applied

@@ -1,14 +1,14 @@
-"""The robot's dashboard: a line of text for each line that is asked."""
+"""The robot's dashboard server, which answers each line of text with another."""
 
 from mjx_insert.ur import protocol
-from mjx_insert.ur.simulator.ports import Client, Handler
-from mjx_insert.ur.simulator.program import Program
+from mjx_insert.ur.simulator.program import SimulatedProgram
+from mjx_insert.ur.simulator.tcp import Client, Handler
 
 GREETING = b"Connected: Universal Robots Dashboard Server\n"
 
 
-def dashboard(program: Program, version: protocol.Version, model: str) -> Handler:
-    """What handles the dashboard's port. A robot names its model without the e."""
+def dashboard_handler(program: SimulatedProgram, version: protocol.Version, model: str) -> Handler:
+    """Return the handler of the dashboard's port. A robot names its model without the e."""
 
     def answer(request: str) -> str:
         if request == "stop":
@@ -19,7 +19,7 @@ def dashboard(program: Program, version: protocol.Version, model: str) -> Handle
         return {
             "polyscopeversion": "URSoftware {}.{}.0.0".format(*version),
             "get serial number": "20005500000",
-            "get robot model": model.removesuffix("e").upper() if model[:2] == "ur" else "UR5",
+            "get robot model": model.removesuffix("e").upper() if model.startswith("ur") else "UR5",
             "is in remote control": "true",
             "robotmode": "Robotmode: RUNNING",
             "safetymode": f"Safetymode: {safety}",

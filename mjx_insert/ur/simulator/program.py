@@ -1,31 +1,120 @@
-"""What the robot does with ur_rtde's control script."""
+"""The robot's execution of ur_rtde's control script, with our additions to it.
+
+The simulator interprets no URScript. It recognises the calls that matter in a script's text, and
+answers the script's commands in the input registers as that script would.
+"""
 
 import collections
 import enum
 import logging
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 
 from mjx_insert.ur import motions, protocol
-from mjx_insert.ur.driver.script import Payload
+from mjx_insert.ur.protocol import Payload
 from mjx_insert.ur.simulator.arm import SimulatedArm
-from mjx_insert.ur.simulator.ports import Client
-from mjx_insert.ur.simulator.rtde import Rtde
-from mjx_insert.ur.simulator.script import ServoThread, read_script
-from mjx_insert.ur.stream import Joints
+from mjx_insert.ur.simulator.rtde import RtdeServer
+from mjx_insert.ur.simulator.tcp import Client
+from mjx_insert.ur.tool import Joints
 
-READY, DONE = 1, 2
-MAX_JUMP = 0.35  # rad between a target and its joint
+_NUMBER = r"(-?[\d.]+)"
+
+MAX_JUMP = 0.35  # rad between a target and its joint, from which the robot makes a protective stop
 START_TIME = 0.06  # s after a program begins, for which the speed scaling is still 0
-_FEED, _MOVING = "input_int_register_0", 1 << 15
+
+# The registers of ur_rtde's script.
+_COMMAND_REGISTER = 0
+_ASYNC_REGISTER = 1  # is set for a move or a stop that does not block
+_SERIAL_REGISTER = 6  # a double, which holds the speed of servoJ
+_WATCHDOG_INPUT = f"input_int_register_{_COMMAND_REGISTER}"
+
+# The values of its handshake, and the bit of its progress that says that a motion is under way.
+READY = 1
+DONE = 2
+_MOVING = 1 << 15
 
 _logger = logging.getLogger(__name__)
 
 
-class Code(enum.IntEnum):
-    """The commands that are simulated."""
+class ParsedScript(NamedTuple):
+    """The calls of a script that matter to a line. Those that are absent have no effect."""
+
+    text: str
+    """The script as it was uploaded."""
+    has_torques: bool
+    """Whether the script calls `direct_torque`, which ur_rtde strips for an old robot."""
+    carry_ticks: int
+    """The number of missed ticks over which the servo thread extrapolates at the last speed."""
+    decoders: dict[int, tuple[int, int]]
+    """The inputs A and B of each quadrature decoder that the script switches on."""
+    counts: dict[int, int]
+    """The decoder whose raw count the script copies into each output register."""
+    low_unless_running: int
+    """The bits of the digital outputs that are low while the script does not run."""
+    payloads: dict[int, Payload]
+    """The payload that the script sets for each value of the payload's input register."""
+
+
+def parse_script(text: str) -> ParsedScript:
+    """Return what a script's text asks of the robot."""
+
+    def find(pattern: str) -> list[tuple[str, ...]]:
+        return [match.groups() for match in re.finditer(rf"(?m)^\s*{pattern}", text)]
+
+    carry = re.search(r"(?m)^\s*elif missed_ticks <= (\d+):", text)
+    has_serials = "servo_serial = velocity" in text
+    decoders = find(r"encoder_enable_pulse_decode\(([01]), 1, (\d+), (\d+)\)")
+    counts = find(r'write_output_integer_register\((\d+), encoder_get_tick_count\((\d), opt="raw"')
+    banks = protocol.OUTPUT_BANKS
+    lows = find(rf"set_runstate_({'|'.join(banks)})_digital_output_to_value\((\d), 1\)")
+    low_outputs = {protocol.BANK_SIZE * banks.index(bank) + int(index) for bank, index in lows}
+    center = ", ".join([_NUMBER] * 3)
+    payloads = find(rf"(?:el)?if payload_wanted == (\d):\s+set_payload\({_NUMBER}, \[{center}\]\)")
+    return ParsedScript(
+        text=text,
+        has_torques=bool(find(r"direct_torque\(")),
+        carry_ticks=int(carry[1]) if carry and has_serials else 0,
+        decoders={int(index): (int(a), int(b)) for index, a, b in decoders},
+        counts={int(register): int(index) for register, index in counts},
+        low_unless_running=sum(1 << output for output in low_outputs),
+        payloads={
+            int(value): Payload(float(mass), np.array(center, float))
+            for value, mass, *center in payloads
+        },
+    )
+
+
+class ServoThread:
+    """A model of our script's `SERVO_THREAD`. With no `carry_ticks`, it is ur_rtde's own thread."""
+
+    def __init__(self, carry_ticks: int, targets: Joints, serial: float) -> None:
+        self._carry_ticks = carry_ticks
+        self._carried = targets
+        self._given = targets
+        self._serial = serial
+        self._step = 0 * targets
+        self._missed = 0
+
+    def targets(self, given: Joints, serial: float) -> Joints:
+        """Return what `servoj` is called with, for the targets and the serial in the registers."""
+        elapsed = round(protocol.SERIALS * (serial - self._serial)) % protocol.SERIALS
+        self._missed = 0 if elapsed else self._missed + 1
+        if elapsed:
+            self._step = (given - self._given) / elapsed
+        if elapsed or not self._carry_ticks:
+            self._carried = given
+        elif self._missed <= self._carry_ticks:
+            self._carried = self._carried + self._step
+        self._given = given
+        self._serial = serial
+        return self._carried
+
+
+class CommandCode(enum.IntEnum):
+    """The codes of those commands of ur_rtde that are simulated."""
 
     NONE = 0
     MOVE_J = 1
@@ -40,29 +129,37 @@ class Code(enum.IntEnum):
     STOP_SCRIPT = 255
 
 
-class Program:
-    """Reads a command from the registers in each tick, and says what drives the arm."""
+class SimulatedProgram:
+    """The program on the robot, which turns the command registers into what drives the arm."""
 
     def __init__(
-        self, rtde: Rtde, arm: SimulatedArm, version: protocol.Version, payload: Payload
+        self, rtde: RtdeServer, arm: SimulatedArm, version: protocol.Version, payload: Payload
     ) -> None:
         self._rtde = rtde
         self._arm = arm
-        self._tick = protocol.tick_of(version)
+        self._tick = protocol.tick_period(version)
         self.payload = payload
+        """The payload that the robot is set to."""
         self.playing = False
-        self.paused = False  # the simulator cannot resume
+        """Whether a program is playing."""
+        self.paused = False
+        """Whether the program was paused. The simulator cannot resume it."""
         self.safety_mode = protocol.NORMAL
-        self.script = read_script("")
+        """The robot's safety mode, as RTDE reports it."""
+        self.script = parse_script("")
         """The last script that was played."""
         self.ended_by = ""
-        """Why the last program ended."""
+        """The cause that ended the last program, in words."""
         self.age = 0.0
-        """How long the program has played, in seconds."""
+        """The time for which the program has played, in seconds."""
         self.targets = arm.qpos
+        """The joint targets for the next tick, in radians."""
         self._speed = np.zeros(protocol.JOINTS)
         self.torque: Joints | None = None
-        self._motion = collections.deque[Joints]()  # the robot's own
+        """The torques for the next tick in N m, or None under position control."""
+        self._motion = collections.deque[
+            Joints
+        ]()  # the rest of a move or a stop of the robot's own
         self._servo: ServoThread | None = None
         self._streamed = self.targets, 0.0
         self._payload_value = protocol.KEEP_PAYLOAD
@@ -74,25 +171,30 @@ class Program:
     @property
     def busy(self) -> bool:
         """Whether a client's blocking call waits for the clock to go on."""
-        code = self._rtde.register(0)
+        code = self._rtde.register(_COMMAND_REGISTER)
         if self._handshake == DONE:
-            return code == Code.NONE
-        return self._blocked or code not in (Code.NONE, Code.SERVO_J, Code.DIRECT_TORQUE)
+            return code == CommandCode.NONE
+        return self._blocked or code not in (
+            CommandCode.NONE,
+            CommandCode.SERVO_J,
+            CommandCode.DIRECT_TORQUE,
+        )
 
     @property
     def runtime_state(self) -> int:
-        """As RTDE reports it."""
-        idle = protocol.PAUSED if self.paused else protocol.STOPPED
-        return protocol.PLAYING if self.playing else idle
+        """The state of the program, as RTDE reports it."""
+        if self.playing:
+            return protocol.PLAYING
+        return protocol.PAUSED if self.paused else protocol.STOPPED
 
     @property
     def registers(self) -> dict[str, tuple[int]]:
-        """The script's outputs."""
-        progress = _MOVING * bool(self._motion)
+        """The output registers that the script writes, by their RTDE names."""
+        progress = _MOVING if self._motion else 0
         return {"output_int_register_0": (self._handshake,), "output_int_register_2": (progress,)}
 
     def upload(self, client: Client) -> None:
-        """Handles the script port."""
+        """Handle the script port: play a script once the whole of it has come in."""
         if end := re.search(rb"(?m)^end\s", client.received):
             text = client.received[: end.end()].decode(errors="replace")
             del client.received[: end.end()]
@@ -100,7 +202,7 @@ class Program:
                 _logger.warning("The simulator runs ur_rtde's control script, and no other.")
             elif self.safety_mode == protocol.NORMAL:
                 self.stop("another script")
-                self.script = read_script(text)
+                self.script = parse_script(text)
                 self._rtde.digital_outputs &= ~self.script.low_unless_running
                 self.playing = True
                 self.age = 0.0
@@ -108,7 +210,7 @@ class Program:
                 self._handshake = READY
 
     def stop(self, cause: str, protective: bool = False) -> None:
-        """Ends the program, and brakes the arm."""
+        """End the program for a cause that is given in words, and brake the arm."""
         if self.playing:
             self.ended_by = cause
             _logger.info("The program was stopped by %s.", cause)
@@ -116,7 +218,9 @@ class Program:
             self._rtde.digital_outputs &= ~self.script.low_unless_running
         if protective:
             self.safety_mode = protocol.PROTECTIVE_STOP
-        self.playing = self.paused = self._blocked = False
+        self.playing = False
+        self.paused = False
+        self._blocked = False
         self._watchdog = math.inf
 
     def reset(self) -> None:
@@ -127,8 +231,8 @@ class Program:
         self.targets = self._arm.qpos
 
     def step(self) -> None:
-        """Sets `targets` and `torque` for the next tick."""
-        self._silence = 0.0 if _FEED in self._rtde.written else self._silence + self._tick
+        """Carry out the command in the registers, and set `targets` and `torque` for one tick."""
+        self._silence = 0.0 if _WATCHDOG_INPUT in self._rtde.written else self._silence + self._tick
         self._rtde.written.clear()
         if self._silence > self._watchdog:
             self.stop("the watchdog", protective=True)
@@ -136,7 +240,7 @@ class Program:
         if self.playing:
             self.age += self._tick
             self._set_payload(self._rtde.register(protocol.PAYLOAD_REGISTER))
-            self._obey(self._rtde.register(0))
+            self._handle_command(self._rtde.register(_COMMAND_REGISTER))
         if self._servo:
             self.targets = self._servo.targets(*self._streamed)
         if self._motion:
@@ -148,34 +252,35 @@ class Program:
             self.payload = self.script.payloads.get(value, self.payload)
             self._payload_value = value
 
-    def _obey(self, code: int) -> None:
-        if self.torque is not None and code == Code.NONE:
+    def _handle_command(self, code: int) -> None:
+        """Take one tick's step of ur_rtde's handshake for the command in the register."""
+        if self.torque is not None and code == CommandCode.NONE:
             self.stop("torques that no motion and no stop followed", protective=True)
             return
-        if self.torque is not None and code != Code.DIRECT_TORQUE:
+        if self.torque is not None and code != CommandCode.DIRECT_TORQUE:
             self._brake()  # a tick without torques returns to position control
         if self._blocked:
             self._blocked = bool(self._motion)
             self._handshake = READY if self._blocked else DONE
-        elif code in (Code.SERVO_J, Code.DIRECT_TORQUE):
+        elif code in (CommandCode.SERVO_J, CommandCode.DIRECT_TORQUE):
             self._stream(code, self._doubles())
             self._handshake = READY
-        elif code == Code.NONE:
+        elif code == CommandCode.NONE:
             self._handshake = READY
         elif self._handshake == READY:
             self._call(code, self._doubles(8))
-            in_background = code in (Code.MOVE_J, Code.STOP_L, Code.STOP_J) and self._rtde.register(
-                1
-            )
+            can_be_async = code in (CommandCode.MOVE_J, CommandCode.STOP_L, CommandCode.STOP_J)
+            in_background = can_be_async and self._rtde.register(_ASYNC_REGISTER)
             self._blocked = self.playing and len(self._motion) > 1 and not in_background
             self._handshake = READY if self._blocked else DONE
 
     def _stream(self, code: int, values: Joints) -> None:
-        if code == Code.SERVO_J and abs(values - self._arm.qpos).max() < MAX_JUMP:
-            self._streamed = values, self._rtde.register(6, "double")
+        """Take in the joint targets or the torques of a command that is streamed."""
+        if code == CommandCode.SERVO_J and abs(values - self._arm.qpos).max() < MAX_JUMP:
+            self._streamed = values, self._rtde.double_register(_SERIAL_REGISTER)
             self._servo = self._servo or ServoThread(self.script.carry_ticks, *self._streamed)
             self._motion.clear()
-        elif code == Code.SERVO_J or not np.isfinite(values).all():
+        elif code == CommandCode.SERVO_J or not np.isfinite(values).all():
             self.stop("a command that jumps or is NaN", protective=True)
         elif self.script.has_torques:
             self._servo = None
@@ -183,31 +288,41 @@ class Program:
             self._motion.clear()
 
     def _call(self, code: int, values: np.ndarray) -> None:
+        """Begin a command that is sent once, with the values of the double registers."""
+        goal = values[: protocol.JOINTS]
+        speed = values[protocol.JOINTS]
         if not np.isfinite(values).all():
             self.stop("a command that is NaN", protective=True)
-        elif code == Code.MOVE_J and abs(values[:6]).max() < 7 and values[6] > 1e-3:
-            speed = values[6] * max(self._rtde.slider, 0.01)
-            way = motions.glide(self.targets, values[:6], self._tick, speed)
+        elif code == CommandCode.MOVE_J and abs(goal).max() < 7 and speed > 1e-3:
+            speed *= max(self._rtde.slider, 0.01)
+            motion = motions.joint_move(self.targets, goal, self._tick, speed)
             self._servo = None
-            self._motion = collections.deque(way)
-        elif code in (Code.SERVO_STOP, Code.STOP_L, Code.STOP_J):
+            self._motion = collections.deque(motion)
+        elif code in (CommandCode.SERVO_STOP, CommandCode.STOP_L, CommandCode.STOP_J):
             self._brake()
-        elif code == Code.SET_PAYLOAD:
-            center = values[1:4] if values[1:4].any() else self.payload.center
-            self.payload = Payload(float(values[0]), center)
-        elif code == Code.SET_WATCHDOG and values[0] > 0:
+        elif code == CommandCode.SET_PAYLOAD:
+            mass = float(values[0])
+            center = values[1:4]
+            self.payload = Payload(mass, center if center.any() else self.payload.center)
+        elif code == CommandCode.SET_WATCHDOG and values[0] > 0:
             self._watchdog = 1 / values[0]
-        elif code == Code.PROTECTIVE_STOP:
+        elif code == CommandCode.PROTECTIVE_STOP:
             self.stop("a protective stop", protective=True)
         else:
             unknown = f"command {code}, which the simulator cannot carry out"
-            self.stop("the client" if code == Code.STOP_SCRIPT else unknown)
+            self.stop("the client" if code == CommandCode.STOP_SCRIPT else unknown)
 
     def _brake(self) -> None:
+        """End any stream of commands, and plan a ramp to rest under position control."""
         self._servo = None
         if self.torque is not None:
-            self.targets, self._speed, self.torque = self._arm.lead, self._arm.qvel, None
-        self._motion = collections.deque(motions.braking(self.targets, self._speed, self._tick))
+            self.targets = self._arm.equivalent_targets
+            self._speed = self._arm.qvel
+            self.torque = None
+        self._motion = collections.deque(
+            motions.braking_ramp(self.targets, self._speed, self._tick)
+        )
 
     def _doubles(self, count: int = protocol.JOINTS) -> np.ndarray:
-        return np.array([self._rtde.register(index, "double") for index in range(count)], float)
+        """Return the values of the first double registers."""
+        return np.array([self._rtde.double_register(index) for index in range(count)], float)

@@ -1,1 +1,1 @@
-"""Tracking the belt and its sockets from an encoder and a camera."""
+"""Conveyor tracking: the belt and its sockets, from an encoder and a camera."""

@@ -1,5 +1,7 @@
-"""Whether the belt moves as a controller was trained for, and where it will be a moment later."""
+"""The belt as its encoder shows it: its travel, its speed, and whether it moves as in training."""
 
+import bisect
+import collections
 import math
 from typing import NamedTuple
 
@@ -8,49 +10,122 @@ import numpy as np
 from mjx_insert.cell.episodes import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.tracking.encoder import NOISE_GAIN, Encoder, speed_span
 
-STANDING = 0.003  # m/s, below which the belt stands
+HISTORY = 1.5  # s for which counts are kept
+# A backward difference of the travel now, one span ago and two spans ago. It is exact on a ramp.
+SPEED_WEIGHTS = 1.5, -2.0, 0.5
+NOISE_GAIN = float(np.linalg.norm(SPEED_WEIGHTS))
+"""The factor by which that difference magnifies the noise of the travel."""
+
+STANDSTILL_SPEED = 0.003  # m/s, below which the belt stands
 # Over the short span a hard change of speed shows early, and over the long one a soft change shows.
-_SPANS = 0.024, 0.064, 0.248  # s
+STEADINESS_SPANS = 0.024, 0.064, 0.248  # s
 _MEAN_SPAN = 0.048  # s between the counts that give the mean speed
 _FIT_AGES = np.linspace(0, 0.032, 9)  # s, of the counts that give the speed and the acceleration
 _FIT = np.linalg.pinv(np.c_[_FIT_AGES**0, -_FIT_AGES, _FIT_AGES**2 / 2])
-_SPARE = 1.1  # a factor on the cell's acceleration and ripple
-_SPEED_SPARE = 0.003  # m/s, which is less than the guard allows
-_TRAVEL_SPARE = 0.0001  # m
-_SIGMAS = 6
+_MARGIN = 1.1  # a factor on the cell's acceleration and ripple
+_SPEED_MARGIN = 0.003  # m/s, which is less than the guard allows
+_TRAVEL_MARGIN = 0.0001  # m
+_SIGMAS = 6  # standard deviations of the noise that are still steady
+
+
+def speed_span(workcell: Workcell) -> float:
+    """Return the time between the counts that give a speed, in seconds.
+
+    A shorter time would magnify the steps of the count.
+    """
+    return max(workcell.control_step, 0.01)
+
+
+def travel_noise(workcell: Workcell) -> float:
+    """Return the noise of the counted travel that gives the cell's speed noise, in metres."""
+    return workcell.imperfections.target_speed_noise * speed_span(workcell) / NOISE_GAIN
+
+
+def speed_range(workcell: Workcell) -> tuple[float, float]:
+    """Return the lowest and the highest speed of the cell's belt, in m/s."""
+    slowest, fastest = np.linalg.norm(workcell.belt.velocities, axis=1).tolist()
+    return slowest, fastest
+
+
+def ripple_gain(span: float) -> float:
+    """Return the largest second difference of travel over a span, per m/s of ripple, in seconds."""
+    rates = math.tau * np.linspace(*RIPPLE_HZ, 9)
+    return float((2 * (1 - np.cos(rates * span)) / rates).max())
+
+
+class Encoder:
+    """The recent history of the belt's travel, by which a late picture is placed on the belt."""
+
+    def __init__(self, installation: Installation) -> None:
+        self._modulus = 2**installation.encoder_bits
+        self._metres_per_count = 0.001 / installation.counts_per_mm
+        self._times = collections.deque[float]()
+        self._travels = collections.deque[float]()
+        self._last_count = 0
+        self._unwrapped_count = 0
+
+    def add(self, time: float, count: int) -> float:
+        """Record the raw count at a time in seconds, and return the travel so far in metres."""
+        if self._times:
+            half = self._modulus // 2
+            self._unwrapped_count += (count - self._last_count + half) % self._modulus - half
+        self._last_count = count
+        self._times.append(time)
+        self._travels.append(self._unwrapped_count * self._metres_per_count)
+        while time - self._times[0] > HISTORY:
+            self._times.popleft()
+            self._travels.popleft()
+        return self._travels[-1]
+
+    def travel_at(self, time: float) -> float:
+        """Return the travel at a time in metres, interpolated or extrapolated from the history."""
+        if len(self._times) < 2:
+            return self._travels[0]
+        after = bisect.bisect(self._times, time, 1, len(self._times) - 1)
+        fraction = (time - self._times[after - 1]) / (self._times[after] - self._times[after - 1])
+        return (1 - fraction) * self._travels[after - 1] + fraction * self._travels[after]
+
+    def speed(self, span: float) -> float:
+        """Return the speed at the last count in m/s, from counts that are `span` seconds apart."""
+        now = self._times[-1]
+        terms = enumerate(SPEED_WEIGHTS)
+        return sum(weight * self.travel_at(now - age * span) for age, weight in terms) / span
 
 
 class BeltMotion(NamedTuple):
-    """The belt at one time, in SI units."""
+    """The belt's motion at one time."""
 
     travel: float
+    """The travel since the first count, in metres."""
     speed: float
+    """The speed in m/s."""
     acceleration: float
+    """The acceleration in m/s^2."""
 
 
 class BeltMonitor:
-    """Watches the belt's encoder, whatever tracks the sockets."""
+    """A check that the belt moves as in training. It reads the encoder, whatever the tracker."""
 
     def __init__(self, workcell: Workcell, installation: Installation) -> None:
         self._encoder = Encoder(installation)
         self._time = 0.0
         self.travel = 0.0
         """The belt's travel since the first count, in metres."""
-        belt = workcell.belt
-        slowest, fastest = np.linalg.norm(belt.velocities, axis=1).tolist()
-        self.cell_speeds = slowest, fastest
+        self.cell_speeds = speed_range(workcell)
         """The cell's range of speeds, in m/s."""
-        noise = workcell.imperfections.target_speed_noise * speed_span(workcell) / NOISE_GAIN
+        noise = travel_noise(workcell)
         step = installation.count_length
-        self._speed_spare = _SPEED_SPARE + step / _MEAN_SPAN
-        self._ripple = belt.ripple
-        scatter = _TRAVEL_SPARE + 2 * step + _SIGMAS * math.sqrt(6) * noise
-        self._limits = {span: scatter + _SPARE * _largest_bend(workcell, span) for span in _SPANS}
+        self._speed_margin = _SPEED_MARGIN + step / _MEAN_SPAN
+        self._ripple = workcell.belt.ripple
+        scatter = _TRAVEL_MARGIN + 2 * step + _SIGMAS * math.sqrt(6) * noise
+        self._limits = {
+            span: scatter + _MARGIN * _largest_second_difference(workcell, span)
+            for span in STEADINESS_SPANS
+        }
 
     def add(self, time: float, count: int) -> None:
-        """Take in the raw count at a time in seconds."""
+        """Record the raw count at a time in seconds."""
         self._time = time
         self.travel = self._encoder.add(time, count)
 
@@ -60,7 +135,7 @@ class BeltMonitor:
         return self._encoder.speed(_MEAN_SPAN)
 
     def motion(self) -> BeltMotion:
-        """Return the parabola that fits the newest counts."""
+        """Return the belt's motion now, from the parabola that fits the newest counts."""
         travels = [self._encoder.travel_at(self._time - age) for age in _FIT_AGES.tolist()]
         return BeltMotion(*(_FIT @ travels).tolist())
 
@@ -76,15 +151,14 @@ class BeltMonitor:
     def is_in_range(self) -> bool:
         """Return whether the speed is one with which a cycle may begin."""
         slowest, fastest = self.cell_speeds
-        low = slowest * (1 - self._ripple) - self._speed_spare
-        high = fastest * (1 + self._ripple) + self._speed_spare
+        low = slowest * (1 - self._ripple) - self._speed_margin
+        high = fastest * (1 + self._ripple) + self._speed_margin
         return low <= self.speed <= high
 
 
-def _largest_bend(workcell: Workcell, span: float) -> float:
+def _largest_second_difference(workcell: Workcell, span: float) -> float:
     """Return the largest second difference of a trained belt's travel over a span, in metres."""
     belt = workcell.belt
-    rates = 2 * np.pi * np.linspace(*RIPPLE_HZ, 9)
-    amplitudes = belt.ripple * np.linalg.norm(belt.velocities[1]) / rates
-    ripple = (2 * amplitudes * (1 - np.cos(rates * span))).max()
+    _, fastest = speed_range(workcell)
+    ripple = belt.ripple * fastest * ripple_gain(span)
     return float(belt.acceleration * span**2 + ripple)

@@ -1,40 +1,61 @@
-"""Which socket the arm serves next, which it must let go by, and which may hold a bottle."""
+"""The choice of the next socket to serve, and the record of those that may hold a bottle.
+
+That record outlives a run in one case: a belt that rolls back carries filled sockets upstream,
+where the next run would take them for empty ones. The distance is then kept in the user's cache.
+"""
 
 import collections
+import contextlib
+import hashlib
 import logging
 import math
 from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.errors import StopError
-from mjx_insert.ur.driver.withdrawal import Place
+from mjx_insert.errors import RunError, StopError
+from mjx_insert.geometry.kinematics import unwrap_angle
+from mjx_insert.storage.files import cache_folder, write_file
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
-from mjx_insert.ur.tracking.feed import Reading
-from mjx_insert.ur.tracking.tracker import MAX_SOCKETS, SIGMAS, Seat, Tracker, evidence_time
-from mjx_insert.ur.zone import make_zone
+from mjx_insert.ur.tracking.interface import Reading, Seat, Tracker
+from mjx_insert.ur.tracking.tracker import MAX_SOCKETS, SIGMAS, evidence_time
+from mjx_insert.ur.zone import admits_yaw, make_zone
 
-MAX_UNFIT = 10  # sockets in a row that are outside the cell's places or turns
+MAX_UNFIT = 10  # sockets in a row that are outside the cell's positions or yaws, before a stop
 EXCHANGE_TIME = 1.0  # s for which a filled socket's place must be empty before it holds a new one
 SLOW_DWELL = 3.0  # s for which a slow run waits after a socket has appeared in the zone
-_AVERAGING = 0.08  # s over which the followed socket's place is averaged
-_JUMP = 0.002  # m by which it may leave that average, and its noise
-_TURN = math.radians(2)
+_AVERAGING = 0.08  # s over which the followed socket's pose is averaged
+_MAX_JUMP = 0.002  # m by which it may leave that average, beyond its noise
+_MAX_TURN = math.radians(2)  # the angle by which it may leave that average, beyond its noise
+
 
 _logger = logging.getLogger(__name__)
 
 
+class SocketPose(NamedTuple):
+    """The pose of a socket on the belt, in the cell frame."""
+
+    origin: Point
+    """The position of its seat at a belt's travel of zero, in metres."""
+    yaw: float
+    """The socket's rotation about the vertical, in radians."""
+
+
 class Picker:
-    """Each socket is served once, or skipped once.
+    """The queue of sockets, which serves each of them once or skips it once.
 
     A socket's origin is where its seat would be at a belt's travel of zero, in the base frame.
 
     Args:
-        slow: whether the belt may stand, and a socket be pushed into the zone.
-        reversal: how far upstream of the zone an earlier run left a filled socket, in metres.
+        workcell: The cell.
+        installation: The wiring, which says where the camera's view ends.
+        tracker: The source of the sockets' seats.
+        slow: Whether the belt may stand, and a socket be pushed into the zone.
+        rollback: How far upstream of the zone an earlier run left a filled socket, in metres.
     """
 
     def __init__(
@@ -43,40 +64,43 @@ class Picker:
         installation: Installation,
         tracker: Tracker,
         slow: bool = False,
-        reversal: float = 0.0,
+        rollback: float = 0.0,
     ) -> None:
         self._workcell = workcell
         self._tracker = tracker
-        self.zone = zone = make_zone(workcell)
+        zone = make_zone(workcell)
+        self.zone = zone
+        """The pick-up zone."""
         self._on_belt = bool(zone.direction.any())
         self._sockets_stand = slow or not self._on_belt
-        self._dwell = SLOW_DWELL * slow
+        self._dwell = SLOW_DWELL if slow else 0.0
         self._exchange_time = EXCHANGE_TIME + evidence_time(workcell)
-        sizes = workcell.imperfections
-        pitch = workcell.belt.pitch[0] if workcell.belt.pitch else math.inf
-        self._least_pitch = pitch - 0.0001 - 3 * math.sqrt(2) * sizes.target_noise
-        self._jump = _JUMP + SIGMAS * sizes.target_noise
-        self._turn = _TURN + SIGMAS * sizes.target_yaw_noise
+        imperfections = workcell.imperfections
+        pitch = min(workcell.belt.pitch) if workcell.belt.pitch else math.inf
+        self._least_pitch = pitch - 0.0001 - 3 * math.sqrt(2) * imperfections.target_noise
+        self._max_jump = _MAX_JUMP + SIGMAS * imperfections.target_noise
+        self._max_turn = _MAX_TURN + SIGMAS * imperfections.target_yaw_noise
         self._seats: Mapping[Hashable, Seat] = {}
-        self._known: set[Hashable] = set()
-        self._waiting: set[Hashable] = set()
-        self._admitted: set[Hashable] = set()
-        self._filled = collections.OrderedDict[Hashable, Point]()
-        self._vacated: dict[Hashable, float] = {}
-        self._ready_at: dict[Hashable, float] = {}
+        self._known: set[Hashable] = set()  # the tracker's keys at the last update
+        self._waiting: set[Hashable] = set()  # empty sockets, neither served nor skipped
+        self._admitted: set[Hashable] = set()  # those of them that have been in the zone
+        self._filled = collections.OrderedDict[Hashable, Point]()  # origins that may hold a bottle
+        self._vacated: dict[Hashable, float] = {}  # when each filled, standing socket vanished
+        self._ready_at: dict[Hashable, float] = {}  # when each socket's dwell ends
         if self._on_belt and installation.view_end_mm is not None:
             unseen = max(installation.view_end_mm / 1000, -zone.half_length)
             self._filled["unseen"] = zone.middle + unseen * zone.direction
-        if self._on_belt and reversal:
-            self._filled["reversed"] = zone.middle - (zone.half_length + reversal) * zone.direction
+        if self._on_belt and rollback:
+            self._filled["reversed"] = zone.middle - (zone.half_length + rollback) * zone.direction
         self._following: Hashable | None = None
         self._origin = zone.middle
         self._yaw = 0.0
-        self._time = self._travel = 0.0
-        self._is_open = False
+        self._time = 0.0
+        self._travel = 0.0
+        self._initial_scan_done = False
         self._unfit = 0
         self.skipped = 0
-        """How many sockets have been let go by."""
+        """The number of sockets that have passed unserved."""
 
     @property
     def seat(self) -> Seat:
@@ -84,29 +108,36 @@ class Picker:
         return self._seats[self._following]
 
     @property
-    def place(self) -> Place:
-        """The socket that is followed, from the mean of its last seats that were believed."""
-        return Place(self._workcell.mount @ self._origin, self._yaw)
+    def pose(self) -> SocketPose:
+        """The pose of the socket that is followed, averaged over its last seats."""
+        return SocketPose(self._workcell.mount @ self._origin, self._yaw)
 
     @property
     def in_view(self) -> int:
-        """How many sockets the tracker has."""
+        """The number of sockets that the tracker has."""
         return len(self._seats)
 
-    def open(self) -> None:
-        """Say that the tracker has had time to find every socket that was there at the start."""
-        self._is_open = True
+    def end_initial_scan(self) -> None:
+        """Declare that the tracker has had time to find the sockets that were there at first."""
+        self._initial_scan_done = True
 
     def update(self, time: float, count: int, travel: float, age: float) -> None:
-        """Ask the tracker, and count the sockets that have gone too far.
+        """Update the tracker, and skip the sockets that have passed the zone.
+
+        Args:
+            time: The time of the robot's state, in seconds.
+            count: The encoder's raw count at that time.
+            travel: The belt's travel at that time, in metres.
+            age: How far the robot's clock has gone on since, in seconds.
 
         Raises:
-            StopError: if the socket that is followed is lost, or jumps.
+            StopError: If the followed socket is lost or jumps, or too many sockets are unfit.
         """
         elapsed = time - self._time
         self._time = time
         self._travel = travel
-        self._seats = seats = self._tracker.update(Reading(time, count, self._following, age))
+        seats = self._tracker.update(Reading(time, count, self._following, age))
+        self._seats = seats
         if self._following is not None:
             self._follow(elapsed)
         for name, since in list(self._vacated.items()):
@@ -120,7 +151,7 @@ class Picker:
             if self.zone.beyond(position) > 0:
                 self._unfit = 0 if name in self._admitted else self._unfit + 1
                 self._skip(name)
-            elif name not in self._admitted and self._fits(name):
+            elif name not in self._admitted and self._is_admissible(name):
                 self._admitted.add(name)
         if self._unfit >= MAX_UNFIT and self._following is None:
             raise StopError(
@@ -131,8 +162,8 @@ class Picker:
             )
 
     def pick(self) -> bool:
-        """Follow the socket in the zone that is farthest downstream, if one may be served."""
-        ready = [name for name in self._admitted if self._fits(name)]
+        """Follow the servable socket that is farthest downstream. Return False if there is none."""
+        ready = [name for name in self._admitted if self._is_admissible(name)]
         ready = [name for name in ready if self._time >= self._ready_at.get(name, 0)]
         for name in sorted(ready, key=self._along, reverse=True):
             origin = self._origin_of(name)
@@ -151,36 +182,37 @@ class Picker:
         return False
 
     def release(self) -> None:
-        """End the following."""
+        """Stop following the socket."""
         self._following = None
 
-    def reversal(self, travel: float) -> float:
+    def rollback(self, travel: float) -> float:
         """Return how far a filled socket is upstream of the zone at a belt's travel, in metres."""
         rearmost = min(map(self.zone.along, self._filled.values()), default=math.inf)
         distance = -self.zone.half_length - rearmost - travel
-        return distance if self._on_belt and distance > _JUMP else 0.0
+        return distance if self._on_belt and distance > _MAX_JUMP else 0.0
 
     def next_arrival(self) -> float:
         """Return how far the belt must go to bring a waiting socket into the zone, in metres."""
         return -self.zone.gate - max(map(self._along, self._waiting), default=-math.inf)
 
     def _follow(self, elapsed: float) -> None:
+        """Average the followed socket's pose. Raise `StopError` if it is lost or jumps."""
         if self._following not in self._seats:
             raise StopError("camera", "the tracker lost the socket that the arm was serving")
         error = self._origin_of(self._following) - self._origin
-        period = self._workcell.socket.yaw_period
-        turn = (self.seat.yaw - self._yaw + period / 2) % period - period / 2
-        if not self._workcell.socket.yaw:
-            turn = 0.0
+        socket = self._workcell.socket
+        turn = 0.0
+        if socket.yaw:
+            turn = float(unwrap_angle(np.array(self.seat.yaw - self._yaw), 0.0, socket.yaw_period))
         distance = math.hypot(*error.tolist())
         if not math.isfinite(distance + turn):
             raise StopError("nan", "the tracker's seat has a NaN")
-        if distance > self._jump or abs(turn) > self._turn:
+        if distance > self._max_jump or abs(turn) > self._max_turn:
             raise StopError(
                 "camera",
                 f"the tracker moved the socket that the arm was serving by {1000 * distance:.1f} "
                 f"mm and {math.degrees(abs(turn)):.1f} degrees more than the belt did. Check the "
-                "camera, and --counts-per-mm",
+                "camera, and the option counts_per_mm",
             )
         gain = min(elapsed / _AVERAGING, 1)
         self._origin = self._origin + gain * error
@@ -204,6 +236,7 @@ class Picker:
         self._known = names
 
     def _add(self, name: Hashable) -> None:
+        """Queue a new socket, unless it may hold a bottle already."""
         origin = self._origin_of(name)
         radius = self._workcell.socket.outer_radius
         for gone in self._vacated:
@@ -213,7 +246,7 @@ class Picker:
                 self._skip(name, "stands where a filled one stood a moment ago")
                 return
         has_no_history = self.zone.along(origin) >= -self.zone.half_length
-        if has_no_history and not (self._sockets_stand and self._is_open):
+        if has_no_history and not (self._sockets_stand and self._initial_scan_done):
             self._mark_filled(name)
             if self.zone.beyond(origin) <= 0:
                 self._skip(name, "was in the pick-up zone at the start, and may be filled")
@@ -223,22 +256,22 @@ class Picker:
                 self._ready_at[name] = self._time + self._dwell
 
     def _is_in_zone(self, origin: Point) -> bool:
+        """Return whether the socket with this origin has not yet passed the zone."""
         return self.zone.beyond(origin + self._travel * self.zone.direction) <= 0
 
-    def _fits(self, name: Hashable) -> bool:
-        """Return whether a socket's place and turn are among those that a cycle may begin with."""
+    def _is_admissible(self, name: Hashable) -> bool:
+        """Return whether a cycle may begin with a socket's position and yaw."""
         seat = self._seats[name]
         socket = self._workcell.socket
         if not self.zone.admits(np.asarray(seat.position)):
             return False
         if not socket.yaw:
             return True
-        low, high = yaw_range(self._workcell)
-        spare = 3 * self._workcell.imperfections.target_yaw_noise + math.radians(0.2)
-        return bool((seat.yaw - low + spare) % socket.yaw_period <= high - low + 2 * spare)
+        margin = 3 * self._workcell.imperfections.target_yaw_noise
+        return bool(admits_yaw(self._workcell, seat.yaw, margin))
 
     def _filled_neighbour(self, origin: Point) -> str | None:
-        """Return in words how a socket stands to a filled one, if that was not proven."""
+        """Describe a filled socket that is too near to this origin or behind it, or return None."""
         for name, remembered in self._filled.items():
             offset = (self._origin_of(name) if name in self._seats else remembered) - origin
             distance = float(np.linalg.norm(offset))
@@ -262,7 +295,40 @@ class Picker:
             _logger.info("Skipped a socket that %s.", reason)
 
     def _along(self, name: Hashable) -> float:
+        """Return how far a socket is downstream of the zone's middle, in metres."""
         return self.zone.along(np.asarray(self._seats[name].position))
 
     def _origin_of(self, name: Hashable) -> Point:
         return np.asarray(self._seats[name].position) - self._travel * self.zone.direction
+
+
+def load_rollback(robot: str) -> float:
+    """Return how far upstream of the pick-up zone the last run left a filled socket, in metres."""
+    with contextlib.suppress(OSError, ValueError):
+        return max(0.0, float(_rollback_file(robot).read_text()))
+    return 0.0
+
+
+def store_rollback(robot: str, distance: float) -> None:
+    """Store how far the belt rolled back, in metres, for the next run. Zero forgets it."""
+    file = _rollback_file(robot)
+    if distance <= 0:
+        with contextlib.suppress(OSError):
+            file.unlink()
+        return
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_file(file, f"{distance:.4f}\n")
+        remedy = "The next run from this computer skips them"
+    except (OSError, RunError):
+        remedy = "Take them off before the next run"
+    _logger.warning(
+        "The belt ran backwards, and filled sockets may stand up to %.0f mm upstream of the "
+        "pick-up zone. %s.",
+        1000 * distance,
+        remedy,
+    )
+
+
+def _rollback_file(robot: str) -> Path:
+    return cache_folder() / "reversals-1" / hashlib.sha256(robot.encode()).hexdigest()

@@ -1,64 +1,63 @@
-"""Where each socket is now, from pictures that agree with each other and with the encoder."""
+"""The built-in tracker, which believes pictures that agree with each other and the encoder."""
 
 import itertools
 import logging
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import StopError
+from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.tool import Point
-from mjx_insert.ur.tracking.camera import Camera
-from mjx_insert.ur.tracking.feed import Exposure, Feed, Reading, picture_rate
+from mjx_insert.ur.tracking.camera import (
+    CameraClient,
+    CameraPoller,
+    Exposure,
+    SeatPoses,
+    picture_rate,
+)
+from mjx_insert.ur.tracking.interface import Reading, Seat
 from mjx_insert.ur.zone import make_zone
 
-SIGHTINGS = 4  # that must agree before there is a socket
+SIGHTINGS = 4  # pictures that must agree before a socket is confirmed
 MISSES = 3  # pictures in a row that lack a socket or contradict it, after which it is not believed
 MAX_SOCKETS = 64
-SCALE_ERROR = 0.01  # of the belt's travel, by which the camera and the encoder may differ
-MAX_SCALE_ERROR = 0.04  # beyond which a cycle cannot be finished
-SIGMAS = 7  # of the cell's noise, by which a picture may differ from the mean of the last ones
+SCALE_ERROR = 0.01  # the fraction of the travel by which the camera and the encoder may differ
+MAX_SCALE_ERROR = 0.04  # the fraction beyond which a cycle cannot be finished
+SIGMAS = 7  # standard deviations by which a picture may differ from the mean of the last ones
+UNITS = {
+    "metres": 1000,
+    "centimetres": 10,
+    "inches": 25.4,
+    "tenths of a millimetre": 0.1,
+    "hundredths of a millimetre": 0.01,
+    "micrometres": 0.001,
+}
+"""The millimetres in each unit that a camera might send by mistake."""
 
-_PLACE_SPARE = 0.0003  # m
-_YAW_SPARE = math.radians(0.5)
+POSITION_MARGIN = 0.0003  # m by which a sighting may be off, beyond its noise
+YAW_MARGIN = math.radians(0.5)  # the angle by which it may be off, beyond its noise
+
 _JITTER = 0.002  # s by which an exposure's time may vary
 _GAIN = 0.3  # the weight of the newest picture in a socket's mean
-_SCALE_GAIN = 0.1  # the same, in the means from which the encoder's scale is checked
-_SCALE_STEPS = 20  # counts, and the next, by which a socket must move to tell of the scale
-_SCALE_TRAVEL = 0.001  # m
-_SCALE_MEMORY = 0.1  # m of travel
+_SCALE_GAIN = 0.1  # that weight, in the means from which the encoder's scale is checked
+_SCALE_STEPS = 20  # counts that a socket must move before it is a sample of the scale
+_SCALE_TRAVEL = 0.001  # m that it must move, if that is more
+_SCALE_MEMORY = 0.1  # m of travel over which the samples of the scale fade
 _SCALE_KNOWN = 0.003  # the standard deviation of the scale at which sockets are first served
-_MAX_RESTARTS = 10  # of sockets' evidence, with no socket confirmed between them
+_SCALE_SIGMAS = 6  # standard errors by which the scale's error must pass its limit
+_MAX_RESTARTS = 10  # tracks that may begin anew with no socket confirmed between them
 _STRAY_TIME = 10.0  # s for which the camera may show sockets only outside the lane
 _WARNING_TIME = 10.0  # s between two warnings
-UNITS = {"metres": 1000, "centimetres": 10, "inches": 25.4}
-UNITS |= {"tenths of a millimetre": 0.1, "hundredths of a millimetre": 0.01, "micrometres": 0.001}
 
 _logger = logging.getLogger(__name__)
 
 Sighting = Float[np.ndarray, "4"]
-"""A seat's place at a belt's travel of zero, in metres, and then its yaw in radians."""
-
-
-class Seat(NamedTuple):
-    """A socket's seat at the time of a `Reading`, in SI units and the robot's base frame."""
-
-    position: Point
-    velocity: Point
-    yaw: float = 0.0
-
-
-class Tracker(Protocol):
-    """What `run` needs of a tracker of your own."""
-
-    def update(self, reading: Reading, /) -> Mapping[Hashable, Seat]:
-        """Return the sockets, each under a key that stays its own. It must not block."""
+"""A seat's position at a belt's travel of zero, in metres, and then its yaw in radians."""
 
 
 @dataclass(eq=False)
@@ -68,18 +67,65 @@ class Track:
     last: Sighting
     """The newest sighting that was believed."""
     mean: Sighting
+    """The running mean of the sightings that were believed."""
     first_travel: float
-    """The belt's travel at the first sighting, in metres. The next is that of the newest."""
+    """The belt's travel at the first sighting, in metres."""
     last_travel: float
+    """The belt's travel at the newest sighting that was believed, in metres."""
     mean_travel: float
+    """The running mean of the belt's travel at the samples of the scale, in metres."""
     mean_along: float
-    """The mean of the sightings along the belt, with the same weights as `mean_travel`."""
+    """The mean of those samples along the belt in metres, with the weights of `mean_travel`."""
     scale_samples: int = 1
+    """The number of sightings that were samples of the encoder's scale."""
     sightings: int = 1
+    """The number of sightings that were believed."""
     misses: int = 0
-    """The pictures in a row that lack it. The next counts those that contradict it."""
+    """The number of pictures in a row that lack the socket."""
     contradictions: int = 0
+    """The number of pictures in a row that contradict the mean."""
     confirmed: bool = False
+    """Whether the evidence is enough to serve the socket."""
+
+
+class SlipEstimator:
+    """A fading least-squares fit of how far the sockets slip against the encoder's count.
+
+    Args:
+        noise: The standard deviation of a sighting along the belt, in metres.
+    """
+
+    def __init__(self, noise: float) -> None:
+        self._noise = noise
+        self._travel = 0.0
+        self._travel_squares = 0.0
+        self._unfaded_travel_squares = 0.0
+        self._slip_products = 0.0
+
+    def fade(self, travel: float) -> None:
+        """Discount the samples by how far the belt has gone. `travel` is its total, in metres."""
+        fading = math.exp(-abs(travel - self._travel) / _SCALE_MEMORY)
+        self._travel = travel
+        self._travel_squares *= fading
+        self._slip_products *= fading
+
+    def add(self, moved: float, slipped: float, weight: float) -> None:
+        """Add a sample in which a socket `slipped` while the belt `moved`, both in metres."""
+        self._travel_squares += weight * moved**2
+        self._unfaded_travel_squares += weight * moved**2
+        self._slip_products += weight * moved * slipped
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether the sockets have been seen to move far enough that the first may be served."""
+        return self._unfaded_travel_squares > (self._noise / _SCALE_KNOWN) ** 2
+
+    def estimate(self) -> tuple[float, float] | None:
+        """Return the slip per unit of travel and its standard error, or None if it is unknown."""
+        if self._travel_squares <= self._noise**2:
+            return None
+        slip = self._slip_products / self._travel_squares
+        return slip, self._noise / math.sqrt(self._travel_squares)
 
 
 def evidence_time(workcell: Workcell) -> float:
@@ -89,73 +135,80 @@ def evidence_time(workcell: Workcell) -> float:
 
 
 class BeltTracker:
-    """Gives each socket as the last picture that it believed had it, carried on by the encoder.
+    """A `Tracker` that carries each socket on by the encoder, from its last believed picture.
 
     It does not average, since the controller does, and was trained on pictures that are held.
 
     Args:
-        on_drift: is told when the encoder's scale is off by too little to spoil a cycle.
-        slow: whether the belt may stand. A socket then need not be seen to move with it.
+        workcell: The cell.
+        installation: The wiring of the encoder and the camera.
+        camera: The connection to the camera.
+        on_drift: Is called when the encoder's scale is off by too little to spoil a cycle.
+        slow: Whether the belt may stand. A socket then need not be seen to move with it.
     """
 
     def __init__(
         self,
         workcell: Workcell,
         installation: Installation,
-        camera: Camera,
+        camera: CameraClient,
         on_drift: Callable[[StopError], object] | None = None,
         slow: bool = False,
     ) -> None:
-        self._feed = Feed(workcell, installation, camera)
+        self._poller = CameraPoller(workcell, installation, camera)
         self._on_drift = on_drift
-        self._zone = zone = make_zone(workcell)
-        self._socket = socket = workcell.socket
+        zone = make_zone(workcell)
+        socket = workcell.socket
+        self._zone = zone
+        self._socket = socket
         self._must_move = bool(zone.direction.any()) and not slow
-        sizes = workcell.imperfections
+        noise = workcell.imperfections.target_noise
+        yaw_noise = workcell.imperfections.target_yaw_noise
         step = installation.count_length
-        self._noise = max(math.hypot(sizes.target_noise, step), _PLACE_SPARE / SIGMAS)
-        self._gate = _PLACE_SPARE + SIGMAS * sizes.target_noise + 2 * step
+        self._slip_estimator = SlipEstimator(max(math.hypot(noise, step), POSITION_MARGIN / SIGMAS))
+        self._gate = POSITION_MARGIN + SIGMAS * noise + 2 * step
         self._least_travel = max(_SCALE_STEPS * step, _SCALE_TRAVEL)
-        self._yaw_gate = _YAW_SPARE + SIGMAS * sizes.target_yaw_noise if socket.yaw else math.inf
+        self._yaw_gate = YAW_MARGIN + SIGMAS * yaw_noise if socket.yaw else math.inf
         view_end = installation.view_end_mm
         self._view_end = zone.half_length if view_end is None else view_end / 1000
-        self._needed_until = zone.half_length + (workcell.belt.pitch or [socket.outer_radius])[0]
+        pitch = min(workcell.belt.pitch) if workcell.belt.pitch else socket.outer_radius
+        self._needed_until = zone.half_length + pitch
         self._hidden_after = workcell.duration / 2
         self._names = itertools.count(1)
         self._tracks: dict[Hashable, Track] = {}
         self._followed: Hashable | None = None
         self._followed_since = 0.0
         self._restarts = 0
-        self._last_travel = 0.0
-        self._spread = self._total_spread = self._drift = 0.0
         self._slip = 0.0
         self._strays_since = math.inf
         self._warned = -math.inf
 
     def update(self, reading: Reading, /) -> dict[Hashable, Seat]:
-        """See `Tracker`. Raise `StopError` if the camera fails, or keeps contradicting itself."""
+        """Return the seat of each confirmed socket at the time of a reading.
+
+        Raises:
+            StopError: If the camera fails, or keeps contradicting itself or the encoder.
+        """
         if reading.following != self._followed:
             if track := self._tracks.get(self._followed):
                 track.misses = 0  # the arm has hidden it
             self._followed = reading.following
             self._followed_since = reading.time
-        for exposure in self._feed.update(reading):
-            self._take(exposure)
+        for exposure in self._poller.update(reading):
+            self._add_exposure(exposure)
         direction = self._zone.direction
-        shift = self._feed.travel * direction
-        velocity = (1 + self._slip) * self._feed.speed * direction
+        shift = self._poller.travel * direction
+        velocity = (1 + self._slip) * self._poller.speed * direction
         return {
             name: Seat(track.last[:3] + shift, velocity, track.last[3])
             for name, track in self._tracks.items()
             if track.confirmed
         }
 
-    def _take(self, exposure: Exposure) -> None:
+    def _add_exposure(self, exposure: Exposure) -> None:
+        """Associate a picture's seats with the tracks, and begin a track for each new one."""
         zone = self._zone
-        fading = math.exp(-abs(exposure.travel - self._last_travel) / _SCALE_MEMORY)
-        self._last_travel = exposure.travel
-        self._spread *= fading
-        self._drift *= fading
+        self._slip_estimator.fade(exposure.travel)
         seats = self._in_lane(exposure)
         ahead = (seats[:, :3] - zone.middle) @ zone.direction
         sightings = seats - np.r_[exposure.travel * zone.direction, 0]
@@ -176,13 +229,21 @@ class BeltTracker:
         self._check_scale()
 
     def _add_tracks(self, sightings: np.ndarray, travel: float) -> None:
+        """Begin a track for each of these sightings that is not a double of another."""
         added: list[Sighting] = []
         for sighting in sightings:
             apart = [np.linalg.norm(sighting[:3] - other[:3]) for other in added]
             if min(apart, default=math.inf) >= self._socket.outer_radius:
                 added.append(sighting)
                 along = float(sighting[:3] @ self._zone.direction)
-                track = Track(sighting, sighting, travel, travel, travel, along)
+                track = Track(
+                    last=sighting,
+                    mean=sighting,
+                    first_travel=travel,
+                    last_travel=travel,
+                    mean_travel=travel,
+                    mean_along=along,
+                )
                 self._tracks[next(self._names)] = track
         if len(self._tracks) > MAX_SOCKETS:
             raise StopError(
@@ -197,10 +258,9 @@ class BeltTracker:
         """Believe a socket's sightings in one picture if they all agree with the earlier ones."""
         track.misses = 0
         errors = sightings - track.mean
-        period = self._socket.yaw_period
-        errors[:, 3] = (errors[:, 3] + period / 2) % period - period / 2
+        errors[:, 3] = unwrap_angle(errors[:, 3], 0.0, self._socket.yaw_period)
         slip = MAX_SCALE_ERROR * abs(exposure.travel - track.last_travel)
-        slip = min(slip, self._gate) + _JITTER * abs(self._feed.speed)
+        slip = min(slip, self._gate) + _JITTER * abs(self._poller.speed)
         gates = np.r_[self._gate + slip * abs(self._zone.direction), self._yaw_gate]
         if (abs(errors) <= gates).all():
             self._believe(track, sightings[0], errors[0], exposure.travel)
@@ -211,16 +271,18 @@ class BeltTracker:
             if track.confirmed:
                 self._warn(f"{problem}. That picture was ignored", exposure.time)
             return
-        self._restarts += self._must_move  # a standing socket is moved into its place
+        if self._must_move:  # a standing socket contradicts itself while it is pushed into place
+            self._restarts += 1
         if name == self._followed or len(sightings) > 1 or self._restarts >= _MAX_RESTARTS:
             raise StopError(
                 "camera",
                 f"{problem}, again and again. Check the camera, and with `commission` its noise, "
-                "--encoder-inputs and --counts-per-mm",
+                "and the options encoder_inputs and counts_per_mm",
             )
         del self._tracks[name]  # it may have been moved, so its evidence begins anew
 
     def _believe(self, track: Track, sighting: Sighting, error: Sighting, travel: float) -> None:
+        """Add a sighting to its track, and confirm the track once its evidence is enough."""
         track.sightings += 1
         track.contradictions = 0
         track.last = sighting
@@ -230,8 +292,7 @@ class BeltTracker:
         if track.confirmed or track.sightings < SIGHTINGS:
             return
         moves = abs(travel - track.first_travel) > 3 * self._gate
-        scale_is_known = self._total_spread > (self._noise / _SCALE_KNOWN) ** 2
-        if not self._must_move or (moves and scale_is_known):
+        if not self._must_move or (moves and self._slip_estimator.has_converged):
             track.confirmed = True
             self._restarts = 0
 
@@ -245,10 +306,8 @@ class BeltTracker:
         gain = max(_SCALE_GAIN, 1 / track.scale_samples)
         track.mean_travel += gain * moved
         track.mean_along += gain * slipped
-        weight = 1 - gain  # as in Welford's update, since the means have noise too
-        self._spread += weight * moved**2
-        self._total_spread += weight * moved**2
-        self._drift += weight * moved * slipped
+        # The weight is that of Welford's update, since the means have noise too.
+        self._slip_estimator.add(moved, slipped, weight=1 - gain)
 
     def _miss(self, name: Hashable, track: Track, along: float, exposure: Exposure) -> None:
         """Count a picture that lacks a socket, if the camera could have seen that."""
@@ -263,7 +322,8 @@ class BeltTracker:
             raise StopError(
                 "camera",
                 "the camera no longer sees the socket that the arm was serving. If its view ends "
-                f"there, or the arm hides it, give --view-end-mm {1000 * along - 30:.0f}",
+                f"there, or the arm hides it, set the option view_end_mm to "
+                f"{1000 * along - 30:.0f}",
             )
         del self._tracks[name]
         if not track.confirmed and along <= self._view_end:
@@ -273,16 +333,18 @@ class BeltTracker:
         elif track.confirmed and self._must_move:
             self._warn(
                 f"a socket vanished from the camera {1000 * along:.0f} mm from the zone's middle, "
-                "and is not served. If the view ends there, give a little less as --view-end-mm",
+                "and is not served. If the view ends there, set the option view_end_mm to a little "
+                "less",
                 exposure.time,
             )
 
     def _check_scale(self) -> None:
         """Compare how far the sockets have lately moved in the pictures and by the encoder."""
-        if self._spread <= self._noise**2:
+        estimate = self._slip_estimator.estimate()
+        if estimate is None:
             return
-        error = self._drift / self._spread
-        uncertainty = 6 * self._noise / math.sqrt(self._spread)
+        error, standard_error = estimate
+        uncertainty = _SCALE_SIGMAS * standard_error
         # A cycle must be finished on a slipping encoder, so the speed is corrected once that shows.
         self._slip = error if uncertainty < min(abs(error), SCALE_ERROR) else 0.0
         if abs(error) - uncertainty <= SCALE_ERROR:
@@ -290,14 +352,18 @@ class BeltTracker:
         stop = StopError(
             "camera",
             f"the camera sees the sockets travel {1 + error:.3f} times as far as the encoder "
-            "counts. Check --counts-per-mm and --exposure-ms with `commission`",
+            "counts. Check the options counts_per_mm and exposure_ms with `commission`",
         )
         if self._on_drift is None or abs(error) - uncertainty > MAX_SCALE_ERROR:
             raise stop
         self._on_drift(stop)
 
-    def _in_lane(self, exposure: Exposure) -> Float[np.ndarray, "sockets 4"]:
-        """Return a picture's seats without those that are far from the belt."""
+    def _in_lane(self, exposure: Exposure) -> SeatPoses:
+        """Return a picture's seats without those that are far from the belt.
+
+        Raises:
+            StopError: If the camera keeps showing only such seats.
+        """
         seats = exposure.seats
         room = 2 * self._socket.outer_radius
         off = self._zone.off_lane(seats[:, :3])
@@ -319,6 +385,7 @@ class BeltTracker:
         return seats[:0]
 
     def _warn(self, problem: str, time: float) -> None:
+        """Log a problem, unless another was logged a short time ago."""
         if time - self._warned >= _WARNING_TIME:
             self._warned = time
             _logger.warning("Warning: %s.", problem)

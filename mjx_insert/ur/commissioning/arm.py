@@ -1,0 +1,243 @@
+"""The identification of the arm's delay, lag, noise and rotor inertias from small pulses."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import least_squares
+from scipy.signal import savgol_filter
+
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.ur.commissioning.findings import Findings
+from mjx_insert.ur.motions import Motion
+from mjx_insert.ur.stream import RobotState
+from mjx_insert.ur.tool import Joints, rigid_body_torque
+
+TIMING_MARGIN = 0.0002  # s at each end of a range
+ROTOR_ERROR = 0.15  # the fraction of a rotor's inertia within which it must be known to be written
+
+_MOVING = math.radians(1)  # rad/s, from which a joint is in motion
+_SMOOTHING = 0.05  # s of angles that give a joint's true speed
+_TORQUE_ERROR = 0.002  # N m by which the robot's model is taken to differ from the fit, at least
+_ROTOR_ROWS = 600
+
+Rows = Float[np.ndarray, "ticks 6"]
+"""One value for each joint in each tick."""
+
+
+class Pulse(NamedTuple):
+    """A motion from rest to rest in the same pose."""
+
+    targets: Motion
+    """The joint targets that were sent, in radians."""
+    states: list[RobotState]
+    """The state that each row of targets answered."""
+
+
+class RotorFit(NamedTuple):
+    """The fitted inertia of each joint's rotor."""
+
+    inertia: Joints
+    """The inertia of each rotor at its joint, in kg m^2."""
+    error: Joints
+    """The error in kg m^2 of each, if a torque as large as the fit's residual acted against it."""
+
+
+class _Response(NamedTuple):
+    """A pulse's targets and the arm's answer to them, at every tick of the robot's clock."""
+
+    targets: Rows
+    setpoints: Rows
+    qpos: Rows
+    qvel: Rows
+
+    @property
+    def follows(self) -> bool:
+        """Whether the joints moved by at least a quarter of what the targets did."""
+        return not np.ptp(self.qpos, axis=0).max() < np.ptp(self.targets, axis=0).max() / 4
+
+
+def measure_arm(workcell: Workcell, pulses: list[Pulse], tick: float, found: Findings) -> None:
+    """Add the arm's delay, lag, joint-speed noise and rotors to the findings."""
+    responses = [_resample(pulse, tick) for pulse in pulses]
+    if not all(response.follows for response in responses):
+        found.faults.append("The arm does not follow its joint targets. See the robot's log.")
+        return
+    timings = [fit_timing(each.targets, each.setpoints, tick) for each in responses]
+    delays, lags = np.transpose(timings)
+    _, setpoints, qpos, qvel = np.concatenate(responses, axis=1)
+    lags += trailing_time(setpoints, qpos, tick)
+    if workcell.servo:
+        found.set("servo", "lag_ms", _covering_ms(lags, least=2.0))
+    found.set("imperfections", "delay_ms", _covering_ms(delays, least=0.0))
+    noise = math.degrees(joint_speed_noise(qpos, qvel, tick).max())
+    found.set("imperfections", "joint_speed_noise_deg_s", round(noise, 2))
+    found.lag_plus_delay_ms = np.quantile(1000 * (delays + lags), [0, 1]).round(1).tolist()
+    if not workcell.actuator:  # which brings its own rotors
+        _measure_rotors(workcell, [state for pulse in pulses for state in pulse.states], found)
+
+
+def fit_timing(targets: Rows, setpoints: Rows, tick: float) -> tuple[float, float]:
+    """Return the delay and the lag, in seconds, of the cell's servo model that best fits a pulse.
+
+    Both rows must begin and end at rest in the same pose, so that they can be taken as periodic.
+    """
+    sent, seen = (np.fft.rfft(rows - rows[0], axis=0) for rows in (targets, setpoints))
+    s = 2j * np.pi * np.fft.rfftfreq(len(targets), tick)[:, None]
+
+    def misfit(milliseconds: np.ndarray) -> np.ndarray:
+        delay, lag = milliseconds / 1000
+        # A target is reached one tick after it begins to act.
+        error = sent * np.exp(-s * (delay + tick)) / (1 + s * lag / 2) ** 2 - seen
+        return np.r_[error.real.ravel(), error.imag.ravel()]
+
+    delay, lag = least_squares(misfit, [5.0, 30.0], bounds=([0, 2], [200, 300])).x / 1000
+    return delay, lag
+
+
+def trailing_time(setpoints: Rows, qpos: Rows, tick: float) -> float:
+    """Return the seconds by which the joints trail their set points, friction and load aside."""
+    speeds = np.gradient(setpoints, tick, axis=0)
+    shifts = []
+    for speed, error in zip(speeds.T, (setpoints - qpos).T, strict=True):
+        regressors = np.c_[
+            speed, np.tanh(speed / 0.005), np.gradient(speed, tick), np.ones_like(speed)
+        ]
+        shift, *_ = _regress(regressors, error)
+        shifts.append(shift)
+    return float(np.median(shifts))
+
+
+def joint_speed_noise(qpos: Rows, qvel: Rows, tick: float) -> Joints:
+    """Return how each moving joint's reported speed scatters about that of its angle, in rad/s."""
+    window = max(round(_SMOOTHING / tick) | 1, 7)
+    speeds = savgol_filter(qpos, window, 5, deriv=1, delta=tick, axis=0)
+    noises = []
+    for speed, reported in zip(speeds.T, qvel.T, strict=True):
+        moving = abs(speed) > _MOVING
+        # A speed that is reported late is off by a multiple of the acceleration, which is no noise.
+        acceleration = np.gradient(speed, tick)[moving, None]
+        error = (reported - speed)[moving]
+        error -= acceleration @ _regress(acceleration, error)
+        noises.append(np.linalg.norm(error) / math.sqrt(max(len(error), 1)))
+    return np.array(noises)
+
+
+def fit_rotors(model: mujoco.MjModel, qpos: Rows, qvel: Rows, qacc: Rows, torque: Rows) -> RotorFit:
+    """Return the rotors that a robot's own inverse dynamics have beyond a model's rigid bodies.
+
+    The payload's mass, centre and inertia, the direction of gravity and a constant torque at each
+    joint are fitted with them, so that none of these is taken for a rotor.
+    """
+
+    def rigid(variant: mujoco.MjModel) -> np.ndarray:
+        return _inverse_dynamics(variant, qpos, qvel, qacc).ravel()
+
+    joints = np.eye(model.nv)
+    nominal = rigid(model)
+    rotors = np.column_stack([(qacc * joint).ravel() for joint in joints])
+    nuisances = np.column_stack(
+        [rigid(variant) - nominal for variant in _nuisance_models(model)]
+        + [np.tile(joint, len(qpos)) for joint in joints]
+    )
+    regressors = np.c_[rotors, nuisances]
+    excess = torque.ravel() - nominal
+    weights = _regress(regressors, excess, rcond=1e-9)
+    residual = (excess - regressors @ weights).reshape(torque.shape)
+    # A model's error does not average out as noise does, so more rows must not shrink the bound.
+    misfits = np.maximum(np.linalg.norm(residual, axis=0), _TORQUE_ERROR * math.sqrt(len(qpos)))
+    errors = []
+    for joint, rotor in enumerate(rotors.T):
+        others = np.delete(regressors, joint, axis=1)
+        own = rotor - others @ _regress(others, rotor, rcond=1e-9)
+        worst = np.linalg.norm(own.reshape(torque.shape), axis=0) @ misfits
+        errors.append(worst / (own @ own) if own.any() else math.inf)
+    return RotorFit(weights[: model.nv], np.array(errors))
+
+
+def _regress(regressors: np.ndarray, values: np.ndarray, rcond: float | None = None) -> np.ndarray:
+    """Return the coefficients of the regressors that fit the values in least squares."""
+    coefficients, *_ = np.linalg.lstsq(regressors, values, rcond=rcond)
+    return coefficients
+
+
+def _measure_rotors(workcell: Workcell, states: list[RobotState], found: Findings) -> None:
+    """Add the rotor inertias that these states show to the findings, and a note on the rest."""
+    arm = workcell.arm
+    accelerating = [state for state in states if state.setpoint_acceleration.any()]
+    rows = np.reshape(
+        [
+            [
+                state.setpoint,
+                state.setpoint_speed,
+                state.setpoint_acceleration,
+                state.setpoint_torque,
+            ]
+            for state in accelerating
+        ],
+        (-1, 4, arm.model.nv),
+    )
+    rows = rows[np.isfinite(rows).all((1, 2))]
+    known = np.zeros(arm.model.nv, bool)
+    if len(rows) >= _ROTOR_ROWS:
+        fit = fit_rotors(arm.model, *rows[:: len(rows) // _ROTOR_ROWS].swapaxes(0, 1))
+        known = fit.error < ROTOR_ERROR * fit.inertia
+    if known.any():
+        inertia = np.where(known, fit.inertia, arm.model.dof_armature)
+        found.set("robot", "armature_kg_m2", [float(f"{each:.3g}") for each in inertia])
+    if not known.all():
+        names = ", ".join(np.array(arm.joint_names)[~known])
+        found.notes.append(
+            f"The robot's target_moment does not show the rotors of {names}, so "
+            "robot.armature_kg_m2 keeps the cell's values for them."
+        )
+
+
+def _nuisance_models(model: mujoco.MjModel) -> list[mujoco.MjModel]:
+    """Return copies whose differences from a model span the changes of gravity and payload."""
+    variants = []
+    for axis in np.eye(3):
+        tilted = copy.copy(model)
+        tilted.opt.gravity += axis
+        variants.append(tilted)
+    # The payload is taken as round about the tool's axis. Otherwise its inertia about an axis that
+    # only one joint turns it about, as the fifth does, could not be told from that joint's rotor.
+    changes = [("mass", 1.0), ("inertia", [0.01, 0.01, 0]), ("inertia", [0, 0, 0.01])]
+    for name, change in changes + [("ipos", 0.001 * axis) for axis in np.eye(3)]:
+        loaded = copy.copy(model)
+        getattr(loaded.body("gripper"), name)[:] += change
+        variants.append(loaded)
+    return variants
+
+
+def _inverse_dynamics(model: mujoco.MjModel, qpos: Rows, qvel: Rows, qacc: Rows) -> Rows:
+    """Return the torques of the rigid bodies with gravity, and without the rotors, in N m."""
+    data = mujoco.MjData(model)
+    torques = np.zeros(qpos.shape)
+    for row in range(len(qpos)):
+        data.qpos = qpos[row]
+        data.qvel = qvel[row]
+        data.qacc = qacc[row]
+        torques[row] = rigid_body_torque(model, data)
+    return torques
+
+
+def _resample(pulse: Pulse, tick: float) -> _Response:
+    """Return the targets, set points, angles and speeds at every tick, with any gaps filled."""
+    times = np.array([state.time for state in pulse.states])
+    rows = np.c_[
+        pulse.targets, [np.r_[state.setpoint, state.qpos, state.qvel] for state in pulse.states]
+    ]
+    grid = np.arange(times[0], times[-1], tick)
+    even = np.column_stack([np.interp(grid, times, column) for column in rows.T])
+    return _Response(*np.hsplit(even, 4))
+
+
+def _covering_ms(seconds: np.ndarray, least: float) -> list[float]:
+    """Return the range from which these times were drawn, in milliseconds, with the margin."""
+    room = np.ptp(seconds) / max(len(seconds) - 1, 1) + TIMING_MARGIN
+    ends = seconds.min() - room, seconds.max() + room
+    return [round(max(1000 * float(end), least), 1) for end in ends]

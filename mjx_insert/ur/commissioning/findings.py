@@ -1,0 +1,120 @@
+"""The findings of `commission`, and the copy of a cell file that states them with its comments."""
+
+import contextlib
+import itertools
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.reading import MAX_BYTES, parse_cell
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.errors import CellError
+from mjx_insert.robot.description import BUILT_IN_ROBOTS
+from mjx_insert.storage.files import writing
+from mjx_insert.storage.sources import find_file, read_text
+from mjx_insert.ur.requirements import import_extra
+
+Values = dict[str, dict[str, float | list[float]]]
+"""Measured values by table and then by key, in the units of a cell file."""
+
+# The tables and keys whose values are paths.
+_FILES = ("robot", "model"), ("robot", "calibration"), ("robot", "actuator"), ("socket", "lead_in")
+
+
+@dataclass
+class Findings:
+    """The results of the measurements."""
+
+    values: Values = field(default_factory=dict)
+    """The values that go into the cell file."""
+    lag_plus_delay_ms: list[float] | None = None
+    """The least and the largest sum of the arm's lag and delay in a pulse, in milliseconds."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on what was seen, and on what could not be measured."""
+    faults: list[str] = field(default_factory=list)
+    """The errors of the set-up, each with its fix. No cell is written while there is one."""
+
+    def set(self, table: str, key: str, value: float | list[float]) -> None:
+        """Give a key of the cell a measured value."""
+        self.values.setdefault(table, {})[key] = value
+
+    def as_toml(self) -> str:
+        """Return the values as lines of dotted keys."""
+        return "\n".join(
+            f"{table}.{key} = {value}"
+            for table, keys in self.values.items()
+            for key, value in keys.items()
+        )
+
+
+def relocate_cell_text(source: Path, folder: Path) -> str:
+    """Return a cell file's text, with the paths in it adjusted for a copy in another folder."""
+    cell = import_extra("tomlkit").parse(read_text(source, MAX_BYTES, "TOML"))
+    for table, key in _FILES:
+        if (name := cell[table].get(key)) and name not in BUILT_IN_ROBOTS:
+            cell[table][key] = _seen_from(folder, source.parent, name)
+    return cell.as_string()
+
+
+def with_values(text: str, values: Values) -> str:
+    """Return a cell file's text with these values in it."""
+    cell = import_extra("tomlkit").parse(text)
+    for table, keys in values.items():
+        cell.setdefault(table, {}).update(keys)
+    if "delay_ms" in values.get("imperfections", {}) and "delay_steps" in cell["imperfections"]:
+        cell["imperfections"]["delay_steps"] = 0
+    return cell.as_string()
+
+
+def parse_cell_text(text: str, folder: Path) -> Cell:
+    """Return the cell of a file's text. Raise `CellError` if it is not valid in this folder."""
+    return parse_cell(import_extra("tomlkit").parse(text).unwrap(), folder)
+
+
+def training_refusal(text: str, folder: Path) -> str | None:
+    """Return why `train` would refuse a cell file with this text, or None if it would not."""
+    try:
+        check_attainable(make_workcell(feasible_cell(parse_cell_text(text, folder))))
+    except CellError as error:
+        return str(error)
+    return None
+
+
+def write_new_file(wanted: Path, text: str) -> Path:
+    """Write a file that replaces nothing, and return its path. A name that is taken gets a number.
+
+    Raises:
+        RunError: if it cannot be written. No part of it is then left.
+    """
+    file = wanted
+    numbers = itertools.count(2)
+    with writing(wanted):
+        while True:
+            with contextlib.suppress(FileExistsError):
+                _create(file, text)
+                return file
+            file = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+
+
+def _create(file: Path, text: str) -> None:
+    """Create a file with this text. Raise `FileExistsError` if there is one."""
+    stream = file.open("xb")
+    try:
+        with stream:
+            stream.write(text.encode())
+            stream.flush()
+            os.fsync(stream.fileno())  # some file systems report a full disk only now
+    except BaseException:
+        file.unlink(missing_ok=True)
+        raise
+
+
+def _seen_from(new: Path, old: Path, name: str) -> str:
+    """Return a path that a cell in the folder `old` names, as one in `new` must name it."""
+    if new.resolve() == old.resolve() or Path(name).expanduser().is_absolute():
+        return name
+    file = find_file(name, old) or old / name.replace("\\", "/")  # an actuator may be a folder
+    return Path(os.path.relpath(file.resolve(), new.resolve())).as_posix()

@@ -1,0 +1,170 @@
+"""The slow mode: the path of a production cycle, replayed in the socket's frame at a safe speed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell.episodes import draw_size, make_episode, middle_yaw
+from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.controller.controller import Controller
+from mjx_insert.errors import StopError
+from mjx_insert.geometry.kinematics import unwrap_angle
+from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.plant.disturbances import Draws, draw_shapes, make_disturbances
+from mjx_insert.ur import clearance
+from mjx_insert.ur.driver.cycle import GripperControl, withdraw
+from mjx_insert.ur.driver.loop import ControlLoop
+from mjx_insert.ur.tool import UP, Joints, Point, tool_at, tool_speed, translate_tool
+from mjx_insert.ur.tracking.interface import Seat
+from mjx_insert.ur.tracking.picker import Picker
+
+MAX_SPEED = 0.25  # m/s of the tip and of the flange
+MAX_BELT_SPEED = 0.05  # m/s: a faster belt is stopped for each cycle
+RELATIVE_SPEED = 0.18  # m/s of the tool against the socket, which leaves room for that belt
+HOVER_TIME = 2.0  # s for which a hovering tool stays above the socket
+_CHECKED_POSES = 150
+_SMOOTHING = 0.1  # s over which changes in the socket's place and the belt's speed are taken in
+
+
+class PlannedCycle(NamedTuple):
+    """One simulated production cycle, at every physics step and in the cell frame."""
+
+    time: Float[np.ndarray, " rows"]
+    """The time of each row in the production cycle, in seconds."""
+    qpos: Float[np.ndarray, "rows joints"]
+    """The joint angles, in radians."""
+    seat: Float[np.ndarray, "rows 3"]
+    """The position of the socket's seat, in metres."""
+    start_height: float
+    """The height of the tip at the start, in metres."""
+    stretch: float
+    """The factor by which the replay stretches the cycle's time."""
+
+    def at(self, time: float) -> tuple[Joints, Point]:
+        """Return the arm's pose and the seat at a time of the production cycle, in seconds."""
+        index = min(time / self.time[-1], 1) * (len(self.time) - 1)
+        row = min(int(index), len(self.time) - 2)
+        weights = np.array([row + 1 - index, index - row])
+        return weights @ self.qpos[row : row + 2], weights @ self.seat[row : row + 2]
+
+
+class SlowMode:
+    """The slow mode, which plans each cycle with the controller in C MuJoCo and then replays it.
+
+    Args:
+        workcell: The cell.
+        controller: The proven controller.
+        hover: How far above the socket's mouth the bottle stays, in metres. None inserts it.
+    """
+
+    def __init__(self, workcell: Workcell, controller: Controller, hover: float | None) -> None:
+        self._workcell = workcell
+        self._controller = controller
+        self._model = scoring_model(workcell)
+        self._hover = hover
+        self._end = workcell.cycle_time if hover is None else workcell.duration
+        self._stretch = 1.0
+
+    def plan(self, qpos: Joints, seat: Seat, belt_speed: float) -> PlannedCycle:
+        """Return the path from a pose to a socket that is given in the base frame.
+
+        Raises:
+            StopError: If that cycle is not complete in simulation, or its replay would collide.
+        """
+        workcell = self._workcell
+        direction = workcell.belt.axes[:, 0]
+        speeds = workcell.belt.velocities @ direction
+        # Where the belt is slowed just as time is, the path is the same in the cell's frame too.
+        speed = np.clip(belt_speed * self._stretch, *speeds)
+        episode = make_episode(workcell, np.zeros(draw_size(workcell)))._replace(
+            qpos=qpos, target_pos=workcell.mount @ seat.position, target_vel=speed * direction
+        )
+        if workcell.socket.yaw:
+            yaw = unwrap_angle(np.array(seat.yaw), middle_yaw(workcell), workcell.socket.yaw_period)
+            episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]
+        nominal = make_disturbances(workcell, Draws(*map(np.zeros, draw_shapes(workcell))))
+        nominal = nominal._replace(grasp_offset=np.zeros(3), target_pos=0 * nominal.target_pos)
+        trace = simulate(workcell, self._model, self._controller, episode, nominal)
+        if not figures_of(workcell, trace).complete:
+            raise StopError("guard", "the cycle for this socket is not complete in simulation")
+        belt = np.gradient(trace.seat, trace.time, axis=0)
+        fastest = tool_speed(workcell, trace.qpos, trace.qvel, belt).max()
+        self._stretch = max(float(fastest) / RELATIVE_SPEED, 1)
+        path = PlannedCycle(trace.time, trace.qpos, trace.seat, trace.tip[0, 2], self._stretch)
+        self._check_replay(path, belt_speed * direction)
+        return path
+
+    def run_cycle(
+        self, loop: ControlLoop, path: PlannedCycle, picker: Picker, gripper: GripperControl
+    ) -> None:
+        """Replay a path against the socket that is followed. The tool ends clear, and moving."""
+        workcell = self._workcell
+        direction = workcell.belt.axes[:, 0]
+        holding = True
+        origin = picker.pose.origin
+        lead = 0.0
+        began = loop.state.time
+        qpos, planned_seat = path.at(0)
+        assert loop.targets is not None
+        # The socket has moved on since the plan was made, and the arm is not quite at its targets.
+        start_shift = origin + loop.belt.travel * direction - planned_seat
+        start_error = loop.targets - qpos
+        targets = qpos
+        while (elapsed := loop.state.time - began) < self._replay_time(path):
+            time = min(elapsed / path.stretch, self._end)
+            if abs(loop.belt.speed) > 1.3 * MAX_BELT_SPEED:
+                raise StopError("guard", "the belt's speed rose above that of a slow run")
+            if holding and time >= workcell.duration and self._hover is None:
+                gripper.open()
+                holding = False
+            gripper.update()
+            gain = loop.tick / _SMOOTHING
+            origin = origin + gain * (picker.pose.origin - origin)
+            lead += gain * (loop.latency * loop.belt.speed - lead)
+            fading = (1 + math.cos(math.pi * min(2 * time / workcell.duration, 1))) / 2
+            seat = origin + (loop.belt.travel + lead) * direction - fading * start_shift
+            targets = self._pose(path, time, seat, targets)
+            loop.servo(targets + fading * start_error)
+        if self._hover is not None:  # the controller's way back is proven for an empty tool alone
+            withdraw(workcell, loop, picker, gripper, RELATIVE_SPEED)
+
+    def _replay_time(self, path: PlannedCycle) -> float:
+        """Return how long the arm follows a path, in seconds."""
+        return path.stretch * self._end + (0.0 if self._hover is None else HOVER_TIME)
+
+    def _pose(self, path: PlannedCycle, time: float, seat: Point, guess: Joints) -> Joints:
+        """Return the path's pose at a time, moved to where the seat really is."""
+        qpos, planned_seat = path.at(time)
+        lift = 0.0
+        if self._hover is not None:
+            lowest = planned_seat[2] + self._workcell.socket.depth + self._hover
+            # From a home that is lower than the hover, the floor rises on the way to the socket.
+            below = max(lowest - path.start_height, 0) * max(1 - 2 * time / self._end, 0)
+            lift = max(lowest - below - tool_at(self._workcell, qpos).position[2], 0)
+        return translate_tool(self._workcell, qpos, seat - planned_seat + lift * UP, guess)
+
+    def _check_replay(self, path: PlannedCycle, belt_velocity: Point) -> None:
+        """Raise `StopError` unless the arm can follow the path on this belt, and meets nothing."""
+        workcell = self._workcell
+        duration = self._replay_time(path)
+        poses = [path.qpos[0]]
+        for elapsed in np.linspace(0, duration, _CHECKED_POSES)[1:]:
+            seat = path.seat[0] + elapsed * belt_velocity
+            time = min(elapsed / path.stretch, self._end)
+            poses.append(self._pose(path, time, seat, poses[-1]))
+        speeds = abs(np.diff(poses, axis=0)) * _CHECKED_POSES / duration
+        problem = clearance.find_collision(workcell, np.array(poses))
+        too_fast = (speeds > workcell.arm.speed_limit / 2).any()
+        if too_fast or clearance.exceeds_joint_range(workcell, np.array(poses)):
+            problem = "the socket would leave the arm's reach"
+        if problem:
+            matching = np.linalg.norm(workcell.belt.velocities.mean(0)) / path.stretch
+            raise StopError(
+                "guard",
+                f"in a slow cycle on this belt, {problem}. Run the belt at about "
+                f"{1000 * matching:.0f} mm/s",
+            )

@@ -1,0 +1,94 @@
+"""The records of a run: the timing of its control loop, and a CSV log of the arm."""
+
+import contextlib
+import csv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from mjx_insert.errors import StopError
+from mjx_insert.storage.files import writing
+from mjx_insert.ur.protocol import JOINTS
+from mjx_insert.ur.stream import RobotState
+
+_COLUMNS = "actual_q", "actual_qd", "actual_current", "target_q", "joint_temperatures"
+_LONGEST_TIME = 100_000  # microseconds, in the histogram's last bin
+_LONGEST_ROW = 4096  # bytes
+
+
+class LoopTimes:
+    """A histogram of the time from a packet in to its command out, which is small for any run."""
+
+    def __init__(self) -> None:
+        self._histogram = np.zeros(_LONGEST_TIME + 1, int)
+        self._late_ticks = 0
+        self._worst = 0.0
+
+    def add(self, seconds: float, late: bool) -> None:
+        """Count a tick. It is `late` if the next packet came in before its command went out."""
+        self._histogram[min(round(1e6 * seconds), _LONGEST_TIME)] += 1
+        self._late_ticks += late
+        self._worst = max(self._worst, seconds)
+
+    def summary(self) -> dict[str, float]:
+        """Return the number of ticks, their times in microseconds, and the late fraction."""
+        cumulative = self._histogram.cumsum()
+        ticks = int(cumulative[-1])
+        median, p90, p99 = np.searchsorted(cumulative, np.array([0.5, 0.9, 0.99]) * ticks).tolist()
+        return {
+            "ticks": ticks,
+            "median_us": median,
+            "p90_us": p90,
+            "p99_us": p99,
+            "worst_us": round(1e6 * self._worst),
+            "late_share": self._late_ticks / max(ticks, 1),
+        }
+
+
+@contextlib.contextmanager
+def csv_logger(
+    file: Path, on_failure: Callable[[StopError], object]
+) -> Iterator[Callable[[RobotState], None]]:
+    """Yield a function that logs a state to a new CSV file, with an RTDE recording's columns.
+
+    A write that fails raises nothing, since the arm may be in a socket. It ends the log at its
+    last whole row, and `on_failure` is told.
+    """
+    with writing(file):
+        stream = file.open("x", newline="")
+    rows = csv.writer(stream)
+    failed = False
+
+    def attempt(action: Callable[[], object]) -> None:
+        nonlocal failed
+        try:
+            action()
+        except OSError as error:
+            failed = True
+            cause = error.strerror or error
+            on_failure(StopError("record", f"cannot write {file}: {cause}. Make room there"))
+
+    def write(state: RobotState) -> None:
+        if not failed:
+            joints = state.qpos, state.qvel, state.current, state.setpoint, state.temperature
+            row = [f"{state.time:.4f}", *map("{:.7f}".format, np.concatenate(joints))]
+            attempt(lambda: rows.writerow(row))
+
+    try:
+        rows.writerow(["timestamp", *(f"{name}_{i}" for name in _COLUMNS for i in range(JOINTS))])
+        yield write
+    finally:
+        attempt(stream.close)
+        with contextlib.suppress(OSError):
+            _keep_whole_rows(file)
+
+
+def _keep_whole_rows(file: Path) -> None:
+    """Cut off a row that was only partly written, and delete a log that has none."""
+    with file.open("r+b") as stream:
+        header = len(stream.readline())
+        start = stream.seek(max(file.stat().st_size - _LONGEST_ROW, 0))
+        size = stream.truncate(start + stream.read().rfind(b"\n") + 1)
+    if size <= header:  # it would be in the way of the next try
+        file.unlink()

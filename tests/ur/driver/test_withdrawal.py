@@ -1,0 +1,31 @@
+"""The retract motion of a stop, without a robot."""
+
+import numpy as np
+
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.robot.reach import upright_poses
+from mjx_insert.ur.clearance import find_collision
+from mjx_insert.ur.driver.withdrawal import Withdrawal
+from mjx_insert.ur.motions import braking_ramp
+from mjx_insert.ur.tracking.belt import BeltMotion
+from mjx_insert.ur.tracking.picker import SocketPose
+from tests.support import variant
+
+
+def test_a_withdrawal_ends_below_an_obstacle(factory):
+    roof = {"shape": "box", "position_mm": [-590, 0, 560], "size_mm": [60, 600, 20]}
+    for workcell, blocked in (
+        (make_workcell(factory), False),
+        (variant(factory, obstacles=[roof]), True),
+    ):
+        seat = np.array([-0.59, 0.0, 0.14])
+        targets = upright_poses(workcell.arm, workcell.home, seat[None])[0]
+        speed = np.zeros(6)
+        withdrawal = Withdrawal(workcell, SocketPose(seat, 1.0), 0.002)
+        path = []
+        while not (withdrawal.is_clear(targets, speed) or withdrawal.is_blocked(targets, speed)):
+            speed = withdrawal.next_speed(targets, speed, BeltMotion(0, 0, 0), 0.04, rising=True)
+            targets = targets + 0.002 * speed
+            path.append(targets)
+        assert withdrawal.is_clear(targets, speed) != blocked
+        assert not find_collision(workcell, np.r_[path, braking_ramp(targets, speed, 0.002)])
