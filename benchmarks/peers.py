@@ -26,7 +26,7 @@ from mjx_insert.cell.scene import training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen import build
 from mjx_insert.codegen.fuse import routines
-from mjx_insert.codegen.graph.source import header
+from mjx_insert.codegen.runtime import read_headers
 from mjx_insert.physics import dynamics
 
 SECONDS = 3.0
@@ -42,8 +42,8 @@ COLUMNS = {
 # Twelve chains that wait for nothing but themselves keep every multiply-add unit busy.
 _PEAK = """
 double peak(int rounds, float factor) {
-  lanes sums[12], by = ALL(factor);
-  for (int i = 0; i < 12; i++) sums[i] = ALL(factor * i);
+  lanes sums[12], by = BROADCAST(factor);
+  for (int i = 0; i < 12; i++) sums[i] = BROADCAST(factor * i);
   lanes a = sums[0], b = sums[1], c = sums[2], d = sums[3], e = sums[4], f = sums[5];
   lanes g = sums[6], h = sums[7], i = sums[8], j = sums[9], k = sums[10], l = sums[11];
 #define STEP(x) x = x * by + by;
@@ -130,7 +130,7 @@ def arithmetic_limit(model: mujoco.MjModel) -> float:
     body, _ = routine.source(
         np.ones(len(routine.inputs), bool), np.ones(len(routine.outputs), bool)
     )
-    peak = build.library(build.start(header("lanes.h") + _PEAK)).peak
+    peak = build.library(build.start(read_headers("simd.h") + _PEAK)).peak
     peak.argtypes, peak.restype = (ctypes.c_int, ctypes.c_float), ctypes.c_double
     return rate(lambda: peak(1_000_000, 0.5)) * (os.cpu_count() or 1) / body.count("const lanes")
 

@@ -1,4 +1,4 @@
-"""Builds kernels side by side, and hands them to XLA."""
+"""Parallel builds of CPU kernels, and their registration as targets of XLA's FFI."""
 
 import contextlib
 import ctypes
@@ -11,48 +11,60 @@ import jax
 
 from mjx_insert.codegen.compiler import command_for, load_library
 
-_builders = ThreadPoolExecutor(8)
+_THREAD_POOL_SYMBOL = "mjx_insert_thread_pool"  # See runtime/thread_pool.h.
+
+_executor = ThreadPoolExecutor(8)
 _builds: dict[str, Future[ctypes.CDLL]] = {}
-_deferred: ContextVar[list[str] | None] = ContextVar("deferred", default=None)
+_deferred_targets: ContextVar[list[str] | None] = ContextVar("deferred_targets", default=None)
+_shared_pointers: dict[str, int | None] = {}
 
 
 def start(source: str) -> str:
-    """Begins to build a source, unless the cache has it, and returns its name for `library`."""
-    source = f"/* jax {jax.__version__} */\n{source}"  # whose headers it may include
-    command, name = command_for(source, f"-I{jax.ffi.include_dir()}")
-    if name not in _builds or (_builds[name].done() and _builds[name].exception()):
-        _builds[name] = _builders.submit(load_library, source, command, name)
+    """Start to compile a source unless the cache has it, and return its library's name."""
+    # The source may include JAX's headers, so the cache key must cover their version.
+    source = f"/* jax {jax.__version__} */\n{source}"
+    arguments, name = command_for(source, f"-I{jax.ffi.include_dir()}")
+    build = _builds.get(name)
+    if build is None or (build.done() and build.exception()):
+        _builds[name] = _executor.submit(load_library, source, arguments, name)
     return name
 
 
 def library(name: str) -> ctypes.CDLL:
-    """Waits for what `start` began."""
+    """Wait for the build that `start` gave this name, and return its library."""
     return _builds[name].result()
 
 
 def register(source: str) -> str:
-    """Builds a kernel, and returns the name of its FFI target."""
-    name, waiting = start(source), _deferred.get()
-    if waiting is None:
-        _register(name)
+    """Build a source that defines `handler`, and return the name of its FFI target."""
+    name = start(source)
+    deferred = _deferred_targets.get()
+    if deferred is None:
+        _register_target(name)
     else:
-        waiting.append(name)
+        deferred.append(name)
     return name
 
 
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
-    """Lets tracing go on while kernels compile. Nothing may run them before the block ends."""
-    waiting: list[str] = []
-    token = _deferred.set(waiting)
+    """Let tracing go on while kernels compile. None of them may run before the block ends."""
+    deferred: list[str] = []
+    token = _deferred_targets.set(deferred)
     try:
         yield
     finally:
-        _deferred.reset(token)
-    for name in waiting:
-        _register(name)
+        _deferred_targets.reset(token)
+    for name in deferred:
+        _register_target(name)
 
 
 @functools.cache
-def _register(name: str) -> None:
-    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library(name).handler), platform="cpu")
+def _register_target(name: str) -> None:
+    """Wait for a library, and register its handler with XLA."""
+    kernel = library(name)
+    if hasattr(kernel, _THREAD_POOL_SYMBOL):
+        # Every kernel uses the pool of the first, so that the process has only one.
+        pool = ctypes.c_void_p.in_dll(kernel, _THREAD_POOL_SYMBOL)
+        pool.value = _shared_pointers.setdefault(_THREAD_POOL_SYMBOL, pool.value)
+    jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(kernel.handler), platform="cpu")

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from mjx_insert.codegen.compiler import command_for, load_library
-from mjx_insert.codegen.graph.symbols import Bodies
+from mjx_insert.codegen.graph.numpy_tracer import CTracer
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.controller import MAX_INPUT, Controller, checked_observation
 from mjx_insert.controller.guard import Envelope, Status
@@ -149,10 +149,10 @@ def _restored(fields: list[Any], memory: np.ndarray, code: int) -> Controller:
 
 def _source(config: PolicyConfig, envelope: Envelope) -> tuple[str, np.ndarray]:
     """The C, and the constants that it reads. Controllers of one kind share the first."""
-    bodies, joints, remembered = Bodies(), len(config.torque_limit), memory_size(config) + 1
+    bodies, joints, remembered = CTracer(), len(config.torque_limit), memory_size(config) + 1
     argument, body = bodies.argument, bodies.body
     # Its numbers are often equal or zero by chance, and folding those would change the source.
-    envelope = map_arrays(bodies.tabled, envelope)._replace(latency=envelope.latency)
+    envelope = map_arrays(bodies.unfolded, envelope)._replace(latency=envelope.latency)
     io, ends = argument("io", 2 * joints + 8 + remembered), np.cumsum([0, joints, joints, 3, 3])
     vectors = [io[start:end] for start, end in itertools.pairwise(ends)]
     observation = Observation._make([*vectors, io[ends[-1]], config.yaw and io[ends[-1] + 1]])

@@ -43,7 +43,7 @@ def choose_engine(model: mjx.Model, wanted: Engine) -> Choice:
         return Choice("mjx", "It was asked for.")
     if wanted not in ("auto", "fused"):
         raise EngineError(f"Unknown engine {wanted!r}. Use 'auto', 'mjx' or 'fused'.")
-    if routines.wanted():  # whoever collects them has chosen the device and its compiler
+    if routines.is_collecting():  # whoever collects them has chosen the device and its compiler
         problem = _model_problem(model)
     else:
         problem = _device_problem() or _model_problem(model) or compiler_problem()

@@ -1,56 +1,109 @@
-"""The kernel of a whole episode on a CPU: an episode in each vector lane, on all cores."""
+"""The episode's kernel on a CPU, with an episode in each SIMD lane, and its random keys."""
 
 import ctypes
+import functools
+import math
 
 import jax
-from jaxtyping import Array
+import jax.numpy as jnp
+from jax.extend.random import define_prng_impl
+from jaxtyping import Array, ArrayLike, UInt32
 
 from mjx_insert.codegen import build
-from mjx_insert.codegen.episode import keys
-from mjx_insert.codegen.episode.assembly import ROUTINE_SIGNATURE, Assembly, machine_source
-from mjx_insert.codegen.episode.gradient import Backend, Kernel
-from mjx_insert.codegen.graph.source import header
+from mjx_insert.codegen.episode.bytecode import Bytecode, vm_source
+from mjx_insert.codegen.episode.gradient import Backend, EpisodeKernel
+from mjx_insert.codegen.fuse.routines import ROUTINE_PARAMETERS
+from mjx_insert.codegen.runtime import read_headers
+from mjx_insert.errors import EngineError
 
 MAX_ROUTINES = 1 << 16  # in one process
 
-_numbers: dict[str, int] = {}  # of the routines, by the names of their libraries
+_routine_numbers: dict[str, int] = {}  # by the name of each routine's library
 
 
 def build_early() -> None:
-    """Begins to compile the code that serves every program."""
-    for source in (_machine(), keys.source()):
-        build.start(source)
+    """Start to compile the code that every objective needs, while the caller does other work."""
+    build.start(_kernel_source())
+    build.start(_threefry_source())
 
 
-def _machine() -> str:
-    table = f"void (*routines[{MAX_ROUTINES}]){ROUTINE_SIGNATURE};"
-    call = "#define CALL_ROUTINE(index, ...) routines[index](__VA_ARGS__)"
-    before = map(header, ("dense.h", "ffi.h", "threads.h", "crew.h"))
-    return "\n".join([header("lanes.h"), table, call, *before, machine_source(), header("batch.h")])
+def _kernel_source() -> str:
+    """Return the virtual machine with its handler. It calls routines through a table."""
+    parts = [
+        read_headers("simd.h", "ffi.h", "thread_pool.h", "cpu_reductions.h"),
+        f"void (*routines[{MAX_ROUTINES}]){ROUTINE_PARAMETERS};",
+        "#define CALL_ROUTINE(number, ...) routines[number](__VA_ARGS__)",
+        vm_source(),
+        read_headers("cpu_handler.h"),
+    ]
+    return "\n".join(parts)
 
 
-def _number(body: str) -> int:
-    """Each routine is a library of its own, so that they compile side by side and are shared."""
-    name = build.start(f"{header('lanes.h')}\nvoid routine{ROUTINE_SIGNATURE} {{\n{body}\n}}")
-    return _numbers.setdefault(name, len(_numbers))
+def _start_routine(body: str) -> int:
+    """Start to compile a routine, and return its number.
+
+    Each is a library of its own, so that they compile in parallel and objectives share them.
+    """
+    name = build.start(f"{read_headers('simd.h')}\nvoid routine{ROUTINE_PARAMETERS} {{\n{body}\n}}")
+    return _routine_numbers.setdefault(name, len(_routine_numbers))
 
 
-def _build(assembly: Assembly, outputs: int) -> Kernel:
-    target = build.register(_machine())
+def _build_kernel(bytecode: Bytecode, output_count: int) -> EpisodeKernel:
+    target = build.register(_kernel_source())
 
-    def link() -> None:
+    def link_routines() -> None:
         table = (ctypes.c_void_p * MAX_ROUTINES).in_dll(build.library(target), "routines")
-        for name, number in _numbers.items():
-            if number in assembly.routines:
+        for name, number in _routine_numbers.items():
+            if number in bytecode.routines:
                 table[number] = ctypes.cast(build.library(name).routine, ctypes.c_void_p).value
 
-    def call(*arguments: Array) -> list[Array]:
-        shapes = [jax.ShapeDtypeStruct((size,), "f") for size in (outputs, len(arguments[2]))]
-        return list(jax.ffi.ffi_call(target, shapes, vmap_method="sequential")(*arguments))
+    def call(
+        code: ArrayLike, constants: ArrayLike, params: Array, inputs: Array, episode_weights: Array
+    ) -> tuple[Array, Array]:
+        shapes = [jax.ShapeDtypeStruct((n,), jnp.float32) for n in (output_count, len(params))]
+        run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")
+        outputs, gradient = run(code, constants, params, inputs, episode_weights)
+        return outputs, gradient
 
-    return Kernel(call, link)
+    return EpisodeKernel(call, link_routines)
 
+
+@functools.cache
+def _threefry_source() -> str:
+    return read_headers("ffi.h", "threefry.h")
+
+
+def _threefry(key: UInt32[Array, "2"], first: ArrayLike, count: int) -> UInt32[Array, "2 count"]:
+    """Return the two words of the hash of each of `count` counters, from `first` on."""
+    shape = jax.ShapeDtypeStruct((2, count), jnp.uint32)
+    run = jax.ffi.ffi_call(build.register(_threefry_source()), shape, vmap_method="broadcast_all")
+    return run(key, jnp.uint32(first))
+
+
+def _random_bits(key: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
+    if width != 32:
+        raise EngineError("Only random numbers of 32 bits can be drawn in C.")
+    first, second = _threefry(key, 0, math.prod(shape))
+    return (first ^ second).reshape(shape)
+
+
+THREEFRY = define_prng_impl(
+    key_shape=(2,),
+    seed=lambda seed: jnp.stack([0, seed], dtype=jnp.uint32),
+    split=lambda key, shape: _threefry(key, 0, math.prod(shape)).T.reshape(*shape, 2),
+    random_bits=_random_bits,
+    fold_in=lambda key, data: _threefry(key, data, 1).reshape(2),
+    name="mjx_insert_threefry",
+    tag="mjx",
+)
+"""JAX's own random numbers, bit for bit, with their hash in C.
+
+XLA makes a loop of every draw, and those loops add about a second to the start of a training.
+"""
 
 CPU = Backend(
-    _number, _build, drawn_ahead=500_000, keys=keys.THREEFRY
-)  # more would leave the cache
+    number_routine=_start_routine,
+    build=_build_kernel,
+    drawn_ahead=500_000,  # More would not stay in the cache.
+    keys=THREEFRY,
+)

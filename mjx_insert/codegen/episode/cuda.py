@@ -1,97 +1,125 @@
-"""The kernel of a whole episode on an NVIDIA GPU, from the same program. No GPU has run it yet."""
+"""The episode's kernel on an NVIDIA GPU, from the same bytecode. No GPU has run it yet."""
 
 import ctypes
 import functools
 import hashlib
 import importlib.util
+import math
 import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
-from jaxtyping import Array
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
 
-from mjx_insert.codegen.compiler import load_library
-from mjx_insert.codegen.episode.assembly import ROUTINE_SIGNATURE, Assembly, machine_source
-from mjx_insert.codegen.episode.gradient import Backend, Kernel
-from mjx_insert.codegen.graph.source import header
+from mjx_insert.codegen.compiler import library_name, load_library
+from mjx_insert.codegen.episode.bytecode import Bytecode, vm_source
+from mjx_insert.codegen.episode.gradient import Backend, EpisodeKernel
+from mjx_insert.codegen.fuse.routines import ROUTINE_PARAMETERS
+from mjx_insert.codegen.runtime import read_headers
 from mjx_insert.errors import EngineError
 
-WARP = 32
-MAX_FLOATS = 1 << 30  # of the slots of all warps. Beyond that, each warp takes several turns
+WARP_SIZE = 32
+MAX_TAPE_FLOATS = 1 << 30  # for all warps together. Beyond that, each warp takes several turns.
+
+_SLOT_GRANULARITY = 4096  # Tapes of nearly the same size then have one shape, and one compile.
 _NO_NVCC = 'There is no nvcc. Install the extra "cuda".'
 
 
 def cuda_problem() -> str | None:
-    """Why the kernel cannot run here, or None if it may."""
+    """Return why the CUDA kernel cannot run on this machine, or None if it may."""
     if "cuda" not in jax.devices()[0].client.platform_version.lower():
         return 'JAX has no NVIDIA GPU. Install the extra "cuda" on a machine that has one.'
     return None if find_nvcc() else _NO_NVCC
 
 
 def find_nvcc() -> Path | None:
-    """That of NVIDIA's packages on PyPI, or else the one on the path."""
+    """Return the nvcc of NVIDIA's packages on PyPI, or else the one on the path, or else None."""
     packages = importlib.util.find_spec("nvidia")
-    for folder in (packages and packages.submodule_search_locations) or ():
-        for program in sorted(Path(folder).glob("cu[0-9]*/bin/nvcc"), reverse=True):
-            return program
-    return Path(found) if (found := shutil.which("nvcc")) else None
+    folders = packages.submodule_search_locations if packages else None
+    for folder in folders or ():
+        newest = max(Path(folder).glob("cu[0-9]*/bin/nvcc"), default=None)
+        if newest:
+            return newest
+    on_path = shutil.which("nvcc")
+    return Path(on_path) if on_path else None
 
 
-def cuda_source(assembly: Assembly) -> str:
-    """The whole kernel, with its handler."""
+def cuda_source(bytecode: Bytecode) -> str:
+    """Return the CUDA source of the virtual machine, with the bytecode's routines and a handler."""
     routines = [
-        f"DEVICE __noinline__ void routine_{number}{ROUTINE_SIGNATURE} {{\n{body}\n}}"
-        for number, body in assembly.routines.items()
+        f"NOINLINE void routine_{number}{ROUTINE_PARAMETERS} {{\n{body}\n}}"
+        for number, body in bytecode.routines.items()
     ]
-    cases = (f"case {n}: routine_{n}(__VA_ARGS__); break;" for n in assembly.routines)
-    call = f"#define CALL_ROUTINE(index, ...) switch (index) {{ {' '.join(cases)} }}"
-    parts = header("warp.h"), *routines, call, machine_source(), header("ffi.h"), header("launch.h")
+    cases = " ".join(f"case {n}: routine_{n}(__VA_ARGS__); break;" for n in bytecode.routines)
+    parts = [
+        read_headers("cuda_warp.h", "ffi.h"),
+        *routines,
+        f"#define CALL_ROUTINE(number, ...) switch (number) {{ {cases} }}",
+        vm_source(),
+        read_headers("cuda_handler.h"),
+    ]
     return "\n".join(parts)
 
 
 def compile_with_nvcc(source: str, capability: str | None = None) -> ctypes.CDLL:
-    """For a compute capability such as "9.0", or for that of JAX's GPU."""
-    if (nvcc := find_nvcc()) is None:
+    """Compile and load a CUDA source, for a compute capability such as "9.0" or for JAX's GPU."""
+    nvcc = find_nvcc()
+    if nvcc is None:
         raise EngineError(_NO_NVCC)
     architecture = (capability or jax.devices()[0].compute_capability).replace(".", "")
-    folders = f"-I{jax.ffi.include_dir()}", f"-L{nvcc.parents[1] / 'lib'}"
-    command = (
+    arguments = (
         str(nvcc),
         f"-arch=sm_{architecture}",
         "-shared",
         "-Xcompiler=-fPIC",
-        *folders,
+        f"-I{jax.ffi.include_dir()}",
+        f"-L{nvcc.parents[1] / 'lib'}",
         "-x",
         "cu",
     )
     version = subprocess.run([nvcc, "--version"], capture_output=True, check=False).stdout
-    digest = hashlib.sha256(repr((command, version, jax.__version__, source)).encode()).hexdigest()
-    return load_library(source, command, f"mjx_insert_{digest[:32]}")
+    name = library_name(arguments, version, jax.__version__, source)
+    return load_library(source, arguments, name)
 
 
 def build_kernel(
-    load: Callable[[str], ctypes.CDLL], platform: str, assembly: Assembly, outputs: int
-) -> Kernel:
-    """With a function that compiles CUDA, for the XLA platform that is to call it."""
-    source = cuda_source(assembly)
-    target = f"mjx_insert_{hashlib.sha256(source.encode()).hexdigest()[:32]}"
-    jax.ffi.register_ffi_target(target, jax.ffi.pycapsule(load(source).handler), platform=platform)
-    floats = 2 * WARP * 4096 * -(-int(assembly.code[0]) // 4096)
+    compile_source: Callable[[str], ctypes.CDLL],
+    platform: str,
+    bytecode: Bytecode,
+    output_count: int,
+) -> EpisodeKernel:
+    """Build the kernel with a function that compiles CUDA, and register it for an XLA platform."""
+    source = cuda_source(bytecode)
+    target = library_name(source)
+    handler = jax.ffi.pycapsule(compile_source(source).handler)
+    jax.ffi.register_ffi_target(target, handler, platform=platform)
+    slots = _SLOT_GRANULARITY * math.ceil(bytecode.slot_count / _SLOT_GRANULARITY)
+    tape_floats = 2 * WARP_SIZE * slots  # a value and a cotangent for each thread
 
-    def call(*arguments: Array) -> list[Array]:
-        warps = min(-(-len(arguments[4]) // WARP), max(MAX_FLOATS // floats, 1))
-        sizes = outputs, len(arguments[2]), floats
-        shapes = [jax.ShapeDtypeStruct((warps, size), "f") for size in sizes]
-        *sums, _ = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")(*arguments)
-        return [each.sum(0) for each in sums]
+    def call(
+        code: ArrayLike, constants: ArrayLike, params: Array, inputs: Array, episode_weights: Array
+    ) -> tuple[Array, Array]:
+        most_warps = max(MAX_TAPE_FLOATS // tape_floats, 1)
+        warps = min(math.ceil(len(episode_weights) / WARP_SIZE), most_warps)
+        sizes = (output_count, len(params), tape_floats)
+        shapes = [jax.ShapeDtypeStruct((warps, size), jnp.float32) for size in sizes]
+        run = jax.ffi.ffi_call(target, shapes, vmap_method="sequential")
+        outputs, gradient, _tapes = run(code, constants, params, inputs, episode_weights)
+        return outputs.sum(0), gradient.sum(0)
 
-    return Kernel(call)
+    return EpisodeKernel(call)
+
+
+def _hash_routine(body: str) -> int:
+    """Return a number for a routine that depends only on its body, and fits an int32."""
+    return int(hashlib.sha256(body.encode()).hexdigest()[:7], 16)
 
 
 CUDA = Backend(
-    number=lambda body: int(hashlib.sha256(body.encode()).hexdigest()[:7], 16),
+    number_routine=_hash_routine,
     build=functools.partial(build_kernel, compile_with_nvcc, "CUDA"),
     drawn_ahead=100_000_000,
 )

@@ -1,109 +1,136 @@
-"""One kernel for the loss and the gradient of a batch of whole episodes."""
+"""`fuse_gradient`: one kernel for the loss and the gradient of a batch of whole episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from mjx_insert.codegen.episode.assembly import Assembly, assemble
-from mjx_insert.codegen.episode.staging import Staged, stage
+from mjx_insert.codegen.episode.bytecode import Bytecode, assemble
+from mjx_insert.codegen.episode.staging import StagedObjective
 from mjx_insert.codegen.fuse import routines
 from mjx_insert.errors import EngineError
 
 
-class Tables(NamedTuple):
-    """All of an objective's numbers. Pass them to a compiled program as arguments."""
+class KernelTables(NamedTuple):
+    """All of an objective's numbers. Pass them to a jitted function as an argument."""
 
-    code: Int[Any, " words"]
-    constants: Float[Any, " constants"]
-    numbers: Float[Any, " numbers"]
-    """Those of the part that XLA keeps."""
+    code: Int[ArrayLike, " words"]
+    """The bytecode."""
+    constants: Float[ArrayLike, " constants"]
+    """The constants of the bytecode and its routines."""
+    xla_constants: Float[ArrayLike, " xla_constants"]
+    """The constants of the part that XLA keeps."""
 
 
-class Kernel(NamedTuple):
-    """A program's compiled code."""
+class EpisodeKernel(NamedTuple):
+    """The compiled code that runs an episode's bytecode."""
 
-    call: Callable[..., list[Array]]
-    """Takes the code, the constants, the weights, each episode's inputs, and each one's share."""
-    wait: Callable[[], object] = list
-    """Call it before anything runs. Until then, the code compiles beside XLA's own work."""
+    call: Callable[[ArrayLike, ArrayLike, Array, Array, Array], tuple[Array, Array]]
+    """A JAX function that returns the weighted sums of the outputs and of the gradient.
+
+    It takes the code, the constants, the flattened parameters, a row of inputs for each episode,
+    and each episode's weight.
+    """
+    wait: Callable[[], None] = lambda: None
+    """A function to call before anything runs. Until then, the code compiles beside XLA's work."""
+
+
+class Backend(NamedTuple):
+    """A kind of device on which an episode's kernel can run."""
+
+    number_routine: Callable[[str], int]
+    """A function that returns the number of the routine with a C body. It may start to build it."""
+    build: Callable[[Bytecode, int], EpisodeKernel]
+    """A function that builds the kernel for some bytecode and its number of outputs."""
+    drawn_ahead: int
+    """The most floats of episode inputs that are worth drawing for several updates at once."""
+    keys: Hashable | None = None
+    """The `impl` of its random keys, or None for JAX's default. Both give the same numbers."""
 
 
 @dataclass(frozen=True, eq=False)
 class FusedGradient:
-    """What `fuse_gradient` gives."""
+    """An objective and its gradient as one kernel, with the XLA code that draws its episodes."""
 
-    tables: Tables
-    kernel: Kernel
-    staged: Staged
-    structure: Any
+    tables: KernelTables
+    kernel: EpisodeKernel
+    staged: StagedObjective
+    result_shapes: PyTree
+    """The shapes of the objective's results, in its own structure."""
 
     @property
     def inputs(self) -> int:
-        """The length of a row of `draw`."""
-        return sum(each.size for each in self.staged.inputs.values())
+        """Number of floats that `draw` gives for each episode."""
+        return len(self.staged.inputs)
 
     def draw(
-        self, tables: Tables, keys: PRNGKeyArray, conditions: PyTree
+        self, tables: KernelTables, keys: PRNGKeyArray, conditions: PyTree
     ) -> Float[Array, "batch inputs"]:
-        """All that the weights have no part in, for each key's episode."""
-        given = jax.tree.leaves(conditions)
-        return jax.vmap(lambda key: self.staged.draw(tables.numbers, key, *given))(keys)
+        """Return, for each key's episode, all that does not depend on the parameters."""
+        constants = jnp.asarray(tables.xla_constants)
+        leaves = jax.tree.leaves(conditions)
+        return jax.vmap(lambda key: self.staged.draw(constants, key, *leaves))(keys)
 
     def __call__(
-        self, tables: Tables, params: PyTree, inputs: Array, shares: Float[Array, " batch"]
+        self,
+        tables: KernelTables,
+        params: PyTree,
+        inputs: Float[Array, "batch inputs"],
+        episode_weights: Float[Array, " batch"],
     ) -> tuple[PyTree, PyTree]:
-        """The objective's results and its loss's gradient, as sums weighted by the `shares`."""
+        """Return the objective's results and its loss's gradient, as weighted sums over a batch."""
         leaves, structure = jax.tree.flatten(params)
-        weights = jnp.concatenate([leaf.ravel() for leaf in leaves])
-        results, gradient = self.kernel.call(*tables[:2], weights, inputs, shares)
-        parts = jnp.split(gradient, np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int))
-        gradients = [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
-        return self.structure.unflatten(jnp.unstack(results)), jax.tree.unflatten(
-            structure, gradients
+        flat_params = jnp.concatenate([leaf.ravel() for leaf in leaves])
+        results, flat_gradient = self.kernel.call(
+            tables.code, tables.constants, flat_params, inputs, episode_weights
         )
-
-
-class Backend(NamedTuple):
-    """Where a kernel runs."""
-
-    number: Callable[[str], int]
-    """Gives the number of the routine with this body. It may begin to compile that."""
-    build: Callable[[Assembly, int], Kernel]
-    """Takes a program, and the count of its outputs."""
-    drawn_ahead: int
-    """The most floats to draw for several updates at once."""
-    keys: Any = None
-    """The implementation of its random keys. It gives the numbers of JAX's own."""
+        parts = jnp.split(flat_gradient, np.cumsum([leaf.size for leaf in leaves[:-1]], dtype=int))
+        gradient = [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+        outputs = jax.tree.unflatten(jax.tree.structure(self.result_shapes), jnp.unstack(results))
+        return outputs, jax.tree.unflatten(structure, gradient)
 
 
 def fuse_gradient(
-    objective: Callable[..., Any], params: PyTree, conditions: tuple[PyTree, ...], backend: Backend
+    objective: Callable[..., PyTree],
+    params: PyTree,
+    conditions: tuple[PyTree, ...],
+    backend: Backend,
 ) -> FusedGradient:
-    """For `objective(params, key, *conditions) -> (loss, scalars)`, of arguments shaped as these.
+    """Turn an objective and its gradient into one kernel.
 
-    Its fused functions become compiled routines, and products with its matrices dense layers.
-    Raises `EngineError` if anything that depends on `params` cannot be turned into C.
+    The objective's fused functions become compiled routines, and its products with the matrices
+    among the parameters become dense layers.
+
+    Args:
+        objective: A function `(params, key, *conditions) -> (loss, scalars)` of one episode.
+        params: Arrays, or their shapes and dtypes, that stand for the parameters.
+        conditions: The same for the objective's other arguments.
+        backend: Where the kernel is to run.
+
+    Raises:
+        EngineError: If a result is not a scalar, or if anything that depends on `params` cannot be
+            turned into C.
     """
     with routines.collecting(), jax.default_matmul_precision("highest"):
-        trace = jax.make_jaxpr(objective, return_shape=True)
-        traced, results = trace(
-            params, jax.eval_shape(lambda: jax.random.key(0, impl=backend.keys)), *conditions
-        )
-    if any(each.shape for each in jax.tree.leaves(results)):
+        key = jax.eval_shape(lambda: jax.random.key(0, impl=backend.keys))
+        traced, results = jax.make_jaxpr(objective, return_shape=True)(params, key, *conditions)
+    if any(result.shape for result in jax.tree.leaves(results)):
         raise EngineError("An objective must return scalars.")
-    staged = stage(traced, [leaf.shape for leaf in jax.tree.leaves(params)])
-    inputs = np.concatenate([np.zeros(0, complex), *map(np.ravel, staged.inputs.values())])
-    assembly = assemble(staged.program, inputs, np.array(staged.outputs), backend.number)
-    tables = Tables(*map(_padded, (*assembly[:2], np.array(staged.numbers, np.float32))))
-    kernel = backend.build(assembly, len(staged.outputs))
-    return FusedGradient(tables, kernel, staged, jax.tree.structure(results))
+    staged = StagedObjective(traced, [leaf.shape for leaf in jax.tree.leaves(params)])
+    bytecode = assemble(staged.program, staged.inputs, staged.outputs, backend.number_routine)
+    tables = KernelTables(
+        _pad_to_power_of_two(bytecode.code),
+        _pad_to_power_of_two(bytecode.constants),
+        _pad_to_power_of_two(np.array(staged.xla_constants, np.float32)),
+    )
+    kernel = backend.build(bytecode, len(staged.outputs))
+    return FusedGradient(tables, kernel, staged, results)
 
 
-def _padded(array: np.ndarray) -> np.ndarray:
-    """To a power of two. Numbers that coincide change a length, and XLA would compile anew."""
+def _pad_to_power_of_two(array: np.ndarray) -> np.ndarray:
+    """Pad a table with zeros. Numbers that coincide change its length, and XLA would recompile."""
     return np.pad(array, (0, 2 ** len(array).bit_length() - len(array)))

@@ -1,162 +1,226 @@
 """A whole episode as a list of instructions on numbered slots, with its loops unrolled.
 
 The instructions are data, so another horizon or another loss needs no other compile. Almost all of
-the arithmetic is inside the routines and dense layers that they call.
+the arithmetic is inside the routines and the dense layers that they call.
 """
 
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jaxtyping import Int
+from numpy.typing import ArrayLike
 
-from mjx_insert.codegen.fuse.routines import CALL, Routine
-from mjx_insert.codegen.graph.interpreter import interpret, scan
-from mjx_insert.codegen.graph.operations import run
-from mjx_insert.codegen.graph.scalars import Node, flat, fold
+from mjx_insert.codegen.fuse.routines import ROUTINE, Routine
+from mjx_insert.codegen.graph.interpreter import aval_of, interpret, unroll_scan
+from mjx_insert.codegen.graph.primitives import evaluate_primitive
+from mjx_insert.codegen.graph.scalars import Node, flatten_scalars, fold_constants
 from mjx_insert.errors import EngineError
 
-MAX_SLOTS = 4_000_000  # at 128 bytes each on every thread
+MAX_SLOTS = 4_000_000  # Each takes 128 bytes on every thread.
 
-Values = np.ndarray
-"""Complex, so that NumPy moves both parts at once: a constant is real, and slot n is n times i."""
+_ROW_TIMES_MATRIX = (((0,), (0,)), ((), ()))  # the dimension numbers of that `dot_general`
+
+Operands = np.ndarray
+"""An array of constants and slots. A constant is a real number, and slot n is n times i.
+
+As complex numbers, both kinds pass through NumPy's slices and reshapes in one array.
+"""
 
 
-class Dense(NamedTuple):
-    """A product with the matrix of weights that begins at this place among them."""
+class DenseLayer(NamedTuple):
+    """The product of a row with one matrix of the weights."""
 
     offset: int
+    """Index of the matrix's first element among the flattened weights."""
 
 
-class Block(NamedTuple):
+class InstructionBlock(NamedTuple):
     """Instructions of one kind, none of which reads another's result."""
 
-    operation: str | Routine | Dense
-    reads: Int[np.ndarray, "count operands"]
-    writes: Int[np.ndarray, "count results"]
+    operation: str | Routine | DenseLayer
+    """What each instruction does. A string names a scalar operation."""
+    reads: Int[np.ndarray, "instructions operands"]
+    writes: Int[np.ndarray, "instructions results"]
 
 
 class Program:
-    """Is built by running jaxprs on `Values`. The first slots hold the weights."""
+    """The instructions of an episode, recorded by evaluating jaxprs on `Operands`.
 
-    def __init__(self, weights: int) -> None:
-        self.size, self.blocks = 1, list[Block]()
+    It is an `ArrayBuilder`.
+
+    Attributes:
+        size: Number of slots so far. Slot 0 is unused, since it would read as the constant zero.
+        blocks: The instructions, in the order in which they run.
+        constants: The slot of each constant that an instruction reads.
+        weights: The first slots, which hold the flattened weights.
+    """
+
+    def __init__(self, weight_count: int) -> None:
+        self.size = 1
+        self.blocks: list[InstructionBlock] = []
         self.constants: dict[float, int] = {}
-        self.weights = self.fresh((weights,))
+        self.weights = self.allocate((weight_count,))
 
-    def fresh(self, shape: Sequence[int]) -> Values:
-        """New slots."""
-        first, self.size = self.size, self.size + int(np.prod(shape))
+    def allocate(self, shape: Sequence[int]) -> Operands:
+        """Return an array of new slots. Raise `EngineError` if there are too many."""
+        first = self.size
+        self.size += math.prod(shape)
         if self.size > MAX_SLOTS:
             raise EngineError(f"An episode has over {MAX_SLOTS:,} values.")
         return 1j * np.arange(first, self.size).reshape(shape)
 
-    def slots(self, values: Values) -> Int[np.ndarray, "..."]:
-        """The numbers of their slots. Constants get slots too."""
-        slots = np.array(values.imag, int)
-        if (known := slots == 0).any():
-            distinct, places = np.unique(values.real[known], return_inverse=True)
-            keys = [math.nan if math.isnan(x) else x for x in distinct.tolist()]  # one NaN for all
-            for constant in keys:
-                if constant not in self.constants:
-                    self.constants[constant] = int(self.fresh(()).imag)
-            slots[known] = np.array([self.constants[each] for each in keys])[places]
+    def slots(self, operands: Operands) -> Int[np.ndarray, "..."]:
+        """Return the operands' slot numbers, and allocate a slot for each new constant."""
+        slots = np.array(operands.imag, int)
+        is_constant = slots == 0
+        if is_constant.any():
+            distinct, inverse = np.unique(operands.real[is_constant], return_inverse=True)
+            constant_slots = [self._constant_slot(constant) for constant in distinct.tolist()]
+            slots[is_constant] = np.array(constant_slots)[inverse]
         return slots
 
-    def array(self, value: Any) -> Values:
-        """See `Arithmetic`."""
+    def asarray(self, value: ArrayLike) -> Operands:
+        """Return numbers as operands. Operands are returned unchanged."""
         return np.asarray(value, complex)
 
-    def convert(self, value: Any, aval: Any) -> Values:
-        """Any value of a jaxpr. Raises `EngineError` unless it holds real numbers."""
+    def convert(self, value: ArrayLike, aval: ShapedArray) -> Operands:
+        """Return a value of a jaxpr as operands. Raise `EngineError` unless it is real."""
         check_real(aval)
-        return self.array(value)
+        return self.asarray(value)
 
-    def numbers(self, array: Values) -> np.ndarray | None:
-        """See `Arithmetic`."""
+    def constant_value(self, array: Operands) -> np.ndarray | None:
+        """Return the operands as floats, or None if any of them is a slot."""
         return None if array.imag.any() else array.real
 
-    def map(self, operation: str, *arrays: Any) -> Values:
-        """See `Arithmetic`. What is known, or is an operand again, takes no instruction."""
-        operands = np.stack(np.broadcast_arrays(*arrays), -1, dtype=complex)
-        shape, operands = operands.shape[:-1], operands.reshape(-1, len(arrays))
-        results, left = _shortcuts(operation, operands)
-        if (known := left & ~operands.imag.any(1)).any():
-            results[known] = [fold(operation, *row) for row in operands[known].real.tolist()]
-        if (left := left & ~known).any():
-            results[left] = self._add(operation, operands[left], 1)[:, 0]
-        return results.reshape(shape)
+    def map(self, operation: str, *arrays: ArrayLike) -> Operands:
+        """Record a scalar operation on each element, with broadcasting, and return its results.
 
-    def run_jaxpr(self, closed: Any, operands: Sequence[Values]) -> list[Values]:
-        """The results of a closed jaxpr."""
-        inputs = [*closed.consts, *operands]
-        return interpret(closed.jaxpr, inputs, self.run, self.convert, inline=False)
+        A result that is a constant, or one of the operands, takes no instruction.
+        """
+        stacked = np.stack(np.broadcast_arrays(*arrays), -1, dtype=complex)
+        rows = stacked.reshape(-1, len(arrays))
+        results, unresolved = _simplify(operation, rows)
+        reads_slot = rows.imag.any(1)
+        foldable = unresolved & ~reads_slot
+        if foldable.any():
+            constants = rows[foldable].real.tolist()
+            results[foldable] = [fold_constants(operation, *row) for row in constants]
+        computed = unresolved & reads_slot
+        if computed.any():
+            results[computed] = self._record(operation, rows[computed], 1)[:, 0]
+        return results.reshape(stacked.shape[:-1])
 
-    def run(self, equation: Any, operands: list[Values]) -> Any:
-        """The results of one equation. Raises `EngineError` for one that cannot be done."""
-        name, parameters = equation.primitive.name, equation.params
+    def evaluate(
+        self, equation: JaxprEqn, operands: list[Operands]
+    ) -> Operands | Sequence[Operands]:
+        """Record one equation, and return its result, or its results if the primitive has several.
+
+        Raises:
+            EngineError: If the equation cannot be turned into C.
+        """
+        name = equation.primitive.name
+        parameters = equation.params
         for result in equation.outvars:
-            check_real(result.aval)
+            check_real(aval_of(result))
         if name == "jit":
-            return self.run_jaxpr(parameters["jaxpr"], operands)
+            return self._inline(parameters["jaxpr"], operands)
         if name == "remat2":
-            return self.run_jaxpr(ClosedJaxpr(parameters["jaxpr"], ()), operands)
+            return self._inline(ClosedJaxpr(parameters["jaxpr"], ()), operands)
         if name == "scan":
-            return scan(equation, operands, self.run_jaxpr)
-        if equation.primitive is CALL:
-            return self._call(operands, **parameters)
-        if name == "dot_general" and self._is_dense(parameters["dimension_numbers"], *operands):
+            return unroll_scan(equation, operands, self._inline)
+        if equation.primitive is ROUTINE:
+            return self._call_routine(operands, parameters["routine"], parameters["batch"])
+        if name == "dot_general":
             row, matrix = operands
-            return self._add(Dense(int(matrix[0, 0].imag) - 1), row[None], matrix.shape[1])[0]
-        return run(self, equation, operands)
+            layer = self._as_dense_layer(parameters["dimension_numbers"], row, matrix)
+            if layer is not None:
+                return self._record(layer, row[None], matrix.shape[1])[0]
+        return evaluate_primitive(self, equation, operands)
 
-    def _add(self, operation: str | Routine | Dense, operands: Values, results: int) -> Values:
-        reads, values = self.slots(operands), self.fresh((len(operands), results))
-        self.blocks.append(Block(operation, reads, values.imag.astype(int)))
-        return values
+    def _inline(self, callee: ClosedJaxpr, operands: list[Operands]) -> list[Operands]:
+        """Record the equations of a closed jaxpr, and return its results."""
+        inputs = [*callee.consts, *operands]
+        return interpret(callee.jaxpr, inputs, self.evaluate, self.convert, inline=False)
 
-    def _is_dense(self, dimensions: Any, row: Values, matrix: Values) -> bool:
-        if (row.ndim, matrix.ndim, dimensions) != (1, 2, (((0,), (0,)), ((), ()))):
-            return False
-        first = max(int(matrix[0, 0].imag) - 1, 0)
-        return np.array_equal(matrix.imag.ravel(), self.weights.imag[first : first + matrix.size])
+    def _constant_slot(self, constant: float) -> int:
+        """Return the slot of a constant, which is allocated on first use."""
+        if math.isnan(constant):
+            constant = math.nan  # A dictionary finds a NaN only if it is the same object.
+        if constant not in self.constants:
+            self.constants[constant] = int(self.allocate(()).imag)
+        return self.constants[constant]
 
-    def _call(self, operands: list[Values], routine: Routine, batch: tuple[int, ...]) -> Any:
-        count = int(np.prod(batch))
-        arguments = np.hstack([each.reshape(count, -1) for each in operands])
-        outputs = self._add(routine, arguments[:, routine.reads], len(routine.outputs))
-        constants, picks = _sources(routine)
-        known = np.hstack([arguments, outputs, np.broadcast_to(constants, (count, len(constants)))])
-        shapes = (batch + each.shape for each in routine.results)
-        return [known[:, each].reshape(shape) for each, shape in zip(picks, shapes, strict=True)]
+    def _record(
+        self, operation: str | Routine | DenseLayer, rows: Operands, result_count: int
+    ) -> Operands:
+        """Append an instruction for each row of operands, and return a row of results for each."""
+        reads = self.slots(rows)
+        results = self.allocate((len(rows), result_count))
+        self.blocks.append(InstructionBlock(operation, reads, results.imag.astype(int)))
+        return results
+
+    def _as_dense_layer(
+        self, dimensions: jax.lax.DotDimensionNumbers, row: Operands, matrix: Operands
+    ) -> DenseLayer | None:
+        """Return the layer if a product is that of a row with a contiguous matrix of weights."""
+        if row.ndim != 1 or matrix.ndim != 2 or dimensions != _ROW_TIMES_MATRIX:
+            return None
+        offset = max(int(matrix[0, 0].imag) - 1, 0)
+        weights = self.weights[offset : offset + matrix.size]
+        return DenseLayer(offset) if np.array_equal(matrix.imag.ravel(), weights.imag) else None
+
+    def _call_routine(
+        self, operands: list[Operands], routine: Routine, batch: tuple[int, ...]
+    ) -> list[Operands]:
+        """Record a call of a routine for each element of a batch, and return its results."""
+        count = math.prod(batch)
+        arguments = np.hstack([array.reshape(count, -1) for array in operands])
+        outputs = self._record(routine, arguments[:, routine.is_read], len(routine.outputs))
+        constants, columns = _result_columns(routine)
+        table = np.hstack([arguments, outputs, np.broadcast_to(constants, (count, len(constants)))])
+        return [
+            table[:, indices].reshape(batch + result.shape)
+            for indices, result in zip(columns, routine.results, strict=True)
+        ]
 
 
-def check_real(aval: Any) -> None:
-    """Raises `EngineError` unless a value holds real numbers."""
+def check_real(aval: ShapedArray) -> None:
+    """Raise `EngineError` unless a value holds real numbers, and so no keys or complex ones."""
     if getattr(aval.dtype, "kind", "") not in ("b", "i", "u", "f"):
         raise EngineError(f"A value of the type {aval.dtype} cannot be turned into C.")
 
 
 @functools.lru_cache(maxsize=16)
-def _sources(routine: Routine) -> tuple[list[float], list[np.ndarray]]:
-    """Where each result is among a call's arguments, then its outputs, and then some constants."""
-    constants = [each for each in flat(routine.results) if not isinstance(each, Node)]
-    places = {x: i for i, x in enumerate([*routine.arguments, *routine.outputs, *constants])}
-    return constants, [np.array([places[x] for x in each.flat], int) for each in routine.results]
+def _result_columns(routine: Routine) -> tuple[list[float], list[np.ndarray]]:
+    """Return the constants among a routine's results, and where each result's scalars are.
+
+    The indices count through a call's arguments, then its outputs, and then those constants.
+    """
+    constants = [each for each in flatten_scalars(routine.results) if not isinstance(each, Node)]
+    candidates = [*routine.arguments, *routine.outputs, *constants]
+    column_of = {scalar: column for column, scalar in enumerate(candidates)}
+    columns = [np.array([column_of[x] for x in result.flat], int) for result in routine.results]
+    return constants, columns
 
 
-def _shortcuts(operation: str, operands: Values) -> tuple[Values, np.ndarray]:
-    """The results that zeros, ones and known conditions give, and where there is none."""
-    first, last = operands[:, 0], operands[:, -1]
+def _simplify(operation: str, rows: Operands) -> tuple[Operands, np.ndarray]:
+    """Return the results that zeros, ones and constant conditions give, and the rows with none."""
     if operation == "select":
-        return np.where(first.real != 0, last, operands[:, 1]), first.imag != 0
-    if operation in ("add", "sub"):
-        swapped = (first == 0) & (operation == "add")
-        return np.where(swapped, last, first), ~(swapped | (last == 0))
+        condition, if_false, if_true = rows.T
+        return np.where(condition.real != 0, if_true, if_false), condition.imag != 0
+    if operation not in ("add", "sub", "mul"):
+        return rows[:, 0].copy(), np.ones(len(rows), bool)
+    a, b = rows.T
     if operation == "mul":
-        swapped = (first == 1) | (last == 0)
-        return np.where(swapped, last, first), ~(swapped | (first == 0) | (last == 1))
-    return first.copy(), np.ones(len(operands), bool)
+        gives_a = (a == 0) | (b == 1)
+        gives_b = (a == 1) | (b == 0)
+    else:
+        gives_a = b == 0
+        gives_b = (a == 0) & (operation == "add")
+    return np.where(gives_b, b, a), ~(gives_a | gives_b)

@@ -1,122 +1,161 @@
-"""Splits an objective: what depends on the weights becomes a `Program`, and XLA keeps the rest.
+"""The split of an objective: what depends on the weights becomes a `Program`, and XLA has the rest.
 
-That rest draws the episodes. Its numbers become arguments, so they too are never compiled in.
+XLA's part draws the random episodes. Its constants become an argument, so that they too are never
+compiled in.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxprs_in_params
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
-from mjx_insert.codegen.episode.program import Program, Values, check_real
-from mjx_insert.codegen.fuse.routines import CALL
-from mjx_insert.codegen.graph.interpreter import interpret
+from mjx_insert.codegen.episode.program import Operands, Program, check_real
+from mjx_insert.codegen.fuse.routines import ROUTINE
+from mjx_insert.codegen.graph.interpreter import aval_of, bind, interpret
 
 
 @dataclass(frozen=True, eq=False)
-class Outside:
-    """A value that XLA computes."""
+class _XlaValue:
+    """A value that XLA's part computes."""
 
-    aval: Any
+    aval: ShapedArray
 
 
 @dataclass(frozen=True, eq=False)
-class Hoisted:
-    """A constant of XLA's part, by its place among `Staged.numbers`."""
+class _HoistedConstant:
+    """A constant of XLA's part, which it reads from `StagedObjective.xla_constants`."""
 
-    start: int
-    aval: Any
+    offset: int
+    aval: ShapedArray
 
 
-@dataclass(eq=False)
-class Staged:
-    """Both parts. `inputs` are the slots that XLA's part fills, and `outputs` hold the results."""
+_Value = _XlaValue | Operands
+_XlaOperand = _XlaValue | _HoistedConstant | np.ndarray
 
-    program: Program
-    arguments: list[Outside]
-    numbers: list[float] = field(default_factory=list)
-    steps: list[tuple[Any, list[Any], list[Outside]]] = field(default_factory=list)
-    inputs: dict[Outside, Values] = field(default_factory=dict)
-    outputs: list[Values] = field(default_factory=list)
 
-    def draw(self, numbers: Float[Array, " numbers"], *arguments: Any) -> Float[Array, " inputs"]:
-        """Runs XLA's part for one episode."""
-        values = dict(zip(self.arguments, arguments, strict=True))
+class _XlaEquation(NamedTuple):
+    """An equation that is left to XLA, with what stands for its operands and its results."""
 
-        def read(operand: Any) -> Any:
-            if isinstance(operand, Hoisted):
-                part = jax.lax.slice_in_dim(
-                    numbers, operand.start, operand.start + operand.aval.size
-                )
-                return jax.lax.reshape(part, operand.aval.shape)
-            return values[operand] if isinstance(operand, Outside) else operand
+    equation: JaxprEqn
+    operands: list[_XlaOperand]
+    results: list[_XlaValue]
 
-        for equation, operands, results in self.steps:
-            primitive = equation.primitive
-            found = primitive.bind(
-                *map(read, operands), **primitive.get_bind_params(equation.params)
-            )
-            values.update(
-                zip(results, found if primitive.multiple_results else [found], strict=True)
-            )
-        return jnp.concatenate(
-            [jnp.zeros(1), *(jnp.ravel(values[x]) for x in self.inputs)], dtype="f"
-        )[1:]
 
-    def apply(self, equation: Any, operands: list[Any]) -> Any:
-        """Gives one equation to one of the two parts."""
-        outside = [isinstance(each, Outside) for each in operands]
-        unknown = (self.program.numbers(x) is None for x in operands if not isinstance(x, Outside))
-        kept = _has_calls(equation) or equation.primitive.name == "scan"
-        plain = all(isinstance(each.aval.dtype, np.dtype) for each in equation.outvars)
-        if kept or any(unknown) or (plain and not any(outside)):
-            return self.program.run(equation, [self.inside(each) for each in operands])
-        given = [
-            self._for_xla(x, atom.aval) for x, atom in zip(operands, equation.invars, strict=True)
+class StagedObjective:
+    """An objective, split into a program and the XLA code that computes the program's inputs.
+
+    Args:
+        traced: The objective's jaxpr. Its first arguments are the weights.
+        weight_shapes: The shape of each array of weights.
+
+    Attributes:
+        program: The part that depends on the weights.
+        outputs: The program's operands that hold the objective's results.
+        xla_constants: The floating-point constants of XLA's part.
+
+    Raises:
+        EngineError: If anything that depends on the weights cannot be turned into C.
+    """
+
+    def __init__(self, traced: ClosedJaxpr, weight_shapes: Sequence[tuple[int, ...]]) -> None:
+        sizes = [math.prod(shape) for shape in weight_shapes]
+        self.program = Program(sum(sizes))
+        self.xla_constants: list[float] = []
+        self._xla_arguments = [_XlaValue(aval) for aval in traced.in_avals[len(weight_shapes) :]]
+        self._xla_equations: list[_XlaEquation] = []
+        self._input_slots: dict[_XlaValue, Operands] = {}
+
+        # What nothing uses, such as the poses that only a user's term reads, need not be supported.
+        jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+        flat_weights = np.split(self.program.weights, np.cumsum(sizes)[:-1])
+        weights = map(np.reshape, flat_weights, weight_shapes)
+        arguments = [*traced.consts, *weights, *self._xla_arguments]
+        results = interpret(jaxpr, arguments, self._evaluate, self._convert, inline=False)
+        self.outputs = np.array([self._to_program(result) for result in results])
+
+    @property
+    def inputs(self) -> Operands:
+        """The program's slots that XLA's part fills, in the order of `draw`."""
+        arrays = [slots.ravel() for slots in self._input_slots.values()]
+        return np.concatenate([np.zeros(0, complex), *arrays])
+
+    def draw(
+        self, xla_constants: Float[Array, " constants"], *arguments: Array
+    ) -> Float[Array, " inputs"]:
+        """Run XLA's part for one episode, on the objective's arguments after the weights."""
+        values = dict(zip(self._xla_arguments, arguments, strict=True))
+
+        def read(operand: _XlaOperand) -> Array | np.ndarray:
+            if isinstance(operand, _HoistedConstant):
+                end = operand.offset + operand.aval.size
+                flat = jax.lax.slice_in_dim(xla_constants, operand.offset, end)
+                return jax.lax.reshape(flat, operand.aval.shape)
+            return values[operand] if isinstance(operand, _XlaValue) else operand
+
+        for equation, operands, results in self._xla_equations:
+            computed = bind(equation, [read(operand) for operand in operands])
+            if not equation.primitive.multiple_results:
+                computed = [computed]
+            values.update(zip(results, computed, strict=True))
+        # The leading zero gives `concatenate` an array even if the program has no inputs.
+        arrays = [jnp.ravel(values[value]) for value in self._input_slots]
+        return jnp.concatenate([jnp.zeros(1), *arrays], dtype=jnp.float32)[1:]
+
+    def _convert(self, value: _Value, aval: ShapedArray) -> _Value:
+        return value if isinstance(value, _XlaValue) else self.program.convert(value, aval)
+
+    def _evaluate(self, equation: JaxprEqn, operands: list[_Value]) -> _Value | Sequence[_Value]:
+        """Give one equation to the program or to XLA, and return what stands for its results."""
+        if self._belongs_to_program(equation, operands):
+            return self.program.evaluate(equation, [self._to_program(each) for each in operands])
+        xla_operands = [
+            self._to_xla(operand, aval_of(atom))
+            for operand, atom in zip(operands, equation.invars, strict=True)
         ]
-        results = [Outside(each.aval) for each in equation.outvars]
-        self.steps.append((equation, given, results))
+        results = [_XlaValue(aval_of(variable)) for variable in equation.outvars]
+        self._xla_equations.append(_XlaEquation(equation, xla_operands, results))
         return results if equation.primitive.multiple_results else results[0]
 
-    def inside(self, value: Any) -> Values:
-        """A value as the program holds it."""
-        if isinstance(value, Outside) and value not in self.inputs:
-            check_real(value.aval)
-            self.inputs[value] = self.program.fresh(value.aval.shape)
-        return self.inputs[value] if isinstance(value, Outside) else value
+    def _belongs_to_program(self, equation: JaxprEqn, operands: list[_Value]) -> bool:
+        """Return whether the program must run an equation, or can fold it into constants."""
+        if equation.primitive.name == "scan" or _calls_routine(equation):
+            return True
+        own_operands = [operand for operand in operands if not isinstance(operand, _XlaValue)]
+        if any(self.program.constant_value(operand) is None for operand in own_operands):
+            return True
+        # Random keys have a dtype of JAX's own, which the program cannot hold.
+        gives_numbers = all(isinstance(aval_of(x).dtype, np.dtype) for x in equation.outvars)
+        return gives_numbers and len(own_operands) == len(operands)
 
-    def _for_xla(self, value: Any, aval: Any) -> Any:
-        if isinstance(value, Outside):
+    def _to_program(self, value: _Value) -> Operands:
+        """Return a value as the program's operands. One of XLA's becomes an input on first use."""
+        if not isinstance(value, _XlaValue):
             return value
-        if aval.dtype.kind != "f" or not value.any():  # XLA makes good use of zeros
+        if value not in self._input_slots:
+            check_real(value.aval)
+            self._input_slots[value] = self.program.allocate(value.aval.shape)
+        return self._input_slots[value]
+
+    def _to_xla(self, value: _Value, aval: ShapedArray) -> _XlaOperand:
+        """Return a value as an operand of XLA's part, and hoist it if it is a float constant."""
+        if isinstance(value, _XlaValue):
+            return value
+        if aval.dtype.kind != "f" or not value.any():  # XLA makes good use of known zeros.
             return value.real.astype(aval.dtype)
-        self.numbers += value.real.ravel().tolist()
-        return Hoisted(len(self.numbers) - aval.size, aval)
+        hoisted = _HoistedConstant(len(self.xla_constants), aval)
+        self.xla_constants += value.real.ravel().tolist()
+        return hoisted
 
 
-def _has_calls(equation: Any) -> bool:
-    """XLA cannot run a routine."""
-    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in jaxpr.eqns)
-    return equation.primitive is CALL or any(map(_has_calls, inner))
-
-
-def stage(traced: Any, shapes: Sequence[tuple[int, ...]]) -> Staged:
-    """For a closed jaxpr whose first arguments are weights of these shapes."""
-    # What nothing uses, such as the poses that only a user's term reads, need not be understood.
-    jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
-    program = Program(sum(sizes := [int(np.prod(shape)) for shape in shapes]))
-    staged = Staged(program, [Outside(aval) for aval in traced.in_avals[len(shapes) :]])
-    weights = map(np.reshape, np.split(program.weights, np.cumsum(sizes)[:-1]), shapes)
-
-    def convert(value: Any, aval: Any) -> Any:
-        return value if isinstance(value, Outside) else program.convert(value, aval)
-
-    inputs = [*traced.consts, *weights, *staged.arguments]
-    staged.outputs = [*map(staged.inside, interpret(jaxpr, inputs, staged.apply, convert, False))]
-    return staged
+def _calls_routine(equation: JaxprEqn) -> bool:
+    """Return whether an equation is or holds a routine, which XLA cannot run."""
+    nested = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
+    return equation.primitive is ROUTINE or any(map(_calls_routine, nested))

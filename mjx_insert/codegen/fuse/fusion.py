@@ -2,52 +2,69 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from mjx_insert.codegen.fuse import routines
-from mjx_insert.codegen.fuse.kernels import as_function
+from mjx_insert.codegen.fuse.kernels import as_function, bind_kernel
+from mjx_insert.codegen.graph.jax_tracer import unroll
 from mjx_insert.codegen.graph.scalars import Graph
-from mjx_insert.codegen.graph.tracing import unroll
 from mjx_insert.errors import EngineError
 
 
-def fuse[Function: Callable[..., Any]](function: Function) -> Function:
-    """The same function, run as generated C with one episode of a `vmap` in each SIMD lane.
+def fuse[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Return the same function as generated C, with one row of a `vmap` in each SIMD lane.
 
-    It must be small, and take and return pytrees of float32 arrays. The result composes with `jit`,
-    `vmap`, `scan`, and derivatives of any mode and order, on a CPU. Arrays that the function closes
-    over are folded into the code, unless they are being traced: then they are inputs too.
+    The result composes with `jit`, `vmap`, `scan`, and derivatives of any mode and order, on a CPU.
+    Arrays that the function closes over are folded into the code, unless they are being traced:
+    then they are inputs too.
+
+    Args:
+        function: A small JAX function that takes and returns pytrees of float32 arrays.
+
+    Returns:
+        A function of the same arguments. It raises `EngineError` if `function` is too
+        large or has an operation that cannot be turned into C, or if there is no C compiler.
     """
 
     @functools.wraps(function)
-    def fused(*arguments: Any) -> Any:
-        traced, results = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        values = [*traced.consts, *map(jnp.asarray, jax.tree.leaves(arguments))]
-        graph, unknown = Graph(steady=routines.wanted()), {}
-        for position, value in enumerate(values):
-            if isinstance(value, jax.core.Tracer) or position >= len(traced.consts):
-                unknown[position] = graph.symbols(value.shape)
-        operands = [unknown.get(position, value) for position, value in enumerate(values)]
+    def fused(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        trace = jax.make_jaxpr(function, return_shape=True)
+        traced, result_shapes = trace(*arguments, **keywords)
+        leaves = jax.tree.leaves((arguments, keywords))
+        values = [*traced.consts, *map(jnp.asarray, leaves)]
+        graph = Graph(stable_structure=routines.is_collecting())
+        inputs = {
+            position: graph.inputs(value.shape)
+            for position, value in enumerate(values)
+            if position >= len(traced.consts) or isinstance(value, jax.core.Tracer)
+        }
+        operands = [inputs.get(position, value) for position, value in enumerate(values)]
         outputs = unroll(graph, traced.jaxpr, operands)
-        shapes, structure = jax.tree.flatten(results)
+        shapes, structure = jax.tree.flatten(result_shapes)
         if any(shape.dtype != jnp.float32 for shape in shapes):
             raise EngineError("A fused function must return float32 arrays only.")
-        make = routines.bind if routines.wanted() else None
-        call = as_function(graph, list(unknown.values()), outputs, make)
-        leaves = call(*(values[index].astype(jnp.float32) for index in unknown))
-        return jax.tree.unflatten(structure, leaves)
+        bind = routines.bind_routine if routines.is_collecting() else bind_kernel
+        call = as_function(graph, list(inputs.values()), outputs, bind)
+        results = call([values[position].astype(jnp.float32) for position in inputs], ())
+        return jax.tree.unflatten(structure, results)
 
-    return fused  # type: ignore[return-value]
+    return fused
 
 
-def elementwise(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
-    """For a function that takes any leading `axes`, and that XLA runs well as it is.
+def elementwise[Result](function: Callable[..., Result], axes: int) -> Callable[..., Result]:
+    """Fuse a function only inside the kernel of a whole episode, and elsewhere leave it to XLA.
 
-    In the kernel of a whole episode it becomes a routine, which keeps its values in registers.
+    In that kernel it becomes a routine, which keeps its intermediate values in registers.
+
+    Args:
+        function: A function that broadcasts over leading axes, and that XLA runs well as it is.
+        axes: Number of leading axes of its arguments. The routine is called for each element.
     """
-    if routines.wanted():
-        function = functools.reduce(lambda inner, _: jax.vmap(inner), range(axes), fuse(function))
+    if not routines.is_collecting():
+        return function
+    function = fuse(function)
+    for _ in range(axes):
+        function = jax.vmap(function)
     return function

@@ -1,205 +1,233 @@
-"""A scalar graph as a JAX operation. Its derivatives, of any order and mode, are kernels too."""
+"""A scalar graph as a JAX primitive. Its derivatives, of any order and mode, are kernels too."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jaxtyping import Array
 
 from mjx_insert.codegen import build
-from mjx_insert.codegen.fuse.splitting import split
-from mjx_insert.codegen.graph.derivatives import pull_back, push_forward, varying_nodes
-from mjx_insert.codegen.graph.scalars import Graph, Node, ancestors, flat, shaped
-from mjx_insert.codegen.graph.source import LANES_CALLS, Statements, header, lanes_literal
-from mjx_insert.errors import EngineError
+from mjx_insert.codegen.fuse.source import kernel_source
+from mjx_insert.codegen.graph.autodiff import active_nodes, jvp, vjp
+from mjx_insert.codegen.graph.scalars import (
+    Graph,
+    Node,
+    ancestors,
+    flatten_nodes,
+    flatten_scalars,
+    unflatten_scalars,
+)
 
-MAX_OPERATIONS = 300_000  # a C compiler takes minutes beyond this
-MAX_NUMBERS = 4096  # in and out of a kernel, which keeps them on the stack
+ScalarArrays = list[np.ndarray]
+"""Arrays of a graph's scalars."""
 
-Scalars = list[np.ndarray]
-Places = tuple[int, ...]
+Positions = tuple[int, ...]
+"""Indices into a kernel's inputs, or into its outputs."""
+
+BatchShape = tuple[int, ...]
+"""The leading axes that `vmap` has added to all arrays of a call."""
+
+GraphFunction = Callable[[Sequence[Array], BatchShape], Sequence[Array]]
+"""A JAX function that computes a graph's outputs from its inputs."""
 
 
 class Kernel:
-    """Computes arrays of a graph's scalars from others.
+    """A function from some arrays of a graph's scalars to others, which runs as generated C.
 
     A derivative computes the forward pass again: in registers, that is cheaper than storing it.
-    Only what loops have found is `saved` for it, as one more result.
+    Only the results of loops are saved for it, as one more output.
     """
 
-    def __init__(self, graph: Graph, inputs: Scalars, outputs: Scalars) -> None:
-        found = ancestors(flat(outputs), known=set(flat(inputs)))
-        exits = [node for node in found if node.operation == "exit"]
-        self.saved = [np.array(exits, object)] * bool(exits)
-        self.graph, self.inputs, self.outputs = graph, inputs, outputs + self.saved
-        self.shapes = [each.shape for each in self.outputs]
-        build.start(self.source)  # beside whatever is traced next
+    def __init__(self, graph: Graph, inputs: ScalarArrays, outputs: ScalarArrays) -> None:
+        self.graph = graph
+        self.inputs = inputs
+        self.outputs = outputs
+        nodes = ancestors(flatten_scalars(outputs), exclude=set(flatten_nodes(inputs)))
+        loop_results = [node for node in nodes if node.operation == "loop_result"]
+        self.residuals: ScalarArrays = [np.array(loop_results, object)] if loop_results else []
+        """What is saved for the derivatives. The compiled code returns it after the outputs."""
+        self.shapes = [array.shape for array in outputs + self.residuals]
+        build.start(self.source)  # It compiles while the rest of the program is traced.
 
     @functools.cached_property
     def source(self) -> str:
-        """Raises `EngineError` if it is too large."""
-        return _source(self.inputs, self.outputs)
+        """The C source. Reading it raises `EngineError` if the kernel is too large."""
+        return kernel_source(self.inputs, self.outputs + self.residuals)
 
     @functools.cached_property
-    def tangent(self) -> Callable[[Places], "Tangent"]:
-        """Gives its derivative by the inputs at some places. A scan asks several times."""
-        return functools.cache(functools.partial(Tangent, self))
+    def tangent(self) -> Callable[[Positions], "TangentKernel"]:
+        """The JVP with respect to the inputs at some positions, cached since `scan` asks often."""
+        return functools.cache(functools.partial(TangentKernel, self))
 
     @functools.cached_property
-    def transpose(self) -> Callable[[Places, Places], Any]:
-        """`_transpose`, which is asked for as often."""
+    def transpose(self) -> Callable[[Positions, Positions], GraphFunction]:
+        """The cached form of `_transpose`."""
         return functools.cache(self._transpose)
 
-    def _transpose(self, linear: Places, seeded: Places) -> Any:
-        """Takes the other inputs and some outputs' cotangents to those of the `linear` inputs."""
-        known = [each for place, each in enumerate(self.inputs) if place not in linear]
-        sources, results = self.differentiated(linear)
-        seeds = [self.graph.symbols(self.shapes[place]) for place in seeded]
-        results = [results[place] for place in seeded]
-        totals = pull_back(self.graph, flat(sources), flat(results), flat(seeds))
-        return as_function(self.graph, known + seeds, shaped(totals, sources))
+    def jacobian_between(self, linear: Positions) -> tuple[ScalarArrays, ScalarArrays]:
+        """Return inputs and outputs whose Jacobian is this kernel's by its `linear` inputs."""
+        return [self.inputs[position] for position in linear], self.outputs + self.residuals
 
-    def differentiated(self, linear: Places) -> tuple[Scalars, Scalars]:
-        """Inputs and outputs between which the Jacobian is that by the `linear` inputs."""
-        return [self.inputs[place] for place in linear], self.outputs
+    def _transpose(self, linear: Positions, seeded: Positions) -> GraphFunction:
+        """Return the transpose of this kernel, which is linear in some of its inputs.
+
+        It takes the other inputs and then the cotangents of the `seeded` outputs, and returns the
+        cotangents of the `linear` inputs.
+        """
+        others = [array for position, array in enumerate(self.inputs) if position not in linear]
+        inputs, outputs = self.jacobian_between(linear)
+        seeds = [self.graph.inputs(self.shapes[position]) for position in seeded]
+        seeded_outputs = flatten_scalars(outputs[position] for position in seeded)
+        cotangents = vjp(self.graph, flatten_nodes(inputs), seeded_outputs, flatten_nodes(seeds))
+        results = unflatten_scalars(cotangents, inputs)
+        return as_function(self.graph, others + seeds, results, bind_kernel)
 
 
-class Tangent(Kernel):
-    """Reverse mode only transposes it, so its own graph is built when it is first needed."""
+class TangentKernel(Kernel):
+    """The JVP of a kernel. Its inputs are the primal's inputs and residuals, and then tangents.
 
-    def __init__(self, primal: Kernel, places: Places) -> None:
-        self._sources = [primal.inputs[place] for place in places]
-        results = primal.outputs[: len(primal.outputs) - len(primal.saved)]
-        varying = varying_nodes(flat(self._sources), flat(results))
-        self.places = [i for i, x in enumerate(results) if not varying.isdisjoint(x.flat)]
-        """Of the outputs that have a derivative."""
-        self._results = [primal.outputs[place] for place in self.places]
-        self._tangents = [primal.graph.symbols(each.shape) for each in self._sources]
-        self.graph, self.inputs = primal.graph, primal.inputs + primal.saved + self._tangents
-        self.saved, self.shapes = [], [each.shape for each in self._results]
+    Reverse mode only transposes it, so its own graph is built when it is first needed.
+    """
+
+    def __init__(self, primal: Kernel, varying: Positions) -> None:
+        self.graph = primal.graph
+        self._primal_inputs = [primal.inputs[position] for position in varying]
+        active = active_nodes(flatten_nodes(self._primal_inputs), flatten_scalars(primal.outputs))
+        self.active_outputs = [
+            position
+            for position, array in enumerate(primal.outputs)
+            if not active.isdisjoint(array.flat)
+        ]
+        """The positions of the primal's outputs that have a tangent."""
+        self._primal_outputs = [primal.outputs[position] for position in self.active_outputs]
+        self._tangents = [self.graph.inputs(array.shape) for array in self._primal_inputs]
+        self.inputs = primal.inputs + primal.residuals + self._tangents
+        self.residuals = []
+        self.shapes = [array.shape for array in self._primal_outputs]
 
     @functools.cached_property
-    def outputs(self) -> Scalars:  # type: ignore[override]
-        """The tangents of the primal's."""
-        given = map(flat, (self._sources, self._results, self._tangents))
-        return shaped(push_forward(self.graph, *given), self._results)
+    def outputs(self) -> ScalarArrays:  # type: ignore[override]
+        """The tangents of the primal's active outputs."""
+        tangents = jvp(
+            self.graph,
+            flatten_nodes(self._primal_inputs),
+            flatten_scalars(self._primal_outputs),
+            flatten_nodes(self._tangents),
+        )
+        return unflatten_scalars(tangents, self._primal_outputs)
 
-    def differentiated(self, linear: Places) -> tuple[Scalars, Scalars]:
-        """See `Kernel`."""
-        first = len(self.inputs) - len(self._tangents)
-        if linear == tuple(range(first, len(self.inputs))):
-            return self._sources, self._results
-        return super().differentiated(linear)
+    def jacobian_between(self, linear: Positions) -> tuple[ScalarArrays, ScalarArrays]:
+        """Return the primal's own inputs and outputs if `linear` are the tangents, as is usual."""
+        first_tangent = len(self.inputs) - len(self._tangents)
+        if linear == tuple(range(first_tangent, len(self.inputs))):
+            return self._primal_inputs, self._primal_outputs
+        return super().jacobian_between(linear)
 
 
-def as_function(graph: Graph, inputs: Scalars, outputs: Scalars, make: Any = None) -> Any:
-    """Calls a `Kernel`, or what `make` gives, for the outputs that vary. The rest are constants."""
-    varying = [any(isinstance(value, Node) for value in each.flat) for each in outputs]
-    results = [each for each, varies in zip(outputs, varying, strict=True) if varies]
-    compute: Any = (make or _bound)(graph, inputs, results) if results else lambda *_, batch: []
+def bind_kernel(graph: Graph, inputs: ScalarArrays, outputs: ScalarArrays) -> GraphFunction:
+    """Return a JAX function that computes the outputs with a compiled kernel of their own."""
+    kernel = Kernel(graph, inputs, outputs)
+    return lambda values, batch: KERNEL.bind(*values, kernel=kernel, batch=batch)
 
-    def call(*values: Array, batch: tuple[int, ...] = ()) -> list[Array]:
-        computed = iter(compute(*values, batch=batch))
+
+def as_function(
+    graph: Graph,
+    inputs: ScalarArrays,
+    outputs: ScalarArrays,
+    bind: Callable[[Graph, ScalarArrays, ScalarArrays], GraphFunction],
+) -> GraphFunction:
+    """Return a graph's outputs as a JAX function of its inputs.
+
+    Only the outputs that hold a node go to `bind`. The rest are returned as constants.
+    """
+    has_nodes = [any(isinstance(value, Node) for value in array.flat) for array in outputs]
+    computed = [array for array, varies in zip(outputs, has_nodes, strict=True) if varies]
+    compute = bind(graph, inputs, computed) if computed else None
+
+    def call(values: Sequence[Array], batch: BatchShape) -> list[Array]:
+        results = iter(compute(values, batch) if compute else ())
         return [
-            next(computed) if varies else jnp.broadcast_to(x.astype(np.float32), batch + x.shape)
-            for x, varies in zip(outputs, varying, strict=True)
+            next(results) if varies else _broadcast_constant(array, batch)
+            for array, varies in zip(outputs, has_nodes, strict=True)
         ]
 
     return call
 
 
-def over_a_batch(primitive: Primitive) -> None:
-    """Gives `vmap` to a primitive whose arrays all have the leading axes `batch`."""
+def _broadcast_constant(array: np.ndarray, batch: BatchShape) -> Array:
+    return jnp.broadcast_to(array.astype(np.float32), batch + array.shape)
 
-    def batched(values: Any, axes: Any, *, batch: tuple[int, ...], **others: Any) -> Any:
+
+def define_batching(primitive: Primitive) -> None:
+    """Give `vmap` to a primitive whose arrays all have the leading axes of its `batch`."""
+
+    def batching_rule(
+        values: Sequence[Array], axes: Sequence[int | None], *, batch: BatchShape, **others: object
+    ) -> tuple[Sequence[Array], list[int]]:
         pairs = list(zip(values, axes, strict=True))
-        size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-        leading = [batching.bdim_at_front(x, axis, size) for x, axis in pairs]
-        results = primitive.bind(*leading, batch=(size, *batch), **others)
+        size = next(value.shape[axis] for value, axis in pairs if axis is not None)
+        batched = [batching.bdim_at_front(value, axis, size) for value, axis in pairs]
+        results = primitive.bind(*batched, batch=(size, *batch), **others)
         return results, [0] * len(results)
 
-    batching.primitive_batchers[primitive] = batched
+    batching.primitive_batchers[primitive] = batching_rule
 
 
-def _bound(graph: Graph, inputs: Scalars, outputs: Scalars) -> Any:
-    return functools.partial(KERNEL.bind, kernel=Kernel(graph, inputs, outputs))
+def _abstract_eval(*_: ShapedArray, kernel: Kernel, batch: BatchShape) -> list[ShapedArray]:
+    return [ShapedArray(batch + shape, np.float32) for shape in kernel.shapes]
 
 
-def _source(inputs: Scalars, outputs: Scalars) -> str:
-    reads = {node: f"in[{slot}]" for slot, node in enumerate(flat(inputs))}
-    writes = {f"out[{slot}]": value for slot, value in enumerate(flat(outputs))}
-    if (count := len(reads) + len(writes)) > MAX_NUMBERS:
-        raise EngineError(
-            f"The function or its gradient takes and returns {count:,} numbers, and the limit is "
-            f"{MAX_NUMBERS:,}. Fuse the work on one row, and vmap it."
-        )
-    lines = Statements(reads, "lanes", lanes_literal, LANES_CALLS).assign(writes)
-    if len(lines) > MAX_OPERATIONS:
-        raise EngineError(
-            f"The function or its derivative has {len(lines):,} operations, and the limit is "
-            f"{MAX_OPERATIONS:,}. Fuse a smaller part, or use the engine mjx."
-        )
-    functions, body = split(lines)
-    return "\n".join(
-        [
-            header("lanes.h"),
-            f"enum {{ INPUTS = {len(reads)}, OUTPUTS = {len(writes)} }};",
-            f"enum {{ OPERATIONS = {len(lines)} }};",
-            f"static const int ARGUMENT_SIZES[] = {_sizes(inputs)};",
-            f"static const int RESULT_SIZES[] = {_sizes(outputs)};",
-            *functions,
-            "static void kernel(const lanes *restrict in, lanes *restrict out) {",
-            *body,
-            "}",
-            header("ffi.h"),
-            header("threads.h"),
-            header("handler.h"),
-        ]
-    )
-
-
-def _sizes(arrays: Scalars) -> str:
-    return "{" + ", ".join(str(array.size) for array in arrays) + "}"
-
-
-def _shapes(*_: Any, kernel: Kernel, batch: tuple[int, ...]) -> list[Any]:
-    return [jax.core.ShapedArray(batch + shape, np.float32) for shape in kernel.shapes]
-
-
-def _run(*values: Array, kernel: Kernel, batch: tuple[int, ...]) -> Sequence[Array]:
+def _call_kernel(*values: Array, kernel: Kernel, batch: BatchShape) -> Sequence[Array]:
     shapes = [jax.ShapeDtypeStruct(batch + shape, jnp.float32) for shape in kernel.shapes]
     return jax.ffi.ffi_call(build.register(kernel.source), shapes)(*values)
 
 
-def _jvp(values: Any, tangents: Any, *, kernel: Kernel, batch: tuple[int, ...]) -> Any:
+def _jvp_rule(
+    values: Sequence[Array],
+    tangents: Sequence[Array | ad.Zero],
+    *,
+    kernel: Kernel,
+    batch: BatchShape,
+) -> tuple[Sequence[Array], list[Array | ad.Zero]]:
+    """Return a kernel's results and their tangents, which come from its `TangentKernel`."""
     results = KERNEL.bind(*values, kernel=kernel, batch=batch)
-    places = tuple(i for i, each in enumerate(tangents) if not isinstance(each, ad.Zero))
-    linear, saved = kernel.tangent(places), results[len(results) - len(kernel.saved) :]
-    given = *values, *jax.lax.stop_gradient(saved), *(tangents[place] for place in places)
-    moved = KERNEL.bind(*given, kernel=linear, batch=batch) if linear.places else ()
-    found = dict(zip(linear.places, moved, strict=True))
-    zeros = (ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results)
-    return results, [found.get(place, zero) for place, zero in enumerate(zeros)]
+    varying = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
+    derivative = kernel.tangent(varying)
+    residuals = jax.lax.stop_gradient(results[len(results) - len(kernel.residuals) :])
+    output_tangents: list[Array | ad.Zero] = [
+        ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results
+    ]
+    if derivative.active_outputs:
+        operands = [*values, *residuals, *(tangents[position] for position in varying)]
+        computed = KERNEL.bind(*operands, kernel=derivative, batch=batch)
+        for position, tangent in zip(derivative.active_outputs, computed, strict=True):
+            output_tangents[position] = tangent
+    return results, output_tangents
 
 
-def _transpose(cotangents: Any, *values: Any, kernel: Kernel, batch: tuple[int, ...]) -> Any:
-    linear = tuple(i for i, each in enumerate(values) if ad.is_undefined_primal(each))
+def _transpose_rule(
+    cotangents: Sequence[Array], *values: Array, kernel: Kernel, batch: BatchShape
+) -> list[Array | None]:
+    """Return the cotangent of each input that the kernel is linear in, and None for the others."""
+    linear = tuple(i for i, value in enumerate(values) if ad.is_undefined_primal(value))
     # An output that nothing uses is left out, or its infinite derivative would make a NaN.
     seeded = tuple(i for i, each in enumerate(cotangents) if not isinstance(each, ad.Zero))
-    known = (each for place, each in enumerate(values) if place not in linear)
-    totals = kernel.transpose(linear, seeded)(*known, *(cotangents[i] for i in seeded), batch=batch)
-    return [*map(dict(zip(linear, totals, strict=True)).get, range(len(values)))]
+    operands = [value for position, value in enumerate(values) if position not in linear]
+    operands += [cotangents[position] for position in seeded]
+    results = dict(zip(linear, kernel.transpose(linear, seeded)(operands, batch), strict=True))
+    return [results.get(position) for position in range(len(values))]
 
 
 KERNEL = Primitive("kernel")
 KERNEL.multiple_results = True
-KERNEL.def_impl(_run)
-KERNEL.def_abstract_eval(_shapes)
-mlir.register_lowering(KERNEL, mlir.lower_fun(_run, multiple_results=True))
-ad.primitive_jvps[KERNEL], ad.primitive_transposes[KERNEL] = _jvp, _transpose
-over_a_batch(KERNEL)
+KERNEL.def_impl(_call_kernel)
+KERNEL.def_abstract_eval(_abstract_eval)
+mlir.register_lowering(KERNEL, mlir.lower_fun(_call_kernel, multiple_results=True))
+ad.primitive_jvps[KERNEL] = _jvp_rule
+ad.primitive_transposes[KERNEL] = _transpose_rule
+define_batching(KERNEL)

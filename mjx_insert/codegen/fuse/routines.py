@@ -1,95 +1,140 @@
-"""Fused functions as parts of a larger kernel: the compiled code that a `Program` calls."""
+"""Fused functions as routines: the compiled C functions that an episode's kernel calls."""
 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jaxtyping import Bool
 
-from mjx_insert.codegen.fuse.kernels import over_a_batch
-from mjx_insert.codegen.graph.derivatives import pull_back, varying_nodes
-from mjx_insert.codegen.graph.scalars import Graph, Node, ancestors, flat
-from mjx_insert.codegen.graph.source import LANES_CALLS, Statements, Table
+from mjx_insert.codegen.fuse.kernels import (
+    BatchShape,
+    GraphFunction,
+    ScalarArrays,
+    define_batching,
+)
+from mjx_insert.codegen.graph.autodiff import active_nodes, vjp
+from mjx_insert.codegen.graph.printer import LANES, ConstantTable, CPrinter
+from mjx_insert.codegen.graph.scalars import Graph, Node, ancestors, flatten_nodes, flatten_scalars
 
-_WORTH_A_TEST = 100  # operations for each cotangent, of an adjoint that is skipped if all are zero
+ROUTINE_PARAMETERS = (
+    "(lanes *restrict values, lanes *restrict cotangents, const int *restrict slots, "
+    "const float *restrict constants)"
+)
+"""The parameter list of every routine's C function."""
+
+# An adjoint with more operations than this for each cotangent first tests if all of them are zero.
+_MIN_OPERATIONS_TO_SKIP = 100
 
 Mask = Bool[np.ndarray, " values"]
 
-_wanted = jax.make_user_context(False)  # which is part of the keys of JAX's caches
+_collecting = jax.make_user_context(False)  # Its value is part of the keys of JAX's caches.
 
 
 class Routine:
-    """The graph of a fused function, less the inputs that it ignores and the results it copies."""
+    """The graph of a fused function, as one C function that computes it or its adjoint.
 
-    def __init__(self, graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> None:
-        self._graph, self.arguments, self.results = graph, flat(inputs), outputs
-        self.nodes = ancestors(flat(outputs))
-        distinct = dict.fromkeys(each for each in flat(outputs) if isinstance(each, Node))
+    Attributes:
+        arguments: The function's input nodes, flattened.
+        results: The function's arrays of results, which may hold constants, inputs and repeats.
+        inputs: The arguments that the C function reads.
+        is_read: Whether each argument is one of the inputs.
+        outputs: The distinct results that the C function computes.
+        size: Number of nodes that the results depend on.
+    """
+
+    def __init__(self, graph: Graph, arguments: ScalarArrays, results: ScalarArrays) -> None:
+        self._graph = graph
+        self.arguments = flatten_nodes(arguments)
+        self.results = results
+        scalars = flatten_scalars(results)
+        self.size = len(ancestors(scalars))
+        distinct = dict.fromkeys(scalar for scalar in scalars if isinstance(scalar, Node))
         self.outputs = [node for node in distinct if node.operation != "input"]
         used = set(ancestors(self.outputs))
-        self.reads = np.array([node in used for node in self.arguments], bool)
+        self.is_read = np.array([node in used for node in self.arguments], bool)
         self.inputs = [node for node in self.arguments if node in used]
-        self.influenced = functools.cache(self._influenced)
+        self._active_outputs = functools.cache(self._find_active_outputs)
 
-    def source(self, varying: Mask, seeded: Mask) -> tuple[str, list[float]]:
-        """The body of its C function, and the constants that it reads from `k`.
+    def source(self, active: Mask, seeded: Mask) -> tuple[str, list[float]]:
+        """Return the body of the C function, and the constants that it reads.
 
-        It reads and writes the slots that `at` names: those of the inputs, and then the outputs.
-        Given cotangents, it adds those of the `seeded` outputs to those of the `varying` inputs.
+        `slots` names the slots of the inputs, and then those of the outputs. Without cotangents,
+        the function writes the outputs' values. With them, it runs the adjoint. One function does
+        both, so that the forward pass is compiled once.
+
+        Args:
+            active: The inputs to whose cotangents the adjoint adds.
+            seeded: The outputs whose cotangents the adjoint reads.
         """
-        inputs, count = self.inputs, len(self.inputs)
-        outputs = [(slot, node) for slot, node in enumerate(self.outputs, count)]
-        seeds = {
-            slot: self._graph.input() for (slot, _), own in zip(outputs, seeded, strict=True) if own
-        }
-        reads = {node: f"AT(value, at[{slot}])" for slot, node in enumerate(inputs)}
-        reads |= {node: f"AT(bar, at[{slot}])" for slot, node in seeds.items()}
-        writer = Statements(reads, "lanes", table := Table("ALL(k[{}])"), LANES_CALLS)
-        forward = writer.assign({f"AT(value, at[{slot}])": node for slot, node in outputs})
-        seeded_outputs = [self.outputs[slot - count] for slot in seeds]
-        slots = np.flatnonzero(varying).tolist()
-        sources = [inputs[slot] for slot in slots]
-        totals = pull_back(self._graph, sources, seeded_outputs, list(seeds.values()))
-        bars = {f"AT(bar, at[{slot}])": total for slot, total in zip(slots, totals, strict=True)}
-        # One function does both, so that the forward part is compiled once.
-        split = len(forward) - len(outputs)
-        lines = [*forward[:split], "if (!bar) {", *forward[split:], "return;", "}"]
-        if seeds and len(self.nodes) > _WORTH_A_TEST * len(seeds):
-            size = " + ".join(f"lanes_abs({reads[node]})" for node in seeds.values())
-            lines.insert(0, f"if (bar && !lanes_any({size})) return;")
-        return "\n".join(lines + writer.assign(bars, "+=")), table.values
+        input_slots = dict(enumerate(self.inputs))
+        output_slots = dict(enumerate(self.outputs, len(self.inputs)))
+        active_slots = list(itertools.compress(input_slots, active))
+        seeds = {slot: self._graph.input() for slot in itertools.compress(output_slots, seeded)}
+        reads = {node: _value(slot) for slot, node in input_slots.items()}
+        reads |= {seed: _cotangent(slot) for slot, seed in seeds.items()}
+        table = ConstantTable("BROADCAST(constants[{}])")
+        printer = CPrinter(reads, LANES, table)
 
-    def _influenced(self, varying: bytes) -> Mask:
-        """Which outputs have a derivative by the inputs of a mask."""
-        reached = varying_nodes(itertools.compress(self.inputs, varying), self.outputs)
-        return np.array([node in reached for node in self.outputs], bool)
+        lines = []
+        if seeds and self.size > _MIN_OPERATIONS_TO_SKIP * len(seeds):
+            magnitude = " + ".join(f"lanes_abs({_cotangent(slot)})" for slot in seeds)
+            lines.append(f"if (cotangents && !lanes_any({magnitude})) return;")
+        lines += printer.declare(self.outputs)
+        lines.append("if (!cotangents) {")
+        lines += printer.assign({_value(slot): node for slot, node in output_slots.items()})
+        lines += ["return;", "}"]
+        cotangents = vjp(
+            self._graph,
+            [input_slots[slot] for slot in active_slots],
+            [output_slots[slot] for slot in seeds],
+            list(seeds.values()),
+        )
+        targets = map(_cotangent, active_slots)
+        lines += printer.assign(dict(zip(targets, cotangents, strict=True)), "+=")
+        return "\n".join(lines), table.values
+
+    def active_outputs(self, active_inputs: Mask) -> Mask:
+        """Return which outputs have a derivative with respect to these inputs."""
+        return self._active_outputs(active_inputs.tobytes())
+
+    def _find_active_outputs(self, active_inputs: bytes) -> Mask:
+        active = active_nodes(itertools.compress(self.inputs, active_inputs), self.outputs)
+        return np.array([node in active for node in self.outputs], bool)
+
+
+def _value(slot: int) -> str:
+    return f"AT(values, slots[{slot}])"
+
+
+def _cotangent(slot: int) -> str:
+    return f"AT(cotangents, slots[{slot}])"
 
 
 def collecting() -> contextlib.AbstractContextManager[object]:
-    """Within it, `fuse` builds no kernel, and leaves a `CALL` in what is being traced."""
-    return _wanted(True)
+    """Return a context in which `fuse` builds no kernel, and leaves a `ROUTINE` in the trace."""
+    return _collecting(True)
 
 
-def wanted() -> bool:
-    """Whether `collecting` is in force."""
-    return _wanted.value
+def is_collecting() -> bool:
+    """Return whether the context of `collecting` is in force."""
+    return _collecting.value
 
 
-def bind(graph: Graph, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Callable[..., Any]:
-    """What stands for a fused function while `collecting`."""
-    return functools.partial(CALL.bind, routine=Routine(graph, inputs, outputs))
+def bind_routine(graph: Graph, inputs: ScalarArrays, outputs: ScalarArrays) -> GraphFunction:
+    """Return a JAX function that stands for a routine. It can be traced, but XLA cannot run it."""
+    routine = Routine(graph, inputs, outputs)
+    return lambda values, batch: ROUTINE.bind(*values, routine=routine, batch=batch)
 
 
-def _shapes(*_: Any, routine: Routine, batch: tuple[int, ...]) -> list[Any]:
-    return [jax.core.ShapedArray(batch + each.shape, np.float32) for each in routine.results]
+def _abstract_eval(*_: ShapedArray, routine: Routine, batch: BatchShape) -> list[ShapedArray]:
+    return [ShapedArray(batch + array.shape, np.float32) for array in routine.results]
 
 
-CALL = Primitive("routine")
-CALL.multiple_results = True
-CALL.def_abstract_eval(_shapes)
-over_a_batch(CALL)
+ROUTINE = Primitive("routine")
+ROUTINE.multiple_results = True
+ROUTINE.def_abstract_eval(_abstract_eval)
+define_batching(ROUTINE)

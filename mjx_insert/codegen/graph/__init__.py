@@ -1,1 +1,4 @@
-"""Scalar graphs: how they are traced, differentiated and printed as C."""
+"""Graphs of scalar operations: how they are traced, differentiated and printed as C.
+
+`scalars`, `autodiff`, `printer` and `numpy_tracer` import no JAX.
+"""

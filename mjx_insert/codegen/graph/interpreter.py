@@ -1,64 +1,90 @@
-"""Walks a traced JAX function, and leaves what each operation does to its caller."""
+"""The one interpreter of jaxprs. What each equation computes is left to its caller."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from jax.extend import core
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jaxtyping import PyTree
 
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+CALL_PARAMETERS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr"}
+"""The parameter that holds the callee, for each primitive that only calls a function."""
 
 
-def interpret(
-    jaxpr: Any,
-    inputs: Sequence[Any],
-    apply: Callable[[Any, list[Any]], Any],
-    convert: Callable[[Any, Any], Any] = lambda value, _aval: value,
+def aval_of(atom: Var | Literal) -> ShapedArray:
+    """Return the shape and the dtype of a variable or a literal of a jaxpr."""
+    return atom.aval  # type: ignore[return-value]  # JAX declares only the base class.
+
+
+def interpret[Value](
+    jaxpr: Jaxpr,
+    inputs: Sequence[object],
+    apply: Callable[[JaxprEqn, list[Value]], PyTree],
+    convert: Callable[[PyTree, ShapedArray], Value] = lambda value, _aval: value,
     inline: bool = True,
-) -> list[Any]:
-    """The results of a jaxpr.
+) -> list[Value]:
+    """Evaluate a jaxpr one equation at a time, and return its results.
 
     Args:
-        jaxpr: the traced function.
-        inputs: the values of its constants, and then of its arguments.
-        apply: takes an equation and its operands to what `primitive.bind` would return.
-        convert: takes any value and its abstract value to the form that `apply` works on.
-        inline: whether to walk into nested calls. That discards any `custom_jvp` rule.
+        jaxpr: The traced function.
+        inputs: The values of its constants, and then those of its arguments.
+        apply: Evaluates an equation on its operands. Like `Primitive.bind`, it returns one value,
+            or a sequence if the primitive has multiple results.
+        convert: Takes a literal, an input or a result, with its abstract value, to the form that
+            `apply` works on.
+        inline: Whether to walk into nested calls, which discards any `custom_jvp` rule.
     """
-    values: dict[Any, Any] = {}
+    values: dict[Var, Value] = {}
 
-    def write(variables: Sequence[Any], results: Sequence[Any]) -> None:
+    def write(variables: Sequence[Var], results: Sequence[object]) -> None:
         for variable, result in zip(variables, results, strict=True):
-            values[variable] = convert(result, variable.aval)
+            values[variable] = convert(result, aval_of(variable))
 
-    def read(atom: Any) -> Any:
-        return convert(atom.val, atom.aval) if isinstance(atom, core.Literal) else values[atom]
+    def read(atom: Var | Literal) -> Value:
+        return convert(atom.val, aval_of(atom)) if isinstance(atom, Literal) else values[atom]
 
     write([*jaxpr.constvars, *jaxpr.invars], inputs)
     for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, [read(atom) for atom in equation.invars]
-        if inline and primitive.name in _CALLS:
-            inner = equation.params[_CALLS[primitive.name]]
-            result = interpret(inner.jaxpr, [*inner.consts, *operands], apply, convert)
+        primitive = equation.primitive
+        operands = [read(atom) for atom in equation.invars]
+        if inline and primitive.name in CALL_PARAMETERS:
+            callee = equation.params[CALL_PARAMETERS[primitive.name]]
+            result: PyTree = interpret(callee.jaxpr, [*callee.consts, *operands], apply, convert)
         else:
             result = apply(equation, operands)
         write(equation.outvars, result if primitive.multiple_results else [result])
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def scan(equation: Any, operands: list[Any], call: Callable[[Any, list[Any]], Any]) -> list[Any]:
-    """The results of a scan on NumPy arrays. `call` runs its body once."""
-    parameters, body = equation.params, equation.params["jaxpr"]
-    # By the ranks, since the parameters that say so differ between releases of JAX.
-    carried = sum(
-        x.aval.ndim == y.ndim for x, y in zip(equation.outvars, body.out_avals, strict=True)
-    )
-    whole = sum(x.ndim == y.ndim for x, y in zip(operands, body.in_avals, strict=True))
-    shared, order = whole - carried, -1 if parameters["reverse"] else 1
-    carry, rows = operands[shared:whole], []
-    for index in range(parameters["length"])[::order]:
-        results = call(body, [*operands[:shared], *carry, *(x[index] for x in operands[whole:])])
-        carry = results[:carried]
-        rows.append(results[carried:])
-    empty = (np.zeros(each.aval.shape) for each in equation.outvars[carried:])
-    return [*carry, *(map(np.stack, zip(*rows[::order], strict=True)) if rows else empty)]
+def bind(equation: JaxprEqn, operands: Sequence[object], **overrides: object) -> PyTree:
+    """Evaluate an equation with JAX itself, with any of its parameters overridden."""
+    primitive = equation.primitive
+    return primitive.bind(*operands, **primitive.get_bind_params(equation.params | overrides))
+
+
+def unroll_scan(
+    equation: JaxprEqn,
+    operands: list[np.ndarray],
+    call: Callable[[ClosedJaxpr, list[np.ndarray]], list[np.ndarray]],
+) -> list[np.ndarray]:
+    """Return the results of a `scan` over NumPy arrays. `call` evaluates its body once."""
+    body = equation.params["jaxpr"]
+    # The ranks tell the operands apart, since the parameters that say so differ between releases
+    # of JAX: only what is scanned over, or stacked, has one more axis than it has in the body.
+    results = zip(equation.outvars, body.out_avals, strict=True)
+    carry_count = sum(aval_of(outer).ndim == inner.ndim for outer, inner in results)
+    arguments = zip(operands, body.in_avals, strict=True)
+    first_scanned = sum(outer.ndim == inner.ndim for outer, inner in arguments)
+    constants = operands[: first_scanned - carry_count]
+    carry = operands[first_scanned - carry_count : first_scanned]
+    scanned = operands[first_scanned:]
+
+    direction = -1 if equation.params["reverse"] else 1
+    rows = []
+    for index in range(equation.params["length"])[::direction]:
+        outputs = call(body, constants + carry + [array[index] for array in scanned])
+        carry = outputs[:carry_count]
+        rows.append(outputs[carry_count:])
+    if not rows:
+        return carry + [np.zeros(aval_of(each).shape) for each in equation.outvars[carry_count:]]
+    return carry + [np.stack(column) for column in zip(*rows[::direction], strict=True)]

@@ -8,43 +8,54 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
-@dataclass(eq=False, slots=True)  # a frozen one takes three times as long to make
+@dataclass(eq=False, slots=True)  # A frozen dataclass takes three times as long to construct.
 class Node:
-    """A value that is not known until run time. Its arguments all have a lower `index`."""
+    """A scalar whose value is not known until run time."""
 
     index: int
+    """Position in the order of creation. Every argument has a lower index."""
     operation: str
     arguments: tuple["Scalar", ...]
-    detail: Any = None
-    """The `Loop` of a "loop", or the `slope` of a "custom"."""
+    payload: "WhileLoop | PartialDerivative | None" = None
+    """The body of a "loop" node, or the derivative rule of a "custom" node."""
 
 
 Scalar = Node | float
+"""A node, or a constant."""
+
+PartialDerivative = Callable[[int], Scalar]
+"""A function from the position of a source to the derivative with respect to that source."""
 
 
-class Loop(NamedTuple):
-    """See `Graph.loop`. Its node's arguments are the starts, and all that it reads from outside."""
+class WhileLoop(NamedTuple):
+    """The body of a "loop" node.
 
-    carried: list[Node]
-    going: Scalar
-    after: list[Scalar]
+    The node's arguments are the initial values, and then all that the body reads from outside.
+    """
+
+    carry: list[Node]
+    """Input nodes that stand for the loop's variables."""
+    condition: Scalar
+    next_carry: list[Scalar]
+    """The values of the loop's variables after one iteration."""
 
 
-def _quietly(function: np.ufunc) -> Callable[..., Any]:
-    """Unlike Python's, it gives NaN or infinity and does not raise."""
+def _without_errors(function: np.ufunc) -> Callable[..., float]:
+    """Wrap a NumPy function so that it returns NaN or infinity silently, as C does."""
     return np.errstate(all="ignore")(function)
 
 
-LIBM = "exp", "expm1", "log", "log1p", "pow", "atan2", "floor", "erf"
-"""These are left to the C library, one lane at a time."""
+LIBM_OPERATIONS = ("exp", "expm1", "log", "log1p", "pow", "atan2", "floor", "erf")
+"""The operations that call the C library, one SIMD lane at a time."""
 
-# Comparisons give 0.0 or 1.0, which `select` reads.
-_EVALUATE: dict[str, Callable[..., Any]] = {
+# Comparisons give 0.0 or 1.0, which "select" reads.
+_EVALUATORS: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -54,161 +65,208 @@ _EVALUATE: dict[str, Callable[..., Any]] = {
     "max": max,
     "min": min,
     "sqrt": lambda a: math.sqrt(a) if a >= 0 else math.nan,
-    "sin": _quietly(np.sin),
-    "cos": _quietly(np.cos),
+    "sin": _without_errors(np.sin),
+    "cos": _without_errors(np.cos),
     "tanh": math.tanh,
-    **{name: _quietly(getattr(np, name)) for name in LIBM[:-1]},
+    "exp": _without_errors(np.exp),
+    "expm1": _without_errors(np.expm1),
+    "log": _without_errors(np.log),
+    "log1p": _without_errors(np.log1p),
+    "pow": _without_errors(np.pow),
+    "atan2": _without_errors(np.atan2),
+    "floor": _without_errors(np.floor),
     "erf": math.erf,
     "lt": operator.lt,
     "le": operator.le,
     "eq": operator.eq,
-    "wins": lambda a, b: (a > b) + (a == b) / 2,
+    # The step function of a - b, which is the derivative of max(a, b) with respect to a.
+    "heaviside": lambda a, b: (a > b) + (a == b) / 2,
     "select": lambda condition, if_false, if_true: if_true if condition else if_false,
     "stop_gradient": lambda a: a,
 }
-OPERATIONS = frozenset(_EVALUATE)
+_BINARY = ("add", "sub", "mul", "div", "max", "min", "pow", "atan2", "lt", "le", "eq", "heaviside")
+
+OPERATIONS = frozenset(_EVALUATORS)
+"""The names that `Graph.apply` accepts."""
+
+ARITY = dict.fromkeys(OPERATIONS, 1) | dict.fromkeys(_BINARY, 2) | {"select": 3}
+"""Number of arguments of each operation."""
 
 
 class Graph:
-    """Builds nodes, and gives the same node for the same expression.
+    """A builder of nodes, which returns the same node for the same expression.
 
-    With `steady`, the graph is the same whichever side of zero a constant in a hinge lies on.
+    Args:
+        stable_structure: Whether to leave `max(c, 0)` and `min(c, 0)` unfolded for a fractional
+            constant `c`. The graph then has the same nodes whichever side of zero `c` lies on, so
+            that a model with other numbers needs no other compile.
     """
 
-    def __init__(self, steady: bool = False) -> None:
-        self._steady = steady
-        self._nodes: dict[tuple[Any, ...], Node] = {}
+    def __init__(self, stable_structure: bool = False) -> None:
+        self._stable_structure = stable_structure
+        self._nodes: dict[tuple[str | Scalar, ...], Node] = {}
 
     def __len__(self) -> int:
         return len(self._nodes)
 
     def input(self) -> Node:
-        """A new unknown."""
+        """Return a new input node."""
         return self._node("input", (float(len(self._nodes)),))
 
-    def symbols(self, shape: tuple[int, ...]) -> np.ndarray:
-        """An array of new inputs."""
+    def inputs(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return an array of new input nodes."""
         return np.array([self.input() for _ in np.ndindex(shape)], object).reshape(shape)
 
-    def array(self, value: Any) -> np.ndarray:
-        """Numbers as an array of scalars. One that is so already stays as it is."""
+    def asarray(self, value: ArrayLike) -> np.ndarray:
+        """Return numbers as an array of scalars. An array of scalars is returned unchanged."""
         array = np.asarray(value)
-        if array.dtype.kind == "V" and not array.itemsize:  # JAX's tangent of a truth or an integer
+        if array.dtype.kind == "V" and not array.itemsize:  # JAX's tangent of a Boolean or integer
             array = np.zeros(array.shape)
         return array if array.dtype == object else array.astype(float).astype(object)
 
-    def numbers(self, array: np.ndarray) -> np.ndarray | None:
-        """The inverse of `array`, or None if any scalar is unknown."""
+    def constant_value(self, array: np.ndarray) -> np.ndarray | None:
+        """Return an array of scalars as floats, or None if any of them is a node."""
         return None if Node in map(type, array.flat) else array.astype(float)
 
-    def map(self, operation: str, *arrays: Any) -> np.ndarray:
-        """`apply` on arrays of scalars, which broadcast."""
+    def map(self, operation: str, *arrays: ArrayLike) -> np.ndarray:
+        """Apply an operation to each element of arrays of scalars, with broadcasting."""
         apply = np.frompyfunc(functools.partial(self.apply, operation), len(arrays), 1)
         return np.asarray(apply(*arrays), object)
 
     def apply(self, operation: str, *arguments: Scalar) -> Scalar:
-        """The result of an operation, as a constant or an old node wherever that is possible."""
-        if operation == "mul" and 0.0 in arguments and Node in map(type, arguments):
-            return 0.0  # which most products in a robot's matrices are
+        """Return the result of an operation, as a constant or an existing node where possible."""
         if Node not in map(type, arguments):
-            hinge = operation in ("max", "min") and 0.0 in arguments
-            if self._steady and hinge and any(each % 1 for each in arguments):  # type: ignore[operator]
+            if self._stable_structure and _is_hinge_of_fraction(operation, arguments):
                 return self._node(operation, arguments)
-            return fold(operation, *arguments)
-        expression: Any = (operation, *arguments)
-        match expression:
-            case "div", 0.0, _:
+            return fold_constants(operation, *arguments)
+        if operation == "mul" and 0.0 in arguments:
+            return 0.0  # Most products in a robot's matrices end here.
+        match operation, arguments:
+            case "div", (0.0, _):
                 return 0.0
-            case ("add", 0.0, a) | ("add" | "sub", a, 0.0):
+            case ("add", (0.0, a)) | ("add" | "sub", (a, 0.0)):
                 return a
-            case ("mul", 1.0, a) | ("mul" | "div", a, 1.0):
+            case ("mul", (1.0, a)) | ("mul" | "div", (a, 1.0)):
                 return a
-            case ("sub", 0.0, a) | ("mul", -1.0, a) | ("mul", a, -1.0):
+            case ("sub", (0.0, a)) | ("mul", (-1.0, a) | (a, -1.0)):
                 return self.apply("neg", a)
-            case "div", a, float(b) if b:
-                return self.apply("mul", a, 1 / b)
-            case "pow", a, 0.0 | 1.0 | 2.0 | 3.0 | 4.0 as power:
-                return self.apply("mul", self.apply("pow", a, power - 1), a) if power else 1.0
-            case "select", _, if_false, if_true if if_false == if_true == 0:
+            case "div", (a, float(divisor)) if divisor:
+                return self.apply("mul", a, 1 / divisor)
+            case "pow", (_, 0.0):
+                return 1.0
+            case "pow", (a, 1.0 | 2.0 | 3.0 | 4.0 as power):
+                return self.apply("mul", self.apply("pow", a, power - 1), a)
+            case "select", (_, if_false, if_true) if if_false == if_true == 0:
                 return if_true
-            case "select", float(condition), if_false, if_true:
+            case "select", (float(condition), if_false, if_true):
                 return if_true if condition else if_false
             # Signs move outward, where they cancel or join a sum, so that more products are shared.
-            case "neg", Node(_, "neg", [a]):
+            case "neg", (Node(_, "neg", [a]),):
                 return a
-            case ("mul", Node(_, "neg", [a]), b) | ("mul", b, Node(_, "neg", [a])):
+            case "mul", (Node(_, "neg", [a]), b) | (b, Node(_, "neg", [a])):
                 return self.apply("neg", self.apply("mul", a, b))
-            case ("add", a, Node(_, "neg", [b])) | ("add", Node(_, "neg", [b]), a):
+            case "add", (a, Node(_, "neg", [b])) | (Node(_, "neg", [b]), a):
                 return self.apply("sub", a, b)
-            case "sub", a, Node(_, "neg", [b]):
+            case "sub", (a, Node(_, "neg", [b])):
                 return self.apply("add", a, b)
-            case "add" | "mul", _, _:
-                arguments = tuple(sorted(arguments, key=lambda each: getattr(each, "index", -1)))
+            # One order of the arguments, constants first, makes a + b and b + a the same node.
+            case "add" | "mul", (Node() as a, b) if not isinstance(b, Node) or b.index < a.index:
+                return self._node(operation, (b, a))
         return self._node(operation, arguments)
 
-    def loop(
-        self, carried: list[Node], starts: list[Scalar], going: Scalar, after: list[Scalar]
-    ) -> list[Node]:
-        """What the `carried` inputs end as, if they become `after` for as long as `going` holds."""
-        after = [self.apply("select", going, *pair) for pair in zip(carried, after, strict=True)]
-        inside, reads = set(carried), [going, *after]
+    def while_loop(self, loop: WhileLoop, initial: list[Scalar]) -> list[Node]:
+        """Return the final values of a loop's variables, which start at `initial`."""
+        # A lane whose condition has failed keeps its values while the other lanes go on.
+        next_carry = [
+            self.apply("select", loop.condition, old, new)
+            for old, new in zip(loop.carry, loop.next_carry, strict=True)
+        ]
+        inside = set(loop.carry)
+        reads = [loop.condition, *next_carry]
         for node in ancestors(reads):
             if not inside.isdisjoint(node.arguments):
                 inside.add(node)
                 reads += node.arguments
-        outside = (x for x in dict.fromkeys(reads) if isinstance(x, Node) and x not in inside)
-        whole = self._node("loop", (*starts, *outside, float(len(self))))
-        whole.detail = Loop(carried, going, after)
-        return [self._node("exit", (whole, float(slot))) for slot in range(len(carried))]
+        invariants = [x for x in dict.fromkeys(reads) if isinstance(x, Node) and x not in inside]
+        whole = self._node("loop", (*initial, *invariants, self._unique_argument()))
+        whole.payload = loop._replace(next_carry=next_carry)
+        return [self._node("loop_result", (whole, float(slot))) for slot in range(len(loop.carry))]
 
-    def custom(self, value: Scalar, sources: list[Scalar], slope: Callable[[int], Scalar]) -> Node:
-        """The value, whose derivative by each source is what `slope` gives for its place."""
-        node = self._node(
-            "custom", (self.apply("stop_gradient", value), *sources, float(len(self)))
-        )
-        node.detail = slope
+    def custom(self, value: Scalar, sources: list[Scalar], derivative: PartialDerivative) -> Node:
+        """Return a node that has this value, and these partial derivatives by the `sources`."""
+        stopped = self.apply("stop_gradient", value)
+        node = self._node("custom", (stopped, *sources, self._unique_argument()))
+        node.payload = derivative
         return node
 
+    def _unique_argument(self) -> float:
+        """Return a dummy argument that keeps a node with a payload from being shared."""
+        return float(len(self._nodes))
+
     def _node(self, operation: str, arguments: tuple[Scalar, ...]) -> Node:
-        if (key := (operation, *arguments)) not in self._nodes:
-            self._nodes[key] = Node(len(self._nodes), operation, arguments)
-        return self._nodes[key]
+        """Return the node of an expression, and create it if it is new."""
+        key = (operation, *arguments)
+        node = self._nodes.get(key)
+        if node is None:
+            node = Node(len(self._nodes), operation, arguments)
+            self._nodes[key] = node
+        return node
+
+
+def _is_hinge_of_fraction(operation: str, constants: tuple[Scalar, ...]) -> bool:
+    """Return whether this is `max` or `min` of zero and a constant that is not a whole number."""
+    if operation not in ("max", "min") or 0.0 not in constants:
+        return False
+    return any(not isinstance(constant, Node) and constant % 1 for constant in constants)
+
+
+def fold_constants(operation: str, *constants: Scalar) -> float:
+    """Evaluate an operation on constants, and round a result that is nearly 0, 1 or -1.
+
+    A quarter turn leaves 2e-16 where its matrix has a zero, and that would not fold away.
+    """
+    value = float(_EVALUATORS[operation](*constants))
+    if not value:
+        return value
+    if operation in ("add", "sub", "sin", "cos"):
+        scale = max(abs(constant) for constant in constants if not isinstance(constant, Node))
+        if abs(value) < 1e-15 * scale:
+            return 0.0
+    return math.copysign(1.0, value) if abs(abs(value) - 1) < 1e-15 else value
 
 
 def ancestors(
-    outputs: Iterable[Scalar], known: Container[Node] = (), given: Container[Node] = ()
+    outputs: Iterable[Scalar], exclude: Container[Node] = (), leaves: Container[Node] = ()
 ) -> list[Node]:
-    """Every node that the outputs need beyond the `known` ones, each after its arguments.
+    """Return every node that the outputs depend on, each after its arguments.
 
-    One that is `given` is listed, and needs no arguments.
+    Args:
+        outputs: The scalars to start from. Those that are nodes are listed too.
+        exclude: Nodes that are neither listed nor followed.
+        leaves: Nodes that are listed, but whose arguments are not followed.
     """
     seen: set[Node] = set()
-    waiting = list(outputs)
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, Node) and node not in seen and node not in known:
+    stack = list(outputs)
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Node) and node not in seen and node not in exclude:
             seen.add(node)
-            waiting.extend(() if node in given else node.arguments)
+            if node not in leaves:
+                stack.extend(node.arguments)
     return sorted(seen, key=lambda node: node.index)
 
 
-def flat(arrays: Iterable[np.ndarray]) -> list[Any]:
-    """The scalars of several arrays, in order."""
+def flatten_scalars(arrays: Iterable[np.ndarray]) -> list[Scalar]:
+    """Return the scalars of several arrays as one list."""
     return [value for array in arrays for value in array.flat]
 
 
-def shaped(scalars: Iterable[Any], like: Iterable[np.ndarray]) -> list[np.ndarray]:
-    """The inverse of `flat`, for arrays of these shapes."""
-    rest = iter(scalars)
-    return [np.fromiter(rest, object, each.size).reshape(each.shape) for each in like]
+def flatten_nodes(arrays: Iterable[np.ndarray]) -> list[Node]:
+    """Return the nodes of several arrays that hold no constants, such as inputs, as one list."""
+    return [node for array in arrays for node in array.flat]
 
 
-def fold(operation: str, *arguments: Any) -> float:
-    """A quarter turn leaves 2e-16 where its matrix has a 0, and that would not fold away."""
-    value = float(_EVALUATE[operation](*arguments))
-    if not value:
-        return value
-    cancels = operation in ("add", "sub", "sin", "cos")
-    if cancels and abs(value) < 1e-15 * max(map(abs, arguments)):
-        return 0.0
-    return math.copysign(1.0, value) if abs(abs(value) - 1) < 1e-15 else value
+def unflatten_scalars(scalars: Iterable[Scalar], like: Iterable[np.ndarray]) -> list[np.ndarray]:
+    """Cut a sequence of scalars into arrays that have the shapes of `like`."""
+    remaining = iter(scalars)
+    return [np.fromiter(remaining, object, array.size).reshape(array.shape) for array in like]

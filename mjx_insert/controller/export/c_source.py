@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mjx_insert.codegen.graph.jax_tracer import unroll
+from mjx_insert.codegen.graph.printer import FLOAT, CPrinter, float_literal
 from mjx_insert.codegen.graph.scalars import Graph, ancestors
-from mjx_insert.codegen.graph.source import Statements, float_literal, scalar_calls
-from mjx_insert.codegen.graph.tracing import unroll
 from mjx_insert.controller.controller import MAX_INPUT, Controller
 from mjx_insert.controller.export import interface
 from mjx_insert.controller.guard import Status
@@ -107,7 +107,7 @@ def _fill(file: str, prefix: str, /, **values: object) -> str:
 def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str) -> str:
     """Statements that read the arguments named in `shapes`, and write the arrays `results`."""
     graph, traced = Graph(), interface.trace(function, shapes)
-    arguments = {name: graph.symbols(shape) for name, shape in shapes.items()}
+    arguments = {name: graph.inputs(shape) for name, shape in shapes.items()}
     arrays = unroll(graph, traced.jaxpr, [*traced.consts, *arguments.values()])
     reads = {
         node: f"{name}[{slot}]" if array.ndim else name
@@ -121,7 +121,7 @@ def _body(function: Callable[..., Any], shapes: interface.Shapes, *results: str)
     }
     used = set(ancestors(writes.values()))
     unused = [f"(void){name};" for name, array in arguments.items() if used.isdisjoint(array.flat)]
-    lines = unused + Statements(reads, "float", float_literal, scalar_calls("f")).assign(writes)
+    lines = unused + CPrinter(reads, FLOAT).assign(writes)
     return textwrap.indent("\n".join(lines), "  ")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.compiler import command_for, load_library
-from mjx_insert.codegen.graph.symbols import Bodies
+from mjx_insert.codegen.graph.numpy_tracer import CTracer
 from mjx_insert.controller.compiled import CompiledController
 from mjx_insert.controller.observation import Observation
 from mjx_insert.errors import EngineError
@@ -90,7 +90,7 @@ def _joined(*arrays: np.ndarray | None) -> np.ndarray:
 
 
 def _source(example: Simulation) -> tuple[str, np.ndarray]:
-    workcell, bodies, rows = example.workcell, Bodies(), _rows(example)
+    workcell, bodies, rows = example.workcell, CTracer(), _rows(example)
     belt, time, yaw, *noise = bodies.parts("row", *(each[:1] for each in rows))
     gain, response = bodies.parts("fixed", example.disturbances.gain, example.at_rest.response)
     disturbances = example.disturbances._replace(gain=gain, **dict(zip(_NOISE, noise, strict=True)))
@@ -112,7 +112,7 @@ def _source(example: Simulation) -> tuple[str, np.ndarray]:
 
 
 def _measure(
-    bodies: Bodies, workcell: Workcell, disturbances: Disturbances, truth: Observation
+    bodies: CTracer, workcell: Workcell, disturbances: Disturbances, truth: Observation
 ) -> str:
     *vectors, time, yaw = measure(workcell, disturbances, truth, 0)
     yaw = yaw[None] if workcell.socket.yaw else np.zeros(1)
@@ -120,7 +120,7 @@ def _measure(
 
 
 def _actuate(
-    bodies: Bodies, example: Simulation, disturbances: Disturbances, response: object
+    bodies: CTracer, example: Simulation, disturbances: Disturbances, response: object
 ) -> str:
     workcell, rest, joints = example.workcell, example.at_rest, len(example.workcell.home)
     pending, servo = bodies.parts("carried", rest.pending, rest.servo)

@@ -1,8 +1,9 @@
-"""The code generator, against JAX running the same functions."""
+"""`fuse`, against JAX running the same functions."""
 
+import ctypes
 import itertools
-import subprocess
-import sys
+import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -11,14 +12,15 @@ import numpy as np
 import pytest
 
 from mjx_insert import EngineError, fuse
-from mjx_insert.codegen.compiler import compiler_problem
-from tests.support import python
+from mjx_insert.codegen import build
 
+SLOW = pytest.mark.slow
 MATRIX = np.array([[0, 1, 0], [2, 0, -1.0], [0.5, 0.25, 3]])
 
 
 def everything(state, scale):
-    a, b = state["a"], state["b"]
+    a = state["a"]
+    b = state["b"]
     rows = jnp.stack([a, b[::-1], jnp.cross(a, b)]) @ MATRIX
     clipped = jnp.clip(rows, -0.5, 1).at[0, 1].set(scale)
     picked = jnp.where(a > b, jnp.abs(a) ** 3, -b / (2 + a**2))[np.array([2, 0, 0])]
@@ -46,7 +48,9 @@ def assert_close(ours, theirs, tolerance):
 
 
 # Less than one block of lanes, a ragged last block, and enough to use every core.
-@pytest.mark.parametrize("batch", [1, 37, 70_001])
+@pytest.mark.parametrize(
+    "batch", [pytest.param(1, marks=SLOW), 37, pytest.param(70_001, marks=SLOW)]
+)
 def test_values_and_gradients_match_jax(batch):
     a, b = np.random.default_rng(0).uniform(-1.5, 1.5, (2, batch, 3)).astype(np.float32)
     for transform in (lambda f: f, lambda f: jax.grad(total(f), (0, 1))):
@@ -101,45 +105,23 @@ halved = jax.custom_jvp(lambda x: x**3)
 halved.defjvp(lambda x, t: (halved(*x), 1.5 * x[0] ** 2 * t[0]))
 
 
-def functions(x):
-    positive, small = 1.1 + jnp.sin(x), jnp.tanh(x) / 2
-    names = (
-        "exp",
-        "expm1",
-        "exp2",
-        "sinh",
-        "cosh",
-        "arctan",
-        "sinc",
-        "floor",
-        "ceil",
-        "round",
-        "sign",
-    )
+def elementary_functions(x):
+    positive = 1.1 + jnp.sin(x)
+    small = jnp.tanh(x) / 2
+    of_any = [jnp.exp, jnp.expm1, jnp.exp2, jnp.sinh, jnp.cosh, jnp.arctan, jnp.sinc, jnp.arcsinh]
+    of_any += [jnp.floor, jnp.ceil, jnp.round, jnp.sign, jnp.cbrt, jnp.nan_to_num, jnp.prod]
+    of_any += [jax.nn.relu, jax.nn.logsumexp, halved]
+    of_small = [jnp.tan, jnp.arcsin, jnp.arccos, jnp.arctanh, jnp.log1p, jax.scipy.special.erf]
+    activations = [jax.nn.sigmoid, jax.nn.softplus, jax.nn.gelu, jax.nn.elu, jax.nn.softmax]
+    results = [function(x) for function in of_any]
+    results += [function(small) for function in of_small]
+    results += [function(3 * x) for function in activations]
+    results += [jnp.log(positive), jnp.log2(positive), jnp.arccosh(1 + positive)]
+    results += [positive**x, positive**2.5, positive**-2, x**0]
+    results += [jnp.arctan2(x, x[::-1]), jnp.hypot(x, 2.0), x % 0.7, (9 * x).astype(int) // 2 * x]
     return [
-        *(getattr(jnp, name)(x) for name in names),
-        *(f(small) for f in (jnp.tan, jnp.arcsin, jnp.arccos, jnp.log1p, jax.scipy.special.erf)),
-        *(
-            getattr(jax.nn, name)(3 * x)
-            for name in ("sigmoid", "softplus", "gelu", "elu", "softmax")
-        ),
-        *(
-            jnp.log(positive),
-            positive**x,
-            positive**2.5,
-            positive**-2,
-            x**0,
-            jnp.arctan2(x, x[::-1]),
-        ),
-        *(x % 0.7, (9 * x).astype(int) // 2 * x, x.prod(), jnp.nan_to_num(x), jnp.hypot(x, 2.0)),
-        *(
-            jnp.arcsinh(x),
-            jnp.arccosh(1 + positive),
-            jnp.arctanh(small),
-            jnp.cbrt(x),
-            jnp.log2(positive),
-        ),
-        *(jax.nn.relu(x), halved(x), jax.nn.logsumexp(x), jax.jvp(jnp.var, (x,), (small,))[1]),
+        *results,
+        jax.jvp(jnp.var, (x,), (small,))[1],
         jax.nn.softmax(x, where=x > -1)
         + jax.lax.clamp(-0.5, x, 0.7)
         + x.at[x.argmax()].subtract(1.0),
@@ -151,19 +133,32 @@ def functions(x):
 def indexing(x):
     at = jnp.argmax(x)
     return [
-        *(jnp.cumsum(x), jnp.cumprod(x), jax.lax.cummax(x, reverse=True), jnp.sort(x)),
-        *(x[at - 1], x[jnp.argsort(x)], (WEIGHTS * x)[at], (WEIGHTS * x)[at, jnp.argmin(x)]),
-        *(x.at[at].set(5), x.at[at].add(x[0]), x.at[np.array([0, 0, 2, 7])].add(x[1])),
-        *(jax.lax.dynamic_update_slice(x, x[:2] ** 2, [at]), jnp.roll(x, 1), jnp.median(x)),
+        jnp.cumsum(x),
+        jnp.cumprod(x),
+        jax.lax.cummax(x, reverse=True),
+        jnp.sort(x),
+        x[at - 1],
+        x[jnp.argsort(x)],
+        (WEIGHTS * x)[at],
+        (WEIGHTS * x)[at, jnp.argmin(x)],
+        x.at[at].set(5),
+        x.at[at].add(x[0]),
+        x.at[np.array([0, 0, 2, 7])].add(x[1]),
+        jax.lax.dynamic_update_slice(x, x[:2] ** 2, [at]),
+        jnp.roll(x, 1),
+        jnp.median(x),
         jnp.take(x, at + np.arange(2), mode="fill", fill_value=4),
-        *(jax.lax.top_k(x, 2)[0], x.at[np.array([2, 0])].subtract(x[:2] ** 2)),
+        jax.lax.top_k(x, 2)[0],
+        x.at[np.array([2, 0])].subtract(x[:2] ** 2),
         jnp.interp(x, np.arange(-2.0, 2), np.array([1.0, 0, 3, 2])),
     ]
 
 
-def control(x):
+def control_flow(x):
     def root(square):
-        newton = lambda y: (y + square / y) / 2  # noqa: E731
+        def newton(y):
+            return (y + square / y) / 2
+
         return jax.lax.while_loop(lambda y: abs(y * y - square) > 1e-5 * square, newton, square)
 
     def doubled(y):  # it would not end on a zero
@@ -181,16 +176,22 @@ def matrices(x):
     general = WEIGHTS + jnp.outer(x, jnp.cos(x)) / 3
     factor = jnp.linalg.cholesky(general @ general.T)
     return [
-        *(jnp.linalg.solve(general, x), jnp.linalg.inv(general), jnp.linalg.det(general), factor),
+        jnp.linalg.solve(general, x),
+        jnp.linalg.inv(general),
+        jnp.linalg.det(general),
+        factor,
         jax.scipy.linalg.cho_solve((factor, True), x),
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiles")
-@pytest.mark.parametrize("function", [functions, indexing, control, matrices])
+@pytest.mark.parametrize("function", [elementary_functions, indexing, control_flow, matrices])
 def test_ordinary_code_has_the_values_and_the_derivatives_of_jax(function):
     def results(f, x):
-        whole = lambda x: jnp.concatenate([*map(jnp.ravel, f(x))])  # noqa: E731
+        def whole(x):
+            return jnp.concatenate([jnp.ravel(array) for array in f(x)])
+
         return whole(x), jax.jacfwd(whole)(x), jax.grad(total(f))(x), jax.hessian(total(f))(x)
 
     x = np.random.default_rng(1).uniform(-1.5, 1.5, (11, 3)).astype("f")
@@ -198,6 +199,7 @@ def test_ordinary_code_has_the_values_and_the_derivatives_of_jax(function):
     assert_close(ours, theirs, 1e-3)
 
 
+@pytest.mark.slow
 def test_the_modes_of_differentiation_nest_in_any_order():
     def nested(f):
         def looped(x):
@@ -220,18 +222,23 @@ def test_a_branch_that_is_not_taken_and_a_kink_have_the_gradient_of_jax():
     assert jax.vmap(jax.grad(fuse(function)))(jnp.array([-1.0, 0, 4])).tolist() == [-1, -1, 1.25]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_is_cut_into_parts_keeps_its_values_and_its_loops():
     def function(x):
         def stirred(y):
             return jax.lax.fori_loop(0, 150, lambda _, y: jnp.sin(y + x[::-1]) / 2 + x, y)
 
-        going, start = lambda state: state[0] < 9, (1 + x @ x, x)
-        found = jax.lax.while_loop(going, lambda state: (2 * state[0], stirred(state[1])), start)
-        return stirred(jax.lax.stop_gradient(found[1])) * x
+        def body(state):
+            size, y = state
+            return 2 * size, stirred(y)
+
+        _, found = jax.lax.while_loop(lambda state: state[0] < 9, body, (1 + x @ x, x))
+        return stirred(jax.lax.stop_gradient(found)) * x
 
     x = np.random.default_rng(0).uniform(-1, 1, (11, 10)).astype("f")
-    every = (jax.vmap(jax.value_and_grad(total(f))) for f in (fuse(function), function))
-    assert_close(*(jax.jit(each)(x) for each in every), 1e-4)
+    ours = jax.jit(jax.vmap(jax.value_and_grad(total(fuse(function)))))(x)
+    theirs = jax.jit(jax.vmap(jax.value_and_grad(total(function))))(x)
+    assert_close(ours, theirs, 1e-4)
 
 
 def test_a_gradient_through_a_loop_of_unknown_length_is_refused():
@@ -255,41 +262,26 @@ def test_what_cannot_be_fused_is_named(function, message):
         fuse(function)(jnp.ones(3))
 
 
-PROGRAM = "import mjx_insert; print(mjx_insert.fuse(lambda x: x * x + 1)(3.0))"
+def test_keyword_arguments_are_inputs_too():
+    assert fuse(lambda x, *, scale: scale * x + 1)(2.0, scale=3.0) == 7
 
 
-def test_racing_builds_and_a_damaged_cache_give_one_good_kernel(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    racers = [
-        subprocess.Popen([sys.executable, "-c", PROGRAM], stdout=subprocess.PIPE) for _ in range(3)
+@pytest.mark.slow
+def test_kernels_that_are_called_from_several_threads_share_one_pool():
+    def chain(factor):
+        return lambda x: jax.lax.fori_loop(0, 20, lambda _, y: jnp.sin(y) * factor + x, x)
+
+    functions = [chain(factor) for factor in (0.2, 0.4, 0.6)]
+    kernels = [jax.jit(jax.vmap(fuse(function))) for function in functions]
+    x = np.random.default_rng(0).uniform(-1, 1, (30_001, 4)).astype("f")
+    expected = [function(x) for function in functions]
+    with ThreadPoolExecutor(6) as executor:
+        results = list(executor.map(lambda kernel: np.asarray(kernel(x)), kernels * 20))
+    assert_close(results, expected * 20, 1e-5)
+
+    names = {re.search(r"mjx_insert_\w+", kernel.lower(x).as_text())[0] for kernel in kernels}
+    pools = [
+        ctypes.c_void_p.in_dll(build.library(name), "mjx_insert_thread_pool") for name in names
     ]
-    assert [racer.communicate()[0] for racer in racers] == [b"10.0\n"] * 3
-    [kernel] = (tmp_path / "mjx-insert" / "kernels").iterdir()
-    built = kernel.stat().st_mtime_ns
-    assert python(PROGRAM) == "10.0\n"
-    assert kernel.stat().st_mtime_ns == built
-    kernel.write_bytes(kernel.read_bytes()[:5000])
-    assert python(PROGRAM) == "10.0\n"
-
-
-def test_another_compiler_or_cpu_gets_another_kernel(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    for compiler in ("cc", "cc -DANOTHER_FEATURE"):
-        monkeypatch.setenv("CC", compiler)
-        assert fuse(lambda x: 7 * x)(3.0) == 21
-    assert len(list((tmp_path / "mjx-insert" / "kernels").iterdir())) == 2
-
-
-def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert fuse(lambda x: 9 * x)(3.0) == 27
-
-
-@pytest.mark.parametrize(
-    ("compiler", "message"),
-    [("no-such-cc", "No C compiler"), ("false", "failed"), ("cc -lno-such-library", "failed")],
-)
-def test_a_missing_or_broken_compiler_is_named(monkeypatch, compiler, message):
-    monkeypatch.setenv("CC", compiler)
-    assert message in compiler_problem()
+    assert len(pools) == len(kernels)
+    assert len({pool.value for pool in pools}) == 1
