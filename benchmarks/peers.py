@@ -27,7 +27,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen import build
 from mjx_insert.codegen.fuse import routines
 from mjx_insert.codegen.runtime import read_headers
-from mjx_insert.physics import dynamics
+from mjx_insert.physics.common import dynamics
 
 SECONDS = 3.0
 _FRAX_FLAGS = (  # as it recommends
@@ -122,7 +122,7 @@ def arithmetic_limit(model: mujoco.MjModel) -> float:
     own = put_model(model)
     zeros = jnp.zeros(model.nv)
     with routines.collecting():
-        step = mjx_insert.fuse(lambda *state: dynamics.acceleration(own, *state))
+        step = mjx_insert.fuse(lambda *state: dynamics.forward_dynamics(own, *state))
         (call,) = (
             x for x in jax.make_jaxpr(step)(zeros, zeros, zeros).eqns if "routine" in x.params
         )

@@ -12,7 +12,7 @@ import numpy as np
 
 import mjx_insert
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.positions import displace
+from mjx_insert.physics.common.state import integrate_pos
 from mjx_insert.physics.engines import Engine
 
 BATCH = 32
@@ -113,7 +113,7 @@ def gradient_of(episode: Episode, model: mjx.Model) -> Callable[[Start], jax.Arr
 
     def cost(change: jax.Array, start: Start) -> jax.Array:
         position, velocity, ctrl = jnp.split(change, [model.nv, 2 * model.nv])
-        qpos = displace(model, start.qpos, position)
+        qpos = integrate_pos(model, start.qpos, position)
         return episode(Start(qpos, start.qvel + velocity, start.ctrl + ctrl)) @ _weights(model)
 
     return lambda start: jax.grad(cost)(jnp.zeros(2 * model.nv + model.nu), start)

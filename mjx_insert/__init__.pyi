@@ -36,11 +36,11 @@ from .insertion.training.train import train as train
 from .insertion.training.train import train_seeds as train_seeds
 from .optim.minimization import minimize as minimize
 from .physics.loading import put_model as put_model
-from .physics.mjx.constants import set_constants as set_constants
-from .physics.mjx.pipeline import forward as forward
-from .physics.mjx.pipeline import step as step
+from .physics.loading import set_constants as set_constants
 from .physics.rollout import Noise as Noise
 from .physics.rollout import Trajectory as Trajectory
 from .physics.rollout import rollout as rollout
+from .physics.step import forward as forward
+from .physics.step import step as step
 
 __version__: str

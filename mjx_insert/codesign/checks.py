@@ -25,7 +25,7 @@ from mjx_insert.codesign.task import (
 )
 from mjx_insert.codesign.variations import as_varied
 from mjx_insert.errors import InputError
-from mjx_insert.physics.engines import beyond_a_free_arm
+from mjx_insert.physics.common.dynamics import unsupported_features
 
 LIMITS = {"intervals": 1000, "substeps": 100, "updates": 1_000_000, "contacts": 256, "batch": 256}
 MAX_PARTS, MAX_PATCHES, MAX_CAGE_VERTICES = 64, 256, 1000
@@ -95,7 +95,7 @@ def _check_scene(task: Task) -> mujoco.MjModel:
         raise InputError("the scene has a <frame>. Use a <body> with no joint in its place.")
     if not task.collide and set(scene.geom_type.tolist()) - KINDS.keys():
         raise InputError(f"a geom of the scene is none of these: {', '.join(KINDS.values())}.")
-    if features := beyond_a_free_arm(to_mjx(scene)):
+    if features := unsupported_features(to_mjx(scene)):
         raise InputError(f"the scene has {features}. Use plain hinges and slides, and motors.")
     if scene.nexclude or scene.npair:
         raise InputError("the scene has a <contact> table. Use contype and conaffinity instead.")

@@ -12,7 +12,7 @@ from mjx_insert.codesign.contacts import Poses, make_finder
 from mjx_insert.codesign.morphology import Morphology, Rig
 from mjx_insert.codesign.task import Motion, Trial
 from mjx_insert.codesign.variations import as_varied, varied_model
-from mjx_insert.physics import dynamics
+from mjx_insert.physics.common import dynamics
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.contact.law import ContactLaw
 from mjx_insert.physics.contact.solver import coupled_forces
@@ -43,7 +43,7 @@ def simulate(
 
     @compiled
     def situation(qpos: Array, qvel: Array, ctrl: Array, load: Array) -> tuple[Poses, Array, Array]:
-        accelerate = functools.partial(dynamics.acceleration, model, qpos, qvel, ctrl)
+        accelerate = functools.partial(dynamics.forward_dynamics, model, qpos, qvel, ctrl)
         unhindered, respond = jax.linearize(accelerate, load)
         return locate(qpos), jax.vmap(respond)(jnp.eye(model.nv)), unhindered
 

@@ -1,28 +1,40 @@
 """The features that would not be simulated as in C MuJoCo, and the refusal of a model with one."""
 
-import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from mjx_insert.errors import DifferenceWarning, ModelError
-from mjx_insert.physics.common._mjx import MJX_COLLIDERS, custom_number, geom_groups, mjx
-from mjx_insert.physics.common.flags import known, may_be_nonzero
-from mjx_insert.physics.common.model import Difference, ExtendedModel
-from mjx_insert.physics.mjx.collisions import CONTACT_LIMITS, describe_pairs, is_exact, is_searched
-from mjx_insert.physics.mjx.grazing import grazing_geoms
-from mjx_insert.physics.mjx.sensors import unsupported_sensors
+from mjx_insert.physics.common._mjx import custom_number, geom_groups, geom_pairs, mjx
+from mjx_insert.physics.common.kinematics import pose_at_qpos0
+from mjx_insert.physics.common.model import (
+    Difference,
+    ExtendedModel,
+    can_move,
+    concrete_or_zeros,
+    contact_enabled,
+    describe_pairs,
+    enabled,
+    is_traced,
+    may_be_nonzero,
+)
+from mjx_insert.physics.mjx.collision import CONTACT_LIMITS, is_exact, is_iterative
+from mjx_insert.physics.mjx.sensor import unsupported_sensors
 from mjx_insert.physics.mjx.solver import may_stop_short
 
-_Disable = mjx.DisableBit
-_Integrator = mjx.IntegratorType
-_LINE_SEARCH_ITERATIONS = 10
-_LEAST_FRICTION = 0.005
-_SOFTNESS = (
+SEPARATE_THE_PAIR = "part the pair with contype and conaffinity"
+"""The advice that ends a message about a pair of geoms."""
+
+_MIN_LINE_SEARCH_ITERATIONS = 10
+_MIN_FLOAT32_FRICTION = 0.005
+
+_GRAZING_TOLERANCE = 1e-6
+"""The height in metres, and the error of a cosine, within which a geom is held on a plane."""
+
+_SOFTNESS_FIELDS = (
     "jnt_{}",
     "dof_{}",
     "geom_{}",
@@ -31,67 +43,52 @@ _SOFTNESS = (
     "tendon_{}_lim",
     "tendon_{}_fri",
 )
-_PART_THEM = "part the pair with contype and conaffinity"
+"""The name of each field that holds a constraint's softness, with {} for solref or solimp."""
+
+_PLACEMENT_FIELDS = (
+    "body_pos",
+    "body_quat",
+    "geom_pos",
+    "geom_quat",
+    "geom_size",
+    "geom_margin",
+    "jnt_axis",
+)
 
 _warned: set[tuple[bytes, str]] = set()
-"""Python's own record of warnings is cleared whenever any library changes a filter."""
+"""The warnings given so far. Python's own record is cleared whenever a library changes a filter."""
 
 
-def check_supported(model: mjx.Model | mujoco.MjModel) -> None:
-    """Raise `ModelError` for what MJX cannot simulate at all, before it fails in its own words."""
-    if causes := list(_unsupported(model)):
-        raise ModelError(f"MJX cannot simulate this model. {' '.join(causes)}")
-
-
-def _unsupported(model: mjx.Model | mujoco.MjModel) -> Iterator[str]:
-    options = model.opt
-    if options.integrator not in (_Integrator.EULER, _Integrator.RK4, _Integrator.IMPLICITFAST):
-        name = mujoco.mjtIntegrator(int(options.integrator)).name.removeprefix("mjINT_").lower()
-        yield f"It has no integrator {name!r}. Set <option integrator='implicitfast'/>."
-    if options.solver not in (mjx.SolverType.NEWTON, mjx.SolverType.CG):
-        yield "It has no solver 'PGS'. Set <option solver='Newton'/>."
-    # `mjx.put_model` asks for every collider, even with contact off.
-    if not _has_contact(model) and isinstance(model, mjx.Model):
-        return
-    for kinds, pair in describe_pairs(model).items():
-        if kinds not in MJX_COLLIDERS:
-            yield f"It has no contact of {pair}. Use other shapes, or {_PART_THEM}."
-    elliptic = options.cone == mjx.ConeType.ELLIPTIC and _has_contact(model)
-    if elliptic and any(key.condim == 1 for key in geom_groups(model)):
-        yield (
-            "It has no contact with condim='1' under elliptic cones. Set <option "
-            "cone='pyramidal'/>, or condim='3'."
-        )
-
-
-def refuse_or_warn(model: mjx.Model, found: Iterable[Difference], accepted: bool) -> None:
+def refuse_or_warn(model: mjx.Model, differences: Iterable[Difference], accepted: bool) -> None:
     """Raise `ModelError` with all the differences, or warn once of each if they are `accepted`."""
-    messages = list(dict.fromkeys(difference.message for difference in found))
+    messages = list(dict.fromkeys(difference.message for difference in differences))
     if messages and not accepted:
         raise ModelError(
             f"This model would not be simulated as it is in C MuJoCo. {' '.join(messages)} "
             'Or pass engine="mjx" to accept MJX\'s physics.'
         )
     for message in messages:
-        if (key := (model.names + str(model.signature).encode(), message)) not in _warned:
+        key = (model.names + str(model.signature).encode(), message)
+        if key not in _warned:
             warnings.warn(f"This model differs from C MuJoCo. {message}", DifferenceWarning, 2)
             _warned.add(key)
 
 
-def motion_differences(model: mjx.Model) -> Iterator[Difference]:
+def mjx_differences(model: mjx.Model) -> Iterator[Difference]:
     """Yield each reason why the model would move otherwise on MJX than in C MuJoCo."""
-    yield from _on_either_engine(model)
-    yield from _checked_or_remembered(model, _of_numbers_on_mjx(model), fused=False)
+    yield from _on_both_engines(model)
+    yield from _numeric_on_mjx(model)
+    yield from _seen_before_tracing(model, on_both_engines=False)
     if model.nhistory:
         yield Difference(
             "MJX ignores delay, nsample and interval. Keep a delay in the policy's state."
         )
     if model.opt.enableflags & (mjx.EnableBit.SLEEP | mjx.EnableBit.IPC):
         yield Difference("MJX ignores the flags sleep and ipc. Disable them.")
-    if _has_contact(model):
+    if contact_enabled(model):
         yield from _contact_differences(model)
-    short = may_stop_short(model) or model.opt.ls_iterations < _LINE_SEARCH_ITERATIONS
-    if short and _has_constraints(model):
+    cut_short = may_stop_short(model) or model.opt.ls_iterations < _MIN_LINE_SEARCH_ITERATIONS
+    if cut_short and _has_constraints(model):
         yield Difference(
             f"With iterations='{model.opt.iterations}' and ls_iterations="
             f"'{model.opt.ls_iterations}', the two solvers may stop at different points short of "
@@ -100,8 +97,8 @@ def motion_differences(model: mjx.Model) -> Iterator[Difference]:
 
 
 def fused_differences(model: mjx.Model) -> Iterator[Difference]:
-    """Yield the same for the fused engine, of a model that it takes."""
-    yield from _on_either_engine(model)
+    """Yield each reason why a model that the fused engine takes would not move as in C MuJoCo."""
+    yield from _on_both_engines(model)
     if may_stop_short(model) and _has_constraints(model):
         yield Difference(
             f"With iterations='{model.opt.iterations}', its solver may stop short of the solution, "
@@ -111,7 +108,7 @@ def fused_differences(model: mjx.Model) -> Iterator[Difference]:
 
 def sensor_differences(model: mjx.Model) -> Iterator[Difference]:
     """Yield each reason why `sensordata` would not be C MuJoCo's."""
-    if model.opt.disableflags & _Disable.SENSOR:
+    if not enabled(model, "sensor"):
         return
     if isinstance(model, ExtendedModel):
         yield from model.dropped_from_sensors
@@ -121,60 +118,57 @@ def sensor_differences(model: mjx.Model) -> Iterator[Difference]:
 
 
 def numeric_differences(model: mjx.Model) -> Iterator[Difference]:
-    """Yield the differences that depend on numbers, as far as those are not traced."""
-    yield from _of_numbers_on_either_engine(model)
-    yield from _of_numbers_on_mjx(model)
+    """Yield the differences that depend on the model's numbers, as far as those are not traced."""
+    yield from _numeric_on_both_engines(model)
+    yield from _numeric_on_mjx(model)
 
 
-def _on_either_engine(model: mjx.Model) -> Iterator[Difference]:
+def _on_both_engines(model: mjx.Model) -> Iterator[Difference]:
     if isinstance(model, ExtendedModel):
         yield from model.dropped
-    yield from _checked_or_remembered(model, _of_numbers_on_either_engine(model), fused=True)
+    yield from _numeric_on_both_engines(model)
+    yield from _seen_before_tracing(model, on_both_engines=True)
 
 
-def _checked_or_remembered(
-    model: mjx.Model, checked: Iterable[Difference], fused: bool
-) -> Iterator[Difference]:
-    """Add the differences that were seen on loading, in numbers that are now traced."""
-    yield from checked
-    for difference in model.when_loaded if isinstance(model, ExtendedModel) else ():
-        if difference.fused == fused and _is_traced(model, difference.fields):
+def _seen_before_tracing(model: mjx.Model, on_both_engines: bool) -> Iterator[Difference]:
+    """Yield the differences that were seen on loading, in numbers that are now traced."""
+    if not isinstance(model, ExtendedModel):
+        return
+    for difference in model.when_loaded:
+        if difference.on_both_engines == on_both_engines and is_traced(model, difference.fields):
             yield difference
 
 
-def _is_traced(model: mjx.Model, fields: Iterable[str]) -> bool:
-    return any(isinstance(operator.attrgetter(name)(model), jax.core.Tracer) for name in fields)
-
-
-def _has_contact(model: mjx.Model | mujoco.MjModel) -> bool:
-    return not model.opt.disableflags & (_Disable.CONSTRAINT | _Disable.CONTACT)
-
-
 def _has_constraints(model: mjx.Model) -> bool:
-    flags = model.opt.disableflags
-    loaded = model._impl.dof_hasfrictionloss.any() or model._impl.tendon_hasfrictionloss.any()
-    rubbing = known(model.dof_frictionloss).any() or known(model.tendon_frictionloss).any()
-    present = {
-        _Disable.CONTACT: _has_contact(model) and describe_pairs(model, moving_only=True),
-        _Disable.LIMIT: model.jnt_limited.any() or model.tendon_limited.any(),
-        _Disable.FRICTIONLOSS: loaded or rubbing or model._impl.ncap,
-        _Disable.EQUALITY: model.neq,
+    """Return whether the model has a constraint that its flags leave enabled."""
+    has_friction = (
+        model._impl.dof_hasfrictionloss.any()
+        or model._impl.tendon_hasfrictionloss.any()
+        or concrete_or_zeros(model.dof_frictionloss).any()
+        or concrete_or_zeros(model.tendon_frictionloss).any()
+        or model._impl.ncap
+    )
+    kinds = {
+        "contact": contact_enabled(model) and describe_pairs(model, moving_only=True),
+        "limit": model.jnt_limited.any() or model.tendon_limited.any(),
+        "frictionloss": has_friction,
+        "equality": model.neq,
     }
-    return any(some and not flags & (flag | _Disable.CONSTRAINT) for flag, some in present.items())
+    return any(present and enabled(model, "constraint", flag) for flag, present in kinds.items())
 
 
 def _contact_differences(model: mjx.Model) -> Iterator[Difference]:
     pairs = describe_pairs(model, moving_only=True)
-    for kinds, pair in pairs.items():
-        if is_searched(kinds):
+    for types, pair in pairs.items():
+        if is_iterative(types):
             yield Difference(
                 f"MJX finds the contact of {pair} only roughly, and there is no gradient while "
-                f"they touch. Use a capsule, or {_PART_THEM}."
+                f"they touch. Use a capsule, or {SEPARATE_THE_PAIR}."
             )
-        elif not is_exact(kinds):
+        elif not is_exact(types):
             yield Difference(
                 f"MJX may choose other contact points for {pair}, and ignores their margin. Use "
-                f"spheres, or capsules and boxes on a plane, or {_PART_THEM}."
+                f"spheres, or capsules and boxes on a plane, or {SEPARATE_THE_PAIR}."
             )
     if pairs and model.flg_surfacevel:
         yield Difference("MJX ignores surfacevel. Move the surface with a slide or a hinge joint.")
@@ -185,41 +179,41 @@ def _contact_differences(model: mjx.Model) -> Iterator[Difference]:
             )
 
 
-def _of_numbers_on_either_engine(model: mjx.Model) -> Iterator[Difference]:
-    medium = may_be_nonzero(model.opt.density, model.opt.viscosity)
-    if medium and known(model.geom_fluid)[:, 0].any():
+def _numeric_on_both_engines(model: mjx.Model) -> Iterator[Difference]:
+    in_a_medium = may_be_nonzero(model.opt.density, model.opt.viscosity)
+    if in_a_medium and concrete_or_zeros(model.geom_fluid)[:, 0].any():
         yield Difference(
             "MJX takes fluidshape='ellipsoid' for the inertia-based fluid model. Remove it.",
             ("geom_fluid",),
-            fused=True,
+            on_both_engines=True,
         )
-    placement = ("body_pos", "body_quat", "geom_pos", "geom_quat", "geom_size", "geom_margin")
-    if _has_contact(model) and not _is_traced(model, (*placement, "jnt_axis")):
+    if contact_enabled(model) and not is_traced(model, _PLACEMENT_FIELDS):
         for geom in grazing_geoms(model):
             name = mjx.id2name(model, mujoco.mjtObj.mjOBJ_GEOM, geom)
             yield Difference(
                 f"The joints hold the geom {name or int(geom)!r} exactly on a plane, so rounding "
                 "decides whether it touches and rubs. Move it up or down by a millimetre.",
-                (*placement, "jnt_axis"),
-                fused=True,
+                _PLACEMENT_FIELDS,
+                on_both_engines=True,
             )
-    for field in (pattern.format("solref") for pattern in _SOFTNESS):
-        positive = known(getattr(model, field)) > 0
+    for field in (pattern.format("solref") for pattern in _SOFTNESS_FIELDS):
+        positive = concrete_or_zeros(getattr(model, field)) > 0
         if (positive[:, 0] != positive[:, 1]).any() and _has_constraints(model):
             yield Difference(
                 f"C MuJoCo replaces a {field} with one positive value by the default. Make both "
                 "values positive, or neither.",
                 (field,),
-                fused=True,
+                on_both_engines=True,
             )
 
 
-def _of_numbers_on_mjx(model: mjx.Model) -> Iterator[Difference]:
+def _numeric_on_mjx(model: mjx.Model) -> Iterator[Difference]:
     if not _has_constraints(model):
         return
     frictions = ("geom_friction", "pair_friction")
-    single = jnp.result_type(float) == np.float32
-    if single and _has_contact(model) and not _is_traced(model, frictions) and _is_slippery(model):
+    in_float32 = jnp.result_type(float) == np.float32
+    can_check = contact_enabled(model) and not is_traced(model, frictions)
+    if in_float32 and can_check and _has_slippery_pair(model):
         yield Difference(
             "With almost no friction, a contact is too stiff for MJX's solver in float32. Use "
             "condim='1', float64 or the fused engine.",
@@ -228,22 +222,22 @@ def _of_numbers_on_mjx(model: mjx.Model) -> Iterator[Difference]:
     two_sided = model.jnt_limited.astype(bool) & (model.jnt_type != mjx.JointType.BALL)
     for kind, limited in (("jnt", two_sided), ("tendon", model.tendon_limited.astype(bool))):
         fields = (f"{kind}_range", f"{kind}_margin")
-        bounds, margin = (known(getattr(model, name)) for name in fields)
-        width = np.diff(bounds)[:, 0]
+        bounds, margin = (concrete_or_zeros(getattr(model, name)) for name in fields)
+        width = bounds[:, 1] - bounds[:, 0]
         if (limited & (width > 0) & (width < 2 * margin)).any():
             yield Difference(
                 "A range is narrower than twice its margin, and MJX applies only the nearer of "
                 "its two limits. Use a smaller margin, or an equality.",
                 fields,
             )
-    for field in (pattern.format("solimp") for pattern in _SOFTNESS):
-        first, second, width = known(getattr(model, field))[:, :3].T
-        if (first > second).any():
+    for field in (pattern.format("solimp") for pattern in _SOFTNESS_FIELDS):
+        dmin, dmax, width = concrete_or_zeros(getattr(model, field))[:, :3].T
+        if (dmin > dmax).any():
             yield Difference(
                 f"MJX holds a {field} that falls at its second value. Make the first no larger.",
                 (field,),
             )
-        if ((first < second) & (width <= mujoco.mjMINVAL)).any():
+        if ((dmin < dmax) & (width <= mujoco.mjMINVAL)).any():
             yield Difference(
                 f"For a {field} with no width, MJX takes the second value and C MuJoCo the mean of "
                 "the first two. Make them equal.",
@@ -251,23 +245,95 @@ def _of_numbers_on_mjx(model: mjx.Model) -> Iterator[Difference]:
             )
 
 
-def _is_slippery(model: mjx.Model) -> bool:
-    friction = known(model.geom_friction)[:, 0]
-    mixes: dict[int, Callable[[np.ndarray], float]] = {
-        int(mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC): lambda both: np.sqrt(abs(both.prod())),
-        int(mujoco.mjtFricMix.mjFRICMIX_MIN): np.min,
-    }
-
-    def sliding_friction(first: int, second: int, explicit: int) -> float:
-        if explicit >= 0:
-            return known(model.pair_friction)[explicit, 0]
-        priority = model.geom_priority[[first, second]]
-        deciding = friction[[first, second]][priority == priority.max()]
-        return mixes.get(int(model.opt.fricmix), np.max)(np.resize(deciding, 2))
-
+def _has_slippery_pair(model: mjx.Model) -> bool:
+    """Return whether a pair of geoms has friction, but too little of it for float32."""
     return any(
-        sliding_friction(*pair) < _LEAST_FRICTION
+        _sliding_friction(model, *pair) < _MIN_FLOAT32_FRICTION
         for key, pairs in geom_groups(model).items()
         for pair in pairs
         if key.condim > 1
     )
+
+
+def _sliding_friction(model: mjx.Model, first: int, second: int, explicit_pair: int) -> float:
+    """Return the friction coefficient of two geoms, or that of their `<pair>` if they have one."""
+    if explicit_pair >= 0:
+        return concrete_or_zeros(model.pair_friction)[explicit_pair, 0]
+    priority = model.geom_priority[[first, second]]
+    friction = concrete_or_zeros(model.geom_friction)[[first, second], 0]
+    # A geom of higher priority decides alone, so its value takes both places.
+    deciding = np.resize(friction[priority == priority.max()], 2)
+    if int(model.opt.fricmix) == int(mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC):
+        return np.sqrt(abs(deciding.prod()))
+    if int(model.opt.fricmix) == int(mujoco.mjtFricMix.mjFRICMIX_MIN):
+        return deciding.min()
+    return deciding.max()
+
+
+def grazing_geoms(model: mjx.Model) -> list[int]:
+    """Return the geoms that their joints hold exactly on a plane, in a model that is not traced.
+
+    Rounding decides whether such a geom touches and rubs, so float32 and C MuJoCo part at once.
+    Gymnasium's point is such a model.
+    """
+    return [
+        geom
+        for plane, geom, _ in geom_pairs(model)
+        if model.geom_type[plane] == mjx.GeomType.PLANE
+        and can_move(model, np.array([plane, geom]))
+        and _grazes(model, plane, geom)
+    ]
+
+
+def _grazes(model: mjx.Model, plane: int, geom: int) -> bool:
+    """Return whether a geom just reaches a plane at `qpos0`, and no joint changes its height."""
+    origin, plane_rotation = _geom_pose(model, plane)
+    normal = plane_rotation[:, 2]
+    joints = _joints_above(model, model.geom_bodyid[geom])
+    joints += _joints_above(model, model.geom_bodyid[plane])
+    if any(_changes_height(model, joint, normal) for joint in joints):
+        return False
+    center, rotation = _geom_pose(model, geom)
+    margin = concrete_or_zeros(model.geom_margin)[[plane, geom]].sum()
+    height = (center - origin) @ normal - margin
+    return bool(abs(height - _extent(model, geom, normal @ rotation)) < _GRAZING_TOLERANCE)
+
+
+def _geom_pose(model: mjx.Model, geom: int) -> tuple[np.ndarray, np.ndarray]:
+    position = concrete_or_zeros(model.geom_pos)[geom]
+    quaternion = concrete_or_zeros(model.geom_quat)[geom]
+    return pose_at_qpos0(model, model.geom_bodyid[geom], position, quaternion)
+
+
+def _joints_above(model: mjx.Model, body: int) -> list[int]:
+    """Return the joints of a body and of its ancestors."""
+    if body == 0:
+        return []
+    joints = np.flatnonzero(model.jnt_bodyid == body).tolist()
+    return joints + _joints_above(model, model.body_parentid[body])
+
+
+def _changes_height(model: mjx.Model, joint: int, normal: np.ndarray) -> bool:
+    """Return False only for a slide across this direction, or for a hinge about it."""
+    _, rotation = pose_at_qpos0(model, model.jnt_bodyid[joint], np.zeros(3))
+    cosine = abs(rotation @ concrete_or_zeros(model.jnt_axis)[joint] @ normal)
+    if model.jnt_type[joint] == mjx.JointType.SLIDE:
+        return cosine > _GRAZING_TOLERANCE
+    if model.jnt_type[joint] == mjx.JointType.HINGE:
+        return abs(cosine - 1) > _GRAZING_TOLERANCE
+    return True
+
+
+def _extent(model: mjx.Model, geom: int, direction: np.ndarray) -> float:
+    """Return how far a geom extends from its centre along a direction of its own frame, in m."""
+    size = concrete_or_zeros(model.geom_size)[geom]
+    radius, half_length, _ = size
+    along_axis = half_length * abs(direction[2])
+    extents = {
+        mjx.GeomType.SPHERE: radius,
+        mjx.GeomType.CAPSULE: radius + along_axis,
+        mjx.GeomType.CYLINDER: radius * np.linalg.norm(direction[:2]) + along_axis,
+        mjx.GeomType.ELLIPSOID: np.linalg.norm(size * direction),
+    }
+    of_a_box = size @ abs(direction)
+    return extents.get(model.geom_type[geom], of_a_box)

@@ -1,7 +1,7 @@
 """A closed-loop episode on any MJX model, as one `lax.scan`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +9,30 @@ from jax.interpreters import partial_eval
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
 from mjx_insert.errors import InputError
-from mjx_insert.physics import step
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.common.model import with_reflected_actuators
-from mjx_insert.physics.common.positions import displace
-from mjx_insert.physics.common.state import Inputs, PhysicsState, at_rest, from_data, make_data
+from mjx_insert.physics.common.state import (
+    PhysicsState,
+    StepInputs,
+    default_inputs,
+    default_state,
+    get_inputs,
+    get_state,
+    integrate_pos,
+    make_data,
+)
 from mjx_insert.physics.differences import (
     fused_differences,
-    motion_differences,
+    mjx_differences,
     refuse_or_warn,
     sensor_differences,
 )
-from mjx_insert.physics.engines import Adjoint, Engine, choose_path
-from mjx_insert.physics.mjx.pipeline import check_model, unchecked_forward
-from mjx_insert.physics.step import Forces, Scheme
+from mjx_insert.physics.engines import Adjoint, Engine, choose_step_method
+from mjx_insert.physics.loading import check_model
+from mjx_insert.physics.mjx.forward import mjx_forward
+from mjx_insert.physics.step import Forces, Scheme, check_scheme, step_state
 
-_ONE_EPISODE = "rollout runs one episode: use jax.vmap for a batch."
-_SOLVED_FIELDS = {
+_SOLVER_FIELDS = {
     "qacc",
     "qfrc_constraint",
     "efc_force",
@@ -34,16 +41,19 @@ _SOLVED_FIELDS = {
     "cfrc_ext",
     "sensordata",
 }
+"""The fields of `mjx.Data` that depend on the result of the constraint solver."""
+
+_Record = Callable[[mjx.Data], PyTree]
 
 
 class Noise(NamedTuple):
-    """Gaussian noise, added to the state after each control step."""
+    """Gaussian noise that is added to the state after each control step."""
 
     key: PRNGKeyArray
     qpos: ArrayLike = 0.0
-    """The standard deviation of position: a scalar, or of the shape (nv,) or (steps, nv)."""
+    """The standard deviation of position, in m or rad: a scalar, (nv,) or (steps, nv)."""
     qvel: ArrayLike = 0.0
-    """The same for velocity."""
+    """The standard deviation of velocity, in m/s or rad/s: a scalar, (nv,) or (steps, nv)."""
 
 
 class Trajectory(NamedTuple):
@@ -55,14 +65,30 @@ class Trajectory(NamedTuple):
     policy_state: PyTree = None
     """The policy's state after the last step, or with `stack_policy_state` after each."""
     recorded: PyTree = None
-    """What `record` returned, with `steps + 1` rows."""
+    """The results of `record`, with `steps + 1` rows."""
     kept: PyTree = None
-    """What `forces` kept, with the leading axes (steps, substeps)."""
+    """The second results of `forces`, with the leading axes (steps, substeps)."""
+
+
+class _Disturbance(NamedTuple):
+    """A draw of `Noise`, in velocity coordinates."""
+
+    qpos: Float[Array, "*steps nv"]
+    qvel: Float[Array, "*steps nv"]
+
+
+class _StepOutput(NamedTuple):
+    """The arrays that the scan stacks for each control step."""
+
+    state: PhysicsState
+    ctrl: Array
+    kept: PyTree
+    policy_state: PyTree
 
 
 def rollout(
     model: mjx.Model,
-    policy: Callable[..., Any],
+    policy: Callable[..., PyTree],
     qpos: Float[ArrayLike, " nq"] | None = None,
     qvel: Float[ArrayLike, " nv"] | None = None,
     steps: int = 0,
@@ -80,160 +106,206 @@ def rollout(
     adjoint: Adjoint = "autodiff",
     stack_policy_state: bool = False,
 ) -> Trajectory:
-    """Runs one episode. It is pure: add `jit`, `vmap` and `grad` as you need them.
+    """Run one episode. The function is pure: add `jit`, `vmap` and `grad` as you need them.
 
     With no options, the result is what repeated `step` gives. Matrix products, the policy's
     too, run at full precision: a GPU's TF32 would cost up to 0.4 mm at the end of an arm.
 
     Args:
-        model: from `put_model`.
-        policy: `policy(qpos, qvel, step_index) -> ctrl`. With `policy_state`, it is
+        model: A model from `put_model`.
+        policy: A function `policy(qpos, qvel, step_index) -> ctrl`. With `policy_state`, it is
             `policy(qpos, qvel, step_index, state) -> (ctrl, state)`.
-        qpos: the position at the start. Unless given, it is that of `data`, or else `qpos0`.
-        qvel: the velocity at the start. Unless given, it is that of `data`, or else zero.
-        steps: how many times the policy acts. It must be given.
-        data: the state to start from, with its time, activations and warm start. Its applied
+        qpos: The position at the start. Unless given, it is that of `data`, or else `qpos0`.
+        qvel: The velocity at the start. Unless given, it is that of `data`, or else zero.
+        steps: The number of times that the policy acts. It must be given.
+        data: The state to start from, with its time, activations and warm start. Its applied
             forces, mocap poses and `eq_active` hold throughout.
-        policy_state: the policy's first state, as any pytree.
-        noise: a disturbance of the state after each control step.
-        substeps: how many physics steps each `ctrl` is held for. Or the policy may return a row
-            of `ctrl` for each of them.
+        policy_state: The policy's first state, as any pytree.
+        noise: A disturbance of the state after each control step.
+        substeps: The number of physics steps that each `ctrl` is held for. Or the policy may return
+            a row of `ctrl` for each of them.
         scheme: "mujoco" is the model's own integrator. "leapfrog" takes the acceleration half a
             step ahead, which is far more accurate at long timesteps and costs no more.
-        remat: recompute each step in the backward pass, to save memory.
-        record: picks more to keep from an `mjx.Data`. It sees each state after `mjx.forward`, so
-            sites and sensors match that row of `qpos`. The last row repeats the last `ctrl`.
-        forces: `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`, at each physics step:
-            a law of your own for contact or friction. `kept` is any pytree of floats, or None.
-        fuse_forces: if false, the fused engine leaves `forces` to XLA, so it may search and loop.
-        engine: by default the steps run on MJX, and a model that would not move as in C MuJoCo is
+        remat: Whether to recompute each step in the backward pass, to save memory.
+        record: A function that picks more to keep from an `mjx.Data`. It sees each state after
+            `mjx.forward`, so sites and sensors match that row of `qpos`. The last row repeats the
+            last `ctrl`.
+        forces: A law of your own for contact or friction, which is called at each physics step as
+            `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`. `kept` is any pytree of
+            floats, or None.
+        fuse_forces: If false, the fused engine leaves `forces` to XLA, so it may search and loop.
+        engine: By default the steps run on MJX, and a model that would not move as in C MuJoCo is
             refused. "mjx" accepts MJX's physics for it, with a `DifferenceWarning`. "fused" runs
             generated SIMD code on a CPU: see docs/engines.md. "auto" takes that where it can run,
             and the default elsewhere.
-        adjoint: on MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
+        adjoint: On MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
             is faster, for arms in free space.
-        stack_policy_state: return the policy's state after every step, and not only the last.
+        stack_policy_state: Whether to return the policy's state after every step, and not only
+            after the last.
+
+    Returns:
+        The states before and after each control step, the controls, and whatever was recorded.
 
     Raises:
-        InputError: for a wrong shape or option.
-        EngineError: if "fused" or "inverse" cannot run, naming the feature.
-        ModelError: if the result would not be C MuJoCo's, naming the feature. See
+        InputError: If a shape or an option is wrong.
+        EngineError: If "fused" or "inverse" cannot run. The message names the feature.
+        ModelError: If the result would not be C MuJoCo's. The message names the feature. See
             docs/gradients.md.
-        GradientError: when differentiated with `engine="mjx"`, for a few of those features.
+        GradientError: When differentiated with `engine="mjx"`, for a few of those features.
     """
     check_model(model)
     model = with_reflected_actuators(model)
     _check_counts(steps, substeps)
-    step.check_scheme(model, scheme)
-    path = choose_path(model, engine, adjoint)
-    start, inputs = _start(model, qpos, qvel, data)
-    _check_differences(model, record, fused=path == "fused", accepted=engine == "mjx")
+    check_scheme(model, scheme)
+    method = choose_step_method(model, engine, adjoint)
+    start, inputs = _initial_state(model, qpos, qvel, data)
+    _check_differences(model, record, fused=method == "fused", accepted=engine == "mjx")
     _check_noise(model, noise, steps)
 
-    method = scheme, path, forces, fuse_forces
+    def physics_step(state: PhysicsState, ctrl: Array) -> tuple[PhysicsState, PyTree]:
+        given = inputs._replace(ctrl=ctrl)
+        return step_state(model, state, given, scheme, method, forces, fuse_forces)
 
-    def advance(carry: tuple[PhysicsState, PyTree], row: tuple[Array, Any]) -> tuple[Any, Any]:
-        (state, memory), (index, disturbance) = carry, row
+    def control_step(
+        carry: tuple[PhysicsState, PyTree], row: tuple[Array, _Disturbance | None]
+    ) -> tuple[tuple[PhysicsState, PyTree], _StepOutput]:
+        state, memory = carry
+        index, disturbance = row
         if policy_state is None:
             ctrl = policy(state.qpos, state.qvel, index)
         else:
             ctrl, memory = policy(state.qpos, state.qvel, index, memory)
         ctrl = jnp.asarray(ctrl, float)
-        held = ctrl.shape != (substeps, model.nu)
-        if held:
-            _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
-        state, kept = jax.lax.scan(
-            lambda now, own: step.step_state(
-                model, now, inputs._replace(ctrl=ctrl if held else own), *method
-            ),
-            state,
-            None if held else ctrl,
-            length=substeps,
-            unroll=substeps == 1,
-        )
+        state, kept = _run_substeps(model, physics_step, state, ctrl, substeps)
         if disturbance is not None:
-            moved = displace(model, state.qpos, disturbance[0])
-            state = state._replace(qpos=moved, qvel=state.qvel + disturbance[1])
-        return (state, memory), (state, ctrl, kept, memory if stack_policy_state else None)
+            state = state._replace(
+                qpos=integrate_pos(model, state.qpos, disturbance.qpos),
+                qvel=state.qvel + disturbance.qvel,
+            )
+        output = _StepOutput(state, ctrl, kept, memory if stack_policy_state else None)
+        return (state, memory), output
 
     with jax.default_matmul_precision("highest"):
-        body = jax.checkpoint(advance, prevent_cse=False) if remat else advance
-        rows = jnp.arange(steps), None if noise is None else _draw(noise, (steps, model.nv))
-        (_, memory), (states, ctrl, kept, stacked) = jax.lax.scan(body, (start, policy_state), rows)
-        states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), start, states)
-        recorded = (
-            None
-            if record is None
-            else _record(model, record, forces, states, inputs._replace(ctrl=ctrl))
-        )
-    memory = stacked if stack_policy_state else memory
-    return Trajectory(states.qpos, states.qvel, ctrl, memory, recorded, kept)
+        body = jax.checkpoint(control_step, prevent_cse=False) if remat else control_step
+        indices = jnp.arange(steps)
+        disturbances = None if noise is None else _sample_noise(noise, (steps, model.nv))
+        (_, memory), outputs = jax.lax.scan(body, (start, policy_state), (indices, disturbances))
+        states = jax.tree.map(_prepend, start, outputs.state)
+        recorded = None
+        if record is not None:
+            recorded = _record_states(model, record, forces, states, inputs, outputs.ctrl)
+    return Trajectory(
+        qpos=states.qpos,
+        qvel=states.qvel,
+        ctrl=outputs.ctrl,
+        policy_state=outputs.policy_state if stack_policy_state else memory,
+        recorded=recorded,
+        kept=outputs.kept,
+    )
 
 
-def _start(
-    model: mjx.Model, qpos: Any, qvel: Any, data: mjx.Data | None
-) -> tuple[PhysicsState, Inputs]:
-    if isinstance(qpos, mjx.Data) or not (
-        data is None or getattr(data, "impl", None) == mjx.Impl.JAX
-    ):
+def _prepend(first: Array, rest: Array) -> Array:
+    return jnp.concatenate([first[None], rest])
+
+
+def _run_substeps(
+    model: mjx.Model,
+    physics_step: Callable[[PhysicsState, Array], tuple[PhysicsState, PyTree]],
+    state: PhysicsState,
+    ctrl: Array,
+    substeps: int,
+) -> tuple[PhysicsState, PyTree]:
+    """Take the physics steps of one control step, with one `ctrl` for all or a row for each."""
+    unroll = substeps == 1
+    if ctrl.shape == (substeps, model.nu):
+        return jax.lax.scan(physics_step, state, ctrl, unroll=unroll)
+    _check_shape("The policy's ctrl", ctrl, model.nu, "Return one value for each actuator.")
+    return jax.lax.scan(
+        lambda now, _: physics_step(now, ctrl), state, length=substeps, unroll=unroll
+    )
+
+
+def _initial_state(
+    model: mjx.Model, qpos: ArrayLike | None, qvel: ArrayLike | None, data: mjx.Data | None
+) -> tuple[PhysicsState, StepInputs]:
+    """Return the state and the inputs that `rollout`'s arguments give, with shapes checked."""
+    unusable_data = data is not None and getattr(data, "impl", None) != mjx.Impl.JAX
+    if isinstance(qpos, mjx.Data) or unusable_data:
         raise InputError(
             "To start from a state, call rollout(model, policy, steps=..., data=data), with data "
             "from mjx.make_data or mjx.put_data and impl='jax'."
         )
-    blank = at_rest(model)
-    state, inputs = blank if data is None else from_data(data)
-    given = {"qpos": qpos, "qvel": qvel}
-    state = state._replace(**{k: jnp.asarray(x, float) for k, x in given.items() if x is not None})
-    expected = blank[0]._asdict() | blank[1]._asdict()
+    state = default_state(model)
+    inputs = default_inputs(model)
+    defaults = state._asdict() | inputs._asdict()
+    if data is not None:
+        state = get_state(data)
+        inputs = get_inputs(data)
+    if qpos is not None:
+        state = state._replace(qpos=jnp.asarray(qpos, float))
+    if qvel is not None:
+        state = state._replace(qvel=jnp.asarray(qvel, float))
     for name, value in (state._asdict() | inputs._asdict()).items():
-        if jnp.shape(value) != expected[name].shape:
-            shapes = f"shape {jnp.shape(value)}, and this model needs {expected[name].shape}"
-            raise InputError(f"{name} has {shapes}. {_ONE_EPISODE}")
+        if jnp.shape(value) != defaults[name].shape:
+            raise InputError(
+                f"{name} has shape {jnp.shape(value)}, and this model needs "
+                f"{defaults[name].shape}. rollout runs one episode: use jax.vmap for a batch."
+            )
     return state, inputs
 
 
-def _draw(noise: Noise, shape: tuple[int, int]) -> tuple[Array, Array]:
-    """All the noise at once: inside the scan, the generator costs more than the fused physics."""
+def _sample_noise(noise: Noise, shape: tuple[int, int]) -> _Disturbance:
+    """Return the noise of all steps. Inside the scan, the generator would outweigh the physics."""
 
-    def scaled(key: PRNGKeyArray, size: ArrayLike) -> Array:
-        if isinstance(size, int | float) and size == 0:
+    def sample(key: PRNGKeyArray, deviation: ArrayLike) -> Array:
+        if isinstance(deviation, int | float) and deviation == 0:
             return jnp.zeros(shape)
-        return jax.random.normal(key, shape) * jnp.asarray(size)
+        return jax.random.normal(key, shape) * jnp.asarray(deviation)
 
     position_key, velocity_key = jax.random.split(noise.key)
-    return scaled(position_key, noise.qpos), scaled(velocity_key, noise.qvel)
+    return _Disturbance(sample(position_key, noise.qpos), sample(velocity_key, noise.qvel))
 
 
-def _record(
-    model: mjx.Model, record: Callable, forces: Forces | None, states: PhysicsState, inputs: Inputs
+def _record_states(
+    model: mjx.Model,
+    record: _Record,
+    forces: Forces | None,
+    states: PhysicsState,
+    inputs: StepInputs,
+    controls: Float[Array, "steps *substeps nu"],
 ) -> PyTree:
-    def row(state: PhysicsState, ctrl: Array) -> PyTree:
-        force = forces(state.qpos, state.qvel, ctrl, state.time)[0] if forces else 0
-        given = inputs._replace(ctrl=ctrl, qfrc_applied=inputs.qfrc_applied + force)
-        return record(unchecked_forward(model, make_data(model, state, given)))
+    """Return `record` of each state, under the control that acts from it, or else the last one."""
 
-    ctrl = inputs.ctrl
-    first, last = (ctrl, ctrl[-1:]) if ctrl.ndim == 2 else (ctrl[:, 0], ctrl[-1:, -1])
-    return jax.vmap(row)(states, jnp.concatenate([first, last]))
+    def record_one(state: PhysicsState, ctrl: Array) -> PyTree:
+        given = inputs._replace(ctrl=ctrl)
+        if forces:
+            force, _ = forces(state.qpos, state.qvel, ctrl, state.time)
+            given = given._replace(qfrc_applied=inputs.qfrc_applied + force)
+        return record(mjx_forward(model, make_data(model, state, given)))
+
+    if controls.ndim == 2:
+        controls = controls[:, None]
+    return jax.vmap(record_one)(states, jnp.concatenate([controls[:, 0], controls[-1:, -1]]))
 
 
 def _check_differences(
-    model: mjx.Model, record: Callable | None, fused: bool, accepted: bool
+    model: mjx.Model, record: _Record | None, fused: bool, accepted: bool
 ) -> None:
     """Refuse what would differ from C MuJoCo in the motion, or in what `record` reads."""
-    on_mjx = list(motion_differences(model))
+    on_mjx = list(mjx_differences(model))
     in_sensors = list(sensor_differences(model))
-    found = list(fused_differences(model)) if fused else on_mjx
+    differences = list(fused_differences(model) if fused else on_mjx)
     if record is not None and (on_mjx or in_sensors):
-        read = _fields_read(model, record)
-        if read & _SOLVED_FIELDS:  # MJX computes them, whichever engine took the steps
-            found = found + on_mjx
-        if "sensordata" in read:
-            found = found + in_sensors
-    refuse_or_warn(model, found, accepted)
+        fields = _fields_read(model, record)
+        # MJX computes the fields that are recorded, whichever engine took the steps.
+        if fields & _SOLVER_FIELDS:
+            differences += on_mjx
+        if "sensordata" in fields:
+            differences += in_sensors
+    refuse_or_warn(model, differences, accepted)
 
 
-def _fields_read(model: mjx.Model, record: Callable) -> set[str]:
+def _fields_read(model: mjx.Model, record: _Record) -> set[str]:
     """Return the names of the fields of `mjx.Data` on which the result of `record` depends."""
     data = jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))
     jaxpr = jax.make_jaxpr(record)(data).jaxpr
@@ -255,11 +327,14 @@ def _check_noise(model: mjx.Model, noise: Noise | None, steps: int) -> None:
         return
     if not isinstance(noise, Noise) or not hasattr(noise.key, "dtype"):
         raise InputError("Give noise as Noise(jax.random.key(seed), qpos=..., qvel=...).")
-    for name, size in (("noise.qpos", noise.qpos), ("noise.qvel", noise.qvel)):
-        if jnp.asarray(size).shape not in ((), (steps, model.nv)):
-            _check_shape(name, jnp.asarray(size), model.nv, "A scalar will also do.")
+    for name, value in (("noise.qpos", noise.qpos), ("noise.qvel", noise.qvel)):
+        deviation = jnp.asarray(value)
+        if deviation.shape not in ((), (steps, model.nv)):
+            _check_shape(name, deviation, model.nv, "A scalar will also do.")
 
 
-def _check_shape(name: str, array: Array, size: int, fix: str) -> None:
+def _check_shape(name: str, array: Array, size: int, advice: str) -> None:
     if array.shape != (size,):
-        raise InputError(f"{name} has shape {array.shape}, and this model needs ({size},). {fix}")
+        raise InputError(
+            f"{name} has shape {array.shape}, and this model needs ({size},). {advice}"
+        )

@@ -15,7 +15,7 @@ from mjx_insert.codegen.episode import cuda
 from mjx_insert.codegen.episode.gradient import fuse_gradient
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.insertion.training.jobs import task_objective
-from mjx_insert.physics.engines import Choice
+from mjx_insert.physics.engines import EngineChoice
 from tests.codegen.support import (
     assert_agree,
     insertion_problem,
@@ -70,7 +70,7 @@ def test_nvcc_compiles_the_kernel_of_an_episode(workcell):
     if cuda.find_nvcc() is None:
         pytest.skip("there is no nvcc")
     problem = insertion_problem("conveyor")
-    task = dataclasses.replace(make_task(workcell), choice=Choice("fused", "", cuda=True))
+    task = dataclasses.replace(make_task(workcell), choice=EngineChoice("fused", "", cuda=True))
     libraries = []
 
     def build(bytecode, _output_count):

@@ -10,9 +10,9 @@ import pytest
 
 from mjx_insert import DifferenceWarning, rollout
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.positions import displace
-from mjx_insert.physics.mjx.collisions import collide
-from mjx_insert.physics.mjx.layout import with_room
+from mjx_insert.physics.common.state import integrate_pos
+from mjx_insert.physics.mjx.collision import collide
+from mjx_insert.physics.mjx.layout import run_widened
 from tests.physics.against_c import differences, in_c, load, quick_jit
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -47,7 +47,7 @@ def contacts(model, qpos):
         found.append(collide(model, mjx.kinematics(model, data))[1])
         return mjx.make_constraint(model, data)
 
-    with_room(stage, model, mjx.make_data(model).replace(qpos=qpos))
+    run_widened(stage, model, mjx.make_data(model).replace(qpos=qpos))
     return found[0]
 
 
@@ -188,7 +188,7 @@ def test_shapes_that_are_apart_have_their_distance_and_its_gradient():
         data = mujoco.MjData(model)
 
         def through_mjx(move, qpos):
-            found = contacts(device_model, displace(device_model, qpos, move))
+            found = contacts(device_model, integrate_pos(device_model, qpos, move))
             own = found.geom.min(axis=1) == 2 * np.arange(len(pairs))[:, None]
             distances = jnp.where(own, found.dist, jnp.inf).min(axis=1)
             return distances.sum(), distances

@@ -18,7 +18,7 @@ from mjx_insert import (
     step,
 )
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.differences import motion_differences, refuse_or_warn
+from mjx_insert.physics.differences import mjx_differences, refuse_or_warn
 
 BLOCK = """<mujoco model="{name}"><option {option}>{flags}</option>{extra}<worldbody>
   <geom name="table" size="1 1 1" {table}/><camera name="eye" resolution="2 2" {camera}/>
@@ -80,9 +80,9 @@ def test_a_difference_is_refused_by_every_function_and_warned_of_once_if_accepte
         with pytest.raises(ModelError, match=words):
             jax.eval_shape(call, model, data)  # every number is traced
     with pytest.warns(DifferenceWarning, match=words):
-        refuse_or_warn(model, motion_differences(model), accepted=True)
+        refuse_or_warn(model, mjx_differences(model), accepted=True)
     with warnings.catch_warnings(action="error"):
-        refuse_or_warn(model, motion_differences(model), accepted=True)
+        refuse_or_warn(model, mjx_differences(model), accepted=True)
 
 
 @pytest.mark.parametrize(("parts", "words"), VISIBLE + IN_THE_NUMBERS)
@@ -121,13 +121,13 @@ def test_the_engine_mjx_runs_a_model_that_differs():
 def test_a_feature_that_changes_no_motion_is_taken(parts):
     host = block(**parts)
     flags = host.opt.enableflags
-    assert list(motion_differences(put_model(host))) == []
+    assert list(mjx_differences(put_model(host))) == []
     assert host.opt.enableflags == flags
 
 
 def test_a_number_that_is_mended_after_loading_is_taken():
     model = put_model(block(part='solimp=".9 .5 .001"'))
-    assert list(motion_differences(model.replace(geom_solimp=block().geom_solimp))) == []
+    assert list(mjx_differences(model.replace(geom_solimp=block().geom_solimp))) == []
 
 
 MIXED_CONDIM = """<contact><pair geom1="table" geom2="part" condim="1"/></contact>

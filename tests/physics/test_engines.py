@@ -12,7 +12,7 @@ from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.dynamics import unbalanced_force
+from mjx_insert.physics.common.dynamics import force_residual
 from mjx_insert.physics.engines import choose_engine
 from mjx_insert.robot.reach import upright_poses
 from tests.physics.test_rollout import PENDULUM, START, feedback, load
@@ -125,7 +125,7 @@ def test_the_inverse_dynamics_balance_c_mujoco_on_a_forest_far_from_the_origin()
     states = np.random.default_rng(4).normal(size=(20, 3, model.nv))
     qacc = [(step_in_c(model, *state) - state[1]) / model.opt.timestep for state in states]
     on_device = mjx.put_model(model, impl="jax")
-    residual = jax.jit(jax.vmap(lambda x, qacc: unbalanced_force(on_device, *x, qacc)))
+    residual = jax.jit(jax.vmap(lambda x, qacc: force_residual(on_device, *x, qacc)))
     np.testing.assert_allclose(residual(states, np.array(qacc)), 0, atol=2e-4)
 
 

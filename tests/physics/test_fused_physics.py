@@ -11,11 +11,9 @@ import pytest
 from mjx_insert import EngineError, InputError, ModelError, rollout
 from mjx_insert.physics import step
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.positions import displace
-from mjx_insert.physics.common.state import from_data
-from mjx_insert.physics.differences import motion_differences
+from mjx_insert.physics.common.state import get_inputs, get_state, integrate_pos
+from mjx_insert.physics.differences import grazing_geoms, mjx_differences
 from mjx_insert.physics.engines import choose_engine
-from mjx_insert.physics.mjx.grazing import grazing_geoms
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -138,7 +136,7 @@ def nudged(model, fields, nudge):
     shift, kick, change = jnp.split(nudge, [model.nv, 2 * model.nv])
     data = mjx.make_data(model, impl="jax").replace(**fields)
     return data.replace(
-        qpos=displace(model, data.qpos, shift), qvel=data.qvel + kick, ctrl=data.ctrl + change
+        qpos=integrate_pos(model, data.qpos, shift), qvel=data.qvel + kick, ctrl=data.ctrl + change
     )
 
 
@@ -152,7 +150,7 @@ def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
     def last(nudge, fields):
         data = nudged(model, fields, nudge)
         if seed:
-            state, inputs = from_data(data)
+            state, inputs = get_state(data), get_inputs(data)
             advance = lambda now, _: step.step_state(model, now, inputs, "mujoco", "fused")  # noqa: E731
             end = jnp.concatenate(jax.lax.scan(advance, state, length=3)[0][1:4])
         else:  # recording the activations traces MJX too, which is slow
@@ -291,7 +289,7 @@ def test_a_frictionless_floor_an_endless_range_and_disabled_actuators():
     moved = rollout(model, lambda *_: jnp.ones(2), steps=60, data=data, engine="fused")
     expected = in_c(host, start | {"ctrl": 1}, 60, np.zeros(8))[3:6]
     np.testing.assert_allclose(moved.qvel[-1], expected, atol=2e-3)
-    assert any("almost no friction" in each.message for each in motion_differences(model))
+    assert any("almost no friction" in each.message for each in mjx_differences(model))
 
 
 def test_derivatives_at_rest_of_a_satisfied_equality_and_of_no_friction():

@@ -7,7 +7,7 @@ import pytest
 
 from mjx_insert import InputError, Noise, rollout
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.positions import displace
+from mjx_insert.physics.common.state import integrate_pos
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 PENDULUM = """<mujoco><option timestep="0.01" {option}/><worldbody><body>
@@ -132,10 +132,12 @@ def test_displace_matches_mujoco_and_has_a_gradient_at_rest(float64):
     model, device_model = load(MENAGERIE)
     qpos = model.qpos0.copy()
     for change in np.random.default_rng(0).normal(size=(5, model.nv)):
-        moved = displace(device_model, jnp.array(qpos), jnp.array(change))
+        moved = integrate_pos(device_model, jnp.array(qpos), jnp.array(change))
         mujoco.mj_integratePos(model, qpos, change, 1.0)
         np.testing.assert_allclose(moved, qpos, atol=1e-12)
-    derivatives = jax.jacrev(displace, 2)(device_model, jnp.array(model.qpos0), jnp.zeros(model.nv))
+    derivatives = jax.jacrev(integrate_pos, 2)(
+        device_model, jnp.array(model.qpos0), jnp.zeros(model.nv)
+    )
     np.testing.assert_allclose(derivatives[4:7, 3:6], np.eye(3) / 2, atol=1e-7)
 
 

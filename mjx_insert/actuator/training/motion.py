@@ -23,10 +23,10 @@ from mjx_insert.actuator.model.drive import (
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.actuator.robots import simulator
 from mjx_insert.codegen.fuse.fusion import fuse
-from mjx_insert.physics import dynamics
+from mjx_insert.physics.common import dynamics
 from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.kinematics import ancestor_dofs, kinematics, point_jacobians
 from mjx_insert.physics.engines import Engine, choose_engine
-from mjx_insert.physics.fused import bodies
 from mjx_insert.physics.rollout import rollout
 
 TOP_SPEED = 10.0  # standard deviations of the logged speeds
@@ -63,15 +63,15 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
     compiled: Callable = fuse if engine == "fused" else lambda function: function
 
     def load(qpos: Array, qvel: Array) -> Array:
-        return dynamics.unbalanced_force(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
+        return dynamics.force_residual(robot, qpos, qvel, *[jnp.zeros(robot.nv)] * 2)
 
     def flange_height(qpos: Array) -> tuple[Array, Array]:
         """And its derivative."""
-        located, body = bodies.locate(robot, qpos, 0 * qpos, None, None), robot.site_bodyid[0]
-        point = located.frames.position[body] + located.frames.rotation[body] @ robot.site_pos[0]
-        return point[2], bodies.jacobians(
-            robot, located, point[None], bodies.moved_by(robot)[[body]]
-        )[0, 2]
+        located, body = kinematics(robot, qpos, 0 * qpos), robot.site_bodyid[0]
+        point = located.bodies.position[body] + located.bodies.rotation[body] @ robot.site_pos[0]
+        return point[2], point_jacobians(robot, located, point[None], ancestor_dofs(robot)[[body]])[
+            0, 2
+        ]
 
     def support(table: Table, qpos: Array) -> Array:
         """The torque of a table's push on the flange."""

@@ -26,7 +26,7 @@ from mjx_insert.insertion.task.attempt import Attempt, describe
 from mjx_insert.insertion.task.funnel import bottle_in_socket, gripper_at_bottle, tool_in_lane
 from mjx_insert.insertion.task.obstacles import obstacle_weight
 from mjx_insert.insertion.task.task import InsertionTask
-from mjx_insert.physics.engines import Choice
+from mjx_insert.physics.engines import EngineChoice
 from mjx_insert.physics.rollout import Trajectory
 
 RANGE_MARGIN = math.radians(2)
@@ -263,7 +263,7 @@ def check_terms(task: InsertionTask, extra: Mapping[str, LossTerm]) -> None:
 
 
 def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:
-    workcell, unfused = task.workcell, dataclasses.replace(task, choice=Choice("mjx", ""))
+    workcell, unfused = task.workcell, dataclasses.replace(task, choice=EngineChoice("mjx", ""))
 
     def cost() -> Array:
         states = jnp.zeros((workcell.cycle_steps + 1, len(workcell.home)))

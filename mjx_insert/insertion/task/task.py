@@ -25,7 +25,7 @@ from mjx_insert.insertion.plant.disturbances import (
 from mjx_insert.insertion.plant.forces import disturbed_model, make_forces
 from mjx_insert.insertion.task.corners import HardCases, with_hard_cases
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.engines import Choice, TrainingEngine, choose_training_engine
+from mjx_insert.physics.engines import EngineChoice, TrainingEngine, choose_training_engine
 from mjx_insert.physics.rollout import Trajectory, rollout
 from mjx_insert.robot.arm import Arm
 
@@ -43,7 +43,7 @@ class InsertionTask:
     model: mjx.Model
     substeps: int
     """Physics steps in one control step."""
-    choice: Choice
+    choice: EngineChoice
 
     @property
     def cell(self) -> Cell:

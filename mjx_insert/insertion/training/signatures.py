@@ -12,7 +12,7 @@ from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import LossTerm
 from mjx_insert.insertion.task.task import InsertionTask
-from mjx_insert.physics.engines import Choice
+from mjx_insert.physics.engines import EngineChoice
 from mjx_insert.physics.rollout import Trajectory
 from mjx_insert.storage.documents import Document
 from mjx_insert.storage.signatures import sign_loss
@@ -23,7 +23,7 @@ _SIZES = (0.1, 1.0)  # of the made-up trajectories, in rad, rad/s and N m
 def term_signatures(task: InsertionTask, extra: Mapping[str, LossTerm]) -> dict[str, Document]:
     """Return a signature of each checked term, from its costs on made-up trajectories."""
     workcell = task.workcell
-    unfused = dataclasses.replace(task, choice=Choice("mjx", ""))
+    unfused = dataclasses.replace(task, choice=EngineChoice("mjx", ""))
     random = np.random.RandomState(0)  # whose stream no release of NumPy changes
     shape = 3, workcell.cycle_steps + 1, len(workcell.home)
     calls = [(random.normal(0, size, shape),) for size in _SIZES]

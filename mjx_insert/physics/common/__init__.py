@@ -1,1 +1,1 @@
-"""What both engines share: the model, the state, the colliders and the kinematics."""
+"""What both engines share: the model, the state, the colliders, the kinematics and the dynamics."""

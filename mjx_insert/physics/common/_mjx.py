@@ -13,16 +13,18 @@ with contextlib.redirect_stdout(io.StringIO()):
     from mujoco.mjx._src.collision_driver import _geom_groups as geom_groups
     from mujoco.mjx._src.collision_driver import _numeric as custom_number
     from mujoco.mjx._src.collision_driver import geom_pairs
+    from mujoco.mjx._src.collision_types import FunctionKey
     from mujoco.mjx._src.constraint import make_efc_address, make_efc_type
     from mujoco.mjx._src.forward import _next_activation as next_activation
     from mujoco.mjx._src.inverse import inv_constraint
-    from mujoco.mjx._src.math import deriv_expmap, make_frame, quat_inv, quat_mul
+    from mujoco.mjx._src.math import deriv_expmap, quat_inv, quat_mul
     from mujoco.mjx._src.passive import _fluid as fluid_force
     from mujoco.mjx._src.passive import tendon_force
     from mujoco.mjx._src.support import contact_force_dim
 
 __all__ = [
     "MJX_COLLIDERS",
+    "FunctionKey",
     "contact_force_dim",
     "contact_groups",
     "custom_number",
@@ -33,7 +35,6 @@ __all__ = [
     "inv_constraint",
     "make_efc_address",
     "make_efc_type",
-    "make_frame",
     "mjx",
     "next_activation",
     "quat_inv",

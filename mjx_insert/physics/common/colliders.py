@@ -1,7 +1,8 @@
-"""The contacts of simple shapes, as C MuJoCo finds them, for the pairs where MJX's differ.
+"""The contacts of primitive shapes, as C MuJoCo finds them, for both engines.
 
-The contacts hold at any distance, and their normal points from the first shape to the second. Each
-function returns as many as MJX has room for, followed by a spare one for the pairs in `WITH_SPARE`.
+A collider always returns the same number of contacts, at any distance, and their normal points
+from the first geom to the second. That number is what MJX has room for, plus a spare contact for
+the pairs in `WITH_SPARE`.
 """
 
 from collections.abc import Callable
@@ -12,209 +13,275 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mjx_insert.physics.common._mjx import make_frame, mjx
-from mjx_insert.physics.common.derivatives import frozen_where
+from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common.derivatives import stop_gradient_where
+from mjx_insert.physics.common.math import Matrix3, Vector3
 
-Vector = Float[Array, "3"]
-Contacts = tuple[Float[Array, " n"], Float[Array, "n 3"], Float[Array, "n 3 3"]]
-"""The distance, the position and the frame of each contact."""
+UNUSED_DISTANCE = 1
+"""The distance, in metres, by which MJX marks a contact that is not in use."""
 
 _PARALLEL = 1e-8
 """The squared sine of the largest angle at which C MuJoCo takes two capsules for parallel."""
 
 
-class Shape(NamedTuple):
-    """A geom, in the world's frame."""
+class Geom(NamedTuple):
+    """A geom's pose in the world's frame, and its `size`, in metres."""
 
-    center: Vector
-    rotation: Float[Array, "3 3"]
-    size: Vector
+    center: Vector3
+    rotation: Matrix3
+    size: Vector3
 
     @property
-    def axis(self) -> Vector:
+    def axis(self) -> Vector3:
         """The normal of a plane, or the axis of a capsule or a cylinder."""
         return self.rotation[:, 2]
 
+    @property
+    def radius(self) -> Float[Array, ""]:
+        """The radius of a sphere, a capsule or a cylinder, in metres."""
+        return self.size[0]
 
-def _plane_capsule(plane: Shape, capsule: Shape) -> Contacts:
-    ends = np.array([[1], [-1]]) * capsule.size[1] * capsule.axis
-    frame = frame_along(plane.axis, capsule.axis)
-    return _on_plane(plane, capsule, ends - capsule.size[0] * plane.axis, frame)
-
-
-def frame_along(normal: Vector, axis: Vector) -> Float[Array, "3 3"]:
-    """Return the contact frame whose friction pyramid is aligned with a capsule's lean."""
-    upright = jnp.cross(normal, jnp.where(jnp.abs(normal[0]) < 0.5, np.eye(3)[0], np.eye(3)[1]))
-    across = _direction_of_lean(jnp.cross(normal, axis), upright)
-    return jnp.stack([normal, jnp.cross(across, normal), across])
+    @property
+    def half_length(self) -> Float[Array, ""]:
+        """Half the length of the axis of a capsule or a cylinder, in metres."""
+        return self.size[1]
 
 
-def _direction_of_lean(
-    lean: Float[Array, " n"], upright: Float[Array, " n"] | np.ndarray
-) -> Float[Array, " n"]:
-    """Normalise a lean, given as the sine of its angle, or `upright` if it is lost in rounding.
+class ContactPoints(NamedTuple):
+    """The contacts of a pair of geoms, under the names of `mjContact`."""
 
-    Contact points and frames follow this direction however slight the lean is, and a sliding body
-    leans by less than a milliradian. So the derivative is dropped only where it would be noise.
+    dist: Float[Array, "*pairs n"]
+    """The distance between the surfaces in metres, negative where they overlap."""
+    pos: Float[Array, "*pairs n 3"]
+    """The point midway between the surfaces."""
+    frame: Float[Array, "*pairs n 3 3"]
+    """The normal and two tangents, as rows."""
+
+
+def contact_frame(normal: Vector3) -> Matrix3:
+    """Return the frame that `mju_makeFrame` gives a unit normal.
+
+    With pyramidal cones, the direction of the tangents changes the friction.
     """
-    square = lean @ lean
-    lean = frozen_where(square < _noisy_lean(lean.dtype) ** 2, lean)
-    return _unit(jnp.where(square < (4 * jnp.finfo(lean.dtype).eps) ** 2, upright, lean))
+    tangent = jnp.where(abs(normal[1]) < 0.5, np.eye(3)[1], np.eye(3)[2])
+    tangent -= (tangent @ normal) * normal
+    tangent /= jnp.sqrt(tangent @ tangent)
+    return jnp.stack([normal, tangent, jnp.cross(normal, tangent)])
 
 
-def _noisy_lean(dtype: np.dtype) -> float:
-    """Return the lean, in radians, below which its direction has no usable derivative."""
-    return 1e-6 if dtype == np.float32 else 1e-9
+def single_contact(distance: Float[Array, ""], position: Vector3, normal: Vector3) -> ContactPoints:
+    """Return one contact with a unit normal, and with MuJoCo's tangents."""
+    return ContactPoints(distance[None], position[None], contact_frame(normal)[None])
 
 
-def _plane_box(plane: Shape, box: Shape) -> Contacts:
-    """The lower of each two opposite corners. MJX drops any that is 1 mm above the lowest."""
+def are_parallel(first: Geom, second: Geom) -> Bool[Array, ""]:
+    """Return whether C MuJoCo takes two capsules for parallel, and so gives them two contacts."""
+    across = jnp.cross(first.axis, second.axis)
+    return across @ across <= _PARALLEL
+
+
+def nearest_capsule_contact(first: Geom, second: Geom) -> ContactPoints:
+    """Return the contact at the nearest points of two capsules, or at one end if parallel."""
+    parallel = are_parallel(first, second)
+    across = jnp.cross(first.axis, second.axis)
+    offset = second.center - first.center
+    # This place on the first axis is the nearest to the line of the second.
+    crossing = jnp.cross(offset, second.axis) @ across / jnp.where(parallel, 1, across @ across)
+    half_length = first.half_length
+    along = jnp.where(parallel, -half_length, jnp.clip(crossing, -half_length, half_length))
+    return _capsule_contact(first, second, along)
+
+
+def second_capsule_contact(first: Geom, second: Geom) -> ContactPoints:
+    """Return the contact at the other end of two capsules' overlap, if they are parallel."""
+    return _capsule_contact(first, second, first.half_length)
+
+
+def _plane_sphere(plane: Geom, sphere: Geom) -> ContactPoints:
+    return _balls_on_plane(plane, sphere.center[None], sphere.radius, contact_frame(plane.axis))
+
+
+def _plane_capsule(plane: Geom, capsule: Geom) -> ContactPoints:
+    """Return a contact at each end, with the friction pyramid aligned with the capsule's lean."""
+    ends = capsule.center + np.array([[1], [-1]]) * capsule.half_length * capsule.axis
+    normal = plane.axis
+    if_upright = jnp.cross(normal, jnp.where(jnp.abs(normal[0]) < 0.5, np.eye(3)[0], np.eye(3)[1]))
+    across = _lean_direction(jnp.cross(normal, capsule.axis), if_upright)
+    frame = jnp.stack([normal, jnp.cross(across, normal), across])
+    return _balls_on_plane(plane, ends, capsule.radius, frame)
+
+
+def _plane_box(plane: Geom, box: Geom) -> ContactPoints:
+    """Return a contact at the lower of each two opposite corners.
+
+    MJX's collider would drop any corner that is 1 mm above the lowest.
+    """
     signs = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]])
     corners = (signs * box.size) @ box.rotation.T
     corners = jnp.where((corners @ plane.axis > 0)[:, None], -corners, corners)
-    return _on_plane(plane, box, corners, make_frame(plane.axis))
+    return _points_on_plane(plane, box.center, corners)
 
 
-def _plane_cylinder(plane: Shape, cylinder: Shape) -> Contacts:
-    """Three points of the lower rim, and the lowest of the other rim. The highest comes last."""
+def _plane_cylinder(plane: Geom, cylinder: Geom) -> ContactPoints:
+    """Return three contacts on the lower rim and the lowest of the other rim, the highest last."""
     down = -cylinder.rotation.T @ plane.axis
-    x, y = _direction_of_lean(down[:2], np.array([1.0, 0.0]))
-    cosine, sine = np.array([1, -0.5, -0.5, 1]), np.sqrt(0.75) * np.array([0, 1, -1, 0])
+    x, y = _lean_direction(down[:2], np.array([1.0, 0.0]))
+    cosine = np.array([1, -0.5, -0.5, 1])
+    sine = np.sqrt(0.75) * np.array([0, 1, -1, 0])
     end = jnp.where(down[2] > 0, 1, -1) * np.array([1, 1, 1, -1])
-    radius, half_length, _ = cylinder.size
-    local = [radius * (cosine * x - sine * y), radius * (cosine * y + sine * x), half_length * end]
+    local = [
+        cylinder.radius * (cosine * x - sine * y),
+        cylinder.radius * (cosine * y + sine * x),
+        cylinder.half_length * end,
+    ]
     points = jnp.stack(local, axis=1) @ cylinder.rotation.T
     lying = (points[3] - points[1]) @ plane.axis < 0
     points = jnp.where(lying, points[np.array([0, 3, 2, 1])], points)
-    return _on_plane(plane, cylinder, points, make_frame(plane.axis))
+    return _points_on_plane(plane, cylinder.center, points)
 
 
-def _on_plane(
-    plane: Shape, shape: Shape, points: Float[Array, "n 3"], frame: Float[Array, "3 3"]
-) -> Contacts:
-    """The points are relative to the shape's centre, so that their depths share its rounding."""
-    distance = (shape.center - plane.center) @ plane.axis + points @ plane.axis
-    middle = shape.center + points - distance[:, None] * plane.axis / 2
-    return distance, middle, jnp.broadcast_to(frame, (len(points), 3, 3))
+def _lean_direction(
+    lean: Float[Array, " n"], if_upright: Float[Array | np.ndarray, " n"]
+) -> Float[Array, " n"]:
+    """Return the direction of a lean, or of `if_upright` if the lean is lost in rounding.
 
-
-def _sphere_sphere(first: Shape, second: Shape) -> Contacts:
-    return two_balls(first.center, second.center, first, second)
-
-
-def _sphere_capsule(sphere: Shape, capsule: Shape) -> Contacts:
-    return two_balls(sphere.center, on_axis(capsule, sphere.center), sphere, capsule)
-
-
-def _capsule_capsule(first: Shape, second: Shape) -> Contacts:
-    """The nearest points, and a second contact at the other end of a parallel overlap."""
-    along, far_end, parallel = nearest_places(first, second)
-    nearer = two_balls(*facing_points(first, second, along), first, second)
-    distance, *rest = two_balls(*facing_points(first, second, far_end), first, second)
-    # MJX marks an unused contact by a distance of 1 m. It must not come out as the nearest.
-    spare = jnp.where(parallel, distance, jnp.maximum(distance, 1)), *rest
-    return jax.tree.map(_stacked, nearer, spare)
-
-
-def _stacked(first: Array, second: Array) -> Array:
-    return jnp.concatenate([first, second])
-
-
-def nearest_places(
-    first: Shape, second: Shape
-) -> tuple[Float[Array, ""], Float[Array, ""], Bool[Array, ""]]:
-    """Return where to seek two capsules' contacts, in metres along the first, and if both count.
-
-    The first place is the one nearest to the other's line. Parallel capsules are tried from both
-    ends of the first instead.
+    The length of `lean` is the sine of its angle. Contact points and frames follow its direction
+    however slight it is, and a sliding body leans by less than a milliradian. So the derivative is
+    dropped only where it would be noise.
     """
-    half_length = first.size[1]
-    across = jnp.cross(first.axis, second.axis)
-    parallel = across @ across <= _PARALLEL
-    offset = second.center - first.center
-    crossing = jnp.cross(offset, second.axis) @ across / jnp.where(parallel, 1, across @ across)
-    along = jnp.where(parallel, -half_length, jnp.clip(crossing, -half_length, half_length))
-    return along, half_length, parallel
+    noise = 1e-6 if lean.dtype == np.float32 else 1e-9
+    rounding = 4 * jnp.finfo(lean.dtype).eps
+    square = lean @ lean
+    lean = stop_gradient_where(square < noise**2, lean)
+    return _normalized(jnp.where(square < rounding**2, if_upright, lean))
 
 
-def facing_points(first: Shape, second: Shape, along: Float[Array, ""]) -> tuple[Vector, Vector]:
-    """Return a point on each capsule's axis, starting `along` metres from the first's centre."""
+def _balls_on_plane(
+    plane: Geom, centers: Float[Array, "n 3"], radius: Float[Array, ""], frame: Matrix3
+) -> ContactPoints:
+    """Return the contacts of a plane with balls of one radius."""
+    distance = (centers - plane.center) @ plane.axis - radius
+    position = centers - (radius + distance / 2)[:, None] * plane.axis
+    return ContactPoints(distance, position, jnp.broadcast_to(frame, (len(centers), 3, 3)))
+
+
+def _points_on_plane(plane: Geom, center: Vector3, offsets: Float[Array, "n 3"]) -> ContactPoints:
+    """Return the contacts of a plane with the points of a geom at `offsets` from its centre.
+
+    The centre's height is added last, so that all the depths have the same rounding from it.
+    """
+    distance = (center - plane.center) @ plane.axis + offsets @ plane.axis
+    position = center + offsets - distance[:, None] * plane.axis / 2
+    frame = jnp.broadcast_to(contact_frame(plane.axis), (len(offsets), 3, 3))
+    return ContactPoints(distance, position, frame)
+
+
+def _sphere_sphere(first: Geom, second: Geom) -> ContactPoints:
+    return _ball_ball(first.center, second.center, first, second)
+
+
+def _sphere_capsule(sphere: Geom, capsule: Geom) -> ContactPoints:
+    return _ball_ball(sphere.center, _nearest_on_axis(capsule, sphere.center), sphere, capsule)
+
+
+def _capsule_capsule(first: Geom, second: Geom) -> ContactPoints:
+    """Return the nearest contact, and a spare one that is in use if the capsules are parallel."""
+    nearest = nearest_capsule_contact(first, second)
+    spare = second_capsule_contact(first, second)
+    # An unused contact must not come out as the nearest, however far apart the capsules are.
+    unused = jnp.maximum(spare.dist, UNUSED_DISTANCE)
+    spare = spare._replace(dist=jnp.where(are_parallel(first, second), spare.dist, unused))
+    return jax.tree.map(lambda *fields: jnp.concatenate(fields), nearest, spare)
+
+
+def _capsule_contact(first: Geom, second: Geom, along: Float[Array, ""]) -> ContactPoints:
+    """Return the contact of two capsules that is found from `along` metres along the first axis."""
     start = first.center + along * first.axis
-    wanted = (start - second.center) @ second.axis
-    beyond = jnp.abs(wanted) > second.size[1]
-    on_second = (
-        second.center + jnp.where(beyond, jnp.sign(wanted) * second.size[1], wanted) * second.axis
-    )
-    return jnp.where(beyond, on_axis(first, on_second), start), on_second
+    projected = (start - second.center) @ second.axis
+    beyond_end = jnp.abs(projected) > second.half_length
+    clamped = jnp.where(beyond_end, jnp.sign(projected) * second.half_length, projected)
+    on_second = second.center + clamped * second.axis
+    on_first = jnp.where(beyond_end, _nearest_on_axis(first, on_second), start)
+    return _ball_ball(on_first, on_second, first, second)
 
 
-def on_axis(capsule: Shape, point: Vector) -> Vector:
-    """The nearest point of the capsule's axis. MJX's is off by 1e-6 m² over its length squared."""
-    along = jnp.clip((point - capsule.center) @ capsule.axis, -capsule.size[1], capsule.size[1])
+def _nearest_on_axis(capsule: Geom, point: Vector3) -> Vector3:
+    """Return the point of a capsule's axis that is nearest to `point`.
+
+    MJX's own is off by 1e-6 m² over the axis' length squared.
+    """
+    half_length = capsule.half_length
+    along = jnp.clip((point - capsule.center) @ capsule.axis, -half_length, half_length)
     return capsule.center + along * capsule.axis
 
 
-def two_balls(center: Vector, other_center: Vector, shape: Shape, other: Shape) -> Contacts:
-    """Return the contact of two balls with the radii of these shapes.
+def _ball_ball(
+    first_center: Vector3, second_center: Vector3, first: Geom, second: Geom
+) -> ContactPoints:
+    """Return the contact of two balls with these centres, and with the radii of these geoms.
 
     If the centres coincide, as where two capsules' axes cross, the normal is across both axes.
     """
-    offset = other_center - center
-    rounding = 16 * jnp.finfo(offset.dtype).eps * (shape.size[0] + other.size[0])
+    offset = second_center - first_center
+    rounding = 16 * jnp.finfo(offset.dtype).eps * (first.radius + second.radius)
     coincident = offset @ offset <= rounding**2
-    normal = _unit(jnp.where(coincident, jnp.cross(shape.axis, other.axis), offset))
-    return _from_ball(center, shape.size[0], normal, normal @ offset - other.size[0])
+    normal = _normalized(jnp.where(coincident, jnp.cross(first.axis, second.axis), offset))
+    return _ball_surface(first_center, first.radius, normal, normal @ offset - second.radius)
 
 
-def _sphere_box(sphere: Shape, box: Shape) -> Contacts:
-    distance, outward = _outside_box(box.rotation.T @ (sphere.center - box.center), box.size)
-    return _from_ball(sphere.center, sphere.size[0], -box.rotation @ outward, distance)
+def _sphere_box(sphere: Geom, box: Geom) -> ContactPoints:
+    distance, outward = _box_distance(box.rotation.T @ (sphere.center - box.center), box.size)
+    return _ball_surface(sphere.center, sphere.radius, -box.rotation @ outward, distance)
 
 
-def _sphere_cylinder(sphere: Shape, cylinder: Shape) -> Contacts:
-    """In the plane of its axis and the sphere's centre, a cylinder is a rectangle."""
+def _sphere_cylinder(sphere: Geom, cylinder: Geom) -> ContactPoints:
+    # In the plane of its axis and the sphere's centre, a cylinder is a rectangle.
     local = cylinder.rotation.T @ (sphere.center - cylinder.center)
-    radial = _unit(local[:2])
-    distance, outward = _outside_box(jnp.stack([radial @ local[:2], local[2]]), cylinder.size[:2])
+    radial = _normalized(local[:2])
+    distance, outward = _box_distance(jnp.stack([radial @ local[:2], local[2]]), cylinder.size[:2])
     normal = -cylinder.rotation @ jnp.append(outward[0] * radial, outward[1])
-    return _from_ball(sphere.center, sphere.size[0], normal, distance)
+    return _ball_surface(sphere.center, sphere.radius, normal, distance)
 
 
-def _outside_box(
+def _box_distance(
     point: Float[Array, " n"], half_size: Float[Array, " n"]
 ) -> tuple[Float[Array, ""], Float[Array, " n"]]:
-    """The signed distance of a point from a box, and the direction in which it grows."""
+    """Return the exact signed distance of a point from a box, and the direction of its growth."""
     side = jnp.where(point < 0, -1, 1)
-    beyond = side * point - half_size
-    nearest_face = jnp.arange(len(point)) == beyond.argmax()
-    outward = _unit(jnp.where((beyond > 0).any(), jnp.where(beyond > 0, beyond, 0), nearest_face))
-    return outward @ beyond, side * outward
+    gaps = side * point - half_size
+    nearest_face = jnp.arange(len(point)) == gaps.argmax()
+    outward = _normalized(jnp.where((gaps > 0).any(), jnp.where(gaps > 0, gaps, 0), nearest_face))
+    return outward @ gaps, side * outward
 
 
-def _from_ball(center: Vector, radius: Array, normal: Vector, to_surface: Array) -> Contacts:
+def _ball_surface(
+    center: Vector3, radius: Array, normal: Vector3, to_surface: Array
+) -> ContactPoints:
+    """Return the contact of a ball with a surface `to_surface` metres from its centre."""
     distance = to_surface - radius
-    middle = center + (radius + distance / 2) * normal
-    return distance[None], middle[None], make_frame(normal)[None]
+    return single_contact(distance, center + (radius + distance / 2) * normal, normal)
 
 
-def _unit(vector: Float[Array, " n"]) -> Float[Array, " n"]:
-    """The direction of a vector, or the x axis if it has none."""
+def _normalized(vector: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Return the direction of a vector, or the x axis if it has none."""
     vector = jnp.where(vector @ vector > 1e-30, vector, np.eye(len(vector))[0])
     return vector * jax.lax.rsqrt(vector @ vector)
 
 
-_Geom = mjx.GeomType
-COLLIDERS: dict[tuple[int, int], Callable[[Shape, Shape], Contacts]] = {
-    (_Geom.PLANE, _Geom.CAPSULE): _plane_capsule,
-    (_Geom.PLANE, _Geom.CYLINDER): _plane_cylinder,
-    (_Geom.PLANE, _Geom.BOX): _plane_box,
-    (_Geom.SPHERE, _Geom.SPHERE): _sphere_sphere,
-    (_Geom.SPHERE, _Geom.CAPSULE): _sphere_capsule,
-    (_Geom.SPHERE, _Geom.CYLINDER): _sphere_cylinder,
-    (_Geom.SPHERE, _Geom.BOX): _sphere_box,
-    (_Geom.CAPSULE, _Geom.CAPSULE): _capsule_capsule,
-}
-"""For each pair of geom types, the function that takes the place of MJX's."""
+_Type = mjx.GeomType
 
-WITH_SPARE = {(_Geom.PLANE, _Geom.CYLINDER), (_Geom.CAPSULE, _Geom.CAPSULE)}
+COLLIDERS: dict[tuple[int, int], Callable[[Geom, Geom], ContactPoints]] = {
+    (_Type.PLANE, _Type.SPHERE): _plane_sphere,
+    (_Type.PLANE, _Type.CAPSULE): _plane_capsule,
+    (_Type.PLANE, _Type.CYLINDER): _plane_cylinder,
+    (_Type.PLANE, _Type.BOX): _plane_box,
+    (_Type.SPHERE, _Type.SPHERE): _sphere_sphere,
+    (_Type.SPHERE, _Type.CAPSULE): _sphere_capsule,
+    (_Type.SPHERE, _Type.CYLINDER): _sphere_cylinder,
+    (_Type.SPHERE, _Type.BOX): _sphere_box,
+    (_Type.CAPSULE, _Type.CAPSULE): _capsule_capsule,
+}
+"""The collider of each pair of geom types that has one."""
+
+WITH_SPARE = {(_Type.PLANE, _Type.CYLINDER), (_Type.CAPSULE, _Type.CAPSULE)}
 """The pairs that have one contact more in C MuJoCo than `mjx.Data` has room for."""

@@ -1,7 +1,7 @@
-"""Ways to change a derivative and leave the value alone."""
+"""Ways to change, guard or refuse a derivative while the value stays the same."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -13,23 +13,26 @@ from mjx_insert.errors import GradientError
 
 
 @jax.custom_jvp
-def with_derivative_of(value: PyTree, twin: PyTree) -> PyTree:
-    """`value`, with the derivatives of `twin`: the same quantity, computed in a smoother way."""
+def with_derivative_of(value: PyTree, surrogate: PyTree) -> PyTree:
+    """Return `value` with the derivatives of `surrogate`: the same quantity, but smoother."""
     return value
 
 
-with_derivative_of.defjvp(lambda primals, tangents: (with_derivative_of(*primals), tangents[1]))
+@with_derivative_of.defjvp
+def _surrogate_jvp(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
+    _, surrogate_tangent = tangents
+    return with_derivative_of(*primals), surrogate_tangent
 
 
-def frozen_where(condition: Bool[Array, "..."], value: Array) -> Array:
-    """`value`, through which no derivative passes where `condition` holds, not even a NaN."""
+def stop_gradient_where(condition: Bool[Array, "..."], value: Array) -> Array:
+    """Return `value`, with no derivative where `condition` holds, not even a NaN."""
     return jnp.where(condition, jax.lax.stop_gradient(value), value)
 
 
-def refusing(value: PyTree, message: str) -> PyTree:
-    """`value`, until it is differentiated. Then it raises `GradientError`."""
+def refuse_derivative(value: PyTree, message: str) -> PyTree:
+    """Return `value`, which raises `GradientError` with this message if it is differentiated."""
 
-    def refuse(*_: Any) -> Any:
+    def refuse(_primals: PyTree, _tangents: PyTree) -> NoReturn:
         raise GradientError(message)
 
     identity = jax.custom_jvp(lambda value: value)
@@ -37,8 +40,8 @@ def refusing(value: PyTree, message: str) -> PyTree:
     return identity(value)
 
 
-def refusing_if(condition: Bool[Array, "..."], value: PyTree, message: str) -> PyTree:
-    """`value`, whose derivative raises an error when it is computed while `condition` holds.
+def refuse_derivative_if(condition: Bool[Array, "..."], value: PyTree, message: str) -> PyTree:
+    """Return `value`, whose derivative raises an error if it is computed while `condition` holds.
 
     JAX wraps an error from compiled code in one of its own, which ends with the same message.
     """
@@ -48,49 +51,59 @@ def refusing_if(condition: Bool[Array, "..."], value: PyTree, message: str) -> P
         return value
 
     @checked.defjvp
-    def _(primals: Any, tangents: Any) -> Any:
+    def checked_jvp(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
+        value, condition = primals
+        value_tangent, _ = tangents
         # The tangents depend on the check, so it runs exactly when one of them is used.
-        passed = passed_unless(primals[1], GradientError(message))
-        return checked(*primals), jax.tree.map(lambda tangent: tangent * passed, tangents[0])
+        passed = raise_if(condition, GradientError(message))
+        return checked(value, condition), jax.tree.map(lambda leaf: leaf * passed, value_tangent)
 
     return checked(value, condition)
 
 
-def passed_unless(condition: Bool[Array, "..."], error: Exception) -> Bool[Array, ""]:
+def raise_if(condition: Bool[Array, "..."], error: Exception) -> Bool[Array, ""]:
     """Return True, or raise `error` from compiled code if `condition` holds anywhere.
 
     The check runs only if its result is used.
     """
 
-    def refuse() -> Any:
+    def raise_error() -> NoReturn:
         raise error
 
     def fail() -> Array:
-        return jax.pure_callback(refuse, jax.ShapeDtypeStruct((), bool))
+        return jax.pure_callback(raise_error, jax.ShapeDtypeStruct((), bool))
 
-    return jax.lax.cond(anywhere(condition), fail, lambda: True)
+    return jax.lax.cond(any_in_batch(condition), fail, lambda: True)
 
 
 @jax.custom_batching.custom_vmap
-def anywhere(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
-    """`any`, over the axes of `vmap` too. On a batched condition, `lax.cond` runs both branches."""
+def any_in_batch(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
+    """Return whether `condition` holds anywhere, along the axes of `vmap` too.
+
+    Use it for a `lax.cond`, which runs both of its branches if its condition is batched.
+    """
     return jnp.any(condition)
 
 
-anywhere.def_vmap(lambda _size, _batched, condition: (anywhere(condition), False))
+any_in_batch.def_vmap(lambda _size, _batched, condition: (any_in_batch(condition), False))
 
 
 @jax.custom_jvp
-def size_or_one(value: Array) -> Array:
-    """The absolute value, or 1 while `value` is differentiated: zero only if it cannot matter."""
+def abs_unless_differentiated(value: Array) -> Array:
+    """Return the absolute value, or 1 while `value` is differentiated.
+
+    So the result is zero only if neither the value nor its derivative can matter.
+    """
     return jnp.abs(value)
 
 
-size_or_one.defjvp(lambda primals, _: (jnp.ones_like(*primals), jnp.zeros_like(*primals)))
+abs_unless_differentiated.defjvp(
+    lambda primals, _: (jnp.ones_like(*primals), jnp.zeros_like(*primals))
+)
 
 
-def guarded(function: Callable[[], PyTree]) -> PyTree:
-    """Calls `function`, with a zero derivative where a division, a root or a power is singular.
+def guarded[Result](function: Callable[[], Result]) -> Result:
+    """Call `function`, with a zero derivative where a division, a root or a power is singular.
 
     MJX computes both sides of each `where`, and the side that it discards may divide by zero.
     The backward pass multiplies that infinite derivative by zero, which makes the gradient NaN.
@@ -98,7 +111,7 @@ def guarded(function: Callable[[], PyTree]) -> PyTree:
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
 
-    def apply(equation: Any, operands: list[Any]) -> Any:
+    def apply(equation: core.JaxprEqn, operands: list[Array]) -> Array | list[Array]:
         primitive = equation.primitive
         with equation.ctx.manager:
             if primitive in _GUARDS:
@@ -109,30 +122,30 @@ def guarded(function: Callable[[], PyTree]) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.asarray, leaves))
 
 
-def _divide(numerator: Array, denominator: Array) -> Array:
+def _guarded_divide(numerator: Array, denominator: Array) -> Array:
     if not jnp.issubdtype(jnp.result_type(denominator), jnp.floating):
         return jax.lax.div_p.bind(numerator, denominator)
     # The derivative has the square of the denominator under it.
     singular = denominator * denominator < jnp.finfo(jnp.result_type(denominator)).tiny
-    return frozen_where(singular, numerator) / frozen_where(singular, denominator)
+    return stop_gradient_where(singular, numerator) / stop_gradient_where(singular, denominator)
 
 
-def _root(square: Array) -> Array:
-    return jnp.sqrt(frozen_where(square <= 0, square))
+def _guarded_sqrt(square: Array) -> Array:
+    return jnp.sqrt(stop_gradient_where(square <= 0, square))
 
 
-def _power(base: Array, exponent: Array) -> Array:
+def _guarded_power(base: Array, exponent: Array) -> Array:
     # A power of a negative base may be NaN, and would spoil the derivative of what multiplies it.
     # So this guard alone changes a value, and only one that MJX goes on to discard.
     usable = jnp.isfinite(base**exponent) & (base != 0)
-    general = jnp.where(usable, base, 1) ** frozen_where(base < 0, exponent)
+    general = jnp.where(usable, base, 1) ** stop_gradient_where(base < 0, exponent)
     # At zero, repeated derivatives of the general rule reach zero times a negative power of zero.
     at_zero = sum(jnp.where(exponent == order, base**order, 0) for order in range(4))
     return jnp.where(base == 0, at_zero, general)
 
 
 _GUARDS: dict[core.Primitive, Callable[..., Array]] = {
-    jax.lax.div_p: _divide,
-    jax.lax.sqrt_p: _root,
-    jax.lax.pow_p: _power,
+    jax.lax.div_p: _guarded_divide,
+    jax.lax.sqrt_p: _guarded_sqrt,
+    jax.lax.pow_p: _guarded_power,
 }

@@ -1,12 +1,22 @@
-"""An `mjx.Model` with the parts of C MuJoCo's model that MJX leaves out."""
+"""An `mjx.Model` with what MJX leaves out of C MuJoCo's, and the questions that engines ask of it.
 
+Any number of a model may be traced, and cannot then be read. So each question about numbers is
+answered for the worst case: a traced value may be nonzero.
+"""
+
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.physics.common._mjx import geom_pairs, mjx
+
+_ACTUATOR_GROUPS = 31
 
 
 class Difference(NamedTuple):
@@ -16,8 +26,8 @@ class Difference(NamedTuple):
     """The cause and the way round, as sentences."""
     fields: tuple[str, ...] = ()
     """The model's numeric fields that decide it, which cannot be read while they are traced."""
-    fused: bool = False
-    """Whether a difference that depends on such numbers holds for the fused engine too."""
+    on_both_engines: bool = False
+    """Whether a difference that depends on such fields holds for the fused engine too."""
 
 
 class ExtendedModel(mjx.Model):
@@ -27,33 +37,153 @@ class ExtendedModel(mjx.Model):
     actuator_damping: jax.Array
     actuator_dampingpoly: jax.Array
     dropped: tuple[Difference, ...]
-    """Features that change the motion, and of which no field is left."""
+    """The features that change the motion, and of which `mjx.put_model` leaves no field."""
     dropped_from_sensors: tuple[Difference, ...]
-    """The same for features that change only `sensordata`."""
+    """The features that change only `sensordata`, and of which `mjx.put_model` leaves no field."""
     when_loaded: tuple[Difference, ...]
-    """The differences that the numbers showed before any of them was traced."""
+    """The differences that the model's numbers showed before any of them was traced."""
 
 
 def with_reflected_actuators(model: mjx.Model) -> mjx.Model:
     """Move each actuator's armature and damping to its joint or tendon, times its gear squared."""
     if not isinstance(model, ExtendedModel):
         return model
-    target = model.actuator_trnid[:, :1]
-    on_joint = np.isin(model.actuator_trntype, (mjx.TrnType.JOINT, mjx.TrnType.JOINTINPARENT))
-    on_tendon = model.actuator_trntype == mjx.TrnType.TENDON
-    driven = {
-        "dof": on_joint[:, None] & (target == model.dof_jntid),
-        "tendon": on_tendon[:, None] & (target == np.arange(model.ntendon)),
-    }
+    driven = {"dof": actuated_dofs(model), "tendon": actuated_tendons(model)}
     changes = {}
     # Numbers that are known stay known, so that the terms which they switch off cost nothing.
     with jax.ensure_compile_time_eval(), jax.default_matmul_precision("highest"):
         for quantity in ("armature", "damping", "dampingpoly"):
-            own = getattr(model, f"actuator_{quantity}")
-            if not isinstance(own, jax.core.Tracer) and not np.any(own):
+            value = getattr(model, f"actuator_{quantity}")
+            if not may_be_nonzero(value):
                 continue
-            changes[f"actuator_{quantity}"] = np.zeros(own.shape, own.dtype)
+            changes[f"actuator_{quantity}"] = np.zeros(value.shape, value.dtype)
             for kind, mask in driven.items():
-                reflected = jnp.matmul((mask * model.actuator_gear[:, :1] ** 2).T, own)
+                reflected = jnp.matmul((mask * model.actuator_gear[:, :1] ** 2).T, value)
                 changes[f"{kind}_{quantity}"] = getattr(model, f"{kind}_{quantity}") + reflected
     return model.replace(**changes)
+
+
+def is_traced(model: mjx.Model, fields: Iterable[str]) -> bool:
+    """Return whether JAX is tracing any of these fields of the model."""
+    return any(isinstance(attrgetter(name)(model), jax.core.Tracer) for name in fields)
+
+
+def concrete_or_zeros(value: ArrayLike) -> np.ndarray:
+    """Return the value as a NumPy array, or zeros of its shape if it is traced."""
+    return np.zeros(value.shape) if isinstance(value, jax.core.Tracer) else np.asarray(value)
+
+
+def nonzero_mask(value: ArrayLike) -> Bool[np.ndarray, "..."]:
+    """Return the mask of the entries that are nonzero, or of all entries if they are traced."""
+    if isinstance(value, jax.core.Tracer):
+        return np.ones(value.shape, bool)
+    return np.asarray(value) != 0
+
+
+def may_be_nonzero(*values: ArrayLike) -> bool:
+    """Return False only if every value is known, while tracing, to be zero."""
+    return any(nonzero_mask(value).any() for value in values)
+
+
+def enabled(model: mjx.Model | mujoco.MjModel, *flags: str) -> bool:
+    """Return whether none of MuJoCo's disable flags of these names, such as "gravity", is set."""
+    bits = (int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name.upper()}")) for name in flags)
+    return not model.opt.disableflags & sum(bits)
+
+
+def contact_enabled(model: mjx.Model | mujoco.MjModel) -> bool:
+    """Return whether the model's flags allow contacts."""
+    return enabled(model, "constraint", "contact")
+
+
+def has_passive_forces(model: mjx.Model) -> bool:
+    """Return whether any passive force acts.
+
+    MuJoCo drops them all, gravity compensation too, once both springs and dampers are disabled.
+    """
+    return enabled(model, "spring") or enabled(model, "damper")
+
+
+def has_fluid(model: mjx.Model) -> bool:
+    """Return whether a surrounding medium may resist motion."""
+    return may_be_nonzero(model.opt.density, model.opt.viscosity) and has_passive_forces(model)
+
+
+def gravity(model: mjx.Model) -> Float[Array, "3"]:
+    """Return the gravity vector in m/s², or zero if the model disables gravity."""
+    return model.opt.gravity * enabled(model, "gravity")
+
+
+def gravity_compensation(model: mjx.Model) -> Float[Array, " nbody"]:
+    """Return the fraction of each body's weight that is compensated."""
+    return model.body_gravcomp * has_passive_forces(model)
+
+
+def joint_damping(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[Array | np.ndarray, " nv"]:
+    """Return minus the derivative of each joint damper's force with respect to its speed."""
+    if not enabled(model, "damper"):
+        return np.zeros(model.nv)
+    if not may_be_nonzero(model.dof_dampingpoly):
+        return model.dof_damping
+    quadratic, cubic = model.dof_dampingpoly.T
+    return model.dof_damping + 2 * quadratic * jnp.abs(qvel) + 3 * cubic * qvel**2
+
+
+def actuated_dofs(model: mjx.Model) -> Bool[np.ndarray, "nu nv"]:
+    """Return the mask of the degrees of freedom of each actuator's joint, if it is on one."""
+    on_joint = np.isin(model.actuator_trntype, (mjx.TrnType.JOINT, mjx.TrnType.JOINTINPARENT))
+    return on_joint[:, None] & (model.actuator_trnid[:, :1] == model.dof_jntid)
+
+
+def actuated_tendons(model: mjx.Model) -> Bool[np.ndarray, "nu ntendon"]:
+    """Return the mask of each actuator's tendon, if it is on one."""
+    on_tendon = model.actuator_trntype == mjx.TrnType.TENDON
+    return on_tendon[:, None] & (model.actuator_trnid[:, :1] == np.arange(model.ntendon))
+
+
+def enabled_actuators(model: mjx.Model) -> Bool[np.ndarray, " nu"]:
+    """Return the mask of the actuators outside the groups of `actuatorgroupdisable`."""
+    bits = model.opt._impl.disableactuator
+    disabled_groups = [group for group in range(_ACTUATOR_GROUPS) if bits >> group & 1]
+    return ~np.isin(model.actuator_group, disabled_groups)
+
+
+def without_disabled_actuators(model: mjx.Model) -> mjx.Model:
+    """Return the model with no gain and no bias in the actuators of its disabled groups."""
+    mask = enabled_actuators(model)[:, None]
+    if mask.all():
+        return model
+    return model.replace(
+        actuator_gainprm=model.actuator_gainprm * mask,
+        actuator_biasprm=model.actuator_biasprm * mask,
+    )
+
+
+def can_move(
+    model: mjx.Model | mujoco.MjModel, pairs: Int[Array | np.ndarray, "*pairs 2"]
+) -> Bool[Array | np.ndarray, "*pairs"]:
+    """Return whether a joint moves either geom of each pair.
+
+    C MuJoCo drops the contacts of the other pairs, and MJX does not.
+    """
+    jointed = model.body_dofnum[model.body_weldid[model.geom_bodyid]] > 0
+    if isinstance(pairs, jax.Array):
+        jointed = jnp.asarray(jointed)
+    return jointed[pairs].any(axis=-1)
+
+
+def describe_pairs(
+    model: mjx.Model | mujoco.MjModel, moving_only: bool = False
+) -> dict[tuple[int, int], str]:
+    """Return an example in words for each pair of geom types that can touch."""
+
+    def describe(geom: int) -> str:
+        name = mjx.id2name(model, mujoco.mjtObj.mjOBJ_GEOM, geom)
+        shape = mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
+        return f"the {shape} {name!r}" if name else f"the {shape} (geom {geom})"
+
+    pairs = np.array([pair[:2] for pair in geom_pairs(model)], int).reshape(-1, 2)
+    if moving_only:
+        pairs = pairs[can_move(model, pairs)]
+    examples = {tuple(model.geom_type[pair]): pair for pair in pairs}
+    return {types: " with ".join(map(describe, pair)) for types, pair in examples.items()}

@@ -1,1 +1,1 @@
-"""The source of the fused engine: MuJoCo's step in plain JAX, whose zeros fold away."""
+"""The fused engine: the stages of `mj_step` in plain JAX, whose zeros `fuse` folds away."""

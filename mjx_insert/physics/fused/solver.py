@@ -1,106 +1,176 @@
 """The acceleration under constraints, by Newton's method with a line search.
 
 The cost is quadratic for as long as no row's force reaches or leaves a bound. So the search need
-only find which rows are at one. A last step then solves that quadratic, and has its derivatives of
-every order.
+only find which rows are at a bound. A last step then solves that quadratic, and has its derivatives
+of every order.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from mjx_insert.physics.fused.bodies import symmetric, weighted_square
+from mjx_insert.physics.common.math import symmetric, weighted_gram
 
-MAX_ITERATIONS, MAX_LINE_ITERATIONS = 100, 20
-_LINE_TOLERANCE = 1e-3  # of the slope at the start
+MAX_ITERATIONS = 100
+MAX_LINE_SEARCH_ITERATIONS = 20
+
+_LINE_SEARCH_TOLERANCE = 1e-3
+"""The derivative at which a line search ends, as a fraction of the derivative at its start."""
 
 Vector = Float[Array, " nv"]
 Matrix = Float[Array, "nv nv"]
+Scalar = Float[Array, ""]
 
 
-class Rows(NamedTuple):
-    """Each pushes its acceleration toward a reference, with a force between two bounds."""
+class ConstraintRows(NamedTuple):
+    """Rows that each push an acceleration toward a reference, with a force between two bounds."""
 
     jacobian: Float[Array, "rows nv"]
+    """MuJoCo's `efc_J`."""
     weight: Float[Array, " rows"]
     """MuJoCo's `efc_D`, or zero where the row is not active."""
-    reference: Float[Array, " rows"]
-    low: Float[Array, " rows"]
-    high: Float[Array, " rows"]
+    aref: Float[Array, " rows"]
+    """The reference acceleration, MuJoCo's `efc_aref`."""
+    min_force: Float[Array, " rows"]
+    max_force: Float[Array, " rows"]
+
+
+class _NewtonState(NamedTuple):
+    """The carry of Newton's method. A kernel has no integers, so the count is a float."""
+
+    qacc: Vector
+    iteration: Scalar
+    unfinished: Bool[Array, ""]
+
+
+class _Line(NamedTuple):
+    """The cost along a Newton step, as a function of the step's size."""
+
+    residual: Float[Array, " rows"]
+    """Each row's reference acceleration less its acceleration, at the size zero."""
+    change: Float[Array, " rows"]
+    """The change in each row's acceleration over the whole step."""
+    smooth_derivative: Scalar
+    """The derivative of the cost without its constraint terms, at the size zero."""
+    smooth_curvature: Scalar
+    """The second derivative of the cost without its constraint terms."""
+
+
+class _LineSearchState(NamedTuple):
+    """The carry of a line search, whose answer lies between `lower` and `upper`."""
+
+    size: Scalar
+    lower: Scalar
+    upper: Scalar
+    iteration: Scalar
+    unfinished: Bool[Array, ""]
 
 
 def solve_linear(matrix: Matrix, vector: Vector, is_symmetric: bool = True) -> Vector:
-    """Eliminates from the leaves to the root, which fills in none of a tree's zeros."""
-    rows = []
+    """Return the solution of a linear system, by Gaussian elimination without pivoting.
+
+    Eliminating from the leaves to the root fills in none of a tree's zeros.
+    """
+    eliminated = []
     for last in reversed(range(len(vector))):
-        inverse = 1 / matrix[last, last]
-        rows.append((row := matrix[last, :last] * inverse, value := vector[last] * inverse))
+        inverse_pivot = 1 / matrix[last, last]
+        row = matrix[last, :last] * inverse_pivot
+        value = vector[last] * inverse_pivot
+        eliminated.append((row, value))
         vector = vector[:last] - matrix[:last, last] * value
         matrix = matrix[:last, :last] - matrix[:last, last, None] * row
-        matrix = symmetric(matrix) if is_symmetric else matrix
-    for row, value in reversed(rows):
-        vector = jnp.concatenate([vector, (value - row @ vector)[None]])
-    return vector
+        if is_symmetric:
+            matrix = symmetric(matrix)
+    solution = jnp.zeros(0)
+    for row, value in reversed(eliminated):
+        solution = jnp.concatenate([solution, (value - row @ solution)[None]])
+    return solution
 
 
-def constrained_acceleration(mass: Matrix, force: Vector, rows: Rows, guess: Vector) -> Vector:
-    """It minimises MuJoCo's cost, whatever the model's solver and its count of iterations."""
-    found = jax.lax.stop_gradient(_search(*jax.lax.stop_gradient((mass, force, rows, guess))))
-    return found + _newton_step(mass, force, rows, found)[0]
+def solve(mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, warmstart: Vector) -> Vector:
+    """Return the `qacc` that minimises MuJoCo's cost, whatever the model's solver options are."""
+    problem = jax.lax.stop_gradient((mass, qfrc_smooth, rows, warmstart))
+    qacc = jax.lax.stop_gradient(_newton(*problem))
+    step, _ = _newton_step(mass, qfrc_smooth, rows, qacc)
+    return qacc + step
 
 
-def _push(rows: Rows, lacking: Array) -> tuple[Array, Array]:
-    """Each row's force, and its side: 1 at the upper bound, -1 at the lower, and else 0."""
-    wanted = rows.weight * lacking
-    below, above = wanted <= rows.low, wanted > rows.high
-    low = jnp.where(wanted < 0, rows.low, 0)  # an idle row feels no change in a bound of zero
-    return jnp.where(below, low, jnp.where(above, rows.high, wanted)), 1.0 * above - below
+def _row_forces(rows: ConstraintRows, residual: Array) -> tuple[Array, Array]:
+    """Return `efc_force`, and each row's state: 1 at its upper bound, -1 at its lower, else 0."""
+    unbounded = rows.weight * residual
+    below = unbounded <= rows.min_force
+    above = unbounded > rows.max_force
+    # A row that exerts no force must have no derivative with respect to a bound of zero.
+    min_force = jnp.where(unbounded < 0, rows.min_force, 0)
+    force = jnp.where(below, min_force, jnp.where(above, rows.max_force, unbounded))
+    return force, 1.0 * above - below
 
 
-@jax.jit  # so that it is traced once
-def _newton_step(mass: Matrix, force: Vector, rows: Rows, qacc: Vector) -> tuple[Vector, Any]:
-    """The step, and the slope of the cost along it."""
-    pushes, sides = _push(rows, rows.reference - rows.jacobian @ qacc)
-    downhill = force - mass @ qacc + pushes @ rows.jacobian
-    hessian = mass + weighted_square(rows.jacobian, rows.weight * (sides == 0))
-    step = solve_linear(hessian, downhill)
-    return step, -downhill @ step
+@jax.jit  # It is called twice, and traced once.
+def _newton_step(
+    mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, qacc: Vector
+) -> tuple[Vector, Scalar]:
+    """Return the Newton step from `qacc`, and the derivative of the cost along it."""
+    force, state = _row_forces(rows, rows.aref - rows.jacobian @ qacc)
+    descent = qfrc_smooth - mass @ qacc + force @ rows.jacobian
+    hessian = mass + weighted_gram(rows.jacobian, rows.weight * (state == 0))
+    step = solve_linear(hessian, descent)
+    return step, -descent @ step
 
 
-def _search(mass: Matrix, force: Vector, rows: Rows, guess: Vector) -> Vector:
-    def improve(state: tuple[Vector, Array, Array]) -> tuple[Vector, Array, Array]:
-        qacc, count, _ = state
-        step, slope = _newton_step(mass, force, rows, qacc)
-        lacking, change = rows.reference - rows.jacobian @ qacc, rows.jacobian @ step
-        (pushes, sides), (_, after) = _push(rows, lacking), _push(rows, lacking - change)
+def _newton(mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, warmstart: Vector) -> Vector:
+    """Return `qacc` once a whole Newton step changes the state of no row."""
+
+    def iterate(now: _NewtonState) -> _NewtonState:
+        step, derivative = _newton_step(mass, qfrc_smooth, rows, now.qacc)
+        residual = rows.aref - rows.jacobian @ now.qacc
+        change = rows.jacobian @ step
+        force, state = _row_forces(rows, residual)
+        _, next_state = _row_forces(rows, residual - change)
         # A row that sits on its bound could go to and fro for ever, by rounding.
-        scale = qacc @ mass @ qacc + (rows.weight * (sides == 0)) @ rows.reference**2
-        going = (sides != after).any() & (-slope > (4 * jnp.finfo(slope.dtype).eps) ** 2 * scale)
-        line = rows, lacking, change, slope + pushes @ change, step @ mass @ step
-        return qacc + _step_size(*line, going * -slope) * step, count + 1, going
+        cost_scale = now.qacc @ mass @ now.qacc + (rows.weight * (state == 0)) @ rows.aref**2
+        rounding = (4 * jnp.finfo(derivative.dtype).eps) ** 2 * cost_scale
+        unfinished = (state != next_state).any() & (-derivative > rounding)
+        line = _Line(residual, change, derivative + force @ change, step @ mass @ step)
+        size = _line_search(rows, line, unfinished * -derivative)
+        return _NewtonState(now.qacc + size * step, now.iteration + 1, unfinished)
 
-    def unfinished(state: tuple[Vector, Array, Array]) -> Array:
-        return state[2] & (state[1] < MAX_ITERATIONS)
+    def continues(now: _NewtonState) -> Array:
+        return now.unfinished & (now.iteration < MAX_ITERATIONS)
 
-    return jax.lax.while_loop(unfinished, improve, (guess, jnp.zeros(()), jnp.array(True)))[0]
+    start = _NewtonState(warmstart, iteration=jnp.zeros(()), unfinished=jnp.array(True))
+    return jax.lax.while_loop(continues, iterate, start).qacc
 
 
-def _step_size(
-    rows: Rows, lacking: Array, change: Array, offset: Array, curvature: Array, steepness: Array
-) -> Array:
-    """The root of the cost's slope along a step, or 1 if the `steepness` at its start is zero."""
+def _line_search(rows: ConstraintRows, line: _Line, steepness: Scalar) -> Scalar:
+    """Return the size of step at which the cost is least, by safeguarded Newton iterations.
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        size, short, long, count, _ = state
-        pushes, sides = _push(rows, lacking - size * change)
-        slope = offset + size * curvature - pushes @ change
-        short, long = jnp.where(slope < 0, size, short), jnp.where(slope < 0, long, size)
-        newton = size - slope / (curvature + (rows.weight * change**2) @ (sides == 0))
-        better = jnp.where((short < newton) & (newton < long), newton, (short + long) / 2)
-        going = (abs(slope) > _LINE_TOLERANCE * steepness) & (better < jnp.inf)
-        return jnp.where(going, better, size), short, long, count + 1, going
+    `steepness` is minus the cost's derivative at the start. If it is zero, the result is 1.
+    """
 
-    start = *jnp.array([1, 0, jnp.inf, 0]), steepness > 0
-    return jax.lax.while_loop(lambda x: x[4] & (x[3] < MAX_LINE_ITERATIONS), improve, start)[0]
+    def iterate(now: _LineSearchState) -> _LineSearchState:
+        force, state = _row_forces(rows, line.residual - now.size * line.change)
+        smooth_derivative = line.smooth_derivative + now.size * line.smooth_curvature
+        derivative = smooth_derivative - force @ line.change
+        lower = jnp.where(derivative < 0, now.size, now.lower)
+        upper = jnp.where(derivative < 0, now.upper, now.size)
+        curvature = line.smooth_curvature + (rows.weight * line.change**2) @ (state == 0)
+        newton = now.size - derivative / curvature
+        better = jnp.where((lower < newton) & (newton < upper), newton, (lower + upper) / 2)
+        unfinished = (abs(derivative) > _LINE_SEARCH_TOLERANCE * steepness) & (better < jnp.inf)
+        size = jnp.where(unfinished, better, now.size)
+        return _LineSearchState(size, lower, upper, now.iteration + 1, unfinished)
+
+    def continues(now: _LineSearchState) -> Array:
+        return now.unfinished & (now.iteration < MAX_LINE_SEARCH_ITERATIONS)
+
+    start = _LineSearchState(
+        size=jnp.ones(()),
+        lower=jnp.zeros(()),
+        upper=jnp.array(jnp.inf, float),
+        iteration=jnp.zeros(()),
+        unfinished=steepness > 0,
+    )
+    return jax.lax.while_loop(continues, iterate, start).size

@@ -6,107 +6,122 @@ and the mass matrix, and only a second derivative goes through them.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, PyTree
 
-from mjx_insert.physics import dynamics
-from mjx_insert.physics.common import flags
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.derivatives import anywhere, size_or_one
-from mjx_insert.physics.mjx import forces, integrators, pipeline
+from mjx_insert.physics.common.derivatives import abs_unless_differentiated, any_in_batch
+from mjx_insert.physics.common.dynamics import force_residual
+from mjx_insert.physics.common.model import enabled, may_be_nonzero, without_disabled_actuators
+from mjx_insert.physics.mjx import actuation, integrators, layout, passive
+from mjx_insert.physics.mjx.forward import mjx_forward, with_mocap_poses
 
-Force = Float[Array, " nv"]
+_Force = Float[Array, " nv"]
+_Cholesky = tuple[Float[Array, "nv nv"], bool]
 
 
 def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
-    """The acceleration by which `step` changes the velocity of a model in free space.
+    """Return the acceleration by which a step changes the velocity of a model in free space.
 
     The inverse dynamics know nothing of friction loss or a fluid. If the model may have gained
     either since it was loaded, the numbers decide at run time whether the whole step is needed.
     """
-    extras = [model.opt.density, model.opt.viscosity]
-    if not model.opt.disableflags & (mjx.DisableBit.CONSTRAINT | mjx.DisableBit.FRICTIONLOSS):
-        extras.append(model.dof_frictionloss)
-    placed = pipeline.with_mocap_poses(model, data)
-    in_vacuum = flags.refreshed(placed).tree_replace({"opt._impl.has_fluid_params": False})
+    unmodelled = [model.opt.density, model.opt.viscosity]
+    if enabled(model, "constraint", "frictionloss"):
+        unmodelled.append(model.dof_frictionloss)
+    placed = layout.with_current_flags(with_mocap_poses(model, data))
+    in_vacuum = placed.tree_replace({"opt._impl.has_fluid_params": False})
 
-    def by_inverse() -> Array:
-        return _by_inverse_dynamics(in_vacuum, data)
+    def by_inverse_dynamics() -> Array:
+        return _with_implicit_derivative(in_vacuum, data)
 
     def by_whole_step() -> Array:
-        return integrators.acceleration(model, pipeline.unchecked_forward(model, data))
+        return integrators.effective_acceleration(model, mjx_forward(model, data))
 
-    sizes = [size_or_one(jnp.asarray(x, float)).sum() for x in extras if flags.may_be_nonzero(x)]
+    sizes = [
+        abs_unless_differentiated(jnp.asarray(value, float)).sum()
+        for value in unmodelled
+        if may_be_nonzero(value)
+    ]
     if not sizes:
-        return by_inverse()
+        return by_inverse_dynamics()
+    needs_whole_step = any_in_batch(sum(sizes) > 0)
     # Without the checkpoint, every step would store zeros for the branch that it did not take.
-    return jax.lax.cond(anywhere(sum(sizes) > 0), jax.checkpoint(by_whole_step), by_inverse)
+    return jax.lax.cond(needs_whole_step, jax.checkpoint(by_whole_step), by_inverse_dynamics)
 
 
-def _by_inverse_dynamics(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
+def _with_implicit_derivative(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
+    """Return MJX's acceleration, with the derivative that the inverse dynamics imply."""
     # Fields that are known stay known, so that the terms which they switch off cost nothing.
-    traced, with_traced = _split((model, data), lambda leaf: isinstance(leaf, jax.core.Tracer))
+    traced, rebuild = _traced_leaves((model, data))
 
-    def solve(traced: list[Array]) -> tuple[Array, Any]:
-        mass, force = _mass_and_force(*with_traced(traced))
+    def solve(leaves: list[Array]) -> tuple[Array, _Cholesky]:
+        mass, force = _mass_and_force(*rebuild(leaves))
         factor = jax.scipy.linalg.cho_factor(mass)
         return jax.scipy.linalg.cho_solve(factor, force), factor
 
-    def derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
-        qacc, factor = solve(*primals)
-        moving = {i: x for i, x in enumerate(*tangents) if not isinstance(x, SymbolicZero)}
+    @jax.custom_jvp
+    def qacc_of(leaves: list[Array]) -> Array:
+        qacc, _ = solve(leaves)
+        return qacc
 
-        def residual(changed: dict[int, Array]) -> Force:
-            leaves = [changed.get(i, leaf) for i, leaf in enumerate(*primals)]
-            return _residual(qacc, *with_traced(leaves))
+    def qacc_jvp(primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+        (leaves,) = primals
+        (leaf_tangents,) = tangents
+        qacc, factor = solve(leaves)
+        nonzero = {i: x for i, x in enumerate(leaf_tangents) if not isinstance(x, SymbolicZero)}
+
+        def residual(changed: dict[int, Array]) -> _Force:
+            merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
+            return _residual(qacc, *rebuild(merged))
 
         # Computing it again in the backward pass is cheaper than storing its matrices at each step.
-        at = {i: primals[0][i] for i in moving}
-        _, change = jax.jvp(jax.checkpoint(residual, prevent_cse=False), (at,), (moving,))
+        recomputed = jax.checkpoint(residual, prevent_cse=False)
+        _, change = jax.jvp(recomputed, ({i: leaves[i] for i in nonzero},), (nonzero,))
         return qacc, jax.scipy.linalg.cho_solve(factor, change)
 
-    function = jax.custom_jvp(lambda traced: solve(traced)[0])
-    function.defjvp(derivative, symbolic_zeros=True)
-    return function(traced)
+    qacc_of.defjvp(qacc_jvp, symbolic_zeros=True)
+    return qacc_of(traced)
 
 
-def _split(
-    tree: PyTree, wanted: Callable[[Any], bool]
-) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
-    """The wanted leaves, and a function that makes the tree again with others in their place."""
+def _traced_leaves(tree: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
+    """Return a tree's traced leaves, and a function that rebuilds it with others in their place."""
     leaves, structure = jax.tree.flatten(tree)
-    rest = [None if wanted(leaf) else leaf for leaf in leaves]
+    known = [None if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
 
-    def join(others: list[Array]) -> PyTree:
-        supply = iter(others)
-        return jax.tree.unflatten(structure, [next(supply) if x is None else x for x in rest])
+    def rebuild(replacements: list[Array]) -> PyTree:
+        supply = iter(replacements)
+        return jax.tree.unflatten(structure, [next(supply) if x is None else x for x in known])
 
-    return list(filter(wanted, leaves)), join
+    return [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)], rebuild
 
 
-def _mass_and_force(model: mjx.Model, data: mjx.Data) -> tuple[Float[Array, "nv nv"], Force]:
+def _mass_and_force(model: mjx.Model, data: mjx.Data) -> tuple[Float[Array, "nv nv"], _Force]:
+    """Return the mass matrix with the Euler step's implicit damping, and `qfrc_smooth`."""
     data = mjx.transmission(model, mjx.com_pos(model, mjx.kinematics(model, data)))
-    data = forces.actuation(model, forces.velocity_stage(model, data))
+    data = actuation.fwd_actuation(model, passive.fwd_velocity(model, data))
     damping = model.opt.timestep * integrators.euler_damping(model, data.qvel)
-    force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias + _applied(model, data)
+    force = data.qfrc_passive + data.qfrc_actuator - data.qfrc_bias + _applied_force(model, data)
     return mjx.full_m(model, mjx.crb(model, data)) + jnp.diag(damping), force
 
 
-def _applied(model: mjx.Model, data: mjx.Data) -> Force:
-    if not flags.may_be_nonzero(data.xfrc_applied):
+def _applied_force(model: mjx.Model, data: mjx.Data) -> _Force:
+    """Return the joint forces of `qfrc_applied` and `xfrc_applied` together."""
+    if not may_be_nonzero(data.xfrc_applied):
         return data.qfrc_applied
     placed = mjx.com_pos(model, mjx.kinematics(model, data))
     return data.qfrc_applied + mjx.xfrc_accumulate(model, placed)
 
 
-def _residual(qacc: Float[Array, " nv"], model: mjx.Model, data: mjx.Data) -> Force:
-    explicit = model.opt.disableflags | mjx.DisableBit.EULERDAMP
-    plain = forces.with_linear_laws(forces.without_disabled_actuators(model), data)
-    plain = plain.tree_replace({"opt.disableflags": explicit})
+def _residual(qacc: Float[Array, " nv"], model: mjx.Model, data: mjx.Data) -> _Force:
+    """Return the force on each joint, less the force that the Euler step needs for `qacc`."""
+    linear = passive.with_linear_laws(without_disabled_actuators(model), data)
+    # The implicit damping is that of the polynomial dampers, so it is added here.
+    explicit_flags = model.opt.disableflags | mjx.DisableBit.EULERDAMP
+    linear = linear.tree_replace({"opt.disableflags": explicit_flags})
     damping = model.opt.timestep * integrators.euler_damping(model, data.qvel) * qacc
-    unbalanced = dynamics.unbalanced_force(plain, data.qpos, data.qvel, data.ctrl, qacc)
-    return _applied(model, data) + unbalanced - damping
+    residual = force_residual(linear, data.qpos, data.qvel, data.ctrl, qacc)
+    return _applied_force(model, data) + residual - damping

@@ -1,125 +1,138 @@
-"""The fields of a model that MuJoCo derives from its other fields."""
+"""The fields of a model that `mj_setConst` and MuJoCo's compiler derive from its other fields."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.physics.common import sparsity
 from mjx_insert.physics.common._mjx import mjx, quat_inv, quat_mul
 from mjx_insert.physics.common.derivatives import guarded
 from mjx_insert.physics.common.model import with_reflected_actuators
-from mjx_insert.physics.mjx.pipeline import check_model
-from mjx_insert.physics.mjx.wrapping import with_wrap_sides
+from mjx_insert.physics.common.sparsity import simple_bodies
+from mjx_insert.physics.mjx.forward import mass_matrix
+from mjx_insert.physics.mjx.layout import with_current_sparsity
+from mjx_insert.physics.mjx.tendon import with_wrap_sides
 
-_Geom = mjx.GeomType
+_Type = mjx.GeomType
 _UNIT_VECTORS = ("body_quat", "body_iquat", "geom_quat", "site_quat", "cam_quat", "jnt_axis")
 
+_SLIDES_ONLY = 2
+"""The value of `body_simple` for a simple body whose joints are all slides."""
 
-def set_constants(model: mjx.Model) -> mjx.Model:
-    """The model with its derived fields refreshed, as by `mj_setConst`. It is differentiable.
+# The places in a row of `eq_data`, for a connect or a weld.
+_GIVEN_ANCHOR = slice(0, 3)
+_DERIVED_ANCHOR = slice(3, 6)
+_RELATIVE_QUAT = slice(6, 10)
+_POSE_IS_DERIVED = 11
 
-    Call it after changing masses, inertias, armatures, positions or sizes. The softness of every
-    constraint is scaled by the inverse weights, and a muscle's strength by `actuator_acc0`.
-    Quaternions and joint axes are normalised, as MuJoCo's compiler does.
 
-    Raises:
-        InputError: if the model is not in MJX's JAX implementation.
-        ModelError: if MJX cannot simulate the model at all, naming the feature.
-    """
-    check_model(model)
+def with_derived_fields(model: mjx.Model) -> mjx.Model:
+    """Return a checked model with its unit vectors normalised and its derived fields refreshed."""
     with jax.ensure_compile_time_eval():
-        model = model.replace(**{name: _unit(getattr(model, name)) for name in _UNIT_VECTORS})
-    whole = sparsity.with_current_pattern(with_wrap_sides(with_reflected_actuators(model)))
+        normalized = {name: _normalized(getattr(model, name)) for name in _UNIT_VECTORS}
+    model = model.replace(**normalized)
+    as_simulated = with_current_sparsity(with_wrap_sides(with_reflected_actuators(model)))
     with jax.default_matmul_precision("highest"):
-        return model.replace(**guarded(lambda: _constants(whole)))
+        derived = guarded(lambda: _derived_fields(as_simulated))
+    return model.replace(**derived)
 
 
-def _unit(rows: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
+def _normalized(rows: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
     return rows / jnp.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def _constants(model: mjx.Model) -> dict[str, Array]:
-    subtree = np.eye(model.nbody)
+def _derived_fields(model: mjx.Model) -> dict[str, Array]:
+    in_subtree = np.eye(model.nbody)
     for body in range(model.nbody - 1, 0, -1):
-        subtree[model.body_parentid[body]] += subtree[body]
-    fields = {"body_subtreemass": jnp.matmul(subtree, model.body_mass), **_bounds(model)}
+        in_subtree[model.body_parentid[body]] += in_subtree[body]
     data = mjx.com_pos(model, mjx.kinematics(model, mjx.make_data(model, impl="jax")))
-    fields |= _cameras(model, data) | {"eq_data": _equalities(model, data)}
-    return fields | _inertial(model, mjx.tendon(model, data))
+    fields = {
+        "body_subtreemass": jnp.matmul(in_subtree, model.body_mass),
+        "eq_data": _equality_data(model, data),
+    }
+    fields |= _geom_bounds(model)
+    fields |= _camera_poses(model, data)
+    return fields | _inertial_fields(model, mjx.tendon(model, data))
 
 
-def _inertial(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
-    """What depends on the mass matrix at `qpos0`."""
-    inverse = jnp.linalg.inv(mjx.full_m(model, sparsity.mass_matrix(model, data)))
+def _inertial_fields(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
+    """Return the fields that depend on the mass matrix at `qpos0`."""
+    inverse_mass = jnp.linalg.inv(mjx.full_m(model, mass_matrix(model, data)))
 
-    def mobility(jacobian: Float[Array, "*rows nv"]) -> Float[Array, "*rows"]:
-        return (jacobian @ inverse * jacobian).sum(axis=-1)
+    def invweight(jacobian: Float[Array, "*rows nv"]) -> Float[Array, "*rows"]:
+        return (jacobian @ inverse_mass * jacobian).sum(axis=-1)
 
-    # The three dofs of a rotation, or of a free joint's translation, share their mean.
+    def body_jacobian(center: Array, body: Array) -> Float[Array, "2 3 nv"]:
+        return jnp.stack(mjx.jac(model, data, center, body)).mT
+
+    # The three degrees of freedom of a rotation, or of a free joint's translation, get their mean.
     first = model.jnt_dofadr[model.dof_jntid]
     triple = first + (np.arange(model.nv) - first) // 3 * 3
-    shared = triple[:, None] == triple
-    jacobians = jax.vmap(lambda *point: jnp.stack(mjx.jac(model, data, *point)).mT)(
-        data.xipos, jnp.arange(model.nbody)
-    )
-    moment = mjx.transmission(model, data)._impl.actuator_moment
+    same_triple = triple[:, None] == triple
+    dof_invweight = same_triple @ jnp.diag(inverse_mass) / same_triple.sum(axis=1)
+    jacobians = jax.vmap(body_jacobian)(data.xipos, jnp.arange(model.nbody))
+    body_invweight = invweight(jacobians).mean(axis=-1)
+
     # MuJoCo gives a simple body on slides its inverse mass, whatever their number or armature.
-    sliders = (model.body_simple == 2) & sparsity.simple_bodies(model)
-    inverse_mass = 1 / jnp.where(sliders, jnp.maximum(model.body_mass, 1e-15), 1)
-    of_dofs = shared @ jnp.diag(inverse) / shared.sum(axis=1)
-    of_bodies = mobility(jacobians).mean(axis=-1)
-    owners = model.dof_bodyid
+    on_slides = (model.body_simple == _SLIDES_ONLY) & simple_bodies(model)
+    of_slider = 1 / jnp.where(on_slides, jnp.maximum(model.body_mass, 1e-15), 1)
+    bodies = model.dof_bodyid
+    translational = jnp.where(on_slides, of_slider, body_invweight[:, 0])
+
+    moment = mjx.transmission(model, data)._impl.actuator_moment
     return {
         "dof_M0": jnp.diag(mjx.full_m(model, mjx.crb(model, data))),
-        "dof_invweight0": jnp.where(sliders[owners], inverse_mass[owners], of_dofs),
-        "body_invweight0": of_bodies.at[:, 0].set(
-            jnp.where(sliders, inverse_mass, of_bodies[:, 0])
-        ),
+        "dof_invweight0": jnp.where(on_slides[bodies], of_slider[bodies], dof_invweight),
+        "body_invweight0": body_invweight.at[:, 0].set(translational),
         "tendon_length0": data.ten_length,
-        "tendon_invweight0": mobility(data._impl.ten_J),
-        "actuator_acc0": jnp.sqrt(((moment @ inverse) ** 2).sum(axis=1)),
+        "tendon_invweight0": invweight(data._impl.ten_J),
+        "actuator_acc0": jnp.sqrt(((moment @ inverse_mass) ** 2).sum(axis=1)),
     }
 
 
-def _equalities(model: mjx.Model, data: mjx.Data) -> Float[Array, "neq 12"]:
-    """The second anchor of each connect, and the pose of each weld that was given none."""
-    rows = jnp.asarray(model.eq_data)
-    for index in np.flatnonzero(model.eq_objtype == mjx.ObjType.BODY):
-        first, second, row = model.eq_obj1id[index], model.eq_obj2id[index], rows[index]
-        weld = model.eq_type[index] == mjx.EqType.WELD
+def _equality_data(model: mjx.Model, data: mjx.Data) -> Float[Array, "neq 12"]:
+    """Return `eq_data` with each connect's second anchor, and the pose of each weld given none."""
+    eq_data = jnp.asarray(model.eq_data)
+    for equality in np.flatnonzero(model.eq_objtype == mjx.ObjType.BODY):
+        first = model.eq_obj1id[equality]
+        second = model.eq_obj2id[equality]
+        row = eq_data[equality]
+        is_weld = model.eq_type[equality] == mjx.EqType.WELD
         # A connect's anchor is given in its first body, and a weld's in its second.
-        given, other = (second, first) if weld else (first, second)
-        anchor = data.xpos[given] + data.xmat[given] @ row[:3]
-        new = row.at[3:6].set(data.xmat[other].T @ (anchor - data.xpos[other]))
-        if weld:
-            turn = quat_mul(quat_inv(data.xquat[first]), data.xquat[second])
-            new = jnp.where(row[11] != 0, new.at[6:10].set(turn), row)
-        rows = rows.at[index].set(new)
-    return rows
+        given, other = (second, first) if is_weld else (first, second)
+        anchor = data.xpos[given] + data.xmat[given] @ row[_GIVEN_ANCHOR]
+        derived = row.at[_DERIVED_ANCHOR].set(data.xmat[other].T @ (anchor - data.xpos[other]))
+        if is_weld:
+            relative = quat_mul(quat_inv(data.xquat[first]), data.xquat[second])
+            derived = derived.at[_RELATIVE_QUAT].set(relative)
+            derived = jnp.where(row[_POSE_IS_DERIVED] != 0, derived, row)
+        eq_data = eq_data.at[equality].set(derived)
+    return eq_data
 
 
-def _bounds(model: mjx.Model) -> dict[str, Array]:
-    """The bounding sphere and box of each geom that is defined by its size."""
+def _geom_bounds(model: mjx.Model) -> dict[str, Array]:
+    """Return the bounding sphere and box of each geom that is defined by its size."""
     size = jnp.asarray(model.geom_size)
-    radius, length, _ = size.T
-    round_box = jnp.stack([radius, radius, length], axis=1)
+    radius, half_length, _ = size.T
+    cylinder_box = jnp.stack([radius, radius, half_length], axis=1)
     bounds = {
-        _Geom.SPHERE: (radius, round_box.at[:, 2].set(radius)),
-        _Geom.CAPSULE: (radius + length, round_box.at[:, 2].add(radius)),
-        _Geom.CYLINDER: (jnp.sqrt(radius**2 + length**2), round_box),
-        _Geom.ELLIPSOID: (size.max(axis=1), size),
-        _Geom.BOX: (jnp.sqrt((size**2).sum(axis=1)), size),
+        _Type.SPHERE: (radius, cylinder_box.at[:, 2].set(radius)),
+        _Type.CAPSULE: (radius + half_length, cylinder_box.at[:, 2].add(radius)),
+        _Type.CYLINDER: (jnp.sqrt(radius**2 + half_length**2), cylinder_box),
+        _Type.ELLIPSOID: (size.max(axis=1), size),
+        _Type.BOX: (jnp.sqrt((size**2).sum(axis=1)), size),
     }
-    spheres, boxes = jnp.asarray(model.geom_rbound), jnp.reshape(model.geom_aabb, (-1, 2, 3))
-    for kind, (sphere, box) in bounds.items():
-        own = np.flatnonzero(model.geom_type == kind)
-        spheres, boxes = spheres.at[own].set(sphere[own]), boxes.at[own, 1].set(box[own])
-    return {"geom_rbound": spheres, "geom_aabb": boxes.reshape(model.geom_aabb.shape)}
+    rbound = jnp.asarray(model.geom_rbound)
+    aabb = jnp.reshape(model.geom_aabb, (-1, 2, 3))  # Each has a centre, and then half sizes.
+    for geom_type, (sphere, box) in bounds.items():
+        geoms = np.flatnonzero(model.geom_type == geom_type)
+        rbound = rbound.at[geoms].set(sphere[geoms])
+        aabb = aabb.at[geoms, 1].set(box[geoms])
+    return {"geom_rbound": rbound, "geom_aabb": aabb.reshape(model.geom_aabb.shape)}
 
 
-def _cameras(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
-    """Where tracking cameras sit at `qpos0`."""
+def _camera_poses(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
+    """Return the poses at `qpos0` that tracking cameras keep relative to their targets."""
     fixed = mjx.camlight(model.replace(cam_mode=np.zeros_like(model.cam_mode)), data)
     target = np.where(model.cam_targetbodyid < 0, model.cam_bodyid, model.cam_targetbodyid)
     return {

@@ -1,11 +1,12 @@
 """MJX's constraint solver, differentiated at its solution and not through its iterations.
 
-The acceleration solves `M a - smooth force - constraint force(a) = 0`. By the implicit function
+The acceleration solves `M qacc - qfrc_smooth - qfrc_constraint(qacc) = 0`. By the implicit function
 theorem, its derivative is one Newton step on that equation from the solution: one linear solve,
 however many iterations the solver took.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,92 +14,117 @@ import mujoco
 from jaxtyping import Array, Bool, Float
 
 from mjx_insert.physics.common._mjx import inv_constraint, mjx
-from mjx_insert.physics.common.derivatives import frozen_where, refusing, with_derivative_of
-
-Solution = tuple[Float[Array, " nv"], Float[Array, " nv"], Float[Array, " nefc"]]
-"""`qacc`, `qfrc_constraint` and `efc_force`."""
+from mjx_insert.physics.common.derivatives import (
+    refuse_derivative,
+    stop_gradient_where,
+    with_derivative_of,
+)
+from mjx_insert.physics.common.model import enabled
 
 # With fewer iterations than these, a solver is taken to be cut short. MuJoCo's default is 100.
 NEWTON_ITERATIONS = 10
 CG_ITERATIONS = 50
 
 
+class _Solution(NamedTuple):
+    """The fields of `mjx.Data` that the solver fills in."""
+
+    qacc: Float[Array, " nv"]
+    qfrc_constraint: Float[Array, " nv"]
+    efc_force: Float[Array, " nefc"]
+
+
 def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
-    """What `mjx.solve` gives, with derivatives."""
+    """Return the result of `mjx.solve`, with derivatives of every order."""
     if not data._impl.nefc:
         return inv_constraint(model, data.replace(qacc=data.qacc_smooth))
     solved = mjx.solve(*jax.lax.stop_gradient((model, data)))
-    twin = _at_the_root(model, data, solved.qacc)
+    solution = with_derivative_of(_solution(solved), _differentiable_solution(model, data, solved))
+    data = data.replace(qacc=solution.qacc, qfrc_constraint=solution.qfrc_constraint)
+    # This fills in the tension that capstan friction starts from, as `mjx.solve` does.
+    tension = (inv_constraint(model, data) if model._impl.ncap else data)._impl.ten_tref
+    return data.tree_replace({"_impl.efc_force": solution.efc_force, "_impl.ten_tref": tension})
 
-    iterations, newton = model.opt.iterations, model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
-    if iterations == 1 or (newton and may_stop_short(model)):
-        # Short of the root, the theorem does not hold. At the root, the iterations stand still
-        # and have no derivative. So each serves where the other fails.
-        converged = _converged(model, solved)
-        unrolled = _through_the_iterations(model, data, converged)
-        twin = jax.tree.map(lambda *pair: jnp.where(converged, *pair), twin, unrolled)
-    elif may_stop_short(model):
-        twin = refusing(
-            twin,
+
+def may_stop_short(model: mjx.Model) -> bool:
+    """Return whether the model allows its solver too few iterations to be sure of converging."""
+    return model.opt.iterations < (NEWTON_ITERATIONS if _uses_newton(model) else CG_ITERATIONS)
+
+
+def _uses_newton(model: mjx.Model) -> bool:
+    return model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
+
+
+def _solution(data: mjx.Data) -> _Solution:
+    return _Solution(data.qacc, data.qfrc_constraint, data._impl.efc_force)
+
+
+def _differentiable_solution(model: mjx.Model, data: mjx.Data, solved: mjx.Data) -> _Solution:
+    """Return a solution whose derivatives are those of `solved`.
+
+    Use implicit differentiation if the solver converged, and otherwise differentiate its
+    iterations. Neither can do the other's job: the implicit function theorem holds only at the
+    solution, and there the iterations stand still and have no derivative.
+    """
+    implicit = _implicit_solution(model, data, solved.qacc)
+    if not may_stop_short(model):
+        return implicit
+    iterations = model.opt.iterations
+    if iterations != 1 and not _uses_newton(model):
+        return refuse_derivative(
+            implicit,
             f"The solver CG with iterations='{iterations}' may stop short of the solution, where "
             "its gradient would be wrong. Set <option solver='Newton'/>, or raise iterations to "
             f"{CG_ITERATIONS} or more.",
         )
-
-    qacc, qfrc_constraint, efc_force = with_derivative_of(_solution(solved), twin)
-    data = data.replace(qacc=qacc, qfrc_constraint=qfrc_constraint)
-    # This fills in the tension that capstan friction starts from, as `mjx.solve` does.
-    tension = (inv_constraint(model, data) if model._impl.ncap else data)._impl.ten_tref
-    return data.tree_replace({"_impl.efc_force": efc_force, "_impl.ten_tref": tension})
+    converged = _converged(model, solved)
+    unrolled = _unrolled_solution(model, data, converged)
+    return jax.tree.map(lambda a, b: jnp.where(converged, a, b), implicit, unrolled)
 
 
-def may_stop_short(model: mjx.Model) -> bool:
-    """Whether the model allows its solver too few iterations to be sure of converging."""
-    newton = model.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON
-    return model.opt.iterations < (NEWTON_ITERATIONS if newton else CG_ITERATIONS)
+def _implicit_solution(model: mjx.Model, data: mjx.Data, root: Float[Array, " nv"]) -> _Solution:
+    """Return the solution at `qacc = root`, with derivatives by the implicit function theorem."""
 
-
-def _solution(data: mjx.Data) -> Solution:
-    return data.qacc, data.qfrc_constraint, data._impl.efc_force
-
-
-def _at_the_root(model: mjx.Model, data: mjx.Data, root: Float[Array, " nv"]) -> Solution:
-    def needed(qacc: Array) -> Array:
+    def required_force(qacc: Array) -> Array:
         return mjx.mul_m(model, data, qacc) - data.qfrc_smooth
 
-    def reaction(qacc: Array) -> mjx.Data:
+    def constraint_response(qacc: Array) -> mjx.Data:
         return inv_constraint(model, data.replace(qacc=qacc))
 
-    def newton_step(linearised: Callable[[Array], Array], residual: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linearised)(root), residual)
+    def residual(qacc: Array) -> Array:
+        return required_force(qacc) - constraint_response(qacc).qfrc_constraint
 
-    qacc = jax.lax.custom_root(
-        lambda qacc: needed(qacc) - reaction(qacc).qfrc_constraint,
-        root,
-        lambda _, solved: solved,
-        newton_step,
-    )
-    # The two forces are equal at the root, and `needed` loses fewer digits to a stiff constraint.
-    return qacc, needed(qacc), reaction(qacc)._impl.efc_force
+    def tangent_solve(linearised: Callable[[Array], Array], right_side: Array) -> Array:
+        return jnp.linalg.solve(jax.jacfwd(linearised)(root), right_side)
+
+    qacc = jax.lax.custom_root(residual, root, lambda _, solved: solved, tangent_solve)
+    # The two forces are equal at the root, and the required one loses fewer digits to a stiff
+    # constraint.
+    return _Solution(qacc, required_force(qacc), constraint_response(qacc)._impl.efc_force)
 
 
 def _converged(model: mjx.Model, solved: mjx.Data) -> Bool[Array, ""]:
+    """Return whether the forces of a solution balance."""
     inertial = -mjx.mul_m(model, solved, solved.qacc)
     forces = jnp.stack([solved.qfrc_smooth, solved.qfrc_constraint, inertial])
-    # Well above rounding: 2e-3 in float32, and 5e-7 in float64.
+    # This is well above rounding: 2e-3 in float32, and 5e-7 in float64.
     tolerance = jnp.finfo(forces.dtype).eps ** 0.4
     return jnp.abs(forces.sum(axis=0)).max() <= tolerance * jnp.abs(forces).max()
 
 
-def _through_the_iterations(model: mjx.Model, data: mjx.Data, unused: Bool[Array, ""]) -> Solution:
-    """Newton's method has no memory, so its iterations are a chain of one-iteration solves."""
-    options, data = jax.tree.map(lambda leaf: frozen_where(unused, leaf), (model.opt, data))
-    cold = int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
-    single = options.replace(iterations=1, disableflags=options.disableflags & ~cold)
-    once = model.replace(opt=single)
+def _unrolled_solution(model: mjx.Model, data: mjx.Data, unused: Bool[Array, ""]) -> _Solution:
+    """Return the solution with the derivatives of its iterations, or with none if `unused`.
 
-    def iterate(last: Solution, _: None) -> tuple[Solution, None]:
-        return _solution(mjx.solve(once, data.replace(qacc_warmstart=last[0]))), None
+    Newton's method has no memory, so its iterations are a chain of one-iteration solves.
+    """
+    options, data = jax.tree.map(lambda leaf: stop_gradient_where(unused, leaf), (model.opt, data))
+    warm_flags = options.disableflags & ~int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
+    one_iteration = model.replace(opt=options.replace(iterations=1, disableflags=warm_flags))
 
-    start = data.qacc_smooth if options.disableflags & cold else data.qacc_warmstart
-    return jax.lax.scan(iterate, _solution(data.replace(qacc=start)), length=options.iterations)[0]
+    def iterate(previous: _Solution, _: None) -> tuple[_Solution, None]:
+        return _solution(mjx.solve(one_iteration, data.replace(qacc_warmstart=previous.qacc))), None
+
+    guess = data.qacc_warmstart if enabled(model, "warmstart") else data.qacc_smooth
+    start = _solution(data.replace(qacc=guess))
+    solution, _ = jax.lax.scan(iterate, start, length=options.iterations)
+    return solution
