@@ -18,7 +18,8 @@ from typing import Any
 import tyro
 from machine import describe_machine
 
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import Evaluation
 
 HERE = Path(__file__).parent
 ENGINES = ("plain", "mjx", "fused")
@@ -75,7 +76,7 @@ def time_training(engine: str, cell: str = "conveyor") -> Result:
         text, usage = run(*program, "train", cell, *flags)
         if not text:
             return {"engine": engine} | usage
-        rows, score = runs.read_metrics(Path(name)), formats.EVALUATION.read(Path(name))
+        rows, score = runs.read_metrics(Path(name)), Evaluation.read(Path(name))
     first, last = rows[0], rows[-1]
     per_update = (last["seconds"] - first["seconds"]) / (last["update"] - first["update"])
     reached = next((row for row in rows if row["error_mm"] < TARGET_MM), {})
@@ -86,7 +87,7 @@ def time_training(engine: str, cell: str = "conveyor") -> Result:
         "compile_s": first["seconds"] - per_update * first["update"],
         "to_target_s": reached.get("seconds"),
         "to_target_updates": reached.get("update"),
-        "error_mm": score["error_mm"]["mean"],
+        "error_mm": score.error_mm.mean,
     }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
+import tomlkit
 import tyro
 from harness.jobs import Result, Store, run_all, stored, write_results
 from harness.markdown import figure, table, text
@@ -122,7 +122,7 @@ def _refusal(message: str) -> str:
 def first_try(store: Store, seed: int) -> Result:
     """What `mjx-insert train` makes of one cell."""
     tables, run = draw_cell(seed), store.out / f"run-{seed}"
-    (file := store.out / f"cell-{seed}.toml").write_text(tomli_w.dumps(tables))
+    (file := store.out / f"cell-{seed}.toml").write_text(tomlkit.dumps(tables))
     robot, sides = tables["robot"], set(tables["bottle"].get("size_mm", []))
     shape = ("round", "square", "oval")[len(sides)]
     times = [

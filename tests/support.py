@@ -71,6 +71,14 @@ def store_cell(cell, folder):
     write_files(cell_files(make_workcell(cell), folder))
 
 
+def factory_calls():
+    """Yield the arguments, the yaw, the command and the status of each call of a stored cycle."""
+    with np.load(FIXTURES / "release_8a7ea2c" / "factory_calls.npz") as stored:
+        for row in stored["calls"]:
+            *state, (time, yaw), command, (status,) = np.split(row, [6, 12, 15, 18, 20, 26])
+            yield (*state, time), yaw, command, status
+
+
 def cli(*arguments, cwd=None, **variables):
     command = [*COMMAND, *map(str, arguments)]
     environment = os.environ | variables

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import mujoco
@@ -16,7 +16,6 @@ from mjx_insert.actuator.logs.joint_order import find_joints
 from mjx_insert.actuator.logs.log import FORCE_CHANNELS, JointNames, Log
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.storing import with_earlier_defaults
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.presets import preset_names
@@ -42,9 +41,6 @@ _PENDULUM = """<mujoco model="pendulum"><worldbody><body>
   <site name="flange" pos="0 0 -{1}"/>
 </body></worldbody></mujoco>"""
 
-MakersRotors = Literal["all", "cells", "none"]
-"""Which built-in arms get UR's rotors. The others get the small ones from which a fit starts."""
-
 _logger = logging.getLogger(__name__)
 
 
@@ -60,12 +56,17 @@ def robot_xml(
     robot: str | os.PathLike[str],
     logs: list[Log],
     site: str | None = None,
-    makers_rotors: MakersRotors = "cells",
+    *,
+    makers_rotors: bool = False,
+    default_armature: float | None = None,
 ) -> str:
     """A built-in arm, "so101", "pendulum", an MJCF file, or a cell's arm with its tool.
 
     A gripper with coupled joints is locked: see `logs_for`. The external force acts at the site or
     body named `site`, which becomes the site "flange".
+
+    A built-in arm has UR's rotors in a cell or with `makers_rotors`, and otherwise the small ones
+    from which a fit starts. `default_armature`, in kg m^2, stands in for UR's rotors.
 
     Raises:
         InputError: if the robot is not an arm that can be fitted, or has no such site.
@@ -77,7 +78,10 @@ def robot_xml(
         return without_names(_bare(model, frame)).replace("MuJoCo Model", "pendulum", 1)
     if name in preset_names() or name.lower().endswith(".toml"):
         cell = read_cell(find_cell(name))
-        workcell = make_workcell(with_earlier_defaults(cell) if makers_rotors == "none" else cell)
+        if default_armature is not None and cell.robot.model in BUILT_IN_ROBOTS:
+            keys = {"armature_kg_m2": default_armature} | cell.robot.given()
+            cell = cell.model_copy(update={"robot": cell.robot.model_copy(update=keys)})
+        workcell = make_workcell(cell)
         model = arm_spec(workcell.robot, workcell.gripper, workcell.bottle).compile()
         return _bare(model, _force_frame(model, site))
     if name not in PACKAGED_ROBOTS and not Path(name).expanduser().is_file():
@@ -95,7 +99,9 @@ def robot_xml(
         _logger.info("The gripper's joints are locked, and their masses kept: %s.", locked)
     if name not in BUILT_IN_ROBOTS:
         return _bare(model, frame)
-    return _bare(model, frame, UR_ARMATURE[name] if makers_rotors == "all" else BUILT_IN_ARMATURE)
+    if not makers_rotors:
+        return _bare(model, frame, BUILT_IN_ARMATURE)
+    return _bare(model, frame, UR_ARMATURE[name] if default_armature is None else default_armature)
 
 
 def without_names(robot_xml: str) -> str:

@@ -4,9 +4,10 @@ import functools
 import logging
 from pathlib import Path
 
-from mjx_insert.actuator.model.model import MAX_BYTES, MODEL, ActuatorModel, from_bytes
+from mjx_insert.actuator.model.model import MODEL, ActuatorModel, from_bytes
 from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import CellError
+from mjx_insert.storage.archives import MODEL_ARCHIVE
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_bytes
 
 _logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ def fitted_actuator(name: str | None) -> ActuatorModel | None:
 
 def _read(name: str, folder: Path) -> Bundle:
     if file := find_file(f"{name}/{MODEL}", folder) or find_file(name, folder):
-        return Bundle.of(MODEL, {MODEL: read_bytes(file, MAX_BYTES)}, name)
+        return Bundle.of(MODEL, {MODEL: read_bytes(file, MODEL_ARCHIVE.max_bytes)}, name)
     raise CellError(
         f"there is no fitted model in {folder / name}. Give the folder that `mjx-insert actuator "
         "fit --commands` wrote, relative to the cell file."
@@ -66,7 +67,7 @@ def _check(model: ActuatorModel, cell: Cell) -> None:
             f'of robot.interface = "{interface}". Log those as {columns}, and fit with --commands.'
         )
     if source == "goal" and not model.motor.drive.servo:
-        raise CellError("it has format 1, which has no servo loop. Fit it again with --commands.")
+        raise CellError("it has no servo loop. Fit it again with --commands.")
     if (joints := len(model.motor.drive.gain)) != len(cell.home):
         raise CellError(
             f"it is for {joints} joints, and robot.home_deg has {len(cell.home)}. "

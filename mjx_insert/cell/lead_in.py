@@ -11,8 +11,8 @@ from jaxtyping import Float
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import SocketTable
 from mjx_insert.errors import CellError
-from mjx_insert.storage.formats import LEAD_IN_FORMAT
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml
+from mjx_insert.storage.versions import LEAD_IN_FORMAT
 
 FILE_NAME = "lead_in.toml"  # in a run folder
 MAX_BYTES = 16_384

@@ -3,14 +3,13 @@
 import contextlib
 import difflib
 import json
-import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pydantic
-import tomli_w
+import tomlkit
 from pydantic_core import ErrorDetails
 
 from mjx_insert.cell.actuator import read_actuator
@@ -23,9 +22,9 @@ from mjx_insert.errors import CellError
 from mjx_insert.robot.calibration import read_calibration
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.robot.packing import pack_mjcf
-from mjx_insert.storage import runs
-from mjx_insert.storage.formats import CELL_FORMAT, RUN
+from mjx_insert.storage import migrations, runs
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml
+from mjx_insert.storage.versions import CELL_FORMAT, RUN
 
 MAX_BYTES = 65_536
 MAX_DESCRIBED = 100  # errors, since finding the nearest key to each takes time
@@ -50,7 +49,7 @@ def read_cell(file: Path) -> Cell:
     stored = file.name == runs.CELL and RUN.exists(file.parent)
     try:
         tables = read_toml(file, MAX_BYTES)
-        return parse_cell(migrated(tables) if stored else tables, file.parent, confirmed=stored)
+        return parse_stored_cell(tables, file.parent) if stored else parse_cell(tables, file.parent)
     except CellError as error:
         raise CellError(f"{file}: {error}") from None
 
@@ -73,6 +72,11 @@ def parse_cell(tables: dict[str, Any], folder: Path = Path(), *, confirmed: bool
         return with_all_files(Cell.model_validate(tables, context=context), folder)
     except pydantic.ValidationError as error:
         raise cell_error(_describe_all(error.errors())) from None
+
+
+def parse_stored_cell(tables: dict[str, Any], folder: Path = Path()) -> Cell:
+    """Build the cell that a run stored. No key takes today's default."""
+    return parse_cell(migrations.migrate_cell(tables), folder, confirmed=True)
 
 
 def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
@@ -103,17 +107,15 @@ def with_training(cell: Cell, **settings: object) -> Cell:
     tables = cell.model_dump(exclude_unset=True)
     given = {name: value for name, value in settings.items() if value is not None}
     tables["training"] = cell.training.given() | given
-    tables["loss"] = cell.loss.given()
     return parse_cell(tables, confirmed=True)
 
 
 def as_resumed(cell: Cell, stored: Cell) -> Cell:
-    """Return a cell with a run's values wherever it leaves them open or means the same.
+    """Return a cell with the stored values wherever it leaves them to a default or means the same.
 
-    So a run resumes with the arm that it began with, whatever the defaults have become.
+    So work resumes with the cell that it began with, whatever the defaults have become.
     """
-    left_open = {key: getattr(stored.robot, key) for key in MAKERS_KEYS}
-    robot = cell.robot.model_copy(update=left_open | cell.robot.given())
+    cell = cell.model_copy(update=_tables_with_stored_defaults(cell, stored))
     socket = cell.socket
     if socket.yaw_deg and (yaw := stored.socket.yaw_deg) and half_turned(yaw) == socket.yaw_deg:
         socket = socket.model_copy(update={"yaw_deg": yaw})
@@ -121,31 +123,34 @@ def as_resumed(cell: Cell, stored: Cell) -> Cell:
     for index, (now, before) in enumerate(zip(cell.obstacles, stored.obstacles, strict=False)):
         if now.rotation_deg == overturned(before.rotation_deg):
             obstacles[index] = now.model_copy(update={"rotation_deg": before.rotation_deg})
-    tables = {"robot": robot, "socket": socket, "obstacles": tuple(obstacles)}
-    return cell.model_copy(update=tables)
-
-
-def migrated(tables: dict[str, Any]) -> dict[str, Any]:
-    """Return the tables of a run's cell, in words that mean today what they meant when stored.
-
-    A run has every default written out. So if it names no tool speed limit, it had none.
-    """
-    match tables:
-        case {"robot": {"interface": "position", "model": model} as robot}:
-            if model in BUILT_IN_ROBOTS:
-                return tables | {"robot": {"tool_speed_limit_mm_s": 0} | robot}
-    return tables
+    return cell.model_copy(update={"socket": socket, "obstacles": tuple(obstacles)})
 
 
 def cell_to_toml(cell: Cell) -> str:
-    """The cell with every default written out, so that it means the same to later releases."""
+    """Return the text of a cell with every key that has a value, so that no default matters."""
     tables = cell.model_dump(exclude_none=True)
-    tables["loss"] |= cell.loss_weights
-    if cell.yaw_range_deg:
-        tables["tolerances"]["yaw_deg"] = cell.tolerances.yaw_deg
-    obstacles = [f"\n[[obstacles]]\n{tomli_w.dumps(each)}" for each in tables.pop("obstacles")]
-    text = tomli_w.dumps(tables) + "".join(obstacles)
-    return re.sub(r"(?s)\[\n(.*?),\n\]", lambda rows: f"[{' '.join(rows[1].split())}]", text)
+    if obstacles := tables.pop("obstacles"):
+        tables["obstacles"] = obstacles  # last, where a reader can add more
+    return tomlkit.dumps(tables)
+
+
+def _tables_with_stored_defaults(cell: Cell, stored: Cell) -> dict[str, Table]:
+    """Return each table in which a key that is left out had another default for `stored`."""
+    tables = {}
+    for name, table in cell:
+        stored_table = getattr(stored, name)
+        if not (isinstance(table, Table) and isinstance(stored_table, Table)):
+            continue
+        defaults = {
+            key: value
+            for key, value in stored_table
+            if key not in table.model_fields_set
+            and value != getattr(table, key)
+            and (key in MAKERS_KEYS or migrations.was_default(name, key, value))
+        }
+        if defaults:
+            tables[name] = table.model_copy(update=defaults)
+    return tables
 
 
 @contextlib.contextmanager

@@ -25,11 +25,10 @@ from mjx_insert.cell.tables import (
     TolerancesTable,
     ToolTable,
     TrainingTable,
-    added,
 )
 from mjx_insert.cell.units import within
 from mjx_insert.robot.description import MOUNTS
-from mjx_insert.storage.formats import CELL_FORMAT
+from mjx_insert.storage.versions import CELL_FORMAT
 
 MAX_BATCH_STEPS = 2_000_000
 MAX_CYCLE_STEPS = 3000
@@ -41,14 +40,14 @@ class Cell(Table):
 
     format: Annotated[StrictInt, within(1, CELL_FORMAT)] = CELL_FORMAT
     robot: RobotTable
-    servo: ServoTable | None = added()
+    servo: ServoTable | None = None
     tool: ToolTable
     bottle: BottleTable
     socket: SocketTable
     motion: MotionTable
-    cycle: CycleTable | None = added()
+    cycle: CycleTable | None = None
     conveyor: ConveyorTable | None = None
-    camera: CameraTable | None = added()
+    camera: CameraTable | None = None
     obstacles: tuple[ObstacleTable, ...] = ()
     imperfections: ImperfectionsTable = ImperfectionsTable()
     tolerances: TolerancesTable = TolerancesTable()
@@ -262,9 +261,3 @@ class Cell(Table):
             return np.zeros((2, 3))
         direction = np.array(self.conveyor.direction) / math.hypot(*self.conveyor.direction)
         return np.outer(self.conveyor.speed_mm_s, direction) / 1000
-
-
-# The names of the tables in release 0.1.
-Robot, Tool, Bottle, Socket, Motion = RobotTable, ToolTable, BottleTable, SocketTable, MotionTable
-Conveyor, Obstacle, Imperfections = ConveyorTable, ObstacleTable, ImperfectionsTable
-Tolerances, Training, Loss = TolerancesTable, TrainingTable, LossTable

@@ -5,18 +5,17 @@ import json
 import math
 from pathlib import Path
 
-from mjx_insert.cell.reading import cell_to_toml, migrated, read_cell
+from mjx_insert.cell.reading import MAX_BYTES, cell_to_toml, parse_stored_cell
 from mjx_insert.cell.scene import scene_xml
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import TolerancesTable
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError, RunError
-from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import RESTORE, Document, reading
-from mjx_insert.storage.files import write_files
+from mjx_insert.storage import migrations, runs
+from mjx_insert.storage.files import RESTORE, reading, write_files
 from mjx_insert.storage.folders import changes
-from mjx_insert.storage.sources import Bundle
+from mjx_insert.storage.formats import RunManifest
+from mjx_insert.storage.sources import Bundle, JsonObject, read_toml
 
 
 def bundles(cell: Cell) -> dict[str, Bundle]:
@@ -35,78 +34,67 @@ def cell_files(workcell: Workcell, folder: Path) -> dict[Path, str | bytes]:
 
 
 def store_run_cell(workcell: Workcell, folder: Path) -> None:
-    """Writes a run's cell, and then its record in `run.json`, which `read_run_cell` checks."""
-    manifest, cell = formats.RUN.read(folder), workcell.cell
-    # The old record goes first, so that a crash never leaves a record beside another cell.
-    bare = {key: value for key, value in manifest.items() if key not in ("cell", "files")}
-    write_files({folder / formats.RUN.name: formats.RUN.text(bare)} | cell_files(workcell, folder))
-    tables = cell.model_dump(mode="json", exclude_none=True)
-    formats.RUN.write(folder, bare | {"cell": tables, "files": file_digests(cell)})
+    """Write a run's cell, and its record in `run.json`, which `read_run_cell` checks."""
+    tables = workcell.cell.model_dump(mode="json", exclude_none=True)
+    record = {"cell": tables, "files": file_digests(workcell.cell)}
+    manifest = RunManifest.read(folder).model_copy(update=record)
+    # The record goes first, so that a crash never leaves a cell without one.
+    write_files({folder / manifest.file.name: manifest.text()} | cell_files(workcell, folder))
 
 
 def read_run_cell(folder: Path, stricter: bool = True) -> Cell:
-    """The cell that a run was trained on. With `stricter`, its tolerances may have been tightened.
+    """Read the cell that a run was trained on. With `stricter`, its tolerances may be tighter.
 
     Raises:
         RunError: if the cell file, or a file that it names, has been cut short or changed.
     """
-    file, manifest = folder / runs.CELL, formats.RUN.read(folder)
-    try:
-        cell = read_cell(file)
-    except CellError as error:
-        raise _not_trained(file, [str(error).removeprefix(f"{file}: ").rstrip(".")]) from None
-    changed = _changes(folder, cell, manifest, stricter) if "cell" in manifest else []
-    if causes := _missing_parts(folder, cell) or changed:
-        raise _not_trained(file, causes)
+    cell, _ = read_run_cell_and_digest(folder, stricter)
     return cell
 
 
-def cell_digest(cell: Cell) -> str:
-    """Return the SHA-256 of a run's cell: the values in its file, and the files that it names.
+def read_run_cell_and_digest(folder: Path, stricter: bool = True) -> tuple[Cell, str]:
+    """Read a run's cell as `read_run_cell` does, and return it with its SHA-256.
 
-    Comments, line ends and the folder's place do not enter it, and nor do `[training]` and
-    `[loss]`, which have no effect on a score.
+    The digest covers the values in the cell's file and the files that it names. Comments, line
+    ends, migrations and the folder's place do not enter it, and nor do `[training]` and `[loss]`,
+    which have no effect on a score.
     """
-    tables = cell.model_dump(mode="json", exclude_unset=True, exclude={"training", "loss"})
-    text = json.dumps([tables, file_digests(cell)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()
+    file = folder / runs.CELL
+    manifest = RunManifest.read(folder)
+    try:
+        tables = read_toml(file, MAX_BYTES)
+        cell = parse_stored_cell(tables, folder)
+    except CellError as error:
+        raise _not_trained(file, [str(error).rstrip(".")]) from None
+    if manifest.cell is None:
+        causes = migrations.signs_of_truncation(folder, tables)
+    else:
+        with reading(folder / manifest.file.name):
+            causes = _changed_values(manifest.cell, cell, stricter)
+            *_, last_weight = manifest.cell["loss"]
+        causes = causes or changes(manifest.files, file_digests(cell), "the file {} has changed")
+        if not causes and last_weight not in tables.get("loss", {}):
+            causes = ["its end is missing"]  # though every key that it lost had its default
+    if causes:
+        raise _not_trained(file, causes)
+    scored = {name: table for name, table in tables.items() if name not in ("training", "loss")}
+    text = json.dumps([scored, file_digests(cell)], sort_keys=True)
+    return cell, hashlib.sha256(text.encode()).hexdigest()
 
 
-def with_earlier_defaults(cell: Cell) -> Cell:
-    """Return a cell as its file was read before UR's figures became a built-in arm's defaults."""
-    if cell.robot.model not in BUILT_IN_ROBOTS:
-        return cell
-    defaults = {"armature_kg_m2": BUILT_IN_ARMATURE, "tool_speed_limit_mm_s": None}
-    robot = cell.robot.model_copy(update=defaults | cell.robot.given())
-    return cell.model_copy(update={"robot": robot})
+def with_files_of(cell: Cell, tables: JsonObject) -> Cell:
+    """Return the cell of stored tables, which carries the files that `cell` has read."""
+    for dotted_key, bundle in bundles(cell).items():
+        name, key = dotted_key.split(".")
+        tables = tables | {name: tables[name] | {key: bundle}}
+    return parse_stored_cell(tables)
 
 
-def _changes(folder: Path, cell: Cell, manifest: Document, stricter: bool) -> list[str]:
-    with reading(folder / formats.RUN.name):
-        trained = Cell.model_validate(migrated(manifest["cell"]))
+def _changed_values(record: JsonObject, cell: Cell, stricter: bool) -> list[str]:
+    trained = Cell.model_validate(migrations.migrate_cell(record))
     if stricter and _is_as_strict(cell.tolerances, trained.tolerances):
         trained = trained.model_copy(update={"tolerances": cell.tolerances})
-    edited = changes(manifest.get("files", {}), file_digests(cell), "the file {} has changed")
-    return changes(trained.model_dump(), cell.model_dump()) or edited
-
-
-def _missing_parts(folder: Path, cell: Cell) -> list[str]:
-    """What shows that a cell file is incomplete, even in a run of release 0.1, which has no record.
-
-    A run's file has every key written out. It ends with `loss.joint_speed`, and then any obstacles.
-    """
-    causes, scene = [], folder / runs.SCENE
-    if "joint_speed" not in cell.loss.model_fields_set:
-        causes.append("its end is missing")
-    # A file with this key was written with both tables. One without it may lack them.
-    elif "speed_share" in cell.training.model_fields_set:
-        lost = sorted({"imperfections", "tolerances"} - cell.model_fields_set)
-        causes += [f"the table [{name}] is missing" for name in lost]
-    drawn = scene.read_bytes().count(b'<geom name="obstacle_') if scene.is_file() else 0
-    cut = not (folder / runs.CELL).read_bytes().endswith((b"\n", b"\r"))
-    if not causes and (cut or drawn > len(cell.obstacles) + (cell.robot.mount != "floor")):
-        causes.append("its end is missing")
-    return causes
+    return changes(trained.model_dump(), cell.model_dump())
 
 
 def _is_as_strict(new: TolerancesTable, old: TolerancesTable) -> bool:

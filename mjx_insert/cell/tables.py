@@ -56,14 +56,6 @@ _keep_bundle = pydantic.WrapValidator(lambda x, check: x if isinstance(x, Bundle
 FileName = Annotated[Name, _keep_bundle]
 
 
-def added(default: Any = None) -> Any:
-    """A key that is newer than release 0.1. Its default is never stored, and so may never change.
-
-    A cell that uses none of these is written, compared and fingerprinted as it always was.
-    """
-    return Field(default, exclude_if=lambda value: value == default)
-
-
 class Table(pydantic.BaseModel):
     """One frozen table of a cell file."""
 
@@ -84,7 +76,7 @@ class Table(pydantic.BaseModel):
         return type(self), *values
 
     def given(self) -> dict[str, Any]:
-        """The keys that were set. Unlike a dump, it has an `added` one set to its default."""
+        """Return the keys that were set, with their values."""
         return {name: value for name, value in self if name in self.model_fields_set}
 
 
@@ -98,11 +90,11 @@ class RobotTable(Table):
     armature_kg_m2: Annotated[tuple[Armature, ...], *one_or_each] | None = None
     speed_limit_deg_s: Annotated[tuple[JointSpeed, ...], one_or_more] | None = None
     torque_limit_nm: Annotated[tuple[JointTorque, ...], one_or_more] | None = None
-    interface: Literal["torque", "position"] = added("torque")
-    mount: Literal["floor", "pedestal", "wall", "ceiling"] = added("floor")
-    stiffness_nm_rad: Annotated[tuple[Stiffness, ...], one_or_more] | None = added()
-    viscous_friction_nm_s_rad: Annotated[tuple[Viscous, ...], one_or_more] | None = added()
-    tool_speed_limit_mm_s: ToolSpeed | None = added()
+    interface: Literal["torque", "position"] = "torque"
+    mount: Literal["floor", "pedestal", "wall", "ceiling"] = "floor"
+    stiffness_nm_rad: Annotated[tuple[Stiffness, ...], one_or_more] | None = None
+    viscous_friction_nm_s_rad: Annotated[tuple[Viscous, ...], one_or_more] | None = None
+    tool_speed_limit_mm_s: ToolSpeed | None = None
     """The speed that the bottle's base may reach. With 0, there is no limit."""
 
     @model_validator(mode="wrap")
@@ -139,9 +131,9 @@ class ToolTable(Table):
 
 
 class BottleTable(Table):
-    diameter_mm: Side | None = added()
-    size_mm: tuple[Side, Side] | None = added()
-    corner_radius_mm: Annotated[Number, within(0.1, 200, "mm", zero=True)] | None = added()
+    diameter_mm: Side | None = None
+    size_mm: tuple[Side, Side] | None = None
+    corner_radius_mm: Annotated[Number, within(0.1, 200, "mm", zero=True)] | None = None
     height_mm: Annotated[Number, within(5, 1000, "mm")]
     mass_kg: Annotated[Number, within(0.0001, 20, "kg")]
 
@@ -184,7 +176,7 @@ class SocketTable(Table):
     chamfer_mm: Annotated[Number, within(0.05, 50, "mm", zero=True)] = 2.0
     lead_in: FileName | None = None
     wall_mm: Annotated[Number, within(0.5, 200, "mm")] = 14.0
-    yaw_deg: Annotated[tuple[Angle, Angle], not_wrapped, *span, yaw_not_radians] | None = added()
+    yaw_deg: Annotated[tuple[Angle, Angle], not_wrapped, *span, yaw_not_radians] | None = None
 
     @model_validator(mode="after")
     def _chamfer_fits(self) -> Self:
@@ -219,9 +211,9 @@ class CameraTable(Table):
 class ConveyorTable(Table):
     direction: tuple[Number, Number, Number]
     speed_mm_s: Annotated[tuple[BeltSpeed, BeltSpeed], *span]
-    acceleration_mm_s2: Annotated[Number, within(3, 5000, "mm/s^2", zero=True)] = added(0.0)
-    ripple: Annotated[Number, not_percent, within(0, 0.5)] = added(0.0)
-    pitch_mm: Annotated[tuple[Pitch, Pitch], *span] | None = added()
+    acceleration_mm_s2: Annotated[Number, within(3, 5000, "mm/s^2", zero=True)] = 0.0
+    ripple: Annotated[Number, not_percent, within(0, 0.5)] = 0.0
+    pitch_mm: Annotated[tuple[Pitch, Pitch], *span] | None = None
     """The range of distances between two sockets' centres. Without it, they stand nose to tail."""
 
 
@@ -258,11 +250,11 @@ class ImperfectionsTable(Table):
     target_noise_mm: Annotated[Number, within(0.005, 20, "mm", zero=True)] = 0.0
     target_speed_noise_mm_s: Annotated[Number, within(0.05, 200, "mm/s", zero=True)] = 0.0
     target_offset_mm: Annotated[Number, within(0.01, 50, "mm", zero=True)] = 0.0
-    armature: Annotated[Number, not_percent, within(0, 0.9)] = added(0.0)
-    stiffness: Annotated[Number, not_percent, within(0, 0.9)] = added(0.0)
-    delay_ms: Annotated[tuple[Delay, Delay], *span] | None = added()
-    target_yaw_noise_deg: Annotated[Number, within(0, 10, "degrees")] = added(0.0)
-    grasp_offset_mm: Annotated[Number, within(0.01, 20, "mm", zero=True)] = added(0.0)
+    armature: Annotated[Number, not_percent, within(0, 0.9)] = 0.0
+    stiffness: Annotated[Number, not_percent, within(0, 0.9)] = 0.0
+    delay_ms: Annotated[tuple[Delay, Delay], *span] | None = None
+    target_yaw_noise_deg: Annotated[Number, within(0, 10, "degrees")] = 0.0
+    grasp_offset_mm: Annotated[Number, within(0.01, 20, "mm", zero=True)] = 0.0
 
     @model_validator(mode="after")
     def _one_delay(self) -> Self:
@@ -278,7 +270,7 @@ class TolerancesTable(Table):
     seated: Annotated[Number, within(0, 1)] = 1.0
     touch: StrictBool = False
     force_n: Annotated[Number, within(0, 1e6, "N")] | None = None
-    yaw_deg: Annotated[Number, within(0.001, 45, "degrees")] = added(0.5)
+    yaw_deg: Annotated[Number, within(0.001, 45, "degrees")] = 0.5
 
 
 class TrainingTable(Table):
@@ -294,7 +286,7 @@ class TrainingTable(Table):
     contact: StrictBool | None = None
     command_noise: Annotated[Number, not_percent, within(0, 0.5)] = 0.025
     speed_share: Annotated[Number, not_percent, within(0.1, 1)] = 0.92
-    extra_rounds: Annotated[StrictInt, within(0, 20)] | None = added()
+    extra_rounds: Annotated[StrictInt, within(0, 20)] | None = None
 
     @field_validator("hidden_units")
     @classmethod
@@ -320,10 +312,10 @@ class LossTable(Table):
     landing_speed: Weight = 0.005
     joint_range: Weight = 0.2
     joint_speed: Weight = 0.2
-    goal_yaw: Weight = added(2.0)
-    ride: Weight = added(0.5)
-    retreat: Weight = added(0.3)
-    home: Weight = added(1.0)
-    tool_speed: Weight = added(0.02)
-    torque: Weight = added(0.1)
-    neighbour: Weight = added(1.0)
+    goal_yaw: Weight = 2.0
+    ride: Weight = 0.5
+    retreat: Weight = 0.3
+    home: Weight = 1.0
+    tool_speed: Weight = 0.02
+    torque: Weight = 0.1
+    neighbour: Weight = 1.0

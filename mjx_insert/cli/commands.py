@@ -13,7 +13,7 @@ import mjx_insert
 from mjx_insert.cli import display, environment
 from mjx_insert.cli.options import CellName, Count, File, Folder, Json, RunName
 from mjx_insert.errors import CellError, InputError
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_file
 
 
@@ -71,24 +71,25 @@ def evaluate(
     environment.prepare()
     environment.score_on_all_cores()
     from mjx_insert.insertion.evaluation import sweeps, verdicts
+    from mjx_insert.storage.formats import Evaluation
 
     options = {"seed": seed} | ({} if episodes is None else {"episodes": episodes})
     if sweep is None:
         loaded = verdicts.read_run(run)
-        intact = formats.EVALUATION.read_if_intact(loaded.folder)
+        intact = Evaluation.read_if_intact(loaded.folder)
         score = loaded.score(**options)
         document = score.summary()
         display.result(document, json, display.print_score)  # first, in case the disk is full
         verdicts.keep_score(loaded, score, advice=True)
         # A quick look adds no pass to a run that has none, but a damaged file is always replaced.
-        if formats.EVALUATION.exists(loaded.folder) and not intact:
+        if Evaluation.file.exists(loaded.folder) and not intact:
             verdicts.judge(loaded)
         return score.passed and not verdicts.stored_failure(loaded)
-    document = sweeps.sweep(run, sweep, values, **options)
-    display.result(document, json, display.print_sweep)
-    if file := sweeps.keep_sweep(runs.find_run(run), document):
+    record = sweeps.measure_sweep(run, sweep, values, **options)
+    display.result(record.model_dump(), json, display.print_sweep)
+    if file := sweeps.keep_sweep(runs.find_run(run), record):
         display.note(f"Kept in {file}, for the report.")
-    return document["passed"]
+    return record.passed
 
 
 def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
@@ -103,8 +104,8 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
     from mjx_insert.insertion.evaluation.verdicts import read_run, stored_failure
 
     def tell(score: "mjx_insert.Score") -> None:
-        stored = stored_failure(read_run(run)) or {"failures": []}
-        display.print_verdict(score.failures or stored["failures"], score.advice)
+        stored = stored_failure(read_run(run))
+        display.print_verdict(score.failures or (stored.failures if stored else []), score.advice)
 
     written = mjx_insert.write_report(run, out, episodes=episodes, on_score=tell)
     if written.warning:
@@ -129,6 +130,6 @@ def export(
     assert summary
     for file in files:
         print(f"Wrote {file}")
-    if summary["failures"]:
-        display.print_verdict(summary["failures"], summary.get("advice", ()))
-    return not summary["failures"]
+    if summary.failures:
+        display.print_verdict(summary.failures, summary.advice or ())
+    return not summary.failures

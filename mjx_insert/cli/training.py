@@ -14,8 +14,8 @@ from mjx_insert.codegen.compiler import compiler_problem
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.report.tables import search_lines
 from mjx_insert.storage import runs
-from mjx_insert.storage.documents import Document
 from mjx_insert.storage.files import write_file
+from mjx_insert.storage.sources import JsonObject
 
 _ALONE = cluster.Flags()
 
@@ -150,7 +150,7 @@ def codesign(
     return result.get("passed", True)
 
 
-def _verdict(run: Path) -> Document:
+def _verdict(run: Path) -> JsonObject:
     """Score a run on the default episodes, and return that summary unless a failure stands."""
     from mjx_insert.insertion.evaluation import verdicts
 
@@ -159,7 +159,7 @@ def _verdict(run: Path) -> Document:
     score = loaded.score()
     verdicts.keep_score(loaded, score, advice=True)
     failure = verdicts.stored_failure(loaded)
-    return failure if failure and score.passed else score.summary()
+    return failure.model_dump() if failure and score.passed else score.summary()
 
 
 def _score(run: Path, seed: int | None) -> bool:

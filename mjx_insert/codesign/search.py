@@ -20,9 +20,10 @@ from mjx_insert.codesign.scoring import VALIDATION, Scored, make_scorer
 from mjx_insert.codesign.task import Task
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import ADAM, Block, Plan, make_block
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
 from mjx_insert.storage.folders import MAX_SEED
+from mjx_insert.storage.formats import DesignSolution, PlainFamily
 
 SCREENING = 0.1  # the share of the updates that each plain shape gets for its control
 TRIES, _SEED_STEP = 3, 1_000_003  # for a task with a goal
@@ -103,16 +104,18 @@ def part_files(task: Task, scored: Scored, folder: Path) -> dict[Path, str | byt
 def _best_plain(search: Search) -> str:
     task, folder = search.rig.task, search.folder / PLAIN
     assert task.plain
-    if not (family := formats.FAMILY.read_if_intact(folder)):
-        family, updates = {"errors": {}}, max(round(SCREENING * task.updates), 1)
+    if not (family := PlainFamily.read_if_intact(folder)):
+        errors = {}
+        updates = max(round(SCREENING * task.updates), 1)
         for name, design in task.plain.items():
             plan = Plan(search.seed, updates, task.learning_rate, (0.0,))
             job = Job(None, first_guess(search.rig, search.seed, design), plan, ADAM, advice=ADVICE)
             error = _validate(search, *fit([job], search.block))
             _logger.info("%s: %.3g %s in C MuJoCo.", name, error, task.unit)
-            family["errors"][name] = error
-        formats.FAMILY.write(folder, family)
-    return min(family["errors"], key=family["errors"].get)
+            errors[name] = error
+        family = PlainFamily(errors=errors)
+        family.write(folder)
+    return min(family.errors, key=family.errors.__getitem__)
 
 
 def solve(search: Search, method: str, start: Unknowns) -> Solution:
@@ -134,12 +137,15 @@ def solve(search: Search, method: str, start: Unknowns) -> Solution:
     validation, index, unknowns = min(tries)
     _logger.info("Scoring, here and in C MuJoCo...")
     scored = search.score(unknowns)
-    solution = {"design": scored.design, "ctrl": scored.ctrl, "replay_errors": scored.replay_errors}
+    solution = DesignSolution(
+        design=jax.tree.map(np.ndarray.tolist, scored.design),
+        ctrl=scored.ctrl.tolist(),
+        replay_errors=scored.replay_errors.tolist(),
+        best_try=index,
+    )
     np.save(replay := io.BytesIO(), scored.qpos)
     files: dict[Path, str | bytes] = {
-        folder / formats.SOLUTION.name: formats.SOLUTION.text(
-            jax.tree.map(np.ndarray.tolist, solution) | {"try": index}
-        ),
+        folder / solution.file.name: solution.text(),
         folder / runs.SCENE: scored.scene,
         folder / REPLAY: replay.getvalue(),
     }

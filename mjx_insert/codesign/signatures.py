@@ -13,7 +13,7 @@ from mjx_insert.cell.storing import file_digests
 from mjx_insert.codesign.morphology import bare_scene, bare_spec
 from mjx_insert.codesign.simulation import make_motion
 from mjx_insert.codesign.task import Collide, Design, Motion, Task
-from mjx_insert.storage.documents import Document
+from mjx_insert.storage.formats import Signature
 from mjx_insert.storage.signatures import sign_data, sign_function, sign_loss, sign_text
 
 _SIZES = (0.01, 0.1, 1.0)  # of the made-up motions and poses, in m and rad
@@ -25,7 +25,7 @@ _SCENE_ARRAYS = (
 )
 
 
-def task_signatures(task: Task, cell: Cell | None) -> dict[str, Document]:
+def task_signatures(task: Task, cell: Cell | None) -> dict[str, Signature]:
     """Return a signature of each function of a checked task, and of each file that it has read."""
     scene = bare_scene(task)
     arrays = [getattr(scene, name) for name in _SCENE_ARRAYS]
@@ -54,10 +54,26 @@ def task_signatures(task: Task, cell: Cell | None) -> dict[str, Document]:
         signatures["the task's practice"] = sign_function(task.practice, calls)
     if task.collide:
         signatures["the task's collide"] = _sign_collide(task, task.collide, scene)
-    if cell is not None:
+    if cell is None:
+        signatures["the task"] = sign_text(repr(_settings(task)))
+    else:  # the cell, which is stored whole, decides the task's settings
         files = json.dumps(file_digests(cell), sort_keys=True)
         signatures["a file that the cell names"] = sign_text(files)
     return signatures
+
+
+def _settings(task: Task) -> list[object]:
+    """Return the numbers and the texts that define a task, apart from its number of updates."""
+    settings: list[object] = [task.scene, task.unit, task.intervals, task.substeps, task.batch]
+    settings += [task.learning_rate, task.softest, task.jitter, task.contacts, task.stiffness]
+    settings += [task.clip, task.goal, bool(task.draw), bool(task.practice), bool(task.collide)]
+    for part in task.parts:
+        settings += [part.name, part.body, part.cage, part.patches, part.density, part.friction]
+    for name, parameter in task.parameters.items():
+        settings.append((name, [np.asarray(value).tolist() for value in parameter]))
+    for name, design in (task.plain or {}).items():
+        settings.append((name, {key: np.asarray(value).tolist() for key, value in design.items()}))
+    return settings
 
 
 def _motion(task: Task, scene: mujoco.MjModel, size: float) -> Motion:
@@ -78,7 +94,7 @@ def _design(task: Task, fraction: float) -> Design:
     }
 
 
-def _sign_collide(task: Task, collide: Collide, scene: mujoco.MjModel) -> Document:
+def _sign_collide(task: Task, collide: Collide, scene: mujoco.MjModel) -> Signature:
     random = np.random.RandomState(0)
     names = [scene.body(index).name for index in range(scene.nbody)]
     vertices = {part.name: np.asarray(part.mesh.vertices) for part in task.parts}

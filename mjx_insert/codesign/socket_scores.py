@@ -1,7 +1,6 @@
 """A run's peak forces twice over: in C MuJoCo, and as the physics of training predicts them."""
 
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,29 +16,32 @@ from mjx_insert.insertion.evaluation.verdicts import read_run
 from mjx_insert.insertion.plant.disturbances import Disturbances, sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import ForceMetrics, ForceScore
 
 
-def kept_score(run: Path, episodes: int, seed: int = 0) -> dict[str, Any]:
+def kept_score(run: Path, episodes: int, seed: int = 0) -> ForceMetrics:
     """Return a run's figures on unseen episodes, which it keeps for these weights and this cell."""
-    kept = formats.FORCES.read_if_intact(run) or {}
-    measured = {"episodes": episodes, "seed": seed} | read_run(run).digests
-    if not kept.items() >= measured.items():
-        score = evaluate(run, episodes=episodes, seed=seed)
-        forces, predicted = score.figures.peak_force_n, predicted_forces(run, score)
-        figures = {
-            "error": high_force(forces),
-            "predicted_error": high_force(predicted),
-            "mean_force_n": float(forces.mean()),
-            "worst_force_n": float(forces.max()),
-            "seated": float(score.figures.seated.mean()),
-            "mean_error_mm": float(score.figures.error_mm.mean()),
-            "passed": score.passed,
-            "failures": score.failures,
-        }
-        kept = measured | {"figures": figures}
-        formats.FORCES.write(run, kept | {"peak_force_n": forces.round(2).tolist()})
-    return kept["figures"]
+    kept = ForceScore.read_if_intact(run)
+    loaded = read_run(run)
+    if kept and loaded.owns(kept) and kept.episodes == episodes and kept.seed == seed:
+        return kept.figures
+    score = evaluate(run, episodes=episodes, seed=seed)
+    forces = score.figures.peak_force_n
+    figures = ForceMetrics(
+        error=high_force(forces),
+        predicted_error=high_force(predicted_forces(run, score)),
+        mean_force_n=float(forces.mean()),
+        worst_force_n=float(forces.max()),
+        seated=float(score.figures.seated.mean()),
+        mean_error_mm=float(score.figures.error_mm.mean()),
+        passed=score.passed,
+        failures=score.failures,
+    )
+    peaks = forces.round(2).tolist()
+    kept = ForceScore(episodes=episodes, seed=seed, figures=figures, peak_force_n=peaks)
+    kept.model_copy(update=loaded.digests).write(run)
+    return figures
 
 
 def high_force(peaks: Float[ArrayLike, " episodes"]) -> float:

@@ -93,7 +93,7 @@ class PolicyConfig(NamedTuple):
     memory: MemoryConfig | None = None
     """None for a servo, and for an ideal cell, in which one observation gives the whole state."""
     gravity: GravityConfig | None = None
-    """None for a servo, and for a controller of release 0.1."""
+    """None for a servo, and for a controller that bounds its command alone."""
     tracker: TrackerConfig | None = None
     """A controller with any of the next three has one."""
     yaw: YawConfig | None = None
@@ -104,8 +104,3 @@ class PolicyConfig(NamedTuple):
     def cycle_time(self) -> Float[Any, ""]:
         """Seconds from the start of an episode to its end."""
         return self.cycle.cycle_time if self.cycle else self.duration
-
-    @property
-    def recall(self) -> MemoryConfig | None:
-        """The name of `memory` in release 0.1."""
-        return self.memory

@@ -25,8 +25,8 @@ class Controller:
     It may remember earlier calls, so each arm needs its own.
     """
 
-    wiring: PolicyConfig
-    """The same as `config`, which is the usual name."""
+    config: PolicyConfig
+    """What the controller takes from its cell: kinematics, scales and limits."""
     layers: tuple[Layer, ...]
     """The kernel and bias of each layer."""
     control_step: float
@@ -40,11 +40,6 @@ class Controller:
 
     def __post_init__(self) -> None:
         self.reset()
-
-    @property
-    def config(self) -> PolicyConfig:
-        """What the controller takes from its cell: kinematics, scales and limits."""
-        return self.wiring
 
     @property
     def policy(self) -> Policy:

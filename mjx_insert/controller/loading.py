@@ -1,5 +1,6 @@
 """A controller to and from `controller.npz`."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -18,21 +19,20 @@ from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.policy import Layer
 from mjx_insert.errors import RunError
 from mjx_insert.geometry.kinematics import Chain
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import pack_arrays, reading, unpack_arrays
-from mjx_insert.storage.files import write_file
+from mjx_insert.storage import archives, runs
+from mjx_insert.storage.archives import CONTROLLER_ARCHIVE
+from mjx_insert.storage.files import DamagedError, reading, write_file
 from mjx_insert.storage.sources import read_bytes
-
-MAX_BYTES = 2**29  # above the largest network that a cell file can ask for
+from mjx_insert.storage.versions import EVALUATION
 
 # The optional parts of a `PolicyConfig`, in its order.
 _PARTS = (
-    (configs.MemoryConfig, formats.MEMORY_KEYS),
-    (configs.GravityConfig, formats.GRAVITY_KEYS),
-    (configs.TrackerConfig, formats.TRACKER_KEYS),
-    (configs.YawConfig, formats.YAW_KEYS),
-    (configs.ServoConfig, formats.SERVO_KEYS),
-    (configs.CycleConfig, formats.CYCLE_KEYS),
+    (configs.MemoryConfig, archives.MEMORY_KEYS),
+    (configs.GravityConfig, archives.GRAVITY_KEYS),
+    (configs.TrackerConfig, archives.TRACKER_KEYS),
+    (configs.YawConfig, archives.YAW_KEYS),
+    (configs.ServoConfig, archives.SERVO_KEYS),
+    (configs.CycleConfig, archives.CYCLE_KEYS),
 )
 _REMEDY = "Restore it from a copy, or add --resume to the `mjx-insert train` command that wrote it."
 
@@ -42,7 +42,7 @@ def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> C
 
     Its calls run as `generated` C, with NumPy's results. If that C cannot be built, it warns, and
     they run in NumPy. It also warns if the run's stored verdict is a failure, belongs to other
-    weights, is from an earlier release, or cannot be read.
+    weights, names no weights, or cannot be read.
 
     Raises:
         RunError: if the run is missing, unfinished, damaged or from a later release.
@@ -56,27 +56,24 @@ def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> C
 
 def _doubt(folder: Path, digest: str) -> str | None:
     """Return what the stored verdict says against the controller with this digest, if anything."""
-    failure = formats.EVALUATION.read_if_intact(runs.failure_folder(folder))
-    if failure and failure.get(formats.CONTROLLER_DIGEST) == digest:
-        folder = runs.failure_folder(folder)
-    if not formats.EVALUATION.exists(folder):
+    with contextlib.suppress(DamagedError):  # most runs have no failure in the cache
+        if runs.read_brief_verdict(runs.failure_folder(folder)).controller_sha256 == digest:
+            folder = runs.failure_folder(folder)
+    if not EVALUATION.exists(folder):
         return None
     try:
-        verdict = formats.EVALUATION.read(folder)
+        verdict = runs.read_brief_verdict(folder)
     except RunError as error:
         return f"may have FAILED its cell's tolerances: {error}"
-    if verdict.get(formats.CONTROLLER_DIGEST, digest) != digest:
+    if verdict.controller_sha256 not in (None, digest):
         return (
             "may have FAILED its cell's tolerances: its verdict belongs to other weights. "
-            f"{formats.EVALUATION.remedy}"
+            f"{EVALUATION.remedy}"
         )
-    if verdict["failures"]:
-        return f"FAILED its cell's tolerances: {'; '.join(verdict['failures'])}."
-    if verdict["format"] == 1:
-        return (
-            "is unproven: its verdict is from an earlier release, which scored no neighbouring "
-            f"sockets. {formats.EVALUATION.remedy}"
-        )
+    if verdict.failures:
+        return f"FAILED its cell's tolerances: {verdict.failures}."
+    if verdict.controller_sha256 is None:
+        return f"is unproven: its verdict names no weights and no cell. {EVALUATION.remedy}"
     return None
 
 
@@ -88,7 +85,7 @@ def read_controller(file: Path) -> Controller:
 def read_controller_and_digest(file: Path) -> tuple[Controller, str]:
     """Read a controller, and return it with the SHA-256 of the very bytes that it came from."""
     with reading(file, _REMEDY):
-        content = read_bytes(file, MAX_BYTES)
+        content = read_bytes(file, CONTROLLER_ARCHIVE.max_bytes)
         return from_bytes(content, file), hashlib.sha256(content).hexdigest()
 
 
@@ -97,21 +94,21 @@ def save_controller(controller: Controller, file: Path) -> None:
     config = controller.config
     arrays = {"control_step": controller.control_step}
     for keys, values in (
-        (formats.CONFIG_KEYS, config[1 : -len(_PARTS)]),
-        (formats.CHAIN_KEYS, config.chain),
+        (archives.CONFIG_KEYS, config[1 : -len(_PARTS)]),
+        (archives.CHAIN_KEYS, config.chain),
         *zip((keys for _, keys in _PARTS), config[-len(_PARTS) :], strict=True),
-        (formats.ENVELOPE_KEYS + formats.LINE_ENVELOPE_KEYS, controller.envelope[:-1]),
-        (formats.LATENCY_KEYS, controller.envelope[-1:] if controller.envelope.latency else ()),
+        (archives.ENVELOPE_KEYS, controller.envelope[:-1]),
+        (archives.LATENCY_KEYS, controller.envelope[-1:] if controller.envelope.latency else ()),
         *zip(_layer_keys(""), controller.layers, strict=False),
         *zip(_layer_keys("return_"), controller.return_layers, strict=False),
     ):
         arrays.update(zip(keys, values, strict=True) if values else ())
-    write_file(file, pack_arrays(formats.CONTROLLER_FORMAT, arrays))
+    write_file(file, CONTROLLER_ARCHIVE.pack(arrays))
 
 
 def from_bytes(content: bytes, file: Path) -> Controller:
     """The controller in the content of a file. `file` is for messages."""
-    arrays = unpack_arrays(content, file, formats.CONTROLLER_FORMAT, MAX_BYTES)
+    arrays = CONTROLLER_ARCHIVE.unpack(content, file)
 
     def take(keys: tuple[str, ...]) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray_chkfinite(arrays[key], float) for key in keys)
@@ -125,10 +122,10 @@ def from_bytes(content: bytes, file: Path) -> Controller:
 
     parts = [kind(*values) if (values := take_any(keys)) else None for kind, keys in _PARTS]
     config = configs.PolicyConfig._make(
-        [Chain(*take(formats.CHAIN_KEYS)), *take(formats.CONFIG_KEYS), *parts]
+        [Chain(*take(archives.CHAIN_KEYS)), *take(archives.CONFIG_KEYS), *parts]
     )
-    envelope = Envelope(*take(formats.ENVELOPE_KEYS), *take_any(formats.LINE_ENVELOPE_KEYS))
-    envelope = envelope._replace(latency=sum(take_any(formats.LATENCY_KEYS), np.zeros(())))
+    envelope = Envelope(*take(archives.ENVELOPE_KEYS))
+    envelope = envelope._replace(latency=sum(take_any(archives.LATENCY_KEYS), np.zeros(())))
     step = float(*take(("control_step",)))
     controller = Controller(config, network(""), step, envelope, network("return_"))
     _try_out(controller)

@@ -22,9 +22,9 @@ from mjx_insert.controller.export.onnx_model import onnx_model
 from mjx_insert.controller.observation import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run, stored_verdict
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import Document, reading
-from mjx_insert.storage.files import drafts_of, exclusive, write_files, writing
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import drafts_of, exclusive, reading, write_files, writing
+from mjx_insert.storage.formats import Evaluation
 
 _TAKEN = r"(\w+_)?example|math|stdint|stdio"  # files of these names are included or written
 
@@ -56,7 +56,7 @@ def write_export(
     out: str | os.PathLike[str],
     prefix: str,
     always_score: bool,
-) -> tuple[list[Path], Document | None]:
+) -> tuple[list[Path], Evaluation | None]:
     """Export a run, and return its verdict too. `always_score` scores a run that has none."""
     prefix = _checked_prefix(prefix)
     folder = Path(out).expanduser()
@@ -74,7 +74,7 @@ def write_export(
         _check_destination(folder, files)
 
     name = os.fsencode(source.resolve().name).decode(errors="replace")
-    due = always_score or formats.EVALUATION.read_if_intact(source)
+    due = always_score or Evaluation.read_if_intact(source)
     evaluation = judge(loaded) if due else stored_verdict(loaded)
     origin = origin_of(name, loaded.digests, evaluation)
     contents = [

@@ -21,7 +21,7 @@ class FlaxController(nnx.Module):
 
     def __init__(self, policy: Policy) -> None:
         config, (*hidden, output), return_layers = jax.tree.map(jnp.asarray, policy)
-        self.wiring = nnx.data(config)  # the name of `Policy.config` in release 0.1
+        self.config = nnx.data(config)
         self.hidden, self.output = nnx.List(map(_linear, hidden)), _linear(output)
         self.returning = nnx.List(map(_linear, return_layers))
 
@@ -30,21 +30,21 @@ class FlaxController(nnx.Module):
         """Its numbers as a plain pytree."""
         networks = (*self.hidden, self.output), self.returning
         layers = ([(jnp.asarray(x.kernel), jnp.asarray(x.bias)) for x in each] for each in networks)
-        return Policy(self.wiring, *layers)
+        return Policy(self.config, *layers)
 
     @property
     def layers(self) -> tuple[Layer, ...]:
         """The kernel and bias of each layer, as `Controller` holds them."""
-        return deployed_layers(self.wiring, self.policy.layers)
+        return deployed_layers(self.config, self.policy.layers)
 
     @property
     def return_layers(self) -> tuple[Layer, ...]:
         """In a cycle, those of the network that brings the arm home."""
-        return deployed_layers(self.wiring, self.policy.return_layers)
+        return deployed_layers(self.config, self.policy.return_layers)
 
     def initial_memory(self) -> Float[Array, " memory"]:
         """The memory at the start of an episode. It is empty for a controller that needs none."""
-        return jnp.zeros(memory_size(self.wiring))
+        return jnp.zeros(memory_size(self.config))
 
     def step(
         self,
@@ -52,17 +52,16 @@ class FlaxController(nnx.Module):
         *state: ArrayLike,
         target_yaw: ArrayLike = 0.0,
         fused: bool = False,
-        blur: ArrayLike = 0.0,
     ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
         """The command and the next memory, for `qpos, qvel, target_pos, target_vel, time`.
 
-        `fused` runs the kinematics as generated code, and `blur` is `act`'s `command_noise`.
+        `fused` runs the kinematics as generated code.
         """
         memory = jnp.asarray(memory)
         observation = Observation(*(jnp.asarray(each, float) for each in (*state, target_yaw)[:6]))
-        before, transform = unflatten(self.wiring, memory), fuse if fused else lambda same: same
+        before, transform = unflatten(self.config, memory), fuse if fused else lambda same: same
         with jax.default_matmul_precision("highest"):
-            command, after = act(self.policy, before, observation, transform, blur)
+            command, after = act(self.policy, before, observation, transform)
         return command, flatten(after, memory[:0])
 
     def __call__(
@@ -74,7 +73,7 @@ class FlaxController(nnx.Module):
         time: Float[ArrayLike, ""],
     ) -> Float[Array, " joints"]:
         """The torque of a controller that has no memory, as `Controller` gives it."""
-        if memory_size(self.wiring):
+        if memory_size(self.config):
             raise InputError(
                 "This controller has a memory. Begin with memory = network.initial_memory(), and "
                 "call command, memory = network.step(memory, qpos, qvel, target_pos, target_vel, "

@@ -12,8 +12,8 @@ from mjx_insert.errors import InputError
 from mjx_insert.optim import processes
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import Block
-from mjx_insert.storage.documents import Document
 from mjx_insert.storage.folders import changes
+from mjx_insert.storage.sources import JsonObject
 
 
 class Training(NamedTuple):
@@ -22,7 +22,7 @@ class Training(NamedTuple):
     What passes between processes is made of dicts, lists, scalars, bytes and NumPy arrays.
     """
 
-    settings: Document
+    settings: JsonObject
     """Every process must have the same."""
     claim: Callable[[contextlib.ExitStack], Any]
     """In process 0: locks the folders until the stack closes, and says what is left to do."""
@@ -48,7 +48,7 @@ def run_training(prepare: Callable[[], Training], on_progress: Progress | None =
         return processes.on_leader(training.read)
 
 
-def _check_same(settings: Document, shared: str) -> None:
+def _check_same(settings: JsonObject, shared: str) -> None:
     """Processes that disagree would average unrelated gradients, or wait for each other forever."""
     first = json.loads(processes.broadcast(json.dumps(settings)))
     with processes.fail_together():

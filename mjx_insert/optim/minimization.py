@@ -10,15 +10,20 @@ from typing import Any
 
 from jaxtyping import PRNGKeyArray, PyTree
 
-from mjx_insert.errors import InputError, RunError
+from mjx_insert.errors import InputError
 from mjx_insert.optim.driver import Training, run_training
 from mjx_insert.optim.fitting import Job, Progress
 from mjx_insert.optim.loop import ADAM, Block, Optimizer, Plan, make_block
 from mjx_insert.optim.packing import unpack
-from mjx_insert.optim.problem import Problem, layout, make_problem, signatures
-from mjx_insert.storage import folders, formats
-from mjx_insert.storage.documents import Document
-from mjx_insert.storage.signatures import check_signatures
+from mjx_insert.optim.problem import (
+    Problem,
+    make_problem,
+    optimizer_layout,
+    parameter_types,
+    signatures,
+)
+from mjx_insert.storage import folders
+from mjx_insert.storage.formats import MinimizeManifest
 
 LEARNING_RATE = 0.01
 ADVICE = "Check the objective at these parameters, or lower the learning rate."
@@ -77,24 +82,28 @@ def minimize(
         templates.append(problem.template)
         return _training(problem, plan, size, folder, resume)
 
-    try:
-        arrays = run_training(prepare, on_progress)
-    except RunError as error:  # the folders' messages name the flags of the commands
-        message = str(error).replace(" --resume", " resume=True").replace(" --out", " `out`")
-        raise RunError(message) from error.__cause__
+    arrays = run_training(prepare, on_progress)
     return unpack(templates[0], arrays)
 
 
 def _training(
     problem: Problem, plan: Plan, batch: int, folder: Path | None, resume: bool
 ) -> Training:
-    settings = {"seed": plan.seed, "updates": plan.updates, "learning_rate": plan.learning_rate}
-    settings |= {"batch": batch} | layout(problem)
+    manifest = MinimizeManifest(
+        signatures={},
+        seed=plan.seed,
+        updates=plan.updates,
+        learning_rate=plan.learning_rate,
+        batch=batch,
+        params=parameter_types(problem),
+    )
+    settings = manifest.model_dump() | {"optimizer": optimizer_layout(problem)}
     trained: list[Any] = []
 
     def claim(stack: contextlib.ExitStack) -> bool:
         if folder is not None:
-            _claim(stack, folder, resume, settings, signatures(problem))
+            signed = manifest.model_copy(update={"signatures": signatures(problem)})
+            stack.enter_context(folders.claim_unchanged(folder, signed, resume))
         return True  # even a finished run is read from its last checkpoint
 
     def build(_: bool) -> tuple[list[Job], Block]:
@@ -102,17 +111,6 @@ def _training(
         return [job], make_block(problem.objective, batch, optimizer=problem.optimizer)
 
     return Training(settings, claim, build, lambda: trained, "arguments")
-
-
-def _claim(
-    stack: contextlib.ExitStack, folder: Path, resume: bool, settings: Document, now: Document
-) -> None:
-    """Lock the folder, and refuse one whose settings or signatures differ."""
-    stored = stack.enter_context(
-        folders.claim(folder, formats.MINIMIZE, resume, settings, subject="the optimizer")
-    )
-    probes = {f"the {name}": {"values": [x]} for name, x in stored.get("probes", {}).items()}
-    check_signatures(folder, formats.MINIMIZE, now, earlier=probes)
 
 
 def _whole_number(name: str, value: Any, low: int, high: int) -> int:

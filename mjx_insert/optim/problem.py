@@ -1,7 +1,6 @@
 """A user's objective, parameters and optimiser: checked, packed for the loop, and recognised."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,9 +13,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from mjx_insert.errors import InputError
 from mjx_insert.optim.loop import Objective, Optimizer
 from mjx_insert.optim.packing import pack, pack_optimizer, unpack
-from mjx_insert.storage.documents import Document
-from mjx_insert.storage.formats import METRICS_ROW
-from mjx_insert.storage.signatures import sign_data, sign_function, sign_loss
+from mjx_insert.storage.formats import MetricsRow, ParameterType, Signature
+from mjx_insert.storage.signatures import sign_data, sign_function, sign_loss, sign_text
 
 PROBE_UPDATES = 10
 NUDGE = 0.1  # the fraction by which a signature moves the parameters from their start
@@ -53,19 +51,18 @@ def make_problem(objective: Callable[..., Any], params: PyTree, optimizer: Optim
     return Problem(packed, pack(template), rule, template)
 
 
-def layout(problem: Problem) -> Document:
-    """What the arrays of a checkpoint are: each parameter, and a hash of the optimiser's types."""
+def parameter_types(problem: Problem) -> list[ParameterType]:
+    """Return the name and the type of each parameter that a checkpoint holds."""
     leaves = jax.tree.leaves_with_path(problem.template)
-    state = jax.eval_shape(problem.optimizer.init, problem.params)
-    return {
-        "params": [
-            {"name": _name(path), "type": _type(leaf)} for path, leaf in leaves if leaf.size
-        ],
-        "fingerprint": hashlib.sha256(" ".join(map(_type, state)).encode()).hexdigest(),
-    }
+    return [ParameterType(name=_name(path), type=_type(x)) for path, x in leaves if x.size]
 
 
-def signatures(problem: Problem) -> dict[str, Document]:
+def optimizer_layout(problem: Problem) -> str:
+    """Return the types of the arrays in the optimiser's state, as one text."""
+    return " ".join(map(_type, jax.eval_shape(problem.optimizer.init, problem.params)))
+
+
+def signatures(problem: Problem) -> dict[str, Signature]:
     """Return the signatures by which a folder that resumes recognises the problem."""
     start = jax.device_get(problem.params)
     random = np.random.RandomState(0)  # whose stream no release of NumPy changes
@@ -85,6 +82,7 @@ def signatures(problem: Problem) -> dict[str, Document]:
         "the start": sign_data([optax.tree.norm(problem.params), *start]),
         "the objective": sign_loss(loss, calls),
         "the optimizer": sign_function(steps, [(start,)]),
+        "the layout of the optimizer's state": sign_text(optimizer_layout(problem)),
     }
 
 
@@ -121,7 +119,7 @@ def _loss_and_scalars(result: Any) -> tuple[Array, dict[str, Array]]:
     loss, scalars = result if isinstance(result, tuple) and len(result) == 2 else (result, {})
     if not isinstance(scalars, Mapping) or not all(isinstance(name, str) for name in scalars):
         raise InputError("The objective must return a loss, or a loss and a dict of named scalars.")
-    if taken := sorted(scalars.keys() & {key.rstrip("?") for key in METRICS_ROW}):
+    if taken := sorted(scalars.keys() & MetricsRow.model_fields.keys()):
         raise InputError(f"The loop itself logs {taken[0]!r}. Give that scalar another name.")
     for name, value in {"loss": loss, **scalars}.items():
         shape = () if isinstance(value, int | float) else getattr(value, "shape", None)

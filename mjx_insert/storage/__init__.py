@@ -1,1 +1,1 @@
-"""Every stored format: its keys, its version, how it is written, and how a folder resumes."""
+"""Stored files: their formats, their migrations, and how they are written and resumed."""

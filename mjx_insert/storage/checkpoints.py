@@ -3,22 +3,66 @@
 import logging
 import re
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as orbax
 from jaxtyping import PyTree
 
-from mjx_insert.storage.documents import DamagedError, reading
-from mjx_insert.storage.files import unwritable, writing
-from mjx_insert.storage.formats import CHECKPOINT_KEYS
+from mjx_insert.storage.files import DamagedError, reading, unwritable, writing
+
+CHECKPOINT_KEYS = {
+    # The training loop's state.
+    "params": "params",
+    "optimizer": "optimizer",
+    "update": "update",
+    "skipped": "skipped",
+    "skipped_in_a_row": "skipped_in_a_row",
+    # The unknowns of a co-design.
+    "design": "design",
+    "control": "control",
+    # The unknowns of an actuator's fit.
+    "drive": "drive",
+    "weights": "weights",
+    "gain": "gain",
+    "bias": "bias",
+    "coulomb": "coulomb",
+    "viscous": "viscous",
+    "armature": "armature",
+    "pull": "pull",
+    "slack": "slack",
+    "friction": "friction",
+    "load": "load",
+    "breakaway": "breakaway",
+    "stribeck_speed": "stribeck_speed",
+    "presliding": "presliding",
+    "warming": "warming",
+    "temperature": "temperature",
+    "timing": "timing",
+    "delay": "delay",
+    "lag": "lag",
+    "servo": "servo",
+    "damping": "damping",
+    "feedforward": "feedforward",
+    "limit": "limit",
+    "table": "table",
+    "height": "height",
+    "stiffness": "stiffness",
+    # The states of Optax's optimisers.
+    "inner_states": "inner_states",
+    "inner_state": "inner_state",
+    "count": "count",
+    "mu": "mu",
+    "nu": "nu",
+    "ns_coeffs": "ns_coeffs",
+}
+"""Stored name of each field on the path to an array. To rename a field, change only its key."""
 
 _logger = logging.getLogger(__name__)
 
 
-def open_checkpoints(folder: Path) -> Any:
-    """A manager, for a `with` block. It clears away what a crash left half written."""
+def open_checkpoints(folder: Path) -> orbax.CheckpointManager:
+    """Return a folder's manager for a `with` block, and clear away any half-written checkpoint."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     # Orbax would otherwise wait for the other processes, which never come to the folder.
@@ -34,9 +78,9 @@ def open_checkpoints(folder: Path) -> Any:
     return orbax.CheckpointManager(folder.resolve(), options=options, item_handlers=handler)
 
 
-def save(manager: Any, update: int, state: PyTree) -> None:
-    """Stores host arrays, so that no device layout is written with them."""
-    arguments = orbax.args.StandardSave(_by_name(state))
+def save(manager: orbax.CheckpointManager, update: int, state: PyTree) -> None:
+    """Store a state as host arrays, so that no device layout is written with it."""
+    arguments = orbax.args.StandardSave(_arrays_by_name(state))
     try:
         manager.save(update, args=arguments, force=True)
     except (OSError, ValueError) as error:  # TensorStore reports the system's errors as ValueError
@@ -45,10 +89,15 @@ def save(manager: Any, update: int, state: PyTree) -> None:
         raise unwritable(Path(manager.directory) / str(update), cause) from error
 
 
-def restore(manager: Any, template: PyTree) -> PyTree:
-    """The newest checkpoint that can be read, or `template` itself if none was ever saved."""
-    updates, wanted = sorted(manager.all_steps(), reverse=True), _by_name(template)
-    for position, update in enumerate(updates):
+def restore(manager: orbax.CheckpointManager, template: PyTree) -> PyTree:
+    """Return the newest checkpoint that can be read, or `template` if none was ever saved.
+
+    Raises:
+        DamagedError: if there are checkpoints, and none can be read.
+    """
+    updates = sorted(manager.all_steps(), reverse=True)
+    wanted = _arrays_by_name(template)
+    for index, update in enumerate(updates):
         try:
             with reading(Path(manager.directory) / str(update)):
                 stored = manager.restore(update, args=orbax.args.StandardRestore(wanted))
@@ -56,18 +105,20 @@ def restore(manager: Any, template: PyTree) -> PyTree:
             if update == updates[-1]:
                 raise
             continue
-        for newer in updates[:position]:
+        for newer in updates[:index]:
             _logger.warning("Checkpoint %d is damaged, so training goes back to %d.", newer, update)
             manager.delete(newer)
         return jax.tree.unflatten(jax.tree.structure(template), [stored[name] for name in wanted])
     return template
 
 
-def _by_name(tree: PyTree) -> dict[str, np.ndarray]:
-    def name(step: Any) -> str:
-        if isinstance(step, jax.tree_util.GetAttrKey):
-            return CHECKPOINT_KEYS[step.name]
-        return jax.tree_util.keystr((step,), simple=True)
-
+def _arrays_by_name(tree: PyTree) -> dict[str, np.ndarray]:
+    """Return the arrays of a pytree by their dotted paths, in the stored names of its fields."""
     leaves = jax.tree.leaves_with_path(tree)
-    return {".".join(map(name, path)): np.asarray(leaf) for path, leaf in leaves}
+    return {".".join(map(_stored_name, path)): np.asarray(leaf) for path, leaf in leaves}
+
+
+def _stored_name(key: object) -> str:
+    if isinstance(key, jax.tree_util.GetAttrKey):
+        return CHECKPOINT_KEYS[key.name]
+    return jax.tree_util.keystr((key,), simple=True)

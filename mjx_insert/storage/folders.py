@@ -1,108 +1,185 @@
-"""The one way to begin or resume long work in a folder: a run, a search, a co-design or a fit."""
+"""Beginning or resuming long work in a folder: a run, a search, a co-design or a fit."""
+
+from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-import filelock
+from typing import TYPE_CHECKING
 
 from mjx_insert.errors import InputError, RunError
-from mjx_insert.storage.documents import Document, Format
 from mjx_insert.storage.files import drafts_of, writing
 
+if TYPE_CHECKING:
+    from mjx_insert.storage.formats import (
+        DesignManifest,
+        Document,
+        FitManifest,
+        Manifest,
+        Signature,
+    )
+
 LOCK = ".lock"
-MAX_SEED, MAX_UPDATES = 2**31 - 1, 1_000_000
+MAX_SEED = 2**31 - 1
+MAX_UPDATES = 1_000_000
 
 
 @contextlib.contextmanager
-def claim(
-    folder: Path,
-    manifest: Format,
-    resume: bool,
-    settings: Document,
-    notes: Document | None = None,
-    subject: str = "",
-) -> Iterator[Document]:
-    """Locks a folder against other writers, and yields its manifest.
+def claim[D: Document](folder: Path, manifest: D, resume: bool) -> Iterator[D]:
+    """Lock a folder against other writers, and yield the manifest that it was begun with.
 
     Args:
-        folder: it must be new or empty, unless it has the manifest and `resume` is set.
-        manifest: the file that marks the folder as this kind of work.
+        folder: a new or empty folder, or with `resume` one that has a manifest of this type.
+        manifest: the file to write if the folder has none. It marks the kind of work.
         resume: whether to accept a folder that has been begun.
-        settings: go into a new manifest. An existing one must have the same.
-        notes: also go into a new manifest, and are never compared.
-        subject: what the setting "fingerprint" is a hash of, for the message.
+
+    Raises:
+        RunError: if the folder is in use, holds something else, or cannot be written.
     """
+    with writing(folder):
+        _check_free(folder, manifest, resume)
+        folder.mkdir(parents=True, exist_ok=True)
+    with lock_folder(folder):
+        with writing(folder):
+            _check_free(folder, manifest, resume)  # again, now that no one else can write
+        if not manifest.file.exists(folder):
+            manifest.write(folder)
+        yield manifest.read(folder)
+
+
+@contextlib.contextmanager
+def claim_unchanged(folder: Path, manifest: Manifest, resume: bool) -> Iterator[None]:
+    """Claim a folder, and raise `RunError` if it was begun with other settings or signatures."""
+    with claim(folder, manifest, resume) as stored:
+        before = stored.model_dump(exclude={"signatures"})
+        changed = changes(before, manifest.model_dump(exclude={"signatures"}))
+        refuse_changes(folder, changed + _changed_signatures(stored, manifest.signatures))
+        _store_signatures(folder, stored, manifest.signatures)
+        yield
+
+
+def check_signatures(folder: Path, stored: Manifest, signatures: Mapping[str, Signature]) -> None:
+    """Refuse a claimed folder that was begun with other signatures, and otherwise store these."""
+    refuse_changes(folder, _changed_signatures(stored, signatures))
+    _store_signatures(folder, stored, signatures)
+
+
+@contextlib.contextmanager
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Hold the lock of a folder, or raise `RunError` at once if another writer holds it."""
+    import filelock  # which is slow to import, and which `load_controller` does not need
+
     with contextlib.ExitStack() as stack:
         with writing(folder):
-            _check_free(folder, manifest, resume)
-            folder.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(filelock.FileLock(folder / LOCK, blocking=False))
             except filelock.Timeout:
-                message = f"Another training is writing to {folder}. Wait for it, or change --out."
-                raise RunError(message) from None
-            _check_free(folder, manifest, resume)  # again, now that no one else can write
-        if not manifest.exists(folder):
-            manifest.write(folder, settings | (notes or {}))
-        stored = manifest.read(folder)
-        changed = changes({key: stored.get(key) for key in settings}, settings)
-        edited = f"{subject} has changed"
-        refuse_changes(folder, [edited if x.startswith("fingerprint ") else x for x in changed])
-        yield stored
+                raise RunError(
+                    f"Another training is writing to {folder}. Wait for it, or choose another "
+                    "output folder."
+                ) from None
+        yield
 
 
-def resumed_plan(
-    folder: Path, manifest: Format, resume: bool, seed: int | None, updates: int | None
-) -> tuple[int, int | None]:
-    """The seed and the number of updates: those given, or else those of the work that resumes."""
-    stored = manifest.read(folder) if resume and manifest.exists(folder) else {}
-    seed = stored.get("seed", 0) if seed is None else seed
-    updates = stored.get("updates") if updates is None else updates
-    for name, value, low, high in ("seed", seed, 0, MAX_SEED), ("updates", updates, 1, MAX_UPDATES):
-        if value is not None and not (isinstance(value, int) and low <= value <= high):
-            raise InputError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")
-    return seed, updates
+def resumed_manifest[D: Document](folder: Path, kind: type[D], resume: bool) -> D | None:
+    """Return the manifest of the work that resumes in a folder, or None if the work is new."""
+    return kind.read(folder) if resume and kind.file.exists(folder) else None
+
+
+def seed_and_updates(
+    stored: DesignManifest | FitManifest | None, seed: int | None, updates: int | None, usual: int
+) -> tuple[int, int]:
+    """Return the seed and the number of updates: as given, as stored, or else 0 and `usual`.
+
+    Raises:
+        InputError: if a number that is given or stored is out of range.
+    """
+    if seed is None:
+        seed = stored.seed if stored else 0
+    if updates is None and stored:
+        updates = stored.updates
+    seed = _checked_integer("seed", seed, 0, MAX_SEED)
+    if updates is None:
+        return seed, usual
+    return seed, _checked_integer("updates", updates, 1, MAX_UPDATES)
 
 
 def refuse_changes(folder: Path, changed: list[str]) -> None:
-    """Raises `RunError` if anything differs from how the folder was begun."""
+    """Raise `RunError` if anything has changed since the folder was begun."""
     if changed:
         raise RunError(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume it as it "
-            "began, or choose another --out."
+            "began, or choose another output folder."
         )
 
 
-def changes(before: Document, now: Document, form: str = "{} was {} and is now {}") -> list[str]:
-    """Words for each dotted key that differs between two sets of nested tables, and its values."""
-    first, second = (dict(_leaves(json.loads(json.dumps(each)).items())) for each in (before, now))
-    differing = (key for key in first | second if first.get(key) != second.get(key))
-    return [form.format(k, json.dumps(first.get(k)), json.dumps(second.get(k))) for k in differing]
+def changes(
+    before: Mapping[str, object], now: Mapping[str, object], form: str = "{} was {} and is now {}"
+) -> list[str]:
+    """Describe each dotted key whose value differs between two sets of nested tables.
+
+    `form` is formatted with the key, its value before, and its value now.
+    """
+    old = _flatten(before)
+    new = _flatten(now)
+    return [
+        form.format(key, json.dumps(old.get(key)), json.dumps(new.get(key)))
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
 
 
-def _leaves(items: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    for key, value in items:
+def _flatten(tables: Mapping[str, object]) -> dict[str, object]:
+    """Return the values of nested tables by dotted key, as JSON would read them back."""
+    flat: dict[str, object] = {}
+
+    def add(key: str, value: object) -> None:
         if isinstance(value, dict):
-            yield from _leaves((f"{key}.{name}", inner) for name, inner in value.items())
+            for name, inner in value.items():
+                add(f"{key}.{name}", inner)
         elif isinstance(value, list) and all(isinstance(each, dict) for each in value):
-            yield from _leaves((f"{key}[{index}]", inner) for index, inner in enumerate(value))
+            for index, inner in enumerate(value):
+                add(f"{key}[{index}]", inner)
         else:
-            yield key, value
+            flat[key] = value
+
+    for key, value in json.loads(json.dumps(tables)).items():
+        add(key, value)
+    return flat
 
 
-def _check_free(folder: Path, manifest: Format, resume: bool) -> None:
-    if manifest.exists(folder):
+def _changed_signatures(stored: Manifest, signatures: Mapping[str, Signature]) -> list[str]:
+    # A signature that the manifest lacks is not compared, so deleting one permits a change.
+    return [
+        f"{name} has changed"
+        for name, signature in signatures.items()
+        if not stored.signatures.get(name, signature).matches(signature)
+    ]
+
+
+def _store_signatures(folder: Path, stored: Manifest, signatures: Mapping[str, Signature]) -> None:
+    if stored.signatures != signatures:
+        stored.model_copy(update={"signatures": dict(signatures)}).write(folder)
+
+
+def _checked_integer(name: str, value: object, low: int, high: int) -> int:
+    if not (isinstance(value, int) and low <= value <= high):
+        raise InputError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")
+    return int(value)
+
+
+def _check_free(folder: Path, manifest: Document, resume: bool) -> None:
+    if manifest.file.exists(folder):
         if not resume:
             raise RunError(
-                f"{folder} already holds a run. Add --resume to continue it, choose another "
-                "--out, or delete the folder to start again."
+                f"{folder} already holds a run. Use the resume option to continue it, choose "
+                "another output folder, or delete this one to start again."
             )
     elif folder.exists():
-        ours = {LOCK, *(draft.name for draft in drafts_of(folder / manifest.name))}
+        ours = {LOCK, *(draft.name for draft in drafts_of(folder / manifest.file.name))}
         if not folder.is_dir() or any(file.name not in ours for file in folder.iterdir()):
             raise RunError(
-                f"{folder} exists and is not a run of this kind. Give --out a new or empty folder."
+                f"{folder} exists and is not a run of this kind. Choose an output folder that is "
+                "new or empty."
             )

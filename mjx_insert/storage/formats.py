@@ -1,212 +1,462 @@
-"""The version and the keys of every stored format.
+"""The keys of every stored JSON file, as pydantic models of the current version.
 
-Files take their keys from these tables, and never from the name of a field or a class. A change
-that an earlier reader would misread needs a new version, a migration and a fixture.
+A field's name is its key. To rename a field without changing a file, give it the stored key as
+its `validation_alias` and `serialization_alias`, as `DesignSolution.best_try` does.
 """
 
-from mjx_insert.storage.documents import Format
+import contextlib
+import json
+import math
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
-# The keys of the three TOML formats are in `cell/schema`, `cell/lead_in` and `actuator/layouts`,
-# with their ranges. Those of an export are in `exports/templates` and `exports/onnx_model`.
-CELL_FORMAT = LEAD_IN_FORMAT = MAP_FORMAT = 1
-EXPORT_FORMAT = 2  # an export that a program for format 1 can use is still marked as format 1
-MODEL_FORMAT = 2  # a model of format 1 stays so, also when it is adapted
-CONTROLLER_FORMAT = 2  # format 1 is the same, with none of the keys that are marked below
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-Number = int | float
+from mjx_insert.storage import versions
+from mjx_insert.storage.files import DamagedError, reading, write_file
+from mjx_insert.storage.sources import JsonObject
+from mjx_insert.storage.versions import JsonFormat
 
-# The arrays of `controller.npz`, in the order of the fields that hold them. The file also has
-# "control_step", and "kernel_N" and "bias_N" for each layer.
-CHAIN_KEYS = ("chain_fixed", "chain_cosine", "chain_sine", "chain_tool")
-CONFIG_KEYS = ("duration", "center", "gain", "fine_gain", "output_gain", "torque_limit")
-MEMORY_KEYS = ("recall_window", "recall_inertia", "recall_command_gain")
-ENVELOPE_KEYS = ("envelope_starts", "envelope_state", "envelope_target", "envelope_belt_axes")
-# From format 2, with "return_kernel_N" and "return_bias_N". Each part may be absent.
-GRAVITY_KEYS = ("gravity_weights", "gravity_limit")
-TRACKER_KEYS = ("tracker_mount", "tracker_direction", "tracker_position_gain", "tracker_speed_gain")
-YAW_KEYS = ("yaw_heading", "yaw_middle", "yaw_period")
-SERVO_KEYS = (
-    *("servo_step", "servo_latency", "servo_response", "servo_output_map"),
-    *("servo_acceleration_limit", "servo_speed_limit", "servo_joint_range"),
-)
-CYCLE_KEYS = ("cycle_home", "cycle_tolerance", "cycle_release_time", "cycle_time")
-LINE_ENVELOPE_KEYS = ("envelope_surge", "envelope_yaw")
-LATENCY_KEYS = ("envelope_latency",)
+_Value = TypeVar("_Value")
+Omissible = Annotated[_Value | None, Field(exclude_if=lambda value: value is None)]
+"""A value whose key is left out of the file where it does not apply."""
+Pair = Annotated[list[_Value], Field(min_length=2, max_length=2)]
+Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
-# Likewise for `actuator.npz`. The first are in its JSON text "about", and the rest follow a prefix.
-ABOUT_KEYS = (
-    *("robot", "step", "source", "channels", "effort_unit"),
-    *("size", "heads", "senses", "flipped", "tuning"),
-)
-DRIVE_KEYS = ("gain", "bias", "coulomb", "viscous", "armature", "pull", "slack")
-SCALES_KEYS = ("center", "spread", "torque", "inertia", "force")
-# From format 2. Each part of a drive may be absent, and so may "sensor" and "uncertainty".
-LATER_ABOUT_KEYS = ("compensated", "set_points", "contact_n")
-DRIVE_PARTS = {
-    "friction": ("load", "breakaway", "stribeck_speed", "presliding", "warming", "temperature"),
-    "timing": ("delay", "lag"),
-    "servo": ("damping", "feedforward", "limit"),
-    "table": ("height", "stiffness"),
-}
-SENSOR_KEYS = ("drive", "noise", "force", "weights", "seen")
-
-# A checkpoint names each array by its path in the training state. This is the stored name of each
-# field on such a path: the loop's, co-design's, the actuator model's, and then Optax's.
-CHECKPOINT_KEYS = {
-    **{name: name for name in ("params", "optimizer", "update", "skipped", "skipped_in_a_row")},
-    **{name: name for name in ("design", "control", "drive", "weights", *DRIVE_KEYS)},
-    **{name: name for part, keys in DRIVE_PARTS.items() for name in (part, *keys)},
-    **{name: name for name in ("inner_states", "inner_state", "count", "mu", "nu", "ns_coeffs")},
-}
-
-# A row of `metrics.jsonl` also has whatever its objective logs.
-METRICS_ROW = {"update": int, "updates": int, "seconds": Number, "skipped": int}
-METRICS_ROW |= {"batch?": Number | None, "loss": Number | None, "gradient_norm": Number | None}
-
-# What `storage/signatures` makes, by name. Work that began without them gets them when it resumes.
-SIGNATURE_KEYS = {"values": [Number | str], "digest?": str, "platform?": str}
-_SIGNED = {"signatures?": dict}
-
-RUN = Format(
-    "run.json",
-    1,
-    {
-        "extra_terms?": dict,
-        "versions?": dict,
-        "cell?": dict,
-        "files?": dict,
-        "extra_rounds?": int,
-        "batch_ramp?": int,
-        **_SIGNED,
-    },
-)
-# The rounds of training after the first. Each says what the corners showed before it began.
-ROUNDS = Format(
-    "rounds.json",
-    1,
-    {"rounds": [{"begin?": int, "failed_corners": [int], "failures": [str], "loss": Number}]},
-)
-
-# The figures of a score, each under the name that its field of `Figures` must keep.
-SPREAD_KEYS = (
-    *("error_mm", "tilt_deg", "slip_mm_s", "peak_force_n"),
-    *("peak_joint_speed_deg_s", "peak_torque_nm", "jerk_rad_s3"),
-)
-RATE_KEYS = (
-    *("seated", "touched", "range_exceeded", "speed_exceeded"),
-    *("struck_belt", "struck_self", "struck_obstacle", "failed"),
-)
-# A cell has the keys of these that apply to it, and a score of release 0.1 has none.
-LIMIT_KEYS = ("peak_tool_speed_mm_s", "joint_speed_share", "torque_share", "tool_speed_exceeded")
-CYCLE_SPREAD_KEYS = ("ride_error_mm", "retreat_stray_mm", "home_error_deg", "home_speed_deg_s")
-CYCLE_RATE_KEYS = ("inserted", "cleared", "returned", "complete")
-POWER_KEYS = ("peak_power_w", "peak_momentum_kg_m_s")
-NEIGHBOUR_RATE_KEYS = ("struck_neighbour", "entered_lane")
-_MARGIN_KEYS = ("neighbour_margin_mm", "power_margin_w", "momentum_margin_kg_m_s")
-_SPREAD = {"mean": Number, "std": Number, "worst": Number}
-_RATE = {"count": int, "rate": Number, "interval_95": [Number, 2]}
-_SCORE = {
-    **{"episodes": int, "seed": int, "passed": bool, "failures": [str]},
-    **dict.fromkeys(SPREAD_KEYS, _SPREAD),
-    **{f"{key}?": _SPREAD for key in (*LIMIT_KEYS[:-1], "yaw_deg", *CYCLE_SPREAD_KEYS)},
-    **{f"{key}?": _RATE for key in (LIMIT_KEYS[-1], *CYCLE_RATE_KEYS)},
-    **{f"{key}?": _SPREAD for key in POWER_KEYS},
-    **{f"{key}?": _RATE for key in NEIGHBOUR_RATE_KEYS},
-    **{f"{key}?": Number for key in _MARGIN_KEYS},
-    **{"cycle_s?": Number, "bottles_per_minute?": Number, "advice?": [str]},
-    **{key + "?" * (key == "struck_obstacle"): _RATE for key in RATE_KEYS},
-}
-# From format 2, a score is taken among neighbouring sockets, and a stored one names what it scored.
-CONTROLLER_DIGEST = "controller_sha256"
-CELL_DIGEST = "cell_sha256"
-_DIGESTS = {f"{CONTROLLER_DIGEST}?": str, f"{CELL_DIGEST}?": str}
-EVALUATION = Format(
-    "evaluation.json", 2, _SCORE | _DIGESTS, "Score it again with `mjx-insert evaluate`."
-)
-
-# In the order of the fields of `Try`.
-TRY_KEYS = {"steps": int, "updates": int, "episodes": int, "error_mm": Number}
-TRY_KEYS |= {"worst_error_mm": Number, "failures": [str], "return_steps?": int}
-SEARCH = Format(
-    "search.json",
-    1,
-    {"steps": int | None, "cycle_ms": Number | None, "stopped_by": [str]}
-    | {"step_ms": Number, "bound_ms": Number, "tries": [TRY_KEYS]}
-    | {"release_steps?": int, "return_ms?": Number, "bottles_per_minute?": Number}
-    | {"socket_interval_s?": Number, "socket_stay_s?": Number},
-)
-
-_PLAN = {"seed": int, "updates": int | None, "fingerprint": str} | _SIGNED
-_RESUME = "Add --resume to the `mjx-insert codesign` command that wrote it."
-_FORCES = {
-    **dict.fromkeys(("error", "predicted_error", "mean_force_n", "worst_force_n"), Number),
-    **{"seated": Number, "mean_error_mm": Number, "passed": bool, "failures": [str]},
-}
-CODESIGN = Format("codesign.json", 2, _PLAN | {"task": str})
-SOLUTION = Format(
-    "solution.json",
-    1,
-    {"design": dict, "ctrl": [[Number]], "replay_errors?": [Number], "try?": int},
-    _RESUME,
-)
-FAMILY = Format("family.json", 1, {"errors": dict}, _RESUME)
-FORCES = Format(
-    "forces.json",
-    1,
-    {"episodes": int, "seed": int, "figures": _FORCES, "peak_force_n": [Number, 1]} | _DIGESTS,
-    _RESUME,
-)
-_FROM_FORMAT_2 = dict.fromkeys(("kept?", "plain?", "cell_lines?"), str) | dict.fromkeys(
-    (
-        *("plain_error?", "plain_predicted_error?", "designed_error?", "designed_replay_error?"),
-        *("least_wall_mm?", "grasp_offset_mm?", "camera_error_mm?"),
-    ),
-    Number,
-)
-RESULT = Format(
-    "result.json",
-    2,
-    {"task": str, "unit": str, "episodes?": int, "duration_s?": Number, "design?": dict}
-    | _FROM_FORMAT_2
-    | {
-        prefix + key + "?" * (key != "error"): shape
-        for prefix in ("", "control_only_")
-        for key, shape in (_FORCES | {"replay_error": Number, "force_n": Number}).items()
-    },
-    _RESUME,
-)
-
-# A fit that began in format 1 ends in a model of format 1. One without "makers_rotors" began when a
-# built-in arm's rotors had 0.1 kg m^2 unless given, and keeps those.
-FIT = Format(
-    "fit.json",
-    2,
-    _PLAN
-    | {"size?": str, "adapted?": bool, "training": [str], "validation": [str]}
-    | {"contact_n?": Number | None, "force_delay_ms?": Number | None}
-    | {"makers_rotors?": bool | None},
-)
-_CHECK = {"update": int, "baseline_pose": Number, "score": Number, "pose": Number}
-_CHECK |= dict.fromkeys(("pose_500?", "force?", "gate?", "condition?"), Number)
-VALIDATION = Format("validation.json", 1, {"rows": [_CHECK, 1]})
-
-# The folder of `minimize`. Its checkpoints number the arrays, and "params" names them in order.
-# Its "probes" are the first value of each signature, in a folder from before it kept those.
-MINIMIZE = Format(
-    "minimize.json",
-    1,
-    {"seed": int, "updates": int, "batch": int, "learning_rate": Number | None}
-    | {"params": [{"name": str, "type": str}, 1], "fingerprint": str}
-    | {"probes?": dict.fromkeys(("start?", "objective?", "optimizer?"), Number)}
-    | _SIGNED,
-)
+SIGNATURE_TOLERANCE = 1e-3
+"""Relative tolerance of a signature's values, which leaves room for another machine's rounding."""
 
 
-def sweep(name: str) -> Format:
-    """The file of a run that holds the sweep of one quantity."""
-    keys = {"name": str, "trained": [Number, 2], "passed": bool} | _DIGESTS
-    keys |= {"fails_from": Number | None, "fails_below": Number | None}
-    point = {"value": Number, "trained": bool, "format": int, **_SCORE}
-    return Format(
-        f"sweeps/{name}.json", 2, keys | {"points": [point, 1]}, "Delete it, and sweep again."
+class Record(BaseModel):
+    """A frozen JSON object with typed keys."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        strict=True,
+        extra="forbid",
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
     )
+
+
+class Document(Record):
+    """The content of one versioned JSON file."""
+
+    file: ClassVar[JsonFormat]
+    format: int
+
+    @classmethod
+    def read(cls, folder: Path, name: str | None = None) -> Self:
+        """Read the folder's file in any released version. `name` replaces its usual name.
+
+        Raises:
+            RunError: if the file is missing, damaged or from a later release.
+        """
+        path = folder / (name or cls.file.name)
+        with reading(path, cls.file.remedy):
+            return cls.model_validate(cls.file.load(path), extra="ignore")
+
+    @classmethod
+    def read_if_intact(cls, folder: Path, name: str | None = None) -> Self | None:
+        """Read a file that can be made again, or return None if it is missing or damaged."""
+        with contextlib.suppress(DamagedError):
+            return cls.read(folder, name)
+        return None
+
+    def write(self, folder: Path, name: str | None = None) -> None:
+        """Replace the folder's file atomically. `name` replaces its usual name."""
+        write_file(folder / (name or self.file.name), self.text())
+
+    def text(self) -> str:
+        """Return the text of the file."""
+        return json.dumps(self.model_dump(), indent=2) + "\n"
+
+
+class Signature(Record):
+    """A stand-in for a function or for data, by which work that resumes notices a change."""
+
+    values: list[float | str]
+    """Results at fixed inputs, which hold on every machine up to rounding."""
+    digest: Omissible[str] = None
+    """SHA-256 of the traced program or of the data, which holds only on its `platform`."""
+    platform: Omissible[str] = None
+    """Hash of the machine and the software that made the `digest`."""
+
+    def matches(self, other: "Signature") -> bool:
+        """Return whether both signatures can stand for the same thing."""
+        if self.platform == other.platform and self.digest != other.digest:
+            return False
+        return all(map(_is_same_value, self.values, other.values))
+
+
+class Manifest(Document):
+    """The file that marks a folder as work that can resume."""
+
+    signatures: dict[str, Signature]
+    """Signatures by the words that name each thing in a message, such as "the task's loss"."""
+
+
+class RunManifest(Manifest):
+    """`run.json`: how the training of a controller began."""
+
+    file = versions.RUN
+    format: int = file.version
+    extra_terms: dict[str, float]
+    """Weight of each loss term that was given from Python."""
+    versions: dict[str, str]
+    """Version of each package that training depends on."""
+    extra_rounds: int
+    """Largest number of rounds that may follow the first."""
+    batch_ramp: int
+    """Number of updates over which the batch grows to its full size."""
+    cell: JsonObject | None
+    """Tables that were written to `cell.toml`, or None if the run has no record of them."""
+    files: dict[str, str]
+    """SHA-256 of each file that the cell names."""
+
+
+class Round(Record):
+    """An extra round of training, with what the corner episodes showed before it began."""
+
+    failed_corners: list[int]
+    failures: list[str]
+    loss: float
+    begin: int
+    """Update at which the round begins."""
+
+
+class RoundsRecord(Document):
+    """`rounds.json`: the rounds of training after the first."""
+
+    file = versions.ROUNDS
+    format: int = file.version
+    rounds: list[Round]
+
+
+class MetricsRow(Record):
+    """The keys that every row of `metrics.jsonl` has, beside those that its objective logs."""
+
+    update: int
+    updates: int
+    seconds: float
+    skipped: int
+    batch: float | None = None
+    loss: float | None
+    """Mean loss of the row's updates, or None if it is not finite."""
+    gradient_norm: float | None
+
+
+class TryRecord(Record):
+    """One training of a search for the fastest motion, and its score."""
+
+    steps: int
+    updates: int
+    episodes: int
+    error_mm: float
+    worst_error_mm: float
+    failures: list[str]
+    return_steps: int
+
+
+class SearchRecord(Document):
+    """`search.json`: what `fastest` has tried, and the shortest try that passed."""
+
+    file = versions.SEARCH
+    format: int = file.version
+    steps: int | None
+    cycle_ms: float | None
+    return_ms: Omissible[float] = None
+    bottles_per_minute: Omissible[float] = None
+    stopped_by: list[str]
+    step_ms: Annotated[Duration, Field(gt=0)]
+    bound_ms: Annotated[float, Field(allow_inf_nan=False)]
+    release_steps: int
+    socket_interval_s: Duration
+    """Time from one socket to the next, or zero if the arm never waits for one."""
+    socket_stay_s: Duration
+    tries: list[TryRecord]
+
+
+class Statistics(Record):
+    """A metric's mean, standard deviation and largest value over the episodes."""
+
+    mean: float
+    std: float
+    worst: float
+
+
+class Rate(Record):
+    """How many episodes had an outcome, with the Wilson interval of that fraction."""
+
+    count: int
+    rate: float
+    interval_95: Pair[float]
+
+
+class RunResult(Document):
+    """A measurement of a run. Once stored, it holds only for the weights and cell that it names."""
+
+    controller_sha256: Omissible[str] = None
+    cell_sha256: Omissible[str] = None
+
+
+class Evaluation(RunResult):
+    """`evaluation.json`: a controller's score and its verdict. Unmeasured metrics are None."""
+
+    file = versions.EVALUATION
+    format: int = file.version
+    episodes: int
+    seed: int
+    passed: bool
+    failures: list[str]
+    cycle_s: Omissible[float] = None
+    bottles_per_minute: Omissible[float] = None
+    neighbour_margin_mm: Omissible[float] = None
+    power_margin_w: Omissible[float] = None
+    momentum_margin_kg_m_s: Omissible[float] = None
+    advice: Omissible[list[str]] = None
+    error_mm: Statistics
+    tilt_deg: Statistics
+    slip_mm_s: Statistics
+    peak_force_n: Statistics
+    peak_joint_speed_deg_s: Statistics
+    peak_torque_nm: Statistics
+    jerk_rad_s3: Statistics
+    seated: Rate
+    touched: Rate
+    range_exceeded: Rate
+    speed_exceeded: Rate
+    struck_belt: Rate
+    struck_self: Rate
+    struck_obstacle: Omissible[Rate] = None
+    failed: Rate
+    peak_tool_speed_mm_s: Omissible[Statistics] = None
+    joint_speed_share: Omissible[Statistics] = None
+    torque_share: Omissible[Statistics] = None
+    tool_speed_exceeded: Omissible[Rate] = None
+    yaw_deg: Omissible[Statistics] = None
+    peak_power_w: Omissible[Statistics] = None
+    peak_momentum_kg_m_s: Omissible[Statistics] = None
+    struck_neighbour: Omissible[Rate] = None
+    entered_lane: Omissible[Rate] = None
+    ride_error_mm: Omissible[Statistics] = None
+    retreat_stray_mm: Omissible[Statistics] = None
+    home_error_deg: Omissible[Statistics] = None
+    home_speed_deg_s: Omissible[Statistics] = None
+    inserted: Omissible[Rate] = None
+    cleared: Omissible[Rate] = None
+    returned: Omissible[Rate] = None
+    complete: Omissible[Rate] = None
+
+
+class SweepPoint(Evaluation):
+    """The score at one value of a swept quantity."""
+
+    value: int | float
+    trained: bool
+    """Whether the value lies within the range that the controller was trained on."""
+
+
+class SweepRecord(RunResult):
+    """`sweeps/NAME.json`: a run's scores over the values of one quantity."""
+
+    file = versions.SWEEP
+    format: int = file.version
+    name: str
+    trained: Pair[int | float]
+    passed: bool
+    fails_from: int | float | None
+    fails_below: int | float | None
+    points: Annotated[list[SweepPoint], Field(min_length=1)]
+
+
+class DesignManifest(Manifest):
+    """`codesign.json`: how a co-design began."""
+
+    file = versions.CODESIGN
+    format: int = file.version
+    task: str
+    seed: int
+    updates: int
+    cell: JsonObject | None
+    """Every key of the cell that the part is designed for, or None if the task has no cell."""
+    result_is_final: bool
+    """Whether the stored result stands, because the folder's checkpoints cannot give it again."""
+
+
+class DesignSolution(Document):
+    """`solution.json`: the design and the controls that one method of a co-design found."""
+
+    file = versions.SOLUTION
+    format: int = file.version
+    design: dict[str, JsonValue]
+    ctrl: list[list[float]]
+    replay_errors: list[float]
+    """Error of each reported episode in C MuJoCo, in the task's unit."""
+    best_try: int = Field(validation_alias="try", serialization_alias="try")
+
+
+class PlainFamily(Document):
+    """`family.json`: the error of each plain shape in C MuJoCo, in the task's unit."""
+
+    file = versions.FAMILY
+    format: int = file.version
+    errors: dict[str, float]
+
+
+class ForceMetrics(Record):
+    """A run's peak forces on the socket in N, with its verdict."""
+
+    error: float
+    """Force that 95% of the episodes stay under in C MuJoCo."""
+    predicted_error: float
+    """Force that 95% of the episodes stay under in the physics of training."""
+    mean_force_n: float
+    worst_force_n: float
+    seated: float
+    mean_error_mm: float
+    passed: bool
+    failures: list[str]
+
+
+class ForceScore(RunResult):
+    """`forces.json`: the forces of a run that was trained for a socket's co-design."""
+
+    file = versions.FORCES
+    format: int = file.version
+    episodes: int
+    seed: int
+    figures: ForceMetrics
+    peak_force_n: Annotated[list[float], Field(min_length=1)]
+
+
+class DesignResult(Document):
+    """`result.json`: the errors of a co-design in its `unit`, and the shape that was kept."""
+
+    file = versions.RESULT
+    format: int = file.version
+    task: str
+    unit: str
+    kept: Literal["codesign", "plain"]
+    error: float
+    replay_error: float
+    plain: str
+    plain_error: float
+    plain_predicted_error: float
+    designed_error: float
+    designed_replay_error: float
+    control_only_error: float
+    control_only_replay_error: float
+    duration_s: float | None
+    """Length of the stored replays, or None if the folder has none."""
+    design: dict[str, JsonValue]
+    # These are for a part of a cell.
+    grasp_offset_mm: Omissible[float] = None
+    least_wall_mm: Omissible[float] = None
+    camera_error_mm: Omissible[float] = None
+    cell_lines: Omissible[str] = None
+    # These are the `ForceMetrics` of the arm with a new socket, and then with the cell's own.
+    episodes: Omissible[int] = None
+    force_n: Omissible[float] = None
+    predicted_error: Omissible[float] = None
+    mean_force_n: Omissible[float] = None
+    worst_force_n: Omissible[float] = None
+    seated: Omissible[float] = None
+    mean_error_mm: Omissible[float] = None
+    passed: Omissible[bool] = None
+    failures: Omissible[list[str]] = None
+    control_only_force_n: Omissible[float] = None
+    control_only_predicted_error: Omissible[float] = None
+    control_only_mean_force_n: Omissible[float] = None
+    control_only_worst_force_n: Omissible[float] = None
+    control_only_seated: Omissible[float] = None
+    control_only_mean_error_mm: Omissible[float] = None
+    control_only_passed: Omissible[bool] = None
+    control_only_failures: Omissible[list[str]] = None
+
+
+class FitManifest(Manifest):
+    """`fit.json`: how the fit or the adaptation of an actuator model began."""
+
+    file = versions.FIT
+    format: int = file.version
+    seed: int
+    updates: int
+    contact_n: float | None
+    force_delay_ms: float | None
+    default_armature: float | None
+    """Rotor inertia in kg m² that a built-in arm takes in place of UR's figures, if any."""
+    training: list[str]
+    """Names of the logs that the model learns from."""
+    validation: list[str]
+    """Names of the logs that choose the model."""
+    size: str | None
+    """Size of a new network, or None for an adaptation."""
+    adapted: bool
+
+
+class ValidationRow(Record):
+    """A fit's pose errors in degrees and its heads' losses, on the validation logs."""
+
+    update: int
+    baseline_pose: float
+    score: float
+    """Sum of the logarithms of the model's errors and losses. The lowest is kept."""
+    pose: float
+    pose_500: Omissible[float] = None
+    force: Omissible[float] = None
+    gate: Omissible[float] = None
+    condition: Omissible[float] = None
+
+
+class ValidationRecord(Document):
+    """`validation.json`: every validation of a fit's network."""
+
+    file = versions.VALIDATION
+    format: int = file.version
+    rows: Annotated[list[ValidationRow], Field(min_length=1)]
+
+
+class ActuatorMetadata(Record):
+    """The JSON text "about" in `actuator.npz`. `ActuatorModel` describes each field."""
+
+    robot: str
+    step: float
+    source: str
+    channels: list[str]
+    effort_unit: str
+    size: str
+    heads: int
+    senses: list[str]
+    flipped: list[int]
+    tuning: dict[str, list[float]]
+    compensated: bool
+    set_points: bool
+    contact_n: float
+
+
+class ParameterType(Record):
+    """The name and the type of one array of parameters, such as "params['w']" and "float32[3]"."""
+
+    name: str
+    type: str
+
+
+class MinimizeManifest(Manifest):
+    """`minimize.json`: how a call of `minimize` began."""
+
+    file = versions.MINIMIZE
+    format: int = file.version
+    seed: int
+    updates: int
+    learning_rate: float | None
+    batch: int
+    params: Annotated[list[ParameterType], Field(min_length=1)]
+    """Parameters in the order in which the checkpoints number their arrays."""
+
+
+def _is_same_value(first: float | str, second: float | str) -> bool:
+    if isinstance(first, str) or isinstance(second, str):
+        return first == second
+    return math.isclose(first, second, rel_tol=SIGNATURE_TOLERANCE, abs_tol=1e-9)

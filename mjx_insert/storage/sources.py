@@ -10,8 +10,13 @@ from typing import Any, Self
 
 from mjx_insert.errors import CellError, InputError
 
-ROBOT_FOLDER = "robot"  # in a run folder
-MAX_DEPTH = 32  # of tables and lists within each other
+ROBOT_FOLDER = "robot"
+"""Folder within a run that holds the files of the user's own robot."""
+MAX_DEPTH = 32
+"""Deepest nesting of tables and lists that a TOML file may have."""
+
+JsonObject = dict[str, Any]
+"""A JSON object or a TOML table as it was parsed, whose values may be of any type."""
 
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _LONG_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_DEPTH}}}")
@@ -28,7 +33,7 @@ class Bundle(str):
     """
 
     contents: Mapping[str, bytes]
-    """By file name."""
+    """Content of each file, by its name."""
     origin: str
     """The path that the user gave, for messages."""
 
@@ -36,20 +41,21 @@ class Bundle(str):
     def of(
         cls, name: str, contents: Mapping[str, bytes], origin: str, folder: str = ROBOT_FOLDER
     ) -> Self:
-        """The bundle whose main file is `contents[name]`."""
+        """Return the bundle whose main file is `contents[name]`, in this `folder` of a run."""
         bundle = cls(f"{folder}/{name}" if folder else name)
-        bundle.contents, bundle.origin = contents, origin
+        bundle.contents = contents
+        bundle.origin = origin
         return bundle
 
     @property
     def text(self) -> str:
-        """The main file."""
+        """Text of the main file."""
         return self.contents[self.removeprefix(f"{ROBOT_FOLDER}/")].decode()
 
 
 @contextlib.contextmanager
 def naming(key: str, path: str) -> Iterator[None]:
-    """Begins any message about a file with the cell's key that names it, and the path given."""
+    """Prefix any error about a file with the cell's key that names it, and the path given."""
     try:
         yield
     except InputError as error:
@@ -58,10 +64,11 @@ def naming(key: str, path: str) -> Iterator[None]:
 
 
 def find_file(name: str, *folders: Path) -> Path | None:
-    """A plain file in the first folder that has it. The path may be written as on Windows."""
+    """Return a plain file from the first folder that has it, or None. Windows paths work too."""
     for folder in folders:
         try:
-            if (file := folder / Path(name.replace("\\", "/")).expanduser()).is_file():
+            file = folder / Path(name.replace("\\", "/")).expanduser()
+            if file.is_file():
                 return file
         except (OSError, RuntimeError):  # too long a name, or the ~ of an unknown user
             continue
@@ -69,7 +76,10 @@ def find_file(name: str, *folders: Path) -> Path | None:
 
 
 def read_bytes(file: Path, limit: int) -> bytes:
-    """A file of at most `limit` bytes. The error speaks of it as "it"."""
+    """Return a file's content, or raise `CellError` if it is unreadable or over `limit` bytes.
+
+    The message does not name the file, which is left to the caller.
+    """
     try:
         with file.open("rb") as stream:
             content = stream.read(limit + 1)
@@ -82,19 +92,19 @@ def read_bytes(file: Path, limit: int) -> bytes:
 
 
 def read_text(file: Path, limit: int, kind: str) -> str:
-    """The text of a file that should be of a `kind` such as "TOML", with plain line ends."""
+    """Return a file's text with plain line ends. Messages call its format `kind`, as in "TOML"."""
     content = read_bytes(file, limit)
     # Notepad and PowerShell write byte-order marks and UTF-16. Older editors write code pages,
     # whose special letters (a degree sign, say) can only stand in comments.
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     if "\0" in text:
         raise CellError(f"it is not a text file. Save it as {kind}, in UTF-8.")
     return re.sub(r"\r+\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def read_toml(file: Path, limit: int) -> dict[str, Any]:
-    """The keys and tables of a TOML file."""
+def read_toml(file: Path, limit: int) -> JsonObject:
+    """Return the tables of a TOML file of at most `limit` bytes, or raise `CellError`."""
     text = read_text(file, limit, "TOML")
     # The parser's time and memory grow with the square of a key's parts, so it never sees these.
     if _LONG_KEY.search(text):
@@ -104,18 +114,23 @@ def read_toml(file: Path, limit: int) -> dict[str, Any]:
     except RecursionError:
         raise CellError(_TOO_DEEP) from None
     except ValueError as error:
-        number = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
         raise CellError(
-            f"it is not valid TOML: {error}{f', in {line!r}' if line else ''}. Write each key "
+            f"it is not valid TOML: {error}{_quote_line(text, error)}. Write each key "
             'once, as key = 1.5, key = [1, 2] or key = "text", with no unit after a number.'
         ) from None
     _check_sizes(tables, MAX_DEPTH)
     return tables
 
 
+def _quote_line(text: str, error: ValueError) -> str:
+    """Return a clause that quotes the line which the parser's error names, if it names one."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1].strip()[:100] if number else ""
+    return f", in {line!r}" if line else ""
+
+
 def _check_sizes(value: object, levels: int, key: str = "") -> None:
-    """Refuse what would overflow a later check or its message."""
+    """Refuse a nesting or an integer that would overflow a later check or its message."""
     if levels < 0:
         raise CellError(_TOO_DEEP)
     if isinstance(value, int) and value.bit_length() > 64:

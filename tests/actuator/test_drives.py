@@ -138,7 +138,7 @@ def test_a_stored_model_is_written_again_as_it_was_read(name):
     file = STORED / f"{name}.npz"
     model = actuator.load_model(file)
     again = from_bytes(to_bytes(model), file)
-    assert (model.format, again.compensated) == (2, name == "ur5e_position")
+    assert again.compensated == (name == "ur5e_position")
     numbers = [
         jax.tree.leaves((x.motor, x.baselines, x.sensor, x.uncertainty)) for x in (model, again)
     ]

@@ -187,11 +187,6 @@ def test_any_weights_and_settings_survive_their_text(factory, seed):
     assert parse_cell(tomllib.loads(cell_to_toml(cell))) == cell
 
 
-def test_a_cell_without_the_new_keys_is_written_as_it_was_released():
-    stored = tomllib.loads((FIXTURES / "release_0.1" / "half_trained" / "cell.toml").read_text())
-    assert tomllib.loads(cell_to_toml(parse_cell(stored))) == stored
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -153,5 +153,7 @@ def test_an_oval_bottle_meets_its_lead_in_in_scoring():
 
 
 def test_training_predicts_the_peak_force_of_the_shipped_controller(tmp_path):
-    figures = kept_score(shutil.copytree(PRESET_FOLDER / "tight", tmp_path / "run"), 40)
+    figures = kept_score(
+        shutil.copytree(PRESET_FOLDER / "tight", tmp_path / "run"), 40
+    ).model_dump()
     assert figures["predicted_error"] == pytest.approx(figures["error"], rel=0.25)

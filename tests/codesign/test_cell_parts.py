@@ -1,7 +1,6 @@
 """The pads and the lead-in that are designed for a cell: their shapes, contacts and folders."""
 
 import json
-import shutil
 
 import jax
 import mujoco
@@ -11,15 +10,14 @@ import trimesh
 from PIL import Image
 
 import mjx_insert
-from mjx_insert import CellError, InputError, RunError, codesign
+from mjx_insert import CellError, InputError, codesign
 from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
-from mjx_insert.codesign import for_a_cell, optimization
+from mjx_insert.codesign import for_a_cell
 from mjx_insert.codesign.contacts import make_finder
 from mjx_insert.codesign.report.pictures import draw_design
 from mjx_insert.codesign.scene import design_spec
 from mjx_insert.codesign.simulation import _poses
 from mjx_insert.codesign.variations import as_varied
-from mjx_insert.insertion.report.tables import design_table
 from tests.support import ROOT, changed, cli, variant
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -172,32 +170,3 @@ def test_a_cell_that_cannot_be_used_is_refused_before_there_is_a_folder(tmp_path
     with pytest.raises(InputError, match="Only the tasks gripper and socket"):
         codesign.optimize("flip", tmp_path / "out", cell="tight")
     assert not any(tmp_path.iterdir())
-
-
-def test_a_finished_socket_of_format_1_gives_its_result_again(tmp_path):
-    out = shutil.copytree(FIXTURES / "socket_format_1", tmp_path / "out")
-    stored = json.loads((out / "result.json").read_text())
-    assert codesign.optimize("socket", out, resume=True) == codesign.read_result(out) == stored
-    assert "mjx-insert report" in draw_design(out)[0]
-    assert design_table(stored)[-1] == ["Co-design", "1.31e+03", "1.33e+03"]
-    with pytest.raises(RunError, match="the task has changed"):
-        codesign.optimize("socket", out, cell="factory", resume=True)
-
-
-@pytest.mark.parametrize("name", ["flip", "socket"])
-def test_unfinished_work_of_format_1_on_a_redefined_task_is_kept_aside(tmp_path, monkeypatch, name):
-    fingerprint = json.loads((FIXTURES / "release_0.1" / "fingerprints.json").read_text())[name]
-    plan = {"format": 1, "task": name, "seed": 3, "updates": 7, "fingerprint": fingerprint}
-    (tmp_path / "codesign.json").write_text(json.dumps(plan))
-    shutil.copytree(FIXTURES / "codesign_format_1" / "control_only", tmp_path / "control_only")
-
-    def stop(task, _cell, _out, seed, _on_progress):
-        raise KeyboardInterrupt(task.updates, seed)
-
-    task = codesign.load_task(name) if name == "flip" else name
-    monkeypatch.setattr(optimization, "_design", stop)
-    for _ in range(2):
-        with pytest.raises(KeyboardInterrupt, match=r"\(7, 3\)"):
-            codesign.optimize(task, tmp_path, resume=True)
-        assert (tmp_path / "format_1" / "control_only" / "checkpoints" / "200").is_dir()
-        assert not (tmp_path / "control_only").exists()

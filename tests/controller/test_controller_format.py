@@ -5,7 +5,7 @@ import pytest
 
 from mjx_insert import RunError
 from mjx_insert.controller.loading import read_controller, save_controller
-from mjx_insert.storage import formats
+from mjx_insert.storage import archives
 from tests.support import FIXTURES
 
 FOLDER = FIXTURES / "controller_format_2"
@@ -31,8 +31,8 @@ def test_a_stored_controller_gives_the_same_commands_and_is_written_as_it_was(ki
 
 def test_the_fixtures_hold_every_part():
     keys = {key for kind in KINDS for key in arrays(FOLDER / f"{kind}.npz")}
-    for part in ("MEMORY", "GRAVITY", "TRACKER", "YAW", "SERVO", "CYCLE", "LINE_ENVELOPE"):
-        assert keys >= set(getattr(formats, f"{part}_KEYS"))
+    for part in ("MEMORY", "GRAVITY", "TRACKER", "YAW", "SERVO", "CYCLE", "ENVELOPE"):
+        assert keys >= set(getattr(archives, f"{part}_KEYS"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

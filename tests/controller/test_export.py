@@ -20,9 +20,9 @@ from mjx_insert.controller.loading import save_controller
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from tests.controller.test_guard import CASES
-from tests.support import ROOT, cli, variant
+from tests.support import FIXTURES, ROOT, cli, factory_calls, variant
 
 FILES = ("controller.h", "controller.c", "example.c", "controller.onnx")
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
@@ -106,10 +106,10 @@ def random_network(config, hidden_units, scale=1.0):
     )
 
 
-def replace_network(run, hidden_units, scale=1.0, **wiring):
+def replace_network(run, hidden_units, scale=1.0, **config):
     old = mjx_insert.load_controller(run)
     layers = random_network(old.config, hidden_units, scale)
-    new = dataclasses.replace(old, layers=layers, wiring=old.wiring._replace(**wiring))
+    new = dataclasses.replace(old, layers=layers, config=old.config._replace(**config))
     save_controller(new, run / runs.CONTROLLER)
     return new
 
@@ -297,12 +297,12 @@ def test_an_ideal_export_notices_a_change_of_speed_within_the_belts_range(name, 
     assert runtime.step(*faster)[1] == Status.TARGET_OUTSIDE
 
 
-# The changes to `conveyor`, and the format of the export.
+# The changes to `conveyor`, and whether the export takes torques with no yaw.
 KINDS = {
-    "position": ({"robot": {"interface": "position"}}, "2"),
+    "position": ({"robot": {"interface": "position"}}, False),
     "yaw": (
         {"bottle": {"diameter_mm": None, "size_mm": [62, 38]}, "socket": {"yaw_deg": [40, 100]}},
-        "2",
+        False,
     ),
     "wall_cycle": (
         {
@@ -311,21 +311,21 @@ KINDS = {
             "conveyor": {"direction": [0, 0, 1]},
             "cycle": {"release_ms": 50, "return_ms": 300},
         },
-        "1",
+        True,
     ),
 }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
-    tables, version = KINDS[kind]
+    tables, is_plain = KINDS[kind]
     reference = untrained(run_copy, workcell := variant(cell, **tables), scale=0.3)
     mjx_insert.export(run_copy, tmp_path)
     run_example(tmp_path, tmp_path)
     in_c, in_onnx = InC(tmp_path, tmp_path), InOnnx(tmp_path)
-    assert in_onnx.metadata["format"] == version
-    assert hasattr(in_c.library, "controller_step") == (version == "1")
-    assert (in_onnx.inputs == [*NAMES[:5], "memory"]) == (version == "1")
+    assert in_onnx.metadata["format"] == "2"
+    assert hasattr(in_c.library, "controller_step") == is_plain
+    assert (in_onnx.inputs == [*NAMES[:5], "memory"]) == is_plain
     assert ("target_yaw" in in_onnx.inputs) == (kind == "yaw")
 
     start, random = sample_episodes(workcell, 1, 0).pick(0), np.random.default_rng(2)
@@ -448,7 +448,7 @@ def test_a_network_that_overflows_is_refused(run_copy, cell, tmp_path):
 def test_the_header_serves_cpp_and_null_pointers_are_refused(exported, tmp_path):
     (tmp_path / "main.cpp").write_text("""
 #include "controller.h"
-static_assert(CONTROLLER_FORMAT == 1 && CONTROLLER_JOINTS == 6, "");
+static_assert(CONTROLLER_FORMAT == 2 && CONTROLLER_JOINTS == 6, "");
 int main() {
   controller_state state;
   controller_reset(&state);
@@ -468,7 +468,7 @@ int main() {
 
 def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     onnx.checker.check_model(exported / "controller.onnx", full_check=True)
-    expected = {"format": "1", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
+    expected = {"format": "2", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
     expected |= {"interface": "torque", "release_time": "0.3", "cycle_time": "0.3"}
     expected |= {"verdict": "passed", "verdict_text": runtimes["onnx"].metadata["verdict_text"]}
     expected["export_id"] = runtimes["onnx"].metadata["export_id"]
@@ -547,6 +547,24 @@ def test_format_2_is_replaced_by_an_export_that_its_programs_build_against(tmp_p
     assert b"joint 5" in subprocess.run([tmp_path / "a"], capture_output=True).stdout
 
 
+@pytest.mark.slow
+def test_a_released_export_runs_and_is_replaced_by_one_that_its_program_builds_against(tmp_path):
+    release = FIXTURES / "release_8a7ea2c"
+    folder = shutil.copytree(release / "export", tmp_path / "out")
+    assert run_example(folder, tmp_path).startswith(b"tiny: ")
+    in_c = InC(folder, tmp_path)
+    in_onnx = InOnnx(folder)
+    for state, yaw, *_ in list(factory_calls())[:20]:
+        np.testing.assert_allclose(in_onnx(*state, yaw=yaw), in_c(*state, yaw=yaw), atol=1e-5)
+    run = shutil.copytree(release / "factory", tmp_path / "factory")
+    (run / "evaluation.json").unlink()  # which spares scoring it
+    mjx_insert.export(run, folder)
+    assert run_example(folder, tmp_path).startswith(b"factory: ")
+    in_c = InC(folder, shutil.copytree(folder, tmp_path / "new"))
+    for state, yaw, command, _ in factory_calls():
+        np.testing.assert_allclose(in_c(*state, yaw=yaw), command, rtol=0, atol=1e-3)
+
+
 def test_a_program_for_format_1_builds_against_a_new_export(exported, tmp_path):
     shutil.copy(FORMAT_1 / "example.c", tmp_path)
     compile_c(
@@ -600,7 +618,7 @@ def test_an_export_states_its_verdict_and_warns_of_a_failure(run_copy, tmp_path,
         return metadata["verdict"], metadata["verdict_text"]
 
     score = judge(read_run(run_copy))
-    formats.EVALUATION.write(run_copy, score | {"failures": ['it struck "itself" */']})
+    score.model_copy(update={"failures": ['it struck "itself" */']}).write(run_copy)
     mjx_insert.export(run_copy, tmp_path)
     assert "this run failed" in caplog.text
     assert stated()[0] == "failed"

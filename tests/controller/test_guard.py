@@ -8,7 +8,6 @@ from mjx_insert import InputError, Status, load_cell, load_controller
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
-from mjx_insert.storage import formats
 from tests.support import Scripted, changed, cli, draw, trace_of, variant
 
 HOME, REST = np.radians([0, -90, 90, -90, -90, 0]), np.zeros(6)
@@ -84,7 +83,7 @@ def test_a_camera_that_freezes_is_noticed():
 
 def test_a_run_that_failed_says_so_wherever_it_is_used(run_copy, tmp_path):
     score = judge(read_run(run_copy))
-    formats.EVALUATION.write(run_copy, score | {"failures": ["the arm struck itself"]})
+    score.model_copy(update={"failures": ["the arm struck itself"]}).write(run_copy)
     with pytest.warns(UserWarning, match="FAILED.*struck itself"):
         load_controller(run_copy)
     result = cli("export", run_copy, "--out", tmp_path / "out")

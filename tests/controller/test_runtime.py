@@ -61,12 +61,13 @@ def test_a_wrong_shape_raises(controller, name, shape):
         controller(**GOOD | {name: np.zeros(shape)})
 
 
-def test_loading_and_calling_import_neither_jax_nor_mujoco():
+def test_loading_and_calling_import_no_jax_mujoco_or_pydantic():
     source = """
 import sys, mjx_insert
 controller = mjx_insert.load_controller("static")
 controller.reset()
-print(controller([0] * 6, [0] * 6, [0] * 3, [0] * 3, 0).shape, {"jax", "mujoco"} & set(sys.modules))
+command = controller([0] * 6, [0] * 6, [0] * 3, [0] * 3, 0)
+print(command.shape, {"jax", "mujoco", "pydantic"} & set(sys.modules))
 """
     assert python(source) == "(6,) set()\n"
 

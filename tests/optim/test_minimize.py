@@ -140,7 +140,7 @@ def test_format_1_resumes(half_done, unbroken):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"resume": False}, "Add resume=True"),
+        ({"resume": False}, "Use the resume option"),
         ({"seed": 4}, "seed was 3 and is now 4"),
         ({"batch": 6, "updates": 40}, "updates was 30 and is now 40; batch was 5"),
         ({"learning_rate": 0.1}, "learning_rate was 0.2"),

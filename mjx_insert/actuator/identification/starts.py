@@ -44,13 +44,13 @@ class Start(NamedTuple):
     """Whether the model goes on from its own drive."""
 
 
-def first_start(blank: ActuatorModel, split: Split, seed: int, version: int) -> Start:
-    """Fills in the numbers of a model that has only its `observers`, in a format of this `version`.
+def first_start(blank: ActuatorModel, split: Split, seed: int) -> Start:
+    """Fills in the numbers of a model that has only its `observers`.
 
     Its network adds nothing to the drive yet.
     """
     parts, drive = split.training, blank.observers["friction"]
-    guesses, sensor = _guesses(blank, split, seed) if version > 1 else ([drive], None)
+    guesses, sensor = _guesses(blank, split, seed)
     poses, arm = column(parts, "position"), simulator(blank.robot, blank.step, blank.source)
     inertia = Mechanics(arm, False).least_inertia(poses[:: 1 + len(poses) // 200])
     scales = _scales(blank, parts, guesses[0] if guesses[0].timing else drive, inertia)
@@ -66,9 +66,7 @@ def first_start(blank: ActuatorModel, split: Split, seed: int, version: int) -> 
 
 def adapting_start(model: ActuatorModel, split: Split, seed: int) -> Start:
     """For a model that has the `observers` of another unit's logs."""
-    if model.format == 1:
-        guesses, sensor = [model.observers["friction"]], None
-    elif model.motor.drive.servo:
+    if model.motor.drive.servo:
         guesses, sensor = [model.motor.drive], None
     else:
         guesses, sensor = _guesses(model, split, seed)

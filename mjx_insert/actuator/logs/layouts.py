@@ -11,8 +11,8 @@ from pydantic_core import ErrorDetails
 
 from mjx_insert.actuator.logs.units import CHANNEL_UNITS, parse_unit
 from mjx_insert.errors import InputError
-from mjx_insert.storage.formats import MAP_FORMAT
 from mjx_insert.storage.sources import read_toml
+from mjx_insert.storage.versions import MAP_FORMAT
 
 MAX_MAP_BYTES = 64 << 10
 """Largest size of a column map, in bytes."""

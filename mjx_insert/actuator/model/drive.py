@@ -57,7 +57,7 @@ class Drive(NamedTuple):
     slack: Joints
     """The servo's error for a unit of its effort."""
     friction: Friction | None = None
-    """None in model format 1, and in the drives of the force baselines."""
+    """None for Coulomb friction alone, with no state, as in the drives of the force baselines."""
     timing: Timing | None = None
     """For commands, which act late. A measured effort does not."""
     servo: Servo | None = None

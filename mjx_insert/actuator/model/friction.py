@@ -59,7 +59,7 @@ def grip_during(
 
 
 def creeping_grip(limit: Joints, holding: Joints) -> Joints:
-    """The law of model format 1. It has no memory, and creeps under a load near its limit."""
+    """Return the grip of Coulomb friction with no state, which creeps near its limit."""
     xp, share = holding.__array_namespace__(), clip(holding / (limit + 1e-9), 30.0)
     return share / xp.sqrt(xp.sqrt(xp.sqrt(1 + share**8)))
 

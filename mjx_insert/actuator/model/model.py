@@ -26,11 +26,12 @@ from mjx_insert.actuator.model.network import FRAMES
 from mjx_insert.actuator.model.sensor import Sensor
 from mjx_insert.actuator.model.servo import Servo, Timing
 from mjx_insert.errors import RunError
-from mjx_insert.storage import formats
-from mjx_insert.storage.documents import pack_arrays, reading, unpack_arrays
+from mjx_insert.storage import archives
+from mjx_insert.storage.archives import MODEL_ARCHIVE
+from mjx_insert.storage.files import reading
+from mjx_insert.storage.formats import ActuatorMetadata
 
 MODEL = "actuator.npz"
-MAX_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +71,6 @@ class ActuatorModel:
     """Whether the goals are the robot's own filtered set points, at the end of each step."""
     contact_n: float = 0.0
     """The force above which a label of the fit's logs was a contact."""
-
-    @property
-    def format(self) -> int:
-        """That of its file."""
-        return 1 if self.motor.drive.friction is None else formats.MODEL_FORMAT
 
     @property
     def network_senses(self) -> list[str]:
@@ -119,46 +115,46 @@ def load_model(source: str | os.PathLike[str]) -> ActuatorModel:
             "wrote. If that was stopped, add --resume to it."
         )
     with file.open("rb") as stream:
-        return from_bytes(stream.read(MAX_BYTES), file)
+        return from_bytes(stream.read(MODEL_ARCHIVE.max_bytes), file)
 
 
 def to_bytes(model: ActuatorModel) -> bytes:
     """Named arrays and one JSON text, which `numpy.load` reads without pickles."""
     (drive, scales, weights), sensor = model.motor, model.sensor
-    motor = {"drive": _drive_tree(drive), "scales": _named(formats.SCALES_KEYS, scales)}
+    motor = {"drive": _drive_tree(drive), "scales": _named(archives.SCALES_KEYS, scales)}
     tree = {
         "motor": motor | {"weights": weights},
         "baselines": {name: _drive_tree(each) for name, each in model.baselines.items()},
         "observers": {name: _drive_tree(each) for name, each in model.observers.items()},
-        "sensor": sensor and _named(formats.SENSOR_KEYS, (_drive_tree(sensor.drive), *sensor[1:])),
+        "sensor": sensor and _named(archives.SENSOR_KEYS, (_drive_tree(sensor.drive), *sensor[1:])),
         "uncertainty": model.uncertainty,
     }
-    about = _named(formats.ABOUT_KEYS, (*list(vars(model).values())[:9], model.tuning))
-    if model.format > 1:
-        about |= _named(
-            formats.LATER_ABOUT_KEYS, (model.compensated, model.set_points, model.contact_n)
-        )
-    text = json.dumps(about).encode()
-    return pack_arrays(model.format, {"about": text, **dict(_flatten("", tree))})
+    about = ActuatorMetadata(**{key: getattr(model, key) for key in ActuatorMetadata.model_fields})
+    text = json.dumps(about.model_dump()).encode()
+    return MODEL_ARCHIVE.pack({"about": text, **dict(_flatten("", tree))})
 
 
 def from_bytes(content: bytes, file: Path) -> ActuatorModel:
     """Reads what `to_bytes` wrote. `file` is for messages."""
     with reading(file):
-        arrays = unpack_arrays(content, file, formats.MODEL_FORMAT, MAX_BYTES)
-        about, tree = json.loads(arrays.pop("about").item()), _nest(arrays)
-        *kind, tuning = itemgetter(*formats.ABOUT_KEYS)(about)
-        scales = Scales(*itemgetter(*formats.SCALES_KEYS)(tree["motor"]["scales"]))
-        motor = Motor(_drive(tree["motor"]["drive"]), scales, tree["motor"]["weights"])
-        drives = (
-            {name: _drive(each) for name, each in tree[group].items()}
-            for group in ("baselines", "observers")
+        arrays = MODEL_ARCHIVE.unpack(content, file)
+        about = ActuatorMetadata.model_validate(
+            json.loads(arrays.pop("about").item()), extra="ignore"
         )
-        fields: list[Any] = [*kind, motor, *drives, tuning, None, tree.get("uncertainty")]
+        tree = _nest(arrays)
+        scales = Scales(*itemgetter(*archives.SCALES_KEYS)(tree["motor"]["scales"]))
+        sensor = None
         if "sensor" in tree:
-            drive, *rest = itemgetter(*formats.SENSOR_KEYS)(tree["sensor"])
-            fields[-2] = Sensor(_drive(drive), *rest)
-        return ActuatorModel(*fields, *(about.get(key, False) for key in formats.LATER_ABOUT_KEYS))
+            drive, *rest = itemgetter(*archives.SENSOR_KEYS)(tree["sensor"])
+            sensor = Sensor(_drive(drive), *rest)
+        return ActuatorModel(
+            motor=Motor(_drive(tree["motor"]["drive"]), scales, tree["motor"]["weights"]),
+            baselines={name: _drive(each) for name, each in tree["baselines"].items()},
+            observers={name: _drive(each) for name, each in tree["observers"].items()},
+            sensor=sensor,
+            uncertainty=tree.get("uncertainty"),
+            **dict(about),
+        )
 
 
 def _named(keys: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
@@ -166,18 +162,18 @@ def _named(keys: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
 
 
 def _drive_tree(drive: Drive) -> dict[str, Any]:
-    tree = _named((*formats.DRIVE_KEYS, *formats.DRIVE_PARTS), drive)
+    tree = _named((*archives.DRIVE_KEYS, *archives.DRIVE_PARTS), drive)
     return tree | {
-        name: tree[name] and _named(keys, tree[name]) for name, keys in formats.DRIVE_PARTS.items()
+        name: tree[name] and _named(keys, tree[name]) for name, keys in archives.DRIVE_PARTS.items()
     }
 
 
 def _drive(tree: dict[str, Any]) -> Drive:
-    kinds = zip((Friction, Timing, Servo, Table), formats.DRIVE_PARTS.items(), strict=True)
+    kinds = zip((Friction, Timing, Servo, Table), archives.DRIVE_PARTS.items(), strict=True)
     parts = (
         tree.get(name) and kind(*itemgetter(*keys)(tree[name])) for kind, (name, keys) in kinds
     )
-    return Drive(*itemgetter(*formats.DRIVE_KEYS)(tree), *parts)
+    return Drive(*itemgetter(*archives.DRIVE_KEYS)(tree), *parts)
 
 
 def _nest(arrays: dict[str, np.ndarray]) -> dict[str, Any]:

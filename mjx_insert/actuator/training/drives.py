@@ -53,7 +53,7 @@ class Tuner(NamedTuple):
 
         With no goal to follow, errors grow so fast that short rollouts must find the way first.
         """
-        drifts = drive.friction and "goal" not in self.model.channels and steps == WINDOW
+        drifts = "goal" not in self.model.channels and steps == WINDOW
         drives = [drive]
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
             if drifts:
@@ -94,8 +94,7 @@ def tune_baselines(tuner: Tuner, guess: Drive) -> dict[str, Drive]:
 
 def tune_drive(tuner: Tuner, guess: Drive, baseline: Drive) -> Drive:
     """Adds the whole friction law to the best baseline or the `guess`, and any table that helps."""
-    if guess.friction is None:
-        return baseline
+    assert guess.friction is not None
     flat = guess.friction._replace(
         load=0 * guess.gain + 0.05,
         breakaway=1 + 0 * guess.gain,
@@ -147,8 +146,7 @@ def all_free(model: ActuatorModel, drive: Drive) -> Drive:
 
 
 def _plain(drive: Drive) -> Drive:
-    if drive.friction is None:
-        return drive
+    assert drive.friction is not None
     zero = 0 * drive.gain
     friction = drive.friction._replace(
         load=zero, breakaway=zero + 1, presliding=zero + RIGID, warming=zero

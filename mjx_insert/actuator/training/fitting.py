@@ -16,15 +16,15 @@ from mjx_insert.actuator.identification.plausibility import (
     torque_scale,
 )
 from mjx_insert.actuator.identification.tool import with_tool
-from mjx_insert.actuator.labels import LEAST_CONTACT, Labelling, label
+from mjx_insert.actuator.labels import Labelling, label
 from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.model import ActuatorModel, load_model
 from mjx_insert.actuator.model.network import SIZES
 from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
-from mjx_insert.actuator.robots import MakersRotors, robot_xml
+from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.segments import Segment, usual_step
-from mjx_insert.actuator.training.folder import identity, plan_of, train_into
+from mjx_insert.actuator.training.folder import FitSettings, fit_settings, sign_logs, train_into
 from mjx_insert.errors import InputError
 from mjx_insert.optim.fitting import Progress
 from mjx_insert.physics.engines import Engine
@@ -79,29 +79,37 @@ def fit(
     Raises:
         InputError: for a log, a robot or a folder that cannot be used, before any training.
     """
-    plan, version = plan_of(
-        out, seed, updates, UPDATES, resume, Labelling(contact_n, force_delay_ms)
-    )
+    labelling = Labelling(contact_n, force_delay_ms)
+    settings = fit_settings(out, seed, updates, UPDATES, resume, labelling)
     if size not in SIZES:
         raise InputError(f"Unknown size {size!r}. Use one of: {', '.join(SIZES)}.")
     if step_ms is not None and not 0.5 <= step_ms <= 200:
         raise InputError(f"step_ms is {step_ms}. Give 0.5 to 200 milliseconds.")
-    given, held = _read(logs, validation, columns, version)
+    given, held = _read(logs, validation, columns)
+    if settings.start:
+        return _adapt(
+            load_model(settings.start), given, held, out, settings, True, engine, on_progress
+        )
     if any(log.effort_unit == "A" for log in given + held):
         given, held = (preparation.in_unit(side, "A") for side in (given, held))
     source, channels = preparation.choose_channels(given + held, commands)
     # Joint targets do not show the rotors, so their fit keeps those that it begins with.
-    makers: MakersRotors = "all" if source == "goal" else "cells"
-    xml = robot_xml(robot, given + held, site, makers if plan["makers_rotors"] else "none")
+    xml = robot_xml(
+        robot,
+        given + held,
+        site,
+        makers_rotors=source == "goal",
+        default_armature=settings.default_armature,
+    )
     step = step_ms / 1000 if step_ms else usual_step(given)
-    servo, unit = source == "goal" and version > 1, given[0].effort_unit
+    servo, unit = source == "goal", given[0].effort_unit
     kind = step, source, channels, servo and given[0].goal_is_set_point
     split = preparation.split_logs(given, held, xml, *kind)
     compensated, bare = servo and servos.is_compensated(split.training, step), xml
     if compensated:
         _logger.info("The joints do not sag, so their servos are taken to compensate for gravity.")
         xml = servos.without_gravity(xml)
-    elif source == "effort" and (moving := _tool_segments(split.training, channels, version)):
+    elif source == "effort" and (moving := _tool_segments(split.training)):
         xml = with_tool(xml, moving, step)
     scale = torque_scale(source, unit, is_ur=robot in BUILT_IN_ROBOTS)
     if xml != bare:
@@ -114,9 +122,9 @@ def fit(
             split = changed
     check_torques(split.training + split.validation, step, source, scale)
     _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
-    plan |= identity(split, xml, step, channels)
+    signature = sign_logs(split, xml, step, channels)
     split, drives, least = _labelled(
-        split, plan, version, xml, step, source, unit, [] if servo else None
+        split, settings.labelling, xml, step, source, unit, [] if servo else None
     )
     if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
         _logger.warning(
@@ -128,9 +136,9 @@ def fit(
         xml, step, source, channels, unit, size, SIZES[size].heads, [], flipped, no_motor, drives,
         drives, tuning={}, compensated=compensated, set_points=kind[-1], contact_n=least,
     )  # fmt: skip
-    start = starts.first_start(blank, split, plan["seed"], version)
+    start = starts.first_start(blank, split, settings.seed)
     preparation.check_logs(start.model, given + held)
-    return train_into(start, split, out, plan | {"size": size}, resume, engine, on_progress)
+    return train_into(start, split, out, settings, signature, resume, engine, on_progress)
 
 
 def adapt(
@@ -153,32 +161,45 @@ def adapt(
     The arguments and the errors are those of `fit`. The baselines are fitted anew.
     """
     labelling = Labelling(contact_n, force_delay_ms)
-    plan, version = plan_of(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
+    settings = fit_settings(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
+    model = settings.start or model
     model = model if isinstance(model, ActuatorModel) else load_model(model)
-    given, held = (
-        preparation.in_unit(x, model.effort_unit) for x in _read(logs, validation, columns, version)
-    )
+    given, held = _read(logs, validation, columns)
+    return _adapt(model, given, held, out, settings, resume, engine, on_progress)
+
+
+def _adapt(
+    model: ActuatorModel,
+    given: list[Log],
+    held: list[Log],
+    out: File,
+    settings: FitSettings,
+    resume: bool,
+    engine: Engine,
+    on_progress: Progress | None,
+) -> ActuatorModel:
+    given, held = (preparation.in_unit(side, model.effort_unit) for side in (given, held))
     preparation.check_logs(model, given + held)
     kind = model.robot, model.step, model.source
     split = preparation.split_logs(given, held, *kind, model.channels, model.set_points)
     preparation.check_arm(model, split.training + split.validation)
     preparation.check_signs(model, split.training + split.validation)
-    plan |= identity(split, *kind[:2], model.channels, model.motor.drive[:7])
-    split, drives, least = _labelled(split, plan, version, *kind, model.effort_unit, model.flipped)
+    signature = sign_logs(split, *kind[:2], model.channels, model.motor.drive[:7])
+    split, drives, least = _labelled(
+        split, settings.labelling, *kind, model.effort_unit, model.flipped
+    )
     # The heads read what the observer leaves unexplained, which a new one makes familiar again.
     start = starts.adapting_start(
-        dataclasses.replace(model, observers=drives, contact_n=least), split, plan["seed"]
+        dataclasses.replace(model, observers=drives, contact_n=least), split, settings.seed
     )
-    plan["adapted"] = True
-    return train_into(start, split, out, plan, resume, engine, on_progress, adapted=model)
+    return train_into(
+        start, split, out, settings, signature, resume, engine, on_progress, adapted=model
+    )
 
 
-def _tool_segments(parts: list[Measured], channels: list[str], version: int) -> list[Segment]:
+def _tool_segments(parts: list[Measured]) -> list[Segment]:
     """Those in which to look for a tool. A joint at rest hides its load in its friction."""
     segments = [part.segment for part in parts]
-    if version == 1:
-        longest = max(segments, key=lambda each: len(each.time))
-        return [] if "goal" in channels or "force" in longest.channels else [longest]
     travels = np.array([abs(each.channels["velocity"]).sum() for each in segments])
     return [
         segments[i]
@@ -187,15 +208,8 @@ def _tool_segments(parts: list[Measured], channels: list[str], version: int) -> 
     ]
 
 
-def _labelled(
-    split: Split, plan: dict[str, Any], version: int, *kind: Any
-) -> tuple[Split, dict[str, Drive], float]:
+def _labelled(split: Split, given: Labelling, *kind: Any) -> tuple[Split, dict[str, Drive], float]:
     """The split with its labels in time, the classical drives of a `kind`, and `contact_n`."""
-    given = (
-        Labelling(plan["contact_n"], plan["force_delay_ms"])
-        if version > 1
-        else Labelling(LEAST_CONTACT, 0)
-    )
     drives = preparation.fit_drives(split.training, *kind)
     parts, least, delays = label(
         split.training + split.validation, drives["friction"], kind[1], given
@@ -211,19 +225,8 @@ def _labelled(
     return split, drives, least
 
 
-def _as_in_format_1(log: Log) -> Log:
-    """That took an RTDE recording's current for its effort, and no command from it."""
-    (log,) = preparation.in_unit([log], "A")
-    unread = "command" * log.command_includes_gravity
-    return dataclasses.replace(log, channels={k: x for k, x in log.channels.items() if k != unread})
-
-
-def _read(
-    logs: Logs, validation: Logs, columns: File | None, version: int
-) -> tuple[list[Log], list[Log]]:
+def _read(logs: Logs, validation: Logs, columns: File | None) -> tuple[list[Log], list[Log]]:
     given, held = read_logs(logs, columns), read_logs(validation, columns)
-    if version == 1:
-        given, held = ([*map(_as_in_format_1, side)] for side in (given, held))
     if not given:
         raise InputError("Give at least one log.")
     seen: dict[bytes, str] = {}

@@ -33,13 +33,13 @@ from mjx_insert.actuator.training.uncertainty import uncertainty
 from mjx_insert.optim.fitting import Job, Progress, fit
 from mjx_insert.optim.loop import ADAM, MUON, Block, Plan, TrainState, make_block
 from mjx_insert.physics.engines import Engine
-from mjx_insert.storage import formats
 from mjx_insert.storage.files import write_files
+from mjx_insert.storage.formats import ValidationRecord, ValidationRow
 
 # The share of the updates from which each stage holds, its rollouts' length, and its batch.
 STAGES = ((0.0, 25, 32), (0.35, WINDOW, 16), (0.7, 300, 8))
 RATE, DRIVE_RATE = 0.01, 0.03
-DRIVE_UPDATES = {1: 400, 2: 1100}  # by the model's format
+DRIVE_UPDATES = 1100
 SENSING_NOISE = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
 FEW_FRAMES = 5000
 START_NOISE = 0.02  # rad, at most
@@ -79,7 +79,7 @@ def learn(
     def train_drive(name: str, steps: int, drive: Drive, free: Drive) -> Drive:
         motor = Motor(drive, scales, None)
         conditions = Conditions(motor, free, frames, starts, 0 * drive.gain, sensing_noise, 0.0)
-        count = min(updates, DRIVE_UPDATES[model.format] * WINDOW // steps + 100)
+        count = min(updates, DRIVE_UPDATES * WINDOW // steps + 100)
         return changed(
             conditions, train(name, blocks[steps], conditions, count, DRIVE_RATE, ADAM)
         ).drive
@@ -103,14 +103,15 @@ def learn(
     noise = np.minimum(tracking_errors / 2, START_NOISE) * (not guess.servo)
     free = drives.all_free(model, motor.drive)
     # The drive must stay right by itself, for a payload. A servo's feedback makes up for the rest.
-    if model.format > 1 and not (start.adapting or guess.servo):
+    if not (start.adapting or guess.servo):
         free = jax.tree.map(np.zeros_like, free)
     conditions = Conditions(motor, free, frames, starts, noise, sensing_noise, torque_noise)
     check = functools.partial(_keep_if_best, out, model, conditions, predictor, held_out)
     block = _growing(replay, model, check)
     train("network", block, conditions, updates, _network_rate(model), MUON)
     model = _calibrate_gate(load_model(out / BEST), predictor, held_out)
-    if model.format > 1 and model.source != "effort":
+    # Only a drive with the whole friction law takes a misfit.
+    if motor.drive.friction and model.source != "effort":
         model = dataclasses.replace(model, uncertainty=uncertainty(model, predictor, held_out))
     if start.sensor:
         model = _with_sensor(model, start, split, predictor, out, seed, on_progress)
@@ -159,9 +160,9 @@ def _calibrate_gate(model: ActuatorModel, predictor: Predictor, frames: Dataset)
     return model
 
 
-def best_row(rows: list[dict[str, float]]) -> dict[str, float]:
+def best_row(rows: list[ValidationRow]) -> ValidationRow:
     """That of the update which is kept."""
-    return min(rows, key=lambda row: float(np.nan_to_num(row["score"], nan=np.inf)))
+    return min(rows, key=lambda row: float(np.nan_to_num(row.score, nan=np.inf)))
 
 
 def _block(replay: Replay, model: ActuatorModel, steps: int, batch: int, optimizer: Any) -> Block:
@@ -202,19 +203,20 @@ def _keep_if_best(
     if frames.labels:
         losses = jax.jit(sensing_losses)(motor, predictor.sensed(motor, frames), frames.labels)
         figures |= {name: float(value) for name, value in losses.items() if value > 0}
-    earlier = (out / BEST).exists() and formats.VALIDATION.read_if_intact(out)
-    rows = earlier["rows"] if earlier else []
+    earlier = ValidationRecord.read_if_intact(out) if (out / BEST).exists() else None
+    rows = earlier.rows if earlier else []
     motors = (
         classical(model, drive)
         for name, drive in model.baselines.items()
         if name != scoring.WITH_TABLE
     )
     errors = (pose_error(predictor, each, frames) or 0 for each in motors)
-    row = {"update": update, "baseline_pose": rows[0]["baseline_pose"] if rows else min(errors)}
+    baseline = rows[0].baseline_pose if rows else min(errors)
     # In a sum of logarithms, a 10% gain counts the same in every figure.
-    rows.append(row | {"score": np.log([*figures.values()]).sum()} | figures)
-    text = formats.VALIDATION.text({"rows": rows})
-    files: dict[Path, str | bytes] = {out / formats.VALIDATION.name: text}
+    score = np.log([*figures.values()]).sum()
+    rows.append(ValidationRow(update=update, baseline_pose=baseline, score=score, **figures))
+    record = ValidationRecord(rows=rows)
+    files: dict[Path, str | bytes] = {out / record.file.name: record.text()}
     if best_row(rows) is rows[-1]:
         files[out / BEST] = to_bytes(dataclasses.replace(model, motor=motor))
     write_files(files)

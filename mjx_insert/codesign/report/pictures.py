@@ -20,11 +20,11 @@ from mjx_insert.codesign.folder import (
     try_folder,
 )
 from mjx_insert.codesign.objective import FIRM_FROM
-from mjx_insert.codesign.search import START
 from mjx_insert.insertion.report.plots import BLUE, RED, to_png
 from mjx_insert.reporting.opengl import render_in
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from mjx_insert.storage.files import SCRATCH, write_file, write_files
+from mjx_insert.storage.formats import DesignSolution
 
 PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
 _COLORS = {PLAIN: RED, CODESIGN: BLUE}
@@ -42,12 +42,11 @@ def draw_design(out: str | os.PathLike[str]) -> list[str]:
     """
     out = Path(out).expanduser()
     result, folders, pictures = read_result(out), compared(out), dict(PICTURES)
-    if "replay_error" not in result:  # a socket of format 1
-        lost = not (out / PICTURES["still"]).exists()
-        return [
-            f"This socket is of format 1, so see it with: mjx-insert report {out / CODESIGN}"
-        ] * lost
-    names = {PLAIN: result.get("plain", START), CODESIGN: "Co-design"}
+    if result["duration_s"] is None:
+        if (out / PICTURES["still"]).exists():
+            return []
+        return [f"There are no replays to draw, so see it with: mjx-insert report {out / CODESIGN}"]
+    names = {PLAIN: result["plain"], CODESIGN: "Co-design"}
     write_file(out / "convergence.png", _plot_convergence(folders, names, result["unit"]))
     if "cell_lines" in result:
         write_file(out / pictures.pop("still"), _plot_sections(folders, names, result))
@@ -66,10 +65,7 @@ def draw_design(out: str | os.PathLike[str]) -> list[str]:
 def _arrays(
     folders: dict[str, Path], names: dict[str, str], result: dict[str, Any]
 ) -> dict[str, Any]:
-    errors = {
-        PLAIN: result.get("plain_error", result["control_only_replay_error"]),
-        CODESIGN: result.get("designed_replay_error", result["replay_error"]),
-    }
+    errors = {PLAIN: result["plain_error"], CODESIGN: result["designed_replay_error"]}
     arrays: dict[str, Any] = {"duration": result["duration_s"]}
     for method, folder in folders.items():
         arrays[method], arrays[f"{method}_name"] = np.load(folder / REPLAY), names[method]
@@ -91,7 +87,7 @@ def _plot_sections(
         else:
             lines[..., 1] = mesh.bounds[1, 1] - lines[..., 1]
         shapes.add_collection(LineCollection(list(lines), color=_COLORS[method], lw=1.5))
-        errors = formats.SOLUTION.read(folder)["replay_errors"]
+        errors = DesignSolution.read(folder).replay_errors
         label = f"{names[method]}: {np.mean(errors):.3g} {result['unit']}"
         spread.ecdf(
             errors,
@@ -113,9 +109,7 @@ def _plot_convergence(folders: dict[str, Path], names: dict[str, str], unit: str
     titles = {"loss": "Loss", "error": _literal(f"Error ({unit})")}
     for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         for method, folder in folders.items():
-            rows = runs.read_metrics(
-                try_folder(folder, formats.SOLUTION.read(folder).get("try", 0))
-            )
+            rows = runs.read_metrics(try_folder(folder, DesignSolution.read(folder).best_try))
             updates, values = (
                 np.array([row[name] for row in rows], float) for name in ("update", key)
             )

@@ -21,6 +21,7 @@ from mjx_insert.controller.guard import Status
 from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.policy import Layer, is_returning
 from mjx_insert.controller.stages import before_network
+from mjx_insert.storage.versions import EXPORT_FORMAT
 
 DEFAULT_PREFIX = "controller"
 _LANES = 16  # floats in the widest vector register
@@ -41,7 +42,7 @@ def c_header(controller: Controller, origin: interface.Origin, prefix: str) -> s
         export_id=origin.export_id,
         verdict=origin.verdict.word.upper(),
         verdict_text=_string_literal(origin.verdict.text),
-        format=interface.export_format(config),
+        format=EXPORT_FORMAT,
         name=_string_literal(origin.name),
         joints=len(config.torque_limit),
         memory=interface.memory_shape(config)["memory"][0],

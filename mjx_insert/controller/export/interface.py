@@ -15,8 +15,7 @@ from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.memory import memory_size
 from mjx_insert.controller.stages import FlatMemory
 from mjx_insert.geometry.kinematics import Joints
-from mjx_insert.storage.documents import Document
-from mjx_insert.storage.formats import EXPORT_FORMAT
+from mjx_insert.storage.formats import Evaluation
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -43,7 +42,7 @@ class Origin(NamedTuple):
     """A hexadecimal number that differs between exports of other weights, cells or verdicts."""
 
 
-def origin_of(name: str, digests: Mapping[str, str], evaluation: Document | None) -> Origin:
+def origin_of(name: str, digests: Mapping[str, str], evaluation: Evaluation | None) -> Origin:
     """Describe the run with this name, these digests of its files, and this verdict, if any."""
     verdict = _verdict_of(evaluation)
     identity = json.dumps([name, digests, verdict], sort_keys=True)
@@ -51,19 +50,14 @@ def origin_of(name: str, digests: Mapping[str, str], evaluation: Document | None
     return Origin(name, verdict, "0x" + hashlib.sha256(identity.encode()).hexdigest()[:15])
 
 
-def _verdict_of(evaluation: Document | None) -> Verdict:
+def _verdict_of(evaluation: Evaluation | None) -> Verdict:
     if evaluation is None:
         return Verdict("unscored", "The run was not scored.")
-    episodes, error = evaluation["episodes"], evaluation["error_mm"]["mean"]
-    scored = f"on {episodes:,} simulated episodes, with a mean error of {error:.3g} mm"
-    if failures := evaluation["failures"]:
+    error = evaluation.error_mm.mean
+    scored = f"on {evaluation.episodes:,} simulated episodes, with a mean error of {error:.3g} mm"
+    if failures := evaluation.failures:
         return Verdict("failed", f"Failed {scored}: {'; '.join(failures)}.")
     return Verdict("passed", f"Passed {scored}.")
-
-
-def export_format(config: PolicyConfig) -> int:
-    """The oldest format that describes it. Format 1 has only torques, and no yaw."""
-    return EXPORT_FORMAT if config.servo or config.yaw else 1
 
 
 def timing(controller: Controller) -> dict[str, float]:

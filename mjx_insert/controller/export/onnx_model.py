@@ -15,6 +15,7 @@ from mjx_insert.controller.guard import Status
 from mjx_insert.controller.observation import Observation
 from mjx_insert.controller.policy import outputs_at
 from mjx_insert.controller.stages import before_network
+from mjx_insert.storage.versions import EXPORT_FORMAT
 
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that are found on robots
 
@@ -40,7 +41,7 @@ def onnx_model(controller: Controller, origin: interface.Origin) -> ModelProto:
         doc_string=interface.BLANK_SEAL,
     )
     metadata = {
-        "format": interface.export_format(config),
+        "format": EXPORT_FORMAT,
         "name": origin.name,
         "export_id": origin.export_id,
         "verdict": origin.verdict.word,

@@ -24,7 +24,8 @@ from mjx_insert.insertion.evaluation.power import has_default_limits
 from mjx_insert.insertion.evaluation.simulator import AnyController
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import Evaluation, Rate, Statistics
 
 VERDICT_EPISODES, MAX_EPISODES = 1000, 100_000
 THREADS = min(os.cpu_count() or 1, 4)  # about a quarter of an episode's time holds the GIL
@@ -43,6 +44,18 @@ _UNFINISHED = {
     "cleared": "the gripper did not rise clear of the bottle",
     "returned": "the arm did not come to rest at home",
 }
+# The fields of `Figures` that an `Evaluation` has for every cell, on a belt, and for a cycle.
+_METRICS = (
+    "error_mm", "tilt_deg", "slip_mm_s", "peak_force_n", "peak_joint_speed_deg_s", "peak_torque_nm",
+    "jerk_rad_s3", "seated", "touched", "range_exceeded", "speed_exceeded", "struck_belt",
+    "struck_self", "struck_obstacle", "failed", "peak_tool_speed_mm_s", "joint_speed_share",
+    "torque_share", "tool_speed_exceeded", "peak_power_w", "peak_momentum_kg_m_s",
+)  # fmt: skip
+_BELT_METRICS = ("struck_neighbour", "entered_lane")
+_CYCLE_METRICS = (
+    "ride_error_mm", "retreat_stray_mm", "home_error_deg", "home_speed_deg_s", "inserted",
+    "cleared", "returned", "complete",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,25 +108,31 @@ class Score:
 
     def summary(self, advice: bool = True) -> dict[str, Any]:
         """The document that `evaluate --json` prints. The `advice` takes a few seconds."""
-        cell, keys = self.cell, [*formats.SPREAD_KEYS, *formats.RATE_KEYS, *formats.LIMIT_KEYS]
-        keys += ["yaw_deg"] * (self.episodes.target_yaw is not None)
-        keys += formats.POWER_KEYS
-        workcell = make_workcell(cell)
+        return self.evaluation(advice).model_dump()
+
+    def evaluation(self, advice: bool = True) -> Evaluation:
+        """Return the `summary` as the model in which a verdict is stored."""
+        workcell = make_workcell(self.cell)
+        values: dict[str, object] = {
+            "episodes": len(self.episodes.qpos),
+            "seed": int(self.seed),
+            "passed": self.passed,
+            "failures": self.failures,
+            "advice": self.advice if advice and self.failures else None,
+        }
+        names = list(_METRICS)
+        if self.episodes.target_yaw is not None:
+            names.append("yaw_deg")
         if workcell.belt.pitch:
-            keys += formats.NEIGHBOUR_RATE_KEYS
-        pace = {}
-        if cell.cycle:
-            keys += [*formats.CYCLE_SPREAD_KEYS, *formats.CYCLE_RATE_KEYS]
-            seconds = round(cell.cycle_steps * cell.control_step, 9)
-            pace = {"cycle_s": seconds, "bottles_per_minute": cell_rate(workcell)}
-        columns = [(key, getattr(self.figures, key)) for key in keys]
-        verdict = {"seed": int(self.seed), "passed": self.passed, "failures": self.failures}
-        return formats.EVALUATION.document(
-            {"episodes": len(self.episodes.qpos), **verdict, **pace}
-            | _margins(workcell, self.figures)
-            | ({"advice": self.advice} if advice and self.failures else {})
-            | {key: _rate(each) if each.dtype == bool else _spread(each) for key, each in columns}
-        )
+            names += _BELT_METRICS
+        if self.cell.cycle:
+            names += _CYCLE_METRICS
+            values["cycle_s"] = round(self.cell.cycle_steps * self.cell.control_step, 9)
+            values["bottles_per_minute"] = cell_rate(workcell)
+        for name in names:
+            column = getattr(self.figures, name)
+            values[name] = _rate(column) if column.dtype == bool else _statistics(column)
+        return Evaluation.model_validate(values | _margins(workcell, self.figures))
 
 
 def load_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
@@ -180,11 +199,11 @@ def _margins(workcell: Workcell, figures: Figures) -> dict[str, float]:
     return {key: float(value) for key, value in margins.items()}
 
 
-def _spread(values: np.ndarray) -> dict[str, float]:
-    return {"mean": float(values.mean()), "std": float(values.std()), "worst": float(values.max())}
+def _statistics(values: np.ndarray) -> Statistics:
+    return Statistics(mean=float(values.mean()), std=float(values.std()), worst=float(values.max()))
 
 
-def _rate(flags: np.ndarray) -> dict[str, Any]:
+def _rate(flags: np.ndarray) -> Rate:
     count = int(flags.sum())
     interval = list(wilson_interval(count, len(flags)))
-    return {"count": count, "rate": count / len(flags), "interval_95": interval}
+    return Rate(count=count, rate=count / len(flags), interval_95=interval)

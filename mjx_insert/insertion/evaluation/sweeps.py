@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,11 @@ from mjx_insert.cell.tables import MAX_DELAY_STEPS, ConveyorTable, ServoTable
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.scoring import THREADS, score_controller
 from mjx_insert.insertion.evaluation.verdicts import keep_sweep_point, read_run
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import SweepPoint, SweepRecord
 
 MAX_VALUES = 50
+SWEEP_EPISODES = 200
 BELT, DELAY, LAG = "speed_mm_s", "delay_ms", "lag_ms"
 
 # For each quantity: a usual size, for a cell that has none of it, and the largest to sweep.
@@ -58,17 +60,15 @@ _MULTIPLES = np.array([0, 1, 2, 3, 5, 8, 16])
 _RANGE_MULTIPLES = np.array([0, 0.5, 1, 1.25, 1.5, 2, 3])
 _SHARES = np.array([0.125, 0.25, 0.5, 0.75, 1, 1.5])
 
-Sweep = dict[str, Any]
-
 
 def sweep(
     run: str | os.PathLike[str],
     name: str,
     values: Sequence[float] | None = None,
     *,
-    episodes: int = 200,
+    episodes: int = SWEEP_EPISODES,
     seed: int = 0,
-) -> Sweep:
+) -> dict[str, Any]:
     """Scores a run at each value of one quantity, with all else as the cell has it.
 
     Args:
@@ -83,6 +83,18 @@ def sweep(
     Returns:
         The document that `evaluate --sweep --json` prints.
     """
+    return measure_sweep(run, name, values, episodes=episodes, seed=seed).model_dump()
+
+
+def measure_sweep(
+    run: str | os.PathLike[str],
+    name: str,
+    values: Sequence[float] | None = None,
+    *,
+    episodes: int = SWEEP_EPISODES,
+    seed: int = 0,
+) -> SweepRecord:
+    """Return the result of `sweep` as the model in which it is stored."""
     name = _known(name)
     loaded = read_run(run)
     cell = loaded.cell
@@ -96,21 +108,22 @@ def sweep(
         )
         if low <= value <= high:
             keep_sweep_point(loaded, score, f"{name} = {value:g}")
-        points.append(
-            {"value": value, "trained": low <= value <= high} | score.summary(advice=False)
-        )
-    return _document(name, [low, high], points) | loaded.digests
+        evaluation = dict(score.evaluation(advice=False))
+        points.append(SweepPoint(value=value, trained=low <= value <= high, **evaluation))
+    return _record(name, [low, high], points).model_copy(update=loaded.digests)
 
 
-def _document(name: str, trained: list[float], points: list[dict[str, Any]]) -> Sweep:
-    failed = [point["value"] for point in points if not point["passed"]]
-    verdict = {
-        "passed": all(point["passed"] for point in points if point["trained"]),
-        "fails_from": min((value for value in failed if value > trained[1]), default=None),
-        "fails_below": max((value for value in failed if value < trained[0]), default=None),
-    }
-    values = {"name": name, "trained": trained, **verdict, "points": points}
-    return formats.sweep(name).document(values)
+def _record(name: str, trained: list[float], points: list[SweepPoint]) -> SweepRecord:
+    low, high = trained
+    failed = [point.value for point in points if not point.passed]
+    return SweepRecord(
+        name=name,
+        trained=trained,
+        passed=all(point.passed for point in points if point.trained),
+        fails_from=min((value for value in failed if value > high), default=None),
+        fails_below=max((value for value in failed if value < low), default=None),
+        points=points,
+    )
 
 
 def quantities_of(cell: Cell) -> list[str]:
@@ -119,7 +132,7 @@ def quantities_of(cell: Cell) -> list[str]:
     return [name for name in given if not _lack(cell, name)]
 
 
-def keep_sweep(folder: Path, document: Sweep) -> Path | None:
+def keep_sweep(folder: Path, new: SweepRecord) -> Path | None:
     """Adds a sweep to those for the run's report, unless the run is a preset or read-only.
 
     Of two measurements at one value, that on more episodes stays. A damaged file is replaced, and
@@ -127,22 +140,25 @@ def keep_sweep(folder: Path, document: Sweep) -> Path | None:
     """
     if not runs.is_writable(folder):
         return None
-    stored = formats.sweep(document["name"])
-    digests = {key: document[key] for key in (formats.CONTROLLER_DIGEST, formats.CELL_DIGEST)}
-    earlier = stored.read_if_intact(folder) or {}
-    points = document["points"]
-    if earlier.items() >= digests.items():
-        points = earlier["points"] + points
-    by_value = {point["value"]: point for point in sorted(points, key=itemgetter("episodes"))}
-    points = sorted(by_value.values(), key=itemgetter("value"))
-    stored.write(folder, _document(document["name"], document["trained"], points) | digests)
-    return folder / stored.name
+    digests = new.model_dump(include={"controller_sha256", "cell_sha256"})
+    earlier = SweepRecord.read_if_intact(folder, _file_name(new.name))
+    points = new.points
+    if earlier and earlier.model_dump(include=set(digests)) == digests:
+        points = earlier.points + points
+    by_value = {point.value: point for point in sorted(points, key=attrgetter("episodes"))}
+    merged = _record(new.name, new.trained, sorted(by_value.values(), key=attrgetter("value")))
+    merged.model_copy(update=digests).write(folder, _file_name(new.name))
+    return folder / _file_name(new.name)
 
 
-def kept_sweeps(folder: Path) -> dict[str, Sweep]:
+def kept_sweeps(folder: Path) -> dict[str, SweepRecord]:
     """What `keep_sweep` stored, by name."""
-    stored = {name: formats.sweep(name) for name in _SCALES}
-    return {name: each.read(folder) for name, each in stored.items() if each.exists(folder)}
+    kept = [name for name in _SCALES if (folder / _file_name(name)).is_file()]
+    return {name: SweepRecord.read(folder, _file_name(name)) for name in kept}
+
+
+def _file_name(name: str) -> str:
+    return SweepRecord.file.name.format(quantity=name)
 
 
 def _known(name: str) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import cell_digest, read_run_cell
+from mjx_insert.cell.storing import read_run_cell_and_digest
 from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.loading import read_controller_and_digest
 from mjx_insert.errors import RunError
@@ -24,9 +24,9 @@ from mjx_insert.insertion.evaluation.scoring import (
     score_controller,
 )
 from mjx_insert.storage import runs
-from mjx_insert.storage.documents import Document
 from mjx_insert.storage.files import exclusive
-from mjx_insert.storage.formats import CELL_DIGEST, CONTROLLER_DIGEST, EVALUATION
+from mjx_insert.storage.formats import Evaluation, RunResult
+from mjx_insert.storage.versions import EVALUATION
 
 _logger = logging.getLogger(__name__)
 
@@ -38,12 +38,18 @@ class Run:
     folder: Path
     cell: Cell
     controller: Controller
-    digests: dict[str, str]
-    """The keys by which a stored result names this controller and this cell."""
+    controller_sha256: str
+    cell_sha256: str
 
-    def owns(self, result: Document) -> bool:
+    @property
+    def digests(self) -> dict[str, str]:
+        """The fields of a `RunResult` that name this controller and this cell."""
+        return {"controller_sha256": self.controller_sha256, "cell_sha256": self.cell_sha256}
+
+    def owns(self, result: RunResult) -> bool:
         """Return whether a stored verdict or sweep was measured with this controller and cell."""
-        return result.items() >= self.digests.items()
+        same_weights = result.controller_sha256 == self.controller_sha256
+        return same_weights and result.cell_sha256 == self.cell_sha256
 
     def score(self, episodes: int = VERDICT_EPISODES, seed: int = 0) -> Score:
         """Score the controller in C MuJoCo, and store nothing."""
@@ -55,16 +61,15 @@ class Run:
 def read_run(run: str | os.PathLike[str]) -> Run:
     """Read a finished run folder, or the preset of that name."""
     folder = runs.find_run(run)
-    cell = read_run_cell(folder)
-    controller, digest = read_controller_and_digest(folder / runs.CONTROLLER)
-    digests = {CONTROLLER_DIGEST: digest, CELL_DIGEST: cell_digest(cell)}
-    return Run(folder, cell, controller, digests)
+    cell, cell_digest = read_run_cell_and_digest(folder)
+    controller, controller_digest = read_controller_and_digest(folder / runs.CONTROLLER)
+    return Run(folder, cell, controller, controller_digest, cell_digest)
 
 
 def proven_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
     """Return the cell and the controller that a run's PASSED verdict names.
 
-    A verdict of format 1 knew no neighbours and names no weights, so that run is scored again.
+    A run whose verdict names no weights is scored again.
 
     Raises:
         RunError: if the verdict failed, is absent or unreadable, has too few episodes, or belongs
@@ -75,8 +80,8 @@ def proven_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
     remedy = f"Score it with: mjx-insert evaluate {run}"
     verdict = stored_verdict(loaded)
     if verdict is None:
-        stored = EVALUATION.read_if_intact(loaded.folder)
-        if stored is None or stored["format"] > 1:
+        stored = Evaluation.read_if_intact(loaded.folder)
+        if stored is None or stored.controller_sha256 is not None:
             raise RunError(f"{refusal}: {_why_no_verdict(loaded, stored)}. {remedy}")
         verdict = judge(loaded)
     if _failed(verdict):
@@ -86,34 +91,34 @@ def proven_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
     return loaded.cell, loaded.controller
 
 
-def stored_verdict(run: Run) -> Document | None:
+def stored_verdict(run: Run) -> Evaluation | None:
     """Return the stored verdict on this controller and cell, or None if there is none.
 
     A pass on too few episodes is no verdict, and neither is a damaged file.
     """
     for folder in (runs.failure_folder(run.folder), run.folder):
-        stored = EVALUATION.read_if_intact(folder)
+        stored = Evaluation.read_if_intact(folder)
         if stored and run.owns(stored) and _counts(stored):
             return stored
     return None
 
 
-def stored_failure(run: Run) -> Document | None:
+def stored_failure(run: Run) -> Evaluation | None:
     """Return the stored verdict on this controller and cell if it is a failure."""
     verdict = stored_verdict(run)
     return verdict if verdict and _failed(verdict) else None
 
 
-def judge(run: Run) -> Document:
+def judge(run: Run) -> Evaluation:
     """Return the run's verdict. If none is stored, score the run and store that one."""
     if verdict := stored_verdict(run):
         return verdict
-    stored = EVALUATION.read_if_intact(run.folder)
+    stored = Evaluation.read_if_intact(run.folder)
     if stored is None:
         _logger.info("Scoring in C MuJoCo...")
     else:
         _logger.warning("Scoring %s again, since %s...", run.folder, _why_no_verdict(run, stored))
-    return _keep(run, run.score().summary())
+    return _keep(run, run.score().evaluation())
 
 
 def evaluate_run(run: Run, episodes: int, seed: int) -> Score:
@@ -127,7 +132,7 @@ def evaluate_run(run: Run, episodes: int, seed: int) -> Score:
 def keep_score(run: Run, score: Score, advice: bool = False) -> None:
     """Update the run's verdict with a score, if that is evidence for or against the tolerances."""
     if len(score.episodes.qpos) >= VERDICT_EPISODES or _is_counterexample(score):
-        _keep(run, score.summary(advice))
+        _keep(run, score.evaluation(advice))
     if score.passed and (failure := stored_failure(run)):
         _logger.warning("These episodes pass, but the run's verdict stays %s.", _describe(failure))
 
@@ -135,8 +140,8 @@ def keep_score(run: Run, score: Score, advice: bool = False) -> None:
 def keep_sweep_point(run: Run, score: Score, setting: str) -> None:
     """Fail the run if an episode at a `setting` within its trained range broke a rule for all."""
     if _is_counterexample(score):
-        summary = score.summary(advice=False)
-        summary["failures"] = [f"with {setting}, {each}" for each in score.failures]
+        failures = [f"with {setting}, {each}" for each in score.failures]
+        summary = score.evaluation(advice=False).model_copy(update={"failures": failures})
         with _warning_if_not_stored():
             _keep(run, summary)
 
@@ -154,9 +159,9 @@ def _is_counterexample(score: Score) -> bool:
     return not dataclasses.replace(score, cell=lenient).passed
 
 
-def _keep(run: Run, summary: Document) -> Document:
+def _keep(run: Run, summary: Evaluation) -> Evaluation:
     """Store a summary unless the stored verdict outweighs it, and return the one that stands."""
-    verdict = (_repeated_failure(run, summary) or summary) | run.digests
+    verdict = (_repeated_failure(run, summary) or summary).model_copy(update=run.digests)
     with exclusive(run.folder):
         stored = stored_verdict(run)
         if stored and _weight(stored) >= _weight(verdict):
@@ -168,30 +173,30 @@ def _keep(run: Run, summary: Document) -> Document:
     return verdict
 
 
-def _repeated_failure(run: Run, summary: Document) -> Document | None:
+def _repeated_failure(run: Run, summary: Evaluation) -> Evaluation | None:
     """Score the episodes of an outdated failure again, and return the summary if they still fail.
 
     Otherwise an upgrade or an edit to the tolerances would let luckier episodes replace it.
     """
-    stored = EVALUATION.read_if_intact(run.folder)
+    stored = Evaluation.read_if_intact(run.folder)
     if stored is None or run.owns(stored) or not _failed(stored):
         return None
-    if stored.get(CONTROLLER_DIGEST) not in (None, run.digests[CONTROLLER_DIGEST]):
+    if stored.controller_sha256 not in (None, run.controller_sha256):
         return None
-    episodes = max(stored["episodes"], VERDICT_EPISODES)
-    if (episodes, stored["seed"]) == (summary["episodes"], summary["seed"]):
+    episodes = max(stored.episodes, VERDICT_EPISODES)
+    if (episodes, stored.seed) == (summary.episodes, summary.seed):
         return None
-    score = run.score(episodes, stored["seed"])
-    return None if score.passed else score.summary(advice=False)
+    score = run.score(episodes, stored.seed)
+    return None if score.passed else score.evaluation(advice=False)
 
 
-def _write(folder: Path, verdict: Document) -> None:
+def _write(folder: Path, verdict: Evaluation) -> None:
     try:
-        EVALUATION.write(folder, verdict)
+        verdict.write(folder)
     except RunError:
         # A refuted pass must not outlive a full disk, and deleting it needs no room.
         with contextlib.suppress(OSError, RunError):
-            if _failed(verdict) and not _failed(EVALUATION.read(folder)):
+            if _failed(verdict) and not _failed(Evaluation.read(folder)):
                 (folder / EVALUATION.name).unlink()
         raise
 
@@ -204,33 +209,33 @@ def _warning_if_not_stored() -> Iterator[None]:
         _logger.warning("The score was not stored. %s", error)
 
 
-def _why_no_verdict(run: Run, stored: Document | None) -> str:
+def _why_no_verdict(run: Run, stored: Evaluation | None) -> str:
     if stored is None and EVALUATION.exists(run.folder):
         return f"its verdict, {EVALUATION.name}, is damaged or unreadable"
     if stored is None:
         return "it has no verdict"
-    if stored["format"] == 1:
-        return "its verdict is from an earlier release, which scored no neighbouring sockets"
-    if stored.get(CONTROLLER_DIGEST) != run.digests[CONTROLLER_DIGEST]:
+    if stored.controller_sha256 is None:
+        return "its verdict names no weights and no cell"
+    if stored.controller_sha256 != run.controller_sha256:
         return f"its verdict belongs to other weights than those in {runs.CONTROLLER}"
     if not run.owns(stored):
         return f"its verdict belongs to another cell, or other tolerances, than {runs.CELL}"
-    return f"its verdict has too few episodes, {stored['episodes']} of {VERDICT_EPISODES:,}"
+    return f"its verdict has too few episodes, {stored.episodes} of {VERDICT_EPISODES:,}"
 
 
-def _failed(verdict: Document) -> bool:
-    return bool(verdict["failures"]) or not verdict["passed"]
+def _failed(verdict: Evaluation) -> bool:
+    return bool(verdict.failures) or not verdict.passed
 
 
-def _counts(verdict: Document) -> bool:
-    return _failed(verdict) or verdict["episodes"] >= VERDICT_EPISODES
+def _counts(verdict: Evaluation) -> bool:
+    return _failed(verdict) or verdict.episodes >= VERDICT_EPISODES
 
 
-def _weight(verdict: Document) -> tuple[bool, int]:
+def _weight(verdict: Evaluation) -> tuple[bool, int]:
     """Order verdicts: any failure outweighs any pass, and then more episodes outweigh fewer."""
-    return _failed(verdict), verdict["episodes"]
+    return _failed(verdict), verdict.episodes
 
 
-def _describe(failure: Document) -> str:
-    episodes = f"{failure['episodes']:,} episodes of seed {failure['seed']}"
-    return f"FAILED, on {episodes}: {'; '.join(failure['failures'])}"
+def _describe(failure: Evaluation) -> str:
+    episodes = f"{failure.episodes:,} episodes of seed {failure.seed}"
+    return f"FAILED, on {episodes}: {'; '.join(failure.failures)}"

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mjx_insert.insertion.evaluation.sweeps import Sweep
 from mjx_insert.insertion.report.plots import BLUE, GREY, RED, plain_log, to_png
 from mjx_insert.insertion.training.search import Search
+from mjx_insert.storage.sources import JsonObject
 
 
-def plot_sweeps(sweeps: Sequence[Sweep]) -> bytes:
+def plot_sweeps(sweeps: Sequence[JsonObject]) -> bytes:
     """For each swept quantity, the error and the verdict, with the trained range shaded."""
     columns = min(len(sweeps), 4)
     rows = -(-len(sweeps) // columns)
@@ -29,7 +29,7 @@ def plot_sweeps(sweeps: Sequence[Sweep]) -> bytes:
     return to_png(figure)
 
 
-def _verdict(sweep: Sweep) -> str:
+def _verdict(sweep: JsonObject) -> str:
     edges = [f"{sweep[key]:g}" for key in ("fails_below", "fails_from") if sweep[key] is not None]
     if not sweep["passed"]:
         return "fails where it was trained"

@@ -15,10 +15,9 @@ from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.sweeps import (
     MAX_VALUES,
-    Sweep,
     kept_sweeps,
+    measure_sweep,
     quantities_of,
-    sweep,
 )
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.evaluation.verdicts import evaluate_run, read_run, stored_failure
@@ -32,8 +31,9 @@ from mjx_insert.insertion.report.timeline import plot_timeline
 from mjx_insert.insertion.training.search import Search, read_search
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.reporting import markup
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs, versions
 from mjx_insert.storage.files import write_file
+from mjx_insert.storage.formats import SweepRecord
 
 # At each value of a sweep, where `evaluate --sweep` has stored nothing better.
 SWEEP_EPISODES, CYCLE_SWEEP_EPISODES = 30, 15
@@ -70,26 +70,27 @@ def write_report(
     loaded = read_run(folder)
     kept = kept_sweeps(folder)
     sweeps = {name: each for name, each in kept.items() if loaded.owns(each)}
-    search = read_search(folder) if formats.SEARCH.exists(folder) else None
+    search = read_search(folder) if versions.SEARCH.exists(folder) else None
     score = evaluate_run(loaded, episodes, seed=0)
     on_score(score)
     few = min(episodes, CYCLE_SWEEP_EPISODES if score.cell.cycle else SWEEP_EPISODES)
     missing = [x for x in dict.fromkeys([*kept, *quantities_of(score.cell)]) if x not in sweeps]
     for number, name in enumerate(missing, 1):
         _logger.info("Sweep %d of %d: %s", number, len(missing), name)
-        # One that an earlier release kept is measured again, at the values that it had.
-        values = [point["value"] for point in kept[name]["points"]] if name in kept else None
-        sweeps[name] = sweep(folder, name, values and values[:MAX_VALUES], episodes=few)
+        # A sweep of other weights or another cell is measured again, at the values that it had.
+        values = [point.value for point in kept[name].points] if name in kept else None
+        sweeps[name] = measure_sweep(folder, name, values and values[:MAX_VALUES], episodes=few)
     workcell = make_workcell(score.cell)
     traces = replay(workcell, score, loaded.controller)
     worst = score.episodes.pick(worst_cases(score)[0])
     animation, warning = animate(workcell, traces[0], worst.target_yaw)
     failure = stored_failure(loaded)
+    verdict = failure if failure and score.passed else score.evaluation()
     body = markup.fill(
         "page.html",
         version=escape(__version__),
         **_results(workcell, score, traces),
-        verdict=findings.verdict_box(failure if failure and score.passed else score.summary()),
+        verdict=findings.verdict_box(verdict.model_dump()),
         **_assumed(workcell),
         animation=markup.image(animation, "The worst episode", "webp")
         if animation
@@ -147,16 +148,17 @@ def _assumed(workcell: Workcell) -> dict[str, str]:
     }
 
 
-def _sweeps_section(sweeps: list[Sweep]) -> str:
+def _sweeps_section(sweeps: list[SweepRecord]) -> str:
     if not sweeps:
         return ""
-    fewest = min(each["points"][0]["episodes"] for each in sweeps)
+    fewest = min(each.points[0].episodes for each in sweeps)
+    plot = plot_sweeps([each.model_dump() for each in sweeps])
     return (
         "<section><h2>Where it stops working</h2><p>One quantity at a time goes past its trained "
         f"range, on {fewest:,} episodes or more at each value. A value fails if it misses any of "
         "the cell's tolerances. For more episodes, run <code>mjx-insert evaluate RUN --sweep "
         "NAME</code> and write this report again.</p>"
-        f"{markup.image(plot_sweeps(sweeps), 'Sweeps')}</section>"
+        f"{markup.image(plot, 'Sweeps')}</section>"
     )
 
 

@@ -1,9 +1,13 @@
 """An evaluation as rows of text, for the terminal and the report alike."""
 
-from typing import Any
+from __future__ import annotations
 
-from mjx_insert.insertion.training.search import Search, Try
+from typing import TYPE_CHECKING, Any
+
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
+
+if TYPE_CHECKING:  # the command line imports this module, and its help needs no pydantic
+    from mjx_insert.insertion.training.search import Search, Try
 
 # A label and a format for each key of a summary. A summary has only some of them.
 _SPREADS = {
@@ -129,28 +133,20 @@ def verdict(failures: list[str]) -> str:
 
 
 def design_table(result: dict[str, Any]) -> list[list[str]]:
-    """A header, and the errors of each shape of a co-design. A result of format 1 has fewer."""
+    """A header, and the errors of each shape of a co-design."""
     start = "The starting design"
     shapes = [(start, "control_only_error", "control_only_replay_error")]
-    if "plain" in result:
-        if result["plain_error"] != result["control_only_replay_error"]:
-            shapes.append((result["plain"], "plain_predicted_error", "plain_error"))
-        shapes.append(("Co-design", "designed_error", "designed_replay_error"))
-    elif "replay_error" in result:
-        shapes.append(("Co-design", "error", "replay_error"))
-    else:
-        shapes = [(start, "control_only_predicted_error", "control_only_error")]
-        shapes.append(("Co-design", "predicted_error", "error"))
+    if result["plain_error"] != result["control_only_replay_error"]:
+        shapes.append((result["plain"], "plain_predicted_error", "plain_error"))
+    shapes.append(("Co-design", "designed_error", "designed_replay_error"))
     rows = [[name, *(f"{result[key]:.3g}" for key in keys)] for name, *keys in shapes]
     return [[f"Error ({result['unit']})", "Predicted", "In C MuJoCo"], *rows]
 
 
 def design_notes(result: dict[str, Any]) -> list[str]:
     """Which shape was kept, and what it means for a cell."""
-    notes = []
-    if kept := result.get("kept"):
-        lost = "Nothing beat the plain shape in C MuJoCo, so the parts are plain: {plain}."
-        notes.append(lost if kept == "plain" else "The parts have the co-designed shape.")
+    lost = "Nothing beat the plain shape in C MuJoCo, so the parts are plain: {plain}."
+    notes = [lost if result["kept"] == "plain" else "The parts have the co-designed shape."]
     if "cell_lines" in result:
         notes.append("They are in millimetres, and their least wall is {least_wall_mm:g} mm.")
     if "camera_error_mm" in result:

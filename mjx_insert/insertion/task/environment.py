@@ -120,8 +120,8 @@ class Environment:
     """Training's episodes, one step at a time. Add `jit`, `vmap`, `scan` and `grad` as you need."""
 
     task: InsertionTask
-    wiring: PolicyConfig
-    """The `PolicyConfig` of its observations, under the name that release 0.1 gave it."""
+    config: PolicyConfig
+    """The kinematics and the scales from which the observations are made."""
 
     @property
     def steps(self) -> int:
@@ -131,12 +131,12 @@ class Environment:
     @property
     def observation_size(self) -> int:
         """The length of `EnvironmentState.observation`."""
-        return inputs_read(self.task.cell, self.wiring)
+        return inputs_read(self.task.cell, self.config)
 
     @property
     def torque_limit(self) -> Float[ArrayLike, " joints"]:
         """The largest torque of each joint, in N m."""
-        return self.wiring.torque_limit
+        return self.config.torque_limit
 
     @property
     def interface(self) -> str:
@@ -152,7 +152,7 @@ class Environment:
         row = Trajectory(episode.qpos[None], rest[None], jnp.stack([rest, rest]))
         now = describe(task, episode, row)
         actuation = at_rest(workcell, disturbances, episode.qpos, task.substeps, task.centered)
-        loop = jax.tree.map(jnp.asarray, LoopState(initial_memory(self.wiring), actuation))
+        loop = jax.tree.map(jnp.asarray, LoopState(initial_memory(self.config), actuation))
         forces = jnp.zeros((workcell.held_steps, task.substeps, 3)) if workcell.contact else None
         hinges = gears.at_motors(episode.qpos), jnp.zeros(gears.dofs)
         hidden = Hidden(
@@ -183,7 +183,7 @@ class Environment:
                 f"torque must have shape {shape}, but it has shape {command.shape}. "
                 "step takes one episode: use jax.vmap for a batch."
             )
-        index, command, gears = state.step + 1, _limited(self.wiring, command), workcell.gears
+        index, command, gears = state.step + 1, _limited(self.config, command), workcell.gears
         before, holding = hidden.loop.actuation, 0.0 if hidden.holding is None else hidden.holding
         drive, after = actuate(
             workcell, hidden.disturbances, before, command, state.qvel, holding, state.qpos
@@ -217,7 +217,7 @@ class Environment:
             yaw_error=jnp.tile(now.yaw_error, 2),
         )
         hidden = hidden._replace(
-            loop=LoopState(remember(self.wiring, hidden.loop.memory, command), after),
+            loop=LoopState(remember(self.config, hidden.loop.memory, command), after),
             tip=now.tip,
             obstacle=hidden.obstacle + now.depths.obstacle,
             hinges=(moved.qpos[1], moved.qvel[1]),
@@ -234,7 +234,7 @@ class Environment:
         Joint targets come from a bounded acceleration, which is far easier to learn than they are.
         """
         sensed = Sensed(state.observation, state.hidden.loop.memory, state.hidden.holding)
-        return to_command(self.wiring, sensed, outputs)
+        return to_command(self.config, sensed, outputs)
 
     def controller(
         self, policy: Callable[[np.ndarray], ArrayLike], outputs: bool = False
@@ -243,7 +243,7 @@ class Environment:
 
         With `outputs`, the policy returns what `command` takes.
         """
-        return PolicyController(self.wiring, self.observation_size, policy, outputs)
+        return PolicyController(self.config, self.observation_size, policy, outputs)
 
     def _conclude(
         self, now: Attempt, swept: Attempt, index: Array, hidden: Hidden
@@ -272,7 +272,7 @@ class Environment:
         qpos, qvel, time = kept.qpos[0], kept.qvel[0], index * workcell.control_step
         belt, yaw = hidden.episode.velocity_at(time), hidden.episode.target_yaw
         truth = Observation(qpos, qvel, now.seat[0], belt, time, yaw)
-        read = functools.partial(sense, jax.tree.map(jnp.asarray, self.wiring))
+        read = functools.partial(sense, jax.tree.map(jnp.asarray, self.config))
         observation = measure(workcell, hidden.disturbances, truth, index)
         inputs, memory, holding = self.task.compiled(read)(hidden.loop.memory, observation)
         return EnvironmentState(

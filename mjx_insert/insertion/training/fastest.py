@@ -24,7 +24,7 @@ from mjx_insert.insertion.training.search import Search, Try, next_try, read_sea
 from mjx_insert.insertion.training.shortening import Trainer
 from mjx_insert.optim.fitting import Progress
 from mjx_insert.physics.engines import Engine
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs, versions
 from mjx_insert.storage.files import write_files
 from mjx_insert.storage.folders import LOCK, claim
 
@@ -62,12 +62,12 @@ def fastest(
     folder = Path(out).expanduser()
     task = make_task(make_workcell(cell), engine)
     check_memory(task)
-    if not (resume and formats.SEARCH.exists(folder)):
+    if not (resume and versions.SEARCH.exists(folder)):
         check_attainable(task.workcell)
     release_steps = task.workcell.held_steps - task.workcell.steps
     supply = supply_of(task.workcell)
     blank = Search(cell.motion.step_ms, 1000 * least_time(task.workcell), (), release_steps, supply)
-    with claim(folder, formats.SEARCH, resume, {}, blank.summary()):
+    with claim(folder, blank.record(), resume):
         search = read_search(folder)
         if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
             raise RunError(f"{folder} has lost its {runs.TRIES} folder. Search into another --out.")
@@ -77,7 +77,7 @@ def fastest(
         trainer = Trainer(task, on_progress)
         while (further := _advance(folder / runs.TRIES, trainer, search)) is not None:
             search = further
-            formats.SEARCH.write(folder, search.summary())
+            search.record().write(folder)
         if search.best and not is_trained(folder):
             _adopt(folder / runs.TRIES / search.best.name, folder)
     return search
@@ -88,7 +88,7 @@ def _with_search_defaults(cell: Cell) -> Cell:
         cell = with_training(cell, speed_share=SPEED_SHARE)
     weights = SPEED_WEIGHTS | cell.loss.given()
     if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
-        del weights["tool_speed"]  # so that such a cell is stored with the weights that it uses
+        del weights["tool_speed"]  # which such a cell does not use
     return cell.model_copy(update={"loss": LossTable(**weights)})
 
 

@@ -13,9 +13,10 @@ from mjx_insert.cell.storing import bundles, read_run_cell, store_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import RunError
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import RESTORE, DamagedError
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import RESTORE, DamagedError
 from mjx_insert.storage.folders import changes, claim, refuse_changes
+from mjx_insert.storage.formats import RunManifest
 
 EXTRA_ROUNDS = 3
 RAMP_SHARE = 0.4  # of the updates, after which an ideal cell has its whole batch
@@ -30,20 +31,21 @@ def claim_run(
 
     On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
     """
-    notes: dict[str, object] = {
-        "extra_terms": extra_weights,
-        "versions": {name: version(name) for name in _PACKAGES},
-    }
     # A number of updates that was asked for is kept to, unless rounds are asked for too.
     rounds = 0 if "updates" in cell.training.model_fields_set else EXTRA_ROUNDS
-    notes["extra_rounds"] = (
-        rounds if cell.training.extra_rounds is None else cell.training.extra_rounds
-    )
     chosen = {"updates", "batch", "learning_rate"} & cell.training.model_fields_set
-    if not chosen and _is_ideal(cell):
-        notes["batch_ramp"] = round(RAMP_SHARE * cell.training.updates)
-    with claim(folder, formats.RUN, resume, {}, notes) as manifest:
-        if (stored_weights := manifest.get("extra_terms", {})) != extra_weights:
+    has_ramp = not chosen and _is_ideal(cell)
+    new = RunManifest(
+        signatures={},
+        extra_terms=dict(extra_weights),
+        versions={name: version(name) for name in _PACKAGES},
+        extra_rounds=rounds if cell.training.extra_rounds is None else cell.training.extra_rounds,
+        batch_ramp=round(RAMP_SHARE * cell.training.updates) if has_ramp else 0,
+        cell=None,
+        files={},
+    )
+    with claim(folder, new, resume) as manifest:
+        if (stored_weights := manifest.extra_terms) != extra_weights:
             raise RunError(
                 f"{folder} was started with the extra loss terms {json.dumps(stored_weights)}, not "
                 f"{json.dumps(extra_weights)}. Resume it from Python with the same terms."

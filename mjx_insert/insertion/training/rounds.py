@@ -17,8 +17,8 @@ from mjx_insert.insertion.evaluation.scoring import THREADS, Score, score_contro
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.corners import hard_cases
 from mjx_insert.optim.loop import Metrics, Plan
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.documents import Document
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import Round, RoundsRecord, RunManifest
 
 RATE_SHARE = 0.25  # of the first round's learning rate
 STILL_FALLING = 0.9  # the most of the last round's loss at which another is worth its time
@@ -33,10 +33,10 @@ _logger = logging.getLogger(__name__)
 def current_plan(folder: Path, workcell: Workcell) -> Plan:
     """The plan of a run's newest round. Each round is as long as the first."""
     settings, rounds = workcell.cell.training, _rounds(folder)
-    hard = hard_cases(workcell, [index for each in rounds for index in each["failed_corners"]])
-    begin = rounds[-1].get("begin", len(rounds) * settings.updates) if rounds else 0
+    hard = hard_cases(workcell, [index for each in rounds for index in each.failed_corners])
+    begin = rounds[-1].begin if rounds else 0
     rate = settings.learning_rate * (RATE_SHARE if rounds else 1)
-    ramp = formats.RUN.read(folder).get("batch_ramp", 0) if formats.RUN.exists(folder) else 0
+    ramp = RunManifest.read(folder).batch_ramp if RunManifest.file.exists(folder) else 0
     return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin, ramp)
 
 
@@ -53,7 +53,7 @@ def add_round(
 ) -> bool:
     """Records another round, if one is allowed, the cell is missed and training still gains."""
     rounds = _rounds(folder)
-    if len(rounds) >= formats.RUN.read(folder).get("extra_rounds", 0):
+    if len(rounds) >= RunManifest.read(folder).extra_rounds:
         return False
     figures = stacked([figures_of(workcell, trace) for trace in corners])
     episodes = make_episode(workcell, np.array([start for start, _ in corner_draws(workcell)]))
@@ -68,18 +68,19 @@ def add_round(
     # The first extra round has harder episodes than the one before it, and so a higher loss.
     gains = (
         len(rounds) < 2
-        or loss < STILL_FALLING * rounds[-1]["loss"]
-        or len(failed) < len(rounds[-1]["failed_corners"])
+        or loss < STILL_FALLING * rounds[-1].loss
+        or len(failed) < len(rounds[-1].failed_corners)
     )
     if not (failures and gains):
         return False
     _logger.info(
         "Another round, for %d of the %d hardest cases: %s.", len(failed), CORNERS, failures[0]
     )
-    record = {"failed_corners": failed, "failures": failures, "loss": loss}
+    begin = (len(rounds) + 1) * workcell.cell.training.updates
     if rows := runs.read_metrics(folder):  # the round before may have ended early
-        record["begin"] = rows[-1]["update"]
-    formats.ROUNDS.write(folder, {"rounds": [*rounds, record]})
+        begin = rows[-1]["update"]
+    added = Round(failed_corners=failed, failures=failures, loss=loss, begin=begin)
+    RoundsRecord(rounds=[*rounds, added]).write(folder)
     return True
 
 
@@ -89,8 +90,8 @@ def _narrow(workcell: Workcell, corners: list[Trace]) -> Mask:
     return (np.abs(heights).max(1) > NARROW * FLOOR_GAP) & (not workcell.cell.tolerances.touch)
 
 
-def _rounds(folder: Path) -> list[Document]:
-    return formats.ROUNDS.read(folder)["rounds"] if formats.ROUNDS.exists(folder) else []
+def _rounds(folder: Path) -> list[Round]:
+    return RoundsRecord.read(folder).rounds if RoundsRecord.file.exists(folder) else []
 
 
 def _last_loss(folder: Path) -> float:

@@ -1,14 +1,11 @@
 """The record of a search for the fastest motion, and the rule that picks its next try."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute
-from mjx_insert.storage import formats
-from mjx_insert.storage.documents import reading
-
-_TRY_KEYS = [key.rstrip("?") for key in formats.TRY_KEYS]
+from mjx_insert.storage.formats import SearchRecord, TryRecord
 
 
 @dataclass(frozen=True)
@@ -72,21 +69,25 @@ class Search:
 
     def summary(self) -> dict[str, object]:
         """The document that `fastest --json` prints, and that `search.json` holds."""
-        best, stop = self.best, self.stopped_by
-        found: dict[str, object] = {
-            "steps": best and best.steps,
-            "cycle_ms": best and self.cycle_ms(best),
-        }
-        if best and best.return_steps:
-            found["return_ms"] = best.return_steps * self.step_ms
-            found["bottles_per_minute"] = self.bottles_per_minute(best)
-        limits = {"stopped_by": stop.failures if stop else [], "step_ms": self.step_ms}
-        limits |= {"bound_ms": self.bound_ms, "release_steps": self.release_steps}
-        if self.supply.interval:
-            limits["socket_interval_s"] = self.supply.interval
-            limits["socket_stay_s"] = self.supply.stay
-        tries = [dict(zip(_TRY_KEYS, astuple(each), strict=True)) for each in self.tries]
-        return formats.SEARCH.document(found | limits | {"tries": tries})
+        return self.record().model_dump()
+
+    def record(self) -> SearchRecord:
+        """Return the search as the model in which it is stored."""
+        best = self.best
+        cycle = best if best and best.return_steps else None
+        return SearchRecord(
+            steps=best.steps if best else None,
+            cycle_ms=self.cycle_ms(best) if best else None,
+            return_ms=cycle.return_steps * self.step_ms if cycle else None,
+            bottles_per_minute=self.bottles_per_minute(cycle) if cycle else None,
+            stopped_by=self.stopped_by.failures if self.stopped_by else [],
+            step_ms=self.step_ms,
+            bound_ms=self.bound_ms,
+            release_steps=self.release_steps,
+            socket_interval_s=self.supply.interval,
+            socket_stay_s=self.supply.stay,
+            tries=[TryRecord(**asdict(each)) for each in self.tries],
+        )
 
 
 def next_try(search: Search, steps: int, updates: int, fewest: int) -> tuple[int, int] | None:
@@ -109,16 +110,7 @@ def next_try(search: Search, steps: int, updates: int, fewest: int) -> tuple[int
 
 def read_search(folder: Path) -> Search:
     """The record in a folder."""
-    document = formats.SEARCH.read(folder)
-    supply = Supply(document.get("socket_interval_s", 0.0), document.get("socket_stay_s", 0.0))
-    with reading(folder / formats.SEARCH.name):
-        if not all(0 <= time < math.inf for time in supply):
-            raise ValueError("a time is impossible")
-        if not (0 < document["step_ms"] < math.inf and math.isfinite(document["bound_ms"])):
-            raise ValueError("a time is impossible")
-    tries = tuple(
-        Try(*(each[key] for key in _TRY_KEYS if key in each)) for each in document["tries"]
-    )
-    return Search(
-        document["step_ms"], document["bound_ms"], tries, document.get("release_steps", 0), supply
-    )
+    record = SearchRecord.read(folder)
+    tries = tuple(Try(**dict(each)) for each in record.tries)
+    supply = Supply(record.socket_interval_s, record.socket_stay_s)
+    return Search(record.step_ms, record.bound_ms, tries, record.release_steps, supply)

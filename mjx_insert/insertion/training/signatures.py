@@ -14,13 +14,13 @@ from mjx_insert.insertion.task.losses import LossTerm
 from mjx_insert.insertion.task.task import InsertionTask
 from mjx_insert.physics.engines import EngineChoice
 from mjx_insert.physics.rollout import Trajectory
-from mjx_insert.storage.documents import Document
+from mjx_insert.storage.formats import Signature
 from mjx_insert.storage.signatures import sign_loss
 
 _SIZES = (0.1, 1.0)  # of the made-up trajectories, in rad, rad/s and N m
 
 
-def term_signatures(task: InsertionTask, extra: Mapping[str, LossTerm]) -> dict[str, Document]:
+def term_signatures(task: InsertionTask, extra: Mapping[str, LossTerm]) -> dict[str, Signature]:
     """Return a signature of each checked term, from its costs on made-up trajectories."""
     workcell = task.workcell
     unfused = dataclasses.replace(task, choice=EngineChoice("mjx", ""))

@@ -12,7 +12,7 @@ from mjx_insert.cell.attainability import check_cell_attainable
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.tables import LossTable, RobotTable, TrainingTable
+from mjx_insert.cell.storing import with_files_of
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen.episode.cpu import build_early
 from mjx_insert.controller.controller import Controller
@@ -30,8 +30,9 @@ from mjx_insert.optim.driver import Training, run_training
 from mjx_insert.optim.fitting import Job, Progress
 from mjx_insert.optim.loop import Block
 from mjx_insert.physics.engines import TrainingEngine
-from mjx_insert.storage import formats, runs
-from mjx_insert.storage.signatures import check_signatures
+from mjx_insert.storage import runs
+from mjx_insert.storage.folders import check_signatures
+from mjx_insert.storage.formats import RunManifest
 
 _logger = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ def _prepare(
     task, folders = make_task(make_workcell(cell), engine), list(seeds)
     if task.choice.name == "fused":
         build_early()
-    if not (resume and any(map(formats.RUN.exists, folders))):
+    if not (resume and any(map(RunManifest.file.exists, folders))):
         in_a_worker(check_cell_attainable, cell)
     check_terms(task, extra)
     check_memory(task, len(seeds))
@@ -133,26 +134,24 @@ def _prepare(
         """The settings of each run that has yet to finish. They may come from its stored cell."""
         cells, left = stack.enter_context(claim_seeds(seeds, cell, weights, resume)), []
         for index, (folder, stored) in enumerate(zip(folders, cells, strict=True)):
-            check_signatures(folder, formats.RUN, signatures)
+            manifest = RunManifest.read(folder)
+            check_signatures(folder, manifest, signatures)
             if start is not None:
                 keep_start(folder, start)
             if is_trained(folder):
                 _logger.info("%s has finished its training already.", folder)
             else:
                 # In an ideal cell on our own schedule, a few updates show that it is met.
-                free = bool(formats.RUN.read(folder).get("batch_ramp"))
-                settings = stored.model_dump(include={"training", "loss", "robot"})
-                left.append(json.dumps([index, settings, free]))
+                free = bool(manifest.batch_ramp)
+                left.append(json.dumps([index, stored.model_dump(), free]))
         return left
 
     def build(left: list[str]) -> tuple[list[Job], Block]:
         jobs = []
         for index, stored, free in map(json.loads, left):
-            settings, loss = TrainingTable(**stored["training"]), LossTable(**stored["loss"])
-            robot = RobotTable(**stored["robot"] | cell.robot.given())  # which carries its files
-            begun = cell.model_copy(update={"training": settings, "loss": loss, "robot": robot})
+            begun = with_files_of(cell, stored)
             workcell = make_workcell(begun)
-            labels = {"seed": settings.seed} if label_seeds else None
+            labels = {"seed": begun.training.seed} if label_seeds else None
             enough = functools.partial(has_margin, begun) if free and not extra else None
             jobs.append(make_job(folders[index], workcell)._replace(labels=labels, enough=enough))
         resumed = make_task(workcell, engine)  # the runs differ only in their seeds

@@ -16,7 +16,7 @@ from mjx_insert.errors import InputError, RunError
 from mjx_insert.insertion.task.network import inputs_read
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.storage import runs
-from mjx_insert.storage.documents import DamagedError
+from mjx_insert.storage.files import DamagedError
 
 WARM_RATE = 0.005  # the usual rate would undo what the controller has learned
 _FEATURES = {

@@ -96,7 +96,7 @@ def test_copies_and_changed_fields_act_as_they_do_in_numpy():
         found += [each(*calls[1]) for each in (*others, controller)]
         controller.layers[-1][1][:] += 0.1
         found.append(controller(*calls[2]))
-        controller.wiring = controller.wiring._replace(torque_limit=np.ones(6))
+        controller.config = controller.config._replace(torque_limit=np.ones(6))
         found.append(controller(*calls[3][:5], None))
         found.append(dataclasses.replace(controller, layers=others[1].layers)(*calls[0]))
         commands.append(found)

@@ -17,8 +17,9 @@ from mjx_insert import RunError
 from mjx_insert.insertion.evaluation import verdicts
 from mjx_insert.insertion.evaluation.verdicts import proven_run
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
+from mjx_insert.storage.formats import Evaluation
 from tests.support import FIXTURES, cli
 
 RELEASED_FACTORY = FIXTURES / "release_8a7ea2c" / "factory"
@@ -29,7 +30,7 @@ FILES = ["controller.h", "controller.c", "example.c", "controller.onnx"]
 def scored(tmp_path_factory):
     """A run with a verdict of today's format, which no test may change."""
     run = shutil.copytree(PRESET_FOLDER / "conveyor", tmp_path_factory.mktemp("scored") / "run")
-    assert verdicts.judge(verdicts.read_run(run))["passed"]
+    assert verdicts.judge(verdicts.read_run(run)).passed
     return run
 
 
@@ -47,7 +48,7 @@ def spoil_weights(run):
 
 
 def edit_verdict(run, **changes):
-    formats.EVALUATION.write(run, formats.EVALUATION.read(run) | changes)
+    Evaluation.read(run).model_copy(update=changes).write(run)
 
 
 def tighten(run, error_mm):
@@ -147,7 +148,7 @@ def test_the_failure_of_a_run_that_cannot_be_written_counts_too(passed, monkeypa
     monkeypatch.setattr(runs, "is_writable", lambda _: False)
     run = verdicts.read_run(passed)
     verdicts.keep_score(run, with_figure(run.score(3), "struck_belt", True))
-    assert formats.EVALUATION.read(passed)["passed"]
+    assert Evaluation.read(passed).passed
     with pytest.raises(RunError, match="struck the belt"):
         proven_run(passed)
     with pytest.warns(UserWarning, match="FAILED.*struck the belt"):
@@ -155,20 +156,20 @@ def test_the_failure_of_a_run_that_cannot_be_written_counts_too(passed, monkeypa
 
 
 def test_a_pass_of_an_earlier_release_is_scored_again_and_may_then_move_an_arm(passed):
-    verdict = formats.EVALUATION.read(passed)
-    earlier = {key: value for key, value in verdict.items() if not key.endswith("sha256")}
+    verdict = Evaluation.read(passed)
+    earlier = verdict.model_dump(exclude={"controller_sha256", "cell_sha256"})
     (passed / "evaluation.json").write_text(json.dumps(earlier | {"format": 1}))
     with pytest.warns(UserWarning, match="unproven"):
         mjx_insert.load_controller(passed)
     proven_run(passed)
-    assert formats.EVALUATION.read(passed) == verdict
+    assert Evaluation.read(passed) == verdict
     with warnings.catch_warnings(action="error"):
         mjx_insert.load_controller(passed)
 
 
 def test_the_released_factory_is_scored_among_neighbours_and_refused(tmp_path):
     run = shutil.copytree(RELEASED_FACTORY, tmp_path / "run")
-    assert formats.EVALUATION.read(run)["passed"]
+    assert Evaluation.read(run).passed
     with pytest.raises(RunError, match=r"may not move an arm.*FAILED.*neighbouring socket"):
         proven_run(run)
     mjx_insert.export(run, tmp_path / "deploy")

@@ -13,7 +13,7 @@ from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.controller.memory import memory_size
 from mjx_insert.insertion.evaluation.simulator import simulate
-from mjx_insert.insertion.evaluation.sweeps import keep_sweep, kept_sweeps
+from mjx_insert.insertion.evaluation.sweeps import keep_sweep, kept_sweeps, measure_sweep
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.scaling import make_config
@@ -195,8 +195,8 @@ def test_a_sweep_finds_where_the_controller_stops_working_and_the_report_keeps_i
     assert [point["passed"] for point in document["points"] if point["trained"]] == [True] * 3
     assert document["fails_from"] == 3000
     assert json.loads((run_copy / "sweeps" / "speed_mm_s.json").read_text()) == document
-    keep_sweep(run_copy, mjx_insert.sweep(run_copy, "speed_mm_s", [300], episodes=1))
-    assert kept_sweeps(run_copy) == {"speed_mm_s": document}
+    keep_sweep(run_copy, measure_sweep(run_copy, "speed_mm_s", [300], episodes=1))
+    assert [each.model_dump() for each in kept_sweeps(run_copy).values()] == [document]
     (run_copy / "sweeps" / "speed_mm_s.json").write_text(json.dumps(document | {"points": []}))
     with pytest.raises(InputError, match="Delete it, and sweep again"):
         mjx_insert.write_report(run_copy)

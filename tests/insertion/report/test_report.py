@@ -187,7 +187,7 @@ def test_the_terminal_shows_a_cycles_figures_and_the_advice(score, capsys):
     assert places == sorted(places)
 
 
-def test_the_terminal_shows_a_score_of_release_0_1(capsys):
+def test_the_terminal_shows_a_score_that_lacks_some_metrics(capsys):
     stored = json.loads((PRESET_FOLDER / "conveyor" / "evaluation.json").read_text())
     display.print_score({key: each for key, each in stored.items() if "share" not in key})
     text = capsys.readouterr().out

@@ -87,7 +87,7 @@ def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
         for kernel, bias in shipped.layers[:-1]:
             values = values @ kernel + bias
             values = values / (1 + np.exp(-values))
-        return to_torque(shipped.wiring, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
+        return to_torque(shipped.config, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
 
     ours, wrapped = (
         mjx_insert.score_controller(environment.task.cell, each, episodes=2).figures.error_mm

@@ -17,7 +17,7 @@ from mjx_insert.insertion.training import fastest, shortening
 from mjx_insert.insertion.training.bound import least_time
 from mjx_insert.insertion.training.search import Search, Try, next_try, read_search
 from mjx_insert.insertion.training.warm_start import rescaled_networks, warm_cell
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
 from tests.support import changed, cli, variant
 
 
@@ -60,7 +60,7 @@ def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_pa
         mjx_insert.fastest(cell, tmp_path, on_progress=stop, **options)
     with pytest.raises(RunError, match="has not finished"):
         load_controller(tmp_path)
-    with pytest.raises(RunError, match="Add --resume"):
+    with pytest.raises(RunError, match="Use the resume option"):
         mjx_insert.fastest(cell, tmp_path, **options)
     with pytest.raises(RunError, match=r"socket\.depth_mm was 30"):
         mjx_insert.fastest(changed(cell, socket={"depth_mm": 25}), tmp_path, resume=True)
@@ -137,7 +137,7 @@ def test_the_search_finds_the_shortest_cycle_and_leaves_the_release_alone(
     assert summary["cycle_ms"] == 10 * summary["steps"] + 100 + summary["return_ms"]
     assert summary["bottles_per_minute"] == pytest.approx(60_000 / (summary["cycle_ms"] + 100))
     assert len({each.name for each in search.tries}) == len(search.tries) <= 10
-    formats.SEARCH.write(tmp_path, summary)
+    search.record().write(tmp_path)
     assert read_search(tmp_path) == search
 
 

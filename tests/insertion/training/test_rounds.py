@@ -18,7 +18,8 @@ from mjx_insert.insertion.training.folder import claim_run
 from mjx_insert.optim import journal
 from mjx_insert.optim.fitting import Job, fit
 from mjx_insert.optim.loop import Plan, learning_rate, make_block
-from mjx_insert.storage import formats, runs
+from mjx_insert.storage import runs
+from mjx_insert.storage.formats import RoundsRecord
 from tests.support import FIXTURES, changed, variant
 
 LENGTH = 25  # updates in a round, which is not a whole number of blocks
@@ -144,7 +145,7 @@ def test_a_round_is_added_only_to_a_missed_cell_that_allows_one(
 ):
     begin(tmp_path, cell, **training)
     assert rounds.add_round(tmp_path, *getattr(judged, verdict)) == added
-    assert formats.ROUNDS.exists(tmp_path) == added
+    assert RoundsRecord.file.exists(tmp_path) == added
 
 
 @pytest.mark.parametrize(("sink_mm", "added"), [(0.7, False), (0.9, True), (-0.9, True)])
@@ -158,7 +159,7 @@ def test_a_corner_that_only_just_keeps_to_the_seats_height_gets_a_round(
         rounds.add_round(tmp_path, workcell, controller, [*traces[:5], sunk, *traces[6:]]) == added
     )
     if added:
-        assert 5 in formats.ROUNDS.read(tmp_path)["rounds"][0]["failed_corners"]
+        assert 5 in RoundsRecord.read(tmp_path).rounds[0].failed_corners
 
 
 def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
@@ -188,6 +189,7 @@ def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
 
 
 def test_stored_rounds_give_the_plan_to_resume_with(workcell, tmp_path):
+    begin(tmp_path, workcell.cell)
     shutil.copy(FIXTURES / "rounds_format_1" / "rounds.json", tmp_path)
     plan = rounds.current_plan(tmp_path, workcell)
     assert (plan.begin, plan.updates) == (2000, 3000)

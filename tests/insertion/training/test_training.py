@@ -74,7 +74,7 @@ def test_the_run_folder_is_whole(trained, cell, cache):
     assert stored.model_dump() == with_training(cell, seed=7, updates=300).model_dump()
     assert mujoco.MjModel.from_xml_path(str(folder / runs.SCENE)).nu == 6
     assert (folder / runs.CHECKPOINTS / "300").is_dir()
-    assert runs.read_metrics(folder)[-1]["terms"].keys() == cell.loss.model_dump().keys()
+    assert runs.read_metrics(folder)[-1]["terms"].keys() == cell.loss_weights.keys()
     assert any((cache / "mjx-insert" / "jax").iterdir())
 
 
@@ -136,9 +136,9 @@ def test_a_format_1_run_scores_and_resumes(tmp_path):
 
 def test_a_format_1_memory_sweep_and_search_still_read(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "fixtures" / "memory_format_1", tmp_path / "run")
-    (stored,) = kept_sweeps(folder)["delay_steps"]["points"]
-    (now,) = sweep(folder, "delay_steps", [stored["value"]], episodes=stored["episodes"])["points"]
-    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    (stored,) = kept_sweeps(folder)["delay_steps"].points
+    (now,) = sweep(folder, "delay_steps", [stored.value], episodes=stored.episodes)["points"]
+    assert now["error_mm"] == pytest.approx(stored.error_mm.model_dump(), rel=1e-3)
     assert read_search(folder).tries[0].steps == 30
 
 
@@ -152,7 +152,7 @@ def snapshot(folder):
 
 def test_nothing_is_overwritten(cell, run_copy):
     before = snapshot(run_copy)
-    with pytest.raises(RunError, match=r"already holds a run.*--resume"):
+    with pytest.raises(RunError, match=r"already holds a run.*resume option"):
         train(cell, run_copy)
     with pytest.raises(RunError, match=r"training\.seed was 0 and is now 3"):
         train(cell, run_copy, resume=True, seed=3)

@@ -20,6 +20,8 @@ from mjx_insert.insertion.training import train as training
 from mjx_insert.optim import driver
 from tests.support import FIXTURES, ROOT, python
 
+pytestmark = pytest.mark.slow
+
 RELEASE = FIXTURES / "release_8a7ea2c"
 TASK = (
     (RELEASE / "paddle.py")
@@ -91,13 +93,21 @@ def test_a_design_refuses_a_changed_task(task_file, tmp_path, move, file, old, n
         codesign.optimize(task_file, tmp_path / "out", resume=True)
 
 
+def test_a_design_refuses_a_changed_setting(task_file, tmp_path):
+    accepted(codesign.optimize, task_file, tmp_path / "out")
+    edit(task_file, "substeps=8", "substeps=9")
+    with pytest.raises(RunError, match="the task has changed"):
+        codesign.optimize(task_file, tmp_path / "out", resume=True)
+
+
 def test_a_design_resumes_after_a_comment_and_refuses_a_mesh_of_the_same_size(
     task_file, tmp_path, move
 ):
     accepted(codesign.optimize, task_file, tmp_path / "out")
     move()
     edit(task_file, "def miss", "# A comment.\ndef miss")
-    accepted(codesign.optimize, task := codesign.load_task(task_file), tmp_path / "out")
+    task = codesign.load_task(task_file)
+    accepted(codesign.optimize, task, tmp_path / "out")
     mesh = task.parts[0].mesh.copy()
     mesh.vertices[0] = 0.7 * mesh.vertices[0] + 0.3 * mesh.centroid
     parts = (dataclasses.replace(task.parts[0], mesh=mesh),)
@@ -170,9 +180,7 @@ def spin_a_rotor(folder):
 
 def test_minimize_knows_a_rollout_of_another_process_and_refuses_a_changed_robot(tmp_path):
     (tmp_path / "robot.xml").write_text(ROTOR)
-    python(
-        f"from tests.storage import test_resuming; test_resuming.spin_a_rotor({str(tmp_path)!r})"
-    )
+    python(f"from {__name__} import spin_a_rotor; spin_a_rotor({str(tmp_path)!r})")
     with pytest.raises(BegunError):
         spin_a_rotor(tmp_path)
     edit(tmp_path / "robot.xml", 'mass="1"', 'mass="1.0001"')
