@@ -211,7 +211,8 @@ class StateStream:
         vectors = np.array(values[:_VECTOR_VALUES])
         joints = vectors[:_JOINT_VALUES].reshape(-1, protocol.JOINTS)
         payload_center = vectors[_JOINT_VALUES:]
-        return RobotState._make([*joints, payload_center, *values[_VECTOR_VALUES:]])
+        fields = [*joints, payload_center, *values[_VECTOR_VALUES:]]
+        return RobotState(*fields)  # the last field has a default, for a stream with no count
 
 
 def connect(host: str, port: int, device: str) -> socket.socket:
