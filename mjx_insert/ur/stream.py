@@ -85,7 +85,7 @@ class RobotState(NamedTuple):
     """The position of the pendant's speed slider, from 0 to 1."""
     clock: int
     """A simulator's kind of clock. On a real robot it is whatever the register holds."""
-    encoder: int = 0
+    encoder: int
     """The belt's raw count, or 0 if none is read."""
 
     @property
@@ -108,6 +108,7 @@ class StateStream:
     _last: RobotState
 
     def __init__(self, host: str, encoder: str | None) -> None:
+        self._has_count = bool(encoder)
         self._buffer = bytearray()
         self._queue = collections.deque[
             tuple[RobotState, float]
@@ -211,8 +212,10 @@ class StateStream:
         vectors = np.array(values[:_VECTOR_VALUES])
         joints = vectors[:_JOINT_VALUES].reshape(-1, protocol.JOINTS)
         payload_center = vectors[_JOINT_VALUES:]
-        fields = [*joints, payload_center, *values[_VECTOR_VALUES:]]
-        return RobotState(*fields)  # the last field has a default, for a stream with no count
+        scalars = values[_VECTOR_VALUES:]
+        if not self._has_count:
+            scalars.append(0)
+        return RobotState._make([*joints, payload_center, *scalars])
 
 
 def connect(host: str, port: int, device: str) -> socket.socket:

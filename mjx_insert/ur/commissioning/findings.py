@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import tomlkit
+
 from mjx_insert.cell.attainability import check_attainable
 from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.reading import MAX_BYTES, parse_cell
@@ -15,7 +17,6 @@ from mjx_insert.errors import CellError
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.storage.files import writing
 from mjx_insert.storage.sources import find_file, read_text
-from mjx_insert.ur.requirements import import_extra
 
 Values = dict[str, dict[str, float | list[float]]]
 """Measured values by table and then by key, in the units of a cell file."""
@@ -52,7 +53,7 @@ class Findings:
 
 def relocate_cell_text(source: Path, folder: Path) -> str:
     """Return a cell file's text, with the paths in it adjusted for a copy in another folder."""
-    cell = import_extra("tomlkit").parse(read_text(source, MAX_BYTES, "TOML"))
+    cell = tomlkit.parse(read_text(source, MAX_BYTES, "TOML"))
     for table, key in _FILES:
         if (name := cell[table].get(key)) and name not in BUILT_IN_ROBOTS:
             cell[table][key] = _seen_from(folder, source.parent, name)
@@ -61,7 +62,7 @@ def relocate_cell_text(source: Path, folder: Path) -> str:
 
 def with_values(text: str, values: Values) -> str:
     """Return a cell file's text with these values in it."""
-    cell = import_extra("tomlkit").parse(text)
+    cell = tomlkit.parse(text)
     for table, keys in values.items():
         cell.setdefault(table, {}).update(keys)
     if "delay_ms" in values.get("imperfections", {}) and "delay_steps" in cell["imperfections"]:
@@ -71,7 +72,7 @@ def with_values(text: str, values: Values) -> str:
 
 def parse_cell_text(text: str, folder: Path) -> Cell:
     """Return the cell of a file's text. Raise `CellError` if it is not valid in this folder."""
-    return parse_cell(import_extra("tomlkit").parse(text).unwrap(), folder)
+    return parse_cell(tomlkit.parse(text).unwrap(), folder)
 
 
 def training_refusal(text: str, folder: Path) -> str | None:

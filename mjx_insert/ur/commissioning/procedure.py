@@ -117,9 +117,8 @@ def commission(
         StopError: If the arm had to stop. Nothing is written.
     """
     must_confirm = checks.needs_confirmation(robot, yes)
-    file = check_new_file(out, "`out`")
-    for module in ("rtde_control", "tomlkit"):
-        import_extra(module)
+    file = check_new_file(out, "the output")
+    import_extra("rtde_control")
     workcell = make_workcell(load_cell(cell))
     check_joints(workcell)
     center, peaks = plan_pulses(workcell)

@@ -100,7 +100,7 @@ def run(
         raise InputError(f"hover_mm must be from 1 to {MAX_HOVER_MM}, but it is {hover_mm}.")
     slow = slow or hover_mm is not None
     must_confirm = checks.needs_confirmation(robot, yes)
-    log = None if record is None else check_new_file(record, "`record`")
+    log = None if record is None else check_new_file(record, "the record")
     import_extra("rtde_control")
     cell = read_run(run).cell
     workcell = make_workcell(cell)

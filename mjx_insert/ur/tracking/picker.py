@@ -201,9 +201,9 @@ class Picker:
             raise StopError("camera", "the tracker lost the socket that the arm was serving")
         error = self._origin_of(self._following) - self._origin
         socket = self._workcell.socket
-        turn = 0.0
-        if socket.yaw:
-            turn = float(unwrap_angle(np.array(self.seat.yaw - self._yaw), 0.0, socket.yaw_period))
+        turn = self.seat.yaw - self._yaw if socket.yaw else 0.0
+        if abs(turn) > socket.yaw_period / 2:  # which is rare, and this runs in every tick
+            turn = float(unwrap_angle(np.array(turn), 0.0, socket.yaw_period))
         distance = math.hypot(*error.tolist())
         if not math.isfinite(distance + turn):
             raise StopError("nan", "the tracker's seat has a NaN")

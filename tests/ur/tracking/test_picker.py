@@ -9,6 +9,7 @@ from mjx_insert.ur.tracking.interface import Seat
 from mjx_insert.ur.tracking.picker import Picker, load_rollback, store_rollback
 from mjx_insert.ur.tracking.tracker import BeltTracker
 from tests.support import variant
+from tests.ur.tracking.support import MIDDLE
 
 
 def test_a_socket_whose_pictures_come_too_late_is_skipped_once(bench):
@@ -92,3 +93,22 @@ def test_the_socket_farthest_downstream_is_served_first(factory):
     while picker.pick():
         served.append(picker.seat.position[1])
     assert served == [-0.13, -0.23]
+
+
+def test_a_followed_socket_may_be_reported_half_a_turn_on_and_no_other_turn(factory):
+    class Turning:
+        yaw = 1.0
+
+        def update(self, reading):
+            return {"only": Seat(MIDDLE, [0, 0.2, 0], self.yaw)}
+
+    tracker = Turning()
+    picker = Picker(variant(factory), Installation(), tracker)
+    picker.update(0.0, 0, 0.5, 0.0)
+    assert picker.pick()
+    tracker.yaw = 1.0 - np.pi
+    picker.update(0.1, 0, 0.5, 0.0)
+    assert picker.pose.yaw == pytest.approx(1.0)
+    tracker.yaw = 1.2 + np.pi
+    with pytest.raises(StopError, match=r"11\.5 degrees"):
+        picker.update(0.2, 0, 0.5, 0.0)

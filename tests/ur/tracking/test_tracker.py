@@ -95,7 +95,7 @@ def test_the_noise_of_the_cell_raises_no_alarm_and_loses_no_socket(bench, caplog
 
 
 def test_the_noise_of_a_thousand_starts_is_never_taken_for_a_drift(factory):
-    """The camera is 30% noisier than its cell says, which `commission` could well miss.
+    """The camera is 30% noisier than its cell says, so that a check that is too eager shows.
 
     An alarm is then 4.6 true standard errors away, if those errors are reckoned rightly.
     """
