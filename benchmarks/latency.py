@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.table import Table
 
 import mjx_insert
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.storage.runs import CELL, find_run
 
 BUDGET_MS = 0.3

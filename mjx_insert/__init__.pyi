@@ -5,9 +5,9 @@ from . import ur as ur
 from .cell.loading import load_cell as load_cell
 from .cell.schema import Cell as Cell
 from .codegen.fuse.fusion import fuse as fuse
-from .controller.controller import Controller as Controller
 from .controller.guard import Status as Status
 from .controller.loading import load_controller as load_controller
+from .controller.runtime import Controller as Controller
 from .errors import CellError as CellError
 from .errors import DifferenceWarning as DifferenceWarning
 from .errors import EngineError as EngineError

@@ -7,10 +7,10 @@ import ruckig
 
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller import reference as references
-from mjx_insert.controller.memory import initial_memory
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.seat import track_seat
+from mjx_insert.controller.estimator import track_seat
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.interfaces import advance_reference, observe_arm
+from mjx_insert.controller.policy import initial_memory
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state, tool_heading, yaw_error
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.robot.arm import mass_matrix
@@ -99,15 +99,15 @@ class CyclePlanner:
 
     def reset(self) -> None:
         memory: Any = initial_memory(self.config)
-        self.seat, _, self.reference = memory
+        self.seat, self.reference = memory
         self.began = 0.0
         self.left: tuple[np.ndarray, float] | None = None
 
     def __call__(self, *state: Any, target_yaw: Any = 0.0) -> np.ndarray:
         config, observation = self.config, Observation(*map(np.asarray, (*state, target_yaw)))
-        begun, time = np.minimum(self.seat.count, 1), float(observation.time)
+        begun, time = np.minimum(self.seat.samples, 1), float(observation.time)
         self.seat = seat = track_seat(config.tracker, config.yaw, self.seat, observation)
-        reference = references.observe(self.reference, observation.qpos, begun)
+        reference = observe_arm(self.reference, observation.qpos, begun)
         # A new target counts from the next step on, and the arm trails it by the latency.
         ahead = float(config.servo.step + config.servo.latency + reference.extra_latency[0])
         surge = seat.acceleration * config.tracker.direction
@@ -117,7 +117,7 @@ class CyclePlanner:
         late = time + ahead - self.duration
         leg, targets, acceleration = self._motion(point, time + config.servo.step, late)
         targets -= leg.sharpening * acceleration + self.settings.offset_gain * reference.offset
-        self.reference = references.advance(config.servo, reference, targets)
+        self.reference = advance_reference(config.servo, reference, targets)
         return targets + leg.feedforward * self.deflection @ acceleration
 
     def _plan(self, qpos: np.ndarray, point: np.ndarray) -> None:

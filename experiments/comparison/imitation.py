@@ -15,10 +15,10 @@ from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
 from mjx_insert.cell.reading import with_training
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.inputs import sense
-from mjx_insert.controller.memory import initial_memory, remember
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Policy, forward, to_torque
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.interfaces import to_torque
+from mjx_insert.controller.mlp import forward
+from mjx_insert.controller.policy import Policy, initial_memory, record_command, sense
 from mjx_insert.insertion.task.network import random_layers, to_layers, to_params
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.training.envelope import with_guard
@@ -45,7 +45,7 @@ class Recorder:
     def __call__(self, *state: Any) -> np.ndarray:
         inputs, memory, _ = sense(self.config, self.memory, Observation(*map(np.asarray, state)))
         torque = self.teacher(*state)
-        self.memory = remember(self.config, memory, torque)
+        self.memory = record_command(self.config, memory, torque)
         self.rows.append(np.r_[inputs, torque])
         return torque + self.random.normal(0, self.size)
 

@@ -18,7 +18,7 @@ from comparison.gradients import ours
 from comparison.measures import final_figures, learning, summarise, trial
 from comparison.study import Study
 from mjx_insert import Environment, make_environment
-from mjx_insert.controller.policy import forward
+from mjx_insert.controller.mlp import forward
 from mjx_insert.insertion.task.environment import EnvironmentState, PolicyController
 
 TIMES_OUR_STEPS = 100

@@ -1,32 +1,85 @@
-"""A controller whose calls run as C, generated from the NumPy code, with its results."""
+"""`CompiledController`: a controller whose calls run as C, which is traced from the NumPy code."""
 
 import ctypes
 import dataclasses
 import itertools
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from string import Template
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from mjx_insert.codegen.compiler import command_for, load_library
-from mjx_insert.codegen.graph.numpy_tracer import CTracer
+from mjx_insert.codegen.compiler import build_library
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.controller import MAX_INPUT, Controller, checked_observation
-from mjx_insert.controller.guard import Envelope, Status
-from mjx_insert.controller.inputs import input_size
-from mjx_insert.controller.memory import map_arrays, memory_size, unflatten
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import is_returning, silu
-from mjx_insert.controller.stages import after_network, before_network
+from mjx_insert.controller.control_step import (
+    control_step_source,
+    flat_memory_size,
+    observation_size,
+)
+from mjx_insert.controller.guard import Status
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import input_size, unflatten_memory
+from mjx_insert.controller.runtime import MAX_INPUT, Controller, checked_observation
 from mjx_insert.errors import EngineError
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Controller) if field.init)
 _STATUSES = tuple(Status)
-_PROTOTYPE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # too short to let go of the GIL for
+# A call is too short to be worth releasing the GIL for.
+_CONTROL_FUNCTION = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+
+
+class _Layer(ctypes.Structure):
+    """The `struct layer` of control_step.c.in."""
+
+    _fields_ = (
+        ("rows", ctypes.c_int32),
+        ("columns", ctypes.c_int32),
+        ("kernel", ctypes.c_void_p),
+        ("bias", ctypes.c_void_p),
+    )
+
+
+class _Network(ctypes.Structure):
+    """The `struct network` of control_step.c.in."""
+
+    _fields_ = (("depth", ctypes.c_int32), ("layers", ctypes.POINTER(_Layer)))
+
+
+class _Policy(ctypes.Structure):
+    """The `struct policy` of control_step.c.in."""
+
+    _fields_ = (
+        ("constants", ctypes.c_void_p),
+        ("networks", _Network * 2),
+        ("width", ctypes.c_int32),
+    )
+
+
+class _Call(ctypes.Structure):
+    """The `struct call` of compiled.c."""
+
+    _fields_ = (
+        ("policy", _Policy),
+        ("observation", ctypes.c_void_p),
+        ("memory", ctypes.c_void_p),
+        ("command", ctypes.c_void_p),
+    )
+
+
+class EntryPoint(NamedTuple):
+    """What other C code needs in order to call a `CompiledController`."""
+
+    function: "ctypes._CFunctionType"
+    """The C function `int control(const void *argument)`, which returns the guard's code."""
+    argument: int
+    """The address to pass to that function."""
+    observation: Float[np.ndarray, " observation"]
+    """The buffer that the function reads: the fields of an `Observation`, one after another."""
+    command: Float[np.ndarray, " joints"]
+    """The buffer that the function writes."""
 
 
 def compiled(controller: Controller, warn: bool = False) -> Controller:
@@ -48,31 +101,35 @@ def compiled(controller: Controller, warn: bool = False) -> Controller:
 
 
 class CompiledController(Controller):
-    """It reads the weights where they lie. Its other numbers are read when a field is set."""
+    """A `Controller` whose calls and guard run as generated C, in float64.
+
+    The C reads the weights in place. The other numbers are read whenever a field is set.
+    """
 
     def __post_init__(self) -> None:
         super().reset()
-        self._io = np.zeros(0)
+        self._flat_memory = np.zeros(0)
         self._build()
         self.reset()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name in _FIELDS and hasattr(self, "_control"):
             self._build()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        fields = [getattr(self, name) for name in _FIELDS]
-        return _restored, (fields, self._flat.copy(), self._code)
+    def __reduce__(self) -> tuple[Callable[..., Controller], tuple[object, ...]]:
+        plain = Controller(*(getattr(self, name) for name in _FIELDS))
+        return _restore, (plain, self._flat_memory.copy(), self._status_code)
 
     @property
     def status(self) -> Status:
-        """Whether the last call was within what the controller was trained on."""
-        return _STATUSES[self._code]
+        """The guard's verdict on whether the last call was within the trained ranges."""
+        return _STATUSES[self._status_code]
 
     def reset(self) -> None:
-        """Begins an episode."""
-        self._flat[:], self._code = 0, Status.OK.value
+        """Clear the memory, to begin an episode."""
+        self._flat_memory[:] = 0
+        self._status_code = Status.OK.value
 
     def __call__(
         self,
@@ -83,90 +140,94 @@ class CompiledController(Controller):
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
     ) -> Float[np.ndarray, " joints"]:
-        """See `Controller`."""
-        given: Any = qpos, qvel, target_pos, target_vel, (time, target_yaw)
-        observation = self._observation
+        """Return the command for one control step, as `Controller.__call__` describes it."""
+        parts: tuple = (qpos, qvel, target_pos, target_vel, (time, target_yaw))
+        buffer = self._observation
         try:
-            np.concatenate(given, out=observation)
-            shaped = len(given[0]) == len(given[1]) and len(given[2]) == len(given[3]) == 3
-            plain = shaped and np.vdot(observation, observation) < MAX_INPUT**2
+            np.concatenate(parts, out=buffer)
+            has_shapes = len(parts[0]) == len(parts[1]) and len(parts[2]) == len(parts[3]) == 3
+            is_sound = has_shapes and np.vdot(buffer, buffer) < MAX_INPUT**2
         except (TypeError, ValueError):
-            plain = False
-        if not plain:  # the slow check names the cause
-            self._code = Status.BAD_INPUT.value
-            *arrays, yaw = checked_observation(self.config, *given[:4], time, target_yaw)
-            observation[:] = np.r_[*arrays, yaw or 0.0]
-        self.__dict__["_code"] = self._control(self._address)  # past the slow `__setattr__`
+            is_sound = False
+        if not is_sound:
+            # The slow check names the cause. It may also pass, as with a bad yaw that is ignored.
+            self._status_code = Status.BAD_INPUT.value
+            *arrays, yaw = checked_observation(
+                self.config, qpos, qvel, target_pos, target_vel, time, target_yaw
+            )
+            buffer[:] = np.hstack([*arrays, yaw or 0.0])
+        # This bypasses `__setattr__`, which is slow.
+        self.__dict__["_status_code"] = self._control(self._call_address)
         return self._command.copy()
 
-    def entry_point(self) -> tuple[Any, int, np.ndarray, np.ndarray]:
-        """For other C: the function, its argument, and the observation and command that it uses."""
-        return self._control, self._address, self._observation, self._command
+    def entry_point(self) -> EntryPoint:
+        """Return what other C code needs to call this controller. Setting a field voids it."""
+        return EntryPoint(self._control, self._call_address, self._observation, self._command)
 
     def set_status(self, code: int) -> None:
-        """Keeps what that function last returned."""
-        self._code = code
+        """Record the code that the function of `entry_point` last returned."""
+        self._status_code = code
 
     def _build(self) -> None:
-        joints, (source, constants) = (
-            len(self.config.torque_limit),
-            _source(self.config, self.envelope),
+        """Compile or load the C for the present fields, and lay out the argument that it takes."""
+        config = self.config
+        source = control_step_source(config, self.envelope, for_export=False)
+        entry = Path(__file__).with_suffix(".c").read_text()
+        library = build_library(source.text + entry, "-ftree-vectorize")
+        inserting = _contiguous_layers(config, self.layers)
+        returning = _contiguous_layers(config, self.return_layers or self.layers)
+
+        self._observation = np.zeros(observation_size(config))
+        self._command = np.zeros(config.joints)
+        if len(self._flat_memory) != flat_memory_size(config):
+            self._flat_memory = np.zeros(flat_memory_size(config))
+        width = max(len(bias) for _, bias in inserting + returning)
+        networks = (_c_network(inserting), _c_network(returning))
+        call = _Call(
+            _Policy(source.constants.ctypes.data, networks, width),
+            self._observation.ctypes.data,
+            self._flat_memory.ctypes.data,
+            self._command.ctypes.data,
         )
-        library = load_library(source, *command_for(source))
-        networks = self.layers, self.return_layers or self.layers
-        arrays = [
-            [[np.ascontiguousarray(x, float) for x in layer] for layer in n] for n in networks
-        ]
-        for network in arrays:  # C would read past the end of a layer that does not fit
-            sizes = [len(network[0][0]), *(len(bias) for _, bias in network)]
-            fits = [kernel.shape for kernel, _ in network] == [*itertools.pairwise(sizes)]
-            if not fits or sizes[0] > input_size(self.config) or sizes[-1] != joints:
-                raise EngineError("The controller's layers do not fit together.")
-        tables = [
-            np.array(
-                [[*a.shape, a.ctypes.data, b.ctypes.data] for a, b in network] + [[0] * 4], "u8"
-            )
-            for network in arrays
-        ]
-        if len(self._io) != (size := 3 * joints + 9 + memory_size(self.config)):
-            self._io = np.zeros(size)
-        self._observation, self._flat, self._command = np.split(self._io, [2 * joints + 8, -joints])
-        call = np.array([each.ctypes.data for each in (self._io, constants, *tables)], np.uintp)
-        self._kept, self._address = (arrays, tables, constants, call), call.ctypes.data
-        self._control = _PROTOTYPE(("control", library))
+        self._keep_alive = (call, source.constants, inserting, returning)
+        self._call_address = ctypes.addressof(call)
+        self._control = _CONTROL_FUNCTION(("control", library))
 
 
-def _restored(fields: list[Any], memory: np.ndarray, code: int) -> Controller:
-    """A copy may come to a machine that has no compiler."""
-    controller = compiled(Controller(*fields), warn=True)
+def _contiguous_layers(
+    config: PolicyConfig, layers: Sequence[Layer]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return a network's arrays as C reads them, copied only if they are not so already.
+
+    Raises:
+        EngineError: If the shapes do not fit together, since C would read past an array's end.
+    """
+    kernels = [np.ascontiguousarray(kernel, float) for kernel, _ in layers]
+    biases = [np.ascontiguousarray(bias, float) for _, bias in layers]
+    widths = [len(kernels[0]), *map(len, biases)]
+    is_chained = [kernel.shape for kernel in kernels] == list(itertools.pairwise(widths))
+    if not is_chained or widths[0] > input_size(config) or widths[-1] != config.joints:
+        raise EngineError("The controller's layers do not fit together.")
+    return list(zip(kernels, biases, strict=True))
+
+
+def _c_network(layers: list[tuple[np.ndarray, np.ndarray]]) -> _Network:
+    """Return a C structure that points at a network's arrays."""
+    structures = [
+        _Layer(len(kernel), len(bias), kernel.ctypes.data, bias.ctypes.data)
+        for kernel, bias in layers
+    ]
+    return _Network(len(layers), (_Layer * len(layers))(*structures))
+
+
+def _restore(plain: Controller, flat_memory: np.ndarray, status_code: int) -> Controller:
+    """Return a copied controller in mid-episode: in NumPy, if this machine has no compiler."""
+    controller = compiled(plain, warn=True)
     if isinstance(controller, CompiledController):
-        controller._flat[:], controller._code = memory, code
+        controller._flat_memory[:] = flat_memory
+        controller._status_code = status_code
     else:
-        controller._memory = unflatten(controller.config, memory)
-        controller._latched, controller._last = memory[-1], Status(code)
+        controller._memory = unflatten_memory(controller.config, flat_memory)
+        controller._latch = flat_memory[-1]
+        controller._last_call = Status(status_code)
     return controller
-
-
-def _source(config: PolicyConfig, envelope: Envelope) -> tuple[str, np.ndarray]:
-    """The C, and the constants that it reads. Controllers of one kind share the first."""
-    bodies, joints, remembered = CTracer(), len(config.torque_limit), memory_size(config) + 1
-    argument, body = bodies.argument, bodies.body
-    # Its numbers are often equal or zero by chance, and folding those would change the source.
-    envelope = map_arrays(bodies.unfolded, envelope)._replace(latency=envelope.latency)
-    io, ends = argument("io", 2 * joints + 8 + remembered), np.cumsum([0, joints, joints, 3, 3])
-    vectors = [io[start:end] for start, end in itertools.pairwise(ends)]
-    observation = Observation._make([*vectors, io[ends[-1]], config.yaw and io[ends[-1] + 1]])
-    inputs, holding, code, sensed = before_network(config, envelope, io[-remembered:], observation)
-    returning = is_returning(config, observation.time)
-    later = argument("sensed", remembered), argument("holding", joints), argument("outputs", joints)
-    command, memory = after_network(config, *later)
-    source = Template(Path(__file__).with_suffix(".c").read_text()).substitute(
-        before=body(inputs=inputs, holding=holding, code=code, sensed=sensed, returning=returning),
-        after=body(command=command, memory=memory),
-        activation=body(result=silu(argument("(&value)", 1))),
-        joints=joints,
-        observation=2 * joints + 8,
-        memory=remembered,
-        inputs=len(inputs),
-    )
-    return source, np.array(bodies.table.values)

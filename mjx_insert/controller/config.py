@@ -1,106 +1,137 @@
-"""The parts of a controller that come from its cell and are not learned."""
+"""The parts of a controller that come from its cell and are not learned.
 
-from typing import Any, NamedTuple
+`controller.npz` stores the fields of these classes by position: see `storage.archives`.
+"""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.geometry.kinematics import Chain
 
+if TYPE_CHECKING:
+    import jax
+
+type AnyArray = np.ndarray | jax.Array
+"""An array of NumPy or of JAX. The control law is written once for both, and for the C tracer."""
+
 
 class MemoryConfig(NamedTuple):
-    """The settings of a torque controller's memory."""
+    """The settings of a torque controller's filters."""
 
-    window: Float[Any, ""]
-    """Over how many steps the measurements of the seat are averaged, if it has no tracker."""
-    inertia: Float[Any, "joints joints"]
-    """The torque that changes the joints' speeds by 1 rad/s in one control step."""
-    command_gain: Float[Any, " remembered"]
-    """Scales `TorqueMemory.commands` for the network."""
+    window: Float[np.ndarray, ""]
+    """Number of steps over which the seat's measurements are averaged, if there is no tracker."""
+    inertia: Float[np.ndarray, "joints joints"]
+    """The torque in N m that changes the joints' speeds by 1 rad/s in one control step."""
+    command_gain: Float[np.ndarray, " history"]
+    """The factors in 1/(N m) that scale `TorqueState.commands` for the network."""
 
 
 class GravityConfig(NamedTuple):
-    """Keeps a torque within what the limit leaves, once the arm is held up."""
+    """What keeps a torque within the part of the limit that gravity compensation leaves."""
 
-    weights: Float[Any, "joints 4"]
-    """As `Arm.weights`."""
-    limit: Float[Any, " joints"]
-    """The torque limit, less what gravity's torque can change before a command has acted."""
+    weights: Float[np.ndarray, "joints 4"]
+    """The links' weights and centres of mass, as `gravity_torque` takes them."""
+    limit: Float[np.ndarray, " joints"]
+    """The torque limit in N m, less what the gravity torque can change before a command acts."""
 
 
 class TrackerConfig(NamedTuple):
-    """The filter that follows the seat, on a belt whose speed may change."""
+    """The settings of the filter that tracks the seat, on a belt whose speed may change."""
 
-    mount: Float[Any, "3 3"]
-    """Takes vectors from the base frame to the cell frame, whose z axis points up."""
-    direction: Float[Any, "3"]
-    """Of the belt. Zero if there is none."""
-    position_gain: Float[Any, "2"]
-    """The least weight of a new measurement: along the belt, and across it."""
-    speed_gain: Float[Any, "2"]
-    """Of a new speed, in the estimates of speed and of acceleration."""
+    mount: Float[np.ndarray, "3 3"]
+    """The rotation from the base frame to the cell frame, whose z axis points up."""
+    direction: Float[np.ndarray, "3"]
+    """The belt's unit direction in the cell frame, or zero if there is no belt."""
+    position_gain: Float[np.ndarray, "2"]
+    """The least weight of a new measurement of position: along the belt, and across it."""
+    speed_gain: Float[np.ndarray, "2"]
+    """The gains of a new measurement of speed: on the speed, and in 1/s on the acceleration."""
 
 
 class YawConfig(NamedTuple):
-    """For a socket that arrives turned."""
+    """The settings for a socket that arrives turned."""
 
-    heading: Float[Any, "3"]
+    heading: Float[np.ndarray, "3"]
     """The flange's x axis, in the last joint's frame."""
-    middle: Float[Any, ""]
-    """Of the socket's equal poses, the bottle takes the one nearest to this yaw."""
-    period: Float[Any, ""]
+    middle: Float[np.ndarray, ""]
+    """The nominal yaw in rad. The bottle takes that of the socket's equal poses nearest to it."""
+    period: Float[np.ndarray, ""]
+    """The angle in rad between two equal poses."""
 
 
 class ServoConfig(NamedTuple):
-    """For an arm that takes joint targets. The network chooses their acceleration."""
+    """The settings for an arm that takes joint targets, whose acceleration the network chooses."""
 
-    step: Float[Any, ""]
-    latency: Float[Any, ""]
-    """By how long the nominal arm trails the last target."""
-    response: Float[Any, "2 4"]
-    """Its next lead over the target and its speed, from those and the target's two rates."""
-    output_map: Float[Any, "joints joints"]
-    """From the outputs to accelerations, so that each output moves one of the tip's errors."""
-    acceleration_limit: Float[Any, " joints"]
-    speed_limit: Float[Any, " joints"]
-    joint_range: Float[Any, "2 joints"]
+    step: Float[np.ndarray, ""]
+    """The control step in seconds."""
+    latency: Float[np.ndarray, ""]
+    """The time in seconds by which the nominal arm trails the last target."""
+    response: Float[np.ndarray, "2 4"]
+    """The nominal servo over one step, as a matrix.
+
+    It takes the arm's lead over the target, the arm's speed, and the target's speed and
+    acceleration to the next lead and speed.
+    """
+    output_map: Float[np.ndarray, "joints joints"]
+    """The matrix from outputs to rad/s², with which each output moves one of the tip's errors."""
+    acceleration_limit: Float[np.ndarray, " joints"]
+    """The largest acceleration of the targets, in rad/s²."""
+    speed_limit: Float[np.ndarray, " joints"]
+    """The largest speed of the targets, in rad/s."""
+    joint_range: Float[np.ndarray, "2 joints"]
+    """The lowest and the highest targets, in rad."""
 
 
 class CycleConfig(NamedTuple):
-    """For a controller that also brings the arm home."""
+    """The settings of a controller that also brings the arm home."""
 
-    home: Float[Any, " joints"]
-    tolerance: Float[Any, ""]
-    """How near to home each joint must end."""
-    release_time: Float[Any, ""]
-    """When the gripper has let go, and the second network takes over."""
-    cycle_time: Float[Any, ""]
+    home: Float[np.ndarray, " joints"]
+    """The joint angles at home, in rad."""
+    tolerance: Float[np.ndarray, ""]
+    """How near to home each joint must end, in rad."""
+    release_time: Float[np.ndarray, ""]
+    """The time in seconds at which the gripper has let go, and the second network takes over."""
+    cycle_time: Float[np.ndarray, ""]
+    """The time in seconds at which the arm rests at home."""
 
 
 class PolicyConfig(NamedTuple):
     """The arm's kinematics, and the scaling of the network's inputs and outputs."""
 
     chain: Chain
-    duration: Float[Any, ""]
-    """Seconds from the start of an episode to the seated bottle."""
-    center: Float[Any, " signals"]
-    gain: Float[Any, " signals"]
-    """With `center`, brings each signal to about the range -1 to 1."""
-    fine_gain: Float[Any, " errors"]
+    duration: Float[np.ndarray, ""]
+    """The time in seconds from the start of an episode to the seated bottle."""
+    center: Float[np.ndarray, " signals"]
+    """The value that is subtracted from each signal, in that signal's SI unit."""
+    gain: Float[np.ndarray, " signals"]
+    """The factor that then brings each signal to about the range -1 to 1."""
+    fine_gain: Float[np.ndarray, " errors"]
     """The high gain through which the network sees each error a second time."""
-    output_gain: Float[Any, " joints"]
-    """Below 1 for a joint so light that its full torque would accelerate it too sharply."""
-    torque_limit: Float[Any, " joints"]
+    output_gain: Float[np.ndarray, " joints"]
+    """A factor on each output: below 1 where full torque would accelerate a joint too sharply."""
+    torque_limit: Float[np.ndarray, " joints"]
+    """Each joint's largest torque, in N m."""
     memory: MemoryConfig | None = None
-    """None for a servo, and for an ideal cell, in which one observation gives the whole state."""
+    """The torque interface's filters. An ideal cell has none: one observation gives its state."""
     gravity: GravityConfig | None = None
-    """None for a servo, and for a controller that bounds its command alone."""
+    """The torque interface's allowance for gravity. With None, the command alone is bounded."""
     tracker: TrackerConfig | None = None
-    """A controller with any of the next three has one."""
+    """The seat's tracker. Every controller with a `yaw`, a `servo` or a `cycle` has one."""
     yaw: YawConfig | None = None
     servo: ServoConfig | None = None
+    """The settings of the position interface, or None for the torque interface."""
     cycle: CycleConfig | None = None
 
     @property
-    def cycle_time(self) -> Float[Any, ""]:
-        """Seconds from the start of an episode to its end."""
+    def joints(self) -> int:
+        """Number of joints."""
+        return len(self.torque_limit)
+
+    @property
+    def cycle_time(self) -> Float[np.ndarray, ""]:
+        """The time in seconds from the start of an episode to its end."""
         return self.cycle.cycle_time if self.cycle else self.duration

@@ -1,14 +1,18 @@
-"""Whether a controller is being asked what it was trained for. For NumPy and JAX alike."""
+"""The guard: whether a controller is being asked what it was trained for, in NumPy or JAX."""
+
+from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.memory import Memory
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.config import AnyArray, PolicyConfig
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.interfaces import JointReference
+from mjx_insert.controller.policy import Memory
 from mjx_insert.geometry.kinematics import (
     Joints,
     array_namespace,
@@ -17,21 +21,25 @@ from mjx_insert.geometry.kinematics import (
     unwrap_angle,
 )
 
-_CLOCK_SLACK = 1e-5  # of the duration: a clock in float32 is not past it by rounding
-AT_REST = 0.0005  # s: up to this time, the arm is in a start pose
-_LATCHED = 100.0  # m/s, added to a speed so that zero can mean none
+AT_REST = 0.0005
+"""The time in seconds up to which the arm must be in a start pose."""
+
+_CLOCK_SLACK = 1e-5  # of the episode, so that rounding does not put a float32 clock past its end
+_LATCH_OFFSET = 100.0  # m/s, added to the latched speed so that zero can mean that there is none
+_ALONG_BELT = np.array([1.0, 0.0, 0.0])  # in the belt's axes
 
 
 class Status(enum.IntEnum):
     """The guard's verdict, with the codes that the exports use. On any but `OK`, stop the arm."""
 
     OK = 0
+    """The call was within the trained ranges."""
     BAD_INPUT = 1
-    """Not a finite number in SI units. In Python, the call raises too."""
+    """An input is not a finite number in SI units. In Python, the call raises too."""
     STATE_OUTSIDE = 2
     """The joints, their latency or the bottle's way to the seat are unlike training's."""
     TARGET_OUTSIDE = 3
-    """The seat's starting place or turn, the belt's speed, or its change is not training's."""
+    """The seat's starting place or yaw, the belt's speed, or its change is not training's."""
     PAST_HORIZON = 4
     """The time is after the end of the episode, or before its start."""
     OUT_OF_STEP = 5
@@ -39,92 +47,144 @@ class Status(enum.IntEnum):
 
 
 class Envelope(NamedTuple):
-    """What a controller was trained on. Each range is a middle, and then a half-width."""
+    """The ranges that a controller was trained on, in SI units and in the cell frame.
 
-    starts: Float[Any, " spans-1"]
-    """When each span of the episode but the first begins, in seconds."""
-    state: Float[Any, "spans 2*watched"]
-    """The range of what is `watched`, in each span."""
-    target: Float[Any, "2 6"]
-    """The range of the seat's starting position, and of its velocity along `belt_axes`."""
-    belt_axes: Float[Any, "3 3"]
-    """All of the above are in the cell frame."""
-    surge: Float[Any, "2"] = np.zeros(2)
-    """How far the belt's speed may stray: at any time, and more for each second."""
-    yaw: Float[Any, ""] = np.zeros(())
-    """Half the range of the socket's turns, around `YawConfig.middle`."""
-    latency: Float[Any, ""] = np.zeros(())
-    """How far the estimate of a servo's latency may be from the nominal one. Zero is no limit."""
+    `controller.npz` stores these fields by position.
+    """
+
+    starts: Float[np.ndarray, " spans-1"]
+    """The time in seconds at which each span of the episode begins, but for the first."""
+    state: Float[np.ndarray, "spans 2*monitored"]
+    """The centres and then the half-widths of the `monitored_state`, in each span."""
+    target: Float[np.ndarray, "2 6"]
+    """The centres and the half-widths of the seat's start, and of its velocity in `belt_axes`."""
+    belt_axes: Float[np.ndarray, "3 3"]
+    """The belt's direction and two directions across it, as columns."""
+    speed_variation: Float[np.ndarray, "2"] = np.zeros(2)
+    """How far the belt's speed may stray: in m/s at any time, and in m/s² for each second more."""
+    yaw: Float[np.ndarray, ""] = np.zeros(())
+    """The half-width of the socket's yaw around `YawConfig.middle`, in rad."""
+    latency: Float[np.ndarray, ""] = np.zeros(())
+    """How far a servo's estimated latency may be from the nominal one, in s. Zero is no limit."""
 
 
-def watched(
-    config: PolicyConfig, qpos: Joints, qvel: Joints, target_pos: Float[Any, "*batch 3"]
-) -> Float[Any, "*batch watched"]:
-    """The joints, and the tip's offset from the seat, which shows a jam or a frozen camera."""
+def monitored_state(
+    config: PolicyConfig, qpos: Joints, qvel: Joints, target_pos: Float[AnyArray, "*batch 3"]
+) -> Float[AnyArray, "*batch monitored"]:
+    """Return the joints' angles and speeds, and the tip's offset from the seat, in SI units.
+
+    That offset shows a jam or a frozen camera.
+    """
     tip = tip_state(config.chain, forward_kinematics(config.chain, qpos), qvel)
     return array_namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
 
 
-def calls_made(config: PolicyConfig, memory: Memory | None) -> Any:
-    """In this episode. Zero for a controller that does not count them."""
-    return memory.seat.count[0] if memory and config.tracker else 0.0
+def is_first_call(
+    config: PolicyConfig, observation: Observation, memory: Memory | None
+) -> AnyArray:
+    """Return whether an episode begins with this observation, given the memory after it."""
+    # A measured clock may be past zero at the first call, but only a tracker counts its calls.
+    calls = memory.seat.samples[0] if memory and config.tracker else 0.0
+    return (observation.time < AT_REST) | (calls == 1)
 
 
-def latch(
-    config: PolicyConfig, envelope: Envelope, observation: Observation, latched: Any, calls: Any
-) -> Any:
-    """The one number that the guard remembers: the belt's speed as the episode began, or zero."""
+def initial_speed_latch(
+    config: PolicyConfig, envelope: Envelope, observation: Observation
+) -> AnyArray:
+    """Return the one number that the guard remembers: the belt's speed as the episode began.
+
+    It is in m/s, with an offset. Before an episode's first call, the latch is zero.
+    """
     speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
-    first = (observation.time < AT_REST) | (calls == 1)
-    return array_namespace(speed).where(first, speed + _LATCHED, latched)
+    return speed + _LATCH_OFFSET
 
 
-def check(
+def status_code(
     config: PolicyConfig,
     envelope: Envelope,
     observation: Observation,
-    latched: Any = 0.0,
-    memory: Memory | None = None,
-) -> Float[Any, ""]:
-    """The code of a `Status`, as a float. Of several faults, it gives the highest up to 4."""
-    qpos, qvel, target_pos, target_vel, time, yaw = observation
-    xp, phase = array_namespace(qpos), time / config.cycle_time
-    target_pos, target_vel = (_in_cell_frame(config, each) for each in (target_pos, target_vel))
-    # A product picks the span, since generated C and SIMD code have no indexing.
-    begun, ends = xp.astype(time >= envelope.starts, qpos.dtype), np.eye(2, dtype=qpos.dtype)[0]
-    bounds = xp.concatenate([ends[:1], begun, ends[1:]])
-    ranges = (bounds[:-1] - bounds[1:]) @ envelope.state
+    latch: AnyArray | float,
+    memory: Memory | None,
+) -> Float[AnyArray, ""]:
+    """Return the code of an observation's `Status`, as a float.
 
-    def outside(values: Any, middle: Any, half_width: Any) -> Any:
-        return xp.astype(abs(values - middle) > half_width, qpos.dtype).sum() > 0
+    Of several faults it gives the highest code, except that any other hides `OUT_OF_STEP`.
 
-    (middle, half_width), speeds = envelope.target, target_vel @ envelope.belt_axes
-    surge = envelope.surge[0] + time * envelope.surge[1]
-    start = target_pos - time * target_vel
-    strange = outside(
-        start, middle[:3], half_width[:3] + time * surge * abs(envelope.belt_axes[:, 0])
-    )
-    strange |= outside(speeds, middle[3:], half_width[3:] + surge * np.eye(3)[0])
+    Args:
+        config: The controller's configuration.
+        envelope: The ranges that it was trained on.
+        observation: The arguments of the call.
+        latch: The `initial_speed_latch` of the episode's first call.
+        memory: The controller's memory after this observation.
+    """
+    xp = array_namespace(observation.qpos)
+    time = observation.time
+    seat = _in_cell_frame(config, observation.target_pos)
+    seat_velocity = _in_cell_frame(config, observation.target_vel)
+    in_cell = observation._replace(target_pos=seat, target_vel=seat_velocity)
+    target_outside = _is_target_outside(config, envelope, in_cell, latch)
+    state_outside = _is_state_outside(config, envelope, in_cell)
+    past_horizon = abs(time / config.cycle_time - 0.5) > 0.5 + _CLOCK_SLACK
+
+    code = 0.0
+    if config.servo and memory and isinstance(memory.interface, JointReference):
+        # The targets move by one step in each call, whatever the clock says.
+        calls = memory.seat.samples[0]
+        out_of_step = (calls > 1) & (abs(time / config.servo.step - (calls - 1)) > 0.5)
+        code = xp.where(out_of_step, float(Status.OUT_OF_STEP), code)
+        # A slow arm stays within the ranges until it is almost at the socket, too late to stop.
+        if envelope.latency:
+            state_outside |= _is_outside(memory.interface.extra_latency, 0.0, envelope.latency)
+    code = xp.where(state_outside, float(Status.STATE_OUTSIDE), code)
+    code = xp.where(target_outside, float(Status.TARGET_OUTSIDE), code)
+    return xp.where(past_horizon, float(Status.PAST_HORIZON), code)
+
+
+def _is_target_outside(
+    config: PolicyConfig, envelope: Envelope, observation: Observation, latch: AnyArray | float
+) -> AnyArray:
+    """Return whether the seat's start, velocity or yaw is outside the trained ranges."""
+    xp = array_namespace(observation.qpos)
+    time = observation.time
+    center, half_width = envelope.target
+    variation = envelope.speed_variation[0] + time * envelope.speed_variation[1]
+
+    start = observation.target_pos - time * observation.target_vel
+    drift = time * variation * abs(envelope.belt_axes[:, 0])
+    outside = _is_outside(start, center[:3], half_width[:3] + drift)
+    velocity = observation.target_vel @ envelope.belt_axes
+    outside |= _is_outside(velocity, center[3:], half_width[3:] + variation * _ALONG_BELT)
+
     # Across the belt, the half-width is the noise of one reading. A change has that of two.
-    change = xp.where(latched > 0, speeds[:1] + _LATCHED - latched, 0.0)
-    strange |= outside(change, 0.0, surge + 2**0.5 * half_width[4])
-    if turns := config.yaw:
-        strange |= outside(
-            unwrap_angle(yaw, turns.middle, turns.period)[None], turns.middle, envelope.yaw
-        )
-    state, size = watched(config, qpos, qvel, target_pos), len(ranges) // 2
-    code, calls = 0.0, calls_made(config, memory)
-    if config.servo:  # the targets move by one step in each call, whatever the clock says
-        slipped = (calls > 1) & (abs(time / config.servo.step - (calls - 1)) > 0.5)
-        code = xp.where(slipped, float(Status.OUT_OF_STEP), code)
-    unlike = outside(state, ranges[:size], ranges[size:])
-    # A slow arm stays within the ranges until it is almost at the socket, too late to stop.
-    if memory and memory.reference and envelope.latency:
-        unlike |= outside(memory.reference.extra_latency, 0.0, envelope.latency)
-    code = xp.where(unlike, float(Status.STATE_OUTSIDE), code)
-    code = xp.where(strange, float(Status.TARGET_OUTSIDE), code)
-    return xp.where(abs(phase - 0.5) > 0.5 + _CLOCK_SLACK, float(Status.PAST_HORIZON), code)
+    speed_noise = half_width[4]
+    change = xp.where(latch > 0, velocity[:1] + _LATCH_OFFSET - latch, 0.0)
+    outside |= _is_outside(change, 0.0, variation + math.sqrt(2) * speed_noise)
+    if config.yaw:
+        yaw = unwrap_angle(observation.target_yaw, config.yaw.middle, config.yaw.period)
+        outside |= _is_outside(yaw[None], config.yaw.middle, envelope.yaw)
+    return outside
 
 
-def _in_cell_frame(config: PolicyConfig, vector: Float[Any, "3"]) -> Float[Any, "3"]:
+def _is_state_outside(
+    config: PolicyConfig, envelope: Envelope, observation: Observation
+) -> AnyArray:
+    """Return whether the `monitored_state` is outside the range of the present span."""
+    xp = array_namespace(observation.qpos)
+    dtype = observation.qpos.dtype
+    # A product with a one-hot vector picks the span, since generated code has no indexing.
+    has_begun = xp.astype(observation.time >= envelope.starts, dtype)
+    steps = xp.concatenate([np.ones(1, dtype), has_begun, np.zeros(1, dtype)])
+    ranges = (steps[:-1] - steps[1:]) @ envelope.state
+    state = monitored_state(config, observation.qpos, observation.qvel, observation.target_pos)
+    size = len(ranges) // 2
+    return _is_outside(state, ranges[:size], ranges[size:])
+
+
+def _is_outside(values: AnyArray, center: AnyArray | float, half_width: AnyArray) -> AnyArray:
+    """Return whether any value is farther from its centre than its half-width."""
+    xp = array_namespace(values)
+    return xp.astype(xp.absolute(values - center) > half_width, values.dtype).sum() > 0
+
+
+def _in_cell_frame(config: PolicyConfig, vector: Float[AnyArray, "3"]) -> Float[AnyArray, "3"]:
     return config.tracker.mount @ vector if config.tracker else vector

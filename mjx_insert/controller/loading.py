@@ -1,22 +1,30 @@
-"""A controller to and from `controller.npz`."""
+"""Loading a run's controller, and the conversion of a controller to and from `controller.npz`."""
 
 import contextlib
 import hashlib
 import itertools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mjx_insert.controller import config as configs
 from mjx_insert.controller.compiled import compiled
-from mjx_insert.controller.controller import Controller
-from mjx_insert.controller.guard import Envelope, check
-from mjx_insert.controller.inputs import input_size
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Layer
+from mjx_insert.controller.config import (
+    CycleConfig,
+    GravityConfig,
+    MemoryConfig,
+    PolicyConfig,
+    ServoConfig,
+    TrackerConfig,
+    YawConfig,
+)
+from mjx_insert.controller.guard import Envelope, status_code
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import initial_memory, input_size, zero_observation
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RunError
 from mjx_insert.geometry.kinematics import Chain
 from mjx_insert.storage import archives, runs
@@ -25,38 +33,48 @@ from mjx_insert.storage.files import DamagedError, reading, write_file
 from mjx_insert.storage.sources import read_bytes
 from mjx_insert.storage.versions import EVALUATION
 
-# The optional parts of a `PolicyConfig`, in its order.
-_PARTS = (
-    (configs.MemoryConfig, archives.MEMORY_KEYS),
-    (configs.GravityConfig, archives.GRAVITY_KEYS),
-    (configs.TrackerConfig, archives.TRACKER_KEYS),
-    (configs.YawConfig, archives.YAW_KEYS),
-    (configs.ServoConfig, archives.SERVO_KEYS),
-    (configs.CycleConfig, archives.CYCLE_KEYS),
-)
+# The optional fields of a `PolicyConfig` in their order, each with its class and stored names.
+_OPTIONAL_PARTS = {
+    "memory": (MemoryConfig, archives.MEMORY_KEYS),
+    "gravity": (GravityConfig, archives.GRAVITY_KEYS),
+    "tracker": (TrackerConfig, archives.TRACKER_KEYS),
+    "yaw": (YawConfig, archives.YAW_KEYS),
+    "servo": (ServoConfig, archives.SERVO_KEYS),
+    "cycle": (CycleConfig, archives.CYCLE_KEYS),
+}
+_PLAIN_FIELDS = [name for name in PolicyConfig._fields if name not in ("chain", *_OPTIONAL_PARTS)]
+_RETURN_PREFIX = "return_"
 _REMEDY = "Restore it from a copy, or add --resume to the `mjx-insert train` command that wrote it."
 
 
 def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> Controller:
-    """Loads the controller of a run folder or a preset. It imports neither JAX nor MuJoCo.
+    """Load a trained controller. This imports neither JAX nor MuJoCo.
 
-    Its calls run as `generated` C, with NumPy's results. If that C cannot be built, it warns, and
-    they run in NumPy. It also warns if the run's stored verdict is a failure, belongs to other
-    weights, names no weights, or cannot be read.
+    It warns if the run's stored verdict is a failure, belongs to other weights, names no weights,
+    or cannot be read.
+
+    Args:
+        run: A run folder, or the name of a preset.
+        generated: Whether calls run as generated C, which gives NumPy's results. If that C cannot
+            be built, it warns, and they run in NumPy.
+
+    Returns:
+        The controller, at the start of an episode.
 
     Raises:
-        RunError: if the run is missing, unfinished, damaged or from a later release.
+        RunError: If the run is missing, unfinished, damaged or from a later release.
     """
     folder = runs.find_run(run)
     controller, digest = read_controller_and_digest(folder / runs.CONTROLLER)
-    if doubt := _doubt(folder, digest):
-        warnings.warn(f"{run} {doubt}", stacklevel=2)
+    warning = _verdict_warning(folder, digest)
+    if warning:
+        warnings.warn(f"{run} {warning}", stacklevel=2)
     return compiled(controller, warn=True) if generated else controller
 
 
-def _doubt(folder: Path, digest: str) -> str | None:
+def _verdict_warning(folder: Path, digest: str) -> str | None:
     """Return what the stored verdict says against the controller with this digest, if anything."""
-    with contextlib.suppress(DamagedError):  # most runs have no failure in the cache
+    with contextlib.suppress(DamagedError):  # Most runs have no failure in the cache.
         if runs.read_brief_verdict(runs.failure_folder(folder)).controller_sha256 == digest:
             folder = runs.failure_folder(folder)
     if not EVALUATION.exists(folder):
@@ -79,7 +97,8 @@ def _doubt(folder: Path, digest: str) -> str | None:
 
 def read_controller(file: Path) -> Controller:
     """Read the controller that `save_controller` wrote."""
-    return read_controller_and_digest(file)[0]
+    controller, _ = read_controller_and_digest(file)
+    return controller
 
 
 def read_controller_and_digest(file: Path) -> tuple[Controller, str]:
@@ -90,60 +109,88 @@ def read_controller_and_digest(file: Path) -> tuple[Controller, str]:
 
 
 def save_controller(controller: Controller, file: Path) -> None:
-    """Writes plain named arrays, which `numpy.load` reads without pickles."""
+    """Write a controller as plain named arrays, which `numpy.load` reads without pickles."""
     config = controller.config
-    arrays = {"control_step": controller.control_step}
-    for keys, values in (
-        (archives.CONFIG_KEYS, config[1 : -len(_PARTS)]),
-        (archives.CHAIN_KEYS, config.chain),
-        *zip((keys for _, keys in _PARTS), config[-len(_PARTS) :], strict=True),
-        (archives.ENVELOPE_KEYS, controller.envelope[:-1]),
-        (archives.LATENCY_KEYS, controller.envelope[-1:] if controller.envelope.latency else ()),
-        *zip(_layer_keys(""), controller.layers, strict=False),
-        *zip(_layer_keys("return_"), controller.return_layers, strict=False),
-    ):
-        arrays.update(zip(keys, values, strict=True) if values else ())
+    arrays: dict[str, ArrayLike] = {"control_step": controller.control_step}
+
+    def put(keys: tuple[str, ...], values: Iterable[ArrayLike]) -> None:
+        arrays.update(zip(keys, values, strict=True))
+
+    put(archives.CONFIG_KEYS, (getattr(config, name) for name in _PLAIN_FIELDS))
+    put(archives.CHAIN_KEYS, config.chain)
+    for name, (_, keys) in _OPTIONAL_PARTS.items():
+        if getattr(config, name):
+            put(keys, getattr(config, name))
+    *ranges, latency = controller.envelope
+    put(archives.ENVELOPE_KEYS, ranges)
+    if latency:
+        put(archives.LATENCY_KEYS, [latency])
+    for prefix, layers in (("", controller.layers), (_RETURN_PREFIX, controller.return_layers)):
+        for index, layer in enumerate(layers):
+            put(_layer_keys(prefix, index), layer)
     write_file(file, CONTROLLER_ARCHIVE.pack(arrays))
 
 
 def from_bytes(content: bytes, file: Path) -> Controller:
-    """The controller in the content of a file. `file` is for messages."""
+    """Return the controller in the content of a `controller.npz`. `file` is only for messages."""
     arrays = CONTROLLER_ARCHIVE.unpack(content, file)
-
-    def take(keys: tuple[str, ...]) -> tuple[np.ndarray, ...]:
-        return tuple(np.asarray_chkfinite(arrays[key], float) for key in keys)
-
-    def take_any(keys: tuple[str, ...]) -> tuple[np.ndarray, ...]:
-        return take(keys) if any(key in arrays for key in keys) else ()
-
-    def network(prefix: str) -> tuple[Layer, ...]:
-        layers = itertools.takewhile(bool, map(take_any, _layer_keys(prefix)))
-        return tuple((kernel, bias) for kernel, bias in layers)
-
-    parts = [kind(*values) if (values := take_any(keys)) else None for kind, keys in _PARTS]
-    config = configs.PolicyConfig._make(
-        [Chain(*take(archives.CHAIN_KEYS)), *take(archives.CONFIG_KEYS), *parts]
+    parts = [
+        part_class(*_take(arrays, keys)) if _has_any(arrays, keys) else None
+        for part_class, keys in _OPTIONAL_PARTS.values()
+    ]
+    chain = Chain(*_take(arrays, archives.CHAIN_KEYS))
+    config = PolicyConfig._make([chain, *_take(arrays, archives.CONFIG_KEYS), *parts])
+    envelope_keys: tuple[str, ...] = archives.ENVELOPE_KEYS
+    if _has_any(arrays, archives.LATENCY_KEYS):
+        envelope_keys += archives.LATENCY_KEYS
+    (control_step,) = _take(arrays, ("control_step",))
+    controller = Controller(
+        config=config,
+        layers=_take_layers(arrays, ""),
+        control_step=float(control_step),
+        envelope=Envelope(*_take(arrays, envelope_keys)),
+        return_layers=_take_layers(arrays, _RETURN_PREFIX),
     )
-    envelope = Envelope(*take(archives.ENVELOPE_KEYS))
-    envelope = envelope._replace(latency=sum(take_any(archives.LATENCY_KEYS), np.zeros(())))
-    step = float(*take(("control_step",)))
-    controller = Controller(config, network(""), step, envelope, network("return_"))
-    _try_out(controller)
+    _check_shapes(controller)
     return controller
 
 
-def _try_out(controller: Controller) -> None:
-    """Arrays that do not fit together should fail now, and not with the arm in motion."""
-    config, networks = controller.config, [controller.layers]
-    networks += [controller.return_layers] * bool(config.cycle)
-    if any(len(layers[0][0]) != input_size(config) for layers in networks):
-        raise ValueError("the first layer has too few rows")
-    joints, point, zero = np.zeros(len(config.torque_limit)), np.zeros(3), np.zeros(())
+def _has_any(arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> bool:
+    return any(key in arrays for key in keys)
+
+
+def _take(arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> list[np.ndarray]:
+    """Return the arrays of these names in float64. Raise if one is missing or is not finite."""
+    return [np.asarray_chkfinite(arrays[key], float) for key in keys]
+
+
+def _take_layers(arrays: Mapping[str, np.ndarray], prefix: str) -> tuple[Layer, ...]:
+    """Return the layers of the network whose names have this prefix. There may be none."""
+    layers = []
+    for index in itertools.count():
+        keys = _layer_keys(prefix, index)
+        if not _has_any(arrays, keys):
+            break
+        kernel, bias = _take(arrays, keys)
+        layers.append((kernel, bias))
+    return tuple(layers)
+
+
+def _layer_keys(prefix: str, index: int) -> tuple[str, str]:
+    return f"{prefix}kernel_{index}", f"{prefix}bias_{index}"
+
+
+def _check_shapes(controller: Controller) -> None:
+    """Run all of a controller once, so that arrays that do not fit fail before the arm moves."""
+    config = controller.config
+    networks = [controller.layers]
+    if config.cycle:
+        networks.append(controller.return_layers)
+    for (first_kernel, _), *_ in networks:
+        if len(first_kernel) != input_size(config):
+            raise ValueError("the first layer has too few rows")
+    zeros = zero_observation(config)
     for time in (0.0, controller.cycle_time):
-        controller(joints, joints, point, point, time)
-    check(config, controller.envelope, Observation(joints, joints, point, point, zero, zero))
+        controller(zeros.qpos, zeros.qvel, zeros.target_pos, zeros.target_vel, time)
+    status_code(config, controller.envelope, zeros, 0.0, initial_memory(config))
     controller.reset()
-
-
-def _layer_keys(prefix: str) -> Iterator[tuple[str, str]]:
-    return ((f"{prefix}kernel_{index}", f"{prefix}bias_{index}") for index in itertools.count())

@@ -1,21 +1,36 @@
-"""The network, and one step of a controller around it. For NumPy and JAX arrays alike."""
+"""One step of the control law, as pure functions of NumPy or JAX arrays, and its memory."""
+
+from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.inputs import Sensed, sense
-from mjx_insert.controller.memory import Memory, remember
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.reference import next_targets
-from mjx_insert.geometry.kinematics import array_namespace
+from mjx_insert.controller.config import AnyArray, PolicyConfig
+from mjx_insert.controller.estimator import (
+    SeatEstimate,
+    belt_features,
+    filtered_observation,
+    initial_estimate,
+    update_estimate,
+)
+from mjx_insert.controller.features import Observation, state_features
+from mjx_insert.controller.interfaces import JointReference, TorqueState, control_interface
+from mjx_insert.controller.mlp import Layer, forward
+from mjx_insert.geometry.kinematics import (
+    Joints,
+    array_namespace,
+    forward_kinematics,
+    gravity_torque,
+)
 
-Layer = tuple[Float[Any, "inputs outputs"], Float[Any, " outputs"]]
-"""A kernel and a bias."""
+if TYPE_CHECKING:
+    from jaxtyping import PyTree  # which imports JAX
+
+_CLOCK_SLACK = 1e-4  # s, by which a clock in float32 may fall short of the release time
 
 
 class Policy(NamedTuple):
@@ -23,82 +38,175 @@ class Policy(NamedTuple):
 
     config: PolicyConfig
     layers: Sequence[Layer]
+    """The network that inserts the bottle."""
     return_layers: Sequence[Layer] = ()
-    """In a cycle, the network that takes over once the gripper has let go."""
+    """The network that brings the arm home once the gripper has let go, if there is a cycle."""
 
 
-def silu(values: Any) -> Any:
-    """The activation, written through tanh so that it cannot overflow."""
-    half = 0.5 * values
-    return half + half * array_namespace(values).tanh(half)
+class Memory(NamedTuple):
+    """What a controller carries from step to step. Exports hold its arrays in this order."""
+
+    seat: SeatEstimate
+    interface: TorqueState | JointReference | None
+    """The state of the controller's `ControlInterface`."""
 
 
-def activate(values: Any, bias: Any) -> Any:
-    """What a hidden layer does after its product."""
-    return silu(values + bias)
+class SenseResult(NamedTuple):
+    """All that a controller has computed before its network runs."""
+
+    inputs: Float[AnyArray, " inputs"]
+    """The network's inputs."""
+    memory: Memory | None
+    """The memory after the observation. `record_command` then adds the new command to it."""
+    gravity_torque: Joints | None
+    """The torque in N m that holds the arm up, for a controller that must leave room for it."""
 
 
-def forward(
-    layers: Sequence[Layer],
-    inputs: Float[Any, "*batch inputs"],
-    activate: Callable[[Any, Any], Any] = activate,
-) -> Any:
-    """The outputs of the network. It reads as many of the first inputs as it has rows for."""
-    values = inputs[..., : len(layers[0][0])]
-    for kernel, bias in layers[:-1]:
-        values = activate(values.dot(kernel), bias)
-    return values.dot(layers[-1][0]) + layers[-1][1]
+def initial_memory(config: PolicyConfig) -> Memory | None:
+    """Return the memory at an episode's start, all zeros, or None if the controller needs none."""
+    seat = initial_estimate(config)
+    return None if seat is None else Memory(seat, control_interface(config).initial_state())
 
 
-def to_torque(config: PolicyConfig, outputs: Float[Any, " joints"]) -> Float[Any, " joints"]:
-    """Joint torques in N m, within the limits and without gravity."""
-    return config.torque_limit * array_namespace(outputs).tanh(config.output_gain * outputs)
+def sense(config: PolicyConfig, memory: Memory | None, observation: Observation) -> SenseResult:
+    """Filter an observation, and compute the network's inputs.
+
+    The raw observation comes first in the inputs, and a torque controller's past commands last.
+    """
+    xp = array_namespace(observation.qpos)
+    frames = forward_kinematics(config.chain, observation.qpos)
+    gravity = gravity_torque(config.gravity.weights, frames) if config.gravity else None
+    if memory is None:
+        features = state_features(config, frames, observation)
+        return SenseResult(xp.concatenate(features), None, gravity)
+
+    # A clock that went back begins a new episode, even if the caller did not reset. NumPy can skip
+    # the product in the usual case, where traced code cannot branch.
+    if xp is not np or observation.time < memory.seat.time[0]:
+        same_episode = xp.astype(observation.time >= memory.seat.time, frames.dtype)
+        memory = map_arrays(lambda array: same_episode * array, memory)
+    started = xp.minimum(memory.seat.samples, 1)
+    seat = update_estimate(config, memory.seat, observation)
+    filtered = filtered_observation(seat, observation)
+    belt_inputs = belt_features(seat)
+    features = state_features(config, frames, filtered)
+    interface = control_interface(config)
+    interface_inputs, state = interface.observe(memory.interface, filtered, features, started)
+    inputs = xp.concatenate([*features, *belt_inputs, *interface_inputs])
+    return SenseResult(inputs, Memory(seat, state), gravity)
 
 
-def to_command(config: PolicyConfig, sensed: Sensed, outputs: Float[Any, " joints"]) -> Any:
-    """Joint targets in rad, or torques that leave room for holding the arm up."""
-    if config.servo and sensed.memory and sensed.memory.reference:
-        return next_targets(config.servo, sensed.memory.reference, outputs)
-    xp, torque = array_namespace(outputs), to_torque(config, outputs)
-    if config.gravity and sensed.holding is not None:
-        limit = config.gravity.limit
-        return xp.minimum(xp.maximum(torque, -limit - sensed.holding), limit - sensed.holding)
-    return torque
+def to_command(
+    config: PolicyConfig, memory: Memory | None, gravity: Joints | None, outputs: Joints
+) -> Joints:
+    """Return the network's outputs as joint targets in rad, or as torques in N m.
+
+    `memory` and the `gravity` torque are those that `sense` returned.
+    """
+    state = memory.interface if memory else None
+    return control_interface(config).command(state, outputs, gravity)
 
 
-def is_returning(config: PolicyConfig, time: Any) -> Any:
-    """Whether the second network acts. The slack is for a clock in float32."""
-    return time >= config.cycle.release_time - 1e-4 if config.cycle else False
+def record_command(config: PolicyConfig, memory: Memory | None, command: Joints) -> Memory | None:
+    """Return the memory after a command was sent."""
+    if memory is None:
+        return None
+    return Memory(memory.seat, control_interface(config).advance(memory.interface, command))
 
 
-def outputs_at(policy: Policy, inputs: Float[Any, " inputs"], time: Any) -> Float[Any, " joints"]:
-    """The outputs of whichever network acts at this time."""
+def is_returning(config: PolicyConfig, time: AnyArray | float) -> AnyArray | bool:
+    """Return whether the second network acts at a time in seconds."""
+    return time >= config.cycle.release_time - _CLOCK_SLACK if config.cycle else False
+
+
+def outputs_at(policy: Policy, inputs: Float[AnyArray, " inputs"], time: AnyArray) -> Joints:
+    """Return the outputs of whichever network acts at a time in seconds."""
     returning = is_returning(policy.config, time) if policy.return_layers else False
     if isinstance(returning, bool | np.bool):
         return forward(policy.return_layers if returning else policy.layers, inputs)
-    both = forward(policy.return_layers, inputs), forward(policy.layers, inputs)
-    return array_namespace(inputs).where(returning, *both)
+    return array_namespace(inputs).where(
+        returning, forward(policy.return_layers, inputs), forward(policy.layers, inputs)
+    )
 
 
 def act(
     policy: Policy,
     memory: Memory | None,
     observation: Observation,
-    transform: Callable[[Any], Any] = lambda function: function,
-    command_noise: Any = 0.0,
-    network: Callable[[Policy, Any, Any], Any] = outputs_at,
-) -> tuple[Float[Any, " joints"], Memory | None]:
-    """The command for an observation, and the next memory.
+    transform: Callable[[Callable[..., PyTree]], Callable[..., PyTree]] = lambda function: function,
+    command_noise: Joints | float = 0.0,
+    network: Callable[..., Joints] = outputs_at,
+) -> tuple[Joints, Memory | None]:
+    """Return the command for an observation, and the next memory.
 
-    Training passes `fuse` as the `transform` of the code around the network, and adds
-    `command_noise` to the command that is remembered. It may run the `network` its own way.
+    Args:
+        policy: The controller's numbers.
+        memory: The memory after the last step, or that of `initial_memory`.
+        observation: The arm's state and the seat's.
+        transform: A transformation of the code before and after the network, such as `fuse`.
+        command_noise: Noise that training adds to the remembered command, but not to the sent one.
+        network: A function in place of `outputs_at`, with the same arguments.
     """
     config = policy.config
 
-    def respond(memory: Memory | None, holding: Any, outputs: Any) -> tuple[Any, Memory | None]:
-        command = to_command(config, Sensed(None, memory, holding), outputs)
-        return command, memory and remember(config, memory, command + command_noise)
+    def actuate(
+        memory: Memory | None, gravity: Joints | None, outputs: Joints
+    ) -> tuple[Joints, Memory | None]:
+        command = to_command(config, memory, gravity, outputs)
+        if memory is None:
+            return command, None
+        return command, record_command(config, memory, command + command_noise)
 
-    inputs, memory, holding = transform(functools.partial(sense, config))(memory, observation)
-    outputs = network(policy, inputs, observation.time)
-    return transform(respond)(memory, holding, outputs)
+    sensed = transform(functools.partial(sense, config))(memory, observation)
+    outputs = network(policy, sensed.inputs, observation.time)
+    return transform(actuate)(sensed.memory, sensed.gravity_torque, outputs)
+
+
+def zero_observation(config: PolicyConfig) -> Observation:
+    """Return an observation of the right shapes that is all zeros."""
+    joints = np.zeros(config.joints)
+    return Observation(joints, joints, np.zeros(3), np.zeros(3), np.zeros(()), np.zeros(()))
+
+
+def input_size(config: PolicyConfig) -> int:
+    """Return the number of the network's inputs."""
+    on_host = map_arrays(np.asarray, config)
+    return len(sense(on_host, initial_memory(config), zero_observation(config)).inputs)
+
+
+def memory_size(config: PolicyConfig) -> int:
+    """Return the length of the flat array that holds the memory. It may be zero."""
+    return sum(len(array) for array in _arrays(initial_memory(config)))
+
+
+def flatten_memory[A: AnyArray](memory: Memory | None, tail: Float[A, " tail"]) -> Float[A, " n"]:
+    """Return the memory as one flat array, with `tail` appended."""
+    return array_namespace(tail).concatenate([*_arrays(memory), tail])
+
+
+def unflatten_memory(config: PolicyConfig, flat: Float[AnyArray, " n"]) -> Memory | None:
+    """Return the memory that is at the start of a flat array."""
+    end = 0
+
+    def take(blank: np.ndarray) -> AnyArray:
+        nonlocal end
+        end += len(blank)
+        return flat[end - len(blank) : end]
+
+    return map_arrays(take, initial_memory(config))
+
+
+def map_arrays(function: Callable[[np.ndarray], AnyArray], tree: PyTree) -> PyTree:
+    """Apply a function to each array of nested named tuples, like `jax.tree.map` without JAX."""
+    if isinstance(tree, tuple):
+        return type(tree)(*(map_arrays(function, field) for field in tree))
+    return None if tree is None else function(tree)
+
+
+def _arrays(tree: PyTree) -> Iterator[AnyArray]:
+    """Yield the arrays of nested tuples in order, like `jax.tree.leaves` without JAX."""
+    if isinstance(tree, tuple):
+        for field in tree:
+            yield from _arrays(field)
+    elif tree is not None:
+        yield tree

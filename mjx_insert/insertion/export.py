@@ -1,4 +1,4 @@
-"""`export`: checks the run and the destination, and writes the files."""
+"""`export`: a run's controller as C and ONNX files, after checks of the run and the destination."""
 
 import logging
 import os
@@ -17,16 +17,18 @@ from mjx_insert.controller.export.c_source import (
     c_source,
     example_name,
 )
-from mjx_insert.controller.export.interface import is_sealed, origin_of, seal
+from mjx_insert.controller.export.metadata import is_sealed, provenance_of, seal
 from mjx_insert.controller.export.onnx_model import onnx_model
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run, stored_verdict
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import drafts_of, exclusive, reading, write_files, writing
 from mjx_insert.storage.formats import Evaluation
 
-_TAKEN = r"(\w+_)?example|math|stdint|stdio"  # files of these names are included or written
+_PREFIX = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
+# An export includes or writes files of these names itself.
+_RESERVED_PREFIX = re.compile(r"(\w+_)?example|math|stdint|stdio", re.IGNORECASE)
 
 _logger = logging.getLogger(__name__)
 
@@ -34,21 +36,29 @@ _logger = logging.getLogger(__name__)
 def export(
     run: str | os.PathLike[str], out: str | os.PathLike[str], *, prefix: str = DEFAULT_PREFIX
 ) -> list[Path]:
-    """Writes the whole controller of a run folder or a preset as C99 and as ONNX.
+    """Write a run's whole controller as C99 and as ONNX.
 
-    It replaces the untouched files of an earlier export in the folder `out`, and no other file.
-    If any of the four cannot be written, the earlier export stays as it was. The files state the
-    run's verdict, or that it has none. A run whose stored verdict is not for these weights and this
-    cell is scored again. An export that is killed leaves no header, and files of two exports do
-    not build together. `prefix` names the files, and the C symbols.
+    The files state the run's verdict, or that it has none. A run whose stored verdict is not for
+    these weights and this cell is scored again.
+
+    If any of the four files cannot be written, an earlier export stays as it was. An export that is
+    killed leaves no header, and files of two exports do not build together.
+
+    Args:
+        run: A run folder, or the name of a preset.
+        out: The folder to write in. The untouched files of an earlier export there are replaced,
+            and no other file is.
+        prefix: The name of the files, and the start of every C symbol.
 
     Returns:
         The paths of `controller.h`, `controller.c`, `example.c` and `controller.onnx`.
 
     Raises:
-        InputError: if the run cannot be read, or `out` cannot be written or has a file in the way.
+        InputError: If the run cannot be read, the prefix is not a name in C, or `out` cannot be
+            written or has a file in the way.
     """
-    return write_export(run, out, prefix, always_score=False)[0]
+    files, _ = write_export(run, out, prefix, always_score=False)
+    return files
 
 
 def write_export(
@@ -61,30 +71,32 @@ def write_export(
     prefix = _checked_prefix(prefix)
     folder = Path(out).expanduser()
     loaded = read_run(run)
-    source = loaded.folder
     controller = loaded.controller
     workcell = make_workcell(loaded.cell)
-    with reading(source / runs.CONTROLLER):
+    with reading(loaded.folder / runs.CONTROLLER):
         arrays = jax.tree.leaves((controller.policy, controller.envelope))
         if any((abs(array) > np.finfo(np.float32).max).any() for array in arrays):
             raise ValueError("a number is too large for float32")
-    names = [f"{prefix}.h", f"{prefix}.c", example_name(prefix), f"{prefix}.onnx"]
-    files = [folder / each for each in names]
+    header = folder / f"{prefix}.h"
+    source = folder / f"{prefix}.c"
+    example = folder / example_name(prefix)
+    model = folder / f"{prefix}.onnx"
+    files = [header, source, example, model]
     with writing(folder), exclusive(folder):
         _check_destination(folder, files)
 
-    name = os.fsencode(source.resolve().name).decode(errors="replace")
-    due = always_score or Evaluation.read_if_intact(source)
-    evaluation = judge(loaded) if due else stored_verdict(loaded)
-    origin = origin_of(name, loaded.digests, evaluation)
-    contents = [
-        c_header(controller, origin, prefix).encode(),
-        c_source(controller, origin, prefix).encode(),
-        c_example(controller, _first_observation(workcell), prefix).encode(),
-        onnx_model(controller, origin).SerializeToString(),
-    ]
-    _replace_export(folder, dict(zip(files, map(seal, contents), strict=True)), header=files[0])
-    if origin.verdict.word == "failed":
+    needs_verdict = always_score or Evaluation.read_if_intact(loaded.folder)
+    evaluation = judge(loaded) if needs_verdict else stored_verdict(loaded)
+    run_name = os.fsencode(loaded.folder.resolve().name).decode(errors="replace")
+    provenance = provenance_of(run_name, loaded.digests, evaluation)
+    contents = {
+        header: c_header(controller, provenance, prefix).encode(),
+        source: c_source(controller, provenance, prefix).encode(),
+        example: c_example(controller, _first_observation(workcell), prefix).encode(),
+        model: onnx_model(controller, provenance).SerializeToString(),
+    }
+    _replace_export(folder, {file: seal(content) for file, content in contents.items()}, header)
+    if provenance.verdict.word == "failed":
         _logger.warning("Warning: this run failed its cell, and the exported files say so.")
     return files, evaluation
 
@@ -103,10 +115,9 @@ def _replace_export(folder: Path, contents: dict[Path, bytes], header: Path) -> 
 
 
 def _checked_prefix(given: str) -> str:
+    """Return a prefix without trailing underscores. Raise `InputError` if it cannot be used."""
     prefix = given.rstrip("_")
-    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII) or re.fullmatch(
-        _TAKEN, prefix, re.I
-    ):
+    if not _PREFIX.fullmatch(prefix) or _RESERVED_PREFIX.fullmatch(prefix):
         raise InputError(
             f"{given[:60]!r} cannot be a prefix. Give a letter and up to 39 more letters, digits or"
             " underscores, such as vial_10ml. It may not end in example, or name a header of C."
@@ -115,17 +126,24 @@ def _checked_prefix(given: str) -> str:
 
 
 def _first_observation(workcell: Workcell) -> Observation:
-    """The start of an episode, in the base frame."""
+    """Return the observation at the start of one of the cell's episodes, in the base frame."""
     start = sample_episodes(workcell, 1, 0).pick(0)
-    seat, belt = start.target_pos @ workcell.mount, start.velocity_at(0.0) @ workcell.mount
-    return Observation(start.qpos, 0 * start.qpos, seat, belt, 0.0, start.target_yaw or 0.0)
+    return Observation(
+        qpos=start.qpos,
+        qvel=0 * start.qpos,
+        target_pos=start.target_pos @ workcell.mount,
+        target_vel=start.velocity_at(0.0) @ workcell.mount,
+        time=0.0,
+        target_yaw=start.target_yaw or 0.0,
+    )
 
 
 def _check_destination(folder: Path, files: list[Path]) -> None:
+    """Raise `InputError` if any of the files exists, and is not an export's untouched file."""
     with writing(folder):
-        taken = filter(os.path.lexists, files)
+        existing = filter(os.path.lexists, files)
         foreign = [
-            file.name for file in taken if not (file.is_file() and is_sealed(file.read_bytes()))
+            file.name for file in existing if not (file.is_file() and is_sealed(file.read_bytes()))
         ]
     if foreign:
         raise InputError(

@@ -1,6 +1,7 @@
 """A trained controller as a Flax NNX module."""
 
 import os
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -8,61 +9,81 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.codegen.fuse.fusion import fuse
+from mjx_insert.controller.features import Observation
 from mjx_insert.controller.loading import load_controller
-from mjx_insert.controller.memory import flatten, memory_size, unflatten
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Layer, Policy, act
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import Policy, act, flatten_memory, memory_size, unflatten_memory
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.task.network import deployed_layers
 
 
 class FlaxController(nnx.Module):
-    """A policy whose weights are `nnx.Param`s."""
+    """A policy whose weights are `nnx.Param`s. It has no guard, and does not check its inputs."""
 
     def __init__(self, policy: Policy) -> None:
-        config, (*hidden, output), return_layers = jax.tree.map(jnp.asarray, policy)
-        self.config = nnx.data(config)
-        self.hidden, self.output = nnx.List(map(_linear, hidden)), _linear(output)
-        self.returning = nnx.List(map(_linear, return_layers))
+        policy = jax.tree.map(jnp.asarray, policy)
+        *hidden, output = policy.layers
+        self.config = nnx.data(policy.config)
+        self.hidden = nnx.List(map(_to_linear, hidden))
+        self.output = _to_linear(output)
+        self.returning = nnx.List(map(_to_linear, policy.return_layers))
 
     @property
     def policy(self) -> Policy:
-        """Its numbers as a plain pytree."""
-        networks = (*self.hidden, self.output), self.returning
-        layers = ([(jnp.asarray(x.kernel), jnp.asarray(x.bias)) for x in each] for each in networks)
-        return Policy(self.config, *layers)
+        """The controller's numbers as a plain pytree."""
+        layers = _to_layers([*self.hidden, self.output])
+        return Policy(self.config, layers, _to_layers(self.returning))
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        """The kernel and bias of each layer, as `Controller` holds them."""
+        """The kernel and the bias of each layer, as `Controller` holds them."""
         return deployed_layers(self.config, self.policy.layers)
 
     @property
     def return_layers(self) -> tuple[Layer, ...]:
-        """In a cycle, those of the network that brings the arm home."""
+        """The layers of the network that brings the arm home, if there is a cycle."""
         return deployed_layers(self.config, self.policy.return_layers)
 
     def initial_memory(self) -> Float[Array, " memory"]:
-        """The memory at the start of an episode. It is empty for a controller that needs none."""
+        """Return the memory at the start of an episode, which is empty if none is needed."""
         return jnp.zeros(memory_size(self.config))
 
     def step(
         self,
         memory: Float[Array, " memory"],
-        *state: ArrayLike,
-        target_yaw: ArrayLike = 0.0,
+        qpos: Float[ArrayLike, " joints"],
+        qvel: Float[ArrayLike, " joints"],
+        target_pos: Float[ArrayLike, "3"],
+        target_vel: Float[ArrayLike, "3"],
+        time: Float[ArrayLike, ""],
+        target_yaw: Float[ArrayLike, ""] = 0.0,
+        *,
         fused: bool = False,
     ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
-        """The command and the next memory, for `qpos, qvel, target_pos, target_vel, time`.
+        """Run one control step, as a pure function.
 
-        `fused` runs the kinematics as generated code.
+        Args:
+            memory: The memory that the last step returned, or that of `initial_memory`.
+            qpos: The joint angles in radians.
+            qvel: The joint speeds in rad/s.
+            target_pos: The seat's present position in metres, in the robot's base frame.
+            target_vel: The seat's velocity in m/s.
+            time: The time in seconds since the episode began.
+            target_yaw: The socket's turn from the base's x axis in radians, where that matters.
+            fused: Whether the code around the network runs as generated C.
+
+        Returns:
+            The command, as `Controller` gives it, and the next memory.
         """
         memory = jnp.asarray(memory)
-        observation = Observation(*(jnp.asarray(each, float) for each in (*state, target_yaw)[:6]))
-        before, transform = unflatten(self.config, memory), fuse if fused else lambda same: same
+        arguments = (qpos, qvel, target_pos, target_vel, time, target_yaw)
+        observation: Observation = Observation._make(jnp.asarray(x, float) for x in arguments)
+        transform = fuse if fused else lambda function: function
         with jax.default_matmul_precision("highest"):
-            command, after = act(self.policy, before, observation, transform)
-        return command, flatten(after, memory[:0])
+            command, next_memory = act(
+                self.policy, unflatten_memory(self.config, memory), observation, transform
+            )
+        return command, flatten_memory(next_memory, tail=memory[:0])
 
     def __call__(
         self,
@@ -72,23 +93,40 @@ class FlaxController(nnx.Module):
         target_vel: Float[ArrayLike, "3"],
         time: Float[ArrayLike, ""],
     ) -> Float[Array, " joints"]:
-        """The torque of a controller that has no memory, as `Controller` gives it."""
+        """Return the torques in N m of a controller that has no memory, with `step`'s arguments.
+
+        Raises:
+            InputError: If the controller has a memory, and so needs `step`.
+        """
         if memory_size(self.config):
             raise InputError(
                 "This controller has a memory. Begin with memory = network.initial_memory(), and "
                 "call command, memory = network.step(memory, qpos, qvel, target_pos, target_vel, "
                 "time)."
             )
-        return self.step(self.initial_memory(), qpos, qvel, target_pos, target_vel, time)[0]
+        torque, _ = self.step(self.initial_memory(), qpos, qvel, target_pos, target_vel, time)
+        return torque
 
 
 def load_flax_controller(run: str | os.PathLike[str]) -> FlaxController:
-    """The controller of a run folder or a preset, to use under `jit`, `vmap` and `grad`."""
-    return FlaxController(load_controller(run).policy)
+    """Load a trained controller for use under `jit`, `vmap` and `grad`.
+
+    Args:
+        run: A run folder, or the name of a preset.
+
+    Raises:
+        RunError: If the run is missing, unfinished, damaged or from a later release.
+    """
+    return FlaxController(load_controller(run, generated=False).policy)
 
 
-def _linear(layer: Layer) -> nnx.Linear:
+def _to_linear(layer: Layer) -> nnx.Linear:
     kernel, bias = layer
     linear = nnx.Linear(*kernel.shape, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
-    linear.kernel, linear.bias = nnx.Param(kernel), nnx.Param(bias)
+    linear.kernel = nnx.Param(jnp.asarray(kernel))
+    linear.bias = nnx.Param(jnp.asarray(bias))
     return linear
+
+
+def _to_layers(linears: Iterable[nnx.Linear]) -> list[Layer]:
+    return [(jnp.asarray(linear.kernel), jnp.asarray(linear.bias)) for linear in linears]

@@ -9,10 +9,8 @@ from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.scene import scene_spec
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.controller.inputs import input_size, sense
-from mjx_insert.controller.memory import initial_memory
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Policy
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.policy import Policy, initial_memory, input_size, sense
 from mjx_insert.insertion.evaluation import sweeps
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.training.envelope import with_guard

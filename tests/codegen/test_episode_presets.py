@@ -107,7 +107,7 @@ def test_at_full_contact_the_kernel_s_gradient_lowers_the_loss_as_it_predicts():
     assert extras["terms"]["contact_force"] > 0.2 * loss
     for fraction in (0.03, 0.05):
         (lowered, _), _ = kernel(descent_step(problem.params, gradient, fraction * loss), weights)
-        assert loss - lowered == pytest.approx(fraction * loss, rel=0.2)
+        assert float((loss - lowered) / loss) == pytest.approx(fraction, rel=0.2)
 
 
 @pytest.mark.usefixtures("quick_compiles")

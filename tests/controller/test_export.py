@@ -15,8 +15,8 @@ from mjx_insert import Status
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.storing import store_run_cell
 from mjx_insert.controller.guard import Envelope
-from mjx_insert.controller.inputs import input_size
 from mjx_insert.controller.loading import save_controller
+from mjx_insert.controller.policy import input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.insertion.task.scaling import make_config

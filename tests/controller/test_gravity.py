@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 
 from mjx_insert.cell.reading import read_cell
-from mjx_insert.controller.inputs import input_size
-from mjx_insert.controller.memory import initial_memory
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Policy, act
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.figures import figures_of
 from mjx_insert.insertion.task.scaling import make_config

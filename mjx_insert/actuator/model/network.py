@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.controller.policy import silu
+from mjx_insert.controller.mlp import silu
 
 FRAMES = 9  # eight past ones and the present one
 LOGIT = 4.0  # for an output of 1

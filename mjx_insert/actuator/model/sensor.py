@@ -13,7 +13,7 @@ from jaxtyping import Float
 from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.friction import Joints
 from mjx_insert.actuator.model.network import LOGIT, Weights
-from mjx_insert.controller.policy import silu
+from mjx_insert.controller.mlp import silu
 
 WIDTH = 12
 FILTERS = 3  # of the unexplained torque, for a joint that slides

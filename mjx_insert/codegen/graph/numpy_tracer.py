@@ -161,10 +161,6 @@ class CTracer:
         self._graph = Graph()
         self._reads: dict[Node, str] = {}
 
-    def scalar(self, name: str) -> np.ndarray:
-        """Return the C variable of this name, as an array of no axes."""
-        return self._declare([name]).reshape(())
-
     def argument(self, name: str, size: int) -> np.ndarray:
         """Return the C array of this name."""
         return self._declare([f"{name}[{index}]" for index in range(size)])

@@ -15,7 +15,7 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.simulator import AnyController, quick_simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.evaluation.workers import POOL, watching_workers

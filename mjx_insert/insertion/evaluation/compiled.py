@@ -13,7 +13,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.compiler import command_for, load_library
 from mjx_insert.codegen.graph.numpy_tracer import CTracer
 from mjx_insert.controller.compiled import CompiledController
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.errors import EngineError
 from mjx_insert.insertion.evaluation.simulation import Simulation, true_observation
 from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, measure
@@ -115,7 +115,7 @@ def _measure(
     bodies: CTracer, workcell: Workcell, disturbances: Disturbances, truth: Observation
 ) -> str:
     *vectors, time, yaw = measure(workcell, disturbances, truth, 0)
-    yaw = yaw[None] if workcell.socket.yaw else np.zeros(1)
+    yaw = yaw[None] if workcell.socket.yaw and yaw is not None else np.zeros(1)
     return bodies.body(observation=np.concatenate([*vectors, time[None], yaw]))
 
 

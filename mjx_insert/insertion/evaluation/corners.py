@@ -9,7 +9,7 @@ from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes
 from mjx_insert.insertion.evaluation.compiled import compiled_loop
 from mjx_insert.insertion.evaluation.scoring import THREADS

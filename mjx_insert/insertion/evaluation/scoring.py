@@ -13,8 +13,8 @@ from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.loading import read_controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.advice import advise
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes

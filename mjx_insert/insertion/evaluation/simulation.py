@@ -12,7 +12,7 @@ from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.neighbours import fill_socket, make_neighbours, place_neighbours
 from mjx_insert.cell.scene import scene_qpos
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
 from mjx_insert.insertion.evaluation.traces import Recording, Trace, build_trace
 from mjx_insert.insertion.plant.closed_loop import Drive, at_rest

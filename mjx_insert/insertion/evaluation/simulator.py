@@ -10,7 +10,7 @@ from mujoco import MjData, MjModel
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.compiled import CompiledLoop, compiled_loop
 from mjx_insert.insertion.evaluation.simulation import Simulation

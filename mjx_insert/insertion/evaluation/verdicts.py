@@ -14,8 +14,8 @@ from pathlib import Path
 
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell_and_digest
-from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.loading import read_controller_and_digest
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RunError
 from mjx_insert.insertion.evaluation.scoring import (
     THREADS,

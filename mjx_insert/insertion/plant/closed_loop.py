@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from mjx_insert.actuator.model.drive import reference_of
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.observation import Observation
+from mjx_insert.controller.features import Observation
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.plant import timing
 from mjx_insert.insertion.plant.disturbances import Disturbances

@@ -16,9 +16,9 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
-from mjx_insert.controller.memory import initial_memory
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import Layer, Policy, act, activate, forward
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.mlp import Layer, activate, forward
+from mjx_insert.controller.policy import Policy, act, initial_memory
 from mjx_insert.geometry.kinematics import (
     Tip,
     forward_kinematics,

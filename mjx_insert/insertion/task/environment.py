@@ -17,10 +17,8 @@ from mjx_insert.cell.loading import feasible_cell
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.inputs import Sensed, sense
-from mjx_insert.controller.memory import initial_memory, remember
-from mjx_insert.controller.observation import Observation
-from mjx_insert.controller.policy import to_command
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.policy import initial_memory, record_command, sense, to_command
 from mjx_insert.errors import InputError
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.plant.closed_loop import Command, LoopState, actuate, at_rest, measure
@@ -102,9 +100,10 @@ class PolicyController:
         observation = Observation(*(np.array(each, float) for each in (*state, target_yaw)[:6]))
         sensed = sense(self._config, self._memory, observation)
         command = np.asarray(self._policy(sensed.inputs[: self._size]), float)
-        command = to_command(self._config, sensed, command) if self._outputs else command
+        if self._outputs:
+            command = to_command(self._config, sensed.memory, sensed.gravity_torque, command)
         command = _limited(self._config, command)
-        self._memory = remember(self._config, sensed.memory, command)
+        self._memory = record_command(self._config, sensed.memory, command)
         return command
 
 
@@ -217,7 +216,7 @@ class Environment:
             yaw_error=jnp.tile(now.yaw_error, 2),
         )
         hidden = hidden._replace(
-            loop=LoopState(remember(self.config, hidden.loop.memory, command), after),
+            loop=LoopState(record_command(self.config, hidden.loop.memory, command), after),
             tip=now.tip,
             obstacle=hidden.obstacle + now.depths.obstacle,
             hinges=(moved.qpos[1], moved.qvel[1]),
@@ -233,8 +232,7 @@ class Environment:
 
         Joint targets come from a bounded acceleration, which is far easier to learn than they are.
         """
-        sensed = Sensed(state.observation, state.hidden.loop.memory, state.hidden.holding)
-        return to_command(self.config, sensed, outputs)
+        return to_command(self.config, state.hidden.loop.memory, state.hidden.holding, outputs)
 
     def controller(
         self, policy: Callable[[np.ndarray], ArrayLike], outputs: bool = False

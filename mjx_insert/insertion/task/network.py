@@ -10,8 +10,8 @@ from jaxtyping import PyTree
 
 from mjx_insert.cell.schema import Cell
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.inputs import input_size
-from mjx_insert.controller.policy import Layer, Policy
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import Policy, input_size
 
 
 def inputs_read(cell: Cell, config: PolicyConfig) -> int:

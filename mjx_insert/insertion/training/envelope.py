@@ -9,10 +9,10 @@ from jaxtyping import Float
 from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import ServoConfig
-from mjx_insert.controller.controller import Controller
-from mjx_insert.controller.guard import AT_REST, Envelope, watched
+from mjx_insert.controller.guard import AT_REST, Envelope, monitored_state
+from mjx_insert.controller.interfaces import advance_reference, initial_reference, observe_arm
 from mjx_insert.controller.policy import Policy
-from mjx_insert.controller.reference import advance, initial_reference, observe
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.corners import OVERREACH, run_corners
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.network import deployed_layers
@@ -38,7 +38,7 @@ def unguarded(workcell: Workcell, policy: Policy) -> Controller:
         state=np.zeros((spans + 1, 4 * len(workcell.home) + 6)),
         target=_target_range(workcell),
         belt_axes=belt.axes,
-        surge=OVERREACH * np.array([ripple, belt.acceleration]),
+        speed_variation=OVERREACH * np.array([ripple, belt.acceleration]),
         yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_noise),
         latency=np.array(float(bool(config.servo))),  # so that one compile serves both
     )
@@ -51,7 +51,7 @@ def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Tra
     config, controller = policy.config, unguarded(workcell, policy)
     blank, spans = controller.envelope, len(controller.envelope.starts)
     traces = run_corners(workcell, controller)
-    states = np.array([watched(config, each.qpos, each.qvel, each.seat) for each in traces])
+    states = np.array([monitored_state(config, each.qpos, each.qvel, each.seat) for each in traces])
     envelope = blank._replace(state=_state_ranges(workcell, states, spans))
     if config.servo:
         extra = max(_extra_latency(config.servo, each) for each in traces)
@@ -95,8 +95,10 @@ def _extra_latency(servo: ServoConfig, trace: Trace) -> float:
     reference, farthest = initial_reference(trace.qpos.shape[1]), 0.0
     poses = trace.qpos[: -1 : (len(trace.qpos) - 1) // len(trace.command)]
     for step, (qpos, targets) in enumerate(zip(poses, trace.command, strict=True)):
-        reference = advance(servo, observe(reference, qpos, np.array([step])), targets)
-        farthest = max(farthest, abs(reference.extra_latency[0]))
+        reference = advance_reference(
+            servo, observe_arm(reference, qpos, np.array([step])), targets
+        )
+        farthest = max(farthest, abs(float(reference.extra_latency[0])))
     return farthest
 
 

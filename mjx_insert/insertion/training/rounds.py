@@ -9,7 +9,7 @@ from mjx_insert.cell.episodes import make_episode
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.advice import Mask, failing
 from mjx_insert.insertion.evaluation.corners import CORNERS, corner_draws
 from mjx_insert.insertion.evaluation.figures import figures_of, stacked

@@ -15,8 +15,8 @@ from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import with_files_of
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen.episode.cpu import build_early
-from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.loading import from_bytes, read_controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.workers import in_a_worker
 from mjx_insert.insertion.task.losses import LossTerm, check_terms

@@ -8,10 +8,10 @@ from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.controller.controller import Controller
-from mjx_insert.controller.inputs import input_size
 from mjx_insert.controller.loading import read_controller, save_controller
-from mjx_insert.controller.policy import Layer
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import input_size
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.insertion.task.network import inputs_read
 from mjx_insert.insertion.task.scaling import make_config

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.controller import Controller
 from mjx_insert.controller.guard import Status
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError, StopError
 from mjx_insert.ur.driver import checks
 from mjx_insert.ur.driver.loop import LINK_FAILURES, ControlLoop

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RobotError, StopError
 from mjx_insert.insertion.evaluation.figures import REST_SPEED
 from mjx_insert.ur.driver import checks

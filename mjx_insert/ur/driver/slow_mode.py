@@ -9,7 +9,7 @@ from jaxtyping import Float
 from mjx_insert.cell.episodes import draw_size, make_episode, middle_yaw
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import StopError
 from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.insertion.evaluation.figures import figures_of

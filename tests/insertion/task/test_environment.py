@@ -5,7 +5,9 @@ import pytest
 
 import mjx_insert
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.controller.policy import forward, outputs_at, to_torque
+from mjx_insert.controller.interfaces import to_torque
+from mjx_insert.controller.mlp import forward
+from mjx_insert.controller.policy import outputs_at
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
 from mjx_insert.insertion.task.scaling import make_config

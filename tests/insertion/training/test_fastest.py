@@ -10,7 +10,7 @@ import mjx_insert
 from mjx_insert import InputError, RunError, load_cell, load_controller
 from mjx_insert.cell.reading import cell_to_toml
 from mjx_insert.cell.strokes import need
-from mjx_insert.controller.controller import Controller
+from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.insertion.training import fastest, shortening
