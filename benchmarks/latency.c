@@ -1,4 +1,5 @@
-/* For latency.py: reads states as floats, and writes each call's time and command as doubles. */
+/* The timer of latency.py. It reads each call's arguments as floats, and writes that call's time in
+ * nanoseconds and its command as doubles. */
 #define _POSIX_C_SOURCE 199309L
 #include <stdio.h>
 #include <time.h>
@@ -6,7 +7,12 @@
 #include "controller.h"
 
 static struct {
-  float qpos[CONTROLLER_JOINTS], qvel[CONTROLLER_JOINTS], target_pos[3], target_vel[3], time, yaw;
+  float qpos[CONTROLLER_JOINTS];
+  float qvel[CONTROLLER_JOINTS];
+  float target_pos[3];
+  float target_vel[3];
+  float time;
+  float yaw;
 } row;
 
 int main(void) {

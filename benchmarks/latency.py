@@ -1,4 +1,4 @@
-"""Times single controller calls, from raw state to a command on the host, against 0.3 ms."""
+"""The latency of single controller calls, from raw state to a command, against 0.3 ms."""
 
 import importlib.util
 import json as json_module
@@ -11,13 +11,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import numpy as np
 import tyro
 from jaxtyping import Float
 from machine import describe_machine
+from numpy.typing import ArrayLike
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -30,26 +31,38 @@ BUDGET_MS = 0.3
 WARM_UP_CALLS = 200
 C_FLAGS = ("-std=c99", "-O2")  # what the manual gives: nothing that is particular to this CPU
 
-State = tuple[Any, ...]
+State = tuple[np.ndarray, ...]
+"""The arguments of one call, in the order of `Observation`."""
 Nanoseconds = Float[np.ndarray, " calls"]
 
 
 class Timed(NamedTuple):
-    """How long each call took, and what it gave."""
+    """How long each call of one runtime took, and the command that it gave."""
 
     nanoseconds: Nanoseconds
     commands: Float[np.ndarray, "calls joints"]
 
 
+class LatencySummary(TypedDict):
+    """The statistics of one runtime's calls, as the JSON document holds them."""
+
+    median_ms: float
+    p99_ms: float
+    worst_ms: float
+    calls_over_budget: int
+    speedup_over_flax_jit: float
+
+
 def record_states(run: str) -> list[State]:
-    """The arguments that the controller gets in a few real episodes."""
-    controller, states = mjx_insert.load_controller(run), []
+    """Return the arguments that the controller gets in a few simulated episodes."""
+    controller = mjx_insert.load_controller(run)
+    states: list[State] = []
 
     class Recorder:
         reset = controller.reset
 
-        def __call__(self, *state: Any, target_yaw: float = 0.0) -> np.ndarray:
-            states.append((*state, target_yaw))
+        def __call__(self, *state: np.ndarray, target_yaw: float = 0.0) -> np.ndarray:
+            states.append((*state, np.asarray(target_yaw)[()]))
             return controller(*states[-1])
 
     cell = mjx_insert.load_cell(find_run(run) / CELL)
@@ -57,23 +70,38 @@ def record_states(run: str) -> list[State]:
     return states
 
 
-def time_calls(call: Callable[..., Any], states: list[State]) -> Timed:
-    """Times each call by itself. The garbage collector stays on, as it would on a line."""
-    nanoseconds, commands = np.zeros(len(states)), np.zeros((len(states), len(states[0][0])))
+def time_calls(call: Callable[..., ArrayLike], states: list[State]) -> Timed:
+    """Time each call by itself. The garbage collector stays on, as it would on a line."""
+    first_qpos, *_ = states[0]
+    nanoseconds = np.zeros(len(states))
+    commands = np.zeros((len(states), len(first_qpos)))
     for index, state in enumerate(states):
         began = time.perf_counter_ns()
-        command = np.asarray(call(*state))  # waits for the device, and copies to the host
+        command = np.asarray(call(*state))  # This waits for the device, and copies to the host.
         nanoseconds[index] = time.perf_counter_ns() - began
         commands[index] = command
     return Timed(nanoseconds, commands)
 
 
+def time_with_guard(controller: mjx_insert.Controller, states: list[State]) -> Timed:
+    """Time a controller's calls, each with a reading of its status."""
+
+    def call(*state: np.ndarray) -> np.ndarray:
+        command = controller(*state)
+        _ = controller.status
+        return command
+
+    return time_calls(call, states)
+
+
 def time_flax(run: str, states: list[State]) -> Timed:
-    """Times the jitted Flax controller. Any memory stays on the device."""
+    """Time the jitted Flax controller. Any memory stays on the device."""
     network = mjx_insert.load_flax_controller(run)
-    memory, step = network.initial_memory(), jax.jit(lambda *inputs: network.step(*inputs))
+    memory = network.initial_memory()
     if not memory.size:
-        return time_calls(jax.jit(lambda *state: network(*state)), [each[:5] for each in states])
+        without_yaw = [state[:-1] for state in states]
+        return time_calls(jax.jit(lambda *state: network(*state)), without_yaw)
+    step = jax.jit(lambda *inputs: network.step(*inputs))
 
     def call(*state: np.ndarray) -> jax.Array:
         nonlocal memory
@@ -84,7 +112,7 @@ def time_flax(run: str, states: list[State]) -> Timed:
 
 
 def time_onnx(folder: Path, states: list[State]) -> Timed:
-    """Times an export in onnxruntime, called from Python, on one thread."""
+    """Time an export in onnxruntime, called from Python, on one thread."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -92,13 +120,15 @@ def time_onnx(folder: Path, states: list[State]) -> Timed:
     session = onnxruntime.InferenceSession(
         folder / "controller.onnx", options, providers=["CPUExecutionProvider"]
     )
-    names = [each.name for each in session.get_inputs()]
-    memory, command = np.zeros(session.get_inputs()[-1].shape, np.float32), states[0][0]
+    *state_inputs, memory_input = session.get_inputs()
+    names = [each.name for each in state_inputs]
+    memory = np.zeros(memory_input.shape, np.float32)
+    command, *_ = states[0]  # Before the first call, the last targets are the arm's pose.
 
     def call(*state: np.ndarray) -> np.ndarray:
         nonlocal memory, command
         known = dict(zip(Observation._fields, state, strict=True), last_targets=command)
-        feed = {name: known[name] for name in names[:-1]} | {"memory": memory}
+        feed = {name: known[name] for name in names} | {"memory": memory}
         command, _, memory = session.run(None, feed)
         return command
 
@@ -106,31 +136,31 @@ def time_onnx(folder: Path, states: list[State]) -> Timed:
 
 
 def time_c(compiler: list[str], folder: Path, states: list[State]) -> Timed:
-    """Times an export inside a C program, since ctypes would cost more than the call."""
-    sources, program = (Path(__file__).with_suffix(".c"), folder / "controller.c"), folder / "timer"
+    """Time an export inside a C program, since ctypes would cost more than the call."""
+    sources = [Path(__file__).with_suffix(".c"), folder / "controller.c"]
+    program = folder / "timer"
     subprocess.run([*compiler, *C_FLAGS, "-I", folder, *sources, "-lm", "-o", program], check=True)
-    rows = b"".join(each.tobytes() for state in states for each in state)
+    rows = b"".join(array.tobytes() for state in states for array in state)
     timed = subprocess.run([program], input=rows, stdout=subprocess.PIPE, check=True)
     results = np.frombuffer(timed.stdout).reshape(len(states), -1)
-    return Timed(results[:, 0], results[:, 1:])
+    return Timed(nanoseconds=results[:, 0], commands=results[:, 1:])
 
 
 def time_runtimes(run: str, calls: int) -> tuple[dict[str, Timed], dict[str, str]]:
-    """Each runtime's calls after its warm-up, and why any runtime was skipped."""
+    """Return each runtime's calls after its warm-up, and why any runtime was skipped."""
     recorded = record_states(run)
     doubles = [recorded[index % len(recorded)] for index in range(WARM_UP_CALLS + calls)]
     # Each runtime gets its own precision, so that none is timed on a conversion.
-    singles = [tuple(np.asarray(each, np.float32) for each in state) for state in doubles]
-    controller, quick = (mjx_insert.load_controller(run, generated=x) for x in (False, True))
+    singles = [tuple(np.asarray(array, np.float32) for array in state) for state in doubles]
+    in_numpy = mjx_insert.load_controller(run, generated=False)
     times = {
-        "load_controller": time_calls(lambda *state: (quick(*state), quick.status)[0], doubles),
-        "numpy": time_calls(controller, doubles),
-        "numpy_with_guard": time_calls(
-            lambda *state: (controller(*state), controller.status)[0], doubles
-        ),
+        "load_controller": time_with_guard(mjx_insert.load_controller(run), doubles),
+        "numpy": time_calls(in_numpy, doubles),
+        "numpy_with_guard": time_with_guard(in_numpy, doubles),
         "flax_jit": time_flax(run, singles),
     }
-    skipped, compiler = {}, shlex.split(os.environ.get("CC", "")) or ["cc"]
+    skipped = {}
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     with tempfile.TemporaryDirectory() as folder:
         mjx_insert.export(run, folder)
         if importlib.util.find_spec("onnxruntime"):
@@ -141,24 +171,43 @@ def time_runtimes(run: str, calls: int) -> tuple[dict[str, Timed], dict[str, str
             times["c"] = time_c(compiler, Path(folder), singles)
         else:
             skipped["c"] = f"there is no compiler at {compiler[0]}. Name one in CC"
-    warm = {name: Timed(*(rows[WARM_UP_CALLS:] for rows in each)) for name, each in times.items()}
+    warm = {
+        name: Timed(timed.nanoseconds[WARM_UP_CALLS:], timed.commands[WARM_UP_CALLS:])
+        for name, timed in times.items()
+    }
     return warm, skipped
 
 
-def summarise(nanoseconds: Nanoseconds, flax_nanoseconds: Nanoseconds) -> dict[str, Any]:
-    """One runtime's figures. The speed-up is a ratio of medians."""
+def summarise(nanoseconds: Nanoseconds, flax_nanoseconds: Nanoseconds) -> LatencySummary:
+    """Return one runtime's statistics. The speed-up is a ratio of medians."""
     milliseconds = nanoseconds / 1e6
-    return {
-        "median_ms": np.median(milliseconds),
-        "p99_ms": np.quantile(milliseconds, 0.99),
-        "worst_ms": milliseconds.max(),
-        "calls_over_budget": int((milliseconds > BUDGET_MS).sum()),
-        "speedup_over_flax_jit": np.median(flax_nanoseconds) / np.median(nanoseconds),
-    }
+    return LatencySummary(
+        median_ms=float(np.median(milliseconds)),
+        p99_ms=float(np.quantile(milliseconds, 0.99)),
+        worst_ms=float(milliseconds.max()),
+        calls_over_budget=int((milliseconds > BUDGET_MS).sum()),
+        speedup_over_flax_jit=float(np.median(flax_nanoseconds) / np.median(nanoseconds)),
+    )
+
+
+def summary_table(results: dict[str, LatencySummary], calls: int) -> Table:
+    """Return a table with a row for each runtime, in microseconds."""
+    columns = ("Median (µs)", "p99 (µs)", "Worst (µs)", f"Over {BUDGET_MS} ms", "Speed-up")
+    table = Table("Runtime", *columns, box=box.SIMPLE_HEAD)
+    for name, result in results.items():
+        table.add_row(
+            name,
+            f"{1000 * result['median_ms']:.2f}",
+            f"{1000 * result['p99_ms']:.2f}",
+            f"{1000 * result['worst_ms']:.2f}",
+            f"{result['calls_over_budget']} of {calls:,}",
+            f"{result['speedup_over_flax_jit']:.2f}",
+        )
+    return table
 
 
 def main(run: str = "conveyor", /, calls: int = 20_000, json: bool = False) -> None:
-    """Times single controller calls. Exits 1 if a runtime's p99 is over the budget.
+    """Time single controller calls, and exit with 1 if a runtime's p99 is over the budget.
 
     Args:
         run: A run folder or a preset.
@@ -177,12 +226,7 @@ def main(run: str = "conveyor", /, calls: int = 20_000, json: bool = False) -> N
         document = {"budget_ms": BUDGET_MS, "calls": calls, "machine": machine, "runtimes": results}
         print(json_module.dumps(document | {"skipped": skipped}, indent=2))
     else:
-        columns = "Median (µs)", "p99 (µs)", "Worst (µs)", f"Over {BUDGET_MS} ms", "Speed-up"
-        table = Table("Runtime", *columns, box=box.SIMPLE_HEAD)
-        for name, result in results.items():
-            *milliseconds, over, speedup = result.values()
-            cells = (f"{1000 * value:.2f}" for value in milliseconds)
-            table.add_row(name, *cells, f"{over} of {calls:,}", f"{speedup:.2f}")
+        table = summary_table(results, calls)
         Console().print(table, ", ".join(f"{key} {value}" for key, value in machine.items()))
     sys.exit(any(result["p99_ms"] > BUDGET_MS for result in results.values()))
 

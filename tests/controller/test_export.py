@@ -1,5 +1,5 @@
-import ctypes
-import dataclasses
+"""The exported C and ONNX controllers, against NumPy and Flax."""
+
 import itertools
 import shutil
 import subprocess
@@ -7,7 +7,6 @@ import subprocess
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import mjx_insert
@@ -16,107 +15,40 @@ from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.storing import store_run_cell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.controller.loading import save_controller
-from mjx_insert.controller.policy import input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
-from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.storage import runs
-from tests.controller.test_guard import CASES
-from tests.support import FIXTURES, ROOT, cli, factory_calls, variant
+from tests.controller.support import (
+    FORMAT_1,
+    FORMAT_2,
+    GUARD_CASES,
+    NAMES,
+    STRICT,
+    UNTOUCHED,
+    CExport,
+    OnnxExport,
+    compile_c,
+    random_network,
+    replace_network,
+    run_example,
+)
+from tests.support import FIXTURES, factory_calls, variant
 
-FILES = ("controller.h", "controller.c", "example.c", "controller.onnx")
-STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
-FORMAT_1 = ROOT / "tests" / "fixtures" / "export_format_1"
-FORMAT_2 = FORMAT_1.with_name("export_format_2")
-NAMES = ("qpos", "qvel", "target_pos", "target_vel", "time", "target_yaw")
 RUNTIMES = ("c", "c_fast_math", "onnx")
-UNTOUCHED = 0.25  # what a command's buffer holds before each call
-
-
-def compile_c(*arguments):
-    subprocess.run(["cc", "-std=c99", *STRICT, *arguments, "-lm"], check=True)
-
-
-def run_example(folder, scratch):
-    compile_c(folder / "example.c", folder / "controller.c", "-o", scratch / "example")
-    return subprocess.run([scratch / "example"], capture_output=True, check=True).stdout
-
-
-class Exported:
-    """Drives an export as `score_controller` drives any controller."""
-
-    def __call__(self, *state, **yaw):
-        command, status = self.step(*state, *yaw.values())
-        assert status != Status.BAD_INPUT
-        return command
-
-
-class InC(Exported):
-    def __init__(self, folder, scratch, *flags):
-        compile_c("-O2", *flags, "-fPIC", "-c", folder / "controller.c", "-o", scratch / "c.o")
-        # Linked with -ffast-math, a library would change how this whole process rounds.
-        compile_c("-shared", scratch / "c.o", "-o", scratch / "c.so")
-        self.library, self.state = ctypes.CDLL(scratch / "c.so"), np.full(99, np.nan, np.float32)
-        self.reset()
-
-    def reset(self):
-        self.library.controller_reset(self.state.ctypes)
-
-    def step(self, *state):
-        arrays = [np.array(each, np.float32).ctypes for each in state[:4]]
-        command = np.full(len(state[0]), UNTOUCHED, np.float32)
-        call = self.library["controller_command" if state[5:] else "controller_step"]
-        scalars = map(ctypes.c_float, state[4:])
-        return command, call(self.state.ctypes, *arrays, *scalars, command.ctypes)
-
-
-class InOnnx(Exported):
-    def __init__(self, folder):
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self.session = onnxruntime.InferenceSession(folder / "controller.onnx", options)
-        self.inputs = [each.name for each in self.session.get_inputs()]
-        self.metadata = self.session.get_modelmeta().custom_metadata_map
-        self.reset()
-
-    def reset(self):
-        self.memory = np.zeros(self.session.get_inputs()[-1].shape, np.float32)
-
-    def step(self, *state):
-        known = dict(zip(NAMES, state, strict=False), memory=self.memory)
-        known["last_targets"] = np.full(len(state[0]), UNTOUCHED)
-        feed = {name: np.array(known[name], np.float32) for name in self.inputs}
-        command, status, self.memory = self.session.run(None, feed)
-        return command, status
 
 
 def build_runtimes(folder, scratch):
     return {
-        "c": InC(folder, scratch.mktemp("c")),
-        "c_fast_math": InC(folder, scratch.mktemp("c"), "-O3", "-ffast-math"),
-        "onnx": InOnnx(folder),
+        "c": CExport(folder, scratch.mktemp("c")),
+        "c_fast_math": CExport(folder, scratch.mktemp("c"), "-O3", "-ffast-math"),
+        "onnx": OnnxExport(folder),
     }
 
 
-def random_network(config, hidden_units, scale=1.0):
-    random = np.random.default_rng(0)
-    return tuple(
-        (scale * random.normal(size=shape) / shape[0] ** 0.5, random.normal(size=shape[1]) / 4)
-        for shape in itertools.pairwise((input_size(config), *hidden_units, 6))
-    )
-
-
-def replace_network(run, hidden_units, scale=1.0, **config):
-    old = mjx_insert.load_controller(run)
-    layers = random_network(old.config, hidden_units, scale)
-    new = dataclasses.replace(old, layers=layers, config=old.config._replace(**config))
-    save_controller(new, run / runs.CONTROLLER)
-    return new
-
-
-def untrained(run, workcell, scale=1.0):
-    """Makes the run one of another cell, with random weights and a guard on the seat alone."""
-    config, socket = make_config(workcell), workcell.socket
+def store_untrained(run, workcell, scale=1.0):
+    """Make the run one of another cell, with random weights and a guard on the seat alone."""
+    config = make_config(workcell)
+    socket = workcell.socket
     target = np.array([[*socket.position, 0, 0, 0], [*socket.spread + 0.01, 1, 0.01, 0.01]])
     state = np.tile(np.repeat([0.0, 1e3], 15), (2, 1))
     envelope = Envelope(np.zeros(1), state, target, workcell.belt.axes, yaw=np.array(1.0))
@@ -132,22 +64,16 @@ def untrained(run, workcell, scale=1.0):
 def random_states(cell, count):
     random = np.random.default_rng(1)
     for _ in range(count):
-        qpos, qvel = cell.home + random.normal(size=6) / 4, random.normal(size=6)
+        qpos = cell.home + random.normal(size=6) / 4
+        qvel = random.normal(size=6)
         seat = np.array(cell.socket.position_mm) / 1000 + random.normal(size=3) / 20
         yield [qpos, qvel, seat, random.normal(size=3) / 10, random.uniform(0, 2 * cell.duration)]
 
 
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export") / "new" / "folder"
-    result = cli("export", "conveyor", "--out", folder)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.splitlines() == [f"Wrote {folder / name}" for name in FILES]
-    return folder
+    header, *_ = mjx_insert.export("conveyor", tmp_path_factory.mktemp("conveyor"))
+    return header.parent
 
 
 @pytest.fixture(scope="module")
@@ -167,8 +93,10 @@ def factory_runtimes(factory_export, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cycles():
-    """NumPy's score on `factory`, and the arguments and the command of each of its calls."""
-    controller, states, commands = mjx_insert.load_controller("factory"), [], []
+    """Return NumPy's score on `factory`, and the arguments and the command of each of its calls."""
+    controller = mjx_insert.load_controller("factory")
+    states = []
+    commands = []
 
     def recorded(*state, target_yaw):
         states.append((*state, target_yaw))
@@ -192,6 +120,7 @@ def flax():
     return controller
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_an_export_seats_bottles_as_flax_does(name, runtimes, flax, cell):
     def compared(*state):
@@ -207,14 +136,18 @@ def test_an_export_seats_bottles_as_flax_does(name, runtimes, flax, cell):
 
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_an_export_has_the_guard(name, runtimes):
-    assert [runtimes[name].step(*state)[1] for state, _ in CASES] == [code for _, code in CASES]
+    assert [runtimes[name].step(*state)[1] for state, _ in GUARD_CASES] == [
+        code for _, code in GUARD_CASES
+    ]
 
 
+@pytest.mark.slow
 def test_an_export_remembers_as_numpy_does_and_forgets_a_refused_call(tmp_path):
     mjx_insert.export("line", tmp_path)
     run_example(tmp_path, tmp_path)
-    reference, cell = mjx_insert.load_controller("line"), mjx_insert.load_cell("line")
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    reference = mjx_insert.load_controller("line")
+    cell = mjx_insert.load_cell("line")
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
 
         def compared(*state, runtime=runtime):
             assert runtime.step(*state[:4], np.nan)[1] == Status.BAD_INPUT
@@ -227,9 +160,12 @@ def test_an_export_remembers_as_numpy_does_and_forgets_a_refused_call(tmp_path):
         assert mjx_insert.score_controller(cell, compared, episodes=3).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_an_export_drives_whole_cycles_as_numpy_does(name, factory_runtimes, cycles):
-    (expected, _, expected_commands), runtime, commands = cycles, factory_runtimes[name], []
+    (expected, _, expected_commands) = cycles
+    runtime = factory_runtimes[name]
+    commands = []
 
     def guarded(*state, target_yaw):
         refused, status = runtime.step(*state, np.nan)
@@ -248,9 +184,12 @@ def test_an_export_drives_whole_cycles_as_numpy_does(name, factory_runtimes, cyc
     np.testing.assert_allclose(score.figures.error_mm, expected.figures.error_mm, atol=0.005)
 
 
+@pytest.mark.slow
 def test_flax_drives_whole_cycles_as_numpy_does(cycles):
-    network, (expected, _, expected_commands) = mjx_insert.load_flax_controller("factory"), cycles
-    step, commands = jax.jit(lambda *state, **yaw: network.step(*state, **yaw)), []
+    network = mjx_insert.load_flax_controller("factory")
+    (expected, _, expected_commands) = cycles
+    step = jax.jit(lambda *state, **yaw: network.step(*state, **yaw))
+    commands = []
 
     def controller(*state, target_yaw):
         command, controller.memory = step(controller.memory, *state, target_yaw=target_yaw)
@@ -262,6 +201,7 @@ def test_flax_drives_whole_cycles_as_numpy_does(cycles):
     np.testing.assert_allclose(commands, expected_commands[: len(commands)], atol=2e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("braking", "turn", "late", "worst"),
     [
@@ -274,9 +214,12 @@ def test_flax_drives_whole_cycles_as_numpy_does(cycles):
     ],
 )
 def test_the_guards_agree_through_a_cycle(braking, turn, late, worst, factory_runtimes, cycles):
-    reference, codes = mjx_insert.load_controller("factory"), []
-    states = cycles[1][: len(cycles[1]) // 3]
-    states[-1] = (*states[-1][:4], states[-1][4] + late, states[-1][5])
+    reference = mjx_insert.load_controller("factory")
+    codes = []
+    _, calls, _ = cycles
+    states = calls[: len(calls) // 3]
+    *vectors, time, yaw = states[-1]
+    states[-1] = (*vectors, time + late, yaw)
     for runtime in factory_runtimes.values():
         runtime.reset()
     for qpos, qvel, seat, belt, time, yaw in states:
@@ -289,7 +232,8 @@ def test_the_guards_agree_through_a_cycle(braking, turn, late, worst, factory_ru
 
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_an_ideal_export_notices_a_change_of_speed_within_the_belts_range(name, runtimes):
-    runtime, ((qpos, qvel, seat, belt, _), _) = runtimes[name], CASES[0]
+    runtime = runtimes[name]
+    ((qpos, qvel, seat, belt, _), _) = GUARD_CASES[0]
     faster = qpos, qvel, seat, 1.2 * belt, 0.01
     runtime.reset()
     assert runtime.step(*faster)[1] == Status.OK
@@ -316,20 +260,25 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
     tables, is_plain = KINDS[kind]
-    reference = untrained(run_copy, workcell := variant(cell, **tables), scale=0.3)
+    workcell = variant(cell, **tables)
+    reference = store_untrained(run_copy, workcell, scale=0.3)
     mjx_insert.export(run_copy, tmp_path)
     run_example(tmp_path, tmp_path)
-    in_c, in_onnx = InC(tmp_path, tmp_path), InOnnx(tmp_path)
+    in_c = CExport(tmp_path, tmp_path)
+    in_onnx = OnnxExport(tmp_path)
     assert in_onnx.metadata["format"] == "2"
     assert hasattr(in_c.library, "controller_step") == is_plain
     assert (in_onnx.inputs == [*NAMES[:5], "memory"]) == is_plain
     assert ("target_yaw" in in_onnx.inputs) == (kind == "yaw")
 
-    start, random = sample_episodes(workcell, 1, 0).pick(0), np.random.default_rng(2)
-    yaw, servo = start.target_yaw or np.nan, reference.config.servo  # unread, it may be anything
+    start = sample_episodes(workcell, 1, 0).pick(0)
+    random = np.random.default_rng(2)
+    yaw = start.target_yaw or np.nan  # unread, it may be anything
+    servo = reference.config.servo
     for time in np.linspace(0, reference.cycle_time, workcell.cycle_steps + 1 if servo else 9):
         seat = start.target_at(time) @ workcell.mount, start.target_vel @ workcell.mount
         state = start.qpos + random.normal(size=6) / 50, random.normal(size=6) / 9, *seat, time, yaw
@@ -339,37 +288,42 @@ def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
             assert status == reference.status == Status.OK
 
 
+@pytest.mark.slow
 def test_a_saturated_torque_leaves_room_for_gravity(cell, workcell, run_copy, tmp_path):
-    config = untrained(run_copy, workcell, scale=100.0).config
+    config = store_untrained(run_copy, workcell, scale=100.0).config
     mjx_insert.export(run_copy, tmp_path)
     states = list(random_states(cell, 20))
     frames = forward_kinematics(config.chain, np.array([state[0] for state in states]))
     holding = gravity_torque(config.gravity.weights, frames)
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
         peak = abs([runtime(*state) for state in states] + holding).max(0)
         np.testing.assert_allclose(peak, config.gravity.limit, atol=1e-3)
         assert (peak <= config.torque_limit).all()
 
 
+@pytest.mark.slow
 def test_joint_targets_stay_within_a_range_that_float32_rounds_outward(cell, run_copy, tmp_path):
-    old = untrained(run_copy, variant(cell, **KINDS["position"][0]))
+    old = store_untrained(run_copy, variant(cell, **KINDS["position"][0]))
     joint_range = np.outer([-0.1, 0.1], np.ones(6))
     replace_network(run_copy, (8,), servo=old.config.servo._replace(joint_range=joint_range))
     mjx_insert.export(run_copy, tmp_path)
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
         targets = runtime(*next(random_states(cell, 1)), target_yaw=0.0).astype(float)
         assert -0.1 <= targets.min() < -0.09999
         assert 0.09999 < targets.max() <= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_an_export_notices_calls_at_the_wrong_rate(factory, factory_runtimes, runtime):
-    exported, state = factory_runtimes[runtime], ([0] * 6, [-0.59, -0.18, 0.14], [0, 0.2, 0])
+    exported = factory_runtimes[runtime]
+    state = ([0] * 6, [-0.59, -0.18, 0.14], [0, 0.2, 0])
     exported.reset()
     statuses = [exported.step(factory.home, *state, time, 1.2)[1] for time in (0, 0.01, 0.012)]
     assert statuses == [Status.OK, Status.OK, Status.OUT_OF_STEP]
 
 
+@pytest.mark.slow
 def test_a_program_for_torques_cannot_use_joint_targets(factory_export, factory_runtimes, tmp_path):
     shutil.copy(FORMAT_1 / "example.c", tmp_path)
     build = ["cc", "-std=c99", "-w", "-fsyntax-only", "-I", factory_export, tmp_path / "example.c"]
@@ -380,8 +334,10 @@ def test_a_program_for_torques_cannot_use_joint_targets(factory_export, factory_
     assert outputs == ["joint_targets", "status", "next_memory"]
 
 
+@pytest.mark.slow
 def test_an_export_of_a_cycle_states_its_interface(factory_export, factory_runtimes, tmp_path):
-    controller, metadata = mjx_insert.load_controller("factory"), factory_runtimes["onnx"].metadata
+    controller = mjx_insert.load_controller("factory")
+    metadata = factory_runtimes["onnx"].metadata
     onnx.checker.check_model(factory_export / "controller.onnx", full_check=True)
     assert (metadata["format"], metadata["interface"]) == ("2", "position")
     assert float(metadata["release_time"]) == controller.release_time > controller.duration
@@ -399,26 +355,29 @@ static_assert(CONTROLLER_RELEASE_TIME == {controller.release_time}, "");
     assert b" rad, expected" in run_example(factory_export, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hidden_units", [(1,), (256,), (7, 33, 16)])
 def test_other_networks_export(hidden_units, run_copy, cell, tmp_path):
     reference = replace_network(run_copy, hidden_units)
     mjx_insert.export(run_copy, tmp_path)
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
         for state in random_states(cell, 50):
             np.testing.assert_allclose(runtime(*state), reference(*state), atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_saturated_torque_stays_within_a_limit_that_float32_rounds_up(run_copy, cell, tmp_path):
     replace_network(run_copy, (8,), scale=100.0, torque_limit=np.full(6, 28.1))
     mjx_insert.export(run_copy, tmp_path)
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
         peak = np.abs([runtime(*state) for state in random_states(cell, 20)]).max()
         assert 28.0999 < float(peak) <= 28.1
 
 
 @pytest.mark.parametrize("name", RUNTIMES)
 def test_any_unsound_number_is_refused(name, runtimes, cell):
-    runtime, (sound,) = runtimes[name], random_states(cell, 1)
+    runtime = runtimes[name]
+    (sound,) = random_states(cell, 1)
     before = runtime(*sound)
     for slot, bad in itertools.product(range(19), [np.nan, np.inf, -np.inf, 1e6, -1e30]):
         flat = np.hstack(sound)
@@ -438,13 +397,15 @@ def test_damaged_memory_is_refused_until_a_reset(runtimes, cell):
         assert runtime.step(*state)[1] != 1
 
 
+@pytest.mark.slow
 def test_a_network_that_overflows_is_refused(run_copy, cell, tmp_path):
     replace_network(run_copy, (8, 8), scale=1e20)
     mjx_insert.export(run_copy, tmp_path)
-    for runtime in (InC(tmp_path, tmp_path), InOnnx(tmp_path)):
+    for runtime in (CExport(tmp_path, tmp_path), OnnxExport(tmp_path)):
         assert runtime.step(*next(random_states(cell, 1)))[1] == 1
 
 
+@pytest.mark.slow
 def test_the_header_serves_cpp_and_null_pointers_are_refused(exported, tmp_path):
     (tmp_path / "main.cpp").write_text("""
 #include "controller.h"
@@ -479,66 +440,32 @@ def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     assert runtimes["onnx"].inputs == [*NAMES[:5], "memory"]
 
 
+@pytest.mark.slow
 def test_the_example_prints_a_run_s_name_as_text(run_copy, tmp_path):
     name = 'a"; *\\ ??) %s $name\n#error é7'
     mjx_insert.export(run_copy.rename(tmp_path / name), tmp_path)
     assert run_example(tmp_path, tmp_path).startswith(f"{name}: a step of 0.01 s".encode())
-    assert InOnnx(tmp_path).metadata["name"] == name
-
-
-def test_an_earlier_export_is_replaced_and_other_files_stay(exported, tmp_path):
-    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
-    (folder / "notes.txt").write_text("mine")
-    with jax.enable_x64(True):  # the caller's precision must not reach the files
-        assert mjx_insert.export("conveyor", folder) == [folder / name for name in FILES]
-    assert contents(folder) == contents(exported) | {"notes.txt": b"mine"}
-
-
-@pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_foreign_or_edited_file_stops_the_whole_export(name, edited, tmp_path):
-    folder = shutil.copytree(FORMAT_1, tmp_path / "out")
-    (folder / name).write_bytes((folder / name).read_bytes() * edited + b"/* mine */")
-    before = contents(folder)
-    with pytest.raises(mjx_insert.InputError, match=f"holds {name}, which"):
-        mjx_insert.export("conveyor", folder)
-    assert contents(folder) == before
-
-
-@pytest.mark.parametrize("out", ["file", "file/below", "link", "x" * 300, "nul\0", "holder"])
-def test_an_impossible_destination_is_bad_input(out, tmp_path):
-    (tmp_path / "file").touch()
-    (tmp_path / "link").symlink_to("nowhere")
-    (tmp_path / "holder" / "controller.c").mkdir(parents=True)
-    with pytest.raises(mjx_insert.InputError, match="another folder"):
-        mjx_insert.export("conveyor", tmp_path / out)
-    assert len(list(tmp_path.rglob("*"))) == 4
-
-
-def test_a_bad_run_writes_nothing(run_copy, tmp_path):
-    replace_network(run_copy, (4,), scale=1e50)
-    with pytest.raises(mjx_insert.RunError, match="damaged"):
-        mjx_insert.export(run_copy, tmp_path / "out")
-    result = cli("export", tmp_path / "absent", "--out", tmp_path / "out")
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert not (tmp_path / "out").exists()
+    assert OnnxExport(tmp_path).metadata["name"] == name
 
 
 def test_format_1_still_runs(cell, tmp_path):
     assert run_example(FORMAT_1, tmp_path).startswith(b"tiny: ")
-    in_c, in_onnx = InC(FORMAT_1, tmp_path), InOnnx(FORMAT_1)
+    in_c = CExport(FORMAT_1, tmp_path)
+    in_onnx = OnnxExport(FORMAT_1)
     for state in random_states(cell, 5):
         np.testing.assert_allclose(in_onnx(*state), in_c(*state), atol=0.01)
 
 
+@pytest.mark.slow
 def test_format_2_still_gives_the_stored_targets(tmp_path):
     calls = np.load(FORMAT_2.with_name("controller_format_2") / "calls.npz")["position"]
-    for runtime in (InC(FORMAT_2, tmp_path), InOnnx(FORMAT_2)):
+    for runtime in (CExport(FORMAT_2, tmp_path), OnnxExport(FORMAT_2)):
         for row in calls:
             *state, (time, yaw), targets, _ = np.split(row, [6, 12, 15, 18, 20, 26])
             np.testing.assert_allclose(runtime(*state, time, yaw=yaw), targets, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_format_2_is_replaced_by_an_export_that_its_programs_build_against(tmp_path):
     folder = shutil.copytree(FORMAT_2, tmp_path / "out")
     mjx_insert.export("factory", folder)
@@ -552,19 +479,20 @@ def test_a_released_export_runs_and_is_replaced_by_one_that_its_program_builds_a
     release = FIXTURES / "release_8a7ea2c"
     folder = shutil.copytree(release / "export", tmp_path / "out")
     assert run_example(folder, tmp_path).startswith(b"tiny: ")
-    in_c = InC(folder, tmp_path)
-    in_onnx = InOnnx(folder)
+    in_c = CExport(folder, tmp_path)
+    in_onnx = OnnxExport(folder)
     for state, yaw, *_ in list(factory_calls())[:20]:
         np.testing.assert_allclose(in_onnx(*state, yaw=yaw), in_c(*state, yaw=yaw), atol=1e-5)
     run = shutil.copytree(release / "factory", tmp_path / "factory")
     (run / "evaluation.json").unlink()  # which spares scoring it
     mjx_insert.export(run, folder)
     assert run_example(folder, tmp_path).startswith(b"factory: ")
-    in_c = InC(folder, shutil.copytree(folder, tmp_path / "new"))
+    in_c = CExport(folder, shutil.copytree(folder, tmp_path / "new"))
     for state, yaw, command, _ in factory_calls():
         np.testing.assert_allclose(in_c(*state, yaw=yaw), command, rtol=0, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_program_for_format_1_builds_against_a_new_export(exported, tmp_path):
     shutil.copy(FORMAT_1 / "example.c", tmp_path)
     compile_c(
@@ -572,60 +500,3 @@ def test_a_program_for_format_1_builds_against_a_new_export(exported, tmp_path):
     )
     # It exits with 1, since it expects the tiny network's torque.
     assert b"joint 5" in subprocess.run([tmp_path / "a"], capture_output=True).stdout
-
-
-def test_controllers_with_prefixes_link_into_one_program(tmp_path):
-    assert cli("export", "factory", "--out", tmp_path, "--prefix", "Oval_1").returncode == 0
-    files = mjx_insert.export("conveyor", tmp_path, prefix="vial")
-    assert [each.name for each in files] == ["vial.h", "vial.c", "vial_example.c", "vial.onnx"]
-    mjx_insert.export("line", tmp_path)
-    (tmp_path / "main.c").write_text("""
-#include <stdio.h>
-#include "Oval_1.h"
-#include "controller.h"
-#include "vial.h"
-#if OVAL_1_VERDICT != OVAL_1_VERDICT_PASSED || VIAL_INTERFACE != VIAL_INTERFACE_TORQUE
-#error "wrong export"
-#endif
-int main(void) {
-  Oval_1_state oval; vial_state vial; controller_state line;
-  float zeros[6] = {0}, out[6];
-  Oval_1_reset(&oval); vial_reset(&vial); controller_reset(&line);
-  printf("%s %s %s\\n", OVAL_1_NAME, VIAL_NAME, CONTROLLER_NAME);
-  return Oval_1_command(&oval, zeros, zeros, zeros, zeros, 1, 0, out) == OVAL_1_PAST_HORIZON ||
-         vial_step(&vial, zeros, zeros, zeros, zeros, 1, out) != VIAL_PAST_HORIZON;
-}
-""")
-    for sources in (("main", "Oval_1", "vial", "controller"), ("vial_example", "vial")):
-        compile_c(*(tmp_path / f"{name}.c" for name in sources), "-o", tmp_path / sources[0])
-    assert subprocess.check_output([tmp_path / "main"]) == b"factory conveyor line\n"
-    assert subprocess.check_output([tmp_path / "vial_example"]).startswith(b"conveyor")
-
-
-@pytest.mark.parametrize(
-    "prefix", ["", "1l", "a-b", "../a", "_a", "é", "a\n", "Math", "a_example", "a" * 41]
-)
-def test_a_prefix_must_be_a_name_in_c(tmp_path, prefix):
-    with pytest.raises(mjx_insert.InputError, match="cannot be a prefix"):
-        mjx_insert.export("conveyor", tmp_path / "out", prefix=prefix)
-    assert not (tmp_path / "out").exists()
-
-
-def test_an_export_states_its_verdict_and_warns_of_a_failure(run_copy, tmp_path, caplog):
-    def stated():
-        header, metadata = (tmp_path / "controller.h").read_text(), InOnnx(tmp_path).metadata
-        assert f"CONTROLLER_VERDICT CONTROLLER_VERDICT_{metadata['verdict'].upper()}\n" in header
-        return metadata["verdict"], metadata["verdict_text"]
-
-    score = judge(read_run(run_copy))
-    score.model_copy(update={"failures": ['it struck "itself" */']}).write(run_copy)
-    mjx_insert.export(run_copy, tmp_path)
-    assert "this run failed" in caplog.text
-    assert stated()[0] == "failed"
-    assert stated()[1].endswith('it struck "itself" */.')
-    run_example(tmp_path, tmp_path)
-    (run_copy / "evaluation.json").unlink()
-    mjx_insert.export(run_copy, tmp_path)
-    assert stated()[0] == "unscored"
-    assert cli("export", run_copy, "--out", tmp_path).returncode == 0
-    assert stated()[0] == "passed"

@@ -21,7 +21,8 @@ def heavy():
 
 
 def bias_force(model, poses):
-    data, forces = mujoco.MjData(model), []
+    data = mujoco.MjData(model)
+    forces = []
     for data.qpos in poses:
         mujoco.mj_forward(model, data)
         forces.append(data.qfrc_bias.copy())
@@ -41,14 +42,18 @@ def test_the_holding_torque_is_mujocos_bias_force_at_rest(heavy, model, mount):
 @pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}, {"delay_ms": 13}])
 def test_the_plant_gives_a_greedy_controller_only_what_gravity_leaves(heavy, imperfections):
     workcell = variant(heavy, motion={"steps": 8}, imperfections=imperfections)
-    trace, model = trace_of(workcell, Scripted(lambda step: LIFT)), workcell.arm.model
+    trace = trace_of(workcell, Scripted(lambda step: LIFT))
+    model = workcell.arm.model
     # The motors' whole torque, from the motion alone.
-    data, loads = mujoco.MjData(model), []
+    data = mujoco.MjData(model)
+    loads = []
     for row in range(60, 160, 20):
-        data.qpos, data.qvel = trace.qpos[row], trace.qvel[row]
+        data.qpos = trace.qpos[row]
+        data.qvel = trace.qvel[row]
         mujoco.mj_forward(model, data)
         change = (trace.qvel[row + 1] - trace.qvel[row]) / 0.0005
-        mujoco.mj_mulM(model, data, inertial := np.zeros(6), change)
+        inertial = np.zeros(6)
+        mujoco.mj_mulM(model, data, inertial, change)
         loads.append((inertial + data.qfrc_bias)[1:3])
     assert bias_force(model, trace.qpos[:1])[0, 1] < -70
     np.testing.assert_allclose(loads, -150, atol=0.05)
@@ -61,17 +66,19 @@ def test_a_new_controller_leaves_room_for_gravity_until_its_command_has_acted(
     heavy, imperfections, sign
 ):
     workcell = variant(heavy, motion={"steps": 12}, imperfections=imperfections)
-    config, delay = make_config(workcell), workcell.imperfections.delay_steps
+    config = make_config(workcell)
+    delay = workcell.imperfections.delay_steps
     policy = Policy(config, [(np.zeros((input_size(config), 6)), sign * LIFT)])
 
     def command(step):
         observation = Observation(*map(np.array, saturated.told[step]))
         return act(policy, initial_memory(config), observation)[0]
 
-    trace = trace_of(workcell, saturated := Scripted(command))
+    saturated = Scripted(command)
+    trace = trace_of(workcell, saturated)
     acting = trace.torque[: 12 - delay].repeat(20, 0)
     loads = acting + bias_force(workcell.arm.model, trace.qpos[20 * delay : -1])
-    shares = abs(loads) / workcell.arm.torque_limit
-    assert shares.max() <= 1
+    fractions = abs(loads) / workcell.arm.torque_limit
+    assert fractions.max() <= 1
     # Downwards, the command's own limit comes first.
-    assert (shares[:, 1].max() > 0.9) == (sign == 1)
+    assert (fractions[:, 1].max() > 0.9) == (sign == 1)

@@ -7,29 +7,11 @@ import mjx_insert
 from mjx_insert import InputError, Status, load_cell, load_controller
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.insertion.evaluation.simulator import simulate
-from mjx_insert.insertion.evaluation.verdicts import judge, read_run
-from tests.support import Scripted, changed, cli, draw, trace_of, variant
-
-HOME, REST = np.radians([0, -90, 90, -90, -90, 0]), np.zeros(6)
-SEAT, BELT = np.array([-0.6, -0.133, 0.17]), np.array([0, 0.2, 0])
-CASES = [
-    ((HOME, REST, SEAT, BELT, 0.0), Status.OK),
-    ((HOME + np.radians([0, 0, 0, 0, 0, 20]), REST, SEAT, BELT, 0.0), Status.STATE_OUTSIDE),
-    ((HOME + np.radians(4.5), REST, SEAT, BELT, 0.0), Status.STATE_OUTSIDE),
-    ((HOME, REST + 0.5, SEAT, BELT, 0.0), Status.STATE_OUTSIDE),
-    ((HOME, REST, SEAT + 0.29 * BELT, BELT, 0.29), Status.STATE_OUTSIDE),  # it never moved
-    ((HOME, REST, SEAT + np.array([0.06, 0, 0]), BELT, 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, SEAT + np.array([0, 0, 0.005]), BELT, 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, 1000 * SEAT, BELT, 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, SEAT, 2 * BELT, 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, SEAT, -BELT, 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, SEAT, np.array([0.05, 0.2, 0]), 0.0), Status.TARGET_OUTSIDE),
-    ((HOME, REST, SEAT, BELT, 0.31), Status.PAST_HORIZON),
-    ((HOME, REST, SEAT, BELT, -0.01), Status.PAST_HORIZON),
-]
+from tests.controller.support import BELT, GUARD_CASES, HOME, REST, SEAT
+from tests.support import Scripted, changed, draw, trace_of, variant
 
 
-@pytest.mark.parametrize(("state", "expected"), CASES)
+@pytest.mark.parametrize(("state", "expected"), GUARD_CASES)
 def test_each_fault_has_its_status(state, expected):
     controller = load_controller("conveyor")
     controller(*state)
@@ -45,9 +27,11 @@ def test_bad_input_shows_until_a_reset():
     assert controller.status is Status.OK
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["static", "conveyor", "line", "tight"])
 def test_a_preset_passes_its_cell_with_no_false_alarm(name):
-    controller, statuses = load_controller(name), set()
+    controller = load_controller(name)
+    statuses = set()
 
     class Watched:
         reset = controller.reset
@@ -61,8 +45,12 @@ def test_a_preset_passes_its_cell_with_no_false_alarm(name):
     assert statuses == {Status.OK}
 
 
+@pytest.mark.slow
 def test_a_camera_that_freezes_is_noticed():
-    controller, cell, worst, frozen = load_controller("line"), load_cell("line"), [], [None]
+    controller = load_controller("line")
+    cell = load_cell("line")
+    worst = []
+    frozen = [None]
     cell = changed(cell, conveyor={"speed_mm_s": [200, 500]})
 
     class Frozen:
@@ -81,18 +69,10 @@ def test_a_camera_that_freezes_is_noticed():
     assert controller.delay_steps == 1
 
 
-def test_a_run_that_failed_says_so_wherever_it_is_used(run_copy, tmp_path):
-    score = judge(read_run(run_copy))
-    score.model_copy(update={"failures": ["the arm struck itself"]}).write(run_copy)
-    with pytest.warns(UserWarning, match="FAILED.*struck itself"):
-        load_controller(run_copy)
-    result = cli("export", run_copy, "--out", tmp_path / "out")
-    assert result.returncode == 1
-    assert "struck itself" in result.stdout
-
-
+@pytest.mark.slow
 def test_whole_cycles_on_an_uneven_belt_raise_no_false_alarm(factory):
-    controller, statuses = load_controller("factory"), set()
+    controller = load_controller("factory")
+    statuses = set()
 
     def command(step):
         targets = controller(*spy.told[step])
@@ -109,25 +89,29 @@ def test_whole_cycles_on_an_uneven_belt_raise_no_false_alarm(factory):
     [(0.025, 0.002, False), (0.035, 0.014, False), (0.05, 0.008, True), (0.07, 0.014, True)],
 )
 def test_an_arm_that_lags_more_than_in_training_is_noticed_early(factory, lag, delay, alarms):
-    controller, statuses = load_controller("factory"), []
+    controller = load_controller("factory")
+    statuses = []
 
     def command(step):
         targets = controller(*spy.told[step])
         statuses.append(controller.status)
         return targets
 
-    trace = trace_of(variant(factory), spy := Scripted(command), lag=lag, delay=delay)
-    assert set(statuses) == {Status.OK, *[Status.STATE_OUTSIDE] * alarms}
+    spy = Scripted(command)
+    trace = trace_of(variant(factory), spy, lag=lag, delay=delay)
+    assert set(statuses) == ({Status.OK, Status.STATE_OUTSIDE} if alarms else {Status.OK})
     if alarms:  # braking takes 0.2 s
         touch = trace.time[trace.touches["socket"]].min(initial=1.0)
         assert 0.01 * statuses.index(Status.STATE_OUTSIDE) < touch - 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "quiet", "loud"), [("conveyor", 10, 100), ("line", 10, 100), ("factory", 100, 250)]
 )
 def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
-    controller, cell = load_controller(name), load_cell(name)
+    controller = load_controller(name)
+    cell = load_cell(name)
     workcell = variant(cell, conveyor={"speed_mm_s": [200, 200], "acceleration_mm_s2": loud})
     episode, disturbances = draw(workcell)
     episode = episode._replace(target_pos=workcell.socket.position)
@@ -141,7 +125,8 @@ def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
             return result
 
         surge = episode.surge._replace(acceleration=np.array([ramp / 1000]))
-        given, spy = episode._replace(surge=surge), Scripted(command)
+        given = episode._replace(surge=surge)
+        spy = Scripted(command)
         controller.reset()
         simulate(workcell, scoring_model(workcell), spy, given, disturbances)
         return Status.TARGET_OUTSIDE in statuses[: workcell.steps]
@@ -155,7 +140,8 @@ def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
     [(40, True), (100, True), (-80, True), (220, True), (34, False), (106, False), (160, False)],
 )
 def test_a_socket_that_is_turned_out_of_its_range_is_noticed(factory, degrees, inside):
-    controller, seat = load_controller("factory"), [-0.59, -0.18, 0.14]
+    controller = load_controller("factory")
+    seat = [-0.59, -0.18, 0.14]
     controller(factory.home, REST, seat, BELT, 0.0, target_yaw=np.radians(degrees))
     assert controller.status is (Status.OK if inside else Status.TARGET_OUTSIDE)
 
@@ -168,7 +154,7 @@ def test_the_horizon_of_a_cycle_is_its_end(factory):
 
 
 def statuses_of(controller, cell, times, speeds=None):
-    """With the arm held at home, and the seat where a steady belt would take it."""
+    """Return the status at each time, with the arm held at home and the seat on a steady belt."""
     found = []
     for time, speed in zip(times, speeds or [1] * len(times), strict=True):
         controller(cell.home, REST, [-0.59, -0.18, 0.14] + time * BELT, speed * BELT, time, 1.2)

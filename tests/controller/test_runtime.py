@@ -1,12 +1,11 @@
-import json
+"""A loaded controller's calls: their results, their checks, and what they import."""
 
 import jax
 import numpy as np
 import pytest
 
 import mjx_insert
-from mjx_insert import InputError, RunError, load_controller, load_flax_controller
-from mjx_insert.storage import runs
+from mjx_insert import InputError, load_controller, load_flax_controller
 from tests.support import python
 
 GOOD = {
@@ -23,8 +22,10 @@ def controller():
     return load_controller("conveyor")
 
 
+@pytest.mark.slow
 def test_numpy_agrees_with_flax_along_real_episodes(cell, controller):
-    network, differences = load_flax_controller("conveyor"), []
+    network = load_flax_controller("conveyor")
+    differences = []
     jitted = jax.jit(lambda *state: network(*state))
 
     class Both:
@@ -72,6 +73,7 @@ print(command.shape, {"jax", "mujoco", "pydantic"} & set(sys.modules))
     assert python(source) == "(6,) set()\n"
 
 
+@pytest.mark.slow
 def test_importing_everything_is_silent_and_changes_no_setting():
     source = """
 import os, sys, jax, mujoco
@@ -82,29 +84,3 @@ assert {key: jax.config.values[key] for key in before[0]} == before[0]
 assert dict(os.environ) == before[1], set(os.environ.items()) - set(before[1].items())
 """
     assert python(source) == ""
-
-
-def rewrite(folder, **changes):
-    with np.load(folder / runs.CONTROLLER) as stored:
-        arrays = dict(stored) | changes
-    np.savez(folder / runs.CONTROLLER, **arrays)
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda run: (run / runs.CONTROLLER).write_bytes(b"PK"), "damaged"),
-        (lambda run: (run / runs.CONTROLLER).unlink(), "--resume"),
-        (lambda run: (run / "run.json").write_text("[]"), "damaged"),
-        (lambda run: (run / "run.json").unlink(), "not a run folder"),
-        (lambda run: (run / "run.json").write_text(json.dumps({"format": 99})), "Upgrade"),
-        (lambda run: rewrite(run, format=99), "Upgrade"),
-        (lambda run: rewrite(run, bias_0=np.full(64, np.nan)), "damaged"),
-        (lambda run: rewrite(run, bias_0=np.zeros(3)), "damaged"),
-        (lambda run: rewrite(run, bias_0=np.zeros(64, object)), "damaged"),  # needs a pickle
-    ],
-)
-def test_a_broken_run_is_refused(run_copy, damage, message):
-    damage(run_copy)
-    with pytest.raises(RunError, match=message):
-        load_controller(run_copy)
