@@ -32,22 +32,27 @@ Model = Literal["arm", "hopper"]
 
 
 def servo_arm() -> mujoco.MjModel:
-    """The UR5e with limits, friction loss and position servos, whose targets pass the limits."""
+    """Return the UR5e with limits, friction loss, and servos whose targets pass the limits."""
     spec = mujoco.MjSpec.from_file(str(HERE.parent / "models" / "ur5e" / "ur5e.xml"))
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     for joint, servo in zip(spec.joints, spec.actuators, strict=True):
         torque = servo.ctrlrange[1]
-        joint.range, joint.frictionloss, joint.armature = [-45, 45], 0.02 * torque, 0.1
+        joint.range = [-45, 45]
+        joint.frictionloss = 0.02 * torque
+        joint.armature = 0.1
         servo.set_to_position(kp=15 * torque, kv=2 * torque)
-        servo.forcerange, servo.ctrlrange = [-torque, torque], [-1, 1]
+        servo.forcerange = [-torque, torque]
+        servo.ctrlrange = [-1, 1]
     return spec.compile()
 
 
 def measure(name: Model, engine: Literal["plain", "fused"]) -> Result:
-    """Forward and backward, from the start and the control to a cost on the last state."""
-    hopper = "gymnasium", "envs/mujoco/assets/hopper"
-    host_model = servo_arm() if name == "arm" else trials.installed_model(*hopper)
+    """Time and check the gradient of a cost on the last state, by the start and the control."""
+    if name == "arm":
+        host_model = servo_arm()
+    else:
+        host_model = trials.installed_model("gymnasium", "envs/mujoco/assets/hopper")
     model = put_model(host_model)
     starts = trials.draw_starts(host_model, STEPS)
     if engine == "plain":
@@ -55,20 +60,21 @@ def measure(name: Model, engine: Literal["plain", "fused"]) -> Result:
     else:
         episode = trials.our_episode(model, STEPS, "fused")
     gradient = jax.jit(jax.vmap(trials.gradient_of(episode, model)))
-    call, began = functools.partial(gradient, jax.device_put(starts)), time.perf_counter()
+    call = functools.partial(gradient, jax.device_put(starts))
+    began = time.perf_counter()
     found = jax.block_until_ready(call())
-    first = time.perf_counter() - began
+    first_call = time.perf_counter() - began
     seconds = trials.median_seconds(call, time.perf_counter, SECONDS)
     return {
         "rows": ", ".join(f"{x:.1f}" for x in trials.active_rows(host_model, starts, STEPS)),
         "steps_per_s": trials.BATCH * STEPS / seconds,
-        "compile_s": first - seconds,
+        "compile_s": first_call - seconds,
         "gradient_error": max(trials.gradient_errors(host_model, starts, STEPS, found)),
     }
 
 
 def compare(name: Model) -> list[Result]:
-    """A row for each engine, each from a new process with an empty cache."""
+    """Return a row for each engine, each from a new process with an empty cache."""
     rows = []
     for engine in "plain", "fused":
         text, usage = run(Path(__file__), "--models", name, "--alone", engine)
@@ -79,10 +85,10 @@ def compare(name: Model) -> list[Result]:
 def main(
     models: tuple[Model, ...] = ("arm", "hopper"), alone: Literal["plain", "fused"] | None = None
 ) -> None:
-    """Prints a Markdown table. Run nothing beside it. Exits 1 if a fused gradient is wrong.
+    """Print a Markdown table, and exit 1 if a fused gradient is wrong. Run nothing beside it.
 
     Args:
-        models: Which to measure.
+        models: The models to measure.
         alone: Measure only this engine, on the first model and in this process, and print JSON.
     """
     if alone:

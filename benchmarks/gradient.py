@@ -1,6 +1,7 @@
-"""Times the gradient of a batch of rollouts, for one engine and one size. Prints JSON."""
+"""Time the gradient of a batch of rollouts, for one engine and one size, and print JSON."""
 
 import json
+import statistics
 import time
 from typing import Literal
 
@@ -19,13 +20,15 @@ SECONDS = 3.0
 
 
 def main(engine: Literal["plain", "mjx", "fused"], batch: int, steps: int, /) -> None:
-    """The physics alone: from every torque and the start, to a cost on the final state."""
-    workcell, plain = make_workcell(mjx_insert.load_cell("conveyor")), engine == "plain"
-    host_model = (plain_model if plain else training_model)(workcell, workcell.control_step)
-    model = put_model(host_model)
+    """Time the gradient of a cost on the final state, by the start and by every torque."""
+    workcell = make_workcell(mjx_insert.load_cell("conveyor"))
+    plain = engine == "plain"
+    make_model = plain_model if plain else training_model
+    rollout = plain_rollout if plain else mjx_insert.rollout
+    model = put_model(make_model(workcell, workcell.control_step))
 
     def cost(qpos: jax.Array, torques: jax.Array) -> jax.Array:
-        trajectory = (plain_rollout if plain else mjx_insert.rollout)(
+        trajectory = rollout(
             model,
             lambda _qpos, _qvel, index: torques[index],
             qpos,
@@ -41,22 +44,22 @@ def main(engine: Literal["plain", "mjx", "fused"], batch: int, steps: int, /) ->
     starts = workcell.home + 0.05 * jax.random.normal(jax.random.key(0), (batch, model.nv))
     torques = jax.random.normal(jax.random.key(1), (steps, batch, model.nu))
     began = time.perf_counter()
-    each = jax.vmap(jax.grad(cost, (0, 1)), in_axes=(0, 1), out_axes=(0, 1))
-    gradient = jax.jit(each).lower(starts, torques).compile()
+    batched = jax.vmap(jax.grad(cost, (0, 1)), in_axes=(0, 1), out_axes=(0, 1))
+    gradient = jax.jit(batched).lower(starts, torques).compile()
     compile_seconds = time.perf_counter() - began
 
-    calls: list[float] = []
-    while sum(calls) < SECONDS:
+    durations: list[float] = []
+    while sum(durations) < SECONDS:
         began = time.perf_counter()
-        result = jax.block_until_ready(gradient(starts, torques))
-        calls.append(time.perf_counter() - began)
-    median = sorted(calls)[(len(calls) - 1) // 2]
-    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        _, by_torques = jax.block_until_ready(gradient(starts, torques))
+        durations.append(time.perf_counter() - began)
+    median = statistics.median_low(durations)
+    peak_bytes = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     document = {
         "steps_per_s": batch * steps / median,
         "compile_s": compile_seconds,
-        "device_memory_gb": on_device and on_device / 1e9,
-        "gradient_norm": float(jnp.linalg.norm(result[1])),  # the same for every engine
+        "device_memory_gb": peak_bytes and peak_bytes / 1e9,
+        "gradient_norm": float(jnp.linalg.norm(by_torques)),  # This is the same for every engine.
     }
     print(json.dumps(document))
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 
 def describe_machine() -> dict[str, str]:
-    """Names and versions, to print beside any timing."""
+    """Return the CPU's name and the main versions, to print beside any timing."""
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    versions = {package: version(package) for package in ("numpy", "jax", "mujoco")}
     return {
         "cpu": model[1] if model else platform.processor() or platform.machine(),
         "cores": str(os.cpu_count()),
         "python": platform.python_version(),
-        **{package: version(package) for package in ("numpy", "jax", "mujoco")},
-    }
+    } | versions

@@ -21,16 +21,35 @@ from trials import CHECKED_GRADIENTS, GRADIENT_TOLERANCE, VALUE_TOLERANCE
 from mjx_insert.storage.files import write_file
 
 GYMNASIUM = (
-    *("ant", "half_cheetah", "hopper", "inverted_double_pendulum", "inverted_pendulum"),
-    *("point", "pusher_v5", "reacher", "swimmer", "walker2d_v5", "humanoid"),
+    "ant",
+    "half_cheetah",
+    "hopper",
+    "inverted_double_pendulum",
+    "inverted_pendulum",
+    "point",
+    "pusher_v5",
+    "reacher",
+    "swimmer",
+    "walker2d_v5",
+    "humanoid",
 )
 DM_CONTROL = (
-    *("acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "fish", "hopper"),
-    *("pendulum", "point_mass", "reacher", "swimmer", "walker"),
+    "acrobot",
+    "ball_in_cup",
+    "cartpole",
+    "cheetah",
+    "finger",
+    "fish",
+    "hopper",
+    "pendulum",
+    "point_mass",
+    "reacher",
+    "swimmer",
+    "walker",
 )
-MODELS = {
-    **{f"gymnasium/{name}": f"envs/mujoco/assets/{name}" for name in GYMNASIUM},
-    **{f"dm_control/{name}": f"suite/{name}" for name in DM_CONTROL},
+MODELS = {f"gymnasium/{name}": f"envs/mujoco/assets/{name}" for name in GYMNASIUM}
+MODELS |= {f"dm_control/{name}": f"suite/{name}" for name in DM_CONTROL}
+MODELS |= {
     "dm_control/ant": "third_party/ant/ant",
     "dm_control/jaco_arm": "third_party/kinova/jaco_arm",
 }
@@ -49,13 +68,15 @@ COLUMNS = {
 
 
 def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
-    """One model's figures, from the folder if they are there. A failure is not kept."""
+    """Return one model's row, from the folder if it is there. A failure is not kept."""
     file = folder / f"{name.replace('/', '-')}.json"
     if not file.exists():
         core = cores.get()
         if sys.platform == "linux":
-            os.sched_setaffinity(0, {core})  # of this thread, and so of the process that it starts
-        text, usage = run(HERE / "one_model.py", name.split("/")[0], MODELS[name])
+            # This pins the thread, and so the process that it starts.
+            os.sched_setaffinity(0, {core})
+        package, _ = name.split("/")
+        text, usage = run(HERE / "one_model.py", package, MODELS[name])
         cores.put(core)
         print(name, usage, file=sys.stderr)
         if not text:
@@ -65,10 +86,13 @@ def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
 
 
 def summarise(row: Result) -> Result:
-    """Adds the table's cells to what was measured."""
-    values, gradients = row["our_errors"], row["gradient_errors"]
-    notes = [*row["changes"], *[brief(row["reason"])] * (row["engine"] == "mjx")]
-    notes += [brief(message) for message in row["warnings"]]
+    """Return the measurements with the table's cells added."""
+    values = row["our_errors"]
+    gradients = row["gradient_errors"]
+    notes = list(row["changes"])
+    if row["engine"] == "mjx":
+        notes.append(first_cause(row["reason"]))
+    notes += [first_cause(message) for message in row["warnings"]]
     if "refused" in row:
         notes.append(f"Gradient refused: {row['refused']}")
     elif missing := CHECKED_GRADIENTS - len(gradients):
@@ -80,37 +104,40 @@ def summarise(row: Result) -> Result:
             jumps = row.get("at_a_jump", 0) if kind == "values" else 0
             silent |= wrong > jumps and not row["warnings"]
             notes.append(f"{wrong} of {len(errors)} {kind} are beyond {tolerance:g}.")
-            notes += [f"In {jumps}, rounding the start moves C MuJoCo as far."] * bool(jumps)
+            if jumps:
+                notes.append(f"In {jumps}, rounding the start moves C MuJoCo as far.")
+    if silent:
+        notes.insert(0, "**Wrong, with no warning.**")
     return row | {
         "rows": ", ".join(f"{count:.1f}" for count in row["active"]),
-        "value": spread(values),
-        "gradient": spread(gradients),
+        "value": median_and_worst(values),
+        "gradient": median_and_worst(gradients),
         "ratio": row["our_steps_per_s"] / row["plain_steps_per_s"],
         "plain": statistics.median(row["plain_errors"]),
         "silent": silent,
-        "notes": " ".join(["**Wrong, with no warning.**"] * silent + notes),
+        "notes": " ".join(notes),
     }
 
 
-def brief(message: str) -> str:
-    """The first cause in a message, without the way round."""
+def first_cause(message: str) -> str:
+    """Return the first cause in a message, without the way round."""
     cause = message.removeprefix("This model differs from C MuJoCo. ")
     cause = cause.replace("Fused kernels cannot do a model with", "It has")
     return re.split(r", or of |, and |, so |\. | \(use ", cause)[0].rstrip(".") + "."
 
 
-def spread(errors: list[float]) -> str | None:
-    """The median and the worst."""
+def median_and_worst(errors: list[float]) -> str | None:
+    """Return the median and the largest error as a table's cell, or None for no errors."""
     return f"{statistics.median(errors):.0e}, {max(errors):.0e}" if errors else None
 
 
 def main(out: Path = Path("runs/models"), only: tuple[str, ...] = (), jobs: int = 2) -> None:
-    """Prints a Markdown table. Exits 1 if a row failed, or is wrong with no warning.
+    """Print a Markdown table, and exit 1 if a row failed, or is wrong with no warning.
 
     Args:
         out: A folder for the rows, as JSON. Those that it has are not measured again.
         only: Some of the models, such as gymnasium/hopper.
-        jobs: How many models to measure at once, at most one for each core.
+        jobs: The number of models to measure at once, at most one for each core.
     """
     if unknown := set(only) - set(MODELS):
         sys.exit(f"There is no model {unknown.pop()}. Choose from: {', '.join(MODELS)}.")

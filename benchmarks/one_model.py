@@ -1,11 +1,10 @@
-"""Measures one row of the table that `models.py` prints. Prints JSON."""
+"""Measure one row of the table that `models.py` prints, and print it as JSON."""
 
 import functools
 import json
 import re
 import time
 import warnings
-from typing import Any
 
 import jax
 import mujoco
@@ -21,7 +20,7 @@ SECONDS = 0.5
 
 
 def load(host_model: mujoco.MjModel) -> tuple[mjx.Model, list[str]]:
-    """Makes the least change that lets MJX load the model, in place, and names it."""
+    """Load a model after the least changes, made in place, that MJX needs, and name those."""
     changes = []
     if host_model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
         host_model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
@@ -30,34 +29,43 @@ def load(host_model: mujoco.MjModel) -> tuple[mjx.Model, list[str]]:
         return put_model(host_model), changes
     except ModelError as error:
         host_model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
-        host_model.geom_contype = host_model.geom_conaffinity = 0
-        changes.append(
-            f"Contacts off, since MJX has {re.findall('no contact of [^.]*', str(error))[0]}."
-        )
+        host_model.geom_contype = 0
+        host_model.geom_conaffinity = 0
+        first_cause, *_ = re.findall("no contact of [^.]*", str(error))
+        changes.append(f"Contacts off, since MJX has {first_cause}.")
         return put_model(host_model), changes
 
 
-def measure(host_model: mujoco.MjModel) -> dict[str, Any]:
-    """Errors against C MuJoCo, and forward steps for each second of this process's CPU time."""
+def measure(host_model: mujoco.MjModel) -> dict[str, object]:
+    """Return the errors against C MuJoCo, and the forward steps for each second of CPU time."""
     model, changes = load(host_model)
-    choice, starts = choose_engine(model, "auto"), trials.draw_starts(host_model, STEPS)
-    row: dict[str, Any] = {"nv": model.nv, "changes": changes, "engine": choice.engine}
-    row |= {"reason": choice.reason, "active": trials.active_rows(host_model, starts, STEPS)}
+    choice = choose_engine(model, "auto")
+    starts = trials.draw_starts(host_model, STEPS)
+    row: dict[str, object] = {
+        "nv": model.nv,
+        "changes": changes,
+        "engine": choice.engine,
+        "reason": choice.reason,
+        "active": trials.active_rows(host_model, starts, STEPS),
+    }
     engine: Engine = "auto"
     try:
         jax.eval_shape(jax.vmap(trials.our_episode(model, STEPS, engine)), starts)
-    except ModelError:  # the warnings of MJX's physics then name the cause
+    except ModelError:  # The warnings of MJX's physics then name the cause.
         engine = "mjx"
-        row |= {"engine": "refused"}
+        row["engine"] = "refused"
     ours = trials.our_episode(model, STEPS, engine)
-    for name, episode in ("our", ours), ("plain", trials.plain_episode(host_model, STEPS)):
+    episodes = {"our": ours, "plain": trials.plain_episode(host_model, STEPS)}
+    for name, episode in episodes.items():
         call = functools.partial(jax.jit(jax.vmap(episode)), jax.device_put(starts))
         row[f"{name}_errors"] = trials.value_errors(host_model, starts, STEPS, call())
-        if name == "our" and (jumps := trials.at_a_jump(host_model, starts, STEPS, call())):
+        if name == "our" and (
+            jumps := trials.count_at_discontinuity(host_model, starts, STEPS, call())
+        ):
             row["at_a_jump"] = jumps
         seconds = trials.median_seconds(call, time.process_time, SECONDS)
         row[f"{name}_steps_per_s"] = trials.BATCH * STEPS / seconds
-    # This one is never timed, so it need not be optimised.
+    # The gradient is never timed, so it need not be optimised.
     quick = {"xla_backend_optimization_level": 0}
     gradient = jax.jit(jax.vmap(trials.gradient_of(ours, model)), compiler_options=quick)
     try:
@@ -68,7 +76,7 @@ def measure(host_model: mujoco.MjModel) -> dict[str, Any]:
 
 
 def main(package: str, file: str, /) -> None:
-    """The file is a path within the package, without `.xml`."""
+    """Measure the model in `file`, which is a path within an installed package, without `.xml`."""
     with warnings.catch_warnings(record=True) as caught:
         row = measure(trials.installed_model(package, file))
     ours = [each for each in caught if each.category is DifferenceWarning]

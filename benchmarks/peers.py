@@ -30,6 +30,7 @@ from mjx_insert.codegen.runtime import read_headers
 from mjx_insert.physics.common import dynamics
 
 SECONDS = 3.0
+_TIMESTEP = 0.001  # s
 _FRAX_FLAGS = (  # as it recommends
     "--xla_cpu_multi_thread_eigen=false "
     "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
@@ -56,16 +57,17 @@ double peak(int rounds, float factor) {
 
 
 def rate(work: Callable[[], float]) -> float:
-    """The median of what a call returns, over its time in seconds."""
+    """Return the median rate per second of a call that returns how much work it did."""
     work()
-    rates, end = [], time.perf_counter() + SECONDS
+    rates = []
+    end = time.perf_counter() + SECONDS
     while (began := time.perf_counter()) < end:
         rates.append(work() / (time.perf_counter() - began))
     return float(np.median(rates))
 
 
 def to_urdf(model: mujoco.MjModel) -> str:
-    """A chain whose bodies each have one hinge at their origin. It leaves out the rotors."""
+    """Return the URDF, without rotors, of a chain whose bodies have one hinge at their origin."""
 
     def origin(position: np.ndarray, quaternion: np.ndarray) -> str:
         angles = Rotation.from_quat(quaternion, scalar_first=True).as_euler(
@@ -73,10 +75,11 @@ def to_urdf(model: mujoco.MjModel) -> str:
         )
         return f'<origin xyz="{" ".join(map(str, position))}" rpy="{" ".join(map(str, angles))}"/>'
 
-    still = '<mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/>'
-    parts = [f'<link name="link0"><inertial>{still}</inertial></link>']
+    base = '<mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/>'
+    parts = [f'<link name="link0"><inertial>{base}</inertial></link>']
     for joint, index in enumerate(model.jnt_bodyid):
-        body, (xx, yy, zz) = model.body(index), model.body_inertia[index]
+        body = model.body(index)
+        (xx, yy, zz) = model.body_inertia[index]
         parts.append(
             f'<link name="link{joint + 1}"><inertial>{origin(body.ipos, body.iquat)}'
             f'<mass value="{body.mass[0]}"/>'
@@ -90,39 +93,54 @@ def to_urdf(model: mujoco.MjModel) -> str:
 
 
 def pinocchio_rate(urdf: Path, home: np.ndarray) -> float:
-    """Its derivatives of one step alone, with no rollout around them, on one core."""
+    """Return Pinocchio's derivatives of one step per second, with no rollout, on one core."""
     pinocchio = importlib.import_module("pinocchio")
     model = pinocchio.buildModelFromUrdf(str(urdf))
-    data, ones = model.createData(), np.ones(len(home))
-    return rate(
-        lambda: len(
-            [pinocchio.computeABADerivatives(model, data, home, ones, ones) for _ in range(1000)]
-        )
-    )
+    data = model.createData()
+    ones = np.ones(len(home))
+    calls = 1000
+
+    def work() -> int:
+        for _ in range(calls):
+            pinocchio.computeABADerivatives(model, data, home, ones, ones)
+        return calls
+
+    return rate(work)
 
 
 def frax_rate(urdf: Path, home: np.ndarray, batch: int, steps: int) -> float:
-    """The gradient of a batch of rollouts, as `gradient.py` takes it."""
+    """Return frax's steps per second, for the gradient that `gradient.py` takes."""
     robot = importlib.import_module("frax.core.robot").Robot(str(urdf))
 
     def step(state: tuple[jax.Array, jax.Array], torque: jax.Array) -> tuple[tuple, None]:
-        qvel = state[1] + 0.001 * robot.forward_dynamics(*state, torque, None)
-        return (state[0] + 0.001 * qvel, qvel), None
+        qpos, qvel = state
+        qvel += _TIMESTEP * robot.forward_dynamics(qpos, qvel, torque, None)
+        return (qpos + _TIMESTEP * qvel, qvel), None
 
     def cost(qpos: jax.Array, torques: jax.Array) -> jax.Array:
-        return (jnp.stack(jax.lax.scan(step, (qpos, 0 * qpos), torques)[0]) ** 2).sum()
+        last, _ = jax.lax.scan(step, (qpos, 0 * qpos), torques)
+        return (jnp.stack(last) ** 2).sum()
 
     gradient = jax.jit(jax.vmap(jax.grad(cost, (0, 1))))
-    given = jnp.tile(home, (batch, 1)), jnp.full((batch, steps, len(home)), 0.01)
-    return rate(lambda: jax.block_until_ready(gradient(*given)) and batch * steps)
+    starts = jnp.tile(home, (batch, 1))
+    torques = jnp.full((batch, steps, len(home)), 0.01)
+
+    def work() -> int:
+        jax.block_until_ready(gradient(starts, torques))
+        return batch * steps
+
+    return rate(work)
 
 
 def arithmetic_limit(model: mujoco.MjModel) -> float:
-    """If all cores did only the operations of a step and its adjoint, all as multiply-adds."""
-    own = put_model(model)
+    """Return the steps per second if all cores did only the arithmetic of a step's gradient.
+
+    Every operation is counted as a multiply-add.
+    """
+    device_model = put_model(model)
     zeros = jnp.zeros(model.nv)
     with routines.collecting():
-        step = mjx_insert.fuse(lambda *state: dynamics.forward_dynamics(own, *state))
+        step = mjx_insert.fuse(lambda *state: dynamics.forward_dynamics(device_model, *state))
         (call,) = (
             x for x in jax.make_jaxpr(step)(zeros, zeros, zeros).eqns if "routine" in x.params
         )
@@ -131,26 +149,26 @@ def arithmetic_limit(model: mujoco.MjModel) -> float:
         np.ones(len(routine.inputs), bool), np.ones(len(routine.outputs), bool)
     )
     peak = build.library(build.start(read_headers("simd.h") + _PEAK)).peak
-    peak.argtypes, peak.restype = (ctypes.c_int, ctypes.c_float), ctypes.c_double
+    peak.argtypes = (ctypes.c_int, ctypes.c_float)
+    peak.restype = ctypes.c_double
     return rate(lambda: peak(1_000_000, 0.5)) * (os.cpu_count() or 1) / body.count("const lanes")
 
 
 def main(batch: int = 32, steps: int = 30) -> None:
-    """Prints a Markdown table. It takes two minutes on two cores: run nothing beside it."""
-    rows, workcell = (
-        compare_gradients(batch, steps),
-        make_workcell(mjx_insert.load_cell("conveyor")),
-    )
+    """Print a Markdown table. It takes two minutes on two cores: run nothing beside it."""
+    rows = compare_gradients(batch, steps)
+    workcell = make_workcell(mjx_insert.load_cell("conveyor"))
     model = training_model(workcell, workcell.control_step)
     os.environ["XLA_FLAGS"] = _FRAX_FLAGS  # JAX has not started in this process
     with tempfile.TemporaryDirectory() as folder:
-        (urdf := Path(folder) / "arm.urdf").write_text(to_urdf(model))
+        urdf = Path(folder) / "arm.urdf"
+        urdf.write_text(to_urdf(model))
         rates = {
             "frax": frax_rate(urdf, workcell.home, batch, steps),
             "Pinocchio": pinocchio_rate(urdf, workcell.home),
             "The arithmetic's limit": arithmetic_limit(model),
         }
-    rows += [{"engine": name, "steps_per_s": each} for name, each in rates.items()]
+    rows += [{"engine": name, "steps_per_s": speed} for name, speed in rates.items()]
     rows = [row | {"ratio": row["steps_per_s"] / rows[0]["steps_per_s"]} for row in rows]
     print(describe_machine(), table(sorted(rows, key=lambda row: row["ratio"]), COLUMNS), sep="\n")
 

@@ -1,4 +1,4 @@
-"""Finds the throw that bounces a ball on the floor, banks it off a wall and rolls it to a target.
+"""Find the throw that bounces a ball on the floor, banks it off a wall and rolls it to a target.
 
 The gradient passes through both impacts, and through sliding and rolling, with MuJoCo's default
 solver. C MuJoCo then replays the throw.
@@ -29,16 +29,16 @@ STEPS = 500
 
 
 def main() -> None:
-    """Optimises the throw's horizontal velocity, and prints how far it misses in C MuJoCo."""
+    """Optimise the throw's horizontal velocity, and print how far it misses in C MuJoCo."""
     scene = mujoco.MjModel.from_xml_string(SCENE)
     model = mjx_insert.put_model(scene)
 
     def miss(throw: Float[Array, "2"]) -> Float[Array, "2"]:
         qvel = jnp.zeros(6).at[:2].set(throw)
-        path = mjx_insert.rollout(model, lambda *_: jnp.zeros(0), scene.qpos0, qvel, STEPS)
-        return path.qpos[-1, :2] - TARGET
+        trajectory = mjx_insert.rollout(model, lambda *_: jnp.zeros(0), scene.qpos0, qvel, STEPS)
+        return trajectory.qpos[-1, :2] - TARGET
 
-    def replay(throw: np.ndarray) -> float:
+    def miss_in_c(throw: np.ndarray) -> float:
         data = mujoco.MjData(scene)
         data.qvel[:2] = throw
         mujoco.mj_step(scene, data, STEPS)
@@ -47,7 +47,8 @@ def main() -> None:
     guess = np.array([1.0, 1.5])
     best = scipy.optimize.least_squares(jax.jit(miss), guess, jax.jit(jax.jacrev(miss)))
     for name, throw in (("First guess", guess), (f"After {best.njev} gradients", best.x)):
-        print(f"{name}: {throw.round(3)} m/s misses by {1000 * replay(throw):.3f} mm in C MuJoCo")
+        miss_mm = 1000 * miss_in_c(throw)
+        print(f"{name}: {throw.round(3)} m/s misses by {miss_mm:.3f} mm in C MuJoCo")
 
 
 if __name__ == "__main__":

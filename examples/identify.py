@@ -1,11 +1,10 @@
-"""Identifies the masses and joint friction of dm_control's reacher from a noisy trajectory.
+"""Identify the masses and joint friction of dm_control's reacher from a noisy trajectory.
 
 C MuJoCo records the trajectory with hidden values. The fit differentiates the fused engine with
 respect to the model's fields. C MuJoCo then tests the fitted values on other torques.
 """
 
 from importlib.metadata import distribution
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,31 +20,38 @@ LINKS = slice(1, 3)  # the bodies "arm" and "hand"
 NAMES = ("arm mass (g)", "hand mass (g)", "shoulder friction (mN m)", "wrist friction (mN m)")
 TRUTH = np.array([0.060, 0.025, 0.004, 0.002])
 GUESS = np.array([0.040, 0.040, 0.001, 0.001])
-WINDOWS, STEPS = 64, 10  # Short windows keep the fit free of local minima.
+WINDOWS = 64
+STEPS = 10  # Short windows keep the fit free of local minima.
 NOISE = np.array([1e-4, 1e-4, 1e-2, 1e-2])  # rad, and rad/s
 
 
 def reacher(values: np.ndarray) -> mujoco.MjModel:
-    """The model with these masses and friction losses. A link's inertia scales with its mass."""
+    """Return the model with these masses and friction losses.
+
+    A link's inertia scales with its mass.
+    """
     scene = mujoco.MjModel.from_xml_path(FILE)
     scene.body_inertia[LINKS] *= (values[:2] / scene.body_mass[LINKS])[:, None]
-    scene.body_mass[LINKS], scene.dof_frictionloss = values[:2], values[2:]
+    scene.body_mass[LINKS] = values[:2]
+    scene.dof_frictionloss = values[2:]
     mujoco.mj_setConst(scene, mujoco.MjData(scene))
     return scene
 
 
 def record(values: np.ndarray, controls: np.ndarray) -> np.ndarray:
-    """The positions and velocities before and after each step, in C MuJoCo."""
+    """Return the positions and velocities before and after each step, in C MuJoCo."""
     scene = reacher(values)
-    data, states = mujoco.MjData(scene), [np.zeros(4)]
-    for data.ctrl in controls:
+    data = mujoco.MjData(scene)
+    states = [np.zeros(4)]
+    for ctrl in controls:
+        data.ctrl = ctrl
         mujoco.mj_step(scene, data)
         states.append(np.concatenate([data.qpos, data.qvel]))
     return np.array(states)
 
 
 def identify(states: np.ndarray, controls: np.ndarray) -> np.ndarray:
-    """The values that best predict the velocities in each window from its first state."""
+    """Return the values that best predict the velocities in each window from its first state."""
     nominal = mjx_insert.put_model(reacher(GUESS))
 
     def residuals(logarithms: Float[Array, "4"]) -> Float[Array, " rows"]:
@@ -55,14 +61,17 @@ def identify(states: np.ndarray, controls: np.ndarray) -> np.ndarray:
             body_inertia=nominal.body_inertia.at[LINKS].multiply(ratios[:2, None]),
             dof_frictionloss=nominal.dof_frictionloss * ratios[2:],
         )
-        model = mjx_insert.set_constants(model)  # the softness of constraints depends on mass
+        model = mjx_insert.set_constants(model)  # The softness of constraints depends on mass.
 
-        def predict(start: Any, ctrl: Any) -> Array:
-            return mjx_insert.rollout(
-                model, lambda _q, _v, step: ctrl[step], start[:2], start[2:], STEPS, engine="fused"
-            ).qvel[1:]
+        def predict(start: Float[Array, "4"], ctrl: Float[Array, "steps 2"]) -> Array:
+            qpos, qvel = jnp.split(start, 2)
+            trajectory = mjx_insert.rollout(
+                model, lambda _qpos, _qvel, step: ctrl[step], qpos, qvel, STEPS, engine="fused"
+            )
+            return trajectory.qvel[1:]
 
-        predicted = jax.vmap(predict)(states[:-1:STEPS], controls.reshape(WINDOWS, STEPS, 2))
+        starts = jnp.asarray(states[:-1:STEPS])
+        predicted = jax.vmap(predict)(starts, jnp.reshape(controls, (WINDOWS, STEPS, 2)))
         return predicted.ravel() - states[1:, 2:].ravel()
 
     fit = scipy.optimize.least_squares(
@@ -72,8 +81,9 @@ def identify(states: np.ndarray, controls: np.ndarray) -> np.ndarray:
 
 
 def main() -> dict[str, float]:
-    """Prints the fitted values, and how well they predict a motion that the fit never saw."""
+    """Print the fitted values, and how well they predict a motion that the fit never saw."""
     random = np.random.default_rng(0)
+    # Each control is held for four steps.
     controls, unseen = random.uniform(-0.6, 0.6, (2, WINDOWS * STEPS // 4, 2)).repeat(4, axis=1)
     found = identify(random.normal(record(TRUTH, controls), NOISE), controls)
     for name, value, truth in zip(NAMES, 1000 * found, 1000 * TRUTH, strict=True):

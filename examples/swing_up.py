@@ -1,4 +1,4 @@
-"""Swings up dm_control's cart-pole, with a trajectory optimised by Gauss-Newton.
+"""Swing up dm_control's cart-pole, with a trajectory optimised by Gauss-Newton.
 
 The Jacobian is `jax.jacfwd` of the fused engine. C MuJoCo then replays the controls, open loop.
 """
@@ -16,32 +16,39 @@ import mjx_insert
 
 FILE = str(distribution("dm_control").locate_file("dm_control/suite/cartpole.xml"))
 HANGING = np.array([0.0, np.pi])  # The goal is all zeros: upright, at rest, in the middle.
-STEPS, SUBSTEPS = 40, 5  # 2 s
-EFFORT = 0.003
+STEPS = 40  # The episode lasts 2 s.
+SUBSTEPS = 5
+EFFORT_WEIGHT = 0.003
 ITERATIONS = 60
 
 
 def gauss_newton(residuals: Callable[[Array], Array], guess: Array) -> Array:
-    """Minimises a sum of squares. Each iteration tries several dampings at once."""
+    """Minimise a sum of squares. Each iteration tries several dampings at once."""
+
+    def residuals_twice(point: Array) -> tuple[Array, Array]:
+        # `jacfwd` differentiates the first result, and passes the second one on.
+        values = residuals(point)
+        return values, values
 
     def iterate(_: int, point: Array) -> Array:
-        jacobian, values = jax.jacfwd(lambda x: (residuals(x),) * 2, has_aux=True)(point)
+        jacobian, values = jax.jacfwd(residuals_twice, has_aux=True)(point)
         left, singular, right = jnp.linalg.svd(jacobian, full_matrices=False)
         dampings = jnp.logspace(-5, 2, 15)[:, None]
         steps = (singular / (singular**2 + dampings) * (values @ left)) @ right
-        tries = jnp.vstack([point, point - steps])
-        return tries[jnp.nanargmin((jax.vmap(residuals)(tries) ** 2).sum(axis=1))]
+        candidates = jnp.vstack([point, point - steps])
+        costs = (jax.vmap(residuals)(candidates) ** 2).sum(axis=1)
+        return candidates[jnp.nanargmin(costs)]
 
     return jax.lax.fori_loop(0, ITERATIONS, iterate, guess)
 
 
 def main() -> dict[str, float]:
-    """Prints where the controls leave the pole and the cart in C MuJoCo."""
+    """Print where the controls leave the pole and the cart in C MuJoCo."""
     scene = mujoco.MjModel.from_xml_path(FILE)
     model = mjx_insert.put_model(scene)
 
     def residuals(plan: Float[Array, "steps"]) -> Float[Array, " rows"]:
-        path = mjx_insert.rollout(
+        trajectory = mjx_insert.rollout(
             model,
             lambda _qpos, _qvel, step: jnp.tanh(plan[step, None]),  # within the motor's range
             HANGING,
@@ -50,15 +57,20 @@ def main() -> dict[str, float]:
             substeps=SUBSTEPS,
             engine="fused",
         )
-        return jnp.concatenate([path.qpos[-1], 0.3 * path.qvel[-1], EFFORT * plan])
+        return jnp.concatenate(
+            [trajectory.qpos[-1], 0.3 * trajectory.qvel[-1], EFFORT_WEIGHT * plan]
+        )
 
     plan = gauss_newton(residuals, jnp.zeros(STEPS))
 
     data = mujoco.MjData(scene)
     data.qpos = HANGING
-    for data.ctrl in np.tanh(plan):
+    for ctrl in np.tanh(plan):
+        data.ctrl = ctrl
         mujoco.mj_step(scene, data, SUBSTEPS)
-    cart, pole, speed = abs(data.qpos[0]), abs(data.qpos[1]), np.abs(data.qvel).max()
+    cart = abs(data.qpos[0])
+    pole = abs(data.qpos[1])
+    speed = np.abs(data.qvel).max()
     print(f"In C MuJoCo, the pole ends {np.degrees(pole):.3f}° from upright.")
     print(f"The cart is {1000 * cart:.2f} mm from the middle, and no speed is above {speed:.4f}.")
     return {"cart": cart, "pole": pole, "speed": speed}

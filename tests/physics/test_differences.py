@@ -3,46 +3,18 @@
 import warnings
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import pytest
 
-from mjx_insert import (
-    DifferenceWarning,
-    EngineError,
-    InputError,
-    ModelError,
-    forward,
-    put_model,
-    rollout,
-    step,
-)
+from mjx_insert import DifferenceWarning, EngineError, ModelError, forward, put_model, step
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.differences import mjx_differences, refuse_or_warn
+from mjx_insert.physics.differences import grazing_geoms, mjx_differences, refuse_or_warn
+from tests.physics.support import BOX, block, trace_rollout
 
-BLOCK = """<mujoco model="{name}"><option {option}>{flags}</option>{extra}<worldbody>
-  <geom name="table" size="1 1 1" {table}/><camera name="eye" resolution="2 2" {camera}/>
-  <body pos="0 0 .05"><joint name="lift" type="slide" {joint}/><site name="pad"/>
-    <geom name="part" size=".1 .1 .1" {part}/></body>
-</worldbody></mujoco>"""
 PID = """<extension><plugin plugin="mujoco.pid"><instance name="pid"><config key="kp" value="4"/>
   </instance></plugin></extension><actuator><plugin joint="lift" instance="pid"/></actuator>"""
 ROPE = """<worldbody><site name="hook" pos="0 0 1"/></worldbody>
   <tendon><spatial><site site="hook"/><site site="pad"/></spatial></tendon>"""
-BOX = 'type="box"'
-
-
-def block(name="", **parts):
-    empty = dict.fromkeys(["option", "flags", "extra", "table", "joint", "part", "camera"], "")
-    return mujoco.MjModel.from_xml_string(BLOCK.format(name=name, **empty | parts))
-
-
-def trace_rollout(model, **options):
-    return jax.eval_shape(
-        lambda: rollout(model, lambda *_: jnp.zeros(model.nu), steps=1, **options)
-    )
-
-
 VISIBLE = [
     ({"table": BOX, "part": BOX}, "the box 'table' with the box 'part'"),
     ({"table": BOX, "part": 'type="capsule" margin=".004"'}, "capsule 'part' with the box.*margin"),
@@ -97,6 +69,7 @@ def test_only_the_engine_mjx_accepts_a_difference(engine):
         trace_rollout(put_model(block(part='adhesion="5"')), engine=engine)
 
 
+@pytest.mark.slow
 def test_the_engine_mjx_runs_a_model_that_differs():
     model = put_model(block("accepted", option='noslip_iterations="3"'))
     with pytest.warns(DifferenceWarning, match="noslip"):
@@ -130,36 +103,7 @@ def test_a_number_that_is_mended_after_loading_is_taken():
     assert list(mjx_differences(model.replace(geom_solimp=block().geom_solimp))) == []
 
 
-MIXED_CONDIM = """<contact><pair geom1="table" geom2="part" condim="1"/></contact>
-  <worldbody><geom size="1"/></worldbody>"""
-
-
-@pytest.mark.parametrize(
-    ("parts", "words"),
-    [
-        ({"table": BOX, "part": 'type="cylinder"'}, "cylinder 'part' with the box 'table'"),
-        ({"option": 'cone="elliptic"', "extra": MIXED_CONDIM}, "condim='1'.*pyramidal"),
-        ({"option": 'integrator="discrete"'}, "discrete.*implicitfast"),
-        ({"option": 'integrator="implicit"'}, "'implicit'.*implicitfast"),
-        ({"option": 'solver="PGS"'}, "PGS.*Newton"),
-        ({"flags": '<flag override="enable"/>'}, "OVERRIDE"),
-        ({"extra": "<sensor><e_kinetic/></sensor>"}, "E_KINETIC"),
-    ],
-)
-def test_what_mjx_cannot_simulate_is_refused_on_loading(parts, words):
-    with pytest.raises(ModelError, match=words):
-        put_model(block(**parts))
-
-
-def test_what_mjx_loads_and_cannot_simulate_is_refused_on_any_engine():
-    model = mjx.put_model(block(option='cone="elliptic"', extra=MIXED_CONDIM), impl="jax")
-    for engine in (None, "mjx", "auto"):
-        with pytest.raises(ModelError, match="condim='1'"):
-            trace_rollout(model, engine=engine)
-    with pytest.raises(InputError, match="from_xml_path"):
-        put_model("scene.xml")
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sensor", "parts", "words"),
     [
@@ -182,3 +126,12 @@ def test_a_sensor_that_differs_is_refused_only_where_it_can_be_read(sensor, part
     with pytest.raises(ModelError, match=words):
         trace_rollout(model, record=lambda data: data.sensordata[0])
     assert trace_rollout(model, record=lambda data: data.site_xpos[0]).recorded.shape == (2, 3)
+
+
+@pytest.mark.parametrize(("height", "axis", "geoms"), [(0.6, 0, [1]), (0.601, 0, []), (0.6, 1, [])])
+def test_a_geom_that_is_held_exactly_on_a_plane_is_found(height, axis, geoms):
+    xml = f"""<mujoco><worldbody><geom type="plane" size="1 1 1" pos="0 0 .1"/>
+    <body pos="0 0 {height}" euler="0 0 30"><joint type="slide" axis="1 0 {axis}"/><joint/>
+    <geom size=".5" pos=".2 0 0"/></body></worldbody></mujoco>"""
+    model = mjx.put_model(mujoco.MjModel.from_xml_string(xml), impl="jax")
+    assert grazing_geoms(model) == geoms

@@ -11,10 +11,12 @@ import mujoco
 import numpy as np
 import pytest
 
-from tests.physics.against_c import in_c, in_mjx, load, quick_jit, read
+from tests.physics.support import final_state_in_c, final_state_in_mjx, load, quick_jit, read_fields
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-STEPS, FREE_BODIES = 8, 2
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
+
+STEPS = 8
+FREE_BODIES = 2
 STATE = "qpos qvel act ctrl qfrc_applied xfrc_applied"
 FIELDS = """body_mass body_inertia dof_armature dof_damping dof_dampingpoly dof_frictionloss
     jnt_stiffness jnt_range tendon_stiffness tendon_damping actuator_gainprm actuator_biasprm
@@ -51,7 +53,7 @@ PAIRS = [
 
 
 def draw_xml(seed):
-    """A branched linkage, and free bodies that are each to touch one fixed geom."""
+    """Return a branched linkage, and free bodies that are each to touch one fixed geom."""
     random = np.random.default_rng(seed)
 
     def numbers(low, high, count=1):
@@ -110,8 +112,9 @@ def draw_xml(seed):
 
 
 def draw_inputs(model, random):
-    """A moving state, with each free body half a millimetre inside its geom."""
-    inputs, data = read(model, (STATE + " " + FIELDS).split()), mujoco.MjData(model)
+    """Return a moving state, with each free body half a millimetre inside its geom."""
+    inputs = read_fields(model, (STATE + " " + FIELDS).split())
+    data = mujoco.MjData(model)
     for name in STATE.split()[1:]:
         inputs[name] = random.normal(size=inputs[name].shape) * (1 if name == "ctrl" else 0.3)
     mujoco.mj_integratePos(model, data.qpos, random.normal(size=model.nv), 0.02)
@@ -125,25 +128,27 @@ def draw_inputs(model, random):
     return inputs | {"qpos": data.qpos.copy(), "body_mass": 1.5 * model.body_mass}
 
 
-def slopes_in_mjx(model, weights, reverse):
-    """A function from inputs, and directions for them, to the last state and a slope for each."""
+def derivatives_in_mjx(model, weights, reverse):
+    """Return a function from inputs and directions to the last state and each derivative."""
 
     def total(inputs):
-        last = in_mjx(model, inputs, STEPS)
+        last = final_state_in_mjx(model, inputs, STEPS)
         return weights @ last, last
 
     gradient_of = quick_jit(jax.grad(total, has_aux=True))
     along = quick_jit(lambda inputs, change: jax.jvp(total, (inputs,), (change,), has_aux=True))
 
-    def slopes(inputs, directions):
+    def derivatives(inputs, directions):
         if reverse:
             gradient, last = gradient_of(inputs)
             return last, {name: np.sum(gradient[name] * x) for name, x in directions.items()}
         still = jax.tree.map(np.zeros_like, directions)
-        results = {name: along(inputs, still | {name: x}) for name, x in directions.items()}
-        return results["qpos"][2], {name: result[1] for name, result in results.items()}
+        found = {}
+        for name, direction in directions.items():
+            _, found[name], last = along(inputs, still | {name: direction})
+        return last, found
 
-    return slopes
+    return derivatives
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_MODELS", 2))))
@@ -153,20 +158,21 @@ def test_values_and_derivatives_match_c_mujoco(seed):
         model, device_model = load(draw_xml(seed))
         weights = random.normal(size=model.nq + model.nv + model.na)
         # Reverse mode takes twice as long to compile, so it is left to the further seeds.
-        slopes_of = slopes_in_mjx(device_model, weights, reverse=seed >= 2)
+        derivatives_of = derivatives_in_mjx(device_model, weights, reverse=seed >= 2)
         for _ in range(3):
             inputs = draw_inputs(model, random)
             # In proportion, so that what is zero stays zero and no feature is switched on.
             directions = {name: x * random.normal(size=x.shape) for name, x in inputs.items()}
-            last, slopes = slopes_of(inputs, directions)
-            np.testing.assert_allclose(last, in_c(model, inputs, STEPS), atol=1e-7)
+            last, derivatives = derivatives_of(inputs, directions)
+            np.testing.assert_allclose(last, final_state_in_c(model, inputs, STEPS), atol=1e-7)
             for name, direction in directions.items():
                 ahead, behind = (
-                    weights @ in_c(model, inputs | {name: inputs[name] + h * direction}, STEPS)
+                    weights
+                    @ final_state_in_c(model, inputs | {name: inputs[name] + h * direction}, STEPS)
                     for h in (1e-7, -1e-7)
                 )
                 expected = pytest.approx((ahead - behind) / 2e-7, rel=1e-4, abs=1e-5)
-                assert float(slopes[name]) == expected, name
+                assert float(derivatives[name]) == expected, name
 
 
 def test_implicitfast_matches_c_mujoco_with_every_actuator_in_and_out_of_saturation():
@@ -186,8 +192,10 @@ def test_implicitfast_matches_c_mujoco_with_every_actuator_in_and_out_of_saturat
     random = np.random.default_rng(0)
     with jax.enable_x64():
         model, device_model = load(xml)
-        last_of = quick_jit(lambda inputs: in_mjx(device_model, inputs, STEPS))
+        last_of = quick_jit(lambda inputs: final_state_in_mjx(device_model, inputs, STEPS))
         for scale in np.geomspace(0.01, 3, 20):
             sizes = {"qvel": model.nv, "ctrl": model.nu, "act": model.na}
             inputs = {name: scale * random.normal(size=size) for name, size in sizes.items()}
-            np.testing.assert_allclose(last_of(inputs), in_c(model, inputs, STEPS), atol=1e-9)
+            np.testing.assert_allclose(
+                last_of(inputs), final_state_in_c(model, inputs, STEPS), atol=1e-9
+            )

@@ -1,3 +1,5 @@
+"""`rollout` and its options, against C MuJoCo."""
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,41 +9,15 @@ import pytest
 
 from mjx_insert import InputError, Noise, rollout
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.state import integrate_pos
+from tests.physics.support import MENAGERIE, START, feedback, load_pendulum, sled
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
-PENDULUM = """<mujoco><option timestep="0.01" {option}/><worldbody><body>
-  <joint name="hinge" axis="0 1 0" {joint}/><geom size="0.05" pos="0 0 -0.5" mass="1"/>
-  <site name="end" pos="0 0 -0.5"/>
-</body></worldbody><actuator><motor joint="hinge"/></actuator></mujoco>"""
-
-# A free body that lands, a ball joint, a joint limit, a mocap body and a filtered actuator.
-MENAGERIE = """<mujoco><option timestep="0.005"/><worldbody>
-  <body mocap="true" pos="0 0 0.02"><geom type="plane" size="1 1 1"/></body>
-  <body pos="0 0 0.08"><freejoint/><geom size="0.05"/></body>
-  <body pos="1 0 1"><joint type="ball"/>
-    <geom size="0.05" pos="0.1 0 0" contype="0" conaffinity="0"/>
-    <body pos="0.2 0 0"><joint name="slide" type="slide" range="-0.002 0.002"/>
-      <geom size="0.05" contype="0" conaffinity="0"/></body></body>
-</worldbody><actuator><general joint="slide" dyntype="filter" dynprm="0.02"/></actuator></mujoco>"""
-
-START = np.array([0.7]), np.array([0.2])
 
 
-def load(xml=PENDULUM, option="", joint=""):
-    model = mujoco.MjModel.from_xml_string(xml.format(option=option, joint=joint))
-    return model, mjx.put_model(model, impl="jax")
-
-
-def feedback(gain=2.0):
-    return lambda qpos, qvel, index: (
-        5 * np.ones(1) - gain * qpos[-1:] - 0.1 * qvel[-1:] + 0.01 * index
-    )
-
-
-def in_c(model, policy, qpos, qvel, steps):
+def positions_in_c(model, policy, qpos, qvel, steps):
     data = mujoco.MjData(model)
-    data.qpos, data.qvel = qpos, qvel
+    data.qpos = qpos
+    data.qvel = qvel
     rows = [data.qpos.copy()]
     for index in range(steps):
         data.ctrl = policy(data.qpos, data.qvel, index)
@@ -50,40 +26,48 @@ def in_c(model, policy, qpos, qvel, steps):
     return np.array(rows)
 
 
-@pytest.fixture
-def float64():
-    with jax.enable_x64():
-        yield
-
-
-@pytest.mark.parametrize("integrator", ["Euler", "RK4", "implicitfast"])
+@pytest.mark.parametrize(
+    "integrator",
+    [
+        "Euler",
+        pytest.param("RK4", marks=pytest.mark.slow),
+        pytest.param("implicitfast", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize(("double", "tolerance"), [(False, 1e-5), (True, 1e-12)])
 def test_values_match_c_mujoco(integrator, double, tolerance):
     with jax.enable_x64(double):
-        model, device_model = load(option=f'integrator="{integrator}"', joint='damping="0.1"')
+        model, device_model = load_pendulum(
+            option=f'integrator="{integrator}"', joint='damping="0.1"'
+        )
         result = rollout(device_model, feedback(), *START, 30)
     assert result.qpos.dtype == (np.float64 if double else np.float32)
     assert (result.qpos.shape, result.qvel.shape, result.ctrl.shape) == ((31, 1), (31, 1), (30, 1))
-    np.testing.assert_allclose(result.qpos, in_c(model, feedback(), *START, 30), atol=tolerance)
+    np.testing.assert_allclose(
+        result.qpos, positions_in_c(model, feedback(), *START, 30), atol=tolerance
+    )
 
 
-def test_it_is_repeated_mjx_step_on_a_model_with_everything(float64):
-    model, device_model = load(MENAGERIE)
+@pytest.mark.slow
+def test_a_rollout_is_repeated_mjx_step_on_a_model_with_everything(float64):
+    model, device_model = load_pendulum(MENAGERIE)
     qvel = np.random.default_rng(0).normal(0, 0.2, model.nv)
     result = rollout(device_model, feedback(), model.qpos0, qvel, 40)
-    data, step = mjx.make_data(device_model).replace(qvel=jnp.array(qvel)), jax.jit(mjx.step)
+    data = mjx.make_data(device_model).replace(qvel=jnp.array(qvel))
+    step = jax.jit(mjx.step)
     for index in range(40):
         data = step(device_model, data.replace(ctrl=feedback()(data.qpos, data.qvel, index)))
     np.testing.assert_allclose(result.qpos[-1], data.qpos, atol=1e-10)
     np.testing.assert_allclose(
-        result.qpos, in_c(model, feedback(), model.qpos0, qvel, 40), atol=1e-5
+        result.qpos, positions_in_c(model, feedback(), model.qpos0, qvel, 40), atol=1e-5
     )
     assert 0.06 < result.qpos[-1, 2] < 0.075  # it rests on the mocap plane
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remat", [False, True])
 def test_gradients_match_finite_differences_of_c_mujoco(float64, remat):
-    model, device_model = load()
+    model, device_model = load_pendulum()
 
     def through_mjx(gain, start, mass):
         heavier = device_model.replace(body_mass=device_model.body_mass.at[1].set(mass))
@@ -92,7 +76,7 @@ def test_gradients_match_finite_differences_of_c_mujoco(float64, remat):
     def through_c(gain, start, mass):
         model.body_mass[1] = mass
         mujoco.mj_setConst(model, mujoco.MjData(model))
-        return in_c(model, feedback(gain), start, START[1], 30)[-1, 0]
+        return positions_in_c(model, feedback(gain), start, START[1], 30)[-1, 0]
 
     point = np.array([2.0, 0.7, 1.0])
     expected = [(through_c(*point + h) - through_c(*point - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
@@ -100,8 +84,9 @@ def test_gradients_match_finite_differences_of_c_mujoco(float64, remat):
     np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_batch_traces_once_and_matches_single_episodes():
-    model, device_model = load()
+    model, device_model = load_pendulum()
 
     @jax.jit
     @chex.assert_max_traces(n=1)
@@ -109,13 +94,16 @@ def test_a_batch_traces_once_and_matches_single_episodes():
         return jax.vmap(lambda qpos: rollout(given, feedback(), qpos, START[1], 10).qpos)(starts)
 
     for starts in np.random.default_rng(0).normal(size=(2, 3, 1)):
-        expected = [in_c(model, feedback(), qpos, START[1], 10) for qpos in starts]
+        expected = [positions_in_c(model, feedback(), qpos, START[1], 10) for qpos in starts]
         np.testing.assert_allclose(batch(device_model, starts), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_leapfrog_is_second_order_and_substeps_refine_it(float64):
-    exact = in_c(load(option='integrator="RK4"')[0], lambda *_: 1.0, *START, 40)[-1]
-    model = load()[1]
+    exact = positions_in_c(load_pendulum(option='integrator="RK4"')[0], lambda *_: 1.0, *START, 40)[
+        -1
+    ]
+    model = load_pendulum()[1]
 
     def error(scheme, substeps):
         finer = model.tree_replace({"opt.timestep": model.opt.timestep / substeps})
@@ -128,21 +116,9 @@ def test_leapfrog_is_second_order_and_substeps_refine_it(float64):
     assert error("mujoco", 1) > 20 * error("leapfrog", 1)
 
 
-def test_displace_matches_mujoco_and_has_a_gradient_at_rest(float64):
-    model, device_model = load(MENAGERIE)
-    qpos = model.qpos0.copy()
-    for change in np.random.default_rng(0).normal(size=(5, model.nv)):
-        moved = integrate_pos(device_model, jnp.array(qpos), jnp.array(change))
-        mujoco.mj_integratePos(model, qpos, change, 1.0)
-        np.testing.assert_allclose(moved, qpos, atol=1e-12)
-    derivatives = jax.jacrev(integrate_pos, 2)(
-        device_model, jnp.array(model.qpos0), jnp.zeros(model.nv)
-    )
-    np.testing.assert_allclose(derivatives[4:7, 3:6], np.eye(3) / 2, atol=1e-7)
-
-
+@pytest.mark.slow
 def test_records_do_not_lag_and_the_last_action_has_a_gradient():
-    model = load()[1]
+    model = load_pendulum()[1]
 
     def ends(ctrl):
         result = rollout(model, lambda q, v, i: ctrl[i], *START, 5, record=lambda d: d.site_xpos[0])
@@ -157,13 +133,14 @@ def test_policy_state_is_carried():
     def counting(qpos, qvel, index, state):
         return state["total"][None], {"total": state["total"] + index}
 
-    result = rollout(load()[1], counting, *START, 4, policy_state={"total": jnp.zeros(())})
+    result = rollout(load_pendulum()[1], counting, *START, 4, policy_state={"total": jnp.zeros(())})
     assert result.ctrl[:, 0].tolist() == [0, 0, 1, 3]
     assert result.policy_state == {"total": 6}
 
 
+@pytest.mark.slow
 def test_noise_is_a_random_walk_of_the_given_size():
-    model = load(option='gravity="0 0 0"')[1]
+    model = load_pendulum(option='gravity="0 0 0"')[1]
 
     def final_speed(key):
         noise = Noise(key, qvel=0.1)
@@ -174,8 +151,9 @@ def test_noise_is_a_random_walk_of_the_given_size():
     assert speeds.mean() == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.slow
 def test_forces_are_applied_and_kept_and_noise_can_vary_by_step():
-    model, device_model = load()
+    model, device_model = load_pendulum()
     sizes = np.zeros((4, 1))
     sizes[2] = 0.5
 
@@ -189,7 +167,8 @@ def test_forces_are_applied_and_kept_and_noise_can_vary_by_step():
 
     data = mujoco.MjData(model)
     for index in range(4):
-        data.qpos, data.qvel = result.qpos[index], result.qvel[index]
+        data.qpos = result.qpos[index]
+        data.qvel = result.qvel[index]
         data.ctrl = result.ctrl[index]
         for force in result.kept["force"][index]:
             data.qfrc_applied = law(data.qpos, data.qvel, data.ctrl, data.time)[0]
@@ -215,7 +194,7 @@ def test_forces_are_applied_and_kept_and_noise_can_vary_by_step():
 )
 def test_bad_arguments_are_named(change, message):
     good = {
-        "model": load()[1],
+        "model": load_pendulum()[1],
         "policy": feedback(),
         "qpos": START[0],
         "qvel": START[1],
@@ -223,3 +202,18 @@ def test_bad_arguments_are_named(change, message):
     }
     with pytest.raises(InputError, match=message):
         rollout(**good | change)
+
+
+def test_leapfrog_is_refused_for_a_model_with_rk4():
+    _, model = load_pendulum(option='integrator="RK4"')
+    with pytest.raises(InputError, match="this model uses RK4"):
+        rollout(model, feedback(), *START, 3, scheme="leapfrog")
+
+
+def test_a_start_that_is_no_single_state_is_refused():
+    _, model = sled()
+    data = mjx.make_data(model, impl="jax")
+    with pytest.raises(InputError, match="data=data"):
+        rollout(model, lambda *_: jnp.zeros(1), data, steps=1)
+    with pytest.raises(InputError, match="xfrc_applied has shape"):
+        rollout(model, lambda *_: jnp.zeros(1), steps=1, data=data.replace(xfrc_applied=data.qvel))

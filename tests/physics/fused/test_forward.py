@@ -8,21 +8,30 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import EngineError, InputError, ModelError, rollout
-from mjx_insert.physics import step
+from mjx_insert import (
+    ModelError,
+    rollout,
+)
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.common.state import get_inputs, get_state, integrate_pos
-from mjx_insert.physics.differences import grazing_geoms, mjx_differences
-from mjx_insert.physics.engines import choose_engine
+from mjx_insert.physics.differences import mjx_differences
+from mjx_insert.physics.step import step_state
+from tests.physics.support import (
+    SLIDING,
+    central_differences,
+    no_control,
+    sled,
+)
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 INTEGRATORS = "Euler", "implicitfast", "RK4"
 FIELDS = "qpos", "qvel", "act", "ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat"
+CHANGES = "body_mass", "geom_friction", "dof_frictionloss", "actuator_gainprm"
 
 
 def drawn_model(seed):
-    """Two small trees that lie in a tilted floor, and in a ball that a mocap body holds."""
+    """Return two small trees that lie in a tilted floor, and in a ball on a mocap body."""
     random = np.random.default_rng(seed)
 
     def numbers(low, high, count=1):
@@ -84,9 +93,13 @@ def drawn_model(seed):
         pick("sphere", "capsule", "box"),
         maybe(body(joint("e", "hinge"), "sphere")),
     )
-    across = maybe('<joint joint="e" coef=".5"/>') * ('name="e"' in other)
+    across = maybe('<joint joint="e" coef=".5"/>')
+    if 'name="e"' not in other:
+        across = ""
     integrator = INTEGRATORS[seed % 3]
-    medium = maybe('density="300" viscosity=".5" wind="1 0 .3"') * (integrator != "implicitfast")
+    medium = maybe('density="300" viscosity=".5" wind="1 0 .3"')
+    if integrator == "implicitfast":
+        medium = ""
     couplings = (
         maybe(f'<joint joint1="a" {maybe("joint2='c'")} polycoef=".01 .5 .3 .2 .1" {softness()}/>'),
         maybe('<tendon tendon1="t" polycoef=".02 0 0 0 0"/>'),
@@ -116,8 +129,8 @@ def drawn_state(model, random):
     return {name: getattr(data, name).copy() for name in FIELDS}
 
 
-def in_c(model, fields, steps, nudge):
-    """The last state. `nudge` is a change of the first position, velocity and command."""
+def nudged_in_c(model, fields, steps, nudge):
+    """Return the last state. `nudge` is a change of the first position, velocity and command."""
     data = mujoco.MjData(model)
     for name, value in fields.items():
         getattr(data, name)[:] = value
@@ -128,8 +141,8 @@ def in_c(model, fields, steps, nudge):
     return np.r_[data.qpos, data.qvel, data.act]
 
 
-def differences(function, size, step=1e-6):
-    return np.transpose([(function(h) - function(-h)) / (2 * step) for h in step * np.eye(size)])
+def jacobian_at_zero(function, size, nudge=1e-6):
+    return central_differences(function, np.zeros(size), nudge).T
 
 
 def nudged(model, fields, nudge):
@@ -140,20 +153,26 @@ def nudged(model, fields, nudge):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
-    host, random = drawn_model(seed), np.random.default_rng(seed)
-    model, size = mjx.put_model(host, impl="jax"), 2 * host.nv + host.nu
+    host = drawn_model(seed)
+    random = np.random.default_rng(seed)
+    model = mjx.put_model(host, impl="jax")
+    size = 2 * host.nv + host.nu
     states = [drawn_state(host, random) for _ in range(8)]
     weights = random.normal(size=host.nq + host.nv + host.na)
 
     def last(nudge, fields):
         data = nudged(model, fields, nudge)
         if seed:
-            state, inputs = get_state(data), get_inputs(data)
-            advance = lambda now, _: step.step_state(model, now, inputs, "mujoco", "fused")  # noqa: E731
-            end = jnp.concatenate(jax.lax.scan(advance, state, length=3)[0][1:4])
-        else:  # recording the activations traces MJX too, which is slow
+            state = get_state(data)
+            inputs = get_inputs(data)
+            state, _ = jax.lax.scan(
+                lambda now, _: step_state(model, now, inputs, "mujoco", "fused"), state, length=3
+            )
+            end = jnp.concatenate([state.qpos, state.qvel, state.act])
+        else:  # Recording the activations traces MJX too, which is slow.
             options = {"data": data, "engine": "fused", "record": lambda now: now.act}
             moved = rollout(model, lambda *_: data.ctrl, steps=3, **options)
             end = jnp.r_[moved.qpos[-1], moved.qvel[-1], moved.recorded[-1]]
@@ -162,55 +181,47 @@ def test_drawn_models_have_the_values_and_the_derivatives_of_c_mujoco(seed):
     batch = jax.tree.map(lambda *each: np.stack(each), *states)
     found = jax.jit(jax.vmap(jax.grad(last, has_aux=True), (None, 0)))(jnp.zeros(size), batch)
     for fields, gradient, end in zip(states, *found, strict=True):
-        expected = in_c(host, fields, 3, np.zeros(size))
+        expected = nudged_in_c(host, fields, 3, np.zeros(size))
         np.testing.assert_allclose(end, expected, atol=1e-4 * abs(expected).max())
-        slopes = weights @ differences(lambda h, fields=fields: in_c(host, fields, 3, h), size)
-        np.testing.assert_allclose(gradient, slopes, atol=2e-3 * abs(slopes).max())
+        derivatives = weights @ jacobian_at_zero(
+            lambda h, fields=fields: nudged_in_c(host, fields, 3, h), size
+        )
+        np.testing.assert_allclose(gradient, derivatives, atol=2e-3 * abs(derivatives).max())
 
 
-SLED = """<mujoco><compiler angle="radian"/><option timestep=".004" {option}>{flag}</option>
-<worldbody><geom name="floor" type="plane" size="1 1 1" friction=".3"/><site name="top"/>
-<body name="sled" pos="0 0 .045"><joint type="slide" axis="1 0 0"/><joint type="slide"/>
-<joint name="pitch" axis="0 1 0" range="-.02 .02" damping=".01"/><site name="end"/>
-<geom name="hull" type="{shape}" size=".05 .1" zaxis="1 0 .1" friction=".5"/></body></worldbody>
-<actuator><position joint="pitch" kp="3" kv=".1"/></actuator>{more}</mujoco>"""
-SLIDING = {"qvel": np.array([1, -0.1, 2])}
-CHANGES = "body_mass", "geom_friction", "dof_frictionloss", "actuator_gainprm"
-
-
-def sled(option="", flag="", shape="capsule", more=""):
-    xml = SLED.format(option=option, flag=flag, shape=shape, more=more)
-    return (host := mujoco.MjModel.from_xml_string(xml)), mjx.put_model(host, impl="jax")
-
-
+@pytest.mark.slow
 def test_every_transformation_reaches_the_models_fields():
     """Friction loss is zero in the MJCF. The Hessian is checked by differences of differences."""
     original, model = sled('integrator="implicitfast"')
 
     def changed(model, x):
         pairs = zip(CHANGES, x, strict=True)
-        return {name: (getattr(model, name) + 0.02 * (name == CHANGES[2])) * y for name, y in pairs}
+        return {
+            name: (getattr(model, name) + 0.02 * (name == "dof_frictionloss")) * y
+            for name, y in pairs
+        }
 
     def ours(x):
-        own, policy = model.replace(**changed(model, x)), lambda *_: jnp.ones(1)
-        return rollout(own, policy, steps=8, engine="fused", **SLIDING).qvel[-1].sum()
+        given = model.replace(**changed(model, x))
+        path = rollout(given, lambda *_: jnp.ones(1), steps=8, engine="fused", **SLIDING)
+        return path.qvel[-1].sum()
 
     def theirs(x):
         host = copy.copy(original)
         for name, value in changed(host, x).items():
             getattr(host, name)[:] = value
-        return in_c(host, SLIDING | {"ctrl": 1}, 8, np.zeros(7))[3:].sum()
+        return nudged_in_c(host, SLIDING | {"ctrl": 1}, 8, np.zeros(7))[3:].sum()
 
-    def slopes(x):
-        return differences(lambda h: theirs(x + h), 4, 1e-5)
+    def derivatives(x):
+        return jacobian_at_zero(lambda h: theirs(x + h), 4, 1e-5)
 
     def every(x):
         return jax.jacfwd(ours)(x), jax.grad(ours)(x), jax.hessian(ours)(x)
 
     points = np.array([[1, 1, 1, 1], [1.3, 0.8, 2, 0.5]])
     for x, forward, reverse, hessian in zip(points, *jax.jit(jax.vmap(every))(points), strict=True):
-        np.testing.assert_allclose([forward, reverse], [slopes(x)] * 2, rtol=2e-3, atol=1e-4)
-        expected = differences(lambda h, x=x: slopes(x + h), 4, 1e-4)
+        np.testing.assert_allclose([forward, reverse], [derivatives(x)] * 2, rtol=2e-3, atol=1e-4)
+        expected = jacobian_at_zero(lambda h, x=x: derivatives(x + h), 4, 1e-4)
         np.testing.assert_allclose(hessian, expected, atol=3e-3 * abs(expected).max())
 
 
@@ -227,29 +238,9 @@ def test_a_model_may_be_an_argument_and_take_forces_of_its_own(integrator):
         options = {"data": data, "forces": forces, "fuse_forces": False, "engine": "fused"}
         return rollout(model, lambda *_: jnp.zeros(1), steps=20, **options, **SLIDING).qvel[-1]
 
-    expected = in_c(host, SLIDING | {"qfrc_applied": 3}, 20, np.zeros(7))[3:]
+    expected = nudged_in_c(host, SLIDING | {"qfrc_applied": 3}, 20, np.zeros(7))[3:]
     thick = model.tree_replace({"opt.viscosity": jnp.array(2.0)})
     np.testing.assert_allclose(jax.jit(run)(thick, data), expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("parts", "words"),
-    [
-        ({"shape": "cylinder"}, "the plane 'floor' with the cylinder 'hull'.*contact='disable'"),
-        ({"option": 'cone="elliptic"'}, "elliptic.*pyramidal"),
-        ({"more": '<equality><connect body1="sled" anchor="0 0 0"/></equality>'}, "a connect"),
-        ({"more": '<actuator><motor site="end"/></actuator>'}, "other than on joints"),
-        (
-            {"more": '<tendon><spatial><site site="top"/><site site="end"/></spatial></tendon>'},
-            "spatial tendons",
-        ),
-    ],
-)
-def test_what_it_cannot_take_is_named_and_auto_falls_back(parts, words):
-    _, model = sled(**parts)
-    assert choose_engine(model, "auto").engine == "mjx"
-    with pytest.raises(EngineError, match=words):
-        rollout(model, lambda *_: jnp.zeros(model.nu), steps=1, engine="fused")
 
 
 def test_any_geoms_are_taken_once_contacts_are_off_and_a_short_solver_is_refused():
@@ -259,53 +250,41 @@ def test_any_geoms_are_taken_once_contacts_are_off_and_a_short_solver_is_refused
     host.opt.iterations = 100
     model = model.tree_replace({"opt.iterations": 100})
     moved = rollout(model, lambda *_: jnp.zeros(1), steps=20, engine="fused", **SLIDING)
-    np.testing.assert_allclose(moved.qvel[-1], in_c(host, SLIDING, 20, np.zeros(7))[3:], atol=1e-4)
-
-
-def test_a_start_that_is_no_single_state_is_refused():
-    _, model = sled()
-    data = mjx.make_data(model, impl="jax")
-    with pytest.raises(InputError, match="data=data"):
-        rollout(model, lambda *_: jnp.zeros(1), data, steps=1)
-    with pytest.raises(InputError, match="xfrc_applied has shape"):
-        rollout(model, lambda *_: jnp.zeros(1), steps=1, data=data.replace(xfrc_applied=data.qvel))
-
-
-@pytest.mark.parametrize(("height", "axis", "grazes"), [(0.6, 0, 1), (0.601, 0, 0), (0.6, 1, 0)])
-def test_a_geom_that_is_held_exactly_on_a_plane_is_found(height, axis, grazes):
-    xml = f"""<mujoco><worldbody><geom type="plane" size="1 1 1" pos="0 0 .1"/>
-    <body pos="0 0 {height}" euler="0 0 30"><joint type="slide" axis="1 0 {axis}"/><joint/>
-    <geom size=".5" pos=".2 0 0"/></body></worldbody></mujoco>"""
-    model = mjx.put_model(mujoco.MjModel.from_xml_string(xml), impl="jax")
-    assert grazing_geoms(model) == [1] * grazes
+    np.testing.assert_allclose(
+        moved.qvel[-1], nudged_in_c(host, SLIDING, 20, np.zeros(7))[3:], atol=1e-4
+    )
 
 
 def test_a_frictionless_floor_an_endless_range_and_disabled_actuators():
     more = '<actuator><general joint="pitch" group="1" dyntype="filter" dynprm=".1"/></actuator>'
     host, _ = sled('actuatorgroupdisable="1"', more=more)
-    host.geom_friction[:], host.jnt_range[2] = 0, [-np.inf, np.inf]
-    model, start = mjx.put_model(host, impl="jax"), SLIDING | {"act": np.ones(1)}
+    host.geom_friction[:] = 0
+    host.jnt_range[2] = [-np.inf, np.inf]
+    model = mjx.put_model(host, impl="jax")
+    start = SLIDING | {"act": np.ones(1)}
     data = mjx.make_data(model, impl="jax").replace(**start)
     moved = rollout(model, lambda *_: jnp.ones(2), steps=60, data=data, engine="fused")
-    expected = in_c(host, start | {"ctrl": 1}, 60, np.zeros(8))[3:6]
+    expected = nudged_in_c(host, start | {"ctrl": 1}, 60, np.zeros(8))[3:6]
     np.testing.assert_allclose(moved.qvel[-1], expected, atol=2e-3)
     assert any("almost no friction" in each.message for each in mjx_differences(model))
 
 
+@pytest.mark.slow
 def test_derivatives_at_rest_of_a_satisfied_equality_and_of_no_friction():
     xml = """<mujoco><worldbody><body><joint name="j" type="slide"/><geom size=".1"/></body>
     <body><joint type="slide" axis="1 0 0"/><geom size=".1" contype="0" conaffinity="0"/></body>
     </worldbody><equality><joint joint1="j"/></equality></mujoco>"""
-    model = mjx.put_model(host := mujoco.MjModel.from_xml_string(xml), impl="jax")
+    host = mujoco.MjModel.from_xml_string(xml)
+    model = mjx.put_model(host, impl="jax")
 
     def speeds(x):
         rubbing = model.replace(dof_frictionloss=x[1] * np.array([0, 1]))
         start = x[0] * np.array([1, 0])
-        return rollout(rubbing, lambda *_: jnp.zeros(0), start, steps=1, engine="fused").qvel[1]
+        return rollout(rubbing, no_control, start, steps=1, engine="fused").qvel[1]
 
-    slopes, curves = jax.jit(lambda x: (jax.jacfwd(speeds)(x), jax.hessian(speeds)(x)))(
+    derivatives, hessian = jax.jit(lambda x: (jax.jacfwd(speeds)(x), jax.hessian(speeds)(x)))(
         jnp.zeros(2)
     )
-    in_turn = [in_c(host, {}, 1, h * np.eye(4)[0])[2] for h in (-1e-6, 0, 1e-6)]
-    assert slopes[1, 1] == 0
-    assert curves[0, 0, 0] == pytest.approx(np.diff(in_turn, 2)[0] / 1e-12, rel=1e-2)
+    in_turn = [nudged_in_c(host, {}, 1, h * np.eye(4)[0])[2] for h in (-1e-6, 0, 1e-6)]
+    assert derivatives[1, 1] == 0
+    assert hessian[0, 0, 0] == pytest.approx(np.diff(in_turn, 2)[0] / 1e-12, rel=1e-2)

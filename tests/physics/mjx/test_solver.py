@@ -1,6 +1,7 @@
-"""Compiling is nearly all the cost, so few models carry many features.
+"""Values and derivatives through the MJX engine's constraint solver, against C MuJoCo.
 
-experiments/gradients.py covers more shapes, cones and solvers.
+Compiling is nearly all the cost, so few models carry many features. experiments/gradients.py covers
+more shapes, cones and solvers.
 """
 
 import copy
@@ -11,15 +12,29 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import GradientError, InputError, rollout, step
+from mjx_insert import (
+    GradientError,
+    rollout,
+    step,
+)
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.derivatives import guarded
-from tests.physics.against_c import differences, load, quick_jit
+from tests.physics.support import (
+    SLIDER,
+    assert_same_hessian,
+    central_differences,
+    final_state_in_c,
+    final_state_in_mjx,
+    load,
+    no_control,
+    quick_jit,
+)
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("quick_compiles"),
     pytest.mark.filterwarnings("ignore::mjx_insert.DifferenceWarning"),
 ]
+
 # An upright puck, a ball joint at the rest of its spring and servo, and two coupled hinges.
 TOYS = """<mujoco><option cone="elliptic" tolerance="0"/><size memory="100K"/><worldbody>
   <geom type="plane" size="1 1 1" friction="0.1"/>
@@ -44,13 +59,10 @@ FIELDS = [
 STATE = ["qpos", "qvel", "ctrl", "qfrc_applied"]
 STEPS = 15
 
-SLIDER = """<mujoco><option {option}/><worldbody><body>
-  <joint type="slide" range="0 1" frictionloss="1"/><geom size="0.1" mass="2"/>
-</body></worldbody></mujoco>"""
-
 
 def toys_in_c(model, inputs):
-    changed, data = copy.copy(model), mujoco.MjData(model)
+    changed = copy.copy(model)
+    data = mujoco.MjData(model)
     for name, value in inputs.items():
         setattr(changed if name in FIELDS else data, name, value)
     if (changed.body_mass != model.body_mass).any():
@@ -91,35 +103,21 @@ def toys():
 def test_values_and_gradients_match_c_mujoco(toys, tilt, qvel):
     model, weights, gradient_of = toys
     data = mujoco.MjData(model)
-    data.qvel, data.qpos[4] = qvel, tilt
+    data.qvel = qvel
+    data.qpos[4] = tilt
     inputs = {name: getattr(model if name in FIELDS else data, name) for name in FIELDS + STATE}
     with jax.enable_x64():
         gradient, last = jax.tree.map(np.asarray, gradient_of(inputs))
     np.testing.assert_allclose(last, toys_in_c(model, inputs), atol=1e-7)
 
     for name, point in inputs.items():
-        expected = differences(lambda x, n=name: weights @ toys_in_c(model, inputs | {n: x}), point)
-        # A central difference at zero would make the friction negative. See test_changed_models.py.
+        expected = central_differences(
+            lambda x, n=name: weights @ toys_in_c(model, inputs | {n: x}), point
+        )
+        # A central difference at zero would make the friction negative. See test_layout.py.
         kept = np.ravel(point != 0) if name == "dof_frictionloss" else ...
         np.testing.assert_allclose(
             gradient[name].ravel()[kept], expected[kept], rtol=1e-4, atol=1e-5, err_msg=name
-        )
-
-
-def test_runge_kutta_matches_c_mujoco_on_a_spinning_ball_joint():
-    xml = """<mujoco><option integrator="RK4" timestep="0.02"/><worldbody><body>
-      <joint name="ball" type="ball" stiffness="1"/><geom size="0.1" pos="0.1 0.2 0"/>
-      </body></worldbody>
-      <actuator><general joint="ball" dyntype="filter" dynprm="0.1"/></actuator>
-      <sensor><ballangvel joint="ball"/></sensor></mujoco>"""
-    model, device_model = load(xml)
-    data = mujoco.MjData(model)
-    data.qvel, data.ctrl = [9, -7, 5], 1
-    result = quick_jit(lambda now: step(device_model, now))(mjx.put_data(model, data, impl="jax"))
-    mujoco.mj_step(model, data)
-    for name in ["time", "qpos", "qvel", "act", "sensordata"]:
-        np.testing.assert_allclose(
-            getattr(result, name), getattr(data, name), 1e-5, 1e-6, err_msg=name
         )
 
 
@@ -129,7 +127,7 @@ def test_recorded_forces_differentiate_forwards_in_float32():
     def through_mjx(start):
         return rollout(
             device_model,
-            lambda *_: jnp.zeros(0),
+            no_control,
             start[:1],
             start[1:],
             6,
@@ -138,7 +136,8 @@ def test_recorded_forces_differentiate_forwards_in_float32():
         ).recorded
 
     def through_c(start):
-        data, rows = mujoco.MjData(model), []
+        data = mujoco.MjData(model)
+        rows = []
         data.qpos, data.qvel = start[:, None]
         for _ in range(7):
             data.qfrc_applied = -30 * data.qvel
@@ -147,7 +146,7 @@ def test_recorded_forces_differentiate_forwards_in_float32():
         return np.array(rows)
 
     start = np.array([0.003, -1.0])
-    expected = differences(through_c, start).T
+    expected = central_differences(through_c, start).T
     assert abs(expected[-1, 0]) > 100  # it has met the limit
     np.testing.assert_allclose(quick_jit(jax.jacfwd(through_mjx))(start), expected, rtol=1e-3)
 
@@ -168,26 +167,17 @@ def test_a_solve_that_is_cut_short_has_the_gradient_of_its_own_result():
 
         both = quick_jit(jax.grad(acceleration, has_aux=True))
         data = mujoco.MjData(model)
-        data.qpos, data.qvel, model.opt.iterations = blank.qpos, [-0.3, 0.2], 100
+        data.qpos = blank.qpos
+        data.qvel = [-0.3, 0.2]
+        model.opt.iterations = 100
         mujoco.mj_forward(model, data)
         for guess, converges in [(np.zeros(2), False), (data.qacc, True)]:
             gradient, qacc = both(data.qvel, guess)
             assert np.allclose(qacc, data.qacc) == converges
-            expected = differences(lambda qvel, g=guess: both(qvel, g)[1][0], data.qvel, 1e-5)
+            expected = central_differences(
+                lambda qvel, g=guess: both(qvel, g)[1][0], data.qvel, 1e-5
+            )
             np.testing.assert_allclose(gradient, expected, rtol=1e-5)
-
-
-def test_guards_keep_values_and_remove_the_nan_of_a_discarded_branch():
-    def masked(x):
-        return jnp.where(x > 1, 1 / x + jnp.sqrt(x) + (x - 1) ** jnp.array(1.5), 3 * x)
-
-    points = jnp.array([0.0, 1.25])
-    assert np.isnan(jax.jit(jax.grad(masked))(points[0]))
-    values, derivatives = jax.jit(
-        jax.vmap(jax.value_and_grad(lambda x: guarded(lambda: masked(x))))
-    )(points)
-    np.testing.assert_allclose(values, [0, 0.8 + 1.25**0.5 + 0.125], rtol=1e-6)
-    np.testing.assert_allclose(derivatives, [3, -0.64 + 0.5 / 1.25**0.5 + 0.75], rtol=1e-6)
 
 
 def test_cg_with_few_iterations_is_refused_by_name_only_when_differentiated():
@@ -199,13 +189,21 @@ def test_cg_with_few_iterations_is_refused_by_name_only_when_differentiated():
         jax.eval_shape(jax.grad(speed), data.qpos)
 
 
-def test_bad_arguments_of_step_are_named():
-    model, device_model = load(SLIDER)
-    data = mjx.make_data(device_model)
-    for arguments, message in [
-        ((model, data), "put_model"),
-        ((device_model, mujoco.MjData(model)), "make_data"),
-        ((device_model, data.replace(qpos=np.zeros((3, 1)))), "vmap"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            step(*arguments)
+def test_second_derivatives_pass_through_the_solver_and_a_quaternion_at_rest(float64):
+    model, device_model = load("""<mujoco><option timestep="0.01" tolerance="0" gravity="0 0 0"/>
+      <default><geom size=".1" pos=".1 0 .1" contype="0"/></default><worldbody>
+      <body><joint name="ball" type="ball" stiffness="3"/><geom/></body>
+      <body><joint name="a"/><joint name="b" type="slide" axis="1 0 0"/><geom/></body>
+      </worldbody><equality><joint joint1="a" joint2="b" polycoef="0 1 2" solimp=".9 .95 .1"/>
+      </equality></mujoco>""")
+    weights, *directions = np.random.default_rng(0).normal(size=(3, model.nq + model.nv))
+
+    def inputs(x):
+        return {"qvel": x @ np.array(directions)[:, : model.nv]}
+
+    assert_same_hessian(
+        lambda x: weights @ final_state_in_mjx(device_model, inputs(x), 3),
+        lambda x: weights @ final_state_in_c(model, inputs(x), 3),
+        [0.0, 0.0],
+        [1.0, -2.0],
+    )

@@ -9,9 +9,10 @@ import pytest
 
 from mjx_insert import forward
 from mjx_insert.physics.common._mjx import mjx
-from tests.physics.against_c import differences, load, quick_jit
+from tests.physics.support import central_differences, load, quick_jit
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
+
 ZONES = ["sphere", "capsule", "ellipsoid", "cylinder", "box"]
 EVERY_FIELD = "found force torque dist pos normal tangent linvel angvel"
 
@@ -69,13 +70,13 @@ def test_rangefinders_see_every_shape_from_outside_and_inside(x64):
         for center in np.repeat(centers, 60, axis=0):
             qpos = np.concatenate([center + 0.2 * random.normal(size=3), random.normal(size=4)])
             change = random.normal(size=7)
-            found, slope = both(qpos, change)
+            found, derivative = both(qpos, change)
             expected = read_in_c(model, qpos).sensordata
             assert_same_readings(model, found, expected, 1e-7 if x64 else 2e-4)
-            wanted = differences(
+            wanted = central_differences(
                 lambda h, at=qpos, by=change: read_in_c(model, at + h * by).sensordata, np.zeros(1)
             )
-            assert_same_readings(model, slope, wanted[0], 1e-4 if x64 else 2e-2)
+            assert_same_readings(model, derivative, wanted[0], 1e-4 if x64 else 2e-2)
             hits += expected[0] > 0
     assert 200 < hits < 450
 

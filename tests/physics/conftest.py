@@ -1,0 +1,10 @@
+"""The fixtures of the physics tests."""
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
