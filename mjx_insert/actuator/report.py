@@ -15,10 +15,10 @@ from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.model import ActuatorModel, load_model
 from mjx_insert.actuator.preparation import File, Logs, read_logs
 from mjx_insert.actuator.training import scoring
-from mjx_insert.insertion.report.plots import BLUE, RED, to_png
 from mjx_insert.insertion.report.tables import actuator_notes, actuator_table
 from mjx_insert.physics.engines import Engine
 from mjx_insert.reporting import markup
+from mjx_insert.reporting.plots import BLUE, RED, to_png
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_file
 

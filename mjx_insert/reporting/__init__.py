@@ -1,1 +1,4 @@
-"""The pages, plots and renderer that the reports of all three products share."""
+"""What the reports of all three products share: the page, tables, plots and the renderer.
+
+Each product's own report, with its template and its scenes, lies beside that product.
+"""

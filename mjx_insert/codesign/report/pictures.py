@@ -20,13 +20,13 @@ from mjx_insert.codesign.folder import (
     try_folder,
 )
 from mjx_insert.codesign.objective import FIRM_FROM
-from mjx_insert.insertion.report.plots import BLUE, RED, to_png
-from mjx_insert.reporting.opengl import render_in
+from mjx_insert.reporting.opengl import PictureKind, render_in
+from mjx_insert.reporting.plots import BLUE, RED, to_png
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import SCRATCH, write_file, write_files
 from mjx_insert.storage.formats import DesignSolution
 
-PICTURES = {"still": "before_after.png", "animation": "animation.webp"}
+PICTURES: dict[PictureKind, str] = {"still": "before_after.png", "animation": "animation.webp"}
 _COLORS = {PLAIN: RED, CODESIGN: BLUE}
 # For a cell's part: its file, the axis that cuts it, and the title of the other axis beside x.
 _SECTIONS = {

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mjx_insert.reporting.opengl import ARRAYS, PICTURE
-from mjx_insert.reporting.renderer import aim, label, load_scene, save_animation
+from mjx_insert.reporting.renderer import draw_label, free_camera, load_scene, save_animation
 
 HEIGHT, WIDTH, FRAMES = 380, 520, 61
 METHODS = ("plain", "codesign")
@@ -40,7 +40,7 @@ def _pairs(
         model.geom_group[parts_only & (model.geom_type != _MESH)] = 5
     corners = np.vstack([_corners(models[each], arrays[each][rows]) for each in METHODS])
     low, high = corners.min(0), corners.max(0)
-    camera = aim((low + high) / 2, 1.65 * np.linalg.norm(high - low), AZIMUTH, ELEVATION)
+    camera = free_camera((low + high) / 2, 1.65 * np.linalg.norm(high - low), AZIMUTH, ELEVATION)
     for method, model in models.items():
         data, frames = mujoco.MjData(model), []
         with mujoco.Renderer(model, HEIGHT, WIDTH) as renderer:
@@ -51,7 +51,7 @@ def _pairs(
                 frames.append(Image.fromarray(renderer.render()))
                 time, error = round(1000 * share * arrays["duration"]), arrays[f"{method}_error"]
                 name = arrays[f"{method}_name"]
-                label(frames[-1], 12, title.format(method=name, time=time, error=error))
+                draw_label(frames[-1], 12, title.format(method=name, time=time, error=error))
         sides.append(frames)
     return (Image.fromarray(np.hstack(pair)) for pair in zip(*sides, strict=True))
 

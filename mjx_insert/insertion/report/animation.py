@@ -7,8 +7,9 @@ import numpy as np
 from mjx_insert.cell.scene import scene_qpos
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.report.renderer import render_cell
 from mjx_insert.insertion.report.replays import phases
-from mjx_insert.reporting.opengl import Rendered, render
+from mjx_insert.reporting.opengl import Rendered
 
 FRAMES = 61
 CYCLE_FRAMES = 71
@@ -24,9 +25,7 @@ def animate(workcell: Workcell, trace: Trace, yaw: Any = None) -> Rendered:
     qpos, parts = scene_qpos(trace.qpos, trace.seat, yaw), phases(workcell, trace)
     size = max(2 * workcell.socket.outer_radius, 1.5 * workcell.socket.depth)
     distances = 1000 * np.linalg.norm(trace.tip - trace.seat, axis=1)
-    picture, cause = render(
-        workcell,
-        "animation",
+    arrays: dict[str, Any] = dict(  # noqa: C408
         qpos=qpos[rows],
         release_qpos=qpos[trace.released],
         held=rows <= trace.released,
@@ -40,6 +39,10 @@ def animate(workcell: Workcell, trace: Trace, yaw: Any = None) -> Rendered:
             f"{distances[row]:.3f} mm to the seat" if row <= trace.released else "released"
             for row in rows
         ],
-        **({"neighbours": np.column_stack(trace.neighbours)} if trace.neighbours else {}),
     )
-    return (picture, None) if picture else (None, f"There is no animation, because {cause}")
+    if trace.neighbours:
+        arrays["neighbour_offsets"] = trace.neighbours.offset
+        arrays["neighbour_yaws"] = trace.neighbours.yaw
+        arrays["neighbours_filled"] = trace.neighbours.filled
+    picture, cause = render_cell(workcell, "animation", arrays)
+    return Rendered(picture, cause and f"There is no animation, because {cause}")

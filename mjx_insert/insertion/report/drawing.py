@@ -26,7 +26,7 @@ from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.insertion.report.plots import base_axes
-from mjx_insert.reporting.opengl import render
+from mjx_insert.insertion.report.renderer import render_cell
 from mjx_insert.robot.capsules import TOOL
 from mjx_insert.robot.poses import posed
 from mjx_insert.robot.tool import bottle_outline
@@ -87,7 +87,7 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
         problem = str(error)
     zone, travel = _zone_and_travel(workcell)
     points = np.vstack([each for kind, each in solids if kind != "mount"])
-    view, cause = render(workcell, "still", zone=zone, travel=travel, points=points)
+    view, cause = render_cell(workcell, "still", {"zone": zone, "travel": travel, "points": points})
     title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
     write_file(file, _picture(workcell, solids, view, title, bad=problem is not None))
     return Drawing(file, problem, cause and f"There is no rendered view, because {cause}")

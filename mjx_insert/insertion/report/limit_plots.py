@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mjx_insert.insertion.report.plots import BLUE, GREY, RED, plain_log, to_png
 from mjx_insert.insertion.training.search import Search
+from mjx_insert.reporting.plots import BLUE, GREY, RED, set_log_yscale, to_png
 from mjx_insert.storage.sources import JsonObject
 
 
@@ -60,4 +60,4 @@ def _errors(axes: Axes, values: list[float], errors: list[list[float]], passed: 
     axes.plot(x[good], mean[good], "o", color=BLUE, ms=5, label="passes")
     axes.plot(x[~good], mean[~good], "X", color=RED, ms=7, label="fails")
     axes.set_ylabel("error (mm)", size=9)
-    plain_log(axes)
+    set_log_yscale(axes)

@@ -1,6 +1,5 @@
 """The report's plots, as PNG. They use no pyplot, so they need no display and set no backend."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.scoring import Score
+from mjx_insert.reporting.plots import BLUE, GREY, RED, literal, to_png
 
-BLUE, GREY, RED = "#1f6fb2", "#b4bcc6", "#c8372d"
 _SMALLEST_TERM = 1e-5
 
 
@@ -87,28 +85,3 @@ def base_axes(axes: Axes, workcell: Workcell, shown: tuple[int, int]) -> np.ndar
             axis.set_inverted(True)
     axes.set_aspect("equal", "datalim")
     return rows.sum(1)
-
-
-def plain_log(axes: Axes) -> None:
-    """Makes the y axis of a finished plot logarithmic, with plain numbers."""
-    axes.set_yscale("log")
-    low, high = axes.get_ylim()
-    if high < 100 * low:
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.yaxis.set_minor_formatter(NullFormatter())
-
-
-def literal(name: str) -> str:
-    """A user's name as a label. Matplotlib reads $...$ as maths, and hides a leading underscore."""
-    return " " + name.replace("$", r"\$")
-
-
-def to_png(figure: Figure) -> bytes:
-    """Gives a figure the look that all plots share, and draws it."""
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=130)
-    return content.getvalue()

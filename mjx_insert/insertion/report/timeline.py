@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.traces import Trace
-from mjx_insert.insertion.report.plots import BLUE, GREY, RED, literal, plain_log, to_png
 from mjx_insert.insertion.report.replays import phases
+from mjx_insert.reporting.plots import BLUE, GREY, RED, literal, set_log_yscale, to_png
 
 _JOINT_COLORS = (BLUE, "#e08a1e", "#2f9e5b", "#8e5bb5", "#17a8b8", "#8c5a3c", "#d764a8")
 _LABELS = (
@@ -33,7 +33,7 @@ def plot_timeline(workcell: Workcell, traces: Sequence[Trace]) -> bytes:
         axes.set_ylabel(label, size=9)
     names = map(literal, workcell.arm.joint_names)
     figure.legend(lines, names, loc="outside lower center", ncols=7, frameon=False, fontsize=9)
-    plain_log(distance)
+    set_log_yscale(distance)
     if workcell.tool_speed_limit:
         _limit(tool, 1000 * workcell.tool_speed_limit)
     for axes in (speed, torque):
