@@ -18,7 +18,7 @@ from jaxtyping import Float
 if TYPE_CHECKING:
     import jax
 
-CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 """The matrix that takes the nine products of two vectors' components to their cross product."""
 
 _HALF_PERIODS = np.arange(12) + 0.5
@@ -85,7 +85,7 @@ def cross[A: (np.ndarray, jax.Array)](
         return xp.cross(a, b)
     # On a few vectors, `np.cross` takes several times as long.
     products = a[..., :, None] * b[..., None, :]
-    return products.reshape(*products.shape[:-2], 9) @ CROSS
+    return products.reshape(*products.shape[:-2], 9) @ _CROSS
 
 
 def forward_kinematics(chain: Chain, qpos: Joints) -> Frames:
@@ -141,7 +141,7 @@ def tip_state(chain: Chain, frames: Frames, qvel: Joints) -> Tip:
     # This is `qvel @ point_jacobian`. Summing over the joints first needs just one cross product,
     # where `np.cross` would take a fifth of the time that a controller's call may last.
     moments = matmul(spins.swapaxes(-1, -2), levers).reshape(*spins.shape[:-2], 1, 9)
-    velocity = matmul(moments, CROSS)[..., 0, :]
+    velocity = matmul(moments, _CROSS)[..., 0, :]
     return Tip(position, axis, velocity, angular_velocity=spins.sum(-2))
 
 
