@@ -68,7 +68,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
         calls.append(time.perf_counter() - began)
     on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     document: dict[str, Any] = {
-        "update_ms": 1000 * statistics.median(calls) / loop.BLOCK,
+        "update_ms": 1000 * statistics.median(calls) / loop.BLOCK_SIZE,
         "compile_s": compiled - statistics.median(calls),
         "launches": launches(spy.call_args[0][0].as_text()),
         "device_memory_gb": on_device and on_device / 1e9,

@@ -18,7 +18,7 @@ from actuators.recordings import ease
 from actuators.servos import RIGS, STEP, Servos
 from mjx_insert.actuator import ActuatorModel, Stream
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
-from mjx_insert.optim.loop import BLOCK, Plan, initial_state, make_block
+from mjx_insert.optim.loop import BLOCK_SIZE, Plan, initial_state, make_block
 
 RIG, HISTORY = RIGS["five"], 8
 LIGHT, HEAVY = (1.0, 1.8), (2.2, 3.0)  # N
@@ -124,7 +124,7 @@ def _clone(inputs: np.ndarray, goals: np.ndarray, seed: int, feels: bool) -> Pol
 
     state, block = initial_state(params), make_block(loss, 1)
     plan = Plan(seed, UPDATES, 0.01, jax.device_put((inputs, goals)))
-    for _ in range(UPDATES // BLOCK):
+    for _ in range(UPDATES // BLOCK_SIZE):
         state = block(state, plan)[0]
     compiled = jax.jit(act)
     return lambda inputs, _: np.asarray(compiled(state.params, inputs), float)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mjx_insert.codesign.morphology import Rig
 from mjx_insert.codesign.objective import Unknowns, first_guess, objective
-from mjx_insert.optim.loop import ADAM, BLOCK, Block, Plan, initial_state, make_block
+from mjx_insert.optim.loop import ADAM, BLOCK_SIZE, Block, Plan, initial_state, make_block
 
 
 class Freedom(NamedTuple):
@@ -63,6 +63,6 @@ def descend(
     """The solution, and the seconds that it took."""
     plan = Plan(seed, updates or rig.task.updates, rig.task.learning_rate, (freedom, jitter))
     state, began = initial_state(first_guess(rig, seed), ADAM), time.monotonic()
-    for _ in range(0, plan.updates, BLOCK):
+    for _ in range(0, plan.updates, BLOCK_SIZE):
         state = block(state, plan)[0]
     return jax.device_get(freedom.apply(state.params)), time.monotonic() - began

@@ -23,7 +23,7 @@ from mjx_insert.errors import CellError
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.insertion.training.jobs import check_memory
 from mjx_insert.insertion.training.train import train
-from mjx_insert.optim.fitting import Progress
+from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
 
@@ -68,7 +68,12 @@ def lead_in_mm(workcell: Workcell, design: Design) -> Points:
 
 
 def fit_lead_in(
-    cell: Cell, kept: Scored, out: Path, seed: int, updates: int, on_progress: Progress | None
+    cell: Cell,
+    kept: Scored,
+    out: Path,
+    seed: int,
+    updates: int,
+    on_progress: ProgressCallback | None,
 ) -> dict[str, Any]:
     """Writes the cell with its new lead-in, and trains and scores its arm with and without it."""
     workcell = make_workcell(cell)
@@ -102,5 +107,5 @@ def fit_lead_in(
     return result
 
 
-def _labelled(on_progress: Progress, method: str, row: dict[str, Any]) -> None:
+def _labelled(on_progress: ProgressCallback, method: str, row: dict[str, Any]) -> None:
     on_progress(row | {"method": method})

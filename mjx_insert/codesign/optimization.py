@@ -15,10 +15,10 @@ from mjx_insert.codesign.loading import load_task, task_cell
 from mjx_insert.codesign.search import make_search, part_files, run_search
 from mjx_insert.codesign.signatures import task_signatures
 from mjx_insert.codesign.task import Task
-from mjx_insert.optim.fitting import Progress
+from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.storage import migrations, runs
 from mjx_insert.storage.files import reading, write_files
-from mjx_insert.storage.folders import claim_unchanged, resumed_manifest, seed_and_updates
+from mjx_insert.storage.folders import lock_matching_output, resumed_manifest, seed_and_updates
 from mjx_insert.storage.formats import DesignManifest, DesignResult
 
 _logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def optimize(
     seed: int | None = None,
     updates: int | None = None,
     resume: bool = False,
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> dict[str, Any]:
     """Optimises a design with its control, and keeps it if it beats the best plain shape.
 
@@ -79,14 +79,14 @@ def optimize(
         cell=cell.model_dump(mode="json") if cell else None,
         result_is_final=stored is not None and stored.result_is_final,
     )
-    with claim_unchanged(out, manifest, resume):
+    with lock_matching_output(out, manifest, resume):
         if not manifest.result_is_final:
             DesignResult(**_design(task, cell, out, seed, on_progress)).write(out)
         return folder.read_result(out)
 
 
 def _design(
-    task: Task, cell: Cell | None, out: Path, seed: int, on_progress: Progress | None
+    task: Task, cell: Cell | None, out: Path, seed: int, on_progress: ProgressCallback | None
 ) -> dict[str, Any]:
     _logger.info("Compiling %s, which takes about a minute.", task.name)
     is_socket = cell is not None and task.name == "socket"

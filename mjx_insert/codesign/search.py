@@ -18,7 +18,7 @@ from mjx_insert.codesign.morphology import Rig, make_rig
 from mjx_insert.codesign.objective import Unknowns, first_guess, objective, off_the_bounds
 from mjx_insert.codesign.scoring import VALIDATION, Scored, make_scorer
 from mjx_insert.codesign.task import Task
-from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
 from mjx_insert.optim.loop import ADAM, Block, Plan, make_block
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files
@@ -41,7 +41,7 @@ class Search(NamedTuple):
     score: Callable[..., Scored]
     seed: int
     folder: Path
-    on_progress: Progress | None = None
+    on_progress: ProgressCallback | None = None
 
 
 class Solution(NamedTuple):
@@ -52,7 +52,9 @@ class Solution(NamedTuple):
     scored: Scored
 
 
-def make_search(task: Task, seed: int, folder: Path, on_progress: Progress | None = None) -> Search:
+def make_search(
+    task: Task, seed: int, folder: Path, on_progress: ProgressCallback | None = None
+) -> Search:
     """Its first use compiles. Replace the seed and the folder to use it again."""
     rig = make_rig(task)
     loss = functools.partial(objective, rig)

@@ -9,8 +9,8 @@ import jax
 
 from mjx_insert import __version__
 from mjx_insert.errors import InputError
-from mjx_insert.optim import processes
-from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim import distributed
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
 from mjx_insert.optim.loop import Block
 from mjx_insert.storage.folders import changes
 from mjx_insert.storage.sources import JsonObject
@@ -34,23 +34,25 @@ class Training(NamedTuple):
     """What every process must be given alike, for the message."""
 
 
-def run_training(prepare: Callable[[], Training], on_progress: Progress | None = None) -> Any:
+def run_training(
+    prepare: Callable[[], Training], on_progress: ProgressCallback | None = None
+) -> Any:
     """Trains to the end, and returns the results in every process. If one fails, all do."""
-    with processes.fail_together():
+    with distributed.fail_together():
         training = prepare()
     versions = {"version": {"package": __version__, "jax": jax.__version__}}
     _check_same(training.settings | versions, training.shared)
     with contextlib.ExitStack() as stack:
-        if left := processes.on_leader(lambda: training.claim(stack)):
-            with processes.fail_together():
+        if left := distributed.on_leader(lambda: training.claim(stack)):
+            with distributed.fail_together():
                 jobs, block = training.build(left)
             fit(jobs, block, on_progress)
-        return processes.on_leader(training.read)
+        return distributed.on_leader(training.read)
 
 
 def _check_same(settings: JsonObject, shared: str) -> None:
     """Processes that disagree would average unrelated gradients, or wait for each other forever."""
-    first = json.loads(processes.broadcast(json.dumps(settings)))
-    with processes.fail_together():
+    first = json.loads(distributed.broadcast(json.dumps(settings)))
+    with distributed.fail_together():
         if found := changes(settings, first, "{} is {}, but {} in process 0"):
             raise InputError(f"{'; '.join(found)}. Give every process the same {shared}.")

@@ -1,152 +1,301 @@
-"""Runs the training loop to its end, for one run folder or several, in one process or many."""
+"""Running blocks of updates to the end, with metrics and checkpoints, in one process or many.
+
+`fit` trains jobs side by side. `run_training` adds what a whole command needs round it: the check
+that all processes agree, the locks on its folders, and the results in every process.
+"""
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+import json
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from mjx_insert.errors import TrainingError
-from mjx_insert.optim import processes
-from mjx_insert.optim.journal import Journal, Row
-from mjx_insert.optim.loop import MUON, Block, Metrics, Optimizer, Plan, TrainState, initial_state
-from mjx_insert.storage import runs
-from mjx_insert.storage.checkpoints import open_checkpoints
+from mjx_insert import __version__
+from mjx_insert.errors import InputError, TrainingError
+from mjx_insert.optim import distributed
+from mjx_insert.optim.loop import (
+    MUON,
+    Block,
+    BlockResult,
+    Optimizer,
+    Plan,
+    TrainState,
+    UpdateMetrics,
+    initial_state,
+)
+from mjx_insert.storage import checkpoints, runs
+from mjx_insert.storage.folders import changes
+from mjx_insert.storage.sources import JsonObject
 
 MAX_SKIPPED_IN_A_ROW = 20
+"""Number of consecutive non-finite updates at which a training stops."""
+CHECKPOINT_SECONDS = 5.0
+"""Shortest time between two checkpoints within a round, in seconds."""
 
-Progress = Callable[[Row], None]
-"""Is called with each new row of the metrics, and its job's labels."""
+ProgressCallback = Callable[[JsonObject], None]
+"""A function that is called with each new row of the metrics, and its job's labels."""
+
+_logger = logging.getLogger(__name__)
 
 
 class Job[Folder: Path | None](NamedTuple):
-    """One run. It starts from its folder's newest checkpoint, or else from `params`."""
+    """One run to train. It starts from its folder's newest checkpoint, or else from `params`."""
 
     folder: Folder
-    """With None, nothing is stored."""
+    """Folder for the metrics and the checkpoints, or None to store nothing."""
     params: PyTree
     plan: Plan
     optimizer: Optimizer = MUON
-    """The one that the block was made with."""
+    """The optimiser that the block was made with."""
     finish: Callable[[PyTree], Plan | None] | None = None
-    """Stores the result, given the trained parameters. Or it returns the plan of another round."""
-    labels: Row | None = None
-    """Tell this job's rows from those of others, for `on_progress`."""
-    enough: Callable[[Metrics], bool] | None = None
-    """Whether a block of the first round was so good that the round may end with it."""
+    """A function of a round's final parameters. It stores them, or returns another round's plan."""
+    labels: Mapping[str, object] | None = None
+    """Keys to add to this job's rows, by which `on_progress` tells them from those of others."""
+    enough: Callable[[UpdateMetrics], bool] | None = None
+    """A function that says whether a block was so good that the first round may end with it."""
     advice: str = (
         "Check any loss term of your own. Otherwise the rollout is diverging: lower "
         "training.learning_rate, or shorten the motion."
     )
-    """What to do about non-finite updates."""
+    """What the message tells the user to do about non-finite updates."""
 
 
-def fit(jobs: Sequence[Job], block: Block, on_progress: Progress | None = None) -> list[PyTree]:
-    """Trains the jobs side by side, and returns the parameters of each.
+class Training[Pending, Result](Protocol):
+    """A checked request to train, as `run_training` needs it. Only process 0 touches its folders.
 
-    Every process calls it alike. Only process 0 uses the folders, and calls the callbacks.
+    `Pending` and `Result` pass between processes, so they must be made of dicts, lists, scalars,
+    bytes and NumPy arrays.
+    """
+
+    inputs: str
+    """Words for what every process must be given alike, such as "arguments"."""
+
+    def settings(self) -> Mapping[str, object]:
+        """Return the settings that must be the same in every process, as JSON values."""
+
+    def lock_folders(self, stack: contextlib.ExitStack) -> Pending:
+        """Lock the folders until the stack closes, and return what is left to train, if any."""
+
+    def make_jobs(self, pending: Pending) -> tuple[list[Job], Block]:
+        """Return the jobs for what is left to train, and their block. Every process calls it."""
+
+    def read_result(self) -> Result:
+        """Return the result of the finished training."""
+
+
+def run_training[Pending, Result](
+    training: Training[Pending, Result], on_progress: ProgressCallback | None = None
+) -> Result:
+    """Train to the end, and return the result in every process. If one process fails, all do."""
+    versions = {"package": __version__, "jax": jax.__version__}
+    _check_processes_agree({**training.settings(), "version": versions}, training.inputs)
+    with contextlib.ExitStack() as stack:
+        pending = distributed.on_leader(lambda: training.lock_folders(stack))
+        if pending:
+            with distributed.fail_together():
+                jobs, block = training.make_jobs(pending)
+            fit(jobs, block, on_progress)
+        return distributed.on_leader(training.read_result)
+
+
+def fit(
+    jobs: Sequence[Job], block: Block, on_progress: ProgressCallback | None = None
+) -> list[PyTree]:
+    """Train the jobs side by side through all their rounds, and return the parameters of each.
+
+    Every process must make the same call. Only process 0 uses the folders, and calls `on_progress`
+    and `Job.finish`.
+
+    Raises:
+        TrainingError: After `MAX_SKIPPED_IN_A_ROW` non-finite updates, or on losing a process.
     """
     with contextlib.ExitStack() as stack:
-        journals, starts = _resume(jobs, stack)
-        state, unfinished = processes.replicate(_stack(starts)), list(range(len(jobs)))
-        plans = [job.plan for job in jobs]
-        for index, journal in enumerate(journals):
-            if jobs[index].enough and journal.ended and not plans[index].begin:
-                plans[index] = plans[index]._replace(updates=int(journal.start.update))
-        plans = _from_leader(plans)
+        loggers, state, plans = _resume(jobs, stack)
+        unfinished = list(range(len(jobs)))
         while unfinished:
-            jobs = [job._replace(plan=plan) for job, plan in zip(jobs, plans, strict=True)]
-            state, jobs = _run_round(jobs, journals, block, state, on_progress)
-            plans = [job.plan for job in jobs]
-            results = [_pick(jax.device_get(state.params), i, len(jobs)) for i in range(len(jobs))]
-            with processes.fail_together():
-                for index in unfinished if processes.is_leader() else ():
-                    if finish := jobs[index].finish:
-                        plans[index] = finish(results[index]) or plans[index]
-            plans = _from_leader(plans)
-            unfinished = [i for i in unfinished if plans[i].updates > jobs[i].plan.updates]
-    return results
+            state, ended = _run_round(jobs, plans, loggers, block, state, on_progress)
+            stacked = jax.device_get(state.params)
+            params = [_unstack(stacked, index, len(jobs)) for index in range(len(jobs))]
+            plans = list(ended)
+            with distributed.fail_together():
+                for index in unfinished:
+                    finish = jobs[index].finish
+                    if finish and distributed.is_leader():
+                        plans[index] = finish(params[index]) or ended[index]
+            plans = distributed.broadcast_tree(plans)
+            unfinished = [i for i in unfinished if plans[i].updates > ended[i].updates]
+    return params
 
 
-def _run_round(
-    jobs: Sequence[Job],
-    journals: list[Journal],
-    block: Block,
-    state: TrainState,
-    on_progress: Progress | None,
-) -> tuple[TrainState, list[Job]]:
-    """The state after it, and the jobs. The plan of one that had enough ends where it stopped."""
-    updates, jobs = np.ravel(jax.device_get(state.update)).tolist(), list(jobs)
+class RunLogger:
+    """The writer of one run's metrics and checkpoints. Without a folder, it only makes the rows."""
 
-    def fetch(index: int) -> TrainState:
-        return _pick(jax.device_get(state), index, len(jobs))
+    def __init__(self, folder: Path | None, stack: contextlib.ExitStack) -> None:
+        """Open the folder's checkpoints until the stack closes."""
+        self._folder = folder
+        if folder is not None:
+            manager = checkpoints.open_checkpoints(folder / runs.CHECKPOINTS)
+            self._manager = stack.enter_context(manager)
+        self._start_time = time.monotonic()
+        self._checkpoint_time = -np.inf
 
-    while active := [i for i, job in enumerate(jobs) if updates[i] < job.plan.updates]:
-        with processes.watch_peers():
-            state, *rows = block(state, _stack([job.plan for job in jobs]))
-            # The weights stay on the devices from one checkpoint to the next.
-            latest = jax.device_get((state._replace(params=None, optimizer=None), *rows))
-        with processes.fail_together():
-            for index in active:
-                job, (counts, metrics, applied) = jobs[index], _pick(latest, index, len(jobs))
-                updates[index] = int(counts.update)
-                if counts.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, job.plan.updates):
-                    raise TrainingError(_explain(job, counts, metrics))
-                if job.enough and not job.plan.begin and applied.all() and job.enough(metrics):
-                    jobs[index] = job = job._replace(plan=job.plan._replace(updates=updates[index]))
-                if journals:
-                    whole = functools.partial(fetch, index)
-                    row = journals[index].record(job.plan, counts, metrics, applied, whole)
-                    if on_progress is not None:
-                        on_progress(row | (job.labels or {}))
-    return state, jobs
+    def resume(self, initial: TrainState, plan: Plan) -> tuple[TrainState, bool]:
+        """Return the newest checkpoint, or else `initial`, and whether a round ended with it."""
+        if self._folder is None:
+            return initial, False
+        state = checkpoints.restore(self._manager, initial)
+        update = int(state.update)
+        if update:
+            _logger.info("Resuming at update %d of %d, in %s.", update, plan.updates, self._folder)
+        rows = runs.truncate_metrics(self._folder, until=update)  # later ones will be made again
+        if not rows:
+            return state, False
+        self._start_time = time.monotonic() - rows[-1]["seconds"]
+        return state, rows[-1]["updates"] == update
 
+    def log(
+        self, plan: Plan, result: BlockResult, fetch_state: Callable[[], TrainState]
+    ) -> JsonObject:
+        """Log a block, and return its row. Call `fetch_state` only if a checkpoint is due."""
 
-def _from_leader(tree: PyTree) -> PyTree:
-    leaves, structure = jax.tree.flatten(jax.device_get(tree))
-    return jax.tree.unflatten(structure, processes.broadcast(leaves))
+        def mean(values: np.ndarray) -> float | None:
+            applied = values[result.applied]
+            if not applied.size or not np.isfinite(applied).all():
+                return None  # JSON has no NaN
+            return float(f"{applied.mean():.6g}")
+
+        means = jax.tree.map(mean, result.metrics)
+        update = int(result.state.update)
+        row = {
+            "update": update,
+            "updates": plan.updates,
+            "seconds": round(time.monotonic() - self._start_time, 2),
+            "skipped": int(result.state.skipped),
+            "batch": means.batch,
+            "loss": means.loss,
+            "gradient_norm": means.gradient_norm,
+            **means.extras,
+        }
+        if self._folder is None:
+            return row
+        runs.append_metrics(self._folder, row)
+        if update == plan.updates or time.monotonic() - self._checkpoint_time > CHECKPOINT_SECONDS:
+            checkpoints.save(self._manager, update, fetch_state())
+            self._checkpoint_time = time.monotonic()
+        return row
 
 
 def _resume(
     jobs: Sequence[Job], stack: contextlib.ExitStack
-) -> tuple[list[Journal], list[TrainState]]:
-    """The journals, which only process 0 has, and its starting states."""
-    journals, starts = [], [initial_state(job.params, job.optimizer) for job in jobs]
-    with processes.fail_together():
-        for index, job in enumerate(jobs if processes.is_leader() else ()):
-            manager = job.folder and stack.enter_context(
-                open_checkpoints(job.folder / runs.CHECKPOINTS)
-            )
-            journals.append(Journal(job.folder, manager, job.plan, starts[index]))
-            starts[index] = journals[index].start
-    return journals, _from_leader(starts)
+) -> tuple[list[RunLogger], TrainState, list[Plan]]:
+    """Return the loggers, which only process 0 has, the jobs' stacked state, and their plans."""
+    loggers = []
+    states = [initial_state(job.params, job.optimizer) for job in jobs]
+    plans = [job.plan for job in jobs]
+    with distributed.fail_together():
+        if distributed.is_leader():
+            loggers = [RunLogger(job.folder, stack) for job in jobs]
+        for index, logger in enumerate(loggers):
+            states[index], round_ended = logger.resume(states[index], plans[index])
+            if round_ended and jobs[index].enough and not plans[index].round_start:
+                plans[index] = plans[index]._replace(updates=int(states[index].update))
+    state = distributed.replicate(_stack(distributed.broadcast_tree(states)))
+    return loggers, state, distributed.broadcast_tree(plans)
 
 
-# A lone job gets no leading axis, which spares it the cost of a `vmap`.
-def _stack(trees: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if trees[1:] else trees[0]
+def _run_round(
+    jobs: Sequence[Job],
+    plans: Sequence[Plan],
+    loggers: Sequence[RunLogger],
+    block: Block,
+    state: TrainState,
+    on_progress: ProgressCallback | None,
+) -> tuple[TrainState, list[Plan]]:
+    """Return the state after a round, and the plans, cut short for the jobs that stopped early."""
+    plans = list(plans)
+    updates = np.ravel(jax.device_get(state.update)).tolist()
+
+    def fetch_state(index: int) -> TrainState:
+        return _unstack(jax.device_get(state), index, len(jobs))
+
+    while active := [index for index, plan in enumerate(plans) if updates[index] < plan.updates]:
+        with distributed.watch_peers():
+            state, metrics, applied = block(state, _stack(plans))
+            # The weights stay on the devices from one checkpoint to the next.
+            counters = state._replace(params=None, optimizer=None)
+            results = jax.device_get(BlockResult(counters, metrics, applied))
+        with distributed.fail_together():
+            for index in active:
+                job = jobs[index]
+                result = _unstack(results, index, len(jobs))
+                updates[index] = int(result.state.update)
+                _check_not_diverged(result, plans[index], job.advice)
+                if _stops_early(job, plans[index], result):
+                    plans[index] = plans[index]._replace(updates=updates[index])
+                if loggers:
+                    fetch = functools.partial(fetch_state, index)
+                    row = loggers[index].log(plans[index], result, fetch)
+                    if on_progress is not None:
+                        on_progress(row | dict(job.labels or {}))
+    return state, plans
 
 
-def _pick(stacked: PyTree, index: int, count: int) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[index], stacked) if count > 1 else stacked
+def _stops_early(job: Job, plan: Plan, result: BlockResult) -> bool:
+    if job.enough is None or plan.round_start or not result.applied.all():
+        return False
+    return job.enough(result.metrics)
 
 
-def _explain(job: Job, state: TrainState, metrics: Metrics) -> str:
-    broken = [
+def _check_not_diverged(result: BlockResult, plan: Plan, advice: str) -> None:
+    """Raise `TrainingError`, with the likely cause, after too many non-finite updates in a row."""
+    state = result.state
+    if state.skipped_in_a_row < min(MAX_SKIPPED_IN_A_ROW, plan.updates):
+        return
+    non_finite = [
         jax.tree_util.keystr(path, simple=True, separator=".")
-        for path, values in jax.tree.leaves_with_path(metrics.extras)
+        for path, values in jax.tree.leaves_with_path(result.metrics.extras)
         if not np.isfinite(values).all()
     ]
-    cause = "The loss was finite but not its gradient, as with a square root or a norm at zero."
-    if not np.isfinite(metrics.loss).all():
+    if non_finite:
+        cause = f"These were not finite: {', '.join(non_finite)}."
+    elif not np.isfinite(result.metrics.loss).all():
         cause = "The loss was not finite."
-    if broken:
-        cause = f"These were not finite: {', '.join(broken)}."
-    return (
-        f"Training stopped at update {state.update} of seed {job.plan.seed}, after "
-        f"{state.skipped_in_a_row} non-finite updates in a row. {cause} {job.advice}"
+    else:
+        cause = "The loss was finite but not its gradient, as with a square root or a norm at zero."
+    raise TrainingError(
+        f"Training stopped at update {state.update} of seed {plan.seed}, after "
+        f"{state.skipped_in_a_row} non-finite updates in a row. {cause} {advice}"
     )
+
+
+def _check_processes_agree(settings: Mapping[str, object], inputs: str) -> None:
+    """Raise `InputError` in every process if any has other settings than process 0.
+
+    Processes that disagree would average unrelated gradients, or wait for each other for ever.
+    """
+    leaders = json.loads(distributed.broadcast(json.dumps(settings)))
+    with distributed.fail_together():
+        differences = changes(settings, leaders, "{} is {}, but {} in process 0")
+        if differences:
+            raise InputError(f"{'; '.join(differences)}. Give every process the same {inputs}.")
+
+
+def _stack[Tree](trees: Sequence[Tree]) -> Tree:
+    """Stack the jobs' pytrees. A lone job gets no leading axis, which spares it a `vmap`."""
+    if len(trees) == 1:
+        return trees[0]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def _unstack[Tree](stacked: Tree, index: int, count: int) -> Tree:
+    """Return one job's pytree from the `_stack` of `count` jobs."""
+    if count == 1:
+        return stacked
+    return jax.tree.map(lambda leaf: leaf[index], stacked)

@@ -1,4 +1,4 @@
-"""Refuses an update that would not fit in memory, before the system kills the process for it."""
+"""Refusing an update that would not fit in memory, before the system kills the process for it."""
 
 import contextlib
 import sys
@@ -9,36 +9,47 @@ import psutil
 
 from mjx_insert.errors import InputError
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_program_fits(compiled: jax.stages.Compiled, advice: str) -> None:
-    """`check_fits` for the buffers that XLA has planned. It is exact, but needs the compile."""
-    if sizes := compiled.memory_analysis():
-        held = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-        check_fits(sizes.temp_size_in_bytes + held, f"{advice} Then give a new --out.")
+    """Raise `InputError` if the buffers that XLA has planned for a program do not fit in memory.
+
+    The check is exact, but comes only after the compile, when the output folder has been begun.
+    """
+    sizes = compiled.memory_analysis()
+    if sizes:
+        needed = (
+            sizes.temp_size_in_bytes + sizes.argument_size_in_bytes + sizes.output_size_in_bytes
+        )
+        check_fits(needed, f"{advice} Then choose a new output folder.")
 
 
 def check_fits(needed: float, advice: str) -> None:
-    """Raises `InputError` if each device needs more bytes than it has. `advice` names the fix."""
+    """Raise `InputError`, with the advice, if a device has less memory than `needed` bytes."""
     devices = jax.local_devices()
-    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
-        holder = f"what the {devices[0].device_kind} offers"
-    else:  # all CPU devices share the host's memory, with the compiler and with other programs
-        needed, limit, holder = needed * len(devices), host_memory() / 2, "half of the host's"
+    limit = (devices[0].memory_stats() or {}).get("bytes_limit")
+    if limit:
+        source = f"what the {devices[0].device_kind} offers"
+    else:
+        # All CPU devices share the host's memory, with the compiler and with other programs.
+        needed *= len(devices)
+        limit = host_memory() / 2
+        source = "half of the host's"
     if needed > limit:
         raise InputError(
             f"One update would take about {needed / 1e9:,.1f} GB of memory, and the limit is "
-            f"{limit / 1e9:,.1f} GB, {holder}. {advice}"
+            f"{limit / 1e9:,.1f} GB, {source}. {advice}"
         )
 
 
 def host_memory() -> int:
-    """The bytes that this process may use: the machine's, or a container's or `ulimit -v`'s."""
+    """Return the bytes that this process may use: the machine's, a container's or `ulimit -v`'s."""
     limits = [psutil.virtual_memory().total]
     if sys.platform == "linux":
-        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
-    for file in map(Path, _CONTAINER_LIMITS):
-        with contextlib.suppress(OSError, ValueError):  # there is no such limit
+        soft_limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)
+        limits.append(soft_limit)
+    for file in map(Path, _CGROUP_LIMITS):
+        with contextlib.suppress(OSError, ValueError):  # which mean that there is no such limit
             limits.append(int(file.read_text()))
     return min(limit for limit in limits if limit > 0)

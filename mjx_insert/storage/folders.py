@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import numbers
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,7 +27,7 @@ MAX_UPDATES = 1_000_000
 
 
 @contextlib.contextmanager
-def claim[D: Document](folder: Path, manifest: D, resume: bool) -> Iterator[D]:
+def lock_output[D: Document](folder: Path, manifest: D, resume: bool) -> Iterator[D]:
     """Lock a folder against other writers, and yield the manifest that it was begun with.
 
     Args:
@@ -49,9 +50,9 @@ def claim[D: Document](folder: Path, manifest: D, resume: bool) -> Iterator[D]:
 
 
 @contextlib.contextmanager
-def claim_unchanged(folder: Path, manifest: Manifest, resume: bool) -> Iterator[None]:
-    """Claim a folder, and raise `RunError` if it was begun with other settings or signatures."""
-    with claim(folder, manifest, resume) as stored:
+def lock_matching_output(folder: Path, manifest: Manifest, resume: bool) -> Iterator[None]:
+    """Lock a folder, and raise `RunError` if it was begun with other settings or signatures."""
+    with lock_output(folder, manifest, resume) as stored:
         before = stored.model_dump(exclude={"signatures"})
         changed = changes(before, manifest.model_dump(exclude={"signatures"}))
         refuse_changes(folder, changed + _changed_signatures(stored, manifest.signatures))
@@ -60,7 +61,7 @@ def claim_unchanged(folder: Path, manifest: Manifest, resume: bool) -> Iterator[
 
 
 def check_signatures(folder: Path, stored: Manifest, signatures: Mapping[str, Signature]) -> None:
-    """Refuse a claimed folder that was begun with other signatures, and otherwise store these."""
+    """Refuse a locked folder that was begun with other signatures, and otherwise store these."""
     refuse_changes(folder, _changed_signatures(stored, signatures))
     _store_signatures(folder, stored, signatures)
 
@@ -99,10 +100,19 @@ def seed_and_updates(
         seed = stored.seed if stored else 0
     if updates is None and stored:
         updates = stored.updates
-    seed = _checked_integer("seed", seed, 0, MAX_SEED)
+    seed = checked_integer("seed", seed, 0, MAX_SEED)
     if updates is None:
         return seed, usual
-    return seed, _checked_integer("updates", updates, 1, MAX_UPDATES)
+    return seed, checked_integer("updates", updates, 1, MAX_UPDATES)
+
+
+def checked_integer(name: str, value: object, low: int, high: int) -> int:
+    """Return an argument as an `int`, or raise `InputError` unless it is one within the bounds."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number <= high:
+            return number
+    raise InputError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")
 
 
 def refuse_changes(folder: Path, changed: list[str]) -> None:
@@ -161,12 +171,6 @@ def _changed_signatures(stored: Manifest, signatures: Mapping[str, Signature]) -
 def _store_signatures(folder: Path, stored: Manifest, signatures: Mapping[str, Signature]) -> None:
     if stored.signatures != signatures:
         stored.model_copy(update={"signatures": dict(signatures)}).write(folder)
-
-
-def _checked_integer(name: str, value: object, low: int, high: int) -> int:
-    if not (isinstance(value, int) and low <= value <= high):
-        raise InputError(f"{name} is {value!r}. Give a whole number from {low} to {high:,}.")
-    return int(value)
 
 
 def _check_free(folder: Path, manifest: Document, resume: bool) -> None:

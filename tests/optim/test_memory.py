@@ -40,7 +40,6 @@ def test_any_objective_is_refused_by_what_xla_plans_for_it(monkeypatch):
         return jnp.sin(jnp.sin(weights @ weights) @ weights).sum(), {}
 
     monkeypatch.setattr(memory, "host_memory", lambda: 1e6)
+    block = make_block(objective, 1, advice="Take less.")
     with pytest.raises(InputError, match=r"GB of memory.*Take less"):
-        make_block(objective, 1, advice="Take less.")(
-            initial_state(jnp.ones((500, 500))), Plan(0, 1, 1)
-        )
+        block(initial_state(jnp.ones((500, 500))), Plan(0, 1, 1))

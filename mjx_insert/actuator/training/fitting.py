@@ -26,7 +26,7 @@ from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.segments import Segment, usual_step
 from mjx_insert.actuator.training.folder import FitSettings, fit_settings, sign_logs, train_into
 from mjx_insert.errors import InputError
-from mjx_insert.optim.fitting import Progress
+from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.physics.engines import Engine
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 
@@ -50,7 +50,7 @@ def fit(
     updates: int | None = None,
     resume: bool = False,
     engine: Engine = "auto",
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
     site: str | None = None,
     contact_n: float | None = None,
     force_delay_ms: float | None = None,
@@ -152,7 +152,7 @@ def adapt(
     updates: int | None = None,
     resume: bool = False,
     engine: Engine = "auto",
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
     contact_n: float | None = None,
     force_delay_ms: float | None = None,
 ) -> ActuatorModel:
@@ -176,7 +176,7 @@ def _adapt(
     settings: FitSettings,
     resume: bool,
     engine: Engine,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> ActuatorModel:
     given, held = (preparation.in_unit(side, model.effort_unit) for side in (given, held))
     preparation.check_logs(model, given + held)

@@ -16,11 +16,11 @@ from mjx_insert.actuator.preparation import File, Split
 from mjx_insert.actuator.robots import without_names
 from mjx_insert.actuator.training.learning import BEST, best_row, learn
 from mjx_insert.actuator.training.motion import make_replay
-from mjx_insert.optim.fitting import Progress
+from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.physics.engines import Engine
 from mjx_insert.storage import migrations, runs
 from mjx_insert.storage.files import write_file
-from mjx_insert.storage.folders import claim_unchanged, resumed_manifest, seed_and_updates
+from mjx_insert.storage.folders import lock_matching_output, resumed_manifest, seed_and_updates
 from mjx_insert.storage.formats import FitManifest, Signature, ValidationRecord
 from mjx_insert.storage.signatures import sign_data, sign_text
 
@@ -80,7 +80,7 @@ def train_into(
     logs_signature: Signature,
     resume: bool,
     engine: Engine,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
     adapted: ActuatorModel | None = None,
 ) -> ActuatorModel:
     """Claim the folder, and train what it does not yet hold. `adapted` is any model to adapt."""
@@ -106,7 +106,7 @@ def train_into(
         size=start.model.size if adapted is None else None,
         adapted=adapted is not None,
     )
-    with claim_unchanged(folder, manifest, resume):
+    with lock_matching_output(folder, manifest, resume):
         if not (folder / MODEL).exists():
             plan = settings.seed, settings.updates, engine, on_progress
             model = learn(start, split, folder, *plan)

@@ -30,7 +30,7 @@ from mjx_insert.actuator.training.objective import (
 from mjx_insert.actuator.training.scoring import LONG_WINDOW, Predictor, classical, pose_error
 from mjx_insert.actuator.training.sensing import fit_sensor
 from mjx_insert.actuator.training.uncertainty import uncertainty
-from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
 from mjx_insert.optim.loop import ADAM, MUON, Block, Plan, TrainState, make_block
 from mjx_insert.physics.engines import Engine
 from mjx_insert.storage.files import write_files
@@ -56,7 +56,7 @@ def learn(
     seed: int,
     updates: int,
     engine: Engine,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> ActuatorModel:
     """The baselines, the drive, the network and the force sensor in turn. It takes up `out`."""
     model, scales = start.model, start.model.motor.scales
@@ -126,7 +126,7 @@ def _with_sensor(
     predictor: Predictor,
     out: Path,
     seed: int,
-    on_progress: Progress | None,
+    on_progress: ProgressCallback | None,
 ) -> ActuatorModel:
     """The model with a trained sensor, unless the network's force head validates better."""
     senses = list(dict.fromkeys(["force", *model.senses]))

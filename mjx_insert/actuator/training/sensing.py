@@ -16,7 +16,7 @@ from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.actuator.model.network import Weights, sigmoid
 from mjx_insert.actuator.model.sensor import Features, Sensor, estimate, first_sensor_weights
-from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
 from mjx_insert.optim.loop import Plan, make_block
 
 UPDATES, RATE, BATCH, ROWS = 800, 0.01, 16, 12  # each of a batch is that many frames
@@ -57,7 +57,11 @@ def first_sensor(
 
 
 def fit_sensor(
-    model: ActuatorModel, parts: list[Measured], out: Path, seed: int, on_progress: Progress | None
+    model: ActuatorModel,
+    parts: list[Measured],
+    out: Path,
+    seed: int,
+    on_progress: ProgressCallback | None,
 ) -> Sensor:
     """Trains the model's sensor on these segments. It takes up what is in `out`.
 

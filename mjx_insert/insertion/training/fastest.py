@@ -22,11 +22,11 @@ from mjx_insert.insertion.training.folder import claim_run, is_trained
 from mjx_insert.insertion.training.jobs import check_memory
 from mjx_insert.insertion.training.search import Search, Try, next_try, read_search
 from mjx_insert.insertion.training.shortening import Trainer
-from mjx_insert.optim.fitting import Progress
+from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.physics.engines import Engine
 from mjx_insert.storage import runs, versions
 from mjx_insert.storage.files import write_files
-from mjx_insert.storage.folders import LOCK, claim
+from mjx_insert.storage.folders import LOCK, lock_output
 
 # Every try is scored on the first episodes, and the winner also on the second. Both seeds are far
 # from any that a user gives `evaluate`, so the search never sees those episodes.
@@ -46,7 +46,7 @@ def fastest(
     updates: int | None = None,
     resume: bool = False,
     engine: Engine = "mjx",
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> Search:
     """Shortens a cell's motion until its tolerances fail in C MuJoCo. It prints nothing.
 
@@ -67,7 +67,7 @@ def fastest(
     release_steps = task.workcell.held_steps - task.workcell.steps
     supply = supply_of(task.workcell)
     blank = Search(cell.motion.step_ms, 1000 * least_time(task.workcell), (), release_steps, supply)
-    with claim(folder, blank.record(), resume):
+    with lock_output(folder, blank.record(), resume):
         search = read_search(folder)
         if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
             raise RunError(f"{folder} has lost its {runs.TRIES} folder. Search into another --out.")

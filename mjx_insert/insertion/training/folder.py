@@ -15,7 +15,7 @@ from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import RunError
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import RESTORE, DamagedError
-from mjx_insert.storage.folders import changes, claim, refuse_changes
+from mjx_insert.storage.folders import changes, lock_output, refuse_changes
 from mjx_insert.storage.formats import RunManifest
 
 EXTRA_ROUNDS = 3
@@ -44,7 +44,7 @@ def claim_run(
         cell=None,
         files={},
     )
-    with claim(folder, new, resume) as manifest:
+    with lock_output(folder, new, resume) as manifest:
         if (stored_weights := manifest.extra_terms) != extra_weights:
             raise RunError(
                 f"{folder} was started with the extra loss terms {json.dumps(stored_weights)}, not "

@@ -25,10 +25,10 @@ from mjx_insert.insertion.task.task import InsertionTask
 from mjx_insert.insertion.training.envelope import unguarded, with_guard
 from mjx_insert.insertion.training.rounds import add_round, current_plan
 from mjx_insert.insertion.training.warm_start import rescaled_networks
+from mjx_insert.optim.distributed import describe_devices
 from mjx_insert.optim.fitting import Job
-from mjx_insert.optim.loop import ADAM, BLOCK, MUON, Block, Objective, Plan, make_block
+from mjx_insert.optim.loop import ADAM, BLOCK_SIZE, MUON, Block, Objective, Plan, make_block
 from mjx_insert.optim.memory import check_fits
-from mjx_insert.optim.processes import describe_devices
 from mjx_insert.storage import runs
 
 BACKENDS = {"fused": CPU, "cuda": CUDA}
@@ -73,7 +73,7 @@ def task_block(task: InsertionTask, objective: Objective) -> Block:
     _logger.info("Engine: %s, on %s. %s%s", engine, describe_devices(), reason, wait)
     optimizer, backend = OPTIMIZERS[settings.recipe], BACKENDS.get(engine)
     return make_block(
-        objective, settings.batch, BLOCK, engine == "fused", optimizer, _ADVICE, backend
+        objective, settings.batch, BLOCK_SIZE, engine == "fused", optimizer, _ADVICE, backend
     )
 
 

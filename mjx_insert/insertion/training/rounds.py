@@ -16,7 +16,7 @@ from mjx_insert.insertion.evaluation.figures import figures_of, stacked
 from mjx_insert.insertion.evaluation.scoring import THREADS, Score, score_controller
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.corners import hard_cases
-from mjx_insert.optim.loop import Metrics, Plan
+from mjx_insert.optim.loop import Plan, UpdateMetrics
 from mjx_insert.storage import runs
 from mjx_insert.storage.formats import Round, RoundsRecord, RunManifest
 
@@ -40,7 +40,7 @@ def current_plan(folder: Path, workcell: Workcell) -> Plan:
     return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin, ramp)
 
 
-def has_margin(cell: Cell, metrics: Metrics) -> bool:
+def has_margin(cell: Cell, metrics: UpdateMetrics) -> bool:
     """Whether a block of updates met the cell so well that more of them would gain nothing."""
     limits = [each for name, each in metrics.extras["terms"].items() if name in _LIMITS]
     return metrics.extras["error_mm"].mean() < MARGIN * cell.tolerances.error_mm and not np.any(

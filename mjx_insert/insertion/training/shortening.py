@@ -16,7 +16,7 @@ from mjx_insert.insertion.training.folder import claim_run, is_trained
 from mjx_insert.insertion.training.jobs import finish_round, make_job, task_block, task_objective
 from mjx_insert.insertion.training.search import Try
 from mjx_insert.insertion.training.warm_start import WARM_RATE, keep_start
-from mjx_insert.optim.fitting import Job, Progress, fit
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
 from mjx_insert.optim.loop import Block, Plan
 from mjx_insert.storage import runs
 
@@ -26,7 +26,7 @@ class Trainer:
     """Trains shorter versions of one task."""
 
     task: InsertionTask
-    on_progress: Progress | None
+    on_progress: ProgressCallback | None
 
     @functools.cached_property
     def block(self) -> Block:

@@ -27,7 +27,7 @@ from mjx_insert.insertion.training.rounds import has_margin
 from mjx_insert.insertion.training.signatures import term_signatures
 from mjx_insert.insertion.training.warm_start import keep_start, warm_cell
 from mjx_insert.optim.driver import Training, run_training
-from mjx_insert.optim.fitting import Job, Progress
+from mjx_insert.optim.fitting import Job, ProgressCallback
 from mjx_insert.optim.loop import Block
 from mjx_insert.physics.engines import TrainingEngine
 from mjx_insert.storage import runs
@@ -47,7 +47,7 @@ def train(
     start_from: str | os.PathLike[str] | None = None,
     engine: TrainingEngine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> Controller:
     """Learns a controller by backpropagation through the physics. It prints nothing.
 
@@ -87,7 +87,7 @@ def train_seeds(
     start_from: str | os.PathLike[str] | None = None,
     engine: TrainingEngine = "mjx",
     extra_terms: Mapping[str, LossTerm] | None = None,
-    on_progress: Progress | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> dict[int, Controller]:
     """Trains several seeds in one vmapped program, and returns the controller of each.
 

@@ -15,7 +15,7 @@ from mjx_insert.insertion.task import corners
 from mjx_insert.insertion.task.task import draw_episode
 from mjx_insert.insertion.training import rounds
 from mjx_insert.insertion.training.folder import claim_run
-from mjx_insert.optim import journal
+from mjx_insert.optim import fitting
 from mjx_insert.optim.fitting import Job, fit
 from mjx_insert.optim.loop import Plan, learning_rate, make_block
 from mjx_insert.storage import runs
@@ -89,7 +89,7 @@ def test_a_run_that_stops_at_the_end_of_a_round_or_within_one_resumes_exactly(
         if row["update"] == update:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(journal, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         fit([toy_job(tmp_path, 0, 3)], block, stop)
     monkeypatch.undo()
@@ -173,7 +173,12 @@ def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
         added.append(rounds.add_round(tmp_path, *judged.fails))
     assert added == [True, True, True, False]
     plan = rounds.current_plan(tmp_path, workcell)
-    assert (first.begin, first.updates, plan.begin, plan.updates) == (0, 1000, 2800, 3800)
+    assert (first.round_start, first.updates, plan.round_start, plan.updates) == (
+        0,
+        1000,
+        2800,
+        3800,
+    )
     assert plan.learning_rate < first.learning_rate
 
     def speeds(plan):
@@ -192,6 +197,6 @@ def test_stored_rounds_give_the_plan_to_resume_with(workcell, tmp_path):
     begin(tmp_path, workcell.cell)
     shutil.copy(FIXTURES / "rounds_format_1" / "rounds.json", tmp_path)
     plan = rounds.current_plan(tmp_path, workcell)
-    assert (plan.begin, plan.updates) == (2000, 3000)
+    assert (plan.round_start, plan.updates) == (2000, 3000)
     assert 41 in np.flatnonzero(plan.conditions[0].failed)
     assert set(np.flatnonzero(plan.conditions[0].failed)) <= {8, 9, 41}

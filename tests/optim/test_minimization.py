@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from flax import nnx
 
 from mjx_insert import InputError, RunError, TrainingError, minimize
 from mjx_insert.storage import runs
-from tests.optim.test_scale import PROGRAM, finish, pair, program
+from tests.optim.support import process_pair, wait_for, worker_command
 from tests.support import FIXTURES
 
 TRUTH = np.array([1.0, -2.0, 0.5], np.float32)
@@ -28,7 +29,7 @@ def regression(params, key):
     return error**2, {"error": jnp.abs(error), "close": jnp.abs(error) < 0.1}
 
 
-def bowl(params, _):
+def quadratic(params, _):
     return sum(((leaf - 2) ** 2).sum() for leaf in jax.tree.leaves(params))
 
 
@@ -66,17 +67,18 @@ class Everything:
     others: dict
 
 
+@pytest.mark.slow
 def test_any_pytree_is_trained_stored_and_restored(tmp_path):
     others = {"a.b": 1.0, "a": {"b": jnp.ones(2, jnp.bfloat16)}, "c/d": [None, np.float64(3)]}
     start = Everything(Gains(0.5, np.zeros((0, 3))), nnx.Linear(2, 2, rngs=nnx.Rngs(0)), others)
     options = {"updates": 20, "batch": 1, "optimizer": optax.sgd(0.4)}
-    found = minimize(bowl, start, tmp_path, **options)
+    found = minimize(quadratic, start, tmp_path, **options)
     expected = jax.tree.map(lambda leaf: np.full(np.shape(leaf), 2.0), start)
     assert_close(optax.tree.cast(found, jnp.float32), expected, 1e-5)
     np.testing.assert_allclose(found.network(jnp.ones(2)), 6, rtol=1e-5)
     assert found.others["a"]["b"].dtype == jnp.bfloat16
-    again = minimize(bowl, start, tmp_path, resume=True, on_progress=stop, **options)
-    assert_close(*optax.tree.cast((again, found), jnp.float32))
+    again = minimize(quadratic, start, tmp_path, resume=True, on_progress=stop, **options)
+    assert_close(optax.tree.cast(again, jnp.float32), optax.tree.cast(found, jnp.float32))
 
 
 def valley(params, _=None):
@@ -92,12 +94,14 @@ def valley(params, _=None):
     ],
     ids=["masked with a schedule", "with a random key", "with a line search"],
 )
+@pytest.mark.slow
 def test_an_optimizer_takes_its_own_steps_across_a_resume(tmp_path, optimizer):
     @jax.jit
     def by_hand(params, state):
         value, gradient = jax.value_and_grad(valley)(params)
-        extra = {"value": value, "grad": gradient, "value_fn": valley}
-        steps, state = optimizer.update(gradient, state, params, **extra)
+        steps, state = optimizer.update(
+            gradient, state, params, value=value, grad=gradient, value_fn=valley
+        )
         return optax.apply_updates(params, steps), state
 
     expected = jax.tree.map(jnp.float32, START)
@@ -113,28 +117,31 @@ def test_an_optimizer_takes_its_own_steps_across_a_resume(tmp_path, optimizer):
 @pytest.fixture(scope="module")
 def unbroken():
     rows = []
-    return minimize(regression, START, on_progress=rows.append, **SETTINGS), rows
+    params = minimize(regression, START, on_progress=rows.append, **SETTINGS)
+    return SimpleNamespace(params=params, rows=rows)
 
 
 @pytest.fixture
 def half_done(tmp_path):
-    """Stopped at update 10, in format 1."""
+    """A folder in format 1 that was stopped at update 10."""
     return shutil.copytree(FIXTURES / "minimize_format_1", tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, unbroken):
     with pytest.raises(KeyboardInterrupt):
         minimize(regression, START, tmp_path, on_progress=stop, **SETTINGS)
-    assert_close(minimize(regression, START, tmp_path, resume=True, **SETTINGS), unbroken[0])
-    losses = [[row["loss"] for row in rows] for rows in (runs.read_metrics(tmp_path), unbroken[1])]
-    assert losses[0] == losses[1]
+    assert_close(minimize(regression, START, tmp_path, resume=True, **SETTINGS), unbroken.params)
+    losses = [row["loss"] for row in runs.read_metrics(tmp_path)]
+    assert losses == [row["loss"] for row in unbroken.rows]
 
 
+@pytest.mark.slow
 def test_format_1_resumes(half_done, unbroken):
     rows = []
     found = minimize(regression, START, half_done, resume=True, on_progress=rows.append, **SETTINGS)
     assert [row["update"] for row in rows] == [20, 30]
-    assert_close(found, unbroken[0], 1e-5)
+    assert_close(found, unbroken.params, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +156,7 @@ def test_format_1_resumes(half_done, unbroken):
         ({"objective": lambda *both: 2 * regression(*both)[0]}, "the objective has changed"),
     ],
 )
+@pytest.mark.slow
 def test_resuming_refuses_a_change(half_done, change, message):
     arguments = {"objective": regression, "params": START, "resume": True} | SETTINGS | change
     with pytest.raises(RunError, match=message):
@@ -156,11 +164,12 @@ def test_resuming_refuses_a_change(half_done, change, message):
     assert len(runs.read_metrics(half_done)) == 1
 
 
+@pytest.mark.slow
 def test_resuming_refuses_another_optimizer(tmp_path):
-    minimize(bowl, 0.0, tmp_path, updates=1, optimizer=optax.adam(0.1))
+    minimize(quadratic, 0.0, tmp_path, updates=1, optimizer=optax.adam(0.1))
     for other in optax.adam(0.11), optax.sgd(0.1):
         with pytest.raises(RunError, match="the optimizer has changed"):
-            minimize(bowl, 0.0, tmp_path, updates=1, optimizer=other, resume=True)
+            minimize(quadratic, 0.0, tmp_path, updates=1, optimizer=other, resume=True)
 
 
 @pytest.mark.parametrize(
@@ -188,11 +197,13 @@ def test_resuming_refuses_another_optimizer(tmp_path):
     ],
 )
 def test_bad_input_is_refused_before_a_folder_is_made(tmp_path, change, message):
+    arguments = {"objective": regression, "params": START, "out": tmp_path / "out"} | change
     with pytest.raises(InputError, match=message):
-        minimize(**{"objective": regression, "params": START, "out": tmp_path / "out"} | change)
+        minimize(**arguments)
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_loss_that_is_never_finite_stops_with_advice_for_any_objective():
     with pytest.raises(TrainingError, match=r"loss was not finite\. Check the objective"):
         minimize(lambda x, _: jnp.log(x), -1.0)
@@ -206,15 +217,17 @@ def minimize_together():
     print(json.dumps([each["weights"].tolist() for each in (searched, resumed)]))
 
 
+@pytest.mark.slow
 def test_three_devices_in_two_processes_give_what_one_does(tmp_path, unbroken):
     shutil.copytree(FIXTURES / "minimize_format_1", tmp_path / "0" / "out")
-    command = program(minimize_together)
-    command[2] = PROGRAM.replace("test_scale", "test_minimize")
-    with pair(tmp_path, command, devices=(2, 1)) as processes:
-        results = list(map(finish, processes))
+    command = worker_command(minimize_together)
+    with process_pair(tmp_path, command, devices=(2, 1)) as processes:
+        results = list(map(wait_for, processes))
     searched = minimize(regression, START, updates=3, batch=5, optimizer=optax.lbfgs())
     for result in results:
         assert result.returncode == 0, result.stderr
         found = json.loads(result.stdout.splitlines()[-1])
-        np.testing.assert_allclose(found, [searched["weights"], unbroken[0]["weights"]], atol=1e-4)
+        np.testing.assert_allclose(
+            found, [searched["weights"], unbroken.params["weights"]], atol=1e-4
+        )
     assert not any((tmp_path / "1").iterdir())
