@@ -13,7 +13,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.plant.forces import make_forces
 from mjx_insert.insertion.task.task import InsertionTask, make_task
-from mjx_insert.robot.reach import tip_jacobian, upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik, tip_jacobian
 
 SECONDS = 0.1
 
@@ -41,7 +41,7 @@ STRIKES = {
 def start_of(task: InsertionTask, strike: Strike) -> tuple[np.ndarray, np.ndarray]:
     """The joint angles and speeds."""
     point = task.workcell.socket.position + np.array(strike.offset) / 1000
-    (qpos,) = upright_poses(task.arm, task.workcell.home, point[None])
+    (qpos,) = solve_upright_ik(task.arm, task.workcell.home, point[None])
     motion = np.pad(strike.velocity, (0, 3)) / 1000
     return qpos, motion @ np.linalg.pinv(tip_jacobian(task.arm.chain, qpos), rcond=1e-4)
 

@@ -10,7 +10,7 @@ from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import Arm
-from mjx_insert.robot.reach import tip_jacobian
+from mjx_insert.robot.inverse_kinematics import tip_jacobian
 
 _UP = np.array([0.0, 0.0, 1.0])
 

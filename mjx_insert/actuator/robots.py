@@ -25,10 +25,9 @@ from mjx_insert.robot.description import (
     PACKAGED_ROBOTS,
     UR_ARMATURE,
 )
-from mjx_insert.robot.inspection import FLANGE_NAMES, joint_names
-from mjx_insert.robot.locking import GRIPPER_OF_JOINT
-from mjx_insert.robot.rebuild import rebuild
-from mjx_insert.robot.spec import read_source
+from mjx_insert.robot.grippers import GRIPPER_OF_JOINT
+from mjx_insert.robot.mjcf import FLANGE_NAMES, quote_joints
+from mjx_insert.robot.spec import read_mjcf, rebuild_spec
 from mjx_insert.robot.tool import arm_spec
 
 MAX_JOINTS = 16
@@ -90,7 +89,7 @@ def robot_xml(
             f"{', '.join(PACKAGED_ROBOTS)}, pendulum."
         )
     try:
-        _, model, locked = read_source(name)
+        _, model, locked = read_mjcf(name)
         _check_joints(model)
         frame = _force_frame(model, site)
     except InputError as error:
@@ -179,8 +178,8 @@ def _check_joints(model: mujoco.MjModel) -> None:
     kinds = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
     if others := np.flatnonzero(np.isin(model.jnt_type, kinds)).tolist():
         raise InputError(
-            f"it has a free or ball joint ({joint_names(model, others)}), and an arm needs a fixed "
-            "base and hinges or slides. Remove the joint."
+            f"it has a free or ball joint ({quote_joints(model, others)}), and an arm needs a "
+            "fixed base and hinges or slides. Remove the joint."
         )
     if not 1 <= model.njnt <= MAX_JOINTS:
         raise InputError(
@@ -244,7 +243,9 @@ def _at_body(model: mujoco.MjModel, index: int) -> tuple[_Frame, str]:
 
 def _bare(model: mujoco.MjModel, flange: _Frame, armature: ArrayLike = 0.0) -> str:
     """Return the MJCF of masses, joints with a motor on each, their names and the site "flange"."""
-    spec, bodies = rebuild(model, range(1, model.nbody), (f"joint_{i}" for i in range(model.njnt)))
+    spec, bodies = rebuild_spec(
+        model, range(1, model.nbody), (f"joint_{i}" for i in range(model.njnt))
+    )
     spec.option.gravity = model.opt.gravity
     for joint, rotor in zip(spec.joints, np.broadcast_to(armature, model.njnt), strict=True):
         joint.armature += rotor

@@ -18,7 +18,7 @@ from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.touching import START_SAMPLES, first_collision, geom_label
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.robot.poses import from_pose
+from mjx_insert.robot.poses import pos_and_quat
 
 GRAZE = 0.0001  # m of overlap that still counts as touching, as a guide rail does
 SPARE = 0.002  # m that advice adds to the least distance that would do
@@ -181,7 +181,7 @@ def _overlap(corners: Points, obstacle: Obstacle) -> float:
     _add_prism(spec, spec.worldbody, corners)
     kind = getattr(mujoco.mjtGeom, f"mjGEOM_{obstacle.shape.upper()}")
     geom = spec.worldbody.add_geom(type=kind, size=obstacle.size)
-    geom.pos, geom.quat = from_pose(obstacle.pose)
+    geom.pos, geom.quat = pos_and_quat(obstacle.pose)
     model = spec.compile()
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)

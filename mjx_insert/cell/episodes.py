@@ -10,7 +10,7 @@ from jaxtyping import Float
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tool_heading, unwrap_angle
 from mjx_insert.robot.arm import mass_matrix
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 RIPPLE_HZ = (1.0, 3.0)
 LINE_DRAWS = 4  # the socket's yaw, the belt's acceleration, and its ripple's frequency and phase
@@ -177,7 +177,7 @@ def seated_poses(
 ) -> Float[np.ndarray, "episodes joints"]:
     """The poses that hold the bottle `lift` metres above the seat, turned as the socket is."""
     seats = episodes.target_at(time) + np.array([0, 0, lift])
-    poses = upright_poses(workcell.arm, workcell.home, seats)
+    poses = solve_upright_ik(workcell.arm, workcell.home, seats)
     if episodes.target_yaw is not None:
         yaw = unwrap_angle(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
         poses[:, -1] += _turn_to(workcell, poses, yaw)
@@ -211,7 +211,7 @@ def nearer_home(workcell: Workcell) -> str:
 def _heading(workcell: Workcell) -> float:
     """The flange's yaw over the middle seat, with the last joint as at home."""
     seat = workcell.socket.position + workcell.duration * workcell.belt.velocities.mean(0)
-    pose, arm = upright_poses(workcell.arm, workcell.home, seat[None])[0], workcell.arm
+    pose, arm = solve_upright_ik(workcell.arm, workcell.home, seat[None])[0], workcell.arm
     x, y = tool_heading(arm.heading, forward_kinematics(arm.chain, np.nan_to_num(pose)))
     return float(np.arctan2(y, x))
 

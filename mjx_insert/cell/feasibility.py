@@ -29,7 +29,7 @@ from mjx_insert.cell.workcell import KEEP_OUT, Workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import Arm
-from mjx_insert.robot.reach import tip_jacobian
+from mjx_insert.robot.inverse_kinematics import tip_jacobian
 from mjx_insert.robot.spec import robot_notes
 from mjx_insert.robot.tool import finger_reach
 

@@ -21,7 +21,7 @@ from mjx_insert.cell.units import UNCONFIRMED, half_turned, overturned
 from mjx_insert.errors import CellError
 from mjx_insert.robot.calibration import read_calibration
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
-from mjx_insert.robot.packing import pack_mjcf
+from mjx_insert.robot.mjcf import pack_mjcf
 from mjx_insert.storage import migrations, runs
 from mjx_insert.storage.sources import Bundle, find_file, naming, read_toml
 from mjx_insert.storage.versions import CELL_FORMAT, RUN

@@ -12,7 +12,7 @@ from mjx_insert.cell.socket import BELT_GAP, add_fixture, add_socket, shape_as_p
 from mjx_insert.cell.surroundings import add_surroundings
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.robot.gears import add_gears
-from mjx_insert.robot.poses import body_poses, from_pose, posed, set_default_pose
+from mjx_insert.robot.poses import body_poses, pos_and_quat, posed_data, set_default_pose
 from mjx_insert.robot.tool import arm_spec
 
 SCORING_STEP = 0.0005  # s, at most
@@ -136,7 +136,7 @@ def _arm_spec(workcell: Workcell, looks: bool = False) -> mujoco.MjSpec:
 
 def _rest_at_home(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     """Makes home the model's default pose, so that the scene opens with nothing in collision."""
-    data = posed(spec.compile(), workcell.home)
+    data = posed_data(spec.compile(), workcell.home)
     set_default_pose(spec, workcell.home, body_poses(data), data.xanchor, data.xaxis)
 
 
@@ -170,7 +170,7 @@ def _add_obstacles(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     body, color = spec.worldbody.add_body(name="obstacles"), [0.78, 0.3, 0.26, 1]
     for index, obstacle in enumerate(workcell.obstacles):
         geom = add_fixture(body, f"obstacle_{index}", obstacle.shape, color, size=obstacle.size)
-        geom.pos, geom.quat = from_pose(obstacle.pose)
+        geom.pos, geom.quat = pos_and_quat(obstacle.pose)
 
 
 def _add_contact_sensors(workcell: Workcell, spec: mujoco.MjSpec) -> None:

@@ -21,8 +21,8 @@ from mjx_insert.errors import CellError
 from mjx_insert.robot.arm import Arm, make_arm, mass_matrix
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
 from mjx_insert.robot.gears import Gears
-from mjx_insert.robot.poses import Pose, from_angles
-from mjx_insert.robot.spec import for_each_joint
+from mjx_insert.robot.poses import Pose, pose_from_rpy
+from mjx_insert.robot.spec import broadcast_to_joints
 from mjx_insert.robot.tool import arm_spec
 
 KEEP_OUT = 0.1  # m around the seat, in which a tool that has risen may not come down
@@ -228,7 +228,7 @@ class Workcell:
         """Raises `CellError` for a gear that cannot be simulated."""
         model, given = self.arm.model, self.cell.robot.stiffness_nm_rad
         given = (0.0,) if given is None else given
-        gears = Gears(for_each_joint(model, given, "robot.stiffness_nm_rad"))
+        gears = Gears(broadcast_to_joints(model, given, "robot.stiffness_nm_rad"))
         for joint in gears.flexible:
             name = self.arm.joint_names[joint]
             if model.dof_armature[joint] < 1e-3:
@@ -376,7 +376,7 @@ def _obstacles(cell: Cell) -> tuple[Obstacle, ...]:
 
 
 def _obstacle(label: str, table: ObstacleTable, mount: Float[np.ndarray, "3 3"]) -> Obstacle:
-    pose = from_angles(np.array(table.position_mm) / 1000, np.radians(table.rotation_deg))
+    pose = pose_from_rpy(np.array(table.position_mm) / 1000, np.radians(table.rotation_deg))
     pose[:3], across = mount @ pose[:3], table.diameter_mm
     half = np.array(table.size_mm or (across, across, table.height_mm or across)) / 2000
     # Rounding leaves exact zeros, which keep the generated code small.

@@ -1,1 +1,1 @@
-"""Arms from MJCF files, with their calibration and their tool."""
+"""Robot arms from MJCF files, with their calibration, tool, gears and inverse kinematics."""

@@ -1,133 +1,186 @@
-"""The arm as a few capsules, whose distances have the closed form that the training loss needs."""
+"""The arm's collision model for training: a few capsules, whose distances have a closed form."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mjx_insert.geometry.distances import segment_distance
+from mjx_insert.geometry.kinematics import Chain, forward_kinematics
+from mjx_insert.robot.geoms import mesh_vertices
+from mjx_insert.robot.mjcf import is_excluded
 from mjx_insert.robot.poses import link_of_body
-from mjx_insert.robot.shapes import mesh_vertices
 
-BODY_MARGIN = 0.005  # m that training keeps free around the arm
-TOOL = ("gripper", "bottle")
-MAX_PER_LINK = 2  # a link with more shapes gets one capsule around them all
+BODY_MARGIN = 0.005
+"""Clearance that training keeps around the arm, in metres."""
 
-_TYPES = mujoco.mjtGeom
-_ROUND = (_TYPES.mjGEOM_SPHERE, _TYPES.mjGEOM_CAPSULE, _TYPES.mjGEOM_CYLINDER)
-_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+TOOL_GEOMS = ("gripper", "bottle")
+"""Names of the tool's geoms, and of their capsules."""
+
+MAX_CAPSULES_PER_LINK = 2
+"""Largest number of capsules on a link. A link with more geoms gets one around them all."""
+
+_GEOM = mujoco.mjtGeom
+_ROUND_TYPES = (_GEOM.mjGEOM_SPHERE, _GEOM.mjGEOM_CAPSULE, _GEOM.mjGEOM_CYLINDER)
+_BOX_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 class Capsules(NamedTuple):
-    """Capsules around the shapes that collide. A cylinder keeps its axis and its radius."""
+    """Capsules around the geoms that collide. A cylinder keeps its axis and its radius."""
 
     names: tuple[str, ...]
-    link: Int[np.ndarray, " shapes"]
-    """The joint frame that carries each: 0 is the fixed base, 1 the first joint."""
-    ends: Float[np.ndarray, "shapes 4 2"]
-    """Both ends of each axis in that frame, as homogeneous columns."""
-    radius: Float[np.ndarray, " shapes"]
+    """Name of the first geom in each capsule."""
+    link: Int[np.ndarray, " capsules"]
+    """Index of the frame that carries each capsule: 0 is the fixed base, 1 the first joint."""
+    ends: Float[np.ndarray, "capsules 4 2"]
+    """Both ends of each capsule's axis in its frame, in metres, as homogeneous columns."""
+    radius: Float[np.ndarray, " capsules"]
+    """Radius of each capsule, in metres."""
     pairs: Int[np.ndarray, "pairs 2"]
-    """The shapes that can strike each other in MuJoCo."""
+    """Indices of the pairs of capsules whose geoms can collide in MuJoCo."""
     reach: Float[np.ndarray, " pairs"]
-    """How far apart the axes of each pair are when it touches."""
+    """Distance between the axes of each pair at which it counts as touching, in metres."""
 
 
-def make_capsules(
+def fit_capsules(
     model: mujoco.MjModel, data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]
-) -> tuple[Capsules, list[list[int]]]:
-    """From the joint frames of the pose in `data`. Also returns the geoms in each capsule."""
-    groups = _groups(model)
-    link = link_of_body(model)[model.geom_bodyid[[group[0] for group in groups]]]
-    axes, radii = zip(*(_enclose(model, data, group) for group in groups), strict=True)
+) -> Capsules:
+    """Return capsules that enclose the model's colliding geoms.
+
+    Args:
+        model: The arm with its tool.
+        data: The model's kinematics in any pose.
+        frames: The frames of the base and of each joint in that pose.
+    """
+    groups = _geom_groups(model)
+    first_geoms = [group[0] for group in groups]
+    link = link_of_body(model)[model.geom_bodyid[first_geoms]]
+    axes, radii = zip(*(_enclosing_capsule(model, data, group) for group in groups), strict=True)
     ends = np.pad(np.array(axes).mT, ((0, 0), (0, 1), (0, 0)), constant_values=1)
-    every = itertools.combinations(range(len(groups)), 2)
-    pairs = np.array([(a, b) for a, b in every if _collide(model, groups[a], groups[b])], int)
-    pairs = pairs.reshape(-1, 2)
-    capsules = Capsules(
-        names=tuple(model.geom(group[0]).name for group in groups),
+    radius = np.array(radii)
+    colliding = [
+        (a, b)
+        for a, b in itertools.combinations(range(len(groups)), 2)
+        if _can_collide(model, groups[a], groups[b])
+    ]
+    pairs = np.array(colliding, int).reshape(-1, 2)
+    return Capsules(
+        names=tuple(model.geom(geom).name for geom in first_geoms),
         link=link,
         ends=np.linalg.solve(frames[link], ends).round(14),
-        radius=np.array(radii),
+        radius=radius,
         pairs=pairs,
-        reach=np.array(radii)[pairs].sum(-1),
+        reach=radius[pairs].sum(-1),
     )
-    return capsules, groups
 
 
-def tighten(
+def allow_overlaps(
     capsules: Capsules,
-    groups: list[list[int]],
     model: mujoco.MjModel,
+    chain: Chain,
     poses: Float[np.ndarray, "poses joints"],
-    frames: Float[np.ndarray, "poses links 4 4"],
 ) -> Capsules:
-    """Lets capsules overlap as far as the shapes in them were seen to stay apart.
+    """Return capsules that may overlap as far as their geoms were seen to stay apart.
 
     Capsules around a compact wrist overlap in every pose, and the loss would fight that for ever.
-    The first pose is home, which must cost nothing.
+
+    Args:
+        capsules: The result of `fit_capsules`.
+        model: The model that they were fitted to.
+        chain: That model's kinematic chain.
+        poses: Joint angles to try, in radians. The first pose is home, which must cost nothing.
     """
+    frames = np.insert(forward_kinematics(chain, poses), 0, np.eye(4), axis=1)
     ends = (frames[:, capsules.link] @ capsules.ends)[..., :3, :]
-    distance = segment_distance(*(ends[:, shapes] for shapes in capsules.pairs.T))
-    owner = {geom: index for index, group in enumerate(groups) for geom in group}
-    touching = np.zeros((len(poses), len(groups), len(groups)), bool)
+    first, second = capsules.pairs.T
+    distance = segment_distance(ends[:, first], ends[:, second])
+    is_touching = _contacts_between_groups(model, poses)[:, first, second]
+    farthest_contact = np.where(is_touching, distance, -np.inf).max(0)
+    needed = np.maximum(farthest_contact, distance.min(0) - BODY_MARGIN)
+    free_at_home = distance[0] - BODY_MARGIN
+    return capsules._replace(reach=np.min([capsules.reach, needed, free_at_home], 0))
+
+
+def _contacts_between_groups(
+    model: mujoco.MjModel, poses: Float[np.ndarray, "poses joints"]
+) -> Bool[np.ndarray, "poses capsules capsules"]:
+    """Return, for each pose, between which capsules' geoms MuJoCo finds a contact."""
+    groups = _geom_groups(model)
+    group_of = {geom: index for index, group in enumerate(groups) for geom in group}
+    is_touching = np.zeros((len(poses), len(groups), len(groups)), bool)
     data = mujoco.MjData(model)
-    for row, data.qpos in enumerate(poses):
+    for index, qpos in enumerate(poses):
+        data.qpos = qpos
         mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         for a, b in data.contact.geom:
-            touching[row, owner[a], owner[b]] = touching[row, owner[b], owner[a]] = True
-    farthest_touch = np.where(touching[:, *capsules.pairs.T], distance, -np.inf).max(0)
-    needed = np.maximum(farthest_touch, distance.min(0) - BODY_MARGIN)
-    return capsules._replace(reach=np.min([capsules.reach, needed, distance[0] - BODY_MARGIN], 0))
+            is_touching[index, group_of[a], group_of[b]] = True
+    return is_touching | is_touching.mT
 
 
-def _groups(model: mujoco.MjModel) -> list[list[int]]:
-    solid = np.flatnonzero(model.geom_contype).tolist()
-    tool = [geom for geom in solid if model.geom(geom).name in TOOL]
-    link, groups = link_of_body(model)[model.geom_bodyid], []
-    for number in range(model.njnt + 1):
-        geoms = [geom for geom in solid if link[geom] == number and geom not in tool]
-        groups += [geoms] if len(geoms) > MAX_PER_LINK else [[geom] for geom in geoms]
+def _geom_groups(model: mujoco.MjModel) -> list[list[int]]:
+    """Return the indices of the geoms in each capsule, from the base to the tool."""
+    colliding = np.flatnonzero(model.geom_contype).tolist()
+    tool = [geom for geom in colliding if model.geom(geom).name in TOOL_GEOMS]
+    link_of_geom = link_of_body(model)[model.geom_bodyid]
+    groups = []
+    for link in range(model.njnt + 1):
+        geoms = [geom for geom in colliding if link_of_geom[geom] == link and geom not in tool]
+        if len(geoms) > MAX_CAPSULES_PER_LINK:
+            groups.append(geoms)
+        else:
+            groups += [[geom] for geom in geoms]
     return groups + [[geom] for geom in tool]
 
 
-def _collide(model: mujoco.MjModel, first: list[int], second: list[int]) -> bool:
+def _can_collide(model: mujoco.MjModel, first: list[int], second: list[int]) -> bool:
+    """Return whether MuJoCo tests any of the first geoms against any of the second."""
     for a, b in itertools.product(model.geom_bodyid[first], model.geom_bodyid[second]):
-        near, far = sorted(model.body_weldid[[a, b]])
-        neighbours = near in (far, model.body_weldid[model.body_parentid[far]])
-        if not neighbours and (min(a, b) << 16) + max(a, b) not in model.exclude_signature:
+        inner, outer = sorted(model.body_weldid[[a, b]])
+        are_adjacent = inner in (outer, model.body_weldid[model.body_parentid[outer]])
+        if not are_adjacent and not is_excluded(model, a, b):
             return True
     return False
 
 
-def _enclose(model: mujoco.MjModel, data: mujoco.MjData, geoms: list[int]) -> tuple[Any, float]:
-    """The ends and the radius of a capsule around some geoms."""
-    balls = np.vstack([_balls(model, data, geom) for geom in geoms])
-    centers, radii = balls[:, :3], balls[:, 3]
-    if len(geoms) == 1 and _TYPES(model.geom_type[geoms[0]]) in _ROUND:
+def _enclosing_capsule(
+    model: mujoco.MjModel, data: mujoco.MjData, geoms: list[int]
+) -> tuple[Float[np.ndarray, "2 3"], float]:
+    """Return the ends in the world frame and the radius of a capsule around geoms, in metres."""
+    spheres = np.vstack([_bounding_spheres(model, data, geom) for geom in geoms])
+    centers = spheres[:, :3]
+    radii = spheres[:, 3]
+    if len(geoms) == 1 and _GEOM(model.geom_type[geoms[0]]) in _ROUND_TYPES:
         return centers, radii[0]
-    axes = np.linalg.eigh(np.cov(centers.T)).eigenvectors  # the longest comes last
+    # The capsule lies along the longest principal axis, which comes last.
+    axes = np.linalg.eigh(np.cov(centers.T)).eigenvectors
     local = centers @ axes
     middle = ((local - radii[:, None]).min(0) + (local + radii[:, None]).max(0))[:2] / 2
-    across = np.linalg.norm(local[:, :2] - middle, axis=1)
-    radius = (across + radii).max()
-    under_cap = np.sqrt(np.maximum((radius - radii) ** 2 - across**2, 0))
-    low, high = (local[:, 2] + under_cap).min(), (local[:, 2] - under_cap).max()
+    off_axis = np.linalg.norm(local[:, :2] - middle, axis=1)
+    radius = (off_axis + radii).max()
+    # A sphere may lie this far beyond an end of the axis, and still be inside that end's cap.
+    overhang = np.sqrt(np.maximum((radius - radii) ** 2 - off_axis**2, 0))
+    low = (local[:, 2] + overhang).min()
+    high = (local[:, 2] - overhang).max()
     return np.array([[*middle, low], [*middle, high]]) @ axes.T, radius
 
 
-def _balls(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> Float[np.ndarray, "balls 4"]:
-    """Centres and radii of balls whose convex hull holds a geom."""
-    kind, size = _TYPES(model.geom_type[geom]), model.geom_size[geom]
-    if kind in _ROUND:
-        half = 0.0 if kind == _TYPES.mjGEOM_SPHERE else size[1]
-        points, radius = np.array([[0, 0, -half], [0, 0, half]]), size[0]
-    elif kind == _TYPES.mjGEOM_MESH:
-        points, radius = mesh_vertices(model, model.geom_dataid[geom]), 0.0
+def _bounding_spheres(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int
+) -> Float[np.ndarray, "spheres 4"]:
+    """Return the centres and radii of spheres whose convex hull encloses a geom, in metres."""
+    kind = _GEOM(model.geom_type[geom])
+    size = model.geom_size[geom]
+    radius = 0.0
+    if kind in _ROUND_TYPES:
+        radius = size[0]
+        half_length = 0.0 if kind == _GEOM.mjGEOM_SPHERE else size[1]
+        points = np.array([[0, 0, -half_length], [0, 0, half_length]])
+    elif kind == _GEOM.mjGEOM_MESH:
+        points = mesh_vertices(model, model.geom_dataid[geom])
     else:
-        points, radius = _CORNERS * size, 0.0
+        points = _BOX_CORNERS * size
     centers = data.geom_xpos[geom] + points @ data.geom_xmat[geom].reshape(3, 3).T
     return np.column_stack([centers, np.full(len(centers), radius)])

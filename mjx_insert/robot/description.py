@@ -1,4 +1,7 @@
-"""An arm and what it carries, in SI units."""
+"""The description of an arm, its gripper and its bottle in SI units, and the built-in arms' data.
+
+This module does not import MuJoCo.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,73 +11,98 @@ import numpy as np
 from mjx_insert.storage.sources import Bundle
 
 BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
-# The rotor inertia at each joint in kg m^2, as UR's controller has it in `target_moment`.
+"""Names of the arms that a cell can use without a robot file."""
+
+PACKAGED_ROBOTS = (*BUILT_IN_ROBOTS, "so101")
+"""Names of the arms in models/. The SO-101 is for actuator fits only: a cell needs six joints."""
+
 UR_ARMATURE = {
     "ur3e": (0.6, 0.6, 0.21, 0.071, 0.071, 0.071),
     "ur5e": (1.88, 1.88, 1.88, 0.21, 0.21, 0.21),
     "ur10e": (6.0, 6.0, 1.88, 0.6, 0.6, 0.6),
 }
-# The CB3 arms have no source. Each is given the rotors of its successor.
-UR_ARMATURE |= {"ur3": UR_ARMATURE["ur3e"], "ur5": UR_ARMATURE["ur5e"]}
-UR_TOOL_SPEED = 1.35  # m/s: the default safety limit of 1.5, less its tolerance of 0.15
-BUILT_IN_ARMATURE = 0.1  # kg m^2: where an actuator fit starts, and far below any real rotor
-# Those in models/. An actuator model can be fitted on the SO-101, but a cell needs six joints.
-PACKAGED_ROBOTS = (*BUILT_IN_ROBOTS, "so101")
+"""Rotor inertia at each joint in kg m², as UR's controller has it in `target_moment`."""
+# There is no source for the CB3 arms, so each is given the rotors of its successor.
+UR_ARMATURE["ur3"] = UR_ARMATURE["ur3e"]
+UR_ARMATURE["ur5"] = UR_ARMATURE["ur5e"]
 
-# Each takes a vector from the base frame to the cell frame, which has the base's origin and x axis,
-# and whose z axis points up.
+BUILT_IN_ARMATURE = 0.1
+"""Rotor inertia in kg m² at which an actuator fit starts. Any real rotor's is far larger."""
+
+UR_TOOL_SPEED = 1.35
+"""A UR's tool speed limit in m/s: the default safety limit of 1.5, less its tolerance of 0.15."""
+
+DEFAULT_POWER_LIMIT = 300.0
+"""Safety limit on power with which a Universal Robots arm is sold, in W."""
+
+DEFAULT_MOMENTUM_LIMIT = 25.0
+"""Safety limit on momentum with which a Universal Robots arm is sold, in kg m/s."""
+
 MOUNTS = {
     "floor": np.eye(3),
     "pedestal": np.eye(3),
     "wall": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
     "ceiling": np.diag([1.0, -1, -1]),
 }
-# The safety limits with which a Universal Robot is sold.
-DEFAULT_POWER_LIMIT = 300.0  # W
-DEFAULT_MOMENTUM_LIMIT = 25.0  # kg m/s
+"""Rotation from the base frame to the cell frame, for each way of mounting the arm.
+
+The cell frame has the base's origin and x axis, and its z axis points up.
+"""
 
 
 class Robot(NamedTuple):
-    """Which arm it is, and the figures that replace those of its file."""
+    """The choice of an arm, and the values that override those of its file.
+
+    Each override has one number for each joint, or one for all. None keeps the file's values.
+    """
 
     model: str | Bundle
-    """The name of a built-in arm, or a user's MJCF."""
+    """Name of a built-in arm, or a user's MJCF file."""
     calibration: str | Bundle | None = None
+    """The arm's factory calibration file, if the cell gives one."""
     flange: str | None = None
-    """The site that holds the tool."""
+    """Name of the site that holds the tool, or None to look for the usual names."""
     armature: tuple[float, ...] | None = None
-    """One for each joint, or one for all. So are the next three."""
+    """Rotor inertia at each joint, in kg m²."""
     speed_limit: tuple[float, ...] | None = None
+    """Speed limit of each joint, in rad/s."""
     torque_limit: tuple[float, ...] | None = None
+    """Torque limit of each joint, in N m."""
     viscous_friction: tuple[float, ...] | None = None
+    """Viscous friction of each joint, in N m s/rad."""
     mount: str = "floor"
+    """The way in which the arm is mounted, as a key of `MOUNTS`."""
 
     @property
     def label(self) -> str:
-        """What to call the arm in a message."""
+        """Name of the arm in a message, such as "ur5e", or "arm" for a user's own."""
         return self.model if self.model in BUILT_IN_ROBOTS else "arm"
 
 
 class Gripper(NamedTuple):
-    """Lengths are along the flange's axis, from the flange."""
+    """A rigid gripper on the flange's axis."""
 
     mass: float
+    """Mass of the gripper, in kg."""
     center_of_mass: float
+    """Distance from the flange to the gripper's centre of mass, in metres."""
     length: float
-    """To the bottle's base."""
+    """Distance from the flange to the base of the bottle that it holds, in metres."""
 
 
 class Bottle(NamedTuple):
-    """A solid prism on the flange's axis. Its outline is a rectangle, grown by `corner`."""
+    """A solid prism on the flange's axis, whose outline is a rectangle grown by `corner`."""
 
     mass: float
+    """Mass of the bottle, in kg."""
     radius: float
-    """Of the smallest circle around it."""
+    """Radius of the smallest circle around the outline, in metres."""
     height: float
+    """Height of the bottle, in metres."""
     core: tuple[float, float] = (0.0, 0.0)
-    """Half the rectangle's sides, along the flange's x and y axes. Zero for a round bottle."""
+    """Half sides of the rectangle along the flange's x and y axes, in metres. Zero if round."""
 
     @property
     def corner(self) -> float:
-        """The radius of its corners."""
+        """Radius of the outline's corners, in metres."""
         return max(self.radius - math.hypot(*self.core), 0.0)

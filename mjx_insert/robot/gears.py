@@ -1,62 +1,82 @@
-"""Gears that twist: a spring between each rotor and its link."""
+"""Joint flexibility: gears that twist, as a spring between each rotor and its link."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 from jaxtyping import Float, Int
 
-DAMPING_TIME = 0.002  # s: a gear's damping is this times its stiffness
+from mjx_insert.geometry.kinematics import Joints
+
+if TYPE_CHECKING:
+    import jax
+
+DAMPING_TIME = 0.002
+"""Ratio of a gear's damping to its stiffness, in seconds."""
 
 
 @dataclass(frozen=True, eq=False)
 class Gears:
-    """In a model, a gear that twists is a second hinge on its joint's axis, after the motor's.
+    """The stiffness of an arm's gears, and their place among a model's coordinates.
 
-    The model's first `dofs` coordinates are the motors' angles and these twists.
+    In a model, a flexible gear is a second hinge on its joint's axis, after the motor's hinge. The
+    model's first `dofs` coordinates are the motors' angles and these twists.
     """
 
     stiffness: Float[np.ndarray, " joints"]
-    """In N m/rad. Zero is rigid."""
+    """Torsional stiffness of each gear, in N m/rad. Zero stands for a rigid gear."""
 
     @cached_property
     def flexible(self) -> Int[np.ndarray, " gears"]:
-        """The joints whose gears twist."""
+        """Indices of the joints whose gears twist."""
         return np.flatnonzero(self.stiffness)
 
     @cached_property
     def dofs(self) -> int:
-        """How many hinges the arm has."""
+        """Number of hinges in the arm's model: one for each motor and each flexible gear."""
         return len(self.stiffness) + len(self.flexible)
 
     @cached_property
     def motors(self) -> Float[np.ndarray, "joints dofs"]:
-        """A row for each joint, with a one at its motor's hinge."""
-        before = np.r_[0, np.cumsum(self.stiffness[:-1] > 0)]
-        return np.eye(self.dofs)[np.arange(len(self.stiffness)) + before]
+        """Selection matrix with a row for each joint, which is 1 at its motor's hinge."""
+        earlier_twists = np.r_[0, np.cumsum(self.stiffness[:-1] > 0)]
+        return np.eye(self.dofs)[np.arange(len(self.stiffness)) + earlier_twists]
 
     @cached_property
     def twists(self) -> Float[np.ndarray, "joints dofs"]:
-        """The same for its gear's hinge. The row of a rigid joint is zero."""
+        """Selection matrix with a row for each joint, which is 1 at its gear's hinge, if any."""
         return np.roll(self.motors, 1, axis=1) * (self.stiffness > 0)[:, None]
 
-    def at_links(self, values: Float[Any, "*batch dofs"]) -> Float[Any, "*batch joints"]:
-        """The links' angles or speeds, from those of the hinges."""
-        return values @ (self.motors + self.twists).T if len(self.flexible) else values
+    def at_links[A: (np.ndarray, jax.Array)](
+        self, values: Float[A, "*batch dofs"]
+    ) -> Float[A, "*batch joints"]:
+        """Return the links' angles or speeds, given those of the model's hinges."""
+        if not len(self.flexible):
+            return values
+        return values @ (self.motors + self.twists).T
 
-    def at_motors(self, values: Float[Any, "*batch joints"]) -> Float[Any, "*batch dofs"]:
-        """Values for the motors' hinges, with zeros for the twists."""
-        return values @ self.motors if len(self.flexible) else values
+    def at_motors(self, values: Joints) -> Joints:
+        """Return the joints' values at their motors' hinges, with zeros at the gears' hinges."""
+        if not len(self.flexible):
+            return values
+        return values @ self.motors
 
 
 def add_gears(spec: mujoco.MjSpec, gears: Gears) -> list[mujoco.MjsJoint]:
-    """Adds the hinges, and returns them. Friction, limits and the rotors stay with the motors."""
-    joints, twists = list(spec.joints), []
+    """Add a sprung hinge to the spec for each flexible gear, and return the new hinges.
+
+    Friction, limits and rotor inertia stay with the motors' hinges.
+    """
+    joints = list(spec.joints)
+    twists = []
     for index in gears.flexible:
-        joint, stiffness = joints[index], gears.stiffness[index]
+        joint = joints[index]
         twist = joint.parent.add_joint(name=f"{joint.name}_gear", pos=joint.pos, axis=joint.axis)
-        twist.stiffness[0], twist.damping[0] = stiffness, DAMPING_TIME * stiffness
+        twist.stiffness[0] = gears.stiffness[index]
+        twist.damping[0] = DAMPING_TIME * gears.stiffness[index]
         twists.append(twist)
     return twists

@@ -21,8 +21,8 @@ from mjx_insert.insertion.task.attempt import Attempt
 from mjx_insert.insertion.task.losses import landing_speed
 from mjx_insert.insertion.training.folder import claim_run
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.robot.poses import posed
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
+from mjx_insert.robot.poses import posed_data
 from mjx_insert.storage import runs
 from tests.support import ROOT, changed, store_cell, variant
 
@@ -94,7 +94,7 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
     store_cell(flared, tmp_path)
     model = mujoco.MjModel.from_xml_path(str(tmp_path / runs.SCENE))
     seat = np.array(flared.socket.position_mm) / 1000
-    [qpos] = upright_poses((workcell := variant(flared)).arm, flared.home, seat[None])
+    [qpos] = solve_upright_ik((workcell := variant(flared)).arm, flared.home, seat[None])
     # The rim is 0.05 mm into the middle of each face in turn, and into the bore below them.
     edges = np.r_[[[0, -1]], np.diff(POINTS, axis=0)] * [1, -1]
     normals = edges[:, ::-1] * [-1, 1] / np.hypot(*edges.T)[:, None]
@@ -106,7 +106,7 @@ def test_training_and_the_stored_scene_have_the_wall_that_the_file_gives(tmp_pat
         return find_contacts(workcell, jnp.eye(4)[None], tip, *jnp.zeros((2, 3)))
 
     def depth_in_c(offset):
-        mujoco.mj_collision(model, data := posed(model, np.r_[qpos, seat - offset]))
+        mujoco.mj_collision(model, data := posed_data(model, np.r_[qpos, seat - offset]))
         return -data.contact.dist.min()
 
     contacts = jax.jit(jax.vmap(in_training))(offsets)

@@ -14,7 +14,7 @@ from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.reading import as_resumed, parse_cell, read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.robot.description import Bottle
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.robot.tool import finger_reach
 from tests.support import FIXTURES, ROOT, changed, cli, variant
 
@@ -41,7 +41,7 @@ def box(position, size):
 def home_at(cell, tip_mm):
     """Return the `[robot]` keys that rest the upright tool at this point."""
     workcell = make_workcell(cell)
-    pose = upright_poses(workcell.arm, workcell.home, np.array([tip_mm]) / 1000)[0]
+    pose = solve_upright_ik(workcell.arm, workcell.home, np.array([tip_mm]) / 1000)[0]
     return {"home_deg": np.degrees(pose).tolist()}
 
 

@@ -10,7 +10,7 @@ from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.feasibility import check_feasible
 from mjx_insert.cell.scene import belt_bounds, scene_spec, scene_xml
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from tests.support import SHARED, variant
 
 LINKS = ["shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3"]
@@ -88,7 +88,7 @@ def test_kinematics_match_mujoco(arm):
 
 def test_inverse_kinematics_reach_the_seat_or_say_nan(cell, arm):
     seats = np.array([SEAT, [0.4, 0.3, 0.0], [0.1, -0.5, 0.3], [1.5, 0, 0]])
-    *reached, missed = upright_poses(arm, cell.home, seats)
+    *reached, missed = solve_upright_ik(arm, cell.home, seats)
     assert np.isnan(missed).all()
     for qpos, seat in zip(reached, seats, strict=False):
         tip = posed(arm.model, qpos).site("tip")
@@ -109,7 +109,7 @@ def test_the_saved_scene_opens_at_home_holds_it_and_moves_the_socket(cell, workc
 @pytest.mark.parametrize("clearance", [1.0, 0.25])
 def test_the_socket_has_a_hole_of_the_right_size(cell, arm, clearance):
     model = scene_spec(variant(cell, socket={"clearance_mm": clearance})).compile()
-    [qpos] = upright_poses(arm, cell.home, SEAT[None])
+    [qpos] = solve_upright_ik(arm, cell.home, SEAT[None])
 
     def touches(*offset_mm):
         return posed(model, np.r_[qpos, SEAT - np.array(offset_mm) / 1000]).ncon > 0
@@ -126,7 +126,7 @@ def test_the_socket_has_a_hole_of_the_right_size(cell, arm, clearance):
 
 
 def test_contacts_have_the_scoring_parameters(cell, arm, scene):
-    [qpos] = upright_poses(arm, cell.home, SEAT[None])
+    [qpos] = solve_upright_ik(arm, cell.home, SEAT[None])
     contact = posed(scene, np.r_[qpos, SEAT + np.r_[0.0015, 0, 0]]).contact[0]
     np.testing.assert_allclose(
         [contact.friction[0], *contact.solref, *contact.solimp[:3]],

@@ -9,7 +9,7 @@ from mjx_insert.cell.neighbours import Neighbours, place_neighbours
 from mjx_insert.cell.scene import scene_qpos, scene_spec
 from mjx_insert.cell.touching import first_collision
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.homing import plan_homing
 from mjx_insert.ur.tool import tool_at, tool_speed
 from tests.support import variant
@@ -31,7 +31,7 @@ def test_the_way_home_passes_over_every_bottle_slowly(factory, seed):
     for offset in random.uniform([-0.1, -0.05, 0.061], [0.1, 0.4, 0.13], (5, 3)):
         seat = workcell.socket.position + offset
         path = plan_homing(
-            workcell, upright_poses(workcell.arm, workcell.home, seat[None])[0], 0.002
+            workcell, solve_upright_ik(workcell.arm, workcell.home, seat[None])[0], 0.002
         )
         assert tool_speed(workcell, path[1:], np.diff(path, axis=0) / 0.002).max() < 0.21
         tips = np.array([tool_at(workcell, qpos).position for qpos in path[::20]])
@@ -46,7 +46,7 @@ def test_the_way_home_passes_over_every_bottle_slowly(factory, seed):
 def test_the_way_to_a_low_home_beside_the_belt_crosses_above_the_bottles(factory):
     workcell = make_workcell(factory)
     tips = np.array([[-0.488, 0.0, 0.2], [-0.62, -0.1, 0.2515]])
-    home, start = upright_poses(workcell.arm, workcell.home, tips)
+    home, start = solve_upright_ik(workcell.arm, workcell.home, tips)
     low = variant(factory, robot={"home_deg": np.degrees(home).tolist(), "start_noise_deg": 0.3})
     path = np.array([tool_at(low, qpos).position for qpos in plan_homing(low, start, 0.002)[::10]])
     crossing = path[(path[:, 0] > -0.619) & (path[:, 0] < -0.495)]

@@ -24,7 +24,7 @@ from mjx_insert.codesign.tasks.common import AXES
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.robot.arm import mass_matrix
-from mjx_insert.robot.reach import tip_jacobian
+from mjx_insert.robot.inverse_kinematics import tip_jacobian
 
 INTERVALS, DURATION = 30, 0.3  # s, to pass the lead-in
 MARGIN = 0.05  # the share of the socket's depth that is travelled before the lead-in, and after

@@ -27,8 +27,8 @@ from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.insertion.report.plots import base_axes
 from mjx_insert.insertion.report.renderer import render_cell
-from mjx_insert.robot.capsules import TOOL
-from mjx_insert.robot.poses import posed
+from mjx_insert.robot.capsules import TOOL_GEOMS
+from mjx_insert.robot.poses import posed_data
 from mjx_insert.robot.tool import bottle_outline
 from mjx_insert.storage.files import check_destination, write_file
 
@@ -164,9 +164,9 @@ def _arm_solids(workcell: Workcell) -> Solids:
         np.r_[np.eye(4)[None], forward_kinematics(arm.chain, workcell.home)],
     )
     axes = (frames[capsules.link] @ capsules.ends)[:, :3].mT
-    across = posed(arm.model, workcell.home).site("tip").xmat.reshape(3, 3).T[:2]
+    across = posed_data(arm.model, workcell.home).site("tip").xmat.reshape(3, 3).T[:2]
     for name, ends, radius in zip(capsules.names, axes, capsules.radius, strict=True):
-        if name in TOOL:
+        if name in TOOL_GEOMS:
             outline = bottle_outline(workcell.bottle) if name == "bottle" else radius * _RING[:, :2]
             solids.append((name, _sweep(outline @ across, ends)))
         else:

@@ -18,7 +18,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Frames, Tip, matmul
 from mjx_insert.insertion.task.obstacles import obstacle_gaps
-from mjx_insert.robot.capsules import BODY_MARGIN, TOOL, Capsules
+from mjx_insert.robot.capsules import BODY_MARGIN, TOOL_GEOMS, Capsules
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
 
@@ -100,6 +100,6 @@ def _link_spheres(
     capsules: Capsules, ends: Float[Array, "shapes 3 2"]
 ) -> tuple[Float[Array, "links 6 3"], np.ndarray]:
     """Spheres along each moving link. The bottle has exact terms, and shields the gripper."""
-    chosen = (capsules.link > 0) & ~np.isin(capsules.names, TOOL)
+    chosen = (capsules.link > 0) & ~np.isin(capsules.names, TOOL_GEOMS)
     ends, share = ends[chosen, None], np.linspace(0, 1, 6)[:, None]
     return ends[..., 0] * (1 - share) + ends[..., 1] * share, capsules.radius[chosen]

@@ -14,7 +14,7 @@ from mjx_insert.cell.neighbours import tool_discs
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, matmul, tip_state
-from mjx_insert.robot.capsules import BODY_MARGIN, TOOL
+from mjx_insert.robot.capsules import BODY_MARGIN, TOOL_GEOMS
 
 TOOL_HALVINGS = 5  # of a segment, in the search for its nearest point
 MAX_SLOPE = 40.0
@@ -62,7 +62,7 @@ def obstacle_gaps(
         radius = np.r_[radius, jaws.radius]
         is_bottle = np.r_[is_bottle, False]
         lift = released * jaws.rise
-    tool = np.isin(capsules.names, TOOL)[shapes]
+    tool = np.isin(capsules.names, TOOL_GEOMS)[shapes]
     links = (capsules.link[shapes] > 0) & ~tool
     leeway = BODY_MARGIN - tool_margin(tip.position - seat) + GONE * released * is_bottle[tool]
     gaps = []

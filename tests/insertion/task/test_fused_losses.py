@@ -9,7 +9,7 @@ from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
 
@@ -18,7 +18,7 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm
     network = load_flax_controller("conveyor")
     terms = loss_terms(cell, {})
     episode = corner_episodes(workcell).pick(0)
-    [seated] = upright_poses(arm, cell.home, episode.target_pos[None])
+    [seated] = solve_upright_ik(arm, cell.home, episode.target_pos[None])
     random = np.random.default_rng(0)
     # From just off the seat to anywhere, so that every kind of collision has its say.
     qpos = seated + np.geomspace(0.003, 3, 256)[:, None, None] * random.uniform(-1, 1, (256, 2, 6))

@@ -13,7 +13,7 @@ from mjx_insert.geometry.distances import make_solid, segment_distance, signed_d
 from mjx_insert.insertion.task import losses
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 SEAT = np.array([-0.6, -0.133, 0.17])
@@ -21,7 +21,7 @@ SEAT = np.array([-0.6, -0.133, 0.17])
 
 @pytest.fixture(scope="module")
 def seated(cell, arm):
-    return upright_poses(arm, cell.home, SEAT[None])[0]
+    return solve_upright_ik(arm, cell.home, SEAT[None])[0]
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +109,7 @@ def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task
 
 def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, task, arm):
     ends = SEAT + np.array([[0.012, 0, 0.035], [0, 0, 0.02]])
-    path = jnp.array(upright_poses(arm, cell.home, ends))
+    path = jnp.array(solve_upright_ik(arm, cell.home, ends))
     episode, rest = Episode(path[0], SEAT, np.zeros(3)), jnp.zeros((2, 6))
     assert all(losses.socket(holding(task, qpos)) == 0 for qpos in path)
     assert losses.socket(describe(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5

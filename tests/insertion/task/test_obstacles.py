@@ -15,8 +15,8 @@ from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.clearance import body_depths
 from mjx_insert.insertion.task.obstacles import obstacle_weight
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.robot.poses import posed
-from mjx_insert.robot.reach import tip_jacobian, upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik, tip_jacobian
+from mjx_insert.robot.poses import posed_data
 from tests.support import draw
 
 RAIL = {"name": "rail", "shape": "box", "position_mm": [-570, -80, 200], "size_mm": [2, 500, 80]}
@@ -45,7 +45,7 @@ def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     model, struck = scoring_model(make_workcell(cell)), []
     poses = cell.home + np.random.default_rng(0).uniform(-0.4, 0.4, (2000, 6))
     for qpos in poses:
-        data = posed(model, [*qpos, 5, 5, 5])
+        data = posed_data(model, [*qpos, 5, 5, 5])
         mujoco.mj_forward(model, data)
         first = model.geom("obstacle_0").id
         struck.append([first + index in data.contact.geom for index in range(3)])
@@ -63,7 +63,7 @@ def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
     # It hangs, so no ramp leads over it. The bottle stands 30 mm clear of it on either side.
     plate = {"shape": "box", "position_mm": [-620, -133, 370], "size_mm": [1, 500, 40]}
     slow = parse_cell(cell.model_dump() | {"motion": {"steps": 30, "step_ms": 50}})
-    poses = upright_poses(arm, cell.home, np.array([[-0.57, -0.133, 0.3], [-0.67, -0.133, 0.3]]))
+    poses = solve_upright_ik(arm, cell.home, np.array([[-0.57, -0.133, 0.3], [-0.67, -0.133, 0.3]]))
     speeds = np.array([-2, 0, 0, 0, 0, 0]) @ np.linalg.pinv(tip_jacobian(arm.chain, poses))
     function = jax.jit(jax.vmap(depth(among(slow, plate), arm)))
     assert function(poses, 0 * speeds).max() == 0
@@ -76,7 +76,7 @@ def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
 
 def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):
     cell = among(cell, RAIL | {"position_mm": [-400, -80, 200]})
-    [qpos] = upright_poses(arm, cell.home, np.array([[-0.423, -0.133, 0.19]]))
+    [qpos] = solve_upright_ik(arm, cell.home, np.array([[-0.423, -0.133, 0.19]]))
     gradient = jax.jit(jax.grad(fuse(depth(cell, arm))))(qpos, 0 * qpos)
     lift = np.eye(6)[2] @ np.linalg.pinv(tip_jacobian(arm.chain, qpos))
     assert gradient @ lift == pytest.approx(-1, abs=0.05)
@@ -87,7 +87,7 @@ def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):
 def test_a_rail_that_hugs_the_socket_costs_nothing_at_the_seat(cell, arm):
     cell = among(cell, RAIL | {"position_mm": [-513, -80, 240], "size_mm": [2, 500, 160]})
     seat = np.array([-0.55, -0.133, 0.17])  # where the gripper is 1 mm from the rail
-    poses = upright_poses(arm, cell.home, seat + np.outer([0, 0.0012], [1, 0, 0]))
+    poses = solve_upright_ik(arm, cell.home, seat + np.outer([0, 0.0012], [1, 0, 0]))
     seated, touching = jax.jit(jax.vmap(depth(cell, arm, seat)))(poses, 0 * poses)
     assert seated == 0 < touching
 
@@ -134,7 +134,7 @@ def test_once_the_bottle_is_released_only_the_jaws_must_clear_a_wall(factory, to
     holding = scoring_model(workcell)
     cases = (0.0, holding, held), (1.0, without_bottle(holding), empty)
     for released, model, struck in cases:
-        data = posed(model, [*workcell.gears.at_motors(factory.home), 5, 5, 5, 0])
+        data = posed_data(model, [*workcell.gears.at_motors(factory.home), 5, 5, 5, 0])
         mujoco.mj_forward(model, data)
         assert bool(data.sensor("obstacle_contacts").data[0]) == struck
         state = jax.tree.map(jnp.asarray, (frames, tip, np.ones(3)))

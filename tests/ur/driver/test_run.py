@@ -11,7 +11,7 @@ import pytest
 from mjx_insert.actuator import read_log
 from mjx_insert.insertion.evaluation.pace import cell_rate
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.motions import SLOW_SPEED
 from mjx_insert.ur.tool import tool_at
@@ -219,7 +219,7 @@ def test_the_way_home_from_among_the_bottles_rises_first(factory):
     workcell = robot.workcell
     socket = robot.conveyor.nearest(np.add(workcell.socket.position, [0, 0.15, 0]))
     seat = np.add(robot.conveyor.position(socket), [0, 0, 0.062])
-    robot.jog(upright_poses(workcell.arm, workcell.home, seat[None])[0])
+    robot.jog(solve_upright_ik(workcell.arm, workcell.home, seat[None])[0])
     robot.arm.holds_bottle = False
     with robot:
         _, outcome = run_on(robot, "factory", "--cycles", 1)

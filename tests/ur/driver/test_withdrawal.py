@@ -3,7 +3,7 @@
 import numpy as np
 
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.robot.reach import upright_poses
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.clearance import find_collision
 from mjx_insert.ur.driver.withdrawal import Withdrawal
 from mjx_insert.ur.motions import braking_ramp
@@ -19,7 +19,7 @@ def test_a_withdrawal_ends_below_an_obstacle(factory):
         (variant(factory, obstacles=[roof]), True),
     ):
         seat = np.array([-0.59, 0.0, 0.14])
-        targets = upright_poses(workcell.arm, workcell.home, seat[None])[0]
+        targets = solve_upright_ik(workcell.arm, workcell.home, seat[None])[0]
         speed = np.zeros(6)
         withdrawal = Withdrawal(workcell, SocketPose(seat, 1.0), 0.002)
         path = []

@@ -1,34 +1,30 @@
-"""Robot files and calibrations, checked against MuJoCo's reading of the user's own file."""
-
-import shutil
+"""Robot files, checked against MuJoCo's reading of the user's own file."""
 
 import jax
 import mujoco
 import numpy as np
 import pytest
-import yaml
-from scipy.spatial.transform import Rotation
 
-from mjx_insert import CellError, load_cell, rollout
+from mjx_insert import CellError, rollout
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model, training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.task.clearance import body_depths
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.robot.poses import posed
+from mjx_insert.robot.poses import posed_data
 from mjx_insert.robot.spec import robot_notes, robot_spec
 from mjx_insert.robot.tool import arm_spec
-from tests.support import ROOT, changed, store_cell
+from tests.robot.support import CELLS, load_arm
+from tests.support import store_cell
 
-CELLS = ROOT / "experiments" / "cells"
-CALIBRATION = (CELLS / "calibration.yaml").read_text()
-JOINT_3, JOINT_7 = '<joint name="joint3"/>', '<joint name="joint7"'
+WITHOUT_KEYFRAME = [("<key ", "<!-- "), ('1.22 0"/>', "-->")]
+JOINT_3 = '<joint name="joint3"/>'
+JOINT_7 = '<joint name="joint7"'
 SERVO_7 = '<position class="seven" joint="joint7" kp="500" kv="50"/>'
 SITE = '<site name="attachment_site" pos="0 0 0.02"/>'
-# What a file may do, and a cell must see through.
+# Unusual but valid MJCF, which must give the same physics in a cell.
 ODDITIES = [
     (
         JOINT_3,
@@ -42,39 +38,20 @@ ODDITIES = [
 ]
 
 
-def load_arm(cell):
-    return make_workcell(cell).arm
-
-
-@pytest.fixture
-def edited(tmp_path):
-    """Reads the seven-joint cell, after replacements in whichever of its files has the text."""
-    shutil.copytree(CELLS / "seven", tmp_path / "seven")
-    files = [tmp_path / "seven" / "arm.xml", tmp_path / "seven" / "scene.xml", tmp_path / "c.toml"]
-    shutil.copy(CELLS / "seven_joints.toml", files[-1])
-
-    def edit(*replacements):
-        for old, new in replacements:
-            file = next(file for file in files if old in file.read_text())
-            file.write_text(file.read_text().replace(old, new, 1))
-        return read_cell(files[-1])
-
-    return edit
-
-
 def test_the_scene_moves_as_the_users_file_does(edited, tmp_path):
     cell = edited(*ODDITIES)
     theirs = mujoco.MjModel.from_xml_path(str(tmp_path / "seven" / "scene.xml"))
-    arm, scene, bare = (
-        load_arm(cell),
-        scoring_model(make_workcell(cell)),
-        robot_spec(make_workcell(cell).robot).compile(),
-    )
+    arm = load_arm(cell)
+    scene = scoring_model(make_workcell(cell))
+    bare = robot_spec(make_workcell(cell).robot).compile()
     for qpos, qvel in np.random.default_rng(0).uniform(-2, 2, (5, 2, 7)):
-        expected, ours = posed(theirs, qpos), posed(bare, qpos)
+        expected = posed_data(theirs, qpos)
+        ours = posed_data(bare, qpos)
         flange = expected.site("attachment_site")
         tip = flange.xpos + 0.2 * flange.xmat[2::3]
-        np.testing.assert_allclose(posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos, tip, atol=1e-12)
+        np.testing.assert_allclose(
+            posed_data(scene, [*qpos, 0, 0, 0]).site("tip").xpos, tip, atol=1e-12
+        )
         chain = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), qvel)
         np.testing.assert_allclose(chain.position, tip, atol=1e-12)
         for model, data in ((theirs, expected), (bare, ours)):
@@ -82,14 +59,14 @@ def test_the_scene_moves_as_the_users_file_does(edited, tmp_path):
             mujoco.mj_forward(model, data)
         for field in ("M", "qfrc_bias", "qfrc_spring", "qfrc_damper"):
             np.testing.assert_allclose(getattr(ours, field), getattr(expected, field), atol=1e-10)
-        np.testing.assert_allclose(ours.qfrc_gravcomp, _weight(theirs, qpos), atol=1e-10)
+        np.testing.assert_allclose(ours.qfrc_gravcomp, gravity_load(theirs, qpos), atol=1e-10)
     assert arm.friction.tolist() == scene.dof_frictionloss[:7].tolist() == [0, 0, 1.5, 0, 0, 0, 0]
     assert not training_model(make_workcell(cell), 0.01).dof_frictionloss.any()
     assert arm.joint_range[4, 1] > 2 * np.pi
 
 
-def _weight(model, qpos):
-    data = posed(model, qpos)
+def gravity_load(model, qpos):
+    data = posed_data(model, qpos)
     mujoco.mj_forward(model, data)
     return data.qfrc_bias
 
@@ -100,7 +77,7 @@ def test_the_saved_scene_draws_meshes_where_the_users_file_does(edited, tmp_path
 
     def corners(file):
         model = mujoco.MjModel.from_xml_path(str(tmp_path / file))
-        data = posed(model, np.resize(cell.home, model.nq))
+        data = posed_data(model, np.resize(cell.home, model.nq))
         [geom] = np.flatnonzero(
             (model.geom_bodyid == model.body("link3").id) & (model.geom_group < 3)
         )
@@ -123,11 +100,11 @@ def test_the_saved_scene_draws_meshes_where_the_users_file_does(edited, tmp_path
     ],
 )
 def test_any_actuator_becomes_a_motor_at_its_limit_in_joint_order(edited, actuator, limit):
-    no_key = ("<key ", "<!-- "), ('1.22 0"/>', "-->")
-    cell = edited((SERVO_7, ""), ("<actuator>", f"<actuator>{actuator}"), *no_key)
+    cell = edited((SERVO_7, ""), ("<actuator>", f"<actuator>{actuator}"), *WITHOUT_KEYFRAME)
     model = scoring_model(make_workcell(cell))
     data = mujoco.MjData(model)
-    workcell, command = make_workcell(cell), np.array([1, 2, 3, 1000, 5, -1000, 1000.0])
+    workcell = make_workcell(cell)
+    command = np.array([1, 2, 3, 1000, 5, -1000, 1000.0])
     disturbances = sample_disturbances(workcell, 0, 0)
     rest = at_rest(workcell, disturbances, workcell.home)
     data.ctrl = actuate(workcell, disturbances, rest, command, np.zeros(7))[0]
@@ -136,48 +113,23 @@ def test_any_actuator_becomes_a_motor_at_its_limit_in_joint_order(edited, actuat
     assert workcell.arm.torque_limit[-1] == limit
 
 
+@pytest.mark.slow
 def test_training_follows_fine_steps_of_a_heavily_damped_arm(edited):
     cell = edited(
         ('damping="1"', 'damping="10"'), (f'{JOINT_7} damping="0.5"', f'{JOINT_7} damping="30"')
     )
-    torque, workcell = np.array([20.0, -30, 10, 15, 3, -4, 5]), make_workcell(cell)
+    torque = np.array([20.0, -30, 10, 15, 3, -4, 5])
+    workcell = make_workcell(cell)
     spec = arm_spec(workcell.robot, workcell.gripper, workcell.bottle)
     spec.option.timestep = 1e-4
-    data = posed(fine := spec.compile(), cell.home)
+    fine = spec.compile()
+    data = posed_data(fine, cell.home)
     data.ctrl = torque
     mujoco.mj_step(fine, data, 1000)
     options = {"scheme": "leapfrog", "engine": "fused"}
     model = make_task(workcell, "fused").model
     run = jax.jit(lambda qpos: rollout(model, lambda *_: torque, qpos, 0 * qpos, 10, **options))
     np.testing.assert_allclose(run(cell.home).qpos[-1], data.qpos, atol=1e-3)
-
-
-def test_capsules_hold_their_meshes_and_cost_nothing_at_home(edited):
-    cell = edited()
-    arm = load_arm(cell)
-    frames = forward_kinematics(arm.chain, cell.home)
-    data, model = posed(arm.model, cell.home), arm.model
-    ends = (np.r_[np.eye(4)[None], frames][arm.capsules.link] @ arm.capsules.ends)[:, :3]
-    for name, axis, radius in zip(arm.capsules.names[:7], ends, arm.capsules.radius, strict=False):
-        mesh, geom = model.mesh(model.geom(name).dataid[0]), data.geom(name)
-        corners = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]] @ geom.xmat.reshape(3, 3).T
-        along = np.linspace(*axis.T, 500)
-        distances = np.linalg.norm(geom.xpos + corners[:, None] - along, axis=-1).min(1)
-        assert distances.max() == pytest.approx(radius, abs=1e-4)
-
-    @jax.jit
-    def overlap(qpos):
-        frames = forward_kinematics(arm.chain, qpos)
-        return body_depths(
-            make_workcell(cell), frames, tip_state(arm.chain, frames, qpos), np.ones(3)
-        ).itself
-
-    assert overlap(cell.home) < 1e-5
-    folded = np.radians([0, 25, 0, 130, 0, 125, 0])
-    touching = posed(model, folded)
-    mujoco.mj_collision(model, touching)
-    assert touching.ncon
-    assert overlap(folded) > 0.005
 
 
 def test_the_cell_can_name_the_flange_and_give_the_limits(edited):
@@ -188,7 +140,8 @@ def test_the_cell_can_name_the_flange_and_give_the_limits(edited):
         (' actuatorfrcrange="-20 20"', ""),
         ("<light", '<geom type="box" size="1 1 1"/><light'),
     )
-    arm, notes = load_arm(cell), " ".join(robot_notes(make_workcell(cell).robot))
+    arm = load_arm(cell)
+    notes = " ".join(robot_notes(make_workcell(cell).robot))
     np.testing.assert_allclose(arm.torque_limit, [80] * 7)
     np.testing.assert_allclose([arm.speed_limit, arm.model.dof_armature], [[np.pi] * 7, [0.3] * 7])
     assert "180 degrees/s is assumed" in notes
@@ -225,52 +178,8 @@ def test_the_cell_can_name_the_flange_and_give_the_limits(edited):
 )
 def test_what_cannot_work_is_refused_by_name(edited, old, new, message):
     with pytest.raises(CellError, match=message) as caught:
-        load_arm(edited(("<key ", "<!-- "), ('1.22 0"/>', "-->"), (old, new)))
+        load_arm(edited(*WITHOUT_KEYFRAME, (old, new)))
     assert "\n" not in str(caught.value)
-
-
-def calibrated(cell, tmp_path, text, model="ur5e"):
-    (file := tmp_path / "robot.yaml").write_text(text)
-    return changed(cell, robot={"model": model, "calibration": str(file)})
-
-
-def test_a_calibration_moves_the_flange_and_leaves_the_links_on_the_arm(arm):
-    cell, links = load_cell(CELLS / "calibrated.toml"), yaml.safe_load(CALIBRATION)["kinematics"]
-    true, scene = load_arm(cell), scoring_model(make_workcell(cell))
-    assert abs(links["forearm"]["z"]) > 10
-    for qpos in np.random.default_rng(0).uniform(-3, 3, (5, 6)):
-        position, turn = np.zeros(3), Rotation.identity()
-        for link, angle in zip(links.values(), qpos, strict=False):
-            position += turn.apply([link[key] for key in "xyz"])
-            turn *= Rotation.from_euler("xyz", [link[key] for key in ("roll", "pitch", "yaw")])
-            turn *= Rotation.from_rotvec([0, 0, angle])
-        tip = position + turn.apply([0, 0, 0.2])
-        np.testing.assert_allclose(posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos, tip, atol=1e-9)
-        chain = tip_state(true.chain, forward_kinematics(true.chain, qpos), qpos)
-        np.testing.assert_allclose(chain.position, tip, atol=1e-9)
-        ours, nominal = posed(true.model, qpos), posed(arm.model, qpos)
-        assert np.linalg.norm(nominal.site("tip").xpos - tip) > 0.0005
-        np.testing.assert_allclose(ours.xipos, nominal.xipos, atol=0.008)
-        np.testing.assert_allclose(ours.geom_xpos, nominal.geom_xpos, atol=0.008)
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("wrist_2:", "wrist2:", "kinematics.wrist_2 is missing"),
-        ("wrist_2:", "wrist_1:", "'wrist_1' comes twice"),
-        ("z: 0.16", "z: 0,16", r"kinematics.shoulder.z is '0,16"),
-        ("z: 0.16", "z: .nan #", "kinematics.shoulder.z"),
-        ("z: 0.16", "z: !!python/object/apply:os.getcwd [] #", "z is a list or a table"),
-        ("z: 0.16", "z: 162.5 #", "metres and radians"),
-        ("z: 0.16", "z: [", "not valid YAML at line"),
-        ("# An", "#" * 20_000, "over 16 KiB"),
-    ],
-)
-def test_a_bad_calibration_is_named(cell, tmp_path, old, new, message):
-    assert old in CALIBRATION
-    with pytest.raises(CellError, match=f"robot.calibration.*robot.yaml.*{message}"):
-        load_arm(calibrated(cell, tmp_path, CALIBRATION.replace(old, new, 1)))
 
 
 @pytest.mark.parametrize(
@@ -298,12 +207,13 @@ def test_a_bad_calibration_is_named(cell, tmp_path, old, new, message):
     ids=["attached", "windows", "few-collisions", "two-joints-in-a-body"],
 )
 def test_the_same_arm_written_another_way_has_the_same_tip(edited, tmp_path, replacements):
-    qpos, expected = np.linspace(-1, 1, 7), load_arm(edited()).model
+    qpos = np.linspace(-1, 1, 7)
+    expected = load_arm(edited()).model
     store_cell(edited(*replacements), tmp_path / "run")
     arm = load_arm(read_cell(tmp_path / "run" / "cell.toml"))
     scene = mujoco.MjModel.from_xml_path(str(tmp_path / "run" / "scene.xml"))
     tips = [
         tip_state(arm.chain, forward_kinematics(arm.chain, qpos), qpos).position,
-        posed(scene, [*qpos, 0, 0, 0]).site("tip").xpos,
+        posed_data(scene, [*qpos, 0, 0, 0]).site("tip").xpos,
     ]
-    np.testing.assert_allclose(tips, [posed(expected, qpos).site("tip").xpos] * 2, atol=1e-4)
+    np.testing.assert_allclose(tips, [posed_data(expected, qpos).site("tip").xpos] * 2, atol=1e-4)

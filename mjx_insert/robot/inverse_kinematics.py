@@ -1,0 +1,109 @@
+"""Inverse kinematics, for checking a cell's reach and for scaling the controller's inputs."""
+
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.geometry.kinematics import (
+    Chain,
+    Joints,
+    cross,
+    forward_kinematics,
+    joint_axes,
+    point_jacobian,
+)
+from mjx_insert.robot.arm import Arm
+
+_DOWN = np.array([0.0, 0.0, -1.0])
+
+_TILT_WEIGHT = 0.3
+"""Position error that counts as much as a radian of tilt, in metres."""
+_TOLERANCE = 1e-6
+"""Largest weighted error of a solution, in metres."""
+_GUESSES = 24
+"""Number of initial guesses for each seat."""
+_ITERATIONS = 80
+"""Number of Levenberg-Marquardt steps from each guess."""
+
+_CACHE_SIZE = 64
+_cache: dict[bytes, np.ndarray] = {}
+
+
+def solve_upright_ik(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
+    """Return, for each seat, the joint angles that hold the bottle upright on it.
+
+    Args:
+        arm: The arm with its tool.
+        home: Joint angles in radians. Of several solutions, the soonest reached from here is taken.
+        seats: Positions for the bottle's base in the cell frame, in metres.
+
+    Returns:
+        A row of angles in radians for each seat. It is NaN if no solution is within the ranges.
+    """
+    distinct, inverse = np.unique(seats, axis=0, return_inverse=True)
+    # Solving is most of the work of building a cell, and the same seats are asked for many times.
+    inputs = (*arm.chain, arm.joint_range, arm.speed_limit, home, distinct)
+    key = b"".join(array.tobytes() for array in inputs)
+    if key not in _cache:
+        if len(_cache) > _CACHE_SIZE:
+            _cache.clear()
+        _cache[key] = _solve(arm, home, distinct)
+    return _cache[key][inverse]
+
+
+def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints 6"]:
+    """Return the derivatives of the tip's position, in m/rad, and of the tool's unit axis."""
+    _, jacobian = _tip_pose_and_jacobian(chain, qpos)
+    return jacobian
+
+
+def _tip_pose_and_jacobian(
+    chain: Chain, qpos: Joints
+) -> tuple[Float[np.ndarray, "*batch 6"], Float[np.ndarray, "*batch joints 6"]]:
+    """Return the tip's position followed by the tool's axis, and the derivatives of both."""
+    frames = forward_kinematics(chain, qpos)
+    position, axis = np.moveaxis(frames[..., -1, :3, :] @ chain.tool, -1, 0)
+    translation = point_jacobian(frames, position)
+    rotation = cross(joint_axes(frames), axis[..., None, :])
+    return np.concatenate([position, axis], -1), np.concatenate([translation, rotation], -1)
+
+
+def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
+    """Return the result of `solve_upright_ik`, without the cache."""
+    # An arm has several ways to reach a point, and descent finds only the one that it starts near.
+    guesses = home + np.random.default_rng(0).uniform(-np.pi, np.pi, (_GUESSES, len(home)))
+    guesses[0] = home
+    guesses[:, -1] = home[-1]
+    qpos, error = _descend(arm, guesses, seats)
+
+    # Take each joint's turn that is nearest to home, or the next if that one is out of range.
+    low, high = arm.joint_range.T
+    qpos = home + (qpos - home + np.pi) % (2 * np.pi) - np.pi
+    qpos += 2 * np.pi * ((qpos < low).astype(float) - (qpos > high))
+    is_solved = (error < _TOLERANCE) & ((low <= qpos) & (qpos <= high)).all(-1)
+    travel_time = np.where(is_solved, (abs(qpos - home) / arm.speed_limit).max(-1), np.inf)
+    soonest = qpos[np.arange(len(seats)), travel_time.argmin(-1)]
+    return np.where(is_solved.any(-1)[:, None], soonest, np.nan)
+
+
+def _descend(
+    arm: Arm, guesses: Float[np.ndarray, "guesses joints"], seats: Float[np.ndarray, "seats 3"]
+) -> tuple[Float[np.ndarray, "seats guesses joints"], Float[np.ndarray, "seats guesses"]]:
+    """Run Levenberg-Marquardt from each guess, and return the angles and their largest errors."""
+    # A joint that turns all the way round is wrapped afterwards. The others stop at their limits.
+    low, high = arm.joint_range.T
+    turns_fully = high - low >= 2 * np.pi - 1e-3
+    lowest = np.where(turns_fully, -np.inf, low + 1e-6)
+    highest = np.where(turns_fully, np.inf, high - 1e-6)
+
+    targets = np.hstack([seats, np.broadcast_to(_DOWN, seats.shape)])[:, None]
+    weights = np.repeat([1, _TILT_WEIGHT], 3)
+    qpos = np.tile(guesses, (len(seats), 1, 1))
+    for _ in range(_ITERATIONS):
+        qpos = qpos.clip(lowest, highest)
+        pose, jacobian = _tip_pose_and_jacobian(arm.chain, qpos)
+        error = weights * (pose - targets)
+        jacobian = weights * jacobian
+        damping = 1e-8 + 0.5 * (error**2).sum(-1)[..., None, None]
+        hessian = jacobian @ jacobian.mT + damping * np.eye(len(low))
+        qpos -= np.linalg.solve(hessian, jacobian @ error[..., None])[..., 0]
+    return qpos, abs(error).max(-1)
