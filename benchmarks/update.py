@@ -11,6 +11,7 @@ import tyro
 
 import mjx_insert
 from mjx_insert.cell.reading import parse_cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import environment
 
 SECONDS = 4.0
@@ -44,8 +45,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     import jax
     from plain import plain_engine
 
-    from mjx_insert.cell.workcell import make_workcell
-    from mjx_insert.insertion.task import corners, network, scaling, task
+    from mjx_insert.insertion.task import network, sampling, scaling, task
     from mjx_insert.insertion.training import jobs
     from mjx_insert.optim import loop
 
@@ -53,9 +53,9 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     # The plain loop draws other state noise. At a size of zero, all engines meet the same episodes.
     training = {"batch": batch, "state_noise_deg_s": 0.0}
     sizes = {"motion": {"steps": steps, "step_ms": 300 / steps}, "training": training}
-    workcell = make_workcell(cell := parse_cell(tables | sizes))
-    params = network.to_params(network.random_layers(cell, scaling.make_config(workcell)))
-    state, hard = loop.initial_state(params), corners.hard_cases(workcell, [])
+    workcell = make_workcell(parse_cell(tables | sizes))
+    params = network.to_params(network.random_layers(workcell, scaling.make_config(workcell)))
+    state, hard = loop.initial_state(params), sampling.hard_cases(workcell, [])
     plan, began = loop.Plan(0, 1000, 0.02, (hard,)), time.perf_counter()
     with plain_engine(engine == "plain"), mock.patch.object(loop, "check_program_fits") as spy:
         own = task.make_task(workcell, "mjx" if engine == "plain" else engine)

@@ -14,7 +14,7 @@ from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.insertion.evaluation.figures import Figures, figures_of
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics
 from mjx_insert.insertion.evaluation.simulator import AnyController, simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
@@ -156,12 +156,12 @@ def record_targets(cell: Cell, frames: int, seed: int) -> dict[str, np.ndarray]:
     }
 
 
-def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> Figures:
+def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> EpisodeMetrics:
     """The usual figures, on the hidden arm."""
     workcell, fine, _ = _scenes(cell)
     starts = sample_episodes(workcell, episodes, seed)
-    rows = (figures_of(fine, trace(cell, controller, starts.pick(i))) for i in range(episodes))
-    return Figures(*map(np.array, zip(*rows, strict=True)))
+    rows = (episode_metrics(fine, trace(cell, controller, starts.pick(i))) for i in range(episodes))
+    return EpisodeMetrics(*map(np.array, zip(*rows, strict=True)))
 
 
 def trace(cell: Cell, controller: AnyController, episode: Episode) -> Trace:

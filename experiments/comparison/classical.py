@@ -11,10 +11,11 @@ from comparison.planner import Limits
 from comparison.study import TUNING_SEED, Study, variant
 from comparison.tracker import Gains, Tracker
 from mjx_insert import Cell, load_cell, score_controller
-from mjx_insert.cell.episodes import draw_size, make_episode
+from mjx_insert.cell.episodes import Episode, constant_samples, make_episode
+from mjx_insert.cell.randomization import start_variates
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
@@ -99,7 +100,7 @@ def open_loop(study: Study, name: str) -> Result:
     """The pipeline's path for the middle episode, replayed under its joint servo with no camera."""
     cell, settings = load_cell(name), ruckig(study, name)["settings"]
     workcell = make_workcell(cell)
-    middle = make_episode(workcell, np.zeros(draw_size(workcell)))
+    middle = make_episode(workcell, constant_samples(workcell))
     return final_figures(cell, Tracker(workcell, *_split(settings), middle), study.episodes)
 
 
@@ -128,11 +129,8 @@ def _search(
 
     def draw(count: int, seed: int) -> list[tuple]:
         """As in our training: fresh each time, and crowded toward the ends of their ranges."""
-        draws = np.cos(np.pi * random.uniform(size=(count, draw_size(workcell))))
-        return [
-            (make_episode(workcell, row), sample_disturbances(workcell, seed, i))
-            for i, row in enumerate(draws)
-        ]
+        episodes = crowded_episodes(workcell, count, random)
+        return [(episodes.pick(i), sample_disturbances(workcell, seed, i)) for i in range(count)]
 
     def cost(episode: tuple) -> float:
         return _cost(workcell, simulate(workcell, model, tracker, *episode))
@@ -150,9 +148,21 @@ def _search(
 
 def _cost(workcell: Workcell, trace: Trace) -> float:
     """Passing comes first, then the error down to a micrometre, and jerk breaks ties."""
-    figures, haste = figures_of(workcell, trace), (abs(trace.qvel) / workcell.arm.speed_limit).max()
+    figures, haste = (
+        episode_metrics(workcell, trace),
+        (abs(trace.qvel) / workcell.arm.speed_limit).max(),
+    )
     faults = 0.5 * figures.touched + figures.failed + (not figures.seated)
     faults += 10 * max(haste - SPEED_SHARE, 0)
     strain = np.log1p(figures.peak_force_n / 100) + 1e-5 * figures.jerk_rad_s3
     miss = figures.error_mm + figures.tilt_deg
     return float(np.log1p(miss) + 0.03 * np.log(miss + 0.001) + faults + strain)
+
+
+def crowded_episodes(workcell: Workcell, count: int, random: np.random.Generator) -> Episode:
+    """Return episodes that are crowded toward the ends of their ranges, as in our training."""
+    samples = {
+        each.name: np.cos(np.pi * random.uniform(size=(count, *each.shape)))
+        for each in start_variates(workcell)
+    }
+    return make_episode(workcell, samples)

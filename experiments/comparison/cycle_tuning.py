@@ -6,15 +6,15 @@ import cma
 import mujoco
 import numpy as np
 
+from comparison.classical import crowded_episodes
 from comparison.cycle_planner import CyclePlanner, Leg, Settings
 from comparison.study import TUNING_SEED
-from mjx_insert.cell.episodes import draw_size, make_episode
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM, figures_of
+from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM, episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.evaluation.traces import Trace
-from mjx_insert.insertion.plant.disturbances import make_disturbances, uniform_draws
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
 
 # The least, the first guess and the most of each setting.
 _LEG = {
@@ -74,9 +74,9 @@ def tune(workcell: Workcell, start: Values, generations: int, hurry: bool) -> Va
 
     def draw(count: int) -> list[tuple]:
         """As in our training, crowded toward the ends of their ranges."""
-        rows = np.cos(np.pi * random.uniform(size=(count, draw_size(workcell))))
-        draws = (make_disturbances(workcell, uniform_draws(workcell, random)) for _ in rows)
-        return [(make_episode(workcell, row), each) for row, each in zip(rows, draws, strict=True)]
+        episodes = crowded_episodes(workcell, count, random)
+        seed = TUNING_SEED + int(random.integers(2**20))
+        return [(episodes.pick(i), sample_disturbances(workcell, seed, i)) for i in range(count)]
 
     def measure(chosen: Values, episodes: list[tuple]) -> np.ndarray:
         planner.settings = make_settings(chosen)
@@ -88,7 +88,7 @@ def tune(workcell: Workcell, start: Values, generations: int, hurry: bool) -> Va
         rows = measure(chosen, episodes)
         (inward, homeward, rest, *_), (error, *jerks) = rows.max(0), rows.mean(0)[3:]
         if hurry:
-            inward += max(error / (TOLERANCE_SHARE * workcell.cell.tolerances.error_mm) - 1, 0)
+            inward += max(error / (TOLERANCE_SHARE * 1000 * workcell.tolerances.error) - 1, 0)
             return planner.duration + 0.1 * inward, rest + 0.1 * homeward
         allowed = workcell.cycle_time - planner.duration - planner.release - workcell.control_step
         homeward += 20 * max(rest - allowed, 0)
@@ -119,7 +119,7 @@ def _measures(planner: CyclePlanner, trace: Trace) -> list[float]:
     seated, released = (
         round((planner.duration + each) / TIMESTEP) for each in (0, planner.release)
     )
-    figures = figures_of(workcell, trace._replace(seated=seated, released=released))
+    figures = episode_metrics(workcell, trace._replace(seated=seated, released=released))
     offset, legs = trace.tip - trace.seat, (slice(released), slice(released, None))
     # How far the bottle's rim is off the bore's, less the room that the height above it gives.
     above, tilt = offset[:, 2] - socket.depth, np.hypot(*trace.axes.T[:2])

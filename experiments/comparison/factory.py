@@ -141,12 +141,15 @@ def factory_ppo(study: Study) -> Result:
     """The sweep's best settings, for ten times the steps that ours trains on by default."""
     environment = make_environment("factory", "fused")
     # A policy that hovers above the socket has a small loss too, so it comes last.
-    depth, trials = environment.task.cell.socket.depth_mm, [factory_trial(study, c) for c in SWEEP]
+    depth, trials = (
+        environment.task.workcell.cell.socket.depth_mm,
+        [factory_trial(study, c) for c in SWEEP],
+    )
     choice = min(trials, key=lambda row: (row["error_mm"] > depth, row["loss"]))["choice"]
     settings = SWEEP[choice]._replace(decay_steps=PPO_STEPS // 2)
     controller, points = ppo.train(environment, settings, PPO_STEPS, 0)
     curve = {key: [point[key] for point in points] for key in ("steps", "loss", "error_mm")}
-    row = _row(study, "ppo", environment.task.cell, controller)
+    row = _row(study, "ppo", environment.task.workcell.cell, controller)
     return row | {"choice": choice, "steps_trained": points[-1]["steps"], "curve": curve}
 
 

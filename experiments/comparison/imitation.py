@@ -14,6 +14,7 @@ from comparison.study import TUNING_SEED, Study
 from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
 from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.interfaces import to_torque
@@ -69,7 +70,7 @@ class Pupil:
         """A controller that has learned from these demonstrations."""
         # Repeats fill the array to one shape, which needs one compile.
         rows = jnp.asarray(episodes[np.arange(max(DEMONSTRATIONS)) % len(episodes)])
-        layers = random_layers(with_training(self.cell, seed=seed), self.config)
+        layers = random_layers(make_workcell(with_training(self.cell, seed=seed)), self.config)
         state = initial_state(to_params(layers))
         plan = Plan(seed, updates or self.updates, LEARNING_RATE, (rows,))
         while state.update < plan.updates:

@@ -121,7 +121,7 @@ def ppo_trial(study: Study, choice: str) -> Result:
     """A shorter training on `conveyor`, with one entry of the sweep."""
     environment = make_environment("conveyor", "auto")
     controller, points = train(environment, SWEEP[choice], SWEEP_STEPS, 0)
-    return trial(choice, environment.task.cell, controller, points)
+    return trial(choice, environment.task.workcell.cell, controller, points)
 
 
 @stored
@@ -134,7 +134,9 @@ def ppo(study: Study, name: str, seed: int) -> Result:
         steps = TIMES_OUR_STEPS * needed
     environment = make_environment(name, "auto")
     controller, points = train(environment, SWEEP[choice], steps, seed)
-    return final_figures(environment.task.cell, controller, study.episodes) | learning(points)
+    return final_figures(environment.task.workcell.cell, controller, study.episodes) | learning(
+        points
+    )
 
 
 def train(
@@ -144,7 +146,7 @@ def train(
 
     The best has the least error, or in a cycle the least loss, since the error ignores the return.
     """
-    cell = environment.task.cell
+    cell = environment.task.workcell.cell
     size, epochs, minibatches = settings.episodes * environment.steps, 4, 8
     adapter, iterations, began = Adapter(environment, settings), -(-steps // size), time.monotonic()
     algorithm = LockstepPPO.create(

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from mjx_insert.cell.episodes import nearer_home
 from mjx_insert.cell.problems import refuse
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.strokes import EASY_SHARE, need, time_for
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 
 UR5E_ROTORS = (3.0, 1.2, 1.4, 0.18, 0.08, 0.38)  # as `init` writes them
 
@@ -32,11 +31,6 @@ class Uncertainty(NamedTuple):
     """The mean error of its turn, in radians."""
 
 
-def check_cell_attainable(cell: Cell) -> None:
-    """`check_attainable`, for an argument that can be sent to another process."""
-    check_attainable(make_workcell(cell))
-
-
 def check_attainable(workcell: Workcell) -> None:
     """Raise `CellError` with every reason why training could not succeed, or log any doubts."""
     strokes = strokes_of(workcell)
@@ -46,8 +40,8 @@ def check_attainable(workcell: Workcell) -> None:
         share, cause = _demand(workcell, returning)
         if share > EASY_SHARE:
             _logger.info("Training may fail: %s. %s", cause, more_time(workcell, returning))
-    robot = workcell.cell.robot
-    if robot.model != "ur5e" and robot.armature_kg_m2 == UR5E_ROTORS:
+    robot = workcell.robot
+    if robot.model != "ur5e" and robot.armature == UR5E_ROTORS:
         _logger.info("robot.armature_kg_m2 holds a UR5e's figures. Replace them with this arm's.")
 
 
@@ -65,7 +59,7 @@ def too_little_time(workcell: Workcell, returning: bool) -> Iterator[str]:
 
 def _allowed_share(workcell: Workcell) -> float:
     # A cycle needs the margin twice, since each stroke must also be steady at its end.
-    share = workcell.cell.training.speed_share
+    share = workcell.training.speed_share
     return max(1 - (1 - share) * (2 if workcell.cycle else 1), share / 2)
 
 
@@ -98,7 +92,7 @@ def more_time(workcell: Workcell, returning: bool) -> str:
         return "More time will not help: lighten the tool, shorten the reach or slow the belt."
     steps = math.ceil(max(easy, 1.2 * now) / workcell.control_step)
     if returning:
-        return f"Raise cycle.return_ms to about {steps * workcell.cell.motion.step_ms:g}."
+        return f"Raise cycle.return_ms to about {steps * workcell.control_step * 1000:g}."
     return f"Raise motion.steps to about {steps}, or {nearer_home(workcell)}."
 
 
@@ -123,7 +117,7 @@ def uncertainty(workcell: Workcell) -> Uncertainty:
 
 def poor_sensing(workcell: Workcell) -> Iterator[str]:
     """Yield a problem for each clearance or tolerance that the sensors' errors alone would miss."""
-    limits = workcell.cell.tolerances
+    limits = workcell.tolerances
     if limits.touch:  # a touch would tell the controller where the socket is
         return
     mean, worst, key, yaw = uncertainty(workcell)
@@ -140,15 +134,16 @@ def poor_sensing(workcell: Workcell) -> Iterator[str]:
             f"{1000 * workcell.cycle.jaw_clearance:g}. Reduce that error, or open the jaws to a "
             f"clearance of about {2000 * worst:.2g}."
         )
-    if 1000 * mean > limits.error_mm:
+    if mean > limits.error:
         yield (
             f"{cause} is {1000 * mean:.2g} mm off on average, and tolerances.error_mm is "
-            f"{limits.error_mm:g}. Reduce that error, or raise the tolerance to about "
+            f"{1000 * limits.error:g}. Reduce that error, or raise the tolerance to about "
             f"{1600 * mean:.2g}."
         )
-    if (yaw := math.degrees(yaw)) > limits.yaw_deg:
+    if yaw > limits.yaw:
+        yaw, allowed = map(math.degrees, (yaw, limits.yaw))
         yield (
             "the socket's turn is too uncertain: through imperfections.target_yaw_noise_deg, it is "
-            f"{yaw:.2g} degrees off on average, and tolerances.yaw_deg is {limits.yaw_deg:g}. "
+            f"{yaw:.2g} degrees off on average, and tolerances.yaw_deg is {allowed:g}. "
             f"Reduce that noise, or raise the tolerance to about {1.6 * yaw:.2g}."
         )

@@ -43,13 +43,13 @@ class Sweep(NamedTuple):
 def blocking_obstacles(workcell: Workcell) -> dict[str, str]:
     """Return a problem for each obstacle that a socket or its bottle would run into, by label."""
     problems: dict[str, str] = {}
-    if workcell.cell.conveyor is None and not workcell.socket.spread.any():
+    if not workcell.belt.exists and not workcell.socket.spread.any():
         return problems  # whatever overlaps a socket that never moves is its holder
     seats, filled = _row(workcell)
     if workcell.cycle:  # the served socket carries its bottle on
         filled = np.r_[filled, corner_episodes(workcell).target_at(workcell.duration)]
     swept = _sweeps(workcell, seats, filled, workcell.bottle.core)
-    for obstacle in workcell.obstacles[: len(workcell.cell.obstacles)]:
+    for obstacle in (each for each in workcell.obstacles if not each.is_mount):
         for sweep in swept:
             if (depth := _overlap(sweep.corners, obstacle)) > GRAZE:
                 problems[obstacle.label] = (

@@ -1,229 +1,245 @@
-"""How a cell's episodes vary. Training and scoring share this, with their own random numbers."""
+"""The start of an episode, and the poses in which the arm can end one.
+
+Training and scoring share `make_episode`, and each draws its own samples for it.
+"""
+
+from __future__ import annotations
 
 import functools
 import itertools
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.randomization import Samples, between, start_variates
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import forward_kinematics, tool_heading, unwrap_angle
+from mjx_insert.geometry.kinematics import (
+    array_namespace,
+    forward_kinematics,
+    tool_heading,
+    unwrap_angle,
+)
 from mjx_insert.robot.arm import mass_matrix
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
+if TYPE_CHECKING:
+    import jax
+    from jax.typing import ArrayLike
+
 RIPPLE_HZ = (1.0, 3.0)
-LINE_DRAWS = 4  # the socket's yaw, the belt's acceleration, and its ripple's frequency and phase
-_NEARLY = 0.999  # of a period: the two ends of a whole one are the same pose
-_OFF_CENTER = np.radians(20)
-_SPANS = 32  # of the time so far, in each of which an uneven belt may stop or start
+"""The range of the frequency of a belt's ripple."""
+
+_ALMOST_A_PERIOD = 0.999  # the two ends of a whole period are the same pose
+_OFF_CENTER = np.radians(20)  # of the last joint at home, from which the advice names an angle
+_TRAVEL_INTERVALS = 32  # of the time so far, in each of which an uneven belt may stop or start
 
 
-class Surge(NamedTuple):
-    """How an uneven belt's speed changes."""
+class SpeedProfile[A](NamedTuple):
+    """The ramp and the ripple of an uneven belt's speed. The belt stops, and never reverses."""
 
-    direction: Float[Any, "*batch 3"]
-    acceleration: Float[Any, "*batch 1"]
-    ripple: Float[Any, "*batch 1"]
-    """A share of the starting speed."""
-    frequency: Float[Any, "*batch 1"]
-    """In rad/s."""
-    phase: Float[Any, "*batch 1"]
+    direction: Float[A, "*batch 3"]
+    """The unit vector along the belt."""
+    acceleration: Float[A, "*batch 1"]
+    """The slope of the ramp, in m/s²."""
+    ripple: Float[A, "*batch 1"]
+    """The ripple's amplitude, as a fraction of the starting speed."""
+    frequency: Float[A, "*batch 1"]
+    """The ripple's angular frequency, in rad/s."""
+    phase: Float[A, "*batch 1"]
+    """The ripple's phase at the start, in radians."""
+
+    def speed(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
+        """Return the speed in m/s, `time` seconds after a start at this velocity."""
+        _, speed = self._reversible_motion(velocity, time)
+        return array_namespace(self.phase).maximum(speed, 0)
+
+    def travel(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
+        """Return the distance in metres, `time` seconds after a start at this velocity.
+
+        The result is exact while the belt runs. In an interval in which it stops or starts, its
+        speed is taken as linear.
+        """
+        xp = array_namespace(self.phase)
+        times = time * np.linspace(0, 1, _TRAVEL_INTERVALS + 1)
+        position, speed = self._reversible_motion(velocity, times)
+        step = position[..., 1:] - position[..., :-1]
+        swing = abs(speed[..., 1:] - speed[..., :-1]) * time / (2 * _TRAVEL_INTERVALS)
+        partial = xp.minimum(xp.maximum(step + swing, 0), 2 * swing) ** 2 / (4 * swing + 1e-12)
+        return (partial + xp.maximum(step - swing, 0)).sum(-1, keepdims=True)
+
+    def _reversible_motion(self: SpeedProfile, velocity: A, time: ArrayLike) -> tuple[A, A]:
+        """Return the position, up to a constant, and the speed of a belt that could reverse."""
+        xp = array_namespace(self.phase)
+        angle = self.frequency * time + self.phase
+        start = (velocity * self.direction).sum(-1, keepdims=True)
+        ramp = self.acceleration * time
+        amplitude = self.ripple * start
+        position = (start + ramp / 2) * time - amplitude / self.frequency * xp.cos(angle)
+        return position, start + ramp + amplitude * xp.sin(angle)
 
 
-class Episode(NamedTuple):
+class Episode[A](NamedTuple):
     """One start, or a batch of them, in NumPy or JAX arrays. The arm starts at rest."""
 
-    qpos: Float[Any, "*batch joints"]
-    """Joint angles at the start, in radians."""
-    target_pos: Float[Any, "*batch 3"]
-    """The seat at the start, in metres."""
-    target_vel: Float[Any, "*batch 3"]
-    """The seat's constant velocity, in m/s."""
+    qpos: Float[A, "*batch joints"]
+    """The joint angles at the start, in radians."""
+    target_pos: Float[A, "*batch 3"]
+    """The seat's position at the start, in metres."""
+    target_vel: Float[A, "*batch 3"]
+    """The seat's velocity in m/s, before any ramp or ripple."""
+    target_yaw: Float[A, "*batch"] | None = None
+    """The socket's yaw in radians, or None in a cell where that does not matter."""
+    speed_profile: SpeedProfile[A] | None = None
+    """The change of the belt's speed, or None for a steady belt."""
 
-    @property
-    def target_yaw(self) -> Any:
-        """None, since only a `LineEpisode` has one."""
-
-    @property
-    def surge(self) -> Any:
-        """None, since only a `LineEpisode` has one."""
-
-    def target_at(self, time: Any) -> Float[Any, "*batch 3"]:
-        """Where the seat is after `time` seconds."""
-        return self.target_pos + time * self.target_vel
-
-    def velocity_at(self, time: Any) -> Float[Any, "*batch 3"]:
-        """The seat's velocity after `time` seconds."""
-        return self.target_vel
-
-    def pick(self, index: int) -> "Episode":
-        """One episode of a batch."""
-        return Episode(*(field[index] for field in self))
-
-
-class LineEpisode(NamedTuple):
-    """Takes the place of an `Episode` where the socket is turned or the belt is uneven.
-
-    It is a class of its own because programs unpack an `Episode` into its three fields.
-    """
-
-    qpos: Float[Any, "*batch joints"]
-    target_pos: Float[Any, "*batch 3"]
-    target_vel: Float[Any, "*batch 3"]
-    """Before any surge."""
-    target_yaw: Float[Any, "*batch"] | None
-    """The socket's turn in radians, in a cell where that matters."""
-    surge: Surge | None
-
-    def target_at(self, time: Any) -> Float[Any, "*batch 3"]:
-        """Where the seat is after `time` seconds."""
-        if self.surge is None:
+    def target_at(self: Episode, time: ArrayLike) -> Float[A, "*batch 3"]:
+        """Return the seat's position in metres after `time` seconds."""
+        profile = self.speed_profile
+        if profile is None:
             return self.target_pos + time * self.target_vel
-        return self.target_pos + self._travel(self.surge, time) * self.surge.direction
+        return self.target_pos + profile.travel(self.target_vel, time) * profile.direction
 
-    def velocity_at(self, time: Any) -> Float[Any, "*batch 3"]:
-        """The seat's velocity after `time` seconds."""
-        if self.surge is None:
+    def velocity_at(self: Episode, time: ArrayLike) -> Float[A, "*batch 3"]:
+        """Return the seat's velocity in m/s after `time` seconds."""
+        profile = self.speed_profile
+        if profile is None:
             return self.target_vel
-        xp = self.surge.phase.__array_namespace__()
-        return xp.maximum(self._signed_motion(self.surge, time)[1], 0) * self.surge.direction
+        return profile.speed(self.target_vel, time) * profile.direction
 
-    def pick(self, index: int) -> "LineEpisode":
-        """One episode of a batch."""
-        surge = self.surge and Surge(*(field[index] for field in self.surge))
-        return LineEpisode._make([*(x if x is None else x[index] for x in self[:-1]), surge])
-
-    def _signed_motion(self, surge: Surge, time: Any) -> tuple[Any, Any]:
-        """The place, up to a constant, and the speed of a belt that could also run backwards."""
-        xp, angle = surge.phase.__array_namespace__(), surge.frequency * time + surge.phase
-        start = (self.target_vel * surge.direction).sum(-1, keepdims=True)
-        ramp, wave = surge.acceleration * time, surge.ripple * start
-        place = (start + ramp / 2) * time - wave / surge.frequency * xp.cos(angle)
-        return place, start + ramp + wave * xp.sin(angle)
-
-    def _travel(self, surge: Surge, time: Any) -> Any:
-        """Exact while the belt runs. In a span in which it stops, its speed is taken as linear."""
-        xp = surge.phase.__array_namespace__()
-        place, speed = self._signed_motion(surge, time * np.linspace(0, 1, _SPANS + 1))
-        step = place[..., 1:] - place[..., :-1]
-        swing = abs(speed[..., 1:] - speed[..., :-1]) * time / (2 * _SPANS)
-        partly = xp.minimum(xp.maximum(step + swing, 0), 2 * swing) ** 2 / (4 * swing + 1e-12)
-        return (partly + xp.maximum(step - swing, 0)).sum(-1, keepdims=True)
+    def pick(self: Episode, index: int) -> Episode[A]:
+        """Return one episode of a batch."""
+        profile = self.speed_profile
+        return Episode(
+            qpos=self.qpos[index],
+            target_pos=self.target_pos[index],
+            target_vel=self.target_vel[index],
+            target_yaw=None if self.target_yaw is None else self.target_yaw[index],
+            speed_profile=profile and SpeedProfile(*(field[index] for field in profile)),
+        )
 
 
-def draw_size(workcell: Workcell) -> int:
-    """How many numbers fix an episode: the joints, the seat, the belt's speed and `LINE_DRAWS`."""
-    return len(workcell.home) + 4 + LINE_DRAWS
-
-
-def make_episode(workcell: Workcell, draw: Float[Any, "*batch draw"]) -> Episode:
-    """The episode for numbers from -1 to 1, where 0 is the middle of each of the cell's ranges."""
-    socket, belt, joints = workcell.socket, workcell.belt, len(workcell.home)
-    speed, yaw, ramp, frequency, phase = (draw[..., i, None] for i in range(-1 - LINE_DRAWS, 0))
-    surge = Surge(
-        direction=0 * ramp + belt.axes[:, 0],
-        acceleration=belt.acceleration * ramp,
-        ripple=0 * ramp + belt.ripple,
-        frequency=2 * np.pi * between(RIPPLE_HZ, frequency),
-        phase=np.pi * phase,
+def make_episode[A: (np.ndarray, jax.Array)](workcell: Workcell, samples: Samples[A]) -> Episode[A]:
+    """Return the episode for samples from -1 to 1, where 0 is the middle of each range."""
+    socket = workcell.socket
+    belt = workcell.belt
+    profile = None
+    if belt.uneven:
+        ramp = samples["belt_acceleration"][..., None]
+        profile = SpeedProfile(
+            direction=0 * ramp + belt.axes[:, 0],
+            acceleration=belt.acceleration * ramp,
+            ripple=0 * ramp + belt.ripple,
+            frequency=2 * np.pi * between(RIPPLE_HZ, samples["ripple"][..., None]),
+            phase=np.pi * samples["ripple_angle"][..., None],
+        )
+    return Episode(
+        qpos=samples["start_pose"] * workcell.start_noise + workcell.home,
+        target_pos=samples["seat"] * socket.spread + socket.position,
+        target_vel=between(belt.velocities, samples["belt_speed"][..., None]),
+        target_yaw=between(yaw_range(workcell), samples["socket_yaw"]) if socket.yaw else None,
+        speed_profile=profile,
     )
-    episode = LineEpisode(
-        qpos=draw[..., :joints] * workcell.start_noise + workcell.home,
-        target_pos=draw[..., joints : joints + 3] * socket.spread + socket.position,
-        target_vel=between(belt.velocities, speed),
-        target_yaw=socket.yaw and between(yaw_range(workcell), yaw[..., 0]),
-        surge=surge if belt.uneven else None,
-    )
-    return cast(Episode, episode) if socket.yaw or belt.uneven else Episode(*episode[:3])
 
 
-def between(ends: Any, draw: Any) -> Any:
-    """The first end of a range for -1, and the second for 1."""
-    return (draw + 1) / 2 * (ends[1] - ends[0]) + ends[0]
+def constant_samples(workcell: Workcell, value: float = 0.0) -> dict[str, np.ndarray]:
+    """Return the samples of a start that all have one value. Zero is the middle of each range."""
+    return {each.name: np.full(each.shape, value) for each in start_variates(workcell)}
 
 
-def sample_draws(workcell: Workcell, count: int, seed: int) -> Float[np.ndarray, "count draw"]:
-    """Uniform numbers from NumPy's generator, which training never uses."""
-    # Two streams, so that a seed gives the starts that it gave in release 0.1.
-    start = np.random.default_rng(seed).uniform(-1, 1, (count, draw_size(workcell) - LINE_DRAWS))
-    return np.c_[start, np.random.default_rng([seed, 0, 2]).uniform(-1, 1, (count, LINE_DRAWS))]
+def sample_starts(workcell: Workcell, count: int, seed: int) -> dict[str, np.ndarray]:
+    """Return the samples of a seed's first `count` starts, which are uniform in each range."""
+    variates = start_variates(workcell)
+    return {each.name: each.sample(each.stream(seed), (count,)) for each in variates}
 
 
-def sample_episodes(workcell: Workcell, count: int, seed: int) -> Episode:
-    """The episodes of `sample_draws`."""
-    return make_episode(workcell, sample_draws(workcell, count, seed))
+def sample_episodes(workcell: Workcell, count: int, seed: int) -> Episode[np.ndarray]:
+    """Return a seed's first `count` episodes, as scoring draws them."""
+    return make_episode(workcell, sample_starts(workcell, count, seed))
 
 
-def corner_episodes(workcell: Workcell) -> Episode:
-    """From home to each corner of the pick-up zone, with the belt at its slowest and its fastest.
+def corner_episodes(workcell: Workcell) -> Episode[np.ndarray]:
+    """Return the episodes from home to each corner of the pick-up zone, at both belt speeds.
 
-    A socket that can be turned is at both ends of that range too.
+    A socket that can be turned is at both ends of that range too. An uneven belt slows from its
+    lowest speed, and quickens from its highest.
     """
     ends = (-1.0, 1.0)
-    corners = np.array(list(itertools.product(ends if workcell.socket.yaw else [0.0], *[ends] * 4)))
-    draws = np.c_[corners[:, 1:], corners[:, 0], corners[:, -1]]
-    return make_episode(workcell, np.pad(draws, ((0, 0), (len(workcell.home), 2))))
+    yaws = ends if workcell.socket.yaw else (0.0,)
+    yaw, *seat, speed = np.array(list(itertools.product(yaws, ends, ends, ends, ends))).T
+    samples = {each.name: np.zeros((len(yaw), *each.shape)) for each in start_variates(workcell)}
+    samples.update(
+        seat=np.column_stack(seat), belt_speed=speed, socket_yaw=yaw, belt_acceleration=speed
+    )
+    return make_episode(workcell, samples)
 
 
 @functools.lru_cache(maxsize=4)
 def goal_poses(workcell: Workcell) -> Float[np.ndarray, "corners joints"]:
-    """The arm's pose with the bottle seated, in each of `corner_episodes`. NaN is out of reach."""
+    """Return the seated pose in radians for each of `corner_episodes`. NaN is out of reach."""
     return seated_poses(workcell, corner_episodes(workcell), workcell.duration)
 
 
 def seated_poses(
-    workcell: Workcell, episodes: Episode, time: float, lift: float = 0.0
+    workcell: Workcell, episodes: Episode[np.ndarray], time: float, lift: float = 0.0
 ) -> Float[np.ndarray, "episodes joints"]:
-    """The poses that hold the bottle `lift` metres above the seat, turned as the socket is."""
+    """Return the poses that hold the bottle `lift` metres above the seat, at the socket's yaw."""
     seats = episodes.target_at(time) + np.array([0, 0, lift])
     poses = solve_upright_ik(workcell.arm, workcell.home, seats)
     if episodes.target_yaw is not None:
         yaw = unwrap_angle(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
-        poses[:, -1] += _turn_to(workcell, poses, yaw)
+        poses[:, -1] += _last_joint_turn(workcell, poses, yaw)
     return poses
 
 
+@functools.lru_cache(maxsize=4)
+def working_mass(workcell: Workcell) -> Float[np.ndarray, "joints joints"]:
+    """Return the mean mass matrix over `goal_poses`, in kg m²."""
+    return np.mean([mass_matrix(workcell.arm, qpos) for qpos in goal_poses(workcell)], axis=0)
+
+
 def yaw_range(workcell: Workcell) -> tuple[float, float]:
-    """The socket's turns. If any can occur, one period around the wrist stands for them all."""
-    ends, period = workcell.socket.yaw or (0.0, 0.0), workcell.socket.yaw_period
-    if ends[1] - ends[0] < _NEARLY * period:
-        return ends
-    return _heading(workcell) - _NEARLY * period / 2, _heading(workcell) + _NEARLY * period / 2
+    """Return the range of the socket's yaw in radians.
+
+    If any yaw can occur, one period around the wrist's own heading stands for them all.
+    """
+    low, high = workcell.socket.yaw or (0.0, 0.0)
+    width = _ALMOST_A_PERIOD * workcell.socket.yaw_period
+    if high - low < width:
+        return low, high
+    heading = _home_heading(workcell)
+    return heading - width / 2, heading + width / 2
 
 
 def middle_yaw(workcell: Workcell) -> float:
-    """The middle of the socket's turns. Of its equal poses, the one nearest to the wrist."""
+    """Return the middle of the socket's yaws in radians, as the equal pose nearest the wrist."""
     middle = np.mean(yaw_range(workcell))
-    return float(unwrap_angle(middle, _heading(workcell), workcell.socket.yaw_period))
+    return float(unwrap_angle(middle, _home_heading(workcell), workcell.socket.yaw_period))
 
 
 def nearer_home(workcell: Workcell) -> str:
-    """Advice to shorten the way, with an angle for the last joint if that is far off centre."""
-    goals, advice = goal_poses(workcell)[:, -1], "move robot.home_deg nearer"
-    middle = (goals.min() + goals.max()) / 2
+    """Return advice to shorten the way, with an angle for the last joint if that is off centre."""
+    advice = "move robot.home_deg nearer"
+    last_angles = goal_poses(workcell)[:, -1]
+    middle = (last_angles.min() + last_angles.max()) / 2
     if workcell.socket.yaw and abs(middle - workcell.home[-1]) > _OFF_CENTER:
         return f"{advice}, with its last angle at {np.degrees(middle):.0f}"
     return advice
 
 
 @functools.lru_cache(maxsize=4)
-def _heading(workcell: Workcell) -> float:
-    """The flange's yaw over the middle seat, with the last joint as at home."""
+def _home_heading(workcell: Workcell) -> float:
+    """Return the flange's yaw in radians over the middle seat, with the last joint as at home."""
+    arm = workcell.arm
     seat = workcell.socket.position + workcell.duration * workcell.belt.velocities.mean(0)
-    pose, arm = solve_upright_ik(workcell.arm, workcell.home, seat[None])[0], workcell.arm
+    (pose,) = solve_upright_ik(arm, workcell.home, seat[None])
     x, y = tool_heading(arm.heading, forward_kinematics(arm.chain, np.nan_to_num(pose)))
     return float(np.arctan2(y, x))
 
 
-def _turn_to(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:
-    """How far the last joint must turn, in upright poses, to bring the flange to a yaw."""
+def _last_joint_turn(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    """Return the turn of the last joint in radians that brings upright poses to a yaw."""
     frames = forward_kinematics(workcell.arm.chain, poses)
     x, y = tool_heading(workcell.arm.heading, frames).T
-    return np.sign(frames[:, -1, 2, 2]) * unwrap_angle(yaw - np.arctan2(y, x), 0.0, 2 * np.pi)
-
-
-@functools.lru_cache(maxsize=4)
-def working_mass(workcell: Workcell) -> Float[np.ndarray, "joints joints"]:
-    """The mean mass matrix over `goal_poses`."""
-    return np.mean([mass_matrix(workcell.arm, qpos) for qpos in goal_poses(workcell)], axis=0)
+    axis_points_up = np.sign(frames[:, -1, 2, 2])
+    return axis_points_up * unwrap_angle(yaw - np.arctan2(y, x), 0.0, 2 * np.pi)

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.reading import read_cell, with_training
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 
@@ -17,12 +17,30 @@ def load_cell(source: str | os.PathLike[str]) -> Cell:
     Raises:
         CellError: naming what is wrong and how to fix it.
     """
-    cell = read_cell(find_cell(source))
+    return load_workcell(source).cell
+
+
+def load_workcell(source: Cell | str | os.PathLike[str], **training: object) -> Workcell:
+    """Return the workcell of a cell, a TOML file or a preset, once the arm is known to reach.
+
+    Args:
+        source: The cell.
+        **training: Settings that replace those in its `[training]`. None leaves one alone.
+
+    Raises:
+        CellError: naming what is wrong and how to fix it.
+    """
+    cell = source if isinstance(source, Cell) else read_cell(find_cell(source))
+    if training:
+        cell = with_training(cell, **training)
     try:
-        check_feasible(make_workcell(cell))
+        workcell = make_workcell(cell)
+        check_feasible(workcell)
     except CellError as error:
+        if isinstance(source, Cell):
+            raise
         raise CellError(f"{source}: {error}") from None
-    return cell
+    return workcell
 
 
 def find_cell(source: str | os.PathLike[str]) -> Path:
@@ -40,7 +58,4 @@ def find_cell(source: str | os.PathLike[str]) -> Path:
 
 def feasible_cell(cell: Cell | str | os.PathLike[str]) -> Cell:
     """A cell, a TOML file or a preset, as a cell that has passed the checks of `load_cell`."""
-    if not isinstance(cell, Cell):
-        return load_cell(cell)
-    check_feasible(make_workcell(cell))
-    return cell
+    return load_workcell(cell).cell

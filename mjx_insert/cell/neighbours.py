@@ -11,7 +11,8 @@ import mujoco
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mjx_insert.cell.episodes import between, corner_episodes, yaw_range
+from mjx_insert.cell.episodes import corner_episodes, yaw_range
+from mjx_insert.cell.randomization import between
 from mjx_insert.cell.socket import (
     BELT_GAP,
     FLOOR_GAP,

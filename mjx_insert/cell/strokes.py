@@ -104,7 +104,7 @@ def _hardest(workcell: Workcell, returning: bool) -> list[Stroke]:
             for i in chosen
         ]
     socket = workcell.socket
-    slack = socket.clearance + socket.chamfer * workcell.cell.tolerances.touch
+    slack = socket.clearance + socket.chamfer * workcell.tolerances.touch
     return [Stroke(starts[i], goals[i], belts[i], socket.depth, slack, bool(cycle)) for i in chosen]
 
 

@@ -3,9 +3,10 @@
 Positions are in the cell frame, which is the base frame turned about its x axis until z points up.
 """
 
+import dataclasses
 import functools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,17 @@ from jaxtyping import Float
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.cell.actuator import fitted_actuator
 from mjx_insert.cell.lead_in import lead_in_points
+from mjx_insert.cell.randomization import Imperfections, convert_imperfections
 from mjx_insert.cell.reading import with_all_files
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.tables import ObstacleTable, ServoTable
+from mjx_insert.cell.tables import (
+    LossTable,
+    ObstacleTable,
+    RobotTable,
+    ServoTable,
+    TolerancesTable,
+    TrainingTable,
+)
 from mjx_insert.errors import CellError
 from mjx_insert.robot.arm import Arm, make_arm, mass_matrix
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
@@ -25,8 +34,11 @@ from mjx_insert.robot.poses import Pose, pose_from_rpy
 from mjx_insert.robot.spec import broadcast_to_joints
 from mjx_insert.robot.tool import arm_spec
 
-KEEP_OUT = 0.1  # m around the seat, in which a tool that has risen may not come down
+KEEP_OUT = 0.1
+"""The radius around the seat in metres, within which a tool that has risen may not come down."""
 
+_STATE_NOISE_STEP = 0.01  # s for which `training.state_noise_deg_s` is given
+_LEAST_ROTOR = 1e-3  # kg m² that can drive a flexible gear
 # What the base is bolted to, in the base frame. A wall and a ceiling are slabs 4 m across.
 _PEDESTAL = ObstacleTable(
     name="pedestal", shape="cylinder", position_mm=(0, 0, -1001), diameter_mm=200, height_mm=2000
@@ -35,49 +47,61 @@ _SLAB = ObstacleTable(shape="box", position_mm=(0, 0, -101), size_mm=(4000, 4000
 
 
 class Socket(NamedTuple):
-    """An upright bore. The seat is the point where the middle of the bottle's base must end."""
+    """An upright bore, in metres. Its seat is where the middle of the bottle's base must end."""
 
     position: Float[np.ndarray, "3"]
-    """The seat, in the middle of the pick-up zone."""
+    """The seat's position in the middle of the pick-up zone."""
     spread: Float[np.ndarray, "3"]
     """Half the size of the pick-up zone."""
     clearance: float
+    """The gap between a centred bottle and the bore."""
     depth: float
-    """From the mouth to the seat."""
+    """The distance from the mouth down to the seat."""
     bore_radius: float
-    """This and the next are of the smallest circles around the outlines."""
+    """The radius of the smallest circle around the bore."""
     outer_radius: float
+    """The radius of the smallest circle around the socket."""
     lead_in: Float[np.ndarray, "points 2"]
-    """From the bore up to the mouth: the distance outside the bore, and below the mouth."""
+    """The profile from the bore up to the mouth: distances outside the bore and below the mouth."""
     chamfer: float
     """The width of the lead-in."""
     shaped: bool
     """Whether the lead-in comes from a file, and is not a plain chamfer."""
     yaw: tuple[float, float] | None = None
-    """The range of its turn about the vertical. None if the bottle's turn does not matter."""
+    """The range of the socket's yaw in radians, or None if the bottle's yaw does not matter."""
     yaw_period: float = math.pi
-    """The turn that gives the same pose again."""
+    """The turn in radians that gives the same pose again."""
 
 
 class Belt(NamedTuple):
-    """A socket that stands still is on a belt of zero speed, with the base's axes."""
+    """The conveyor. A socket that stands still is on a belt of zero speed, with the base's axes."""
 
     axes: Float[np.ndarray, "3 3"]
-    """As columns: along the belt, across it and up."""
+    """The directions along the belt, across it and up, as columns."""
     velocities: Float[np.ndarray, "2 3"]
-    """The slowest and the fastest, at the start of an episode."""
+    """The slowest and the fastest velocity at the start of an episode, in m/s."""
     acceleration: float = 0.0
+    """The largest rate at which the speed ramps up or down, in m/s²."""
     ripple: float = 0.0
+    """The amplitude of the speed's ripple, as a fraction of the starting speed."""
     pitch: tuple[float, float] | None = None
     """The lowest and the highest distance between two sockets' centres, in metres.
 
     It is None where the socket has no neighbours: with no conveyor, or in a lone insertion whose
     file gives no `pitch_mm`.
     """
+    exists: bool = False
+    """Whether the cell has a conveyor at all."""
+
+    @property
+    def speeds(self) -> tuple[float, float]:
+        """The lowest and the highest speed at the start of an episode, in m/s."""
+        slowest, fastest = np.linalg.norm(self.velocities, axis=1).tolist()
+        return slowest, fastest
 
     @property
     def uneven(self) -> bool:
-        """Whether its speed changes within an episode."""
+        """Whether the belt's speed changes within an episode."""
         return bool(self.acceleration or self.ripple)
 
 
@@ -85,105 +109,129 @@ class Servo(NamedTuple):
     """The arm's own position control."""
 
     lag: tuple[float, float]
-    """The range of its filter's lag."""
+    """The range of the lag of the servo's filter, in seconds."""
     bandwidth: float
-    """Of each joint's loop, in rad/s."""
+    """The bandwidth of each joint's loop, in rad/s."""
 
 
 class Cycle(NamedTuple):
-    """What follows the insertion."""
+    """The release and the return, which follow the insertion."""
 
     release_steps: int
+    """The number of control steps in which the gripper opens."""
     return_steps: int
+    """The number of control steps in which the arm returns home."""
     retreat: float
+    """The height by which the open gripper must rise before it moves aside, in metres."""
     jaw_clearance: float
+    """The gap between the open jaws and the bottle, in metres."""
 
 
 class Camera(NamedTuple):
     """A camera that is slower than the controller."""
 
     rate: float
+    """The number of pictures in a second."""
     dropout: float
+    """The fraction of the pictures that is lost."""
 
 
 class Obstacle(NamedTuple):
     """A fixed solid that nothing may touch."""
 
     label: str
-    """What to call it in a message."""
+    """The words for the obstacle in a message."""
     shape: str
+    """One of "box", "cylinder" and "sphere"."""
     pose: Pose
-    """Its centre and its axes."""
+    """The solid's centre in metres, and its axes."""
     half: Float[np.ndarray, "3"]
-    """Half its extent along each of its own axes."""
+    """Half the solid's extent along each of its own axes, in metres."""
+    is_mount: bool = False
+    """Whether the solid is what the arm is bolted to, and not one of the file's `obstacles`."""
 
     @property
     def size(self) -> Float[np.ndarray, "3"]:
-        """As MuJoCo gives it for a geom of this shape."""
+        """The size that MuJoCo gives a geom of this shape, in metres."""
         return self.half[[0, 2, 1]] if self.shape == "cylinder" else self.half
 
 
-class Imperfections(NamedTuple):
-    """The size of each disturbance. docs/cells.md says how each is drawn."""
+class Tolerances(NamedTuple):
+    """The limits that a controller must keep to pass."""
 
-    torque_gain: float = 0.0
-    joint_friction: float = 0.0
-    payload: float = 0.0
-    delay_steps: int = 0
-    joint_speed_noise: float = 0.0
-    target_noise: float = 0.0
-    target_speed_noise: float = 0.0
-    target_offset: float = 0.0
-    armature: float = 0.0
-    stiffness: float = 0.0
-    delay: tuple[float, float] | None = None
-    """A range in seconds, in place of `delay_steps`."""
-    target_yaw_noise: float = 0.0
-    grasp_offset: float = 0.0
+    error: float
+    """The largest mean distance from the seat, in metres."""
+    yaw: float
+    """The largest mean error of yaw, in radians."""
+    seated: float
+    """The least fraction of the episodes that must be seated, and in a cycle complete."""
+    touch: bool
+    """Whether the bottle may touch the socket."""
+    force: float | None
+    """The largest 95th percentile of the peak force on the socket in N, if there is a limit."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Workcell:
     """All that simulation, training and scoring need to know of a cell, in SI units."""
 
     cell: Cell
-    """The file that it came from, for storing and for the settings that have no unit."""
+    """The cell in its file's units, to store it, to derive another from it or to quote a key."""
     robot: Robot
+    gear_stiffness: tuple[float, ...]
+    """The stiffness of all gears or of each, in N m/rad. Zero stands for a rigid one."""
     gripper: Gripper
     bottle: Bottle
     socket: Socket
     belt: Belt
     obstacles: tuple[Obstacle, ...]
+    """The file's obstacles, and then whatever the arm is mounted on."""
     imperfections: Imperfections
     actuator: ActuatorModel | None
+    """The model of the drives that was fitted to logs, if the cell has one."""
     home: Float[np.ndarray, " joints"]
+    """The middle of the start poses, in radians."""
     start_noise: float
+    """The most by which a joint starts away from home, in radians."""
     steps: int
-    """Until the bottle is seated."""
+    """The number of control steps until the bottle is seated."""
     control_step: float
-    contact: bool
-    """Whether the bottle and the socket push on each other in training."""
-    state_noise: float
-    """What training adds to each joint's speed in one control step, as a standard deviation."""
+    """The time from one command to the next, in seconds."""
     servo: Servo | None
-    """None for an arm that takes torques."""
+    """The arm's position control, or None for an arm that takes torques."""
     cycle: Cycle | None
     camera: Camera | None
     tool_speed_limit: float | None
+    """The speed in m/s that the tool may reach, if there is a limit."""
+    tolerances: Tolerances
+    training: TrainingTable
+    """The settings of training that have no unit. `contact` and `state_noise` hold the others."""
+    contact: bool
+    """Whether the bottle and the socket push on each other in training."""
+    state_noise: float
+    """The standard deviation that training adds to each joint's speed in a step, in rad/s."""
+    loss: LossTable
+    """The weight of every built-in loss term."""
+    loss_weights: Mapping[str, float]
+    """The weights of the built-in loss terms that this cell trains with, by name."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """Return the fields alone, so that no compiled model travels to a worker process."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def duration(self) -> float:
-        """When the bottle is seated."""
+        """The time at which the bottle is seated, in seconds."""
         return self.steps * self.control_step
 
     @property
     def held_steps(self) -> int:
-        """The steps until the gripper has let go."""
+        """The number of control steps until the gripper has let go."""
         return self.steps + (self.cycle.release_steps if self.cycle else 0)
 
     @property
     def release_time(self) -> float:
-        """When the gripper has let go."""
+        """The time at which the gripper has let go, in seconds."""
         return self.held_steps * self.control_step
 
     @property
@@ -193,29 +241,39 @@ class Workcell:
 
     @property
     def cycle_steps(self) -> int:
-        """The steps of a whole episode."""
+        """The number of control steps in a whole episode."""
         return self.held_steps + (self.cycle.return_steps if self.cycle else 0)
 
     @property
     def cycle_time(self) -> float:
-        """The length of a whole episode."""
+        """The length of a whole episode, in seconds."""
         return self.cycle_steps * self.control_step
 
     @property
     def delay(self) -> tuple[float, float]:
-        """The shortest and the longest time from reading the state until its command acts."""
-        whole = self.imperfections.delay_steps * self.control_step
-        return self.imperfections.delay or (whole, whole)
+        """The shortest and the longest time from reading the state until its command acts, in s."""
+        whole_steps = self.imperfections.delay_steps * self.control_step
+        return self.imperfections.delay or (whole_steps, whole_steps)
 
     @property
     def latency(self) -> tuple[float, float]:
-        """The least and the most by which the arm trails its commands."""
+        """The least and the most by which the arm trails its commands, in seconds."""
         lag = np.add(self.servo.lag, self.control_step) if self.servo else np.zeros(2)
-        return self.delay[0] + lag[0], self.delay[1] + lag[1]
+        least, most = self.delay + lag
+        return least, most
+
+    @property
+    def socket_pitch(self) -> tuple[float, float] | None:
+        """The range of the distance between sockets in metres, or None without a conveyor.
+
+        Unlike `belt.pitch`, it is also given for a lone insertion, whose neighbours are ignored.
+        """
+        nose_to_tail = 2 * self.socket.outer_radius
+        return (self.belt.pitch or (nose_to_tail, nose_to_tail)) if self.belt.exists else None
 
     @property
     def mount(self) -> Float[np.ndarray, "3 3"]:
-        """Takes vectors from the base frame to the cell frame."""
+        """The rotation that takes vectors from the base frame to the cell frame."""
         return MOUNTS[self.robot.mount]
 
     @property
@@ -224,14 +282,19 @@ class Workcell:
         return self.robot.mount in ("wall", "ceiling")
 
     @functools.cached_property
+    def arm(self) -> Arm:
+        """The compiled robot with its tool. Reading it raises `CellError` for an unusable robot."""
+        spec = arm_spec(self.robot, self.gripper, self.bottle, self.actuator)
+        return make_arm(self.robot, spec.compile(), self.home)
+
+    @functools.cached_property
     def gears(self) -> Gears:
-        """Raises `CellError` for a gear that cannot be simulated."""
-        model, given = self.arm.model, self.cell.robot.stiffness_nm_rad
-        given = (0.0,) if given is None else given
-        gears = Gears(broadcast_to_joints(model, given, "robot.stiffness_nm_rad"))
+        """The arm's gears. Reading them raises `CellError` for one that cannot be simulated."""
+        model = self.arm.model
+        gears = Gears(broadcast_to_joints(model, self.gear_stiffness, "robot.stiffness_nm_rad"))
         for joint in gears.flexible:
             name = self.arm.joint_names[joint]
-            if model.dof_armature[joint] < 1e-3:
+            if model.dof_armature[joint] < _LEAST_ROTOR:
                 raise CellError(
                     f"robot.stiffness_nm_rad gives {name} a gear, and it has no rotor to drive "
                     "that. Give it robot.armature_kg_m2, or a stiffness of 0 for a rigid joint."
@@ -245,139 +308,197 @@ class Workcell:
 
     @functools.cached_property
     def servo_gains(self) -> Float[np.ndarray, "2 joints"]:
-        """The stiffness and the damping of each joint's servo. Zero for an arm with none."""
+        """Each servo's stiffness in N m/rad and damping in N m s/rad, or zeros without a servo."""
         if self.actuator and (drive := self.actuator.motor.drive).servo:
             return np.array([drive.gain, drive.servo.damping])
-        rate = self.servo.bandwidth if self.servo else 0.0
-        return np.outer([rate**2, 2 * rate], mass_matrix(self.arm, self.home).diagonal())
-
-    @functools.cached_property
-    def arm(self) -> Arm:
-        """The compiled robot with its tool. Raises `CellError` if the robot cannot be used."""
-        spec = arm_spec(self.robot, self.gripper, self.bottle, self.actuator)
-        return make_arm(self.robot, spec.compile(), self.home)
+        bandwidth = self.servo.bandwidth if self.servo else 0.0
+        inertia = mass_matrix(self.arm, self.home).diagonal()
+        return np.outer([bandwidth**2, 2 * bandwidth], inertia)
 
 
 def make_workcell(cell: Cell) -> Workcell:
-    """Converts a cell, and reads any file that it names and does not yet carry."""
+    """Convert a cell to SI units, and read any file that it names and does not yet carry.
+
+    Call this once where a cell enters the library, or where a changed cell is derived. To check
+    that the arm can do the job too, call `load_workcell`.
+    """
     cell = with_all_files(cell)
-    robot, tool, bottle, socket = cell.robot, cell.tool, cell.bottle, cell.socket
-    sizes, mount = cell.imperfections, MOUNTS[robot.mount]
-    armature, servo = robot.armature_kg_m2, cell.servo or ServoTable()
-    square = bottle.core_mm[0] == bottle.core_mm[1]
-    yaw = cell.yaw_range_deg
-    # The setting is for 10 ms. A random walk grows with the square root of time.
-    state_noise = math.radians(cell.training.state_noise_deg_s) * (cell.control_step / 0.01) ** 0.5
+    robot = cell.robot
+    tool = cell.tool
+    bottle = cell.bottle
+    # A random walk grows with the square root of time.
+    noise_scale = (cell.control_step / _STATE_NOISE_STEP) ** 0.5
     workcell = Workcell(
         cell=cell,
-        robot=Robot(
-            *(robot.model, robot.calibration, robot.flange),
-            armature=None if armature is None else tuple(np.atleast_1d(armature).tolist()),
-            speed_limit=robot.speed_limit_deg_s and tuple(np.radians(robot.speed_limit_deg_s)),
-            torque_limit=robot.torque_limit_nm,
-            viscous_friction=robot.viscous_friction_nm_s_rad,
-            mount=robot.mount,
-        ),
+        robot=_convert_robot(robot),
+        gear_stiffness=(0.0,) if robot.stiffness_nm_rad is None else robot.stiffness_nm_rad,
         gripper=Gripper(tool.mass_kg, tool.center_of_mass_mm / 1000, tool.length_mm / 1000),
         bottle=Bottle(
             bottle.mass_kg,
             bottle.radius_mm / 1000,
             bottle.height_mm / 1000,
-            _scaled(bottle.core_mm),
+            _scale_pair(bottle.core_mm, 0.001),
         ),
-        socket=Socket(
-            position=mount @ socket.position_mm / 1000,
-            spread=abs(mount) @ socket.spread_mm / 1000,
-            clearance=socket.clearance_mm / 1000,
-            depth=socket.depth_mm / 1000,
-            bore_radius=cell.bore_radius,
-            outer_radius=cell.outer_radius,
-            lead_in=lead_in_points(socket) / 1000,
-            chamfer=socket.chamfer_mm / 1000,
-            shaped=socket.lead_in is not None,
-            yaw=yaw and _scaled(yaw, math.pi / 180),
-            yaw_period=math.pi / 2 if square else math.pi,
-        ),
-        belt=_belt(cell),
-        obstacles=_obstacles(cell),
-        imperfections=Imperfections(
-            *(sizes.torque_gain, sizes.joint_friction, sizes.payload_kg, sizes.delay_steps),
-            joint_speed_noise=math.radians(sizes.joint_speed_noise_deg_s),
-            target_noise=sizes.target_noise_mm / 1000,
-            target_speed_noise=sizes.target_speed_noise_mm_s / 1000,
-            target_offset=sizes.target_offset_mm / 1000,
-            armature=sizes.armature,
-            stiffness=sizes.stiffness,
-            delay=sizes.delay_ms and _scaled(sizes.delay_ms),
-            target_yaw_noise=math.radians(sizes.target_yaw_noise_deg),
-            grasp_offset=sizes.grasp_offset_mm / 1000,
-        ),
+        socket=_convert_socket(cell),
+        belt=_convert_belt(cell),
+        obstacles=_convert_obstacles(cell),
+        imperfections=convert_imperfections(cell.imperfections),
         actuator=fitted_actuator(robot.actuator),
         home=cell.home,
         start_noise=math.radians(robot.start_noise_deg),
         steps=cell.motion.steps,
         control_step=cell.control_step,
-        contact=cell.trains_with_contact,
-        state_noise=state_noise,
-        servo=Servo(_scaled(servo.lag_ms), math.tau * servo.bandwidth_hz)
-        if robot.interface == "position"
-        else None,
-        cycle=_cycle(cell),
+        servo=_convert_servo(cell),
+        cycle=_convert_cycle(cell),
         camera=Camera(cell.camera.rate_hz, cell.camera.dropout) if cell.camera else None,
         tool_speed_limit=(robot.tool_speed_limit_mm_s or 0) / 1000 or None,
+        tolerances=_convert_tolerances(cell.tolerances),
+        training=cell.training,
+        contact=cell.trains_with_contact,
+        state_noise=math.radians(cell.training.state_noise_deg_s) * noise_scale,
+        loss=cell.loss,
+        loss_weights=cell.loss_weights,
     )
     return _with_fitted_timing(workcell)
 
 
-def _with_fitted_timing(workcell: Workcell) -> Workcell:
-    """A servo that was fitted to its commands replaces the cell's delay and lag with its own."""
-    model = workcell.actuator
-    if not (workcell.servo and model and (timing := model.motor.drive.timing)) or model.set_points:
-        return workcell
-    # Friction against its own speed makes a joint trail its reference, as a lag does.
-    trailing = model.motor.drive.viscous / model.motor.drive.gain
-    delay, lag = float(timing.delay.mean()), float((timing.lag + trailing).mean())
-    sizes = workcell.imperfections._replace(delay=(delay, delay), delay_steps=0)
-    return replace(workcell, imperfections=sizes, servo=workcell.servo._replace(lag=(lag, lag)))
+def reuse_workcell(workcell: Workcell, cell: Cell) -> Workcell:
+    """Return the workcell of a cell that was derived from `workcell`, and may be unchanged.
+
+    An unchanged cell keeps its workcell, with the arm and the poses that it has computed. A key
+    that was left to its default differs from one that was set, since a resumed run fills it in.
+    """
+    old = workcell.cell
+    same = cell == old and cell.model_dump(exclude_unset=True) == old.model_dump(exclude_unset=True)
+    return workcell if same else make_workcell(cell)
 
 
-def _scaled(pair: tuple[float, float], factor: float = 0.001) -> tuple[float, float]:
-    return factor * pair[0], factor * pair[1]
+def _scale_pair(pair: tuple[float, float], factor: float) -> tuple[float, float]:
+    first, second = pair
+    return factor * first, factor * second
 
 
-def _cycle(cell: Cell) -> Cycle | None:
-    if (table := cell.cycle) is None:
-        return None
-    steps = cell.steps_in(table.release_ms), cell.steps_in(table.return_ms)
-    return Cycle(*steps, *_scaled((table.retreat_mm, table.jaw_clearance_mm)))
+def _convert_robot(table: RobotTable) -> Robot:
+    armature = table.armature_kg_m2
+    return Robot(
+        table.model,
+        table.calibration,
+        table.flange,
+        armature=None if armature is None else tuple(np.atleast_1d(armature).tolist()),
+        speed_limit=table.speed_limit_deg_s and tuple(np.radians(table.speed_limit_deg_s)),
+        torque_limit=table.torque_limit_nm,
+        viscous_friction=table.viscous_friction_nm_s_rad,
+        mount=table.mount,
+    )
 
 
-def _belt(cell: Cell) -> Belt:
-    mount, conveyor = MOUNTS[cell.robot.mount], cell.conveyor
-    heading = math.atan2(*(mount @ conveyor.direction)[1::-1]) if conveyor else 0.0
-    cosine, sine = round(math.cos(heading), 15), round(math.sin(heading), 15)
+def _convert_socket(cell: Cell) -> Socket:
+    table = cell.socket
+    mount = MOUNTS[cell.robot.mount]
+    half_length, half_width = cell.bottle.core_mm
+    yaw = cell.yaw_range_deg
+    return Socket(
+        position=mount @ table.position_mm / 1000,
+        spread=abs(mount) @ table.spread_mm / 1000,
+        clearance=table.clearance_mm / 1000,
+        depth=table.depth_mm / 1000,
+        bore_radius=cell.bore_radius,
+        outer_radius=cell.outer_radius,
+        lead_in=lead_in_points(table) / 1000,
+        chamfer=table.chamfer_mm / 1000,
+        shaped=table.lead_in is not None,
+        yaw=yaw and _scale_pair(yaw, math.pi / 180),
+        yaw_period=math.pi / 2 if half_length == half_width else math.pi,
+    )
+
+
+def _convert_belt(cell: Cell) -> Belt:
+    mount = MOUNTS[cell.robot.mount]
+    conveyor = cell.conveyor
+    x, y, _ = mount @ conveyor.direction if conveyor else (1.0, 0.0, 0.0)
+    heading = math.atan2(y, x)
+    cosine = round(math.cos(heading), 15)
+    sine = round(math.sin(heading), 15)
     axes = np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
     velocities = cell.belt_velocities @ mount.T
     if conveyor is None:
         return Belt(axes, velocities)
-    pitch = cell.socket_pitch if cell.cycle or conveyor.pitch_mm else None
-    return Belt(axes, velocities, conveyor.acceleration_mm_s2 / 1000, conveyor.ripple, pitch)
+    return Belt(
+        axes,
+        velocities,
+        acceleration=conveyor.acceleration_mm_s2 / 1000,
+        ripple=conveyor.ripple,
+        pitch=cell.socket_pitch if cell.cycle or conveyor.pitch_mm else None,
+        exists=True,
+    )
 
 
-def _obstacles(cell: Cell) -> tuple[Obstacle, ...]:
-    """The cell's own, and then what the arm is mounted on."""
-    tables, mount = {}, cell.robot.mount
+def _convert_servo(cell: Cell) -> Servo | None:
+    if cell.robot.interface != "position":
+        return None
+    table = cell.servo or ServoTable()
+    return Servo(_scale_pair(table.lag_ms, 0.001), math.tau * table.bandwidth_hz)
+
+
+def _convert_cycle(cell: Cell) -> Cycle | None:
+    table = cell.cycle
+    if table is None:
+        return None
+    return Cycle(
+        release_steps=cell.steps_in(table.release_ms),
+        return_steps=cell.steps_in(table.return_ms),
+        retreat=0.001 * table.retreat_mm,
+        jaw_clearance=0.001 * table.jaw_clearance_mm,
+    )
+
+
+def _convert_tolerances(table: TolerancesTable) -> Tolerances:
+    return Tolerances(
+        error=table.error_mm / 1000,
+        yaw=math.radians(table.yaw_deg),
+        seated=table.seated,
+        touch=table.touch,
+        force=table.force_n,
+    )
+
+
+def _convert_obstacles(cell: Cell) -> tuple[Obstacle, ...]:
+    mount = cell.robot.mount
+    obstacles = []
     for index, table in enumerate(cell.obstacles):
-        named = f'obstacle "{table.name}"' if table.name else table.shape
-        tables[f"{named} (obstacles[{index}])"] = table
+        name = f'obstacle "{table.name}"' if table.name else table.shape
+        obstacles.append(_convert_obstacle(f"{name} (obstacles[{index}])", table, MOUNTS[mount]))
     if mount != "floor":
-        tables[f"{mount} (robot.mount)"] = _PEDESTAL if mount == "pedestal" else _SLAB
-    return tuple(_obstacle(*each, MOUNTS[mount]) for each in tables.items())
+        table = _PEDESTAL if mount == "pedestal" else _SLAB
+        solid = _convert_obstacle(f"{mount} (robot.mount)", table, MOUNTS[mount])
+        obstacles.append(solid._replace(is_mount=True))
+    return tuple(obstacles)
 
 
-def _obstacle(label: str, table: ObstacleTable, mount: Float[np.ndarray, "3 3"]) -> Obstacle:
+def _convert_obstacle(
+    label: str, table: ObstacleTable, mount: Float[np.ndarray, "3 3"]
+) -> Obstacle:
     pose = pose_from_rpy(np.array(table.position_mm) / 1000, np.radians(table.rotation_deg))
-    pose[:3], across = mount @ pose[:3], table.diameter_mm
-    half = np.array(table.size_mm or (across, across, table.height_mm or across)) / 2000
+    pose[:3] = mount @ pose[:3]
+    diameter = table.diameter_mm
+    half = np.array(table.size_mm or (diameter, diameter, table.height_mm or diameter)) / 2000
     # Rounding leaves exact zeros, which keep the generated code small.
     return Obstacle(label, table.shape, pose.round(14), half)
+
+
+def _with_fitted_timing(workcell: Workcell) -> Workcell:
+    """Return the workcell with the delay and the lag of any servo that was fitted to commands."""
+    model = workcell.actuator
+    if workcell.servo is None or model is None or model.set_points:
+        return workcell
+    drive = model.motor.drive
+    if drive.timing is None:
+        return workcell
+    # Friction against its own speed makes a joint trail its reference, as a lag does.
+    lag = float((drive.timing.lag + drive.viscous / drive.gain).mean())
+    delay = float(drive.timing.delay.mean())
+    return dataclasses.replace(
+        workcell,
+        imperfections=workcell.imperfections._replace(delay=(delay, delay), delay_steps=0),
+        servo=workcell.servo._replace(lag=(lag, lag)),
+    )

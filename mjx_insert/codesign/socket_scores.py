@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.insertion.evaluation.scoring import Score, evaluate
 from mjx_insert.insertion.evaluation.verdicts import read_run
-from mjx_insert.insertion.plant.disturbances import Disturbances, sample_disturbances
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.storage import runs

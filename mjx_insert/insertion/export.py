@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.export.c_source import (
     DEFAULT_PREFIX,
     c_example,
@@ -72,7 +72,7 @@ def write_export(
     folder = Path(out).expanduser()
     loaded = read_run(run)
     controller = loaded.controller
-    workcell = make_workcell(loaded.cell)
+    workcell = loaded.workcell
     with reading(loaded.folder / runs.CONTROLLER):
         arrays = jax.tree.leaves((controller.policy, controller.envelope))
         if any((abs(array) > np.finfo(np.float32).max).any() for array in arrays):

@@ -70,7 +70,8 @@ _WRITTEN_KEYS: dict[str, JsonObject] = {
     },
 }  # fmt: skip
 # The keys that are newer than release 0.1, with the value that a stored cell means by lacking one.
-# Release 8a7ea2c left out those that had it. List each new key of a cell here.
+# Release 8a7ea2c left out those that had it. List each new key of a cell here, unless it is an
+# imperfection whose default turns it off.
 _NEWER_KEYS: dict[str, JsonObject] = {
     "robot": {
         "interface": "torque", "mount": "floor", "stiffness_nm_rad": None,

@@ -33,7 +33,7 @@ from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.network import deployed_layers, random_layers
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.task.task import make_task
-from tests.support import FIXTURES, SHARED, changed
+from tests.support import FIXTURES, SHARED, changed, variant
 
 STORED = FIXTURES / "actuator_format_2"
 STEP, INERTIA, ONE = 0.01, 0.5, np.ones(1)
@@ -178,7 +178,7 @@ def test_a_position_cell_moves_through_its_fitted_servo_as_the_logged_arm_does(p
 def test_training_and_scoring_agree_on_a_fitted_servo(position):
     workcell, random = make_workcell(position[2]), np.random.default_rng(0)
     task, config = make_task(workcell, "auto"), make_config(workcell)
-    *hidden_layers, last = random_layers(workcell.cell, config)
+    *hidden_layers, last = random_layers(workcell, config)
     last = last[0], random.normal(0, 0.1, 6)
     anywhere = (np.repeat([[0.0], [1e3]], 6, 1), np.tile(np.repeat([0.0, 1e3], 15), (2, 1)))
     envelope = Envelope(np.zeros(1), anywhere[1], anywhere[0], workcell.belt.axes)
@@ -197,9 +197,12 @@ def test_a_cell_refuses_a_model_of_the_other_interface(cell, position):
     with pytest.raises(CellError, match=r"recorded command.*joint targets.*target_q"):
         changed(position[1], robot={"actuator": str(STORED / "ur5e_torque.npz")})
     with pytest.raises(InputError, match="a fitted actuator, which sets that"):
-        sweeps._check_applies(position[2], "lag_ms")
+        sweeps._check_applies(variant(position[2]), "lag_ms")
     # A report sweeps each of these.
-    assert ["lag_ms" in sweeps.quantities_of(each) for each in position[1:]] == [True, False]
+    assert ["lag_ms" in sweeps.quantities_of(variant(each)) for each in position[1:]] == [
+        True,
+        False,
+    ]
 
 
 def test_a_cell_is_warned_of_the_keys_that_its_fitted_servo_replaces(position, caplog):

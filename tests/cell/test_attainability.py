@@ -85,7 +85,9 @@ def test_the_uncertainty_is_what_a_perfect_mean_of_the_pictures_leaves(factory):
     workcell, errors = variant(factory, imperfections=sizes, cycle=None), []
     for index in range(1000):
         drawn = sample_disturbances(workcell, 0, index)
-        errors.append(np.unique(drawn.target_pos, axis=0).mean(0) + drawn.grasp_offset)
+        errors.append(
+            np.unique(drawn.target_noise, axis=0).mean(0) + drawn.target_offset + drawn.grasp_offset
+        )
     mean, worst, key, _ = uncertainty(workcell)
     assert mean == pytest.approx(np.linalg.norm(errors, axis=1).mean(), rel=0.1)
     assert worst == pytest.approx(np.hypot(*np.transpose(errors)[:2]).max(), rel=0.3)

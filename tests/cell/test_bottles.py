@@ -7,7 +7,7 @@ import pytest
 from mjx_insert import Status, load_controller
 from mjx_insert.cell.episodes import sample_episodes, seated_poses
 from mjx_insert.cell.scene import scene_qpos, scene_spec, scoring_model
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate
 from tests.support import Scripted, draw, trace_of, variant
 
@@ -71,7 +71,7 @@ def test_yaw_is_scored_against_the_nearest_equal_pose(factory, name, turn, error
     episode = episode._replace(qpos=workcell.home, target_yaw=np.radians(55 + turn))
     still = Scripted(lambda step: workcell.home)
     trace = simulate(workcell, scoring_model(workcell), still, episode, disturbances)
-    assert figures_of(workcell, trace).yaw_deg == pytest.approx(error, abs=1e-4)
+    assert episode_metrics(workcell, trace).yaw_deg == pytest.approx(error, abs=1e-4)
 
 
 @pytest.fixture(scope="module")

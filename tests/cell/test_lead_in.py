@@ -13,6 +13,7 @@ from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.socket import wall_profile
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign.socket_scores import kept_score
 from mjx_insert.errors import CellError, RunError
 from mjx_insert.geometry.kinematics import Tip
@@ -49,8 +50,10 @@ def cell_file(folder, lead_in):
 
 def test_a_run_keeps_its_lead_in_and_resumes_only_with_that_shape(tmp_path):
     def start(folder, text):
-        with claim_run(folder, read_cell(cell_file(tmp_path, text)), {}, resume=True) as cell:
-            return cell
+        with claim_run(
+            folder, make_workcell(read_cell(cell_file(tmp_path, text))), {}, resume=True
+        ) as stored:
+            return stored.cell
 
     start(tmp_path / "run", FIXTURE.read_text())
     run = (tmp_path / "run").rename(tmp_path / "moved")

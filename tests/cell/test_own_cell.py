@@ -24,8 +24,8 @@ CELLS = ROOT / "experiments" / "cells"
 
 
 def start(folder, cell, resume=False):
-    with claim_run(folder, cell, {}, resume) as stored:
-        return stored
+    with claim_run(folder, make_workcell(cell), {}, resume) as stored:
+        return stored.cell
 
 
 def share(file, color):

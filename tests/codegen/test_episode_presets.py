@@ -14,7 +14,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen.episode.cpu import CPU, THREEFRY
 from mjx_insert.codegen.episode.gradient import fuse_gradient
 from mjx_insert.insertion.task import network
-from mjx_insert.insertion.task.corners import hard_cases
+from mjx_insert.insertion.task.sampling import hard_cases
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.task.task import make_task
 from mjx_insert.insertion.training.jobs import task_objective
@@ -135,7 +135,9 @@ def compiled_sources(cell):
     """Return the C of each routine, and XLA's part of the objective."""
     workcell = make_workcell(cell)
     config = make_config(workcell)
-    networks = [network.random_layers(cell, config, i) for i in range(2 if cell.cycle else 1)]
+    networks = [
+        network.random_layers(make_workcell(cell), config, i) for i in range(2 if cell.cycle else 1)
+    ]
     bodies = []
 
     def record_routine(body):

@@ -8,7 +8,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.task.scaling import make_config
 from tests.support import FIXTURES, Scripted, trace_of, variant
 
@@ -57,7 +57,7 @@ def test_the_plant_gives_a_greedy_controller_only_what_gravity_leaves(heavy, imp
         loads.append((inertial + data.qfrc_bias)[1:3])
     assert bias_force(model, trace.qpos[:1])[0, 1] < -70
     np.testing.assert_allclose(loads, -150, atol=0.05)
-    assert figures_of(workcell, trace).torque_share == pytest.approx(1)
+    assert episode_metrics(workcell, trace).torque_share == pytest.approx(1)
 
 
 @pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}])

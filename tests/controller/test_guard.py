@@ -124,8 +124,8 @@ def test_a_belt_that_ramps_as_training_never_saw_is_noticed(name, quiet, loud):
             statuses.append(controller.status)
             return result
 
-        surge = episode.surge._replace(acceleration=np.array([ramp / 1000]))
-        given = episode._replace(surge=surge)
+        surge = episode.speed_profile._replace(acceleration=np.array([ramp / 1000]))
+        given = episode._replace(speed_profile=surge)
         spy = Scripted(command)
         controller.reset()
         simulate(workcell, scoring_model(workcell), spy, given, disturbances)

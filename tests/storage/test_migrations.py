@@ -19,6 +19,7 @@ from mjx_insert import RunError, actuator, codesign
 from mjx_insert.cell.reading import cell_to_toml, parse_cell, read_cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.tables import ImperfectionsTable, LossTable, SocketTable, Table
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import display
 from mjx_insert.codesign import optimization
 from mjx_insert.codesign.report.pictures import draw_design
@@ -119,7 +120,11 @@ def test_the_migration_knows_every_key_of_a_cell(factory):
     assert tables["obstacles"][0].keys() == cell.obstacles[0].model_dump().keys()
     for name, table in cell:
         if isinstance(table, Table):
-            assert tables[name].keys() == table.model_dump().keys(), name
+            # An imperfection needs no entry for as long as its default turns it off.
+            off = {
+                key for key, size in ImperfectionsTable() if not size and name == "imperfections"
+            }
+            assert tables[name].keys() | off == table.model_dump().keys(), name
 
 
 @pytest.fixture
@@ -160,15 +165,15 @@ def test_a_changed_default_reaches_a_users_cell_and_not_a_stored_run(
     after = verdicts.read_run(run)
     assert after.cell == before.cell == read_cell(run / runs.CELL)
     assert after.digests == before.digests
-    with claim_run(run, users, {}, resume=True) as resumed:
-        assert resumed == before.cell
+    with claim_run(run, make_workcell(users), {}, resume=True) as resumed:
+        assert resumed.cell == before.cell
 
 
 def test_a_key_that_was_set_and_is_now_left_out_is_a_change(tmp_path):
     run = shutil.copytree(PRESET_FOLDER / "line", tmp_path / "run")
     tables = tomllib.loads((PRESET_FOLDER / "line.toml").read_text())
     del tables["imperfections"]["torque_gain"]
-    claim = claim_run(run, parse_cell(tables), {}, resume=True)
+    claim = claim_run(run, make_workcell(parse_cell(tables)), {}, resume=True)
     with pytest.raises(RunError, match=r"imperfections\.torque_gain was 0\.1"), claim:
         pass
 

@@ -11,6 +11,7 @@ import mjx_insert
 from mjx_insert import RunError
 from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
 from mjx_insert.insertion.training.folder import claim_run
 from mjx_insert.insertion.training.warm_start import keep_start
@@ -24,7 +25,7 @@ CELLS = ROOT / "experiments" / "cells"
 
 
 def begin(folder, cell_file):
-    with claim_run(folder, read_cell(cell_file), {}, resume=False):
+    with claim_run(folder, make_workcell(read_cell(cell_file)), {}, resume=False):
         return folder
 
 

@@ -2,104 +2,102 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
 from mjx_insert.cell.attainability import more_time, stroke_time, uncertainty
-from mjx_insert.cell.episodes import RIPPLE_HZ, sample_draws, working_mass
+from mjx_insert.cell.episodes import RIPPLE_HZ, sample_starts, working_mass
+from mjx_insert.cell.randomization import PARAMETERS, Parameter
 from mjx_insert.cell.strokes import EASY_SHARE, need
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation.figures import Figures
-from mjx_insert.insertion.plant.disturbances import episode_draws
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
+from mjx_insert.insertion.plant.disturbances import disturbance_samples
 
 _PRESSED = 0.88  # the share of a limit from which it is taken to hold the controller back
 _SWINGS = 3.5  # periods of a servo or a gear that an insertion needs, for it to settle
-_SIGMAS, _LEAN = 3.0, (0.25, 0.8)  # how surely, and how far, failures must lean to a range's end
+_SIGMAS = 3.0  # by which the failures' mean sample must differ from zero
+_LEAST_LEAN = 0.25  # of the way to a range's end, below which that mean is never named
+_CLEAR_LEAN = 0.8  # of that way, from which it is named however few episodes fail
 
 Mask = Bool[np.ndarray, " episodes"]
 
 
-def failing(workcell: Workcell, figures: Figures) -> Mask:
+def failing(workcell: Workcell, figures: EpisodeMetrics) -> Mask:
     """The episodes that are not complete. If all are, the tenth with the largest error."""
     missed = ~figures.complete
     errors = _errors(workcell, figures)
     return missed if missed.any() else errors >= np.quantile(errors, 0.9)
 
 
-def advise(workcell: Workcell, seed: int, figures: Figures) -> list[str]:
+def advise(workcell: Workcell, seed: int, figures: EpisodeMetrics) -> list[str]:
     """Sentences about a score that failed, on the episodes of this seed."""
     bad = failing(workcell, figures)
     remedies = [*_time_remedies(workcell, figures, bad), *_other_remedies(workcell, figures)]
-    longer = f"Set training.updates to {max(3 * workcell.cell.training.updates, 1000)}"
-    slower, cycle = _slower(workcell), workcell.cell.cycle
+    longer = f"Set training.updates to {max(3 * workcell.training.updates, 1000)}"
+    slower, cycle = _slower(workcell), workcell.cycle
     if cycle and figures.seated[bad].all() and not (figures.cleared & figures.returned).all():
-        slower = f"raise cycle.return_ms to about {round(1.3 * cycle.return_ms, -1):g}"
+        slower = f"raise cycle.return_ms to about {round(1300 * stroke_time(workcell, True), -1):g}"
     unknown = f"No limit of the arm binds, so training has not converged. {longer}, or {slower}."
     return [_which(workcell, seed, figures, bad), *(remedies or [unknown])]
 
 
-def _errors(workcell: Workcell, figures: Figures) -> np.ndarray:
+def _errors(workcell: Workcell, figures: EpisodeMetrics) -> np.ndarray:
     """Those of position, unless only the yaw misses its tolerance."""
-    limits = workcell.cell.tolerances
+    limits = workcell.tolerances
     only_yaw = (
-        figures.yaw_deg.mean() > limits.yaw_deg and figures.error_mm.mean() <= limits.error_mm
+        figures.yaw_deg.mean() > math.degrees(limits.yaw)
+        and figures.error_mm.mean() <= 1000 * limits.error
     )
     return figures.yaw_deg if only_yaw else figures.error_mm
 
 
-def _which(workcell: Workcell, seed: int, figures: Figures, bad: Mask) -> str:
+def _which(workcell: Workcell, seed: int, figures: EpisodeMetrics, bad: Mask) -> str:
     indices = np.flatnonzero(bad)
     worst = ", ".join(map(str, indices[np.argsort(-_errors(workcell, figures)[indices])][:5]))
     kind = "have the largest errors" if figures.complete.all() else "fail"
-    leanings = []
-    for (low, high), draws in _ranges(workcell, seed, len(bad), indices[:500]).items():
-        # Uniform numbers from -1 to 1 have a variance of a third.
-        if abs(lean := draws.mean()) > np.clip(_SIGMAS / math.sqrt(3 * len(draws)), *_LEAN):
-            leanings.append((abs(lean), high if lean > 0 else low))
-    words = [text for _, text in sorted(leanings, reverse=True)[:3]]
+    words = _common_ends(workcell, seed, indices[:500])
     most = "Most have" if len(indices) > 1 else "It has"
     common = f"{most} {' and '.join(words)}." if words else "No end of any range stands out."
     return f"{len(indices)} of {len(bad)} episodes {kind}, such as {worst} of seed {seed}. {common}"
 
 
-def _ranges(
-    workcell: Workcell, seed: int, count: int, indices: np.ndarray
-) -> dict[tuple[str, str], np.ndarray]:
-    """For each range that the cell has, words for its two ends, and these episodes' draws."""
-    cell, sizes = workcell.cell, workcell.imperfections
-    starts = sample_draws(workcell, count, seed)[indices, len(workcell.home) :]
-    draws = [episode_draws(workcell, seed, i) for i in indices]
-    first, second = (np.array([each[part] for each in draws]).T for part in (0, 2))
-    seats = zip("xyz", cell.socket.spread_mm, (starts[:, :3] @ workcell.mount).T, strict=True)
-    rows: list[tuple[Any, ...]] = [
-        (f"the seat at low {x}", f"the seat at high {x}", *rest) for x, *rest in seats
-    ]
-    rows += [
-        (
-            "a slow belt",
-            "a fast belt",
-            np.ptp(workcell.belt.velocities, axis=0).any(),
-            starts[:, 3],
-        ),
-        ("a low yaw", "a high yaw", np.ptp(workcell.socket.yaw or 0), starts[:, 4]),
-        ("a slowing belt", "a quickening belt", workcell.belt.acceleration, starts[:, 5]),
-        ("a light bottle", "a heavy bottle", sizes.payload, first[-3]),
-        ("a small camera offset", "a large camera offset", sizes.target_offset, first[-2]),
-        ("a short delay", "a long delay", np.ptp(workcell.delay), second[-5]),
-        (
-            "a short servo lag",
-            "a long servo lag",
-            workcell.servo and np.ptp(workcell.servo.lag),
-            second[-4],
-        ),
-        ("a small grasp offset", "a large grasp offset", sizes.grasp_offset, second[-3]),
-    ]
-    return {(low, high): values for low, high, present, values in rows if present}
+def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str]:
+    """Return words for up to three ends of ranges toward which these episodes lean most."""
+    starts = sample_starts(workcell, indices.max() + 1, seed)
+    samples = {name: values[indices] for name, values in starts.items()}
+    drawn = [disturbance_samples(workcell, seed, index) for index in indices]
+    samples |= {name: np.array([each[name] for each in drawn]) for name in drawn[0]}
+    # Uniform numbers from -1 to 1 have a variance of a third.
+    significant = max(_SIGMAS / math.sqrt(3 * len(indices)), _LEAST_LEAN)
+    found = []
+    for parameter in PARAMETERS:
+        if not (parameter.ends and parameter.law and parameter.varies(workcell)):
+            continue
+        # Among so many joints, a few episodes would all be near some end by chance.
+        per_joint = "joints" in parameter.law.shape
+        needed = significant if per_joint else min(significant, _CLEAR_LEAN)
+        low, high = parameter.ends
+        for part, lean in _leans(workcell, parameter, samples[parameter.name].mean(0)).items():
+            if abs(lean) > needed:
+                found.append((abs(lean), (high if lean > 0 else low).format(part)))
+    return [words for _, words in sorted(found, reverse=True)[:3]]
 
 
-def _time_remedies(workcell: Workcell, figures: Figures, bad: Mask) -> Iterator[str]:
+def _leans(workcell: Workcell, parameter: Parameter, mean: np.ndarray) -> dict[str, float]:
+    """Return a parameter's mean sample for each joint or axis in which it varies, by name."""
+    if parameter.name == "seat":  # whose axes are named as in the cell file
+        axes = zip(
+            "xyz", mean @ workcell.mount, workcell.socket.spread @ workcell.mount, strict=True
+        )
+        return {axis: lean for axis, lean, spread in axes if spread}
+    if mean.ndim == 0:
+        return {"": float(mean)}
+    per_joint = parameter.law and "joints" in parameter.law.shape
+    return dict(zip(workcell.arm.joint_names if per_joint else "xyz", mean, strict=True))
+
+
+def _time_remedies(workcell: Workcell, figures: EpisodeMetrics, bad: Mask) -> Iterator[str]:
     away = ~(figures.cleared & figures.returned) & figures.seated
     strokes = [False] * bool((bad & ~away).any()) + [True] * bool(away.any())
     if (figures.speed_exceeded | figures.tool_speed_exceeded).any() and workcell.cycle:
@@ -114,8 +112,8 @@ def _time_remedies(workcell: Workcell, figures: Figures, bad: Mask) -> Iterator[
             )
 
 
-def _other_remedies(workcell: Workcell, figures: Figures) -> Iterator[str]:
-    cell, limits = workcell.cell, workcell.cell.tolerances
+def _other_remedies(workcell: Workcell, figures: EpisodeMetrics) -> Iterator[str]:
+    limits = workcell.tolerances
     mean, worst, key, yaw = uncertainty(workcell)
     if (figures.struck_obstacle | figures.struck_belt | figures.struck_self).any():
         yield (
@@ -128,27 +126,29 @@ def _other_remedies(workcell: Workcell, figures: Figures) -> Iterator[str]:
             f"conveyor.pitch_mm if the sockets stand farther apart, or {_slower(workcell)}. Then "
             "train again."
         )
-    if worst > 0.5 * workcell.socket.clearance or 1000 * mean > 0.5 * limits.error_mm:
-        clearance = max(2500 * worst, 1.3 * cell.socket.clearance_mm)
-        error = max(1.3 * figures.error_mm.mean(), limits.error_mm)
+    if worst > 0.5 * workcell.socket.clearance or 1000 * mean > 0.5 * 1000 * limits.error:
+        clearance = max(2500 * worst, 1300 * workcell.socket.clearance)
+        error = max(1.3 * figures.error_mm.mean(), 1000 * limits.error)
         yield (
             f"Sensing alone leaves {1000 * mean:.2g} mm on average and {1000 * worst:.2g} mm at "
             f"worst. Halve {key}, or allow about {clearance:.2g} for socket.clearance_mm and "
             f"{error:.2g} for tolerances.error_mm."
         )
-    if figures.yaw_deg.mean() > limits.yaw_deg and math.degrees(yaw) > 0.5 * limits.yaw_deg:
+    if figures.yaw_deg.mean() > math.degrees(limits.yaw) and math.degrees(yaw) > 0.5 * math.degrees(
+        limits.yaw
+    ):
         yield (
             f"Sensing alone leaves {math.degrees(yaw):.2g} degrees of yaw on average. Halve "
             "imperfections.target_yaw_noise_deg, or allow about "
             f"{1.3 * figures.yaw_deg.mean():.2g} for tolerances.yaw_deg."
         )
     inserted = figures.seated & (limits.touch | ~figures.touched)
-    if not inserted.all() or figures.error_mm.mean() > limits.error_mm:
+    if not inserted.all() or figures.error_mm.mean() > 1000 * limits.error:
         yield from _tracking_remedies(workcell)
     stray = figures.retreat_stray_mm[inserted].max(initial=0)
-    if cell.cycle and stray > cell.cycle.jaw_clearance_mm:
+    if workcell.cycle and stray > 1000 * workcell.cycle.jaw_clearance:
         yield f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {1.2 * stray:.2g}."
-    if limits.force_n and (force := np.quantile(figures.peak_force_n, 0.95)) > limits.force_n:
+    if limits.force and (force := np.quantile(figures.peak_force_n, 0.95)) > limits.force:
         allow = f"Allow about {1.1 * force:.0f} for tolerances.force_n"
         yield f"The landing is too hard. {allow}, or {_slower(workcell)}."
 
@@ -188,7 +188,7 @@ def _slower(workcell: Workcell) -> str:
     return f"raise motion.steps to about {math.ceil(1.3 * workcell.steps)}"
 
 
-def _pressed(workcell: Workcell, figures: Figures, bad: Mask) -> str:
+def _pressed(workcell: Workcell, figures: EpisodeMetrics, bad: Mask) -> str:
     """Words for the limit that the failing episodes come nearest to, if they press on one."""
     shares = {
         "a joint's speed limit": figures.joint_speed_share,

@@ -10,16 +10,15 @@ import mujoco
 import numpy as np
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import FLOOR_GAP
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.simulator import AnyController, quick_simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.evaluation.workers import POOL, watching_workers
-from mjx_insert.insertion.plant.disturbances import Disturbances
 
 _SPARE = 0.9  # of a gap: the rest covers the collision's tolerance
 _FACETS = 0.002  # of its radius: more than the corners of a bottle's prism stand out by
@@ -44,7 +43,7 @@ def run_episodes[Result](
     shares = workers.shares if workers else threads
     ranges = [each.tolist() for each in np.array_split(np.arange(count), min(shares, count))]
     if workers:
-        work = functools.partial(_in_a_worker, workcell.cell, controller, starts, measure)
+        work = functools.partial(_run_share, workcell, controller, starts=starts, measure=measure)
         with watching_workers():
             return list(chain.from_iterable(workers.scoring.map(work, ranges)))
     work = functools.partial(_run_share, workcell, starts=starts, measure=measure)
@@ -70,12 +69,6 @@ def keeps_clear(workcell: Workcell, trace: Trace) -> bool:
     return bool(((inside | above) & (axes[:, 2] < 0)).all())
 
 
-def _in_a_worker(
-    cell: Cell, controller: AnyController, starts: Starts, measure: Callable, indices: list[int]
-) -> list:
-    return _run_share(make_workcell(cell), controller, indices, starts, measure)
-
-
 def _run_share(
     workcell: Workcell,
     controller: AnyController,
@@ -90,7 +83,7 @@ def _run_share(
     """
     controller = compiled(controller) if type(controller) is Controller else controller
     model = functools.cache(functools.partial(scoring_model, workcell))
-    hopeful = isinstance(controller, CompiledController) and not workcell.cell.tolerances.touch
+    hopeful = isinstance(controller, CompiledController) and not workcell.tolerances.touch
     draw, results, repeats = starts(workcell), list[object](), 0
     data = functools.cache(lambda ghost: mujoco.MjData(model(ghost)))  # which is slow to make
     simulate = quick_simulate(workcell, controller)

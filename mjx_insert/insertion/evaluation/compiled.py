@@ -9,6 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from mjx_insert.cell.randomization import DISTURBANCE_PARAMETERS, Disturbances
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.compiler import command_for, load_library
 from mjx_insert.codegen.graph.numpy_tracer import CTracer
@@ -17,9 +18,10 @@ from mjx_insert.controller.features import Observation
 from mjx_insert.errors import EngineError
 from mjx_insert.insertion.evaluation.simulation import Simulation, true_observation
 from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, measure
-from mjx_insert.insertion.plant.disturbances import Disturbances
 
-_NOISE = "qvel", "target_pos", "target_vel", "target_yaw"
+_LAWS = {each.name: each.law for each in DISTURBANCE_PARAMETERS if each.law and each.law.scale}
+_NOISE = [name for name, law in _LAWS.items() if "steps" in law.shape]
+_FIXED = [name for name in _LAWS if name not in _NOISE]
 
 
 @functools.cache
@@ -44,7 +46,7 @@ class CompiledLoop:
             *io,
             *(data.qvel, data.ctrl, data.qacc_warmstart, data.qfrc_gravcomp, data.sensordata),
             *(self._constants, np.column_stack(_rows(simulation)), simulation.travel),
-            _joined(simulation.disturbances.gain, rest.response),
+            _joined(rest.response, *_fixed(simulation)),
             _joined(rest.pending, rest.servo),
             *(simulation.states, simulation.sensors, simulation.torques),
         ]
@@ -85,6 +87,10 @@ def _rows(simulation: Simulation) -> list[np.ndarray]:
     ]
 
 
+def _fixed(simulation: Simulation) -> list[np.ndarray]:
+    return [np.asarray(getattr(simulation.disturbances, name)) for name in _FIXED]
+
+
 def _joined(*arrays: np.ndarray | None) -> np.ndarray:
     return np.concatenate([each.ravel() for each in arrays if each is not None])
 
@@ -92,8 +98,9 @@ def _joined(*arrays: np.ndarray | None) -> np.ndarray:
 def _source(example: Simulation) -> tuple[str, np.ndarray]:
     workcell, bodies, rows = example.workcell, CTracer(), _rows(example)
     belt, time, yaw, *noise = bodies.parts("row", *(each[:1] for each in rows))
-    gain, response = bodies.parts("fixed", example.disturbances.gain, example.at_rest.response)
-    disturbances = example.disturbances._replace(gain=gain, **dict(zip(_NOISE, noise, strict=True)))
+    response, *fixed = bodies.parts("fixed", example.at_rest.response, *_fixed(example))
+    traced = dict(zip(_NOISE + _FIXED, noise + fixed, strict=True))
+    disturbances = example.disturbances._replace(**traced)
     state = bodies.argument("state", example.states.shape[1])
     truth = true_observation(workcell, state, belt[0], time[0], yaw[0])
     source = Template(Path(__file__).with_name("episode.c").read_text()).substitute(

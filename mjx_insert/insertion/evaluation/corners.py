@@ -1,13 +1,20 @@
-"""Episodes at the ends of a cell's ranges."""
+"""The corner cases: episodes at the ends of all of a cell's ranges at once."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from mjx_insert.cell.episodes import draw_size, make_episode
+from mjx_insert.cell.episodes import make_episode
+from mjx_insert.cell.randomization import (
+    OVERREACH,
+    Distribution,
+    Variate,
+    disturbance_variates,
+    start_variates,
+)
 from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes
@@ -15,41 +22,64 @@ from mjx_insert.insertion.evaluation.compiled import compiled_loop
 from mjx_insert.insertion.evaluation.scoring import THREADS
 from mjx_insert.insertion.evaluation.simulation import Simulation
 from mjx_insert.insertion.evaluation.traces import Trace
-from mjx_insert.insertion.plant.disturbances import Draws, make_disturbances, uniform_draws
+from mjx_insert.insertion.plant.disturbances import make_disturbances
 
-# Training reaches a little past the cell's ranges, so that their corners are not its edge.
-OVERREACH = 1.05
 CORNERS = 64
+"""The number of corner cases, which is that of the combinations of the ends of `_GRID`."""
+
+_GRID = ("seat", "belt_speed", "socket_yaw", "belt_acceleration")  # six numbers in all
+_STREAM = (2**31, 0)  # an episode that no score reaches, and a seed
 
 
-def corner_draws(workcell: Workcell) -> list[tuple[np.ndarray, Draws]]:
-    """Each corner of the zone, the belt's speeds and the yaws in turn, with the rest at any end."""
-    random, joints, corners = np.random.default_rng(0), len(workcell.home), []
-    for index in range(CORNERS):
-        start = random.choice([-1.0, 1.0], draw_size(workcell))
-        draws = uniform_draws(workcell, random)
-        start[joints : joints + 6] = 2 * ((index >> np.arange(6)) & 1) - 1
-        start[-1] = random.uniform(-1, 1)  # a phase, like the last of each of the next two
-        first, second = (np.append(np.sign(each[:-1]), each[-1]) for each in draws[::2])
-        corners.append((OVERREACH * start, draws._replace(sizes=first, drive_sizes=second)))
-    return corners
+@functools.lru_cache(maxsize=4)
+def corner_samples(workcell: Workcell) -> dict[str, np.ndarray]:
+    """Return the samples of all corner cases by name, with the corner as their first axis.
+
+    The cases go through each combination of the pick-up zone's corners and the ends of the belt's
+    speed, the yaw and the belt's acceleration. Every other range is at a random one of its ends.
+    """
+    variates = start_variates(workcell) + disturbance_variates(workcell)
+    samples = {each.name: _at_random_ends(each) for each in variates}
+    bit = 0
+    for name in _GRID:
+        shape = samples[name].shape
+        width = samples[name].size // CORNERS
+        is_high = (np.arange(CORNERS)[:, None] >> np.arange(bit, bit + width)) & 1
+        samples[name] = OVERREACH * (2 * is_high - 1).reshape(shape)
+        bit += width
+    return samples
 
 
 def run_corners(workcell: Workcell, controller: Controller) -> list[Trace]:
-    """The episodes of `corner_draws`, in C MuJoCo."""
+    """Simulate the corner cases in C MuJoCo, and return their traces."""
     return run_episodes(workcell, controller, _starts, CORNERS, THREADS, _whole)
 
 
-def build_for(cell: Cell, controller: Controller) -> None:
-    """Puts the C that scoring this kind of controller needs into the cache."""
-    workcell = make_workcell(cell)
+def build_for(workcell: Workcell, controller: Controller) -> None:
+    """Put the C that scoring this kind of controller needs into the cache."""
     if isinstance(compiled(controller), CompiledController) and not workcell.actuator:
         compiled_loop(Simulation(workcell, scoring_model(workcell), *_starts(workcell)(0)))
 
 
+def _at_random_ends(variate: Variate) -> np.ndarray:
+    samples = variate.sample(variate.stream(*_STREAM), (CORNERS,))
+    match variate.distribution:
+        case Distribution.START:
+            return OVERREACH * np.sign(samples)
+        case Distribution.RANGE:
+            return np.sign(samples)
+        case Distribution.PHASE:
+            return OVERREACH * samples
+        case _:
+            return samples
+
+
 def _starts(workcell: Workcell) -> Callable[[int], Start]:
-    draws = corner_draws(workcell)
-    return lambda i: (make_episode(workcell, draws[i][0]), make_disturbances(workcell, draws[i][1]))
+    def start(index: int) -> Start:
+        samples = {name: each[index] for name, each in corner_samples(workcell).items()}
+        return make_episode(workcell, samples), make_disturbances(workcell, samples)
+
+    return start
 
 
 def _whole(_: Workcell, trace: Trace) -> Trace:

@@ -16,7 +16,8 @@ typedef struct {
   double *constants, *rows, *travel, *fixed, *carried, *states, *sensors, *torques;
 } Episode;
 
-static void measure(const double *k, const double *state, const double *row, double *restrict observation) {
+static void measure(const double *k, const double *state, const double *row, const double *fixed,
+                    double *restrict observation) {
 $measure
 }
 
@@ -31,7 +32,7 @@ int run(const Episode *e, int sensors) {
   int code = 0;
   for (int step = 0; step < STEPS; step++) {
     const void *model = step < HELD ? e->holding_model : e->empty_model;
-    measure(e->constants, state, e->rows + step * ROW, e->observation);
+    measure(e->constants, state, e->rows + step * ROW, e->fixed, e->observation);
     code = e->control(e->controller);
     for (int joint = 0; joint < JOINTS; joint++)
       if (!isfinite(e->command[joint])) return -1;

@@ -5,8 +5,9 @@ import copy
 import mujoco
 from mujoco import MjModel
 
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
+from mjx_insert.insertion.plant.disturbances import bottle_mass_ratio, joint_friction
 
 
 def disturbed(
@@ -25,8 +26,8 @@ def disturbed(
     model.jnt_stiffness[twists] *= disturbances.stiffness[gears.flexible]
     model.dof_damping[twists] *= disturbances.stiffness[gears.flexible]
     if workcell.servo:
-        model.actuator_gainprm *= disturbances.gain[:, None]
-        model.actuator_biasprm *= disturbances.gain[:, None]
+        model.actuator_gainprm *= disturbances.torque_gain[:, None]
+        model.actuator_biasprm *= disturbances.torque_gain[:, None]
     bottle, scale = model.body("bottle").id, bottle_mass_ratio(workcell, disturbances)
     model.body_mass[bottle] *= scale
     model.body_inertia[bottle] *= scale

@@ -18,7 +18,7 @@ from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.advice import advise
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes
-from mjx_insert.insertion.evaluation.figures import Figures, figures_of, stacked
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics, stack_metrics
 from mjx_insert.insertion.evaluation.pace import cell_rate
 from mjx_insert.insertion.evaluation.power import has_default_limits
 from mjx_insert.insertion.evaluation.simulator import AnyController
@@ -62,27 +62,34 @@ _CYCLE_METRICS = (
 class Score:
     """How a controller did on a set of episodes."""
 
-    cell: Cell
+    workcell: Workcell
     seed: int
     episodes: Episode
-    figures: Figures
+    figures: EpisodeMetrics
+
+    @property
+    def cell(self) -> Cell:
+        """The cell that was scored, in the units of its file."""
+        return self.workcell.cell
 
     @property
     def failures(self) -> list[str]:
         """Each of the cell's tolerances that was missed, in words."""
-        figures, limits, total = self.figures, self.cell.tolerances, len(self.episodes.qpos)
+        figures, limits, total = self.figures, self.workcell.tolerances, len(self.episodes.qpos)
         missed = [
             f"{fault} in {count} of {total} episodes"
             for name, fault in _FAULTS.items()
             if (count := getattr(figures, name).sum())
         ]
-        if not (error := figures.error_mm.mean()) <= limits.error_mm:
-            missed.append(f"the mean error is {error:.3g} mm, above {limits.error_mm:g} mm")
+        if not (error := figures.error_mm.mean()) <= 1000 * limits.error:
+            missed.append(f"the mean error is {error:.3g} mm, above {1000 * limits.error:g} mm")
         if figures.seated.mean() < limits.seated:
             seated = f"{figures.seated.sum()} of {total} bottles were seated"
             missed.append(f"{seated}, below {100 * limits.seated:g}%")
-        if not (yaw := figures.yaw_deg.mean()) <= limits.yaw_deg:
-            missed.append(f"the mean yaw error is {yaw:.3g} degrees, above {limits.yaw_deg:g}")
+        if not (yaw := figures.yaw_deg.mean()) <= np.degrees(limits.yaw):
+            missed.append(
+                f"the mean yaw error is {yaw:.3g} degrees, above {np.degrees(limits.yaw):g}"
+            )
         missed += [
             f"{fault} in {(~done).sum()} of {total} episodes"
             for name, fault in _UNFINISHED.items()
@@ -91,9 +98,9 @@ class Score:
         if figures.touched.any() and not limits.touch:
             missed.append(f"there was contact in {figures.touched.sum()} of {total} episodes")
         force = np.quantile(figures.peak_force_n, 0.95, method="inverted_cdf")
-        if limits.force_n is not None and force > limits.force_n:
+        if limits.force is not None and force > limits.force:
             peak = f"the 95th percentile of peak force is {force:.0f} N"
-            missed.append(f"{peak}, above {limits.force_n:g} N")
+            missed.append(f"{peak}, above {limits.force:g} N")
         return missed
 
     @property
@@ -104,7 +111,7 @@ class Score:
     @functools.cached_property
     def advice(self) -> list[str]:
         """Which episodes fail, which limit binds and which key to change. Empty on a pass."""
-        return [] if self.passed else advise(make_workcell(self.cell), self.seed, self.figures)
+        return [] if self.passed else advise(self.workcell, self.seed, self.figures)
 
     def summary(self, advice: bool = True) -> dict[str, Any]:
         """The document that `evaluate --json` prints. The `advice` takes a few seconds."""
@@ -112,7 +119,7 @@ class Score:
 
     def evaluation(self, advice: bool = True) -> Evaluation:
         """Return the `summary` as the model in which a verdict is stored."""
-        workcell = make_workcell(self.cell)
+        workcell = self.workcell
         values: dict[str, object] = {
             "episodes": len(self.episodes.qpos),
             "seed": int(self.seed),
@@ -125,9 +132,9 @@ class Score:
             names.append("yaw_deg")
         if workcell.belt.pitch:
             names += _BELT_METRICS
-        if self.cell.cycle:
+        if workcell.cycle:
             names += _CYCLE_METRICS
-            values["cycle_s"] = round(self.cell.cycle_steps * self.cell.control_step, 9)
+            values["cycle_s"] = round(workcell.cycle_time, 9)
             values["bottles_per_minute"] = cell_rate(workcell)
         for name in names:
             column = getattr(self.figures, name)
@@ -159,11 +166,23 @@ def score_controller(
     """Scores any controller on a cell. With more than one thread, each gets a deep copy of it."""
     if not isinstance(cell, Cell):
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
-    _check_episodes(episodes, seed)
     workcell = make_workcell(cell)
+    return score_workcell(workcell, controller, episodes=episodes, seed=seed, threads=threads)
+
+
+def score_workcell(
+    workcell: Workcell,
+    controller: AnyController,
+    *,
+    episodes: int = VERDICT_EPISODES,
+    seed: int = 0,
+    threads: int = THREADS,
+) -> Score:
+    """Score a controller as `score_controller` does, on a cell that is already in SI units."""
+    _check_episodes(episodes, seed)
     starts = functools.partial(_starts, episodes, seed)
-    rows = run_episodes(workcell, controller, starts, episodes, threads, figures_of)
-    return Score(cell, seed, sample_episodes(workcell, episodes, seed), stacked(rows))
+    rows = run_episodes(workcell, controller, starts, episodes, threads, episode_metrics)
+    return Score(workcell, seed, sample_episodes(workcell, episodes, seed), stack_metrics(rows))
 
 
 def _starts(count: int, seed: int, workcell: Workcell) -> Callable[[int], Start]:
@@ -187,7 +206,7 @@ def wilson_interval(count: int, total: int) -> tuple[float, float]:
     return low if count else 0.0, high if count < total else 1.0
 
 
-def _margins(workcell: Workcell, figures: Figures) -> dict[str, float]:
+def _margins(workcell: Workcell, figures: EpisodeMetrics) -> dict[str, float]:
     """Return what the worst episode leaves to the neighbours' lane and to UR's default limits."""
     margins = {}
     if workcell.belt.pitch:

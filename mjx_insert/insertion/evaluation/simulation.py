@@ -10,13 +10,13 @@ from mujoco import MjData, MjModel
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.neighbours import fill_socket, make_neighbours, place_neighbours
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import scene_qpos
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.features import Observation
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
 from mjx_insert.insertion.evaluation.traces import Recording, Trace, build_trace
 from mjx_insert.insertion.plant.closed_loop import Drive, at_rest
-from mjx_insert.insertion.plant.disturbances import Disturbances
 
 
 class Simulation:
@@ -51,7 +51,7 @@ class Simulation:
         """The torque that holds the arm up, and the command as issued and as it acts."""
         times = period * np.arange(steps + 1)[:, None]
         self.belt = self.travel = np.broadcast_to(episode.velocity_at(times), (steps + 1, 3))
-        if episode.surge:  # the socket keeps one speed through each control step
+        if episode.speed_profile:  # the socket keeps one speed through each control step
             self.travel = np.diff(episode.target_at(times), axis=0) / period
         self.at_rest = at_rest(workcell, disturbances, episode.qpos, self.hold)
         mujoco.mj_resetData(model, self.data)

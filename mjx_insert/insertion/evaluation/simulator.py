@@ -8,6 +8,7 @@ import numpy as np
 from mujoco import MjData, MjModel
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController
 from mjx_insert.controller.features import Observation
@@ -16,7 +17,6 @@ from mjx_insert.insertion.evaluation.compiled import CompiledLoop, compiled_loop
 from mjx_insert.insertion.evaluation.simulation import Simulation
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.closed_loop import Command, LoopState, control
-from mjx_insert.insertion.plant.disturbances import Disturbances
 
 
 class AnyController(Protocol):

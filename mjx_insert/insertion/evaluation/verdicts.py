@@ -6,22 +6,23 @@ others. A failure stands until one of the two changes: no later pass replaces it
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import read_run_cell_and_digest
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.controller.loading import read_controller_and_digest
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RunError
 from mjx_insert.insertion.evaluation.scoring import (
-    THREADS,
     VERDICT_EPISODES,
     Score,
-    score_controller,
+    score_workcell,
 )
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import exclusive
@@ -41,6 +42,11 @@ class Run:
     controller_sha256: str
     cell_sha256: str
 
+    @functools.cached_property
+    def workcell(self) -> Workcell:
+        """The cell in SI units."""
+        return make_workcell(self.cell)
+
     @property
     def digests(self) -> dict[str, str]:
         """The fields of a `RunResult` that name this controller and this cell."""
@@ -53,9 +59,7 @@ class Run:
 
     def score(self, episodes: int = VERDICT_EPISODES, seed: int = 0) -> Score:
         """Score the controller in C MuJoCo, and store nothing."""
-        return score_controller(
-            self.cell, self.controller, episodes=episodes, seed=seed, threads=THREADS
-        )
+        return score_workcell(self.workcell, self.controller, episodes=episodes, seed=seed)
 
 
 def read_run(run: str | os.PathLike[str]) -> Run:
@@ -129,6 +133,33 @@ def evaluate_run(run: Run, episodes: int, seed: int) -> Score:
     return score
 
 
+def update_verdict(
+    run: Run,
+    episodes: int = VERDICT_EPISODES,
+    seed: int = 0,
+    on_score: Callable[[Score], object] | None = None,
+) -> Evaluation:
+    """Score a run, store the score with its advice if that is evidence, and return what stands.
+
+    `on_score` is called before anything is written, in case the disk is full.
+    """
+    intact = Evaluation.read_if_intact(run.folder)
+    score = run.score(episodes, seed)
+    if on_score:
+        on_score(score)
+    keep_score(run, score, advice=True)
+    # A quick look adds no pass to a run that has none, but a damaged file is always replaced.
+    if EVALUATION.exists(run.folder) and not intact:
+        judge(run)
+    return standing_verdict(run, score)
+
+
+def standing_verdict(run: Run, score: Score) -> Evaluation:
+    """Return a score's evaluation, unless it passes while a stored failure stands."""
+    failure = stored_failure(run)
+    return failure if failure and score.passed else score.evaluation()
+
+
 def keep_score(run: Run, score: Score, advice: bool = False) -> None:
     """Update the run's verdict with a score, if that is evidence for or against the tolerances."""
     if len(score.episodes.qpos) >= VERDICT_EPISODES or _is_counterexample(score):
@@ -151,12 +182,11 @@ def _is_counterexample(score: Score) -> bool:
 
     A few episodes can miss a mean, a percentile or a rate by chance, so those limits are lifted.
     """
-    lifted: dict[str, float | None] = {"error_mm": math.inf, "yaw_deg": math.inf, "force_n": None}
-    if score.cell.tolerances.seated < 1:
-        lifted["seated"] = 0
-    tolerances = score.cell.tolerances.model_copy(update=lifted)
-    lenient = score.cell.model_copy(update={"tolerances": tolerances})
-    return not dataclasses.replace(score, cell=lenient).passed
+    tolerances = score.workcell.tolerances._replace(error=math.inf, yaw=math.inf, force=None)
+    if tolerances.seated < 1:
+        tolerances = tolerances._replace(seated=0)
+    lenient = dataclasses.replace(score.workcell, tolerances=tolerances)
+    return not dataclasses.replace(score, workcell=lenient).passed
 
 
 def _keep(run: Run, summary: Evaluation) -> Evaluation:

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.drive import reference_of
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.features import Observation
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.plant import timing
-from mjx_insert.insertion.plant.disturbances import Disturbances
 
 NO_LAG = 1e-6  # s
 
@@ -90,10 +90,12 @@ def measure(
     told = truth
     if any(workcell.imperfections):  # XLA would still draw the noise, and multiply it by zero
         told = truth._replace(
-            qvel=truth.qvel + disturbances.qvel[step],
-            target_pos=truth.target_pos + disturbances.target_pos[step],
-            target_vel=truth.target_vel + disturbances.target_vel[step],
-            target_yaw=workcell.socket.yaw and truth.target_yaw + disturbances.target_yaw[step],
+            qvel=truth.qvel + disturbances.joint_speed_noise[step],
+            target_pos=truth.target_pos
+            + (disturbances.target_offset + disturbances.target_noise[step]),
+            target_vel=truth.target_vel + disturbances.target_speed_noise[step],
+            target_yaw=workcell.socket.yaw
+            and truth.target_yaw + disturbances.target_yaw_noise[step],
         )
     if not workcell.hangs:
         return told
@@ -140,7 +142,7 @@ def actuate(
         past, misfit = xp.asarray(actuation.history), disturbances.misfit
         drive, history = workcell.actuator.respond(past, drive, qvel, misfit=misfit)
         after = after._replace(history=history)
-    return disturbances.gain * drive if workcell.imperfections.torque_gain else drive, after
+    return disturbances.torque_gain * drive if workcell.imperfections.torque_gain else drive, after
 
 
 def control(

@@ -1,137 +1,118 @@
-"""How one episode's arm and camera differ from the nominal ones."""
+"""One episode's disturbances, from the samples of the table in `cell.randomization`."""
 
+from __future__ import annotations
+
+import functools
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from mjx_insert.cell.episodes import between
 from mjx_insert.cell.neighbours import neighbour_draw_shape
+from mjx_insert.cell.randomization import (
+    DISTURBANCE_PARAMETERS,
+    MISFIT_SAMPLES,
+    Distribution,
+    Disturbances,
+    Law,
+    Samples,
+    Size,
+    Variate,
+    disturbance_variates,
+)
 from mjx_insert.cell.workcell import Camera, Workcell
+from mjx_insert.geometry.kinematics import array_namespace
+
+if TYPE_CHECKING:
+    import jax
 
 
-class Disturbances(NamedTuple):
-    """One draw of a cell's `[imperfections]`, in SI units and in NumPy or JAX arrays."""
+class _Field(NamedTuple):
+    """One field of `Disturbances` in one cell."""
 
-    gain: Float[Any, " joints"]
-    """What multiplies each motor's torque."""
-    friction: Float[Any, " joints"]
-    """Coulomb friction, as a share of each torque limit."""
-    payload: Float[Any, ""]
-    """The bottle's mass, less the nominal one."""
-    armature: Float[Any, " joints"]
-    """What multiplies each rotor's inertia. The next does so for each gear's stiffness."""
-    stiffness: Float[Any, " joints"]
-    delay: Float[Any, ""]
-    lag: Float[Any, ""]
-    """Of the servo's filter."""
-    grasp_offset: Float[Any, "3"]
-    """From the flange's axis to the bottle's, in the flange's frame."""
-    qvel: Float[Any, "steps joints"]
-    """This and the rest are measurement errors, added to the controller's observation."""
-    target_pos: Float[Any, "steps 3"]
-    target_vel: Float[Any, "steps 3"]
-    target_yaw: Float[Any, " steps"]
-    misfit: Float[Any, "3 joints"] | None = None
-    """By which the arm differs from a fitted actuator model, within that one's uncertainty."""
-    neighbours: Float[np.ndarray, "sockets 5"] | None = None
-    """The numbers of `make_neighbours`. Training needs none, since it avoids their whole lane."""
+    name: str
+    law: Law
+    size: Size
+    variates: list[Variate]
 
 
-class Draws(NamedTuple):
-    """The random numbers behind `Disturbances`, or their shapes.
-
-    The last two follow the first two, so that a seed gives what it gave in release 0.1.
-    """
-
-    sizes: Any
-    """From -1 to 1. The last is a direction."""
-    noise: Any
-    """Standard normal."""
-    drive_sizes: Any
-    """From -1 to 1. The last two are a phase and a direction."""
-    camera_noise: Any
-    """Standard normal."""
+@functools.lru_cache(maxsize=4)
+def _fields(workcell: Workcell) -> list[_Field]:
+    return [
+        _Field(each.name, each.law, each.size(workcell), each.variates(workcell))
+        for each in DISTURBANCE_PARAMETERS
+        if each.law and each.law.scale
+    ]
 
 
-def draw_shapes(workcell: Workcell) -> Draws:
-    """The shapes of what `make_disturbances` takes."""
-    joints, steps = len(workcell.home), workcell.cycle_steps
-    return Draws((2 * joints + 3,), (steps, joints + 6), (2 * joints + 5,), (steps, 2))
+_drawn_variates = functools.lru_cache(maxsize=4)(disturbance_variates)
 
 
-def make_disturbances(workcell: Workcell, draws: Draws) -> Disturbances:
-    """Scales random numbers to the cell's sizes."""
-    (first, noise, second, camera_noise), sizes = draws, workcell.imperfections
-    xp, joints = first.__array_namespace__(), len(workcell.home)
-    delay, lag, grasp, shutter, side = (second[i] for i in range(-5, 0))
-    of_pictures = xp.concatenate([noise[:, -6:-3], camera_noise[:, :1]], axis=1)
+def make_disturbances[A: (np.ndarray, jax.Array)](
+    workcell: Workcell, samples: Samples[A], xp: ModuleType = np
+) -> Disturbances[A]:
+    """Scale samples to the cell's sizes, as arrays of `xp`. A missing sample counts as zero."""
+    pictures = None
     if workcell.camera:
-        arrived = _pictures(workcell.camera, workcell.control_step, shutter, camera_noise[:, 1])
-        of_pictures = of_pictures[arrived]
-    offset = _in_disc(sizes.target_offset, first[-2], first[-1])
-    uncertainty = workcell.actuator.uncertainty if workcell.actuator else None
-    # The draws of the gain, the friction and the rotors, so that the corners cover these too.
-    errors = None if uncertainty is None else xp.concatenate([first[: 2 * joints], second[:joints]])
-    return Disturbances(
-        gain=1 + sizes.torque_gain * first[:joints],
-        friction=sizes.joint_friction * xp.maximum((first[joints : 2 * joints] + 1) / 2, 0),
-        payload=sizes.payload * first[-3],
-        armature=1 + sizes.armature * second[:joints],
-        stiffness=1 + sizes.stiffness * second[joints : 2 * joints],
-        delay=xp.maximum(between(workcell.delay, delay), 0),
-        lag=between(workcell.servo.lag, lag).clip(min=1e-3) if workcell.servo else 0 * lag,
-        grasp_offset=_in_disc(sizes.grasp_offset, grasp, side),
-        qvel=sizes.joint_speed_noise * noise[:, :joints],
-        target_pos=offset + sizes.target_noise * of_pictures[:, :3],
-        target_vel=sizes.target_speed_noise * noise[:, -3:],
-        target_yaw=sizes.target_yaw_noise * of_pictures[:, 3],
-        misfit=None if errors is None else uncertainty * errors.reshape(3, joints),
-    )
+        phase = samples.get("shutter", xp.zeros(()))
+        losses = samples.get("dropout", xp.zeros(workcell.cycle_steps))
+        pictures = _picture_indices(workcell.camera, workcell.control_step, phase, losses)
+    values = {}
+    for name, law, size, variates in _fields(workcell):
+        assert law.scale
+        own = [samples[x.name] if x.name in samples else xp.zeros(x.shape) for x in variates]
+        if law.per_picture and pictures is not None and name in samples:
+            own = [each[pictures] for each in own]
+        values[name] = law.scale(size, *own)
+    if workcell.actuator and workcell.actuator.uncertainty is not None:
+        errors = [samples.get(name, xp.zeros(len(workcell.home))) for name in MISFIT_SAMPLES]
+        values["misfit"] = workcell.actuator.uncertainty * xp.stack(errors)
+    return Disturbances._make(map(values.get, Disturbances._fields))
 
 
-def uniform_draws(workcell: Workcell, random: np.random.Generator) -> Draws:
-    """As they come on a line. They are the same whatever the cell's sizes."""
-    sizes, noise, drive_sizes, camera_noise = draw_shapes(workcell)
-    first = random.uniform(-1, 1, sizes), random.normal(size=noise)
-    return Draws(*first, random.uniform(-1, 1, drive_sizes), random.normal(size=camera_noise))
+def nominal_disturbances(workcell: Workcell) -> Disturbances[np.ndarray]:
+    """Return the disturbances in the middle of each range, with no noise and no offsets."""
+    centers = {name: np.array(-1.0) for name, law, _, _ in _fields(workcell) if law.angle}
+    return make_disturbances(workcell, centers)
 
 
-def episode_draws(workcell: Workcell, seed: int, episode: int) -> Draws:
-    """Those of one of `sample_episodes`."""
-    return uniform_draws(workcell, np.random.default_rng([seed, episode, 1]))
+def disturbance_samples(workcell: Workcell, seed: int, episode: int) -> dict[str, np.ndarray]:
+    """Return the samples of one of `sample_episodes`, which no size of the cell changes."""
+    variates = _drawn_variates(workcell)
+    return {each.name: each.sample(each.stream(episode, seed)) for each in variates}
 
 
-def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturbances:
-    """Those of one of `sample_episodes`."""
-    disturbances = make_disturbances(workcell, episode_draws(workcell, seed, episode))
+def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturbances[np.ndarray]:
+    """Return the disturbances of one of `sample_episodes`, with any row of neighbours."""
+    disturbances = make_disturbances(workcell, disturbance_samples(workcell, seed, episode))
     if not workcell.belt.pitch:
         return disturbances
-    random = np.random.default_rng([seed, episode, 3])
-    return disturbances._replace(neighbours=random.uniform(-1, 1, neighbour_draw_shape(workcell)))
+    row = Variate("neighbours", Distribution.RANGE, neighbour_draw_shape(workcell))
+    return disturbances._replace(neighbours=row.sample(row.stream(episode, seed)))
 
 
-def joint_friction(workcell: Workcell, disturbances: Disturbances) -> Float[Any, " joints"]:
-    """The whole Coulomb friction of each joint in N m, for the physics to apply."""
-    return workcell.arm.friction + disturbances.friction * workcell.arm.torque_limit
+def joint_friction[A: (np.ndarray, jax.Array)](
+    workcell: Workcell, disturbances: Disturbances[A]
+) -> Float[A, " joints"]:
+    """Return the whole Coulomb friction of each joint in N m, for the physics to apply."""
+    return disturbances.joint_friction * workcell.arm.torque_limit + workcell.arm.friction
 
 
-def bottle_mass_ratio(workcell: Workcell, disturbances: Disturbances) -> Float[Any, ""]:
-    """The bottle's mass over the nominal one, for the physics to apply. It stays positive."""
+def bottle_mass_ratio[A: (np.ndarray, jax.Array)](
+    workcell: Workcell, disturbances: Disturbances[A]
+) -> Float[A, ""]:
+    """Return the bottle's mass over the nominal one, which stays positive."""
     return (1 + disturbances.payload / workcell.bottle.mass).clip(min=1e-3)
 
 
-def _in_disc(radius: float, distance: Any, direction: Any) -> Float[Any, "3"]:
-    """The square root spreads the points evenly over the disc."""
-    xp, angle = direction.__array_namespace__(), np.pi * direction
-    reach = radius * xp.sqrt(xp.maximum((distance + 1) / 2, 0))
-    return reach * xp.stack([xp.cos(angle), xp.sin(angle), 0 * angle])
-
-
-def _pictures(camera: Camera, step: float, phase: Any, luck: Float[Any, " steps"]) -> Any:
-    """How many pictures have arrived by each control step, after the one that began the episode."""
-    xp = luck.__array_namespace__()
-    taken = xp.floor(np.arange(len(luck)) * step * camera.rate + (phase + 1) / 2)
-    kept = luck > (NormalDist().inv_cdf(camera.dropout) if camera.dropout else -np.inf)
-    return xp.cumsum((xp.diff(taken, prepend=taken[:1]) > 0) & kept)
+def _picture_indices[A: (np.ndarray, jax.Array)](
+    camera: Camera, control_step: float, phase: Float[A, ""], normal: Float[A, " steps"]
+) -> Int[A, " steps"]:
+    """Return the index of the newest picture at each control step. Picture 0 began the episode."""
+    xp = array_namespace(normal)
+    taken = xp.floor(np.arange(len(normal)) * control_step * camera.rate + (phase + 1) / 2)
+    threshold = NormalDist().inv_cdf(camera.dropout) if camera.dropout else -np.inf
+    is_new = xp.diff(taken, prepend=taken[:1]) > 0
+    return xp.cumsum(is_new & (normal > threshold))

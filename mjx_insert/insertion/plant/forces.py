@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.plant.contacts import LAW, find_contacts, point_jacobian
-from mjx_insert.insertion.plant.disturbances import Disturbances, bottle_mass_ratio, joint_friction
+from mjx_insert.insertion.plant.disturbances import bottle_mass_ratio, joint_friction
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.contact.law import contact_forces, dry_friction
 from mjx_insert.physics.step import Forces
@@ -72,7 +73,7 @@ def make_forces(
     friction = joint_friction(workcell, disturbances)
     weight = disturbances.payload * arm.model.opt.gravity[2]
     gear_stiffness = gears.stiffness * disturbances.stiffness
-    ahead = timestep / 2 if workcell.cell.training.scheme == "leapfrog" else 0.0
+    ahead = timestep / 2 if workcell.training.scheme == "leapfrog" else 0.0
 
     def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Kept]:
         angle, speed = gears.motors @ qpos, gears.motors @ qvel
@@ -117,4 +118,4 @@ def _servo_torque(
         working_mass(workcell).diagonal() if workcell.actuator else damping**2 / (4 * stiffness)
     )
     limit = workcell.arm.torque_limit * (1 + servo_inertia(workcell, timestep) / inertia)
-    return jnp.clip(disturbances.gain * (stiffness * lead - damping * speed), -limit, limit)
+    return jnp.clip(disturbances.torque_gain * (stiffness * lead - damping * speed), -limit, limit)

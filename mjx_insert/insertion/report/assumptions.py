@@ -5,22 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from mjx_insert.cell.episodes import RIPPLE_HZ
+from mjx_insert.cell.randomization import PARAMETERS
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
-
-_IMPERFECTIONS = {
-    "torque_gain": ("Motor strength", "off by up to {:.1%}"),
-    "joint_friction": ("Uncompensated friction", "up to {:.1%} of each torque limit"),
-    "armature": ("Rotor inertia", "off by up to {:.0%}"),
-    "stiffness": ("Gear stiffness", "off by up to {:.0%}"),
-    "payload_kg": ("Bottle's mass", "off by up to {:g} kg"),
-    "grasp_offset_mm": ("Grasp", "off centre by up to {:g} mm"),
-    "joint_speed_noise_deg_s": ("Measured joint speed", "noise of {:g}°/s (standard deviation)"),
-    "target_offset_mm": ("Camera's calibration", "off by up to {:g} mm"),
-    "target_noise_mm": ("Measured seat position", "noise of {:g} mm (standard deviation)"),
-    "target_yaw_noise_deg": ("Measured socket yaw", "noise of {:g}° (standard deviation)"),
-    "target_speed_noise_mm_s": ("Measured belt speed", "noise of {:g} mm/s (standard deviation)"),
-}
 
 
 def idealisations(workcell: Workcell) -> list[str]:
@@ -122,9 +109,11 @@ def line_table(workcell: Workcell) -> list[list[str]]:
 def imperfection_table(workcell: Workcell) -> list[list[str]]:
     """Every imperfection but the delay, which `arm_table` has. Those left out are named too."""
     rows = [["Imperfections", "drawn for each episode, and hidden from the controller"]]
-    for key, (label, text) in _IMPERFECTIONS.items():
-        size = getattr(workcell.cell.imperfections, key)
-        rows.append([label, text.format(size) if size else "no error"])
+    for parameter in PARAMETERS:
+        if parameter.report_row:
+            label, text = parameter.report_row
+            size = getattr(workcell.cell.imperfections, parameter.short_key)
+            rows.append([label, text.format(size) if size else "no error"])
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mjx_insert.cell.randomization import PARAMETERS
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.pace import cell_rate
 from mjx_insert.insertion.evaluation.scoring import Score, wilson_interval
@@ -76,7 +77,7 @@ def headline_figures(workcell: Workcell, score: Score) -> str:
 
 def worst_table(workcell: Workcell, score: Score) -> str:
     """The worst episodes, with what was drawn in each. A cell has the columns that apply to it."""
-    cell, figures, indices = workcell.cell, score.figures, worst_cases(score)
+    figures, indices = score.figures, worst_cases(score)
     rows = []
     for index in indices:
         episode = score.episodes.pick(index)
@@ -88,20 +89,17 @@ def worst_table(workcell: Workcell, score: Score) -> str:
             "Error (mm)": _amount(figures.error_mm[index]),
             "Seat x, y, z (mm)": "{:z.0f}, {:z.0f}, {:z.0f}".format(*seat),
         }
-        if cell.conveyor:
+        if workcell.belt.exists:
             row["Belt (mm/s)"] = f"{1000 * np.linalg.norm(episode.target_vel):.0f}"
-        if episode.surge and workcell.belt.acceleration:
-            row["Ramp (mm/s²)"] = f"{1000 * episode.surge.acceleration.item():+z.0f}"
+        if episode.speed_profile and workcell.belt.acceleration:
+            row["Ramp (mm/s²)"] = f"{1000 * episode.speed_profile.acceleration.item():+z.0f}"
         if episode.target_yaw is not None:
             row["Socket yaw (°)"] = f"{np.degrees(episode.target_yaw):z.0f}"
-        if workcell.delay[1]:
-            row["Delay (ms)"] = f"{1000 * drawn.delay:.1f}"
-        if workcell.servo:
-            row["Servo lag (ms)"] = f"{1000 * drawn.lag:.1f}"
-        if workcell.imperfections.grasp_offset:
-            row["Grasp offset (mm)"] = f"{1000 * np.linalg.norm(drawn.grasp_offset):.2f}"
-        if workcell.imperfections.target_offset:
-            row["Camera error (mm)"] = f"{1000 * np.linalg.norm(drawn.target_pos.mean(0)):.2f}"
+        for parameter in PARAMETERS:
+            if parameter.report_column and np.any(parameter.size(workcell)):
+                heading, text = parameter.report_column
+                magnitude = np.linalg.norm(getattr(drawn, parameter.name))
+                row[heading] = text.format(magnitude / parameter.to_si(1))
         rows.append(row)
     return markup.table([list(rows[0]), *(list(row.values()) for row in rows)], "cases")
 
@@ -110,7 +108,7 @@ def _outcome(score: Score, index: int) -> str:
     figures = score.figures
     if figures.complete[index]:
         return "complete"
-    allowed = ["touched"] if score.cell.tolerances.touch or figures.failed[index] else []
+    allowed = ["touched"] if score.workcell.tolerances.touch or figures.failed[index] else []
     causes = [text for name, text in _UNFINISHED.items() if not getattr(figures, name)[index]]
     causes += [
         text

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation import figures as rules
+from mjx_insert.insertion.evaluation import metrics as rules
 from mjx_insert.insertion.evaluation import power
-from mjx_insert.insertion.evaluation.figures import Figures
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
 
@@ -25,12 +25,14 @@ class Margin(NamedTuple):
     unit: str
 
 
-def margins(workcell: Workcell, figures: Figures, traces: Sequence[Trace]) -> Iterator[Margin]:
+def margins(
+    workcell: Workcell, figures: EpisodeMetrics, traces: Sequence[Trace]
+) -> Iterator[Margin]:
     """From the figures of all episodes, and the traces of `replay`, which hold every peak."""
-    arm, tolerances = workcell.arm, workcell.cell.tolerances
-    yield Margin("Error", "mean", figures.error_mm.mean(), tolerances.error_mm, "mm")
+    arm, tolerances = workcell.arm, workcell.tolerances
+    yield Margin("Error", "mean", figures.error_mm.mean(), 1000 * tolerances.error, "mm")
     if workcell.socket.yaw:
-        yield Margin("Yaw error", "mean", figures.yaw_deg.mean(), tolerances.yaw_deg, "°")
+        yield Margin("Yaw error", "mean", figures.yaw_deg.mean(), np.degrees(tolerances.yaw), "°")
     yield from _seating(workcell, figures, traces)
     if cycle := workcell.cycle:
         stray, jaws = figures.retreat_stray_mm.max(), 1000 * cycle.jaw_clearance
@@ -54,12 +56,14 @@ def margins(workcell: Workcell, figures: Figures, traces: Sequence[Trace]) -> It
         yield Margin("Episodes in the neighbours' lane", "count", figures.entered_lane.sum(), 0, "")
     if not tolerances.touch:
         yield Margin("Episodes with contact", "count", figures.touched.sum(), 0, "")
-    if tolerances.force_n is not None or tolerances.touch:
+    if tolerances.force is not None or tolerances.touch:
         force = np.quantile(figures.peak_force_n, 0.95, method="inverted_cdf")
-        yield Margin("Peak force on the socket", "95th percentile", force, tolerances.force_n, "N")
+        yield Margin("Peak force on the socket", "95th percentile", force, tolerances.force, "N")
 
 
-def _seating(workcell: Workcell, figures: Figures, traces: Sequence[Trace]) -> Iterator[Margin]:
+def _seating(
+    workcell: Workcell, figures: EpisodeMetrics, traces: Sequence[Trace]
+) -> Iterator[Margin]:
     offsets = 1000 * np.vstack([(t.tip - t.seat)[t.seated : t.released + 1] for t in traces])
     sideways, height = np.hypot(*offsets.T[:2]).max(), abs(offsets[:, 2]).max()
     room = 1000 * workcell.socket.clearance + rules.SEATED_SIDEWAYS_MM

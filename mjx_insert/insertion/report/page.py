@@ -11,7 +11,7 @@ import numpy as np
 
 from mjx_insert import __version__
 from mjx_insert.cell.reading import cell_to_toml
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.sweeps import (
     MAX_VALUES,
@@ -73,14 +73,14 @@ def write_report(
     search = read_search(folder) if versions.SEARCH.exists(folder) else None
     score = evaluate_run(loaded, episodes, seed=0)
     on_score(score)
-    few = min(episodes, CYCLE_SWEEP_EPISODES if score.cell.cycle else SWEEP_EPISODES)
-    missing = [x for x in dict.fromkeys([*kept, *quantities_of(score.cell)]) if x not in sweeps]
+    workcell = loaded.workcell
+    few = min(episodes, CYCLE_SWEEP_EPISODES if workcell.cycle else SWEEP_EPISODES)
+    missing = [x for x in dict.fromkeys([*kept, *quantities_of(workcell)]) if x not in sweeps]
     for number, name in enumerate(missing, 1):
         _logger.info("Sweep %d of %d: %s", number, len(missing), name)
         # A sweep of other weights or another cell is measured again, at the values that it had.
         values = [point.value for point in kept[name].points] if name in kept else None
-        sweeps[name] = measure_sweep(folder, name, values and values[:MAX_VALUES], episodes=few)
-    workcell = make_workcell(score.cell)
+        sweeps[name] = measure_sweep(loaded, name, values and values[:MAX_VALUES], episodes=few)
     traces = replay(workcell, score, loaded.controller)
     worst = score.episodes.pick(worst_cases(score)[0])
     animation, warning = animate(workcell, traces[0], worst.target_yaw)
@@ -98,14 +98,14 @@ def write_report(
         limits=_sweeps_section(list(sweeps.values())) + _search_section(search),
         training=_training_summary(rows),
         losses=markup.image(plots.plot_losses(rows), "Loss curves") if rows else "",
-        cell=escape(cell_to_toml(score.cell)),
+        cell=escape(cell_to_toml(loaded.cell)),
     )
     write_file(file, markup.page(folder.resolve().name, body))
     return Report(file, score, warning)
 
 
 def _results(workcell: Workcell, score: Score, traces: list[Trace]) -> dict[str, str]:
-    summary, required = score.summary(), score.cell.tolerances.seated
+    summary, required = score.summary(), workcell.tolerances.seated
     complete = "An insertion is complete if the bottle is seated"
     if workcell.cycle:
         complete = (

@@ -44,7 +44,7 @@ def plot_errors(workcell: Workcell, score: Score) -> bytes:
     """Errors as a histogram, over the pick-up zone, and against belt speed (or tilt)."""
     figure = Figure((11, 3.4), layout="constrained")
     histogram, zone, against = figure.subplots(1, 3, width_ratios=[1.2, 1.1, 1])
-    figures, tolerance = score.figures, score.cell.tolerances.error_mm
+    figures, tolerance = score.figures, 1000 * workcell.tolerances.error
     error, missed = figures.error_mm, ~figures.complete
     histogram.hist(error, bins=40, range=(0, 1.05 * error.max()), color=(BLUE, 0.8))
     histogram.axvline(error.mean(), color="black", lw=1, label="mean")

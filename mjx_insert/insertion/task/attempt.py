@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import Wall, wall_profile
@@ -29,11 +30,10 @@ from mjx_insert.geometry.kinematics import (
 )
 from mjx_insert.insertion.plant.closed_loop import LoopState, at_rest, control
 from mjx_insert.insertion.plant.contacts import stiffness_at
-from mjx_insert.insertion.plant.disturbances import Disturbances
 from mjx_insert.insertion.plant.forces import Kept
 from mjx_insert.insertion.task.clearance import Depths, body_depths
-from mjx_insert.insertion.task.corners import HardCases
-from mjx_insert.insertion.task.task import InsertionTask, draw_episode, roll_out
+from mjx_insert.insertion.task.sampling import HardCases, draw_episode
+from mjx_insert.insertion.task.task import InsertionTask, roll_out
 from mjx_insert.physics.rollout import Noise, Trajectory
 from mjx_insert.robot.arm import Arm
 
@@ -95,8 +95,8 @@ def run_attempt(
     running, command_noise = jnp.arange(shape[0]) >= idle, jnp.zeros(shape)
     if workcell.delay[1] and not workcell.servo:
         # A network that relies too much on its own last commands goes unstable.
-        size = task.cell.training.command_noise * task.arm.torque_limit
-        command_noise = size * jax.random.normal(jax.random.fold_in(key, 3), shape)
+        size = workcell.training.command_noise * task.arm.torque_limit
+        command_noise = size * jax.random.normal(jax.random.fold_in(noise_key, 2), shape)
     # Ahead of the scan, in which an uneven belt's quadrature would be slow.
     times = _clock(workcell, jnp.arange(shape[0] + 1), idle)
     seats = episode.target_at(times[:, None])
@@ -223,10 +223,12 @@ def describe(
     # The frames are for users' terms, and XLA drops them if none looks.
     shapes = forward_kinematics(arm.chain, qpos), tip, seat, depths, wall_profile(workcell.socket)
     return Attempt(
-        *(task.cell, arm, episode, trajectory, *shapes, workcell),
+        *(workcell.cell, arm, episode, trajectory, *shapes, workcell),
         seated=workcell.steps if workcell.cycle and len(rows) > workcell.cycle_steps else -1,
         step=rows - idle,
-        yaw_error=0.0 * rows if heading is None else yaw_error(heading, episode.target_yaw),
+        yaw_error=0.0 * rows
+        if episode.target_yaw is None or heading is None
+        else yaw_error(heading, episode.target_yaw),
         holding=0.0 if holding is None else holding,
     )
 

@@ -13,21 +13,21 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.loading import load_workcell
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import initial_memory, record_command, sense, to_command
 from mjx_insert.errors import InputError
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.plant.closed_loop import Command, LoopState, actuate, at_rest, measure
-from mjx_insert.insertion.plant.disturbances import Disturbances
 from mjx_insert.insertion.task.attempt import Attempt, describe, of_links
 from mjx_insert.insertion.task.losses import GOALS, loss_terms, weighted_costs
 from mjx_insert.insertion.task.network import inputs_read
+from mjx_insert.insertion.task.sampling import draw_episode
 from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import InsertionTask, draw_episode, make_task, roll_out
+from mjx_insert.insertion.task.task import InsertionTask, make_task, roll_out
 from mjx_insert.physics.engines import Engine
 from mjx_insert.physics.rollout import Noise, Trajectory
 
@@ -130,7 +130,7 @@ class Environment:
     @property
     def observation_size(self) -> int:
         """The length of `EnvironmentState.observation`."""
-        return inputs_read(self.task.cell, self.config)
+        return inputs_read(self.task.workcell, self.config)
 
     @property
     def torque_limit(self) -> Float[ArrayLike, " joints"]:
@@ -140,7 +140,7 @@ class Environment:
     @property
     def interface(self) -> str:
         """What `step` takes: "torque" or "position"."""
-        return self.task.cell.robot.interface
+        return "position" if self.task.workcell.servo else "torque"
 
     @_full_precision()
     def reset(self, key: PRNGKeyArray) -> EnvironmentState:
@@ -254,7 +254,7 @@ class Environment:
         )
         miss = jnp.where(index <= workcell.steps, offset, hidden.miss)
         kept = now.trajectory._replace(kept=hidden.forces)
-        terms = loss_terms(self.task.cell, {})
+        terms = loss_terms(workcell, {})
         costs = weighted_costs(terms, dataclasses.replace(now, trajectory=kept))
         costs |= weighted_costs({name: terms[name] for name in _SWEPT if name in terms}, swept)
         # This one is weighted by the miss, and so is charged for the whole episode at its end.
@@ -292,7 +292,7 @@ class Environment:
 
 def make_environment(cell: Cell | str | os.PathLike[str], engine: Engine = "mjx") -> Environment:
     """The environment of a cell, a TOML file or a preset. `engine` is as in `train`."""
-    workcell = make_workcell(feasible_cell(cell))
+    workcell = load_workcell(cell)
     return Environment(make_task(workcell, engine), make_config(workcell))
 
 

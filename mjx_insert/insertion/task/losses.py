@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mjx_insert.cell.episodes import draw_size, make_episode
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.episodes import constant_samples, make_episode
 from mjx_insert.cell.tables import LossTable
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.errors import InputError
 from mjx_insert.geometry.distances import pairwise_min, smooth_norm
-from mjx_insert.insertion.evaluation.figures import REST_SPEED, SEATED_HEIGHT_MM
+from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.insertion.task import published
 from mjx_insert.insertion.task.attempt import Attempt, describe
 from mjx_insert.insertion.task.funnel import bottle_in_socket, gripper_at_bottle, tool_in_lane
@@ -73,7 +73,7 @@ def goal_velocity(attempt: Attempt) -> Scalar:
 
 def ride(attempt: Attempt) -> Scalar:
     """The goal terms' distance, tilt and yaw, and any rebound in mm, as a mean over the release."""
-    workcell, weights = attempt.workcell, attempt.cell.loss
+    workcell, weights = attempt.workcell, attempt.workcell.loss
     riding = (attempt.step > workcell.steps) & (attempt.step <= workcell.held_steps)
     errors = weights.goal_position * _distance(attempt) + weights.goal_tilt * _tilt(attempt)
     errors += weights.goal_yaw * _yaw(attempt)
@@ -171,7 +171,7 @@ def landing_speed(attempt: Attempt) -> Scalar:
     reached = (reach > 0.001) | (np.arange(len(width)) == 0)
     landing = rise * jnp.clip(reach / width, 0, 1)
     # At one speed, an impact grows with the face's angle, from the bore to a 45 degree chamfer.
-    on_chamfer, at_most, in_bore = np.array(TOUCH_SPEEDS) * (attempt.cell.tolerances.force_n or 100)
+    on_chamfer, at_most, in_bore = np.array(TOUCH_SPEEDS) * (workcell.tolerances.force or 100)
     on_face = in_bore / (1 + (in_bore / on_chamfer - 1) * jnp.minimum(width / rise, 1))
     on_face = jnp.minimum(on_face, at_most)  # on a steep one, the impact is mostly friction
     height = 1000 * (attempt.tip.position - attempt.seat)[:, 2:] - corners[:-1, 1]
@@ -198,14 +198,16 @@ def joint_range(attempt: Attempt) -> Scalar:
 
 def joint_speed(attempt: Attempt) -> Scalar:
     """Joint speed above `training.speed_share` of its limit, in degrees/s."""
-    allowed = attempt.cell.training.speed_share * attempt.arm.speed_limit
+    allowed = attempt.workcell.training.speed_share * attempt.arm.speed_limit
     excess = elementwise(lambda qvel: jnp.maximum(jnp.abs(qvel) - allowed, 0).sum(-1), 1)
     return jnp.degrees(_over_time(attempt, excess(attempt.trajectory.qvel)))
 
 
 def tool_speed(attempt: Attempt) -> Scalar:
     """The speed of the tip or of the flange above `training.speed_share` of its limit, in mm/s."""
-    allowed = attempt.cell.training.speed_share * (attempt.workcell.tool_speed_limit or math.inf)
+    allowed = attempt.workcell.training.speed_share * (
+        attempt.workcell.tool_speed_limit or math.inf
+    )
     tip = attempt.tip
     swing = attempt.workcell.gripper.length * jnp.cross(tip.angular_velocity, tip.axis)
     speed = jnp.maximum(smooth_norm(tip.velocity), smooth_norm(tip.velocity - swing))
@@ -228,10 +230,12 @@ BUILT_IN = (*GOALS, start_state, smoothness, *_CONTACTS, joint_range, joint_spee
 _OPTIONAL = (goal_yaw, ride, retreat, home, neighbour, tool_speed, torque)
 
 
-def loss_terms(cell: Cell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
+def loss_terms(workcell: Workcell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
     """The built-in terms at the cell's weights, and the user's own."""
-    chosen = BUILT_IN + _OPTIONAL + (published.TERMS if cell.training.recipe == "published" else ())
-    weights = cell.loss_weights
+    chosen = (
+        BUILT_IN + _OPTIONAL + (published.TERMS if workcell.training.recipe == "published" else ())
+    )
+    weights = workcell.loss_weights
     functions = {term.__name__: term for term in chosen if term.__name__ in weights}
     terms = {name: LossTerm(weights[name], function) for name, function in functions.items()}
     return terms | dict(extra)
@@ -267,7 +271,7 @@ def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:
 
     def cost() -> Array:
         states = jnp.zeros((workcell.cycle_steps + 1, len(workcell.home)))
-        episode = make_episode(workcell, jnp.zeros(draw_size(workcell)))
+        episode = make_episode(workcell, jax.tree.map(jnp.asarray, constant_samples(workcell)))
         attempt = describe(unfused, episode, Trajectory(states, states, states[1:]))
         return jnp.asarray(term.function(attempt))
 

@@ -8,24 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.policy import Policy, input_size
 
 
-def inputs_read(cell: Cell, config: PolicyConfig) -> int:
+def inputs_read(workcell: Workcell, config: PolicyConfig) -> int:
     """How many of the inputs the network reads. The raw observation comes first."""
     return (
         len(config.center) - len(config.fine_gain)
-        if cell.training.inputs == "raw"
+        if workcell.training.inputs == "raw"
         else input_size(config)
     )
 
 
-def random_layers(cell: Cell, config: PolicyConfig, network: int = 0) -> list[Layer]:
+def random_layers(workcell: Workcell, config: PolicyConfig, network: int = 0) -> list[Layer]:
     """The first weights for the cell's seed. The last layer is zero, so the arm starts still."""
-    widths = inputs_read(cell, config), *cell.training.hidden_units
+    widths = inputs_read(workcell, config), *workcell.training.hidden_units
 
     def draw(seed: int) -> list[jax.Array]:
         # Updates fold their own number into the seed's key, and never reach this one.
@@ -35,7 +35,7 @@ def random_layers(cell: Cell, config: PolicyConfig, network: int = 0) -> list[La
 
     # It runs once, and eagerly each of its operations would be compiled and optimised in turn.
     hidden = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(
-        cell.training.seed
+        workcell.training.seed
     )
     kernels = *hidden, np.zeros((widths[-1], len(config.torque_limit)))
     return [(kernel, np.zeros(kernel.shape[1])) for kernel in kernels]

@@ -8,9 +8,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.corners import HardCases
 from mjx_insert.insertion.task.losses import LossTerm, weighted_costs
 from mjx_insert.insertion.task.network import to_policy
+from mjx_insert.insertion.task.sampling import HardCases
 from mjx_insert.insertion.task.task import InsertionTask
 from mjx_insert.optim.loop import Objective
 

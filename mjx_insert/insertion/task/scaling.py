@@ -91,7 +91,7 @@ def _memory_config(workcell: Workcell) -> MemoryConfig | None:
     ):
         return None
     noisy = bool(sizes.target_noise or sizes.target_speed_noise)
-    averaged = noisy and workcell.cell.training.inputs != "raw"
+    averaged = noisy and workcell.training.inputs != "raw"
     return MemoryConfig(
         window=np.array(max(averaged * _SEAT_WINDOW / workcell.control_step, 1.0)),
         inertia=working_mass(workcell) / workcell.control_step,
@@ -137,7 +137,7 @@ def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
     root = (4 + index - math.sqrt(8 * index + index**2)) / 4
     return TrackerConfig(
         mount=workcell.mount,
-        direction=belt.axes[:, 0] * bool(workcell.cell.conveyor),
+        direction=belt.axes[:, 0] * belt.exists,
         position_gain=np.clip([walk, across], across, 1),
         speed_gain=np.array([1 - root**2, 2 * (1 - root) ** 2 / step]),
     )

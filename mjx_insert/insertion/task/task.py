@@ -6,24 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float
 
-from mjx_insert.cell.episodes import Episode, draw_size, make_episode, middle_yaw
+from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import CONTACT_TIME, training_model
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import fuse
-from mjx_insert.geometry.kinematics import unwrap_angle
-from mjx_insert.insertion.evaluation.corners import OVERREACH
-from mjx_insert.insertion.plant.disturbances import (
-    Disturbances,
-    Draws,
-    draw_shapes,
-    make_disturbances,
-)
 from mjx_insert.insertion.plant.forces import disturbed_model, make_forces
-from mjx_insert.insertion.task.corners import HardCases, with_hard_cases
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.engines import EngineChoice, TrainingEngine, choose_training_engine
 from mjx_insert.physics.rollout import Trajectory, rollout
@@ -46,11 +36,6 @@ class InsertionTask:
     choice: EngineChoice
 
     @property
-    def cell(self) -> Cell:
-        """The cell in the units of its file."""
-        return self.workcell.cell
-
-    @property
     def arm(self) -> Arm:
         """The robot with its tool."""
         return self.workcell.arm
@@ -63,12 +48,14 @@ class InsertionTask:
     @property
     def centered(self) -> bool:
         """Whether the forces of a physics step are those at its middle."""
-        return self.cell.training.scheme == "leapfrog"
+        return self.workcell.training.scheme == "leapfrog"
 
     @property
     def remat(self) -> bool:
         """Whether the backward pass recomputes each control step, to save memory."""
-        return self.cell.training.batch * self.workcell.cycle_steps * self.substeps > REMAT_ABOVE
+        return (
+            self.workcell.training.batch * self.workcell.cycle_steps * self.substeps > REMAT_ABOVE
+        )
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """The function as generated code on the fused engine, and as it is on MJX."""
@@ -89,33 +76,6 @@ def make_task(workcell: Workcell, engine: TrainingEngine = "mjx") -> InsertionTa
     return InsertionTask(workcell, model, substeps, choice)
 
 
-def draw_episode(
-    workcell: Workcell, key: PRNGKeyArray, hard: HardCases | None = None
-) -> tuple[Episode, Disturbances, PRNGKeyArray]:
-    """A training episode's start, its disturbances, and a key for its state noise."""
-    start_key, state_key = jax.random.split(key)
-    start, shapes = _toward_the_ends(start_key, (draw_size(workcell),)), draw_shapes(workcell)
-    parts = []
-    for stream, sizes, noise in ((2, *shapes[:2]), (4, *shapes[2:])):
-        size_key, angle_key, noise_key = jax.random.split(jax.random.fold_in(key, stream), 3)
-        # The last number is a direction, so it is uniform.
-        draw = (
-            _toward_the_ends(size_key, sizes).at[-1].set(jax.random.uniform(angle_key, minval=-1))
-        )
-        parts += [draw, jax.random.normal(noise_key, noise)]
-    draws = Draws(*parts)
-    if hard is not None:
-        start, draws = with_hard_cases(hard, jax.random.fold_in(key, 5), start, draws)
-    episode, disturbances = make_episode(workcell, start), make_disturbances(workcell, draws)
-    if episode.target_yaw is not None:  # the loss aims for the pose that the controller will choose
-        noise = disturbances.target_yaw[0]
-        yaw = unwrap_angle(
-            episode.target_yaw, middle_yaw(workcell) - noise, workcell.socket.yaw_period
-        )
-        episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]
-    return episode, disturbances, state_key
-
-
 def roll_out(
     task: InsertionTask,
     episode: Episode,
@@ -134,14 +94,9 @@ def roll_out(
     return rollout(
         disturbed_model(workcell, task.model, disturbances, held),
         substeps=task.substeps,
-        scheme=task.cell.training.scheme,
+        scheme=workcell.training.scheme,
         forces=make_forces(workcell, timestep, episode, disturbances, start, stiffness),
         engine=task.choice.engine,
         adjoint="inverse",
         **arguments,
     )
-
-
-def _toward_the_ends(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """The cosine puts more draws near the ends of each range, where failures are likeliest."""
-    return OVERREACH * jnp.cos(jnp.pi * jax.random.uniform(key, shape))

@@ -7,13 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.episodes import yaw_range
+from mjx_insert.cell.randomization import OVERREACH
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import ServoConfig
 from mjx_insert.controller.guard import AT_REST, Envelope, monitored_state
 from mjx_insert.controller.interfaces import advance_reference, initial_reference, observe_arm
 from mjx_insert.controller.policy import Policy
 from mjx_insert.controller.runtime import Controller
-from mjx_insert.insertion.evaluation.corners import OVERREACH, run_corners
+from mjx_insert.insertion.evaluation.corners import run_corners
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.network import deployed_layers
 

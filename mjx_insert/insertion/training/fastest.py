@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 
 from mjx_insert.cell.attainability import check_attainable
-from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.tables import LossTable
@@ -58,7 +58,7 @@ def fastest(
     """
     if jax.process_count() > 1:
         raise InputError("fastest runs in one process. Call it without jax.distributed.")
-    cell = _with_search_defaults(with_training(feasible_cell(cell), seed=seed, updates=updates))
+    cell = _with_search_defaults(load_workcell(cell, seed=seed, updates=updates).cell)
     folder = Path(out).expanduser()
     task = make_task(make_workcell(cell), engine)
     check_memory(task)
@@ -72,8 +72,8 @@ def fastest(
         if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
             raise RunError(f"{folder} has lost its {runs.TRIES} folder. Search into another --out.")
         # The cell as the search began is kept, and checked, as a run that is never trained.
-        with claim_run(folder / runs.TRIES / "cell", cell, {}, resume=True) as cell:
-            task = make_task(make_workcell(cell), engine)
+        with claim_run(folder / runs.TRIES / "cell", task.workcell, {}, resume=True) as begun:
+            task = task if begun is task.workcell else make_task(begun, engine)
         trainer = Trainer(task, on_progress)
         while (further := _advance(folder / runs.TRIES, trainer, search)) is not None:
             search = further
@@ -95,7 +95,7 @@ def _with_search_defaults(cell: Cell) -> Cell:
 def _advance(tries: Path, trainer: Trainer, search: Search) -> Search | None:
     """Makes one more try, or confirms the best. None when nothing is left to do."""
     best, workcell = search.best, trainer.task.workcell
-    own = workcell.cycle_steps - search.release_steps, workcell.cell.training.updates
+    own = workcell.cycle_steps - search.release_steps, workcell.training.updates
     if wanted := next_try(search, *own, sum(trainer.floors)):
         steps, return_steps = trainer.split(wanted[0])
         new = Try(steps, wanted[1], 0, 0.0, 0.0, [], return_steps)

@@ -10,7 +10,7 @@ from pathlib import Path
 from mjx_insert.cell.reading import as_resumed, with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import bundles, read_run_cell, store_run_cell
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell, reuse_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import RunError
 from mjx_insert.storage import runs
@@ -25,16 +25,17 @@ _PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 
 @contextlib.contextmanager
 def claim_run(
-    folder: Path, cell: Cell, extra_weights: Mapping[str, float], resume: bool
-) -> Iterator[Cell]:
+    folder: Path, workcell: Workcell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[Workcell]:
     """Locks a run folder, and yields the cell to train.
 
     On resuming, that is the stored cell. Settings that `cell` leaves open are taken from it.
     """
+    cell = workcell.cell
     # A number of updates that was asked for is kept to, unless rounds are asked for too.
     rounds = 0 if "updates" in cell.training.model_fields_set else EXTRA_ROUNDS
     chosen = {"updates", "batch", "learning_rate"} & cell.training.model_fields_set
-    has_ramp = not chosen and _is_ideal(cell)
+    has_ramp = not chosen and _is_ideal(workcell)
     new = RunManifest(
         signatures={},
         extra_terms=dict(extra_weights),
@@ -51,16 +52,19 @@ def claim_run(
                 f"{json.dumps(extra_weights)}. Resume it from Python with the same terms."
             )
         if any((folder / name).exists() for name in (runs.CELL, runs.CHECKPOINTS, runs.CONTROLLER)):
-            cell = _same_cell(folder, cell)
+            workcell = reuse_workcell(workcell, _same_cell(folder, cell))
         if not all((folder / name).exists() for name in (runs.CELL, runs.SCENE)):
-            store_run_cell(make_workcell(cell), folder)
-        yield cell
+            store_run_cell(workcell, folder)
+        yield workcell
 
 
 @contextlib.contextmanager
 def claim_seeds(
-    seeds: Mapping[Path, int | None], cell: Cell, extra_weights: Mapping[str, float], resume: bool
-) -> Iterator[list[Cell]]:
+    seeds: Mapping[Path, int | None],
+    workcell: Workcell,
+    extra_weights: Mapping[str, float],
+    resume: bool,
+) -> Iterator[list[Workcell]]:
     """Claims a folder for each seed, and yields their cells, which differ only in the seed."""
 
     def newness(folder: Path) -> tuple[bool, bool]:
@@ -71,9 +75,9 @@ def claim_seeds(
     with contextlib.ExitStack() as stack:
         # Folders that exist go first: they may refuse, and new ones must follow their settings.
         for folder in sorted(seeds, key=newness):
-            wanted = with_training(cell, seed=seeds[folder])
+            wanted = reuse_workcell(workcell, with_training(workcell.cell, seed=seeds[folder]))
             claimed = claim_run(folder, wanted, extra_weights, resume)
-            cells[folder] = cell = stack.enter_context(claimed)
+            cells[folder] = workcell = stack.enter_context(claimed)
         yield [cells[folder] for folder in seeds]
 
 
@@ -87,9 +91,8 @@ def is_trained(folder: Path) -> bool:
         return False
 
 
-def _is_ideal(cell: Cell) -> bool:
+def _is_ideal(workcell: Workcell) -> bool:
     """Whether a few episodes point the same way as many. With noise or contact, they do not."""
-    workcell = make_workcell(cell)
     extras = workcell.obstacles, workcell.contact, workcell.servo, workcell.cycle, workcell.actuator
     return not any((*workcell.imperfections, *extras, workcell.belt.uneven))
 

@@ -41,20 +41,24 @@ _logger = logging.getLogger(__name__)
 
 def make_job(folder: Path, workcell: Workcell) -> Job:
     """Trains the run in a folder, from any stored start, and then stores its controller."""
-    cell, config = workcell.cell, make_config(workcell)
+    config = make_config(workcell)
     if (folder / runs.START).exists():
-        start, rows = read_controller(folder / runs.START), network.inputs_read(cell, config)
+        start, rows = read_controller(folder / runs.START), network.inputs_read(workcell, config)
         networks = [
             [(kernel[:rows], bias), *rest]
             for (kernel, bias), *rest in rescaled_networks(start, config)
         ]
     else:
-        networks = [network.random_layers(cell, config, i) for i in range(1 + bool(config.cycle))]
+        networks = [
+            network.random_layers(workcell, config, i) for i in range(1 + bool(config.cycle))
+        ]
 
     if workers := POOL.get():  # an idle worker fills the cache with the C that scoring will need
-        workers.errands.submit(build_for, cell, unguarded(workcell, Policy(config, *networks)))
+        workers.errands.submit(build_for, workcell, unguarded(workcell, Policy(config, *networks)))
     plan, finish = current_plan(folder, workcell), functools.partial(finish_round, folder, workcell)
-    return Job(folder, network.to_params(*networks), plan, OPTIMIZERS[cell.training.recipe], finish)
+    return Job(
+        folder, network.to_params(*networks), plan, OPTIMIZERS[workcell.training.recipe], finish
+    )
 
 
 def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | None:
@@ -68,7 +72,7 @@ def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | Non
 
 def task_block(task: InsertionTask, objective: Objective) -> Block:
     """The compiled updates of an objective on this task. It logs which engine will run, and why."""
-    engine, reason, settings = task.choice.name, task.choice.reason, task.cell.training
+    engine, reason, settings = task.choice.name, task.choice.reason, task.workcell.training
     wait = "" if task.fused else " The first compile takes about a minute."
     _logger.info("Engine: %s, on %s. %s%s", engine, describe_devices(), reason, wait)
     optimizer, backend = OPTIMIZERS[settings.recipe], BACKENDS.get(engine)
@@ -79,12 +83,12 @@ def task_block(task: InsertionTask, objective: Objective) -> Block:
 
 def task_objective(task: InsertionTask, extra: Mapping[str, LossTerm]) -> Objective:
     """The cell's own loss, with any terms of the user's."""
-    return make_objective(task, make_config(task.workcell), loss_terms(task.cell, extra))
+    return make_objective(task, make_config(task.workcell), loss_terms(task.workcell, extra))
 
 
 def check_memory(task: InsertionTask, seeds: int = 1) -> None:
     """Refuses at once a batch and a network that cannot fit. The factors follow XLA's plans."""
-    settings, steps = task.cell.training, task.workcell.cycle_steps
+    settings, steps = task.workcell.training, task.workcell.cycle_steps
     units = sum(settings.hidden_units)
     activations = 3 * units if task.remat else 4 * units * steps  # kept for the backward pass
     episodes = math.ceil(settings.batch / jax.device_count())

@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from mjx_insert.cell.episodes import make_episode
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.advice import Mask, failing
-from mjx_insert.insertion.evaluation.corners import CORNERS, corner_draws
-from mjx_insert.insertion.evaluation.figures import figures_of, stacked
-from mjx_insert.insertion.evaluation.scoring import THREADS, Score, score_controller
+from mjx_insert.insertion.evaluation.corners import CORNERS, corner_samples
+from mjx_insert.insertion.evaluation.metrics import episode_metrics, stack_metrics
+from mjx_insert.insertion.evaluation.scoring import Score, score_workcell
 from mjx_insert.insertion.evaluation.traces import Trace
-from mjx_insert.insertion.task.corners import hard_cases
+from mjx_insert.insertion.task.sampling import hard_cases
 from mjx_insert.optim.loop import Plan, UpdateMetrics
 from mjx_insert.storage import runs
 from mjx_insert.storage.formats import Round, RoundsRecord, RunManifest
@@ -32,7 +31,7 @@ _logger = logging.getLogger(__name__)
 
 def current_plan(folder: Path, workcell: Workcell) -> Plan:
     """The plan of a run's newest round. Each round is as long as the first."""
-    settings, rounds = workcell.cell.training, _rounds(folder)
+    settings, rounds = workcell.training, _rounds(folder)
     hard = hard_cases(workcell, [index for each in rounds for index in each.failed_corners])
     begin = rounds[-1].begin if rounds else 0
     rate = settings.learning_rate * (RATE_SHARE if rounds else 1)
@@ -40,12 +39,12 @@ def current_plan(folder: Path, workcell: Workcell) -> Plan:
     return Plan(settings.seed, begin + settings.updates, rate, (hard,), begin, ramp)
 
 
-def has_margin(cell: Cell, metrics: UpdateMetrics) -> bool:
+def has_margin(workcell: Workcell, metrics: UpdateMetrics) -> bool:
     """Whether a block of updates met the cell so well that more of them would gain nothing."""
     limits = [each for name, each in metrics.extras["terms"].items() if name in _LIMITS]
-    return metrics.extras["error_mm"].mean() < MARGIN * cell.tolerances.error_mm and not np.any(
-        limits
-    )
+    return metrics.extras[
+        "error_mm"
+    ].mean() < MARGIN * 1000 * workcell.tolerances.error and not np.any(limits)
 
 
 def add_round(
@@ -55,12 +54,12 @@ def add_round(
     rounds = _rounds(folder)
     if len(rounds) >= RunManifest.read(folder).extra_rounds:
         return False
-    figures = stacked([figures_of(workcell, trace) for trace in corners])
-    episodes = make_episode(workcell, np.array([start for start, _ in corner_draws(workcell)]))
-    failures = Score(workcell.cell, 0, episodes, figures).failures
+    figures = stack_metrics([episode_metrics(workcell, trace) for trace in corners])
+    episodes = make_episode(workcell, corner_samples(workcell))
+    failures = Score(workcell, 0, episodes, figures).failures
     # A corner that fails stands for a rare episode that would. But corners overstate a mean.
-    if failures and (figures.complete.all() or workcell.cell.tolerances.seated < 1):
-        failures = score_controller(workcell.cell, controller, threads=THREADS, **SCREEN).failures
+    if failures and (figures.complete.all() or workcell.tolerances.seated < 1):
+        failures = score_workcell(workcell, controller, **SCREEN).failures
     hard = failing(workcell, figures)
     if not failures and (narrow := _narrow(workcell, corners)).any():
         hard, failures = hard | narrow, [f"{narrow.sum()} only just keep to the seat's height"]
@@ -76,7 +75,7 @@ def add_round(
     _logger.info(
         "Another round, for %d of the %d hardest cases: %s.", len(failed), CORNERS, failures[0]
     )
-    begin = (len(rounds) + 1) * workcell.cell.training.updates
+    begin = (len(rounds) + 1) * workcell.training.updates
     if rows := runs.read_metrics(folder):  # the round before may have ended early
         begin = rows[-1]["update"]
     added = Round(failed_corners=failed, failures=failures, loss=loss, begin=begin)
@@ -87,7 +86,7 @@ def add_round(
 def _narrow(workcell: Workcell, corners: list[Trace]) -> Mask:
     """Where a corner all but meets the floor, or leaves the seat, a rarer episode would."""
     heights = [(each.tip - each.seat)[each.seated : each.released + 1, 2] for each in corners]
-    return (np.abs(heights).max(1) > NARROW * FLOOR_GAP) & (not workcell.cell.tolerances.touch)
+    return (np.abs(heights).max(1) > NARROW * FLOOR_GAP) & (not workcell.tolerances.touch)
 
 
 def _rounds(folder: Path) -> list[Round]:

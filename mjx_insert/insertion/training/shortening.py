@@ -55,7 +55,7 @@ class Trainer:
 
     def train(self, folder: Path, wanted: Try, start: Path | None) -> None:
         """Makes the run of one try, from the controller of another."""
-        own = self.task.cell
+        own = self.task.workcell.cell
         tables = {"motion": own.motion.model_copy(update={"steps": wanted.steps})}
         if own.cycle:
             back = {"return_ms": round(wanted.return_steps * own.motion.step_ms, 6)}
@@ -66,12 +66,13 @@ class Trainer:
         cell = with_training(
             own.model_copy(update=tables), updates=wanted.updates, learning_rate=rate
         )
-        with claim_run(folder, cell, {}, resume=True):
+        workcell = make_workcell(cell)
+        with claim_run(folder, workcell, {}, resume=True):
             if is_trained(folder):
                 return
             if start is not None:
                 keep_start(folder, read_controller(start / runs.CONTROLLER))
-            job = make_job(folder, workcell := make_workcell(cell))
+            job = make_job(folder, workcell)
             job = job._replace(labels={"steps": workcell.cycle_steps})
             fit(*self._compiled(job, workcell), self.on_progress)
 

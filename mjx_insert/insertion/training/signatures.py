@@ -4,11 +4,12 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from mjx_insert.cell.episodes import draw_size, make_episode
+from mjx_insert.cell.episodes import constant_samples, make_episode
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import LossTerm
 from mjx_insert.insertion.task.task import InsertionTask
@@ -29,7 +30,7 @@ def term_signatures(task: InsertionTask, extra: Mapping[str, LossTerm]) -> dict[
     calls = [(random.normal(0, size, shape),) for size in _SIZES]
 
     def cost(term: LossTerm, noise: Array) -> Array:
-        episode = make_episode(workcell, jnp.full(draw_size(workcell), 0.3))
+        episode = make_episode(workcell, jax.tree.map(jnp.asarray, constant_samples(workcell, 0.3)))
         trajectory = Trajectory(workcell.home + noise[0], noise[1], noise[2, 1:])
         return jnp.asarray(term.function(describe(unfused, episode, trajectory)), float)
 

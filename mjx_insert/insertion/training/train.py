@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from mjx_insert.cell.attainability import check_cell_attainable
-from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.storing import with_files_of
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import make_workcell, reuse_workcell
 from mjx_insert.codegen.episode.cpu import build_early
 from mjx_insert.controller.loading import from_bytes, read_controller
 from mjx_insert.controller.runtime import Controller
@@ -114,17 +114,19 @@ def _prepare(
     label_seeds: bool,
 ) -> Training:
     """Checks a request, and writes nothing."""
-    cell = with_training(feasible_cell(source), updates=updates)
+    only_seed = next(iter(seeds.values())) if len(seeds) == 1 else None
+    workcell = load_workcell(source, updates=updates, seed=only_seed)
     extra, start = extra_terms or {}, None
     if start_from is not None:
         start = read_controller(runs.find_run(start_from) / runs.CONTROLLER)
-        cell = warm_cell(cell, start)
+        workcell = reuse_workcell(workcell, warm_cell(workcell, start))
+    cell = workcell.cell
     numbers = [with_training(cell, seed=seed).training.seed for seed in seeds.values()]
-    task, folders = make_task(make_workcell(cell), engine), list(seeds)
+    task, folders = make_task(workcell, engine), list(seeds)
     if task.choice.name == "fused":
         build_early()
     if not (resume and any(map(RunManifest.file.exists, folders))):
-        in_a_worker(check_cell_attainable, cell)
+        in_a_worker(check_attainable, workcell)
     check_terms(task, extra)
     check_memory(task, len(seeds))
     weights = {name: float(term.weight) for name, term in extra.items()}
@@ -132,7 +134,7 @@ def _prepare(
 
     def claim(stack: contextlib.ExitStack) -> list[str]:
         """The settings of each run that has yet to finish. They may come from its stored cell."""
-        cells, left = stack.enter_context(claim_seeds(seeds, cell, weights, resume)), []
+        cells, left = stack.enter_context(claim_seeds(seeds, workcell, weights, resume)), []
         for index, (folder, stored) in enumerate(zip(folders, cells, strict=True)):
             manifest = RunManifest.read(folder)
             check_signatures(folder, manifest, signatures)
@@ -143,18 +145,19 @@ def _prepare(
             else:
                 # In an ideal cell on our own schedule, a few updates show that it is met.
                 free = bool(manifest.batch_ramp)
-                left.append(json.dumps([index, stored.model_dump(), free]))
+                left.append(json.dumps([index, stored.cell.model_dump(), free]))
         return left
 
     def build(left: list[str]) -> tuple[list[Job], Block]:
         jobs = []
         for index, stored, free in map(json.loads, left):
-            begun = with_files_of(cell, stored)
-            workcell = make_workcell(begun)
+            stored_cell = with_files_of(cell, stored)
+            begun = workcell if stored_cell == cell else make_workcell(stored_cell)
             labels = {"seed": begun.training.seed} if label_seeds else None
             enough = functools.partial(has_margin, begun) if free and not extra else None
-            jobs.append(make_job(folders[index], workcell)._replace(labels=labels, enough=enough))
-        resumed = make_task(workcell, engine)  # the runs differ only in their seeds
+            jobs.append(make_job(folders[index], begun)._replace(labels=labels, enough=enough))
+        # The runs differ only in their seeds.
+        resumed = task if begun is workcell else make_task(begun, engine)
         return jobs, task_block(resumed, task_objective(resumed, extra))
 
     def read() -> list[bytes]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.controller.mlp import Layer
@@ -27,15 +27,16 @@ _FEATURES = {
 }
 
 
-def warm_cell(cell: Cell, start: Controller) -> Cell:
+def warm_cell(workcell: Workcell, start: Controller) -> Cell:
     """The cell, with the training settings that it leaves open chosen to suit `start`."""
+    cell = workcell.cell
     joints, given = len(start.config.torque_limit), cell.training.model_fields_set
     if joints != len(cell.home):
         raise InputError(
             f"The run to start from is for {joints} joints, and this cell's arm has "
             f"{len(cell.home)}. Train without --from."
         )
-    config = make_config(make_workcell(cell))
+    config = make_config(workcell)
     for part, feature in _FEATURES.items():
         if (had := bool(getattr(start.config, part))) != bool(getattr(config, part)):
             raise InputError(
@@ -50,7 +51,7 @@ def warm_cell(cell: Cell, start: Controller) -> Cell:
             f"The run to start from has hidden_units = {list(widths)}, and this cell asks for "
             f"{list(cell.training.hidden_units)}. Remove {key}, or train without --from."
         )
-    if start.layers[0][0][inputs_read(cell, start.config) :].any():
+    if start.layers[0][0][inputs_read(workcell, start.config) :].any():
         raise InputError(
             'The run to start from reads the errors, and this cell has training.inputs = "raw". '
             "Train without --from."

@@ -228,7 +228,7 @@ def _exposure_faults(
     """Yield a fault if the exposure's time costs over half the tolerance, at the top speed."""
     seen = travel.speed(travel.times, 1.0).max() * np.linalg.norm(fit.motion)
     speed = max(seen, *speed_range(workcell))
-    allowed = max(LEAST_DELAY, workcell.cell.tolerances.error_mm / 2000 / speed)
+    allowed = max(LEAST_DELAY, workcell.tolerances.error / 2 / speed)
     if abs(fit.delay) <= max(allowed, _SIGMAS * fit.delay_error) or _seems_to_stand(fit):
         return
     exposure = installation.exposure_ms + 1000 * fit.delay

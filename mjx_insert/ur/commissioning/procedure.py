@@ -11,8 +11,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from mjx_insert.cell.loading import find_cell, load_cell
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.loading import find_cell, load_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError, RobotError, RunError, StopError
 from mjx_insert.storage.files import check_new_file
 from mjx_insert.ur import clearance
@@ -119,7 +119,7 @@ def commission(
     must_confirm = checks.needs_confirmation(robot, yes)
     file = check_new_file(out, "the output")
     import_extra("rtde_control")
-    workcell = make_workcell(load_cell(cell))
+    workcell = load_workcell(cell)
     check_joints(workcell)
     center, peaks = plan_pulses(workcell)
     text = relocate_cell_text(find_cell(cell), file.parent)

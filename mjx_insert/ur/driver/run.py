@@ -6,7 +6,7 @@ import os
 import threading
 from dataclasses import dataclass
 
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import compiled
 from mjx_insert.errors import CellError, InputError, StopError
 from mjx_insert.insertion.evaluation.verdicts import proven_run, read_run
@@ -102,13 +102,12 @@ def run(
     must_confirm = checks.needs_confirmation(robot, yes)
     log = None if record is None else check_new_file(record, "the record")
     import_extra("rtde_control")
-    cell = read_run(run).cell
-    workcell = make_workcell(cell)
+    workcell = read_run(run).workcell
     _check_cell(workcell)
     inspect_robot(workcell, robot, installation)
     # The proof may have to score the run again, which takes longer than all the other checks.
     proven_cell, stored = proven_run(run)
-    if proven_cell != cell:
+    if proven_cell != workcell.cell:
         raise InputError(f"{run} changed while it was being checked. Start again.")
     controller = compiled(stored, warn=True)
     hover = None if hover_mm is None else hover_mm / 1000

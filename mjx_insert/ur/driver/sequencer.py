@@ -9,7 +9,7 @@ from collections.abc import Callable
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RobotError, StopError
-from mjx_insert.insertion.evaluation.figures import REST_SPEED
+from mjx_insert.insertion.evaluation.metrics import REST_SPEED
 from mjx_insert.ur.driver import checks
 from mjx_insert.ur.driver.cycle import GripperControl, run_cycle, withdrawing_on_error
 from mjx_insert.ur.driver.loop import SETTLING_TIME, ControlLoop

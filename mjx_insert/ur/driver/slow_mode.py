@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.episodes import draw_size, make_episode, middle_yaw
+from mjx_insert.cell.episodes import constant_samples, make_episode, middle_yaw
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import StopError
 from mjx_insert.geometry.kinematics import unwrap_angle
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate
-from mjx_insert.insertion.plant.disturbances import Draws, draw_shapes, make_disturbances
+from mjx_insert.insertion.plant.disturbances import nominal_disturbances
 from mjx_insert.ur import clearance
 from mjx_insert.ur.driver.cycle import GripperControl, withdraw
 from mjx_insert.ur.driver.loop import ControlLoop
@@ -80,16 +80,15 @@ class SlowMode:
         speeds = workcell.belt.velocities @ direction
         # Where the belt is slowed just as time is, the path is the same in the cell's frame too.
         speed = np.clip(belt_speed * self._stretch, *speeds)
-        episode = make_episode(workcell, np.zeros(draw_size(workcell)))._replace(
+        episode = make_episode(workcell, constant_samples(workcell))._replace(
             qpos=qpos, target_pos=workcell.mount @ seat.position, target_vel=speed * direction
         )
         if workcell.socket.yaw:
             yaw = unwrap_angle(np.array(seat.yaw), middle_yaw(workcell), workcell.socket.yaw_period)
-            episode = episode._replace(target_yaw=yaw)  # type: ignore[call-arg]
-        nominal = make_disturbances(workcell, Draws(*map(np.zeros, draw_shapes(workcell))))
-        nominal = nominal._replace(grasp_offset=np.zeros(3), target_pos=0 * nominal.target_pos)
+            episode = episode._replace(target_yaw=yaw)
+        nominal = nominal_disturbances(workcell)
         trace = simulate(workcell, self._model, self._controller, episode, nominal)
-        if not figures_of(workcell, trace).complete:
+        if not episode_metrics(workcell, trace).complete:
             raise StopError("guard", "the cycle for this socket is not complete in simulation")
         belt = np.gradient(trace.seat, trace.time, axis=0)
         fastest = tool_speed(workcell, trace.qpos, trace.qvel, belt).max()

@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.neighbours import Neighbours, fill_socket, place_neighbours
+from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import scene_qpos, scoring_model
 from mjx_insert.cell.workcell import Servo, Workcell
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
 from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, at_rest
-from mjx_insert.insertion.plant.disturbances import Disturbances, sample_disturbances
+from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.ur.tool import Joints, Point, rigid_body_torque, tool_at, tool_speed
 from mjx_insert.ur.tracking.interface import Seat
 

@@ -1,6 +1,5 @@
 """The simulated conveyor: the belt's drive, and the row of sockets that it carries."""
 
-import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -210,7 +209,7 @@ class SimulatedConveyor:
         while not self.sockets or self.along(self.sockets[-1]) > low - VIEW:
             socket = self._sample_socket()
             across = socket.origin - (socket.origin @ self.direction) * self.direction
-            pitch = self._workcell.cell.socket_pitch
+            pitch = self._workcell.socket_pitch
             assert pitch
             gap = self._random.uniform(*pitch)
             middle = self._workcell.socket.position @ self.direction
@@ -233,9 +232,5 @@ class SimulatedConveyor:
         index = next(self._indices)
         origin = workcell.socket.position + workcell.socket.spread * self._random.uniform(-1, 1, 3)
         yaw = self._random.uniform(*yaw_range(workcell))
-        offset = np.zeros(3)
-        if workcell.imperfections.target_offset:
-            exact = workcell.imperfections._replace(target_noise=0.0)
-            noiseless = dataclasses.replace(workcell, imperfections=exact)
-            offset = sample_disturbances(noiseless, self._seed, index).target_pos[0]
+        offset = sample_disturbances(workcell, self._seed, index).target_offset
         return SimulatedSocket(index, origin, yaw, offset)

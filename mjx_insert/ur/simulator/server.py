@@ -11,11 +11,11 @@ from typing import Self, TypeGuard, get_args
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.loading import feasible_cell
+from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.workcell import Workcell, make_workcell
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError, InputError, RobotError
-from mjx_insert.insertion.evaluation.figures import Figures, stacked
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, stack_metrics
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.ur import protocol
 from mjx_insert.ur.clearance import bottle_level, lane_clearance
@@ -82,7 +82,7 @@ class Simulator:
         fault_at: float = 0.25,
         on_tick: Callable[["Simulator"], object] = id,
     ) -> None:
-        workcell = make_workcell(feasible_cell(cell))
+        workcell = load_workcell(cell)
         self.workcell = workcell
         default_version = (3, 15) if workcell.robot.model in ("ur3", "ur5") else (5, 26)
         version = polyscope or default_version
@@ -143,7 +143,7 @@ class Simulator:
         return self.world.cycle
 
     @property
-    def cycle_metrics(self) -> list[Figures]:
+    def cycle_metrics(self) -> list[EpisodeMetrics]:
         """The metrics of each cycle that has ended."""
         return self.world.cycle_metrics
 
@@ -153,7 +153,7 @@ class Simulator:
         if not self.cycle_metrics:
             return None
         episodes = sample_episodes(self.workcell, len(self.cycle_metrics), self._seed)
-        return Score(self.workcell.cell, self._seed, episodes, stacked(self.cycle_metrics))
+        return Score(self.workcell, self._seed, episodes, stack_metrics(self.cycle_metrics))
 
     def serve(self, cycles: int | None = None) -> Score | None:
         """Simulate until enough cycles have ended or `interrupt` is set, and then close the ports.

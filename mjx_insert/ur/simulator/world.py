@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation.figures import Figures, figures_of
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics
 from mjx_insert.insertion.evaluation.traces import Recording, build_trace
 from mjx_insert.ur.simulator.arm import SimulatedArm, TickRecord
 from mjx_insert.ur.simulator.conveyor import SimulatedConveyor, SimulatedSocket
@@ -61,7 +61,7 @@ class SafetyMetrics:
         """Return in words what went wrong."""
         room = 1000 * workcell.cycle.jaw_clearance if workcell.cycle else math.inf
         failures = []
-        if self.peak_force_n > 0 and not workcell.cell.tolerances.touch:
+        if self.peak_force_n > 0 and not workcell.tolerances.touch:
             failures.append(f"the arm touched something, with {self.peak_force_n:.0f} N")
         if self.jaw_stray_mm > room:
             failures.append(f"the open jaws met their bottle, {self.jaw_stray_mm:.1f} mm off")
@@ -72,7 +72,7 @@ class SafetyMetrics:
         return failures
 
 
-def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> Figures:
+def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> EpisodeMetrics:
     """Return a cycle's metrics. The bottle is due when the gripper is told to open, if ever."""
     workcell = arm.workcell
     states, sensors, gravity_torque, command, belt_velocity = map(
@@ -96,7 +96,7 @@ def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> Fi
         yaw,
         belt_velocity[seated],
     )
-    metrics = figures_of(workcell, trace)
+    metrics = episode_metrics(workcell, trace)
     if cycle.opened is None:
         return metrics._replace(inserted=False, seated=False, complete=False)
     return metrics
@@ -118,7 +118,7 @@ class SimulatedWorld:
         self._ticks_in_step = round(workcell.control_step / tick)
         self.cycle: CycleRecord | None = None
         """The cycle that is under way, or None."""
-        self.cycle_metrics: list[Figures] = []
+        self.cycle_metrics: list[EpisodeMetrics] = []
         """The metrics of each cycle that has ended."""
         self.safety = SafetyMetrics()
         """The safety metrics of the whole run."""

@@ -10,7 +10,7 @@ from mjx_insert import InputError, load_controller, score_controller
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation import advice, sweeps
-from mjx_insert.insertion.evaluation.figures import Figures
+from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from tests.support import changed, variant
 
@@ -22,7 +22,7 @@ def passing():
     """The figures of one complete cycle, over and over."""
     score = mjx_insert.evaluate("factory", episodes=1)
     assert (score.advice, "advice" in score.summary()) == ([], False)
-    return Figures(*(each.repeat(COUNT) for each in score.figures))
+    return EpisodeMetrics(*(each.repeat(COUNT) for each in score.figures))
 
 
 def test_what_the_failing_episodes_have_in_common_is_named(factory, passing):
@@ -33,7 +33,7 @@ def test_what_the_failing_episodes_have_in_common_is_named(factory, passing):
         "a fast belt": episodes.target_vel[:, 1],
         "the seat at low x": -episodes.target_pos[:, 0],
         "a high yaw": episodes.target_yaw,
-        "a slowing belt": -episodes.surge.acceleration[:, 0],
+        "a slowing belt": -episodes.speed_profile.acceleration[:, 0],
         "a long delay": [each.delay for each in drawn],
         "a short servo lag": [-each.lag for each in drawn],
         "a large grasp offset": [np.linalg.norm(each.grasp_offset) for each in drawn],
@@ -102,7 +102,7 @@ def test_a_servo_and_a_camera_are_swept_downward(name, own, least):
 
 def test_a_controller_on_a_belt_that_is_too_fast_for_it_is_told_so(cell):
     faster = changed(cell, conveyor={"speed_mm_s": [0, 1500]})
-    summary = score_controller(faster, load_controller("conveyor"), episodes=40).summary()
+    summary = score_controller(faster, load_controller("conveyor"), episodes=120).summary()
     which, *remedies = json.loads(json.dumps(summary))["advice"]
     assert "Most have a fast belt" in which
     assert "motion.steps to about" in remedies[0]
@@ -115,7 +115,12 @@ def test_a_controller_on_a_belt_that_is_too_fast_for_it_is_told_so(cell):
         ("stiffness", [0, 0.25], 0.9, lambda x: x.imperfections.stiffness),
         ("delay_ms", [2, 14], 200, lambda x: 1000 * min(x.delay)),
         ("lag_ms", [25, 35], 300, lambda x: 1000 * min(x.servo.lag)),
-        ("target_yaw_noise_deg", [0, 0.2], 10, lambda x: np.degrees(x.imperfections[-2])),
+        (
+            "target_yaw_noise_deg",
+            [0, 0.2],
+            10,
+            lambda x: np.degrees(x.imperfections.target_yaw_noise),
+        ),
         ("grasp_offset_mm", [0, 0.2], 20, lambda x: 1000 * x.imperfections.grasp_offset),
         ("acceleration_mm_s2", [0, 100], 5000, lambda x: 1000 * x.belt.acceleration),
         ("ripple", [0, 0.03], 0.5, lambda x: x.belt.ripple),
@@ -123,7 +128,7 @@ def test_a_controller_on_a_belt_that_is_too_fast_for_it_is_told_so(cell):
     ],
 )
 def test_each_quantity_of_a_cycle_can_be_swept_to_its_ends(factory, name, trained, value, in_si):
-    assert name in sweeps.quantities_of(factory)
+    assert name in sweeps.quantities_of(variant(factory))
     assert in_si(make_workcell(sweeps._with_value(factory, name, value))) == pytest.approx(value)
     document = mjx_insert.sweep("factory", name, [0, value], episodes=1)
     none, most = document["points"]

@@ -5,7 +5,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.insertion.evaluation.figures import figures_of, stacked
+from mjx_insert.insertion.evaluation.metrics import episode_metrics, stack_metrics
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.traces import Trace
 from tests.support import Scripted, changed, trace_of, variant
@@ -48,7 +48,7 @@ def perfect(workcell):
 
 
 def broken(workcell, trace):
-    figures = figures_of(workcell, trace)
+    figures = episode_metrics(workcell, trace)
     return {name for name in RULES if not getattr(figures, name)}
 
 
@@ -97,7 +97,7 @@ def test_any_touch_spoils_a_cycle_but_one_of_the_socket_that_is_allowed(factory,
     (trace := perfect(workcell)).touches[kind][130] = True
     assert broken(workcell, trace) == {"complete"}
     lenient = variant(factory, tolerances={"touch": True})
-    assert figures_of(lenient, trace).complete == (kind == "socket")
+    assert episode_metrics(lenient, trace).complete == (kind == "socket")
 
 
 def test_error_and_yaw_are_taken_as_the_ride_begins_and_each_fault_has_its_words(factory, workcell):
@@ -106,8 +106,10 @@ def test_error_and_yaw_are_taken_as_the_ride_begins_and_each_fault_has_its_words
     trace.yaw_error[[SEATED, 75]] = np.radians([-1.2, 3])
     trace.qpos[-1, 0] += np.radians(2)
     trace.tip_velocity[10] = [1.2, 0, 1.6]
-    figures = stacked([figures_of(workcell, each) for each in (trace, perfect(workcell))])
-    score = Score(factory, 0, sample_episodes(workcell, 2, 0), figures)
+    figures = stack_metrics(
+        [episode_metrics(workcell, each) for each in (trace, perfect(workcell))]
+    )
+    score = Score(workcell, 0, sample_episodes(workcell, 2, 0), figures)
     assert score.failures == [
         "the tool exceeded its speed limit in 1 of 2 episodes",
         "the mean yaw error is 0.6 degrees, above 0.5",

@@ -8,11 +8,11 @@ from scipy.stats import binomtest
 from mjx_insert import InputError, evaluate, load_controller, score_controller
 from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.scene import scene_spec
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from tests.support import changed
+from tests.support import changed, variant
 
 
 class Constant:
@@ -82,8 +82,8 @@ def test_a_crash_is_a_touch_with_force_and_tolerances_judge_it(cell):
     assert score.figures.peak_force_n.min() > 50
 
     def failures(**limits):
-        lenient = changed(cell, tolerances={"error_mm": 100, "seated": 0} | limits)
-        return " ".join(dataclasses.replace(score, cell=lenient).failures)
+        lenient = variant(cell, tolerances={"error_mm": 100, "seated": 0} | limits)
+        return " ".join(dataclasses.replace(score, workcell=lenient).failures)
 
     assert "contact in 5 of 5" in failures()
     assert "contact" not in failures(touch=True)
@@ -142,7 +142,7 @@ def test_jerk_of_a_known_motion(workcell, scene):
         sample_disturbances(workcell, 0, 0),
     )
     cubic = trace._replace(qvel=np.outer(trace.time**2 / 2, np.full(6, 7.0)))
-    assert figures_of(workcell, cubic).jerk_rad_s3 == pytest.approx(7)
+    assert episode_metrics(workcell, cubic).jerk_rad_s3 == pytest.approx(7)
 
 
 def test_threads_change_nothing(cell):

@@ -21,7 +21,7 @@ from mjx_insert.cell.scene import scene_qpos, scene_spec, scoring_model
 from mjx_insert.cell.socket import about_z
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, tip_state
-from mjx_insert.insertion.evaluation.figures import figures_of
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute, cell_rate
 from mjx_insert.insertion.evaluation.power import power_and_momentum
 from mjx_insert.insertion.evaluation.scoring import load_run, score_controller
@@ -54,7 +54,7 @@ def test_a_cell_has_neighbours_with_a_cycle_or_a_pitch(cell, factory):
     spaced = changed(cell, conveyor={"pitch_mm": [90, 300]})
     for each, pitch in ((cell, None), (spaced, (0.09, 0.3)), (factory, (0.093, 0.093))):
         assert make_workcell(each).belt.pitch == pytest.approx(pitch)
-        assert ("neighbour" in loss_terms(each, {})) == bool(pitch)
+        assert ("neighbour" in loss_terms(make_workcell(each), {})) == bool(pitch)
     assert variant(factory, conveyor=None).belt.pitch is None
 
 
@@ -185,7 +185,7 @@ def test_the_next_bottle_must_clear_the_one_that_was_released(workcell):
     trace = trace_of(workcell, mjx_insert.load_controller("factory"))
     for height, clear in ((0.125, True), (0.11, False)):
         trace.tip[-1] = trace.seat[-1] + [0, 0, height]
-        assert figures_of(workcell, trace).entered_lane != clear
+        assert episode_metrics(workcell, trace).entered_lane != clear
 
 
 @pytest.mark.parametrize(
@@ -250,6 +250,6 @@ def test_the_tools_speed_is_the_flanges_where_that_is_higher(workcell):
     moved = np.diff(flange, axis=0) / np.diff(trace.time)[:, None]
     np.testing.assert_allclose(trace.flange_velocity[1:], moved, atol=0.005)
     trace.flange_velocity[10] = [0, 1.2, 1.6]
-    figures = figures_of(workcell, trace)
+    figures = episode_metrics(workcell, trace)
     assert figures.peak_tool_speed_mm_s == pytest.approx(2000)
     assert figures.tool_speed_exceeded

@@ -164,7 +164,10 @@ def test_no_episode_in_which_mujoco_finds_a_touch_is_taken_for_clear(name):
     controller, model, outcomes = load_controller(name), scoring_model(workcell), set()
     for index in range(40):
         episode, disturbances = draw(workcell, index)
-        errors = {"target_pos": random.normal(0, 5e-4, 3), "target_yaw": random.normal(0, 0.02)}
+        errors = {
+            "target_noise": random.normal(0, 5e-4, 3),
+            "target_yaw_noise": random.normal(0, 0.02),
+        }
         wrong = {key: getattr(disturbances, key) + error for key, error in errors.items()}
         noisy = dataclasses.replace(
             workcell, imperfections=workcell.imperfections._replace(target_noise=1)

@@ -128,7 +128,7 @@ def with_figure(score, name, value):
     column = getattr(score.figures, name).copy()
     column[0] = value
     figures = score.figures._replace(**{name: column})
-    return mjx_insert.Score(score.cell, score.seed, score.episodes, figures)
+    return mjx_insert.Score(score.workcell, score.seed, score.episodes, figures)
 
 
 def test_one_strike_counts_among_few_episodes_and_a_missed_mean_does_not(passed):

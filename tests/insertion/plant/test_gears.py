@@ -54,7 +54,7 @@ def test_rotors_and_stiffnesses_are_drawn_for_each_joint_within_their_ranges(fac
 def test_a_gear_is_a_damped_spring_between_the_rotor_and_the_link(torque_cell):
     workcell, torque = variant(torque_cell), np.array([60.0, -40, -30, 6, 3, 2])
     controller, start = Scripted(lambda step: torque), draw(workcell)[0].qpos
-    trace = trace_of(workcell, controller, delay=0, friction=np.zeros(6), **SCALES)
+    trace = trace_of(workcell, controller, delay=0, joint_friction=np.zeros(6), **SCALES)
 
     # The links alone, with neither rotors nor friction, and the rest written out.
     bare = {"armature_kg_m2": 0, "stiffness_nm_rad": None, "viscous_friction_nm_s_rad": None}

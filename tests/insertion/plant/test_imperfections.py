@@ -52,10 +52,13 @@ def run(cell, controller, index=0):
 def test_the_draws_have_the_sizes_that_the_cell_states(line):
     workcell = variant(line, imperfections={"target_offset_mm": 1.0})
     draws = [sample_disturbances(workcell, 3, index) for index in range(2000)]
-    gain, friction, payload, qvel, seat, belt = (
-        np.array([getattr(each, name) for each in draws])
-        for name in ("gain", "friction", "payload", "qvel", "target_pos", "target_vel")
-    )
+    drawn = jax.tree.map(lambda *each: np.array(each), *draws)
+    gain = drawn.torque_gain
+    friction = drawn.joint_friction
+    payload = drawn.payload
+    qvel = drawn.joint_speed_noise
+    seat = drawn.target_offset[:, None] + drawn.target_noise
+    belt = drawn.target_speed_noise
     np.testing.assert_allclose([gain.min(), gain.max()], [0.9, 1.1], atol=1e-3)
     np.testing.assert_allclose([friction.min(), friction.max()], [0, 0.02], atol=1e-4)
     np.testing.assert_allclose([payload.min(), payload.max()], [-0.05, 0.05], atol=1e-3)
@@ -82,8 +85,8 @@ def test_scoring_follows_newton_under_gain_friction_load_and_delay(cell, arm):
     mujoco.mj_mulM(model, data, felt, (trace.qvel[61] - trace.qvel[60]) / 0.0005)
     mujoco.mj_jacBodyCom(model, data, lift, None, model.body("bottle").id)
     coriolis, weight = data.qfrc_bias - data.qfrc_gravcomp, 9.81 * disturbances.payload * lift[2]
-    rubbing = disturbances.friction * arm.torque_limit * np.sign(trace.qvel[60])
-    expected = disturbances.gain * torque - rubbing - coriolis - weight
+    rubbing = disturbances.joint_friction * arm.torque_limit * np.sign(trace.qvel[60])
+    expected = disturbances.torque_gain * torque - rubbing - coriolis - weight
     assert abs(disturbances.payload) > 0.02
     np.testing.assert_allclose(felt, expected, atol=1e-6)
 
@@ -91,12 +94,16 @@ def test_scoring_follows_newton_under_gain_friction_load_and_delay(cell, arm):
 def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line):
     trace, episode, disturbances = run(line, controller := Steady(np.zeros(6)))
     told, rows = np.array(controller.told), slice(0, -1, 20)
-    np.testing.assert_allclose(told[:, 6:12] - trace.qvel[rows], disturbances.qvel, atol=1e-12)
     np.testing.assert_allclose(
-        told[:, 12:15] - trace.seat[rows], disturbances.target_pos, atol=1e-12
+        told[:, 6:12] - trace.qvel[rows], disturbances.joint_speed_noise, atol=1e-12
     )
     np.testing.assert_allclose(
-        told[:, 15:18] - episode.target_vel, disturbances.target_vel, atol=1e-9
+        told[:, 12:15] - trace.seat[rows],
+        disturbances.target_offset + disturbances.target_noise,
+        atol=1e-12,
+    )
+    np.testing.assert_allclose(
+        told[:, 15:18] - episode.target_vel, disturbances.target_speed_noise, atol=1e-9
     )
     np.testing.assert_allclose(trace.seat[-1], episode.target_at(line.duration), atol=1e-9)
 
@@ -116,7 +123,7 @@ def test_training_and_scoring_move_the_same_flawed_arm_alike(line, engine):
 
 
 def _none(disturbances):
-    factors = dict.fromkeys(("gain", "armature", "stiffness"), np.ones(6))
+    factors = dict.fromkeys(("torque_gain", "armature", "stiffness"), np.ones(6))
     return jax.tree.map(lambda each: 0 * each, disturbances)._replace(**factors)
 
 

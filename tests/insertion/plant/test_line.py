@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
 
-from mjx_insert.cell.episodes import LineEpisode, Surge, sample_episodes
+from mjx_insert.cell.episodes import Episode, SpeedProfile, sample_episodes
 from mjx_insert.codegen.fuse.fusion import fuse
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from tests.support import Scripted, draw, trace_of, variant
@@ -14,8 +14,10 @@ ALONG = np.array([0.6, 0.8, 0])
 
 
 def belt(speed, acceleration, ripple, hertz, phase):
-    surge = Surge(ALONG, *np.array([acceleration, ripple, 2 * np.pi * hertz, phase])[:, None])
-    return LineEpisode(np.zeros(6), np.zeros(3), speed * ALONG, None, surge)
+    surge = SpeedProfile(
+        ALONG, *np.array([acceleration, ripple, 2 * np.pi * hertz, phase])[:, None]
+    )
+    return Episode(np.zeros(6), np.zeros(3), speed * ALONG, None, surge)
 
 
 def speed_of(times, speed, acceleration, ripple, hertz, phase):
@@ -39,19 +41,19 @@ def test_the_belt_has_the_stated_speed_and_travels_its_integral(seconds, numbers
     travel, some = cumulative_trapezoid(speed, times, initial=0), times[::500, None]
     np.testing.assert_allclose(episode.velocity_at(some), speed[::500, None] * ALONG, atol=1e-12)
     np.testing.assert_allclose(episode.target_at(some), travel[::500, None] * ALONG, atol=metres)
-    in_float32 = jax.jit(LineEpisode.target_at)(episode, some)
+    in_float32 = jax.jit(Episode.target_at)(episode, some)
     np.testing.assert_allclose(in_float32, episode.target_at(some), atol=2e-6)
 
 
 def test_generated_code_moves_the_belt_alike():
     episode, times = belt(0.1, -0.1, 0.03, 3, 2), np.linspace(0, 1.4, 16)
-    found = jax.jit(jax.vmap(fuse(LineEpisode.target_at), (None, 0)))(episode, times)
+    found = jax.jit(jax.vmap(fuse(Episode.target_at), (None, 0)))(episode, times)
     np.testing.assert_allclose(found, episode.target_at(times[:, None]), atol=2e-6)
 
 
 def test_each_episode_draws_its_ramp_its_ripple_and_its_yaw(factory):
     episodes = sample_episodes(variant(factory), 3000, 0)
-    surge = episodes.surge
+    surge = episodes.speed_profile
     drawn = np.c_[
         episodes.target_vel[:, 1],
         surge.acceleration,
@@ -69,10 +71,10 @@ def test_each_episode_draws_its_ramp_its_ripple_and_its_yaw(factory):
 def test_the_scored_socket_moves_with_a_belt_that_stops(factory):
     conveyor = {"speed_mm_s": [200, 200], "acceleration_mm_s2": 2000}
     workcell = variant(factory, conveyor=conveyor, cycle=None, imperfections=None)
-    index = int(sample_episodes(workcell, 10, 0).surge.acceleration.argmin())
+    index = int(sample_episodes(workcell, 10, 0).speed_profile.acceleration.argmin())
     episode = draw(workcell, index)[0]
     trace = trace_of(workcell, still := Scripted(lambda step: episode.qpos), index)
-    ramp, ripple, frequency, phase = np.ravel(episode.surge[1:])
+    ramp, ripple, frequency, phase = np.ravel(episode.speed_profile[1:])
     speed = speed_of(trace.time, 0.2, ramp, ripple, frequency / (2 * np.pi), phase)
     travel = np.outer(cumulative_trapezoid(speed, trace.time, initial=0), [0, 1, 0])
     assert not speed[len(speed) // 2 :].any()
@@ -84,7 +86,7 @@ def test_the_scored_socket_moves_with_a_belt_that_stops(factory):
 def test_pictures_arrive_at_the_cameras_rate_less_those_that_are_lost(factory, rate, dropout):
     workcell = variant(factory, camera={"rate_hz": rate, "dropout": dropout})
     draws = [sample_disturbances(workcell, 2, index) for index in range(400)]
-    errors = np.array([np.c_[1000 * x.target_pos, np.degrees(x.target_yaw)] for x in draws])
+    errors = np.array([np.c_[1000 * x.target_noise, np.degrees(x.target_yaw_noise)] for x in draws])
     changes = np.diff(errors, axis=1) != 0
     arrived = changes[..., 0]
     assert (changes == arrived[..., None]).all()  # a picture gives the place and the yaw together
@@ -95,7 +97,9 @@ def test_pictures_arrive_at_the_cameras_rate_less_those_that_are_lost(factory, r
     assert abs(gaps - gaps.round()).max() < 0.01 * rate
     assert (gaps.round() > 1).any() == bool(dropout)
     np.testing.assert_allclose(errors.std((0, 1)), 0.2, rtol=0.05)
-    assert np.diff([each.target_vel for each in draws], axis=1).all()  # the encoder is never held
+    assert np.diff(
+        [each.target_speed_noise for each in draws], axis=1
+    ).all()  # the encoder is never held
 
 
 def test_between_pictures_the_encoder_carries_the_seat_on(factory):

@@ -40,7 +40,7 @@ def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
 
     def whole(key):
         attempt = run_attempt(environment.task, policy, key)
-        costs = weighted_costs(loss_terms(cell, {}), attempt)
+        costs = weighted_costs(loss_terms(make_workcell(cell), {}), attempt)
         return attempt.trajectory.qpos, costs, attempt.contact_force.any(-1)
 
     qpos, costs, touching = jax.device_get(jax.jit(whole)(key))
@@ -92,7 +92,9 @@ def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
         return to_torque(shipped.config, values @ shipped.layers[-1][0] + shipped.layers[-1][1])
 
     ours, wrapped = (
-        mjx_insert.score_controller(environment.task.cell, each, episodes=2).figures.error_mm
+        mjx_insert.score_controller(
+            environment.task.workcell.cell, each, episodes=2
+        ).figures.error_mm
         for each in (shipped, environment.controller(policy))
     )
     np.testing.assert_allclose(wrapped, ours, rtol=1e-4)
@@ -123,7 +125,10 @@ def test_the_costs_of_a_whole_cycle_add_up_to_the_loss(factory):
 
     def both(key):
         attempt, start = run_attempt(environment.task, policy, key), environment.reset(key)
-        whole = attempt.trajectory.qpos, weighted_costs(loss_terms(cell, {}), attempt)
+        whole = (
+            attempt.trajectory.qpos,
+            weighted_costs(loss_terms(make_workcell(cell), {}), attempt),
+        )
         miss = (attempt.tip.position - attempt.seat)[70]
         return *whole, miss, start.cost, jax.lax.scan(advance, start, length=environment.steps)[1]
 

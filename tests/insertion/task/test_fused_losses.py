@@ -6,6 +6,7 @@ import pytest
 
 from mjx_insert import Trajectory, load_flax_controller
 from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.task.attempt import describe
 from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
 from mjx_insert.insertion.task.task import make_task
@@ -16,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
 
 def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm):
     network = load_flax_controller("conveyor")
-    terms = loss_terms(cell, {})
+    terms = loss_terms(make_workcell(cell), {})
     episode = corner_episodes(workcell).pick(0)
     [seated] = solve_upright_ik(arm, cell.home, episode.target_pos[None])
     random = np.random.default_rng(0)

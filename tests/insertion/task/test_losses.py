@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError, LossTerm, Trajectory
-from mjx_insert.cell.episodes import Episode, LineEpisode
+from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
 from mjx_insert.insertion.task import losses
@@ -49,7 +49,9 @@ def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
 
 def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
     def weights(each):
-        return {name: term.weight for name, term in losses.loss_terms(each, {}).items()}
+        return {
+            name: term.weight for name, term in losses.loss_terms(make_workcell(each), {}).items()
+        }
 
     unused = {"goal_yaw", "ride", "retreat", "home", "tool_speed", "torque", "neighbour"}
     assert weights(cell) == cell.loss.model_dump(exclude=unused)
@@ -79,7 +81,7 @@ def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
     workcell = make_workcell(factory)
     task, rows = make_task(workcell), workcell.cycle_steps + 1
     qpos, rest = jnp.tile(workcell.home, (rows, 1)), jnp.zeros((rows, 6))
-    episode = LineEpisode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, surge=None)
+    episode = Episode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, speed_profile=None)
     attempt = describe(task, episode, Trajectory(qpos, rest, rest[1:]))
 
     def rebound(mm):

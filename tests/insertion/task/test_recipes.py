@@ -7,6 +7,7 @@ import pytest
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.reading import cell_to_toml, parse_cell
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.policy import Policy
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.flax_controller import FlaxController
@@ -37,7 +38,7 @@ def test_the_published_loss_is_made_of_squares(cell, arm):
     qpos = np.tile(episode.qpos, (31, 1))
 
     def terms(trajectory):
-        attempt, chosen = describe(task, episode, trajectory), loss_terms(cell, {})
+        attempt, chosen = describe(task, episode, trajectory), loss_terms(make_workcell(cell), {})
         names = "goal_position", "goal_tilt", "smoothness"
         return {name: chosen[name].function(attempt) for name in names}
 
@@ -53,7 +54,7 @@ def test_a_raw_network_has_no_errors_and_no_memory_and_deploys_as_it_trained():
     cell = changed(mjx_insert.load_cell("line"), training={"inputs": "raw"})
     shipped = mjx_insert.load_controller("line")
     config, ((kernel, bias), *rest) = make_config(variant(cell)), shipped.layers
-    assert len(random_layers(cell, config)[0][0]) == 6 + 6 + 3 + 3 + 1
+    assert len(random_layers(make_workcell(cell), config)[0][0]) == 6 + 6 + 3 + 3 + 1
 
     network = FlaxController(Policy(config, [(kernel[:19], bias), *rest]))
     runtime = mjx_insert.Controller(config, network.layers, 0.01, shipped.envelope)

@@ -66,7 +66,7 @@ def test_each_preset_has_the_gradient_of_its_loss_at_full_matrix_precision(name)
         wider = {"socket": {"clearance_mm": 4}} if name == "tight" else {}
         task = make_task(variant(load_cell(name), **wider))
         config, layers, _ = load_flax_controller(name).policy
-        objective = make_objective(task, config, loss_terms(task.cell, {}))
+        objective = make_objective(task, config, loss_terms(task.workcell, {}))
         weights, rebuild = ravel_pytree(to_params(layers))
         keys = jax.random.split(jax.random.key(0), 4)
         loss = jax.value_and_grad(lambda x, key: objective(rebuild(x), key)[0])
@@ -103,9 +103,12 @@ def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the
         training={"batch": 64},
     )
     task, config = make_task(longest), make_config(longest)
-    objective = make_objective(task, config, loss_terms(task.cell, {}))
+    objective = make_objective(task, config, loss_terms(task.workcell, {}))
     each = jax.jit(jax.vmap(jax.grad(objective, has_aux=True), (None, 0)))
-    arguments = to_params(random_layers(task.cell, config)), jax.random.split(jax.random.key(0), 64)
+    arguments = (
+        to_params(random_layers(task.workcell, config)),
+        jax.random.split(jax.random.key(0), 64),
+    )
     compiled = each.lower(*arguments).compile()
     gradients, extras = compiled(*arguments)
     assert (extras["terms"]["socket"] > 100).sum() > 16
@@ -118,7 +121,7 @@ def test_attempts_cover_the_cells_ranges_under_state_noise(cell, workcell):
     task = make_task(variant(cell, motion={"steps": 4}))
 
     config = make_config(task.workcell)
-    untrained = Policy(config, random_layers(task.cell, config))
+    untrained = Policy(config, random_layers(task.workcell, config))
 
     def coast(key):
         attempt = run_attempt(task, untrained, key)

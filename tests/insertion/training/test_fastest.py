@@ -106,7 +106,7 @@ def test_a_warm_start_suits_a_new_product_at_once_and_resumes_alone(cell, run_co
     with pytest.raises(RunError, match="not started from that run"):
         mjx_insert.train(jar, tmp_path / "jar", start_from="static", resume=True, **options)
     with pytest.raises(InputError, match="hidden_units"):
-        warm_cell(changed(cell, training={"hidden_units": [8]}), load_controller("static"))
+        warm_cell(variant(cell, training={"hidden_units": [8]}), load_controller("static"))
 
 
 @pytest.fixture(scope="module")
@@ -159,12 +159,12 @@ def test_the_search_finds_the_shortest_cycle_and_leaves_the_release_alone(
 )
 def test_a_warm_start_from_another_kind_of_cell_is_refused(factory, start, tables, message):
     with pytest.raises(InputError, match=message):
-        warm_cell(changed(factory, **tables), load_controller(start))
+        warm_cell(variant(factory, **tables), load_controller(start))
 
 
 def test_both_networks_of_a_cycle_give_the_same_outputs_under_another_cells_scaling(factory):
     old, socket = load_controller("factory"), {"position_mm": [-560, -200, 150]}
-    cell = warm_cell(changed(factory, socket=socket, conveyor={"speed_mm_s": [0, 200]}), old)
+    cell = warm_cell(variant(factory, socket=socket, conveyor={"speed_mm_s": [0, 200]}), old)
     new = make_config(variant(cell))
     config = old.config._replace(center=new.center, gain=new.gain)
     assert abs(config.center - old.config.center).max() > 0.02

@@ -9,6 +9,7 @@ import pytest
 
 from mjx_insert import InputError, RunError, load_controller, train, train_seeds
 from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.training.folder import claim_run, claim_seeds
 from mjx_insert.optim.distributed import replicate
 from mjx_insert.optim.loop import initial_state, make_block
@@ -91,7 +92,7 @@ def test_every_process_hears_of_a_refusal_and_gets_the_controller(tmp_path, run_
 
 def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell, tmp_path):
     new, old = tmp_path / "seed-0", tmp_path / "seed-1"
-    with claim_run(old, with_training(cell, seed=1, updates=70), {}, resume=False):
+    with claim_run(old, make_workcell(with_training(cell, seed=1, updates=70)), {}, resume=False):
         pass
     with pytest.raises(RunError, match="already holds a run"):
         train_seeds(cell, tmp_path, [0, 1])
@@ -99,5 +100,5 @@ def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell
         with pytest.raises(InputError, match="seed"):
             train_seeds(cell, tmp_path, seeds)
     assert list(tmp_path.iterdir()) == [old]
-    with claim_seeds({new: 0, old: 1}, cell, {}, resume=True) as cells:
+    with claim_seeds({new: 0, old: 1}, make_workcell(cell), {}, resume=True) as cells:
         assert [(each.training.seed, each.training.updates) for each in cells] == [(0, 70), (1, 70)]

@@ -10,9 +10,10 @@ import optax
 import pytest
 
 from mjx_insert import load_controller
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.corners import run_corners
-from mjx_insert.insertion.task import corners
-from mjx_insert.insertion.task.task import draw_episode
+from mjx_insert.insertion.task import sampling
+from mjx_insert.insertion.task.sampling import draw_episode
 from mjx_insert.insertion.training import rounds
 from mjx_insert.insertion.training.folder import claim_run
 from mjx_insert.optim import fitting
@@ -120,7 +121,7 @@ def judged(cell):
 
 
 def begin(folder, cell, loss=1.0, **training):
-    with claim_run(folder, changed(cell, training=training), {}, resume=False):
+    with claim_run(folder, make_workcell(changed(cell, training=training)), {}, resume=False):
         log(folder, loss)
 
 
@@ -188,7 +189,9 @@ def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
     each = jax.jit(jax.vmap(lambda key, hard: draw_episode(workcell, key, hard)[0], (0, None)))
     usual, harder = speeds(first), speeds(plan)
     moved = usual != harder
-    assert moved.mean() == pytest.approx(corners.HARD_SHARE * (1 - corners.FRESH_SHARE), abs=0.04)
+    assert moved.mean() == pytest.approx(
+        sampling.HARD_FRACTION * (1 - sampling.FRESH_FRACTION), abs=0.04
+    )
     assert usual.mean() == pytest.approx(0.45, abs=0.03)
     assert (harder[moved] > 0.9).mean() > 0.8
 

@@ -13,6 +13,7 @@ import pytest
 
 from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
 from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import display
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
 from mjx_insert.insertion.training.folder import claim_run
@@ -168,7 +169,7 @@ def test_nothing_is_overwritten(cell, run_copy):
 
 
 def test_two_trainings_cannot_share_a_folder(cell, tmp_path):
-    with claim_run(tmp_path, cell, {}, resume=False):
+    with claim_run(tmp_path, make_workcell(cell), {}, resume=False):
         result = cli("train", "conveyor", "--out", tmp_path, "--resume")
     assert result.returncode == 2
     assert "Another training" in result.stderr

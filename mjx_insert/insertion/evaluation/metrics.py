@@ -15,7 +15,7 @@ SEATED_TILT_DEG = 1.0
 REST_SPEED = np.radians(3)  # rad/s
 
 
-class Figures(NamedTuple):
+class EpisodeMetrics(NamedTuple):
     """The figures of one episode, or arrays of them with one entry for each episode."""
 
     error_mm: Any
@@ -74,7 +74,7 @@ class Figures(NamedTuple):
         return self.range_exceeded | self.speed_exceeded | self.tool_speed_exceeded | struck
 
 
-def figures_of(workcell: Workcell, trace: Trace) -> Figures:
+def episode_metrics(workcell: Workcell, trace: Trace) -> EpisodeMetrics:
     """Error, tilt, yaw and slip when the bottle is due. Peaks and contacts at any time."""
     arm, ride = workcell.arm, slice(trace.seated, trace.released + 1)
     offset_mm, axes = 1000 * (trace.tip - trace.seat)[ride], trace.axes[ride]
@@ -92,7 +92,7 @@ def figures_of(workcell: Workcell, trace: Trace) -> Figures:
     power, momentum = power_and_momentum(arm, trace.qpos[middles], trace.qvel[middles], trace.load)
     home_error, home_speed = abs(trace.qpos[-1] - workcell.home).max(), abs(trace.qvel[-1]).max()
     stray, cleared = _retreat(workcell.cycle, trace) if workcell.cycle else (0.0, True)
-    figures = Figures(
+    figures = EpisodeMetrics(
         error_mm=np.linalg.norm(offset_mm[0]),
         tilt_deg=tilt_deg[0],
         slip_mm_s=1000 * np.linalg.norm(trace.relative_velocity),
@@ -126,13 +126,13 @@ def figures_of(workcell: Workcell, trace: Trace) -> Figures:
         peak_power_w=power.max(),
         peak_momentum_kg_m_s=momentum.max(),
     )
-    clean = not figures.failed and (workcell.cell.tolerances.touch or not figures.touched)
+    clean = not figures.failed and (workcell.tolerances.touch or not figures.touched)
     return figures._replace(complete=clean and figures.seated and cleared and figures.returned)
 
 
-def stacked(episodes: list[Figures]) -> Figures:
+def stack_metrics(episodes: list[EpisodeMetrics]) -> EpisodeMetrics:
     """The figures of several episodes, as arrays."""
-    return Figures(*map(np.array, zip(*episodes, strict=True)))
+    return EpisodeMetrics(*map(np.array, zip(*episodes, strict=True)))
 
 
 def _lane_gap(workcell: Workcell, trace: Trace) -> float:

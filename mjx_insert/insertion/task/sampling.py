@@ -1,0 +1,116 @@
+"""Training's random episodes, in JAX, and how they come back to the corner cases that fail."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from mjx_insert.cell.episodes import Episode, make_episode, middle_yaw
+from mjx_insert.cell.randomization import (
+    OVERREACH,
+    Distribution,
+    Disturbances,
+    Variate,
+    disturbance_variates,
+    start_variates,
+    stream_id,
+)
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.geometry.kinematics import unwrap_angle
+from mjx_insert.insertion.evaluation.corners import CORNERS, corner_samples
+from mjx_insert.insertion.plant.disturbances import make_disturbances
+
+HARD_FRACTION = 0.4
+"""The fraction of episodes that follow a failing corner case, once some are known."""
+FRESH_FRACTION = 0.2
+"""The fraction of a hard case's samples that are drawn anew, so that it is not learned by rote."""
+
+# These streams belong to no parameter.
+_HARD_CASE = "hard_case"
+_STATE_NOISE = "state_noise"
+
+
+class HardCases(NamedTuple):
+    """The corner cases, and which of them training should come back to."""
+
+    samples: Float[ArrayLike, "CORNERS variates width"]
+    """Each corner's bounded samples, with each variate padded to one width."""
+    failed: Float[ArrayLike, " CORNERS"]
+    """One for a corner that fails, and zero for the rest."""
+
+
+def hard_cases(workcell: Workcell, failed: list[int]) -> HardCases:
+    """Return the hard cases for the corners with these indices. With none, draws are as usual."""
+    corners = corner_samples(workcell)
+    bounded, _ = _variates(workcell)
+    samples = np.zeros((CORNERS, len(bounded), _width(bounded)), np.float32)
+    for row, variate in enumerate(bounded):
+        samples[:, row, : variate.size] = corners[variate.name].reshape(CORNERS, -1)
+    return HardCases(samples, np.isin(np.arange(CORNERS), failed).astype(np.float32))
+
+
+def draw_episode(
+    workcell: Workcell, key: PRNGKeyArray, hard: HardCases | None = None
+) -> tuple[Episode[Array], Disturbances[Array], PRNGKeyArray]:
+    """Return a training episode's start, its disturbances, and a key for its state noise."""
+    samples, noise_key = draw_samples(workcell, key, hard)
+    episode = make_episode(workcell, samples)
+    disturbances = make_disturbances(workcell, samples, jnp)
+    if episode.target_yaw is not None:
+        # The loss aims for the equal pose that the controller will choose from its first picture.
+        middle = middle_yaw(workcell) - disturbances.target_yaw_noise[0]
+        yaw = unwrap_angle(episode.target_yaw, middle, workcell.socket.yaw_period)
+        episode = episode._replace(target_yaw=yaw)
+    return episode, disturbances, noise_key
+
+
+def draw_samples(
+    workcell: Workcell, key: PRNGKeyArray, hard: HardCases | None = None
+) -> tuple[dict[str, Array], PRNGKeyArray]:
+    """Return a training episode's samples by name, and a key for its state noise."""
+    bounded, normal = _variates(workcell)
+    names = [*(each.name for each in bounded), _HARD_CASE, *(each.name for each in normal)]
+    names.append(_STATE_NOISE)
+    # One batched call serves all streams, since each call costs time to compile and to run.
+    ids = np.array([stream_id(name) for name in names], np.uint32)
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, ids)
+    table = _draw_bounded(bounded, keys[: names.index(_HARD_CASE) + 1], hard)
+    samples = {
+        each.name: table[row, : each.size].reshape(each.shape) for row, each in enumerate(bounded)
+    }
+    for each in normal:
+        samples[each.name] = jax.random.normal(keys[names.index(each.name)], each.shape)
+    return samples, keys[names.index(_STATE_NOISE)]
+
+
+def _variates(workcell: Workcell) -> tuple[list[Variate], list[Variate]]:
+    """Return a cell's bounded variates, and its normal ones."""
+    variates = start_variates(workcell) + disturbance_variates(workcell)
+    bounded = [each for each in variates if each.distribution is not Distribution.NORMAL]
+    normal = [each for each in variates if each.distribution is Distribution.NORMAL]
+    return bounded, normal
+
+
+def _width(variates: list[Variate]) -> int:
+    return max(each.size for each in variates)
+
+
+def _draw_bounded(
+    variates: list[Variate], keys: PRNGKeyArray, hard: HardCases | None
+) -> Float[Array, "variates width"]:
+    """Return a row of samples for each variate. One more key chooses among the hard cases."""
+    pairs = jax.vmap(lambda key: jax.random.uniform(key, (_width(variates), 2)))(keys)
+    uniform, freshness = jnp.unstack(pairs[:-1], axis=-1)
+    # The cosine puts more samples near the ends of each range, where failures are likeliest.
+    toward_ends = OVERREACH * jnp.cos(jnp.pi * uniform)
+    is_direction = np.array([[each.distribution is Distribution.DIRECTION] for each in variates])
+    samples = jnp.where(is_direction, 2 * uniform - 1, toward_ends)
+    if hard is None:
+        return samples
+    failed = jnp.asarray(hard.failed)
+    which, whether = pairs[-1, 0]
+    corner = jnp.argmax(jnp.cumsum(failed) > which * failed.sum())
+    replaced = (whether < HARD_FRACTION) & failed.any() & (freshness > FRESH_FRACTION)
+    return jnp.where(replaced, jnp.asarray(hard.samples)[corner], samples)
