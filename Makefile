@@ -7,10 +7,10 @@ PIP := $(if $(UV),"$(UV)" pip install --python $(BIN)/python,$(BIN)/python -m pi
 NO_PYTHON := No Python 3.12 or later was found. Install one, or run: make PYTHON=/path/to/python
 VENV = $(if $(UV),"$(UV)" venv --seed --allow-existing --python $(or $(PYTHON),3.12),$(or $(PYTHON),$(error $(NO_PYTHON))) -m venv)
 LOWEST := .venv-lowest
-# To choose tests: make test TESTS=tests/test_export.py
-PYTEST = -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+# To choose tests: make test TESTS=tests/controller
+PYTEST = -m pytest --numprocesses 2 --dist loadfile --durations 25 $(TESTS)
 
-.PHONY: install demo test test-wheel test-lowest lint pins
+.PHONY: install demo test test-quick test-wheel test-lowest lint pins
 
 install: .venv/.installed
 
@@ -26,6 +26,9 @@ demo: install
 
 test: install
 	$(BIN)/python $(PYTEST)
+
+test-quick: install
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 # What a new user gets: the wheel, plain pip and no pins, with no checkout and no cache in reach.
 test-wheel:

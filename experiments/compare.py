@@ -20,18 +20,17 @@ except ModuleNotFoundError as error:
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "comparison.json"
 FACTORY_RESULTS = RESULTS.with_name("factory.json")
-PAGES = (ROOT / "docs" / "comparison.md", ROOT / "README.md")
+PAGE = ROOT / "docs" / "comparison.md"
 
 
-def publish(results: Path, pages: dict[Path, Path], pictures: Path) -> None:
-    """Draws the plots, and writes each page's tables, from the stored figures alone."""
+def publish(results: Path, page: Path, pictures: Path) -> None:
+    """Draws the plots, and writes the page's tables, from the stored figures alone."""
     figures = json.loads(results.read_text())
     plots.draw(figures, pictures)
     made = tables.make_tables(figures) | factory.make_tables(
         json.loads(FACTORY_RESULTS.read_text())
     )
-    for source, target in pages.items():
-        target.write_text(markdown.fill(source.read_text("utf-8"), made), "utf-8")
+    page.write_text(markdown.fill(PAGE.read_text("utf-8"), made), "utf-8")
     print(made["scores"], made["factory"], f"The figures are in {results.parent}", sep="\n")
 
 
@@ -56,11 +55,12 @@ def main(
     if whole_cycle and (quick or only or redraw):
         sys.exit("--whole-cycle cannot be combined with --quick, --only or --redraw.")
     study, results = Study(out / "full"), RESULTS
-    pages, pictures = dict(zip(PAGES, PAGES, strict=True)), ROOT / "docs" / "comparison"
+    page = PAGE
+    pictures = ROOT / "docs" / "comparison"
     if quick:
         study = Study(out / "quick", ("conveyor",), (0,), episodes=20, quick=True)
         results, pictures = study.out / results.name, study.out / pictures.name
-        pages = {PAGES[0]: study.out / PAGES[0].name}
+        page = study.out / PAGE.name
     if whole_cycle:
         write_results(FACTORY_RESULTS, factory.gather(study))
     elif not redraw:
@@ -69,7 +69,7 @@ def main(
         if only:
             return
         write_results(results, document.gather(study))
-    publish(results, pages, pictures)
+    publish(results, page, pictures)
 
 
 if __name__ == "__main__":

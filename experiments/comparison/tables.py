@@ -23,7 +23,6 @@ def make_tables(document: Result) -> dict[str, str]:
     error, jerk = {"Error (mm)": figure("error_mm")}, {"Jerk (rad/s³)": figure("jerk")}
     rates = {key.title(): percent(key) for key in ("seated", "touched", "failed")}
     cycle = {"Shortest cycle (ms)": _cycle}
-    there = {"Error there (mm)": lambda row: figure("error_mm")(row.get("at_cycle", {}))}
     efforts = {"Steps trained": figure("steps_trained"), "Time (s)": figure("seconds_trained")}
     for goal in ("1", "0.1"):
         efforts[f"Steps to {goal} mm"] = figure(f"steps_to_{goal}mm", "not reached")
@@ -49,10 +48,6 @@ def make_tables(document: Result) -> dict[str, str]:
     ]
     choice = {"Method": who["Method"], "Setting": lambda row: f"`{row['choice']}`"}
     return {
-        "headline": table(
-            (row for row in rows if row["cell"] != "static"),
-            who | error | jerk | first | cycle | there,
-        ),
         "scores": table(rows, who | error | tilt | rates | jerk | cycle | call),
         "cycles": table(cycles, who | cycle | error | rates | jerk),
         "efforts": table(learners, who | efforts),

@@ -54,7 +54,6 @@ def test_the_quick_comparison_runs_every_contestant_and_resumes(tmp_path):
 @pytest.mark.parametrize(
     ("script", "results", "page"),
     [
-        (tables, "comparison", "README.md"),
         (tables, "comparison", "docs/comparison.md"),
         (factory, "factory", "docs/comparison.md"),
         (codesign, "codesign", "docs/codesign.md"),
