@@ -46,7 +46,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     from plain import plain_engine
 
     from mjx_insert.insertion.task import network, sampling, scaling, task
-    from mjx_insert.insertion.training import jobs
+    from mjx_insert.insertion.training import train
     from mjx_insert.optim import loop
 
     tables = mjx_insert.load_cell("conveyor").model_dump(exclude_unset=True)
@@ -59,7 +59,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     plan, began = loop.Plan(0, 1000, 0.02, (hard,)), time.perf_counter()
     with plain_engine(engine == "plain"), mock.patch.object(loop, "check_program_fits") as spy:
         own = task.make_task(workcell, "mjx" if engine == "plain" else engine)
-        block = jobs.task_block(own, jobs.task_objective(own, {}))
+        block = train.task_block(own, train.task_objective(own, {}))
         state, first, _ = jax.block_until_ready(block(state, plan))
     compiled, calls = time.perf_counter() - began, list[float]()
     while sum(calls) < SECONDS:

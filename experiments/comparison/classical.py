@@ -19,7 +19,7 @@ from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.training.bound import least_time
+from mjx_insert.insertion.training.fastest import cycle_time_bound
 
 # The least, the first guess and the most of each setting.
 RANGES = {
@@ -79,7 +79,7 @@ def ruckig(study: Study, name: str) -> Result:
 def ruckig_cycle(study: Study, name: str) -> Result:
     """The shortest horizon that passes, up to twice the cell's, by bisection with a new tuning."""
     cell = load_cell(name)
-    own, least = cell.motion.steps, least_time(make_workcell(cell))
+    own, least = cell.motion.steps, cycle_time_bound(make_workcell(cell))
     failing, passing = math.floor(least / cell.control_step), 2 * own + 1
     steps = own
     while passing - failing > 1:

@@ -22,7 +22,7 @@ from mjx_insert.controller.mlp import forward
 from mjx_insert.controller.policy import Policy, initial_memory, record_command, sense
 from mjx_insert.insertion.task.network import random_layers, to_layers, to_params
 from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.training.envelope import with_guard
+from mjx_insert.insertion.training.envelope import guarded_controller
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 
 # Shoves to the teacher, as shares of the torque limits, so that it shows how to recover.
@@ -75,7 +75,9 @@ class Pupil:
         plan = Plan(seed, updates or self.updates, LEARNING_RATE, (rows,))
         while state.update < plan.updates:
             state, *_ = self.block(state, plan)
-        return with_guard(self.teacher.workcell, Policy(self.config, to_layers(state.params)))[0]
+        return guarded_controller(
+            self.teacher.workcell, Policy(self.config, to_layers(state.params))
+        )[0]
 
     def _objective(self, params: Any, key: jax.Array, _: Any, rows: jax.Array) -> tuple:
         limit = self.config.torque_limit

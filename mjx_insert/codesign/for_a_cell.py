@@ -21,8 +21,7 @@ from mjx_insert.codesign.tasks import lead_ins, pads
 from mjx_insert.codesign.tasks.socket import camera_error
 from mjx_insert.errors import CellError
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.insertion.training.jobs import check_memory
-from mjx_insert.insertion.training.train import train
+from mjx_insert.insertion.training.train import check_memory, train
 from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_files

@@ -45,10 +45,10 @@ ProgressCallback = Callable[[JsonObject], None]
 _logger = logging.getLogger(__name__)
 
 
-class Job[Folder: Path | None](NamedTuple):
+class Job(NamedTuple):
     """One run to train. It starts from its folder's newest checkpoint, or else from `params`."""
 
-    folder: Folder
+    folder: Path | None
     """Folder for the metrics and the checkpoints, or None to store nothing."""
     params: PyTree
     plan: Plan
@@ -58,7 +58,7 @@ class Job[Folder: Path | None](NamedTuple):
     """A function of a round's final parameters. It stores them, or returns another round's plan."""
     labels: Mapping[str, object] | None = None
     """Keys to add to this job's rows, by which `on_progress` tells them from those of others."""
-    enough: Callable[[UpdateMetrics], bool] | None = None
+    stop_early: Callable[[UpdateMetrics], bool] | None = None
     """A function that says whether a block was so good that the first round may end with it."""
     advice: str = (
         "Check any loss term of your own. Otherwise the rollout is diverging: lower "
@@ -74,8 +74,9 @@ class Training[Pending, Result](Protocol):
     bytes and NumPy arrays.
     """
 
-    inputs: str
-    """Words for what every process must be given alike, such as "arguments"."""
+    @property
+    def inputs(self) -> str:
+        """Words for what every process must be given alike, such as "arguments"."""
 
     def settings(self) -> Mapping[str, object]:
         """Return the settings that must be the same in every process, as JSON values."""
@@ -204,7 +205,7 @@ def _resume(
             loggers = [RunLogger(job.folder, stack) for job in jobs]
         for index, logger in enumerate(loggers):
             states[index], round_ended = logger.resume(states[index], plans[index])
-            if round_ended and jobs[index].enough and not plans[index].round_start:
+            if round_ended and jobs[index].stop_early and not plans[index].round_start:
                 plans[index] = plans[index]._replace(updates=int(states[index].update))
     state = distributed.replicate(_stack(distributed.broadcast_tree(states)))
     return loggers, state, distributed.broadcast_tree(plans)
@@ -248,9 +249,9 @@ def _run_round(
 
 
 def _stops_early(job: Job, plan: Plan, result: BlockResult) -> bool:
-    if job.enough is None or plan.round_start or not result.applied.all():
+    if job.stop_early is None or plan.round_start or not result.applied.all():
         return False
-    return job.enough(result.metrics)
+    return job.stop_early(result.metrics)
 
 
 def _check_not_diverged(result: BlockResult, plan: Plan, advice: str) -> None:

@@ -13,7 +13,7 @@ from mjx_insert.cell.reading import cell_to_toml, parse_cell, with_training
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.task.losses import loss_terms
-from mjx_insert.insertion.training.folder import claim_run
+from mjx_insert.insertion.training.run_folder import lock_run
 from mjx_insert.presets import PRESET_FOLDER
 from tests.support import FIXTURES, changed, variant
 
@@ -162,7 +162,7 @@ def test_every_new_key_survives_its_text_and_a_run_folder(every_key, tmp_path):
     assert parse_cell(tomllib.loads(cell_to_toml(every_key))) == every_key
     assert with_training(every_key, seed=0) == every_key
     for resume in (False, True):
-        with claim_run(tmp_path, make_workcell(every_key), {}, resume) as stored:
+        with lock_run(tmp_path, make_workcell(every_key), {}, resume) as stored:
             assert stored.cell == read_run_cell(tmp_path) == every_key
 
 
@@ -201,7 +201,7 @@ def test_any_weights_and_settings_survive_their_text(factory, seed):
 def test_a_stored_cell_whose_new_key_is_edited_or_lost_is_refused(
     every_key, tmp_path, old, new, message
 ):
-    with claim_run(tmp_path, make_workcell(every_key), {}, resume=False):
+    with lock_run(tmp_path, make_workcell(every_key), {}, resume=False):
         file = tmp_path / "cell.toml"
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(RunError, match=message):
@@ -235,7 +235,7 @@ def test_an_earlier_run_opens_and_resumes_as_the_cell_that_it_was_trained_for(ea
     assert "tool_speed" not in loss_terms(make_workcell(stored), {})
     assert with_training(load_cell(earlier_run / "cell.toml"), seed=0) == stored
     for cell in (earlier_cell(), stored):
-        with claim_run(earlier_run, make_workcell(cell), {}, resume=True) as resumed:
+        with lock_run(earlier_run, make_workcell(cell), {}, resume=True) as resumed:
             assert resumed.cell == read_run_cell(earlier_run) == stored
 
 
@@ -248,13 +248,13 @@ def test_an_earlier_run_opens_and_resumes_as_the_cell_that_it_was_trained_for(ea
     ],
 )
 def test_an_earlier_run_does_not_resume_with_other_figures(earlier_run, keys, message):
-    claim = claim_run(earlier_run, make_workcell(earlier_cell(**keys)), {}, resume=True)
+    claim = lock_run(earlier_run, make_workcell(earlier_cell(**keys)), {}, resume=True)
     with pytest.raises(RunError, match=message), claim:
         pass
 
 
 def test_a_run_that_has_lost_its_default_limit_is_refused(tmp_path):
-    with claim_run(tmp_path, make_workcell(earlier_cell()), {}, resume=False):
+    with lock_run(tmp_path, make_workcell(earlier_cell()), {}, resume=False):
         file = tmp_path / "cell.toml"
     file.write_text(file.read_text().replace("tool_speed_limit_mm_s = 1350.0\n", ""))
     with pytest.raises(RunError, match=r"tool_speed_limit_mm_s was 1350\.0"):

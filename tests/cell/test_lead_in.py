@@ -20,7 +20,7 @@ from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.plant.contacts import find_contacts
 from mjx_insert.insertion.task.attempt import Attempt
 from mjx_insert.insertion.task.losses import landing_speed
-from mjx_insert.insertion.training.folder import claim_run
+from mjx_insert.insertion.training.run_folder import lock_run
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.robot.poses import posed_data
@@ -50,7 +50,7 @@ def cell_file(folder, lead_in):
 
 def test_a_run_keeps_its_lead_in_and_resumes_only_with_that_shape(tmp_path):
     def start(folder, text):
-        with claim_run(
+        with lock_run(
             folder, make_workcell(read_cell(cell_file(tmp_path, text))), {}, resume=True
         ) as stored:
             return stored.cell

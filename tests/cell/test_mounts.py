@@ -13,7 +13,7 @@ from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import Policy, initial_memory, input_size, sense
 from mjx_insert.insertion.evaluation import sweeps
 from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.training.envelope import with_guard
+from mjx_insert.insertion.training.envelope import guarded_controller
 from tests.support import Scripted, changed, draw, trace_of, variant
 
 # The home, the seat, its spread, the belt's direction, and the direction that is up.
@@ -72,7 +72,7 @@ def test_the_guard_is_quiet_in_the_base_frame_and_notices_any_other(factory, mou
     workcell = hanging(factory, mount, motion={"steps": 10})
     config = make_config(workcell)
     kernel = np.random.default_rng(0).normal(0, 0.02, (input_size(config), 6))
-    controller, _ = with_guard(workcell, Policy(config, [(kernel, np.zeros(6))]))
+    controller, _ = guarded_controller(workcell, Policy(config, [(kernel, np.zeros(6))]))
 
     def statuses(frame):
         seen = set()

@@ -17,14 +17,14 @@ from mjx_insert.cell.reading import parse_cell, read_cell, with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli.commands import init
-from mjx_insert.insertion.training.folder import claim_run
+from mjx_insert.insertion.training.run_folder import lock_run
 from tests.support import ROOT, cli, store_cell
 
 CELLS = ROOT / "experiments" / "cells"
 
 
 def start(folder, cell, resume=False):
-    with claim_run(folder, make_workcell(cell), {}, resume) as stored:
+    with lock_run(folder, make_workcell(cell), {}, resume) as stored:
         return stored.cell
 
 

@@ -17,7 +17,7 @@ from mjx_insert.codegen.episode.gradient import fuse_gradient
 from mjx_insert.insertion.task import network
 from mjx_insert.insertion.task.sampling import hard_cases
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.insertion.training.jobs import task_objective
+from mjx_insert.insertion.training.train import task_objective
 from mjx_insert.optim.loop import weighted_gradient
 
 

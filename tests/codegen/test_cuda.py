@@ -14,7 +14,7 @@ from mjx_insert import EngineError
 from mjx_insert.codegen.episode import cuda
 from mjx_insert.codegen.episode.gradient import fuse_gradient
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.insertion.training.jobs import task_objective
+from mjx_insert.insertion.training.train import task_objective
 from mjx_insert.physics.engines import EngineChoice
 from tests.codegen.support import (
     assert_agree,

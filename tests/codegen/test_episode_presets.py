@@ -17,7 +17,7 @@ from mjx_insert.insertion.task import network
 from mjx_insert.insertion.task.sampling import hard_cases
 from mjx_insert.insertion.task.scaling import make_config
 from mjx_insert.insertion.task.task import make_task
-from mjx_insert.insertion.training.jobs import task_objective
+from mjx_insert.insertion.training.train import task_objective
 from mjx_insert.storage import runs
 from tests.codegen.support import episode_keys, insertion_problem, kernel_gradient
 from tests.support import changed

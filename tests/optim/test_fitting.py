@@ -83,7 +83,7 @@ def test_many_bad_updates_in_a_row_stop_with_the_cause(tmp_path, objective, caus
 
 def test_a_job_that_stops_early_stays_stopped_when_resumed(block, tmp_path):
     def fit_until(folder, limit):
-        job = Job(folder, START, PLAN, enough=lambda metrics: metrics.loss.mean() < limit)
+        job = Job(folder, START, PLAN, stop_early=lambda metrics: metrics.loss.mean() < limit)
         (params,) = fit([job], block)
         return params["kernel"]
 

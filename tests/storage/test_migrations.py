@@ -27,7 +27,7 @@ from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.insertion.evaluation import verdicts
 from mjx_insert.insertion.report import page
 from mjx_insert.insertion.report.tables import design_table
-from mjx_insert.insertion.training.folder import claim_run
+from mjx_insert.insertion.training.run_folder import lock_run
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 from mjx_insert.storage import formats, migrations, runs
 from tests.storage.support import contents
@@ -165,7 +165,7 @@ def test_a_changed_default_reaches_a_users_cell_and_not_a_stored_run(
     after = verdicts.read_run(run)
     assert after.cell == before.cell == read_cell(run / runs.CELL)
     assert after.digests == before.digests
-    with claim_run(run, make_workcell(users), {}, resume=True) as resumed:
+    with lock_run(run, make_workcell(users), {}, resume=True) as resumed:
         assert resumed.cell == before.cell
 
 
@@ -173,7 +173,7 @@ def test_a_key_that_was_set_and_is_now_left_out_is_a_change(tmp_path):
     run = shutil.copytree(PRESET_FOLDER / "line", tmp_path / "run")
     tables = tomllib.loads((PRESET_FOLDER / "line.toml").read_text())
     del tables["imperfections"]["torque_gain"]
-    claim = claim_run(run, make_workcell(parse_cell(tables)), {}, resume=True)
+    claim = lock_run(run, make_workcell(parse_cell(tables)), {}, resume=True)
     with pytest.raises(RunError, match=r"imperfections\.torque_gain was 0\.1"), claim:
         pass
 

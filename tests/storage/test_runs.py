@@ -13,8 +13,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
-from mjx_insert.insertion.training.folder import claim_run
-from mjx_insert.insertion.training.warm_start import keep_start
+from mjx_insert.insertion.training.run_folder import lock_run, store_warm_start
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.storage.files import write_files
 from mjx_insert.storage.formats import Evaluation
@@ -25,7 +24,7 @@ CELLS = ROOT / "experiments" / "cells"
 
 
 def begin(folder, cell_file):
-    with claim_run(folder, make_workcell(read_cell(cell_file)), {}, resume=False):
+    with lock_run(folder, make_workcell(read_cell(cell_file)), {}, resume=False):
         return folder
 
 
@@ -147,7 +146,7 @@ def test_a_damaged_controller_with_no_checkpoint_is_never_trained_over(run_copy)
 def test_a_damaged_start_is_written_afresh(tmp_path):
     write_files({tmp_path / "start.npz": "PK", tmp_path / "checkpoints" / "10": ""})
     start = mjx_insert.load_controller("conveyor", generated=False)
-    keep_start(tmp_path, start)
+    store_warm_start(tmp_path, start)
     with np.load(tmp_path / "start.npz") as arrays:
         np.testing.assert_array_equal(arrays["kernel_0"], start.layers[0][0])
 

@@ -17,7 +17,7 @@ from mjx_insert import LossTerm, RunError, actuator, codesign
 from mjx_insert.actuator.training import folder as fit_folder
 from mjx_insert.codesign import optimization
 from mjx_insert.insertion.training import train as training
-from mjx_insert.optim import driver
+from mjx_insert.optim import fitting
 from tests.support import FIXTURES, ROOT, python
 
 pytestmark = pytest.mark.slow
@@ -44,7 +44,7 @@ def no_long_work(monkeypatch):
 
     monkeypatch.setattr(optimization, "_design", stop)
     monkeypatch.setattr(fit_folder, "learn", stop)
-    monkeypatch.setattr(driver, "fit", stop)
+    monkeypatch.setattr(fitting, "fit", stop)
     monkeypatch.setattr(training, "make_job", stop)
 
 

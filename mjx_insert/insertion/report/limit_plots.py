@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mjx_insert.insertion.training.search import Search
+from mjx_insert.insertion.training.search import HorizonSearch
 from mjx_insert.reporting.plots import BLUE, GREY, RED, set_log_yscale, to_png
 from mjx_insert.storage.sources import JsonObject
 
@@ -36,7 +36,7 @@ def _verdict(sweep: JsonObject) -> str:
     return f"fails at {' and at '.join(edges)}" if edges else "passes at each value tried"
 
 
-def plot_search(search: Search) -> bytes:
+def plot_search(search: HorizonSearch) -> bytes:
     """The error of each try against its cycle time, beside the lower bound."""
     figure = Figure((7, 3.8), layout="constrained")
     # Of two tries at one horizon, the longer training stands.

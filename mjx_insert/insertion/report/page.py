@@ -28,7 +28,7 @@ from mjx_insert.insertion.report.margins import margins
 from mjx_insert.insertion.report.replays import replay, worst_cases
 from mjx_insert.insertion.report.tables import score_tables, search_lines
 from mjx_insert.insertion.report.timeline import plot_timeline
-from mjx_insert.insertion.training.search import Search, read_search
+from mjx_insert.insertion.training.search import HorizonSearch, read_search
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.reporting import markup
 from mjx_insert.storage import runs, versions
@@ -162,7 +162,7 @@ def _sweeps_section(sweeps: list[SweepRecord]) -> str:
     )
 
 
-def _search_section(search: Search | None) -> str:
+def _search_section(search: HorizonSearch | None) -> str:
     if search is None:
         return ""
     plot = markup.image(plot_search(search), "Error against cycle time")

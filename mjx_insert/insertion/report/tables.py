@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
 
 if TYPE_CHECKING:  # the command line imports this module, and its help needs no pydantic
-    from mjx_insert.insertion.training.search import Search, Try
+    from mjx_insert.insertion.training.search import HorizonSearch, Try
 
 # A label and a format for each key of a summary. A summary has only some of them.
 _SPREADS = {
@@ -103,7 +103,7 @@ def sweep_table(sweep: dict[str, Any]) -> list[list[str]]:
     return [[sweep["name"], "Error (mm)", *map(str.capitalize, names), "Verdict"], *rows]
 
 
-def search_lines(search: Search) -> list[str]:
+def search_lines(search: HorizonSearch) -> list[str]:
     """What a search for the fastest motion found, and what stopped it."""
     best, stop = search.best, search.stopped_by
     lines = ["FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell."]

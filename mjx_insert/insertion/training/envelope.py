@@ -1,4 +1,4 @@
-"""Measures what a controller was trained on, for its guard."""
+"""Measuring the ranges that a controller was trained on, which its guard then enforces."""
 
 import dataclasses
 import itertools
@@ -18,90 +18,121 @@ from mjx_insert.insertion.evaluation.corners import run_corners
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.network import deployed_layers
 
-SPANS = 16  # of an episode, or twice that in a cycle
-WIDEN = 1.3  # the corners of the cell's ranges do not hold quite every extreme of the motion
-ANGLE_SPARE, SPEED_SPARE = np.radians(1), np.radians(12)  # rad and rad/s
-SEAT_SPARE, BELT_SPARE = 0.002, 0.005  # m and m/s
-LATENCY_WIDEN, LATENCY_SPARE = 1.1, 0.002  # a factor, and s
-FAR = 10.0  # m
-SIGMAS = 6  # of a sensor's noise: a false alarm in a billion readings
+SPANS = 16
+"""Number of spans of time with their own ranges, in a lone insertion. A cycle has twice as many."""
+STATE_FACTOR = 1.3
+"""Factor on the measured ranges, since the corners do not hold quite every extreme of a motion."""
+LATENCY_FACTOR = 1.1
+"""Factor on the measured range of a servo's estimated latency."""
+NOISE_SIGMAS = 6
+"""Standard deviations of a sensor's noise to allow, for one false alarm in a billion readings."""
 
-Watched = Float[np.ndarray, "episodes rows watched"]
+# Margins that are added to each range.
+ANGLE_MARGIN = np.radians(1)  # rad
+JOINT_SPEED_MARGIN = np.radians(12)  # rad/s
+SEAT_MARGIN = 0.002  # m
+BELT_SPEED_MARGIN = 0.005  # m/s
+LATENCY_MARGIN = 0.002  # s
 
-
-def unguarded(workcell: Workcell, policy: Policy) -> Controller:
-    """The controller, with ranges of the state that are yet to be measured."""
-    config, belt, spans = policy.config, workcell.belt, SPANS * (1 + bool(workcell.cycle))
-    ripple = 2 * belt.ripple * np.linalg.norm(belt.velocities[1])
-    yaw_noise = SIGMAS * workcell.imperfections.target_yaw_noise + ANGLE_SPARE
-    blank = Envelope(
-        starts=np.maximum(np.arange(spans) / spans * workcell.cycle_time, AT_REST),
-        state=np.zeros((spans + 1, 4 * len(workcell.home) + 6)),
-        target=_target_range(workcell),
-        belt_axes=belt.axes,
-        speed_variation=OVERREACH * np.array([ripple, belt.acceleration]),
-        yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_noise),
-        latency=np.array(float(bool(config.servo))),  # so that one compile serves both
-    )
-    layers, return_layers = (deployed_layers(config, each) for each in policy[1:])
-    return Controller(config, layers, workcell.control_step, blank, return_layers)
+_UNLIMITED_OFFSET = 10.0  # m between the tip and the seat, which no arm reaches
 
 
-def with_guard(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Trace]]:
-    """The controller, with a guard that fits its motion in C MuJoCo, and those corner episodes."""
-    config, controller = policy.config, unguarded(workcell, policy)
-    blank, spans = controller.envelope, len(controller.envelope.starts)
+def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Trace]]:
+    """Return a policy as a controller whose guard fits its motion, and the traces that show it.
+
+    The traces are those of the corner cases in C MuJoCo.
+    """
+    config = policy.config
+    controller = unmeasured_controller(workcell, policy)
     traces = run_corners(workcell, controller)
     states = np.array([monitored_state(config, each.qpos, each.qvel, each.seat) for each in traces])
-    envelope = blank._replace(state=_state_ranges(workcell, states, spans))
+    spans = len(controller.envelope.starts)
+    envelope = controller.envelope._replace(state=_state_ranges(workcell, states, spans))
     if config.servo:
-        extra = max(_extra_latency(config.servo, each) for each in traces)
-        envelope = envelope._replace(latency=np.array(LATENCY_WIDEN * extra + LATENCY_SPARE))
+        latency = max(_largest_latency_error(config.servo, each) for each in traces)
+        envelope = envelope._replace(latency=np.array(LATENCY_FACTOR * latency + LATENCY_MARGIN))
     return dataclasses.replace(controller, envelope=envelope), traces
 
 
+def unmeasured_controller(workcell: Workcell, policy: Policy) -> Controller:
+    """Return a policy as a controller whose guard has placeholders for the measured ranges."""
+    config = policy.config
+    belt = workcell.belt
+    spans = 2 * SPANS if workcell.cycle else SPANS
+    monitored = 2 * len(workcell.home) + 3
+    ripple = 2 * belt.ripple * np.linalg.norm(belt.velocities[1])
+    yaw_margin = NOISE_SIGMAS * workcell.imperfections.target_yaw_noise + ANGLE_MARGIN
+    envelope = Envelope(
+        starts=np.maximum(np.arange(spans) / spans * workcell.cycle_time, AT_REST),
+        state=np.zeros((spans + 1, 2 * monitored)),
+        target=_target_range(workcell),
+        belt_axes=belt.axes,
+        speed_variation=OVERREACH * np.array([ripple, belt.acceleration]),
+        yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_margin),
+        # A servo's limit is not zero, so that the same compiled code serves the measured guard.
+        latency=np.array(1.0 if config.servo else 0.0),
+    )
+    layers = deployed_layers(config, policy.layers)
+    return_layers = deployed_layers(config, policy.return_layers)
+    return Controller(config, layers, workcell.control_step, envelope, return_layers)
+
+
 def _target_range(workcell: Workcell) -> Float[np.ndarray, "2 6"]:
-    speeds = workcell.belt.velocities @ workcell.belt.axes
-    speed_noise = SIGMAS * workcell.imperfections.target_speed_noise
+    """Return the centres and half-widths of the seat's start in m, and of its velocity in m/s."""
+    velocities = workcell.belt.velocities @ workcell.belt.axes
+    speed_noise = NOISE_SIGMAS * workcell.imperfections.target_speed_noise
     # The guard works back to the start from the measured speed, so that speed's noise counts too.
-    noise = _camera_error(workcell) + speed_noise * workcell.cycle_time
-    reach = OVERREACH * np.r_[workcell.socket.spread, np.ptp(speeds, axis=0) / 2]
-    spare = np.repeat([SEAT_SPARE + noise, BELT_SPARE + speed_noise], 3)
-    return np.array([np.r_[workcell.socket.position, speeds.mean(0)], reach + spare])
+    position_noise = _camera_error(workcell) + speed_noise * workcell.cycle_time
+    centres = np.r_[workcell.socket.position, velocities.mean(axis=0)]
+    half_widths = OVERREACH * np.r_[workcell.socket.spread, np.ptp(velocities, axis=0) / 2]
+    margins = np.repeat([SEAT_MARGIN + position_noise, BELT_SPEED_MARGIN + speed_noise], 3)
+    return np.array([centres, half_widths + margins])
 
 
 def _state_ranges(
-    workcell: Workcell, states: Watched, count: int
-) -> Float[np.ndarray, "spans 2*watched"]:
-    joints, edges = len(workcell.home), np.linspace(0, states.shape[1] - 1, count + 1)
-    spans = [states[:, int(a) : int(b) + 2] for a, b in itertools.pairwise(edges)]
-    low = np.array([span.min((0, 1)) for span in (states[:, :1], *spans)])
-    high = np.array([span.max((0, 1)) for span in (states[:, :1], *spans)])
-    speed_noise = SIGMAS * workcell.imperfections.joint_speed_noise
-    spares = ANGLE_SPARE, SPEED_SPARE + speed_noise, SEAT_SPARE + _camera_error(workcell)
-    middle = (low + high) / 2
-    reach = WIDEN * (high - low) / 2 + np.repeat(spares, [joints, joints, 3])
+    workcell: Workcell, states: Float[np.ndarray, "episodes rows monitored"], spans: int
+) -> Float[np.ndarray, "spans+1 2*monitored"]:
+    """Return the centres and half-widths of the monitored state, at the start and in each span."""
+    joints = len(workcell.home)
+    edges = np.linspace(0, states.shape[1] - 1, spans + 1).astype(int)
+    windows = [states[:, :1]]
+    windows += [states[:, first : last + 2] for first, last in itertools.pairwise(edges)]
+    lowest = np.array([window.min(axis=(0, 1)) for window in windows])
+    highest = np.array([window.max(axis=(0, 1)) for window in windows])
+
+    speed_noise = NOISE_SIGMAS * workcell.imperfections.joint_speed_noise
+    margins = np.r_[
+        np.full(joints, ANGLE_MARGIN),
+        np.full(joints, JOINT_SPEED_MARGIN + speed_noise),
+        np.full(3, SEAT_MARGIN + _camera_error(workcell)),
+    ]
+    centres = (lowest + highest) / 2
+    half_widths = STATE_FACTOR * (highest - lowest) / 2 + margins
     # The start poses are known exactly, and with them the tip's offset needs no watching.
-    reach[0, :joints] = OVERREACH * workcell.start_noise + ANGLE_SPARE / 5
-    reach[0, -3:] = FAR
-    # Whatever the motion, a joint's own limits are outside.
-    speeds = np.outer(np.r_[workcell.arm.speed_limit + speed_noise, [FAR] * 3], [-1, 1])
-    limits = np.r_[workcell.arm.joint_range, speeds].T
-    low, high = np.clip(middle - reach, *limits), np.clip(middle + reach, *limits)
+    half_widths[0, :joints] = OVERREACH * workcell.start_noise + ANGLE_MARGIN / 5
+    half_widths[0, -3:] = _UNLIMITED_OFFSET
+
+    # Whatever the motion, a state beyond a joint's own limits is outside the ranges.
+    symmetric = np.r_[workcell.arm.speed_limit + speed_noise, np.full(3, _UNLIMITED_OFFSET)]
+    lower_limits, upper_limits = np.r_[workcell.arm.joint_range, np.outer(symmetric, [-1, 1])].T
+    low = np.clip(centres - half_widths, lower_limits, upper_limits)
+    high = np.clip(centres + half_widths, lower_limits, upper_limits)
     return np.hstack([(low + high) / 2, (high - low) / 2])
 
 
-def _extra_latency(servo: ServoConfig, trace: Trace) -> float:
-    """The farthest from the nominal latency that the controller's estimate gets in an episode."""
-    reference, farthest = initial_reference(trace.qpos.shape[1]), 0.0
-    poses = trace.qpos[: -1 : (len(trace.qpos) - 1) // len(trace.command)]
+def _largest_latency_error(servo: ServoConfig, trace: Trace) -> float:
+    """Return the farthest that the estimated latency gets from the nominal one, in seconds."""
+    rows_per_step = (len(trace.qpos) - 1) // len(trace.command)
+    poses = trace.qpos[:-1:rows_per_step]
+    reference = initial_reference(trace.qpos.shape[1])
+    largest = 0.0
     for step, (qpos, targets) in enumerate(zip(poses, trace.command, strict=True)):
-        reference = advance_reference(
-            servo, observe_arm(reference, qpos, np.array([step])), targets
-        )
-        farthest = max(farthest, abs(float(reference.extra_latency[0])))
-    return farthest
+        observed = observe_arm(reference, qpos, np.array([step]))
+        reference = advance_reference(servo, observed, targets)
+        largest = max(largest, abs(float(reference.extra_latency[0])))
+    return largest
 
 
 def _camera_error(workcell: Workcell) -> float:
-    return workcell.imperfections.target_offset + SIGMAS * workcell.imperfections.target_noise
+    """Return the largest error in the seat's measured position that is to be expected, in m."""
+    return workcell.imperfections.target_offset + NOISE_SIGMAS * workcell.imperfections.target_noise

@@ -1,39 +1,77 @@
-"""`fastest`: the shortest horizon at which a cell's tolerances still hold."""
+"""`fastest`: the shortest horizon at which a cell's tolerances still hold.
+
+Each try is an ordinary run folder under `tries`, which starts from the best controller so far.
+`search.next_try` picks the horizons, between the cell's own and `cycle_time_bound`.
+"""
 
 import dataclasses
+import functools
 import logging
+import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
+import numpy as np
+import scipy.optimize
+from jaxtyping import Float, PyTree
 
 from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
 from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.strokes import time_for
 from mjx_insert.cell.tables import LossTable
-from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
+from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import InputError, RunError
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.pace import supply_of
 from mjx_insert.insertion.evaluation.scoring import evaluate
-from mjx_insert.insertion.task.task import make_task
-from mjx_insert.insertion.training.bound import least_time
-from mjx_insert.insertion.training.folder import claim_run, is_trained
-from mjx_insert.insertion.training.jobs import check_memory
-from mjx_insert.insertion.training.search import Search, Try, next_try, read_search
-from mjx_insert.insertion.training.shortening import Trainer
-from mjx_insert.optim.fitting import ProgressCallback
+from mjx_insert.insertion.task.attempt import can_idle
+from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.task import InsertionTask, make_task
+from mjx_insert.insertion.training.run_folder import (
+    WARM_START_RATE,
+    is_trained,
+    lock_run,
+    store_warm_start,
+)
+from mjx_insert.insertion.training.search import (
+    HorizonSearch,
+    Try,
+    TrySettings,
+    next_try,
+    read_search,
+)
+from mjx_insert.insertion.training.train import (
+    check_memory,
+    finish_round,
+    make_job,
+    task_block,
+    task_objective,
+)
+from mjx_insert.optim.fitting import Job, ProgressCallback, fit
+from mjx_insert.optim.loop import Block, Plan
 from mjx_insert.physics.engines import Engine
+from mjx_insert.robot.arm import Arm
 from mjx_insert.storage import runs, versions
 from mjx_insert.storage.files import write_files
 from mjx_insert.storage.folders import LOCK, lock_output
 
-# Every try is scored on the first episodes, and the winner also on the second. Both seeds are far
-# from any that a user gives `evaluate`, so the search never sees those episodes.
+# Both seeds are far from any that a user gives `evaluate`, so the search never sees those episodes.
 SCREEN = {"episodes": 300, "seed": 2**40}
+"""Arguments of `evaluate` with which every try is scored."""
 CONFIRM = {"episodes": 4000, "seed": 2**40 + 1}
+"""Arguments of `evaluate` with which the shortest try that passed is scored again."""
+
 # Speed limits the cycle, so the search allows more of it and penalises the excess harder.
-SPEED_SHARE, SPEED_WEIGHTS = 0.97, {"joint_speed": 0.5, "tool_speed": 0.05}
+SPEED_FRACTION = 0.97
+"""Default of `training.speed_share` in a search."""
+SPEED_WEIGHTS = {"joint_speed": 0.5, "tool_speed": 0.05}
+"""Default weights of the loss terms on speed in a search."""
 
 _logger = logging.getLogger(__name__)
 
@@ -47,82 +85,289 @@ def fastest(
     resume: bool = False,
     engine: Engine = "mjx",
     on_progress: ProgressCallback | None = None,
-) -> Search:
-    """Shortens a cell's motion until its tolerances fail in C MuJoCo. It prints nothing.
+) -> HorizonSearch:
+    """Shorten a cell's motion until its tolerances fail in C MuJoCo, without printing anything.
 
     In a cycle, the insertion and the return shrink together.
 
-    `out` becomes the run folder of the shortest try that passed. If none did, it holds no
-    controller, and the result's `best` is None. The arguments and errors are those of `train`, with
-    `updates` for the first try, and the rows passed to `on_progress` also have "steps".
+    Args:
+        cell: A cell, a TOML file or a preset's name.
+        out: The folder to write. It becomes the run folder of the shortest try that passed. If
+            none did, it holds no controller.
+        seed: A seed that replaces the cell's `training.seed`.
+        updates: A number that replaces the cell's `training.updates`, for the first try.
+        resume: Whether to continue the search in `out`, if there is one.
+        engine: The engine to train through, as for `train`.
+        on_progress: A function to call with each new row of a try's metrics, which also has the
+            try's "steps".
+
+    Returns:
+        The record of the search. Its `best` is None if no try passed.
+
+    Raises:
+        InputError: For a bad cell or folder, or under `jax.distributed`, before any long work.
+        TrainingError: After many non-finite updates in a row.
     """
     if jax.process_count() > 1:
         raise InputError("fastest runs in one process. Call it without jax.distributed.")
-    cell = _with_search_defaults(load_workcell(cell, seed=seed, updates=updates).cell)
+    workcell = load_workcell(cell, seed=seed, updates=updates)
+    workcell = reuse_workcell(workcell, _with_search_defaults(workcell.cell))
     folder = Path(out).expanduser()
-    task = make_task(make_workcell(cell), engine)
+    task = make_task(workcell, engine)
     check_memory(task)
     if not (resume and versions.SEARCH.exists(folder)):
-        check_attainable(task.workcell)
-    release_steps = task.workcell.held_steps - task.workcell.steps
-    supply = supply_of(task.workcell)
-    blank = Search(cell.motion.step_ms, 1000 * least_time(task.workcell), (), release_steps, supply)
-    with lock_output(folder, blank.record(), resume):
+        check_attainable(workcell)
+    new_search = HorizonSearch(
+        step_ms=workcell.cell.motion.step_ms,
+        bound_ms=1000 * cycle_time_bound(workcell),
+        release_steps=workcell.held_steps - workcell.steps,
+        supply=supply_of(workcell),
+    )
+    tries = folder / runs.TRIES
+    with lock_output(folder, new_search.record(), resume):
         search = read_search(folder)
-        if search.tries and not (folder / runs.TRIES / "cell" / runs.CELL).exists():
-            raise RunError(f"{folder} has lost its {runs.TRIES} folder. Search into another --out.")
+        if search.tries and not (tries / "cell" / runs.CELL).exists():
+            raise RunError(
+                f"{folder} has lost its {runs.TRIES} folder. Choose another output folder."
+            )
         # The cell as the search began is kept, and checked, as a run that is never trained.
-        with claim_run(folder / runs.TRIES / "cell", task.workcell, {}, resume=True) as begun:
-            task = task if begun is task.workcell else make_task(begun, engine)
-        trainer = Trainer(task, on_progress)
-        while (further := _advance(folder / runs.TRIES, trainer, search)) is not None:
-            search = further
+        with lock_run(tries / "cell", workcell, {}, resume=True) as stored:
+            if stored is not workcell:
+                task = make_task(stored, engine)
+        trainer = _Trainer(task, on_progress)
+        while advanced := _advance(tries, trainer, search):
+            search = advanced
             search.record().write(folder)
         if search.best and not is_trained(folder):
-            _adopt(folder / runs.TRIES / search.best.name, folder)
+            _copy_run(tries / search.best.name, folder)
     return search
 
 
 def _with_search_defaults(cell: Cell) -> Cell:
+    """Return a cell with the search's own defaults for the settings on speed."""
     if "speed_share" not in cell.training.model_fields_set:
-        cell = with_training(cell, speed_share=SPEED_SHARE)
+        cell = with_training(cell, speed_share=SPEED_FRACTION)
     weights = SPEED_WEIGHTS | cell.loss.given()
     if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
         del weights["tool_speed"]  # which such a cell does not use
     return cell.model_copy(update={"loss": LossTable(**weights)})
 
 
-def _advance(tries: Path, trainer: Trainer, search: Search) -> Search | None:
-    """Makes one more try, or confirms the best. None when nothing is left to do."""
-    best, workcell = search.best, trainer.task.workcell
-    own = workcell.cycle_steps - search.release_steps, workcell.training.updates
-    if wanted := next_try(search, *own, sum(trainer.floors)):
-        steps, return_steps = trainer.split(wanted[0])
-        new = Try(steps, wanted[1], 0, 0.0, 0.0, [], return_steps)
-        trainer.train(tries / new.name, new, tries / best.name if best else None)
-        scored = _score(tries, new, search, **SCREEN)
+def _advance(tries: Path, trainer: "_Trainer", search: HorizonSearch) -> HorizonSearch | None:
+    """Return the search after one more try, or a confirmation of the best. None ends it."""
+    workcell = trainer.task.workcell
+    best = search.best
+    first = TrySettings(workcell.cycle_steps - search.release_steps, workcell.training.updates)
+    settings = next_try(search, first, trainer.shortest.moving_steps)
+    if settings:
+        horizon = split_steps(workcell, trainer.shortest, settings.moving_steps)
+        unscored = Try(
+            steps=horizon.steps,
+            updates=settings.updates,
+            episodes=0,
+            error_mm=0.0,
+            worst_error_mm=0.0,
+            failures=[],
+            return_steps=horizon.return_steps,
+        )
+        trainer.train(tries / unscored.name, unscored, start=tries / best.name if best else None)
+        scored = _score(tries, unscored, search, **SCREEN)
         return dataclasses.replace(search, tries=(*search.tries, scored))
     if best and best.episodes < CONFIRM["episodes"]:
-        again = _score(tries, best, search, **CONFIRM)
-        updated = tuple(again if each is best else each for each in search.tries)
+        confirmed = _score(tries, best, search, **CONFIRM)
+        updated = tuple(confirmed if each is best else each for each in search.tries)
         return dataclasses.replace(search, tries=updated)
     return None
 
 
-def _score(tries: Path, trained: Try, search: Search, episodes: int, seed: int) -> Try:
+def _score(tries: Path, trained: Try, search: HorizonSearch, episodes: int, seed: int) -> Try:
+    """Return a trained try with its score in C MuJoCo, and log the outcome."""
     score = evaluate(tries / trained.name, episodes=episodes, seed=seed)
     errors = score.figures.error_mm
-    outcome = "; ".join(score.failures) or f"passed, with {errors.mean():.3f} mm of error"
-    steps, cycle_ms = trained.moving_steps + search.release_steps, search.cycle_ms(trained)
-    _logger.info("%d steps (%g ms), on %d episodes: %s", steps, cycle_ms, episodes, outcome)
-    mean, worst = float(errors.mean()), float(errors.max())
-    return Try(
-        trained.steps, trained.updates, episodes, mean, worst, score.failures, trained.return_steps
+    _logger.info(
+        "%d steps (%g ms), on %d episodes: %s",
+        trained.moving_steps + search.release_steps,
+        search.cycle_ms(trained),
+        episodes,
+        "; ".join(score.failures) or f"passed, with {errors.mean():.3f} mm of error",
+    )
+    return dataclasses.replace(
+        trained,
+        episodes=episodes,
+        error_mm=float(errors.mean()),
+        worst_error_mm=float(errors.max()),
+        failures=score.failures,
     )
 
 
-def _adopt(winner: Path, folder: Path) -> None:
-    """The controller goes last, since it is what marks a run as finished."""
-    files = (file for file in winner.rglob("*") if file.is_file() and file.name != LOCK)
-    ordered = sorted(files, key=lambda file: file.name == runs.CONTROLLER)
-    write_files({folder / file.relative_to(winner): file.read_bytes() for file in ordered})
+def _copy_run(source: Path, folder: Path) -> None:
+    """Copy a run into a folder. The controller goes last, since it marks a run as finished."""
+    files = [file for file in source.rglob("*") if file.is_file() and file.name != LOCK]
+    files.sort(key=lambda file: file.name == runs.CONTROLLER)
+    write_files({folder / file.relative_to(source): file.read_bytes() for file in files})
+
+
+# Training at a shorter horizon
+
+
+class Horizon(NamedTuple):
+    """The numbers of control steps in an insertion and in its return, which is zero if none."""
+
+    steps: int
+    return_steps: int
+
+    @property
+    def moving_steps(self) -> int:
+        """Number of control steps in the insertion and the return together."""
+        return self.steps + self.return_steps
+
+
+def shortest_horizon(workcell: Workcell) -> Horizon:
+    """Return the fewest steps of the insertion and of the return that are worth a try."""
+    if not workcell.cycle:
+        _, longest_delay = workcell.delay
+        delay_steps = math.floor(longest_delay / workcell.control_step + 1e-9)
+        return Horizon(max(2, delay_steps + 1), 0)
+
+    def fewest_steps(own_steps: int, returning: bool) -> int:
+        time_at_limits = time_for(workcell, 1, returning)
+        return math.ceil(min(time_at_limits / workcell.control_step, own_steps))
+
+    return Horizon(
+        steps=fewest_steps(workcell.steps, returning=False),
+        return_steps=fewest_steps(workcell.cycle.return_steps, returning=True),
+    )
+
+
+def split_steps(workcell: Workcell, shortest: Horizon, moving_steps: int) -> Horizon:
+    """Return a number of moving steps, divided between the insertion and any return.
+
+    Each keeps the same fraction of the steps by which the cell's own exceeds the shortest.
+    """
+    if not workcell.cycle:
+        return Horizon(moving_steps, 0)
+    spare = workcell.steps + workcell.cycle.return_steps - shortest.moving_steps
+    fraction = (moving_steps - shortest.moving_steps) / max(spare, 1)
+    steps = shortest.steps + round(fraction * (workcell.steps - shortest.steps))
+    return Horizon(steps, moving_steps - steps)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Trainer:
+    """The trainer of one task's shorter versions."""
+
+    task: InsertionTask
+    on_progress: ProgressCallback | None
+
+    @functools.cached_property
+    def shortest(self) -> Horizon:
+        """The shortest horizon that is worth a try."""
+        return shortest_horizon(self.task.workcell)
+
+    @functools.cached_property
+    def shared_block(self) -> Block:
+        """The one block of all tries, if a shorter episode can idle through the first steps."""
+        return task_block(self.task, task_objective(self.task, {}))
+
+    def train(self, folder: Path, wanted: Try, start: Path | None) -> None:
+        """Make the run of one try in a folder, from the controller of the run `start`, if any."""
+        workcell = make_workcell(self._shortened_cell(wanted, warm_start=start is not None))
+        with lock_run(folder, workcell, {}, resume=True):
+            if is_trained(folder):
+                return
+            if start is not None:
+                store_warm_start(folder, read_controller(start / runs.CONTROLLER))
+            job = make_job(folder, workcell)._replace(labels={"steps": workcell.cycle_steps})
+            if can_idle(workcell):
+                job = _with_idle_steps(job, folder, workcell)
+                block = self.shared_block
+            else:
+                task = dataclasses.replace(self.task, workcell=workcell)
+                block = task_block(task, task_objective(task, {}))
+            fit([job], block, self.on_progress)
+
+    def _shortened_cell(self, wanted: Try, warm_start: bool) -> Cell:
+        """Return the task's cell with the horizon and the updates of a try."""
+        cell = self.task.workcell.cell
+        motion = cell.motion.model_copy(update={"steps": wanted.steps})
+        cell = cell.model_copy(update={"motion": motion})
+        if cell.cycle:
+            return_ms = round(wanted.return_steps * motion.step_ms, 6)
+            cycle = cell.cycle.model_copy(update={"return_ms": return_ms})
+            cell = cell.model_copy(update={"cycle": cycle})
+        rate = None
+        if warm_start and not can_idle(self.task.workcell):
+            # At the first try's rate, a trained loop around a long delay goes unstable.
+            rate = min(WARM_START_RATE, cell.training.learning_rate)
+        return with_training(cell, updates=wanted.updates, learning_rate=rate)
+
+
+def _with_idle_steps(job: Job, folder: Path, workcell: Workcell) -> Job:
+    """Return a job whose plans tell the shared block of its shorter horizon and its scaling."""
+    config = make_config(workcell)._replace(chain=None)  # type: ignore[arg-type]
+
+    def shorten(plan: Plan) -> Plan:
+        return plan._replace(conditions=(*plan.conditions, workcell.steps, config))
+
+    def finish(params: PyTree) -> Plan | None:
+        plan = finish_round(folder, workcell, params)
+        return None if plan is None else shorten(plan)
+
+    return job._replace(plan=shorten(job.plan), finish=finish)
+
+
+# The lower bound
+
+
+def cycle_time_bound(workcell: Workcell) -> float:
+    """Return a cycle time that no controller can beat, in seconds.
+
+    It is the time that the hardest start needs if every joint turns at its speed limit throughout.
+    That leaves out accelerating, braking and entering from above, so it is never reached.
+    """
+    corners = corner_episodes(workcell)
+    goals = goal_poses(workcell)
+    toward_goals = workcell.start_noise * np.sign(goals - workcell.home)
+
+    def slowest(episodes: Episode) -> float:
+        return max(
+            _time_to_seat(workcell.arm, episodes.pick(index), goal, workcell.duration)
+            for index, goal in enumerate(goals)
+        )
+
+    _, longest_delay = workcell.delay
+    insertion = slowest(corners._replace(qpos=workcell.home - toward_goals)) + longest_delay
+    if not workcell.cycle:
+        return insertion
+    released = insertion + workcell.cycle.release_steps * workcell.control_step
+    # A return is timed as an insertion from the nearest start pose, to a seat that stands where
+    # the gripper lets go.
+    at_rest = np.zeros_like(corners.target_vel)
+    returns = Episode(workcell.home + toward_goals, corners.target_at(released), at_rest)
+    return released + slowest(returns)
+
+
+def _time_to_seat(
+    arm: Arm, episode: Episode, qpos_guess: Float[np.ndarray, " joints"], time_guess: float
+) -> float:
+    """Return the least time in which the joints' speed limits let the tip reach the seat, in s.
+
+    The unknowns are the final pose and then the time, since the seat moves and the pose may vary.
+    """
+
+    def duration(unknowns: np.ndarray) -> float:
+        return unknowns[-1]
+
+    def pose_error(unknowns: np.ndarray) -> np.ndarray:
+        qpos = unknowns[:-1]
+        tip = tip_state(arm.chain, forward_kinematics(arm.chain, qpos), np.zeros_like(qpos))
+        return np.r_[tip.position - episode.target_at(duration(unknowns)), tip.axis[:2]]
+
+    def spare_time(unknowns: np.ndarray) -> np.ndarray:
+        needed = (unknowns[:-1] - episode.qpos) / arm.speed_limit
+        return duration(unknowns) - np.r_[needed, -needed]
+
+    constraints = [{"type": "eq", "fun": pose_error}, {"type": "ineq", "fun": spare_time}]
+    guess = np.r_[qpos_guess, time_guess]
+    result = scipy.optimize.minimize(duration, guess, method="SLSQP", constraints=constraints)
+    return float(duration(result.x)) if result.success else 0.0  # zero is a bound too

@@ -21,7 +21,7 @@ from mjx_insert.insertion.report.animation import animate
 from mjx_insert.insertion.report.limit_plots import plot_search
 from mjx_insert.insertion.report.margins import Margin, margins
 from mjx_insert.insertion.report.replays import phases, replay, worst_cases
-from mjx_insert.insertion.training.search import Search, Try
+from mjx_insert.insertion.training.search import HorizonSearch, Try
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.reporting import markup
 from tests.support import changed, variant
@@ -217,7 +217,7 @@ def test_progress_keeps_its_pace_in_an_extra_round_and_drops_it_for_a_new_try(ca
 
 def test_a_search_over_cycles_is_told_in_whole_cycles():
     tries = Try(60, 1, 1, 0.2, 0.4, [], 50), Try(60, 1, 1, 0.2, 0.4, ["it was late"], 45)
-    search = Search(10, 800, tries, release_steps=10)
+    search = HorizonSearch(10, 800, tries, release_steps=10)
     fastest, pace, _, stopped = tables.search_lines(search)
     assert "60 steps to insert and 50 to return" in fastest
     assert pace.startswith("A cycle takes 1.2 s.")

@@ -10,7 +10,7 @@ import pytest
 from mjx_insert import InputError, RunError, load_controller, train, train_seeds
 from mjx_insert.cell.reading import with_training
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.training.folder import claim_run, claim_seeds
+from mjx_insert.insertion.training.run_folder import lock_run, lock_seed_runs
 from mjx_insert.optim.distributed import replicate
 from mjx_insert.optim.loop import initial_state, make_block
 from tests.optim.support import (
@@ -40,7 +40,8 @@ def test_two_processes_and_two_seeds_train_as_one_does_and_only_the_first_writes
     assert "update" not in worker.stdout + worker.stderr
     assert not any((tmp_path / "1").iterdir())
 
-    other, same = (tmp_path / "0" / "run" / f"seed-{seed}" for seed in (4, 5))
+    other = tmp_path / "0" / "run" / "seed-4"
+    same = tmp_path / "0" / "run" / "seed-5"
     assert_same_losses(same, tmp_path / "alone", 1e-3)
     assert losses(other)[0] != pytest.approx(losses(same)[0], rel=1e-3)
     np.testing.assert_allclose(load_controller(same).layers[0][0], alone.layers[0][0], atol=1e-4)
@@ -91,8 +92,9 @@ def test_every_process_hears_of_a_refusal_and_gets_the_controller(tmp_path, run_
 
 
 def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell, tmp_path):
-    new, old = tmp_path / "seed-0", tmp_path / "seed-1"
-    with claim_run(old, make_workcell(with_training(cell, seed=1, updates=70)), {}, resume=False):
+    new = tmp_path / "seed-0"
+    old = tmp_path / "seed-1"
+    with lock_run(old, make_workcell(with_training(cell, seed=1, updates=70)), {}, resume=False):
         pass
     with pytest.raises(RunError, match="already holds a run"):
         train_seeds(cell, tmp_path, [0, 1])
@@ -100,5 +102,5 @@ def test_a_new_seed_follows_the_runs_beside_it_and_a_refusal_writes_nothing(cell
         with pytest.raises(InputError, match="seed"):
             train_seeds(cell, tmp_path, seeds)
     assert list(tmp_path.iterdir()) == [old]
-    with claim_seeds({new: 0, old: 1}, make_workcell(cell), {}, resume=True) as cells:
+    with lock_seed_runs({new: 0, old: 1}, make_workcell(cell), {}, resume=True) as cells:
         assert [(each.training.seed, each.training.updates) for each in cells] == [(0, 70), (1, 70)]

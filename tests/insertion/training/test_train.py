@@ -1,4 +1,4 @@
-"""Real trainings through MJX, and the run folders that they keep."""
+"""Whole trainings, which are interrupted, change their engine, or resume from an old release."""
 
 import json
 import re
@@ -13,13 +13,12 @@ import pytest
 
 from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
 from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.cli import display
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
-from mjx_insert.insertion.training.folder import claim_run
 from mjx_insert.insertion.training.search import read_search
 from mjx_insert.storage import runs
-from tests.support import COMMAND, ROOT, changed, cli
+from tests.support import COMMAND, FIXTURES, cli
+
+pytestmark = pytest.mark.slow
 
 TRAIN = ["train", "conveyor", "--seed", "7", "--updates", "300"]
 LONGER = ["train", "conveyor", "--engine", "fused", "--updates", "900"]
@@ -43,12 +42,13 @@ def stop_at(update, how, command, folder):
     ):
         time.sleep(0.05)
     process.send_signal(how)
-    return process.communicate()[1], process.returncode
+    _, stderr = process.communicate()
+    return subprocess.CompletedProcess(arguments, process.returncode, stderr=stderr)
 
 
 def finish(command, folder):
-    """Trains to the end, and spares the scoring."""
-    return stop_at(np.inf, signal.SIGKILL, command, folder)[0]
+    """Train to the end, spare the scoring, and return stderr."""
+    return stop_at(np.inf, signal.SIGKILL, command, folder).stderr
 
 
 def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
@@ -59,14 +59,6 @@ def test_a_short_training_inserts_the_bottle_in_c_mujoco(trained):
     assert (score["passed"], score["failures"], result.returncode) == (True, [], 0)
     assert f"{score['error_mm']['mean']:.4f}" in result.stdout
     assert "update 300/300" in result.stderr
-
-
-def test_progress_tells_the_time_left_at_a_pace_without_the_compile(capsys, monkeypatch):
-    monkeypatch.setattr(display, "_LOG_SECONDS", 0)
-    with display.training_progress() as show:
-        for update, seconds in [(10, 60), (20, 65)]:
-            show({"update": update, "updates": 200, "seconds": seconds, "skipped": 0})
-    assert "update 20/200, 0:01:30 left" in capsys.readouterr().err
 
 
 def test_the_run_folder_is_whole(trained, cell, cache):
@@ -80,32 +72,35 @@ def test_the_run_folder_is_whole(trained, cell, cache):
 
 
 def test_ctrl_c_and_kill_9_lose_nothing(tmp_path):
-    reference, tmp_path = tmp_path / "unbroken", tmp_path / "broken"
+    reference = tmp_path / "unbroken"
+    folder = tmp_path / "broken"
     finish(LONGER, reference)
-    message, code = stop_at(40, signal.SIGINT, LONGER, tmp_path)
-    assert code == 130
-    assert "--resume" in message
-    assert "Traceback" not in message
-    assert "has not finished" in cli("evaluate", tmp_path).stderr
-    assert stop_at(500, signal.SIGKILL, LONGER, tmp_path)[1] == -signal.SIGKILL
-    assert "Resuming at update" in finish(["train", "conveyor"], tmp_path)
+    interrupted = stop_at(40, signal.SIGINT, LONGER, folder)
+    assert interrupted.returncode == 130
+    assert "--resume" in interrupted.stderr
+    assert "Traceback" not in interrupted.stderr
+    assert "has not finished" in cli("evaluate", folder).stderr
+    assert stop_at(500, signal.SIGKILL, LONGER, folder).returncode == -signal.SIGKILL
+    assert "Resuming at update" in finish(["train", "conveyor"], folder)
 
     with (
-        np.load(tmp_path / runs.CONTROLLER) as ours,
+        np.load(folder / runs.CONTROLLER) as ours,
         np.load(reference / runs.CONTROLLER) as unbroken,
     ):
         np.testing.assert_equal(dict(ours), dict(unbroken))
-    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (tmp_path, reference))
+    ours, unbroken = ([row["loss"] for row in runs.read_metrics(f)] for f in (folder, reference))
     assert ours == unbroken
 
 
 def test_a_run_begun_fused_ends_on_mjx(trained, tmp_path):
-    message, _ = stop_at(20, signal.SIGKILL, TRAIN, tmp_path)
+    message = stop_at(20, signal.SIGKILL, TRAIN, tmp_path).stderr
     assert "Engine: fused" in message
     message = cli(*TRAIN, "--out", tmp_path, "--resume", CC="no-such-cc").stderr
     assert re.search(r"Engine: mjx.*No C compiler", message)
     assert "Resuming at update" in message
-    ours, unbroken = runs.read_metrics(tmp_path), runs.read_metrics(trained[0])
+    unbroken_folder, _ = trained
+    ours = runs.read_metrics(tmp_path)
+    unbroken = runs.read_metrics(unbroken_folder)
     assert ours[1]["loss"] == pytest.approx(unbroken[1]["loss"], rel=0.01)
     assert json.loads((tmp_path / "evaluation.json").read_text())["error_mm"]["mean"] < 0.1
 
@@ -114,7 +109,8 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
     def spin(attempt):
         return (attempt.trajectory.qpos[-1, 5] - attempt.episode.qpos[5] - 0.3) ** 2
 
-    rows, terms = [], {"spin": LossTerm(1000.0, spin)}
+    rows = []
+    terms = {"spin": LossTerm(1000.0, spin)}
     train(cell, tmp_path, updates=60, engine="fused", extra_terms=terms, on_progress=rows.append)
     assert rows[-1]["terms"]["spin"] < rows[0]["terms"]["spin"] / 20
     assert capsys.readouterr().out == ""
@@ -123,7 +119,7 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
 
 
 def test_a_format_1_run_scores_and_resumes(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "run_format_1", tmp_path / "run")
+    folder = shutil.copytree(FIXTURES / "run_format_1", tmp_path / "run")
     stored = json.loads((folder / "evaluation.json").read_text())
     now = evaluate(folder, episodes=stored["episodes"]).summary()
     assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
@@ -136,40 +132,8 @@ def test_a_format_1_run_scores_and_resumes(tmp_path):
 
 
 def test_a_format_1_memory_sweep_and_search_still_read(tmp_path):
-    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "memory_format_1", tmp_path / "run")
+    folder = shutil.copytree(FIXTURES / "memory_format_1", tmp_path / "run")
     (stored,) = kept_sweeps(folder)["delay_steps"].points
     (now,) = sweep(folder, "delay_steps", [stored.value], episodes=stored.episodes)["points"]
     assert now["error_mm"] == pytest.approx(stored.error_mm.model_dump(), rel=1e-3)
     assert read_search(folder).tries[0].steps == 30
-
-
-def snapshot(folder):
-    return {
-        file: file.read_bytes()
-        for file in folder.rglob("*")
-        if file.is_file() and file.name != ".lock"
-    }
-
-
-def test_nothing_is_overwritten(cell, run_copy):
-    before = snapshot(run_copy)
-    with pytest.raises(RunError, match=r"already holds a run.*resume option"):
-        train(cell, run_copy)
-    with pytest.raises(RunError, match=r"training\.seed was 0 and is now 3"):
-        train(cell, run_copy, resume=True, seed=3)
-    with pytest.raises(RunError, match=r"socket\.depth_mm was 30\.0 and is now 25\.0"):
-        train(changed(cell, socket={"depth_mm": 25}), run_copy, resume=True)
-    for taken in (run_copy.parent, run_copy / runs.CELL):
-        with pytest.raises(RunError, match="is not a run"):
-            train(cell, taken, resume=True)
-    with pytest.raises(RunError, match="Cannot write"):
-        train(cell, run_copy / runs.CELL / "below")
-    train(cell, run_copy, resume=True)
-    assert snapshot(run_copy) == before
-
-
-def test_two_trainings_cannot_share_a_folder(cell, tmp_path):
-    with claim_run(tmp_path, make_workcell(cell), {}, resume=False):
-        result = cli("train", "conveyor", "--out", tmp_path, "--resume")
-    assert result.returncode == 2
-    assert "Another training" in result.stderr

@@ -1,0 +1,316 @@
+"""A training's run folder: beginning it, resuming it unchanged, and starting from another run."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from mjx_insert.cell.episodes import constant_samples, make_episode
+from mjx_insert.cell.reading import as_resumed, with_training
+from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.storing import bundles, read_run_cell, store_run_cell
+from mjx_insert.cell.workcell import Workcell, reuse_workcell
+from mjx_insert.controller.config import PolicyConfig
+from mjx_insert.controller.loading import read_controller, save_controller
+from mjx_insert.controller.mlp import Layer
+from mjx_insert.controller.policy import input_size
+from mjx_insert.controller.runtime import Controller
+from mjx_insert.errors import InputError, RunError
+from mjx_insert.insertion.task.attempt import describe
+from mjx_insert.insertion.task.losses import LossTerm
+from mjx_insert.insertion.task.network import inputs_read
+from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.task import InsertionTask
+from mjx_insert.physics.engines import EngineChoice
+from mjx_insert.physics.rollout import Trajectory
+from mjx_insert.storage import runs
+from mjx_insert.storage.files import RESTORE, DamagedError
+from mjx_insert.storage.folders import changes, lock_output, refuse_changes
+from mjx_insert.storage.formats import RunManifest, Signature
+from mjx_insert.storage.signatures import sign_loss
+
+DEFAULT_EXTRA_ROUNDS = 3
+"""Most rounds that may follow the first, for a cell that leaves its number of updates open."""
+BATCH_RAMP_FRACTION = 0.4
+"""Fraction of the updates after which an ideal cell trains on its whole batch."""
+WARM_START_RATE = 0.005
+"""Learning rate after a warm start. The usual rate would undo what the controller has learned."""
+
+_RECORDED_PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
+_PROBE_SCALES = (0.1, 1.0)  # of the trajectories that sign a loss term, in rad, rad/s and N m
+# The parts of a `PolicyConfig` that add to a network's inputs, and what gives a cell each one.
+_INPUT_FEATURES = {
+    "servo": "the position interface",
+    "cycle": "a [cycle]",
+    "yaw": "a socket that arrives turned",
+    "tracker": "an uneven belt, a [camera] or a hanging arm",
+}
+
+
+# Beginning and resuming
+
+
+@contextlib.contextmanager
+def lock_run(
+    folder: Path, workcell: Workcell, extra_weights: Mapping[str, float], resume: bool
+) -> Iterator[Workcell]:
+    """Lock a run folder, begin it if it is new, and yield the workcell to train.
+
+    A run that resumes yields its stored cell, whose settings fill in any that are left open now.
+
+    Args:
+        folder: The run folder.
+        workcell: The cell that the user gives now.
+        extra_weights: The weight of each of the user's own loss terms.
+        resume: Whether to accept a folder that has been begun.
+
+    Raises:
+        RunError: If the folder is in use or taken, or was begun with another cell or other terms.
+    """
+    with lock_output(folder, _new_manifest(workcell, extra_weights), resume) as manifest:
+        if manifest.extra_terms != extra_weights:
+            raise RunError(
+                f"{folder} was started with the extra loss terms "
+                f"{json.dumps(manifest.extra_terms)}, not {json.dumps(extra_weights)}. Resume it "
+                "from Python with the same terms."
+            )
+        if (folder / runs.CELL).exists() or _has_weights(folder):
+            workcell = reuse_workcell(workcell, _read_matching_cell(folder, workcell.cell))
+        if not all((folder / name).exists() for name in (runs.CELL, runs.SCENE)):
+            store_run_cell(workcell, folder)
+        yield workcell
+
+
+@contextlib.contextmanager
+def lock_seed_runs(
+    seeds: Mapping[Path, int | None],
+    workcell: Workcell,
+    extra_weights: Mapping[str, float],
+    resume: bool,
+) -> Iterator[list[Workcell]]:
+    """Lock a run folder for each seed, and yield their workcells, which differ only in the seed."""
+
+    def begun_first(folder: Path) -> tuple[bool, bool]:
+        # Unlike Path's, this test never raises, which leaves the message to `lock_output`.
+        return not os.path.exists(folder / runs.CELL), not os.path.exists(folder)  # noqa: PTH110
+
+    workcells = {}
+    with contextlib.ExitStack() as stack:
+        # Folders that exist go first: they may refuse, and new ones must follow their settings.
+        for folder in sorted(seeds, key=begun_first):
+            seeded = reuse_workcell(workcell, with_training(workcell.cell, seed=seeds[folder]))
+            workcell = stack.enter_context(lock_run(folder, seeded, extra_weights, resume))
+            workcells[folder] = workcell
+        yield [workcells[folder] for folder in seeds]
+
+
+def is_trained(folder: Path) -> bool:
+    """Return whether a run has an intact controller. A damaged one can be made again.
+
+    Raises:
+        DamagedError: If the controller is damaged, and there is no checkpoint to make it from.
+    """
+    file = folder / runs.CONTROLLER
+    try:
+        read_controller(file)
+    except DamagedError:  # which a missing file raises too
+        if file.exists() and not any((folder / runs.CHECKPOINTS).glob("*")):
+            raise DamagedError(f"{file} is damaged, and has no checkpoint. {RESTORE}") from None
+        return False
+    return True
+
+
+def term_signatures(task: InsertionTask, terms: Mapping[str, LossTerm]) -> dict[str, Signature]:
+    """Return the signatures by which a run that resumes recognises the user's own loss terms.
+
+    Each is made from the term's costs on random trajectories. The terms must have been checked.
+    """
+    workcell = task.workcell
+    unfused = dataclasses.replace(task, choice=EngineChoice("mjx", ""))
+    random = np.random.RandomState(0)  # whose stream no release of NumPy changes
+    shape = (3, workcell.cycle_steps + 1, len(workcell.home))
+    calls = [(random.normal(0, scale, shape),) for scale in _PROBE_SCALES]
+
+    def cost(term: LossTerm, noise: Array) -> Array:
+        episode = make_episode(workcell, jax.tree.map(jnp.asarray, constant_samples(workcell, 0.3)))
+        trajectory = Trajectory(qpos=workcell.home + noise[0], qvel=noise[1], ctrl=noise[2, 1:])
+        return jnp.asarray(term.function(describe(unfused, episode, trajectory)), float)
+
+    return {
+        f"the loss term {name}": sign_loss(functools.partial(cost, term), calls)
+        for name, term in terms.items()
+    }
+
+
+def _new_manifest(workcell: Workcell, extra_weights: Mapping[str, float]) -> RunManifest:
+    """Return the manifest of a new run, with the schedule that follows from what was left open."""
+    settings = workcell.training
+    given = settings.model_fields_set
+    extra_rounds = settings.extra_rounds
+    if extra_rounds is None:
+        # A number of updates that was asked for is kept to, unless rounds are asked for too.
+        extra_rounds = 0 if "updates" in given else DEFAULT_EXTRA_ROUNDS
+    has_ramp = given.isdisjoint({"updates", "batch", "learning_rate"}) and _is_ideal(workcell)
+    return RunManifest(
+        signatures={},
+        extra_terms=dict(extra_weights),
+        versions={name: version(name) for name in _RECORDED_PACKAGES},
+        extra_rounds=extra_rounds,
+        batch_ramp=round(BATCH_RAMP_FRACTION * settings.updates) if has_ramp else 0,
+        cell=None,
+        files={},
+    )
+
+
+def _is_ideal(workcell: Workcell) -> bool:
+    """Return whether a few episodes' gradient points as that of many does.
+
+    With noise or contact, it does not.
+    """
+    return not (
+        any(workcell.imperfections)
+        or workcell.obstacles
+        or workcell.contact
+        or workcell.servo
+        or workcell.cycle
+        or workcell.actuator
+        or workcell.belt.uneven
+    )
+
+
+def _has_weights(folder: Path) -> bool:
+    """Return whether a run has got as far as its checkpoints or its controller."""
+    return any((folder / name).exists() for name in (runs.CHECKPOINTS, runs.CONTROLLER))
+
+
+def _read_matching_cell(folder: Path, cell: Cell) -> Cell:
+    """Return a run's stored cell, or raise `RunError` if a key that `cell` sets differs from it."""
+    stored = read_run_cell(folder, stricter=(folder / runs.CONTROLLER).exists())
+    cell = as_resumed(cell, stored)
+    wanted = cell.model_dump()
+    wanted["training"] = stored.training.model_copy(update=cell.training.given()).model_dump()
+    wanted["loss"] = stored.loss.model_copy(update=cell.loss.given()).model_dump()
+    changed = changes(stored.model_dump(), wanted)
+    stored_files = bundles(stored)
+    for key, bundle in bundles(cell).items():
+        if key in stored_files and stored_files[key].contents != bundle.contents:
+            changed.append(f"the file of {key}, {bundle.origin}, has changed")
+    refuse_changes(folder, changed)
+    return stored
+
+
+# Warm starts
+
+
+def warm_start_cell(workcell: Workcell, start: Controller) -> Cell:
+    """Return the cell, with the training settings that it leaves open chosen to suit `start`.
+
+    Raises:
+        InputError: If the networks of `start` have other inputs or sizes than this cell's.
+    """
+    _check_same_inputs(workcell, start)
+    settings = workcell.training
+    widths = tuple(len(bias) for _, bias in start.layers[:-1])
+    if "hidden_units" in settings.model_fields_set and settings.hidden_units != widths:
+        key = "the key" if settings.recipe == "default" else "training.recipe"
+        raise InputError(
+            f"The run to start from has hidden_units = {list(widths)}, and this cell asks for "
+            f"{list(settings.hidden_units)}. Remove {key}, or train from scratch."
+        )
+    first_kernel, _ = start.layers[0]
+    if first_kernel[inputs_read(workcell, start.config) :].any():
+        raise InputError(
+            'The run to start from reads the errors, and this cell has training.inputs = "raw". '
+            "Train from scratch."
+        )
+    rate = None if "learning_rate" in settings.model_fields_set else WARM_START_RATE
+    return with_training(workcell.cell, hidden_units=widths, learning_rate=rate)
+
+
+def store_warm_start(folder: Path, start: Controller) -> None:
+    """Store the controller that a run starts from, so that it can resume without the other run.
+
+    Raises:
+        RunError: If the run was begun from another controller, or from none.
+    """
+    file = folder / runs.START
+    try:
+        stored_kernel, _ = read_controller(file).layers[0]
+    except DamagedError:  # which a missing file raises too
+        matches = file.exists() or not _has_weights(folder)
+    else:
+        kernel, _ = start.layers[0]
+        matches = np.array_equal(stored_kernel, kernel)
+    if not matches:
+        raise RunError(
+            f"{folder} was not started from that run. Resume it with no run to start from, or "
+            "choose another output folder."
+        )
+    save_controller(start, file)
+
+
+def read_warm_start(
+    folder: Path, workcell: Workcell, config: PolicyConfig
+) -> list[Sequence[Layer]] | None:
+    """Return the networks that a run starts from, in its own scaling, or None for a cold start."""
+    file = folder / runs.START
+    if not file.exists():
+        return None
+    rows = inputs_read(workcell, config)
+    networks = rescaled_networks(read_controller(file), config)
+    return [[(kernel[:rows], bias), *later] for (kernel, bias), *later in networks]
+
+
+def rescaled_networks(start: Controller, config: PolicyConfig) -> list[tuple[Layer, ...]]:
+    """Return networks that give the commands of `start` under another cell's scaling.
+
+    Inputs from memory that are new begin with no weight, and those that are gone are dropped.
+    """
+    old = start.config
+    signals = len(config.center)
+    rows = input_size(config)
+    if old.servo:  # whose outputs move the tip, whatever the arm's pose
+        output_scale = np.eye(config.joints)
+    else:
+        old_torque = old.output_gain * old.torque_limit
+        output_scale = np.diag(old_torque / (config.output_gain * config.torque_limit))
+
+    def rescale(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+        (kernel, bias), *middle, (last_kernel, last_bias) = layers
+        bias = bias + ((config.center - old.center) * old.gain) @ kernel[:signals]
+        new_rows = max(rows - len(kernel), 0)
+        kernel = np.pad(kernel[:rows], ((0, new_rows), (0, 0)))
+        kernel[:signals] *= (old.gain / config.gain)[:, None]
+        return (kernel, bias), *middle, (last_kernel @ output_scale, last_bias @ output_scale)
+
+    return [rescale(layers) for layers in (start.layers, start.return_layers) if layers]
+
+
+def _check_same_inputs(workcell: Workcell, start: Controller) -> None:
+    """Raise `InputError` unless a controller's networks read the signals that this cell's do."""
+    if start.config.joints != len(workcell.home):
+        raise InputError(
+            f"The run to start from is for {start.config.joints} joints, and this cell's arm has "
+            f"{len(workcell.home)}. Train from scratch."
+        )
+    config = make_config(workcell)
+    for part, feature in _INPUT_FEATURES.items():
+        start_has = bool(getattr(start.config, part))
+        if start_has == bool(getattr(config, part)):
+            continue
+        if start_has:
+            difference = f"The run to start from has {feature}, and this cell does not"
+        else:
+            difference = f"This cell has {feature}, and the run to start from does not"
+        raise InputError(
+            f"{difference}, so their networks read different inputs. Train from scratch."
+        )
