@@ -39,7 +39,7 @@ def launches(program: str) -> int:
 def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: int, /) -> None:
     """With the settings of `mjx-insert train`. More steps are shorter, for the same motion."""
     environment.collect_garbage_rarely()
-    environment.prepare_to_train(small=engine == "fused" and batch <= environment.SMALL)
+    environment.limit_xla_threads(engine, batch)
     if engine == "mjx":
         environment.share_cores_if_mjx(engine)
     import jax

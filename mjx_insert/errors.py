@@ -1,8 +1,8 @@
-"""The exceptions that this package raises on purpose."""
+"""The exceptions and the warning that this package raises on purpose."""
 
 
 class MjxInsertError(Exception):
-    """The base class. The message names the cause and the fix."""
+    """Base class of the package's exceptions, whose messages name the cause and the fix."""
 
 
 class InputError(MjxInsertError, ValueError):
@@ -30,23 +30,30 @@ class RobotError(InputError):
 
 
 class StopError(MjxInsertError, RuntimeError):
-    """The arm had to stop. `cause` is one of the words that docs/running.md lists."""
+    """The arm had to stop.
+
+    Args:
+        cause: the kind of stop, as one of the words that the documentation of `run` lists.
+        reason: a sentence that says what happened, without its full stop.
+    """
 
     def __init__(self, cause: str, reason: str) -> None:
         super().__init__(cause, reason)
         self.cause = cause
+        """The kind of stop, as one word, such as "interrupt"."""
+        self._reason = reason
 
     def __str__(self) -> str:
-        return f"{self.args[1]}."
+        return f"{self._reason}."
 
 
 class GradientError(MjxInsertError, NotImplementedError):
     """A gradient was asked of physics that has none."""
 
 
+class TrainingError(MjxInsertError, RuntimeError):
+    """Training cannot go on, as after many non-finite updates or the loss of another process."""
+
+
 class DifferenceWarning(UserWarning):
     """A model that is run with `engine="mjx"` is simulated otherwise than in C MuJoCo."""
-
-
-class TrainingError(MjxInsertError, RuntimeError):
-    """Training cannot go on."""

@@ -76,4 +76,6 @@ print(mjx_insert.load_cell("static").motion.steps)
 print(mjx_insert.evaluate("conveyor", episodes=3).passed)
 """
     assert python(source, PYTHONPATH=str(tmp_path / "site")) == "30\nTrue\n"
-    assert (tmp_path / "site" / "mjx_insert" / "reporting" / "page.html").is_file()
+    templates = [file.relative_to(ROOT) for file in PACKAGE.rglob("*.html")]
+    assert templates
+    assert all((tmp_path / "site" / file).is_file() for file in templates)

@@ -1,53 +1,79 @@
-"""The `mjx-insert` command: its arguments, exit codes and process-wide settings."""
+"""The `mjx-insert` command: its arguments, its display, its exit codes and process-wide settings.
+
+Each command is a function whose docstring is its help, and which returns whether its result passed.
+Commands import the library late, so that help and bad input are answered at once.
+"""
 
 import os
 import sys
+from collections.abc import Callable
 from typing import NoReturn
 
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import actuator, cluster, commands, environment, robot, training
-from mjx_insert.cli.options import BAD_INPUT, INTERRUPTED, MISSED
+from mjx_insert.cli import actuator, cluster, codesign, environment, insertion, robot
+from mjx_insert.cli.options import ExitCode
 from mjx_insert.errors import InputError, MjxInsertError
 
-_RESUMABLE = {"train", "fastest", "codesign", "fit", "adapt"}
-_MAIN = (commands.init, commands.show, training.train, commands.evaluate, commands.report)
-_ON_A_ROBOT = (robot.commission, robot.run, robot.simulate)
-_MORE = (commands.export, training.fastest, training.codesign)
-_ACTUATOR = (actuator.fit, actuator.evaluate, actuator.adapt, actuator.predict)
-
-
-def _arguments() -> list[str]:
-    """To the parser, `actuator fit` is one word. `actuator` alone gets the list of commands."""
-    first, second, *_ = [*sys.argv[1:], "--help", "--help"]
-    if first != "actuator":
-        return sys.argv[1:]
-    return [second] if second in ("-h", "--help") else [f"{first} {second}", *sys.argv[3:]]
+_COMMANDS: dict[str, Callable[..., bool]] = {
+    "init": insertion.init,
+    "show": insertion.show,
+    "train": insertion.train,
+    "evaluate": insertion.evaluate,
+    "report": insertion.report,
+    "commission": robot.commission,
+    "run": robot.run,
+    "simulate": robot.simulate,
+    "export": insertion.export,
+    "fastest": insertion.fastest,
+    "codesign": codesign.codesign,
+    "actuator fit": actuator.fit,
+    "actuator evaluate": actuator.evaluate,
+    "actuator adapt": actuator.adapt,
+    "actuator predict": actuator.predict,
+}
+_RESUMABLE = {"train", "fastest", "codesign", "actuator fit", "actuator adapt"}
 
 
 def main() -> NoReturn:
-    """Runs the command in `sys.argv`, and exits."""
-    if sys.argv[1:] == ["--version"]:
+    """Run the command in `sys.argv`, and exit."""
+    arguments = _join_actuator_command(sys.argv[1:])
+    if arguments == ["--version"]:
         print(f"mjx-insert {__version__}")
         sys.exit()
     environment.collect_garbage_rarely()
     try:
         passed = tyro.extras.subcommand_cli_from_dict(
-            {each.__name__: each for each in _MAIN + _ON_A_ROBOT + _MORE}
-            | {f"actuator {each.__name__}": each for each in _ACTUATOR},
-            args=_arguments(),
+            _COMMANDS,
+            args=arguments,
             prog="mjx-insert",
             description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
             config=(tyro.conf.FlagCreatePairsOff,),
         )
     except (MjxInsertError, OSError) as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
-        cluster.exit_after_failure(BAD_INPUT if isinstance(error, InputError | OSError) else MISSED)
+        bad_input = isinstance(error, InputError | OSError)
+        cluster.exit_after_failure(ExitCode.BAD_INPUT if bad_input else ExitCode.FAILED)
     except KeyboardInterrupt:
-        resumable = not _RESUMABLE.isdisjoint(sys.argv[1:3])
-        advice = " Add --resume to the same command to continue." * resumable
-        print(f"\nInterrupted.{advice}", file=sys.stderr, flush=True)
+        message = "Interrupted."
+        if arguments and arguments[0] in _RESUMABLE:
+            message += " Add --resume to the same command to continue."
+        print(f"\n{message}", file=sys.stderr, flush=True)
         # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.
-        os._exit(INTERRUPTED)
-    sys.exit(0 if passed else MISSED)
+        os._exit(ExitCode.INTERRUPTED)
+    sys.exit(ExitCode.PASSED if passed else ExitCode.FAILED)
+
+
+def _join_actuator_command(arguments: list[str]) -> list[str]:
+    """Return the arguments with `actuator fit` and its like as one word, as the parser needs.
+
+    `actuator` alone asks for the list of commands.
+    """
+    match arguments:
+        case ["actuator"] | ["actuator", "-h" | "--help", *_]:
+            return ["--help"]
+        case ["actuator", command, *rest]:
+            return [f"actuator {command}", *rest]
+        case _:
+            return arguments

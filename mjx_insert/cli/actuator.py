@@ -1,19 +1,20 @@
-"""The `actuator` commands."""
+"""The `actuator` commands, which fit, score, adapt and replay a model of an arm's actuators."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from tyro.conf import arg
 
 import mjx_insert
 from mjx_insert.cli import display, environment
 from mjx_insert.cli.options import Count, Engine, File, Folder, Json, Resume
+from mjx_insert.cli.progress import training_progress
 
 _VALIDATE = "Logs to choose the model by. Without them, a fifth of the others is held out."
 _COLUMNS = "A TOML file that names the columns of a CSV, and their units."
 _PAYLOAD = "Carried beyond the fit's logs: kg, then perhaps x y z in the flange's frame, in m."
 _CONTACT = "A force label above this is a contact. It is set from the labels' noise unless given."
-_DELAY = "By which the force labels are late. It is found for each log unless given."
+_DELAY = "How late the force labels are. That is found for each log unless given."
 
 Model = Annotated[Path, arg(metavar="DIR", help="What `actuator fit` wrote.")]
 Logs = Annotated[list[Path], arg(metavar="LOG...")]
@@ -51,24 +52,33 @@ def fit(
         out: The folder to write.
         commands: Read torque commands or joint targets and no telemetry, for a cell to train on.
         site: The robot's site or body at which the external force acts.
-        size: Of the network.
+        size: The size of the network.
         step_ms: The time between frames. It is the logs' own unless set.
         seed: Chooses the first weights and the windows. It is 0 unless set.
-        updates: Of the network. It is 1,200 unless set.
+        updates: How many updates the network gets: 1,200 unless set.
     """
-    actuator, kind = _begin(), {"commands": commands, "size": size, "step_ms": step_ms}
-    plan: dict[str, Any] = {
-        "seed": seed,
-        "updates": updates,
-        "resume": resume,
-        "engine": engine,
-    } | kind
-    plan |= {"site": site, "contact_n": contact_n, "force_delay_ms": force_delay_ms}
-    with display.training_progress() as show:
-        actuator.fit(
-            logs, robot, out, validation=validate, columns=columns, on_progress=show, **plan
+    _prepare()
+    with training_progress() as on_progress:
+        mjx_insert.actuator.fit(
+            logs,
+            robot,
+            out,
+            validation=validate,
+            columns=columns,
+            commands=commands,
+            site=site,
+            size=size,
+            step_ms=step_ms,
+            seed=seed,
+            updates=updates,
+            engine=engine,
+            contact_n=contact_n,
+            force_delay_ms=force_delay_ms,
+            resume=resume,
+            on_progress=on_progress,
         )
-    return _finish(out, json)
+    _print_fit(out, json)
+    return True
 
 
 def adapt(
@@ -89,17 +99,29 @@ def adapt(
     """Fine-tune a copy of a fitted model on a few logs from another unit.
 
     Args:
-        logs: Of the other unit.
+        logs: The logs of the other unit.
         out: The folder to write.
         seed: Chooses the windows. It is 0 unless set.
-        updates: Of the network. It is 400 unless set.
+        updates: How many updates the network gets: 400 unless set.
     """
-    plan: dict[str, Any] = {"seed": seed, "updates": updates, "resume": resume, "engine": engine}
-    plan |= {"contact_n": contact_n, "force_delay_ms": force_delay_ms}
-    actuator, data = _begin(), {"validation": validate, "columns": columns}
-    with display.training_progress() as show:
-        actuator.adapt(folder, logs, out, on_progress=show, **data, **plan)
-    return _finish(out, json)
+    _prepare()
+    with training_progress() as on_progress:
+        mjx_insert.actuator.adapt(
+            folder,
+            logs,
+            out,
+            validation=validate,
+            columns=columns,
+            seed=seed,
+            updates=updates,
+            engine=engine,
+            contact_n=contact_n,
+            force_delay_ms=force_delay_ms,
+            resume=resume,
+            on_progress=on_progress,
+        )
+    _print_fit(out, json)
+    return True
 
 
 def evaluate(
@@ -120,8 +142,9 @@ def evaluate(
         logs: Give ones that the fit never saw.
         report: The HTML page to write. It is report.html in the folder unless set.
     """
-    _begin(draws=True)
+    _prepare(draws=True)
     from mjx_insert.actuator.report import write_actuator_report
+    from mjx_insert.insertion.report.tables import actuator_notes, actuator_table
 
     file, result = write_actuator_report(
         folder,
@@ -133,7 +156,17 @@ def evaluate(
         contact_n=contact_n,
         force_delay_ms=force_delay_ms,
     )
-    display.result(result, json, display.print_actuator_score)
+    if json:
+        display.print_json(result)
+    else:
+        display.print_table(actuator_table(result))
+        for text in actuator_notes(result):
+            display.note(text)
+        for head in ("force", "condition"):
+            if head not in result["heads"]:
+                display.note(
+                    f"The {head} head is off, because the model had no labels to teach it."
+                )
     display.note(f"Wrote {file}.")
     return True
 
@@ -152,24 +185,35 @@ def predict(
     Args:
         out: The CSV to write. It is LOG-predicted.csv in the working folder unless set.
     """
-    prediction = _begin().prediction
-    file = prediction.check_table_file(out or f"{log.stem}-predicted.csv")
-    table = prediction.predict(folder, log, columns=columns, engine=engine, payload=payload)
-    prediction.write_table(file, table)
+    _prepare()
+    from mjx_insert.actuator.estimation.prediction import check_table_file, write_table
+
+    file = check_table_file(out or f"{log.stem}-predicted.csv")
+    table = mjx_insert.actuator.predict(
+        folder, log, columns=columns, engine=engine, payload=payload
+    )
+    write_table(file, table)
     display.note(f"Wrote {file}.")
     return True
 
 
-def _begin(draws: bool = False) -> Any:
+def _prepare(draws: bool = False) -> None:
     environment.prepare(draws=draws)
     environment.keep_compilation_cache()
-    return mjx_insert.actuator
 
 
-def _finish(out: Path, json: bool) -> bool:
+def _print_fit(folder: Path, json: bool) -> None:
+    """Print which update a finished fit kept, how that did, and the command that scores it."""
     from mjx_insert.actuator.training.folder import summary
 
-    display.result(summary(out), json, display.print_fit)
-    command = f"mjx-insert actuator evaluate {display.quote(out)} LOG..."
+    result = summary(folder)
+    if json:
+        display.print_json(result)
+    else:
+        print(
+            f"Kept update {result['update']}. On the validation data, its pose error over 100 "
+            f"steps is {result['pose_error_deg']:.3g} degrees, and the best baseline's is "
+            f"{result['baseline_pose_error_deg']:.3g}."
+        )
+    command = f"mjx-insert actuator evaluate {display.quote(folder)} LOG..."
     display.note(f"Score it on other logs with: {command}")
-    return True

@@ -1,169 +1,148 @@
-"""Joins the processes of one training, from flags or from SLURM's environment."""
+"""The flags by which the processes of one training find each other, with or without SLURM."""
 
-import contextlib
-import functools
-import ipaddress
 import os
 import re
-import socket
 import sys
 import threading
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, NoReturn
 
-import tyro
+from tyro.conf import arg
 
 from mjx_insert.cli import display
+from mjx_insert.cli.options import ExitCode
 from mjx_insert.errors import InputError
 
-_HEARTBEAT_SECONDS = 30  # a process that is silent for this long counts as dead
-_FAREWELL_SECONDS = 5
+_ADDRESS = re.compile(r"(?P<host>[\w.-]+|\[[0-9a-fA-F:]+\]):(?P<port>\d{1,5})", re.ASCII)
+_MAX_PORT = 65_535
+_MAX_PROCESSES = 65_536
+_MAX_JOIN_TIMEOUT_S = 86_400
+_JAX_TIMEOUT_MARGIN_S = 60
+_LEAVE_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
 class Flags:
     """To train on several hosts, run the same command on each."""
 
-    coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT")] = None
+    coordinator: Annotated[str | None, arg(metavar="HOST:PORT")] = None
     """Process 0's host, and a free port on it."""
-    processes: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    processes: Annotated[int | None, arg(metavar="N")] = None
     """How many processes train together."""
-    process_id: Annotated[int | None, tyro.conf.arg(metavar="I")] = None
+    process_id: Annotated[int | None, arg(metavar="I")] = None
     """Which one this is, from 0. Only process 0 writes the run."""
     slurm: bool = False
     """Under srun, take whichever of those three are not given from SLURM."""
-    join_timeout: Annotated[int, tyro.conf.arg(metavar="SECONDS")] = 300
+    join_timeout: Annotated[int, arg(metavar="SECONDS")] = 300
     """How long to wait for the other processes to start."""
 
 
 class Launch(NamedTuple):
-    """This process's place among the others."""
+    """This process's place among the processes of one training."""
 
     host: str
+    """Host of process 0, which is the coordinator."""
     port: int
+    """Port of the coordinator."""
     processes: int
+    """Number of processes."""
     process_id: int
-    timeout: int
+    """Index of this process."""
+    timeout_s: int
+    """Time to wait for the other processes, in seconds."""
 
 
 def read_launch(flags: Flags) -> Launch | None:
-    """Checks the flags. The result is None for a process that trains alone."""
-    address, count, index = flags.coordinator, flags.processes, flags.process_id
-    if flags.slurm:
-        address = _slurm_coordinator() if address is None else address
-        count = _slurm_number("SLURM_STEP_NUM_TASKS") if count is None else count
-        index = _slurm_number("SLURM_PROCID") if index is None else index
-    if not 1 <= flags.join_timeout <= 86_400:
-        raise InputError(f"--join-timeout must be 1 to 86400 seconds, not {flags.join_timeout}.")
-    if (address, count, index) == (None, None, None):
+    """Return the launch that the flags describe, or None for a process that trains alone.
+
+    Raises:
+        InputError: if a flag, or a variable of SLURM's that stands in for one, is bad or missing.
+    """
+    address = flags.coordinator
+    processes = flags.processes
+    process_id = flags.process_id
+    if flags.slurm and address is None:
+        address = _slurm_coordinator()
+    if flags.slurm and processes is None:
+        processes = _slurm_number("SLURM_STEP_NUM_TASKS")
+    if flags.slurm and process_id is None:
+        process_id = _slurm_number("SLURM_PROCID")
+
+    if not 1 <= flags.join_timeout <= _MAX_JOIN_TIMEOUT_S:
+        raise InputError(
+            f"--join-timeout must be 1 to {_MAX_JOIN_TIMEOUT_S} seconds, not {flags.join_timeout}."
+        )
+    if address is None and processes is None and process_id is None:
         return None
-    if address is None or count is None or index is None:
+    if address is None or processes is None or process_id is None:
         raise InputError("Give all of --coordinator, --processes and --process-id, or --slurm.")
-    parts = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):(\d{1,5})", address, re.ASCII)
-    if not parts or not 0 < int(parts[2]) < 2**16:
+    parts = _ADDRESS.fullmatch(address)
+    if not parts or not 1 <= int(parts["port"]) <= _MAX_PORT:
         raise InputError(f"--coordinator must be HOST:PORT, such as node1:7000, not {address!r}.")
-    if not 1 <= count <= 2**16:
-        raise InputError(f"--processes must be 1 to {2**16}, not {count}.")
-    if not 0 <= index < count:
-        raise InputError(f"--process-id must be 0 to {count - 1}, not {index}.")
-    return Launch(parts[1], int(parts[2]), count, index, flags.join_timeout) if count > 1 else None
+    if not 1 <= processes <= _MAX_PROCESSES:
+        raise InputError(f"--processes must be 1 to {_MAX_PROCESSES}, not {processes}.")
+    if not 0 <= process_id < processes:
+        raise InputError(f"--process-id must be 0 to {processes - 1}, not {process_id}.")
+    if processes == 1:
+        return None
+    return Launch(parts["host"], int(parts["port"]), processes, process_id, flags.join_timeout)
 
 
 def join(launch: Launch) -> None:
-    """Starts `jax.distributed`, and waits for every process."""
-    import jax
+    """Wait for every process of a launch, or end this one with a message if some never come."""
+    from mjx_insert.optim.cluster import check_coordinator_port, join_cluster
 
-    address, local = f"{launch.host}:{launch.port}", _is_loopback(launch.host)
     if launch.process_id == 0:
-        _check_port(launch.host if local else "", launch.port)
-    display.note(f"Process {launch.process_id} of {launch.processes} is joining at {address}...")
-    # That service swallows SIGTERM, and a run needs no warning to survive being killed.
-    jax.config.update("jax_enable_preemption_service", False)
+        check_coordinator_port(launch.host, launch.port)
+    display.note(
+        f"Process {launch.process_id} of {launch.processes} is joining at "
+        f"{launch.host}:{launch.port}..."
+    )
     # JAX's own timeout aborts with a stack dump, so ours comes first.
-    alarm = threading.Timer(launch.timeout, _give_up, [launch])
-    alarm.start()
+    timer = threading.Timer(launch.timeout_s, _exit_after_timeout, [launch])
+    jax_timeout_s = launch.timeout_s + _JAX_TIMEOUT_MARGIN_S
+    timer.start()
     try:
-        jax.distributed.initialize(
-            coordinator_address=address,
-            num_processes=launch.processes,
-            process_id=launch.process_id,
-            cluster_detection_method="deactivate",  # it would ask cloud metadata servers
-            coordinator_bind_address=address if local else f"[::]:{launch.port}",
-            initialization_timeout=launch.timeout + 60,
-            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
-            shutdown_timeout_seconds=_HEARTBEAT_SECONDS,
-        )
+        join_cluster(launch.host, launch.port, launch.processes, launch.process_id, jax_timeout_s)
     finally:
-        alarm.cancel()
-    if local:
-        _bind_cpu_collectives(launch.host.strip("[]"))
-
-
-def leave() -> None:
-    """Parts from the other processes, so that each can end in its own time."""
-    import jax
-
-    jax.distributed.shutdown()
+        timer.cancel()
 
 
 def exit_after_failure(code: int) -> NoReturn:
-    """Exits, without the long wait and the abort that JAX has for a peer that is gone."""
+    """Exit, without the long wait and the abort that JAX has for a peer that is gone."""
     jax = sys.modules.get("jax")
     if jax is None or not jax.distributed.is_initialized():
         sys.exit(code)
+    from mjx_insert.optim.cluster import leave_cluster
+
     # Peers that are alive get the time to report the failure before the coordinator goes.
-    farewell = threading.Thread(target=leave, daemon=True)
-    farewell.start()
-    farewell.join(_FAREWELL_SECONDS)
+    leaving = threading.Thread(target=leave_cluster, daemon=True)
+    leaving.start()
+    leaving.join(_LEAVE_TIMEOUT_S)
     os._exit(code)
 
 
-def _give_up(launch: Launch) -> NoReturn:
+def _exit_after_timeout(launch: Launch) -> NoReturn:
     display.note(
         f"error: The {launch.processes} processes did not all reach {launch.host}:{launch.port} "
-        f"within {launch.timeout} s. Start each with the same --coordinator and --processes and "
+        f"within {launch.timeout_s} s. Start each with the same --coordinator and --processes and "
         "its own --process-id, or raise --join-timeout."
     )
-    os._exit(1)
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    return host == "localhost"
-
-
-def _check_port(host: str, port: int) -> None:
-    """JAX crashes on a port that it cannot have."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host.strip("[]"), port), family=family).close()
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise InputError(
-            f"Cannot listen on port {port}: {cause}. Give --coordinator another."
-        ) from None
-
-
-def _bind_cpu_collectives(host: str) -> None:
-    """Keeps a job on one machine off the network. JAX has no public setting for this."""
-    from jax._src import distributed, xla_bridge
-    from jax._src.lib import _jax
-
-    assert distributed.global_state.client is not None
-    gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=host)
-    client = functools.partial(xla_bridge.make_cpu_client, gloo)
-    xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
+    os._exit(ExitCode.FAILED)
 
 
 def _slurm_coordinator() -> str:
-    """The step's first node, as in gpu07 for gpu[07-09,12], and a port that follows the job."""
-    nodes = re.sub(r"\[(\d+)[^\]]*\]", r"\1", _slurm_variable("SLURM_STEP_NODELIST"))
-    return f"{nodes.split(',')[0]}:{20_000 + _slurm_number('SLURM_JOB_ID') % 10_000}"
+    """Return the address of the step's first node, at a port that follows from the job's number."""
+    _slurm_variable("SLURM_STEP_NODELIST")  # JAX would raise a bare KeyError without it
+    port = 20_000 + _slurm_number("SLURM_JOB_ID") % 10_000
+    from mjx_insert.optim.cluster import slurm_coordinator
+
+    return slurm_coordinator(port)
 
 
 def _slurm_number(name: str) -> int:
-    if not (text := _slurm_variable(name)).isdecimal():
+    text = _slurm_variable(name)
+    if not text.isdecimal():
         raise InputError(f"--slurm needs a whole number in {name}, not {text!r}.")
     return int(text)
 

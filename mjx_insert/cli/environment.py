@@ -9,73 +9,73 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 from mjx_insert.cli import display
 from mjx_insert.storage.files import SCRATCH, cache_folder, writing
 
-SMALL = 128  # episodes in a batch, and units in a layer
-_MESHES = "mujoco.mjx._src.mesh"
+_SMALL_UPDATE = 128  # episodes in a batch, and units in a layer
+_DRAWING_CACHES = {"MPLCONFIGDIR": "matplotlib", "MESA_SHADER_CACHE_DIR": "mesa"}
 
 
 def collect_garbage_rarely() -> None:
-    """Importing and tracing make millions of lasting objects, which each full collection visits."""
+    """Make collections rare. Each visits the millions of objects that imports and tracing leave."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Python would visit them all again on its way out
 
 
-def prepare(draws: bool = False, speaks: bool = True) -> None:
-    """Imports MuJoCo, and sets up a command that `draws` pictures or `speaks` of its progress."""
+def prepare(draws: bool = False, logs: bool = True) -> None:
+    """Import MuJoCo without OpenGL, and set up the process for a command.
+
+    Args:
+        draws: whether the command draws pictures. Their caches then go in the package's own.
+        logs: whether to show what the library logs of its work.
+    """
     # A broken `MUJOCO_GL` would fail the import, and only the renderer's process needs OpenGL.
-    chosen, os.environ["MUJOCO_GL"] = os.environ.get("MUJOCO_GL", ""), "disable"
+    backend = os.environ.get("MUJOCO_GL", "")
+    os.environ["MUJOCO_GL"] = "disable"
     importlib.import_module("mujoco")
-    os.environ["MUJOCO_GL"] = chosen
-    if speaks:
+    os.environ["MUJOCO_GL"] = backend
+    if logs:
         display.show_library_log()
-    caches = {"MPLCONFIGDIR": "matplotlib", "MESA_SHADER_CACHE_DIR": "mesa"} if draws else {}
-    for variable, name in caches.items():
-        with contextlib.suppress(OSError):  # both cope without a cache
-            (cache_folder() / name).mkdir(parents=True, exist_ok=True)
-            os.environ.setdefault(variable, str(cache_folder() / name))
+    if draws:
+        for variable, name in _DRAWING_CACHES.items():
+            folder = cache_folder() / name
+            with contextlib.suppress(OSError):  # both libraries cope without a cache
+                folder.mkdir(parents=True, exist_ok=True)
+                os.environ.setdefault(variable, str(folder))
 
 
-def score_on_all_cores() -> None:
-    """Call it after `prepare`, and before JAX is imported."""
+def start_workers(trains: bool = False) -> None:
+    """Fork the processes that score on all cores. Call it after `prepare`, and before JAX runs.
+
+    Args:
+        trains: whether the command trains. A worker then checks the cell with SciPy's solvers, and
+            MJX imports them here in any case, so they are imported once, before the fork.
+    """
     from mjx_insert.insertion.evaluation import scoring, workers  # noqa: F401 (workers inherit it)
 
-    atexit.register((stack := contextlib.ExitStack()).close)
+    if trains:
+        importlib.import_module("scipy.optimize")
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
     stack.enter_context(workers.worker_processes())
 
 
-def prepare_to_train(small: bool) -> None:
-    """Shortens the start of a training, and a `small` fused one. Call it before JAX is imported."""
-    from mjx_insert.insertion.evaluation.workers import POOL
+def limit_xla_threads(engine: str, size: int) -> None:
+    """Give XLA one thread if the fused engine trains on small arrays. Call it before JAX runs.
 
-    if workers := POOL.get():  # a core is idle while this process imports JAX
-        workers.errands.submit(_import_solvers)
-    # Training has no mesh, and MJX's module for them imports trimesh and most of SciPy.
-    sys.modules.setdefault(_MESHES, _Deferred(_MESHES))
-    # For so small an update, XLA's threads cost more than they give, and crowd the kernel's own.
-    if small:
+    For so small an update, XLA's threads cost more than they give, and crowd the kernel's own.
+
+    Args:
+        engine: the engine that the user chose.
+        size: the larger of the episodes in a batch and the units in the widest layer.
+    """
+    if size <= _SMALL_UPDATE and _resolve_engine(engine) == "fused":
         os.environ.setdefault("PJRT_NPROC", "1")
 
 
-def _import_solvers() -> None:
-    importlib.import_module("scipy.optimize")
-
-
-class _Deferred(ModuleType):
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        if sys.modules.get(self.__name__) is self:
-            del sys.modules[self.__name__]
-        return getattr(importlib.import_module(self.__name__), name)
-
-
 def keep_compilation_cache() -> None:
-    """Lets the next training of the same cell skip XLA's compile, whatever its seed or length."""
+    """Let the next training of the same cell skip XLA's compile, whatever its seed or length."""
     import jax
 
     with writing(Path(f"{SCRATCH}*")):  # or a full disk would surface inside some later import
@@ -93,13 +93,30 @@ def keep_compilation_cache() -> None:
 
 
 def share_cores_if_mjx(engine: str) -> None:
-    """Shows JAX two cores as two devices. XLA runs MJX's many tiny operations mostly on one."""
+    """Show JAX two cores as two devices if MJX trains, unless the user has set their number.
+
+    On a single device, XLA runs MJX's many tiny operations mostly on one core.
+    """
     import jax
 
+    set_in_jax = jax.config.values["jax_num_cpu_devices"] > 0
+    set_in_xla = "device_count" in os.environ.get("XLA_FLAGS", "")
+    if set_in_jax or set_in_xla:
+        return
+    if _usable_cores() > 1 and _resolve_engine(engine) == "mjx":
+        jax.config.update("jax_num_cpu_devices", 2)
+
+
+def _resolve_engine(engine: str) -> str:
+    """Return the engine that will train, as far as can be told before JAX runs."""
     from mjx_insert.codegen.compiler import compiler_problem
 
-    flags = os.environ.get("XLA_FLAGS", "")
-    chosen = jax.config.values["jax_num_cpu_devices"] > 0 or "device_count" in flags
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if not chosen and cores > 1 and (engine == "mjx" or (engine == "auto" and compiler_problem())):
-        jax.config.update("jax_num_cpu_devices", 2)
+    if engine != "auto":
+        return engine
+    return "mjx" if compiler_problem() else "fused"
+
+
+def _usable_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,11 +1,22 @@
 """The arguments that several commands share, with their help, and the exit codes."""
 
+import enum
 from pathlib import Path
 from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-MISSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+class ExitCode(enum.IntEnum):
+    """The status with which a command exits."""
+
+    PASSED = 0
+    FAILED = 1
+    """The result misses its cell's tolerances, the work could not go on, or the arm had to stop."""
+    BAD_INPUT = 2
+    INTERRUPTED = 130
+
+
 _PRESETS = "or a preset: factory, conveyor, line, static or tight."
 
 CellName = Annotated[str, arg(metavar="CELL", help=f"A TOML file, {_PRESETS}")]

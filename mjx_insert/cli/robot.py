@@ -1,7 +1,6 @@
 """The commands that talk to a robot, and the one that simulates it."""
 
 import contextlib
-import dataclasses
 import gc
 import logging
 import os
@@ -10,21 +9,29 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from tyro.conf import arg
 
 import mjx_insert
 from mjx_insert.cli import display, environment
-from mjx_insert.cli.options import INTERRUPTED, MISSED, CellName, Count, Json, RunName
+from mjx_insert.cli.options import CellName, Count, ExitCode, Json, RunName
 from mjx_insert.errors import InputError, StopError
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.signals import stopping_on_signals
 from mjx_insert.ur.simulator.faults import Clock, Fault
 
+if TYPE_CHECKING:
+    from mjx_insert.ur.commissioning.procedure import CommissioningResult
+    from mjx_insert.ur.driver.run import Outcome
+
+_POLYSCOPE_VERSION = re.compile(r"(?P<major>\d{1,2})\.(?P<minor>\d{1,3})(\.\d+)*", re.ASCII)
+_STDOUT_FD = 1
+_STDERR_FD = 2
+
 Host = Annotated[str, arg(metavar="HOST", help="The robot's address. There is no default.")]
 Yes = Annotated[bool, arg(help="Move an arm that is not on loopback, without asking first.")]
-Wiring = Annotated[Installation, arg(name="")]
+InstallationFlags = Annotated[Installation, arg(name="")]
 
 
 def run(
@@ -37,7 +44,7 @@ def run(
     yes: Yes = False,
     slow: bool = False,
     hover_mm: Annotated[float | None, arg(metavar="MM")] = None,
-    installation: Wiring = Installation(),
+    installation: InstallationFlags = Installation(),
 ) -> bool:
     """Run a proven controller's cycles on a Universal Robot. This is no safety function.
 
@@ -48,9 +55,9 @@ def run(
         hover_mm: Run slowly, and keep the bottle this far above the socket's mouth.
     """
     environment.prepare()
-    driver = mjx_insert.ur.run
+    drive = mjx_insert.ur.run  # imported here, so that `_driving` freezes what it imports
     with _driving() as (interrupt, abort):
-        outcome = driver(
+        outcome = drive(
             run,
             robot,
             cycles=cycles,
@@ -62,7 +69,10 @@ def run(
             slow=slow,
             hover_mm=hover_mm,
         )
-    display.result(outcome.summary(), json, display.print_outcome)
+    if json:
+        display.print_json(outcome.summary())
+    else:
+        _print_outcome(outcome)
     if outcome.stop:
         _exit_after(outcome.stop)
     return True
@@ -75,7 +85,7 @@ def commission(
     out: Annotated[Path, arg(metavar="CELL.toml")],
     json: Json = False,
     yes: Yes = False,
-    installation: Wiring = Installation(),
+    installation: InstallationFlags = Installation(),
 ) -> bool:
     """Measure a robot, its belt and its camera into a copy of the cell. It runs the belt.
 
@@ -83,32 +93,32 @@ def commission(
         out: The new cell file to write.
     """
     environment.prepare()
-    measure = mjx_insert.ur.commission
-    results: list[dict[str, Any]] = []
-
-    def show_results() -> None:
-        for result in results:
-            display.result(result, json, display.print_measured)
-
+    measure = mjx_insert.ur.commission  # imported here, so that `_driving` freezes what it imports
+    results: list[CommissioningResult] = []
     try:
-        with contextlib.ExitStack() as stack:
-            stack.callback(show_results)  # whatever fails after the arm has been measured
-            interrupt, _ = stack.enter_context(_driving())
-            found = measure(
-                cell,
-                robot,
-                out,
-                installation=installation,
-                yes=yes,
-                interrupt=interrupt,
-                on_result=lambda result: results.append(dict(result)),
-            )
+        # The arm's measurements are printed whatever fails after them, once stdout is ours again.
+        try:
+            with _driving() as (interrupt, _):
+                result = measure(
+                    cell,
+                    robot,
+                    out,
+                    installation=installation,
+                    yes=yes,
+                    interrupt=interrupt,
+                    on_result=results.append,
+                )
+        finally:
+            for each in results:
+                _print_measurements(each, json)
     except StopError as stop:
         _exit_after(stop)
-    if refusal := found["train_refuses"]:
-        display.note(f"`train` will refuse {found['out']} until this is mended in it: {refusal}")
+    file = result["out"]
+    refusal = result["train_refuses"]
+    if refusal:
+        display.note(f"`train` will refuse {file} until this is mended in it: {refusal}")
     else:
-        display.note(f"Train on it: mjx-insert train {display.quote(found['out'])} --out runs/cell")
+        display.note(f"Train on it: mjx-insert train {display.quote(file)} --out runs/cell")
     if installation != Installation():
         display.note("The cell does not hold the wiring. Give `run` the same flags for it.")
     return not refusal
@@ -142,74 +152,123 @@ def simulate(
     """
     if cycles is not None and cycles < 1:
         raise InputError(f"--cycles must be 1 or more, but it is {cycles}.")
-    if not (version := re.fullmatch(r"(\d{1,2})\.(\d{1,3})(\.\d+)*", polyscope or "0.0", re.ASCII)):
-        raise InputError(f"Give --polyscope a version such as 5.26, and not {polyscope!r}.")
+    version = _parse_polyscope(polyscope) if polyscope else None
+    if clock is None:
+        clock = "paced" if view else "waiting"
     environment.prepare()
-    simulator = mjx_insert.ur.Simulator(
-        *(cell, host),
-        seed=seed,
-        clock=clock or ("paced" if view else "waiting"),
-        polyscope=(int(version[1]), int(version[2])) if polyscope else None,
-        fault=fault,
-        fault_at=fault_at,
-    )
-    with _quiet_stdout(), contextlib.ExitStack() as stack:
-        if view:
-            from mjx_insert.ur.simulator.viewer import Viewer
+    from mjx_insert.ur.simulator.verdict import judge_simulation
 
-            logging.getLogger("websockets").setLevel(logging.CRITICAL)  # of each idle connection
-            simulator.on_tick = viewer = Viewer(simulator)
-            stack.callback(viewer.close)
-            display.note(f"Open {viewer.url} to watch.")
+    simulator = mjx_insert.ur.Simulator(
+        cell, host, seed=seed, clock=clock, polyscope=version, fault=fault, fault_at=fault_at
+    )
+    with _stdout_to_stderr(), contextlib.ExitStack() as stack:
+        if view:
+            stack.enter_context(_viewing(simulator))
         stack.enter_context(
             stopping_on_signals(simulator.interrupt, simulator.abort, pass_on=False)
         )
-        gc.freeze()
+        gc.freeze()  # a collection of all that was imported would make a tick late
         display.note(f"A simulated robot is listening on {host}.")
         score = simulator.serve(cycles)
-    tally = simulator.world.safety
-    failures = tally.failures(simulator.workcell)
+
+    verdict = judge_simulation(simulator, score)
     display.note(
-        f"In all its time: {tally.peak_force_n:.0f} N at most, and the tool at "
-        f"{tally.peak_tool_speed_mm_s:.0f} mm/s at most."
+        f"In all its time: {verdict.safety.peak_force_n:.0f} N at most, and the tool at "
+        f"{verdict.safety.peak_tool_speed_mm_s:.0f} mm/s at most."
     )
-    if score is None and not failures:
-        display.result({"episodes": 0}, json, lambda _: print("No cycle was run."))
-        return True
-    failures = [*(score.failures if score else ()), *failures]
-    summary = score.summary(advice=False) if score else {"episodes": 0}
-    summary |= {"passed": not failures, "failures": failures, "line": dataclasses.asdict(tally)}
-    show = display.print_score if score else lambda _: display.print_verdict(failures)
-    display.result(summary, json, show)
-    return not failures
+    if json:
+        display.print_json(verdict.summary())
+    elif verdict.evaluation:
+        display.print_score(verdict.evaluation)
+    elif verdict.failures:
+        display.print_verdict(verdict.failures)
+    else:
+        print("No cycle was run.")
+    return not verdict.failures
+
+
+def _parse_polyscope(text: str) -> tuple[int, int]:
+    """Return the major and the minor number of a version of PolyScope."""
+    version = _POLYSCOPE_VERSION.fullmatch(text)
+    if not version:
+        raise InputError(f"Give --polyscope a version such as 5.26, and not {text!r}.")
+    return int(version["major"]), int(version["minor"])
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    """Print what a run on a robot did, and how quick its control loop was."""
+    stops = 1 if outcome.stop else 0
+    print(f"Cycles: {outcome.cycles:,}. Sockets skipped: {outcome.skipped:,}. Stops: {stops}.")
+    loop = outcome.loop
+    if loop["ticks"]:
+        print(
+            f"From a packet in to its command out: {loop['median_us']} us median, "
+            f"{loop['p99_us']} us at the 99th percentile. Late ticks: {loop['late_share']:.2%}."
+        )
+
+
+def _print_measurements(result: "CommissioningResult", json: bool) -> None:
+    """Print what `commission` measured and saw, and where it wrote that."""
+    if json:
+        display.print_json(result)
+        return
+    for table, values in result["measured"].items():
+        for key, value in values.items():
+            print(f"{table}.{key} = {value}")
+    if result["lag_plus_delay_ms"]:
+        least, most = result["lag_plus_delay_ms"]
+        print(f"Lag plus delay was {least} to {most} ms.")
+    for text in result["notes"]:
+        print(text)
+    if result["out"]:
+        print(f"Wrote {result['out']}")
+
+
+@contextlib.contextmanager
+def _viewing(simulator: "mjx_insert.ur.Simulator") -> Iterator[None]:
+    """Serve a view of the simulator to browsers, for the length of the block."""
+    from mjx_insert.ur.simulator.viewer import Viewer
+
+    logging.getLogger("websockets").setLevel(logging.CRITICAL)  # it logs each idle connection
+    with contextlib.closing(Viewer(simulator)) as viewer:
+        simulator.on_tick = viewer
+        display.note(f"Open {viewer.url} to watch.")
+        yield
 
 
 @contextlib.contextmanager
 def _driving() -> Iterator[tuple[threading.Event, threading.Event]]:
-    """Yield what the first signal sets, and what a further one sets. None ends the process."""
+    """Set the process up to drive an arm, so that no signal ends it.
+
+    Yields:
+        The event that the first signal sets, and the event that a further one sets.
+    """
     interrupt = threading.Event()
     abort = threading.Event()
     gc.freeze()  # a collection of all that was imported would make the loop late
-    with _quiet_stdout(), stopping_on_signals(interrupt, abort, pass_on=False):
+    with _stdout_to_stderr(), stopping_on_signals(interrupt, abort, pass_on=False):
         yield interrupt, abort
 
 
 @contextlib.contextmanager
-def _quiet_stdout() -> Iterator[None]:
-    """ur_rtde and viser print their notes to stdout, which is kept for the result."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep stdout for the result, although ur_rtde and viser print their notes there."""
     sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+    stdout_fd = os.dup(_STDOUT_FD)
+    os.dup2(_STDERR_FD, _STDOUT_FD)
     try:
         yield
     finally:
         sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+        os.dup2(stdout_fd, _STDOUT_FD)
+        os.close(stdout_fd)
 
 
 def _exit_after(stop: StopError) -> NoReturn:
-    """After a lost link ur_rtde's threads go on reconnecting, and can crash a normal exit."""
+    """Print why the arm stopped, and end the process at once.
+
+    After a lost link ur_rtde's threads go on reconnecting, and can crash a normal exit.
+    """
     sys.stdout.flush()
     print(f"stopped: {stop}", file=sys.stderr, flush=True)
-    os._exit(INTERRUPTED if stop.cause == "interrupt" else MISSED)
+    os._exit(ExitCode.INTERRUPTED if stop.cause == "interrupt" else ExitCode.FAILED)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 
+from mjx_insert.reporting.tables import format_quantity
 from mjx_insert.storage.files import check_destination
 
 _SHARED_TEMPLATES = Path(__file__).parent / "templates"
@@ -13,7 +14,10 @@ _SIGNATURE = "mjx-insert report</title>"  # base.html puts it in every page
 
 
 def load_template(file: Path) -> jinja2.Template:
-    """Return the template in a file, which may extend `base.html` and import `macros.html`."""
+    """Return the template in a file, which may extend `base.html` and import `macros.html`.
+
+    Its filters include `base64`, and `quantity` for `format_quantity`.
+    """
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([file.parent, _SHARED_TEMPLATES]),
         autoescape=True,
@@ -23,6 +27,7 @@ def load_template(file: Path) -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["base64"] = _base64
+    environment.filters["quantity"] = format_quantity
     return environment.get_template(file.name)
 
 

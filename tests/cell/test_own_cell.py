@@ -16,7 +16,7 @@ from mjx_insert import InputError, RunError, draw_cell, load_cell
 from mjx_insert.cell.reading import parse_cell, read_cell, with_training
 from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.cli.commands import init
+from mjx_insert.cli.insertion import init
 from mjx_insert.insertion.training.run_folder import lock_run
 from tests.support import ROOT, cli, store_cell
 

@@ -21,12 +21,12 @@ from mjx_insert.cell.storing import read_run_cell
 from mjx_insert.cell.tables import ImperfectionsTable, LossTable, SocketTable, Table
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import display
+from mjx_insert.cli.codesign import design_table
 from mjx_insert.codesign import optimization
 from mjx_insert.codesign.report.pictures import draw_design
 from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.insertion.evaluation import verdicts
 from mjx_insert.insertion.report import page
-from mjx_insert.insertion.report.tables import design_table
 from mjx_insert.insertion.training.run_folder import lock_run
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 from mjx_insert.storage import formats, migrations, runs
@@ -234,7 +234,7 @@ def test_a_run_opens_with_every_array_setting_and_figure(tmp_path, capsys):
         if isinstance(table, dict):
             assert cell[name].items() >= table.items(), name
     assert len(runs.read_metrics(run)) == 100
-    display.print_score(formats.Evaluation.read(run).model_dump())
+    display.print_score(formats.Evaluation.read(run))
     assert "PASSED" in capsys.readouterr().out
 
 
@@ -408,7 +408,7 @@ def test_a_finished_socket_of_format_1_gives_its_result_again(tmp_path):
     assert result == codesign.read_result(out)
     assert result["force_n"] == result["replay_error"] == stored["error"]
     assert "mjx-insert report" in draw_design(out)[0]
-    assert design_table(result)[1:] == [
+    assert design_table(formats.DesignResult.model_validate(result))[1:] == [
         ["The starting design", "242", "0"],
         ["Co-design", "1.31e+03", "1.33e+03"],
     ]

@@ -1,1 +1,1 @@
-"""One self-contained HTML page about a run."""
+"""The HTML report of a trained run, and the picture of a cell before training."""

@@ -1,9 +1,10 @@
-"""A picture of a cell before any training: a rendered view, a plan and an elevation."""
+"""`draw_cell`: a picture of a cell, with a rendered view, a plan and a side view."""
 
 import io
 import itertools
 import os
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,14 +26,17 @@ from mjx_insert.cell.socket import BELT_GAP
 from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
-from mjx_insert.insertion.report.plots import base_axes
+from mjx_insert.insertion.report.plots import label_base_axes
 from mjx_insert.insertion.report.renderer import render_cell
 from mjx_insert.robot.capsules import TOOL_GEOMS
 from mjx_insert.robot.poses import posed_data
 from mjx_insert.robot.tool import bottle_outline
 from mjx_insert.storage.files import check_destination, write_file
 
-_SIGNATURE = "mjx-insert show"
+Points = Float[np.ndarray, "points 3"]
+"""Points in the cell frame, in metres."""
+
+_SIGNATURE = "mjx-insert show"  # in the PNG's metadata, which marks it as ours to replace
 _COLORS = {
     "belt": "#5d666b",
     "socket's travel": "#e8c547",
@@ -46,196 +50,257 @@ _COLORS = {
     "gripper": "#292b30",
     "bottle": "#ed9929",
 }
-_REGIONS = ("pick-up zone", "socket's travel", "range of yaw")
-_NEIGHBOURS = 2  # on each side, in the plan and the elevation
-_MOUNT_SPARE = 0.1  # m of the mount that are drawn, beyond all else
-_TURN = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-_RING = np.column_stack([np.cos(_TURN), np.sin(_TURN), 0 * _TURN])
-_BALL = np.vstack([_RING * np.cos(up) + [0, 0, np.sin(up)] for up in np.linspace(-1.57, 1.57, 17)])
+# Regions are drawn almost clear, with an outline of this width in points.
+_REGION_LINE_WIDTHS = {"pick-up zone": 2.0, "socket's travel": 2.0, "range of yaw": 0.8}
+_NEIGHBOURS = 2  # on each side, in the plan and the side view
+_MOUNT_MARGIN = 0.1  # m of the mount that are drawn, beyond all else
+_X, _Y, _Z = range(3)
 
-Points = Float[np.ndarray, "points 3"]
-Solids = list[tuple[str, Points]]
+_ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+_UNIT_CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), np.zeros_like(_ANGLES)])
+_UNIT_SPHERE = np.vstack(
+    [
+        _UNIT_CIRCLE * np.cos(latitude) + [0, 0, np.sin(latitude)]
+        for latitude in np.linspace(-1.57, 1.57, 17)
+    ]
+)
 
 
 class Drawing(NamedTuple):
-    """What `draw_cell` did."""
+    """The result of `draw_cell`."""
 
     file: Path
+    """The picture that was written."""
     problem: str | None
     """Why the arm cannot do the job, if it cannot."""
     warning: str | None
     """What to install, if the picture had to go without its rendered view."""
 
 
-def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Drawing:
-    """Draws a cell file or a preset as a PNG, even if the arm cannot do the job.
+class _Solid(NamedTuple):
+    """A convex thing to draw."""
 
-    Unless `out` is given, the picture is `NAME.png` in the working folder.
+    kind: str
+    """The solid's entry in the legend, which is a key of `_COLORS`."""
+    points: Points
+    """Points whose convex hull is the solid."""
+
+
+def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Drawing:
+    """Draw a cell as a PNG, even if the arm cannot do the job.
+
+    Args:
+        source: a cell file or a preset's name.
+        out: the picture to write. Unless given, it is `NAME.png` in the working folder.
+
+    Returns:
+        The picture's path, any reason why the arm cannot do the job, and a warning if there is no
+        rendered view.
+
+    Raises:
+        InputError: if the cell cannot be read, or `out` cannot be written or is another file.
     """
     cell_file = find_cell(source)
-    workcell, problem = make_workcell(read_cell(cell_file)), None
-    out = f"{cell_file.stem}.png" if out is None else out
-    file = check_destination(out, "--out", "a picture of a cell", (".png",), _SIGNATURE)
+    workcell = make_workcell(read_cell(cell_file))
+    if out is None:
+        out = f"{cell_file.stem}.png"
+    file = check_destination(out, "the picture", "a picture of a cell", (".png",), _SIGNATURE)
     try:
         solids = _solids(workcell)
     except CellError as error:
         raise CellError(f"{source}: {error}") from None
+    problem = _find_problem(workcell)
+
+    zone, travel = _zone_and_travel(workcell)
+    points = np.vstack([solid.points for solid in solids if solid.kind != "mount"])
+    view = render_cell(workcell, "still", {"zone": zone, "travel": travel, "points": points})
+    figure = _make_figure(workcell, solids, view.picture)
+    title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
+    color = _COLORS["obstacle"] if problem else "black"
+    figure.suptitle(textwrap.fill(title, 130), color=color, parse_math=False)
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=100, metadata={"Software": _SIGNATURE})
+    write_file(file, content.getvalue())
+    warning = f"There is no rendered view, because {view.problem}" if view.problem else None
+    return Drawing(file, problem, warning)
+
+
+def _find_problem(workcell: Workcell) -> str | None:
+    """Return why the checks before training refuse a cell, or None if they pass."""
     try:
         check_feasible(workcell)
         check_attainable(workcell)
     except CellError as error:
-        problem = str(error)
-    zone, travel = _zone_and_travel(workcell)
-    points = np.vstack([each for kind, each in solids if kind != "mount"])
-    view, cause = render_cell(workcell, "still", {"zone": zone, "travel": travel, "points": points})
-    title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
-    write_file(file, _picture(workcell, solids, view, title, bad=problem is not None))
-    return Drawing(file, problem, cause and f"There is no rendered view, because {cause}")
+        return str(error)
+    return None
 
 
 def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:
-    """The corners of where the seat can start, and of where it can be at any time."""
+    """Return the corners of where the seat can start, and of where it can be at any time."""
     corners = corner_episodes(workcell)
-    return corners.target_pos, np.r_[corners.target_pos, corners.target_at(workcell.cycle_time)]
+    ends = corners.target_at(workcell.cycle_time)
+    return corners.target_pos, np.vstack([corners.target_pos, ends])
 
 
-def _solids(workcell: Workcell) -> Solids:
-    """Each thing to draw, by its kind, as points whose convex hull it is."""
+def _solids(workcell: Workcell) -> list[_Solid]:
+    """Return everything that the plan and the side view show, in the order of drawing."""
     zone, travel = _zone_and_travel(workcell)
-    obstacles = [_obstacle_points(obstacle) for obstacle in workcell.obstacles]
-    mount = None if workcell.robot.mount == "floor" else obstacles.pop()
-    solids = [
-        ("belt", _corners(*belt_bounds(workcell)) @ workcell.belt.axes.T),
-        *_neighbour_solids(workcell),
-        *_socket_solids(workcell),
-        *(("obstacle", points) for points in obstacles),
-        *_arm_solids(workcell),
-        ("socket's travel", travel),
-        ("pick-up zone", zone),
+    belt_low, belt_high = belt_bounds(workcell)
+    solids = [_Solid("belt", _box_corners(belt_low, belt_high) @ workcell.belt.axes.T)]
+    solids += _neighbour_solids(workcell)
+    solids += _socket_solids(workcell)
+    for obstacle in workcell.obstacles:
+        if not obstacle.is_mount:
+            solids.append(_Solid("obstacle", _obstacle_points(obstacle)))
+    solids += _arm_solids(workcell)
+    solids.append(_Solid("socket's travel", travel))
+    solids.append(_Solid("pick-up zone", zone))
+
+    points = np.vstack([solid.points for solid in solids])
+    low = points.min(axis=0) - _MOUNT_MARGIN
+    high = points.max(axis=0) + _MOUNT_MARGIN
+    mounts = [
+        _Solid("mount", _obstacle_points(obstacle).clip(low, high))
+        for obstacle in workcell.obstacles
+        if obstacle.is_mount
     ]
-    if mount is None:
-        return solids
-    rest = np.vstack([points for _, points in solids])
-    return [("mount", mount.clip(rest.min(0) - _MOUNT_SPARE, rest.max(0) + _MOUNT_SPARE)), *solids]
+    return mounts + solids
 
 
-def _socket_solids(workcell: Workcell) -> Solids:
-    """The socket in the middle of its range of yaw, and its bore at both ends of that range."""
-    socket, bottle, yaws = workcell.socket, workcell.bottle, workcell.socket.yaw or (0.0, 0.0)
+def _socket_solids(workcell: Workcell) -> list[_Solid]:
+    """Return the socket in the middle of its range of yaw, and its bore at both ends of that."""
+    socket = workcell.socket
+    yaws = socket.yaw or (0.0, 0.0)
+    body = _prism(workcell, socket.outer_radius, sum(yaws) / 2, -BELT_GAP, socket.depth)
+    solids = [_Solid("socket", socket.position + body)]
+    if any(workcell.bottle.core):  # a round bore looks the same at every yaw
+        for yaw in yaws:
+            bore = _prism(workcell, socket.bore_radius, yaw, 0, socket.depth)
+            solids.append(_Solid("range of yaw", socket.position + bore))
+    return solids
 
-    def prism(radius: float, yaw: float, bottom: float) -> Points:
-        return socket.position + _prism(workcell, radius, yaw, bottom, socket.depth)
 
-    turns = [
-        ("range of yaw", prism(socket.bore_radius, yaw, 0)) for yaw in yaws if any(bottle.core)
-    ]
-    return [("socket", prism(socket.outer_radius, sum(yaws) / 2, -BELT_GAP)), *turns]
-
-
-def _neighbour_solids(workcell: Workcell) -> Solids:
+def _neighbour_solids(workcell: Workcell) -> list[_Solid]:
     """Return the nearest sockets at the lowest pitch, and the bottles in those ahead."""
     if not workcell.belt.pitch:
         return []
+    lowest_pitch, _ = workcell.belt.pitch
     socket = workcell.socket
     bottle = workcell.bottle
     solids = []
     for offset, yaw, filled in zip(*closest_neighbours(workcell), strict=True):
-        if np.linalg.norm(offset) > (_NEIGHBOURS + 0.5) * workcell.belt.pitch[0]:
+        if np.linalg.norm(offset) > (_NEIGHBOURS + 0.5) * lowest_pitch:
             continue
         seat = socket.position + offset
         if filled:
-            solids.append(("bottle", seat + _prism(workcell, bottle.radius, yaw, 0, bottle.height)))
-        puck = _prism(workcell, socket.outer_radius, yaw, -BELT_GAP, socket.depth)
-        solids.append(("neighbour", seat + puck))
+            contents = _prism(workcell, bottle.radius, yaw, 0, bottle.height)
+            solids.append(_Solid("bottle", seat + contents))
+        body = _prism(workcell, socket.outer_radius, yaw, -BELT_GAP, socket.depth)
+        solids.append(_Solid("neighbour", seat + body))
     return solids
 
 
-def _prism(workcell: Workcell, radius: float, yaw: float, bottom: float, top: float) -> Points:
-    """Return the corners of the bottle's outline, grown to a radius, between two heights."""
-    outline = bottle_outline(workcell.bottle._replace(radius=radius)) @ [1, 1j] * np.exp(1j * yaw)
-    ends = np.outer([bottom, top], [0, 0, 1])
-    return _sweep(np.c_[outline.real, outline.imag, 0 * outline.real], ends)
-
-
-def _arm_solids(workcell: Workcell) -> Solids:
-    arm, solids = workcell.arm, []
-    capsules, frames = (
-        arm.capsules,
-        np.r_[np.eye(4)[None], forward_kinematics(arm.chain, workcell.home)],
-    )
-    axes = (frames[capsules.link] @ capsules.ends)[:, :3].mT
-    across = posed_data(arm.model, workcell.home).site("tip").xmat.reshape(3, 3).T[:2]
-    for name, ends, radius in zip(capsules.names, axes, capsules.radius, strict=True):
-        if name in TOOL_GEOMS:
-            outline = bottle_outline(workcell.bottle) if name == "bottle" else radius * _RING[:, :2]
-            solids.append((name, _sweep(outline @ across, ends)))
+def _arm_solids(workcell: Workcell) -> list[_Solid]:
+    """Return the arm's links, the gripper and the bottle, at home."""
+    arm = workcell.arm
+    capsules = arm.capsules
+    base_frame = np.eye(4)
+    frames = np.concatenate([base_frame[None], forward_kinematics(arm.chain, workcell.home)])
+    segments = (frames[capsules.link] @ capsules.ends)[:, :3].mT
+    tip_rotation = posed_data(arm.model, workcell.home).site("tip").xmat.reshape(3, 3)
+    across_tool = tip_rotation.T[:2]
+    solids = []
+    for name, ends, radius in zip(capsules.names, segments, capsules.radius, strict=True):
+        if name not in TOOL_GEOMS:
+            solids.append(_Solid("arm at home", _sweep(radius * _UNIT_SPHERE, ends)))
+        elif name == "bottle":
+            solids.append(_Solid(name, _sweep(bottle_outline(workcell.bottle) @ across_tool, ends)))
         else:
-            solids.append(("arm at home", _sweep(radius * _BALL, ends)))
+            solids.append(_Solid(name, _sweep(radius * _UNIT_CIRCLE[:, :2] @ across_tool, ends)))
     return solids
 
 
 def _obstacle_points(obstacle: Obstacle) -> Points:
-    unit = {
-        "box": _corners(-np.ones(3), np.ones(3)),
-        "cylinder": _sweep(_RING, np.array([[0, 0, -1], [0, 0, 1]])),
-        "sphere": _BALL,
-    }[obstacle.shape]
-    return unit * obstacle.half @ obstacle.pose[:3, :3].T + obstacle.pose[:3, 3]
+    if obstacle.shape == "box":
+        unit_shape = _box_corners(-np.ones(3), np.ones(3))
+    elif obstacle.shape == "cylinder":
+        unit_shape = _sweep(_UNIT_CIRCLE, np.array([[0, 0, -1], [0, 0, 1]]))
+    else:
+        unit_shape = _UNIT_SPHERE
+    rotation = obstacle.pose[:3, :3]
+    position = obstacle.pose[:3, 3]
+    return (unit_shape * obstacle.half) @ rotation.T + position
 
 
-def _corners(low: np.ndarray, high: np.ndarray) -> Points:
+def _prism(workcell: Workcell, radius: float, yaw: float, bottom: float, top: float) -> Points:
+    """Return the bottle's outline, grown to a radius and turned by a yaw, between two heights."""
+    outline = bottle_outline(workcell.bottle._replace(radius=radius))
+    turned_axes = np.array([[np.cos(yaw), np.sin(yaw), 0], [-np.sin(yaw), np.cos(yaw), 0]])
+    return _sweep(outline @ turned_axes, np.array([[0, 0, bottom], [0, 0, top]]))
+
+
+def _box_corners(low: np.ndarray, high: np.ndarray) -> Points:
     return np.array(list(itertools.product(*zip(low, high, strict=True))))
 
 
-def _sweep(section: Points, centers: Points) -> Points:
-    return (section + centers[:, None]).reshape(-1, 3)
+def _sweep(section: Points, centres: Points) -> Points:
+    """Return a copy of a section at each centre."""
+    return (section + centres[:, None]).reshape(-1, 3)
 
 
-def _picture(
-    workcell: Workcell, solids: Solids, view: bytes | None, title: str, bad: bool
-) -> bytes:
-    figure = Figure((13, 8) if view else (13, 6), layout="constrained")
-    layout = [["view", "view", "plan"], ["view", "view", "side"]] if view else [["plan", "side"]]
-    panels = figure.subplot_mosaic(layout)  # type: ignore[arg-type]
+def _make_figure(workcell: Workcell, solids: Sequence[_Solid], view: bytes | None) -> Figure:
+    """Return the plan and the side view with their legend, beside any rendered view."""
     if view:
-        panels["view"].imshow(Image.open(io.BytesIO(view)))
-        panels["view"].set_axis_off()
+        figure = Figure((13, 8), layout="constrained")
+        grid = figure.add_gridspec(2, 3)
+        rendered = figure.add_subplot(grid[:, :2])
+        rendered.imshow(Image.open(io.BytesIO(view)))
+        rendered.set_axis_off()
+        plan = figure.add_subplot(grid[0, 2])
+        side = figure.add_subplot(grid[1, 2])
+    else:
+        figure = Figure((13, 6), layout="constrained")
+        plan, side = figure.subplots(1, 2)
+
+    seen_from_above = solids
+    if workcell.robot.mount == "ceiling":  # which would hide all else
+        seen_from_above = [solid for solid in solids if solid.kind != "mount"]
+    _project(plan, workcell, seen_from_above, (_X, _Y))
+    plan.set_title("From above")
+
     x, y, _ = workcell.socket.position
     along_y = abs(y) > abs(x) or workcell.robot.mount == "wall"  # which is then seen edge on
-    overhead = "mount" if workcell.robot.mount == "ceiling" else None
-    beneath = [solid for solid in solids if solid[0] != overhead]
-    _project(panels["plan"], workcell, beneath, (0, 1), "From above")
-    _project(panels["side"], workcell, solids, (int(along_y), 2), "From the side")
-    handles, labels = panels["side"].get_legend_handles_labels()
-    legend = dict(zip(labels, handles, strict=True))
+    _project(side, workcell, solids, (_Y if along_y else _X, _Z))
+    side.set_title("From the side")
+
+    handles, labels = side.get_legend_handles_labels()
+    one_of_each_kind = dict(zip(labels, handles, strict=True))
     figure.legend(
-        legend.values(),
-        legend,
+        one_of_each_kind.values(),
+        one_of_each_kind.keys(),
         loc="outside lower center",
         ncols=len(_COLORS),
         frameon=False,
         fontsize=9,
         columnspacing=1.2,
     )
-    color = _COLORS["obstacle"] if bad else "black"
-    figure.suptitle(textwrap.fill(title, 130), color=color, parse_math=False)
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100, metadata={"Software": _SIGNATURE})
-    return content.getvalue()
+    return figure
 
 
 def _project(
-    axes: Axes, workcell: Workcell, solids: Solids, kept: tuple[int, int], title: str
+    axes: Axes, workcell: Workcell, solids: Sequence[_Solid], shown: tuple[int, int]
 ) -> None:
-    signs = base_axes(axes, workcell, kept)
+    """Draw the outlines of solids on the plane of two axes of the cell frame, in millimetres."""
+    signs = label_base_axes(axes, workcell, shown)
+    # Each is widened by a millimetre, because a zone may be only a line or a point.
+    widening = 0.5 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
     for kind, points in solids:
-        # Widened by a millimetre, because a zone may be only a line or a point.
-        flat = (1000 * points[:, kept] * signs + _RING[::12, None, :2] / 2).reshape(-1, 2)
-        outline, color = flat[ConvexHull(flat).vertices], _COLORS[kind]
-        edge, width, opacity = _COLORS["gripper"], 0.5, 0.8
-        if kind in _REGIONS:
-            edge, width, opacity = color, 0.8 if kind == "range of yaw" else 2.0, 0.2
-        axes.fill(*outline.T, fc=(color, opacity), ec=edge, lw=width, label=kind)
-    axes.set_title(title)
+        flat = (1000 * points[:, shown] * signs + widening[:, None]).reshape(-1, 2)
+        x, y = flat[ConvexHull(flat).vertices].T
+        color = _COLORS[kind]
+        if kind in _REGION_LINE_WIDTHS:
+            axes.fill(x, y, fc=(color, 0.2), ec=color, lw=_REGION_LINE_WIDTHS[kind], label=kind)
+        else:
+            axes.fill(x, y, fc=(color, 0.8), ec=_COLORS["gripper"], lw=0.5, label=kind)
     axes.set_axisbelow(True)
     axes.grid(alpha=0.3)

@@ -1,22 +1,31 @@
-"""The markup of what a score shows: the verdict, the worst cases and the margins."""
+"""What a report makes of a score: its headlines, its worst cases and the margin to each limit."""
 
-from collections.abc import Iterable
-from html import escape
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from mjx_insert.cell.randomization import PARAMETERS
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.evaluation.metrics import (
+    REST_SPEED,
+    SEATED_HEIGHT_MM,
+    SEATED_SIDEWAYS_MM,
+    SEATED_TILT_DEG,
+)
 from mjx_insert.insertion.evaluation.pace import cell_rate
+from mjx_insert.insertion.evaluation.power import has_default_limits
 from mjx_insert.insertion.evaluation.scoring import Score, wilson_interval
+from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.report.margins import Margin
-from mjx_insert.insertion.report.replays import worst_cases
-from mjx_insert.insertion.report.tables import percent
-from mjx_insert.reporting import markup
+from mjx_insert.insertion.report.replays import worst_episodes
+from mjx_insert.reporting.tables import Rows, format_percent, format_quantity
+from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
 
-NEAR_LIMIT = 0.9  # the share of a limit from which its bar is amber
+_NEAR_LIMIT = 0.9  # the fraction of a limit from which its bar is amber
+
+# The words for an episode in which a metric is false, and for one in which it is true.
+_UNFINISHED = {"seated": "not seated", "cleared": "not clear", "returned": "not home"}
 _FAULTS = {
     "range_exceeded": "joint range",
     "speed_exceeded": "joint speed",
@@ -26,120 +35,235 @@ _FAULTS = {
     "struck_obstacle": "struck an obstacle",
     "struck_neighbour": "struck a neighbour",
     "entered_lane": "in the neighbours' lane",
-    "touched": "touched",
 }
-_UNFINISHED = {"seated": "not seated", "cleared": "not clear", "returned": "not home"}
 
 
-def verdict_box(summary: dict[str, Any]) -> str:
-    """Pass or fail, with each missed tolerance and the advice."""
-    if summary["passed"]:
-        return '<div class="passed"><strong>PASSED the cell\'s tolerances.</strong></div>'
-    advice = summary.get("advice")
-    return (
-        '<div class="failed"><strong>FAILED the cell\'s tolerances.</strong>'
-        + markup.bullets(f"{each[0].upper()}{each[1:]}." for each in summary["failures"])
-        + (f"<strong>Advice</strong>{markup.bullets(advice)}" if advice else "")
-        + "</div>"
-    )
+class Headline(NamedTuple):
+    """One of the few results that a reader wants first."""
+
+    value: str
+    """The result, with its unit."""
+    caption: str
+    """What the result measures."""
+    remark: str
+    """A qualification of the result, in small print."""
 
 
-def headline_figures(workcell: Workcell, score: Score) -> str:
-    """The few figures that a reader wants first, each with a caption and a remark."""
-    figures, total = score.figures, len(score.figures.complete)
-    done, error, yaw = int(figures.complete.sum()), figures.error_mm, figures.yaw_deg
-    low, high = map(percent, wilson_interval(done, total))
-    complete = f"{'cycles' if workcell.cycle else 'insertions'} complete"
-    cards = [
-        (f"{done:,} of {total:,}", complete, f"95% interval: {low} to {high}"),
-        (_amount(error.mean(), "mm"), "mean error", f"{_amount(error.max(), 'mm')} at worst"),
+class Margin(NamedTuple):
+    """A result beside its limit."""
+
+    name: str
+    """The quantity that is limited."""
+    statistic: str
+    """How the episodes give one value, such as "mean" or "worst"."""
+    value: float
+    """The result, in `unit`."""
+    limit: float | None
+    """The largest value that is allowed, in `unit`. None if the cell sets no limit."""
+    unit: str
+    """The unit as it is printed, which is empty for a count."""
+
+    @property
+    def spare(self) -> float:
+        """The limit less the value, rounded so that a saturated motor is not over its limit."""
+        assert self.limit is not None
+        return round(self.limit - self.value, 6)
+
+    @property
+    def fraction(self) -> float:
+        """The fraction of the limit that the value takes. Any excess takes all of a zero limit."""
+        if self.limit:
+            return self.value / self.limit
+        return 1.0 if self.spare < 0 else 0.0
+
+    @property
+    def level(self) -> Literal["within", "near", "over"]:
+        """How the value stands to the limit, which chooses the colour of its bar."""
+        if self.spare < 0:
+            return "over"
+        return "near" if self.fraction >= _NEAR_LIMIT else "within"
+
+
+def headlines(score: Score) -> list[Headline]:
+    """Return the rate of completion, the mean errors, and the time that the cell takes."""
+    workcell = score.workcell
+    metrics = score.figures
+    total = len(metrics.complete)
+    complete = int(metrics.complete.sum())
+    low, high = wilson_interval(complete, total)
+    results = [
+        Headline(
+            f"{complete:,} of {total:,}",
+            "cycles complete" if workcell.cycle else "insertions complete",
+            f"95% interval: {format_percent(low)} to {format_percent(high)}",
+        ),
+        _mean_headline("mean error", metrics.error_mm, "mm"),
     ]
     if workcell.socket.yaw:
-        cards.append(
-            (_amount(yaw.mean(), "°"), "mean yaw error", f"{_amount(yaw.max(), '°')} at worst")
-        )
-    if workcell.cycle:
-        seconds = workcell.cycle_time
-        cards.append((f"{seconds:g} s", "cycle time", f"seated after {workcell.duration:g} s"))
-        cards.append(
-            (
-                f"{cell_rate(workcell):.1f}",
-                "bottles per minute",
-                "with the gripper's closing, at the belt's top speed and lowest pitch",
-            )
-        )
-    else:
-        cards.append(
-            (f"{workcell.duration:g} s", "to seat the bottle", "with no release or return")
-        )
-    return "".join("<div><b>{}</b>{}<small>{}</small></div>".format(*card) for card in cards)
+        results.append(_mean_headline("mean yaw error", metrics.yaw_deg, "°"))
+    duration = f"{workcell.duration:g} s"
+    if not workcell.cycle:
+        return [*results, Headline(duration, "to seat the bottle", "with no release or return")]
+    cycle_time = Headline(f"{workcell.cycle_time:g} s", "cycle time", f"seated after {duration}")
+    throughput = Headline(
+        f"{cell_rate(workcell):.1f}",
+        "bottles per minute",
+        "with the gripper's closing, at the belt's top speed and lowest pitch",
+    )
+    return [*results, cycle_time, throughput]
 
 
-def worst_table(workcell: Workcell, score: Score) -> str:
-    """The worst episodes, with what was drawn in each. A cell has the columns that apply to it."""
-    figures, indices = score.figures, worst_cases(score)
-    rows = []
-    for index in indices:
-        episode = score.episodes.pick(index)
-        drawn = sample_disturbances(workcell, score.seed, index)
-        seat = 1000 * episode.target_pos @ workcell.mount
-        row = {
-            "Episode": str(index),
-            "Outcome": _outcome(score, index),
-            "Error (mm)": _amount(figures.error_mm[index]),
-            "Seat x, y, z (mm)": "{:z.0f}, {:z.0f}, {:z.0f}".format(*seat),
-        }
-        if workcell.belt.exists:
-            row["Belt (mm/s)"] = f"{1000 * np.linalg.norm(episode.target_vel):.0f}"
-        if episode.speed_profile and workcell.belt.acceleration:
-            row["Ramp (mm/s²)"] = f"{1000 * episode.speed_profile.acceleration.item():+z.0f}"
-        if episode.target_yaw is not None:
-            row["Socket yaw (°)"] = f"{np.degrees(episode.target_yaw):z.0f}"
-        for parameter in PARAMETERS:
-            if parameter.report_column and np.any(parameter.size(workcell)):
-                heading, text = parameter.report_column
-                magnitude = np.linalg.norm(getattr(drawn, parameter.name))
-                row[heading] = text.format(magnitude / parameter.to_si(1))
-        rows.append(row)
-    return markup.table([list(rows[0]), *(list(row.values()) for row in rows)], "cases")
+def worst_case_table(score: Score) -> Rows:
+    """Return the worst episodes with what was drawn for each, in the columns that the cell has."""
+    cases = [_describe_episode(score, index) for index in worst_episodes(score)]
+    header = list(cases[0])
+    return [header] + [list(case.values()) for case in cases]
 
 
-def _outcome(score: Score, index: int) -> str:
-    figures = score.figures
-    if figures.complete[index]:
-        return "complete"
-    allowed = ["touched"] if score.workcell.tolerances.touch or figures.failed[index] else []
-    causes = [text for name, text in _UNFINISHED.items() if not getattr(figures, name)[index]]
-    causes += [
-        text
-        for name, text in _FAULTS.items()
-        if getattr(figures, name)[index] and name not in allowed
+def margins(score: Score, traces: Sequence[Trace]) -> list[Margin]:
+    """Return how near a controller comes to each of its cell's limits.
+
+    Args:
+        score: the score of all episodes.
+        traces: what `replay` returned for that score, which holds every peak.
+    """
+    return [
+        *_error_margins(score),
+        *_seating_margins(score, traces),
+        *_return_margins(score),
+        *_arm_margins(score, traces),
+        *_contact_margins(score),
     ]
+
+
+def _mean_headline(caption: str, values: np.ndarray, unit: str) -> Headline:
+    remark = f"{format_quantity(values.max(), unit)} at worst"
+    return Headline(format_quantity(values.mean(), unit), caption, remark)
+
+
+def _describe_episode(score: Score, index: int) -> dict[str, str]:
+    """Return an episode's row of the table of worst cases, by the heading of each column."""
+    workcell = score.workcell
+    episode = score.episodes.pick(index)
+    x, y, z = 1000 * episode.target_pos @ workcell.mount
+    row = {
+        "Episode": str(index),
+        "Outcome": _describe_outcome(score, index),
+        "Error (mm)": format_quantity(score.figures.error_mm[index]),
+        "Seat x, y, z (mm)": f"{x:z.0f}, {y:z.0f}, {z:z.0f}",
+    }
+    if workcell.belt.exists:
+        row["Belt (mm/s)"] = f"{1000 * np.linalg.norm(episode.target_vel):.0f}"
+    if episode.speed_profile and workcell.belt.acceleration:
+        row["Ramp (mm/s²)"] = f"{1000 * episode.speed_profile.acceleration.item():+z.0f}"
+    if episode.target_yaw is not None:
+        row["Socket yaw (°)"] = f"{np.degrees(episode.target_yaw):z.0f}"
+    disturbances = sample_disturbances(workcell, score.seed, index)
+    for parameter in PARAMETERS:
+        if parameter.report_column and np.any(parameter.size(workcell)):
+            heading, text = parameter.report_column
+            magnitude = np.linalg.norm(getattr(disturbances, parameter.name))
+            row[heading] = text.format(magnitude / parameter.to_si(1))
+    return row
+
+
+def _describe_outcome(score: Score, index: int) -> str:
+    """Return "complete", or each reason for which an episode is not."""
+    metrics = score.figures
+    if metrics.complete[index]:
+        return "complete"
+    causes = [text for name, text in _UNFINISHED.items() if not getattr(metrics, name)[index]]
+    causes += [text for name, text in _FAULTS.items() if getattr(metrics, name)[index]]
+    # Every strike is a touch too, so a touch is named only where no fault is.
+    forbidden_touch = metrics.touched[index] and not score.workcell.tolerances.touch
+    if forbidden_touch and not metrics.failed[index]:
+        causes.append("touched")
     return ", ".join(causes) or "incomplete"
 
 
-def margin_table(margins: Iterable[Margin]) -> str:
-    """Each figure beside its limit, with a bar for the share that it takes."""
-    rows: list[list[str]] = [
-        ["Quantity", "Taken as", "Result", "Limit", "Margin", "Share of the limit"]
-    ]
-    for name, statistic, value, limit, unit in margins:
-        against = ["none set", "", ""]
-        if limit is not None:
-            spare = round(limit - value, 6)  # a saturated motor is at its limit, and not over it
-            against = [_amount(limit, unit), _amount(spare, unit), _bar(value, limit, spare < 0)]
-        rows.append([name, statistic, _amount(value, unit), *against])
-    return markup.table(rows, "margins")
+def _error_margins(score: Score) -> Iterator[Margin]:
+    tolerances = score.workcell.tolerances
+    metrics = score.figures
+    yield Margin("Error", "mean", metrics.error_mm.mean(), 1000 * tolerances.error, "mm")
+    if score.workcell.socket.yaw:
+        yield Margin("Yaw error", "mean", metrics.yaw_deg.mean(), np.degrees(tolerances.yaw), "°")
 
 
-def _bar(value: float, limit: float, over: bool) -> markup.Markup:
-    share = value / limit if limit else float(over)
-    kind = "over" if over else "near" if share >= NEAR_LIMIT else "within"
-    bar = f'<span class="bar"><i class="{kind}" style="width: {min(share, 1):.1%}"></i></span>'
-    return markup.Markup(bar + ("<b>exceeded</b>" if over else escape(f"{share:.0%}")))
+def _seating_margins(score: Score, traces: Sequence[Trace]) -> Iterator[Margin]:
+    """Yield the bottle's margins in its seat, from when it is due until it is released."""
+    offsets = []
+    axes = []
+    for trace in traces:
+        ride = slice(trace.seated, trace.released + 1)
+        offsets.append((trace.tip - trace.seat)[ride])
+        axes.append(trace.axes[ride])
+    replayed_all = len(traces) == len(score.figures.error_mm)
+    statistic = "worst" if replayed_all else f"worst of {len(traces)} replayed"
+
+    x, y, z = 1000 * np.vstack(offsets).T
+    sideways_limit = 1000 * score.workcell.socket.clearance + SEATED_SIDEWAYS_MM
+    yield Margin("Seating, sideways", statistic, np.hypot(x, y).max(), sideways_limit, "mm")
+    yield Margin("Seating, in height", statistic, abs(z).max(), SEATED_HEIGHT_MM, "mm")
+
+    axis_x, axis_y, axis_z = np.vstack(axes).T
+    tilts = np.degrees(np.arctan2(np.hypot(axis_x, axis_y), -axis_z))
+    tilt = max(tilts.max(), score.figures.tilt_deg.max())
+    yield Margin("Seating, tilt", statistic, tilt, SEATED_TILT_DEG, "°")
 
 
-def _amount(value: float, unit: str = "") -> str:
-    """Three significant figures, or a whole number, and never an exponent."""
-    text = f"{value:,.0f}" if abs(value) >= 100 else f"{float(f'{value:.3g}'):z.4f}".rstrip("0")
-    return text.rstrip(".") + (unit if unit[:1] in "°" else f" {unit}")
+def _return_margins(score: Score) -> Iterator[Margin]:
+    """Yield the margins of a cycle's rise and return, or none for a lone insertion."""
+    workcell = score.workcell
+    metrics = score.figures
+    if not workcell.cycle:
+        return
+    clearance = 1000 * workcell.cycle.jaw_clearance
+    yield Margin(
+        "Jaw clearance while rising", "worst", metrics.retreat_stray_mm.max(), clearance, "mm"
+    )
+    position_limit = np.degrees(workcell.start_noise)
+    yield Margin("Home position", "worst", metrics.home_error_deg.max(), position_limit, "°")
+    speed_limit = np.degrees(REST_SPEED)
+    yield Margin("Home speed", "worst", metrics.home_speed_deg_s.max(), speed_limit, "°/s")
+
+
+def _arm_margins(score: Score, traces: Sequence[Trace]) -> Iterator[Margin]:
+    """Yield the margins of the arm's speeds, torques, power and momentum."""
+    workcell = score.workcell
+    metrics = score.figures
+    arm = workcell.arm
+    speeds = np.degrees(np.vstack([trace.qvel for trace in traces]))
+    yield _joint_margin(workcell, "Joint speed", speeds, np.degrees(arm.speed_limit), "°/s")
+    tool_limit = 1000 * workcell.tool_speed_limit if workcell.tool_speed_limit else None
+    yield Margin("Tool speed", "worst", metrics.peak_tool_speed_mm_s.max(), tool_limit, "mm/s")
+    torques = np.vstack([trace.load for trace in traces])
+    yield _joint_margin(workcell, "Torque with gravity", torques, arm.torque_limit, "N m")
+    if has_default_limits(workcell.robot):
+        power = metrics.peak_power_w.max()
+        yield Margin("Power (UR's default limit)", "worst", power, DEFAULT_POWER_LIMIT, "W")
+        momentum = metrics.peak_momentum_kg_m_s.max()
+        yield Margin(
+            "Momentum (UR's default limit)", "worst", momentum, DEFAULT_MOMENTUM_LIMIT, "kg m/s"
+        )
+
+
+def _contact_margins(score: Score) -> Iterator[Margin]:
+    tolerances = score.workcell.tolerances
+    metrics = score.figures
+    if score.workcell.belt.pitch:
+        yield Margin("Episodes in the neighbours' lane", "count", metrics.entered_lane.sum(), 0, "")
+    if not tolerances.touch:
+        yield Margin("Episodes with contact", "count", metrics.touched.sum(), 0, "")
+    if tolerances.touch or tolerances.force is not None:
+        force = np.quantile(metrics.peak_force_n, 0.95, method="inverted_cdf")
+        yield Margin("Peak force on the socket", "95th percentile", force, tolerances.force, "N")
+
+
+def _joint_margin(
+    workcell: Workcell, name: str, values: np.ndarray, limits: np.ndarray, unit: str
+) -> Margin:
+    """Return the margin of the joint that comes nearest to its limit. Columns are joints."""
+    peaks = abs(values).max(axis=0)
+    joint = (peaks / limits).argmax()
+    title = f"{name} ({workcell.arm.joint_names[joint]})"
+    return Margin(title, "worst", peaks[joint], limits[joint], unit)

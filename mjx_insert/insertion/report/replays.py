@@ -1,54 +1,127 @@
-"""The episodes that a report simulates again to show them, and the phases of each."""
+"""The episodes that a report simulates again to show them, with their phases and an animation."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene import scene_qpos, scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.simulator import AnyController, simulate
 from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.report.renderer import render_cell
+from mjx_insert.reporting.opengl import Rendered
 
-WORST_CASES, ORDINARY_CASES = 8, 12
-_PEAKS = ("joint_speed_share", "torque_share", "peak_tool_speed_mm_s")
+_WORST_EPISODES = 8
+_ORDINARY_EPISODES = 12
+_INSERTION_FRAMES = 61
+_CYCLE_FRAMES = 71
 
 
 class Phase(NamedTuple):
-    """A part of an episode, in seconds from its start."""
+    """A part of an episode."""
 
     name: str
+    """One of "insert", "ride", "rise" and "return"."""
     start: float
+    """Time at which the phase begins, in seconds from the episode's start."""
     end: float
+    """Time at which the phase ends, in seconds from the episode's start."""
 
 
-def worst_cases(score: Score) -> list[int]:
-    """The indices of the worst episodes: those that are incomplete first, and then by error."""
-    return np.lexsort((-score.figures.error_mm, score.figures.complete))[:WORST_CASES].tolist()
+def worst_episodes(score: Score) -> list[int]:
+    """Return the indices of the worst episodes: the incomplete ones first, and then by error."""
+    order = np.lexsort((-score.figures.error_mm, score.figures.complete))
+    return order[:_WORST_EPISODES].tolist()
 
 
-def replay(workcell: Workcell, score: Score, controller: AnyController) -> list[Trace]:
-    """The worst episodes in order, then the farthest from the seat, the peaks and the first few."""
-    figures, model = score.figures, scoring_model(workcell)
-    chosen = [
-        *worst_cases(score),
-        *np.argsort(-figures.ride_error_mm)[:WORST_CASES].tolist(),
-        *(int(getattr(figures, name).argmax()) for name in _PEAKS),
-        *range(min(ORDINARY_CASES, len(figures.error_mm))),
-    ]
-    starts = (
-        (score.episodes.pick(index), sample_disturbances(workcell, score.seed, index))
-        for index in dict.fromkeys(chosen)
-    )
-    return [simulate(workcell, model, controller, *start) for start in starts]
+def replay(score: Score, controller: AnyController) -> list[Trace]:
+    """Simulate some of a score's episodes again, and return their traces.
+
+    The worst episodes come first, in order. Then come those that strayed farthest from the seat,
+    those with the peaks of speed and torque, and the first few. None comes twice.
+    """
+    workcell = score.workcell
+    metrics = score.figures
+    indices = worst_episodes(score)
+    indices += np.argsort(-metrics.ride_error_mm)[:_WORST_EPISODES].tolist()
+    for peaks in (metrics.joint_speed_share, metrics.torque_share, metrics.peak_tool_speed_mm_s):
+        indices.append(int(peaks.argmax()))
+    indices += range(min(_ORDINARY_EPISODES, len(metrics.error_mm)))
+
+    model = scoring_model(workcell)
+    traces = []
+    for index in dict.fromkeys(indices):
+        episode = score.episodes.pick(index)
+        disturbances = sample_disturbances(workcell, score.seed, index)
+        traces.append(simulate(workcell, model, controller, episode, disturbances))
+    return traces
 
 
 def phases(workcell: Workcell, trace: Trace) -> list[Phase]:
-    """Those that take any time. The rise lasts until the tool is clear of the bottle."""
-    rows = [0, trace.seated, trace.released, -1, -1]
+    """Return the phases that take any time. The rise lasts until the tool clears the bottle."""
+    seated = float(trace.time[trace.seated])
+    released = float(trace.time[trace.released])
+    end = float(trace.time[-1])
+    risen = end
     if workcell.cycle:
-        risen = (trace.tip - trace.seat)[trace.released :, 2] >= workcell.cycle.retreat
-        rows[3] = trace.released + int(risen.argmax()) if risen.any() else -1
-    times, names = trace.time[rows].tolist(), ("insert", "ride", "rise", "return")
-    return [each for each in map(Phase, names, times, times[1:]) if each.end > each.start]
+        heights = (trace.tip - trace.seat)[trace.released :, 2]
+        clear = heights >= workcell.cycle.retreat
+        if clear.any():
+            risen = float(trace.time[trace.released + clear.argmax()])
+    candidates = [
+        Phase("insert", float(trace.time[0]), seated),
+        Phase("ride", seated, released),
+        Phase("rise", released, risen),
+        Phase("return", risen, end),
+    ]
+    return [phase for phase in candidates if phase.end > phase.start]
+
+
+def animate_worst(score: Score, traces: Sequence[Trace]) -> Rendered:
+    """Render the worst episode: the whole cell, beside a cut-away close-up of the socket.
+
+    Args:
+        score: the score that holds the episode.
+        traces: what `replay` returned for that score.
+    """
+    workcell = score.workcell
+    trace = traces[0]
+    episode = score.episodes.pick(worst_episodes(score)[0])
+    frames = _CYCLE_FRAMES if workcell.cycle else _INSERTION_FRAMES
+    rows = np.linspace(0, len(trace.time) - 1, frames).round().astype(int)
+    qpos = scene_qpos(trace.qpos, trace.seat, episode.target_yaw)
+    socket_size = max(2 * workcell.socket.outer_radius, 1.5 * workcell.socket.depth)
+    if workcell.cycle:  # the close-up also shows the gripper leave the bottle
+        socket_size = max(socket_size, workcell.bottle.height)
+    episode_phases = phases(workcell, trace)
+    arrays: dict[str, ArrayLike] = {
+        "qpos": qpos[rows],
+        "release_qpos": qpos[trace.released],
+        "held": rows <= trace.released,
+        "socket_size": socket_size,
+        "titles": [_title(episode_phases, time) for time in trace.time[rows]],
+        "captions": [_caption(trace, row) for row in rows],
+    }
+    if trace.neighbours:
+        arrays["neighbour_offsets"] = trace.neighbours.offset
+        arrays["neighbour_yaws"] = trace.neighbours.yaw
+        arrays["neighbours_filled"] = trace.neighbours.filled
+    return render_cell(workcell, "animation", arrays)
+
+
+def _title(episode_phases: Sequence[Phase], time: float) -> str:
+    """Return the label of a frame's overview: its time and its phase."""
+    phase = next(phase for phase in episode_phases if time <= phase.end)
+    return f"{1000 * time:.0f} ms   {phase.name}"
+
+
+def _caption(trace: Trace, row: int) -> str:
+    """Return the label of a frame's close-up: the bottle's distance while the gripper holds it."""
+    if row > trace.released:
+        return "released"
+    distance = np.linalg.norm(trace.tip[row] - trace.seat[row])
+    return f"{1000 * distance:.3f} mm to the seat"

@@ -1,35 +1,47 @@
-"""An evaluation as rows of text, for the terminal and the report alike."""
+"""Scores, sweeps and searches as tables and sentences, for the terminal and the report alike."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mjx_insert.reporting.tables import Rows, format_percent
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
 
 if TYPE_CHECKING:  # the command line imports this module, and its help needs no pydantic
     from mjx_insert.insertion.training.search import HorizonSearch, Try
+    from mjx_insert.storage.formats import Evaluation, Rate, Statistics, SweepRecord
 
-# A label and a format for each key of a summary. A summary has only some of them.
-_SPREADS = {
-    "error_mm": ("Error (mm)", ".4f"),
-    "tilt_deg": ("Tilt (deg)", ".4f"),
-    "yaw_deg": ("Yaw error (deg)", ".4f"),
-    "slip_mm_s": ("Slip (mm/s)", ".2f"),
-    "ride_error_mm": ("Peak error while riding (mm)", ".3f"),
-    "retreat_stray_mm": ("Sideways while rising (mm)", ".3f"),
-    "home_error_deg": ("Off home at the end (deg)", ".3f"),
-    "home_speed_deg_s": ("Speed at the end (deg/s)", ".2f"),
-    "peak_force_n": ("Peak force on the socket (N)", ".1f"),
-    "peak_tool_speed_mm_s": ("Peak tool speed (mm/s)", ".0f"),
-    "peak_joint_speed_deg_s": ("Peak joint speed (deg/s)", ".1f"),
-    "joint_speed_share": ("Joint speed, of its limit", ".1%"),
-    "peak_torque_nm": ("Peak torque, less gravity (N m)", ".1f"),
-    "torque_share": ("Torque with gravity, of its limit", ".1%"),
-    "peak_power_w": ("Peak power (W)", ".0f"),
-    "peak_momentum_kg_m_s": ("Peak momentum (kg m/s)", ".1f"),
-    "jerk_rad_s3": ("RMS joint jerk (rad/s^3)", ".0f"),
+
+class _Metric(NamedTuple):
+    """How a metric's statistics are shown."""
+
+    label: str
+    """The name of the metric's row, with its unit."""
+    format_spec: str
+    """The format of the metric's values."""
+
+
+# The fields of an `Evaluation` that are shown, where it has them.
+_METRICS = {
+    "error_mm": _Metric("Error (mm)", ".4f"),
+    "tilt_deg": _Metric("Tilt (deg)", ".4f"),
+    "yaw_deg": _Metric("Yaw error (deg)", ".4f"),
+    "slip_mm_s": _Metric("Slip (mm/s)", ".2f"),
+    "ride_error_mm": _Metric("Peak error while riding (mm)", ".3f"),
+    "retreat_stray_mm": _Metric("Sideways while rising (mm)", ".3f"),
+    "home_error_deg": _Metric("Off home at the end (deg)", ".3f"),
+    "home_speed_deg_s": _Metric("Speed at the end (deg/s)", ".2f"),
+    "peak_force_n": _Metric("Peak force on the socket (N)", ".1f"),
+    "peak_tool_speed_mm_s": _Metric("Peak tool speed (mm/s)", ".0f"),
+    "peak_joint_speed_deg_s": _Metric("Peak joint speed (deg/s)", ".1f"),
+    "joint_speed_share": _Metric("Joint speed, of its limit", ".1%"),
+    "peak_torque_nm": _Metric("Peak torque, less gravity (N m)", ".1f"),
+    "torque_share": _Metric("Torque with gravity, of its limit", ".1%"),
+    "peak_power_w": _Metric("Peak power (W)", ".0f"),
+    "peak_momentum_kg_m_s": _Metric("Peak momentum (kg m/s)", ".1f"),
+    "jerk_rad_s3": _Metric("RMS joint jerk (rad/s^3)", ".0f"),
 }
-_RATES = {
+_OUTCOMES = {
     "complete": "Cycle complete",
     "seated": "Seated",
     "cleared": "Rose clear",
@@ -40,125 +52,94 @@ _RATES = {
 }
 
 
-def score_tables(summary: dict[str, Any]) -> list[list[list[str]]]:
-    """Two tables from `Score.summary`, each with its header as the first row."""
-    spreads = [
-        [label, *(format(summary[name][column], style) for column in ("mean", "std", "worst"))]
-        for name, (label, style) in _SPREADS.items()
-        if name in summary
-    ]
-    rates = [["Outcome", "Episodes", "Rate", "95% interval"]]
-    for name in (name for name in _RATES if name in summary):
-        each = summary[name]
-        interval = " to ".join(map(percent, each["interval_95"]))
-        rates.append([_RATES[name], f"{each['count']:,}", percent(each["rate"]), interval])
-    return [[["Figure", "Mean", "Std", "Worst"], *spreads], rates]
+def score_tables(evaluation: Evaluation) -> list[Rows]:
+    """Return two tables of an evaluation: each metric's statistics, and each outcome's rate."""
+    metrics = [["Figure", "Mean", "Std", "Worst"]]
+    for name, (label, format_spec) in _METRICS.items():
+        statistics: Statistics | None = getattr(evaluation, name)
+        if statistics is not None:
+            values = (statistics.mean, statistics.std, statistics.worst)
+            metrics.append([label] + [format(value, format_spec) for value in values])
+
+    outcomes = [["Outcome", "Episodes", "Rate", "95% interval"]]
+    for name, label in _OUTCOMES.items():
+        rate: Rate | None = getattr(evaluation, name)
+        if rate is not None:
+            interval = " to ".join(map(format_percent, rate.interval_95))
+            outcomes.append([label, f"{rate.count:,}", format_percent(rate.rate), interval])
+    return [metrics, outcomes]
 
 
-def percent(share: float) -> str:
-    """With enough digits that only all is 100%, and only none is 0%."""
-    nearest = min(share, 1 - share)
-    return f"{share:.3%}" if 0 < nearest < 0.0005 else f"{share:.1%}"
-
-
-def pace(cycle_s: float, bottles_per_minute: float) -> str:
-    """Return a sentence on a cycle's time and on the line's rate."""
-    return (
-        f"A cycle takes {cycle_s:g} s. With the gripper's closing and any wait for a socket, that "
-        f"is {bottles_per_minute:.1f} bottles per minute."
-    )
-
-
-def margin_lines(summary: dict[str, Any]) -> list[str]:
-    """Return sentences on the margins of a summary: to the neighbours, and to UR's limits."""
+def score_lines(evaluation: Evaluation) -> list[str]:
+    """Return sentences on the margins to the neighbours and to UR's limits, and on throughput."""
     lines = []
-    if (gap := summary.get("neighbour_margin_mm", -1)) >= 0:
+    gap = evaluation.neighbour_margin_mm
+    if gap is not None and gap >= 0:
         lines.append(f"The tool stays {gap:.1f} mm or more from wherever a neighbour can stand.")
-    if "power_margin_w" in summary:
-        power = summary["power_margin_w"]
-        momentum = summary["momentum_margin_kg_m_s"]
+    power = evaluation.power_margin_w
+    momentum = evaluation.momentum_margin_kg_m_s
+    if power is not None and momentum is not None:
         lines.append(
             f"The margin to UR's default safety limits is {power:.0f} W of {DEFAULT_POWER_LIMIT:g} "
             f"for power, and {momentum:.1f} kg m/s of {DEFAULT_MOMENTUM_LIMIT:g} for momentum."
         )
         if min(power, momentum) < 0:
             lines.append("A robot with those limits may slow this motion. Give it more time.")
+    if evaluation.cycle_s is not None and evaluation.bottles_per_minute is not None:
+        lines.append(_describe_throughput(evaluation.cycle_s, evaluation.bottles_per_minute))
     return lines
 
 
-def sweep_table(sweep: dict[str, Any]) -> list[list[str]]:
-    """A row for each value of a sweep, under a header."""
-    points = sweep["points"]
-    names = ["seated", "touched", "failed"]
-    names += ["complete"] * all("complete" in point for point in points)
-    rows = [
-        [
-            f"{point['value']:g}" + " (trained)" * point["trained"],
-            f"{point['error_mm']['mean']:.3f}",
-            *(percent(point[name]["rate"]) for name in names),
-            "passes" if point["passed"] else "FAILS",
-        ]
-        for point in points
-    ]
-    return [[sweep["name"], "Error (mm)", *map(str.capitalize, names), "Verdict"], *rows]
+def sweep_table(sweep: SweepRecord) -> Rows:
+    """Return a table with the error, the rates and the verdict at each value of a sweep."""
+    outcomes = ["seated", "touched", "failed"]
+    if all(point.complete is not None for point in sweep.points):
+        outcomes.append("complete")
+    rows = [[sweep.name, "Error (mm)", *map(str.capitalize, outcomes), "Verdict"]]
+    for point in sweep.points:
+        value = f"{point.value:g} (trained)" if point.trained else f"{point.value:g}"
+        rates = [format_percent(getattr(point, name).rate) for name in outcomes]
+        verdict = "passes" if point.passed else "FAILS"
+        rows.append([value, f"{point.error_mm.mean:.3f}", *rates, verdict])
+    return rows
 
 
 def search_lines(search: HorizonSearch) -> list[str]:
-    """What a search for the fastest motion found, and what stopped it."""
-    best, stop = search.best, search.stopped_by
-    lines = ["FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell."]
-    if best:
-        time = search.cycle_ms(best)
-        lines = [f"Fastest: {best.steps} steps of {search.step_ms:g} ms, {time:g} ms."]
-        if best.return_steps:
-            lines = [f"Fastest: {_steps(best)}, of {search.step_ms:g} ms each."]
-            lines.append(pace(time / 1000, search.bottles_per_minute(best)))
+    """Return sentences on what a search for the fastest motion found, and on what stopped it."""
+    best = search.best
+    if best is None:
+        lines = [
+            "FAILED: no horizon passed, so there is no controller. Add steps, or ease the cell."
+        ]
+    elif best.return_steps:
+        lines = [
+            f"Fastest: {_describe_steps(best)}, of {search.step_ms:g} ms each.",
+            _describe_throughput(search.cycle_ms(best) / 1000, search.bottles_per_minute(best)),
+        ]
+    else:
+        lines = [
+            f"Fastest: {best.steps} steps of {search.step_ms:g} ms, {search.cycle_ms(best):g} ms."
+        ]
     lines.append(f"Lower bound from the arm's speed limits: {search.bound_ms:.0f} ms.")
-    if stop:
-        time_taken = f" ({search.cycle_ms(stop):g} ms)" if stop.return_steps else ""
-        lines.append(f"Stopped at {_steps(stop)}{time_taken}: {'; '.join(stop.failures)}.")
+    if failure := search.stopped_by:
+        horizon = _describe_steps(failure)
+        if failure.return_steps:
+            horizon += f" ({search.cycle_ms(failure):g} ms)"
+        lines.append(f"Stopped at {horizon}: {'; '.join(failure.failures)}.")
     return lines
 
 
-def _steps(each: Try) -> str:
-    back = f" to insert and {each.return_steps} to return" if each.return_steps else ""
-    return f"{each.steps} steps{back}"
+def _describe_throughput(cycle_s: float, bottles_per_minute: float) -> str:
+    return (
+        f"A cycle takes {cycle_s:g} s. With the gripper's closing and any wait for a socket, that "
+        f"is {bottles_per_minute:.1f} bottles per minute."
+    )
 
 
-def verdict(failures: list[str]) -> str:
-    """One sentence on the cell's tolerances."""
-    if failures:
-        return f"FAILED the cell's tolerances: {'; '.join(failures)}."
-    return "PASSED the cell's tolerances."
-
-
-def design_table(result: dict[str, Any]) -> list[list[str]]:
-    """A header, and the errors of each shape of a co-design."""
-    start = "The starting design"
-    shapes = [(start, "control_only_error", "control_only_replay_error")]
-    if result["plain_error"] != result["control_only_replay_error"]:
-        shapes.append((result["plain"], "plain_predicted_error", "plain_error"))
-    shapes.append(("Co-design", "designed_error", "designed_replay_error"))
-    rows = [[name, *(f"{result[key]:.3g}" for key in keys)] for name, *keys in shapes]
-    return [[f"Error ({result['unit']})", "Predicted", "In C MuJoCo"], *rows]
-
-
-def design_notes(result: dict[str, Any]) -> list[str]:
-    """Which shape was kept, and what it means for a cell."""
-    lost = "Nothing beat the plain shape in C MuJoCo, so the parts are plain: {plain}."
-    notes = [lost if result["kept"] == "plain" else "The parts have the co-designed shape."]
-    if "cell_lines" in result:
-        notes.append("They are in millimetres, and their least wall is {least_wall_mm:g} mm.")
-    if "camera_error_mm" in result:
-        notes.append("The mouth catches a camera error of up to {camera_error_mm:g} mm.")
-    if result.get("force_n") or result.get("control_only_force_n"):
-        notes.append(
-            "In the cell itself, 95% of peak forces stay under {force_n:.3g} N, and under "
-            "{control_only_force_n:.3g} N with its own socket."
-        )
-    if "cell_lines" in result:
-        notes.append("Put these lines in the cell, or use the cell.toml here:\n\n{cell_lines}")
-    return [note.format(**result) for note in notes]
+def _describe_steps(attempt: Try) -> str:
+    if attempt.return_steps:
+        return f"{attempt.steps} steps to insert and {attempt.return_steps} to return"
+    return f"{attempt.steps} steps"
 
 
 def actuator_table(result: dict[str, Any]) -> list[list[str]]:

@@ -1,0 +1,43 @@
+"""The verdict on all that a client did with the simulator, within its cycles and between them."""
+
+import dataclasses
+
+from mjx_insert.insertion.evaluation.scoring import Score
+from mjx_insert.storage.formats import Evaluation
+from mjx_insert.ur.simulator.server import Simulator
+from mjx_insert.ur.simulator.world import SafetyMetrics
+
+
+@dataclasses.dataclass(frozen=True)
+class SimulationVerdict:
+    """The score of a simulator's cycles, together with the safety of the line."""
+
+    evaluation: Evaluation | None
+    """Score of the cycles, whose verdict counts all the `failures`. None if no cycle was run."""
+    safety: SafetyMetrics
+    """The worst that happened since the simulator began."""
+    failures: list[str]
+    """Each tolerance that the cycles missed and each unsafe event, in words."""
+
+    def summary(self) -> dict[str, object]:
+        """Return the JSON document that the command `simulate` prints."""
+        if self.evaluation is None and not self.failures:
+            return {"episodes": 0}
+        score = self.evaluation.model_dump() if self.evaluation else {"episodes": 0}
+        return score | {
+            "passed": not self.failures,
+            "failures": self.failures,
+            "line": dataclasses.asdict(self.safety),
+        }
+
+
+def judge_simulation(simulator: Simulator, score: Score | None) -> SimulationVerdict:
+    """Return the verdict on a simulator that has finished, given what its `serve` returned."""
+    safety = simulator.world.safety
+    failures = safety.failures(simulator.workcell)
+    if score is None:
+        return SimulationVerdict(None, safety, failures)
+    failures = score.failures + failures
+    verdict = {"passed": not failures, "failures": failures}
+    evaluation = score.evaluation(advice=False).model_copy(update=verdict)
+    return SimulationVerdict(evaluation, safety, failures)

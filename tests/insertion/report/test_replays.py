@@ -1,0 +1,39 @@
+"""The phases and the animation of a replayed episode."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mjx_insert.insertion.report import replays
+from tests.insertion.report.support import bottle_mask
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_phases_fill_the_cycle_and_the_rise_ends_clear_of_the_bottle(score, traces):
+    trace = traces[0]
+    phases = replays.phases(score.workcell, trace)
+    assert [phase.name for phase in phases] == ["insert", "ride", "rise", "return"]
+    insert, ride, rise, back = phases
+    assert [insert.end, ride.end, back.end] == pytest.approx([0.7, 0.8, 1.4])
+    heights = (trace.tip - trace.seat)[:, 2]
+    assert np.interp(rise.end, trace.time, heights) == pytest.approx(0.06, abs=0.001)
+    never_risen = trace._replace(tip=trace.seat)
+    assert replays.phases(score.workcell, never_risen)[-1].name == "rise"
+
+
+def test_the_released_bottle_stays_in_the_socket(score, traces, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "")
+    monkeypatch.setattr(replays, "_CYCLE_FRAMES", 3)  # the start, the seating and the end
+    rendered = replays.animate_worst(score, traces)
+    assert rendered.problem is None
+    animation = Image.open(io.BytesIO(rendered.picture))
+    close_up = np.s_[:, -360:]
+    animation.seek(1)
+    seated = bottle_mask(animation)[close_up]
+    animation.seek(2)
+    at_the_end = bottle_mask(animation)[close_up]
+    assert seated.mean() > 0.05
+    assert (seated ^ at_the_end).mean() < 0.02
