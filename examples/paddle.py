@@ -27,13 +27,15 @@ SCENE = """<mujoco>
 
 
 def cages(design: Mapping[str, Array]) -> dict[str, codesign.Cage]:
-    """One box around the mesh, in metres. The hub's end of it stays as it is."""
-    (box,) = codesign.box_cages([design["length"]], [0.016, design["width"]], [0.012, 0.012])
+    """Return one box around the mesh, in metres. Its end at the hub stays as it is."""
+    (box,) = codesign.box_cages(
+        lengths=[design["length"]], widths=[0.016, design["width"]], heights=[0.012, 0.012]
+    )
     return {"box": box}
 
 
 def miss(motion: codesign.Motion) -> Array:
-    """How far the slider ends from the mark, in mm."""
+    """Return how far the slider ends from the mark, in mm."""
     return 1000 * abs(motion.joints["slider"][-1] - 0.07)
 
 

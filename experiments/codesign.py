@@ -1,6 +1,6 @@
-"""Runs co-design and its baselines, and remakes the tables of docs/codesign.md.
+"""Run co-design and its baselines, and remake the tables of docs/codesign.md.
 
-It takes up where it stopped if run again. It needs the extra `baselines`.
+If run again, the experiment resumes where it stopped. It needs the extra `baselines`.
 """
 
 import json
@@ -12,7 +12,8 @@ from harness.jobs import Job, Result, Store, run_all, write_results
 from harness.markdown import by_seed, figures, fill, number, table, text
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGE = ROOT / "experiments" / "results" / "codesign.json", ROOT / "docs" / "codesign.md"
+RESULTS = ROOT / "experiments" / "results" / "codesign.json"
+PAGE = ROOT / "docs" / "codesign.md"
 METHODS = {
     "codesign": "**Co-design**",
     "control_only": "Control only",
@@ -23,68 +24,72 @@ METHODS = {
     "one_plus_one_rollouts": "(1+1)-ES, equal rollouts",
     "one_plus_one_time": "(1+1)-ES, equal time",
 }
+ERROR_COLUMNS = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
 
 
 def make_tables(document: Result) -> dict[str, str]:
-    """Each table, by name."""
-    tables, method = {}, {"Method": text("title")}
-    for task in document["tasks"]:
-        tables[task["task"]] = table(
-            by_seed(task["rows"], METHODS),
-            method
-            | {
-                "Rollouts": lambda row: number(sum(row["rollouts"]) / len(row["rollouts"])),
-                "Time (s)": lambda row: f"{sum(row['seconds']) / len(row['seconds']):.0f}",
-                "Loss": figures("loss"),
-                f"Error, denser points ({task['unit']})": figures("error"),
-                "Error in C MuJoCo": figures("replay_error"),
-            },
-        )
-    return tables | {"hands": _hands(document), "parts": _parts(document["parts"])}
+    """Return each table of the page as Markdown, by its name there."""
+    tables = {task["task"]: _finger_table(task) for task in document["tasks"]}
+    return tables | {"hands": _hands_table(document), "parts": _parts_table(document["parts"])}
 
 
-def _hands(document: Result) -> str:
+def _finger_table(task: Result) -> str:
+    """Return the table of every method on one of the tasks that have a single episode."""
+    columns = {
+        "Method": text("title"),
+        "Rollouts": lambda row: number(sum(row["rollouts"]) / len(row["rollouts"])),
+        "Time (s)": lambda row: f"{sum(row['seconds']) / len(row['seconds']):.0f}",
+        "Loss": figures("loss"),
+        f"Error, denser points ({task['unit']})": figures("error"),
+        "Error in C MuJoCo": figures("replay_error"),
+    }
+    return table(by_seed(task["rows"], METHODS), columns)
+
+
+def _hands_table(document: Result) -> str:
+    """Return the table of the finger tasks that have random episodes."""
     rows = []
     for task, scaling in zip(document["hands"], document["scaling"], strict=True):
-        methods = {
-            "codesign": (task, "designed_"),
-            "control_only": (task, "control_only_"),
-            "scaling": (scaling, ""),
-        }
-        for method, (found, prefix) in methods.items():
+        sources = [
+            ("codesign", task["rows"], "designed_"),
+            ("control_only", task["rows"], "control_only_"),
+            ("scaling", scaling["rows"], ""),
+        ]
+        for method, seeds, prefix in sources:
             row = {
-                key: [x[prefix + key] for x in found["rows"]] for key in ("error", "replay_error")
+                "task": f"`{task['task']}` ({task['unit']})",
+                "title": METHODS[method],
+                "error": [seed[f"{prefix}error"] for seed in seeds],
+                "replay_error": [seed[f"{prefix}replay_error"] for seed in seeds],
             }
-            rows.append(
-                row | {"task": f"`{task['task']}` ({task['unit']})", "title": METHODS[method]}
-            )
-    errors = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
-    return table(rows, {"Task": text("task"), "Method": text("title")} | errors)
+            rows.append(row)
+    return table(rows, {"Task": text("task"), "Method": text("title")} | ERROR_COLUMNS)
 
 
-def _parts(parts: list[Result]) -> str:
+def _parts_table(parts: list[Result]) -> str:
+    """Return the table of the pads and the lead-ins, each under the best of its plain shapes."""
     rows = []
     for part in parts:
-        found = {key: [row[key] for row in part["rows"]] for key in part["rows"][0]}
+        seeds = part["rows"]
         task = f"`{part['task']}`, {part['cell']} ({part['unit']})"
-        shares = [x["designed_replay_error"] / x["plain_error"] for x in part["rows"]]
-        plain = found["plain_predicted_error"], found["plain_error"], None
-        ours = found["designed_error"], found["designed_replay_error"], shares
-        shapes = {" / ".join(dict.fromkeys(found["plain"])): plain, METHODS["codesign"]: ours}
-        for shape, (error, replay_error, share) in shapes.items():
-            saved = " / ".join(f"{1 - each:.0%}" for each in share or ())
-            rows.append(
-                {
-                    "task": task,
-                    "shape": shape,
-                    "error": error,
-                    "replay_error": replay_error,
-                    "saved": saved,
-                }
-            )
-    errors = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
+        savings = [1 - seed["designed_replay_error"] / seed["plain_error"] for seed in seeds]
+        plain = {
+            "task": task,
+            "shape": " / ".join(dict.fromkeys(seed["plain"] for seed in seeds)),
+            "error": [seed["plain_predicted_error"] for seed in seeds],
+            "replay_error": [seed["plain_error"] for seed in seeds],
+            "saved": "",
+        }
+        designed = {
+            "task": task,
+            "shape": METHODS["codesign"],
+            "error": [seed["designed_error"] for seed in seeds],
+            "replay_error": [seed["designed_replay_error"] for seed in seeds],
+            "saved": " / ".join(f"{saving:.0%}" for saving in savings),
+        }
+        rows += [plain, designed]
     names = {"Task and cell": text("task"), "Shape": text("shape")}
-    return table(rows, names | errors | {"Under the plain shape": text("saved")})
+    return table(rows, names | ERROR_COLUMNS | {"Under the plain shape": text("saved")})
 
 
 def main(
@@ -93,18 +98,18 @@ def main(
     only: tuple[str, ...] = (),
     redraw: bool = False,
 ) -> None:
-    """Runs what is left to run, then writes the figures and the tables.
+    """Run what is left to run, and then write the figures and the tables.
 
     Args:
-        out: Where each job's result goes. Delete it after a change to the code.
-        workers: How many jobs run at once, each on a core of its own.
+        out: The folder for the jobs' results. Delete it after a change to the code.
+        workers: Number of jobs that run at once, each on a core of its own.
         only: Run just these jobs, such as hand-flip, part or finger, and write no page.
         redraw: Run nothing, and remake the tables from codesign.json.
     """
     store = Store(out)
     jobs: dict[str, list[Job]] = {
         "hands": [(searches.hand, (name,)) for name in searches.HANDS],
-        "parts": [(searches.part, names) for names in searches.PARTS],
+        "parts": [(searches.part, names) for names in searches.PART_SEEDS],
         "scaling": [(searches.scaling, (name,)) for name in searches.HANDS],
         "tasks": [(fingers.finger, (name,)) for name in fingers.TASKS],
     }
@@ -114,9 +119,8 @@ def main(
             return
         found = {key: [job(store, *names) for job, names in each] for key, each in jobs.items()}
         write_results(RESULTS, {"format": 2} | found)
-    PAGE.write_text(
-        fill(PAGE.read_text("utf-8"), make_tables(json.loads(RESULTS.read_text()))), "utf-8"
-    )
+    tables = make_tables(json.loads(RESULTS.read_text()))
+    PAGE.write_text(fill(PAGE.read_text("utf-8"), tables), "utf-8")
     print(f"Wrote {RESULTS} and {PAGE}")
 
 

@@ -1,1 +1,1 @@
-"""Co-design against its baselines. `experiments/codesign.py` runs it."""
+"""The comparison of co-design with its baselines, which `experiments/codesign.py` runs."""

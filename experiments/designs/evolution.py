@@ -1,4 +1,4 @@
-"""Optimisers that use no gradient. Each yields its tries and their losses, for ever."""
+"""Evolution strategies, which use no gradient. Each yields its candidates for ever."""
 
 import itertools
 import time
@@ -9,11 +9,12 @@ import cma
 import numpy as np
 
 Loss = Callable[[np.ndarray], float]
-Tries = Iterator[tuple[np.ndarray, float]]
+Candidates = Iterator[tuple[np.ndarray, float]]
+"""The points that an optimiser tries, each with its loss."""
 
 
 class Best(NamedTuple):
-    """The best try so far."""
+    """The best candidate so far, with the effort spent so far."""
 
     point: np.ndarray
     loss: float
@@ -21,37 +22,46 @@ class Best(NamedTuple):
     seconds: float
 
 
-def cma_es(loss: Loss, start: np.ndarray, step: float, seed: int) -> Tries:
-    """The `cma` package with its own population size, which it finds from the dimension."""
-    search = cma.CMAEvolutionStrategy(start, step, {"seed": seed + 1, "verbose": -9})
+def cma_es(loss: Loss, start: np.ndarray, step: float, seed: int) -> Candidates:
+    """Run CMA-ES, with the population size that the package `cma` finds from the dimension."""
+    strategy = cma.CMAEvolutionStrategy(start, step, {"seed": seed + 1, "verbose": -9})
     while True:
-        points, losses = search.ask(), []
+        points = strategy.ask()
+        losses = []
         for point in points:
             losses.append(loss(point))
             yield point, losses[-1]
-        search.tell(points, losses)
+        strategy.tell(points, losses)
 
 
-def one_plus_one(loss: Loss, start: np.ndarray, step: float, seed: int) -> Tries:
-    """(1+1)-ES, whose step grows or shrinks so that one try in five succeeds."""
-    random, parent, least = np.random.default_rng(seed), start, loss(start)
-    yield parent, least
+def one_plus_one(loss: Loss, start: np.ndarray, step: float, seed: int) -> Candidates:
+    """Run (1+1)-ES, whose step grows or shrinks so that one candidate in five succeeds."""
+    random = np.random.default_rng(seed)
+    parent = start
+    parent_loss = loss(start)
+    yield parent, parent_loss
     damping = 1 + np.sqrt(len(start)) / 2
     while True:
         child = parent + step * random.standard_normal(len(start))
-        yield child, (value := loss(child))
-        step *= np.exp(((value <= least) - 0.2) / (0.8 * damping))
-        if value <= least:
-            parent, least = child, value
+        child_loss = loss(child)
+        yield child, child_loss
+        succeeded = child_loss <= parent_loss
+        step *= np.exp((succeeded - 0.2) / (0.8 * damping))
+        if succeeded:
+            parent = child
+            parent_loss = child_loss
 
 
-def improve(tries: Tries) -> Iterator[Best]:
-    """The best after each rollout."""
-    began, (best, least) = time.monotonic(), (first := next(tries))
-    for count, (point, value) in enumerate(itertools.chain([first], tries), 1):
-        if value < least:
-            best, least = point, value
-        yield Best(best, least, count, time.monotonic() - began)
+def best_so_far(candidates: Candidates) -> Iterator[Best]:
+    """Yield the best candidate after each rollout."""
+    began = time.monotonic()
+    first = next(candidates)
+    best_point, best_loss = first
+    for rollouts, (point, loss) in enumerate(itertools.chain([first], candidates), 1):
+        if loss < best_loss:
+            best_point = point
+            best_loss = loss
+        yield Best(best_point, best_loss, rollouts, time.monotonic() - began)
 
 
-SEARCHES = {"cma": cma_es, "one_plus_one": one_plus_one}
+STRATEGIES = {"cma": cma_es, "one_plus_one": one_plus_one}

@@ -2,32 +2,40 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from harness.jobs import Result, Store, stored
 from jax.flatten_util import ravel_pytree
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
-from designs.descent import descend, freedoms, make_descent
-from designs.evolution import SEARCHES, Best, Tries, improve
+from designs.descent import descend, make_descent, projections
+from designs.evolution import STRATEGIES, Best, best_so_far
 from mjx_insert.codesign import load_task, make_rig
 from mjx_insert.codesign.morphology import Rig
-from mjx_insert.codesign.objective import first_guess, objective
-from mjx_insert.codesign.scoring import make_scorer
+from mjx_insert.codesign.objective import DecisionVariables, initial_guess, objective
+from mjx_insert.codesign.scoring import DesignScorer
 from mjx_insert.optim.loop import Block
 
 TASKS = ("reach", "rotate")
-SEEDS, TUNING_SEED = (0, 1, 2), 100
-STEPS = (0.03, 0.1, 0.3, 1.0)  # the first step sizes that evolution is tuned over
-JITTERS = (0.0, 0.8)  # that a baseline is tuned over, beside the task's own
-LONGER = 10  # CMA-ES goes on to this many times our rollouts
+SEEDS = (0, 1, 2)
+TUNING_SEED = 100
+
+STEP_SIZES = (0.03, 0.1, 0.3, 1.0)
+"""The initial step sizes that each evolution strategy is tuned over."""
+
+JITTERS = (0.0, 0.8)
+"""The jitters that a baseline with gradients is tuned over, beside the task's own."""
+
+LONGER_BUDGET = 10
+"""The rollouts that CMA-ES goes on to, as a multiple of those of co-design."""
 
 
-class Bench(NamedTuple):
-    """A compiled task. `loss` and `score` take all unknowns as one vector."""
+class CompiledTask(NamedTuple):
+    """A task whose `loss` and `score` take all decision variables as one vector."""
 
     rig: Rig
     loss: Callable[[ArrayLike], float]
@@ -36,90 +44,113 @@ class Bench(NamedTuple):
 
 @stored
 def finger(store: Store, name: str) -> Result:
-    """Every method, on each seed."""
+    """Run every method on one task, with each seed."""
     rows = [row for seed in SEEDS for row in _descents(store, name, seed)["rows"]]
-    for search, seed in itertools.product(SEARCHES, SEEDS):
-        rows += _evolution(store, name, search, seed)["rows"]
-    tuning = {search: _tuned(store, name, search) for search in SEARCHES}
-    tuning |= {method: _jitter(store, name, method) for method in ("control_only", "scaling")}
+    for strategy, seed in itertools.product(STRATEGIES, SEEDS):
+        rows += _evolution(store, name, strategy, seed)["rows"]
+    tuning = {strategy: _tuned_step(store, name, strategy) for strategy in STRATEGIES}
+    tuning |= {method: _tuned_jitter(store, name, method) for method in ("control_only", "scaling")}
     return {"task": name, "unit": load_task(name).unit, "tuning": tuning, "rows": rows}
 
 
 @stored
 def _descents(store: Store, name: str, seed: int) -> Result:
-    bench, rows = _bench(name), []
-    for method, freedom in freedoms(bench.rig).items():
-        jitter = _jitter(store, name, method)["jitter"]
-        unknowns, seconds = descend(bench.rig, _block(name), freedom, seed, jitter)
-        effort = {"rollouts": bench.rig.task.updates, "seconds": seconds}
-        rows.append({"method": method} | effort | bench.score(ravel_pytree(unknowns)[0]))
+    """Run each method that uses gradients, with co-design first."""
+    task = _compiled_task(name)
+    rows = []
+    for method, projection in projections(task.rig).items():
+        jitter = _tuned_jitter(store, name, method)["jitter"]
+        variables, seconds = descend(task.rig, _block(name), projection, seed, jitter)
+        effort = {"rollouts": task.rig.task.updates, "seconds": seconds}
+        rows.append({"method": method} | effort | task.score(_flatten(variables)))
     return {"rows": rows}
 
 
 @stored
-def _jitter(store: Store, name: str, method: str) -> Result:
-    """Co-design has the task's own. A baseline has whichever gives it the least loss."""
-    rig, loss, _ = _bench(name)
+def _tuned_jitter(store: Store, name: str, method: str) -> Result:
+    """Return the task's own jitter for co-design, and for a baseline the one of least loss."""
+    rig, loss, _ = _compiled_task(name)
     if method == "codesign":
         return {"jitter": rig.task.jitter}
-    run = functools.partial(descend, rig, _block(name), freedoms(rig)[method], TUNING_SEED)
     jitters = sorted({*JITTERS, rig.task.jitter})
-    losses = [loss(ravel_pytree(run(jitter)[0])[0]) for jitter in jitters]
+    losses = []
+    for jitter in jitters:
+        variables, _ = descend(rig, _block(name), projections(rig)[method], TUNING_SEED, jitter)
+        losses.append(loss(_flatten(variables)))
     return {"jitter": jitters[np.argmin(losses)], "losses": losses}
 
 
 @stored
-def _evolution(store: Store, name: str, search: str, seed: int) -> Result:
-    bench, ours = _bench(name), _descents(store, name, seed)["rows"][0]
-    marks: dict[str, Callable[[Best], bool]] = {
-        "rollouts": lambda best: best.rollouts >= ours["rollouts"],
-        "time": lambda best: best.seconds >= ours["seconds"],
+def _evolution(store: Store, name: str, strategy: str, seed: int) -> Result:
+    """Run one evolution strategy, and score its best when it has spent each of its budgets."""
+    task = _compiled_task(name)
+    codesign, *_ = _descents(store, name, seed)["rows"]
+    budgets: dict[str, Callable[[Best], bool]] = {
+        "rollouts": lambda best: best.rollouts >= codesign["rollouts"],
+        "time": lambda best: best.seconds >= codesign["seconds"],
     }
-    if search == "cma":
-        marks["longer"] = lambda best: best.rollouts >= LONGER * ours["rollouts"]
+    if strategy == "cma":
+        budgets["longer"] = lambda best: best.rollouts >= LONGER_BUDGET * codesign["rollouts"]
     reached: dict[str, Best] = {}
-    for best in improve(_tries(bench, search, _tuned(store, name, search)["step"], seed)):
-        reached = {mark: best for mark, is_due in marks.items() if is_due(best)} | reached
-        if len(reached) == len(marks):
+    for best in _evolve(task, strategy, _tuned_step(store, name, strategy)["step"], seed):
+        for budget, is_spent in budgets.items():
+            if is_spent(best):
+                reached.setdefault(budget, best)
+        if len(reached) == len(budgets):
             break
-    rows = [
-        {"method": f"{search}_{mark}", "rollouts": best.rollouts, "seconds": best.seconds}
-        | bench.score(best.point)
-        for mark, best in reached.items()
-    ]
+    rows = []
+    for budget in budgets:
+        best = reached[budget]
+        effort = {"rollouts": best.rollouts, "seconds": best.seconds}
+        rows.append({"method": f"{strategy}_{budget}"} | effort | task.score(best.point))
     return {"rows": rows}
 
 
 @stored
-def _tuned(store: Store, name: str, search: str) -> Result:
-    bench = _bench(name)
-    searches = (improve(_tries(bench, search, step, TUNING_SEED)) for step in STEPS)
-    losses = [next(itertools.islice(each, bench.rig.task.updates, None)).loss for each in searches]
-    return {"step": STEPS[np.argmin(losses)], "losses": losses}
+def _tuned_step(store: Store, name: str, strategy: str) -> Result:
+    """Return the initial step size with the least loss, after as many rollouts as co-design has."""
+    task = _compiled_task(name)
+    losses = []
+    for step in STEP_SIZES:
+        progress = _evolve(task, strategy, step, TUNING_SEED)
+        losses.append(next(itertools.islice(progress, task.rig.task.updates, None)).loss)
+    return {"step": STEP_SIZES[np.argmin(losses)], "losses": losses}
 
 
-def _tries(bench: Bench, search: str, step: float, seed: int) -> Tries:
-    start = np.asarray(ravel_pytree(first_guess(bench.rig, seed))[0], float)
-    return SEARCHES[search](bench.loss, start, step, seed)
+def _evolve(task: CompiledTask, strategy: str, step: float, seed: int) -> Iterator[Best]:
+    """Return the best candidate after each rollout, from the start that gradient descent has."""
+    start = np.asarray(_flatten(initial_guess(task.rig, seed)), float)
+    return best_so_far(STRATEGIES[strategy](task.loss, start, step, seed))
+
+
+def _flatten(variables: DecisionVariables) -> Array:
+    vector, _ = ravel_pytree(variables)
+    return vector
 
 
 @functools.cache
 def _block(name: str) -> Block:
-    return make_descent(_bench(name).rig)
+    return make_descent(_compiled_task(name).rig)
 
 
 @functools.cache
-def _bench(name: str) -> Bench:
-    rig = make_rig(task := load_task(name))
-    (start, rebuild), scorer = ravel_pytree(first_guess(rig, 0)), make_scorer(task)
-    compiled = jax.jit(lambda point: objective(rig, rebuild(point), jax.random.key(0))[0])
+def _compiled_task(name: str) -> CompiledTask:
+    task = load_task(name)
+    rig = make_rig(task)
+    start, unravel = ravel_pytree(initial_guess(rig, 0))
+    scorer = DesignScorer(task)
+
+    @jax.jit
+    def compiled_loss(point: Array) -> Array:
+        value, _ = objective(rig, unravel(point), jax.random.key(0))
+        return value
 
     def loss(point: ArrayLike) -> float:
-        return float(np.nan_to_num(compiled(np.asarray(point, np.float32)), nan=np.inf))
+        return float(np.nan_to_num(compiled_loss(np.asarray(point, np.float32)), nan=np.inf))
 
     def score(point: ArrayLike) -> Result:
-        scored = scorer(rebuild(jax.numpy.asarray(point, np.float32)))
+        scored = scorer(unravel(jnp.asarray(point, np.float32)))
         return {"loss": loss(point), "error": scored.error, "replay_error": scored.replay_error}
 
     loss(np.asarray(start))  # compiles, off the clock
-    return Bench(rig, loss, score)
+    return CompiledTask(rig, loss, score)

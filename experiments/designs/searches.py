@@ -1,6 +1,7 @@
-"""The tasks with random episodes, as `mjx-insert codesign` runs them, and plain scaling."""
+"""The tasks with random episodes, as `mjx-insert codesign` runs them, and with plain scaling."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -10,68 +11,69 @@ from designs.fingers import SEEDS
 from mjx_insert.cell.loading import load_cell
 from mjx_insert.cell.reading import parse_cell
 from mjx_insert.cell.schema import Cell
-from mjx_insert.codesign import Parameter, Task, load_task
+from mjx_insert.codesign import Cage, Parameter, Task, load_task
 from mjx_insert.codesign.folder import CODESIGN
-from mjx_insert.codesign.objective import first_guess
-from mjx_insert.codesign.search import make_search, run_search, solve
+from mjx_insert.codesign.objective import initial_guess
+from mjx_insert.codesign.search import make_search, run_method, run_search
 from mjx_insert.codesign.task import Design
 
 HANDS = ("flip", "assemble")
-PARTS = {
+
+PART_SEEDS = {
     ("gripper", "factory"): SEEDS,
     ("gripper", "square"): SEEDS[:1],
     ("gripper", "tight"): SEEDS[:1],
     ("socket", "tight"): SEEDS,
     ("socket", "factory"): SEEDS,
 }
-"""The seeds of each task and cell."""
+"""The seeds of each cell task, by the names of the task and the cell."""
 
 
 @stored
 def hand(store: Store, name: str) -> Result:
-    """Co-design and control alone."""
+    """Run co-design and control alone on a finger task."""
     return _search(load_task(name), store.out / name, SEEDS)
 
 
 @stored
 def scaling(store: Store, name: str) -> Result:
-    """One factor for all lengths and one for all widths, with the same updates and tries."""
-    task, factors = load_task(name), dict.fromkeys(("length", "width"), Parameter(0.5, 3))
+    """Optimise one factor for all lengths and one for all widths, with co-design's settings."""
+    task = load_task(name)
 
-    def cages(design: Design) -> dict:
-        return dict(
-            task.cages(
-                {key: design.get(key.split("_")[-1], jnp.ones(())) for key in task.parameters}
-            )
-        )
+    def cages(factors: Design) -> Mapping[str, Cage]:
+        design = {key: factors.get(key.split("_")[-1], jnp.ones(())) for key in task.parameters}
+        return task.cages(design)
 
-    search, rows = (
-        make_search(dataclasses.replace(task, parameters=factors, cages=cages), 0, Path()),
-        [],
-    )
+    parameters = dict.fromkeys(("length", "width"), Parameter(0.5, 3))
+    search = make_search(dataclasses.replace(task, parameters=parameters, cages=cages), 0, Path())
+    rows = []
     for seed in SEEDS:
         search = search._replace(seed=seed, folder=store.out / f"{name}-scaling" / str(seed))
-        scored = solve(search, CODESIGN, first_guess(search.rig, seed)).scored
+        scored = run_method(search, CODESIGN, initial_guess(search.rig, seed)).scored
         rows.append({"error": scored.error, "replay_error": scored.replay_error})
     return {"rows": rows}
 
 
 @stored
 def part(store: Store, name: str, cell: str) -> Result:
-    """The pads or the lead-in of a cell, against the best of their plain family."""
-    task = load_task(name, cell=_cell(cell))
-    return _search(task, store.out / f"{name}-{cell}", PARTS[name, cell]) | {"cell": cell}
+    """Design the pads or the lead-in of a cell, against the best of their plain family."""
+    task = load_task(name, cell=_load_cell(cell))
+    return _search(task, store.out / f"{name}-{cell}", PART_SEEDS[name, cell]) | {"cell": cell}
 
 
 def _search(task: Task, out: Path, seeds: tuple[int, ...]) -> Result:
-    search, rows = make_search(task, 0, out), []
+    """Run a task's whole search with each seed, in one compile."""
+    search = make_search(task, 0, out)
+    rows = []
     for seed in seeds:
         kept, result = run_search(search._replace(seed=seed, folder=out / str(seed)))
-        rows.append(result | {"worst_error": float(kept.replay_errors.max())})
+        row = result.model_dump(exclude={"format"})
+        rows.append(row | {"worst_error": float(kept.replay_errors.max())})
     return {"task": task.name, "unit": task.unit, "rows": rows}
 
 
-def _cell(name: str) -> Cell:
+def _load_cell(name: str) -> Cell:
+    """Return a preset, or for "square" the cell `factory` with a square bottle."""
     if name != "square":
         return load_cell(name)
     tables = load_cell("factory").model_dump(exclude_unset=True)

@@ -1,30 +1,49 @@
-"""The layout of a co-design's folder."""
+"""The layout of a co-design's folder, and its result."""
 
+import os
 from pathlib import Path
-from typing import Any
 
 from mjx_insert.errors import RunError
 from mjx_insert.storage.formats import DesignResult
+from mjx_insert.storage.sources import JsonObject
 
-PARTS, REPLAY = "parts", "replay.npy"
-CONTROL_ONLY, PLAIN, CODESIGN = "control_only", "plain", "codesign"  # each method has a folder
-DESIGN = "design"  # holds those for the socket, since its run folders have two of the names
+PARTS = "parts"
+"""The folder of the STL files."""
+
+REPLAY = "replay.npy"
+"""The file of the joint positions in one episode in C MuJoCo."""
+
+# These three name the methods, each of which has a folder.
+CONTROL_ONLY = "control_only"
+PLAIN = "plain"
+CODESIGN = "codesign"
+
+DESIGN = "design"
+"""The folder of the methods for the task `socket`, whose two runs take two of their names."""
 
 
-def read_result(folder: str | Path) -> dict[str, Any]:
-    """What `optimize` returned for a folder."""
-    if not DesignResult.file.exists(path := Path(folder).expanduser()):
+def read_result(folder: str | os.PathLike[str]) -> JsonObject:
+    """Return the result of a finished co-design, as `optimize` returned it.
+
+    Args:
+        folder: The folder that `optimize` wrote.
+
+    Raises:
+        RunError: If the folder holds no finished co-design.
+    """
+    path = Path(folder).expanduser()
+    if not DesignResult.file.exists(path):
         raise RunError(f"{folder} holds no finished co-design. Run `mjx-insert codesign` on it.")
     return DesignResult.read(path).model_dump()
 
 
-def compared(out: Path) -> dict[str, Path]:
-    """The folders of the shape to beat and of the designed one."""
+def compared_folders(out: Path) -> dict[str, Path]:
+    """Return the folders of the shape to beat and of the new one, as `PLAIN` and `CODESIGN`."""
     methods = out / DESIGN if (out / DESIGN).is_dir() else out
-    plain = PLAIN if (methods / PLAIN).is_dir() else CONTROL_ONLY
-    return {PLAIN: methods / plain, CODESIGN: methods / CODESIGN}
+    baseline = PLAIN if (methods / PLAIN).is_dir() else CONTROL_ONLY
+    return {PLAIN: methods / baseline, CODESIGN: methods / CODESIGN}
 
 
-def try_folder(method: Path, index: int) -> Path:
-    """Where the metrics and checkpoints of a method's try are."""
-    return method / f"try_{index + 1}" if index else method
+def try_folder(method_folder: Path, index: int) -> Path:
+    """Return the folder of the metrics and checkpoints of a method's try, counted from 0."""
+    return method_folder / f"try_{index + 1}" if index else method_folder

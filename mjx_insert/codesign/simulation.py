@@ -1,4 +1,4 @@
-"""One open-loop episode of a design, through `rollout`."""
+"""One differentiable open-loop episode of a design."""
 
 import functools
 
@@ -8,64 +8,93 @@ import mujoco
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from mjx_insert.codegen.fuse.fusion import fuse
-from mjx_insert.codesign.contacts import Poses, make_finder
+from mjx_insert.codesign.collision import Poses, make_contact_finder, world_poses
 from mjx_insert.codesign.morphology import Morphology, Rig
-from mjx_insert.codesign.task import Motion, Trial
-from mjx_insert.codesign.variations import as_varied, varied_model
-from mjx_insert.physics.common import dynamics
-from mjx_insert.physics.common._mjx import mjx
+from mjx_insert.codesign.task import Motion
+from mjx_insert.codesign.trials import Trial, VariedTrial, as_varied, varied_model
+from mjx_insert.physics.common.dynamics import forward_dynamics
 from mjx_insert.physics.contact.law import ContactLaw
-from mjx_insert.physics.contact.solver import coupled_forces
+from mjx_insert.physics.contact.newton import coupled_forces
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
-_FIRMEST_SPRING = 100.0  # of `Task.stiffness`
-_LARGEST_KERNEL = 256  # contacts times joints: a larger solver is too slow to compile
+_MAX_SPRING_STIFFNESS = 100.0
+"""The `Task.stiffness` above which a contact's spring grows no stiffer.
+
+A stiffer contact creeps less, but a stiffer spring would only make the gradient explode.
+"""
+
+_MAX_FUSED_SOLVER_SIZE = 256
+"""The product of contacts and joints above which a fused solver is too slow to compile."""
 
 
 def simulate(
     rig: Rig,
     morphology: Morphology,
     ctrl: Float[Array, "intervals nu"],
-    trial: Trial,
-    firmness: Float[ArrayLike, ""] = 1.0,
+    trial: Trial | VariedTrial,
+    stiffness_scale: Float[ArrayLike, ""] = 1.0,
     engine: Engine = "auto",
 ) -> Motion:
-    """Runs the controls on a design, with contact at a share `firmness` of its stiffness."""
-    task, timestep, trial = rig.task, rig.scene.opt.timestep, as_varied(trial)
-    model = varied_model(rig.scene, morphology.model, trial)
-    find_contacts = make_finder(rig, morphology, trial)
-    compiled = fuse if choose_engine(model, engine).engine == "fused" else lambda function: function
-    # A kernel solves eight episodes as fast as XLA solves two.
-    worth_it = task.batch > 2 and task.contacts * model.nv <= _LARGEST_KERNEL
-    solver = compiled if worth_it else lambda function: function
-    locate = functools.partial(_poses, model)
+    """Run open-loop controls on a design. This is differentiable in the design and the controls.
 
-    @compiled
-    def situation(qpos: Array, qvel: Array, ctrl: Array, load: Array) -> tuple[Poses, Array, Array]:
-        accelerate = functools.partial(dynamics.forward_dynamics, model, qpos, qvel, ctrl)
-        unhindered, respond = jax.linearize(accelerate, load)
-        return locate(qpos), jax.vmap(respond)(jnp.eye(model.nv)), unhindered
+    Args:
+        rig: The result of `make_rig`.
+        morphology: The result of `embody`.
+        ctrl: The control of each motor in each interval.
+        trial: The episode, such as one from `draw_trial`.
+        stiffness_scale: The fraction of the task's stiffness that contact has.
+        engine: The physics engine, as for `rollout`.
+
+    Returns:
+        The joints, the sites and the controls at the end of each interval.
+    """
+    task = rig.task
+    timestep = rig.scene.opt.timestep
+    varied = as_varied(trial)
+    model = varied_model(rig.scene, morphology.model, varied)
+    find_contacts = make_contact_finder(rig, morphology, varied)
+    transform = fuse if choose_engine(model, engine).engine == "fused" else _unchanged
+    # A kernel solves eight episodes as fast as XLA solves two.
+    fuses_solver = task.batch > 2 and task.contacts * model.nv <= _MAX_FUSED_SOLVER_SIZE
+    solver_transform = transform if fuses_solver else _unchanged
+
+    @transform
+    def smooth_dynamics(
+        qpos: Array, qvel: Array, ctrl: Array, load: Array
+    ) -> tuple[Poses, Array, Array]:
+        """Return the poses, the inverse mass matrix and the acceleration without contact."""
+        acceleration = functools.partial(forward_dynamics, model, qpos, qvel, ctrl)
+        qacc_smooth, response = jax.linearize(acceleration, load)
+        return world_poses(model, qpos), jax.vmap(response)(jnp.eye(model.nv)), qacc_smooth
 
     def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, None]:
-        load = trial.loads[((time / timestep + 0.5) / task.substeps).astype(int)]
+        """Return the trial's load and the contact force on each joint."""
+        interval = ((time / timestep + 0.5) / task.substeps).astype(int)
+        load = varied.loads[interval]
         if find_contacts is None:
             return load, None
-        poses, inverse_mass, unhindered = situation(qpos, qvel, ctrl, load)
+        poses, inverse_mass, qacc_smooth = smooth_dynamics(qpos, qvel, ctrl, load)
         contacts, friction = find_contacts(poses, qvel)
-        # A firmer contact creeps less. A firmer spring would only make the gradient explode.
-        stiffness = firmness * task.stiffness
-        spring = jnp.where(contacts.depth > 0, jnp.minimum(_FIRMEST_SPRING / stiffness, 1), 1)
-        contacts = contacts._replace(depth=spring * contacts.depth)
+        stiffness = stiffness_scale * task.stiffness
+        spring_scale = jnp.minimum(_MAX_SPRING_STIFFNESS / stiffness, 1)
+        depth = jnp.where(contacts.depth > 0, spring_scale, 1) * contacts.depth
         # With this time and damping, a point feels a force just if the step would take it inside.
-        law = ContactLaw(timestep, trial.friction * friction, damping=0.5)
-        push = coupled_forces(law, contacts, inverse_mass, unhindered, stiffness, solver)[0]
-        return load + push, None
+        law = ContactLaw(timestep, varied.friction * friction, damping_ratio=0.5)
+        contact_force, _ = coupled_forces(
+            law,
+            contacts._replace(depth=depth),
+            inverse_mass,
+            qacc_smooth,
+            stiffness,
+            solver_transform,
+        )
+        return load + contact_force, None
 
     trajectory = rollout(
         model,
         lambda qpos, qvel, index: ctrl[index],
-        trial.qpos,
+        varied.qpos,
         jnp.zeros(model.nv),
         task.intervals,
         substeps=task.substeps,
@@ -73,12 +102,18 @@ def simulate(
         fuse_forces=False,
         engine=engine,
     )
-    sites = jax.vmap(compiled(lambda qpos: locate(qpos).sites))(trajectory.qpos[1:])
-    return make_motion(rig.scene, trajectory.qpos[1:], sites, ctrl)
+    qpos = trajectory.qpos[1:]
+    sites = jax.vmap(transform(lambda row: world_poses(model, row).sites))(qpos)
+    return make_motion(rig.scene, qpos, sites, ctrl)
 
 
-def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial:
-    """A random episode, or the task's only one."""
+def draw_trial(rig: Rig, key: PRNGKeyArray) -> Trial | VariedTrial:
+    """Return a random episode of a task, or its only one if the task has no `draw`.
+
+    Args:
+        rig: The result of `make_rig`.
+        key: A JAX random key.
+    """
     if rig.task.draw:
         return rig.task.draw(key)
     return Trial(jnp.asarray(rig.scene.qpos0), jnp.zeros((rig.task.intervals, rig.scene.nv)))
@@ -90,21 +125,13 @@ def make_motion(
     sites: Float[Array, "intervals nsite 3"],
     ctrl: Float[Array, "intervals nu"],
 ) -> Motion:
-    """Gives the columns their names."""
+    """Return a trajectory with its joints and sites under their names in the scene."""
     return Motion(
-        {scene.joint(index).name: qpos[:, index] for index in range(scene.njnt)},
-        {scene.site(index).name: sites[:, index] for index in range(scene.nsite)},
-        ctrl,
+        joints={scene.joint(index).name: qpos[:, index] for index in range(scene.njnt)},
+        sites={scene.site(index).name: sites[:, index] for index in range(scene.nsite)},
+        ctrl=ctrl,
     )
 
 
-def _poses(model: mjx.Model, qpos: Array) -> Poses:
-    data = mjx.kinematics(model, mjx.make_data(model, impl="jax").replace(qpos=qpos))
-    slides = (model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE)[:, None]
-    linear = jnp.where(slides, data.xaxis, jnp.cross(data.xanchor, data.xaxis))
-    return Poses(
-        bodies=jnp.concatenate([data.xmat, data.xpos[..., None]], -1),
-        geoms=jnp.concatenate([data.geom_xmat, data.geom_xpos[..., None]], -1),
-        sites=data.site_xpos,
-        twists=jnp.concatenate([jnp.where(slides, 0, data.xaxis), linear], -1),
-    )
+def _unchanged[Function](function: Function) -> Function:
+    return function

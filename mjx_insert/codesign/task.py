@@ -1,26 +1,29 @@
-"""What defines a co-design task."""
+"""The definition of a co-design task: its parts, its design parameters and its loss."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from trimesh import Trimesh
 
 from mjx_insert.codesign.cages import Cage
+from mjx_insert.codesign.trials import Trial, VariedTrial
 
 Design = Mapping[str, Array]
-"""The value of each parameter, by name."""
+"""The value of each design parameter, by name."""
 
 
 class Parameter(NamedTuple):
     """A number that the optimiser may change, or an array of them with the shape of `start`."""
 
     low: float
+    """The lower bound."""
     high: float
+    """The upper bound."""
     start: ArrayLike = 1.0
+    """The value in the starting design, which must lie strictly between the bounds."""
 
 
 @dataclass(frozen=True)
@@ -28,99 +31,55 @@ class Part:
     """A solid whose shape is designed. A body's parts give it all of its mass."""
 
     name: str
+    """The name of the part's geom, and of its STL file."""
     mesh: Trimesh
-    """In metres, where it is in the world at the start, with the starting design."""
+    """The part in the starting design, in metres and at its initial place in the world."""
     body: str
+    """The name of the body that carries the part."""
     cage: str
+    """The name of the cage that deforms the part."""
     density: float = 1000.0
-    """In kg/m^3."""
+    """The density, in kg/m³."""
     friction: float = 1.0
+    """The friction coefficient."""
     patches: int = 8
-    """How many places on it can touch one solid at once. With 0, only C MuJoCo lets it touch."""
+    """Number of places on the part that can touch one solid at once.
+
+    With 0, the part collides only in C MuJoCo.
+    """
     pieces: Int[np.ndarray, "pieces corners"] | None = None
-    """The vertices of convex pieces, for C MuJoCo. Without them, it collides as its hull."""
+    """The vertex indices of convex pieces, for C MuJoCo. Without them, it takes the convex hull."""
 
 
 class Motion(NamedTuple):
-    """An episode, with a row for the end of each control interval."""
+    """The trajectory of one episode, with a row for the end of each control interval."""
 
     joints: Mapping[str, Float[Array, " intervals"]]
-    """Positions by name, in radians or metres."""
+    """The position of each joint by name, in radians or metres."""
     sites: Mapping[str, Float[Array, "intervals 3"]]
+    """The position of each site in the world by name, in metres."""
     ctrl: Float[Array, "intervals nu"]
-
-
-class Trial(NamedTuple):
-    """What differs from one episode to the next."""
-
-    qpos: Float[Array, " nv"]
-    """The start."""
-    loads: Float[Array, "intervals nv"]
-    """A force on each joint, in N or N m."""
-
-
-class Variation(NamedTuple):
-    """How a body with no parts and no children differs from the scene's."""
-
-    scale: ArrayLike = 1.0
-    """Multiplies its lengths, about its own origin."""
-    mass: ArrayLike = 1.0
-    """Multiplies its mass."""
-    shift: Float[ArrayLike, "3"] | tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """Moves it with its joints, in metres along its parent's axes."""
-
-
-@jax.tree_util.register_pytree_node_class
-class VariedTrial(Trial):
-    """A trial in which the objects differ too. It still unpacks into a `Trial`'s two fields."""
-
-    bodies: Mapping[str, Variation]
-    """By name."""
-    friction: ArrayLike
-    """Multiplies that of every contact."""
-    slack: ArrayLike
-    """For `Task.practice`: the metres by which two of the scene's geoms may overlap freely."""
-
-    def __new__(
-        cls,
-        qpos: Array,
-        loads: Array,
-        bodies: Mapping[str, Variation] | None = None,
-        friction: ArrayLike = 1.0,
-        slack: ArrayLike = 0.0,
-    ) -> Self:
-        """Without `bodies`, all are as in the scene."""
-        trial = super().__new__(cls, qpos, loads)
-        trial.bodies, trial.friction, trial.slack = bodies or {}, friction, slack
-        return trial
-
-    def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | vars(self) | changes)
-
-    def tree_flatten(self) -> tuple[tuple, None]:
-        """For JAX."""
-        return (*self, self.bodies, self.friction, self.slack), None
-
-    @classmethod
-    def tree_unflatten(cls, _: None, fields: tuple) -> Self:
-        """For JAX."""
-        return cls(*fields)
+    """The control of each motor."""
 
 
 class Touches(NamedTuple):
-    """Points at which two bodies may touch, in the world and in metres."""
+    """The contact points that a task's own `collide` finds, in the world's frame."""
 
     depth: Float[Array, " points"]
-    """Negative when apart."""
+    """The penetration depth in metres, which is negative where the bodies are apart."""
     normal: Float[Array, "points 3"]
-    """The way out, for the first body."""
+    """The unit vector along which the first body is pushed out of the second."""
     position: Float[Array, "points 3"]
+    """The position of each point, in metres."""
     bodies: Sequence[tuple[str, str]]
     """The names of each point's two bodies."""
 
 
 Collide = Callable[[Mapping[str, Array], Mapping[str, Array], Mapping[str, Array]], Touches]
-"""Takes each part's vertices in its body's frame, each body's 3 x 4 pose, and each body's scale."""
+"""A function that finds contacts from three mappings by name.
+
+They hold each part's vertices in its body's frame, each body's 3 x 4 pose, and each body's scale.
+"""
 
 
 @dataclass(frozen=True)
@@ -128,41 +87,48 @@ class Task:
     """A mechanism with designed parts, and what it should do under open-loop control."""
 
     name: str
+    """The task's name, for messages and results."""
     scene: str
-    """MJCF without the parts: hinges, slides, motors with a `ctrlrange`, sites and plain geoms."""
+    """The MJCF without the parts: hinges, slides, motors with a `ctrlrange`, sites and geoms."""
     parts: tuple[Part, ...]
+    """The solids whose shapes are designed."""
     parameters: Mapping[str, Parameter]
+    """The design parameters, by name."""
     cages: Callable[[Design], Mapping[str, Cage]]
-    """Each cage by name, in the world at the start."""
+    """A JAX function from a design to its cages by name, at their initial places in the world."""
     loss: Callable[[Motion], Array]
+    """A JAX function that gives the number to minimise."""
     error: Callable[[Motion], Array]
-    """The figure to report."""
+    """A JAX function that gives the number to report, and by which designs are compared."""
     unit: str
-    """The error's."""
+    """The unit of the error, such as "mm"."""
     intervals: int
-    """How many times the control changes."""
+    """Number of control intervals in an episode."""
     substeps: int
-    """How many of the scene's timesteps each control is held for."""
+    """Number of the scene's timesteps for which each control is held."""
     updates: int = 1000
+    """Number of the optimiser's updates, for each method."""
     learning_rate: float = 0.1
+    """The peak learning rate of Adam, for variables whose sines span their bounds."""
     softest: float = 0.01
-    """The share of its stiffness that contact has at the first update."""
+    """The fraction of its stiffness that contact has at the first update."""
     jitter: float = 0.0
-    """Noise on the controls at the first update, in half ranges. It fades as contact firms."""
+    """The noise on the controls at the first update, in half ranges. It fades as contact firms."""
     contacts: int = 16
-    """How many contacts can act at once."""
-    draw: Callable[[PRNGKeyArray], Trial] | None = None
-    """Draws an episode. Without it, there is only one: from the scene's `qpos0`, with no loads."""
+    """Number of contacts that can act at once."""
+    draw: Callable[[PRNGKeyArray], Trial | VariedTrial] | None = None
+    """A function that samples an episode. Without it, each starts at `qpos0` and has no loads."""
     batch: int = 1
+    """Number of episodes in an update."""
     stiffness: float = 100.0
-    """A contact stops all but about one part in this many of an approach, or of a creep."""
+    """The contact stiffness. A contact stops all but one part in this many of approach or creep."""
     clip: float | None = None
     """The largest norm of one episode's gradient, so that no chance jam drowns out its batch."""
-    practice: Callable[[PRNGKeyArray, ArrayLike], Trial] | None = None
-    """Draws training's episodes in place of `draw`, given the share of the updates that is done."""
+    practice: Callable[[PRNGKeyArray, ArrayLike], Trial | VariedTrial] | None = None
+    """A curriculum, which replaces `draw` in training. It also takes the fraction that is done."""
     goal: float | None = None
-    """While the error in C MuJoCo is above this, a method begins again, for up to three tries."""
+    """The error in C MuJoCo above which a method begins again, for up to three tries."""
     plain: Mapping[str, Mapping[str, ArrayLike]] | None = None
     """The obvious designs, by name. Without them, the starting design is the one to beat."""
     collide: Collide | None = None
-    """Finds contacts in closed form, in place of sampled points. They have the parts' friction."""
+    """A function that finds contacts in place of sampled points. They have the parts' friction."""

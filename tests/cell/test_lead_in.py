@@ -14,7 +14,7 @@ from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.scene import scoring_model
 from mjx_insert.cell.socket import wall_profile
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.codesign.socket_scores import kept_score
+from mjx_insert.codesign.cell_tasks import score_forces
 from mjx_insert.errors import CellError, RunError
 from mjx_insert.geometry.kinematics import Tip
 from mjx_insert.insertion.plant.contacts import find_contacts
@@ -156,7 +156,7 @@ def test_an_oval_bottle_meets_its_lead_in_in_scoring():
 
 
 def test_training_predicts_the_peak_force_of_the_shipped_controller(tmp_path):
-    figures = kept_score(
+    figures = score_forces(
         shutil.copytree(PRESET_FOLDER / "tight", tmp_path / "run"), 40
     ).model_dump()
     assert figures["predicted_error"] == pytest.approx(figures["error"], rel=0.25)

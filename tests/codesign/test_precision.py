@@ -9,27 +9,28 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mjx_insert import codesign, load_cell, make_environment
-from mjx_insert.codesign import scoring, socket_scores
+from mjx_insert import make_environment
+from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.loading import load_workcell
+from mjx_insert.codesign import cell_tasks, scoring
 from mjx_insert.codesign.checks import _check_inversion
 from mjx_insert.codesign.morphology import make_rig, starting_cages
-from mjx_insert.codesign.objective import first_guess
+from mjx_insert.codesign.objective import initial_guess
 from mjx_insert.presets import PRESET_FOLDER
-from tests.support import ROOT
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
 HIGHEST = "(Precision.HIGHEST, Precision.HIGHEST)"
 
 
 def precisions(function, *arguments):
-    """Of each matrix product that the function traces."""
+    """Return the set of the precisions of the matrix products that a function traces."""
     text = str(jax.make_jaxpr(function)(*arguments))
     equations = re.findall(r"dot_general\[(.*?)\]\s[a-z\d]", text, re.S)
     return {HIGHEST if HIGHEST in equation else "default" for equation in equations}
 
 
-def spying(function, seen):
-    """The function, noting what precision a product inside it would have."""
+def spy_on_precision(function, seen):
+    """Return the function, which now appends to `seen` the precision that a product would have."""
 
     def spy(*arguments, **options):
         seen.append(precisions(lambda x: x @ x, np.ones(2)))
@@ -49,22 +50,26 @@ def test_an_environment_with_gears_and_a_servo(factory):
     assert precisions(lambda x: x @ x, np.ones(2)) == {"default"}
 
 
-def test_a_tasks_own_cages_and_error(monkeypatch):
-    task, cages, errors = codesign.load_task(ROOT / "examples" / "paddle.py"), [], []
-    error = spying(lambda _: jnp.zeros(()), errors)
-    task = dataclasses.replace(task, cages=spying(task.cages, cages), error=error)
+def test_a_tasks_own_cages_and_error(paddle, monkeypatch):
+    in_cages = []
+    in_error = []
+    task = dataclasses.replace(
+        paddle,
+        cages=spy_on_precision(paddle.cages, in_cages),
+        error=spy_on_precision(lambda _: jnp.zeros(()), in_error),
+    )
     monkeypatch.setattr(scoring, "simulate", lambda *_, **__: None)  # which is slow to compile
     _check_inversion(task, starting_cages(task))
-    scoring.make_scorer(task)(first_guess(make_rig(task), 0))
-    assert errors == [{HIGHEST}] * 2
-    assert cages == [{HIGHEST}] * 3
+    scoring.DesignScorer(task)(initial_guess(make_rig(task), 0))
+    assert in_error == [{HIGHEST}] * 2
+    assert in_cages == [{HIGHEST}] * 3
 
 
 def test_the_predicted_forces_in_a_socket(monkeypatch):
-    seen, attempt = [], SimpleNamespace(contact_force=np.ones((1, 3)))
-    monkeypatch.setattr(socket_scores, "run_attempt", spying(lambda *_, **__: attempt, seen))
-    score = SimpleNamespace(
-        cell=load_cell("tight"), seed=0, episodes=socket_scores.Episode(*[np.zeros(1)] * 3)
-    )
-    socket_scores.predicted_forces(PRESET_FOLDER / "tight", score)
+    seen = []
+    attempt = SimpleNamespace(contact_force=np.ones((1, 3)))
+    monkeypatch.setattr(cell_tasks, "run_attempt", spy_on_precision(lambda *_, **__: attempt, seen))
+    episodes = Episode(np.zeros(1), np.zeros(1), np.zeros(1))
+    score = SimpleNamespace(workcell=load_workcell("tight"), seed=0, episodes=episodes)
+    cell_tasks.predicted_forces(PRESET_FOLDER / "tight", score)
     assert seen == [{HIGHEST}]

@@ -1,1 +1,1 @@
-"""The pictures of a finished co-design."""
+"""The pictures of a finished co-design, and the process that renders them."""

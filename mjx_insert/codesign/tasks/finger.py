@@ -1,10 +1,11 @@
-"""A printable finger: its meshes, its cages and its joints.
+"""A printable finger and its palm: their meshes, their cages and their joints.
 
-The cages and the parameters follow Xu et al., RSS 2021. Shapes are drawn in millimetres.
+The cages and the parameters follow Xu et al., RSS 2021. The solids are drawn in millimetres.
 """
 
 import itertools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -14,11 +15,34 @@ from trimesh import Trimesh
 from mjx_insert.codesign.cages import Cage, box_cages
 from mjx_insert.codesign.task import Design, Parameter, Part
 
-SIDE, PALM_WIDTH, PALM_HEIGHT = 26.0, 16.0, 32.4  # of the cages' ends
-LENGTHS = {"palm": 7.0, "knuckle": 27.5, "joint": 20.6, "phalanx": 23.4, "tip": 22.1}
-HINGES = {"knuckle": 11.5, "joint": 10.8}  # from the start of the cage
-HINGE_DAMPING = 0.01  # N m s
-_SEGMENTS = 16
+_LENGTHS_MM = {"palm": 7.0, "knuckle": 27.5, "joint": 20.6, "phalanx": 23.4, "tip": 22.1}
+"""The length of each kind of cage, in the starting design."""
+
+PALM_LENGTH = _LENGTHS_MM["palm"] / 1000
+"""The length of the palm in the starting design, in metres."""
+
+_HINGES_MM = {"knuckle": 11.5, "joint": 10.8}
+"""The distance from the start of a cage to its hinge, for the kinds that have one."""
+
+# The cages' ends are squares of this side, except the one at the palm.
+_SIDE_MM = 26.0
+_PALM_WIDTH_MM = 16.0
+_PALM_HEIGHT_MM = 32.4
+
+_HINGE_DAMPING = 0.01
+"""The damping of each hinge, in N m s/rad."""
+
+_CIRCLE_SEGMENTS = 16
+
+
+class _Segment(NamedTuple):
+    """One cage's worth of a finger."""
+
+    name: str
+    kind: str
+    """One of "knuckle", "joint", "phalanx" and "tip"."""
+    start: float
+    """The distance from the z axis at which the segment begins, in metres."""
 
 
 @dataclass(frozen=True)
@@ -26,132 +50,199 @@ class Finger:
     """A knuckle that swings sideways, joints that curl with a phalanx after each, and a tip."""
 
     name: str
-    """Begins the name of each of its bodies, joints, parts, cages and parameters."""
+    """The prefix of the names of the finger's bodies, joints, parts, cages and parameters."""
     joints: int
+    """Number of joints that curl."""
     height: float
-    """Of its axis, in metres."""
-    start: float = LENGTHS["palm"] / 1000
-    """How far its knuckle begins from the z axis, in metres."""
+    """The height of the finger's axis, in metres."""
+    start: float = PALM_LENGTH
+    """The distance from the z axis at which the knuckle begins, in metres."""
     heading: float = 0.0
+    """The finger's angle about z from the x axis, in radians."""
     tip_stretches: bool = False
+    """Whether the tip's length is a design parameter."""
     flat_pad: bool = False
     """Whether the tip is flat from side to side, so that what it pushes does not turn."""
 
-    @property
-    def pieces(self) -> list[tuple[str, str]]:
-        """The name and the kind of each cage, from the root out."""
-        middle = itertools.product(range(1, self.joints + 1), ("joint", "phalanx"))
-        kinds = [("", "knuckle"), *middle, ("", "tip")]
-        return [(f"{self.name}{kind}{number}", kind) for number, kind in kinds]
-
     def parameters(self, low: float, high: float) -> dict[str, Parameter]:
-        """Scale factors. None changes a joint's length or height, so its bore stays round."""
+        """Return the finger's scale factors, each with these bounds.
+
+        None of them changes a joint's length or height, so its bore stays round.
+        """
         names = [f"joint{number}_width" for number in range(2, self.joints + 1)]
         names += [f"phalanx{number}_length" for number in range(1, self.joints + 1)]
         names += ["neck_width", "neck_height", "tip_width", "tip_height"]
-        names += ["tip_length"] * self.tip_stretches
+        if self.tip_stretches:
+            names.append("tip_length")
         return {self.name + name: Parameter(low, high) for name in names}
 
     def cages(self, design: Design, start: ArrayLike | None = None) -> dict[str, Cage]:
-        """The cages of a design, from `start` metres if the palm has moved the knuckle."""
+        """Return the cages of a design, from `start` metres if the palm has moved the knuckle."""
 
         def scale(name: str) -> ArrayLike:
             return design.get(self.name + name, 1.0)
 
-        joints = [scale(f"joint{1 + end // 2}_width") for end in range(2 * self.joints)]
-        widths = [PALM_WIDTH / SIDE, *joints, scale("neck_width"), scale("tip_width")]
-        tip_heights = scale("neck_height"), scale("tip_height")
-        heights = [PALM_HEIGHT / SIDE, *[1.0] * len(joints), *tip_heights]
+        # These are the sizes of the cages' ends, as multiples of `_SIDE_MM`.
+        widths: list[ArrayLike] = [_PALM_WIDTH_MM / _SIDE_MM]
+        heights: list[ArrayLike] = [_PALM_HEIGHT_MM / _SIDE_MM]
+        for number in range(1, self.joints + 1):
+            widths += [scale(f"joint{number}_width")] * 2
+            heights += [1.0, 1.0]
+        widths += [scale("neck_width"), scale("tip_width")]
+        heights += [scale("neck_height"), scale("tip_height")]
+
+        segments = self._segments()
+        lengths = [
+            _LENGTHS_MM[segment.kind] / 1000 * design.get(f"{segment.name}_length", 1)
+            for segment in segments
+        ]
         cages = box_cages(
-            [LENGTHS[kind] / 1000 * design.get(f"{name}_length", 1) for name, kind in self.pieces],
-            [SIDE / 1000 * each for each in widths],
-            [SIDE / 1000 * each for each in heights],
-            self._place(self.start if start is None else start),
+            lengths,
+            [_SIDE_MM / 1000 * width for width in widths],
+            [_SIDE_MM / 1000 * height for height in heights],
+            self._point_on_axis(self.start if start is None else start),
             self.heading,
         )
-        return {name: cage for (name, _), cage in zip(self.pieces, cages, strict=True)}
+        return {segment.name: cage for segment, cage in zip(segments, cages, strict=True)}
 
     def parts(self, palm: str, density: float, friction: float) -> tuple[Part, ...]:
-        """Each joint is a fork on the body before it, and a tongue on its own."""
-        parts, body = [], palm
-        for (cage, kind), along in zip(self.pieces, self._starts(), strict=False):
-            for suffix, solid in _shapes(kind, self.flat_pad).items():
-                body = cage if suffix == "_tongue" else body
-                mesh = _to_mesh(solid.rotate([0, 0, np.degrees(self.heading)]), self._place(along))
+        """Return the finger's parts, beginning on the body that is named `palm`.
+
+        Each hinge is a fork on the body before it, and a tongue on its own body.
+        """
+        parts = []
+        body = palm
+        for name, kind, start in self._segments():
+            for suffix, solid in _segment_solids(kind, self.flat_pad).items():
+                if suffix == "_tongue":
+                    body = name
+                turned = solid.rotate([0, 0, np.degrees(self.heading)])
+                mesh = _to_mesh(turned, self._point_on_axis(start))
                 patches = 0 if kind == "knuckle" else 8
-                parts.append(Part(cage + suffix, mesh, body, cage, density, friction, patches))
+                parts.append(Part(name + suffix, mesh, body, name, density, friction, patches))
         return tuple(parts)
 
-    def bodies(self, marker: tuple[float, float], locked: bool = False) -> str:
-        """MJCF, for a palm on the z axis. The site `tip` is at `marker`, in shares of its cage."""
-        xml, origin = f'<body euler="0 0 {np.degrees(self.heading)}">', 0.0
-        for (name, kind), along in zip(self.pieces, self._starts(), strict=False):
-            if kind in HINGES:
-                hinge, axis = along + HINGES[kind] / 1000, "0 1 0" if kind == "joint" else "0 0 1"
-                xml, origin = xml + f'<body name="{name}" pos="{hinge - origin} 0 0">', hinge
-                if name in self.hinges(locked):
-                    xml += f'<joint name="{name}" axis="{axis}" damping="{HINGE_DAMPING}"/>'
-        x, z = along - origin + marker[0] * LENGTHS["tip"] / 1000, marker[1] * SIDE / 1000
+    def mjcf(self, tip_site: tuple[float, float], lock_knuckle: bool = False) -> str:
+        """Return the finger's bodies as MJCF, for a palm on the z axis.
+
+        Args:
+            tip_site: The x and z of the site `tip`, as fractions of the tip's length and height.
+            lock_knuckle: Whether the knuckle has no joint.
+        """
+        xml = f'<body euler="0 0 {np.degrees(self.heading)}">'
+        origin = 0.0
+        *segments, tip = self._segments()
+        for name, kind, start in segments:
+            if kind not in _HINGES_MM:
+                continue
+            hinge = start + _HINGES_MM[kind] / 1000
+            xml += f'<body name="{name}" pos="{hinge - origin} 0 0">'
+            origin = hinge
+            if name in self.hinges(lock_knuckle):
+                axis = "0 1 0" if kind == "joint" else "0 0 1"
+                xml += f'<joint name="{name}" axis="{axis}" damping="{_HINGE_DAMPING}"/>'
+        along, up = tip_site
+        x = tip.start - origin + along * _LENGTHS_MM["tip"] / 1000
+        z = up * _SIDE_MM / 1000
         xml += f'<site name="{self.name}tip" pos="{x} 0 {z}" size="0.003" rgba="0.8 0.2 0.2 1"/>'
-        return xml + "</body>" * (self.joints + 2)
+        return xml + "</body>" * xml.count("<body")
 
-    def hinges(self, locked: bool = False) -> list[str]:
-        """The names of its joints, less the knuckle if that is `locked`."""
-        return [name for name, kind in self.pieces if kind in HINGES][locked:]
+    def hinges(self, lock_knuckle: bool = False) -> list[str]:
+        """Return the names of the finger's joints, from the root out."""
+        knuckle, *others = [each.name for each in self._segments() if each.kind in _HINGES_MM]
+        return others if lock_knuckle else [knuckle, *others]
 
-    def _starts(self) -> np.ndarray:
-        return self.start + np.cumsum([0, *(LENGTHS[kind] / 1000 for _, kind in self.pieces)])
+    def _segments(self) -> list[_Segment]:
+        """Return the segments of the starting design, from the root out."""
+        kinds = {"knuckle": "knuckle"}
+        for number in range(1, self.joints + 1):
+            kinds[f"joint{number}"] = "joint"
+            kinds[f"phalanx{number}"] = "phalanx"
+        kinds["tip"] = "tip"
+        segments = []
+        length = 0.0
+        for name, kind in kinds.items():
+            segments.append(_Segment(self.name + name, kind, self.start + length))
+            length += _LENGTHS_MM[kind] / 1000
+        return segments
 
-    def _place(self, along: ArrayLike) -> list[ArrayLike]:
-        return [along * np.cos(self.heading), along * np.sin(self.heading), self.height]
+    def _point_on_axis(self, distance: ArrayLike) -> list[ArrayLike]:
+        """Return the point of the finger's axis that is `distance` metres from the z axis."""
+        return [distance * np.cos(self.heading), distance * np.sin(self.heading), self.height]
 
 
 def palm_part(start: float, height: float, density: float) -> Part:
-    """The block that carries the fingers, on the body `palm`, from x = `start` metres."""
-    mesh = _to_mesh(_bar(0, LENGTHS["palm"], PALM_WIDTH, 30), [start, 0, height])
-    return Part("palm", mesh, "palm", "palm", density, patches=0)
+    """Return the block that carries the fingers, on the body `palm`, from x = `start` metres."""
+    solid = _rounded_bar(0, _LENGTHS_MM["palm"], _PALM_WIDTH_MM, 30)
+    return Part("palm", _to_mesh(solid, [start, 0, height]), "palm", "palm", density, patches=0)
 
 
 def palm_cage(start: ArrayLike, length: ArrayLike, height: float) -> Cage:
-    """The cage of `palm_part`, in metres."""
-    ends = [PALM_WIDTH / 1000] * 2, [PALM_HEIGHT / 1000] * 2
-    return box_cages([length], *ends, [start, 0, height])[0]
+    """Return the cage of `palm_part`, for a place and a length in metres."""
+    widths = [_PALM_WIDTH_MM / 1000] * 2
+    heights = [_PALM_HEIGHT_MM / 1000] * 2
+    (cage,) = box_cages([length], widths, heights, [start, 0, height])
+    return cage
 
 
-def _shapes(kind: str, flat_pad: bool) -> dict[str, Manifold]:
-    length = LENGTHS[kind]
+def _segment_solids(kind: str, flat_pad: bool) -> dict[str, Manifold]:
+    """Return the solids of one kind of segment, by the suffixes of their parts' names."""
     if kind == "phalanx":
-        return {"": _bar(0, length).refine_to_length(8)}
-    if kind == "tip":  # the pad, underneath, curves up to a narrow nose
-        nose = Manifold.sphere(1, _SEGMENTS).scale([5, 8, 5]).translate([length - 5, 0, 4])
-        belly = Manifold.sphere(1, _SEGMENTS).scale([9, 9, 9]).translate([9.5, 0, -1.5])
-        if flat_pad:
-            nose = _rod(length - 5, 5, 18).translate([0, 0, 4])
-            belly = _rod(9.5, 9, 22).translate([0, 0, -1.5])
-        return {"": Manifold.batch_hull([_bar(0, 2), nose, belly]).refine_to_length(8)}
-    # A knuckle is drawn as a joint on its side.
-    base = _bar(0, 2) if kind == "joint" else _bar(0, 2, 30, PALM_WIDTH)
-    end = _bar(length - 1.5, length) if kind == "joint" else _bar(length - 1.5, length, 20, 24)
-    pin, ears = HINGES[kind], Manifold.cube([99, 9, 99], True)
-    fork = Manifold.batch_hull([base, _rod(pin, 8, 24)]) - ears.translate([51.5, 0, 0])
-    tongue = (Manifold.batch_hull([end, _rod(pin, 8, 24)]) ^ ears.scale([1, 0.9, 1])) + end
-    turn = [0 if kind == "joint" else 90, 0, 0]
-    halves = {"_fork": fork, "_tongue": tongue}
-    return {name: (half - _rod(pin, 2, 99)).rotate(turn) for name, half in halves.items()}
+        return {"": _rounded_bar(0, _LENGTHS_MM[kind]).refine_to_length(8)}
+    if kind == "tip":
+        return {"": _tip_solid(flat_pad)}
+    return _hinge_solids(kind)
 
 
-def _bar(start: float, end: float, width: float = 24, height: float = 20) -> Manifold:
-    """A bar along x, with rounded edges."""
-    edge = Manifold.cylinder(end - start, 4, 4, _SEGMENTS).rotate([0, 90, 0])
+def _tip_solid(flat_pad: bool) -> Manifold:
+    """Return a fingertip, whose pad underneath curves up to a narrow nose."""
+    length = _LENGTHS_MM["tip"]
+    if flat_pad:
+        nose = _cross_rod(length - 5, 5, 18).translate([0, 0, 4])
+        pad = _cross_rod(9.5, 9, 22).translate([0, 0, -1.5])
+    else:
+        ball = Manifold.sphere(1, _CIRCLE_SEGMENTS)
+        nose = ball.scale([5, 8, 5]).translate([length - 5, 0, 4])
+        pad = ball.scale([9, 9, 9]).translate([9.5, 0, -1.5])
+    return Manifold.batch_hull([_rounded_bar(0, 2), nose, pad]).refine_to_length(8)
+
+
+def _hinge_solids(kind: str) -> dict[str, Manifold]:
+    """Return the fork and the tongue of a joint, or of a knuckle, which is a joint on its side."""
+    length = _LENGTHS_MM[kind]
+    if kind == "joint":
+        base = _rounded_bar(0, 2)
+        end = _rounded_bar(length - 1.5, length)
+        roll = 0
+    else:
+        base = _rounded_bar(0, 2, 30, _PALM_WIDTH_MM)
+        end = _rounded_bar(length - 1.5, length, 20, 24)
+        roll = 90
+    barrel = _cross_rod(_HINGES_MM[kind], 8, 24)
+    bore = _cross_rod(_HINGES_MM[kind], 2, 99)
+    slot = Manifold.cube([99, 9, 99], center=True)
+    fork = Manifold.batch_hull([base, barrel]) - slot.translate([51.5, 0, 0])
+    tongue = (Manifold.batch_hull([end, barrel]) ^ slot.scale([1, 0.9, 1])) + end
+    return {
+        "_fork": (fork - bore).rotate([roll, 0, 0]),
+        "_tongue": (tongue - bore).rotate([roll, 0, 0]),
+    }
+
+
+def _rounded_bar(start: float, end: float, width: float = 24, height: float = 20) -> Manifold:
+    """Return a bar along x, whose edges have a radius of 4 mm."""
+    edge = Manifold.cylinder(end - start, 4, 4, _CIRCLE_SEGMENTS).rotate([0, 90, 0])
     corners = itertools.product((4 - width / 2, width / 2 - 4), (4 - height / 2, height / 2 - 4))
     return Manifold.batch_hull([edge.translate([start, y, z]) for y, z in corners])
 
 
-def _rod(along: float, radius: float, length: float) -> Manifold:
-    rod = Manifold.cylinder(length, radius, radius, _SEGMENTS, True)
-    return rod.rotate([90, 0, 0]).translate([along, 0, 0])
+def _cross_rod(x: float, radius: float, length: float) -> Manifold:
+    """Return a cylinder along y, whose centre is on the x axis."""
+    rod = Manifold.cylinder(length, radius, radius, _CIRCLE_SEGMENTS, center=True)
+    return rod.rotate([90, 0, 0]).translate([x, 0, 0])
 
 
 def _to_mesh(solid: Manifold, origin: list[ArrayLike]) -> Trimesh:
+    """Return a solid in millimetres as a mesh in metres, with its origin moved to `origin`."""
     mesh = solid.to_mesh64()
     return Trimesh(mesh.vert_properties / 1000 + np.array(origin), mesh.tri_verts, process=False)

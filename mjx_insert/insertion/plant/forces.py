@@ -10,11 +10,12 @@ from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene import servo_inertia
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.insertion.plant.contacts import LAW, find_contacts, point_jacobian
+from mjx_insert.geometry.kinematics import forward_kinematics, point_jacobian, tip_state
+from mjx_insert.insertion.plant.contacts import LAW, find_contacts
 from mjx_insert.insertion.plant.disturbances import bottle_mass_ratio, joint_friction
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.contact.law import contact_forces, dry_friction
+from mjx_insert.physics.contact.gauss_seidel import contact_forces
+from mjx_insert.physics.contact.law import dry_friction
 from mjx_insert.physics.step import Forces
 from mjx_insert.robot.gears import DAMPING_TIME
 
