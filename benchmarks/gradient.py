@@ -12,7 +12,7 @@ from plain import plain_model, plain_rollout
 
 import mjx_insert
 from mjx_insert import put_model
-from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.scene.models import training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.task.task import REMAT_ABOVE
 

@@ -22,7 +22,7 @@ from speed import compare_gradients, table
 
 import mjx_insert
 from mjx_insert import put_model
-from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.scene.models import training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen import build
 from mjx_insert.codegen.fuse import routines

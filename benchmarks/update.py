@@ -10,7 +10,7 @@ from unittest import mock
 import tyro
 
 import mjx_insert
-from mjx_insert.cell.reading import parse_cell
+from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import environment
 

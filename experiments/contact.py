@@ -8,7 +8,7 @@ import numpy as np
 
 import mjx_insert
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.plant.forces import make_forces

@@ -16,10 +16,10 @@ from harness.jobs import Result, Store, run_all, stored, write_results
 from harness.markdown import figure, table, text
 
 import mjx_insert
-from mjx_insert.cell.feasibility import check_feasible
+from mjx_insert.cell.checks.feasibility import check_feasible
+from mjx_insert.cell.checks.time_optimal import minimum_time
+from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.loading import find_cell
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.strokes import time_for
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.storage import runs
@@ -107,9 +107,9 @@ def _set_times(cell: Tables, share: float) -> None:
     except mjx_insert.CellError as error:
         if "too short" not in str(error):
             return  # it is refused whatever its times
-    cell["motion"]["steps"] = round(100 * min(time_for(workcell, share), 2))
+    cell["motion"]["steps"] = round(100 * min(minimum_time(workcell, share), 2))
     if "cycle" in cell:
-        cell["cycle"]["return_ms"] = round(1000 * min(time_for(workcell, share, True), 2), -1)
+        cell["cycle"]["return_ms"] = round(1000 * min(minimum_time(workcell, share, True), 2), -1)
 
 
 def _refusal(message: str) -> str:

@@ -2,8 +2,8 @@
 from . import actuator as actuator
 from . import codesign as codesign
 from . import ur as ur
+from .cell.file.schema import Cell as Cell
 from .cell.loading import load_cell as load_cell
-from .cell.schema import Cell as Cell
 from .codegen.fuse.fusion import fuse as fuse
 from .controller.guard import Status as Status
 from .controller.loading import load_controller as load_controller

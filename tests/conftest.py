@@ -7,8 +7,8 @@ import jax
 import pytest
 
 import mjx_insert
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.scene.models import scene_spec
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.presets import PRESET_FOLDER
 

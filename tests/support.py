@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.storing import cell_files
+from mjx_insert.cell.file.reading import parse_cell
+from mjx_insert.cell.scene.models import scoring_model
+from mjx_insert.cell.snapshot import cell_files
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances

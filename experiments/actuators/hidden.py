@@ -11,8 +11,8 @@ import numpy as np
 from actuators.recordings import ease, wander
 from mjx_insert import Cell
 from mjx_insert.cell.episodes import Episode, sample_episodes, working_mass
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.file.reading import parse_cell
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics
 from mjx_insert.insertion.evaluation.simulator import AnyController, simulate

@@ -16,7 +16,7 @@ from mjx_insert import actuator
 from mjx_insert.actuator.model.model import to_bytes
 from mjx_insert.actuator.preparation import read_logs
 from mjx_insert.actuator.training.scoring import measure_logs
-from mjx_insert.cell.reading import parse_cell
+from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.insertion.evaluation.scoring import score_controller
 from mjx_insert.storage import runs
 

@@ -9,7 +9,7 @@ import mjx_insert
 from comparison.gradients import training_curve
 from comparison.measures import final_figures, learning, summarise
 from comparison.study import Study, variant
-from mjx_insert.cell.tables import ImperfectionsTable
+from mjx_insert.cell.file.settings import ImperfectionsTable
 
 _IDEAL = ImperfectionsTable().model_dump()
 _WEAK_MOTORS = {"imperfections": {"torque_gain": 0.05}}

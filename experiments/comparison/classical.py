@@ -13,7 +13,7 @@ from comparison.tracker import Gains, Tracker
 from mjx_insert import Cell, load_cell, score_controller
 from mjx_insert.cell.episodes import Episode, constant_samples, make_episode
 from mjx_insert.cell.randomization import start_variates
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate

@@ -9,7 +9,7 @@ import numpy as np
 from comparison.classical import crowded_episodes
 from comparison.cycle_planner import CyclePlanner, Leg, Settings
 from comparison.study import TUNING_SEED
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM, episode_metrics
 from mjx_insert.insertion.evaluation.simulator import simulate

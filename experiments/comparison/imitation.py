@@ -13,7 +13,7 @@ from comparison.measures import final_figures, learning, tuning_error
 from comparison.study import TUNING_SEED, Study
 from comparison.tracker import Tracker
 from mjx_insert import Cell, Controller, load_cell, score_controller
-from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.file.reading import with_training
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation

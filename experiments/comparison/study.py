@@ -7,7 +7,7 @@ from harness.jobs import Store
 
 import mjx_insert
 from mjx_insert import Cell
-from mjx_insert.cell.reading import parse_cell
+from mjx_insert.cell.file.reading import parse_cell
 
 # Every choice among a rival's settings is made on the first episodes. The figures are from the
 # second, which neither those choices nor the choice of our own defaults saw.

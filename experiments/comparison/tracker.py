@@ -7,7 +7,7 @@ import numpy as np
 
 from comparison.planner import Limits, plan
 from mjx_insert.cell.episodes import Episode, working_mass
-from mjx_insert.cell.scene import training_model
+from mjx_insert.cell.scene.models import training_model
 from mjx_insert.cell.workcell import Workcell
 
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from harness.jobs import Result, Store, stored
 
 from designs.fingers import SEEDS
+from mjx_insert.cell.file.reading import parse_cell
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_cell
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.schema import Cell
 from mjx_insert.codesign import Cage, Parameter, Task, load_task
 from mjx_insert.codesign.folder import CODESIGN
 from mjx_insert.codesign.objective import initial_guess

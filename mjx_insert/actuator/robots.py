@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from mjx_insert.actuator.logs.joint_order import find_joints
 from mjx_insert.actuator.logs.log import FORCE_CHANNELS, JointNames, Log
+from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.loading import find_cell
-from mjx_insert.cell.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.presets import preset_names

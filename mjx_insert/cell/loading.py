@@ -1,34 +1,40 @@
-"""From what a user names to a cell that is worth training."""
+"""Loading a cell from a file or a preset's name, with the check that the arm can do its job."""
 
 import os
 from pathlib import Path
 
-from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.reading import read_cell, with_training
-from mjx_insert.cell.schema import Cell
+from mjx_insert.cell.checks.feasibility import check_feasible
+from mjx_insert.cell.file.reading import read_cell, with_training
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 
 
 def load_cell(source: str | os.PathLike[str]) -> Cell:
-    """Reads a TOML file or a preset, and checks that the arm can do the job.
+    """Read a cell, and check that the arm can do its job.
+
+    Args:
+        source: The path of a TOML file, or the name of a preset.
+
+    Returns:
+        The cell in the units of its file. It carries the content of every file that it names.
 
     Raises:
-        CellError: naming what is wrong and how to fix it.
+        CellError: If the cell is not valid or not feasible. The message says how to fix it.
     """
     return load_workcell(source).cell
 
 
 def load_workcell(source: Cell | str | os.PathLike[str], **training: object) -> Workcell:
-    """Return the workcell of a cell, a TOML file or a preset, once the arm is known to reach.
+    """Return a cell in SI units, after checking that the arm can do its job.
 
     Args:
-        source: The cell.
+        source: A cell, the path of a TOML file, or the name of a preset.
         **training: Settings that replace those in its `[training]`. None leaves one alone.
 
     Raises:
-        CellError: naming what is wrong and how to fix it.
+        CellError: If the cell is not valid or not feasible. The message says how to fix it.
     """
     cell = source if isinstance(source, Cell) else read_cell(find_cell(source))
     if training:
@@ -44,7 +50,7 @@ def load_workcell(source: Cell | str | os.PathLike[str], **training: object) -> 
 
 
 def find_cell(source: str | os.PathLike[str]) -> Path:
-    """The file that a path or a preset's name stands for."""
+    """Return the file that a path or a preset's name stands for, or raise `CellError`."""
     file = Path(source).expanduser()
     if str(source) in preset_names() and not file.is_file():
         return PRESET_FOLDER / f"{source}.toml"
@@ -57,5 +63,5 @@ def find_cell(source: str | os.PathLike[str]) -> Path:
 
 
 def feasible_cell(cell: Cell | str | os.PathLike[str]) -> Cell:
-    """A cell, a TOML file or a preset, as a cell that has passed the checks of `load_cell`."""
+    """Return a cell, a TOML file or a preset as a cell that has passed `load_cell`'s checks."""
     return load_workcell(cell).cell

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.tables import MAX_DELAY_STEPS, ImperfectionsTable
+from mjx_insert.cell.file.settings import MAX_DELAY_STEPS, ImperfectionsTable
 from mjx_insert.geometry.kinematics import array_namespace
 
 if TYPE_CHECKING:

@@ -13,19 +13,13 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.cell.actuator import fitted_actuator
-from mjx_insert.cell.lead_in import lead_in_points
+from mjx_insert.cell.file.actuator import fitted_actuator
+from mjx_insert.cell.file.lead_in import lead_in_points
+from mjx_insert.cell.file.reading import with_all_files
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.file.settings import LossTable, TolerancesTable, TrainingTable
+from mjx_insert.cell.file.tables import ObstacleTable, RobotTable, ServoTable
 from mjx_insert.cell.randomization import Imperfections, convert_imperfections
-from mjx_insert.cell.reading import with_all_files
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.tables import (
-    LossTable,
-    ObstacleTable,
-    RobotTable,
-    ServoTable,
-    TolerancesTable,
-    TrainingTable,
-)
 from mjx_insert.errors import CellError
 from mjx_insert.robot.arm import Arm, make_arm, mass_matrix
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot

@@ -263,8 +263,8 @@ def _read_cell(name: str) -> "mjx_insert.Cell":
 
     Whether the arm can do the job is left to training, which checks that in any case.
     """
+    from mjx_insert.cell.file.reading import read_cell
     from mjx_insert.cell.loading import find_cell
-    from mjx_insert.cell.reading import read_cell
 
     return read_cell(find_cell(name))
 

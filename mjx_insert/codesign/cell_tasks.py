@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.lead_in import FILE_NAME, WIDENS, Points, with_lead_in
+from mjx_insert.cell.file.lead_in import FILE_NAME, WIDENS, LeadInPoints, with_lead_in
+from mjx_insert.cell.file.reading import with_training
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import cell_files
+from mjx_insert.cell.snapshot import cell_files
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.codesign.folder import CODESIGN, CONTROL_ONLY
 from mjx_insert.codesign.scoring import ScoredDesign
@@ -53,7 +53,7 @@ _logger = logging.getLogger(__name__)
 
 def check_trainable(workcell: Workcell) -> None:
     """Raise now whatever error would stop the training that follows the design of a lead-in."""
-    check_attainable(workcell)
+    check_budgets(workcell)
     check_memory(make_task(workcell, "auto"))
 
 
@@ -67,7 +67,7 @@ def apply_pads(workcell: Workcell, kept: ScoredDesign, out: Path) -> dict[str, o
     imperfections = cell.imperfections.model_copy(update={"grasp_offset_mm": offset_mm})
     with_pads = make_workcell(cell.model_copy(update={"imperfections": imperfections}))
     try:
-        check_attainable(with_pads)
+        check_budgets(with_pads)
     except CellError as error:
         _logger.warning("With these pads, the cell cannot be trained as it is: %s", error)
     files = cell_files(with_pads, out)
@@ -130,7 +130,7 @@ def apply_lead_in(
     return socket_keys | after | {f"{CONTROL_ONLY}_{key}": value for key, value in before.items()}
 
 
-def lead_in_mm(workcell: Workcell, design: Design) -> Points:
+def lead_in_mm(workcell: Workcell, design: Design) -> LeadInPoints:
     """Return the corners of a design's lead-in in mm, as a lead-in's file holds them."""
     points = (1000 * np.asarray(lead_in_profile(workcell, design), float)).round(5)
     # The last corner must be exactly at the mouth, whatever float32 made of it.

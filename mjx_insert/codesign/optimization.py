@@ -12,10 +12,10 @@ import mujoco
 import numpy as np
 from jaxtyping import Array
 
-from mjx_insert.cell.lead_in import lead_in_points
-from mjx_insert.cell.reading import as_resumed
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import file_digests
+from mjx_insert.cell.file.lead_in import lead_in_points
+from mjx_insert.cell.file.reading import as_resumed
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.snapshot import file_digests
 from mjx_insert.cell.workcell import Workcell, reuse_workcell
 from mjx_insert.codesign.cell_tasks import apply_lead_in, apply_pads, check_trainable
 from mjx_insert.codesign.checks import check_task

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mjx_insert.cell.scene import CONTACT_TIME, SCORING_STEP
+from mjx_insert.cell.scene.models import CONTACT_TIME, SCORING_STEP
 from mjx_insert.codesign.collision import PART_CONTYPE
 from mjx_insert.codesign.morphology import POINTS_PER_PATCH, Morphology, Rig, embody, make_rig
 from mjx_insert.codesign.objective import DecisionVariables, decode

@@ -2,7 +2,7 @@
 
 import mujoco
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from mjx_insert.actuator.model.model import ActuatorModel
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
@@ -15,6 +15,9 @@ GRIPPER_RADIUS = 0.035
 
 GRIPPER_INERTIA_RADIUS = 0.05
 """Radius of the solid ball whose inertia the gripper has, in metres."""
+
+BOTTLE_COLOR = [0.93, 0.6, 0.16, 1]
+"""Colour of every bottle, as RGBA."""
 
 
 def arm_spec(
@@ -52,6 +55,14 @@ def bottle_outline(bottle: Bottle, sides: int = 64) -> Float[np.ndarray, "sides 
     return np.sign(outward) * bottle.core + outward * bottle.corner / np.cos(np.pi / sides)
 
 
+def geoms_beside_bottle(model: mujoco.MjModel) -> Int[np.ndarray, " geoms"]:
+    """Return the other colliding geoms that move rigidly with the bottle, such as fingers."""
+    bottle = model.geom("bottle").id
+    welds = model.body_weldid[model.geom_bodyid]
+    geoms = np.flatnonzero((welds == welds[bottle]) & (model.geom_contype > 0))
+    return geoms[geoms != bottle]
+
+
 def finger_reach(model: mujoco.MjModel, bottle: Bottle) -> float:
     """Return how far the geoms that are fixed to the flange reach below the bottle's top, in m.
 
@@ -59,11 +70,9 @@ def finger_reach(model: mujoco.MjModel, bottle: Bottle) -> float:
     """
     data = posed_data(model, model.qpos0)
     held = model.geom("bottle").id
-    welds = model.body_weldid[model.geom_bodyid]
-    fixed = np.flatnonzero((welds == welds[held]) & (model.geom_contype > 0))
     down = data.geom_xmat[held].reshape(3, 3)[:, 2]
     top = data.geom_xpos[held] @ down - bottle.height / 2
-    lowest = [_support(model, data, geom, down) for geom in fixed[fixed != held]]
+    lowest = [_support(model, data, geom, down) for geom in geoms_beside_bottle(model)]
     return float(max([top, *lowest]) - top)
 
 
@@ -125,7 +134,7 @@ def _add_bottle(
         inertia=bottle.mass * np.array([yy + zz, xx + zz, xx + yy]),
     )
     cylinder = _add_cylinder(spec, body, bottle.radius, bottle.height)
-    cylinder.rgba = [0.93, 0.6, 0.16, 1]
+    cylinder.rgba = BOTTLE_COLOR
     body.add_site(name="tip", pos=[0, 0, bottle.height / 2], size=[0.002] * 3, group=4)
 
 

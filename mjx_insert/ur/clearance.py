@@ -7,30 +7,25 @@ import mujoco
 import numpy as np
 
 from mjx_insert.cell.episodes import middle_yaw
-from mjx_insert.cell.neighbours import jaw_size
-from mjx_insert.cell.scene import scene_qpos, scene_spec
-from mjx_insert.cell.touching import first_collision, geom_label
+from mjx_insert.cell.lane import highest_seat, jaw_size, zone_half_size
+from mjx_insert.cell.scene.models import first_collision, geom_label, scene_qpos, scene_spec
+from mjx_insert.cell.scene.neighbours import PARKED
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
-AWAY = np.array([0.0, 0.0, -10.0])  # m: a position at which a socket touches nothing
 MARGIN = 0.01  # m that the tool keeps from the bottles
 
 
 def socket_level(workcell: Workcell) -> float:
     """Return the height, in metres, below which the tip may be in a socket or around a bottle."""
-    socket = workcell.socket
     retreat = workcell.cycle.retreat if workcell.cycle else 0.0
-    return socket.position[2] + socket.spread[2] + max(socket.depth, retreat)
+    return highest_seat(workcell) + max(workcell.socket.depth, retreat)
 
 
 def bottle_level(workcell: Workcell) -> float:
     """Return the height, in metres, above which the tip passes over every socket and its bottle."""
-    socket = workcell.socket
-    return max(
-        socket_level(workcell), socket.position[2] + socket.spread[2] + workcell.bottle.height
-    )
+    return max(socket_level(workcell), highest_seat(workcell) + workcell.bottle.height)
 
 
 def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.ndarray:
@@ -48,13 +43,13 @@ def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.nda
     chain = workcell.arm.chain
     tip = tip_state(chain, forward_kinematics(chain, qpos), 0 * qpos)
     tilt_sine = np.hypot(tip.axis[..., 0], tip.axis[..., 1])
-    jaws = jaw_size(workcell)[0] if workcell.cycle else bottle.radius
+    jaws = jaw_size(workcell).radius if workcell.cycle else bottle.radius
     radius = max(jaws, GRIPPER_RADIUS)
     # The flange of a tool that points up is lower than its tip.
     raised = workcell.gripper.length * np.maximum(tip.axis[..., 2], 0)
     above = tip.position[..., 2] - radius * tilt_sine - raised - level
     axes = workcell.belt.axes[:, :2]
-    half_size = socket.spread @ abs(axes)
+    half_size = zone_half_size(workcell)
     if workcell.belt.velocities.any():
         half_size[0] = math.inf
     outside = np.maximum(abs((tip.position - socket.position) @ axes) - half_size, 0)
@@ -65,7 +60,7 @@ def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.nda
 def find_collision(workcell: Workcell, poses: np.ndarray) -> str | None:
     """Describe the first collision in these poses with no socket on the belt, or return None."""
     yaw = np.array(middle_yaw(workcell)) if workcell.socket.yaw else None
-    rows = scene_qpos(poses, np.broadcast_to(AWAY, (len(poses), 3)), yaw)
+    rows = scene_qpos(poses, np.broadcast_to(PARKED, (len(poses), 3)), yaw)
     geoms = first_collision(_scene(workcell), rows)
     if not geoms:
         return None

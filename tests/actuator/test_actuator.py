@@ -21,8 +21,8 @@ from mjx_insert.actuator.model.network import SIZES, first_weights
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.training import scoring
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
@@ -179,7 +179,7 @@ def test_a_cell_trains_and_scores_through_a_model_that_moves_as_the_hidden_arm_d
 @pytest.mark.parametrize(
     ("name", "motion", "message"),
     [
-        ("five.npz", {}, "fit with --commands"),
+        ("five.npz", {}, "actuator fit --commands"),
         ("ur5e.npz", {"step_ms": 8}, "frames are 10 ms apart"),
         ("absent", {}, "there is no fitted model"),
         ("../lead_in_format_1/lead_in.toml", {}, "damaged"),

@@ -22,8 +22,8 @@ from mjx_insert.actuator.model.network import FRAMES
 from mjx_insert.actuator.model.servo import Reference, Servo, Timing, lagged_command, next_reference
 from mjx_insert.actuator.robots import robot_xml, simulator
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.file.reading import parse_cell
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.insertion.evaluation import sweeps

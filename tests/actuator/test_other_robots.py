@@ -13,8 +13,8 @@ from mjx_insert import InputError
 from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.robots import logs_for, robot_xml
 from mjx_insert.actuator.segments import resample
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.robot.spec import robot_notes, robot_spec
 from tests.support import ROOT, SHARED, store_cell

@@ -12,7 +12,7 @@ import pytest
 import mjx_insert
 from mjx_insert import Status
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.storing import store_run_cell
+from mjx_insert.cell.snapshot import store_run_cell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.controller.loading import save_controller
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque

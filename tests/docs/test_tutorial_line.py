@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.file.reading import read_cell
 from tests.support import ROOT
 from tests.ur.support import free_host
 

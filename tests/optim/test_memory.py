@@ -5,7 +5,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert import InputError
-from mjx_insert.cell.reading import cell_to_toml
+from mjx_insert.cell.file.reading import cell_to_toml
 from mjx_insert.optim import memory
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 from tests.support import changed, cli

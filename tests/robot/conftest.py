@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from mjx_insert.cell.reading import read_cell
+from mjx_insert.cell.file.reading import read_cell
 from tests.robot.support import CELLS
 
 

@@ -1,5 +1,6 @@
 """What the tests of robots share: the example cells' folder, and the maker's data."""
 
+import mujoco
 import pytest
 
 from mjx_insert.cell.workcell import make_workcell
@@ -51,3 +52,11 @@ needs_shared = pytest.mark.skipif(
 
 def load_arm(cell):
     return make_workcell(cell).arm
+
+
+def forward_data(model, qpos, qvel=0):
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    data.qvel = qvel
+    mujoco.mj_forward(model, data)
+    return data

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from mjx_insert import CellError
 from mjx_insert.actuator.robots import robot_xml
-from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.reading import cell_to_toml, parse_cell
+from mjx_insert.cell.checks.feasibility import check_feasible
+from mjx_insert.cell.file.reading import cell_to_toml, parse_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, PACKAGED_ROBOTS
 from mjx_insert.robot.poses import posed_data

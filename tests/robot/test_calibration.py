@@ -6,7 +6,7 @@ import yaml
 from scipy.spatial.transform import Rotation
 
 from mjx_insert import CellError, load_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.calibration import KEYS, read_calibration

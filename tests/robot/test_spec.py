@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from mjx_insert import CellError, rollout
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import scoring_model, training_model
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.scene.models import scoring_model, training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.plant.closed_loop import actuate, at_rest

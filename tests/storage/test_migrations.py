@@ -16,9 +16,10 @@ import pytest
 
 import mjx_insert
 from mjx_insert import RunError, actuator, codesign
-from mjx_insert.cell.reading import cell_to_toml, parse_cell, read_cell
-from mjx_insert.cell.storing import read_run_cell
-from mjx_insert.cell.tables import ImperfectionsTable, LossTable, SocketTable, Table
+from mjx_insert.cell.file.reading import cell_to_toml, parse_cell, read_cell
+from mjx_insert.cell.file.settings import ImperfectionsTable, LossTable
+from mjx_insert.cell.file.tables import CellTable, SocketTable
+from mjx_insert.cell.snapshot import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli import display
 from mjx_insert.cli.codesign import design_table
@@ -119,7 +120,7 @@ def test_the_migration_knows_every_key_of_a_cell(factory):
     assert tables.keys() == cell.model_dump().keys()
     assert tables["obstacles"][0].keys() == cell.obstacles[0].model_dump().keys()
     for name, table in cell:
-        if isinstance(table, Table):
+        if isinstance(table, CellTable):
             # An imperfection needs no entry for as long as its default turns it off.
             off = {
                 key for key, size in ImperfectionsTable() if not size and name == "imperfections"

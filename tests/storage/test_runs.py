@@ -9,8 +9,8 @@ import pytest
 
 import mjx_insert
 from mjx_insert import RunError
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.snapshot import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
 from mjx_insert.insertion.training.run_folder import lock_run, store_warm_start

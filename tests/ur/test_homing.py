@@ -5,9 +5,8 @@ import pytest
 
 from mjx_insert import InputError
 from mjx_insert.cell.episodes import goal_poses
-from mjx_insert.cell.neighbours import Neighbours, place_neighbours
-from mjx_insert.cell.scene import scene_qpos, scene_spec
-from mjx_insert.cell.touching import first_collision
+from mjx_insert.cell.scene.models import first_collision, scene_qpos, scene_spec
+from mjx_insert.cell.scene.neighbours import Neighbours, place_neighbours
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.homing import plan_homing

@@ -183,7 +183,9 @@ class ColumnMap(pydantic.BaseModel):
     @classmethod
     def _refuse_other_formats(cls, version: object) -> int:
         if version != MAP_FORMAT:
-            raise ValueError(f"it has format {version!r}, not {MAP_FORMAT}. Upgrade mjx-insert.")
+            is_later = isinstance(version, int) and version > MAP_FORMAT
+            remedy = "Upgrade mjx-insert" if is_later else f"Write format = {MAP_FORMAT}"
+            raise ValueError(f"it has format {version!r}, not {MAP_FORMAT}. {remedy}.")
         return MAP_FORMAT
 
     @pydantic.field_validator("encoding")

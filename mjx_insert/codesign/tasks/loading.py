@@ -5,8 +5,8 @@ import runpy
 import traceback
 from pathlib import Path
 
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.task import Task
 from mjx_insert.codesign.tasks.gripper import gripper

@@ -17,8 +17,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from trimesh import Trimesh
 
 from mjx_insert.cell.episodes import goal_poses
-from mjx_insert.cell.scene import FRICTION
-from mjx_insert.cell.socket import BELT_GAP, FLOOR_GAP, stave_count, wall_profile
+from mjx_insert.cell.scene.models import FRICTION
+from mjx_insert.cell.scene.socket import BELT_GAP, FLOOR_GAP, stave_count, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codesign.cages import Cage
 from mjx_insert.codesign.task import Design, Motion, Parameter, Part, Task, Touches

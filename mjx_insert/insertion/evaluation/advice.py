@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Bool
 
-from mjx_insert.cell.attainability import more_time, stroke_time, uncertainty
+from mjx_insert.cell.checks.budgets import allotted_time, error_budget, suggest_more_time
+from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, utilization
 from mjx_insert.cell.episodes import RIPPLE_HZ, sample_starts, working_mass
 from mjx_insert.cell.randomization import PARAMETERS, Parameter
-from mjx_insert.cell.strokes import EASY_SHARE, need
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
 from mjx_insert.insertion.plant.disturbances import disturbance_samples
@@ -37,7 +37,9 @@ def advise(workcell: Workcell, seed: int, figures: EpisodeMetrics) -> list[str]:
     longer = f"Set training.updates to {max(3 * workcell.training.updates, 1000)}"
     slower, cycle = _slower(workcell), workcell.cycle
     if cycle and figures.seated[bad].all() and not (figures.cleared & figures.returned).all():
-        slower = f"raise cycle.return_ms to about {round(1300 * stroke_time(workcell, True), -1):g}"
+        slower = (
+            f"raise cycle.return_ms to about {round(1300 * allotted_time(workcell, True), -1):g}"
+        )
     unknown = f"No limit of the arm binds, so training has not converged. {longer}, or {slower}."
     return [_which(workcell, seed, figures, bad), *(remedies or [unknown])]
 
@@ -102,19 +104,20 @@ def _time_remedies(workcell: Workcell, figures: EpisodeMetrics, bad: Mask) -> It
     strokes = [False] * bool((bad & ~away).any()) + [True] * bool(away.any())
     if (figures.speed_exceeded | figures.tool_speed_exceeded).any() and workcell.cycle:
         strokes = [False, True]  # a peak does not say in which stroke it was
-    needs = {each: need(workcell, stroke_time(workcell, each), each) for each in strokes}
+    needs = {each: utilization(workcell, allotted_time(workcell, each), each) for each in strokes}
     pressed = _pressed(workcell, figures, bad)
     for returning, (share, limit) in needs.items():
-        if share > 0.8 * EASY_SHARE or (pressed and share == max(needs.values()).share):
+        if share > 0.8 * EASY_UTILIZATION or (pressed and share == max(needs.values()).fraction):
             yield (
                 f"The {'return' if returning else 'insertion'} is bound by {limit}: even a perfect "
-                f"motion takes about {share:.0%} of it{pressed}. {more_time(workcell, returning)}"
+                f"motion takes about {share:.0%} of it{pressed}. "
+                f"{suggest_more_time(workcell, returning)}"
             )
 
 
 def _other_remedies(workcell: Workcell, figures: EpisodeMetrics) -> Iterator[str]:
     limits = workcell.tolerances
-    mean, worst, key, yaw = uncertainty(workcell)
+    mean, worst, key, yaw = error_budget(workcell)
     if (figures.struck_obstacle | figures.struck_belt | figures.struck_self).any():
         yield (
             "The way is blocked. Choose a robot.home_deg from which it is more direct, move any "

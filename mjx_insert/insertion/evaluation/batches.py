@@ -11,8 +11,8 @@ import numpy as np
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import scoring_model
-from mjx_insert.cell.socket import FLOOR_GAP
+from mjx_insert.cell.scene.models import scoring_model
+from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller

@@ -13,7 +13,7 @@ from mjx_insert.cell.randomization import (
     disturbance_variates,
     start_variates,
 )
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller

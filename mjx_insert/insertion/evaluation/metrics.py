@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mjx_insert.cell.neighbours import Gap, lane_gaps, tool_discs
+from mjx_insert.cell.lane import Gap, lane_gaps, tool_discs
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.insertion.evaluation.power import power_and_momentum
 from mjx_insert.insertion.evaluation.traces import Trace

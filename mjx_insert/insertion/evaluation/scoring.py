@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import read_run_cell
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.snapshot import read_run_cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.controller.runtime import Controller

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from mujoco import MjData, MjModel
 
 from mjx_insert.cell.episodes import Episode
-from mjx_insert.cell.neighbours import fill_socket, make_neighbours, place_neighbours
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import scene_qpos
+from mjx_insert.cell.scene.models import scene_qpos
+from mjx_insert.cell.scene.neighbours import fill_socket, make_neighbours, place_neighbours
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.features import Observation
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle

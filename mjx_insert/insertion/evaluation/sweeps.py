@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.file.tables import CellTable, ConveyorTable, ServoTable
 from mjx_insert.cell.randomization import PARAMETERS, Parameter, Sweep
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.tables import ConveyorTable, ServoTable, Table
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.scoring import score_workcell
@@ -157,7 +157,7 @@ def _check_applies(workcell: Workcell, name: str) -> None:
         raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
 
 
-def _table_of(cell: Cell, parameter: Parameter) -> Table | None:
+def _table_of(cell: Cell, parameter: Parameter) -> CellTable | None:
     """Return the table that holds a parameter's key, or one that changes nothing in its place."""
     if table := getattr(cell, parameter.table):
         return table

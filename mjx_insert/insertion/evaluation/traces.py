@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Bool, Float
 
-from mjx_insert.cell.neighbours import Neighbours
+from mjx_insert.cell.scene.neighbours import Neighbours
 from mjx_insert.cell.workcell import Workcell
 
 

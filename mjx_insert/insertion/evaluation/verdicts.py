@@ -13,8 +13,8 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import read_run_cell_and_digest
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.snapshot import read_run_cell_and_digest
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.controller.loading import read_controller_and_digest
 from mjx_insert.controller.runtime import Controller

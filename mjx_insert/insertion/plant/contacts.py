@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.cell.scene import CONTACT_TIME, FRICTION
-from mjx_insert.cell.socket import FLOOR_GAP, Wall, wall_profile
+from mjx_insert.cell.scene.models import CONTACT_TIME, FRICTION
+from mjx_insert.cell.scene.socket import FLOOR_GAP, Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import Frames, Tip, point_jacobian
 from mjx_insert.physics.contact.law import ContactLaw, Contacts

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mjx_insert.cell.neighbours import neighbour_draw_shape
 from mjx_insert.cell.randomization import (
     DISTURBANCE_PARAMETERS,
     MISFIT_SAMPLES,
@@ -22,6 +21,7 @@ from mjx_insert.cell.randomization import (
     Variate,
     disturbance_variates,
 )
+from mjx_insert.cell.scene.neighbours import neighbour_sample_shape
 from mjx_insert.cell.workcell import Camera, Workcell
 from mjx_insert.geometry.kinematics import array_namespace
 
@@ -89,7 +89,7 @@ def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturba
     disturbances = make_disturbances(workcell, disturbance_samples(workcell, seed, episode))
     if not workcell.belt.pitch:
         return disturbances
-    row = Variate("neighbours", Distribution.RANGE, neighbour_draw_shape(workcell))
+    row = Variate("neighbours", Distribution.RANGE, neighbour_sample_shape(workcell))
     return disturbances._replace(neighbours=row.sample(row.stream(episode, seed)))
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import servo_inertia
+from mjx_insert.cell.scene.models import servo_inertia
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, point_jacobian, tip_state
 from mjx_insert.insertion.plant.contacts import LAW, find_contacts

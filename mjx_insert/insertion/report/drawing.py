@@ -15,14 +15,14 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.checks.budgets import check_budgets
+from mjx_insert.cell.checks.feasibility import check_feasible
 from mjx_insert.cell.episodes import corner_episodes
-from mjx_insert.cell.feasibility import check_feasible
+from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.loading import find_cell
-from mjx_insert.cell.neighbours import closest_neighbours
-from mjx_insert.cell.reading import read_cell
-from mjx_insert.cell.scene import belt_bounds
-from mjx_insert.cell.socket import BELT_GAP
+from mjx_insert.cell.scene.models import belt_bounds
+from mjx_insert.cell.scene.neighbours import closest_neighbours
+from mjx_insert.cell.scene.socket import BELT_GAP
 from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
@@ -129,7 +129,7 @@ def _find_problem(workcell: Workcell) -> str | None:
     """Return why the checks before training refuse a cell, or None if they pass."""
     try:
         check_feasible(workcell)
-        check_attainable(workcell)
+        check_budgets(workcell)
     except CellError as error:
         return str(error)
     return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert import __version__
-from mjx_insert.cell.reading import cell_to_toml
+from mjx_insert.cell.file.reading import cell_to_toml
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.sweeps import (

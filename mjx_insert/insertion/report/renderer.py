@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from mjx_insert.cell.neighbours import Neighbours, place_neighbours
-from mjx_insert.cell.storing import cell_files
+from mjx_insert.cell.scene.neighbours import Neighbours, place_neighbours
+from mjx_insert.cell.snapshot import cell_files
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.reporting.opengl import PictureKind, Rendered, render_in
 from mjx_insert.reporting.renderer import (

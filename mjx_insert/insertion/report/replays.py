@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjx_insert.cell.scene import scene_qpos, scoring_model
+from mjx_insert.cell.scene.models import scene_qpos, scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.simulator import AnyController, simulate

@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import servo_inertia
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.socket import Wall, wall_profile
+from mjx_insert.cell.scene.models import servo_inertia
+from mjx_insert.cell.scene.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.controller.features import Observation

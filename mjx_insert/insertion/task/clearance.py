@@ -11,9 +11,9 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float
 
-from mjx_insert.cell.neighbours import lane_of
-from mjx_insert.cell.scene import belt_bounds
-from mjx_insert.cell.socket import BELT_GAP
+from mjx_insert.cell.lane import lane_of
+from mjx_insert.cell.scene.models import belt_bounds
+from mjx_insert.cell.scene.socket import BELT_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Frames, Tip, matmul

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.schema import Cell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import initial_memory, record_command, sense, to_command

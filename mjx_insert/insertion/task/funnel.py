@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mjx_insert.cell.neighbours import lane_gaps, tool_discs
-from mjx_insert.cell.socket import FLOOR_GAP
+from mjx_insert.cell.lane import lane_gaps, tool_discs
+from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.geometry.distances import smooth_norm

@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mjx_insert.cell.episodes import constant_samples, make_episode
-from mjx_insert.cell.tables import LossTable
+from mjx_insert.cell.file.settings import LossTable
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.errors import InputError

@@ -10,7 +10,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import goal_poses, sample_episodes
-from mjx_insert.cell.neighbours import tool_discs
+from mjx_insert.cell.lane import tool_discs
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, matmul, tip_state

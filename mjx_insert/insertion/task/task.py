@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float
 
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import CONTACT_TIME, training_model
+from mjx_insert.cell.scene.models import CONTACT_TIME, training_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import fuse
 from mjx_insert.insertion.plant.forces import disturbed_model, make_forces

@@ -17,13 +17,13 @@ import numpy as np
 import scipy.optimize
 from jaxtyping import Float, PyTree
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.checks.budgets import check_budgets
+from mjx_insert.cell.checks.time_optimal import minimum_time
 from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
+from mjx_insert.cell.file.reading import with_training
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.file.settings import LossTable
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.strokes import time_for
-from mjx_insert.cell.tables import LossTable
 from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import InputError, RunError
@@ -116,7 +116,7 @@ def fastest(
     task = make_task(workcell, engine)
     check_memory(task)
     if not (resume and versions.SEARCH.exists(folder)):
-        check_attainable(workcell)
+        check_budgets(workcell)
     new_search = HorizonSearch(
         step_ms=workcell.cell.motion.step_ms,
         bound_ms=1000 * cycle_time_bound(workcell),
@@ -230,7 +230,7 @@ def shortest_horizon(workcell: Workcell) -> Horizon:
         return Horizon(max(2, delay_steps + 1), 0)
 
     def fewest_steps(own_steps: int, returning: bool) -> int:
-        time_at_limits = time_for(workcell, 1, returning)
+        time_at_limits = minimum_time(workcell, 1, returning)
         return math.ceil(min(time_at_limits / workcell.control_step, own_steps))
 
     return Horizon(

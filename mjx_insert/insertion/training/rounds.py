@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from mjx_insert.cell.episodes import make_episode
-from mjx_insert.cell.socket import FLOOR_GAP
+from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.advice import failing

@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Array
 
 from mjx_insert.cell.episodes import constant_samples, make_episode
-from mjx_insert.cell.reading import as_resumed, with_training
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import bundles, read_run_cell, store_run_cell
+from mjx_insert.cell.file.reading import as_resumed, with_training
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.snapshot import cell_bundles, read_run_cell, store_run_cell
 from mjx_insert.cell.workcell import Workcell, reuse_workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.loading import read_controller, save_controller
@@ -200,8 +200,8 @@ def _read_matching_cell(folder: Path, cell: Cell) -> Cell:
     wanted["training"] = stored.training.model_copy(update=cell.training.given()).model_dump()
     wanted["loss"] = stored.loss.model_copy(update=cell.loss.given()).model_dump()
     changed = changes(stored.model_dump(), wanted)
-    stored_files = bundles(stored)
-    for key, bundle in bundles(cell).items():
+    stored_files = cell_bundles(stored)
+    for key, bundle in cell_bundles(cell).items():
         if key in stored_files and stored_files[key].contents != bundle.contents:
             changed.append(f"the file of {key}, {bundle.origin}, has changed")
     refuse_changes(folder, changed)

@@ -19,11 +19,11 @@ from typing import TypedDict
 import jax
 from jaxtyping import PyTree
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.checks.budgets import check_budgets
+from mjx_insert.cell.file.reading import with_training
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.reading import with_training
-from mjx_insert.cell.schema import Cell
-from mjx_insert.cell.storing import with_files_of
+from mjx_insert.cell.snapshot import with_files_of
 from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.codegen.episode.cpu import CPU, build_early
 from mjx_insert.codegen.episode.cuda import CUDA
@@ -329,7 +329,7 @@ def _check_request(
         build_early()
     resuming = resume and any(map(RunManifest.file.exists, seeds))
     if not resuming:
-        in_a_worker(check_attainable, workcell)
+        in_a_worker(check_budgets, workcell)
     check_terms(task, extra_terms)
     check_memory(task, len(seeds))
     return _CellTraining(

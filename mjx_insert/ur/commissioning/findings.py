@@ -8,10 +8,10 @@ from pathlib import Path
 
 import tomlkit
 
-from mjx_insert.cell.attainability import check_attainable
+from mjx_insert.cell.checks.budgets import check_budgets
+from mjx_insert.cell.file.reading import MAX_BYTES, parse_cell
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.reading import MAX_BYTES, parse_cell
-from mjx_insert.cell.schema import Cell
 from mjx_insert.errors import CellError
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.storage.files import writing
@@ -77,7 +77,7 @@ def parse_cell_text(text: str, folder: Path) -> Cell:
 def training_refusal(text: str, folder: Path) -> str | None:
     """Return why `train` would refuse a cell file with this text, or None if it would not."""
     try:
-        check_attainable(load_workcell(parse_cell_text(text, folder)))
+        check_budgets(load_workcell(parse_cell_text(text, folder)))
     except CellError as error:
         return str(error)
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.episodes import constant_samples, make_episode, middle_yaw
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import StopError

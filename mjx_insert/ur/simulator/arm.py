@@ -11,9 +11,9 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.neighbours import Neighbours, fill_socket, place_neighbours
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene import scene_qpos, scoring_model
+from mjx_insert.cell.scene.models import scene_qpos, scoring_model
+from mjx_insert.cell.scene.neighbours import Neighbours, fill_socket, place_neighbours
 from mjx_insert.cell.workcell import Servo, Workcell
 from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
 from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, at_rest

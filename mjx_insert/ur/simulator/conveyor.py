@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mjx_insert.cell.episodes import RIPPLE_HZ, yaw_range
-from mjx_insert.cell.neighbours import Neighbours
+from mjx_insert.cell.scene.neighbours import PARKED, Neighbours
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.ur.clearance import AWAY
 from mjx_insert.ur.simulator.faults import BRAKE, SURGE, BeltFault
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.belt import speed_range
@@ -159,7 +158,7 @@ class SimulatedConveyor:
     def seat(self, socket: SimulatedSocket | None) -> Seat:
         """Return a socket's true seat, or one that is far from everything."""
         if socket is None:
-            return Seat(AWAY, 0 * AWAY)
+            return Seat(PARKED, 0 * PARKED)
         return Seat(self.position(socket), self.belt.speed * self.direction, socket.yaw)
 
     def nearest(self, point: Point) -> SimulatedSocket | None:

@@ -11,8 +11,8 @@ from typing import Self, TypeGuard, get_args
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.schema import Cell
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import CellError, InputError, RobotError
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, stack_metrics

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 import trimesh
 
-from mjx_insert.cell.scene import belt_bounds, scene_spec
+from mjx_insert.cell.scene.models import belt_bounds, scene_spec
 from mjx_insert.ur.requirements import import_extra
 from mjx_insert.ur.simulator.conveyor import SimulatedSocket
 from mjx_insert.ur.simulator.server import Simulator

@@ -116,6 +116,7 @@ def test_minus_999_is_a_force_unless_the_layout_or_the_map_makes_it_a_marker(rea
     ("columns", "message"),
     [
         (column_map("format = 2"), "it has format 2, not 1. Upgrade"),
+        (column_map('format = "1"'), "it has format '1', not 1. Write format = 1"),
         ('time = { columns = "t" }', r"needs the tables \[time\] and \[position\]"),
         (column_map(speed='columns = "qd#"'), r"\[speed\] is no channel. Use one of: time"),
         (column_map('decimals = ","'), r"\[decimals\] is no channel.*other keys are: decimal"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import codesign
-from mjx_insert.cell.lead_in import lead_in_points, with_lead_in
+from mjx_insert.cell.file.lead_in import lead_in_points, with_lead_in
 from mjx_insert.codesign.cell_tasks import lead_in_mm
 from tests.codesign.support import BOTTLES, cage_meshes, cell_with, sample_designs
 from tests.support import changed, variant

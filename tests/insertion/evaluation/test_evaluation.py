@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 
 from mjx_insert import InputError, evaluate, load_controller, score_controller
 from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.scene.models import scene_spec
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
 from mjx_insert.insertion.evaluation.simulator import simulate

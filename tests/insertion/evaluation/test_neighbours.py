@@ -8,17 +8,15 @@ import pytest
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.neighbours import (
+from mjx_insert.cell.lane import lane_gaps, lane_of, tool_discs
+from mjx_insert.cell.scene.models import scene_qpos, scene_spec, scoring_model
+from mjx_insert.cell.scene.neighbours import (
     Neighbours,
     fill_socket,
-    lane_gaps,
-    lane_of,
     make_neighbours,
     place_neighbours,
-    tool_discs,
 )
-from mjx_insert.cell.scene import scene_qpos, scene_spec, scoring_model
-from mjx_insert.cell.socket import about_z
+from mjx_insert.cell.scene.socket import yaw_quaternion
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
@@ -111,7 +109,7 @@ def test_the_gap_to_the_lane_is_c_mujocos_distance_to_the_nearest_possible_neigh
         data.qpos = scene_qpos(workcell.home, home_tip(workcell) - offset, yaw)
         true = dict.fromkeys(tool, np.inf)
         for body.pos in places_in_lane(workcell, seat, random):
-            body.quat = about_z(random.uniform(0, np.pi))
+            body.quat = yaw_quaternion(random.uniform(0, np.pi))
             mujoco.mj_kinematics(model, data)
             solids = [socket, bottle] if body.pos @ workcell.belt.axes[:, 0] > 0 else [socket]
             for part, geom in tool.items():

@@ -13,7 +13,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert import Controller, InputError, Status, load_cell, load_controller
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.controller.compiled import CompiledController
 from mjx_insert.insertion.evaluation.batches import keeps_clear
 from mjx_insert.insertion.evaluation.compiled import CompiledLoop

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.insertion.evaluation.models import disturbed
 from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import sample_disturbances

@@ -10,7 +10,7 @@ import pytest
 import mjx_insert
 from mjx_insert import InputError, load_cell, load_controller, load_flax_controller
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.controller.policy import memory_size
 from mjx_insert.insertion.evaluation.simulator import simulate
 from mjx_insert.insertion.evaluation.sweeps import keep_sweep, kept_sweeps, measure_sweep

@@ -7,8 +7,8 @@ import pytest
 from mjx_insert import load_controller
 from mjx_insert.cell import randomization
 from mjx_insert.cell.episodes import make_episode, sample_starts
+from mjx_insert.cell.file.settings import ImperfectionsTable
 from mjx_insert.cell.randomization import PARAMETERS, Distribution, Disturbances, Imperfections
-from mjx_insert.cell.tables import ImperfectionsTable
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation import advice, sweeps
 from mjx_insert.insertion.evaluation.corners import corner_samples

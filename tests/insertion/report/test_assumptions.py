@@ -1,6 +1,6 @@
 """The tables of what a cell assumes."""
 
-from mjx_insert.cell.tables import ImperfectionsTable
+from mjx_insert.cell.file.settings import ImperfectionsTable
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.report import assumptions
 from tests.support import variant

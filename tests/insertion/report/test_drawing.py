@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import mjx_insert
-from mjx_insert.cell.reading import cell_to_toml
-from mjx_insert.cell.scene import scene_spec
+from mjx_insert.cell.file.reading import cell_to_toml
+from mjx_insert.cell.scene.models import scene_spec
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.report import drawing
 from tests.insertion.report.support import bottle_mask

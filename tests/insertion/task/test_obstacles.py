@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mjx_insert import CellError, Trajectory, fuse, load_controller, score_controller
-from mjx_insert.cell.feasibility import check_feasible
-from mjx_insert.cell.reading import parse_cell
-from mjx_insert.cell.scene import scoring_model
+from mjx_insert.cell.checks.feasibility import check_feasible
+from mjx_insert.cell.file.reading import parse_cell
+from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.models import without_bottle

@@ -6,7 +6,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.cell.reading import cell_to_toml, parse_cell
+from mjx_insert.cell.file.reading import cell_to_toml, parse_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.policy import Policy
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state

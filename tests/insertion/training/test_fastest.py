@@ -7,7 +7,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert import RunError, load_controller
-from mjx_insert.cell.reading import cell_to_toml
+from mjx_insert.cell.file.reading import cell_to_toml
 from mjx_insert.insertion.training import fastest
 from mjx_insert.storage import runs
 from tests.support import changed, cli, variant

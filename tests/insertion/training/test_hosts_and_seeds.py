@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError, RunError, load_controller, train, train_seeds
-from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.file.reading import with_training
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.training.run_folder import lock_run, lock_seed_runs
 from mjx_insert.optim.distributed import replicate

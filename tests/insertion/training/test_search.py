@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from mjx_insert.cell.strokes import need
+from mjx_insert.cell.checks.time_optimal import utilization
 from mjx_insert.insertion.training.fastest import shortest_horizon, split_steps
 from mjx_insert.insertion.training.search import (
     HorizonSearch,
@@ -50,8 +50,8 @@ def test_a_cycles_steps_are_split_so_that_neither_motion_passes_its_floor(cycle,
     assert (tuple(splits[0]), tuple(splits[-1])) == (floor, (70, 60))
     assert {tuple(each) for each in np.diff(splits, axis=0)} == {(0, 1), (1, 0)}
     for returning, steps in enumerate(floor):
-        at_floor = need(cycle, 0.01 * steps, returning).share
-        below_floor = need(cycle, 0.01 * (steps - 3), returning).share
+        at_floor = utilization(cycle, 0.01 * steps, returning).fraction
+        below_floor = utilization(cycle, 0.01 * (steps - 3), returning).fraction
         assert at_floor <= 1 < below_floor
 
 

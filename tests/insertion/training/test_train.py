@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
-from mjx_insert.cell.reading import with_training
+from mjx_insert.cell.file.reading import with_training
 from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
 from mjx_insert.insertion.training.search import read_search
 from mjx_insert.storage import runs

@@ -1,0 +1,241 @@
+"""The volumes that sockets and their bottles sweep along the belt, and what must stay out of them.
+
+Each volume is one convex prism, so a check covers every position, yaw and moment at once.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.cell.episodes import corner_episodes, sample_episodes
+from mjx_insert.cell.lane import lane_of, outermost_seats
+from mjx_insert.cell.scene.models import first_collision, geom_label, scene_qpos, scene_spec
+from mjx_insert.cell.scene.socket import FLOOR_GAP, geom_type
+from mjx_insert.cell.workcell import Obstacle, Workcell
+from mjx_insert.robot.poses import pos_and_quat, posed_data
+
+Points = Float[np.ndarray, "points 3"]
+"""Positions in the cell frame, in metres."""
+
+START_SAMPLES = 3000
+"""Number of start poses that a check tries."""
+ALLOWED_OVERLAP = 0.0001
+"""Overlap that still counts as touching, as a guide rail does, in metres."""
+ADVICE_MARGIN = 0.002
+"""Distance that advice adds to the least that would do, in metres."""
+
+_SIDES = 128
+"""Number of directions in which a prism's outline is sampled."""
+_PRISM = "obstacle_corridor"
+"""Name of the prism's body, geom and mesh. No element of a robot file keeps such a name."""
+_TOOL_GEOMS = {"bottle", "jaws", "gripper"}
+_ROUND = (0.0, 0.0)
+"""The `core` of a round outline. As in training and scoring, the tool avoids circles."""
+
+
+class _SweptVolume(NamedTuple):
+    """The upright prism that one kind of thing can occupy."""
+
+    label: str
+    """Name of those things in a message, such as "sockets"."""
+    corners: Points
+    """Corners of the prism."""
+
+
+def blocking_obstacles(workcell: Workcell) -> dict[str, str]:
+    """Return a problem for each obstacle that a socket or its bottle would run into, by label."""
+    problems: dict[str, str] = {}
+    # Whatever overlaps a socket that never moves is its holder.
+    if not workcell.belt.exists and not workcell.socket.spread.any():
+        return problems
+    seats, filled = outermost_seats(workcell)
+    # In a cycle, the served socket carries its bottle on.
+    if workcell.cycle:
+        filled = np.vstack([filled, corner_episodes(workcell).target_at(workcell.duration)])
+    volumes = _swept_volumes(workcell, seats, filled, workcell.bottle.core)
+    for obstacle in workcell.obstacles:
+        if obstacle.is_mount:
+            continue
+        for volume in volumes:
+            depth = _penetration(volume.corners, obstacle)
+            if depth > ALLOWED_OVERLAP:
+                problems[obstacle.label] = (
+                    f"the {obstacle.label} stands {1000 * depth:.3g} mm deep in the way of the "
+                    f"{volume.label}. {_describe_extent(workcell, volume)} Move or shrink the "
+                    "obstacle, or correct socket.position_mm and socket.spread_mm."
+                )
+                break
+    return problems
+
+
+def home_in_lane(workcell: Workcell) -> Iterator[str]:
+    """Yield a problem if sockets or their bottles would strike an arm that waits at home."""
+    if not workcell.belt.pitch:
+        return
+    starts = sample_episodes(workcell, START_SAMPLES, seed=0)
+    poses = scene_qpos(starts.qpos, starts.target_pos, starts.target_yaw)
+    seats, filled = outermost_seats(workcell)
+    # The bottles are tried first, as they are taller.
+    for volume in reversed(_swept_volumes(workcell, seats, filled, _ROUND)):
+        model = _scene_with_prism(workcell, volume.corners, "world")
+        geoms = first_collision(model, poses)
+        if not geoms:
+            continue
+        remedy = "Choose another robot.home_deg, or move socket.position_mm"
+        if _TOOL_GEOMS.intersection(geoms):
+            rise = _ceil_mm(_clearing_shift(model, poses, np.array([0, 0, -1])) + ADVICE_MARGIN)
+            remedy = f"In robot.home_deg, raise the tool by {rise} mm or move it beside the belt"
+        yield (
+            f"home is in the row of sockets: within robot.start_noise_deg of it, the "
+            f"{_struck_part(workcell, geoms)} is in the way of the {volume.label} that pass on the "
+            f"belt. {_describe_extent(workcell, volume)} {remedy}."
+        )
+        return
+
+
+def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]) -> Iterator[str]:
+    """Yield a problem if the arm in its `goal_poses` would meet the bottle of a socket ahead."""
+    if not workcell.belt.pitch:
+        return
+    lane = lane_of(workcell)
+    along = workcell.belt.axes[:, 0]
+    # The bottle ahead may stand on the highest seat while the served seat is the lowest.
+    height = workcell.bottle.height - FLOOR_GAP + 2 * workcell.socket.spread[2]
+    seats = np.outer([lane.pitch + ALLOWED_OVERLAP, lane.pitch + lane.ahead], along)
+    bottles = _prism(workcell, seats, workcell.bottle.radius, height, _ROUND)
+    model = _scene_with_prism(workcell, bottles, "carriage")
+    corners = corner_episodes(workcell)
+    poses = scene_qpos(goals, corners.target_at(workcell.duration), corners.target_yaw)
+    geoms = first_collision(model, poses)
+    if not geoms:
+        return
+    conveyor = workcell.cell.conveyor
+    is_stated = conveyor and conveyor.pitch_mm
+    source = "conveyor.pitch_mm" if is_stated else "nose to tail, without conveyor.pitch_mm"
+    needed = lane.pitch + _clearing_shift(model, poses, along) + ADVICE_MARGIN
+    other = "reduce cycle.jaw_clearance_mm" if "jaws" in geoms else "use a slimmer or longer tool"
+    yield (
+        "the tool is too wide for the pitch: with the bottle seated, the "
+        f"{_struck_part(workcell, geoms)} meets the bottle in the next socket, "
+        f"{1000 * lane.pitch:.4g} mm away ({source}). Space the sockets, and set "
+        f"conveyor.pitch_mm to {_ceil_mm(needed)} or more, or {other}."
+    )
+
+
+def _swept_volumes(
+    workcell: Workcell, seats: Points, filled: Points, core: tuple[float, float]
+) -> list[_SweptVolume]:
+    """Return what sockets sweep above their seats, and then what any bottles in them sweep."""
+    socket = workcell.socket
+    bottle = workcell.bottle
+    sockets = _prism(workcell, seats, socket.outer_radius, socket.depth, core)
+    volumes = [_SweptVolume("sockets", sockets)]
+    if len(filled):
+        bottles = _prism(workcell, filled, bottle.radius, bottle.height - FLOOR_GAP, core)
+        volumes.append(_SweptVolume("seated bottles", bottles))
+    return volumes
+
+
+def _prism(
+    workcell: Workcell, seats: Points, radius: float, height: float, core: tuple[float, float]
+) -> Points:
+    """Return the corners of the convex hull of a solid on each seat, at each of the cell's yaws.
+
+    The solid's outline is a bottle's `core`, grown to fit in a circle of this radius.
+    """
+    belt_x, belt_y, _ = workcell.belt.axes[:, 0]
+    angles = math.atan2(belt_y, belt_x) + np.arange(_SIDES) * math.tau / _SIDES
+    rounding = (radius - math.hypot(*core)) * np.column_stack([np.cos(angles), np.sin(angles)])
+
+    # The core's four corners are turned to each yaw as complex numbers.
+    lowest_yaw, highest_yaw = workcell.socket.yaw or (0.0, 0.0)
+    rotations = np.exp(1j * np.linspace(lowest_yaw, highest_yaw, _SIDES))
+    x, y = core
+    turned = np.outer(rotations, [complex(x, y), complex(x, -y), complex(-x, y), complex(-x, -y)])
+    core_corners = np.column_stack([turned.real.ravel(), turned.imag.ravel()])
+
+    # In each direction, the support point of a Minkowski sum is the sum of those of its parts. A
+    # side that faces that direction has two, which a slight turn either way finds.
+    rim = [
+        _support_points(seats[:, :2], directions)
+        + _support_points(core_corners, directions)
+        + rounding
+        for directions in (angles - 1e-6, angles + 1e-6)
+    ]
+    outline = np.unique(np.vstack(rim), axis=0)
+    levels = (seats[:, 2].min(), seats[:, 2].max() + height)
+    return np.array([(*point, level) for point in outline for level in levels])
+
+
+def _support_points(
+    points: Float[np.ndarray, "points 2"], angles: Float[np.ndarray, " directions"]
+) -> Float[np.ndarray, "directions 2"]:
+    """Return the point that lies farthest in each direction, given as an angle in radians."""
+    return points[(points @ np.array([np.cos(angles), np.sin(angles)])).argmax(0)]
+
+
+def _add_prism(spec: mujoco.MjSpec, body: mujoco.MjsBody, corners: Points) -> mujoco.MjsGeom:
+    spec.add_mesh(name=_PRISM, uservert=corners.ravel())
+    return body.add_geom(name=_PRISM, type=mujoco.mjtGeom.mjGEOM_MESH, meshname=_PRISM)
+
+
+def _penetration(corners: Points, obstacle: Obstacle) -> float:
+    """Return the least distance by which an obstacle must move to leave a prism, in metres."""
+    spec = mujoco.MjSpec()
+    prism = _add_prism(spec, spec.worldbody, corners)
+    solid = spec.worldbody.add_geom(type=geom_type(obstacle.shape), size=obstacle.size)
+    solid.pos, solid.quat = pos_and_quat(obstacle.pose)
+    model = spec.compile()
+    data = posed_data(model, model.qpos0)
+    return -mujoco.mj_geomDistance(model, data, prism.id, solid.id, ALLOWED_OVERLAP, None)
+
+
+def _scene_with_prism(workcell: Workcell, corners: Points, parent: str) -> mujoco.MjModel:
+    """Return the scene in which the arm and its jaws collide only with a prism on a body."""
+    spec = scene_spec(workcell)
+    for geom in spec.geoms:
+        geom.conaffinity = 0
+    # The held bottle counts as the cylinder around it, as it does in scoring.
+    held = spec.geom("bottle")
+    held.type = mujoco.mjtGeom.mjGEOM_CYLINDER
+    held.meshname = ""
+    prism = _add_prism(spec, spec.body(parent).add_body(name=_PRISM), corners)
+    prism.contype = 0
+    prism.conaffinity = 0xFF
+    return spec.compile()
+
+
+def _clearing_shift(model: mujoco.MjModel, poses: np.ndarray, direction: np.ndarray) -> float:
+    """Return how far the prism of `_scene_with_prism` must move to touch nothing, in metres."""
+    colliding = 0.0
+    clear = 2.0
+    model.body_sameframe[model.body(_PRISM).id] = 0
+    while clear - colliding > ALLOWED_OVERLAP:
+        shift = (colliding + clear) / 2
+        model.body(_PRISM).pos = shift * direction
+        if first_collision(model, poses):
+            colliding = shift
+        else:
+            clear = shift
+    return clear
+
+
+def _struck_part(workcell: Workcell, geoms: list[str]) -> str:
+    """Return what a message calls the geom that collides with the prism."""
+    return geom_label(workcell, next(name for name in geoms if name != _PRISM))
+
+
+def _describe_extent(workcell: Workcell, volume: _SweptVolume) -> str:
+    """Return a sentence that gives a swept volume's bounding box in the base frame."""
+    corners = 1000 * volume.corners @ workcell.mount
+    ends = zip("xyz", corners.min(0), corners.max(0), strict=True)
+    spans = ", ".join(f"{axis} from {low:.0f} to {high:.0f}" for axis, low, high in ends)
+    return f"They can be at {spans} mm."
+
+
+def _ceil_mm(metres: float) -> int:
+    return math.ceil(1000 * metres)

@@ -1,0 +1,160 @@
+"""Reading a cell file, with the files that it names, into a `Cell`, and writing one as TOML."""
+
+from pathlib import Path
+
+import pydantic
+import tomlkit
+
+from mjx_insert.cell.file.actuator import read_actuator
+from mjx_insert.cell.file.diagnostics import cell_error, collecting, describe_errors, raise_problems
+from mjx_insert.cell.file.lead_in import with_lead_in_file
+from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.file.tables import KEYS_WITH_UR_DEFAULTS, CellTable
+from mjx_insert.cell.file.units import UNCONFIRMED, equivalent_rotation, equivalent_yaw_range
+from mjx_insert.errors import CellError
+from mjx_insert.robot.calibration import read_calibration
+from mjx_insert.robot.description import BUILT_IN_ROBOTS
+from mjx_insert.robot.mjcf import pack_mjcf
+from mjx_insert.storage import migrations, runs
+from mjx_insert.storage.sources import Bundle, JsonObject, find_file, naming, read_toml
+from mjx_insert.storage.versions import CELL_FORMAT, RUN
+
+MAX_BYTES = 65_536
+"""Largest size of a cell file, in bytes."""
+
+
+def read_cell(file: Path) -> Cell:
+    """Read a cell file and check each value, but not whether the arm can do the job.
+
+    The file in a run folder is read as the cell that the run was trained for.
+
+    Raises:
+        CellError: If the file, or a file that it names, cannot be read or is not valid.
+    """
+    is_stored = file.name == runs.CELL and RUN.exists(file.parent)
+    try:
+        tables = read_toml(file, MAX_BYTES)
+        if is_stored:
+            return parse_stored_cell(tables, file.parent)
+        return parse_cell(tables, file.parent)
+    except CellError as error:
+        raise CellError(f"{file}: {error}") from None
+
+
+def parse_cell(tables: JsonObject, folder: Path = Path(), *, confirmed: bool = False) -> Cell:
+    """Build a cell from the tables of a TOML file, and read the files that they name.
+
+    Args:
+        tables: The parsed file.
+        folder: The folder to which its paths are relative.
+        confirmed: Whether the tables were accepted before, so that a small angle is not taken
+            for radians.
+
+    Raises:
+        CellError: If any value or named file is not valid. The message lists every problem.
+    """
+    version = tables.get("format")
+    if isinstance(version, int) and version > CELL_FORMAT:
+        raise CellError(
+            f"it has format = {version}, and this release reads format {CELL_FORMAT}. "
+            "Upgrade mjx-insert."
+        )
+    if not tables:
+        raise CellError("it is empty. Start from the file that `mjx-insert init` writes.")
+    context = None if confirmed else UNCONFIRMED
+    try:
+        return with_all_files(Cell.model_validate(tables, context=context), folder)
+    except pydantic.ValidationError as error:
+        raise cell_error(describe_errors(error.errors())) from None
+
+
+def parse_stored_cell(tables: JsonObject, folder: Path = Path()) -> Cell:
+    """Build the cell that a run stored. No key takes today's default."""
+    return parse_cell(migrations.migrate_cell(tables), folder, confirmed=True)
+
+
+def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
+    """Return the cell with each file that it names read in, from a path relative to `folder`.
+
+    Raises:
+        CellError: If any of those files is missing or not valid.
+    """
+    robot = cell.robot
+    socket = cell.socket
+    bundles = {}
+    problems: list[str] = []
+    if robot.actuator is not None:
+        with collecting(problems):
+            bundles["actuator"] = read_actuator(cell, robot.actuator, folder)
+    if robot.model not in BUILT_IN_ROBOTS and not isinstance(robot.model, Bundle):
+        remedy = f"Give {' or '.join(map(repr, BUILT_IN_ROBOTS))}, or the path of an MJCF file"
+        with collecting(problems), naming("robot.model", robot.model):
+            bundles["model"] = pack_mjcf(_locate(robot.model, folder, remedy), robot.model)
+    if robot.calibration is not None and not isinstance(robot.calibration, Bundle):
+        with collecting(problems), naming("robot.calibration", robot.calibration):
+            file = _locate(robot.calibration, folder, "Give the path of a YAML file")
+            bundles["calibration"] = read_calibration(file, robot.calibration)
+    with collecting(problems):
+        socket = with_lead_in_file(socket, folder)
+    raise_problems(problems)
+    return cell.model_copy(update={"robot": robot.model_copy(update=bundles), "socket": socket})
+
+
+def with_training(cell: Cell, **settings: object) -> Cell:
+    """Return the cell with some of its `[training]` settings replaced. None leaves one alone."""
+    tables = cell.model_dump(exclude_unset=True)
+    given = {name: value for name, value in settings.items() if value is not None}
+    tables["training"] = cell.training.given() | given
+    return parse_cell(tables, confirmed=True)
+
+
+def as_resumed(cell: Cell, stored: Cell) -> Cell:
+    """Return a cell with the stored values wherever it leaves them to a default or means the same.
+
+    So work resumes with the cell that it began with, whatever the defaults have become.
+    """
+    cell = cell.model_copy(update=_tables_with_stored_defaults(cell, stored))
+    socket = cell.socket
+    stored_yaw = stored.socket.yaw_deg
+    if stored_yaw and socket.yaw_deg == equivalent_yaw_range(stored_yaw):
+        socket = socket.model_copy(update={"yaw_deg": stored_yaw})
+    obstacles = list(cell.obstacles)
+    for index, (now, before) in enumerate(zip(cell.obstacles, stored.obstacles, strict=False)):
+        if now.rotation_deg == equivalent_rotation(before.rotation_deg):
+            obstacles[index] = now.model_copy(update={"rotation_deg": before.rotation_deg})
+    return cell.model_copy(update={"socket": socket, "obstacles": tuple(obstacles)})
+
+
+def cell_to_toml(cell: Cell) -> str:
+    """Return the text of a cell with every key that has a value, so that no default matters."""
+    tables = cell.model_dump(exclude_none=True)
+    # The obstacles go last, where a user can add more.
+    if obstacles := tables.pop("obstacles"):
+        tables["obstacles"] = obstacles
+    return tomlkit.dumps(tables)
+
+
+def _tables_with_stored_defaults(cell: Cell, stored: Cell) -> dict[str, CellTable]:
+    """Return each table in which a key that is left out had another default for `stored`."""
+    tables = {}
+    for name, table in cell:
+        stored_table = getattr(stored, name)
+        if not (isinstance(table, CellTable) and isinstance(stored_table, CellTable)):
+            continue
+        defaults = {
+            key: value
+            for key, value in stored_table
+            if key not in table.model_fields_set
+            and value != getattr(table, key)
+            and (key in KEYS_WITH_UR_DEFAULTS or migrations.was_default(name, key, value))
+        }
+        if defaults:
+            tables[name] = table.model_copy(update=defaults)
+    return tables
+
+
+def _locate(path: str, folder: Path, remedy: str) -> Path:
+    """Return the file at a path relative to `folder`, or raise `CellError` with the remedy."""
+    if file := find_file(path, folder):
+        return file
+    raise CellError(f"there is no file {folder / path}. {remedy}, relative to the cell file.")

@@ -1,0 +1,213 @@
+"""The neighbouring sockets in a MuJoCo scene, with their bottles, and the jaws that may hit them.
+
+All the sockets ahead of the served one hold a bottle, and those behind it are empty. `cell.lane`
+says where they can stand.
+"""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+from mjx_insert.cell.episodes import yaw_range
+from mjx_insert.cell.lane import jaw_size, lane_of
+from mjx_insert.cell.randomization import between
+from mjx_insert.cell.scene.socket import (
+    BELT_GAP,
+    FLOOR_GAP,
+    SOCKET_COLOR,
+    add_fixture,
+    shape_as_prism,
+    yaw_quaternion,
+)
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.robot.description import Bottle
+from mjx_insert.robot.geoms import HIDDEN_GROUP
+from mjx_insert.robot.poses import posed_data
+from mjx_insert.robot.tool import BOTTLE_COLOR, geoms_beside_bottle
+
+RELEASED_HEADROOM = 0.002
+"""Height by which the released bottle's geom is shortened, in metres.
+
+The gripper's face lies on its bottle's top, and a seated bottle may be 1.1 mm low and tilted.
+"""
+
+PARKED = np.array([0.0, 0.0, -10.0])
+"""A position or an offset at which a socket touches nothing, in metres."""
+
+# The columns of a neighbour's samples.
+_POSITION = slice(0, 3)
+_YAW = 3
+_GAP = 4
+_SAMPLES_PER_SOCKET = 5
+
+# The bits of a geom's `conaffinity`. The compiler would discard a geom that has none.
+_ARM = 1
+_JAWS = 2
+_NOTHING = 4
+
+
+class Neighbours(NamedTuple):
+    """The sockets around the served one, in the cell frame and in any order."""
+
+    offset: Float[np.ndarray, "sockets 3"]
+    """Vector from the served seat to each socket's seat, in metres."""
+    yaw: Float[np.ndarray, " sockets"]
+    """Yaw of each socket, in radians."""
+    filled: Bool[np.ndarray, " sockets"]
+    """Whether each socket holds a bottle."""
+
+
+def neighbour_sample_shape(workcell: Workcell) -> tuple[int, int]:
+    """Return the shape of the samples that `make_neighbours` takes."""
+    return sum(lane_of(workcell).counts), _SAMPLES_PER_SOCKET
+
+
+def make_neighbours(
+    workcell: Workcell, seat: Float[np.ndarray, "3"], samples: Float[np.ndarray, "sockets 5"]
+) -> Neighbours:
+    """Return the row of sockets around a seat, with those ahead first and the nearest first.
+
+    Args:
+        workcell: A cell with neighbours.
+        seat: The position of the served seat, in metres.
+        samples: Numbers from -1 to 1. Each socket has three for a place in the pick-up zone, of
+            which the part along the belt is ignored, then one for its yaw and one for its gap.
+    """
+    assert workcell.belt.pitch
+    socket = workcell.socket
+    direction, sideways, _ = workcell.belt.axes.T
+    count_ahead, _ = lane_of(workcell).counts
+    is_ahead = np.arange(len(samples)) < count_ahead
+    lateral = socket.position + samples[:, _POSITION] * socket.spread - seat
+    lateral -= np.outer(lateral @ direction, direction)
+    gaps = between(workcell.belt.pitch, samples[:, _GAP])
+
+    # The served socket comes first here. Each of the others keeps its gap from all before it.
+    across = np.r_[0, lateral @ sideways]
+    along = np.zeros(len(across))
+    for index, gap in enumerate(gaps, start=1):
+        side = 1 if is_ahead[index - 1] else -1
+        needed = np.sqrt(np.maximum(gap**2 - (across[index] - across[:index]) ** 2, 0))
+        along[index] = side * (side * along[:index] + needed).max()
+    yaw = between(yaw_range(workcell), samples[:, _YAW]) if socket.yaw else np.zeros(len(samples))
+    return Neighbours(lateral + np.outer(along[1:], direction), yaw, filled=is_ahead)
+
+
+def closest_neighbours(workcell: Workcell) -> Neighbours:
+    """Return the straight row at the least pitch, with each socket at the middle yaw."""
+    samples = np.zeros(neighbour_sample_shape(workcell))
+    samples[:, _GAP] = -1
+    return make_neighbours(workcell, workcell.socket.position, samples)
+
+
+def add_neighbours(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    """Add `closest_neighbours` to a scene's carriage, and a cycle's released bottle.
+
+    Each socket is one convex solid, and its bottle stands on its floor. The released bottle is
+    absent until `fill_socket` is called.
+    """
+    socket = workcell.socket
+    bottle = workcell.bottle
+    row = spec.body("carriage").add_body(name="neighbours")
+    puck = bottle._replace(radius=socket.outer_radius, height=socket.depth + BELT_GAP)
+    for index, (offset, yaw, filled) in enumerate(zip(*closest_neighbours(workcell), strict=True)):
+        body = row.add_body(name=f"neighbour_{index}", pos=offset, quat=yaw_quaternion(yaw))
+        socket_geom = _add_prism(spec, body, "socket", puck, -BELT_GAP, SOCKET_COLOR)
+        socket_geom.conaffinity = _ARM | _JAWS
+        bottle_geom = _add_prism(spec, body, "bottle", bottle, -FLOOR_GAP, BOTTLE_COLOR)
+        bottle_geom.conaffinity = _ARM | _JAWS if filled else _NOTHING
+        bottle_geom.rgba[3] = filled
+    if workcell.cycle:
+        _add_released_bottle(workcell, spec, row)
+
+
+def place_neighbours(model: mujoco.MjModel, neighbours: Neighbours) -> None:
+    """Move a scene's neighbours, in place. They then ride with the served socket.
+
+    If there are more than the model has bodies for, the nearest are taken. Spare bodies are parked.
+    """
+    row = model.body("neighbours").id
+    # A neighbour has a socket's geom and then a bottle's. The released bottle has only one.
+    bodies = np.flatnonzero((model.body_parentid == row) & (model.body_geomnum == 2))
+    nearest = np.argsort(np.linalg.norm(neighbours.offset, axis=1), kind="stable")[: len(bodies)]
+    used = bodies[: len(nearest)]
+    model.body_pos[bodies] = PARKED
+    model.body_pos[used] = neighbours.offset[nearest]
+    model.body_quat[used] = yaw_quaternion(neighbours.yaw[nearest])
+    bottles = model.body_geomadr[used] + 1
+    model.geom_conaffinity[bottles] = np.where(neighbours.filled[nearest], _ARM | _JAWS, _NOTHING)
+    model.geom_rgba[bottles, 3] = neighbours.filled[nearest]
+    model.body_conaffinity[bodies] = _ARM | _JAWS
+
+
+def fill_socket(model: mujoco.MjModel, yaw: float | None, filled: bool = True) -> None:
+    """Stand the released bottle in the served socket of a cycle's scene, or remove it, in place."""
+    body = model.body("released")
+    geom = model.geom("released_bottle")
+    body.quat = yaw_quaternion(yaw or 0.0)
+    geom.conaffinity = _ARM if filled else _NOTHING
+    geom.rgba[3] = filled
+    model.body_conaffinity[body.id] = geom.conaffinity[0]
+
+
+def add_jaws(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    """Add a cycle's jaws, which collide with the neighbours and the obstacles that the scene has.
+
+    They pass through the served socket and its bottle, which the rule of the retreat covers.
+    """
+    for index in range(len(workcell.obstacles)):
+        spec.geom(f"obstacle_{index}").conaffinity = _ARM | _JAWS
+    radius, reach = jaw_size(workcell)
+    spec.body("gripper").add_geom(
+        name="jaws",
+        type=mujoco.mjtGeom.mjGEOM_CYLINDER,
+        size=[radius, reach / 2, 0],
+        pos=[0, 0, workcell.gripper.length - workcell.bottle.height + reach / 2],
+        contype=_JAWS,
+        conaffinity=0,
+        group=HIDDEN_GROUP,
+    )
+
+
+def _add_released_bottle(workcell: Workcell, spec: mujoco.MjSpec, row: mujoco.MjsBody) -> None:
+    """Add the bottle that stays in the served socket, as invisible and without collisions."""
+    body = row.add_body(name="released")
+    shape = workcell.bottle._replace(height=workcell.bottle.height - RELEASED_HEADROOM)
+    geom = _add_prism(spec, body, "bottle", shape, 0, BOTTLE_COLOR)
+    geom.conaffinity = _NOTHING
+    geom.rgba[3] = 0
+    for name in _gripping_bodies(workcell.arm.model):
+        spec.add_exclude(bodyname1=name, bodyname2="released")
+
+
+def _gripping_bodies(model: mujoco.MjModel) -> set[str]:
+    """Return the bodies whose geoms reach into the held bottle, such as a robot file's fingers."""
+    data = posed_data(model, model.qpos0)
+    bottle = model.geom("bottle").id
+    return {
+        model.body(model.geom_bodyid[geom]).name
+        for geom in geoms_beside_bottle(model)
+        if mujoco.mj_geomDistance(model, data, geom, bottle, 1, None) < -RELEASED_HEADROOM / 4
+    }
+
+
+def _add_prism(
+    spec: mujoco.MjSpec,
+    body: mujoco.MjsBody,
+    part: str,
+    shape: Bottle,
+    base: float,
+    color: ArrayLike,
+) -> mujoco.MjsGeom:
+    """Add a massless upright solid with a bottle's kind of outline, from the height `base` up."""
+    geom = add_fixture(body, f"{body.name}_{part}", "cylinder", color, density=0)
+    geom.pos = [0, 0, base + shape.height / 2]
+    geom.size = [shape.radius, shape.height / 2, 0]
+    if any(shape.core):
+        # The name leaves out a neighbour's number, so that they all share one mesh.
+        kind, _, _ = body.name.partition("_")
+        shape_as_prism(spec, geom, f"{kind}_{part}_prism", shape)
+    return geom
