@@ -134,7 +134,7 @@ def test_minus_999_is_a_force_unless_the_layout_or_the_map_makes_it_a_marker(rea
         (column_map(time='columns = "t", scale = "2"'), "time.scale is '2'"),
         (column_map(time='columns = "t", scale = true'), "time.scale is True"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_malformed_map_is_refused_by_its_key(read, columns, message):
     with pytest.raises(InputError, match=rf"map\.toml: .*{message}"):
