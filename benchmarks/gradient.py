@@ -14,7 +14,7 @@ import mjx_insert
 from mjx_insert import put_model
 from mjx_insert.cell.scene.models import training_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.task.task import REMAT_ABOVE
+from mjx_insert.insertion.task.dynamics import REMAT_ABOVE
 
 SECONDS = 3.0
 

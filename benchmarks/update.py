@@ -45,7 +45,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     import jax
     from plain import plain_engine
 
-    from mjx_insert.insertion.task import network, sampling, scaling, task
+    from mjx_insert.insertion.task import dynamics, network, policy_config, sampling
     from mjx_insert.insertion.training import train
     from mjx_insert.optim import loop
 
@@ -54,11 +54,11 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     training = {"batch": batch, "state_noise_deg_s": 0.0}
     sizes = {"motion": {"steps": steps, "step_ms": 300 / steps}, "training": training}
     workcell = make_workcell(parse_cell(tables | sizes))
-    params = network.to_params(network.random_layers(workcell, scaling.make_config(workcell)))
+    params = network.to_params(network.random_layers(workcell, policy_config.make_config(workcell)))
     state, hard = loop.initial_state(params), sampling.hard_cases(workcell, [])
     plan, began = loop.Plan(0, 1000, 0.02, (hard,)), time.perf_counter()
     with plain_engine(engine == "plain"), mock.patch.object(loop, "check_program_fits") as spy:
-        own = task.make_task(workcell, "mjx" if engine == "plain" else engine)
+        own = dynamics.make_task(workcell, "mjx" if engine == "plain" else engine)
         block = train.task_block(own, train.task_objective(own, {}))
         state, first, _ = jax.block_until_ready(block(state, plan))
     compiled, calls = time.perf_counter() - began, list[float]()

@@ -12,7 +12,7 @@ from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.plant.forces import make_forces
-from mjx_insert.insertion.task.task import InsertionTask, make_task
+from mjx_insert.insertion.task.dynamics import InsertionTask, make_task
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik, tip_jacobian
 
 DURATION = 0.1

@@ -20,9 +20,9 @@ from .errors import RunError as RunError
 from .errors import StopError as StopError
 from .errors import TrainingError as TrainingError
 from .insertion.evaluation.scoring import Score as Score
-from .insertion.evaluation.scoring import evaluate as evaluate
 from .insertion.evaluation.scoring import score_controller as score_controller
 from .insertion.evaluation.sweeps import sweep as sweep
+from .insertion.evaluation.verdicts import evaluate as evaluate
 from .insertion.export import export as export
 from .insertion.flax_controller import load_flax_controller as load_flax_controller
 from .insertion.report.drawing import draw_cell as draw_cell
@@ -30,7 +30,7 @@ from .insertion.report.page import write_report as write_report
 from .insertion.task.attempt import Attempt as Attempt
 from .insertion.task.environment import Environment as Environment
 from .insertion.task.environment import make_environment as make_environment
-from .insertion.task.losses import LossTerm as LossTerm
+from .insertion.task.objective import LossTerm as LossTerm
 from .insertion.training.fastest import fastest as fastest
 from .insertion.training.train import train as train
 from .insertion.training.train import train_seeds as train_seeds

@@ -12,7 +12,7 @@ from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.snapshot import cell_files
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.storage.files import write_files
 

@@ -15,8 +15,8 @@ from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics
-from mjx_insert.insertion.evaluation.simulator import AnyController, simulate
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.insertion.evaluation.simulation import ControllerLike, simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.robot.tool import arm_spec
 
@@ -39,7 +39,7 @@ class Faults:
         self,
         workcell: Workcell,
         model: mujoco.MjModel,
-        controller: AnyController,
+        controller: ControllerLike,
         gain: float = 1.0,
         friction: float = 1.0,
     ) -> None:
@@ -156,7 +156,7 @@ def record_targets(cell: Cell, frames: int, seed: int) -> dict[str, np.ndarray]:
     }
 
 
-def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> EpisodeMetrics:
+def score(cell: Cell, controller: ControllerLike, episodes: int, seed: int) -> EpisodeMetrics:
     """The usual figures, on the hidden arm."""
     workcell, fine, _ = _scenes(cell)
     starts = sample_episodes(workcell, episodes, seed)
@@ -164,7 +164,7 @@ def score(cell: Cell, controller: AnyController, episodes: int, seed: int) -> Ep
     return EpisodeMetrics(*map(np.array, zip(*rows, strict=True)))
 
 
-def trace(cell: Cell, controller: AnyController, episode: Episode) -> Trace:
+def trace(cell: Cell, controller: ControllerLike, episode: Episode) -> Rollout:
     """One episode of a cell without imperfections, with the faults at work between its steps."""
     workcell, fine, nominal = _scenes(cell)
     faults = Faults(workcell, model := copy.copy(nominal), controller)

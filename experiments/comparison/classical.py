@@ -16,8 +16,8 @@ from mjx_insert.cell.randomization import start_variates
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
-from mjx_insert.insertion.evaluation.simulator import simulate
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.training.fastest import cycle_time_bound
 
@@ -146,7 +146,7 @@ def _search(
     return settings(search.result.xfavorite)
 
 
-def _cost(workcell: Workcell, trace: Trace) -> float:
+def _cost(workcell: Workcell, trace: Rollout) -> float:
     """Passing comes first, then the error down to a micrometre, and jerk breaks ties."""
     figures, haste = (
         episode_metrics(workcell, trace),

@@ -12,7 +12,7 @@ from mjx_insert.controller.features import Observation
 from mjx_insert.controller.interfaces import advance_reference, observe_arm
 from mjx_insert.controller.policy import initial_memory
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state, tool_heading, yaw_error
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.robot.arm import mass_matrix
 
 _UP = np.array([0.0, 0.0, 1.0])

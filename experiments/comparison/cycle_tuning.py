@@ -12,8 +12,8 @@ from comparison.study import TUNING_SEED
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM, episode_metrics
-from mjx_insert.insertion.evaluation.simulator import simulate
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 
 # The least, the first guess and the most of each setting.
@@ -109,7 +109,7 @@ def tune(workcell: Workcell, start: Values, generations: int, hurry: bool) -> Va
     return values(search.result.xfavorite for search in searches)
 
 
-def _measures(planner: CyclePlanner, trace: Trace) -> list[float]:
+def _measures(planner: CyclePlanner, trace: Rollout) -> list[float]:
     """Each leg's faults, the time from the release to rest, the error, and each leg's jerk.
 
     A fault is the share by which a tolerance is missed. Speeds count ten times.

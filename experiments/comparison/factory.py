@@ -12,8 +12,8 @@ from comparison.study import TEST_SEED, Study, variant
 from comparison.tables import NAMES
 from mjx_insert import Cell, load_cell, make_environment, score_controller
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.evaluation.scoring import load_run
-from mjx_insert.insertion.evaluation.simulator import AnyController
+from mjx_insert.insertion.evaluation.simulation import ControllerLike
+from mjx_insert.insertion.evaluation.verdicts import read_run
 from mjx_insert.insertion.training.fastest import CONFIRM, SCREEN
 from mjx_insert.storage import runs
 
@@ -75,7 +75,9 @@ def make_tables(document: Result) -> dict[str, str]:
 @stored
 def factory_ours(study: Study, digest: str) -> Result:
     """The shipped preset. The digest of its weights names the result, so that it is never stale."""
-    cell, controller = load_run("factory")
+    shipped = read_run("factory")
+    cell = shipped.cell
+    controller = shipped.controller
     updates = runs.read_metrics(runs.find_run("factory"))[-1]["update"]
     steps = updates * cell.training.batch * cell.cycle_steps
     return _row(study, "ours", cell, controller) | {"steps_trained": steps, "weights": digest}
@@ -172,7 +174,7 @@ def _cycle(row: Result) -> str:
     return f"{sum(row['times_ms']):,.0f} ({' + '.join(f'{each:g}' for each in row['times_ms'])})"
 
 
-def _row(study: Study, method: str, cell: Cell, controller: AnyController) -> Result:
+def _row(study: Study, method: str, cell: Cell, controller: ControllerLike) -> Result:
     score = score_controller(cell, controller, episodes=study.episodes, seed=TEST_SEED)
     figures = score.figures
     means = ("complete", "seated", "cleared", "returned", "touched", "error_mm", "yaw_deg")

@@ -21,7 +21,7 @@ from mjx_insert.controller.interfaces import to_torque
 from mjx_insert.controller.mlp import forward
 from mjx_insert.controller.policy import Policy, initial_memory, record_command, sense
 from mjx_insert.insertion.task.network import random_layers, to_layers, to_params
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 

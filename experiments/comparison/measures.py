@@ -10,7 +10,7 @@ from harness.jobs import Result
 
 from comparison.study import TEST_SEED, TUNING_SEED
 from mjx_insert import Cell, score_controller
-from mjx_insert.insertion.evaluation.simulator import AnyController
+from mjx_insert.insertion.evaluation.simulation import ControllerLike
 
 CURVE_POINTS = 40
 EFFORTS = [
@@ -21,7 +21,7 @@ EFFORTS = [
 class Timed:
     """A controller that notes how long each call of another takes."""
 
-    def __init__(self, controller: AnyController) -> None:
+    def __init__(self, controller: ControllerLike) -> None:
         self.controller, self.reset = controller, controller.reset
         self.seconds: list[float] = []
 
@@ -32,7 +32,7 @@ class Timed:
         return torque
 
 
-def final_figures(cell: Cell, controller: AnyController, episodes: int) -> Result:
+def final_figures(cell: Cell, controller: ControllerLike, episodes: int) -> Result:
     """The score in C MuJoCo on the test episodes, and the time of a call in that closed loop."""
     timed = Timed(controller)
     score = score_controller(cell, timed, episodes=episodes, seed=TEST_SEED)
@@ -51,13 +51,13 @@ def final_figures(cell: Cell, controller: AnyController, episodes: int) -> Resul
     }
 
 
-def tuning_error(cell: Cell, controller: AnyController, episodes: int = 100) -> float:
+def tuning_error(cell: Cell, controller: ControllerLike, episodes: int = 100) -> float:
     """The mean error in mm in C MuJoCo, on the episodes by which settings are chosen."""
     score = score_controller(cell, controller, episodes=episodes, seed=TUNING_SEED)
     return float(score.figures.error_mm.mean())
 
 
-def trial(choice: str, cell: Cell, controller: AnyController, points: list[Result]) -> Result:
+def trial(choice: str, cell: Cell, controller: ControllerLike, points: list[Result]) -> Result:
     """One row of a sweep."""
     learned = learning(points)
     efforts = {key: learned[key] for key in ("steps_trained", "steps_to_1mm")}

@@ -108,9 +108,9 @@ class Distribution(enum.Enum):
     PHASE = enum.auto()
     """Training treats it as `START`, and the corner cases lie anywhere within that reach."""
     DIRECTION = enum.auto()
-    """It is uniform in training and in the corner cases too."""
+    """Training and the corner cases draw it uniformly too."""
     NORMAL = enum.auto()
-    """It is standard normal everywhere."""
+    """Training, scoring and the corner cases all draw it from a standard normal distribution."""
 
 
 class Variate(NamedTuple):
@@ -194,7 +194,7 @@ DISC = Law(Distribution.RANGE, (), _in_disc, Distribution.DIRECTION)
 """The law of a point within a disc in the xy plane, whose radius is the size."""
 
 
-class Sweep(NamedTuple):
+class SweepRange(NamedTuple):
     """The values at which a sweep may score a parameter, in the unit of its key."""
 
     usual: float
@@ -207,7 +207,7 @@ class Sweep(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Parameter:
+class RandomParameter:
     """One row of the table. Each optional field says how one of the table's readers treats it."""
 
     name: str
@@ -220,7 +220,7 @@ class Parameter:
     """The conversion from the unit of an imperfection's key."""
     read_size: Callable[[Workcell], Size] | None = None
     """Where a workcell holds the size, if not in the field of `Imperfections`."""
-    sweep: Sweep | None = None
+    sweep: SweepRange | None = None
     why_no_effect: Callable[[Workcell], str | None] = lambda _: None
     """Words for what a cell has, or lacks, that leaves the key with no effect."""
     ends: tuple[str, str] | None = None
@@ -311,201 +311,201 @@ def _no_yaw(workcell: Workcell) -> str | None:
 
 
 START_PARAMETERS = (
-    Parameter(
+    RandomParameter(
         name="start_pose",
         key="robot.start_noise_deg",
         law=Law(Distribution.START, ("joints",)),
         read_size=lambda workcell: workcell.start_noise,
         ends=("a low start angle of {}", "a high start angle of {}"),
     ),
-    Parameter(
+    RandomParameter(
         name="seat",
         key="socket.spread_mm",
         law=Law(Distribution.START, (3,)),
         read_size=lambda workcell: float(workcell.socket.spread.max()),
         ends=("the seat at low {}", "the seat at high {}"),
     ),
-    Parameter(
+    RandomParameter(
         name="belt_speed",
         key="conveyor.speed_mm_s",
         law=Law(Distribution.START),
         read_size=lambda workcell: workcell.belt.speeds,
-        sweep=Sweep(usual=50, largest=3000, kind="range"),
+        sweep=SweepRange(usual=50, largest=3000, kind="range"),
         ends=("a slow belt", "a fast belt"),
     ),
-    Parameter(
+    RandomParameter(
         name="socket_yaw",
         key="socket.yaw_deg",
         law=Law(Distribution.START),
         read_size=lambda workcell: workcell.socket.yaw or 0.0,
         ends=("a low yaw", "a high yaw"),
     ),
-    Parameter(
+    RandomParameter(
         name="belt_acceleration",
         key="conveyor.acceleration_mm_s2",
         law=Law(Distribution.START),
         read_size=lambda workcell: workcell.belt.acceleration,
-        sweep=Sweep(usual=50, largest=5000),
+        sweep=SweepRange(usual=50, largest=5000),
         ends=("a slowing belt", "a quickening belt"),
     ),
-    Parameter(
+    RandomParameter(
         name="ripple",  # whose samples are the frequency and the phase
         key="conveyor.ripple",
         law=Law(Distribution.START, angle=Distribution.PHASE),
         read_size=lambda workcell: workcell.belt.ripple,
-        sweep=Sweep(usual=0.02, largest=0.5),
+        sweep=SweepRange(usual=0.02, largest=0.5),
         ends=("a slow ripple", "a fast ripple"),
     ),
 )
 """The parameters whose samples `make_episode` reads."""
 
 DISTURBANCE_PARAMETERS = (
-    Parameter(
+    RandomParameter(
         name="torque_gain",
         key="imperfections.torque_gain",
         law=JOINT_FACTOR,
-        sweep=Sweep(usual=0.05, largest=0.9),
+        sweep=SweepRange(usual=0.05, largest=0.9),
         ends=("a weak motor in {}", "a strong motor in {}"),
         report_row=("Motor strength", "off by up to {:.1%}"),
     ),
-    Parameter(
+    RandomParameter(
         name="joint_friction",
         key="imperfections.joint_friction",
         law=JOINT_AMOUNT,
-        sweep=Sweep(usual=0.005, largest=0.5),
+        sweep=SweepRange(usual=0.005, largest=0.5),
         ends=("little friction in {}", "much friction in {}"),
         report_row=("Uncompensated friction", "up to {:.1%} of each torque limit"),
     ),
-    Parameter(
+    RandomParameter(
         name="armature",
         key="imperfections.armature",
         law=JOINT_FACTOR,
-        sweep=Sweep(usual=0.1, largest=0.9),
+        sweep=SweepRange(usual=0.1, largest=0.9),
         ends=("a light rotor in {}", "a heavy rotor in {}"),
         report_row=("Rotor inertia", "off by up to {:.0%}"),
     ),
-    Parameter(
+    RandomParameter(
         name="stiffness",
         key="imperfections.stiffness",
         law=JOINT_FACTOR,
-        sweep=Sweep(usual=0.1, largest=0.9),
+        sweep=SweepRange(usual=0.1, largest=0.9),
         why_no_effect=_no_gears,
         ends=("a soft gear in {}", "a stiff gear in {}"),
         report_row=("Gear stiffness", "off by up to {:.0%}"),
     ),
-    Parameter(
+    RandomParameter(
         name="payload",
         key="imperfections.payload_kg",
         law=bias(),
-        sweep=Sweep(usual=0.05, largest=5),
+        sweep=SweepRange(usual=0.05, largest=5),
         ends=("a light bottle", "a heavy bottle"),
         report_row=("Bottle's mass", "off by up to {:g} kg"),
     ),
-    Parameter(
+    RandomParameter(
         name="delay_steps",
         key="imperfections.delay_steps",
         law=None,
         to_si=int,
-        sweep=Sweep(usual=1, largest=MAX_DELAY_STEPS, kind="count"),
+        sweep=SweepRange(usual=1, largest=MAX_DELAY_STEPS, kind="count"),
         why_no_effect=_no_delay_steps,
     ),
-    Parameter(
+    RandomParameter(
         name="delay",
         key="imperfections.delay_ms",
         law=interval(least=0),
         to_si=lambda milliseconds: 0.001 * milliseconds,
         read_size=lambda workcell: workcell.delay,
-        sweep=Sweep(usual=5, largest=200, kind="range"),
+        sweep=SweepRange(usual=5, largest=200, kind="range"),
         why_no_effect=_no_delay,
         ends=("a short delay", "a long delay"),
         report_column=("Delay (ms)", "{:.1f}"),
     ),
-    Parameter(
+    RandomParameter(
         name="lag",
         key="servo.lag_ms",
         law=interval(least=0.001),
         to_si=_milli,
         read_size=lambda workcell: workcell.servo.lag if workcell.servo else (0.0, 0.0),
-        sweep=Sweep(usual=30, largest=300, kind="range"),
+        sweep=SweepRange(usual=30, largest=300, kind="range"),
         why_no_effect=_no_lag,
         ends=("a short servo lag", "a long servo lag"),
         report_column=("Servo lag (ms)", "{:.1f}"),
     ),
-    Parameter(
+    RandomParameter(
         name="bandwidth",
         key="servo.bandwidth_hz",
         law=None,
         read_size=lambda workcell: workcell.servo.bandwidth if workcell.servo else 0.0,
-        sweep=Sweep(usual=12, largest=60, kind="rate", least=2),
+        sweep=SweepRange(usual=12, largest=60, kind="rate", least=2),
         why_no_effect=_no_bandwidth,
     ),
-    Parameter(
+    RandomParameter(
         name="grasp_offset",
         key="imperfections.grasp_offset_mm",
         law=DISC,
         to_si=_milli,
-        sweep=Sweep(usual=0.2, largest=20),
+        sweep=SweepRange(usual=0.2, largest=20),
         ends=("a small grasp offset", "a large grasp offset"),
         report_row=("Grasp", "off centre by up to {:g} mm"),
         report_column=("Grasp offset (mm)", "{:.2f}"),
     ),
-    Parameter(
+    RandomParameter(
         name="joint_speed_noise",
         key="imperfections.joint_speed_noise_deg_s",
         law=noise("joints"),
         to_si=math.radians,
-        sweep=Sweep(usual=1, largest=100),
+        sweep=SweepRange(usual=1, largest=100),
         report_row=("Measured joint speed", "noise of {:g}°/s (standard deviation)"),
     ),
-    Parameter(
+    RandomParameter(
         name="target_offset",
         key="imperfections.target_offset_mm",
         law=DISC,
         to_si=_milli,
-        sweep=Sweep(usual=0.25, largest=50),
+        sweep=SweepRange(usual=0.25, largest=50),
         ends=("a small camera offset", "a large camera offset"),
         report_row=("Camera's calibration", "off by up to {:g} mm"),
         report_column=("Camera error (mm)", "{:.2f}"),
     ),
-    Parameter(
+    RandomParameter(
         name="target_noise",
         key="imperfections.target_noise_mm",
         law=noise(3, per_picture=True),
         to_si=_milli,
-        sweep=Sweep(usual=0.2, largest=20),
+        sweep=SweepRange(usual=0.2, largest=20),
         report_row=("Measured seat position", "noise of {:g} mm (standard deviation)"),
     ),
-    Parameter(
+    RandomParameter(
         name="target_yaw_noise",
         key="imperfections.target_yaw_noise_deg",
         law=noise(per_picture=True),
         to_si=math.radians,
-        sweep=Sweep(usual=0.2, largest=10),
+        sweep=SweepRange(usual=0.2, largest=10),
         why_no_effect=_no_yaw,
         report_row=("Measured socket yaw", "noise of {:g}° (standard deviation)"),
     ),
-    Parameter(
+    RandomParameter(
         name="target_speed_noise",
         key="imperfections.target_speed_noise_mm_s",
         law=noise(3),
         to_si=_milli,
-        sweep=Sweep(usual=5, largest=1000),
+        sweep=SweepRange(usual=5, largest=1000),
         report_row=("Measured belt speed", "noise of {:g} mm/s (standard deviation)"),
     ),
-    Parameter(
+    RandomParameter(
         name="dropout",  # whose samples decide in which steps a picture would be lost
         key="camera.dropout",
         law=Law(Distribution.NORMAL, ("steps",)),
         read_size=lambda workcell: workcell.camera.dropout if workcell.camera else 0.0,
-        sweep=Sweep(usual=0.1, largest=0.95),
+        sweep=SweepRange(usual=0.1, largest=0.95),
         why_no_effect=_no_camera,
     ),
-    Parameter(
+    RandomParameter(
         name="shutter",  # whose sample is the phase of the camera's clock
         key="camera.rate_hz",
         law=Law(Distribution.RANGE),
         read_size=lambda workcell: workcell.camera.rate if workcell.camera else 0.0,
-        sweep=Sweep(usual=30, largest=10_000, kind="rate", least=0.1),
+        sweep=SweepRange(usual=30, largest=10_000, kind="rate", least=0.1),
         why_no_effect=_no_camera,
     ),
 )

@@ -99,7 +99,7 @@ class Belt(NamedTuple):
         return bool(self.acceleration or self.ripple)
 
 
-class Servo(NamedTuple):
+class ServoSettings(NamedTuple):
     """The arm's own position control."""
 
     lag: tuple[float, float]
@@ -191,7 +191,7 @@ class Workcell:
     """The number of control steps until the bottle is seated."""
     control_step: float
     """The time from one command to the next, in seconds."""
-    servo: Servo | None
+    servo: ServoSettings | None
     """The arm's position control, or None for an arm that takes torques."""
     cycle: Cycle | None
     camera: Camera | None
@@ -427,11 +427,11 @@ def _convert_belt(cell: Cell) -> Belt:
     )
 
 
-def _convert_servo(cell: Cell) -> Servo | None:
+def _convert_servo(cell: Cell) -> ServoSettings | None:
     if cell.robot.interface != "position":
         return None
     table = cell.servo or ServoTable()
-    return Servo(_scale_pair(table.lag_ms, 0.001), math.tau * table.bandwidth_hz)
+    return ServoSettings(_scale_pair(table.lag_ms, 0.001), math.tau * table.bandwidth_hz)
 
 
 def _convert_cycle(cell: Cell) -> Cycle | None:

@@ -29,11 +29,11 @@ from mjx_insert.codesign.tasks.gripper import MIN_PAD_WALL
 from mjx_insert.codesign.tasks.socket import lead_in_profile, max_camera_error, mouth_width
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import CellError
-from mjx_insert.insertion.evaluation.scoring import Score, evaluate
-from mjx_insert.insertion.evaluation.verdicts import read_run
+from mjx_insert.insertion.evaluation.scoring import Score
+from mjx_insert.insertion.evaluation.verdicts import evaluate, read_run
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.training.train import check_memory, train
 from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.storage import runs

@@ -24,10 +24,10 @@ from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.storage import runs
 from tests.support import ROOT, SHARED, changed, cli, store_cell
 

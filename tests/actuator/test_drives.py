@@ -27,12 +27,12 @@ from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.insertion.evaluation import sweeps
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.task.network import deployed_layers, random_layers
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.policy_config import make_config
 from tests.support import FIXTURES, SHARED, changed, variant
 
 STORED = FIXTURES / "actuator_format_2"

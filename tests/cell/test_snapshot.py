@@ -14,7 +14,7 @@ from mjx_insert import RunError, load_cell
 from mjx_insert.cell.file.reading import cell_to_toml, parse_cell, read_cell, with_training
 from mjx_insert.cell.snapshot import read_run_cell
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.task.losses import loss_terms
+from mjx_insert.insertion.task.objective import loss_terms
 from mjx_insert.insertion.training.run_folder import lock_run
 from tests.cell.support import EXAMPLE_CELLS, FACTORY_TEXT
 from tests.support import FIXTURES, changed

@@ -15,8 +15,8 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codegen.episode.cpu import CPU
 from mjx_insert.codegen.episode.gradient import fuse_gradient
 from mjx_insert.insertion.task import network
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.task.sampling import hard_cases
-from mjx_insert.insertion.task.task import make_task
 from mjx_insert.insertion.training.train import task_objective
 from mjx_insert.optim.loop import weighted_gradient
 

@@ -13,7 +13,7 @@ import mjx_insert
 from mjx_insert import EngineError
 from mjx_insert.codegen.episode import cuda
 from mjx_insert.codegen.episode.gradient import fuse_gradient
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.training.train import task_objective
 from mjx_insert.physics.engines import EngineChoice
 from tests.codegen.support import (

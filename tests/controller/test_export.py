@@ -16,7 +16,7 @@ from mjx_insert.cell.snapshot import store_run_cell
 from mjx_insert.controller.guard import Envelope
 from mjx_insert.controller.loading import save_controller
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.storage import runs
 from tests.controller.support import (
     FORMAT_1,

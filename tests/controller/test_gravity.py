@@ -9,7 +9,7 @@ from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from tests.support import FIXTURES, Scripted, trace_of, variant
 
 LIFT = np.array([0, -1e3, -1e3, 0, 0, 0])  # against gravity, at the shoulder and the elbow

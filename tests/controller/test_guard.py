@@ -6,7 +6,7 @@ import pytest
 import mjx_insert
 from mjx_insert import InputError, Status, load_cell, load_controller
 from mjx_insert.cell.scene.models import scoring_model
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from tests.controller.support import BELT, GUARD_CASES, HOME, REST, SEAT
 from tests.support import Scripted, changed, draw, trace_of, variant
 

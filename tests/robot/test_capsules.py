@@ -7,7 +7,7 @@ import pytest
 
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.insertion.task.clearance import body_depths
+from mjx_insert.insertion.task.keep_out import body_depths
 from mjx_insert.robot.poses import posed_data
 from tests.robot.support import load_arm
 

@@ -10,9 +10,9 @@ from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.scene.models import scoring_model, training_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.plant.interfaces import arm_interface
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.robot.poses import posed_data
 from mjx_insert.robot.spec import robot_notes, robot_spec
 from mjx_insert.robot.tool import arm_spec
@@ -106,8 +106,9 @@ def test_any_actuator_becomes_a_motor_at_its_limit_in_joint_order(edited, actuat
     workcell = make_workcell(cell)
     command = np.array([1, 2, 3, 1000, 5, -1000, 1000.0])
     disturbances = sample_disturbances(workcell, 0, 0)
-    rest = at_rest(workcell, disturbances, workcell.home)
-    data.ctrl = actuate(workcell, disturbances, rest, command, np.zeros(7))[0]
+    interface = arm_interface(workcell)
+    rest = interface.initial_state(disturbances, workcell.home)
+    data.ctrl, _ = interface.step(disturbances, rest, command, workcell.home, np.zeros(7))
     mujoco.mj_forward(model, data)
     assert data.qfrc_actuator[:7].tolist() == [1, 2, 3, 90, 5, -30, limit]
     assert workcell.arm.torque_limit[-1] == limit

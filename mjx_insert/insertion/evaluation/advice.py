@@ -9,59 +9,72 @@ from jaxtyping import Bool
 from mjx_insert.cell.checks.budgets import allotted_time, error_budget, suggest_more_time
 from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, utilization
 from mjx_insert.cell.episodes import RIPPLE_HZ, sample_starts, working_mass
-from mjx_insert.cell.randomization import PARAMETERS, Parameter
+from mjx_insert.cell.randomization import PARAMETERS, RandomParameter
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
+from mjx_insert.insertion.evaluation.metrics import BatchMetrics
 from mjx_insert.insertion.plant.disturbances import disturbance_samples
 
-_PRESSED = 0.88  # the share of a limit from which it is taken to hold the controller back
-_SWINGS = 3.5  # periods of a servo or a gear that an insertion needs, for it to settle
+_BINDING = 0.88  # the fraction of a limit from which it is taken to hold the controller back
+_SETTLING_PERIODS = 3.5  # of a servo or a gear, which an insertion needs for it to settle
 _SIGMAS = 3.0  # by which the failures' mean sample must differ from zero
-_LEAST_LEAN = 0.25  # of the way to a range's end, below which that mean is never named
-_CLEAR_LEAN = 0.8  # of that way, from which it is named however few episodes fail
+_LEAST_BIAS = 0.25  # of the way to a range's end, below which that mean is never named
+_CLEAR_BIAS = 0.8  # of that way, from which it is named however few episodes fail
+_MOST_EXAMINED = 500  # of the failing episodes
 
 Mask = Bool[np.ndarray, " episodes"]
+"""A choice of episodes."""
 
 
-def failing(workcell: Workcell, figures: EpisodeMetrics) -> Mask:
-    """The episodes that are not complete. If all are, the tenth with the largest error."""
-    missed = ~figures.complete
-    errors = _errors(workcell, figures)
-    return missed if missed.any() else errors >= np.quantile(errors, 0.9)
+def failing(workcell: Workcell, metrics: BatchMetrics) -> Mask:
+    """Return the episodes that are not complete, or if all are, the tenth with the most error."""
+    incomplete = ~metrics.complete
+    if incomplete.any():
+        return incomplete
+    errors = _errors(workcell, metrics)
+    return errors >= np.quantile(errors, 0.9)
 
 
-def advise(workcell: Workcell, seed: int, figures: EpisodeMetrics) -> list[str]:
-    """Sentences about a score that failed, on the episodes of this seed."""
-    bad = failing(workcell, figures)
-    remedies = [*_time_remedies(workcell, figures, bad), *_other_remedies(workcell, figures)]
-    longer = f"Set training.updates to {max(3 * workcell.training.updates, 1000)}"
-    slower, cycle = _slower(workcell), workcell.cycle
-    if cycle and figures.seated[bad].all() and not (figures.cleared & figures.returned).all():
-        slower = (
-            f"raise cycle.return_ms to about {round(1300 * allotted_time(workcell, True), -1):g}"
-        )
-    unknown = f"No limit of the arm binds, so training has not converged. {longer}, or {slower}."
-    return [_which(workcell, seed, figures, bad), *(remedies or [unknown])]
+def advise(workcell: Workcell, seed: int, metrics: BatchMetrics) -> list[str]:
+    """Return sentences about a score that failed, on the episodes of this seed."""
+    failed = failing(workcell, metrics)
+    remedies = [
+        *_time_remedies(workcell, metrics, failed),
+        *_collision_remedies(workcell, metrics),
+        *_sensing_remedies(workcell, metrics),
+        *_insertion_remedies(workcell, metrics),
+    ]
+    if not remedies:
+        remedies.append(_training_remedy(workcell, metrics, failed))
+    return [_describe_failures(workcell, seed, metrics, failed), *remedies]
 
 
-def _errors(workcell: Workcell, figures: EpisodeMetrics) -> np.ndarray:
-    """Those of position, unless only the yaw misses its tolerance."""
-    limits = workcell.tolerances
-    only_yaw = (
-        figures.yaw_deg.mean() > math.degrees(limits.yaw)
-        and figures.error_mm.mean() <= 1000 * limits.error
-    )
-    return figures.yaw_deg if only_yaw else figures.error_mm
+# Which episodes fail
 
 
-def _which(workcell: Workcell, seed: int, figures: EpisodeMetrics, bad: Mask) -> str:
-    indices = np.flatnonzero(bad)
-    worst = ", ".join(map(str, indices[np.argsort(-_errors(workcell, figures)[indices])][:5]))
-    kind = "have the largest errors" if figures.complete.all() else "fail"
-    words = _common_ends(workcell, seed, indices[:500])
-    most = "Most have" if len(indices) > 1 else "It has"
-    common = f"{most} {' and '.join(words)}." if words else "No end of any range stands out."
-    return f"{len(indices)} of {len(bad)} episodes {kind}, such as {worst} of seed {seed}. {common}"
+def _errors(workcell: Workcell, metrics: BatchMetrics) -> np.ndarray:
+    """Return the errors of position, or those of yaw if only the yaw misses its tolerance."""
+    only_yaw = _misses_yaw(workcell, metrics) and not _misses_position(workcell, metrics)
+    return metrics.yaw_deg if only_yaw else metrics.error_mm
+
+
+def _misses_position(workcell: Workcell, metrics: BatchMetrics) -> bool:
+    return float(metrics.error_mm.mean()) > 1000 * workcell.tolerances.error
+
+
+def _misses_yaw(workcell: Workcell, metrics: BatchMetrics) -> bool:
+    return float(metrics.yaw_deg.mean()) > math.degrees(workcell.tolerances.yaw)
+
+
+def _describe_failures(workcell: Workcell, seed: int, metrics: BatchMetrics, failed: Mask) -> str:
+    """Return words for the worst of the failing episodes, and for what those have in common."""
+    indices = np.flatnonzero(failed)
+    worst = indices[np.argsort(-_errors(workcell, metrics)[indices])][:5]
+    examples = f"such as {', '.join(map(str, worst))} of seed {seed}"
+    verb = "have the largest errors" if metrics.complete.all() else "fail"
+    ends = _common_ends(workcell, seed, indices[:_MOST_EXAMINED])
+    subject = "Most have" if len(indices) > 1 else "It has"
+    common = f"{subject} {' and '.join(ends)}." if ends else "No end of any range stands out."
+    return f"{len(indices)} of {len(failed)} episodes {verb}, {examples}. {common}"
 
 
 def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str]:
@@ -71,134 +84,173 @@ def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str
     drawn = [disturbance_samples(workcell, seed, index) for index in indices]
     samples |= {name: np.array([each[name] for each in drawn]) for name in drawn[0]}
     # Uniform numbers from -1 to 1 have a variance of a third.
-    significant = max(_SIGMAS / math.sqrt(3 * len(indices)), _LEAST_LEAN)
+    significant = max(_SIGMAS / math.sqrt(3 * len(indices)), _LEAST_BIAS)
     found = []
     for parameter in PARAMETERS:
-        if not (parameter.ends and parameter.law and parameter.varies(workcell)):
+        if not (parameter.ends and parameter.varies(workcell)):
             continue
         # Among so many joints, a few episodes would all be near some end by chance.
-        per_joint = "joints" in parameter.law.shape
-        needed = significant if per_joint else min(significant, _CLEAR_LEAN)
+        needed = significant if _is_per_joint(parameter) else min(significant, _CLEAR_BIAS)
         low, high = parameter.ends
-        for part, lean in _leans(workcell, parameter, samples[parameter.name].mean(0)).items():
-            if abs(lean) > needed:
-                found.append((abs(lean), (high if lean > 0 else low).format(part)))
+        means = _name_components(workcell, parameter, samples[parameter.name].mean(0))
+        for component, mean in means.items():
+            if abs(mean) > needed:
+                found.append((abs(mean), (high if mean > 0 else low).format(component)))
     return [words for _, words in sorted(found, reverse=True)[:3]]
 
 
-def _leans(workcell: Workcell, parameter: Parameter, mean: np.ndarray) -> dict[str, float]:
-    """Return a parameter's mean sample for each joint or axis in which it varies, by name."""
-    if parameter.name == "seat":  # whose axes are named as in the cell file
-        axes = zip(
-            "xyz", mean @ workcell.mount, workcell.socket.spread @ workcell.mount, strict=True
-        )
-        return {axis: lean for axis, lean, spread in axes if spread}
-    if mean.ndim == 0:
-        return {"": float(mean)}
-    per_joint = parameter.law and "joints" in parameter.law.shape
-    return dict(zip(workcell.arm.joint_names if per_joint else "xyz", mean, strict=True))
+def _is_per_joint(parameter: RandomParameter) -> bool:
+    return parameter.law is not None and "joints" in parameter.law.shape
 
 
-def _time_remedies(workcell: Workcell, figures: EpisodeMetrics, bad: Mask) -> Iterator[str]:
-    away = ~(figures.cleared & figures.returned) & figures.seated
-    strokes = [False] * bool((bad & ~away).any()) + [True] * bool(away.any())
-    if (figures.speed_exceeded | figures.tool_speed_exceeded).any() and workcell.cycle:
-        strokes = [False, True]  # a peak does not say in which stroke it was
-    needs = {each: utilization(workcell, allotted_time(workcell, each), each) for each in strokes}
-    pressed = _pressed(workcell, figures, bad)
-    for returning, (share, limit) in needs.items():
-        if share > 0.8 * EASY_UTILIZATION or (pressed and share == max(needs.values()).fraction):
+def _name_components(
+    workcell: Workcell, parameter: RandomParameter, sample: np.ndarray
+) -> dict[str, float]:
+    """Return a parameter's sample for each joint or axis in which it varies, by name."""
+    if parameter.name == "seat":  # whose axes are named as in the cell file, in the base frame
+        spreads = workcell.socket.spread @ workcell.mount
+        axes = zip("xyz", sample @ workcell.mount, spreads, strict=True)
+        return {axis: value for axis, value, spread in axes if spread}
+    if sample.ndim == 0:
+        return {"": float(sample)}
+    names = workcell.arm.joint_names if _is_per_joint(parameter) else "xyz"
+    return dict(zip(names, sample, strict=True))
+
+
+# What to change
+
+
+def _more_steps(workcell: Workcell) -> str:
+    return f"raise motion.steps to about {math.ceil(1.3 * workcell.steps)}"
+
+
+def _training_remedy(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> str:
+    """Return the advice for a failure that no limit explains."""
+    slower = _more_steps(workcell)
+    all_return = (metrics.cleared & metrics.returned).all()
+    if workcell.cycle and metrics.seated[failed].all() and not all_return:
+        return_ms = 1000 * workcell.cycle.return_steps * workcell.control_step
+        slower = f"raise cycle.return_ms to about {round(1.3 * return_ms, -1):g}"
+    updates = max(3 * workcell.training.updates, 1000)
+    return (
+        "No limit of the arm binds, so training has not converged. Set training.updates to "
+        f"{updates}, or {slower}."
+    )
+
+
+def _time_remedies(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> Iterator[str]:
+    """Yield advice for the insertion or the return, if it has too little time for the arm."""
+    fails_returning = metrics.seated & ~(metrics.cleared & metrics.returned)
+    # A peak of speed does not say in which of the two it was.
+    too_fast = workcell.cycle and (metrics.speed_exceeded | metrics.tool_speed_exceeded).any()
+    is_suspect = {False: (failed & ~fails_returning).any(), True: fails_returning.any()}
+    needs = {
+        returning: utilization(workcell, allotted_time(workcell, returning), returning)
+        for returning, suspect in is_suspect.items()
+        if suspect or too_fast
+    }
+    binding = _binding_limit(workcell, metrics, failed)
+    for returning, (fraction, limit) in needs.items():
+        is_hardest = fraction == max(each.fraction for each in needs.values())
+        if fraction > 0.8 * EASY_UTILIZATION or (binding and is_hardest):
+            motion = "return" if returning else "insertion"
             yield (
-                f"The {'return' if returning else 'insertion'} is bound by {limit}: even a perfect "
-                f"motion takes about {share:.0%} of it{pressed}. "
-                f"{suggest_more_time(workcell, returning)}"
+                f"The {motion} is bound by {limit}: even a perfect motion takes about "
+                f"{fraction:.0%} of it{binding}. {suggest_more_time(workcell, returning)}"
             )
 
 
-def _other_remedies(workcell: Workcell, figures: EpisodeMetrics) -> Iterator[str]:
-    limits = workcell.tolerances
-    mean, worst, key, yaw = error_budget(workcell)
-    if (figures.struck_obstacle | figures.struck_belt | figures.struck_self).any():
+def _binding_limit(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> str:
+    """Return a clause on the limit that the failing episodes come nearest, if they press on one."""
+    tool_speed = metrics.peak_tool_speed_mm_s / 1000
+    fractions = {
+        "a joint's speed limit": metrics.joint_speed_share,
+        "a joint's torque limit": metrics.torque_share,
+        "the tool's speed limit": tool_speed / (workcell.tool_speed_limit or math.inf),
+    }
+    fraction, name = max((np.median(values[failed]), name) for name, values in fractions.items())
+    return f", and these episodes reach {fraction:.0%} of {name}" if fraction > _BINDING else ""
+
+
+def _collision_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    if (metrics.struck_obstacle | metrics.struck_belt | metrics.struck_self).any():
         yield (
             "The way is blocked. Choose a robot.home_deg from which it is more direct, move any "
-            f"obstacle by 20 mm or more, or {_slower(workcell)}."
+            f"obstacle by 20 mm or more, or {_more_steps(workcell)}."
         )
-    if (figures.struck_neighbour | figures.entered_lane).any():
+    if (metrics.struck_neighbour | metrics.entered_lane).any():
         yield (
             "The neighbours are in the way. Raise the tool in robot.home_deg, raise the lowest "
-            f"conveyor.pitch_mm if the sockets stand farther apart, or {_slower(workcell)}. Then "
-            "train again."
+            f"conveyor.pitch_mm if the sockets stand farther apart, or {_more_steps(workcell)}. "
+            "Then train again."
         )
-    if worst > 0.5 * workcell.socket.clearance or 1000 * mean > 0.5 * 1000 * limits.error:
-        clearance = max(2500 * worst, 1300 * workcell.socket.clearance)
-        error = max(1.3 * figures.error_mm.mean(), 1000 * limits.error)
+
+
+def _sensing_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    """Yield advice where the sensors' errors alone take half of a clearance or a tolerance."""
+    limits = workcell.tolerances
+    mean, worst, key, yaw = error_budget(workcell)
+    if worst > 0.5 * workcell.socket.clearance or mean > 0.5 * limits.error:
+        clearance_mm = 1000 * max(2.5 * worst, 1.3 * workcell.socket.clearance)
+        error_mm = max(1.3 * metrics.error_mm.mean(), 1000 * limits.error)
         yield (
             f"Sensing alone leaves {1000 * mean:.2g} mm on average and {1000 * worst:.2g} mm at "
-            f"worst. Halve {key}, or allow about {clearance:.2g} for socket.clearance_mm and "
-            f"{error:.2g} for tolerances.error_mm."
+            f"worst. Halve {key}, or allow about {clearance_mm:.2g} for socket.clearance_mm and "
+            f"{error_mm:.2g} for tolerances.error_mm."
         )
-    if figures.yaw_deg.mean() > math.degrees(limits.yaw) and math.degrees(yaw) > 0.5 * math.degrees(
-        limits.yaw
-    ):
+    if _misses_yaw(workcell, metrics) and yaw > 0.5 * limits.yaw:
         yield (
             f"Sensing alone leaves {math.degrees(yaw):.2g} degrees of yaw on average. Halve "
             "imperfections.target_yaw_noise_deg, or allow about "
-            f"{1.3 * figures.yaw_deg.mean():.2g} for tolerances.yaw_deg."
+            f"{1.3 * metrics.yaw_deg.mean():.2g} for tolerances.yaw_deg."
         )
-    inserted = figures.seated & (limits.touch | ~figures.touched)
-    if not inserted.all() or figures.error_mm.mean() > 1000 * limits.error:
+
+
+def _insertion_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    """Yield advice on the tracking of the seat, the gripper's rise and the force of the landing."""
+    limits = workcell.tolerances
+    inserted = metrics.seated & (limits.touch | ~metrics.touched)
+    if not inserted.all() or _misses_position(workcell, metrics):
         yield from _tracking_remedies(workcell)
-    stray = figures.retreat_stray_mm[inserted].max(initial=0)
-    if workcell.cycle and stray > 1000 * workcell.cycle.jaw_clearance:
-        yield f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {1.2 * stray:.2g}."
-    if limits.force and (force := np.quantile(figures.peak_force_n, 0.95)) > limits.force:
-        allow = f"Allow about {1.1 * force:.0f} for tolerances.force_n"
-        yield f"The landing is too hard. {allow}, or {_slower(workcell)}."
+    stray_mm = metrics.retreat_stray_mm[inserted].max(initial=0)
+    if workcell.cycle and stray_mm > 1000 * workcell.cycle.jaw_clearance:
+        needed_mm = 1.2 * stray_mm
+        yield f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {needed_mm:.2g}."
+    force = np.quantile(metrics.peak_force_n, 0.95)
+    if limits.force and force > limits.force:
+        yield (
+            f"The landing is too hard. Allow about {1.1 * force:.0f} for tolerances.force_n, or "
+            f"{_more_steps(workcell)}."
+        )
 
 
 def _tracking_remedies(workcell: Workcell) -> Iterator[str]:
-    """What keeps an arm from following the seat closely, however much time it has."""
-    belt, stiffness = workcell.belt, workcell.gears.stiffness
-    hertz = _SWINGS / workcell.duration
-    if workcell.servo and not workcell.actuator and workcell.servo.bandwidth < 2 * np.pi * hertz:
+    """Yield what keeps an arm from following the seat closely, however much time it has."""
+    hertz = _SETTLING_PERIODS / workcell.duration
+    if workcell.servo and not workcell.actuator and workcell.servo.bandwidth < math.tau * hertz:
         yield f"The servo is too slow. Raise servo.bandwidth_hz to about {1.5 * hertz:.0f}."
-    needed = (2 * np.pi * hertz) ** 2 * working_mass(workcell).diagonal()
-    if soft := np.flatnonzero((stiffness > 0) & (stiffness < needed)).tolist():
+    stiffness = workcell.gears.stiffness
+    needed = (math.tau * hertz) ** 2 * working_mass(workcell).diagonal()
+    too_soft = (stiffness > 0) & (stiffness < needed)
+    if too_soft.any():
+        joint = too_soft.argmax()
         yield (
-            f"The gear of {workcell.arm.joint_names[soft[0]]} is too soft. Its "
-            f"robot.stiffness_nm_rad must be about {2 * needed[soft[0]]:.0f}, or "
-            f"{_slower(workcell)}."
+            f"The gear of {workcell.arm.joint_names[joint]} is too soft. Its "
+            f"robot.stiffness_nm_rad must be about {2 * needed[joint]:.0f}, or "
+            f"{_more_steps(workcell)}."
         )
-    # How far the seat strays from its forecast while a command takes effect.
-    ahead = workcell.latency[1] + 2 * workcell.control_step
-    wave = belt.ripple * np.linalg.norm(belt.velocities[1]) * 2 * np.pi * RIPPLE_HZ[1]
+    # The seat strays from its forecast while a command takes effect.
+    belt = workcell.belt
+    horizon = max(workcell.latency) + 2 * workcell.control_step
+    ripple_acceleration = belt.ripple * max(belt.speeds) * math.tau * max(RIPPLE_HZ)
+    speed_noise = workcell.imperfections.target_speed_noise
     stray, key = max(
-        (wave * ahead**2 / 2, "conveyor.ripple"),
-        (belt.acceleration * ahead**2 / 2, "conveyor.acceleration_mm_s2"),
-        (
-            workcell.imperfections.target_speed_noise * ahead,
-            "imperfections.target_speed_noise_mm_s",
-        ),
+        (ripple_acceleration * horizon**2 / 2, "conveyor.ripple"),
+        (belt.acceleration * horizon**2 / 2, "conveyor.acceleration_mm_s2"),
+        (speed_noise * horizon, "imperfections.target_speed_noise_mm_s"),
     )
     if stray > workcell.socket.clearance / 2:
         yield (
             f"The seat can stray {1000 * stray:.2g} mm from its forecast before the arm answers. "
             f"Divide {key} by about {4 * stray / workcell.socket.clearance:.0f}."
         )
-
-
-def _slower(workcell: Workcell) -> str:
-    return f"raise motion.steps to about {math.ceil(1.3 * workcell.steps)}"
-
-
-def _pressed(workcell: Workcell, figures: EpisodeMetrics, bad: Mask) -> str:
-    """Words for the limit that the failing episodes come nearest to, if they press on one."""
-    shares = {
-        "a joint's speed limit": figures.joint_speed_share,
-        "a joint's torque limit": figures.torque_share,
-        "the tool's speed limit": figures.peak_tool_speed_mm_s
-        / 1000
-        / (workcell.tool_speed_limit or math.inf),
-    }
-    share, name = max((np.median(values[bad]), name) for name, values in shares.items())
-    return f", and these episodes reach {share:.0%} of {name}" if share > _PRESSED else ""

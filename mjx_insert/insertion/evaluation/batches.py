@@ -16,82 +16,127 @@ from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller
-from mjx_insert.insertion.evaluation.simulator import AnyController, quick_simulate
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.compiled_loop import (
+    CompiledLoop,
+    can_compile_loop,
+    try_compile_loop,
+)
+from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.insertion.evaluation.simulation import ControllerLike, Simulation, simulate
 from mjx_insert.insertion.evaluation.workers import POOL, watching_workers
 
-_SPARE = 0.9  # of a gap: the rest covers the collision's tolerance
-_FACETS = 0.002  # of its radius: more than the corners of a bottle's prism stand out by
-_TRIAL = 8  # episodes, after which the quick model is kept only if most of them were clear
+_USABLE_GAP = 0.9  # of a gap, the rest of which covers the collision's tolerance
+_FACET_MARGIN = 0.002  # of its radius, which is more than the corners of a bottle's prism stand out
+_MAX_LEAN = 0.1  # the sine of the tilt up to which the bound on the bottle's reach holds
+_TRIAL_EPISODES = 8  # after which the ghost model is kept only if most of them were clear
 
-Start = tuple[Episode, Disturbances]
-Starts = Callable[[Workcell], Callable[[int], Start]]
-"""Gives what draws each episode of a cell, by its index. Another process may call it."""
+type Start = tuple[Episode[np.ndarray], Disturbances[np.ndarray]]
+"""An episode's start and its disturbances."""
+type Sampler = Callable[[Workcell], Callable[[int], Start]]
+"""A function from a cell to what gives each of its episodes by index. A worker may call it."""
 
 
 def run_episodes[Result](
     workcell: Workcell,
-    controller: AnyController,
-    starts: Starts,
+    controller: ControllerLike,
+    sampler: Sampler,
     count: int,
     threads: int,
-    measure: Callable[[Workcell, Trace], Result],
+    measure: Callable[[Workcell, Rollout], Result],
 ) -> list[Result]:
-    """The measure of each episode, in order. Several threads get deep copies of the controller."""
-    own = type(controller) in (Controller, CompiledController)
-    workers = POOL.get() if own and threads > 1 else None
-    shares = workers.shares if workers else threads
-    ranges = [each.tolist() for each in np.array_split(np.arange(count), min(shares, count))]
+    """Simulate `count` episodes, and return the measure of each, in order.
+
+    Several threads get deep copies of the controller. Within `worker_processes`, those processes
+    take the place of several threads for our own controllers.
+    """
+    is_ours = type(controller) in (Controller, CompiledController)
+    workers = POOL.get() if is_ours and threads > 1 else None
+    parallel = min(workers.processes if workers else threads, count)
+    shards = [each.tolist() for each in np.array_split(np.arange(count), parallel)]
+    run_shard = functools.partial(_run_shard, workcell, sampler, measure)
     if workers:
-        work = functools.partial(_run_share, workcell, controller, starts=starts, measure=measure)
         with watching_workers():
-            return list(chain.from_iterable(workers.scoring.map(work, ranges)))
-    work = functools.partial(_run_share, workcell, starts=starts, measure=measure)
-    if len(ranges) == 1:
-        return work(controller, ranges[0])
-    with ThreadPoolExecutor(len(ranges)) as others:
-        copies = [copy.deepcopy(controller) for _ in ranges]
-        return list(chain.from_iterable(others.map(work, copies, ranges)))
+            results = workers.scoring.map(functools.partial(run_shard, controller), shards)
+            return list(chain.from_iterable(results))
+    if len(shards) == 1:
+        return run_shard(controller, shards[0])
+    with ThreadPoolExecutor(len(shards)) as pool:
+        copies = [copy.deepcopy(controller) for _ in shards]
+        return list(chain.from_iterable(pool.map(run_shard, copies, shards)))
 
 
-def keeps_clear(workcell: Workcell, trace: Trace) -> bool:
-    """Whether geometry alone proves that the bottle did not meet the socket. It errs toward no."""
-    socket, bottle, held = workcell.socket, workcell.bottle, slice(trace.released + 1)
-    offset, axes = (trace.tip - trace.seat)[held], trace.axes[held]
-    sideways, lean = np.hypot(*offset.T[:2]), np.hypot(*axes.T[:2])
+def keeps_clear(workcell: Workcell, rollout: Rollout) -> bool:
+    """Return whether geometry alone proves that the bottle missed the socket. It errs toward no."""
+    socket = workcell.socket
+    bottle = workcell.bottle
+    held = slice(rollout.released + 1)
+    offset = (rollout.tip - rollout.seat)[held]
+    axes = rollout.axes[held]
+    lean = np.hypot(*axes.T[:2])
     lowest = offset[:, 2] - bottle.radius * lean
-    # The most by which any part of the bottle below the mouth can be off the upright, centred one.
-    stray = sideways + 2 * lean * (socket.depth - lowest + bottle.radius * lean)
-    stray += np.hypot(*bottle.core) * abs(trace.yaw_error[held])
-    stray += _FACETS * bottle.radius * any(bottle.core)
-    inside = (stray < _SPARE * socket.clearance) & (lowest > -_SPARE * FLOOR_GAP) & (lean < 0.1)
-    above = lowest > socket.depth + (1 - _SPARE) * FLOOR_GAP
+    # This bounds how far any part of the bottle below the mouth is from an upright, centred one.
+    stray = np.hypot(*offset.T[:2]) + 2 * lean * (socket.depth - lowest + bottle.radius * lean)
+    if any(bottle.core):
+        stray += np.hypot(*bottle.core) * abs(rollout.yaw_error[held])
+        stray += _FACET_MARGIN * bottle.radius
+    inside = (stray < _USABLE_GAP * socket.clearance) & (lowest > -_USABLE_GAP * FLOOR_GAP)
+    inside &= lean < _MAX_LEAN
+    above = lowest > socket.depth + (1 - _USABLE_GAP) * FLOOR_GAP
     return bool(((inside | above) & (axes[:, 2] < 0)).all())
 
 
-def _run_share(
-    workcell: Workcell,
-    controller: AnyController,
-    indices: list[int],
-    starts: Starts,
-    measure: Callable,
-) -> list:
-    """Half of MuJoCo's time goes to finding that the bottle is not touching the socket.
+class _Simulator:
+    """Runs one controller in one of a cell's scoring models, with the loop in C where it can."""
 
-    So an episode first runs in the ghost model, and again in full unless it keeps clear. Either
-    way the result is the same, bit for bit. A user's controller may vary, so it runs once.
+    def __init__(self, workcell: Workcell, controller: ControllerLike) -> None:
+        self._workcell = workcell
+        self._controller = controller
+        self._scenes: dict[bool, tuple[mujoco.MjModel, mujoco.MjData]] = {}
+        self._loop: CompiledLoop | None = None
+        self._wants_loop = can_compile_loop(workcell, controller)
+
+    def run(self, start: Start, ghost: bool) -> Rollout:
+        """Simulate one episode. In the `ghost` model, the bottle passes through the socket."""
+        if ghost not in self._scenes:
+            model = scoring_model(self._workcell, ghost)
+            self._scenes[ghost] = model, mujoco.MjData(model)
+        model, data = self._scenes[ghost]
+        if self._wants_loop and isinstance(self._controller, CompiledController):
+            simulation = Simulation(self._workcell, model, *start, data)
+            self._loop = self._loop or try_compile_loop(simulation)
+            self._wants_loop = self._loop is not None
+            if self._loop and self._loop.run(simulation, self._controller):
+                return simulation.finish()
+        # After a failure in C, the loop in Python says what went wrong.
+        return simulate(self._workcell, model, self._controller, *start, data)
+
+
+def _run_shard[Result](
+    workcell: Workcell,
+    sampler: Sampler,
+    measure: Callable[[Workcell, Rollout], Result],
+    controller: ControllerLike,
+    indices: list[int],
+) -> list[Result]:
+    """Simulate the episodes with these indices on one thread, and return the measure of each.
+
+    Half of MuJoCo's time goes to finding that the bottle is not touching the socket. So an episode
+    first runs in the ghost model, and again in full unless it keeps clear. Either way the result
+    is the same, bit for bit. A user's controller may not repeat itself, so it runs only in full.
     """
-    controller = compiled(controller) if type(controller) is Controller else controller
-    model = functools.cache(functools.partial(scoring_model, workcell))
-    hopeful = isinstance(controller, CompiledController) and not workcell.tolerances.touch
-    draw, results, repeats = starts(workcell), list[object](), 0
-    data = functools.cache(lambda ghost: mujoco.MjData(model(ghost)))  # which is slow to make
-    simulate = quick_simulate(workcell, controller)
+    if type(controller) is Controller:
+        controller = compiled(controller)
+    may_try_ghost = isinstance(controller, CompiledController) and not workcell.tolerances.touch
+    simulator = _Simulator(workcell, controller)
+    start_of = sampler(workcell)
+    results: list[Result] = []
+    repeats = 0
     for index in indices:
-        start = draw(index)
-        quick = hopeful and 2 * repeats <= max(len(results), _TRIAL)
-        trace = simulate(model(quick), *start, data(quick))
-        if quick and (trace.touches["socket"].any() or not keeps_clear(workcell, trace)):
-            trace, repeats = simulate(model(False), *start, data(False)), repeats + 1
-        results.append(measure(workcell, trace))
+        start = start_of(index)
+        ghost = may_try_ghost and 2 * repeats <= max(len(results), _TRIAL_EPISODES)
+        rollout = simulator.run(start, ghost)
+        if ghost and (rollout.touches["socket"].any() or not keeps_clear(workcell, rollout)):
+            rollout = simulator.run(start, ghost=False)
+            repeats += 1
+        results.append(measure(workcell, rollout))
     return results

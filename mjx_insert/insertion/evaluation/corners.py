@@ -15,20 +15,20 @@ from mjx_insert.cell.randomization import (
 )
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.controller.compiled import CompiledController, compiled
+from mjx_insert.controller.compiled import compiled
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes
-from mjx_insert.insertion.evaluation.compiled import compiled_loop
+from mjx_insert.insertion.evaluation.compiled_loop import can_compile_loop, try_compile_loop
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import THREADS
 from mjx_insert.insertion.evaluation.simulation import Simulation
-from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.plant.disturbances import make_disturbances
 
 CORNERS = 64
 """The number of corner cases, which is that of the combinations of the ends of `_GRID`."""
 
 _GRID = ("seat", "belt_speed", "socket_yaw", "belt_acceleration")  # six numbers in all
-_STREAM = (2**31, 0)  # an episode that no score reaches, and a seed
+_STREAM = (2**31, 0)  # a block of episodes that no score reaches, and a seed
 
 
 @functools.lru_cache(maxsize=4)
@@ -50,15 +50,16 @@ def corner_samples(workcell: Workcell) -> dict[str, np.ndarray]:
     return samples
 
 
-def run_corners(workcell: Workcell, controller: Controller) -> list[Trace]:
-    """Simulate the corner cases in C MuJoCo, and return their traces."""
-    return run_episodes(workcell, controller, _starts, CORNERS, THREADS, _whole)
+def run_corners(workcell: Workcell, controller: Controller) -> list[Rollout]:
+    """Simulate the corner cases in C MuJoCo, and return their rollouts."""
+    return run_episodes(workcell, controller, _corner_starts, CORNERS, THREADS, _whole_rollout)
 
 
 def build_for(workcell: Workcell, controller: Controller) -> None:
     """Put the C that scoring this kind of controller needs into the cache."""
-    if isinstance(compiled(controller), CompiledController) and not workcell.actuator:
-        compiled_loop(Simulation(workcell, scoring_model(workcell), *_starts(workcell)(0)))
+    if can_compile_loop(workcell, compiled(controller)):
+        episode, disturbances = _corner_starts(workcell)(0)
+        try_compile_loop(Simulation(workcell, scoring_model(workcell), episode, disturbances))
 
 
 def _at_random_ends(variate: Variate) -> np.ndarray:
@@ -74,7 +75,7 @@ def _at_random_ends(variate: Variate) -> np.ndarray:
             return samples
 
 
-def _starts(workcell: Workcell) -> Callable[[int], Start]:
+def _corner_starts(workcell: Workcell) -> Callable[[int], Start]:
     def start(index: int) -> Start:
         samples = {name: each[index] for name, each in corner_samples(workcell).items()}
         return make_episode(workcell, samples), make_disturbances(workcell, samples)
@@ -82,5 +83,5 @@ def _starts(workcell: Workcell) -> Callable[[int], Start]:
     return start
 
 
-def _whole(_: Workcell, trace: Trace) -> Trace:
-    return trace
+def _whole_rollout(_: Workcell, rollout: Rollout) -> Rollout:
+    return rollout

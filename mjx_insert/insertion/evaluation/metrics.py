@@ -1,162 +1,231 @@
-"""What is measured of one episode."""
+"""What is measured of one scored episode, and the rules by which it is seated or complete."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from mjx_insert.cell.lane import Gap, lane_gaps, tool_discs
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
-from mjx_insert.insertion.evaluation.power import power_and_momentum
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.geometry.kinematics import Joints, cross, forward_kinematics, joint_axes
+from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.robot.arm import Arm
+from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
 
 SEATED_HEIGHT_MM = 1.1
-SEATED_SIDEWAYS_MM = 0.1  # beyond the clearance
+"""The most by which a seated bottle is above or below its seat."""
+SEATED_SIDEWAYS_MM = 0.1
+"""The most by which a seated bottle is off centre, beyond the socket's clearance."""
 SEATED_TILT_DEG = 1.0
-REST_SPEED = np.radians(3)  # rad/s
+"""The most by which a seated bottle tilts."""
+REST_SPEED = np.radians(3)
+"""The joint speed in rad/s up to which an arm is at rest."""
 
 
-class EpisodeMetrics(NamedTuple):
-    """The figures of one episode, or arrays of them with one entry for each episode."""
+class EpisodeMetrics[Number, Flag](NamedTuple):
+    """The metrics of one episode, or arrays of them with one entry for each episode."""
 
-    error_mm: Any
-    tilt_deg: Any
-    slip_mm_s: Any
-    peak_force_n: Any
-    peak_joint_speed_deg_s: Any
-    peak_torque_nm: Any
-    jerk_rad_s3: Any
-    """The root mean square over joints and control steps."""
-    seated: Any
-    """In a cycle, from the end of the motion until the gripper has let go."""
-    touched: Any
-    range_exceeded: Any
-    speed_exceeded: Any
-    struck_belt: Any
-    struck_self: Any
-    struck_obstacle: Any
-    peak_tool_speed_mm_s: Any
+    error_mm: Number
+    """The distance from the bottle's base to the seat when it is due there."""
+    tilt_deg: Number
+    """The bottle's tilt when it is due in its seat."""
+    slip_mm_s: Number
+    """The bottle's speed relative to the socket when it is due in its seat."""
+    peak_force_n: Number
+    """The largest net force on the socket."""
+    peak_joint_speed_deg_s: Number
+    """The largest speed of any joint."""
+    peak_torque_nm: Number
+    """The largest torque of any joint, without gravity."""
+    jerk_rad_s3: Number
+    """The root mean square of the jerk, over joints and control steps."""
+    seated: Flag
+    """Whether the bottle is seated when it is due, and in a cycle until the gripper has let go."""
+    touched: Flag
+    """Whether there was any contact."""
+    range_exceeded: Flag
+    """Whether a joint left its range."""
+    speed_exceeded: Flag
+    """Whether a joint exceeded its speed limit."""
+    struck_belt: Flag
+    """Whether the arm or the bottle met the belt."""
+    struck_self: Flag
+    """Whether the arm met itself."""
+    struck_obstacle: Flag
+    """Whether the arm or the bottle met an obstacle."""
+    peak_tool_speed_mm_s: Number
     """The peak speed of the tip or of the flange, whichever is higher."""
-    joint_speed_share: Any
-    """The most of its limit that any joint takes. So is the next, with gravity counted."""
-    torque_share: Any
-    tool_speed_exceeded: Any
-    yaw_deg: Any
-    ride_error_mm: Any
-    """The farthest from the seat while the gripper opens."""
-    retreat_stray_mm: Any
-    """The farthest to one side of the seat while the tool rises."""
-    home_error_deg: Any
-    home_speed_deg_s: Any
-    inserted: Any
-    """Whether the bottle is seated at the end of the motion, whatever follows."""
-    cleared: Any
+    joint_speed_share: Number
+    """The largest fraction of its speed limit that any joint reaches."""
+    torque_share: Number
+    """The largest fraction of its torque limit that any joint reaches, with gravity counted."""
+    tool_speed_exceeded: Flag
+    """Whether the tool exceeded its speed limit."""
+    yaw_deg: Number
+    """The magnitude of the bottle's yaw error when it is due in its seat."""
+    ride_error_mm: Number
+    """The bottle's largest distance from the seat while the gripper opens."""
+    retreat_stray_mm: Number
+    """The tool's largest distance to one side of the seat while it rises."""
+    home_error_deg: Number
+    """The largest distance of any joint from home, at the end."""
+    home_speed_deg_s: Number
+    """The largest speed of any joint, at the end."""
+    inserted: Flag
+    """Whether the bottle is seated when it is due, whatever follows."""
+    cleared: Flag
     """Whether the tool rose clear of the bottle, and kept clear."""
-    returned: Any
-    complete: Any
-    """All of that, with no limit broken, and no touch that the cell does not allow."""
-    struck_neighbour: Any = False
+    returned: Flag
+    """Whether the arm came to rest at home."""
+    complete: Flag
+    """Whether it is seated, cleared and returned, with no limit broken and no forbidden touch."""
+    struck_neighbour: Flag
     """Whether anything met another socket, its bottle, or the bottle that was released."""
-    neighbour_gap_mm: Any = np.inf
+    neighbour_gap_mm: Number
     """The least gap from the tool to wherever a neighbour can stand, from the lowest pitch up."""
-    peak_power_w: Any = 0.0
-    peak_momentum_kg_m_s: Any = 0.0
+    peak_power_w: Number
+    """The motors' largest net mechanical power."""
+    peak_momentum_kg_m_s: Number
+    """The largest linear momentum of the arm with its tool."""
 
     @property
-    def entered_lane(self) -> Any:
+    def entered_lane(self: "EpisodeMetrics") -> Flag:
         """Whether the tool would have met a neighbour at some gap, if not at this episode's."""
         return self.neighbour_gap_mm < 0
 
     @property
-    def failed(self) -> Any:
+    def failed(self: "EpisodeMetrics") -> Flag:
         """Whether a limit was broken, or the arm struck anything but the served socket."""
         struck = self.struck_belt | self.struck_self | self.struck_obstacle | self.struck_neighbour
-        struck |= self.entered_lane
-        return self.range_exceeded | self.speed_exceeded | self.tool_speed_exceeded | struck
+        exceeded = self.range_exceeded | self.speed_exceeded | self.tool_speed_exceeded
+        return exceeded | struck | self.entered_lane
 
 
-def episode_metrics(workcell: Workcell, trace: Trace) -> EpisodeMetrics:
-    """Error, tilt, yaw and slip when the bottle is due. Peaks and contacts at any time."""
-    arm, ride = workcell.arm, slice(trace.seated, trace.released + 1)
-    offset_mm, axes = 1000 * (trace.tip - trace.seat)[ride], trace.axes[ride]
+type BatchMetrics = EpisodeMetrics[np.ndarray, np.ndarray]
+"""The metrics of several episodes, as arrays."""
+
+
+def episode_metrics(workcell: Workcell, rollout: Rollout) -> EpisodeMetrics[float, bool]:
+    """Return the errors when the bottle is due in its seat, and any time's peaks and contacts."""
+    arm = workcell.arm
+    ride = slice(rollout.seated, rollout.released + 1)
+    offset_mm = 1000 * (rollout.tip - rollout.seat)[ride]
+    axes = rollout.axes[ride]
     tilt_deg = np.degrees(np.arctan2(np.hypot(*axes.T[:2]), -axes[:, 2]))
-    sideways_mm = 1000 * workcell.socket.clearance + SEATED_SIDEWAYS_MM
     seated = (abs(offset_mm[:, 2]) <= SEATED_HEIGHT_MM) & (tilt_deg <= SEATED_TILT_DEG)
-    seated &= np.hypot(*offset_mm.T[:2]) <= sideways_mm
+    seated &= np.hypot(*offset_mm.T[:2]) <= 1000 * workcell.socket.clearance + SEATED_SIDEWAYS_MM
+    physics_steps = len(rollout.time) - 1
     # A held torque makes the acceleration jump, so jerk only has a meaning at the control rate.
-    speeds = trace.qvel[:: (len(trace.time) - 1) // workcell.cycle_steps]
+    speeds = rollout.qvel[:: physics_steps // workcell.cycle_steps]
     jerk = np.diff(speeds, n=2, axis=0) / workcell.control_step**2
+    substeps = physics_steps // len(rollout.load)
+    middles = slice(substeps // 2, -1, substeps)  # of the steps, each of which has one load
+    power, momentum = power_and_momentum(
+        arm, rollout.qpos[middles], rollout.qvel[middles], rollout.load
+    )
     low, high = arm.joint_range.T
-    tool_speed = trace.tool_speed.max()
-    hold = (len(trace.time) - 1) // len(trace.load)
-    middles = slice(hold // 2, -1, hold)  # of the steps, each of which has one load
-    power, momentum = power_and_momentum(arm, trace.qpos[middles], trace.qvel[middles], trace.load)
-    home_error, home_speed = abs(trace.qpos[-1] - workcell.home).max(), abs(trace.qvel[-1]).max()
-    stray, cleared = _retreat(workcell.cycle, trace) if workcell.cycle else (0.0, True)
-    figures = EpisodeMetrics(
-        error_mm=np.linalg.norm(offset_mm[0]),
+    joint_speeds = abs(rollout.qvel)
+    tool_speed = rollout.tool_speed.max()
+    home_error = abs(rollout.qpos[-1] - workcell.home).max()
+    home_speed = joint_speeds[-1].max()
+    at_home = home_error <= workcell.start_noise and home_speed <= REST_SPEED
+    stray, cleared = _retreat(workcell.cycle, rollout) if workcell.cycle else (0.0, True)
+    touched = {kind: bool(rows.any()) for kind, rows in rollout.touches.items()}
+    metrics = EpisodeMetrics[float, bool](
+        error_mm=float(np.linalg.norm(offset_mm[0])),
         tilt_deg=tilt_deg[0],
-        slip_mm_s=1000 * np.linalg.norm(trace.relative_velocity),
-        peak_force_n=trace.socket_force.max(),
-        peak_joint_speed_deg_s=np.degrees(abs(trace.qvel).max()),
-        peak_torque_nm=abs(trace.torque).max(),
+        slip_mm_s=1000 * float(np.linalg.norm(rollout.relative_velocity)),
+        peak_force_n=rollout.socket_force.max(),
+        peak_joint_speed_deg_s=np.degrees(joint_speeds.max()),
+        peak_torque_nm=float(abs(rollout.torque).max()),
         jerk_rad_s3=np.sqrt(np.mean(jerk**2)),
-        seated=seated.all(),
-        touched=any(contacts.any() for contacts in trace.touches.values()),
-        range_exceeded=((trace.qpos < low) | (trace.qpos > high)).any(),
-        speed_exceeded=(abs(trace.qvel) > arm.speed_limit).any(),
-        struck_belt=trace.touches["belt"].any(),
-        struck_self=trace.touches["self"].any(),
-        struck_obstacle=trace.touches["obstacle"].any(),
+        seated=bool(seated.all()),
+        touched=any(touched.values()),
+        range_exceeded=bool(((rollout.qpos < low) | (rollout.qpos > high)).any()),
+        speed_exceeded=bool((joint_speeds > arm.speed_limit).any()),
+        struck_belt=touched["belt"],
+        struck_self=touched["self"],
+        struck_obstacle=touched["obstacle"],
         peak_tool_speed_mm_s=1000 * tool_speed,
-        joint_speed_share=(abs(trace.qvel) / arm.speed_limit).max(),
-        torque_share=(abs(trace.load) / arm.torque_limit).max(),
-        tool_speed_exceeded=tool_speed > (workcell.tool_speed_limit or np.inf),
-        yaw_deg=np.degrees(abs(trace.yaw_error[trace.seated])),
+        joint_speed_share=(joint_speeds / arm.speed_limit).max(),
+        torque_share=(abs(rollout.load) / arm.torque_limit).max(),
+        tool_speed_exceeded=bool(tool_speed > (workcell.tool_speed_limit or np.inf)),
+        yaw_deg=np.degrees(abs(rollout.yaw_error[rollout.seated])),
         ride_error_mm=np.linalg.norm(offset_mm, axis=1).max(),
         retreat_stray_mm=1000 * stray,
         home_error_deg=np.degrees(home_error),
         home_speed_deg_s=np.degrees(home_speed),
-        inserted=seated[0],
+        inserted=bool(seated[0]),
         cleared=cleared,
-        returned=not workcell.cycle
-        or (home_error <= workcell.start_noise and home_speed <= REST_SPEED),
+        returned=workcell.cycle is None or bool(at_home),
         complete=False,
-        struck_neighbour=trace.touches["neighbour"].any(),
-        neighbour_gap_mm=1000 * _lane_gap(workcell, trace) if workcell.belt.pitch else np.inf,
+        struck_neighbour=touched["neighbour"],
+        neighbour_gap_mm=1000 * _lane_gap(workcell, rollout) if workcell.belt.pitch else np.inf,
         peak_power_w=power.max(),
         peak_momentum_kg_m_s=momentum.max(),
     )
-    clean = not figures.failed and (workcell.tolerances.touch or not figures.touched)
-    return figures._replace(complete=clean and figures.seated and cleared and figures.returned)
+    clean = not metrics.failed and (workcell.tolerances.touch or not metrics.touched)
+    return metrics._replace(complete=clean and metrics.seated and cleared and metrics.returned)
 
 
-def stack_metrics(episodes: list[EpisodeMetrics]) -> EpisodeMetrics:
-    """The figures of several episodes, as arrays."""
+def stack_metrics(episodes: list[EpisodeMetrics[float, bool]]) -> BatchMetrics:
+    """Return the metrics of several episodes as arrays."""
     return EpisodeMetrics(*map(np.array, zip(*episodes, strict=True)))
 
 
-def _lane_gap(workcell: Workcell, trace: Trace) -> float:
-    """Return the tool's least gap to the lane in metres, which is negative inside it.
+class PowerAndMomentum(NamedTuple):
+    """The two magnitudes that a Universal Robot's safety system limits, for a state or a batch.
+
+    UR names both limits and publishes no formula, so these are the textbook quantities.
+    """
+
+    power: Float[np.ndarray, "*batch"]
+    """The motors' net mechanical power, in W."""
+    momentum: Float[np.ndarray, "*batch"]
+    """The linear momentum of the links, the gripper and the bottle, in kg m/s."""
+
+
+def has_default_limits(robot: Robot) -> bool:
+    """Return whether the arm is known to be sold with UR's limits of power and momentum."""
+    return robot.model in BUILT_IN_ROBOTS
+
+
+def power_and_momentum(arm: Arm, qpos: Joints, qvel: Joints, torque: Joints) -> PowerAndMomentum:
+    """Return an arm's power and momentum. `torque` is the motors' whole torque, with gravity's."""
+    frames = forward_kinematics(arm.chain, qpos)
+    # Each link's mass times its centre of mass is a homogeneous point, and a joint carries the sum
+    # of those from its own link on.
+    moments = (frames @ arm.weights[..., None])[..., 0] / -arm.model.opt.gravity[2]
+    carried = np.flip(np.flip(moments, -2).cumsum(-2), -2)
+    levers = carried[..., :3] - carried[..., 3:] * frames[..., :3, 3]
+    momentum = (cross(joint_axes(frames), levers) * qvel[..., None]).sum(-2)
+    return PowerAndMomentum(abs((torque * qvel).sum(-1)), np.linalg.norm(momentum, axis=-1))
+
+
+def _lane_gap(workcell: Workcell, rollout: Rollout) -> float:
+    """Return the tool's least gap to the neighbours' lane in metres, which is negative inside it.
 
     A cycle ends with the next bottle in the gripper, and the released one must pass that.
     """
-    offset = trace.tip - trace.seat
+    offset = rollout.tip - rollout.seat
+    axes = rollout.axes
+    seat = rollout.seat
     discs = tool_discs(workcell)
     gaps: list[Gap] = []
     for name, disc in discs.items():
-        rows = slice(trace.released + 1 if name == "bottle" else None)
-        gaps += lane_gaps(workcell, disc, offset[rows], trace.axes[rows], trace.seat[rows])
+        rows = slice(rollout.released + 1 if name == "bottle" else None)
+        gaps += lane_gaps(workcell, disc, offset[rows], axes[rows], seat[rows])
     if workcell.cycle:
-        last = offset[-1], trace.axes[-1], trace.seat[-1]
-        gaps += lane_gaps(workcell, discs["bottle"], *last, pitch=0.0)
-    return min(np.maximum(*gap).min() for gap in gaps)
+        gaps += lane_gaps(workcell, discs["bottle"], offset[-1], axes[-1], seat[-1], pitch=0.0)
+    return min(np.maximum(gap.sideways, gap.above).min() for gap in gaps)
 
 
-def _retreat(cycle: Cycle, trace: Trace) -> tuple[float, bool]:
-    """How far the tool strays sideways until it has risen, and whether it clears the bottle."""
-    offset = (trace.tip - trace.seat)[trace.released :]
-    sideways, high = np.hypot(*offset.T[:2]), offset[:, 2] >= cycle.retreat
-    risen = np.logical_or.accumulate(high)
-    stray = sideways[~risen].max(initial=0)
-    came_back = (risen & ~high & (sideways < KEEP_OUT)).any()
-    return stray, bool(risen[-1] and stray <= cycle.jaw_clearance and not came_back)
+def _retreat(cycle: Cycle, rollout: Rollout) -> tuple[float, bool]:
+    """Return how far the tool strays sideways in metres as it rises, and whether it keeps clear."""
+    offset = (rollout.tip - rollout.seat)[rollout.released :]
+    sideways = np.hypot(*offset.T[:2])
+    is_high = offset[:, 2] >= cycle.retreat
+    has_risen = np.logical_or.accumulate(is_high)
+    stray = sideways[~has_risen].max(initial=0)
+    came_back = (has_risen & ~is_high & (sideways < KEEP_OUT)).any()
+    return stray, bool(has_risen[-1] and stray <= cycle.jaw_clearance and not came_back)

@@ -1,8 +1,9 @@
-"""Many episodes, their statistics, and the verdict against a cell's tolerances."""
+"""A controller's score: many episodes, their statistics, and the tolerances that it misses."""
 
 import functools
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -11,25 +12,30 @@ import numpy as np
 
 from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.file.schema import Cell
-from mjx_insert.cell.snapshot import read_run_cell
 from mjx_insert.cell.workcell import Workcell, make_workcell
-from mjx_insert.controller.loading import read_controller
-from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.advice import advise
 from mjx_insert.insertion.evaluation.batches import Start, run_episodes
-from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics, stack_metrics
-from mjx_insert.insertion.evaluation.pace import cell_rate
-from mjx_insert.insertion.evaluation.power import has_default_limits
-from mjx_insert.insertion.evaluation.simulator import AnyController
+from mjx_insert.insertion.evaluation.metrics import (
+    BatchMetrics,
+    episode_metrics,
+    has_default_limits,
+    stack_metrics,
+)
+from mjx_insert.insertion.evaluation.simulation import ControllerLike
+from mjx_insert.insertion.evaluation.throughput import cell_rate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
-from mjx_insert.storage import runs
 from mjx_insert.storage.formats import Evaluation, Rate, Statistics
 
-VERDICT_EPISODES, MAX_EPISODES = 1000, 100_000
-THREADS = min(os.cpu_count() or 1, 4)  # about a quarter of an episode's time holds the GIL
+VERDICT_EPISODES = 1000
+"""The number of episodes from which a pass counts as a verdict."""
+MAX_EPISODES = 100_000
+"""The most episodes in one score."""
+THREADS = min(os.cpu_count() or 1, 4)
+"""The number of threads that score. More gain little, since a quarter of the time holds the GIL."""
 
+# No episode may have any of these flags.
 _FAULTS = {
     "range_exceeded": "a joint left its range",
     "speed_exceeded": "a joint exceeded its speed limit",
@@ -40,11 +46,12 @@ _FAULTS = {
     "struck_neighbour": "the arm or the bottle struck a neighbouring socket or bottle",
     "entered_lane": "the tool passed where a neighbouring socket or bottle can stand",
 }
-_UNFINISHED = {
+# As many episodes as must be seated must have each of these.
+_CYCLE_STAGES = {
     "cleared": "the gripper did not rise clear of the bottle",
     "returned": "the arm did not come to rest at home",
 }
-# The fields of `Figures` that an `Evaluation` has for every cell, on a belt, and for a cycle.
+# The fields of `EpisodeMetrics` that an `Evaluation` has for every cell, on a belt and for a cycle.
 _METRICS = (
     "error_mm", "tilt_deg", "slip_mm_s", "peak_force_n", "peak_joint_speed_deg_s", "peak_torque_nm",
     "jerk_rad_s3", "seated", "touched", "range_exceeded", "speed_exceeded", "struck_belt",
@@ -63,9 +70,13 @@ class Score:
     """How a controller did on a set of episodes."""
 
     workcell: Workcell
+    """The cell that was scored, in SI units."""
     seed: int
-    episodes: Episode
-    figures: EpisodeMetrics
+    """The seed of the episodes."""
+    episodes: Episode[np.ndarray]
+    """The start of each episode."""
+    figures: BatchMetrics
+    """An array for each metric, with one entry for each episode."""
 
     @property
     def cell(self) -> Cell:
@@ -75,33 +86,7 @@ class Score:
     @property
     def failures(self) -> list[str]:
         """Each of the cell's tolerances that was missed, in words."""
-        figures, limits, total = self.figures, self.workcell.tolerances, len(self.episodes.qpos)
-        missed = [
-            f"{fault} in {count} of {total} episodes"
-            for name, fault in _FAULTS.items()
-            if (count := getattr(figures, name).sum())
-        ]
-        if not (error := figures.error_mm.mean()) <= 1000 * limits.error:
-            missed.append(f"the mean error is {error:.3g} mm, above {1000 * limits.error:g} mm")
-        if figures.seated.mean() < limits.seated:
-            seated = f"{figures.seated.sum()} of {total} bottles were seated"
-            missed.append(f"{seated}, below {100 * limits.seated:g}%")
-        if not (yaw := figures.yaw_deg.mean()) <= np.degrees(limits.yaw):
-            missed.append(
-                f"the mean yaw error is {yaw:.3g} degrees, above {np.degrees(limits.yaw):g}"
-            )
-        missed += [
-            f"{fault} in {(~done).sum()} of {total} episodes"
-            for name, fault in _UNFINISHED.items()
-            if (done := getattr(figures, name)).mean() < limits.seated
-        ]
-        if figures.touched.any() and not limits.touch:
-            missed.append(f"there was contact in {figures.touched.sum()} of {total} episodes")
-        force = np.quantile(figures.peak_force_n, 0.95, method="inverted_cdf")
-        if limits.force is not None and force > limits.force:
-            peak = f"the 95th percentile of peak force is {force:.0f} N"
-            missed.append(f"{peak}, above {limits.force:g} N")
-        return missed
+        return list(_failures(self.workcell, self.figures))
 
     @property
     def passed(self) -> bool:
@@ -110,25 +95,26 @@ class Score:
 
     @functools.cached_property
     def advice(self) -> list[str]:
-        """Which episodes fail, which limit binds and which key to change. Empty on a pass."""
+        """Sentences on which episodes fail, which limit binds and what to change, if any fail."""
         return [] if self.passed else advise(self.workcell, self.seed, self.figures)
 
     def summary(self, advice: bool = True) -> dict[str, Any]:
-        """The document that `evaluate --json` prints. The `advice` takes a few seconds."""
+        """Return the score as a JSON document. Its `advice` takes a few seconds."""
         return self.evaluation(advice).model_dump()
 
     def evaluation(self, advice: bool = True) -> Evaluation:
         """Return the `summary` as the model in which a verdict is stored."""
         workcell = self.workcell
+        failures = self.failures
         values: dict[str, object] = {
             "episodes": len(self.episodes.qpos),
             "seed": int(self.seed),
-            "passed": self.passed,
-            "failures": self.failures,
-            "advice": self.advice if advice and self.failures else None,
+            "passed": not failures,
+            "failures": failures,
+            "advice": self.advice if advice and failures else None,
         }
         names = list(_METRICS)
-        if self.episodes.target_yaw is not None:
+        if workcell.socket.yaw:
             names.append("yaw_deg")
         if workcell.belt.pitch:
             names += _BELT_METRICS
@@ -142,28 +128,21 @@ class Score:
         return Evaluation.model_validate(values | _margins(workcell, self.figures))
 
 
-def load_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
-    """The cell and the controller of a finished run or a preset."""
-    folder = runs.find_run(run)
-    return read_run_cell(folder), read_controller(folder / runs.CONTROLLER)
-
-
-def evaluate(run: str | os.PathLike[str], *, episodes: int = 1000, seed: int = 0) -> Score:
-    """Score a run folder or a preset in C MuJoCo, on episodes that training never drew.
-
-    The score updates the run's verdict. A pass counts from 1,000 episodes, and so does a missed
-    mean or rate. An episode that breaks a rule for all episodes counts at any size. No pass
-    replaces a failure.
-    """
-    from mjx_insert.insertion.evaluation import verdicts  # which is built on this module
-
-    return verdicts.evaluate_run(verdicts.read_run(run), episodes, seed)
-
-
 def score_controller(
-    cell: Cell, controller: AnyController, *, episodes: int = 1000, seed: int = 0, threads: int = 1
+    cell: Cell, controller: ControllerLike, *, episodes: int = 1000, seed: int = 0, threads: int = 1
 ) -> Score:
-    """Scores any controller on a cell. With more than one thread, each gets a deep copy of it."""
+    """Score any controller on a cell in C MuJoCo, and store nothing.
+
+    Args:
+        cell: The cell, as `load_cell` returns it.
+        controller: Any object with the `reset` and the call of a `Controller`.
+        episodes: The number of episodes.
+        seed: The seed of those episodes.
+        threads: The number of threads. With more than one, each gets a deep copy of the controller.
+
+    Raises:
+        InputError: If an argument is bad, or the controller returns anything but a command.
+    """
     if not isinstance(cell, Cell):
         raise InputError(f"score_controller needs a Cell. Pass load_cell({cell!r}).")
     workcell = make_workcell(cell)
@@ -172,48 +151,72 @@ def score_controller(
 
 def score_workcell(
     workcell: Workcell,
-    controller: AnyController,
+    controller: ControllerLike,
     *,
     episodes: int = VERDICT_EPISODES,
     seed: int = 0,
     threads: int = THREADS,
 ) -> Score:
     """Score a controller as `score_controller` does, on a cell that is already in SI units."""
-    _check_episodes(episodes, seed)
-    starts = functools.partial(_starts, episodes, seed)
-    rows = run_episodes(workcell, controller, starts, episodes, threads, episode_metrics)
-    return Score(workcell, seed, sample_episodes(workcell, episodes, seed), stack_metrics(rows))
-
-
-def _starts(count: int, seed: int, workcell: Workcell) -> Callable[[int], Start]:
-    batch = sample_episodes(workcell, count, seed)
-    return lambda index: (batch.pick(index), sample_disturbances(workcell, seed, index))
-
-
-def _check_episodes(episodes: int, seed: int) -> None:
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes must be from 1 to {MAX_EPISODES:,}, but it is {episodes}.")
     if seed < 0:
         raise InputError(f"seed must be 0 or more, but it is {seed}.")
+    sampler = functools.partial(_random_starts, episodes, seed)
+    rows = run_episodes(workcell, controller, sampler, episodes, threads, episode_metrics)
+    return Score(workcell, seed, sample_episodes(workcell, episodes, seed), stack_metrics(rows))
 
 
 def wilson_interval(count: int, total: int) -> tuple[float, float]:
-    """The 95% confidence interval of a rate. It is valid at 0% and at 100% too."""
+    """Return the 95% confidence interval of a rate, which is valid at 0% and at 100% too."""
     z = NormalDist().inv_cdf(0.975)
     middle = count + z**2 / 2
     radius = z * (count * (total - count) / total + z**2 / 4) ** 0.5
-    low, high = (middle - radius) / (total + z**2), (middle + radius) / (total + z**2)
-    return low if count else 0.0, high if count < total else 1.0
+    low = (middle - radius) / (total + z**2) if count else 0.0
+    high = (middle + radius) / (total + z**2) if count < total else 1.0
+    return low, high
 
 
-def _margins(workcell: Workcell, figures: EpisodeMetrics) -> dict[str, float]:
+def _random_starts(count: int, seed: int, workcell: Workcell) -> Callable[[int], Start]:
+    batch = sample_episodes(workcell, count, seed)
+    return lambda index: (batch.pick(index), sample_disturbances(workcell, seed, index))
+
+
+def _failures(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    """Yield words for each tolerance that was missed. A mean that is NaN misses too."""
+    limits = workcell.tolerances
+    total = len(metrics.error_mm)
+    for name, fault in _FAULTS.items():
+        if count := getattr(metrics, name).sum():
+            yield f"{fault} in {count} of {total} episodes"
+    error_mm = metrics.error_mm.mean()
+    if not error_mm <= 1000 * limits.error:
+        yield f"the mean error is {error_mm:.3g} mm, above {1000 * limits.error:g} mm"
+    if metrics.seated.mean() < limits.seated:
+        seated = f"{metrics.seated.sum()} of {total} bottles were seated"
+        yield f"{seated}, below {100 * limits.seated:g}%"
+    yaw_deg = metrics.yaw_deg.mean()
+    if not yaw_deg <= math.degrees(limits.yaw):
+        yield f"the mean yaw error is {yaw_deg:.3g} degrees, above {math.degrees(limits.yaw):g}"
+    for name, fault in _CYCLE_STAGES.items():
+        done = getattr(metrics, name)
+        if done.mean() < limits.seated:
+            yield f"{fault} in {(~done).sum()} of {total} episodes"
+    if metrics.touched.any() and not limits.touch:
+        yield f"there was contact in {metrics.touched.sum()} of {total} episodes"
+    force = np.quantile(metrics.peak_force_n, 0.95, method="inverted_cdf")
+    if limits.force is not None and force > limits.force:
+        yield f"the 95th percentile of peak force is {force:.0f} N, above {limits.force:g} N"
+
+
+def _margins(workcell: Workcell, metrics: BatchMetrics) -> dict[str, float]:
     """Return what the worst episode leaves to the neighbours' lane and to UR's default limits."""
     margins = {}
     if workcell.belt.pitch:
-        margins["neighbour_margin_mm"] = figures.neighbour_gap_mm.min()
+        margins["neighbour_margin_mm"] = metrics.neighbour_gap_mm.min()
     if has_default_limits(workcell.robot):
-        momentum = figures.peak_momentum_kg_m_s.max()
-        margins["power_margin_w"] = DEFAULT_POWER_LIMIT - figures.peak_power_w.max()
+        momentum = metrics.peak_momentum_kg_m_s.max()
+        margins["power_margin_w"] = DEFAULT_POWER_LIMIT - metrics.peak_power_w.max()
         margins["momentum_margin_kg_m_s"] = DEFAULT_MOMENTUM_LIMIT - momentum
     return {key: float(value) for key, value in margins.items()}
 

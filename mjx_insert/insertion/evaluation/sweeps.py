@@ -11,7 +11,7 @@ import numpy as np
 
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.tables import CellTable, ConveyorTable, ServoTable
-from mjx_insert.cell.randomization import PARAMETERS, Parameter, Sweep
+from mjx_insert.cell.randomization import PARAMETERS, RandomParameter, SweepRange
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.scoring import score_workcell
@@ -157,7 +157,7 @@ def _check_applies(workcell: Workcell, name: str) -> None:
         raise InputError(f"{name} cannot be swept, since this cell has {reason}. Choose another.")
 
 
-def _table_of(cell: Cell, parameter: Parameter) -> CellTable | None:
+def _table_of(cell: Cell, parameter: RandomParameter) -> CellTable | None:
     """Return the table that holds a parameter's key, or one that changes nothing in its place."""
     if table := getattr(cell, parameter.table):
         return table
@@ -169,7 +169,7 @@ def _table_of(cell: Cell, parameter: Parameter) -> CellTable | None:
     return None
 
 
-def _stated_size(cell: Cell, parameter: Parameter) -> float | tuple[float, float]:
+def _stated_size(cell: Cell, parameter: RandomParameter) -> float | tuple[float, float]:
     """Return the value of a parameter's key, or zero if the cell has none."""
     return getattr(_table_of(cell, parameter), parameter.short_key, None) or 0
 
@@ -211,7 +211,7 @@ def _checked_values(name: str, values: Sequence[float]) -> list[float]:
     return sorted(set(map(int if whole else float, values)))
 
 
-def _is_allowed(limits: Sweep, value: float) -> bool:
+def _is_allowed(limits: SweepRange, value: float) -> bool:
     within = limits.least <= value <= limits.largest
     return within and (limits.kind != "count" or value == math.floor(value))
 

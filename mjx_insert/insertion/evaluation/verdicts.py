@@ -40,7 +40,9 @@ class Run:
     cell: Cell
     controller: Controller
     controller_sha256: str
+    """The digest of the controller's file."""
     cell_sha256: str
+    """The digest of all in the cell that has an effect on a score."""
 
     @functools.cached_property
     def workcell(self) -> Workcell:
@@ -76,7 +78,7 @@ def proven_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
     A run whose verdict names no weights is scored again.
 
     Raises:
-        RunError: if the verdict failed, is absent or unreadable, has too few episodes, or belongs
+        RunError: If the verdict failed, is absent or unreadable, has too few episodes, or belongs
             to other weights or another cell.
     """
     loaded = read_run(run)
@@ -123,6 +125,26 @@ def judge(run: Run) -> Evaluation:
     else:
         _logger.warning("Scoring %s again, since %s...", run.folder, _why_no_verdict(run, stored))
     return _keep(run, run.score().evaluation())
+
+
+def evaluate(
+    run: str | os.PathLike[str], *, episodes: int = VERDICT_EPISODES, seed: int = 0
+) -> Score:
+    """Score a run folder or a preset in C MuJoCo, on episodes that training never drew.
+
+    The score updates the run's verdict. A pass counts from 1,000 episodes, and so does a missed
+    mean or rate. An episode that breaks a rule for all episodes counts at any size. No pass
+    replaces a failure.
+
+    Args:
+        run: A run folder or a preset's name.
+        episodes: The number of episodes.
+        seed: The seed of those episodes.
+
+    Raises:
+        InputError: If the run cannot be read, or the number of episodes or the seed is bad.
+    """
+    return evaluate_run(read_run(run), episodes, seed)
 
 
 def evaluate_run(run: Run, episodes: int, seed: int) -> Score:
@@ -221,6 +243,7 @@ def _repeated_failure(run: Run, summary: Evaluation) -> Evaluation | None:
 
 
 def _write(folder: Path, verdict: Evaluation) -> None:
+    """Write a verdict. If a failure cannot be written, delete the pass that it refutes."""
     try:
         verdict.write(folder)
     except RunError:
@@ -258,6 +281,7 @@ def _failed(verdict: Evaluation) -> bool:
 
 
 def _counts(verdict: Evaluation) -> bool:
+    """Return whether an evaluation is a verdict: a failure, or a pass on enough episodes."""
     return _failed(verdict) or verdict.episodes >= VERDICT_EPISODES
 
 

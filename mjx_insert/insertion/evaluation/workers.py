@@ -1,4 +1,7 @@
-"""Processes for scoring. Threads would wait on each other for the Python around each episode."""
+"""Worker processes for scoring.
+
+Threads would wait on each other for the Python around each episode.
+"""
 
 import contextlib
 import ctypes
@@ -16,27 +19,30 @@ from typing import NamedTuple
 import psutil
 
 from mjx_insert.errors import MjxInsertError
-from mjx_insert.insertion.evaluation.compiled import c_mujoco
+from mjx_insert.insertion.evaluation.compiled_loop import c_mujoco
 
 MAX_WORKERS = 16
+"""The most processes that score at once."""
 
 
 class Workers(NamedTuple):
     """The processes that a command has started."""
 
     scoring: Executor
-    shares: int
-    """How many processes that has."""
-    errands: Executor
-    """One more, so that only one imports SciPy's solvers."""
+    """The pool that scores episodes."""
+    processes: int
+    """The number of processes in that pool."""
+    background: Executor
+    """One more process for other work, so that only one imports SciPy's solvers."""
 
 
 POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
+"""The workers of the enclosing `worker_processes`, if there is one."""
 
 
 @contextlib.contextmanager
 def worker_processes() -> Iterator[None]:
-    """Within it, our own controllers are scored on all cores, on Linux.
+    """Score our own controllers on all cores within this context, on Linux.
 
     It forks, so it must begin before JAX runs anything, and only a program may use it.
     """
@@ -50,7 +56,8 @@ def worker_processes() -> Iterator[None]:
 
 
 def _fork(count: int, stack: contextlib.ExitStack) -> Executor:
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin)
+    """Return a pool whose processes have all started, and which ends with the stack."""
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker)
     stack.callback(pool.shutdown, wait=False, cancel_futures=True)
     with warnings.catch_warnings(action="ignore"):  # the only threads are an idle pool's
         pool.submit(int).result()  # which forks them all
@@ -58,17 +65,20 @@ def _fork(count: int, stack: contextlib.ExitStack) -> Executor:
 
 
 def in_a_worker[Result](function: Callable[..., Result], *arguments: object) -> Result:
-    """Or here, if there is none. A worker has had the time to import SciPy's solvers."""
+    """Call a function in the background process, or here if there is none.
+
+    That process has had the time to import SciPy's solvers.
+    """
     workers = POOL.get()
     if workers is None:
         return function(*arguments)
     with watching_workers():
-        return workers.errands.submit(function, *arguments).result()
+        return workers.background.submit(function, *arguments).result()
 
 
 @contextlib.contextmanager
 def watching_workers() -> Iterator[None]:
-    """After a failure, the program must not wait for the other workers before it can exit."""
+    """End all workers after a failure in this context, so that the program need not wait."""
     try:
         yield
     except Exception as error:
@@ -80,10 +90,10 @@ def watching_workers() -> Iterator[None]:
         raise
 
 
-def _begin() -> None:
-    """A worker leaves Ctrl-C to its parent, and ends with it, however that ends."""
+def _start_worker() -> None:
+    """Make a new worker leave Ctrl-C to its parent, and end with it, however that ends."""
 
-    def follow() -> None:
+    def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(0)
@@ -91,4 +101,4 @@ def _begin() -> None:
     # Only MuJoCo's profiler reads its clock, which takes a fifth of a step.
     ctypes.c_void_p.in_dll(c_mujoco(), "mjcb_time").value = None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -28,6 +28,8 @@ from mjx_insert.geometry.kinematics import array_namespace
 if TYPE_CHECKING:
     import jax
 
+_BLOCK = 16  # episodes that share each generator, which takes longer to seed than to draw from
+
 
 class _Field(NamedTuple):
     """One field of `Disturbances` in one cell."""
@@ -47,7 +49,13 @@ def _fields(workcell: Workcell) -> list[_Field]:
     ]
 
 
-_drawn_variates = functools.lru_cache(maxsize=4)(disturbance_variates)
+@functools.lru_cache(maxsize=8)
+def _sample_block(workcell: Workcell, seed: int, block: int) -> dict[str, np.ndarray]:
+    """Return the samples of `_BLOCK` episodes in a row, with those of any neighbours."""
+    variates = disturbance_variates(workcell)
+    if workcell.belt.pitch:
+        variates.append(Variate("neighbours", Distribution.RANGE, neighbour_sample_shape(workcell)))
+    return {each.name: each.sample(each.stream(block, seed), (_BLOCK,)) for each in variates}
 
 
 def make_disturbances[A: (np.ndarray, jax.Array)](
@@ -79,18 +87,15 @@ def nominal_disturbances(workcell: Workcell) -> Disturbances[np.ndarray]:
 
 
 def disturbance_samples(workcell: Workcell, seed: int, episode: int) -> dict[str, np.ndarray]:
-    """Return the samples of one of `sample_episodes`, which no size of the cell changes."""
-    variates = _drawn_variates(workcell)
-    return {each.name: each.sample(each.stream(episode, seed)) for each in variates}
+    """Return the samples of one of `sample_episodes`, which are the same at any sizes."""
+    block, row = divmod(int(episode), _BLOCK)
+    return {name: each[row].copy() for name, each in _sample_block(workcell, seed, block).items()}
 
 
 def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturbances[np.ndarray]:
     """Return the disturbances of one of `sample_episodes`, with any row of neighbours."""
-    disturbances = make_disturbances(workcell, disturbance_samples(workcell, seed, episode))
-    if not workcell.belt.pitch:
-        return disturbances
-    row = Variate("neighbours", Distribution.RANGE, neighbour_sample_shape(workcell))
-    return disturbances._replace(neighbours=row.sample(row.stream(episode, seed)))
+    samples = disturbance_samples(workcell, seed, episode)
+    return make_disturbances(workcell, samples)._replace(neighbours=samples.get("neighbours"))
 
 
 def joint_friction[A: (np.ndarray, jax.Array)](

@@ -1,6 +1,6 @@
 """What training's physics adds to the free arm: the servo, payload, friction and contact."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +8,11 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import Episode, working_mass
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene.models import servo_inertia
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, point_jacobian, tip_state
 from mjx_insert.insertion.plant.contacts import LAW, find_contacts
 from mjx_insert.insertion.plant.disturbances import bottle_mass_ratio, joint_friction
+from mjx_insert.insertion.plant.interfaces import arm_interface
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.contact.gauss_seidel import contact_forces
 from mjx_insert.physics.contact.law import dry_friction
@@ -20,37 +20,42 @@ from mjx_insert.physics.step import Forces
 from mjx_insert.robot.gears import DAMPING_TIME
 
 
-class Kept(NamedTuple):
-    """What the loss needs of each physics step. Each is None in a cell that has no such thing."""
+class AppliedForces(NamedTuple):
+    """What the loss needs of each physics step. A field is None in a cell that lacks it."""
 
-    contact: Float[Array, "*steps 3"] | None
-    """The peak of the net force on the bottle."""
-    servo: Float[Array, "*steps joints"] | None
-    """The servo's torque, with the part that moves `servo_inertia`."""
+    contact: Float[Array, "*steps 3"] | None = None
+    """The peak of the net force on the bottle, in N."""
+    servo: Float[Array, "*steps joints"] | None = None
+    """The servo's torque in N m, with the part that moves `servo_inertia`."""
 
 
-def disturbed_model(
-    workcell: Workcell, model: mjx.Model, disturbances: Disturbances, held: Bool[Any, ""]
+def disturbed_training_model(
+    workcell: Workcell, model: mjx.Model, disturbances: Disturbances, held: Bool[ArrayLike, ""]
 ) -> mjx.Model:
-    """The model with the episode's rotors and gears, and with its bottle if that is still `held`.
+    """Return the model with an episode's rotors and gears, and its bottle if that is still `held`.
 
-    `make_forces` adds the weight.
+    The bottle's inertia changes here, and `make_forces` adds its weight.
     """
-    sizes, gears = workcell.imperfections, workcell.gears
+    sizes = workcell.imperfections
+    gears = workcell.gears
     if sizes.armature:
         extra = gears.at_motors((disturbances.armature - 1) * workcell.arm.model.dof_armature)
         model = model.replace(dof_armature=model.dof_armature + extra)
     if sizes.stiffness and gears.stiffness.any():
+        # A twist's damping and armature are in proportion to its stiffness.
         scale = 1 + (disturbances.stiffness - 1) @ gears.twists
-        fields = "jnt_stiffness", "dof_damping", "dof_armature"  # a twist's are all in proportion
-        model = model.replace(**{name: scale * getattr(model, name) for name in fields})
-    if not (sizes.payload or workcell.cycle):
-        return model
-    bottle = np.arange(model.nbody) == workcell.arm.model.body("bottle").id
-    scale = jnp.where(bottle, held * bottle_mass_ratio(workcell, disturbances), 1)
-    return model.replace(
-        body_mass=scale * model.body_mass, body_inertia=scale[:, None] * model.body_inertia
-    )
+        model = model.replace(
+            jnt_stiffness=scale * model.jnt_stiffness,
+            dof_damping=scale * model.dof_damping,
+            dof_armature=scale * model.dof_armature,
+        )
+    if sizes.payload or workcell.cycle:
+        is_bottle = np.arange(model.nbody) == workcell.arm.model.body("bottle").id
+        scale = jnp.where(is_bottle, held * bottle_mass_ratio(workcell, disturbances), 1)
+        model = model.replace(
+            body_mass=scale * model.body_mass, body_inertia=scale[:, None] * model.body_inertia
+        )
+    return model
 
 
 def make_forces(
@@ -61,62 +66,64 @@ def make_forces(
     start: Float[ArrayLike, ""] = 0.0,
     stiffness: Float[ArrayLike, ""] = 1.0,
 ) -> Forces | None:
-    """What acts on the hinges beside `ctrl`, from the time `start` on. None if nothing does."""
-    arm, sizes, gears = workcell.arm, workcell.imperfections, workcell.gears
-    rubs, springs = sizes.joint_friction or arm.friction.any(), arm.model.jnt_stiffness
-    if not (sizes.payload or springs.any() or rubs or workcell.contact or workcell.servo):
+    """Return the law of what acts on the hinges beside `ctrl`, or None if nothing does.
+
+    Args:
+        workcell: The cell.
+        timestep: The physics step, in seconds.
+        episode: The episode, whose socket the bottle may touch.
+        disturbances: The episode's disturbances.
+        start: The physics' time in seconds at which the episode begins. Until then nothing moves.
+        stiffness: The fraction of the contact force that acts.
+    """
+    arm = workcell.arm
+    gears = workcell.gears
+    interface = arm_interface(workcell)
+    springs = arm.model.jnt_stiffness
+    has_payload = bool(workcell.imperfections.payload)
+    has_friction = bool(workcell.imperfections.joint_friction or arm.friction.any())
+    if not (has_payload or springs.any() or has_friction or workcell.contact or workcell.servo):
         return None
     # The laws need only the rough size of the mass matrix, which is costly to compute at each step.
     # Over so short a time, a gear that twists keeps its rotor and its link apart.
-    flexible, rotors = gears.stiffness > 0, arm.model.dof_armature
+    flexible = gears.stiffness > 0
+    rotors = arm.model.dof_armature
     inverse_mass = np.linalg.inv(working_mass(workcell) - np.diag(flexible * rotors))
     motor_inertia = np.where(flexible, rotors, 1 / inverse_mass.diagonal())
     friction = joint_friction(workcell, disturbances)
-    weight = disturbances.payload * arm.model.opt.gravity[2]
+    extra_weight = disturbances.payload * arm.model.opt.gravity[2]
     gear_stiffness = gears.stiffness * disturbances.stiffness
     ahead = timestep / 2 if workcell.training.scheme == "leapfrog" else 0.0
 
-    def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, Kept]:
-        angle, speed = gears.motors @ qpos, gears.motors @ qvel
+    def forces(qpos: Array, qvel: Array, ctrl: Array, time: Array) -> tuple[Array, AppliedForces]:
+        angle = gears.motors @ qpos
+        speed = gears.motors @ qvel
         frames = forward_kinematics(arm.chain, gears.at_links(qpos))
         tip = tip_state(arm.chain, frames, gears.at_links(qvel))
-        servo = workcell.servo and _servo_torque(
-            workcell, timestep, disturbances, ctrl - angle, speed
-        )
-        on_motors, on_links, on_bottle = ctrl if servo is None else servo, 0 * ctrl, None
         held = time - start < workcell.release_time if workcell.cycle else True
-        if sizes.payload:
+        servo = interface.servo_torque(timestep, disturbances, ctrl - angle, speed)
+        on_motors = ctrl if servo is None else servo
+        on_links = 0 * ctrl
+        on_bottle = None
+        if has_payload:
             center = tip.position - tip.axis * workcell.bottle.height / 2
-            on_links = (
-                jnp.where((time >= start) & held, weight, 0) * point_jacobian(frames, center)[:, 2]
-            )
-        if springs.any():  # until the start, nothing may move the arm
+            weight = jnp.where((time >= start) & held, extra_weight, 0)
+            on_links = weight * point_jacobian(frames, center)[:, 2]
+        if springs.any():  # until the start, this cancels the model's own springs
             on_motors += jnp.where(time < start, springs * (angle - arm.model.qpos_spring), 0)
-        twist = gear_stiffness * (gears.twists @ (qpos + DAMPING_TIME * qvel))
-        if rubs:
-            applied = on_motors + jnp.where(flexible, twist, on_links)
+        gear_torque = gear_stiffness * (gears.twists @ (qpos + DAMPING_TIME * qvel))
+        if has_friction:
+            applied = on_motors + jnp.where(flexible, gear_torque, on_links)
             on_motors += dry_friction(friction, motor_inertia, speed, applied, timestep)
         if workcell.contact:
             elapsed = jnp.maximum(time - start, 0)
-            seat = episode.target_at(elapsed), episode.velocity_at(elapsed)
-            applied = on_links + jnp.where(flexible, -twist, on_motors)
-            contacts = find_contacts(workcell, frames, tip, *seat)
+            seat = episode.target_at(elapsed)
+            contacts = find_contacts(workcell, frames, tip, seat, episode.velocity_at(elapsed))
+            applied = on_links + jnp.where(flexible, -gear_torque, on_motors)
             push, net = contact_forces(LAW, contacts, inverse_mass, applied, timestep, ahead)
-            on_links, on_bottle = on_links + held * stiffness * push, jnp.sqrt(stiffness) * net
+            on_links += held * stiffness * push
+            on_bottle = jnp.sqrt(stiffness) * net
         total = gears.at_motors(on_motors - ctrl + on_links) + on_links @ gears.twists
-        return total, Kept(on_bottle, servo)
+        return total, AppliedForces(on_bottle, servo)
 
     return forces
-
-
-def _servo_torque(
-    workcell: Workcell, timestep: float, disturbances: Disturbances, lead: Array, speed: Array
-) -> Array:
-    """Gravity's share of the limit is left to the loss, which keeps the torque well inside it."""
-    stiffness, damping = workcell.servo_gains
-    # A fitted servo need not be critically damped, so its gains do not give the inertia.
-    inertia = (
-        working_mass(workcell).diagonal() if workcell.actuator else damping**2 / (4 * stiffness)
-    )
-    limit = workcell.arm.torque_limit * (1 + servo_inertia(workcell, timestep) / inertia)
-    return jnp.clip(disturbances.torque_gain * (stiffness * lead - damping * speed), -limit, limit)

@@ -12,11 +12,11 @@ from mjx_insert.insertion.evaluation.metrics import (
     SEATED_HEIGHT_MM,
     SEATED_SIDEWAYS_MM,
     SEATED_TILT_DEG,
+    has_default_limits,
 )
-from mjx_insert.insertion.evaluation.pace import cell_rate
-from mjx_insert.insertion.evaluation.power import has_default_limits
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score, wilson_interval
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.throughput import cell_rate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.report.replays import worst_episodes
 from mjx_insert.reporting.tables import Rows, format_percent, format_quantity
@@ -120,7 +120,7 @@ def worst_case_table(score: Score) -> Rows:
     return [header] + [list(case.values()) for case in cases]
 
 
-def margins(score: Score, traces: Sequence[Trace]) -> list[Margin]:
+def margins(score: Score, traces: Sequence[Rollout]) -> list[Margin]:
     """Return how near a controller comes to each of its cell's limits.
 
     Args:
@@ -189,7 +189,7 @@ def _error_margins(score: Score) -> Iterator[Margin]:
         yield Margin("Yaw error", "mean", metrics.yaw_deg.mean(), np.degrees(tolerances.yaw), "°")
 
 
-def _seating_margins(score: Score, traces: Sequence[Trace]) -> Iterator[Margin]:
+def _seating_margins(score: Score, traces: Sequence[Rollout]) -> Iterator[Margin]:
     """Yield the bottle's margins in its seat, from when it is due until it is released."""
     offsets = []
     axes = []
@@ -227,7 +227,7 @@ def _return_margins(score: Score) -> Iterator[Margin]:
     yield Margin("Home speed", "worst", metrics.home_speed_deg_s.max(), speed_limit, "°/s")
 
 
-def _arm_margins(score: Score, traces: Sequence[Trace]) -> Iterator[Margin]:
+def _arm_margins(score: Score, traces: Sequence[Rollout]) -> Iterator[Margin]:
     """Yield the margins of the arm's speeds, torques, power and momentum."""
     workcell = score.workcell
     metrics = score.figures

@@ -11,6 +11,7 @@ import numpy as np
 from mjx_insert import __version__
 from mjx_insert.cell.file.reading import cell_to_toml
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.insertion.evaluation.sweeps import (
     MAX_VALUES,
@@ -18,7 +19,6 @@ from mjx_insert.insertion.evaluation.sweeps import (
     measure_sweep,
     quantities_of,
 )
-from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.evaluation.verdicts import Run, evaluate_run, read_run, standing_verdict
 from mjx_insert.insertion.report import assumptions, findings, plots, replays, tables
 from mjx_insert.insertion.training.search import HorizonSearch, read_search
@@ -127,7 +127,7 @@ def _complete_sweeps(
     return list(sweeps.values())
 
 
-def _score_values(score: Score, traces: Sequence[Trace]) -> dict[str, object]:
+def _score_values(score: Score, traces: Sequence[Rollout]) -> dict[str, object]:
     """Return the template's values for the sections on the score."""
     evaluation = score.evaluation(advice=False)
     errors = score.figures.error_mm

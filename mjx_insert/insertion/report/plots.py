@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
-from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.report.replays import Phase, phases
 from mjx_insert.insertion.training.search import HorizonSearch
 from mjx_insert.reporting.plots import (
@@ -47,7 +47,7 @@ class _ErrorPoint(NamedTuple):
     """Whether every tolerance was met."""
 
 
-def plot_timeline(workcell: Workcell, traces: Sequence[Trace]) -> bytes:
+def plot_timeline(workcell: Workcell, traces: Sequence[Rollout]) -> bytes:
     """Plot the first trace against time, with its phases and limits, over a band that holds all."""
     figure = Figure((11, 7.4), layout="constrained")
     panels = figure.subplots(4, 1, sharex=True)
@@ -197,7 +197,7 @@ def label_base_axes(axes: Axes, workcell: Workcell, shown: tuple[int, int]) -> n
     return directions.sum(axis=1)
 
 
-def _held_torque(trace: Trace) -> np.ndarray:
+def _held_torque(trace: Rollout) -> np.ndarray:
     """Return the motors' whole torque in N m at each physics step, held over each control step."""
     substeps = (len(trace.time) - 1) // len(trace.load)
     return np.vstack([trace.load.repeat(substeps, axis=0), trace.load[-1]])

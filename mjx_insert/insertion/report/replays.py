@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from mjx_insert.cell.scene.models import scene_qpos, scoring_model
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
-from mjx_insert.insertion.evaluation.simulator import AnyController, simulate
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.simulation import ControllerLike, simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.report.renderer import render_cell
 from mjx_insert.reporting.opengl import Rendered
@@ -38,7 +38,7 @@ def worst_episodes(score: Score) -> list[int]:
     return order[:_WORST_EPISODES].tolist()
 
 
-def replay(score: Score, controller: AnyController) -> list[Trace]:
+def replay(score: Score, controller: ControllerLike) -> list[Rollout]:
     """Simulate some of a score's episodes again, and return their traces.
 
     The worst episodes come first, in order. Then come those that strayed farthest from the seat,
@@ -61,7 +61,7 @@ def replay(score: Score, controller: AnyController) -> list[Trace]:
     return traces
 
 
-def phases(workcell: Workcell, trace: Trace) -> list[Phase]:
+def phases(workcell: Workcell, trace: Rollout) -> list[Phase]:
     """Return the phases that take any time. The rise lasts until the tool clears the bottle."""
     seated = float(trace.time[trace.seated])
     released = float(trace.time[trace.released])
@@ -81,7 +81,7 @@ def phases(workcell: Workcell, trace: Trace) -> list[Phase]:
     return [phase for phase in candidates if phase.end > phase.start]
 
 
-def animate_worst(score: Score, traces: Sequence[Trace]) -> Rendered:
+def animate_worst(score: Score, traces: Sequence[Rollout]) -> Rendered:
     """Render the worst episode: the whole cell, beside a cut-away close-up of the socket.
 
     Args:
@@ -119,7 +119,7 @@ def _title(episode_phases: Sequence[Phase], time: float) -> str:
     return f"{1000 * time:.0f} ms   {phase.name}"
 
 
-def _caption(trace: Trace, row: int) -> str:
+def _caption(trace: Rollout, row: int) -> str:
     """Return the label of a frame's close-up: the bottle's distance while the gripper holds it."""
     if row > trace.released:
         return "released"

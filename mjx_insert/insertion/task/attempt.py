@@ -1,9 +1,9 @@
-"""One closed-loop episode in JAX, with everything that a loss term may look at."""
+"""One closed-loop rollout in JAX, with everything that a loss term may look at."""
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene.models import servo_inertia
 from mjx_insert.cell.scene.socket import Wall, wall_profile
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
@@ -28,214 +27,278 @@ from mjx_insert.geometry.kinematics import (
     tool_heading,
     yaw_error,
 )
-from mjx_insert.insertion.plant.closed_loop import LoopState, at_rest, control
+from mjx_insert.insertion.plant.closed_loop import ArmStep, LoopState, control
 from mjx_insert.insertion.plant.contacts import stiffness_at
-from mjx_insert.insertion.plant.forces import Kept
-from mjx_insert.insertion.task.clearance import Depths, body_depths
+from mjx_insert.insertion.plant.interfaces import arm_interface
+from mjx_insert.insertion.task.dynamics import InsertionTask, link_trajectory, rollout_physics
+from mjx_insert.insertion.task.keep_out import PenetrationDepths, body_depths
 from mjx_insert.insertion.task.sampling import HardCases, draw_episode
-from mjx_insert.insertion.task.task import InsertionTask, roll_out
 from mjx_insert.physics.rollout import Noise, Trajectory
 from mjx_insert.robot.arm import Arm
 
-Start = tuple[Array, Array, LoopState]
-"""The hinges' positions and speeds, and the state of the loop around them."""
+# What is folded into an episode's noise key, which itself gives the insertion's state noise.
+_RETURN_NOISE = 1
+_COMMAND_NOISE = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """One episode as a loss term sees it, in SI units: a row at the start and after each step."""
+    """One rollout as a loss term sees it, in SI units: a row at the start and after each step."""
 
-    cell: Cell
-    arm: Arm
-    episode: Episode
+    workcell: Workcell
+    """The cell in SI units."""
+    episode: Episode[Array]
+    """The start, and the motion of the belt."""
     trajectory: Trajectory
-    """Of the links. Its `ctrl` is the torque in each step: the delayed command, or the servo's."""
+    """The links' states. Its `ctrl` is each step's torque: the delayed command, or the servo's."""
     frames: Float[Array, "rows joints 4 4"]
     """The pose of each joint's frame."""
-    tip: Tip
+    tip: Tip[Array]
+    """The pose and the velocity of the middle of the bottle's base."""
     seat: Float[Array, "rows 3"]
-    depths: Depths
-    wall: Wall
-    workcell: Workcell = field(default=cast(Workcell, None))
-    """The cell in SI units. It may be left out of an attempt that no built-in term will see."""
-    seated: int = -1
+    """The seat's position."""
+    depths: PenetrationDepths
+    """How deep the arm is in each space that it must keep out of."""
+    seated: int
     """The row at which the bottle is due in its seat. Without a cycle, it is the last."""
-    step: Int[Any, " rows"] = 0
+    step: Int[Array, " rows"] | Int[np.ndarray, " rows"]
     """The control step of each row."""
-    yaw_error: Float[Any, " rows"] = 0.0
-    """In a cell whose socket arrives turned."""
-    holding: Float[Any, "rows joints"] = 0.0
-    """The torque that holds the arm up, in a cell with a servo."""
+    yaw_error: Float[Array, " rows"] | Float[np.ndarray, " rows"]
+    """The bottle's yaw less the socket's, which is zero in a cell where that does not matter."""
+    holding: Float[Array, "rows joints"] | float
+    """The gravity torque, which holds the arm up, in a cell with a servo. Elsewhere it is zero."""
+
+    @property
+    def cell(self) -> Cell:
+        """The cell in the units of its file."""
+        return self.workcell.cell
+
+    @property
+    def arm(self) -> Arm:
+        """The robot with its tool, and its limits."""
+        return self.workcell.arm
+
+    @property
+    def wall(self) -> Wall:
+        """The profile of the socket's wall."""
+        return wall_profile(self.workcell.socket)
 
     @property
     def contact_force(self) -> Float[Array, "samples 3"]:
-        """The socket's force on the bottle at each physics step, in `training.contact`."""
-        kept = self.trajectory.kept
-        return jnp.zeros((1, 3)) if kept is None else kept.reshape(-1, 3)
+        """The socket's force on the bottle at each physics step, if training simulates contact."""
+        forces = self.trajectory.kept
+        return jnp.zeros((1, 3)) if forces is None else forces.reshape(-1, 3)
+
+
+class _State(NamedTuple):
+    """The state between two control steps."""
+
+    qpos: Float[Array, " hinges"]
+    qvel: Float[Array, " hinges"]
+    loop: LoopState
+
+
+class _Geometry(NamedTuple):
+    """What `make_attempt` computes of the tool in one pose."""
+
+    tip: Tip[Array]
+    heading: Float[Array, "2"] | None
+    gravity_torque: Float[Array, " joints"] | None
+
+
+def can_idle(workcell: Workcell) -> bool:
+    """Return whether the loop's state is all zeros at the start, and an episode has one end."""
+    return not (arm_interface(workcell).acts_within_step or workcell.cycle)
 
 
 def run_attempt(
     task: InsertionTask,
     policy: Policy,
     key: PRNGKeyArray,
-    idle: Int[ArrayLike, ""] = 0,
+    idle: Int[Array, ""] | int = 0,
     progress: Float[ArrayLike, ""] = 1.0,
     given: tuple[Episode, Disturbances] | None = None,
     hard: HardCases | None = None,
 ) -> Attempt:
-    """Draws a start and its disturbances, unless `given`, and runs the policy under state noise.
+    """Run a policy through one random episode, under training's state noise.
 
-    For the first `idle` steps, time stands still. That shortens an episode with no new compile,
-    where `can_idle`. Contact grows stiffer as the `progress` of training goes from 0 to 1.
+    Args:
+        task: The task.
+        policy: The controller's configuration and weights.
+        key: The key of the episode and of its noise.
+        idle: The number of first steps in which time stands still. That shortens an episode with
+            no new compile, in a cell that `can_idle`.
+        progress: The fraction of training that is done, with which contact grows stiffer.
+        given: A start and its disturbances, in place of those that the key draws.
+        hard: The corner cases to come back to.
     """
-    workcell, gears = task.workcell, task.workcell.gears
+    workcell = task.workcell
+    gears = workcell.gears
     episode, disturbances, noise_key = draw_episode(workcell, key, hard)
     episode, disturbances = jax.tree.map(jnp.asarray, given or (episode, disturbances))
-    shape = workcell.cycle_steps, len(workcell.home)
-    running, command_noise = jnp.arange(shape[0]) >= idle, jnp.zeros(shape)
-    if workcell.delay[1] and not workcell.servo:
-        # A network that relies too much on its own last commands goes unstable.
-        size = workcell.training.command_noise * task.arm.torque_limit
-        command_noise = size * jax.random.normal(jax.random.fold_in(noise_key, 2), shape)
-    # Ahead of the scan, in which an uneven belt's quadrature would be slow.
-    times = _clock(workcell, jnp.arange(shape[0] + 1), idle)
+    running = jnp.arange(workcell.cycle_steps) >= idle
+    command_noise = _command_noise(workcell, jax.random.fold_in(noise_key, _COMMAND_NOISE))
+    state_noise = gears.at_motors(np.full(len(workcell.home), workcell.state_noise))
+    # The belt moves ahead of the scan, in which an uneven one's quadrature would be slow.
+    times = _clock(workcell, jnp.arange(workcell.cycle_steps + 1), idle)
     seats = episode.target_at(times[:, None])
     belts = jnp.broadcast_to(episode.velocity_at(times[:, None]), seats.shape)
 
-    # A fitted actuator's network is too large to write out.
-    part = (lambda plant: plant) if workcell.actuator else functools.partial(elementwise, axes=0)
+    def compile_arm(step: ArmStep) -> ArmStep:
+        # A fitted actuator's network is too large to write out.
+        return step if workcell.actuator else elementwise(step, axes=0)
 
-    def phase(
-        layers: Sequence[Layer], first: int, last: int, start: Start
-    ) -> tuple[Trajectory, Start]:
-        def step(qpos: Array, qvel: Array, index: Array, state: LoopState) -> tuple[Array, Any]:
-            index, links = first + index, (gears.at_links(qpos), gears.at_links(qvel))
+    def run_phase(
+        layers: Sequence[Layer], steps: range, state: _State, noise_key: PRNGKeyArray
+    ) -> tuple[Trajectory, _State]:
+        def step(
+            qpos: Array, qvel: Array, index: Array, loop: LoopState
+        ) -> tuple[Array, LoopState]:
+            index = steps.start + index
             truth = Observation(
-                *links, seats[index], belts[index], times[index], episode.target_yaw
+                qpos=gears.at_links(qpos),
+                qvel=gears.at_links(qvel),
+                target_pos=seats[index],
+                target_vel=belts[index],
+                time=times[index],
+                target_yaw=episode.target_yaw,
             )
-            own, noise = Policy(policy.config, layers), command_noise[index]
             controller = functools.partial(
-                act, own, transform=task.compiled, command_noise=noise, network=_network
+                act,
+                Policy(policy.config, layers),
+                transform=task.compiled,
+                command_noise=command_noise[index],
+                network=_network,
             )
-            # The controller itself leaves room for the torque that holds the arm up.
-            drive, _, state = control(
-                workcell, disturbances, controller, state, truth, index, transform=part
+            # No gravity is passed, since the controller itself leaves room for that torque.
+            controls, _, loop = control(
+                workcell, disturbances, controller, loop, truth, index, transform=compile_arm
             )
-            if not isinstance(idle, int) or idle:
-                return jax.tree.map(lambda leaf: leaf * running[index], (drive, state))
-            return drive, state
+            if isinstance(idle, int) and not idle:
+                return controls, loop
+            return jax.tree.map(lambda leaf: leaf * running[index], (controls, loop))
 
-        size = jnp.outer(
-            running[first:last], gears.at_motors(np.full(shape[1], workcell.state_noise))
-        )
-        moved = roll_out(
-            *(task, episode, disturbances, (idle - first) * workcell.control_step),
-            stiffness_at(progress),
-            policy=step,
-            qpos=start[0],
-            qvel=start[1],
-            steps=last - first,
-            policy_state=start[2],
-            stack_policy_state=True,
-            noise=Noise(jax.random.fold_in(noise_key, 1) if first else noise_key, qvel=size),
+        hinges = rollout_physics(
+            task,
+            episode,
+            disturbances,
+            step,
+            state.qpos,
+            state.qvel,
+            len(steps),
+            start=(idle - steps.start) * workcell.control_step,
+            stiffness=stiffness_at(progress),
+            policy_state=state.loop,
+            noise=Noise(noise_key, qvel=jnp.outer(running[steps.start : steps.stop], state_noise)),
             remat=task.remat,
         )
-        end = jax.tree.map(lambda rows: rows[-1], (moved.qpos, moved.qvel, moved.policy_state))
-        return of_links(task, moved, moved.policy_state.actuation.acting), end
+        states = _State(hinges.qpos, hinges.qvel, hinges.policy_state)
+        end = jax.tree.map(lambda rows: rows[-1], states)
+        return link_trajectory(task, hinges, states.loop.arm.acting), end
 
-    actuation = at_rest(workcell, disturbances, episode.qpos, task.substeps, task.centered)
-    loop = LoopState(initial_memory(policy.config), actuation)
-    start = gears.at_motors(episode.qpos), jnp.zeros(gears.dofs), loop
-    trajectory, end = phase(policy.layers, 0, workcell.held_steps, start)
+    arm_state = task.initial_arm_state(disturbances, episode.qpos)
+    loop = LoopState(initial_memory(policy.config), arm_state)
+    start = _State(gears.at_motors(episode.qpos), jnp.zeros(gears.dofs), loop)
+    trajectory, released = run_phase(policy.layers, range(workcell.held_steps), start, noise_key)
     if workcell.cycle:
         # With no gradient between the two, a poor return cannot pull the bottle from its seat.
-        back, _ = phase(
-            policy.return_layers, workcell.held_steps, shape[0], jax.lax.stop_gradient(end)
+        back, _ = run_phase(
+            policy.return_layers,
+            range(workcell.held_steps, workcell.cycle_steps),
+            jax.lax.stop_gradient(released),
+            jax.random.fold_in(noise_key, _RETURN_NOISE),
         )
         trajectory = trajectory._replace(
             qpos=jnp.r_[trajectory.qpos, back.qpos[1:]],
             qvel=jnp.r_[trajectory.qvel, back.qvel[1:]],
             ctrl=jnp.r_[trajectory.ctrl, back.ctrl],
         )
-    return describe(task, episode, trajectory, idle, seats)
+    return make_attempt(task, episode, trajectory, idle, seats)
 
 
-def can_idle(workcell: Workcell) -> bool:
-    """Whether all that the closed loop carries is zero at the start, and an episode has one end."""
-    return not (workcell.servo or workcell.imperfections.delay or workcell.cycle)
-
-
-def of_links(
-    task: InsertionTask, moved: Trajectory, acting: Float[Array, "steps joints"]
-) -> Trajectory:
-    """What `roll_out` gave, as an `Attempt` holds it. `acting` are the commands of each step."""
-    workcell, gears, kept = task.workcell, task.workcell.gears, moved.kept or Kept(None, None)
-    if kept.servo is not None:
-        added = servo_inertia(workcell, workcell.control_step / task.substeps)
-        change = jnp.diff(moved.qvel @ gears.motors.T, axis=0)
-        acting = kept.servo.mean(1) - added * change / workcell.control_step
-    return Trajectory(
-        gears.at_links(moved.qpos), gears.at_links(moved.qvel), acting, kept=kept.contact
-    )
-
-
-def describe(
+def make_attempt(
     task: InsertionTask,
     episode: Episode,
     trajectory: Trajectory,
-    idle: Int[ArrayLike, ""] = 0,
+    idle: Int[Array, ""] | int = 0,
     seat: Float[Array, "rows 3"] | None = None,
 ) -> Attempt:
-    """Adds the geometry of every row, in one batch outside the scan.
+    """Add to a trajectory the geometry of every row, which is computed in one batch.
 
-    A negative `idle` gives rows from the middle of an episode.
+    Args:
+        task: The task.
+        episode: The episode.
+        trajectory: The links' states and torques.
+        idle: The row at which the episode begins. It is negative for rows from its middle.
+        seat: The seat's position in each row, if the caller has it already.
     """
-    workcell, arm = task.workcell, task.arm
+    workcell = task.workcell
+    arm = task.arm
 
-    def of_the_tool(qpos: Array, qvel: Array) -> tuple[Tip, Any, Any]:
+    def tool_geometry(qpos: Array, qvel: Array) -> _Geometry:
         frames = forward_kinematics(arm.chain, qpos)
-        heading = workcell.socket.yaw and tool_heading(arm.heading, frames)
-        holding = workcell.servo and gravity_torque(arm.weights, frames)
-        return tip_state(arm.chain, frames, qvel), heading, holding
+        return _Geometry(
+            tip=tip_state(arm.chain, frames, qvel),
+            heading=tool_heading(arm.heading, frames) if workcell.socket.yaw else None,
+            gravity_torque=gravity_torque(arm.weights, frames) if workcell.servo else None,
+        )
 
-    def depths_at(qpos: Array, qvel: Array, seat: Array, released: Array) -> Depths:
+    def depths_at(qpos: Array, qvel: Array, seat: Array, released: Array) -> PenetrationDepths:
         frames = forward_kinematics(arm.chain, qpos)
         return body_depths(workcell, frames, tip_state(arm.chain, frames, qvel), seat, released)
 
-    def geometry(
-        qpos: Array, qvel: Array, seat: Array, released: Array
-    ) -> tuple[Depths, Tip, Any, Any]:
-        # A pose that is clear then has no cotangent, and the kernel skips its largest adjoint.
+    def one_row(row: tuple[Array, Array, Array, Array]) -> tuple[PenetrationDepths, _Geometry]:
+        qpos, qvel, seat, released = row
         depths = task.compiled(depths_at)(qpos, qvel, seat, released)
+        # A pose that is clear then has no cotangent, and the kernel skips its largest adjoint.
         depths = jax.tree.map(lambda depth: jnp.where(depth == 0, 0, depth), depths)
-        return depths, *task.compiled(of_the_tool)(qpos, qvel)
+        return depths, task.compiled(tool_geometry)(qpos, qvel)
 
-    qpos, qvel, rows = trajectory.qpos, trajectory.qvel, np.arange(len(trajectory.qpos))
+    indices = np.arange(len(trajectory.qpos))
+    steps = indices - idle
     if seat is None:
-        seat = episode.target_at(_clock(workcell, rows, idle)[:, None])
-    released = jnp.asarray(rows - idle > workcell.held_steps, float)
-    columns = qpos, qvel, seat, released
+        seat = episode.target_at(_clock(workcell, indices, idle)[:, None])
+    rows = trajectory.qpos, trajectory.qvel, seat, jnp.asarray(steps > workcell.held_steps, float)
     if task.remat and not task.fused:  # all rows at once would keep thousands of floats for each
-        found = jax.lax.map(jax.checkpoint(lambda row: geometry(*row)), columns)
+        depths, geometry = jax.lax.map(jax.checkpoint(one_row), rows)
     else:
-        found = jax.vmap(geometry)(*columns)
-    depths, tip, heading, holding = found
-    # The frames are for users' terms, and XLA drops them if none looks.
-    shapes = forward_kinematics(arm.chain, qpos), tip, seat, depths, wall_profile(workcell.socket)
+        depths, geometry = jax.vmap(one_row)(rows)
+    yaw = episode.target_yaw
+    is_whole_cycle = workcell.cycle and len(indices) > workcell.cycle_steps
     return Attempt(
-        *(workcell.cell, arm, episode, trajectory, *shapes, workcell),
-        seated=workcell.steps if workcell.cycle and len(rows) > workcell.cycle_steps else -1,
-        step=rows - idle,
-        yaw_error=0.0 * rows
-        if episode.target_yaw is None or heading is None
-        else yaw_error(heading, episode.target_yaw),
-        holding=0.0 if holding is None else holding,
+        workcell=workcell,
+        episode=episode,
+        trajectory=trajectory,
+        # The frames are for users' terms, and XLA drops them if none looks.
+        frames=forward_kinematics(arm.chain, trajectory.qpos),
+        tip=geometry.tip,
+        seat=seat,
+        depths=depths,
+        seated=workcell.steps if is_whole_cycle else -1,
+        step=steps,
+        yaw_error=np.zeros(len(indices)) if yaw is None else yaw_error(geometry.heading, yaw),
+        holding=0.0 if geometry.gravity_torque is None else geometry.gravity_torque,
     )
 
 
+def _command_noise(workcell: Workcell, key: PRNGKeyArray) -> Float[Array, "steps joints"]:
+    """Return the noise in N m on the torques that a controller remembers across a delay.
+
+    A network that relies too much on its own last commands goes unstable.
+    """
+    shape = workcell.cycle_steps, len(workcell.home)
+    _, longest_delay = workcell.delay
+    if workcell.servo or not longest_delay:
+        return jnp.zeros(shape)
+    size = workcell.training.command_noise * workcell.arm.torque_limit
+    return size * jax.random.normal(key, shape)
+
+
 def _network(policy: Policy, inputs: Array, _time: Array) -> Array:
+    """Return the outputs of the policy's first network, with its activations compiled."""
     return forward(policy.layers, inputs, elementwise(activate, 1))
 
 
 def _clock(workcell: Workcell, index: ArrayLike, idle: Int[ArrayLike, ""]) -> Array:
+    """Return the episode's time in seconds at a row, which is zero in the idle ones."""
     return jnp.maximum(jnp.subtract(index, idle), 0) * workcell.control_step

@@ -20,40 +20,53 @@ from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import initial_memory, record_command, sense, to_command
 from mjx_insert.errors import InputError
-from mjx_insert.geometry.kinematics import Tip
-from mjx_insert.insertion.plant.closed_loop import Command, LoopState, actuate, at_rest, measure
-from mjx_insert.insertion.task.attempt import Attempt, describe, of_links
-from mjx_insert.insertion.task.losses import GOALS, loss_terms, weighted_costs
+from mjx_insert.geometry.kinematics import Joints, Tip
+from mjx_insert.insertion.plant.closed_loop import LoopState, measure
+from mjx_insert.insertion.plant.interfaces import arm_interface
+from mjx_insert.insertion.task.attempt import Attempt, make_attempt
+from mjx_insert.insertion.task.dynamics import (
+    InsertionTask,
+    link_trajectory,
+    make_task,
+    rollout_physics,
+)
 from mjx_insert.insertion.task.network import inputs_read
+from mjx_insert.insertion.task.objective import loss_terms, weighted_costs
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.task.sampling import draw_episode
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import InsertionTask, make_task, roll_out
 from mjx_insert.physics.engines import Engine
 from mjx_insert.physics.rollout import Noise, Trajectory
 
-_GOALS = [*(term.__name__ for term in GOALS), "goal_yaw"]
-_SWEPT = ("socket", "retreat", "neighbour")  # which look at the path between two rows
+# The loss terms that are not simply charged on each row.
+_GOAL_TERMS = ("goal_position", "goal_tilt", "goal_velocity", "goal_yaw")
+_FINAL_TERMS = ("obstacle", "contact_force", "home")
+_PATH_TERMS = ("socket", "retreat", "neighbour")  # which look at the path between two rows
 
 
-class Hidden(NamedTuple):
+class HiddenState(NamedTuple):
     """What the next step needs, and a controller may not see."""
 
-    episode: Episode
-    disturbances: Disturbances
+    episode: Episode[Array]
+    disturbances: Disturbances[Array]
     key: PRNGKeyArray
+    """The key of the state noise."""
     loop: LoopState
-    tip: Tip
-    obstacle: Float[Array, " 1"]
-    """The depths so far, summed."""
-    forces: Float[Array, "steps substeps 3"] | None
-    hinges: tuple[Array, Array]
-    """The positions and speeds of the motors, and of any gears that twist."""
-    holding: Float[Array, " joints"] | None
-    """The torque that holds the arm up."""
+    tip: Tip[Array]
+    """The tip's state after the last step, as one row."""
+    obstacle_depth: Float[Array, " 1"]
+    """The sum of the depths in obstacles so far, in metres."""
+    contact_forces: Float[Array, "steps substeps 3"] | None
+    """The force on the bottle in each physics step so far, in N."""
+    hinge_qpos: Float[Array, " hinges"]
+    """The angles of the motors, and of any gears that twist, in radians."""
+    hinge_qvel: Float[Array, " hinges"]
+    """The speeds of those hinges, in rad/s."""
+    gravity_torque: Float[Array, " joints"] | None
+    """The torque in N m that holds the arm up, for a controller that must leave room for it."""
     torque: Float[Array, " joints"]
-    """Of the last step."""
+    """The torque of the last step, in N m."""
     miss: Float[Array, "3"]
-    """From the seat to the tip, until the bottle is due there."""
+    """The vector from the seat to the tip in metres, which is held once the bottle is due there."""
 
 
 class EnvironmentState(NamedTuple):
@@ -62,54 +75,77 @@ class EnvironmentState(NamedTuple):
     observation: Float[Array, " inputs"]
     """The inputs that our network gets."""
     cost: Float[Array, ""]
-    """Of the last step. An episode's costs, from `reset` on, add up to its loss."""
+    """The cost of the last step. An episode's costs, from `reset` on, add up to its loss."""
     done: Bool[Array, ""]
+    """Whether the episode is over."""
     goal_cost: Float[Array, ""]
     """What the goal terms would charge if they were due now, for shaping a reward.
 
     Once the gripper has let go, it is the term `home`.
     """
     error_mm: Float[Array, ""]
+    """The true distance from the seat. A cycle keeps its value from the end of the insertion."""
     step: Int[Array, ""]
+    """The number of steps so far."""
     qpos: Float[Array, " joints"]
+    """The true joint angles, in radians."""
     qvel: Float[Array, " joints"]
-    hidden: Hidden
+    """The true joint speeds, in rad/s."""
+    hidden: HiddenState
+    """The rest of the state, which a policy must not read."""
 
 
 class PolicyController:
-    """A policy of the environment's observations, behind the interface of our controllers."""
+    """A policy of the environment's observations, behind the interface of our controllers.
+
+    Args:
+        config: The kinematics and the scales from which the observations are made.
+        size: The length of an observation.
+        policy: A function from an observation to a command.
+        outputs: Whether the policy returns a network's outputs in place of a command.
+    """
 
     def __init__(
         self,
         config: PolicyConfig,
         size: int,
-        policy: Callable[..., ArrayLike],
+        policy: Callable[[np.ndarray], ArrayLike],
         outputs: bool = False,
     ) -> None:
-        self._config, self._size, self._policy, self._outputs = config, size, policy, outputs
+        self._config = config
+        self._size = size
+        self._policy = policy
+        self._outputs = outputs
         self.reset()
 
     def reset(self) -> None:
-        """Begins an episode."""
+        """Begin an episode."""
         self._memory = initial_memory(self._config)
 
     def __call__(
-        self, *state: ArrayLike, target_yaw: ArrayLike = 0.0
+        self,
+        qpos: ArrayLike,
+        qvel: ArrayLike,
+        target_pos: ArrayLike,
+        target_vel: ArrayLike,
+        time: ArrayLike,
+        target_yaw: ArrayLike = 0.0,
     ) -> Float[np.ndarray, " joints"]:
-        """The command for `qpos, qvel, target_pos, target_vel, time`. A torque is clipped."""
-        observation = Observation(*(np.array(each, float) for each in (*state, target_yaw)[:6]))
+        """Return the command for the arguments of a `Controller`. A torque is clipped."""
+        arguments = qpos, qvel, target_pos, target_vel, time, target_yaw
+        observation = Observation(*(np.array(each, float) for each in arguments))
         sensed = sense(self._config, self._memory, observation)
-        command = np.asarray(self._policy(sensed.inputs[: self._size]), float)
+        command = np.asarray(self._policy(np.asarray(sensed.inputs[: self._size])), float)
         if self._outputs:
             command = to_command(self._config, sensed.memory, sensed.gravity_torque, command)
-        command = _limited(self._config, command)
+        command = _clip_torque(self._config, command)
         self._memory = record_command(self._config, sensed.memory, command)
         return command
 
 
 @contextlib.contextmanager
 def _full_precision() -> Iterator[None]:
-    """Angles pass through a matrix product where gears twist, and a GPU's TF32 would round them."""
+    """Keep a GPU's TF32 from rounding angles, which pass a matrix product where gears twist."""
     with jax.default_matmul_precision("highest"):
         yield
 
@@ -119,12 +155,13 @@ class Environment:
     """Training's episodes, one step at a time. Add `jit`, `vmap`, `scan` and `grad` as you need."""
 
     task: InsertionTask
+    """The cell and its physics."""
     config: PolicyConfig
     """The kinematics and the scales from which the observations are made."""
 
     @property
     def steps(self) -> int:
-        """The length of every episode."""
+        """The number of steps in every episode."""
         return self.task.workcell.cycle_steps
 
     @property
@@ -139,162 +176,208 @@ class Environment:
 
     @property
     def interface(self) -> str:
-        """What `step` takes: "torque" or "position"."""
-        return "position" if self.task.workcell.servo else "torque"
+        """The kind of command that `step` takes: "torque" or "position"."""
+        return arm_interface(self.task.workcell).name
 
     @_full_precision()
     def reset(self, key: PRNGKeyArray) -> EnvironmentState:
-        """Draws a start and its disturbances, as training does."""
-        task, workcell, gears = self.task, self.task.workcell, self.task.workcell.gears
-        episode, disturbances, key = draw_episode(workcell, key)
-        rest, index = jnp.zeros(len(workcell.home)), jnp.zeros((), int)
-        row = Trajectory(episode.qpos[None], rest[None], jnp.stack([rest, rest]))
-        now = describe(task, episode, row)
-        actuation = at_rest(workcell, disturbances, episode.qpos, task.substeps, task.centered)
-        loop = jax.tree.map(jnp.asarray, LoopState(initial_memory(self.config), actuation))
+        """Draw a start and its disturbances as training does, and return the first state."""
+        task = self.task
+        workcell = task.workcell
+        episode, disturbances, noise_key = draw_episode(workcell, key)
+        zero = jnp.zeros(len(workcell.home))
+        row = Trajectory(episode.qpos[None], zero[None], jnp.stack([zero, zero]))
+        now = make_attempt(task, episode, row)
+        arm_state = task.initial_arm_state(disturbances, episode.qpos)
         forces = jnp.zeros((workcell.held_steps, task.substeps, 3)) if workcell.contact else None
-        hinges = gears.at_motors(episode.qpos), jnp.zeros(gears.dofs)
-        hidden = Hidden(
-            episode,
-            disturbances,
-            key,
-            loop,
-            now.tip,
-            now.depths.obstacle,
-            forces,
-            hinges,
-            None,
-            rest,
-            jnp.zeros(3),
+        hidden = HiddenState(
+            episode=episode,
+            disturbances=disturbances,
+            key=noise_key,
+            loop=jax.tree.map(jnp.asarray, LoopState(initial_memory(self.config), arm_state)),
+            tip=now.tip,
+            obstacle_depth=now.depths.obstacle,
+            contact_forces=forces,
+            hinge_qpos=workcell.gears.at_motors(episode.qpos),
+            hinge_qvel=jnp.zeros(workcell.gears.dofs),
+            gravity_torque=None,
+            torque=zero,
+            miss=jnp.zeros(3),
         )
-        return self._conclude(now, now, index, hidden)
+        return self._make_state(now, now, jnp.zeros((), int), hidden)
 
     @_full_precision()
-    def step(self, state: EnvironmentState, torque: Command) -> EnvironmentState:
-        """Commands a torque in N m, without gravity, which is clipped to the limits.
+    def step(
+        self, state: EnvironmentState, torque: Float[ArrayLike, " joints"]
+    ) -> EnvironmentState:
+        """Take one control step. It does not reset: once the state is `done`, call `reset`.
 
-        In a cell with the position interface, `torque` is the joint targets in rad. It does not
-        reset: once `done`, call `reset`.
+        Args:
+            state: The state of one episode.
+            torque: The torques in N m without gravity, which are clipped to the limits. In a cell
+                with the position interface, it is the joint targets in radians.
+
+        Returns:
+            The next state.
+
+        Raises:
+            InputError: If the command has the wrong shape, as that of a batch does.
         """
-        workcell, hidden, shape = self.task.workcell, state.hidden, jnp.shape(self.torque_limit)
-        if jnp.shape(command := jnp.asarray(torque, float)) != shape:
+        command = jnp.asarray(torque, float)
+        if command.shape != (self.config.joints,):
             raise InputError(
-                f"torque must have shape {shape}, but it has shape {command.shape}. "
-                "step takes one episode: use jax.vmap for a batch."
+                f"torque must have shape {(self.config.joints,)}, but it has shape "
+                f"{command.shape}. step takes one episode: use jax.vmap for a batch."
             )
-        index, command, gears = state.step + 1, _limited(self.config, command), workcell.gears
-        before, holding = hidden.loop.actuation, 0.0 if hidden.holding is None else hidden.holding
-        drive, after = actuate(
-            workcell, hidden.disturbances, before, command, state.qvel, holding, state.qpos
-        )
-        noise = gears.at_motors(np.full(shape, workcell.state_noise))
-        # A caller may have moved the links of its state. The gears keep their twist.
-        qpos, qvel = (
-            own + gears.at_motors(links - gears.at_links(own)) if len(gears.flexible) else links
-            for own, links in zip(hidden.hinges, (state.qpos, state.qvel), strict=True)
-        )
-        moved = roll_out(
-            *(self.task, hidden.episode, hidden.disturbances, -state.step * workcell.control_step),
-            policy=lambda *_: drive,
-            qpos=qpos,
-            qvel=qvel,
-            steps=1,
-            noise=Noise(jax.random.fold_in(hidden.key, state.step), qvel=noise),
-        )
-        links = of_links(self.task, moved, after.acting[None])
-        change = jnp.stack([jnp.where(index == 1, links.ctrl[0], hidden.torque), links.ctrl[0]])
-        now = describe(
-            self.task, hidden.episode, Trajectory(links.qpos[1:], links.qvel[1:], change), -index
-        )
-        swept = dataclasses.replace(
+        before = state.hidden
+        index = state.step + 1
+        links, hidden = self._simulate(state, _clip_torque(self.config, command))
+        # The terms on the change of torque see the last step's too.
+        torques = jnp.stack([jnp.where(index == 1, hidden.torque, before.torque), hidden.torque])
+        row = Trajectory(links.qpos[1:], links.qvel[1:], torques)
+        now = make_attempt(self.task, hidden.episode, row, -index)
+        seat_before = hidden.episode.target_at(state.step * self.task.workcell.control_step)
+        path = dataclasses.replace(
             now,
-            tip=jax.tree.map(lambda *rows: jnp.concatenate(rows), hidden.tip, now.tip),
-            seat=jnp.r_[
-                hidden.episode.target_at(state.step * workcell.control_step)[None], now.seat
-            ],
+            tip=jax.tree.map(lambda *rows: jnp.concatenate(rows), before.tip, now.tip),
+            seat=jnp.r_[seat_before[None], now.seat],
             step=index + np.array([-1, 0]),
             yaw_error=jnp.tile(now.yaw_error, 2),
         )
-        hidden = hidden._replace(
-            loop=LoopState(record_command(self.config, hidden.loop.memory, command), after),
-            tip=now.tip,
-            obstacle=hidden.obstacle + now.depths.obstacle,
-            hinges=(moved.qpos[1], moved.qvel[1]),
-            torque=links.ctrl[0],
+        depth = before.obstacle_depth + now.depths.obstacle
+        return self._make_state(
+            now, path, index, hidden._replace(tip=now.tip, obstacle_depth=depth)
         )
-        if hidden.forces is not None:
-            hidden = hidden._replace(forces=hidden.forces.at[index - 1].set(links.kept[0]))
-        return self._conclude(now, swept, index, hidden)
 
     @_full_precision()
-    def command(self, state: EnvironmentState, outputs: Float[Array, " joints"]) -> Command:
-        """What our controller makes of its network's outputs, which are of about unit size.
+    def command(
+        self, state: EnvironmentState, outputs: Float[Array, " joints"]
+    ) -> Float[Array, " joints"]:
+        """Return the command that our controller makes of its network's outputs, of unit size.
 
         Joint targets come from a bounded acceleration, which is far easier to learn than they are.
         """
-        return to_command(self.config, state.hidden.loop.memory, state.hidden.holding, outputs)
+        hidden = state.hidden
+        return to_command(self.config, hidden.loop.memory, hidden.gravity_torque, outputs)
 
     def controller(
         self, policy: Callable[[np.ndarray], ArrayLike], outputs: bool = False
     ) -> PolicyController:
-        """Wraps `policy(observation) -> command`, for `score_controller`.
+        """Wrap a policy as a controller, for `score_controller`.
 
-        With `outputs`, the policy returns what `command` takes.
+        Args:
+            policy: A function from an observation to a command.
+            outputs: Whether the policy returns what `command` takes, in place of a command.
         """
         return PolicyController(self.config, self.observation_size, policy, outputs)
 
-    def _conclude(
-        self, now: Attempt, swept: Attempt, index: Array, hidden: Hidden
-    ) -> EnvironmentState:
-        """`now` has one row. `swept` also has the tip's row before, for the path between."""
-        workcell, done, offset = (
-            self.task.workcell,
-            index >= self.steps,
-            now.tip.position[0] - now.seat[0],
+    def _simulate(self, state: EnvironmentState, command: Array) -> tuple[Trajectory, HiddenState]:
+        """Return the links' motion in one control step, and the plant's state after it."""
+        workcell = self.task.workcell
+        hidden = state.hidden
+        gravity = 0.0 if hidden.gravity_torque is None else hidden.gravity_torque
+        controls, arm_state = arm_interface(workcell).step(
+            hidden.disturbances, hidden.loop.arm, command, state.qpos, state.qvel, gravity
         )
-        miss = jnp.where(index <= workcell.steps, offset, hidden.miss)
-        kept = now.trajectory._replace(kept=hidden.forces)
-        terms = loss_terms(workcell, {})
-        costs = weighted_costs(terms, dataclasses.replace(now, trajectory=kept))
-        costs |= weighted_costs({name: terms[name] for name in _SWEPT if name in terms}, swept)
-        # This one is weighted by the miss, and so is charged for the whole episode at its end.
-        depths = now.depths._replace(obstacle=hidden.obstacle)
-        whole = dataclasses.replace(now, depths=depths, seat=now.tip.position - miss)
-        costs |= weighted_costs({"obstacle": terms["obstacle"]}, whole)
-        due = dict.fromkeys(_GOALS, index == workcell.steps if workcell.cycle else done)
-        due |= dict.fromkeys(("obstacle", "contact_force", "home"), done) | {
-            "start_state": index == 1
-        }
-        goal_cost = jnp.stack([costs[name] for name in _GOALS if name in costs]).sum()
+        noise = workcell.gears.at_motors(np.full(command.shape, workcell.state_noise))
+        hinges = rollout_physics(
+            self.task,
+            hidden.episode,
+            hidden.disturbances,
+            lambda *_: controls,
+            self._with_links(hidden.hinge_qpos, state.qpos),
+            self._with_links(hidden.hinge_qvel, state.qvel),
+            steps=1,
+            start=-state.step * workcell.control_step,
+            noise=Noise(jax.random.fold_in(hidden.key, state.step), qvel=noise),
+        )
+        links = link_trajectory(self.task, hinges, arm_state.acting[None])
+        forces = hidden.contact_forces
+        return links, hidden._replace(
+            loop=LoopState(record_command(self.config, hidden.loop.memory, command), arm_state),
+            contact_forces=None if forces is None else forces.at[state.step].set(links.kept[0]),
+            hinge_qpos=hinges.qpos[-1],
+            hinge_qvel=hinges.qvel[-1],
+            torque=links.ctrl[0],
+        )
 
-        qpos, qvel, time = kept.qpos[0], kept.qvel[0], index * workcell.control_step
-        belt, yaw = hidden.episode.velocity_at(time), hidden.episode.target_yaw
-        truth = Observation(qpos, qvel, now.seat[0], belt, time, yaw)
-        read = functools.partial(sense, jax.tree.map(jnp.asarray, self.config))
-        observation = measure(workcell, hidden.disturbances, truth, index)
-        inputs, memory, holding = self.task.compiled(read)(hidden.loop.memory, observation)
-        return EnvironmentState(
-            observation=inputs[: self.observation_size],
-            cost=jnp.stack([due.get(name, True) * cost for name, cost in costs.items()]).sum(),
-            done=done,
-            goal_cost=jnp.where(
-                index > workcell.held_steps, costs.get("home", goal_cost), goal_cost
-            ),
-            error_mm=1000 * jnp.linalg.norm(miss if workcell.cycle else offset),
-            step=index,
-            qpos=qpos,
-            qvel=qvel,
-            hidden=hidden._replace(
-                loop=hidden.loop._replace(memory=memory), holding=holding, miss=miss
-            ),
+    def _with_links(self, hinges: Array, links: Array) -> Array:
+        """Return the hinges' values for those of the links, which a caller may have changed.
+
+        The gears keep their twist.
+        """
+        gears = self.task.workcell.gears
+        if not len(gears.flexible):
+            return links
+        return hinges + gears.at_motors(links - gears.at_links(hinges))
+
+    def _make_state(
+        self, now: Attempt, path: Attempt, index: Array, hidden: HiddenState
+    ) -> EnvironmentState:
+        """Return the state at the one row of `now`. `path` also has the tip's row before that."""
+        workcell = self.task.workcell
+        done = index >= self.steps
+        offset = now.tip.position[0] - now.seat[0]
+        hidden = hidden._replace(miss=jnp.where(index <= workcell.steps, offset, hidden.miss))
+        costs = self._costs(now, path, hidden)
+        is_due = {"start_state": index == 1}
+        is_due |= dict.fromkeys(_GOAL_TERMS, index == workcell.steps if workcell.cycle else done)
+        is_due |= dict.fromkeys(_FINAL_TERMS, done)
+        cost = jnp.stack([is_due.get(name, True) * each for name, each in costs.items()]).sum()
+        goal_cost = jnp.stack([costs[name] for name in _GOAL_TERMS if name in costs]).sum()
+        if "home" in costs:
+            goal_cost = jnp.where(index > workcell.held_steps, costs["home"], goal_cost)
+
+        time = index * workcell.control_step
+        truth = Observation(
+            qpos=now.trajectory.qpos[0],
+            qvel=now.trajectory.qvel[0],
+            target_pos=now.seat[0],
+            target_vel=hidden.episode.velocity_at(time),
+            time=time,
+            target_yaw=hidden.episode.target_yaw,
         )
+        read = self.task.compiled(functools.partial(sense, jax.tree.map(jnp.asarray, self.config)))
+        sensed = read(hidden.loop.memory, measure(workcell, hidden.disturbances, truth, index))
+        loop = hidden.loop._replace(memory=sensed.memory)
+        return EnvironmentState(
+            observation=jnp.asarray(sensed.inputs[: self.observation_size]),
+            cost=cost,
+            done=done,
+            goal_cost=goal_cost,
+            error_mm=1000 * jnp.linalg.norm(hidden.miss if workcell.cycle else offset),
+            step=index,
+            qpos=truth.qpos,
+            qvel=truth.qvel,
+            hidden=hidden._replace(loop=loop, gravity_torque=sensed.gravity_torque),
+        )
+
+    def _costs(self, now: Attempt, path: Attempt, hidden: HiddenState) -> dict[str, Array]:
+        """Return what each loss term would charge if it were due now."""
+        terms = loss_terms(self.task.workcell, {})
+        with_forces = now.trajectory._replace(kept=hidden.contact_forces)
+        costs = weighted_costs(terms, dataclasses.replace(now, trajectory=with_forces))
+        costs |= weighted_costs({name: terms[name] for name in _PATH_TERMS if name in terms}, path)
+        # This term is weighted by the miss, and so is charged for the whole episode at its end.
+        depths = now.depths._replace(obstacle=hidden.obstacle_depth)
+        whole = dataclasses.replace(now, depths=depths, seat=now.tip.position - hidden.miss)
+        return costs | weighted_costs({"obstacle": terms["obstacle"]}, whole)
 
 
 def make_environment(cell: Cell | str | os.PathLike[str], engine: Engine = "mjx") -> Environment:
-    """The environment of a cell, a TOML file or a preset. `engine` is as in `train`."""
+    """Return the environment of a cell.
+
+    Args:
+        cell: A cell, a TOML file or a preset's name.
+        engine: The engine of the physics, as in `train`.
+
+    Raises:
+        InputError: If the cell is bad, or the engine cannot run it.
+    """
     workcell = load_workcell(cell)
     return Environment(make_task(workcell, engine), make_config(workcell))
 
 
-def _limited(config: PolicyConfig, command: Command) -> Command:
+def _clip_torque(config: PolicyConfig, command: Joints) -> Joints:
+    """Return a torque within its limits, and a joint target as it is."""
     return command if config.servo else command.clip(-config.torque_limit, config.torque_limit)

@@ -1,4 +1,4 @@
-"""A controller's weights: the first ones, and their form in the optimiser."""
+"""A controller's weights: their initialisation, and their form in the optimiser."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,58 +13,65 @@ from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.policy import Policy, input_size
 
+# Updates fold their own number into the seed's key, and never reach this one.
+_INITIALISATION = 2**31
+
 
 def inputs_read(workcell: Workcell, config: PolicyConfig) -> int:
-    """How many of the inputs the network reads. The raw observation comes first."""
-    return (
-        len(config.center) - len(config.fine_gain)
-        if workcell.training.inputs == "raw"
-        else input_size(config)
-    )
+    """Return how many of the inputs the network reads. The raw observation comes first."""
+    if workcell.training.inputs == "raw":
+        return len(config.center) - len(config.fine_gain)
+    return input_size(config)
 
 
 def random_layers(workcell: Workcell, config: PolicyConfig, network: int = 0) -> list[Layer]:
-    """The first weights for the cell's seed. The last layer is zero, so the arm starts still."""
+    """Return the first weights for the cell's seed. The last layer is zero, so the arm is still.
+
+    `network` is 0 for the insertion's network, and 1 for that of a cycle's return.
+    """
     widths = inputs_read(workcell, config), *workcell.training.hidden_units
 
-    def draw(seed: int) -> list[jax.Array]:
-        # Updates fold their own number into the seed's key, and never reach this one.
-        key = jax.random.fold_in(jax.random.key(seed), 2**31 + network)
-        initial, shapes = jax.nn.initializers.lecun_normal(), itertools.pairwise(widths)
-        return [initial(jax.random.fold_in(key, 2 * i), shape) for i, shape in enumerate(shapes)]
+    def draw_kernels(seed: int) -> list[jax.Array]:
+        key = jax.random.fold_in(jax.random.key(seed), _INITIALISATION + network)
+        initialise = jax.nn.initializers.lecun_normal()
+        shapes = enumerate(itertools.pairwise(widths))
+        return [initialise(jax.random.fold_in(key, 2 * index), shape) for index, shape in shapes]
 
-    # It runs once, and eagerly each of its operations would be compiled and optimised in turn.
-    hidden = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(
-        workcell.training.seed
-    )
-    kernels = *hidden, np.zeros((widths[-1], len(config.torque_limit)))
+    # This runs once, and eagerly each of its operations would be compiled and optimised in turn.
+    compiled = jax.jit(draw_kernels, compiler_options={"xla_backend_optimization_level": 0})
+    kernels = [*compiled(workcell.training.seed), np.zeros((widths[-1], config.joints))]
     return [(kernel, np.zeros(kernel.shape[1])) for kernel in kernels]
 
 
 def to_params(layers: Sequence[Layer], return_layers: Sequence[Layer] = ()) -> PyTree:
-    """The layers as the optimiser holds them. Checkpoints name the arrays by these keys."""
-    arrays = jax.device_put(
-        [[np.asarray(x, jnp.result_type(float)) for x in each] for each in layers]
+    """Return the layers as the optimiser holds them. Checkpoints name the arrays by these keys."""
+    dtype = jnp.result_type(float)
+    arrays = jax.device_put([[np.asarray(array, dtype) for array in layer] for layer in layers])
+    *hidden, output = (
+        {"kernel": {"value": kernel}, "bias": {"value": bias}} for kernel, bias in arrays
     )
-    *hidden, output = ({"kernel": {"value": a}, "bias": {"value": b}} for a, b in arrays)
-    second = {"return": to_params(return_layers)} if return_layers else {}
-    return {"hidden": hidden, "output": output} | second
+    params = {"hidden": hidden, "output": output}
+    if return_layers:
+        params["return"] = to_params(return_layers)
+    return params
 
 
 def to_layers(params: PyTree) -> list[Layer]:
-    """The first network in what `to_params` gave."""
-    layers = *params["hidden"], params["output"]
+    """Return the first network's layers from a result of `to_params`."""
+    layers = [*params["hidden"], params["output"]]
     return [(layer["kernel"]["value"], layer["bias"]["value"]) for layer in layers]
 
 
 def to_policy(config: PolicyConfig, params: PyTree) -> Policy:
-    """The inverse of `to_params`."""
+    """Return the policy with this configuration, and the weights in a result of `to_params`."""
     return Policy(config, to_layers(params), to_layers(params["return"]) if config.cycle else ())
 
 
 def deployed_layers(config: PolicyConfig, layers: Sequence[Layer]) -> tuple[Layer, ...]:
-    """The layers in float64 NumPy, with weights of zero for any inputs that they do not read."""
+    """Return the layers in float64 NumPy, with weights of zero for inputs that they do not read."""
     if not layers:
         return ()
-    (kernel, bias), *rest = ((np.asarray(a, float), np.asarray(b, float)) for a, b in layers)
-    return (np.pad(kernel, ((0, input_size(config) - len(kernel)), (0, 0))), bias), *rest
+    first, *rest = ((np.asarray(kernel, float), np.asarray(bias, float)) for kernel, bias in layers)
+    kernel, bias = first
+    unread = input_size(config) - len(kernel)
+    return (np.pad(kernel, ((0, unread), (0, 0))), bias), *rest

@@ -1,27 +1,83 @@
-"""The loss of one random episode, as the training loop takes it."""
+"""The loss of one random episode: its weighted terms, and their sum as the optimiser takes it."""
 
-from collections.abc import Mapping
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
+from mjx_insert.cell.episodes import constant_samples, make_episode
+from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import PolicyConfig
-from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.losses import LossTerm, weighted_costs
+from mjx_insert.errors import InputError
+from mjx_insert.insertion.task.attempt import Attempt, make_attempt, run_attempt
+from mjx_insert.insertion.task.dynamics import InsertionTask
+from mjx_insert.insertion.task.losses import BUILT_IN_TERMS, SQUARED_TERMS, Scalar
 from mjx_insert.insertion.task.network import to_policy
 from mjx_insert.insertion.task.sampling import HardCases
-from mjx_insert.insertion.task.task import InsertionTask
 from mjx_insert.optim.loop import Objective
+from mjx_insert.physics.engines import EngineChoice
+from mjx_insert.physics.rollout import Trajectory
+
+
+class LossTerm(NamedTuple):
+    """A cost of one episode, and its weight in the loss."""
+
+    weight: float
+    """The weight. At 1, a unit of the cost is worth a millimetre of final error."""
+    function: Callable[[Attempt], Scalar]
+    """A function in JAX from an `Attempt` to one number."""
+
+
+def loss_terms(workcell: Workcell, extra: Mapping[str, LossTerm]) -> dict[str, LossTerm]:
+    """Return the built-in terms that a cell uses, at its weights, and then the user's own."""
+    functions = BUILT_IN_TERMS
+    if workcell.training.recipe == "published":
+        functions = functions | SQUARED_TERMS
+    weights = workcell.loss_weights
+    built_in = {
+        name: LossTerm(weights[name], function)
+        for name, function in functions.items()
+        if name in weights
+    }
+    return built_in | dict(extra)
+
+
+def weighted_costs(terms: Mapping[str, LossTerm], attempt: Attempt) -> dict[str, Scalar]:
+    """Return what each term adds to the loss of one attempt."""
+    costs = {name: term.weight * term.function(attempt) for name, term in terms.items()}
+    return {name: jnp.asarray(cost, float) for name, cost in costs.items()}
+
+
+def check_terms(task: InsertionTask, extra: Mapping[str, LossTerm]) -> None:
+    """Raise `InputError` for a user's bad term. Shapes alone show it, before the long compile."""
+    for name, term in extra.items():
+        if not isinstance(name, str) or name in BUILT_IN_TERMS:
+            raise InputError(
+                f"{name!r} cannot name a loss term of your own. Choose a new name. The weights "
+                "of built-in terms go in the cell's [loss] table."
+            )
+        if not (isinstance(term, LossTerm) and callable(term.function)):
+            raise InputError(f"Give the loss term {name!r} as LossTerm(weight, function).")
+        if not math.isfinite(term.weight):
+            raise InputError(f"The loss term {name!r} needs a finite weight, not {term.weight}.")
+        if shape := _result_shape(task, term):
+            raise InputError(
+                f"The loss term {name!r} returned shape {shape}. Reduce it to one number for the "
+                "episode, with a sum or a mean."
+            )
 
 
 def make_objective(
     task: InsertionTask, config: PolicyConfig, terms: Mapping[str, LossTerm]
 ) -> Objective:
-    """A function of the parameters, a key, and the share of training that is done.
+    """Return the loss as a function of the weights, a key and the fraction of training done.
 
-    It may also take hard cases. For a shorter episode it then takes the steps, and a config whose
-    chain it does not read.
+    The function may also take hard cases. For a shorter episode it then takes the number of steps,
+    and that episode's configuration, whose chain it does not read.
     """
     with jax.ensure_compile_time_eval():  # so that the fused engine folds it into the code
         config = jax.tree.map(jnp.asarray, config)
@@ -42,3 +98,16 @@ def make_objective(
         return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
 
     return objective
+
+
+def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:
+    workcell = task.workcell
+    unfused = dataclasses.replace(task, choice=EngineChoice("mjx", ""))
+
+    def cost() -> Array:
+        states = jnp.zeros((workcell.cycle_steps + 1, len(workcell.home)))
+        episode = make_episode(workcell, jax.tree.map(jnp.asarray, constant_samples(workcell)))
+        attempt = make_attempt(unfused, episode, Trajectory(states, states, states[1:]))
+        return jnp.asarray(term.function(attempt))
+
+    return jax.eval_shape(cost).shape

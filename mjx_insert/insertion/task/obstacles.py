@@ -1,4 +1,4 @@
-"""How far the arm and its tool are from a cell's obstacles, for the loss."""
+"""The signed distances from the arm and its tool to a cell's obstacles, for the loss."""
 
 import functools
 from collections.abc import Callable
@@ -16,12 +16,19 @@ from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, matmul, tip_state
 from mjx_insert.robot.capsules import BODY_MARGIN, TOOL_GEOMS
 
-TOOL_HALVINGS = 5  # of a segment, in the search for its nearest point
+TOOL_BISECTIONS = 5
+"""The number of times that a segment of the tool is halved, in the search for its nearest point."""
 MAX_SLOPE = 40.0
-SEATED_MARGIN = 0.0005  # m around the tool when it is over the seat
-DETOUR = 0.35  # rad that each joint may stray from the straight way to a seat
-ARRIVED = 0.005  # m from the seat
-GONE = 10.0  # m that are added to the gaps of a bottle once it is released
+"""The steepest ramp that is built over an obstacle, as its rise over its run."""
+SEATED_MARGIN = 0.0005
+"""The space to keep free around the tool when it is over the seat, in metres."""
+DETOUR = 0.35
+"""The angle in radians by which each joint may stray from the straight way to a seat."""
+ARRIVED = 0.005
+"""The distance from the seat in metres within which an episode's obstacles count in full."""
+
+_FAR = 10.0  # m that are added to the gaps of a bottle once it is released
+_BROAD_PHASE_MARGIN = 0.05  # m within which a shape is taken to come near an obstacle
 
 Points = Float[Array, "points 3"]
 
@@ -32,9 +39,11 @@ class Ramp(NamedTuple):
     axes: Float[np.ndarray, "3 2"]
     """Two level directions, as columns."""
     half: Float[np.ndarray, "2"]
-    """Half the size of the obstacle's footprint along them."""
+    """Half the size of the obstacle's footprint along those axes, in metres."""
     top: float
+    """The height of the obstacle's top, in metres."""
     slope: float
+    """The rise over the run."""
 
 
 def obstacle_gaps(
@@ -44,7 +53,7 @@ def obstacle_gaps(
     seat: Float[Array, "3"],
     released: ArrayLike = 0.0,
 ) -> Float[Array, " gaps"]:
-    """Signed distances in metres, given the ends of the arm's capsules in one pose.
+    """Return signed distances in metres, given the ends of the arm's capsules in one pose.
 
     The tool counts wherever it is from half a control step before to half a step after, so that it
     cannot skip through a thin rail. `released` is 1 once the bottle has left the jaws, and else 0.
@@ -62,36 +71,36 @@ def obstacle_gaps(
         radius = np.r_[radius, jaws.radius]
         is_bottle = np.r_[is_bottle, False]
         lift = released * jaws.rise
-    tool = np.isin(capsules.names, TOOL_GEOMS)[shapes]
-    links = (capsules.link[shapes] > 0) & ~tool
-    leeway = BODY_MARGIN - tool_margin(tip.position - seat) + GONE * released * is_bottle[tool]
-    gaps = []
+    is_tool = np.isin(capsules.names, TOOL_GEOMS)[shapes]
+    is_link = (capsules.link[shapes] > 0) & ~is_tool
+    leeway = BODY_MARGIN - tool_margin(tip.position - seat) + _FAR * released * is_bottle[is_tool]
     # A link is round, so a point 10 mm from its nearest is within a millimetre of being as near.
     lengths = np.linalg.norm(np.diff(capsules.ends[shapes]), axis=1)
-    halvings = np.where(tool[:, None], TOOL_HALVINGS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
-    for obstacle, near in zip(workcell.obstacles, _in_play(workcell)[:, shapes], strict=True):
-        rotation, center = obstacle.pose[:3, :3], obstacle.pose[:3, 3]
+    bisections = np.where(is_tool[:, None], TOOL_BISECTIONS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
+    gaps = []
+    for obstacle, near in zip(workcell.obstacles, _broad_phase(workcell)[:, shapes], strict=True):
+        rotation = obstacle.pose[:3, :3]
+        center = obstacle.pose[:3, 3]
         solid = distances.make_solid(obstacle.shape, obstacle.size)
-        away = functools.partial(distances.separation, solid)
-        start, stop = (matmul(ends[..., end] - center, rotation) for end in (0, 1))
-        nearest = _nearest(away, start, stop - start, halvings)
-        gaps.append((distances.signed_distance(solid, *nearest.T) - radius)[links & near])
-        if not near[tool].any():
+        separation = functools.partial(distances.separation, solid)
+        start = matmul(ends[..., 0] - center, rotation)
+        stop = matmul(ends[..., 1] - center, rotation)
+        nearest = _nearest_points(separation, start, stop - start, bisections)
+        gaps.append((distances.signed_distance(solid, *nearest.T) - radius)[is_link & near])
+        if not near[is_tool].any():
             continue
 
-        lever = matmul(nearest[tool], rotation.T) + center - tip.position
+        lever = matmul(nearest[is_tool], rotation.T) + center - tip.position
         velocity = tip.velocity + jnp.cross(tip.angular_velocity, lever)
         travel = matmul(velocity * workcell.control_step, rotation)
-        passing = _nearest(away, nearest[tool] - travel / 2, travel, halvings[tool])
-        # The tool is made of discs, which reach their whole radius only sideways.
-        outward, axis = away(passing), matmul(tip.axis[None], rotation)
-        squared = (outward**2).sum(-1) + 0.0005**2
-        sideways = jnp.sqrt(jnp.maximum(1 - (outward * axis).sum(-1) ** 2 / squared, 1e-6))
+        before = nearest[is_tool] - travel / 2
+        passing = _nearest_points(separation, before, travel, bisections[is_tool])
+        sideways = _sideways_fraction(separation(passing), matmul(tip.axis[None], rotation))
         apart = distances.signed_distance(solid, *passing.T)
-        gaps.append(apart - radius[tool] * sideways + leeway)
+        gaps.append(apart - radius[is_tool] * sideways + leeway)
 
-        if ramp := _ramp(workcell, obstacle):
-            gaps.append(_above_ramp(workcell, ramp, center, tip) + lift)
+        if ramp := _ramp_over(workcell, obstacle):
+            gaps.append(_height_above_ramp(workcell, ramp, center, tip) + lift)
     return jnp.concatenate(gaps)
 
 
@@ -104,7 +113,7 @@ def tool_margin(offset: Float[Array, "*batch 3"]) -> Float[Array, "*batch"]:
 
 
 def obstacle_weight(miss: Float[Array, "3"]) -> Float[Array, ""]:
-    """How much obstacles count, from 0 to 1, in an episode that ends `miss` metres from the seat.
+    """Return how much obstacles count, from 0 to 1, in an episode that ends `miss` metres off.
 
     At full weight from the start, they would stop the bottle at the nearest point on the wrong
     side. So it first learns its way through them, and then the path is pushed out.
@@ -112,63 +121,77 @@ def obstacle_weight(miss: Float[Array, "3"]) -> Float[Array, ""]:
     return stop_gradient(ARRIVED**2 / jnp.maximum((miss**2).sum(), ARRIVED**2))
 
 
-def _in_play(workcell: Workcell) -> Bool[np.ndarray, "obstacles shapes"]:
-    """Which shapes can come near each obstacle. Compiling the rest would take minutes."""
-    random, arm, capsules = np.random.default_rng(0), workcell.arm, workcell.arm.capsules
-    turns = np.nan_to_num(goal_poses(workcell) - workcell.home).repeat(100, axis=0)
+def _sideways_fraction(outward: Points, axis: Float[Array, "1 3"]) -> Float[Array, " points"]:
+    """Return the fraction of its radius that a disc with this axis reaches along each vector."""
+    squared_length = (outward**2).sum(-1) + 0.0005**2
+    return jnp.sqrt(jnp.maximum(1 - (outward * axis).sum(-1) ** 2 / squared_length, 1e-6))
+
+
+def _broad_phase(workcell: Workcell) -> Bool[np.ndarray, "obstacles shapes"]:
+    """Return which shapes can come near each obstacle. Compiling the rest would take minutes."""
+    random = np.random.default_rng(0)
+    arm = workcell.arm
+    capsules = arm.capsules
+    to_goals = np.nan_to_num(goal_poses(workcell) - workcell.home).repeat(100, axis=0)
     stray = DETOUR + workcell.start_noise
-    qpos = workcell.home + turns * random.random((len(turns), 1))
+    qpos = workcell.home + to_goals * random.random((len(to_goals), 1))
     frames = forward_kinematics(arm.chain, qpos + random.uniform(-stray, stray, qpos.shape))
-    share = np.linspace(0, 1, 9)
-    axes = np.insert(frames, 0, np.eye(4), axis=1)[:, capsules.link] @ capsules.ends
-    points, gaps = axes @ [1 - share, share], []
+    ends = np.insert(frames, 0, np.eye(4), axis=1)[:, capsules.link] @ capsules.ends
+    fraction = np.linspace(0, 1, 9)
+    points = ends @ [1 - fraction, fraction]
+    gaps = []
     for obstacle in workcell.obstacles:
         local = (np.linalg.inv(obstacle.pose) @ points)[..., :3, :].mT
         gaps.append(distances.box_distance(local, -obstacle.half, obstacle.half).min((0, 2)))
-    return np.array(gaps) < capsules.radius + 0.05
+    return np.array(gaps) < capsules.radius + _BROAD_PHASE_MARGIN
 
 
-def _nearest(
-    away: Callable[..., Points], start: Points, span: Points, halvings: np.ndarray
+def _nearest_points(
+    separation: Callable[[Points], Points], start: Points, span: Points, bisections: np.ndarray
 ) -> Points:
-    """The point of each segment nearest to a convex solid, or one inside the solid."""
-    share = jnp.full((len(start), 1), 0.5)
-    for halving in range(int(halvings.max())):
-        gradient = (away(start + share * span) * span).sum(-1, keepdims=True)
-        step = (halving < halvings) * 0.25 / 2**halving  # `fuse` drops the work where this is zero
-        share += step * jnp.where(gradient < 0, 1.0, jnp.where(gradient > 0, -1.0, 0.0))
-    # Stretched, so that it can reach the ends. At a minimum, sliding along changes nothing.
-    share = jnp.clip(0.5 + (share - 0.5) / (1 - 0.5**halvings), 0, 1)
-    return start + stop_gradient(share) * span
+    """Return the point of each segment nearest to a convex solid, or one inside the solid."""
+    fraction = jnp.full((len(start), 1), 0.5)
+    for level in range(int(bisections.max())):
+        gradient = (separation(start + fraction * span) * span).sum(-1, keepdims=True)
+        step = (level < bisections) * 0.25 / 2**level  # `fuse` drops the work where this is zero
+        fraction += step * jnp.where(gradient < 0, 1.0, jnp.where(gradient > 0, -1.0, 0.0))
+    # The stretch lets it reach the ends. At a minimum, sliding along the segment changes nothing.
+    fraction = jnp.clip(0.5 + (fraction - 0.5) / (1 - 0.5**bisections), 0, 1)
+    return start + stop_gradient(fraction) * span
 
 
-def _ramp(workcell: Workcell, obstacle: Obstacle) -> Ramp | None:
-    """The gentlest ramp that leaves every start and seat free, if over is the short way past.
+def _ramp_over(workcell: Workcell, obstacle: Obstacle) -> Ramp | None:
+    """Return the gentlest ramp that leaves every start and seat free, if over is the short way.
 
     Against a sheer side the gradient only pushes back, and the bottle would stay behind a rail.
     """
-    arm, half = workcell.arm, obstacle.half
-    rotation, center = obstacle.pose[:3, :3], obstacle.pose[:3, 3]
+    chain = workcell.arm.chain
+    half = obstacle.half
+    rotation = obstacle.pose[:3, :3]
+    center = obstacle.pose[:3, 3]
     along = rotation[:2, np.argmax(half * np.linalg.norm(rotation[:2], axis=0))]
     x, y = along / np.linalg.norm(along)
     axes = np.array([[x, -y, 0], [y, x, 0], [0, 0, 1]])
     extent = half if obstacle.shape == "sphere" else abs(axes.T @ rotation) @ half
     top = center[2] + extent[2]
+    bottom = center[2] - extent[2]
 
     episodes = sample_episodes(workcell, 500, seed=0)
-    frames = forward_kinematics(arm.chain, episodes.qpos)
-    starts = tip_state(arm.chain, frames, np.zeros_like(episodes.qpos)).position
-    height = starts[:, 2].mean()
-    if top - height > extent[:2].max() or center[2] - extent[2] > height:
+    frames = forward_kinematics(chain, episodes.qpos)
+    starts = tip_state(chain, frames, np.zeros_like(episodes.qpos)).position
+    start_height = starts[:, 2].mean()
+    if top - start_height > extent[:2].max() or bottom > start_height:
         return None
     free = np.r_[starts, episodes.target_at(workcell.duration)]
     outside = distances.box_distance((free - center) @ axes[:, :2], -extent[:2], extent[:2])
-    room = outside - workcell.bottle.radius - BODY_MARGIN
-    slope = ((top + BODY_MARGIN - free[:, 2]) / np.maximum(room, 1e-9)).max()
+    run = outside - workcell.bottle.radius - BODY_MARGIN
+    slope = ((top + BODY_MARGIN - free[:, 2]) / np.maximum(run, 1e-9)).max()
     return Ramp(axes[:, :2], extent[:2], top, max(slope, 1.0)) if slope < MAX_SLOPE else None
 
 
-def _above_ramp(workcell: Workcell, ramp: Ramp, center: np.ndarray, tip: Tip) -> Float[Array, "1"]:
+def _height_above_ramp(
+    workcell: Workcell, ramp: Ramp, center: np.ndarray, tip: Tip
+) -> Float[Array, "1"]:
     offset = matmul((tip.position - center)[None], ramp.axes)
     beside = distances.box_distance(offset, -ramp.half, ramp.half) - workcell.bottle.radius
     return tip.position[2] - ramp.top + ramp.slope * jnp.maximum(beside, 0)

@@ -15,7 +15,7 @@ from mjx_insert.controller.interfaces import advance_reference, initial_referenc
 from mjx_insert.controller.policy import Policy
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.corners import run_corners
-from mjx_insert.insertion.evaluation.traces import Trace
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.task.network import deployed_layers
 
 SPANS = 16
@@ -37,7 +37,7 @@ LATENCY_MARGIN = 0.002  # s
 _UNLIMITED_OFFSET = 10.0  # m between the tip and the seat, which no arm reaches
 
 
-def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Trace]]:
+def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Rollout]]:
     """Return a policy as a controller whose guard fits its motion, and the traces that show it.
 
     The traces are those of the corner cases in C MuJoCo.
@@ -120,7 +120,7 @@ def _state_ranges(
     return np.hstack([(low + high) / 2, (high - low) / 2])
 
 
-def _largest_latency_error(servo: ServoConfig, trace: Trace) -> float:
+def _largest_latency_error(servo: ServoConfig, trace: Rollout) -> float:
     """Return the farthest that the estimated latency gets from the nominal one, in seconds."""
     rows_per_step = (len(trace.qpos) - 1) // len(trace.command)
     poses = trace.qpos[:-1:rows_per_step]

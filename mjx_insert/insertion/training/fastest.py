@@ -28,11 +28,11 @@ from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.insertion.evaluation.pace import supply_of
-from mjx_insert.insertion.evaluation.scoring import evaluate
+from mjx_insert.insertion.evaluation.throughput import supply_of
+from mjx_insert.insertion.evaluation.verdicts import evaluate
 from mjx_insert.insertion.task.attempt import can_idle
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import InsertionTask, make_task
+from mjx_insert.insertion.task.dynamics import InsertionTask, make_task
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.run_folder import (
     WARM_START_RATE,
     is_trained,

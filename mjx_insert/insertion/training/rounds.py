@@ -17,8 +17,8 @@ from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.advice import failing
 from mjx_insert.insertion.evaluation.corners import CORNERS, corner_samples
 from mjx_insert.insertion.evaluation.metrics import episode_metrics, stack_metrics
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score, score_workcell
-from mjx_insert.insertion.evaluation.traces import Trace
 from mjx_insert.insertion.task.sampling import hard_cases
 from mjx_insert.optim.loop import Plan, UpdateMetrics
 from mjx_insert.storage import runs
@@ -70,7 +70,7 @@ def has_margin(workcell: Workcell, metrics: UpdateMetrics) -> bool:
 
 
 def add_round(
-    folder: Path, workcell: Workcell, controller: Controller, corners: list[Trace]
+    folder: Path, workcell: Workcell, controller: Controller, corners: list[Rollout]
 ) -> bool:
     """Record another round if one is allowed, the cell is missed and training still improves.
 
@@ -106,7 +106,7 @@ def add_round(
 
 
 def _find_failures(
-    workcell: Workcell, controller: Controller, corners: list[Trace]
+    workcell: Workcell, controller: Controller, corners: list[Rollout]
 ) -> tuple[list[str], list[int]]:
     """Return the reasons for another round, in words, and the indices of the corners for it."""
     metrics = stack_metrics([episode_metrics(workcell, trace) for trace in corners])
@@ -126,7 +126,7 @@ def _find_failures(
     return failures, np.flatnonzero(failed).tolist()
 
 
-def _has_marginal_height(corners: list[Trace]) -> Bool[np.ndarray, " corners"]:
+def _has_marginal_height(corners: list[Rollout]) -> Bool[np.ndarray, " corners"]:
     """Return which corners all but meet the floor or leave the seat, as a rarer episode would."""
     heights = [(each.tip - each.seat)[each.seated : each.released + 1, 2] for each in corners]
     return np.abs(heights).max(axis=1) > MARGINAL_HEIGHT_FRACTION * FLOOR_GAP

@@ -25,11 +25,11 @@ from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.policy import input_size
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError, RunError
-from mjx_insert.insertion.task.attempt import describe
-from mjx_insert.insertion.task.losses import LossTerm
+from mjx_insert.insertion.task.attempt import make_attempt
+from mjx_insert.insertion.task.dynamics import InsertionTask
 from mjx_insert.insertion.task.network import inputs_read
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import InsertionTask
+from mjx_insert.insertion.task.objective import LossTerm
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.physics.engines import EngineChoice
 from mjx_insert.physics.rollout import Trajectory
 from mjx_insert.storage import runs
@@ -143,7 +143,7 @@ def term_signatures(task: InsertionTask, terms: Mapping[str, LossTerm]) -> dict[
     def cost(term: LossTerm, noise: Array) -> Array:
         episode = make_episode(workcell, jax.tree.map(jnp.asarray, constant_samples(workcell, 0.3)))
         trajectory = Trajectory(qpos=workcell.home + noise[0], qvel=noise[1], ctrl=noise[2, 1:])
-        return jnp.asarray(term.function(describe(unfused, episode, trajectory)), float)
+        return jnp.asarray(term.function(make_attempt(unfused, episode, trajectory)), float)
 
     return {
         f"the loss term {name}": sign_loss(functools.partial(cost, term), calls)

@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute
+from mjx_insert.insertion.evaluation.throughput import Supply, bottles_per_minute
 from mjx_insert.storage.formats import SearchRecord, TryRecord
 
 SHORTER_UPDATES_FACTOR = 2

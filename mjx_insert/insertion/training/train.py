@@ -33,11 +33,10 @@ from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.corners import build_for
 from mjx_insert.insertion.evaluation.workers import POOL, in_a_worker
-from mjx_insert.insertion.task.losses import LossTerm, check_terms, loss_terms
+from mjx_insert.insertion.task.dynamics import InsertionTask, make_task
 from mjx_insert.insertion.task.network import random_layers, to_params, to_policy
-from mjx_insert.insertion.task.objective import make_objective
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import InsertionTask, make_task
+from mjx_insert.insertion.task.objective import LossTerm, check_terms, loss_terms, make_objective
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller, unmeasured_controller
 from mjx_insert.insertion.training.rounds import add_round, current_plan, has_margin
 from mjx_insert.insertion.training.run_folder import (
@@ -169,7 +168,7 @@ def make_job(folder: Path, workcell: Workcell) -> Job:
         networks = [random_layers(workcell, config, index) for index in range(count)]
     if workers := POOL.get():  # an idle worker fills the cache with the C that scoring will need
         controller = unmeasured_controller(workcell, Policy(config, *networks))
-        workers.errands.submit(build_for, workcell, controller)
+        workers.background.submit(build_for, workcell, controller)
     return Job(
         folder,
         to_params(*networks),

@@ -13,7 +13,7 @@ from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import StopError
 from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import nominal_disturbances
 from mjx_insert.ur import clearance
 from mjx_insert.ur.driver.cycle import GripperControl, withdraw

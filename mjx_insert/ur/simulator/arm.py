@@ -14,16 +14,21 @@ from jaxtyping import Float
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.models import scene_qpos, scoring_model
 from mjx_insert.cell.scene.neighbours import Neighbours, fill_socket, place_neighbours
-from mjx_insert.cell.workcell import Servo, Workcell
-from mjx_insert.insertion.evaluation.models import disturbed, without_bottle
-from mjx_insert.insertion.plant.closed_loop import Actuation, actuate, at_rest
+from mjx_insert.cell.workcell import ServoSettings, Workcell
+from mjx_insert.insertion.evaluation.simulation import disturbed_scoring_model, without_bottle
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.plant.interfaces import (
+    ArmInterface,
+    ArmState,
+    PositionArmState,
+    arm_interface,
+)
 from mjx_insert.ur.tool import Joints, Point, rigid_body_torque, tool_at, tool_speed
 from mjx_insert.ur.tracking.interface import Seat
 
 _PAUSE = 0.05  # s of constant targets, after which a motion has a new delay and lag
 # An arm that takes torques has a servo too, which holds it at all other times.
-_HOLDING_SERVO = Servo(lag=(0.025, 0.035), bandwidth=math.tau * 12)
+_HOLDING_SERVO = ServoSettings(lag=(0.025, 0.035), bandwidth=math.tau * 12)
 
 
 class TickRecord(NamedTuple):
@@ -55,10 +60,11 @@ class SimulatedArm:
         self.workcell = dataclasses.replace(workcell, servo=workcell.servo or _HOLDING_SERVO)
         """The cell, with a servo even if its controller sends torques."""
         imperfections = workcell.imperfections._replace(delay=workcell.delay, delay_steps=0)
-        self._position_plant = dataclasses.replace(
+        per_tick = dataclasses.replace(
             self.workcell, control_step=tick, imperfections=imperfections
         )
-        self._torque_plant = dataclasses.replace(self._position_plant, servo=None)
+        self._position_interface = arm_interface(per_tick)
+        self._torque_interface = arm_interface(dataclasses.replace(per_tick, servo=None))
         self._nominal = scoring_model(self.workcell)
         self._data = mujoco.MjData(self._nominal)
         self._gears = workcell.gears
@@ -86,9 +92,8 @@ class SimulatedArm:
     @property
     def setpoint(self) -> Joints:
         """The position of the servo's filter, in radians."""
-        assert self._actuation.servo is not None
-        position, _ = self._actuation.servo
-        return self.qpos if self._torque_mode else position
+        position, _ = self._filter
+        return position
 
     @property
     def setpoint_motion(self) -> tuple[Joints, Joints, Joints]:
@@ -121,7 +126,7 @@ class SimulatedArm:
         self._disturbances = sample_disturbances(
             self.workcell, self._seed, next(self._bottle_numbers)
         )
-        full = disturbed(self.workcell, self._nominal, self._disturbances)
+        full = disturbed_scoring_model(self.workcell, self._nominal, self._disturbances)
         # The keys say whether a bottle is held, and whether the arm is in torque mode.
         self._models = {(True, False): full, (False, False): without_bottle(full)}
         if self._takes_torques:
@@ -174,8 +179,8 @@ class SimulatedArm:
         self._prepare(command, torque_mode)
         data = self._data
         gravity_torque = data.qfrc_gravcomp[self._motors]
-        controls, self._actuation = actuate(
-            self._plant, self._disturbances, self._actuation, command, self.qvel, gravity_torque
+        controls, self._actuation = self._interface.step(
+            self._disturbances, self._actuation, command, self.qpos, self.qvel, gravity_torque
         )
         self._move_socket(socket)
         states, sensors = self._step_physics(controls)
@@ -183,16 +188,21 @@ class SimulatedArm:
         self.qvel = self._gears.at_links(data.qvel[: self._gears.dofs].copy())
         self.tip = data.sensor("tip_position").data.copy()
         self.tool_speed = float(tool_speed(self.workcell, self.qpos, self.qvel))
-        assert self._actuation.servo is not None
-        _, filter_speed = self._actuation.servo
-        speed = self.qvel if torque_mode else filter_speed
+        _, speed = self._filter
         self._setpoint_acceleration = (speed - self._setpoint_speed) / self._tick
         self._setpoint_speed = speed
         return TickRecord(states, sensors, gravity_torque, command, socket.velocity)
 
     @property
-    def _plant(self) -> Workcell:
-        return self._torque_plant if self._torque_mode else self._position_plant
+    def _interface(self) -> ArmInterface:
+        return self._torque_interface if self._torque_mode else self._position_interface
+
+    @property
+    def _filter(self) -> np.ndarray:
+        """The position and the speed of the servo's filter, or in torque mode those of the arm."""
+        if isinstance(self._actuation, PositionArmState):
+            return self._actuation.filter
+        return np.array([self.qpos, self.qvel])
 
     def _move_socket(self, socket: Seat) -> None:
         """Give the model's socket this pose and velocity."""
@@ -231,14 +241,16 @@ class SimulatedArm:
             self._timing = sample_disturbances(self.workcell, self._seed, number)
         if switched:
             self._actuation = self._at_rest(command)
-            if not torque_mode:
-                self._actuation = self._actuation._replace(servo=np.array([self.qpos, self.qvel]))
+            if isinstance(self._actuation, PositionArmState):
+                self._actuation = self._actuation._replace(filter=np.array([self.qpos, self.qvel]))
         elif begins:
-            self._actuation = self._actuation._replace(response=self._at_rest(command).response)
+            response = self._at_rest(command).response
+            assert response is not None
+            self._actuation = self._actuation._replace(response=response)
 
-    def _at_rest(self, command: Joints) -> Actuation:
+    def _at_rest(self, command: Joints) -> ArmState:
         """Return the state of an actuation that has held this command for long."""
-        return at_rest(self._plant, self._timing, command, self._substeps)
+        return self._interface.initial_state(self._timing, command, self._substeps)
 
 
 def _largest_force(model: mujoco.MjModel, data: mujoco.MjData) -> float:

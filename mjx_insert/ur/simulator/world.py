@@ -7,7 +7,7 @@ import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, episode_metrics
-from mjx_insert.insertion.evaluation.traces import Recording, build_trace
+from mjx_insert.insertion.evaluation.rollouts import Recording, build_rollout
 from mjx_insert.ur.simulator.arm import SimulatedArm, TickRecord
 from mjx_insert.ur.simulator.conveyor import SimulatedConveyor, SimulatedSocket
 from mjx_insert.ur.tool import Joints, Point
@@ -87,7 +87,7 @@ def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> Ep
     sensors = np.concatenate(sensors)[rows]
     recording = Recording(states, sensors, gravity_torque[:-1], command[:-1], command[:-1])
     yaw = cycle.socket.yaw if cycle.socket and workcell.socket.yaw else None
-    trace = build_trace(
+    trace = build_rollout(
         workcell,
         arm.model,
         recording,

@@ -13,7 +13,6 @@ from mjx_insert import CellError, RunError
 from mjx_insert.cell.file.lead_in import lead_in_points, with_lead_in
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.scene.models import scoring_model
-from mjx_insert.cell.scene.socket import wall_profile
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.codesign.cell_tasks import score_forces
 from mjx_insert.geometry.kinematics import Tip
@@ -137,8 +136,7 @@ def test_a_steeper_face_may_be_met_faster(tight, points, height_mm, allowed_mm_s
     cell = with_lead_in(tight, np.array(points, float))
     blank = dict.fromkeys(Attempt.__annotations__)
     tip = Tip(np.array([[0, 0, height_mm / 1000]]), None, np.array([[0, 0, -0.2]]), None)
-    known = {"cell": cell, "tip": tip, "seat": np.zeros((1, 3)), "workcell": variant(cell)}
-    known["wall"] = wall_profile(known["workcell"].socket)
+    known = {"tip": tip, "seat": np.zeros((1, 3)), "workcell": variant(cell)}
     cost = jax.jit(lambda: landing_speed(Attempt(**blank | known)))()
     assert cost == pytest.approx((200 - allowed_mm_s) * 200 * 0.01, rel=1e-4)
 

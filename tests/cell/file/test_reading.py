@@ -10,7 +10,7 @@ import pytest
 from mjx_insert import CellError, load_cell
 from mjx_insert.cell.file.reading import cell_to_toml, parse_cell, read_cell, with_training
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.task.losses import loss_terms
+from mjx_insert.insertion.task.objective import loss_terms
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 from tests.cell.support import EXAMPLE_CELLS, write
 from tests.support import SHARED, changed

@@ -8,7 +8,7 @@ from mjx_insert import Status, load_controller
 from mjx_insert.cell.episodes import sample_episodes, seated_poses
 from mjx_insert.cell.scene.models import scene_qpos, scene_spec, scoring_model
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from tests.support import Scripted, draw, trace_of, variant
 
 SHAPES = {

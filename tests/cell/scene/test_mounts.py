@@ -12,7 +12,7 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import Policy, initial_memory, input_size, sense
 from mjx_insert.insertion.evaluation import sweeps
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller
 from tests.support import Scripted, changed, draw, trace_of, variant
 

@@ -41,7 +41,7 @@ def test_what_the_failing_episodes_have_in_common_is_named(factory, passing):
     for words, values in causes.items():
         bad, errors = values > np.quantile(values, 0.8), np.argsort(np.argsort(values))
         figures = passing._replace(complete=~bad, error_mm=errors / COUNT)
-        which = advice._which(workcell, SEED, figures, bad)
+        which = advice._describe_failures(workcell, SEED, figures, bad)
         assert which.startswith(f"80 of 400 episodes fail, such as {errors.argmax()}, ")
         assert which.endswith(f"of seed 7. Most have {words}.")
 

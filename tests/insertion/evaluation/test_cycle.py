@@ -6,8 +6,8 @@ import pytest
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.insertion.evaluation.metrics import episode_metrics, stack_metrics
+from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
-from mjx_insert.insertion.evaluation.traces import Trace
 from tests.support import Scripted, changed, trace_of, variant
 
 SEATED, RELEASED, ROWS = 70, 80, 141
@@ -25,11 +25,12 @@ def perfect(workcell):
     seat = workcell.socket.position + np.outer(rows, [0, 0.002, 0])
     height = np.interp(rows, [0, SEATED, RELEASED, 90], [0.1, 0, 0, 0.09])
     aside = np.interp(rows, [90, 110], [0, 0.2])
-    return Trace(
+    return Rollout(
         time=0.01 * rows,
         qpos=zeros + workcell.home,
         qvel=zeros.copy(),
         seat=seat,
+        command=zeros[1:],
         torque=zeros[1:],
         load=zeros[1:],
         socket_force=np.zeros(ROWS),
@@ -39,6 +40,7 @@ def perfect(workcell):
         },
         tip=seat + np.c_[aside, 0 * aside, height],
         tip_velocity=np.zeros((ROWS, 3)),
+        flange_velocity=np.zeros((ROWS, 3)),
         axes=np.tile([0.0, 0, -1], (ROWS, 1)),
         yaw_error=np.zeros(ROWS),
         seated=SEATED,

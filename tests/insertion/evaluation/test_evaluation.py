@@ -10,7 +10,7 @@ from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.scene.models import scene_spec
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from tests.support import changed, variant
 

@@ -19,13 +19,13 @@ from mjx_insert.cell.scene.neighbours import (
 from mjx_insert.cell.scene.socket import yaw_quaternion
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, tip_state
-from mjx_insert.insertion.evaluation.metrics import episode_metrics
-from mjx_insert.insertion.evaluation.pace import Supply, bottles_per_minute, cell_rate
-from mjx_insert.insertion.evaluation.power import power_and_momentum
-from mjx_insert.insertion.evaluation.scoring import load_run, score_controller
+from mjx_insert.insertion.evaluation.metrics import episode_metrics, power_and_momentum
+from mjx_insert.insertion.evaluation.scoring import score_controller
+from mjx_insert.insertion.evaluation.throughput import Supply, bottles_per_minute, cell_rate
+from mjx_insert.insertion.evaluation.verdicts import read_run
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.task.funnel import tool_in_lane
-from mjx_insert.insertion.task.losses import loss_terms
+from mjx_insert.insertion.task.keep_out import tool_in_lane
+from mjx_insert.insertion.task.objective import loss_terms
 from tests.support import FIXTURES, changed, trace_of, variant
 
 RELEASED = FIXTURES / "release_8a7ea2c" / "factory"
@@ -148,7 +148,9 @@ def test_contact_comes_from_a_filled_neighbour_and_from_the_released_bottle(work
 
 
 def test_the_controller_of_release_8a7ea2c_fails_among_neighbours():
-    cell, controller = load_run(RELEASED)
+    run = read_run(RELEASED)
+    cell = run.cell
+    controller = run.controller
     score = score_controller(cell, controller, episodes=40)
     summary = score.summary(advice=False)
     assert not summary["passed"]
@@ -159,7 +161,9 @@ def test_the_controller_of_release_8a7ea2c_fails_among_neighbours():
 
 
 def test_a_verdict_holds_for_every_gap_and_not_only_for_those_drawn():
-    cell, controller = load_run(RELEASED)
+    run = read_run(RELEASED)
+    cell = run.cell
+    controller = run.controller
     sparse = changed(cell, conveyor={"pitch_mm": [93, 10_000]})
     score = score_controller(sparse, controller, episodes=20)
     assert not score.figures.touched.any()

@@ -16,9 +16,8 @@ from mjx_insert import Controller, InputError, Status, load_cell, load_controlle
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.controller.compiled import CompiledController
 from mjx_insert.insertion.evaluation.batches import keeps_clear
-from mjx_insert.insertion.evaluation.compiled import CompiledLoop
-from mjx_insert.insertion.evaluation.simulation import Simulation
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.compiled_loop import CompiledLoop
+from mjx_insert.insertion.evaluation.simulation import Simulation, simulate
 from tests.support import COMMAND, Scripted, changed, cli, draw, python, trace_of, variant
 
 PRESETS = ["static", "conveyor", "line", "tight", "factory"]
@@ -137,7 +136,7 @@ def test_the_loop_in_c_gives_the_bits_of_the_loop_in_python(name, tables):
     simulation = Simulation(workcell, model, *start)
     assert CompiledLoop(simulation).run(simulation, controller)
     np.testing.assert_equal(
-        simulation.trace()._asdict(), simulate(workcell, model, controller, *start)._asdict()
+        simulation.finish()._asdict(), simulate(workcell, model, controller, *start)._asdict()
     )
 
 

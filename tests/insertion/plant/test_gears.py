@@ -7,11 +7,10 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from mjx_insert.cell.scene.models import scoring_model
-from mjx_insert.insertion.evaluation.models import disturbed
-from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
+from mjx_insert.insertion.evaluation.simulation import disturbed_scoring_model
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.insertion.task.attempt import of_links
-from mjx_insert.insertion.task.task import make_task, roll_out
+from mjx_insert.insertion.plant.interfaces import arm_interface
+from mjx_insert.insertion.task.dynamics import link_trajectory, make_task, rollout_physics
 from tests.support import Scripted, changed, draw, trace_of, variant
 
 ROTORS = np.array([3.0, 1.2, 1.4, 0.18, 0.08, 0.38])
@@ -41,7 +40,7 @@ def test_rotors_and_stiffnesses_are_drawn_for_each_joint_within_their_ranges(fac
     gears = [nominal.joint(f"{name}_gear").id for name in names[:3]]
     rows = []
     for index in range(300):
-        model = disturbed(workcell, nominal, sample_disturbances(workcell, 1, index))
+        model = disturbed_scoring_model(workcell, nominal, sample_disturbances(workcell, 1, index))
         np.testing.assert_allclose(model.dof_damping[gears], 0.002 * model.jnt_stiffness[gears])
         assert not model.dof_armature[gears].any()
         assert not model.dof_frictionloss[gears].any()
@@ -89,7 +88,7 @@ def test_a_gear_is_a_damped_spring_between_the_rotor_and_the_link(torque_cell):
 def test_training_moves_the_arm_as_c_mujoco_does(request, kind):
     workcell = variant(request.getfixturevalue(kind))
     task, gears = make_task(workcell, "fused"), workcell.gears
-    given = SCALES | {"delay": 0.0133, "lag": 0.026, "friction": np.full(6, 0.02)}
+    given = SCALES | {"delay": 0.0133, "lag": 0.026, "joint_friction": np.full(6, 0.02)}
     episode = draw(workcell)[0]
     wave = np.sin(np.linspace(0, np.pi, STEPS))[:, None] * [1, -1, -1, 1, 1, -1]
     commands = 0.3 * wave * workcell.arm.torque_limit
@@ -100,18 +99,22 @@ def test_training_moves_the_arm_as_c_mujoco_does(request, kind):
     def trained(disturbances):
         def policy(qpos, qvel, step, state):
             command = jax.numpy.asarray(commands)[step]
-            return actuate(workcell, disturbances, state, command, gears.at_links(qvel))
+            return arm_interface(workcell).step(
+                disturbances, state, command, gears.at_links(qpos), gears.at_links(qvel)
+            )
 
         qpos = jax.numpy.asarray(episode.qpos)
-        moved = roll_out(
-            *(task, episode, disturbances, 0.0),
+        moved = rollout_physics(
+            task,
+            episode,
+            disturbances,
             policy=policy,
             qpos=gears.at_motors(qpos),
             qvel=np.zeros(gears.dofs),
             steps=STEPS,
-            policy_state=at_rest(workcell, disturbances, qpos, task.substeps, task.centered),
+            policy_state=task.initial_arm_state(disturbances, qpos),
         )
-        return of_links(task, moved, commands)
+        return link_trajectory(task, moved, commands)
 
     def both(**other):
         trace = trace_of(workcell, Scripted(commands.__getitem__), **given | other)
@@ -121,7 +124,7 @@ def test_training_moves_the_arm_as_c_mujoco_does(request, kind):
     # The scorer's semi-implicit steps put a free arm's angles half a step ahead.
     ahead = 0 if workcell.servo else 0.00025 * trace.qvel
     np.testing.assert_allclose(found.qpos, (trace.qpos - ahead)[::20], atol=3e-4)
-    others = {"armature": np.ones(6), "stiffness": np.ones(6), "friction": np.zeros(6)}
+    others = {"armature": np.ones(6), "stiffness": np.ones(6), "joint_friction": np.zeros(6)}
     for name, value in (others | {"delay": 0.011}).items():
         other, other_trace = both(**{name: value})
         effect = (other_trace.qpos - trace.qpos)[::20]
@@ -144,9 +147,10 @@ def test_training_lets_go_of_the_bottle_as_c_mujoco_does(factory):
 
     @jax.jit
     def swing(start):
-        at_home = {"qpos": gears.at_motors(episode.qpos), "qvel": np.zeros(gears.dofs)}
-        moved = roll_out(
-            task, episode, disturbances, start, policy=lambda *_: torque, steps=STEPS, **at_home
+        qpos = gears.at_motors(episode.qpos)
+        qvel = np.zeros(gears.dofs)
+        moved = rollout_physics(
+            task, episode, disturbances, lambda *_: torque, qpos, qvel, STEPS, start=start
         )
         return gears.at_links(moved.qvel[-1])
 

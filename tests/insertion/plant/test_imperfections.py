@@ -12,12 +12,12 @@ from mjx_insert import InputError, load_cell, load_controller, load_flax_control
 from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.controller.policy import memory_size
-from mjx_insert.insertion.evaluation.simulator import simulate
+from mjx_insert.insertion.evaluation.simulation import simulate
 from mjx_insert.insertion.evaluation.sweeps import keep_sweep, kept_sweeps, measure_sweep
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.policy_config import make_config
 from tests.support import changed, cli, variant
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")

@@ -65,7 +65,7 @@ def test_the_table_has_a_row_for_each_key_and_each_field():
 
 
 def test_no_two_samples_share_a_stream(scoring_samples):
-    names = [*scoring_samples, "neighbours", "hard_case", "state_noise"]
+    names = [*scoring_samples, "hard_case", "state_noise"]
     assert len(set(map(randomization.stream_id, names))) == len(names)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.signal import lsim
 
-from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
+from mjx_insert.insertion.plant.interfaces import arm_interface
 from tests.support import Scripted, draw, trace_of, variant
 
 STEP, FINE, BANDWIDTH = 0.01, 1e-5, 2 * np.pi * 12
@@ -26,9 +26,11 @@ def filtered(commands, delay, lag):
 def drives(workcell, commands, start, substeps, centered=False, **disturbances):
     """What reaches the motors at each physics step."""
     disturbances = draw(workcell, **disturbances)[1]
-    state, rows = at_rest(workcell, disturbances, start, substeps, centered), []
+    interface = arm_interface(workcell)
+    state = interface.initial_state(disturbances, start, substeps, centered)
+    rows = []
     for command in commands:
-        drive, state = actuate(workcell, disturbances, state, command, np.zeros(6))
+        drive, state = interface.step(disturbances, state, command, start, np.zeros(6))
         rows.append(np.broadcast_to(drive, (substeps, 6)))
     return np.concatenate(rows)
 

@@ -9,9 +9,9 @@ from mjx_insert.controller.interfaces import to_torque
 from mjx_insert.controller.mlp import forward
 from mjx_insert.controller.policy import outputs_at
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.objective import loss_terms, weighted_costs
+from mjx_insert.insertion.task.policy_config import make_config
 from tests.support import ROOT, changed
 
 STILL = {"state_noise_deg_s": 0, "command_noise": 0}

@@ -7,9 +7,9 @@ import pytest
 from mjx_insert import Trajectory, load_flax_controller
 from mjx_insert.cell.episodes import corner_episodes
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.insertion.task.attempt import describe
-from mjx_insert.insertion.task.losses import loss_terms, weighted_costs
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.attempt import make_attempt
+from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.objective import loss_terms, weighted_costs
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiles")]
@@ -29,9 +29,9 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm
         task = make_task(workcell, "fused" if fused else "mjx")
 
         def loss(qpos, qvel):
-            state = qpos[0], qvel[0], *episode[1:], 0.1
+            state = qpos[0], qvel[0], episode.target_pos, episode.target_vel, 0.1
             ctrl, _ = network.step(network.initial_memory(), *state, fused=fused)
-            attempt = describe(task, episode, Trajectory(qpos, qvel, ctrl[None]))
+            attempt = make_attempt(task, episode, Trajectory(qpos, qvel, ctrl[None]))
             costs = weighted_costs(terms, attempt)
             return sum(costs.values()) + ctrl.sum(), costs
 

@@ -11,8 +11,9 @@ from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
 from mjx_insert.insertion.task import losses
-from mjx_insert.insertion.task.attempt import describe
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.attempt import make_attempt
+from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.objective import check_terms, loss_terms
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -32,7 +33,7 @@ def task(workcell):
 def holding(task, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
     """An attempt of one step, which stays in one state."""
     trajectory = Trajectory(jnp.array([qpos] * 2), jnp.array([qvel] * 2), jnp.array([ctrl]))
-    return describe(task, Episode(qpos, seat, np.zeros(3)), trajectory)
+    return make_attempt(task, Episode(qpos, seat, np.zeros(3)), trajectory)
 
 
 def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
@@ -40,7 +41,9 @@ def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
 
     def costs(*state):
         attempt = holding(task, state[0], tip, *state[1:])
-        return jnp.array([term(attempt) for term in losses.BUILT_IN])
+        return jnp.array(
+            [term.function(attempt) for term in loss_terms(task.workcell, {}).values()]
+        )
 
     state = jnp.array(seated), jnp.zeros(6), jnp.zeros(6)
     np.testing.assert_allclose(costs(*state), 0, atol=1e-5)
@@ -49,9 +52,7 @@ def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
 
 def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
     def weights(each):
-        return {
-            name: term.weight for name, term in losses.loss_terms(make_workcell(each), {}).items()
-        }
+        return {name: term.weight for name, term in loss_terms(make_workcell(each), {}).items()}
 
     unused = {"goal_yaw", "ride", "retreat", "home", "tool_speed", "torque", "neighbour"}
     assert weights(cell) == cell.loss.model_dump(exclude=unused)
@@ -82,7 +83,7 @@ def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
     task, rows = make_task(workcell), workcell.cycle_steps + 1
     qpos, rest = jnp.tile(workcell.home, (rows, 1)), jnp.zeros((rows, 6))
     episode = Episode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, speed_profile=None)
-    attempt = describe(task, episode, Trajectory(qpos, rest, rest[1:]))
+    attempt = make_attempt(task, episode, Trajectory(qpos, rest, rest[1:]))
 
     def rebound(mm):
         up, down = (attempt.tip.position - np.array([0, 0, each / 1000]) for each in (mm, -mm))
@@ -114,7 +115,7 @@ def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, task, arm):
     path = jnp.array(solve_upright_ik(arm, cell.home, ends))
     episode, rest = Episode(path[0], SEAT, np.zeros(3)), jnp.zeros((2, 6))
     assert all(losses.socket(holding(task, qpos)) == 0 for qpos in path)
-    assert losses.socket(describe(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5
+    assert losses.socket(make_attempt(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5
 
 
 def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
@@ -163,7 +164,7 @@ def test_segment_distance_matches_a_dense_search():
 )
 def test_a_bad_term_is_named(task, terms, message):
     with pytest.raises(InputError, match=message):
-        losses.check_terms(task, terms)
+        check_terms(task, terms)
 
 
 @pytest.mark.parametrize("kind", ["box", "cylinder", "sphere", "capsule"])

@@ -10,11 +10,11 @@ from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
-from mjx_insert.insertion.evaluation.models import without_bottle
-from mjx_insert.insertion.task.attempt import describe
-from mjx_insert.insertion.task.clearance import body_depths
+from mjx_insert.insertion.evaluation.simulation import without_bottle
+from mjx_insert.insertion.task.attempt import make_attempt
+from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.keep_out import body_depths
 from mjx_insert.insertion.task.obstacles import obstacle_weight
-from mjx_insert.insertion.task.task import make_task
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik, tip_jacobian
 from mjx_insert.robot.poses import posed_data
 from tests.support import draw
@@ -70,7 +70,7 @@ def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
     assert function(poses, speeds).min() > 0.015
     task = make_task(make_workcell(among(slow, plate)))
     rows = draw(task.workcell)[0], Trajectory(poses, speeds, poses[:1])
-    seen = jax.jit(lambda: describe(task, *rows, seat=jnp.ones((2, 3))).depths.obstacle)()
+    seen = jax.jit(lambda: make_attempt(task, *rows, seat=jnp.ones((2, 3))).depths.obstacle)()
     assert seen.min() > 0.015
 
 

@@ -11,11 +11,11 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.policy import Policy
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.flax_controller import FlaxController
-from mjx_insert.insertion.task.attempt import describe
-from mjx_insert.insertion.task.losses import loss_terms
+from mjx_insert.insertion.task.attempt import make_attempt
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.task.network import random_layers
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.objective import loss_terms
+from mjx_insert.insertion.task.policy_config import make_config
 from tests.support import changed, variant
 
 
@@ -38,7 +38,10 @@ def test_the_published_loss_is_made_of_squares(cell, arm):
     qpos = np.tile(episode.qpos, (31, 1))
 
     def terms(trajectory):
-        attempt, chosen = describe(task, episode, trajectory), loss_terms(make_workcell(cell), {})
+        attempt, chosen = (
+            make_attempt(task, episode, trajectory),
+            loss_terms(make_workcell(cell), {}),
+        )
         names = "goal_position", "goal_tilt", "smoothness"
         return {name: chosen[name].function(attempt) for name in names}
 

@@ -13,14 +13,13 @@ from jax.flatten_util import ravel_pytree
 
 from mjx_insert import load_cell, load_flax_controller, rollout
 from mjx_insert.controller.policy import Policy
-from mjx_insert.insertion.plant.closed_loop import actuate, at_rest
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.plant.interfaces import arm_interface
 from mjx_insert.insertion.task.attempt import run_attempt
-from mjx_insert.insertion.task.losses import loss_terms
+from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.task.network import random_layers, to_params
-from mjx_insert.insertion.task.objective import make_objective
-from mjx_insert.insertion.task.scaling import make_config
-from mjx_insert.insertion.task.task import make_task
+from mjx_insert.insertion.task.objective import loss_terms, make_objective
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.robot.tool import arm_spec
 from tests.support import variant
@@ -46,11 +45,13 @@ def test_the_training_model_is_the_compensated_arm_even_when_saturated(workcell)
     for data.ctrl in ctrl:
         mujoco.mj_step(model, data)
     disturbances = sample_disturbances(workcell, 0, 0)
-    rest = at_rest(workcell, disturbances, workcell.home)
+    interface = arm_interface(workcell)
+    rest = interface.initial_state(disturbances, workcell.home)
 
     def policy(qpos, qvel, index):
         command = jnp.array(ctrl)[index]
-        return actuate(workcell, disturbances, rest, command, qvel)[0]
+        torque, _ = interface.step(disturbances, rest, command, qpos, qvel)
+        return torque
 
     result = rollout(make_task(workcell).model, policy, workcell.home, np.zeros(6), len(ctrl))
     np.testing.assert_allclose(

@@ -6,7 +6,7 @@ import pytest
 from mjx_insert import InputError, RunError, evaluate, load_cell, load_controller, train
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.runtime import Controller
-from mjx_insert.insertion.task.scaling import make_config
+from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.run_folder import lock_run, rescaled_networks, warm_start_cell
 from mjx_insert.storage import runs
 from tests.support import changed, cli, variant

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mjx_insert.actuator import read_log
-from mjx_insert.insertion.evaluation.pace import cell_rate
+from mjx_insert.insertion.evaluation.throughput import cell_rate
 from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.installation import Installation

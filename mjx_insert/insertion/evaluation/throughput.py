@@ -1,9 +1,7 @@
-"""A line's bottles per minute, with the gripper's closing and any wait for a socket."""
+"""A line's throughput, with the gripper's closing and any wait for a socket."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 if TYPE_CHECKING:  # the command line imports this module before it may import MuJoCo
     from mjx_insert.cell.workcell import Workcell
@@ -25,13 +23,13 @@ class Supply(NamedTuple):
 
 def supply_of(workcell: "Workcell") -> Supply:
     """Return the supply of a cell's sockets."""
-    speed = float(np.linalg.norm(workcell.belt.velocities[1]))
+    speed = max(workcell.belt.speeds)
     if not (speed and workcell.belt.pitch):
         return Supply()
     direction = abs(workcell.belt.axes[:, 0])
     moving = direction > 1e-9
     length = 2 * float((workcell.socket.spread[moving] / direction[moving]).min())
-    return Supply(workcell.belt.pitch[0] / speed, length / speed)
+    return Supply(min(workcell.belt.pitch) / speed, length / speed)
 
 
 def bottles_per_minute(cycle_time: float, release_time: float, supply: Supply) -> float:
@@ -53,5 +51,4 @@ def bottles_per_minute(cycle_time: float, release_time: float, supply: Supply) -
 
 def cell_rate(workcell: "Workcell") -> float:
     """Return the bottles per minute of a cell with a cycle."""
-    release_time = workcell.gripper_time
-    return bottles_per_minute(workcell.cycle_time, release_time, supply_of(workcell))
+    return bottles_per_minute(workcell.cycle_time, workcell.gripper_time, supply_of(workcell))

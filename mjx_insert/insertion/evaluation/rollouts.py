@@ -1,0 +1,151 @@
+"""One scored episode at every physics step, from the states and sensors that C MuJoCo gave."""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mjx_insert.cell.scene.neighbours import Neighbours
+from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.plant.interfaces import arm_interface
+
+CONTACT_KINDS = ("socket", "belt", "self", "obstacle", "neighbour")
+"""The things whose contacts the scoring model counts."""
+
+
+class Rollout(NamedTuple):
+    """One episode at every physics step, the start included, in SI units and the cell frame."""
+
+    time: Float[np.ndarray, " rows"]
+    """The time since the start."""
+    qpos: Float[np.ndarray, "rows joints"]
+    """The links' angles."""
+    qvel: Float[np.ndarray, "rows joints"]
+    """The links' speeds."""
+    seat: Float[np.ndarray, "rows 3"]
+    """The seat's position."""
+    command: Float[np.ndarray, "steps joints"]
+    """The command of each control step, as the controller gave it."""
+    torque: Float[np.ndarray, "steps joints"]
+    """The torque of each control step without gravity: as commanded, or a servo's at its peak."""
+    load: Float[np.ndarray, "steps joints"]
+    """The motors' whole torque in each control step, with what holds the arm up."""
+    socket_force: Float[np.ndarray, " rows"]
+    """The magnitude of the net force on the socket."""
+    touches: dict[str, Bool[np.ndarray, " rows"]]
+    """Whether there is contact, for each of `CONTACT_KINDS`."""
+    tip: Float[np.ndarray, "rows 3"]
+    """The position of the middle of the bottle's base, or of where it was held."""
+    tip_velocity: Float[np.ndarray, "rows 3"]
+    """The velocity of that point."""
+    flange_velocity: Float[np.ndarray, "rows 3"]
+    """The velocity of the flange."""
+    axes: Float[np.ndarray, "rows 3"]
+    """The flange's z axis."""
+    yaw_error: Float[np.ndarray, " rows"]
+    """The yaw from the nearest of the socket's equal poses, or zero where that does not matter."""
+    seated: int
+    """The row at which the bottle is due in its seat."""
+    released: int
+    """The last row in which the gripper holds the bottle."""
+    relative_velocity: Float[np.ndarray, "3"]
+    """The bottle's velocity relative to the socket, in the row `seated`."""
+    neighbours: Neighbours | None = None
+    """The row of sockets around the served one, if one was drawn for this episode."""
+
+    @property
+    def tool_speed(self) -> Float[np.ndarray, " rows"]:
+        """The larger of the tip's speed and the flange's in m/s, since a robot limits both."""
+        tip = np.linalg.norm(self.tip_velocity, axis=1)
+        return np.maximum(tip, np.linalg.norm(self.flange_velocity, axis=1))
+
+    @property
+    def offset(self) -> Float[np.ndarray, "3"]:
+        """The vector from the seat to the bottle's base when it is due there, in metres."""
+        return self.tip[self.seated] - self.seat[self.seated]
+
+    @property
+    def axis(self) -> Float[np.ndarray, "3"]:
+        """The flange's z axis when the bottle is due in its seat."""
+        return self.axes[self.seated]
+
+
+class Recording(NamedTuple):
+    """The raw arrays of an episode in a cell's `scoring_model`."""
+
+    states: Float[np.ndarray, "rows state"]
+    """MuJoCo's time, then its positions, and then its velocities."""
+    sensors: Float[np.ndarray, "rows sensors"]
+    """MuJoCo's sensor data in each of those states."""
+    gravity_torque: Float[np.ndarray, "steps joints"]
+    """The torque that holds the arm up in each control step, in N m."""
+    command: Float[np.ndarray, "steps joints"]
+    """The command of each control step."""
+    acting: Float[np.ndarray, "steps joints"]
+    """The command that acts at the end of each control step."""
+
+
+def build_rollout(
+    workcell: Workcell,
+    model: mujoco.MjModel,
+    recording: Recording,
+    seated: int,
+    released: int,
+    socket_yaw: np.ndarray | float | None,
+    socket_velocity: Float[np.ndarray, "3"],
+) -> Rollout:
+    """Return a recording with its arrays named.
+
+    Args:
+        workcell: The cell.
+        model: The scoring model, which names the sensors.
+        recording: The raw arrays.
+        seated: The row at which the bottle is due in its seat.
+        released: The last row in which the gripper holds it.
+        socket_yaw: The socket's yaw in radians, or None where that does not matter.
+        socket_velocity: The socket's velocity in the row `seated`, in m/s.
+    """
+    gears = workcell.gears
+    qpos, qvel = np.hsplit(recording.states[:, 1:], 2)
+
+    def read(name: str) -> np.ndarray:
+        """Return a sensor's rows, or zeros if this cell's model has no such sensor."""
+        index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SENSOR, name)
+        if index < 0:
+            return np.zeros((len(recording.sensors), 1))
+        first = model.sensor_adr[index]
+        return recording.sensors[:, first : first + model.sensor_dim[index]]
+
+    torque, load = arm_interface(workcell).scored_torques(
+        read, recording.command, recording.acting, recording.gravity_torque
+    )
+    tip_velocity = read("tip_velocity")
+    return Rollout(
+        time=recording.states[:, 0],
+        qpos=gears.at_links(qpos[:, : gears.dofs]),
+        qvel=gears.at_links(qvel[:, : gears.dofs]),
+        seat=qpos[:, gears.dofs : gears.dofs + 3],
+        command=recording.command,
+        torque=torque,
+        load=load,
+        socket_force=np.linalg.norm(read("socket_force"), axis=1),
+        touches={kind: read(f"{kind}_contacts")[:, 0] > 0 for kind in CONTACT_KINDS},
+        tip=read("tip_position"),
+        tip_velocity=tip_velocity,
+        flange_velocity=read("flange_velocity"),
+        axes=read("tip_axis"),
+        yaw_error=_yaw_error(workcell, read("tip_heading"), socket_yaw),
+        seated=seated,
+        released=released,
+        relative_velocity=tip_velocity[seated] - socket_velocity,
+    )
+
+
+def _yaw_error(
+    workcell: Workcell, heading: Float[np.ndarray, "rows 3"], yaw: np.ndarray | float | None
+) -> Float[np.ndarray, " rows"]:
+    if yaw is None:
+        return np.zeros(len(heading))
+    half = workcell.socket.yaw_period / 2
+    return (np.arctan2(heading[:, 1], heading[:, 0]) - yaw + half) % (2 * half) - half

@@ -1,0 +1,248 @@
+"""The keep-out losses' geometry: how deep the arm and its tool are in the spaces around solids.
+
+Each depth is in metres, is zero when clear, and begins a margin before the real surface. Unlike a
+contact force, it has a gradient before anything touches. The spaces are shaped so that their
+gradients lead the bottle past its neighbours into the socket, and the open gripper away.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from mjx_insert.cell.lane import lane_gaps, lane_of, tool_discs
+from mjx_insert.cell.scene.models import belt_bounds
+from mjx_insert.cell.scene.socket import BELT_GAP, FLOOR_GAP
+from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
+from mjx_insert.codegen.fuse.fusion import elementwise
+from mjx_insert.geometry import distances
+from mjx_insert.geometry.distances import smooth_norm
+from mjx_insert.geometry.kinematics import Frames, Tip, matmul
+from mjx_insert.insertion.task.obstacles import obstacle_gaps, tool_margin
+from mjx_insert.robot.capsules import BODY_MARGIN, TOOL_GEOMS, Capsules
+from mjx_insert.robot.tool import GRIPPER_RADIUS
+
+BORE_MARGIN = 0.6
+"""The fraction of the socket's clearance to keep free."""
+CHAMFER_FRACTION = 0.75
+"""The fraction of the chamfer on which a bottle that may touch may land."""
+RIM_MARGIN = 0.003
+"""The space to keep free above the socket's mouth, in metres."""
+JAW_FRACTION = 0.5
+"""The fraction of the jaws' clearance within which the gripper must rise."""
+SAMPLE_STEP = 0.004
+"""The longest time between two checks of the tool against a socket, in seconds."""
+
+_SPHERES_PER_LINK = 6
+
+
+class PenetrationDepths(NamedTuple):
+    """Depths in metres, summed over the arm's shapes, for one pose or each row of an attempt."""
+
+    socket: Float[Array, "*rows"]
+    """The depth of the links alone, in the socket and in the lane of its neighbours."""
+    belt: Float[Array, "*rows"]
+    """The depth of the links and the bottle in the belt."""
+    itself: Float[Array, "*rows"]
+    """The overlap of the arm's own shapes."""
+    obstacle: Float[Array, "*rows"]
+    """The depth of the links and the tool in the obstacles."""
+
+
+# The arm, in one pose
+
+
+def body_depths(
+    workcell: Workcell, frames: Frames, tip: Tip, seat: Float[Array, "3"], released: ArrayLike = 0.0
+) -> PenetrationDepths:
+    """Return the depths of one pose. `released` is 1 once the gripper has let go, and else 0."""
+    capsules = workcell.arm.capsules
+    carriers = jnp.concatenate([jnp.eye(4)[None], frames])[capsules.link, :3]
+    ends = matmul(carriers, capsules.ends)
+    centers, radii = _link_spheres(capsules, ends)
+    to_belt = distances.box_distance(matmul(centers, workcell.belt.axes), *belt_bounds(workcell))
+    first, second = capsules.pairs.T
+    between_links = distances.segment_distance(ends[first], ends[second], stop_gradient)
+    to_obstacles = jnp.zeros(0)
+    if workcell.obstacles:
+        to_obstacles = obstacle_gaps(workcell, ends, tip, seat, released)
+    to_socket = _socket_distance(workcell, centers - seat)
+    if workcell.belt.pitch:
+        to_socket = jnp.minimum(to_socket, _lane_distance(workcell, centers, seat))
+    links_in_belt = _depth(distances.pairwise_min(to_belt) - radii)
+    return PenetrationDepths(
+        socket=_depth(distances.pairwise_min(to_socket) - radii),
+        belt=links_in_belt + _depth(_bottle_to_belt(workcell, tip)),
+        itself=_depth(between_links - capsules.reach),
+        obstacle=_depth(to_obstacles),
+    )
+
+
+def _depth(distance: Array) -> Array:
+    """Return the summed depth of signed distances within the arm's margin."""
+    return jnp.maximum(BODY_MARGIN - distance, 0).sum()
+
+
+def _link_spheres(
+    capsules: Capsules, ends: Float[Array, "shapes 3 2"]
+) -> tuple[Float[Array, "links spheres 3"], Float[np.ndarray, " links"]]:
+    """Return the centres and the radii of spheres along each moving link.
+
+    The tool has none, since the bottle has exact terms, and shields the gripper.
+    """
+    is_link = (capsules.link > 0) & ~np.isin(capsules.names, TOOL_GEOMS)
+    ends = ends[is_link, None]
+    fraction = np.linspace(0, 1, _SPHERES_PER_LINK)[:, None]
+    return ends[..., 0] * (1 - fraction) + ends[..., 1] * fraction, capsules.radius[is_link]
+
+
+def _socket_distance(workcell: Workcell, offset: Float[Array, "*batch 3"]) -> Array:
+    """Return the distance to the solid cylinder around the socket, from offsets to the seat."""
+    socket = workcell.socket
+    size = socket.outer_radius, (socket.depth + BELT_GAP) / 2, 0
+    center = 0, 0, (socket.depth - BELT_GAP) / 2
+    solid = distances.make_solid("cylinder", size, center)
+    return distances.signed_distance(solid, *jnp.unstack(offset, axis=-1))
+
+
+def _lane_distance(
+    workcell: Workcell, points: Float[Array, "*batch 3"], seat: Float[Array, "3"]
+) -> Float[Array, "*batch"]:
+    """Return about the distance to the neighbours' lane, as if all its sockets were filled."""
+    lane = lane_of(workcell)
+    bottle = workcell.bottle
+    direction, sideways, _ = workcell.belt.axes.T
+    offset = points - seat
+    along = (offset * direction).sum(-1)
+    past_end = jnp.maximum(along - lane.ahead, -along - lane.behind)
+    beside = abs((points * sideways).sum(-1) - lane.middle) - lane.half_width
+    inside_pitch = lane.pitch - smooth_norm(offset[..., :2])
+    level = jnp.maximum(jnp.maximum(past_end, beside), inside_pitch) - bottle.radius
+    above = points[..., 2] - lane.top - max(bottle.height, workcell.socket.depth)
+    return distances.box_distance(jnp.stack([level, above], -1), -np.inf, 0)
+
+
+def _bottle_to_belt(workcell: Workcell, tip: Tip) -> Float[Array, ""]:
+    """Return the height of the bottle's lowest point over the belt's keep-out."""
+    low, high = belt_bounds(workcell)
+    radius = workcell.bottle.radius
+    above = tip.position[2] - radius * smooth_norm(tip.axis[:2]) - high[2]
+    # Beside the belt the keep-out slopes down at 45 degrees, so the gradient leads over the top.
+    on_belt = matmul(tip.position[None], workcell.belt.axes)[0]
+    beside = distances.box_distance(on_belt[:2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
+    return above + jnp.maximum(beside, 0)
+
+
+# The tool, along its path between the rows
+
+
+def bottle_in_socket(
+    workcell: Workcell, tip: Tip, seat: Float[Array, "rows 3"], yaw_error: Array | np.ndarray
+) -> Float[Array, "samples steps"]:
+    """Return the bottle's depth in the socket's wall and floor, several times in each step."""
+    offset, axis = _between_steps(workcell.control_step, tip, seat)
+    is_round = not any(workcell.bottle.core)
+    yaw = jnp.broadcast_to(0.0 if is_round else yaw_error[1:], offset.shape[:2])
+    return elementwise(functools.partial(_bottle_depth, workcell), 2)(offset, axis, yaw)
+
+
+def _bottle_depth(workcell: Workcell, offset: Array, axis: Array, yaw_error: Array) -> Array:
+    socket = workcell.socket
+    radius = workcell.bottle.radius
+    lean = axis[..., :2]
+    lowest = offset[..., 2] - radius * smooth_norm(lean)
+    above_mouth = lowest - socket.depth
+    # A leaning bottle is furthest off centre either at its base or where it passes the mouth.
+    at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
+    off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
+    if core := math.hypot(*workcell.bottle.core):  # a turn moves the bottle's ends sideways
+        off_center += core * smooth_norm(yaw_error[..., None])
+    # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
+    beyond = jnp.maximum(off_center - socket.outer_radius - radius - RIM_MARGIN, 0)
+    if workcell.contact:  # the chamfer guides the bottle the rest of the way
+        free = socket.clearance + CHAMFER_FRACTION * socket.chamfer
+    else:
+        free = (1 - BORE_MARGIN) * max(socket.clearance - workcell.imperfections.grasp_offset, 0)
+    in_wall = jnp.minimum(off_center - free, RIM_MARGIN - above_mouth - beyond)
+    in_floor = jnp.minimum(-FLOOR_GAP / 2 - lowest, socket.bore_radius - off_center)
+    return jnp.maximum(jnp.maximum(in_wall, in_floor), 0)
+
+
+def gripper_at_bottle(
+    control_step: float, cycle: Cycle, tip: Tip, seat: Float[Array, "rows 3"]
+) -> Float[Array, "samples steps"]:
+    """Return the open gripper's depth in the space around a seated bottle, off the way up."""
+    offset, _ = _between_steps(control_step, tip, seat)
+    return elementwise(functools.partial(_gripper_depth, cycle), 2)(offset)
+
+
+def _gripper_depth(cycle: Cycle, offset: Array) -> Array:
+    sideways = smooth_norm(offset[..., :2])
+    below = cycle.retreat + RIM_MARGIN - offset[..., 2]
+    beyond = jnp.maximum(sideways - KEEP_OUT - RIM_MARGIN, 0)
+    off_center = sideways - JAW_FRACTION * cycle.jaw_clearance
+    return jnp.maximum(jnp.minimum(off_center, below - 3 * beyond), 0)
+
+
+def tool_in_lane(
+    workcell: Workcell,
+    tip: Tip,
+    seat: Float[Array, "rows 3"],
+    held: Bool[Array, " rows"] | Bool[np.ndarray, " rows"],
+) -> Float[Array, "samples steps"]:
+    """Return the tool's depth in the space where a neighbour can stand, and in its margin.
+
+    The bottle counts only in the rows in which it is `held`.
+    """
+    offset, axis = _between_steps(workcell.control_step, tip, seat)
+    seats = jnp.broadcast_to(seat[1:], offset.shape)
+    holds = jnp.broadcast_to(1.0 * held[1:], offset.shape[:2])
+    return elementwise(functools.partial(_lane_depth, workcell), 2)(offset, axis, seats, holds)
+
+
+def _lane_depth(workcell: Workcell, offset: Array, axis: Array, seat: Array, held: Array) -> Array:
+    margin = tool_margin(offset)
+    total = jnp.zeros(held.shape)
+    for name, disc in tool_discs(workcell).items():
+        for gap in lane_gaps(workcell, disc, offset, axis, seat):
+            sideways = jnp.maximum(margin - gap.sideways, 0)
+            down = jnp.maximum(margin - gap.above, 0)
+            # This is near the smaller of the two, but its gradient leads both up and aside.
+            depth = sideways * down / (sideways + down + 1e-6)
+            total += depth * held if name == "bottle" else depth
+    return total
+
+
+class _ToolState(NamedTuple):
+    """The tip's offset from the seat, its velocity and its axis."""
+
+    offset: Array
+    velocity: Array
+    axis: Array
+
+
+def _between_steps(
+    control_step: float, tip: Tip, seat: Float[Array, "rows 3"]
+) -> tuple[Float[Array, "samples steps 3"], Float[Array, "samples steps 3"]]:
+    """Return the tip's offset from the seat and its axis, at several times within each step.
+
+    The rows alone would not do, since in one step the bottle could cut clean across a rim.
+    """
+    count = math.ceil(control_step / SAMPLE_STEP)
+    fraction = (np.arange(1, count + 1) / count)[:, None]
+
+    def interpolate(start: _ToolState, end: _ToolState) -> tuple[Array, Array]:
+        change = jax.tree.map(jnp.subtract, end, start)
+        # A held torque bends the path into a parabola.
+        bend = fraction * (1 - fraction) * control_step / 2 * change.velocity
+        return start.offset + fraction * change.offset - bend, start.axis + fraction * change.axis
+
+    rows = _ToolState(tip.position - seat, tip.velocity, tip.axis)
+    starts = jax.tree.map(lambda each: each[:-1], rows)
+    ends = jax.tree.map(lambda each: each[1:], rows)
+    return jax.vmap(elementwise(interpolate, 0), out_axes=1)(starts, ends)

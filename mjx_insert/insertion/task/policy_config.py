@@ -1,0 +1,212 @@
+"""The parts of a controller that follow from its cell: scales, limits and the filters' gains."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from mjx_insert.actuator.model.servo import follow
+from mjx_insert.cell.episodes import (
+    RIPPLE_HZ,
+    corner_episodes,
+    goal_poses,
+    middle_yaw,
+    working_mass,
+)
+from mjx_insert.cell.workcell import ServoSettings, Workcell
+from mjx_insert.controller.config import (
+    CycleConfig,
+    GravityConfig,
+    MemoryConfig,
+    PolicyConfig,
+    ServoConfig,
+    TrackerConfig,
+    YawConfig,
+)
+from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque, tip_state
+from mjx_insert.robot.arm import mass_matrix
+
+# The sizes of error that count as 1: position in m, tilt in rad, their rates, yaw and its rate.
+_ERROR_WIDTHS = (3, 2, 3, 2, 1, 1)
+_COARSE_ERROR = np.repeat([0.1, 0.17, 0.8, 1.2, 0.4, 1.2], _ERROR_WIDTHS)
+_FINE_ERROR = np.repeat([0.002, 0.007, 0.2, 0.7, 0.01, 0.7], _ERROR_WIDTHS)
+_YAW_ERRORS = 2
+_MAX_ACCELERATION = 300.0  # rad/s² for an output of 1: about that of a UR5e's wrist
+_TARGET_ACCELERATION = 40.0  # rad/s² that joint targets never pass
+_OUTPUT_SCALE = np.repeat([5.0, 10.0], 3)  # m/s² and rad/s² of the tip, for an output of 1
+_SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
+_TRACKER_WINDOW = 0.6  # s over which a tracker averages it
+_JACOBIAN_DAMPING = 0.01  # for a goal near a straight elbow
+
+Poses = Float[np.ndarray, "poses joints"]
+
+
+class _Scale(NamedTuple):
+    """The values of some inputs that the network sees as 0, and the change that it sees as 1."""
+
+    center: np.ndarray
+    size: np.ndarray
+
+
+def make_config(workcell: Workcell) -> PolicyConfig:
+    """Scale the controller's inputs and outputs to a cell, so that one recipe suits any."""
+    arm = workcell.arm
+    corners = corner_episodes(workcell)
+    poses = np.vstack([workcell.home, goal_poses(workcell)])
+    seats = np.vstack([corners.target_pos, corners.target_at(workcell.duration)])
+    errors = len(_COARSE_ERROR) - (0 if workcell.socket.yaw else _YAW_ERRORS)
+    scales = [
+        _scale_around(poses, spare=0.1),
+        _Scale(np.zeros_like(workcell.home), arm.speed_limit / 2),
+        _scale_around(seats, spare=0.02),
+        _scale_around(workcell.belt.velocities, spare=0.05),
+        _Scale(np.array([0.5]), np.array([0.3])),  # the fraction of the episode that has passed
+        _Scale(np.zeros(errors), _COARSE_ERROR[:errors]),
+    ]
+    # This is how each joint accelerates from rest under its own full torque.
+    acceleration = np.linalg.inv(mass_matrix(arm, poses.mean(0))).diagonal() * arm.torque_limit
+    config = PolicyConfig(
+        chain=arm.chain,
+        duration=np.array(workcell.duration),
+        center=np.concatenate([scale.center for scale in scales]),
+        gain=1 / np.concatenate([scale.size for scale in scales]),
+        fine_gain=1 / _FINE_ERROR[:errors],
+        output_gain=np.minimum(1, _MAX_ACCELERATION / acceleration),
+        torque_limit=arm.torque_limit,
+        tracker=_tracker_config(workcell),
+        yaw=_yaw_config(workcell),
+        cycle=_cycle_config(workcell),
+    )
+    if workcell.servo:
+        return config._replace(servo=_servo_config(workcell, workcell.servo, poses))
+    gravity = _gravity_config(workcell, poses)
+    return config._replace(memory=_memory_config(workcell), gravity=gravity)
+
+
+def _scale_around(points: np.ndarray, spare: float) -> _Scale:
+    # One size serves all axes, so that the noise on an axis that hardly varies is not magnified.
+    low = points.min(0)
+    high = points.max(0)
+    return _Scale((low + high) / 2, np.full(len(low), (high - low).max() / 2 + spare))
+
+
+def _yaw_config(workcell: Workcell) -> YawConfig | None:
+    if workcell.socket.yaw is None:
+        return None
+    period = np.array(workcell.socket.yaw_period)
+    return YawConfig(workcell.arm.heading, np.array(middle_yaw(workcell)), period)
+
+
+def _cycle_config(workcell: Workcell) -> CycleConfig | None:
+    if workcell.cycle is None:
+        return None
+    return CycleConfig(
+        workcell.home,
+        np.array(workcell.start_noise),
+        np.array(workcell.release_time),
+        np.array(workcell.cycle_time),
+    )
+
+
+def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
+    """Return the gains of the seat's tracker, or None where a mean of the pictures will do."""
+    belt = workcell.belt
+    camera = workcell.camera
+    sizes = workcell.imperfections
+    step = workcell.control_step
+    reasons = workcell.servo, workcell.cycle, workcell.socket.yaw, camera, belt.uneven
+    if not (any(reasons) or workcell.hangs):
+        return None
+    # These are the steady gains of a Kalman filter, for the seat's walk on the encoder's noise.
+    steps_per_picture = max(1 / (step * camera.rate * (1 - camera.dropout)), 1) if camera else 1
+    across = step / _TRACKER_WINDOW if sizes.target_noise or sizes.target_yaw_noise else 1
+    camera_noise = sizes.target_noise * math.sqrt(steps_per_picture) + 1e-12
+    along = sizes.target_speed_noise * step / camera_noise
+    # These are the gains of an alpha-beta filter, from its tracking index (Kalata, 1984).
+    ripple_jerk = belt.ripple * max(belt.speeds) * (math.tau * max(RIPPLE_HZ)) ** 2
+    jerk = ripple_jerk + belt.acceleration / workcell.duration
+    index = min(jerk * step**2 / (sizes.target_speed_noise + 1e-12), 1)
+    root = (4 + index - math.sqrt(8 * index + index**2)) / 4
+    return TrackerConfig(
+        mount=workcell.mount,
+        direction=belt.axes[:, 0] if belt.exists else np.zeros(3),
+        position_gain=np.clip([along, across], across, 1),
+        speed_gain=np.array([1 - root**2, 2 * (1 - root) ** 2 / step]),
+    )
+
+
+# The torque interface
+
+
+def _memory_config(workcell: Workcell) -> MemoryConfig | None:
+    """Return the settings of a torque controller's memory, or None in an ideal cell."""
+    sizes = workcell.imperfections
+    arm = workcell.arm
+    step = workcell.control_step
+    if not (any(sizes) or arm.friction.any() or workcell.actuator or workcell.contact):
+        return None
+    noisy = sizes.target_noise or sizes.target_speed_noise
+    averages = noisy and workcell.training.inputs != "raw"
+    delay_steps = round(sum(workcell.delay) / 2 / step)
+    return MemoryConfig(
+        window=np.array(max(_SEAT_WINDOW / step, 1.0) if averages else 1.0),
+        inertia=working_mass(workcell) / step,
+        command_gain=np.tile(4 / arm.torque_limit, delay_steps + 1),
+    )
+
+
+def _gravity_config(workcell: Workcell, poses: Poses) -> GravityConfig:
+    """Return the torque limits, less what gravity can change by before a command has acted."""
+    arm = workcell.arm
+    turns = np.diag(arm.speed_limit) * (workcell.control_step + max(workcell.delay))
+    now = gravity_torque(arm.weights, forward_kinematics(arm.chain, poses[:, None]))
+    later = gravity_torque(arm.weights, forward_kinematics(arm.chain, poses[:, None] + turns))
+    reserve = np.minimum(abs(later - now).sum(1).max(0), 0.2 * arm.torque_limit)
+    return GravityConfig(arm.weights, arm.torque_limit - reserve)
+
+
+# The position interface
+
+
+def _servo_config(workcell: Workcell, servo: ServoSettings, poses: Poses) -> ServoConfig:
+    """Return the controller's model of the nominal servo, and the limits of its joint targets."""
+    arm = workcell.arm
+    step = workcell.control_step
+    lag = sum(servo.lag) / 2
+    delay = sum(workcell.delay) / 2
+    filter_offset, filter_speed, target_speed, target_acceleration = np.eye(4)
+
+    def target(ago: float) -> np.ndarray:
+        """Return the joint target of `ago` seconds ago, traced back from the newest one's rates."""
+        return target_acceleration * ago * (ago - step) / 2 - target_speed * ago
+
+    # These two reach the filter at the start and at the end of the next step.
+    first = target(step + delay)
+    last = target(delay)
+    slope = (last - first) / step
+    response = follow(2 / lag, filter_offset, filter_speed, first, slope, np.array(step))
+    gravity = abs(gravity_torque(arm.weights, forward_kinematics(arm.chain, poses))).min(0)
+    inertia = np.min([mass_matrix(arm, pose).diagonal() for pose in poses], axis=0)
+    return ServoConfig(
+        step=np.array(step),
+        latency=np.array(delay + lag),
+        response=np.array(response),
+        output_map=_output_map(workcell),
+        acceleration_limit=np.minimum((arm.torque_limit - gravity) / inertia, _TARGET_ACCELERATION),
+        speed_limit=0.995 * arm.speed_limit,
+        joint_range=arm.joint_range.T,
+    )
+
+
+def _output_map(workcell: Workcell) -> Float[np.ndarray, "joints joints"]:
+    """Return the inverse Jacobian at the middle goal. A seventh output moves the elbow alone."""
+    chain = workcell.arm.chain
+    goals = goal_poses(workcell)
+    middle = goals[np.linalg.norm(goals - goals.mean(0), axis=1).argmin()]
+    tip = tip_state(chain, forward_kinematics(chain, middle)[None], np.eye(len(middle)))
+    jacobian = np.c_[tip.velocity, tip.angular_velocity] / _OUTPUT_SCALE
+    left, values, right = np.linalg.svd(jacobian)
+    inverse = right.T * (values / (values**2 + _JACOBIAN_DAMPING**2)) @ left[:, :6].T
+    null_space = left[:, 6:].T
+    return np.r_[inverse, _OUTPUT_SCALE[-1] * null_space]
