@@ -28,9 +28,14 @@ from mjx_insert.geometry.distances import (
     surface_gap,
     surface_normal,
 )
-from mjx_insert.geometry.kinematics import hinge_jacobian
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.common.kinematics import Frame, ancestor_dofs, attached_frames, kinematics
+from mjx_insert.physics.common.kinematics import (
+    Frame,
+    ancestor_dofs,
+    attached_frames,
+    kinematics,
+    point_jacobians,
+)
 from mjx_insert.physics.contact.law import Contacts
 
 PART_CONTYPE = 1
@@ -64,10 +69,8 @@ class Poses(NamedTuple):
     """Each geom's rotation matrix, with its position as a fourth column."""
     sites: Float[Array, "nsite 3"]
     """Each site's position."""
-    axes: Float[Array, "nv 3"]
-    """The unit vector along or about which each joint moves."""
-    anchors: Float[Array, "nv 3"]
-    """A point on each of those axes."""
+    twists: Float[Array, "nv 6"]
+    """The velocity at the origin and then the angular velocity, for a unit speed of each joint."""
 
 
 ContactFinder = Callable[[Poses, Array], tuple[Contacts, ArrayLike]]
@@ -112,7 +115,7 @@ class _CollisionModel(NamedTuple):
 
 
 def world_poses(model: mjx.Model, qpos: Float[Array, " nv"]) -> Poses:
-    """Return the poses of a model's bodies, geoms, sites and joint axes."""
+    """Return the poses of a model's bodies, geoms and sites, and its joints' twists."""
 
     def as_matrices(frames: Frame) -> Array:
         return jnp.concatenate([frames.rotation, frames.position[..., None]], -1)
@@ -120,12 +123,12 @@ def world_poses(model: mjx.Model, qpos: Float[Array, " nv"]) -> Poses:
     tree = kinematics(model, qpos, jnp.zeros(model.nv))
     geoms = attached_frames(tree.bodies, model.geom_bodyid, model.geom_pos, model.geom_quat)
     sites = attached_frames(tree.bodies, model.site_bodyid, model.site_pos, model.site_quat)
+    (at_origin,) = point_jacobians(model, tree, jnp.zeros((1, 3)), np.ones((1, model.nv)))
     return Poses(
         bodies=as_matrices(tree.bodies),
         geoms=as_matrices(geoms),
         sites=sites.position,
-        axes=tree.axes,
-        anchors=tree.anchors,
+        twists=at_origin.T,
     )
 
 
@@ -165,8 +168,7 @@ def _task_contacts(
     if len(pairs) > task.contacts:
         _, deepest = jax.lax.top_k(jax.lax.stop_gradient(depth), task.contacts)
         depth, normal, position, dof_signs = _take((depth, normal, position, dof_signs), deepest)
-    jacobian = _relative_jacobian(rig.scene, poses, position, dof_signs)
-    contacts = Contacts(depth, normal, (jacobian * qvel[:, None]).sum(1), jacobian)
+    contacts = _make_contacts(poses, qvel, depth, normal, position, dof_signs)
     return contacts, max(part.friction for part in task.parts)
 
 
@@ -190,17 +192,23 @@ def _sampled_contacts(
     sharp_normal = jax.lax.stop_gradient(surface_normal(pairs.solid, in_geom, _SHARP_ROUNDING))
     normal = _rotate(geom, jnp.where(between_geoms[:, None], sharp_normal, normal))
     depth = -gap - between_geoms * slack
-    jacobian = _relative_jacobian(rig.scene, poses, position, pairs.dof_signs)
-    return Contacts(depth, normal, (jacobian * qvel[:, None]).sum(1), jacobian), pairs.friction
+    return _make_contacts(poses, qvel, depth, normal, position, pairs.dof_signs), pairs.friction
 
 
-def _relative_jacobian(
-    scene: mujoco.MjModel, poses: Poses, points: Array, dof_signs: Array | np.ndarray
-) -> Float[Array, "points nv 3"]:
-    """Return the Jacobian of each point's velocity relative to the body that it touches."""
-    is_slide = (scene.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE)[:, None]
-    jacobian = jnp.where(is_slide, poses.axes, hinge_jacobian(poses.axes, poses.anchors, points))
-    return dof_signs[..., None] * jacobian
+def _make_contacts(
+    poses: Poses,
+    qvel: Array,
+    depth: Array,
+    normal: Array,
+    position: Array,
+    dof_signs: Array | np.ndarray,
+) -> Contacts:
+    """Return contacts with each point's velocity and Jacobian, relative to the other body."""
+    # The twists come out of the fused kernel. Moving them to each point leaves XLA less to do than
+    # the points' own Jacobians would, which saves a tenth of the time of a gradient.
+    linear, angular = jnp.split(poses.twists, 2, axis=-1)
+    jacobian = dof_signs[..., None] * (jnp.cross(angular, position[:, None]) + linear)
+    return Contacts(depth, normal, (jacobian * qvel[:, None]).sum(1), jacobian)
 
 
 def _nearest_pairs(model: _CollisionModel, poses: Poses, count: int) -> tuple[Array, Array]:
