@@ -11,7 +11,7 @@ import mjx_insert
 from mjx_insert import RunError
 from mjx_insert.storage.files import write_files
 from tests.storage.support import contents
-from tests.support import COMMAND, FIXTURES, ROOT
+from tests.support import COMMAND, FIXTURES, ROOT, cli
 
 RELEASE = FIXTURES / "release_0.1"
 
@@ -56,13 +56,20 @@ def test_files_are_replaced_together_or_not_at_all(tmp_path):
         (16, "actuator predict rotor swing.csv"),
     ],
 )
-def test_a_full_disk_leaves_every_earlier_file_whole(tmp_path, run_copy, kilobytes, command):
+def test_a_full_disk_leaves_every_earlier_file_whole(
+    tmp_path, tmp_path_factory, run_copy, kilobytes, command
+):
     shutil.copytree(FIXTURES / "export_format_1", tmp_path / "deploy")
     shutil.copy(RELEASE / "swing.csv", tmp_path)
     model = (RELEASE / "half_fitted" / "best.npz").read_bytes()
     earlier = {"cell.png": "mjx-insert show", "rotor/actuator.npz": model}
     earlier |= {f"{each}/report.html": "mjx-insert report</title>" for each in ("run", "rotor")}
     write_files({tmp_path / name: content for name, content in earlier.items()})
+    if command.startswith("actuator"):
+        # With its kernel in the cache, the command gets as far as the files that it replaces.
+        copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("roomy"), dirs_exist_ok=True)
+        with_room = cli(*command.split(), cwd=copy)
+        assert with_room.returncode == 0, with_room.stderr
     before = contents(tmp_path)
     assert_one_message(with_full_disk(kilobytes, *command.split(), cwd=tmp_path))
     assert contents(tmp_path) == before

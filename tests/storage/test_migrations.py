@@ -1,7 +1,8 @@
 """What releases 0.1 (942091b) and 8a7ea2c stored opens whole, and their half-done work resumes.
 
 Those releases wrote the files in `fixtures/`, apart from `fixtures/formats`, which has one file of
-each later version. Never write any of them again.
+each later version. Never write any of them again. `scored_episodes.npz` holds the starts and the
+disturbances that those releases drew for the stored scores.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ import pytest
 
 import mjx_insert
 from mjx_insert import RunError, actuator, codesign
+from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.file.reading import cell_to_toml, parse_cell, read_cell
 from mjx_insert.cell.file.settings import ImperfectionsTable, LossTable
 from mjx_insert.cell.file.tables import CellTable, SocketTable
@@ -26,9 +28,12 @@ from mjx_insert.cli.codesign import design_table
 from mjx_insert.codesign import optimization
 from mjx_insert.codesign.report.pictures import draw_design
 from mjx_insert.controller.loading import read_controller, save_controller
-from mjx_insert.insertion.evaluation import verdicts
+from mjx_insert.insertion.evaluation import scoring, verdicts
+from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
+from mjx_insert.insertion.plant.disturbances import nominal_disturbances
 from mjx_insert.insertion.report import page
 from mjx_insert.insertion.training.run_folder import lock_run
+from mjx_insert.insertion.training.search import read_search
 from mjx_insert.presets import PRESET_FOLDER, preset_names
 from mjx_insert.storage import formats, migrations, runs
 from tests.storage.support import contents
@@ -174,8 +179,8 @@ def test_a_key_that_was_set_and_is_now_left_out_is_a_change(tmp_path):
     run = shutil.copytree(PRESET_FOLDER / "line", tmp_path / "run")
     tables = tomllib.loads((PRESET_FOLDER / "line.toml").read_text())
     del tables["imperfections"]["torque_gain"]
-    claim = lock_run(run, make_workcell(parse_cell(tables)), {}, resume=True)
-    with pytest.raises(RunError, match=r"imperfections\.torque_gain was 0\.1"), claim:
+    lock = lock_run(run, make_workcell(parse_cell(tables)), {}, resume=True)
+    with pytest.raises(RunError, match=r"imperfections\.torque_gain was 0\.1"), lock:
         pass
 
 
@@ -207,14 +212,32 @@ def test_a_controller_of_format_2_gives_the_same_commands(generated):
         assert controller.status == status
 
 
+def replay_scored_episodes(monkeypatch, name):
+    """Make scoring use the episodes of a fixture's stored score. Its seed now gives others."""
+    with np.load(RELEASE / "scored_episodes.npz") as stored:
+        keys = [key for key in stored if key.startswith(f"{name}.")]
+        arrays = {key.removeprefix(f"{name}."): stored[key] for key in keys}
+    episodes = Episode(arrays.pop("qpos"), arrays.pop("target_pos"), arrays.pop("target_vel"))
+
+    def disturbances(workcell, _seed, index):
+        # Any offset of the camera is part of the recorded noise.
+        recorded = {field: values[index] for field, values in arrays.items()}
+        return nominal_disturbances(workcell)._replace(**recorded)
+
+    monkeypatch.setattr(scoring, "sample_episodes", lambda *_: episodes)
+    monkeypatch.setattr(scoring, "sample_disturbances", disturbances)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PRESETS)
-def test_a_released_preset_scores_the_same_under_the_same_keys(name, tmp_path):
+def test_a_released_preset_scores_the_same_under_the_same_keys(name, tmp_path, monkeypatch):
     before = read_json(FIRST_RELEASE / "scores.json")[name]
     run = shutil.copytree(FIRST_RELEASE / "presets" / name, tmp_path / name)
-    now = json.loads(cli("evaluate", run, "--episodes", 20, "--seed", 11, "--json").stdout)
-    assert values_by_key(now).keys() >= values_by_key(before).keys()
-    assert (before.pop("format"), now["format"]) == (1, 2)
+    printed = json.loads(cli("evaluate", run, "--episodes", 20, "--seed", 11, "--json").stdout)
+    assert values_by_key(printed).keys() >= values_by_key(before).keys()
+    assert (before.pop("format"), printed["format"]) == (1, 2)
+    replay_scored_episodes(monkeypatch, name)
+    now = mjx_insert.evaluate(run, episodes=20, seed=11).summary()
     for key, value in before.items():
         if isinstance(value, dict) and "mean" in value:
             # Contact amplifies rounding.
@@ -223,6 +246,34 @@ def test_a_released_preset_scores_the_same_under_the_same_keys(name, tmp_path):
             )
         else:
             assert now[key] == value
+
+
+@pytest.mark.slow
+def test_a_run_of_format_1_scores_the_same_and_resumes(tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURES / "run_format_1", tmp_path / "run")
+    stored = read_json(folder / "evaluation.json")
+    with monkeypatch.context() as patch:
+        replay_scored_episodes(patch, "run_format_1")
+        now = verdicts.read_run(folder).score(stored["episodes"], stored["seed"]).summary()
+    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
+    assert not mjx_insert.evaluate(folder, episodes=stored["episodes"]).passed
+    with np.load(folder / runs.CONTROLLER) as arrays:
+        stored_kernel = arrays["kernel_0"]
+    (folder / runs.CONTROLLER).unlink()
+    controller = mjx_insert.train(folder / runs.CELL, folder, resume=True, engine="fused")
+    kernel, _ = controller.layers[0]
+    np.testing.assert_array_equal(kernel, stored_kernel)
+
+
+@pytest.mark.slow
+def test_a_memory_a_sweep_and_a_search_of_format_1_still_read(tmp_path, monkeypatch):
+    folder = shutil.copytree(FIXTURES / "memory_format_1", tmp_path / "run")
+    (stored,) = kept_sweeps(folder)["delay_steps"].points
+    replay_scored_episodes(monkeypatch, "memory_format_1")
+    swept = mjx_insert.sweep(folder, "delay_steps", [stored.value], episodes=stored.episodes)
+    (now,) = swept["points"]
+    assert now["error_mm"] == pytest.approx(stored.error_mm.model_dump(), rel=1e-3)
+    assert read_search(folder).tries[0].steps == 30
 
 
 def test_a_run_opens_with_every_array_setting_and_figure(tmp_path, capsys):

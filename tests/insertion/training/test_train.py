@@ -1,8 +1,7 @@
-"""Whole trainings, which are interrupted, change their engine, or resume from an old release."""
+"""Whole trainings, also when they are interrupted or change their engine."""
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -11,12 +10,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import LossTerm, RunError, evaluate, load_cell, sweep, train
+from mjx_insert import LossTerm, RunError, load_cell, train
 from mjx_insert.cell.file.reading import with_training
-from mjx_insert.insertion.evaluation.sweeps import kept_sweeps
-from mjx_insert.insertion.training.search import read_search
 from mjx_insert.storage import runs
-from tests.support import COMMAND, FIXTURES, cli
+from tests.support import COMMAND, cli
 
 pytestmark = pytest.mark.slow
 
@@ -116,24 +113,3 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
     assert capsys.readouterr().out == ""
     with pytest.raises(RunError, match=r"extra loss terms.*spin"):
         train(cell, tmp_path, resume=True)
-
-
-def test_a_format_1_run_scores_and_resumes(tmp_path):
-    folder = shutil.copytree(FIXTURES / "run_format_1", tmp_path / "run")
-    stored = json.loads((folder / "evaluation.json").read_text())
-    now = evaluate(folder, episodes=stored["episodes"]).summary()
-    assert now["error_mm"] == pytest.approx(stored["error_mm"], rel=1e-3)
-    with np.load(folder / runs.CONTROLLER) as arrays:
-        kernel = arrays["kernel_0"]
-    (folder / runs.CONTROLLER).unlink()
-    np.testing.assert_array_equal(
-        train(folder / runs.CELL, folder, resume=True, engine="fused").layers[0][0], kernel
-    )
-
-
-def test_a_format_1_memory_sweep_and_search_still_read(tmp_path):
-    folder = shutil.copytree(FIXTURES / "memory_format_1", tmp_path / "run")
-    (stored,) = kept_sweeps(folder)["delay_steps"].points
-    (now,) = sweep(folder, "delay_steps", [stored.value], episodes=stored.episodes)["points"]
-    assert now["error_mm"] == pytest.approx(stored.error_mm.model_dump(), rel=1e-3)
-    assert read_search(folder).tries[0].steps == 30
