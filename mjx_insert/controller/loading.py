@@ -44,7 +44,7 @@ _OPTIONAL_PARTS = {
 }
 _PLAIN_FIELDS = [name for name in PolicyConfig._fields if name not in ("chain", *_OPTIONAL_PARTS)]
 _RETURN_PREFIX = "return_"
-_REMEDY = "Restore it from a copy, or add --resume to the `mjx-insert train` command that wrote it."
+_REMEDY = "Restore it from a copy, or resume its training: mjx-insert train CELL --out RUN --resume"
 
 
 def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> Controller:
