@@ -1,1 +1,1 @@
-"""The learned actuators against their baselines. `experiments/actuator.py` runs it."""
+"""Experiments on the learned actuators and their baselines, which `actuator.py` runs."""

@@ -1,104 +1,122 @@
-"""The paper's baselines for a joint's condition, on hand features of windows."""
+"""The paper's baselines for a joint's condition: classifiers on hand-crafted features."""
+
+from typing import NamedTuple
 
 import numpy as np
-from harness.jobs import Result
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from mjx_insert.actuator import ActuatorModel
-from mjx_insert.actuator.dataset import Measured
+from mjx_insert.actuator.dataset import MeasuredSegment
+from mjx_insert.actuator.dynamics import residual_torque, smooth_sign
 from mjx_insert.actuator.estimation.observers import segment_residuals
-from mjx_insert.actuator.identification.rigid import direction, unexplained
-from mjx_insert.actuator.training.scoring import CONDITION_WINDOW, condition_figures
+from mjx_insert.actuator.evaluation import ActuatorScore, condition_scores, condition_window_slices
 
-HAND = 20  # the features after these need the arm's physics, which the paper's baselines lack
-
-Examples = tuple[np.ndarray, np.ndarray]
+# The features after these need the arm's physics, which the paper's baselines lack.
+_HAND_CRAFTED_FEATURES = 20
 
 
-def examples(model: ActuatorModel, parts: list[Measured]) -> Examples:
-    """Features with the axes (joint, window, feature), and which windows are healthy."""
-    rows, labels = [], []
+class Examples(NamedTuple):
+    """Windows of logs, for a classifier of each joint's condition."""
+
+    features: np.ndarray
+    """Features with the axes (joint, window, feature)."""
+    healthy: np.ndarray
+    """Whether the joint is healthy, with the axes (joint, window)."""
+
+
+def make_examples(model: ActuatorModel, parts: list[MeasuredSegment]) -> Examples:
+    """Return the features and the labels of each window of some segments."""
+    drive = model.observers["friction"]
+    rows = []
+    labels = []
     for part in parts:
-        channels = part.segment.channels
-        drive, scales = model.observers["friction"], model.motor.scales
-        left = unexplained(drive, part.rigid, part.signal)
-        residuals = segment_residuals(drive, scales, part.rigid, part.signal).joints
-        series = (
-            channels["effort"],
-            channels["goal"] - channels["position"],
-            channels["velocity"],
-            left,
-        )
-        for start in range(0, len(left) - CONDITION_WINDOW + 1, CONDITION_WINDOW // 2):
-            features = _features(*(each[start:][:CONDITION_WINDOW] for each in series))
-            rows.append([*features, *residuals[start:][:CONDITION_WINDOW].mean(0).T])
-            labels.append(channels["healthy"][start] > 0.5)
-    return np.transpose(rows, (2, 0, 1)), np.transpose(labels)
+        current = part.channels["effort"]
+        error = part.channels["goal"] - part.channels["position"]
+        speed = part.channels["velocity"]
+        residual = residual_torque(drive, part.dynamics, part.signal)
+        running_means = segment_residuals(drive, model.motor.scales, part).joints
+        for window in condition_window_slices(part.frames):
+            features = _hand_crafted_features(current[window], error[window], speed[window])
+            features += _residual_features(residual[window], speed[window])
+            rows.append([*features, *running_means[window].mean(0).T])
+            labels.append(part.channels["healthy"][window.start] > 0.5)
+    return Examples(np.transpose(rows, (2, 0, 1)), np.transpose(labels))
 
 
-def baselines(training: Examples, validation: Examples, test: Examples) -> dict[str, Result]:
-    """Each joint has its own classifier. Of each kind, the best in validation is scored."""
-    forests = [
-        RandomForestClassifier(
-            200,
-            max_depth=15,
-            min_samples_leaf=5,
-            max_samples=0.5,
-            class_weight="balanced",
-            random_state=0,
-        )
-    ]
-    machines = [
+def score_baselines(
+    training: Examples, validation: Examples, test: Examples
+) -> dict[str, ActuatorScore]:
+    """Return the test scores of each kind of classifier, with the setting that validates best."""
+    forest = RandomForestClassifier(
+        200,
+        max_depth=15,
+        min_samples_leaf=5,
+        max_samples=0.5,
+        class_weight="balanced",
+        random_state=0,
+    )
+    svms = [
         make_pipeline(StandardScaler(), SVC(C=cost, class_weight="balanced")) for cost in (1, 10)
     ]
     # A stump is one threshold, on whichever feature serves best.
     stump = RandomForestClassifier(
         1, max_depth=1, max_features=None, bootstrap=False, class_weight="balanced", random_state=0
     )
-    kinds = {
-        "threshold": ([stump], HAND),
-        "svm": (machines, HAND),
-        "forest": (forests, HAND),
-        "forest_with_physics": (forests, None),
+
+    def test_best(classifiers: list[Pipeline], feature_count: int | None) -> ActuatorScore:
+        scores = [_score(each, feature_count, training, validation, test) for each in classifiers]
+        aucs = [on_validation["condition_auc"] or 0 for on_validation, _ in scores]
+        _, on_test = scores[np.argmax(aucs)]
+        return on_test
+
+    return {
+        "threshold": test_best([stump], _HAND_CRAFTED_FEATURES),
+        "svm": test_best(svms, _HAND_CRAFTED_FEATURES),
+        "forest": test_best([forest], _HAND_CRAFTED_FEATURES),
+        "forest_with_physics": test_best([forest], None),
     }
-    results = {}
-    for name, (settings, width) in kinds.items():
-        tries = [_figures(each, width, training, validation, test) for each in settings]
-        results[name] = max(tries, key=lambda each: each[0]["condition_auc"])[1]
-    return results
 
 
-def _figures(
-    classifier: object, width: int | None, training: Examples, *others: Examples
-) -> list[Result]:
-    healths: list[list[np.ndarray]] = [[] for _ in others]
-    for joint, (features, healthy) in enumerate(zip(*training, strict=True)):
-        fitted = classifier.fit(features[:, :width], healthy)  # type: ignore[attr-defined]
-        for health, (unseen, _) in zip(healths, others, strict=True):
-            rows = unseen[joint, :, :width]
-            smooth = hasattr(fitted, "predict_proba")
-            health.append(
-                fitted.predict_proba(rows)[:, 1] if smooth else 0.5 + fitted.decision_function(rows)
-            )
+def _score(
+    classifier: Pipeline, feature_count: int | None, training: Examples, *unseen: Examples
+) -> list[ActuatorScore]:
+    """Train a classifier for each joint on its first features, and score it on each unseen set."""
+    healths = [np.zeros(examples.healthy.shape) for examples in unseen]
+    for joint, healthy in enumerate(training.healthy):
+        classifier.fit(training.features[joint, :, :feature_count], healthy)
+        for health, examples in zip(healths, unseen, strict=True):
+            features = examples.features[joint, :, :feature_count]
+            if hasattr(classifier, "predict_proba"):
+                health[joint] = classifier.predict_proba(features)[:, 1]
+            else:
+                health[joint] = 0.5 + classifier.decision_function(features)
     return [
-        condition_figures(np.ravel(x), healthy.ravel())
-        for x, (_, healthy) in zip(healths, others, strict=True)
+        condition_scores(health.ravel(), examples.healthy.ravel())
+        for health, examples in zip(healths, unseen, strict=True)
     ]
 
 
-def _features(
-    current: np.ndarray, error: np.ndarray, speed: np.ndarray, left: np.ndarray
+def _hand_crafted_features(
+    current: np.ndarray, error: np.ndarray, speed: np.ndarray
 ) -> list[np.ndarray]:
-    way, ramp = direction(speed), np.linspace(-1, 1, len(current))[:, None]
-    varying, spectrum = current - current.mean(0), abs(np.fft.rfft(current, axis=0))
-    means = (
-        *(current, abs(current), varying**2, abs(np.diff(current, axis=0)), ramp * current),
-        *(error, abs(error), ramp * error, error * way, speed, abs(speed), way),
-        *(current * way, varying * way, spectrum[1:4], spectrum[4:12], spectrum[12:]),
-    )
-    per_speed = abs(current).mean(0) / (abs(speed).mean(0) + 0.05)
-    hand = [*(each.mean(0) for each in means), np.ptp(current, axis=0), error.std(0), per_speed]
-    return [*hand, left.mean(0), left.std(0), (left * way).mean(0), np.median(left * way, 0)]
+    """Return statistics of one window's current, position error and speed, for each joint."""
+    direction = smooth_sign(speed)
+    ramp = np.linspace(-1, 1, len(current))[:, None]
+    deviation = current - current.mean(0)
+    spectrum = abs(np.fft.rfft(current, axis=0))
+    averaged = [current, abs(current), deviation**2, abs(np.diff(current, axis=0)), ramp * current]
+    averaged += [error, abs(error), ramp * error, error * direction]
+    averaged += [speed, abs(speed), direction, current * direction, deviation * direction]
+    averaged += [spectrum[1:4], spectrum[4:12], spectrum[12:]]
+    current_per_speed = abs(current).mean(0) / (abs(speed).mean(0) + 0.05)
+    means = [values.mean(0) for values in averaged]
+    return [*means, np.ptp(current, axis=0), error.std(0), current_per_speed]
+
+
+def _residual_features(residual: np.ndarray, speed: np.ndarray) -> list[np.ndarray]:
+    """Return statistics of one window's residual torque, for each joint."""
+    along_motion = residual * smooth_sign(speed)
+    return [residual.mean(0), residual.std(0), along_motion.mean(0), np.median(along_motion, 0)]

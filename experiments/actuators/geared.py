@@ -1,49 +1,68 @@
-"""A UR10e in C MuJoCo whose friction grows with its load and falls with its warmth."""
+"""A UR10e in C MuJoCo whose friction grows with its load and falls with its temperature."""
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
-from actuators.recordings import wander
-from mjx_insert.actuator.identification.tool import with_mass
-from mjx_insert.actuator.robots import robot_xml
+from actuators.recordings import random_moves
+from mjx_insert.actuator.robots import robot_xml, with_point_mass
 
-STEP, TICK = 0.008, 0.001
+STEP = 0.008  # s between frames
+PHYSICS_STEP = 0.001  # s
 HOME = np.radians([0, -70, 80, -100, -90, 0])
 NM_PER_A = np.array([13.0, 13.0, 11.0, 8.0, 8.0, 8.0])
-COULOMB = np.array([12.0, 12.0, 7.0, 2.0, 2.0, 2.0])
-VISCOUS, ROTOR = 1.2 * COULOMB, np.array([4.0, 4.0, 1.5, 0.3, 0.3, 0.3])
-LOAD, WARMING = 0.08, 0.015  # of the torque through the gear, and for each degree above 30
-PAYLOAD_CENTER = (0.0, 0.0, 0.1)
-CURRENT_NOISE, SPEED_NOISE = 0.03, 1e-3
+COULOMB = np.array([12.0, 12.0, 7.0, 2.0, 2.0, 2.0])  # N m
+VISCOUS = 1.2 * COULOMB  # N m s/rad
+ARMATURE = np.array([4.0, 4.0, 1.5, 0.3, 0.3, 0.3])  # kg m^2
+LOAD_COEFFICIENT = 0.08  # friction for each N m through the gear
+TEMPERATURE_COEFFICIENT = 0.015  # the fraction by which friction falls for each degree above 30 °C
+PAYLOAD_CENTER = (0.0, 0.0, 0.1)  # m
+CURRENT_NOISE = 0.03  # A
+SPEED_NOISE = 1e-3  # rad/s
 
 
 def record(
-    frames: int, seed: int, payload: float = 0.0, celsius: float = 30.0, force: object = 0.0
+    frames: int, seed: int, payload: float = 0.0, celsius: float = 30.0, force: ArrayLike = 0.0
 ) -> dict[str, np.ndarray]:
-    """One log of random moves. `force` acts on the flange, and may have a row for each frame."""
-    robot, random = robot_xml("ur10e", []), np.random.default_rng([seed, 11])
-    model = mujoco.MjModel.from_xml_string(
-        with_mass(robot, payload, PAYLOAD_CENTER) if payload else robot
-    )
-    model.opt.timestep, warmth = TICK, np.exp(WARMING * (30 - celsius))
-    model.dof_armature, model.dof_damping, model.dof_solimp[:, :2] = ROTOR, warmth * VISCOUS, 0.99
-    model.dof_frictionloss, model.jnt_limited = COULOMB, False
-    mujoco.mj_setConst(model, data := mujoco.MjData(model))
-    path = HOME + 0.7 * wander(random, STEP * np.arange(frames), 6, (1.0, 2.2))
-    data.qpos, flange, rows = path[0], model.site("flange"), []
-    mujoco.mj_forward(model, data)
+    """Return the channels of one log of random moves, with a payload in kg.
+
+    `force` acts on the flange, in N, and may have a row for each frame.
+    """
+    random = np.random.default_rng([seed, 11])
+    robot = robot_xml("ur10e", [])
+    if payload:
+        robot = with_point_mass(robot, payload, PAYLOAD_CENTER)
+    temperature_factor = np.exp(TEMPERATURE_COEFFICIENT * (30 - celsius))
+    model = mujoco.MjModel.from_xml_string(robot)
+    model.opt.timestep = PHYSICS_STEP
+    model.dof_armature = ARMATURE
+    model.dof_damping = temperature_factor * VISCOUS
+    model.dof_solimp[:, :2] = 0.99
+    model.dof_frictionloss = COULOMB
+    model.jnt_limited = False
+    data = mujoco.MjData(model)
+    mujoco.mj_setConst(model, data)
+
+    path = HOME + 0.7 * random_moves(random, STEP * np.arange(frames), 6, (1.0, 2.2))
     pushes = np.broadcast_to(np.asarray(force, float), (frames, 3))
+    flange = model.site("flange")
+    data.qpos = path[0]
+    mujoco.mj_forward(model, data)
+    link_torque = np.zeros(6)
+    rows = []
     for goal, speed, push in zip(path, np.gradient(path, STEP, axis=0), pushes, strict=True):
-        wanted, data.qfrc_applied = 900 * (goal - data.qpos) + 60 * (speed - data.qvel), 0
-        mujoco.mj_mulM(model, data, data.ctrl, wanted)
+        acceleration = 900 * (goal - data.qpos) + 60 * (speed - data.qvel)
+        mujoco.mj_mulM(model, data, data.ctrl, acceleration)
         data.ctrl += data.qfrc_bias
         rows.append([data.qpos.copy(), data.qvel.copy(), data.ctrl / NM_PER_A])
-        place = data.site_xpos[flange.id]
-        mujoco.mj_applyFT(model, data, push, 0 * push, place, flange.bodyid[0], data.qfrc_applied)
+        data.qfrc_applied = 0
+        point = data.site_xpos[flange.id]
+        mujoco.mj_applyFT(model, data, push, 0 * push, point, flange.bodyid[0], data.qfrc_applied)
         # The gear carries the links, and whatever pushes on them.
-        mujoco.mj_rne(model, data, 1, links := np.zeros(6))
-        model.dof_frictionloss = warmth * (COULOMB + LOAD * abs(links - data.qfrc_applied))
-        mujoco.mj_step(model, data, round(STEP / TICK))
+        mujoco.mj_rne(model, data, 1, link_torque)
+        gear_load = abs(link_torque - data.qfrc_applied)
+        model.dof_frictionloss = temperature_factor * (COULOMB + LOAD_COEFFICIENT * gear_load)
+        mujoco.mj_step(model, data, round(STEP / PHYSICS_STEP))
     qpos, qvel, current = np.swapaxes(rows, 0, 1)
     return {
         "position": qpos,

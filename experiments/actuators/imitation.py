@@ -1,7 +1,7 @@
-"""Clones a scripted sorting task, with and without the frozen model's force as an input.
+"""Behaviour cloning of a sorting task, with and without the frozen model's force as an input.
 
 The arm lifts a payload, and takes it left if it is heavy and right if it is light. The script is
-told the weight. A clone has to feel it.
+told the weight. A clone has to sense it.
 """
 
 import functools
@@ -14,41 +14,74 @@ from flax import nnx
 from harness.jobs import Result
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from actuators.recordings import ease
-from actuators.servos import RIGS, STEP, Servos
+from actuators.recordings import minimum_jerk
+from actuators.servos import RIGS, STEP, ServoArms
 from mjx_insert.actuator import ActuatorModel, Stream
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
 from mjx_insert.optim.loop import BLOCK_SIZE, Plan, initial_state, make_block
 
-RIG, HISTORY = RIGS["five"], 8
-LIGHT, HEAVY = (1.0, 1.8), (2.2, 3.0)  # N
-GRASP, LIFTED, LEAVES, ARRIVES, END = 0.3, 1.1, 1.3, 2.3, 2.5  # s
-RAISED, BIN = np.array([0, 0.05, -0.15, 0.3, 0]), np.array([0.5, 0.3, 0, 0.3, 0])
-REACHED = 0.02  # m from where the script puts the same payload
-DEMONSTRATIONS, TRIALS, UPDATES, SEEDS = 60, 100, 2000, (0, 1, 2)
+RIG = RIGS["five"]
+HISTORY = 8  # frames of joint angles that a clone observes
+LIGHT = (1.0, 1.8)  # N
+HEAVY = (2.2, 3.0)  # N
+# The times of the script, in s.
+GRASP_TIME = 0.3
+LIFTED_TIME = 1.1
+CARRY_TIME = 1.3
+ARRIVAL_TIME = 2.3
+END_TIME = 2.5
+PICK_POSE = np.array([0, 0.55, 0.15, 0.3, 0])
+RAISED_POSE = np.array([0, 0.05, -0.15, 0.3, 0])
+LEFT_BIN_POSE = np.array([0.5, 0.3, 0, 0.3, 0])
+TOLERANCE = 0.02  # m from where the script puts the same payload
+DEMONSTRATIONS = 60
+TRIALS = 100
+UPDATES = 2000
+SEEDS = (0, 1, 2)
 
 Policy = Callable[[np.ndarray, float], np.ndarray]
+"""A function from each arm's observation and the time in s to its joint targets."""
 
 
 class Trials(NamedTuple):
-    """Where each payload is picked up, and what it weighs."""
+    """The payloads of a batch of trials."""
 
-    pick: np.ndarray
+    pick_pose: np.ndarray
+    """Joint angles at which each payload is picked up, in rad."""
     weight: np.ndarray
+    """Weight of each payload, in N."""
     seed: int
+    """Seed of the servos' noise."""
+
+
+class Rollouts(NamedTuple):
+    """The record of a batch of trials."""
+
+    observations: np.ndarray
+    """The policy's inputs, with a row for each frame of each trial. The force comes first."""
+    goals: np.ndarray
+    """The policy's joint targets for each of those rows, in rad."""
+    flange: np.ndarray
+    """Position at which each flange ended, in m."""
 
 
 def compare(model: ActuatorModel) -> Result:
-    """Each seed has demonstrations and trials of its own, which both clones share."""
+    """Return the successes of a clone "with" the force estimate, and of one "without" it.
+
+    Each seed has demonstrations and trials of its own, which both clones share.
+    """
     successes = {"without": 0, "with": 0}
     for seed in SEEDS:
-        shown, trials = _draw(DEMONSTRATIONS, seed), _draw(TRIALS, 1000 + seed)
-        inputs, goals, _ = _run(model, shown, functools.partial(_script, shown), shaken=0.02)
-        wanted = _run(None, trials, functools.partial(_script, trials))[2]
+        shown = _sample_trials(DEMONSTRATIONS, seed)
+        trials = _sample_trials(TRIALS, 1000 + seed)
+        demonstrations = _run(model, shown, functools.partial(_script, shown), goal_noise=0.02)
+        scripted = _run(None, trials, functools.partial(_script, trials))
         for name in successes:
-            policy = _clone(inputs, goals, seed, feels=name == "with")
-            ends = _run(model if name == "with" else None, trials, policy)[2]
-            successes[name] += int((np.linalg.norm(ends - wanted, axis=1) < REACHED).sum())
+            senses_force = name == "with"
+            policy = _clone(demonstrations, seed, senses_force)
+            cloned = _run(model if senses_force else None, trials, policy)
+            distances = np.linalg.norm(cloned.flange - scripted.flange, axis=1)
+            successes[name] += int((distances < TOLERANCE).sum())
     total = TRIALS * len(SEEDS)
     return {
         name: {"successes": count, "trials": total, "interval": wilson_interval(count, total)}
@@ -56,75 +89,85 @@ def compare(model: ActuatorModel) -> Result:
     }
 
 
-def _draw(count: int, seed: int) -> Trials:
+def _sample_trials(count: int, seed: int) -> Trials:
+    """Return trials with light and heavy payloads in turn."""
     random = np.random.default_rng([seed, 11])
-    weight = np.where(
-        np.arange(count) % 2, random.uniform(*HEAVY, count), random.uniform(*LIGHT, count)
-    )
-    return Trials(
-        np.array([0, 0.55, 0.15, 0.3, 0]) + random.uniform(-0.15, 0.15, (count, 5)), weight, seed
-    )
+    heavy = random.uniform(*HEAVY, count)
+    light = random.uniform(*LIGHT, count)
+    pick_pose = PICK_POSE + random.uniform(-0.15, 0.15, (count, 5))
+    return Trials(pick_pose, np.where(np.arange(count) % 2, heavy, light), seed)
 
 
-def _script(trials: Trials, _inputs: np.ndarray, time: float) -> np.ndarray:
-    bins = np.tile(BIN, (len(trials.pick), 1))
-    bins[trials.weight < HEAVY[0], 0] *= -1
-    lifted, carried = ease(
-        np.array([(time - GRASP) / (LIFTED - GRASP), (time - LEAVES) / (ARRIVES - LEAVES)])
-    )
-    return trials.pick + lifted * (RAISED - trials.pick) + carried * (bins - RAISED)
+def _script(trials: Trials, _observations: np.ndarray, time: float) -> np.ndarray:
+    """Return the joint targets of the demonstrator, which knows each weight."""
+    bins = np.tile(LEFT_BIN_POSE, (len(trials.weight), 1))
+    bins[trials.weight < min(HEAVY), 0] *= -1
+    lifted = minimum_jerk((time - GRASP_TIME) / (LIFTED_TIME - GRASP_TIME))
+    carried = minimum_jerk((time - CARRY_TIME) / (ARRIVAL_TIME - CARRY_TIME))
+    pick = trials.pick_pose
+    return pick + lifted * (RAISED_POSE - pick) + carried * (bins - RAISED_POSE)
 
 
 def _run(
-    model: ActuatorModel | None, trials: Trials, policy: Policy, shaken: float = 0.0
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The policy's inputs and its goals at each frame, and where the flanges end.
+    model: ActuatorModel | None, trials: Trials, policy: Policy, goal_noise: float = 0.0
+) -> Rollouts:
+    """Run a policy on each trial. Without a model, it observes a force of zero.
 
-    Shaking the goals that act, by some radians, makes the script show how to recover.
+    Noise of `goal_noise` rad on the goals that act makes the script show how to recover.
     """
-    servos = Servos(RIG, trials.pick, random := np.random.default_rng([trials.seed, 12]))
-    streams, count = [Stream(model) for _ in trials.pick] if model else [], len(trials.pick)
-    history, felt, rows, shake = (
-        np.tile(trials.pick, HISTORY),
-        np.zeros((count, 3)),
-        [],
-        0 * trials.pick,
-    )
-    for time in np.arange(0, END, STEP):
-        inputs = np.c_[felt, history, trials.pick, np.full(count, time)]
-        rows.append((inputs, goal := policy(inputs, time)))
-        shake += 0.05 * (shaken * 6 * random.standard_normal(shake.shape) - shake)
-        frame = servos.step(
-            goal + shake, np.outer(trials.weight, [0, 0, -np.clip((time - GRASP) / 0.1, 0, 1)])
-        )
-        history = np.c_[history[:, 5:], frame["position"]]
-        for row, stream in enumerate(streams):
-            felt[row] = stream(**{name: values[row] for name, values in frame.items()}).force
-    inputs, goals = map(np.concatenate, zip(*rows, strict=True))
-    return inputs, goals, servos.flange
+    random = np.random.default_rng([trials.seed, 12])
+    arms = ServoArms(RIG, trials.pick_pose, random)
+    count, joints = trials.pick_pose.shape
+    streams = [Stream(model) for _ in range(count)] if model else []
+    history = np.tile(trials.pick_pose, HISTORY)
+    forces = np.zeros((count, 3))
+    noise = np.zeros((count, joints))
+    observations = []
+    goals = []
+    for time in np.arange(0, END_TIME, STEP):
+        observation = np.c_[forces, history, trials.pick_pose, np.full(count, time)]
+        goal = policy(observation, time)
+        observations.append(observation)
+        goals.append(goal)
+        noise += 0.05 * (goal_noise * 6 * random.standard_normal(noise.shape) - noise)
+        grasped = np.clip((time - GRASP_TIME) / 0.1, 0, 1)
+        frame = arms.step(goal + noise, np.outer(trials.weight, [0, 0, -grasped]))
+        history = np.c_[history[:, joints:], frame["position"]]
+        for arm, stream in enumerate(streams):
+            forces[arm] = stream(**{name: values[arm] for name, values in frame.items()}).force
+    return Rollouts(np.concatenate(observations), np.concatenate(goals), arms.flange)
 
 
-def _clone(inputs: np.ndarray, goals: np.ndarray, seed: int, feels: bool) -> Policy:
-    center, gain = inputs.mean(0), 1 / inputs.std(0)
-    gain[:3] *= feels
+def _clone(demonstrations: Rollouts, seed: int, senses_force: bool) -> Policy:
+    """Train an MLP on the demonstrations, and return it as a policy."""
+    observations, goals, _ = demonstrations
+    center = observations.mean(0)
+    gain = 1 / observations.std(0)
+    if not senses_force:
+        gain[:3] = 0
     rngs = nnx.Rngs(seed)
-    layers = (
+    network = nnx.Sequential(
         nnx.Linear(len(gain), 128, rngs=rngs),
+        nnx.silu,
         nnx.Linear(128, 128, rngs=rngs),
+        nnx.silu,
         nnx.Linear(128, 5, rngs=rngs),
     )
-    graph, params = nnx.split(nnx.Sequential(layers[0], nnx.silu, layers[1], nnx.silu, layers[2]))
+    graph, params = nnx.split(network)
 
     def act(params: PyTree, inputs: Array) -> Array:
         return goals.mean(0) + goals.std(0) * nnx.merge(graph, params)((inputs - center) * gain)
 
-    def loss(params: PyTree, key: PRNGKeyArray, _: Array, inputs: Array, goals: Array) -> tuple:
+    def loss(
+        params: PyTree, key: PRNGKeyArray, _progress: Array, inputs: Array, targets: Array
+    ) -> tuple[Array, dict[str, Array]]:
         rows = jax.random.randint(key, (256,), 0, len(inputs))
-        return abs(act(params, inputs[rows]) - goals[rows]).mean(), {}
+        return abs(act(params, inputs[rows]) - targets[rows]).mean(), {}
 
-    state, block = initial_state(params), make_block(loss, 1)
-    plan = Plan(seed, UPDATES, 0.01, jax.device_put((inputs, goals)))
+    state = initial_state(params)
+    block = make_block(loss, 1)
+    plan = Plan(seed, UPDATES, 0.01, jax.device_put((observations, goals)))
     for _ in range(UPDATES // BLOCK_SIZE):
-        state = block(state, plan)[0]
+        state = block(state, plan).state
     compiled = jax.jit(act)
-    return lambda inputs, _: np.asarray(compiled(state.params, inputs), float)
+    return lambda inputs, _time: np.asarray(compiled(state.params, inputs), float)

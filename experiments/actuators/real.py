@@ -1,4 +1,4 @@
-"""The jobs on real logs: each fits on some runs, and scores on others."""
+"""The jobs on real logs, each of which fits on some runs and scores on others."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 from harness.jobs import Result, Store, stored
 
-from actuators.studies import fitted
+from actuators.studies import fit_cost
 from mjx_insert import actuator
-from mjx_insert.actuator.dataset import column
-from mjx_insert.actuator.estimation import observers
-from mjx_insert.actuator.training import scoring
-from mjx_insert.actuator.training.force_baselines import baseline_forces
+from mjx_insert.actuator.dataset import stack_channel
+from mjx_insert.actuator.estimation.force_baselines import baseline_forces, force_error
+from mjx_insert.actuator.preparation import prepare_logs
+from mjx_insert.actuator.training.force import estimated_forces
+from mjx_insert.actuator.training.replay import Predictor
 
 PUSHED = ("push_moving", "push_still_a", "push_still_z")
 FREE = ("free_4", "free_5", "free_7", "free_9")
 UR5_COLUMNS = Path(__file__).with_name("ur5_kufieta.toml")
-# The force sensor's training does not depend on it, and these jobs publish no pose error.
-FEW_UPDATES = 20
+# The force sensor's training does not depend on it, and the UR5's jobs publish no pose error.
+UR5_UPDATES = 20
 
 SO101_TRAINING = (
     "backlash_detection",
@@ -31,77 +32,88 @@ SO101_TEST = ("random_waypoints", "pick_place")
 
 
 @dataclass(frozen=True)
-class Logs(Store):
-    """A store, and the folder of the real logs."""
+class StoreWithLogs(Store):
+    """A store of results that also knows where the real logs are."""
 
-    real: Path
+    real_logs: Path
+    """The folder that holds a subfolder for each data set."""
 
-    def files(self, folder: str, names: tuple[str, ...]) -> list[Path]:
-        """Some runs of one data set."""
-        return [self.real / folder / f"{name}.csv" for name in names]
+    def files(self, data_set: str, *runs: str) -> list[Path]:
+        """Return the CSV files of some runs of one data set."""
+        return [self.real_logs / data_set / f"{run}.csv" for run in runs]
 
 
 @stored
-def ur5(store: Logs, held_out: str) -> Result:
-    """Force on one run, by a model of all the others."""
+def ur5(store: StoreWithLogs, held_out: str) -> Result:
+    """Score the force on one run of the UR5, with a model of all the others."""
     others = tuple(name for name in PUSHED + FREE if name != held_out)
-    return _force(store, f"ur5-{held_out}", others, held_out)
+    return _score_ur5(store, f"ur5-{held_out}", others, held_out)
 
 
 @stored
-def ur5_unlabelled(store: Logs) -> Result:
-    """Force on each push run, by a model of the free runs alone."""
-    return {name: _force(store, "ur5-unlabelled", FREE, name) for name in PUSHED}
-
-
-def _force(store: Logs, name: str, training: tuple[str, ...], test: str) -> Result:
-    """Also the errors in the second half of the run, which the method's design never looked at."""
-    logs = store.files("ur5_kufieta", training)
-    fitted(store, name, logs, "ur5", columns=UR5_COLUMNS, updates=FEW_UPDATES)
-    model = actuator.load_model(store.out / name)
-    log = actuator.read_log(store.files("ur5_kufieta", (test,))[0], UR5_COLUMNS)
-    parts, predictor = scoring.measure_logs(model, [log]), scoring.make_predictor(model)
-    forces = baseline_forces(model, parts)
-    forces["model"], labels = (
-        scoring.sensed_force(model, predictor, parts)[0],
-        column(parts, "force"),
-    )
-    half = len(labels) // 2
-    late = {key: observers.force_error(each[half:], labels[half:]) for key, each in forces.items()}
-    zero = {"no_estimate_n": float(abs(labels).mean())}
-    return actuator.evaluate(model, log) | zero | {"second_half_n": late}
+def ur5_unlabelled(store: StoreWithLogs) -> Result:
+    """Score the force on each push run of the UR5, with a model of the free runs alone."""
+    return {name: _score_ur5(store, "ur5-unlabelled", FREE, name) for name in PUSHED}
 
 
 @stored
-def so101(store: Logs, seed: int) -> Result:
-    """From joint targets to motion, on each of the two runs that are like tasks."""
-    training, validation = (
-        store.files("so101_sage", x) for x in (SO101_TRAINING, SO101_VALIDATION)
+def so101(store: StoreWithLogs, seed: int) -> Result:
+    """Score the SO-101's motion from its joint targets, on the two runs that are like tasks."""
+    out = store.out / f"so101-{seed}"
+    training = store.files("so101_sage", *SO101_TRAINING)
+    validation = store.files("so101_sage", *SO101_VALIDATION)
+    actuator.fit(
+        training, "so101", out, validation=validation, commands=True, seed=seed, resume=True
     )
-    options = {"validation": validation, "commands": True, "seed": seed}
-    cost = fitted(store, f"so101-{seed}", training, "so101", **options)
+    cost = fit_cost(out)
     return {
-        name: cost
-        | actuator.evaluate(store.out / f"so101-{seed}", store.files("so101_sage", (name,)))
+        name: {**cost, **actuator.evaluate(out, store.files("so101_sage", name))}
         for name in SO101_TEST
     }
 
 
 @stored
-def ur3(store: Logs) -> Result:
-    """The two files are different excitation trajectories."""
-    training, test = store.files("ur3_aspectum", ("id1", "id2"))
-    cost = fitted(store, "ur3", [training], "ur3")
-    return cost | actuator.evaluate(store.out / "ur3", test)
+def ur3(store: StoreWithLogs) -> Result:
+    """Fit the UR3 on one excitation trajectory, and score it on another."""
+    out = store.out / "ur3"
+    training, test = store.files("ur3_aspectum", "id1", "id2")
+    actuator.fit(training, "ur3", out, resume=True)
+    return {**fit_cost(out), **actuator.evaluate(out, test)}
 
 
 @stored
-def servo(store: Logs) -> Result:
-    """Of the four gains and four motions, each is once in the test and once in validation."""
-    grid = np.reshape(sorted((store.real / "servo_bam_xl330").glob("*.json")), (4, 4))
-    training, validation, test = (
-        [grid[row, (row + shift) % 4] for row in range(4) for shift in shifts]
-        for shifts in ((2, 3), (1,), (0,))
+def servo(store: StoreWithLogs) -> Result:
+    """Fit and score the XL330. Each of four gains and four motions tests and validates once."""
+    out = store.out / "servo"
+    files = sorted((store.real_logs / "servo_bam_xl330").glob("*.json"))
+
+    def diagonals(*shifts: int) -> list[Path]:
+        return [files[4 * row + (row + shift) % 4] for row in range(4) for shift in shifts]
+
+    actuator.fit(diagonals(2, 3), "pendulum", out, validation=diagonals(1), resume=True)
+    return {**fit_cost(out), **actuator.evaluate(out, diagonals(0))}
+
+
+def _score_ur5(store: StoreWithLogs, name: str, training: tuple[str, ...], test: str) -> Result:
+    """Fit into the folder `name`, and score on the run `test` and on its second half.
+
+    The method was designed without looking at the second halves.
+    """
+    logs = store.files("ur5_kufieta", *training)
+    model = actuator.fit(
+        logs, "ur5", store.out / name, columns=UR5_COLUMNS, updates=UR5_UPDATES, resume=True
     )
-    cost = fitted(store, "servo", training, "pendulum", validation=validation)
-    return cost | actuator.evaluate(store.out / "servo", test)
+    (file,) = store.files("ur5_kufieta", test)
+    log = actuator.read_log(file, UR5_COLUMNS)
+    parts = prepare_logs(model, [log]).parts
+    labels = stack_channel(parts, "force")
+    forces = baseline_forces(model, parts)
+    forces["model"], _ = estimated_forces(model, Predictor(model), parts)
+    half = len(labels) // 2
+    return {
+        **actuator.evaluate(model, log),
+        "no_estimate_n": float(np.abs(labels).mean()),
+        "second_half_n": {
+            method: force_error(force[half:], labels[half:]) for method, force in forces.items()
+        },
+    }

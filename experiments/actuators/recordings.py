@@ -1,22 +1,24 @@
-"""Labelled logs of the simulated servos, as plain CSV files."""
+"""Random motions, and labelled logs of the simulated servo arms as CSV files."""
 
 import zlib
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
 
-from actuators.servos import DRAG, RIGS, STEP, Rig, Servos
+from actuators.servos import DRAG_FACTOR, RIGS, STEP, Rig, ServoArms
 from mjx_insert.actuator import Log
 
-FRAMES, SETTLING = 625, 30
-SPAN = 0.6  # rad around home, within which the goals wander
-DRAGGING = 0.5  # the share of the logs in which one joint drags
-COUNTS = {"train": 400, "validate": 40, "test": 60, "other": 12, "other_test": 20}
-OTHER_GAIN, OTHER_FRICTION = 0.8, 1.5  # of the other unit, in which no joint drags
+FRAMES = 625
+SETTLING_FRAMES = 30  # that are simulated before a log begins
+GOAL_RANGE = 0.6  # rad about home, within which the goals move
+DRAG_PROBABILITY = 0.5  # that one joint drags in a log
+LOG_COUNTS = {"train": 400, "validate": 40, "test": 60, "other": 12, "other_test": 20}
+# The other unit of an arm has these factors on its gain and friction, and no joint of it drags.
+OTHER_GAIN = 0.8
+OTHER_FRICTION = 1.5
 
-_TITLES = {
+_COLUMN_TITLES = {
     "position": "q",
     "velocity": "qd",
     "effort": "tau",
@@ -25,93 +27,106 @@ _TITLES = {
 }
 
 
-def logs(folder: Path, name: str, use: str) -> list[Path]:
-    """The files of a rig for one of `COUNTS`. They are made once, from a seed of their own."""
-    files = [folder / name / f"{use}_{index:03}.csv" for index in range(COUNTS[use])]
-    files[0].parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / name / f".{use}.lock"):
+def log_files(folder: Path, rig_name: str, use: str) -> list[Path]:
+    """Return a rig's files for one use in `LOG_COUNTS`, and record them once from their seed."""
+    rig_folder = folder / rig_name
+    rig_folder.mkdir(parents=True, exist_ok=True)
+    files = [rig_folder / f"{use}_{index:03}.csv" for index in range(LOG_COUNTS[use])]
+    with filelock.FileLock(rig_folder / f".{use}.lock"):
         if not files[-1].exists():
-            random = np.random.default_rng(zlib.crc32(f"{name} {use}".encode()))
-            channels = record(RIGS[name], len(files), random, other=use.startswith("other"))
+            random = np.random.default_rng(zlib.crc32(f"{rig_name} {use}".encode()))
+            channels = record(RIGS[rig_name], len(files), random, use.startswith("other"))
             for index, file in enumerate(files):
-                write_log(file, STEP, {key: values[index] for key, values in channels.items()})
+                write_log(file, STEP, {name: values[index] for name, values in channels.items()})
     return files
 
 
 def record(
-    rig: Rig, count: int, random: np.random.Generator, other: bool = False
+    rig: Rig, count: int, random: np.random.Generator, other_unit: bool = False
 ) -> dict[str, np.ndarray]:
-    """Each channel, with the axes (log, frame, column)."""
-    joints, time = len(rig.home), STEP * np.arange(-SETTLING, FRAMES)
-    goals = rig.home + SPAN * np.array([wander(random, time, joints) for _ in range(count)])
-    forces = np.array([_events(random, time, rig.forces) for _ in range(count)])
-    drags = np.eye(joints)[random.integers(joints, size=count)] * (
-        random.random((count, 1)) < DRAGGING * (not other)
-    )
-    unit = (OTHER_GAIN, OTHER_FRICTION) if other else (1.0, 1 + (DRAG - 1) * drags)
-    servos = Servos(rig, goals[:, 0], random, *unit)
-    frames = [servos.step(goals[:, row], forces[:, row]) for row in range(len(time))]
-    channels = {key: np.stack([frame[key] for frame in frames], 1) for key in frames[0]}
-    channels |= {"force": forces, "healthy": np.broadcast_to(1 - drags[:, None], goals.shape)}
-    return {key: values[:, SETTLING:] for key, values in channels.items()}
+    """Return each channel of `count` logs of a rig, with the axes (log, frame, column)."""
+    joints = len(rig.home)
+    time = STEP * np.arange(-SETTLING_FRAMES, FRAMES)
+    moves = np.array([random_moves(random, time, joints) for _ in range(count)])
+    goals = rig.home + GOAL_RANGE * moves
+    forces = np.array([_random_forces(random, time, rig.force_range) for _ in range(count)])
+    chosen_joint = np.eye(joints)[random.integers(joints, size=count)]
+    drags = chosen_joint * (random.random((count, 1)) < (0 if other_unit else DRAG_PROBABILITY))
+    if other_unit:
+        arms = ServoArms(rig, goals[:, 0], random, OTHER_GAIN, OTHER_FRICTION)
+    else:
+        arms = ServoArms(rig, goals[:, 0], random, friction=1 + (DRAG_FACTOR - 1) * drags)
+    frames = [arms.step(goals[:, row], forces[:, row]) for row in range(len(time))]
+    channels = {name: np.stack([frame[name] for frame in frames], 1) for name in frames[0]}
+    channels["force"] = forces
+    channels["healthy"] = np.broadcast_to(1 - drags[:, None], goals.shape)
+    return {name: values[:, SETTLING_FRAMES:] for name, values in channels.items()}
 
 
-def wander(
+def random_moves(
     random: np.random.Generator,
     time: np.ndarray,
     joints: int,
-    seconds: tuple[float, float] = (0.7, 1.8),
+    durations: tuple[float, float] = (0.7, 1.8),
 ) -> np.ndarray:
-    """Smooth moves between random points from -1 to 1. One in six is a rest."""
-    count = int(np.ptp(time) / seconds[0]) + 3
-    ends, points = (
-        time[0] + np.r_[0, random.uniform(*seconds, count).cumsum()],
-        random.uniform(-1, 1, (count + 1, joints)),
-    )
+    """Return smooth moves between random points from -1 to 1, of which one in six is a rest.
+
+    `durations` are the shortest and the longest time of a move, in s.
+    """
+    shortest, longest = durations
+    count = int(np.ptp(time) / shortest) + 3
+    knot_times = time[0] + np.r_[0, random.uniform(shortest, longest, count).cumsum()]
+    points = random.uniform(-1, 1, (count + 1, joints))
     for index in np.flatnonzero(random.random(count) < 1 / 6):
         points[index + 1] = points[index]
-    move = np.searchsorted(ends, time, "right") - 1
-    share = ease((time - ends[move]) / np.diff(ends)[move])[:, None]
-    return points[move] + share * np.diff(points, axis=0)[move]
+    move = np.searchsorted(knot_times, time, "right") - 1
+    progress = minimum_jerk((time - knot_times[move]) / np.diff(knot_times)[move])[:, None]
+    return points[move] + progress * np.diff(points, axis=0)[move]
 
 
-def ease(share: np.ndarray) -> np.ndarray:
-    """From 0 to 1 with the least jerk, and level outside."""
-    share = np.clip(share, 0, 1)
-    return share**3 * (10 - 15 * share + 6 * share**2)
+def minimum_jerk(phase: np.ndarray | float) -> np.ndarray:
+    """Return the progress from 0 to 1 with the least jerk, for a phase from 0 to 1 or beyond."""
+    clipped = np.clip(phase, 0, 1)
+    return clipped**3 * (10 - 15 * clipped + 6 * clipped**2)
 
 
-def as_log(name: str, step: float, channels: dict[str, np.ndarray], **kind: Any) -> Log:
-    """Evenly spaced channels as a log. `kind` has any other fields of that."""
-    return Log(name, step * np.arange(len(channels["position"])), channels, **kind)
+def as_log(name: str, step: float, channels: dict[str, np.ndarray], effort_unit: str = "Nm") -> Log:
+    """Return channels whose rows are `step` seconds apart as a log."""
+    return Log(name, step * np.arange(len(channels["position"])), channels, effort_unit)
+
+
+def split_frames(channels: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    """Return each row of a log's channels, as the arguments of one call of a stream."""
+    rows = range(len(channels["position"]))
+    return [{name: values[row] for name, values in channels.items()} for row in rows]
 
 
 def write_log(file: Path, step: float, channels: dict[str, np.ndarray]) -> None:
-    """One log, in the plain layout."""
+    """Write channels whose rows are `step` seconds apart as a CSV file in the plain layout."""
     header = ["t"]
     for name, values in channels.items():
-        numbered = [f"{_TITLES.get(name, name)}{index}" for index in range(values.shape[1])]
+        numbered = [f"{_COLUMN_TITLES.get(name, name)}{index}" for index in range(values.shape[1])]
         header += ["fx", "fy", "fz"] if name == "force" else numbered
-    rows = np.column_stack(list(channels.values()))
-    np.savetxt(
-        file,
-        np.c_[step * np.arange(len(rows)), rows],
-        "%.7g",
-        ",",
-        header=",".join(header),
-        comments="",
-    )
+    time = step * np.arange(len(channels["position"]))
+    rows = np.column_stack([time, *channels.values()])
+    np.savetxt(file, rows, "%.7g", ",", header=",".join(header), comments="")
 
 
-def _events(
-    random: np.random.Generator, time: np.ndarray, sizes: tuple[float, float]
+def _random_forces(
+    random: np.random.Generator, time: np.ndarray, force_range: tuple[float, float]
 ) -> np.ndarray:
-    """Free stretches alternate with a payload's weight, or a push in any direction."""
-    forces, now = np.zeros((len(time), 3)), random.uniform(0, 2)
-    while now < time[-1]:
-        length, way = random.uniform(1, 3), random.standard_normal(3)
-        way, ramp = (np.array([0, 0, -1.0]), 0.1) if random.random() < 0.5 else (way, 0.3)
-        level = np.clip(np.minimum(time - now, now + length - time) / ramp, 0, 1)
-        forces += np.outer(level, random.uniform(*sizes) * way / np.linalg.norm(way))
-        now += length + random.uniform(1, 3)
+    """Return forces in N in which free stretches alternate with a payload's weight or a push."""
+    forces = np.zeros((len(time), 3))
+    start = random.uniform(0, 2)
+    while start < time[-1]:
+        duration = random.uniform(1, 3)
+        direction = random.standard_normal(3)
+        rise_time = 0.3
+        if random.random() < 0.5:
+            direction = np.array([0, 0, -1.0])
+            rise_time = 0.1
+        level = np.clip(np.minimum(time - start, start + duration - time) / rise_time, 0, 1)
+        peak = random.uniform(*force_range) * direction / np.linalg.norm(direction)
+        forces += np.outer(level, peak)
+        start += duration + random.uniform(1, 3)
     return forces

@@ -1,4 +1,4 @@
-"""Arms of flawed position servos, in C MuJoCo. The learner is told of none of these flaws."""
+"""Arms of flawed position servos in C MuJoCo. A fit is told of none of their flaws."""
 
 import copy
 from pathlib import Path
@@ -9,31 +9,45 @@ import numpy as np
 
 from mjx_insert.actuator.robots import robot_xml
 
-STEP, SUBSTEPS = 0.016, 8  # s between frames, and the servo's own updates in one
-FULL_TORQUE_AT = 0.15  # rad of error
+STEP = 0.016  # s between frames
+SUBSTEPS = 8  # updates of the servo in each frame
+SATURATION_ERROR = 0.15  # rad of error at which a servo gives its rated torque
 BACKLASH = np.radians(0.25)
-# Shares of a joint's rated torque. The viscous one is at 1 rad/s.
-COULOMB, VISCOUS, HYSTERESIS, CURRENT_NOISE = 0.02, 0.01, 0.005, 0.005
-STRIBECK, STRIBECK_SPEED = 0.5, 0.1  # a share more at rest, and the rad/s by which it fades
-LOAD_FRICTION = 0.05  # of the motor's torque
-HYSTERESIS_SPAN = 0.02  # rad
+# These four are fractions of a joint's rated torque. The viscous friction is that at 1 rad/s.
+COULOMB = 0.02
+VISCOUS = 0.01
+HYSTERESIS = 0.005
+CURRENT_NOISE = 0.005
+STRIBECK = 0.5  # the fraction by which the friction is higher at rest
+STRIBECK_SPEED = 0.1  # rad/s
+LOAD_FRICTION = 0.05  # as a fraction of the motor's torque
+HYSTERESIS_TRAVEL = 0.02  # rad
 SPEED_NOISE = 0.01  # rad/s
-HEATING, COOLING = 80.0, 20.0  # K at the rated current, and the time constant in s
-WEAKENING, THINNING = 0.003, 0.005  # of the torque and of the friction, for each K over 40 C
-DRAG = 2.0  # times the friction, in a joint that drags
+HEATING = 80.0  # K at the rated current
+THERMAL_TIME = 20.0  # s
+# The torque and the friction fall by these fractions for each K over 40 °C.
+TORQUE_DERATING = 0.003
+FRICTION_DERATING = 0.005
+DRAG_FACTOR = 2.0  # times the friction, in a joint that drags
+
+# Each joint of the arm is followed in the model by a loose one, which is its backlash.
+_MOTORS = slice(0, None, 2)
+_BACKLASHES = slice(1, None, 2)
 
 
 class Rig(NamedTuple):
-    """An arm, and the size of what happens to it."""
+    """An arm, its servos, and the forces that act on it."""
 
     file: Path
+    """MJCF file of the arm."""
     home: tuple[float, ...]
-    rated: tuple[float, ...]
-    """In N m."""
-    counts: int
-    """Of the encoder, in a turn."""
-    forces: tuple[float, float]
-    """The range of payloads and pushes, in N."""
+    """Pose about which the arm moves, in rad."""
+    rated_torque: tuple[float, ...]
+    """Largest torque of each servo, in N m."""
+    encoder_counts: int
+    """Number of counts in one turn."""
+    force_range: tuple[float, float]
+    """Range of the payloads' weights and of the pushes, in N."""
 
 
 _HERE = Path(__file__).parent
@@ -49,8 +63,8 @@ RIGS = {
 }
 
 
-class Servos:
-    """Several copies of an arm, which step together. Arrays have a row for each."""
+class ServoArms:
+    """Several copies of an arm that step together. Every array has a row for each copy."""
 
     def __init__(
         self,
@@ -60,73 +74,87 @@ class Servos:
         gain: float = 1.0,
         friction: float | np.ndarray = 1.0,
     ) -> None:
-        model, self._rig, self._random = _with_backlash(rig), rig, random
-        self._rated, self._gain, self._friction = np.array(rig.rated, float), gain, friction
-        self._arms = [(own := copy.copy(model), mujoco.MjData(own)) for _ in start]
-        for (own, data), pose in zip(self._arms, start, strict=True):
-            data.qpos[::2] = pose
-            mujoco.mj_forward(own, data)
-        self._stiffness = self._rated / FULL_TORQUE_AT
-        self._damping = 1.4 * np.sqrt(
-            self._stiffness * np.maximum(model.dof_M0[::2] / 2, model.dof_armature[::2])
-        )
+        """Place a copy in each pose of `start`, with factors on its `gain` and its `friction`."""
+        model = _with_backlash(rig)
+        self._random = random
+        self._encoder_step = 2 * np.pi / rig.encoder_counts
+        self._rated = np.array(rig.rated_torque, float)
+        self._gain = gain
+        self._friction = friction
+        self._arms = []
+        for pose in start:
+            own_model = copy.copy(model)
+            data = mujoco.MjData(own_model)
+            data.qpos[_MOTORS] = pose
+            mujoco.mj_forward(own_model, data)
+            self._arms.append((own_model, data))
+        self._stiffness = self._rated / SATURATION_ERROR
+        inertia = np.maximum(model.dof_M0[_MOTORS] / 2, model.dof_armature[_MOTORS])
+        self._damping = 1.4 * np.sqrt(self._stiffness * inertia)
         self._ambient = random.uniform(25, 55, (len(start), 1)) + random.normal(0, 2, start.shape)
-        self._temperature, self._memory = self._ambient.copy(), np.zeros_like(start)
+        self._temperature = self._ambient.copy()
+        self._hysteresis = np.zeros_like(start)
 
     @property
     def flange(self) -> np.ndarray:
-        """Where each flange truly is."""
+        """The true position of each flange, in m."""
         return np.array([data.site("flange").xpos for _, data in self._arms])
 
     def step(self, goal: np.ndarray, force: np.ndarray) -> dict[str, np.ndarray]:
-        """Returns the frame as it is logged now, and then runs to the next under a force in N."""
+        """Return the frame as it is logged now, and then run to the next under a force in N."""
         for substep in range(SUBSTEPS):
-            qpos, qvel = (
-                np.array([getattr(x, name) for _, x in self._arms]) for name in ("qpos", "qvel")
-            )
-            tick = 2 * np.pi / self._rig.counts
-            position, speed = np.round((qpos[:, ::2] + qpos[:, 1::2]) / tick) * tick, qvel[:, ::2]
-            wanted = self._stiffness * (goal - position) - self._damping * speed
-            current = np.clip(wanted / self._rated, -1, 1)
-            if not substep:
-                frame = self._frame(position, speed, current) | {"goal": goal}
+            qpos = np.array([data.qpos for _, data in self._arms])
+            speed = np.array([data.qvel[_MOTORS] for _, data in self._arms])
+            angle = qpos[:, _MOTORS] + qpos[:, _BACKLASHES]
+            position = np.round(angle / self._encoder_step) * self._encoder_step
+            demand = self._stiffness * (goal - position) - self._damping * speed
+            current = np.clip(demand / self._rated, -1, 1)
+            if substep == 0:
+                frame = self._measure(position, speed, current) | {"goal": goal}
             self._advance(current, speed, force)
         return frame
 
-    def _frame(self, position: np.ndarray, speed: np.ndarray, current: np.ndarray) -> dict:
-        noise = self._random.standard_normal((2, *position.shape))
+    def _measure(
+        self, position: np.ndarray, speed: np.ndarray, current: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Return the servos' noisy telemetry. `current` is a fraction of the rated one."""
+        speed_noise, current_noise = self._random.standard_normal((2, *position.shape))
         return {
             "position": position,
-            "velocity": speed + SPEED_NOISE * noise[0],
-            "effort": self._rated * (current + CURRENT_NOISE * noise[1]),
+            "velocity": speed + SPEED_NOISE * speed_noise,
+            "effort": self._rated * (current + CURRENT_NOISE * current_noise),
             "temperature": self._temperature.round(),
         }
 
     def _advance(self, current: np.ndarray, speed: np.ndarray, force: np.ndarray) -> None:
-        step, warm = STEP / SUBSTEPS, self._temperature - 40
-        torque = self._gain * self._rated * current * (1 - WEAKENING * warm)
+        """Simulate one substep of the motors, their friction and their temperature."""
+        step = STEP / SUBSTEPS
+        overheat = self._temperature - 40
+        torque = self._gain * self._rated * current * (1 - TORQUE_DERATING * overheat)
         dry = COULOMB * self._rated * (1 + STRIBECK * np.exp(-((speed / STRIBECK_SPEED) ** 2)))
-        limit = (dry + LOAD_FRICTION * abs(torque)) * (1 - THINNING * warm) * self._friction
-        self._memory += (np.sign(speed) - self._memory) * -np.expm1(
-            -abs(speed) * step / HYSTERESIS_SPAN
-        )
-        torque -= self._rated * (HYSTERESIS * self._memory + VISCOUS * self._friction * speed)
-        self._temperature += (
-            (HEATING * current**2 + self._ambient - self._temperature) * step / COOLING
-        )
+        loaded = dry + LOAD_FRICTION * abs(torque)
+        friction_limit = loaded * (1 - FRICTION_DERATING * overheat) * self._friction
+        relaxation = -np.expm1(-abs(speed) * step / HYSTERESIS_TRAVEL)
+        self._hysteresis += (np.sign(speed) - self._hysteresis) * relaxation
+        torque -= self._rated * (HYSTERESIS * self._hysteresis + VISCOUS * self._friction * speed)
+        steady_temperature = HEATING * current**2 + self._ambient
+        self._temperature += (steady_temperature - self._temperature) * step / THERMAL_TIME
         for row, (model, data) in enumerate(self._arms):
-            model.dof_frictionloss[::2], data.ctrl = limit[row], torque[row]
+            model.dof_frictionloss[_MOTORS] = friction_limit[row]
+            data.ctrl = torque[row]
             data.xfrc_applied[-1, :3] = force[row]
             mujoco.mj_step(model, data)
 
 
 def _with_backlash(rig: Rig) -> mujoco.MjModel:
-    """Each joint gets a second, loose one. The last body is a point at the flange."""
+    """Return the arm with a loose joint after each joint, and a last body at the flange."""
     spec = mujoco.MjSpec.from_string(robot_xml(rig.file, []))
     spec.option.timestep = STEP / SUBSTEPS
     for joint in list(spec.joints):
-        joint.range, joint.limited = [0, 0], mujoco.mjtLimited.mjLIMITED_FALSE
-        joint.frictionloss, joint.solimp_friction[:2] = 1, [0.99, 0.99]
+        joint.range = [0, 0]
+        joint.limited = mujoco.mjtLimited.mjLIMITED_FALSE
+        joint.frictionloss = 1
+        joint.solimp_friction[:2] = [0.99, 0.99]
         joint.parent.add_joint(
             axis=joint.axis,
             pos=joint.pos,

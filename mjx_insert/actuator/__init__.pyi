@@ -1,10 +1,10 @@
-from .estimation.prediction import predict as predict
-from .estimation.stream import Reading as Reading
 from .estimation.stream import Stream as Stream
+from .estimation.stream import StreamReading as StreamReading
+from .evaluation import evaluate as evaluate
 from .logs.log import Log as Log
 from .logs.reading import read_log as read_log
-from .model.model import ActuatorModel as ActuatorModel
-from .model.model import load_model as load_model
+from .model.fitted import ActuatorModel as ActuatorModel
+from .model.fitted import load_model as load_model
+from .prediction import predict as predict
 from .training.fitting import adapt as adapt
 from .training.fitting import fit as fit
-from .training.scoring import evaluate as evaluate

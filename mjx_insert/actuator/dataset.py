@@ -1,136 +1,174 @@
-"""Segments as one set of arrays, from which training and scoring draw windows."""
+"""Segments of logs with their inverse dynamics, and ways to select and join them."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple, Self
 
+import mujoco
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from mjx_insert.actuator.estimation.observers import segment_residuals
-from mjx_insert.actuator.identification.rigid import Mechanics, Rigid
-from mjx_insert.actuator.logs.log import FORCE_CHANNELS
-from mjx_insert.actuator.model.drive import raw_inputs
-from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.actuator.model.network import FRAMES, Residuals
-from mjx_insert.actuator.robots import simulator
+from mjx_insert.actuator.dynamics import InverseDynamics, JointRows, RigidArm
+from mjx_insert.actuator.logs.log import FORCE_CHANNELS, Channels
+from mjx_insert.actuator.model.drive import SIGNAL, raw_inputs
+from mjx_insert.actuator.model.fitted import ActuatorModel
+from mjx_insert.actuator.robots import free_space_model
 from mjx_insert.actuator.segments import Segment
 
-PIECE = 2500  # frames, long enough for running means to settle
+WINDOW = 100
+"""Number of steps over which a pose error is measured."""
+LONG_WINDOW = 500
+"""Number of steps over which the long pose error is measured."""
+
+_PIECE_FRAMES = 2500  # long enough for running means to settle
 
 
-class Measured(NamedTuple):
-    """A segment, with its physics worked out."""
+class FrameSpec(NamedTuple):
+    """The arm, the rate and the channels of the frames that a model reads."""
 
-    segment: Segment
-    rigid: Rigid
-    inputs: Float[np.ndarray, "frames joints inputs"]
+    robot: str
+    """MJCF text of the arm."""
+    step: float
+    """Time from one frame to the next, in s."""
+    source: str
+    """Name of the channel that drives the joints: "effort", "command" or "goal"."""
+    channels: list[str]
+    """Names of the channels that are read, beside the joints' positions and speeds."""
+    effort_unit: str = "Nm"
+    """Unit of the "effort" channel: "Nm", "A" or "raw"."""
+    set_points: bool = False
+    """Whether the goals are the robot's own filtered set points."""
+
+    @classmethod
+    def of(cls, model: ActuatorModel) -> Self:
+        """Return the specification of the frames that a fitted model reads."""
+        return cls._make(getattr(model, name) for name in cls._fields)
 
     @property
-    def signal(self) -> np.ndarray:
-        """What drives the joints."""
-        return self.inputs[..., 0]
+    def signal_is_torque(self) -> bool:
+        """Whether the channel that drives the joints is in N m."""
+        return self.source == "command" or (self.source == "effort" and self.effort_unit == "Nm")
 
-    def cut(self, start: int, stop: int) -> "Measured":
-        """Some of the frames."""
-        rigid = Rigid(*(each[start:stop] for each in self.rigid))
-        return Measured(self.segment.cut(start, stop), rigid, self.inputs[start:stop])
+    def mujoco_model(self) -> mujoco.MjModel:
+        """Return the arm in free space, with one time step for each frame.
 
+        For torque commands it has no gravity, since the robot compensates for that by itself.
+        """
+        return free_space_model(self.robot, self.step, gravity=self.source != "command")
 
-class Dataset(NamedTuple):
-    """All frames in a row. `first` and `left` keep a window within its segment."""
-
-    qpos: Float[Any, "frames joints"]
-    inputs: Float[Any, "frames joints inputs"]
-    channels: dict[str, Float[Any, "frames joints"]]
-    """Those that a rollout replays."""
-    first: Int[Any, " frames"]
-    """The index of the first frame of its segment."""
-    left: Int[Any, " frames"]
-    """How many frames of its segment come after it."""
-    residuals: Residuals | None
-    labels: dict[str, Float[Any, "frames ..."]]
-    """"force", "contact" and "healthy", if the model senses them. NaN is no label."""
-
-    def recent(self, index: Any) -> Float[Any, "FRAMES joints inputs"]:
-        """The measured inputs up to a frame. A segment's first frame stands for earlier ones."""
-        return self.inputs[self.rows_to(index)]
-
-    def rows_to(self, index: Any) -> Int[Any, " FRAMES"]:
-        """The rows of `recent`."""
-        xp = self.first.__array_namespace__()
-        return xp.maximum(index + np.arange(1 - FRAMES, 1), self.first[index])
+    def rigid_arm(self) -> RigidArm:
+        """Return the inverse dynamics of the arm, as a model of these frames is told them."""
+        return RigidArm(self.mujoco_model(), report_load=self.source != "command")
 
 
-def measure(
-    segments: list[Segment], robot: str, step: float, source: str, channels: list[str]
-) -> list[Measured]:
-    """Runs each segment through the rigid-body physics of a robot."""
-    mechanics, measured = Mechanics(simulator(robot, step, source), source == "command"), []
+class MeasuredSegment(NamedTuple):
+    """A segment of a log, with its inverse dynamics and the model's inputs."""
+
+    segment: Segment
+    """The frames."""
+    dynamics: InverseDynamics
+    """Rigid-body terms of each frame."""
+    inputs: Float[np.ndarray, "frames joints inputs"]
+    """The `raw_inputs` of each frame."""
+
+    @property
+    def frames(self) -> int:
+        """Number of frames."""
+        return len(self.inputs)
+
+    @property
+    def channels(self) -> Channels:
+        """The segment's channels by name."""
+        return self.segment.channels
+
+    @property
+    def signal(self) -> JointRows:
+        """The input that drives the joints, in each frame."""
+        return self.inputs[..., SIGNAL]
+
+    def cut(self, start: int, stop: int) -> "MeasuredSegment":
+        """Return the frames from `start` up to `stop`."""
+        dynamics = InverseDynamics._make(rows[start:stop] for rows in self.dynamics)
+        return MeasuredSegment(self.segment.cut(start, stop), dynamics, self.inputs[start:stop])
+
+    def with_channels(self, channels: Channels) -> Self:
+        """Return the segment with these channels added or replaced."""
+        return self._replace(segment=self.segment._replace(channels=self.channels | channels))
+
+
+class DataSplit(NamedTuple):
+    """The segments of a fit."""
+
+    training: list[MeasuredSegment]
+    """Segments that the model learns from."""
+    validation: list[MeasuredSegment]
+    """Segments by which a model is chosen."""
+
+    @property
+    def both(self) -> list[MeasuredSegment]:
+        """The training segments, followed by the validation segments."""
+        return self.training + self.validation
+
+
+def measure_segments(segments: list[Segment], spec: FrameSpec) -> list[MeasuredSegment]:
+    """Return the segments with their inverse dynamics and the model's inputs."""
+    arm = spec.rigid_arm()
+    parts = []
     for segment in segments:
-        qpos, qvel = segment.channels["position"], segment.channels["velocity"]
-        rigid, read = (
-            mechanics.rows(qpos, qvel),
-            {name: segment.channels[name] for name in channels},
-        )
-        inputs = raw_inputs(source, read, qpos, qvel, rigid.load).astype(np.float32)
-        measured.append(Measured(segment, rigid, inputs))
-    return measured
+        qpos = segment.channels["position"]
+        qvel = segment.channels["velocity"]
+        dynamics = arm.trajectory(qpos, qvel)
+        channels = {name: segment.channels[name] for name in spec.channels}
+        inputs = raw_inputs(spec.source, channels, qpos, qvel, dynamics.load)
+        parts.append(MeasuredSegment(segment, dynamics, np.asarray(inputs, np.float32)))
+    return parts
 
 
-def join(model: ActuatorModel, parts: list[Measured], taught: list[str] | None = None) -> Dataset:
-    """What a model reads of these segments, with labels for all its heads or those `taught`."""
-    lengths = np.array([len(part.inputs) for part in parts])
-    ends, residuals = np.cumsum(lengths), None
-    if model.network_senses:
-        observer, scales = model.observers["friction"], model.motor.scales
-        each = (segment_residuals(observer, scales, part.rigid, part.signal) for part in parts)
-        fields = zip(*each, strict=True)
-        residuals = Residuals(*(np.concatenate(field, dtype=np.float32) for field in fields))
-    senses, labels = [x for x in model.network_senses if taught is None or x in taught], {}
-    if "force" in senses:
-        labels["force"], labels["contact"] = column(parts, "force"), column(parts, "contact")[:, 0]
-    if "condition" in senses:
-        labels["healthy"] = column(parts, "healthy")
-    return Dataset(
-        qpos=column(parts, "position"),
-        inputs=np.concatenate([part.inputs for part in parts]),
-        channels={name: column(parts, name) for name in model.channels},
-        first=np.repeat(ends - lengths, lengths).astype(np.int32),
-        left=(np.repeat(ends, lengths) - np.arange(ends[-1]) - 1).astype(np.int32),
-        residuals=residuals,
-        labels=labels,
-    )
+def stack_channel(parts: list[MeasuredSegment], name: str) -> Float[np.ndarray, "frames columns"]:
+    """Return one channel of all the segments in float32, with NaN for a segment that lacks it."""
+    widths = {"contact": 1} | dict.fromkeys(FORCE_CHANNELS, 3)
+    blocks = []
+    for part in parts:
+        joints: int = part.dynamics.qvel.shape[1]
+        missing = np.full((part.frames, widths.get(name, joints)), np.nan)
+        blocks.append(part.channels.get(name, missing))
+    return np.concatenate(blocks, dtype=np.float32)
 
 
-def column(parts: list[Measured], name: str) -> np.ndarray:
-    """A channel of all the segments, with NaN for one that lacks it."""
-    columns = []
-    for segment, rigid, _ in parts:
-        width = 3 if name in FORCE_CHANNELS else 1 if name == "contact" else rigid.qvel.shape[1]
-        shape = len(segment.time), width
-        columns.append(segment.channels.get(name, np.full(shape, np.nan)))
-    return np.concatenate(columns, dtype=np.float32)
+def in_contact(parts: list[MeasuredSegment]) -> Bool[np.ndarray, " frames"]:
+    """Return which frames have a labelled contact. A segment with no labels has none."""
+    return stack_channel(parts, "contact")[:, 0] > 0
 
 
-def in_contact(parts: list[Measured]) -> Bool[np.ndarray, " frames"]:
-    """The frames with a labelled contact. A segment with no labels has none."""
-    return column(parts, "contact")[:, 0] > 0
+def contact_force_scale(parts: list[MeasuredSegment]) -> float | None:
+    """Return the root mean square in N of the force's components in contacts, if there are any."""
+    contacts = in_contact(parts)
+    if not contacts.any():
+        return None
+    return float(np.sqrt(np.nanmean(stack_channel(parts, "force")[contacts] ** 2)))
 
 
-def labelled_or_all(parts: list[Measured]) -> list[Measured]:
-    """The segments with force labels. If none has any, all are taken for free motion."""
-    return [part for part in parts if "force" in part.segment.channels] or parts
+def labelled_or_all(parts: list[MeasuredSegment]) -> list[MeasuredSegment]:
+    """Return the segments with force labels. If none has any, all are taken for free motion."""
+    return [part for part in parts if "force" in part.channels] or parts
 
 
-def spread_evenly(parts: list[Measured], frames: int) -> list[Measured]:
-    """About that many frames at most, in pieces from all over. Contacts get up to half of them."""
-    if sum(len(part.inputs) for part in parts) <= frames:
+def subsample(parts: list[MeasuredSegment], max_frames: int) -> list[MeasuredSegment]:
+    """Return about `max_frames` frames at most, in pieces from all over the segments.
+
+    Pieces with contacts get up to half of the frames.
+    """
+    if sum(part.frames for part in parts) <= max_frames:
         return parts
-    pieces = [x.cut(i, i + PIECE) for x in parts for i in range(0, len(x.inputs) - 1, PIECE)]
-    pushed = [bool(in_contact([each]).any()) for each in pieces]
-    groups = [
-        [x for x, each in zip(pieces, pushed, strict=True) if each is kind] for kind in set(pushed)
-    ]
-    sizes = (sum(len(each.inputs) for each in group) * len(groups) for group in groups)
-    return [
-        x for group, size in zip(groups, sizes, strict=True) for x in group[:: -(-size // frames)]
-    ]
+    free: list[MeasuredSegment] = []
+    pushed: list[MeasuredSegment] = []
+    for part in parts:
+        for start in range(0, part.frames - 1, _PIECE_FRAMES):
+            piece = part.cut(start, start + _PIECE_FRAMES)
+            group = pushed if in_contact([piece]).any() else free
+            group.append(piece)
+    groups = [group for group in (free, pushed) if group]
+    kept = []
+    for group in groups:
+        frames = sum(piece.frames for piece in group)
+        kept += group[:: math.ceil(frames * len(groups) / max_frames)]
+    return kept

@@ -1,118 +1,165 @@
-"""Force labels as a real sensor gives them: late, and never quite zero."""
+"""Cleaning of force labels as a real sensor gives them: late, with gaps, and never quite zero."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from mjx_insert.actuator.dataset import Measured, column
-from mjx_insert.actuator.identification.rigid import unexplained
+from mjx_insert.actuator.dataset import MeasuredSegment, stack_channel
+from mjx_insert.actuator.dynamics import residual_torque
 from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.errors import InputError
 
-LEAST_CONTACT = 0.01  # N, for labels with no noise
-MAX_DELAY = 0.3  # s that the search for a delay covers
-MAX_GAP = 0.11  # s between readings, up to which the force is interpolated
-LEAST_CORRELATION = 0.3  # between the labels and the torques, for a delay to be believed
+_MIN_CONTACT = 0.01  # N, for labels with no noise
+_MAX_DELAY = 0.3  # s that the search for a delay covers
+_MAX_GAP = 0.11  # s between readings, up to which the force is interpolated
+_MIN_CORRELATION = 0.3  # between the labels and the torques, for a delay to be believed
+_SMOOTHING = 0.04  # s, before the labels and the torques are correlated
 
 
-class Labelling(NamedTuple):
-    """What the user has set. None leaves it to be found from the logs."""
+@dataclass(frozen=True)
+class LabelOptions:
+    """The user's settings for force labels. None leaves a setting to be found from the logs.
+
+    Raises:
+        InputError: If a value is out of its range.
+    """
 
     contact_n: float | None = None
+    """Force in N above which a label is a contact."""
     force_delay_ms: float | None = None
+    """Time in ms by which the labels are late."""
 
-    def checked(self) -> "Labelling":
-        """Raises `InputError` for a value out of its range."""
+    def __post_init__(self) -> None:
         if self.contact_n is not None and not 0 <= self.contact_n < math.inf:
             raise InputError(f"contact_n is {self.contact_n}. Give a force of 0 N or more.")
         if self.force_delay_ms is not None and not abs(self.force_delay_ms) <= 1000:
             raise InputError(f"force_delay_ms is {self.force_delay_ms}. Give -1,000 to 1,000 ms.")
-        return self
 
 
-class Labelled(NamedTuple):
-    """Segments whose "force" is in time with their torques, and which have a channel "contact"."""
+class LabelledSegments(NamedTuple):
+    """Segments with cleaned force labels, and the settings that were used to clean them."""
 
-    parts: list[Measured]
+    parts: list[MeasuredSegment]
+    """The segments. Any "force" is in time with the torques, and has a channel "contact" too."""
     contact_n: float
+    """Force in N above which a label is a contact."""
     delays_ms: dict[str, float]
-    """By the name of each log that has contacts."""
+    """Delay of the labels in ms, by the name of each log that has contacts."""
 
 
-def label(
-    parts: list[Measured], drive: Drive, step: float, given: Labelling, floor: float = 0.0
-) -> Labelled:
-    """Each log has a delay of its own, since a force sensor is seldom on the robot's clock.
+def label_contacts(
+    parts: list[MeasuredSegment],
+    drive: Drive,
+    step: float,
+    options: LabelOptions,
+    min_contact_n: float = 0.0,
+) -> LabelledSegments:
+    """Fill the gaps of the force labels, remove their delay, and mark the frames with a contact.
 
-    A contact threshold that is found is no lower than `floor`, in N.
+    Each log has a delay of its own, since a force sensor is seldom on the robot's clock.
+
+    Args:
+        parts: The segments of some logs, with or without labels.
+        drive: A classical drive, with whose residual torque the labels are aligned.
+        step: The time between frames, in s.
+        options: The settings that need not be found.
+        min_contact_n: The lowest contact threshold that may be found, in N.
     """
-    parts = [_with_gaps_filled(part, step) for part in parts]
-    forces = [x.segment.channels["force"] for x in parts if "force" in x.segment.channels]
-    least = max(contact_threshold(forces), floor) if given.contact_n is None else given.contact_n
+    parts = [_fill_gaps(part, step) for part in parts]
+    labelled = [part for part in parts if "force" in part.channels]
+    threshold = options.contact_n
+    if threshold is None:
+        found = contact_threshold([part.channels["force"] for part in labelled])
+        threshold = max(found, min_contact_n)
+
     delays = {}
-    for name in dict.fromkeys(part.segment.name for part in parts):
-        own = [x for x in parts if x.segment.name == name and "force" in x.segment.channels]
-        if own and touching(column(own, "force"), least).any():
-            delay = given.force_delay_ms
-            delays[name] = (
-                find_delay(own, drive, step) if delay is None else round(delay / step / 1e3)
-            )
-    shifted = [_shifted(part, delays.get(part.segment.name, 0), least) for part in parts]
-    return Labelled(shifted, least, {name: round(1000 * step * x, 3) for name, x in delays.items()})
+    for name in dict.fromkeys(part.segment.name for part in labelled):
+        of_log = [part for part in labelled if part.segment.name == name]
+        if not is_contact(stack_channel(of_log, "force"), threshold).any():
+            continue
+        if options.force_delay_ms is None:
+            delays[name] = _find_delay(of_log, drive, step)
+        else:
+            delays[name] = round(options.force_delay_ms / step / 1e3)
+
+    aligned = [_align(part, delays.get(part.segment.name, 0), threshold) for part in parts]
+    delays_ms = {name: round(1000 * step * frames, 3) for name, frames in delays.items()}
+    return LabelledSegments(aligned, threshold, delays_ms)
 
 
 def contact_threshold(forces: list[np.ndarray]) -> float:
-    """Above the noise of these segments' labels, and above what is left between their pushes."""
+    """Return a force in N above the noise of some labels, and above what is left between pushes."""
+    readings = [force[~np.isnan(force).any(1)] for force in forces]
     # Exact zeros were simulated, or written for a run with no sensor, and show no noise.
-    read = (each[~np.isnan(each).any(1)] for each in forces)
-    if not (noisy := [x for x in read if len(x) > 3 and x.any(1).mean() > 0.95]):
-        return LEAST_CONTACT
-    # Third differences leave nothing of a smooth push, and 3 deviations as the median of noise.
-    noise = np.median(abs(np.concatenate([np.diff(x, 3, axis=0) for x in noisy])), 0).max() / 3
+    noisy = [force for force in readings if len(force) > 3 and force.any(1).mean() > 0.95]
+    if not noisy:
+        return _MIN_CONTACT
+    # Third differences leave nothing of a smooth push. For noise, their median size is three
+    # standard deviations.
+    differences = np.concatenate([np.diff(force, 3, axis=0) for force in noisy])
+    noise = np.median(abs(differences), 0).max() / 3
     quiet, strong = np.quantile(np.linalg.norm(np.concatenate(noisy), axis=1), [0.25, 0.99])
-    # The lower bound is for a sensor's hysteresis, which the quiet before a push does not show.
-    between = np.clip(4 * quiet, 0.025 * strong, 0.1 * strong) * (quiet < 0.05 * strong)
-    return float(max(between, 4 * noise, LEAST_CONTACT))
+    between_pushes = 0.0
+    if quiet < 0.05 * strong:
+        # The lower bound is for a sensor's hysteresis, which the quiet before a push does not show.
+        between_pushes = np.clip(4 * quiet, 0.025 * strong, 0.1 * strong)
+    return float(max(between_pushes, 4 * noise, _MIN_CONTACT))
 
 
-def find_delay(parts: list[Measured], drive: Drive, step: float) -> int:
-    """By how many frames the labels trail the torque that the drive leaves unexplained."""
-    most = round(MAX_DELAY / step)
-    products, squares = np.zeros(most + 1), np.zeros(2)
-    for segment, rigid, inputs in (part for part in parts if len(part.inputs) > 2 * most):
-        force, torque = np.nan_to_num(segment.channels["force"]), inputs[..., 0]
-        pair = unexplained(drive, rigid, torque), np.einsum("ra,raj->rj", force, rigid.jacobian)
-        found, labelled = (gaussian_filter1d(x - x.mean(0), 0.04 / step, 0) for x in pair)
-        products += [np.vdot(found[: len(found) - x], labelled[x:]) for x in range(most + 1)]
-        squares += np.vdot(found, found), np.vdot(labelled, labelled)
-    believed = products.max() > LEAST_CORRELATION * math.sqrt(squares.prod())
+def is_contact(forces: np.ndarray, threshold: float) -> np.ndarray:
+    """Return which labels exceed a threshold in N. As in NAD, a missing one is no contact."""
+    return np.linalg.norm(np.nan_to_num(forces), axis=-1) > threshold
+
+
+def _find_delay(parts: list[MeasuredSegment], drive: Drive, step: float) -> int:
+    """Return the number of frames by which the labels trail the drive's residual torque."""
+
+    def smooth(torques: np.ndarray) -> np.ndarray:
+        return gaussian_filter1d(torques - torques.mean(0), _SMOOTHING / step, 0)
+
+    max_lag = round(_MAX_DELAY / step)
+    correlation = np.zeros(max_lag + 1)
+    residual_energy = 0.0
+    label_energy = 0.0
+    for part in parts:
+        if part.frames <= 2 * max_lag:
+            continue
+        residual = smooth(residual_torque(drive, part.dynamics, part.signal))
+        label = smooth(part.dynamics.joint_torques(part.channels["force"]))
+        for lag in range(max_lag + 1):
+            correlation[lag] += np.vdot(residual[: part.frames - lag], label[lag:])
+        residual_energy += np.vdot(residual, residual)
+        label_energy += np.vdot(label, label)
+    delay = int(correlation.argmax())
+    correlated = correlation[delay] > _MIN_CORRELATION * math.sqrt(residual_energy * label_energy)
     # A measured acceleration is up to a frame late or early by itself.
-    return int(products.argmax()) if believed and products.argmax() > 1 else 0
+    return delay if correlated and delay > 1 else 0
 
 
-def touching(labels: np.ndarray, least: float) -> np.ndarray:
-    """No reading counts as no contact, as it does for the authors of NAD."""
-    return np.linalg.norm(np.nan_to_num(labels), axis=-1) > least
-
-
-def _shifted(part: Measured, frames: int, least: float) -> Measured:
-    if (force := part.segment.channels.get("force")) is None:
+def _align(part: MeasuredSegment, delay_frames: int, threshold: float) -> MeasuredSegment:
+    """Move any force labels earlier by their delay, and add the channel "contact"."""
+    if "force" not in part.channels:
         return part
-    force = force[np.clip(np.arange(len(force)) + frames, 0, len(force) - 1)]
-    labels = {"force": force, "contact": touching(force, least)[:, None].astype(float)}
-    return part._replace(segment=part.segment._replace(channels=part.segment.channels | labels))
+    rows = np.clip(np.arange(part.frames) + delay_frames, 0, part.frames - 1)
+    force = part.channels["force"][rows]
+    contact = is_contact(force, threshold)[:, None].astype(float)
+    return part.with_channels({"force": force, "contact": contact})
 
 
-def _with_gaps_filled(part: Measured, step: float) -> Measured:
-    """A sensor may be logged less often than the joints, which is no loss of contact."""
-    if (force := part.segment.channels.get("force")) is None or not np.isnan(force).any():
+def _fill_gaps(part: MeasuredSegment, step: float) -> MeasuredSegment:
+    """Interpolate over short gaps in the force, which may be logged less often than the joints."""
+    if "force" not in part.channels or not np.isnan(part.channels["force"]).any():
         return part
-    force, rows = force.copy(), np.arange(len(force))
-    for axis in (each for each in force.T if not np.isnan(each).all()):
-        read = np.flatnonzero(~np.isnan(axis))
-        gaps = np.diff(read, prepend=-np.inf, append=np.inf)[np.searchsorted(read, rows)]
-        axis[:] = np.where(gaps * step <= MAX_GAP, np.interp(rows, read, axis[read]), axis)
-    channels = part.segment.channels | {"force": force}
-    return part._replace(segment=part.segment._replace(channels=channels))
+    force = part.channels["force"].copy()
+    rows = np.arange(len(force))
+    for component in force.T:
+        known = np.flatnonzero(~np.isnan(component))
+        if not len(known):
+            continue
+        gaps = np.diff(known, prepend=-np.inf, append=np.inf)[np.searchsorted(known, rows)]
+        interpolated = np.interp(rows, known, component[known])
+        component[:] = np.where(gaps * step <= _MAX_GAP, interpolated, component)
+    return part.with_channels({"force": force})

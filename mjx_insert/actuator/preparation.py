@@ -1,54 +1,72 @@
-"""From logs to the data of a fit, with every check that needs no training."""
+"""Preparation of logs for a fit or for a fitted model, with the checks that need no training."""
 
 import dataclasses
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.actuator.dataset import Measured, measure
-from mjx_insert.actuator.identification import least_squares
-from mjx_insert.actuator.identification.plausibility import check_torques, torque_scale
+from mjx_insert.actuator.dataset import (
+    WINDOW,
+    DataSplit,
+    FrameSpec,
+    MeasuredSegment,
+    measure_segments,
+)
+from mjx_insert.actuator.identification.plausibility import check_same_arm
+from mjx_insert.actuator.labels import LabelledSegments, LabelOptions, label_contacts
 from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.logs.reading import read_log
-from mjx_insert.actuator.model.drive import Drive
-from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.actuator.robots import logs_for, robot_xml, simulator
+from mjx_insert.actuator.model.fitted import ActuatorModel
+from mjx_insert.actuator.robots import free_space_model, match_joints, robot_xml
 from mjx_insert.actuator.segments import Segment, resample
 from mjx_insert.errors import InputError
 
 MAX_FRAMES = 1_000_000
-WINDOW = 100  # frames, over which a pose error is measured
-HELD_OUT = 5  # one part in this many validates
+"""Largest number of rows, and of frames, that the logs of one call may have together."""
+
+_VALIDATION_STRIDE = 5  # one part in this many validates
 
 File = str | os.PathLike[str]
+"""The path of a file or a folder."""
 Logs = Iterable[Log | File] | Log | File
-
-
-class Split(NamedTuple):
-    """What to learn from, and what to choose a model by."""
-
-    training: list[Measured]
-    validation: list[Measured]
+"""One log or several, each as its file or as `read_log` returned it."""
 
 
 def read_logs(logs: Logs, columns: File | None = None) -> list[Log]:
-    """Reads those that are files, and stops as soon as there are too many rows."""
-    found: list[Log] = []
-    for each in [logs] if isinstance(logs, Log | str | os.PathLike) else logs:
-        found.append(each if isinstance(each, Log) else read_log(each, columns))
-        _check_size(sum(len(log.time) for log in found), "rows")
+    """Return the logs, reading any that are files with the column map `columns`.
+
+    Raises:
+        InputError: If a file cannot be read, or as soon as the logs have too many rows.
+    """
+    sources = [logs] if isinstance(logs, Log | str | os.PathLike) else logs
+    found = []
+    rows = 0
+    for source in sources:
+        log = source if isinstance(source, Log) else read_log(source, columns)
+        found.append(log)
+        rows += len(log.time)
+        if rows > MAX_FRAMES:
+            raise InputError(
+                f"The logs have over {MAX_FRAMES:,} rows, which is the limit. Give fewer."
+            )
     return found
 
 
 def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
-    """The channel that drives the joints, and all that a model reads. Every log has them."""
+    """Return the channel that drives the joints, and all channels that a model of the logs reads.
+
+    Only channels that every log has are chosen. With `commands`, no telemetry is.
+
+    Raises:
+        InputError: If no such channel can drive the joints.
+    """
     shared = set.intersection(*(set(log.channels) for log in logs))
     if not commands and "effort" in shared:
         return "effort", sorted(shared & {"effort", "goal", "stiffness", "voltage", "temperature"})
     # A robot that follows set points adds its own feedback to the torque that it logs as a target.
-    if "command" in shared and not ("goal" in shared and all(x.goal_is_set_point for x in logs)):
+    follows_set_points = "goal" in shared and all(log.goal_is_set_point for log in logs)
+    if "command" in shared and not follows_set_points:
         return "command", ["command"]
     if "goal" in shared:
         return "goal", sorted(shared & {"goal", "stiffness"})
@@ -56,93 +74,85 @@ def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
     raise InputError(f"Nothing drives the joints: not every log has {wanted}. Record those too.")
 
 
-def in_unit(logs: list[Log], unit: str) -> list[Log]:
-    """A log that has both a torque and a current gives the current to a model that takes that."""
-    return [
-        dataclasses.replace(
-            log, channels=log.channels | {"effort": log.channels["current"]}, effort_unit=unit
-        )
-        if unit == "A" and "current" in log.channels
-        else log
-        for log in logs
-    ]
+def with_effort_in(logs: list[Log], unit: str) -> list[Log]:
+    """Return the logs, with the current as the effort of any that has one, if `unit` is "A"."""
+
+    def convert(log: Log) -> Log:
+        if unit != "A" or "current" not in log.channels:
+            return log
+        channels = log.channels | {"effort": log.channels["current"]}
+        return dataclasses.replace(log, channels=channels, effort_unit=unit)
+
+    return [convert(log) for log in logs]
 
 
-def to_segments(
-    logs: list[Log], robot: str, step: float, set_points: bool = False
-) -> list[list[Segment]]:
-    """The segments of each log. With `set_points`, a frame's goal is that of the next frame."""
-    durations = (len(log.time) * np.median(np.diff(log.time)) for log in logs)
-    _check_size(sum(durations) / step, "frames")
-    model = simulator(robot, step, "effort")
-    by_log = [resample(log, model, step) for log in logs_for(robot, logs)]
-    for channels in (each.channels for segments in by_log for each in segments):
-        if set_points and (goal := channels.get("goal")) is not None:
-            channels["goal"] = np.r_[goal[1:], goal[-1:]]
-    return by_log
+def split_logs(logs: list[Log], validation: list[Log], spec: FrameSpec) -> DataSplit:
+    """Return the measured segments to train on, and those to validate on.
 
+    With no `validation` logs, it holds out every fifth log counted from the last, or the last fifth
+    of a single log.
 
-def split_logs(
-    logs: list[Log],
-    validation: list[Log],
-    robot: str,
-    step: float,
-    source: str,
-    channels: list[str],
-    set_points: bool = False,
-) -> Split:
-    """Unless told, it holds out every fifth log, the last of fewer, or a lone one's last fifth."""
-    parts = to_segments([*logs, *validation], robot, step, set_points)
-    if validation or len(logs) > 1:
-        held = range(len(logs), len(parts)) or range(len(logs) - 1, -1, -HELD_OUT)
-        sides: list[list[Segment]] = [[], []]
-        for index, segments in enumerate(parts):
-            sides[index in held] += segments
+    Raises:
+        InputError: If a log does not suit the robot, or if either side is too short.
+    """
+    by_log = _resample_logs([*logs, *validation], spec)
+    if len(by_log) == 1:
+        training, held_out = _split_by_time(by_log[0])
     else:
-        time = np.concatenate([segment.time for segment in parts[0]])
-        cuts = [(x, np.searchsorted(x.time, time[-(len(time) // HELD_OUT)])) for x in parts[0]]
-        sides = [[x.cut(0, at) for x, at in cuts], [x.cut(at, None) for x, at in cuts]]
-    for name, side in zip(("train", "validate"), sides, strict=True):
-        if (longest := max(len(segment.time) for segment in side)) <= WINDOW:
+        if validation:
+            held_indices = range(len(logs), len(by_log))
+        else:
+            held_indices = range(len(logs) - 1, -1, -_VALIDATION_STRIDE)
+        training = []
+        held_out = []
+        for index, segments in enumerate(by_log):
+            side = held_out if index in held_indices else training
+            side.extend(segments)
+
+    for use, side in {"train": training, "validate": held_out}.items():
+        longest = max(len(segment.time) for segment in side)
+        if longest <= WINDOW:
             raise InputError(
-                f"The logs leave at most {longest} frames in a row to {name} on, and it takes more "
-                f"than {WINDOW}. Give longer logs, or a shorter --step-ms."
+                f"The logs leave at most {longest} frames in a row to {use} on, and it takes more "
+                f"than {WINDOW}. Give longer logs, or a shorter step between frames."
             )
-    kept = ([segment for segment in side if len(segment.time) > 1] for side in sides)
-    return Split(*(measure(side, robot, step, source, channels) for side in kept))
+
+    def measure(side: list[Segment]) -> list[MeasuredSegment]:
+        return measure_segments([segment for segment in side if len(segment.time) > 1], spec)
+
+    return DataSplit(measure(training), measure(held_out))
 
 
-def fit_drives(
-    parts: list[Measured],
-    robot: str,
-    step: float,
-    source: str,
-    unit: str,
-    flipped: list[int] | None = None,
-) -> dict[str, Drive]:
-    """The classical drives by least squares. Unless told, it finds which joints are `flipped`."""
-    for joint in np.flatnonzero(np.ptp(np.concatenate([x.signal for x in parts]), axis=0) == 0):
-        raise InputError(f"The {source} of joint {joint} never changes. Record it, with motion.")
-    gathered = [least_squares.gather(x.segment, x.rigid, x.signal, step) for x in parts]
-    evidence = least_squares.pool(gathered)
-    armature = simulator(robot, step, source).dof_armature
-    negative = np.isin(range(len(armature)), flipped or [])
-    if flipped is None:
-        negative = least_squares.signs(evidence) < 0
-    in_torque = source == "command" or (source == "effort" and unit == "Nm")
-    return least_squares.identify(evidence, 1 - 2 * negative, armature, in_torque)
+def prepare_logs(
+    model: ActuatorModel, logs: list[Log], options: LabelOptions | None = None
+) -> LabelledSegments:
+    """Return the measured and labelled segments of some logs, for a fitted model to run on.
+
+    Raises:
+        InputError: If there is no log, or if one does not suit the model.
+    """
+    if not logs:
+        raise InputError("Give at least one log.")
+    spec = FrameSpec.of(model)
+    logs = with_effort_in(logs, model.effort_unit)
+    segments = [segment for of_log in _resample_logs(logs, spec) for segment in of_log]
+    check_channels(model, logs)
+    parts = measure_segments(segments, spec)
+    check_same_arm(model, parts)
+    drive = model.observers["friction"]
+    return label_contacts(parts, drive, model.step, options or LabelOptions(), model.contact_n)
 
 
-def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
-    """Raises `InputError` if a log lacks what the model reads."""
+def check_channels(model: ActuatorModel, logs: list[Log]) -> None:
+    """Raise InputError if a log lacks a channel that the model reads, or has another kind of it."""
     for log in logs:
         if missing := [name for name in model.channels if name not in log.channels]:
             raise InputError(
                 f"{log.name} has no {' and no '.join(missing)}, which the model reads. Record the "
                 "channels that it was fitted on."
             )
-        other = log.pendulum and 'model="pendulum"' in model.robot
-        if other and robot_xml("pendulum", [log]) != model.robot:
+        both_pendulums = log.pendulum and 'model="pendulum"' in model.robot
+        if both_pendulums and robot_xml("pendulum", [log]) != model.robot:
             raise InputError(f"{log.name} is of another pendulum than the model. Fit one to it.")
         if model.source == "effort" and log.effort_unit != model.effort_unit:
             raise InputError(
@@ -150,7 +160,7 @@ def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
                 f"{model.effort_unit}. Convert it with a scale in a column map."
             )
         if model.motor.drive.servo and log.goal_is_set_point != model.set_points:
-            kinds = "the commands that were sent", "the robot's own set points"
+            kinds = {False: "the commands that were sent", True: "the robot's own set points"}
             raise InputError(
                 f"The goals of {log.name} are {kinds[log.goal_is_set_point]}, and the model takes "
                 f"{kinds[model.set_points]}. If they are the same, set goal_is_set_point = "
@@ -158,27 +168,32 @@ def check_logs(model: ActuatorModel, logs: list[Log]) -> None:
             )
 
 
-def check_arm(model: ActuatorModel, parts: list[Measured]) -> None:
-    """Raise `InputError` if a log's torques in N m are clearly those of another arm."""
-    check_torques(parts, model.step, model.source, torque_scale(model.source, model.effort_unit))
+def _resample_logs(logs: list[Log], spec: FrameSpec) -> list[list[Segment]]:
+    """Return the segments of each log. A set point becomes the goal of the frame before it."""
+    duration = sum(len(log.time) * np.median(np.diff(log.time)) for log in logs)
+    if duration / spec.step > MAX_FRAMES:
+        raise InputError(
+            f"The logs have over {MAX_FRAMES:,} frames, which is the limit. Give fewer, or a "
+            "longer step between frames."
+        )
+    robot = free_space_model(spec.robot, spec.step)
+    by_log = [resample(log, robot, spec.step) for log in match_joints(spec.robot, logs)]
+    for segments in by_log:
+        for segment in segments:
+            if spec.set_points and "goal" in segment.channels:
+                goal = segment.channels["goal"]
+                segment.channels["goal"] = np.r_[goal[1:], goal[-1:]]
+    return by_log
 
 
-def check_signs(model: ActuatorModel, parts: list[Measured]) -> None:
-    """Raises `InputError` if a segment clearly has other signs than the model."""
-    if model.motor.drive.servo:  # it always pulls toward its goal
-        return
-    expected = np.sign(model.motor.drive.gain)
-    for segment, rigid, inputs in (part for part in parts if len(part.inputs) > WINDOW):
-        evidence = least_squares.gather(segment, rigid, inputs[..., 0], model.step)
-        found = least_squares.signs(least_squares.pool([evidence]), least_squares.SURELY)
-        if wrong := np.flatnonzero(found == -expected).tolist():
-            raise InputError(
-                f"{segment.name} has a flipped torque sign on joints {wrong}, against the "
-                f"logs that the model is fitted on. Negate its {model.source} there."
-            )
-
-
-def _check_size(count: float, what: str) -> None:
-    if count > MAX_FRAMES:
-        fix = "Give fewer, or a longer --step-ms." if what == "frames" else "Give fewer."
-        raise InputError(f"The logs have over {MAX_FRAMES:,} {what}, which is the limit. {fix}")
+def _split_by_time(segments: list[Segment]) -> tuple[list[Segment], list[Segment]]:
+    """Return the parts of one log's segments before its last fifth, and those within it."""
+    time = np.concatenate([segment.time for segment in segments])
+    boundary = time[-(len(time) // _VALIDATION_STRIDE)]
+    earlier = []
+    later = []
+    for segment in segments:
+        row = int(np.searchsorted(segment.time, boundary))
+        earlier.append(segment.cut(0, row))
+        later.append(segment.cut(row, None))
+    return earlier, later

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.model.model import ActuatorModel
+from mjx_insert.actuator.model.fitted import ActuatorModel
 from mjx_insert.cell.file.actuator import fitted_actuator
 from mjx_insert.cell.file.lead_in import lead_in_points
 from mjx_insert.cell.file.reading import with_all_files

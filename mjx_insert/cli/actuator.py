@@ -143,8 +143,7 @@ def evaluate(
         report: The HTML page to write. It is report.html in the folder unless set.
     """
     _prepare(draws=True)
-    from mjx_insert.actuator.report import write_actuator_report
-    from mjx_insert.insertion.report.tables import actuator_notes, actuator_table
+    from mjx_insert.actuator.report import score_notes, score_table, write_actuator_report
 
     file, result = write_actuator_report(
         folder,
@@ -159,8 +158,8 @@ def evaluate(
     if json:
         display.print_json(result)
     else:
-        display.print_table(actuator_table(result))
-        for text in actuator_notes(result):
+        display.print_table(score_table(result))
+        for text in score_notes(result):
             display.note(text)
         for head in ("force", "condition"):
             if head not in result["heads"]:
@@ -186,7 +185,7 @@ def predict(
         out: The CSV to write. It is LOG-predicted.csv in the working folder unless set.
     """
     _prepare()
-    from mjx_insert.actuator.estimation.prediction import check_table_file, write_table
+    from mjx_insert.actuator.prediction import check_table_file, write_table
 
     file = check_table_file(out or f"{log.stem}-predicted.csv")
     table = mjx_insert.actuator.predict(
@@ -204,9 +203,9 @@ def _prepare(draws: bool = False) -> None:
 
 def _print_fit(folder: Path, json: bool) -> None:
     """Print which update a finished fit kept, how that did, and the command that scores it."""
-    from mjx_insert.actuator.training.folder import summary
+    from mjx_insert.actuator.training.folder import read_fit_summary
 
-    result = summary(folder)
+    result = read_fit_summary(folder)
     if json:
         display.print_json(result)
     else:

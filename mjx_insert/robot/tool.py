@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float, Int
 
-from mjx_insert.actuator.model.model import ActuatorModel
+from mjx_insert.actuator.model.fitted import ActuatorModel
 from mjx_insert.robot.description import MOUNTS, Bottle, Gripper, Robot
 from mjx_insert.robot.geoms import mesh_vertices
 from mjx_insert.robot.poses import pos_and_quat, pose_from_quat, posed_data

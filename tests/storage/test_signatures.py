@@ -43,7 +43,7 @@ def no_long_work(monkeypatch):
         raise BegunError
 
     monkeypatch.setattr(optimization, "_design", stop)
-    monkeypatch.setattr(fit_folder, "learn", stop)
+    monkeypatch.setattr(fit_folder, "train_model", stop)
     monkeypatch.setattr(fitting, "fit", stop)
     monkeypatch.setattr(training, "make_job", stop)
 

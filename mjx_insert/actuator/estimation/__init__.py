@@ -1,1 +1,1 @@
-"""Running a fitted model on measurements, to estimate torques and forces."""
+"""Estimation of joint torques and external forces from measurements, in NumPy and C MuJoCo."""

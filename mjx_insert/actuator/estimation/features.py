@@ -1,130 +1,239 @@
-"""The running state from which the force sensor reads each frame."""
+"""The causal filters that compute the force sensor's features from each measured frame."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.dataset import Measured
-from mjx_insert.actuator.identification.rigid import Rigid, unexplained
-from mjx_insert.actuator.model.friction import Joints, clip, grip_after
-from mjx_insert.actuator.model.sensor import FILTERS, Features, Sensor
+from mjx_insert.actuator.dataset import MeasuredSegment
+from mjx_insert.actuator.dynamics import InverseDynamics, JointRows, residual_torque
+from mjx_insert.actuator.model.fitted import ActuatorModel
+from mjx_insert.actuator.model.friction import advance_friction_state, clip_symmetric
+from mjx_insert.actuator.model.sensor import TORQUE_FILTERS, ForceSensor, SensorFeatures
 
-SLIDING_SPEED = 0.03  # rad/s, from which friction has a known direction
-# The offset of a sliding joint follows its torque over this time, while that is near the noise.
-OFFSET_SECONDS, NEAR, MAX_OFFSET = 4.0, 2.0, 4.0
-MOST_FRICTION = 1.3  # at rest, over the fitted friction in motion
-LOAD_DOUBT = 0.15  # the share by which the drive may err in a load beyond those of the fit's logs
-# After a stop, a servo unwinds about this share of its friction, over this many seconds.
-STOP_DOUBT, UNWINDING = 0.5, 5.0
-SETTLING = 0.2  # s after a joint stops, in which its friction at rest is learned
+SLIDING_SPEED = 0.03
+"""Speed in rad/s from which a joint's friction has a known direction."""
 
-# Running means and their time constants in s. The second stage filters what the first gives.
-_FIRST = np.array([0.02, 0.08, 0.02, 0.015, 0.08])  # torque, torque, speed, position and load
-_SECOND = {
-    "torque": (0.03, 0.015, 0.08, 0.3, 0.8, 2.5),
-    "speed": (0.03, 0.15, 0.6),
-    "position": (0.08, 0.3, 1.2),
-    "size of the speed": (0.1, 0.5),
-    "size of the travel": (0.1, 0.5),
-    "sliding": (0.15, 1.0),
+# Torques are in units of the sensor's noise, here and in `FeatureFilters`.
+_NEAR_NOISE = 2.0  # a torque that is still taken for noise
+_OFFSET_TIME = 4.0  # s over which a sliding joint's offset follows a torque near the noise
+_MAX_OFFSET = 4.0
+_EXTERNAL_TIME = 0.3  # s over which a sliding joint's external torque is averaged
+_MAX_STATIC_FRICTION = 1.3  # times the fitted friction in motion
+_SETTLING_TIME = 0.2  # s after a joint stops, in which its static friction is learned
+_OVERLOAD_STD = 0.15  # the drive's error, as a fraction of a load beyond those of the fit's logs
+# After a stop, a servo unwinds about this fraction of its friction, over this many seconds.
+_UNWINDING_STD = 0.5
+_UNWINDING_TIME = 5.0
+
+# The first stage of running means, by its time constants in s.
+_FIRST_STAGE = {
+    "fast torque": 0.02,
+    "slow torque": 0.08,
+    "speed": 0.02,
+    "position": 0.015,
+    "overload": 0.08,
 }
-_TIMES = np.concatenate(list(_SECOND.values()))
-_KINDS = np.repeat(np.arange(len(_SECOND)), [len(each) for each in _SECOND.values()])
-# A joint that sticks still moves by a few encoder counts, which tells where it is pushed.
-_UNITS = np.array([4.0, 1e-3, 2e-5, 1e-4, 1e-4, 1.0])[_KINDS]
-_SIGNED = int((_KINDS < 3).sum())
-SIGNED, UNSIGNED = _SIGNED + 3, len(_KINDS) - _SIGNED + 3
+_FIRST_TIMES = np.array(list(_FIRST_STAGE.values()))
 
 
-class FilterState(NamedTuple):
-    """Torques are in units of the sensor's noise."""
+class _Quantity(NamedTuple):
+    """A quantity whose running means are features of the sensor."""
 
-    qpos: Joints
-    grip: Joints
-    first: Float[np.ndarray, "*rows joints 5"]
-    second: Float[np.ndarray, "*rows joints means"]
-    offset: Joints
-    """Takes up a cable's weight or a drift, which would otherwise be a small steady force."""
-    evidence: Joints
-    """The seconds of sliding behind the offset."""
-    external: Joints
-    """The torque while it last slid, which is taken to stay as the joint stops."""
-    stuck: Joints
-    """The unexplained friction with which it came to rest."""
-    rested: Joints
-    """For how many seconds."""
-    slid: Joints
-    """It is 1 while the joint slides, and fades after that."""
+    name: str
+    time_constants: tuple[float, ...]
+    """Time constant of each of its means, in s."""
+    scale: float
+    """Size in the quantity's unit beyond which its features are compressed."""
+
+
+# The second stage of running means. A joint that sticks still moves by a few encoder counts, which
+# tells where it is pushed, so the scales of its motion are tiny.
+_SECOND_STAGE = (
+    _Quantity("torque", (0.03, 0.015, 0.08, 0.3, 0.8, 2.5), 4.0),
+    _Quantity("speed", (0.03, 0.15, 0.6), 1e-3),
+    _Quantity("position", (0.08, 0.3, 1.2), 2e-5),
+    _Quantity("absolute speed", (0.1, 0.5), 1e-4),
+    _Quantity("absolute travel", (0.1, 0.5), 1e-4),
+    _Quantity("sliding", (0.15, 1.0), 1.0),
+)
+_SECOND_TIMES = np.concatenate([quantity.time_constants for quantity in _SECOND_STAGE])
+_QUANTITY_OF_MEAN = np.repeat(
+    np.arange(len(_SECOND_STAGE)), [len(quantity.time_constants) for quantity in _SECOND_STAGE]
+)
+_MEAN_SCALES = np.array([quantity.scale for quantity in _SECOND_STAGE])[_QUANTITY_OF_MEAN]
+_MEAN_NAMES = np.array([quantity.name for quantity in _SECOND_STAGE])[_QUANTITY_OF_MEAN]
+_IS_POSITION = _MEAN_NAMES == "position"
+_IS_KEPT_WHILE_SLIDING = np.isin(_MEAN_NAMES, ["torque", "sliding"])
+_SIGNED_MEANS = int(np.isin(_MEAN_NAMES, ["torque", "speed", "position"]).sum())
+
+SIGNED_FEATURES = 3 + _SIGNED_MEANS
+"""Number of `SensorFeatures.signed` for each joint: three of the frame, and the signed means."""
+UNSIGNED_FEATURES = 3 + len(_MEAN_NAMES) - _SIGNED_MEANS
+"""Number of `SensorFeatures.unsigned` for each joint: three of the frame, and the other means."""
+
+
+class FeatureFilters(NamedTuple):
+    """The state of the filters after a frame. Torques are in units of `ForceSensor.noise`."""
+
+    qpos: JointRows
+    """Position of each joint, in rad."""
+    friction_state: JointRows
+    """Fraction of its limit that the dry friction carries, from -1 to 1."""
+    first_stage: Float[np.ndarray, "*rows joints first"]
+    """Running means of the measurements."""
+    second_stage: Float[np.ndarray, "*rows joints second"]
+    """Running means from which the features are made."""
+    offset: JointRows
+    """Torque of a cable's weight or of a drift, which would otherwise be a small steady force."""
+    offset_time: JointRows
+    """Time of sliding from which the offset is estimated, in s."""
+    external_torque: JointRows
+    """External torque while the joint last slid, which is taken to stay as the joint stops."""
+    static_friction: JointRows
+    """Unexplained friction with which the joint came to rest."""
+    rest_time: JointRows
+    """Time for which the joint has been at rest, in s."""
+    recently_sliding: JointRows
+    """Indicator that is 1 while the joint slides, and fades after it stops."""
 
 
 def next_features(
-    sensor: Sensor,
+    sensor: ForceSensor,
     step: float,
-    state: FilterState | None,
-    qpos: Joints,
-    rigid: Rigid,
-    signal: Joints,
-    temperature: Joints | None,
-    added: Any = 0.0,
-) -> tuple[Features, FilterState]:
-    """Takes in one frame. `added` is a made-up external torque in N m."""
-    assert sensor.drive.friction is not None
-    before = np.tanh(rigid.qvel / SLIDING_SPEED) if state is None else state.grip
-    grip = grip_after(sensor.drive.friction, before, step * rigid.qvel)
-    torque = (unexplained(sensor.drive, rigid, signal, grip, temperature) + added) / sensor.noise
-    qpos, qvel, zero = qpos + 0 * torque, rigid.qvel + 0 * torque, 0 * torque
-    beyond = np.maximum(np.maximum(sensor.seen[0] - rigid.needed, rigid.needed - sensor.seen[1]), 0)
-    newest = np.stack([torque, torque, qvel, qpos, zero + beyond / sensor.noise], -1)
+    state: FeatureFilters | None,
+    qpos: JointRows,
+    dynamics: InverseDynamics,
+    signal: JointRows,
+    temperature: JointRows | None,
+    added_torque: JointRows | float = 0.0,
+) -> tuple[SensorFeatures, FeatureFilters]:
+    """Take in one frame, and return its features and the filters' new state.
+
+    Args:
+        sensor: The force sensor. Its arrays may have a leading axis for several copies of the arm.
+        step: The time between frames, in s.
+        state: The state after the last frame, or None for the first frame.
+        qpos: The joints' positions, in rad.
+        dynamics: The frame's inverse dynamics.
+        signal: The input that drives the joints.
+        temperature: The joints' temperatures in degrees Celsius, if the model reads them.
+        added_torque: A synthetic external torque in N m, for training.
+    """
+    drive = sensor.drive
+    assert drive.friction is not None
+    before = np.tanh(dynamics.qvel / SLIDING_SPEED) if state is None else state.friction_state
+    friction_state = advance_friction_state(drive.friction.presliding, before, step * dynamics.qvel)
+    residual = residual_torque(drive, dynamics, signal, friction_state, temperature)
+    torque = (residual + added_torque) / sensor.noise
+    # Adding these zeros gives the measurements any leading axis of copies.
+    zeros = 0 * torque
+    qpos = qpos + zeros
+    qvel = dynamics.qvel + zeros
+    lowest, highest = sensor.torque_range
+    link_torque = dynamics.link_torque
+    excess = np.maximum(np.maximum(lowest - link_torque, link_torque - highest), 0)
+
+    newest = np.stack([torque, torque, qvel, qpos, zeros + excess / sensor.noise], -1)
     if state is None:
-        second = np.stack([zero, qvel, qpos, zero, zero, zero], -1)[..., _KINDS]
-        state = FilterState(qpos, grip, newest, second, zero, zero + 0.2, *[zero] * 4)
-    first = state.first - np.expm1(-step / _FIRST) * (newest - state.first)
-    quick, slow, speed, position, beyond = (first[..., index] for index in range(len(_FIRST)))
+        state = _initial_filters(qpos, qvel, friction_state, newest)
+    first_stage = state.first_stage - np.expm1(-step / _FIRST_TIMES) * (newest - state.first_stage)
+    fast_torque, slow_torque, speed, position, overload = (
+        first_stage[..., index] for index in range(len(_FIRST_STAGE))
+    )
     sliding = np.tanh(speed / SLIDING_SPEED) ** 2
 
-    away = slow - state.offset
-    weight = step * sliding / (1 + (sliding * away**2).max(-1, keepdims=True) / NEAR**2) ** 2
-    evidence = state.evidence + weight * (1 - state.evidence / OFFSET_SECONDS)
-    offset = clip(state.offset + weight / evidence * away, MAX_OFFSET)
-    external = state.external - np.expm1(-step / 0.3) * sliding * (away - state.external)
-    rested = (state.rested + step) * (sliding < 0.5)
+    # The offset follows the torque only while the joint slides, and no joint feels much.
+    deviation = slow_torque - state.offset
+    largest = (sliding * deviation**2).max(-1, keepdims=True)
+    weight = step * sliding / (1 + largest / _NEAR_NOISE**2) ** 2
+    offset_time = state.offset_time + weight * (1 - state.offset_time / _OFFSET_TIME)
+    offset = clip_symmetric(state.offset + weight / offset_time * deviation, _MAX_OFFSET)
+    external = state.external_torque
+    external = external - np.expm1(-step / _EXTERNAL_TIME) * sliding * (deviation - external)
+
     # Friction can hide no more than its own size, so a heavy load shows even on a still arm.
-    limit = (sensor.drive.coulomb + sensor.drive.friction.load * abs(rigid.needed)) / sensor.noise
-    stuck = grip * limit + clip(away - external - grip * limit, MOST_FRICTION * limit + NEAR)
-    stuck = np.where(rested < SETTLING + step, stuck, state.stuck)
+    rest_time = (state.rest_time + step) * (sliding < 0.5)
+    limit = (drive.coulomb + drive.friction.load_coefficient * abs(link_torque)) / sensor.noise
+    modelled = friction_state * limit
+    most = _MAX_STATIC_FRICTION * limit + _NEAR_NOISE
+    settling = modelled + clip_symmetric(deviation - external - modelled, most)
+    static_friction = np.where(rest_time < _SETTLING_TIME + step, settling, state.static_friction)
+    hidden_torque = static_friction * (1 - sliding)
 
-    slid = np.maximum(sliding, state.slid * np.exp(-step / UNWINDING))
-    doubt = LOAD_DOUBT * beyond + STOP_DOUBT * limit * slid * np.minimum(rested / SETTLING, 1)
+    recently_sliding = np.maximum(sliding, state.recently_sliding * np.exp(-step / _UNWINDING_TIME))
+    settled = np.minimum(rest_time / _SETTLING_TIME, 1)
+    torque_std = _OVERLOAD_STD * overload + _UNWINDING_STD * limit * recently_sliding * settled
 
-    hidden, travel = stuck * (1 - sliding), abs(qpos - state.qpos) / step
-    newest = np.stack([quick - offset - hidden, qvel, qpos, abs(qvel), travel, sliding], -1)
-    second = state.second - np.expm1(-step / _TIMES) * (newest[..., _KINDS] - state.second)
-    means = np.arcsinh((second - position[..., None] * (_KINDS == 2)) / _UNITS)
-    means *= np.where((_KINDS == 0) | (_KINDS == 5), 2.0, (1 - sliding[..., None]) / 2)
-    signed = np.stack([2 * np.arcsinh(hidden / 4), offset / 2, grip + zero], -1)
-    unsigned = np.stack([sliding, zero + sliding.max(-1, keepdims=True), np.tanh(abs(qvel))], -1)
-    features = Features(
-        second[..., :FILTERS],
-        np.concatenate([signed, means[..., :_SIGNED]], -1),
-        np.concatenate([unsigned, means[..., _SIGNED:]], -1),
-        doubt,
+    travel = abs(qpos - state.qpos) / step
+    quantities = [fast_torque - offset - hidden_torque, qvel, qpos, abs(qvel), travel, sliding]
+    change = np.stack(quantities, -1)[..., _QUANTITY_OF_MEAN] - state.second_stage
+    second_stage = state.second_stage - np.expm1(-step / _SECOND_TIMES) * change
+    means = np.arcsinh((second_stage - position[..., None] * _IS_POSITION) / _MEAN_SCALES)
+    means *= np.where(_IS_KEPT_WHILE_SLIDING, 2.0, (1 - sliding[..., None]) / 2)
+
+    any_sliding = zeros + sliding.max(-1, keepdims=True)
+    signed = np.stack([2 * np.arcsinh(hidden_torque / 4), offset / 2, friction_state + zeros], -1)
+    unsigned = np.stack([sliding, any_sliding, np.tanh(abs(qvel))], -1)
+    features = SensorFeatures(
+        torques=second_stage[..., :TORQUE_FILTERS],
+        signed=np.concatenate([signed, means[..., :_SIGNED_MEANS]], -1),
+        unsigned=np.concatenate([unsigned, means[..., _SIGNED_MEANS:]], -1),
+        torque_std=torque_std,
     )
-    return features, FilterState(
-        qpos, grip, first, second, offset, evidence, external, stuck, rested, slid
+    return features, FeatureFilters(
+        qpos,
+        friction_state,
+        first_stage,
+        second_stage,
+        offset,
+        offset_time,
+        external,
+        static_friction,
+        rest_time,
+        recently_sliding,
     )
 
 
 def segment_features(
-    sensor: Sensor, step: float, part: Measured, temperatures: Any, added: Any = None
-) -> Features:
-    """Those of every frame, as a stream has them. Any `temperatures` and `added` have rows."""
-    state, rows = None, []
-    for row, frame in enumerate(zip(part.segment.channels["position"], *part.rigid, strict=True)):
-        temperature = None if temperatures is None else temperatures[row]
-        measured = frame[0], Rigid(*frame[1:]), part.signal[row], temperature
+    model: ActuatorModel,
+    sensor: ForceSensor,
+    part: MeasuredSegment,
+    added_torques: JointRows | None = None,
+) -> SensorFeatures:
+    """Return the features of every frame of a segment in float32, as a stream computes them.
+
+    `added_torques` has a synthetic external torque in N m for each frame.
+    """
+    reads_temperature = "temperature" in model.channels
+    state = None
+    rows = []
+    for row, qpos in enumerate(part.channels["position"]):
+        dynamics = InverseDynamics._make(values[row] for values in part.dynamics)
+        temperature = part.channels["temperature"][row] if reads_temperature else None
+        added = 0.0 if added_torques is None else added_torques[row]
         features, state = next_features(
-            sensor, step, state, *measured, 0.0 if added is None else added[row]
+            sensor, model.step, state, qpos, dynamics, part.signal[row], temperature, added
         )
         rows.append(features)
-    return Features(*(np.array(each, np.float32) for each in zip(*rows, strict=True)))
+    return SensorFeatures._make(np.array(field, np.float32) for field in zip(*rows, strict=True))
+
+
+def _initial_filters(
+    qpos: JointRows, qvel: JointRows, friction_state: JointRows, first_stage: np.ndarray
+) -> FeatureFilters:
+    """Return the state from which the filters take in their first frame."""
+    zeros = np.zeros_like(qpos)
+    quantities = np.stack([zeros, qvel, qpos, zeros, zeros, zeros], -1)
+    return FeatureFilters(
+        qpos=qpos,
+        friction_state=friction_state,
+        first_stage=first_stage,
+        second_stage=quantities[..., _QUANTITY_OF_MEAN],
+        offset=zeros,
+        offset_time=zeros + 0.2,
+        external_torque=zeros,
+        static_friction=zeros,
+        rest_time=zeros,
+        recently_sliding=zeros,
+    )

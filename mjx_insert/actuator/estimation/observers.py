@@ -1,4 +1,4 @@
-"""Force from the torque that a drive leaves unexplained: the baselines, and the heads' inputs."""
+"""Running means of the residual torque, which the network's force and condition heads read."""
 
 from typing import NamedTuple
 
@@ -6,92 +6,101 @@ import numpy as np
 from jaxtyping import Float
 from scipy.signal import lfilter
 
-from mjx_insert.actuator.identification.rigid import Rigid, direction, unexplained
+from mjx_insert.actuator.dataset import MeasuredSegment
+from mjx_insert.actuator.dynamics import InverseDynamics, JointRows, residual_torque, smooth_sign
 from mjx_insert.actuator.model.drive import Drive, Scales
-from mjx_insert.actuator.model.network import LOGIT, Residuals
+from mjx_insert.actuator.model.network import TorqueResiduals
 
-FALSE_CONTACTS = 0.01  # the share of a fit's free frames in which it may report a contact
-# What is averaged, and the weight of the newest frame in each of its running means. The slow ones
-# are of friction, which shows a joint's condition and must not be taken for a force.
-_MEANS = {
+# Each averaged quantity, and the weight of the newest frame in each of its running means. The slow
+# means are of friction, which shows a joint's condition and must not be taken for a force.
+_RATES_BY_QUANTITY = {
     "torque": (0.3, 1.0, 0.1, 0.03),
     "torque while moving": (0.1, 0.03),
     "torque along the motion": (0.05, 0.015, 0.004),
-    "own torque along the motion": (0.02, 0.004),
+    "internal torque along the motion": (0.02, 0.004),
     "direction": (0.3, 0.1, 0.03),
     "moving": (0.1, 0.05, 0.015, 0.004),
 }
-RATES = np.concatenate(list(_MEANS.values()))
-RESIDUALS = len(RATES) + 3
-_KINDS = np.repeat(np.arange(len(_MEANS)), [len(each) for each in _MEANS.values()])
+_RATES = np.concatenate(list(_RATES_BY_QUANTITY.values()))
+_QUANTITY_OF_MEAN = np.repeat(
+    np.arange(len(_RATES_BY_QUANTITY)), [len(rates) for rates in _RATES_BY_QUANTITY.values()]
+)
+_INTERNAL_MEANS = 3  # of the first means, the heads also read the part that no force explains
 
-Means = Float[np.ndarray, "*rows joints residuals"]
-Forces = Float[np.ndarray, "rows 3"]
+RESIDUAL_COUNT = len(_RATES) + _INTERNAL_MEANS
+"""Number of residuals for each joint."""
+
+type RunningMeans = Float[np.ndarray, "*rows joints means"]
+"""The running means of each joint."""
 
 
-class Leverage(NamedTuple):
-    """What a pose makes of torques, in units of each joint's noise and of the usual force."""
+class TorqueProjections(NamedTuple):
+    """Linear maps of torques in units of `Scales.torque`, for one pose or for rows of poses."""
 
     to_force: Float[np.ndarray, "*rows 3 joints"]
-    to_own: Float[np.ndarray, "*rows joints joints"]
-    """Keeps what no force at the flange explains, which is the joints' own doing."""
+    """Map to the force at the flange that explains the torques best, in units of `Scales.force`."""
+    to_internal: Float[np.ndarray, "*rows joints joints"]
+    """Map to the torques that no force at the flange explains, which arise in the joints."""
 
 
-def leverage_of(scales: Scales, jacobian: np.ndarray) -> Leverage:
-    """By least squares."""
-    lever = jacobian * (scales.force / scales.torque)
+def torque_projections(scales: Scales, jacobian: np.ndarray) -> TorqueProjections:
+    """Return the least-squares maps for a Jacobian of the flange's position."""
+    scaled = jacobian * np.asarray(scales.force / scales.torque)
     # The identity is the prior on the force, which keeps it finite in a singular pose.
-    to_force = np.linalg.solve(lever @ lever.mT + np.eye(3), lever)
-    return Leverage(to_force, np.eye(lever.shape[-1]) - lever.mT @ to_force)
-
-
-def filter_inputs(
-    drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray, leverage: Leverage
-) -> Means:
-    """What each running mean takes in."""
-    torque, sign = unexplained(drive, rigid, signal) / scales.torque, direction(rigid.qvel)
-    own, moving = np.matvec(leverage.to_own, torque), abs(sign)
-    kinds = np.stack([torque, torque * moving, torque * sign, own * sign, sign, moving], -1)
-    return kinds[..., _KINDS]
+    to_force = np.linalg.solve(scaled @ scaled.mT + np.eye(3), scaled)
+    return TorqueProjections(to_force, np.eye(scaled.shape[-1]) - scaled.mT @ to_force)
 
 
 def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
-    """Along the rows, from zero."""
+    """Return the exponential mean along the rows from zero, where the newest row weighs `rate`."""
     return lfilter([rate], [1, rate - 1], values, axis=0)
 
 
-def residuals_of(leverage: Leverage, means: Means) -> Residuals:
-    """The running means, and the joints' own part of the first three."""
-    own = leverage.to_own @ means[..., :3]
-    return Residuals(np.concatenate([means, own], -1), leverage.to_force)
+def next_residuals(
+    drive: Drive,
+    scales: Scales,
+    means: RunningMeans | float,
+    dynamics: InverseDynamics,
+    signal: JointRows,
+) -> tuple[TorqueResiduals, RunningMeans]:
+    """Take in one frame, and return its residuals and the running means, which start at 0."""
+    projections = torque_projections(scales, dynamics.jacobian)
+    newest = _averaged_quantities(drive, scales, dynamics, signal, projections)
+    updated = means + _RATES * (newest - means)
+    return _residuals(projections, updated), updated
 
 
-def segment_residuals(drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray) -> Residuals:
-    """The residuals of every frame, as a stream would have them."""
-    leverage = leverage_of(scales, rigid.jacobian)
-    values = np.moveaxis(filter_inputs(drive, scales, rigid, signal, leverage), -1, 0)
-    means = np.stack([running_mean(*each) for each in zip(values, RATES, strict=True)], -1)
-    return residuals_of(leverage, means)
+def segment_residuals(drive: Drive, scales: Scales, part: MeasuredSegment) -> TorqueResiduals:
+    """Return the residuals of every frame of a segment, as `next_residuals` would give them."""
+    projections = torque_projections(scales, part.dynamics.jacobian)
+    values = _averaged_quantities(drive, scales, part.dynamics, part.signal, projections)
+    means = [running_mean(values[..., index], rate) for index, rate in enumerate(_RATES)]
+    return _residuals(projections, np.stack(means, -1))
 
 
-def observed_force(
-    drive: Drive, scales: Scales, rigid: Rigid, signal: np.ndarray, rate: float
-) -> Forces:
-    """A baseline's force in N, before its threshold."""
-    torque = running_mean(unexplained(drive, rigid, signal) / scales.torque, rate)
-    return scales.force * np.matvec(leverage_of(scales, rigid.jacobian).to_force, torque)
+def _averaged_quantities(
+    drive: Drive,
+    scales: Scales,
+    dynamics: InverseDynamics,
+    signal: JointRows,
+    projections: TorqueProjections,
+) -> RunningMeans:
+    """Return the value that each running mean takes in."""
+    torque = residual_torque(drive, dynamics, signal) / scales.torque
+    internal = np.matvec(projections.to_internal, torque)
+    direction = smooth_sign(dynamics.qvel)
+    moving = abs(direction)
+    quantities = [
+        torque,
+        torque * moving,
+        torque * direction,
+        internal * direction,
+        direction,
+        moving,
+    ]
+    return np.stack(quantities, -1)[..., _QUANTITY_OF_MEAN]
 
 
-def gate_excess(free_logits: np.ndarray) -> float:
-    """What to take from a gate's output, so that at most `FALSE_CONTACTS` of these open it."""
-    return max(np.quantile(free_logits, 1 - FALSE_CONTACTS), 0) / LOGIT
-
-
-def above(forces: Forces, threshold: float) -> Forces:
-    """Zero where the force is too small to count as a contact."""
-    return forces * (np.linalg.norm(forces, axis=1, keepdims=True) > threshold)
-
-
-def force_error(forces: Forces, labels: Forces) -> float:
-    """The mean absolute error in N, over the three axes and the frames that have a reading."""
-    return float(np.nanmean(abs(forces - labels)))
+def _residuals(projections: TorqueProjections, means: RunningMeans) -> TorqueResiduals:
+    internal = projections.to_internal @ means[..., :_INTERNAL_MEANS]
+    return TorqueResiduals(np.concatenate([means, internal], -1), projections.to_force)

@@ -1,123 +1,165 @@
-"""A model that takes one measured frame at a time, in NumPy."""
+"""Online estimation of torque, force and condition, from one measured frame at a time."""
 
-from typing import Any, NamedTuple
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
-from mjx_insert.actuator.estimation import observers
-from mjx_insert.actuator.estimation.features import FilterState, next_features
-from mjx_insert.actuator.estimation.payload import Payload, carrying
-from mjx_insert.actuator.identification.rigid import Mechanics, Rigid
+from mjx_insert.actuator.dataset import FrameSpec
+from mjx_insert.actuator.dynamics import InverseDynamics
+from mjx_insert.actuator.estimation.features import FeatureFilters, next_features
+from mjx_insert.actuator.estimation.observers import RunningMeans, next_residuals
+from mjx_insert.actuator.estimation.payload import Payload, with_payload
 from mjx_insert.actuator.model.drive import (
-    first_past,
+    SIGNAL,
+    VELOCITY,
+    EncodedFrames,
+    History,
+    encode_frames,
+    initial_history,
     joint_damping,
     joint_torque,
     raw_inputs,
-    read_frames,
 )
-from mjx_insert.actuator.model.model import ActuatorModel, load_model
-from mjx_insert.actuator.model.network import FRAMES, History, sensing_heads, sigmoid
-from mjx_insert.actuator.model.sensor import estimate
-from mjx_insert.actuator.preparation import File
-from mjx_insert.actuator.robots import simulator
+from mjx_insert.actuator.model.fitted import ActuatorModel, as_model
+from mjx_insert.actuator.model.network import FRAMES, sensing_heads, sigmoid
+from mjx_insert.actuator.model.sensor import estimate_force
 from mjx_insert.errors import InputError
 
 
-class Reading(NamedTuple):
-    """What the heads make of a frame. One that is off gives None."""
+class StreamReading(NamedTuple):
+    """A model's estimates for one frame. A quantity that the model does not estimate is None."""
 
     torque: Float[np.ndarray, " joints"]
-    """What moves the links and the rotors, after friction, in N m."""
+    """Torque that moves the links and the rotors, after friction, in N m."""
     force: Float[np.ndarray, "3"] | None = None
-    """On the flange, in N and in the base frame."""
+    """External force on the flange, in N and in the base frame."""
     contact: float | None = None
-    """The probability of one."""
+    """Probability that something touches the arm."""
     health: Float[np.ndarray, " joints"] | None = None
-    """The probability that each joint is healthy."""
+    """Probability that each joint is healthy."""
 
 
 class Stream:
-    """Call it once every `model.step` seconds, and `reset` it after any gap.
+    """A fitted model that runs on live measurements, in NumPy and C MuJoCo.
 
-    `payload` is as for `carry`.
+    Call it once every `model.step` seconds, and `reset` it after any gap.
+
+    Args:
+        model: A fitted model, or its folder or file.
+        payload: What the arm carries at first, as for `carry`.
+
+    Raises:
+        InputError: If the model cannot be read, or the payload is not valid.
     """
 
-    def __init__(self, model: ActuatorModel | File, payload: Payload = None) -> None:
-        self.model = model if isinstance(model, ActuatorModel) else load_model(model)
-        self._names = ("position", "velocity", *self.model.channels)
+    def __init__(
+        self, model: ActuatorModel | str | os.PathLike[str], payload: Payload = None
+    ) -> None:
+        self.model = as_model(model)
+        self._channel_names = ("position", "velocity", *self.model.channels)
         self.carry(payload)
         self.reset()
 
     def carry(self, payload: Payload) -> None:
-        """Sets what the arm carries from now on, beyond what it did in the fit's logs.
+        """Set what the arm carries from now on, beyond what it carried in the fit's logs.
 
-        It is a mass in kg, alone or with its centre's x, y and z in the flange's frame, in m.
-        """
-        model = carrying(self.model, payload)
-        self._motor = model.motor
-        robot = simulator(model.robot, model.step, model.source)
-        self._mechanics = Mechanics(robot, model.source == "command")
-
-    def reset(self) -> None:
-        """Forgets the frames so far."""
-        self._past: Any = None
-        self._means: Any = 0.0
-        self._filters: FilterState | None = None
-
-    def __call__(self, position: Any, velocity: Any, **channels: Any) -> Reading:
-        """Takes a value for each joint, of each of `model.channels`, in the units of its logs.
-
-        If `model.set_points`, the goal is the set point that is due one step later.
+        Args:
+            payload: A mass in kg, alone or with its centre's x, y and z in the flange's frame, in
+                m. None is no payload.
 
         Raises:
-            InputError: for a frame that is not whole. The stream then stays as it was.
+            InputError: If the payload is not valid.
         """
-        model, motor = self.model, self._motor
-        qpos, qvel, *rest = self._checked(channels | {"position": position, "velocity": velocity})
-        qacc = 0 * qvel if self._past is None else (qvel - self._past[-1, :, 1]) / model.step
-        rigid = self._mechanics.frame(qpos, qvel, qacc)
-        read = dict(zip(model.channels, rest, strict=True))
-        now = raw_inputs(model.source, read, qpos, qvel, rigid.load)
-        if self._past is None:
-            commands = np.stack([read[model.source]] * FRAMES)
-            self._past = first_past(motor.drive, np.stack([now] * FRAMES), commands, qpos)
-        seen = read_frames(motor, model.heads, self._past, now)
-        torque, self._past = joint_torque(motor, model.step, self._past, now, read, qpos, seen)
-        reading = Reading(torque - joint_damping(motor.drive) * qvel)
+        loaded = with_payload(self.model, payload)
+        self._motor = loaded.motor
+        self._arm = FrameSpec.of(loaded).rigid_arm()
+
+    def reset(self) -> None:
+        """Forget all frames so far."""
+        self._history: History | None = None
+        self._residual_means: RunningMeans | float = 0.0
+        self._filters: FeatureFilters | None = None
+
+    def __call__(
+        self, position: ArrayLike, velocity: ArrayLike, **channels: ArrayLike
+    ) -> StreamReading:
+        """Take in the next frame, and return the estimates for it.
+
+        Args:
+            position: The joints' positions, in rad.
+            velocity: The joints' speeds, in rad/s.
+            **channels: A value for each joint, for each of `model.channels`, in the units of the
+                fit's logs. If `model.set_points`, the goal is the set point that is due one step
+                later.
+
+        Raises:
+            InputError: If a value is missing or not finite. The stream then stays as it was.
+        """
+        model = self.model
+        motor = self._motor
+        qpos, qvel, *others = self._to_rows(channels | {"position": position, "velocity": velocity})
+        values = dict(zip(model.channels, others, strict=True))
+        history = self._history
+        qacc = 0 * qvel if history is None else (qvel - history[-1, :, VELOCITY]) / model.step
+        dynamics = self._arm.frame(qpos, qvel, qacc)
+        inputs = np.asarray(raw_inputs(model.source, values, qpos, qvel, dynamics.load))
+        if history is None:
+            commands = np.stack([values[model.source]] * FRAMES)
+            history = initial_history(motor.drive, np.stack([inputs] * FRAMES), commands, qpos)
+
+        encoded = encode_frames(motor, model.heads, history, inputs)
+        torque, self._history = joint_torque(
+            motor, model.step, history, inputs, values, qpos, encoded
+        )
+        reading = StreamReading(torque - joint_damping(motor.drive) * qvel)
+        signal = inputs[:, SIGNAL]
         if model.network_senses:
-            reading = self._with_heads(reading, rigid, now[:, 0], *seen)
-        if not model.sensor:
-            return reading
-        measured = qpos, rigid, now[:, 0], read.get("temperature")
-        features, self._filters = next_features(model.sensor, model.step, self._filters, *measured)
-        force, logit, *_ = estimate(model.sensor, features, rigid.jacobian)
-        return reading._replace(force=(contact := float(sigmoid(logit))) * force, contact=contact)
+            reading = self._add_network_heads(reading, dynamics, signal, encoded)
+        if model.sensor:
+            temperature = values.get("temperature")
+            features, self._filters = next_features(
+                model.sensor, model.step, self._filters, qpos, dynamics, signal, temperature
+            )
+            estimate = estimate_force(model.sensor, features, dynamics.jacobian)
+            contact = float(sigmoid(estimate.contact_logit))
+            reading = reading._replace(force=np.asarray(contact * estimate.force), contact=contact)
+        return reading
 
-    def _with_heads(
-        self, reading: Reading, rigid: Rigid, signal: np.ndarray, frames: History, summary: Any
-    ) -> Reading:
-        (_, scales, weights), drive = self.model.motor, self.model.observers["friction"]
-        assert weights is not None
-        leverage = observers.leverage_of(scales, rigid.jacobian)
-        newest = observers.filter_inputs(drive, scales, rigid, signal, leverage)
-        self._means = self._means + observers.RATES * (newest - self._means)
-        residuals = observers.residuals_of(leverage, self._means)
-        force, logit, healthy = sensing_heads(weights, summary, frames, residuals)
-        if "condition" in self.model.senses:
-            reading = reading._replace(health=sigmoid(healthy))
-        if "force" not in self.model.network_senses:
-            return reading
-        contact = float(sigmoid(logit))
-        return reading._replace(force=scales.force * contact * force, contact=contact)
+    def _add_network_heads(
+        self,
+        reading: StreamReading,
+        dynamics: InverseDynamics,
+        signal: np.ndarray,
+        encoded: EncodedFrames,
+    ) -> StreamReading:
+        """Return the reading with the force and the condition that the network's heads give."""
+        model = self.model
+        scales = model.motor.scales
+        assert model.motor.weights is not None
+        residuals, self._residual_means = next_residuals(
+            model.observers["friction"], scales, self._residual_means, dynamics, signal
+        )
+        heads = sensing_heads(model.motor.weights, encoded.summary, encoded.frames, residuals)
+        if "condition" in model.network_senses:
+            reading = reading._replace(health=np.asarray(sigmoid(heads.healthy_logit)))
+        if "force" in model.network_senses:
+            contact = float(sigmoid(heads.contact_logit))
+            force = np.asarray(scales.force * contact * heads.force)
+            reading = reading._replace(force=force, contact=contact)
+        return reading
 
-    def _checked(self, given: dict[str, Any]) -> np.ndarray:
+    def _to_rows(self, frame: Mapping[str, ArrayLike]) -> Float[np.ndarray, "channels joints"]:
+        """Return a row for each channel of a frame, or raise InputError if one is not whole."""
         joints = len(self.model.motor.drive.gain)
         try:
-            values = np.array([given[name] for name in self._names], float)
-            if values.shape[1:] == (joints,) and np.isfinite(values).all():
-                return values
+            rows = np.array([frame[name] for name in self._channel_names], float)
+            if rows.shape[1:] == (joints,) and np.isfinite(rows).all():
+                return rows
         except (KeyError, ValueError, TypeError):
             pass
-        names = ", ".join(self._names)
+        names = ", ".join(self._channel_names)
         raise InputError(f"A frame needs {joints} finite numbers for each of: {names}.")

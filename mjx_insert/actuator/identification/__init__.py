@@ -1,1 +1,1 @@
-"""The first model of a fit, by least squares."""
+"""System identification by least squares, which gives the model that training starts from."""

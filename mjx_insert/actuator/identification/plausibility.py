@@ -1,86 +1,111 @@
-"""Refuses a log whose torques are not those of the robot that it is said to be of."""
+"""Checks that a log's torques are those of the robot that the log is said to be of."""
 
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from mjx_insert.actuator.dataset import Measured
-from mjx_insert.actuator.identification import least_squares
+from mjx_insert.actuator.dataset import WINDOW, FrameSpec, MeasuredSegment
+from mjx_insert.actuator.dynamics import MOVING_SPEED
+from mjx_insert.actuator.identification.least_squares import (
+    DIRECTION,
+    LINK_TORQUE,
+    SPEED,
+    regression_data,
+    torque_signs,
+)
+from mjx_insert.actuator.model.fitted import ActuatorModel
 from mjx_insert.errors import InputError
 
-# The torque that the robot's links need, over the torque that was logged. A motor's losses and an
-# unknown payload lower it. Nothing but an error in its torque constant raises it.
-LEAST_GAIN = 1 / 3
-MOST_GAIN = 1.75
-UR_TORQUE_CONSTANT = 12.5  # N m/A. Real logs of a UR3, a UR3e and a UR5 give 10 to 15.
-_MOVING = 0.02  # rad/s: a joint that is slower may be held by its friction
-_LEAST_FRAMES = 100
+# Bounds on the torque that the robot's links need, over the torque that was logged. A motor's
+# losses and an unknown payload lower it. Nothing but an error in its torque constant raises it.
+_MIN_RATIO = 1 / 3
+_MAX_RATIO = 1.75
+_UR_TORQUE_CONSTANT = 12.5  # N m/A. Real logs of a UR3, a UR3e and a UR5 give 10 to 15.
+_MIN_MOVING_FRAMES = 100
+_CERTAIN_ERROR_RATIO = 0.5  # as in `torque_signs`
 
 
-def torque_scale(source: str, unit: str, is_ur: bool = False) -> float | None:
-    """Return the N m in one unit of the channel that drives the joints, or None if unknown."""
-    if source == "command" or (source == "effort" and unit == "Nm"):
-        return 1.0
-    return UR_TORQUE_CONSTANT if source == "effort" and unit == "A" and is_ur else None
+def check_same_arm(model: ActuatorModel, parts: list[MeasuredSegment]) -> None:
+    """Raise InputError if a log's torques clearly have another size or sign than the model's."""
+    check_torque_size(parts, FrameSpec.of(model))
+    check_torque_signs(model, parts)
 
 
-def check_torques(parts: list[Measured], step: float, source: str, scale: float | None) -> None:
-    """Raise `InputError` if a log clearly shows a much heavier or lighter arm than the robot.
+def check_torque_size(parts: list[MeasuredSegment], spec: FrameSpec, is_ur: bool = False) -> None:
+    """Raise InputError if a log clearly shows a much heavier or lighter arm than the robot.
 
-    Args:
-        parts: the segments of some logs.
-        step: the time between frames, in s.
-        source: the channel that drives the joints.
-        scale: what `torque_scale` gave for that channel.
+    Only a signal in N m can be checked, or a current if the arm `is_ur`.
     """
-    for name, joint, gain in _gains(parts, step, scale):
+    source = spec.source
+    for name, joint, ratio in _torque_ratios(parts, spec, is_ur):
         # A command leaves gravity out, so most of it may go into the rotor.
-        if gain > MOST_GAIN or (gain < LEAST_GAIN and source != "command"):
+        if ratio > _MAX_RATIO or (ratio < _MIN_RATIO and source != "command"):
             raise InputError(
-                f"{name}: on joint {joint}, this motion takes the robot {gain:.3g} times the "
+                f"{name}: on joint {joint}, this motion takes the robot {ratio:.3g} times the "
                 f"torque that the log's {source} shows, so the log is of a "
-                f"{'lighter' if gain > 1 else 'heavier'} arm, or its {source} is in another unit. "
+                f"{'lighter' if ratio > 1 else 'heavier'} arm, or its {source} is in another unit. "
                 "Give the arm that was recorded, with its tool, or correct the unit in a column "
                 "map."
             )
 
 
-def is_too_heavy(parts: list[Measured], step: float, scale: float | None) -> bool:
+def is_too_heavy(parts: list[MeasuredSegment], spec: FrameSpec, is_ur: bool) -> bool:
     """Return whether the torques of some log are too small to have moved the robot."""
-    return any(gain > MOST_GAIN for *_, gain in _gains(parts, step, scale))
+    return any(ratio > _MAX_RATIO for _, _, ratio in _torque_ratios(parts, spec, is_ur))
 
 
-def _gains(
-    parts: list[Measured], step: float, scale: float | None
-) -> Iterator[tuple[str, int, float]]:
-    """Yield the name, the most loaded joint and its gain, for each log in which that shows."""
-    if scale is None:
+def check_torque_signs(model: ActuatorModel, parts: list[MeasuredSegment]) -> None:
+    """Raise InputError if a segment's signal clearly has the other sign than the model expects."""
+    drive = model.motor.drive
+    if drive.servo:  # a servo always pulls toward its goal
         return
-    for name, segments in itertools.groupby(parts, lambda part: part.segment.name):
-        gathered = [least_squares.gather(x.segment, x.rigid, x.signal, step) for x in segments]
-        evidence = least_squares.pool(gathered)
-        joint = int(np.nansum(evidence.terms[:, 0] ** 2, 0).argmax())
-        if gain := _gain(scale * evidence.signal[:, joint], evidence.terms[..., joint]):
-            yield name, joint, gain
+    for part in parts:
+        if part.frames <= WINDOW:
+            continue
+        signs = torque_signs(regression_data([part], model.step), _CERTAIN_ERROR_RATIO)
+        if wrong := np.flatnonzero(signs == -np.sign(drive.gain)).tolist():
+            raise InputError(
+                f"{part.segment.name} has a flipped torque sign on joints {wrong}, against the "
+                f"logs that the model is fitted on. Negate its {model.source} there."
+            )
 
 
-def _gain(torque: np.ndarray, terms: np.ndarray) -> float | None:
+def _torque_ratios(
+    parts: list[MeasuredSegment], spec: FrameSpec, is_ur: bool
+) -> Iterator[tuple[str, int, float]]:
+    """Yield each log's name, its most loaded joint and that joint's ratio, if the ratio shows."""
+    if spec.signal_is_torque:
+        torque_constant = 1.0
+    elif is_ur and spec.source == "effort" and spec.effort_unit == "A":
+        torque_constant = _UR_TORQUE_CONSTANT
+    else:
+        return
+    for name, of_log in itertools.groupby(parts, lambda part: part.segment.name):
+        data = regression_data(list(of_log), spec.step)
+        joint = int(np.nansum(data.regressors[:, LINK_TORQUE] ** 2, 0).argmax())
+        ratio = _torque_ratio(torque_constant * data.signal[:, joint], data.regressors[..., joint])
+        if ratio:
+            yield name, joint, ratio
+
+
+def _torque_ratio(torque: np.ndarray, regressors: np.ndarray) -> float | None:
     """Return what one joint's links need over its logged torque, or None if that does not show.
 
     The ratio is taken as it is, and without all that friction and the rotor's inertia could
     explain. The one that is nearer to 1 counts.
     """
-    moving = abs(terms[:, 2]) > _MOVING
-    if moving.sum() < _LEAST_FRAMES:
+    moving = abs(regressors[:, SPEED]) > MOVING_SPEED
+    if moving.sum() < _MIN_MOVING_FRAMES:
         return None
-    whole = np.c_[terms[moving, 0], torque[moving]]
-    losses = terms[moving, 1:]
-    rest = whole - losses @ np.linalg.lstsq(losses, whole)[0]
-    needed, logged = np.linalg.norm(rest, axis=0)
+    whole = np.c_[regressors[moving, LINK_TORQUE], torque[moving]]
+    losses = regressors[moving, DIRECTION:]
+    coefficients, *_ = np.linalg.lstsq(losses, whole)
+    remainder = whole - losses @ coefficients
+    needed, logged = np.linalg.norm(remainder, axis=0)
     all_needed, all_logged = np.linalg.norm(whole, axis=0)
     above_losses = max(needed, logged) > 0.7 * all_logged
-    correlated = abs(rest[:, 0] @ rest[:, 1]) > 0.7 * needed * logged
+    correlated = abs(np.dot(*remainder.T)) > 0.7 * needed * logged
     if not (above_losses and correlated):
         return None
     return float(np.median([1, needed / logged, all_needed / all_logged]))

@@ -1,112 +1,139 @@
-"""A first guess at a position servo, from how the joints trail their goals."""
+"""First guesses for an arm that takes joint targets: its servos, and a table under it."""
 
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
-from mjx_insert.actuator.dataset import Measured, column
-from mjx_insert.actuator.identification.least_squares import SMOOTHING
-from mjx_insert.actuator.identification.rigid import direction
-from mjx_insert.actuator.model.drive import Drive, Table
-from mjx_insert.actuator.model.servo import Servo, Timing
+from mjx_insert.actuator.dataset import FrameSpec, MeasuredSegment, stack_channel
+from mjx_insert.actuator.dynamics import smooth_sign
+from mjx_insert.actuator.identification.least_squares import smooth
+from mjx_insert.actuator.model.drive import Drive
+from mjx_insert.actuator.model.friction import Friction
+from mjx_insert.actuator.model.servo import CommandTiming, PositionLoop
+from mjx_insert.actuator.model.table import TableTop
 
-LEAST_SAG = 1e-3  # rad by which gravity must pull some joint off its goal, or the servos compensate
-BANDWIDTH = 2 * np.pi * 10  # rad/s, of a servo whose logs do not show its stiffness
+_MIN_SAG = 1e-3  # rad by which gravity must pull some joint off its goal, or the servos compensate
+_DEFAULT_BANDWIDTH = 2 * np.pi * 10  # rad/s, of a servo whose logs do not show its stiffness
 
 
-class Trailing(NamedTuple):
-    """What each joint's error is made of, in rad for a unit of each cause."""
+class _TrackingError(NamedTuple):
+    """The causes of each joint's position error."""
 
-    time: np.ndarray
+    lag: np.ndarray
+    """Error for a unit of speed, in s."""
     friction: np.ndarray
+    """Error against the direction of motion, in rad."""
     compliance: np.ndarray
+    """Error for a unit of load, in rad/(N m)."""
     sag: np.ndarray
-    """The error that gravity gives, in rad. It is 0 for a joint that lifts little."""
+    """Mean error that gravity causes, in rad. It is 0 for a joint that lifts little."""
 
 
-def trailing(parts: list[Measured], step: float) -> Trailing:
-    """By least squares over the frames in which a joint moves. A varying stiffness is averaged.
-
-    There is no constant among the causes, since a servo has no offset from its own encoder, and a
-    small motion could not tell one from its weight.
-    """
-    causes, errors = [], []
-    for _, rigid, inputs in parts:
-        terms = np.stack([rigid.qvel, direction(rigid.qvel), -rigid.load, rigid.qacc], -1)
-        causes.append(gaussian_filter1d(terms, SMOOTHING / step, 0))
-        errors.append(gaussian_filter1d(inputs[..., 0], SMOOTHING / step, 0))
-    terms, signals = np.concatenate(causes), np.concatenate(errors) / _stiffness(parts)
-    rows = []
-    for each, error in zip(terms.swapaxes(0, 1), signals.T, strict=True):
-        moving = abs(each[:, 1]) > 0.9
-        kept = moving if moving.sum() > 50 else ...
-        rows.append(np.linalg.lstsq(each[kept], error[kept], rcond=1e-6)[0][:3])
-    (time, friction, compliance), load = np.transpose(rows), abs(terms[..., 2]).mean(0)
-    return Trailing(time, friction, compliance, compliance * load * (load > 0.2 * load.max()))
+def is_compensated(parts: list[MeasuredSegment], spec: FrameSpec) -> bool:
+    """Return whether the servos compensate for gravity, as those of an industrial arm do."""
+    return bool(_fit_tracking_error(parts, spec).sag.max() < _MIN_SAG)
 
 
-def is_compensated(parts: list[Measured], step: float) -> bool:
-    """Whether the servos hold the arm up by themselves, as an industrial arm's do."""
-    return bool(trailing(parts, step).sag.max() < LEAST_SAG)
-
-
-def without_gravity(robot: str) -> str:
-    """The MJCF of an arm whose servos compensate for it."""
-    spec = mujoco.MjSpec.from_string(robot)
-    spec.option.gravity = [0, 0, 0]
-    spec.compile()
-    return spec.to_xml()
-
-
-def first_servos(
-    parts: list[Measured], arm: mujoco.MjModel, step: float, compensated: bool
-) -> list[Drive]:
-    """A plain proportional servo and, if it is `compensated`, one with feedforward too."""
-    found, mean, ones = trailing(parts, step), _stiffness(parts), np.ones(arm.nv)
+def guess_servos(parts: list[MeasuredSegment], spec: FrameSpec, compensated: bool) -> list[Drive]:
+    """Return a proportional servo and before it, if `compensated`, one with feedforward."""
+    arm = spec.mujoco_model()
     inertia = arm.dof_M0
+    tracking = _fit_tracking_error(parts, spec)
     if compensated:
-        stiffness = inertia * min(BANDWIDTH, 1 / step) ** 2
-    else:  # a joint that lifts little is taken to have the servo of those that do
-        shown = found.sag >= LEAST_SAG
-        stiffness = 1 / np.where(shown, found.compliance, np.median(found.compliance[shown]))
-        # One that hardly moves is held by its friction, and looks stiffer than it is.
+        stiffness = inertia * min(_DEFAULT_BANDWIDTH, 1 / spec.step) ** 2
+        armature = arm.dof_armature.copy()
+    else:
+        # A joint that lifts little is taken to have the servo of those that do.
+        sags = tracking.sag >= _MIN_SAG
+        stiffness = 1 / np.where(sags, tracking.compliance, np.median(tracking.compliance[sags]))
+        # A joint that hardly moves is held by its friction, and looks stiffer than it is.
         stiffness = np.minimum(stiffness, 2 * stiffness.min())
-    # The ramp to each goal takes a step.
-    late, critical = np.maximum(found.time - step, 0.05 * step), 2 * np.sqrt(stiffness * inertia)
-    limit = stiffness * abs(np.concatenate([part.signal for part in parts])).max(0) / mean
-    coulomb, armature = (
-        stiffness * np.maximum(found.friction, 1e-5),
-        arm.dof_armature + 0.1 * inertia * (not compensated),
+        armature = arm.dof_armature + 0.1 * inertia
+
+    # The ramp to each goal accounts for one step of the lag.
+    lag = np.maximum(tracking.lag - spec.step, 0.05 * spec.step)
+    critical_damping = 2 * np.sqrt(stiffness * inertia)
+    stiffness_factor = _mean_stiffness_factor(parts, spec)
+    largest_signal = abs(np.concatenate([part.signal for part in parts])).max(0)
+    torque_limit = stiffness * largest_signal / stiffness_factor
+    zeros = np.zeros(arm.nv)
+    ones = np.ones(arm.nv)
+    proportional = Drive(
+        gain=stiffness / stiffness_factor,
+        bias=zeros,
+        coulomb=stiffness * np.maximum(tracking.friction, 1e-5),
+        viscous=0.7 * lag * stiffness,
+        armature=armature,
+        goal_stiffness=zeros,
+        error_per_effort=zeros,
+        friction=Friction(
+            load_coefficient=zeros,
+            breakaway_ratio=ones,
+            stribeck_speed=0.1 * ones,
+            presliding=ones,
+            temperature_coefficient=zeros,
+            reference_temperature=zeros,
+        ),
+        timing=CommandTiming(delay=0.15 * lag, lag=0.15 * lag),
+        servo=PositionLoop(0.1 * critical_damping, 0.05 * inertia, torque_limit),
     )
-    drive = Drive(stiffness / mean, 0 * ones, coulomb, 0, armature, 0 * ones, 0 * ones)
-    plain = drive._replace(
-        viscous=0.7 * late * stiffness,
-        timing=Timing(0.15 * late, 0.15 * late),
-        servo=Servo(0.1 * critical, 0.05 * inertia, limit),
+    if not compensated:
+        return [proportional]
+    with_feedforward = proportional._replace(
+        viscous=0.02 * critical_damping,
+        timing=CommandTiming(delay=0.2 * lag, lag=0.8 * lag),
+        servo=PositionLoop(critical_damping, 1.1 * inertia, 2 * torque_limit),
     )
-    tracking = drive._replace(
-        viscous=0.02 * critical,
-        timing=Timing(0.2 * late, 0.8 * late),
-        servo=Servo(critical, 1.1 * inertia, 2 * limit),
-    )
-    return [tracking, plain] if compensated else [plain]
+    return [with_feedforward, proportional]
 
 
-def first_table(parts: list[Measured], arm: mujoco.MjModel, drive: Drive) -> Table:
-    """Just above the flange's lowest places, and about as stiff as the servos hold the flange."""
-    data, poses = mujoco.MjData(arm), column(parts, "position")
+def guess_table(parts: list[MeasuredSegment], spec: FrameSpec, drive: Drive) -> TableTop:
+    """Return a table just above the flange's lowest places, about as stiff as the servos are."""
+    arm = spec.mujoco_model()
+    data = mujoco.MjData(arm)
+    poses = stack_channel(parts, "position")
     heights = []
-    for data.qpos in poses[:: 1 + len(poses) // 2000]:
+    for pose in poses[:: 1 + len(poses) // 2000]:
+        data.qpos = pose
         mujoco.mj_kinematics(arm, data)
         heights.append(data.site("flange").xpos[2])
-    levers = np.concatenate([part.rigid.jacobian[:, 2] for part in parts]) ** 2
-    compliance = (levers.mean(0) / (drive.gain * _stiffness(parts))).sum() + 1e-9
     low, high = np.quantile(heights, [0.002, 0.998])
-    return Table(np.asarray(low + 0.05 * (high - low)), np.asarray(2 / compliance))
+
+    vertical_jacobians = np.concatenate([part.dynamics.jacobian[:, 2] for part in parts])
+    joint_stiffness = drive.gain * _mean_stiffness_factor(parts, spec)
+    compliance = ((vertical_jacobians**2).mean(0) / joint_stiffness).sum() + 1e-9
+    return TableTop(np.asarray(low + 0.05 * (high - low)), np.asarray(2 / compliance))
 
 
-def _stiffness(parts: list[Measured]) -> np.ndarray | float:
-    """The mean of the channel that scales a servo's gain, if the model reads one."""
-    return column(parts, "stiffness").mean(0) if parts[0].inputs.shape[-1] > 5 else 1.0
+def _fit_tracking_error(parts: list[MeasuredSegment], spec: FrameSpec) -> _TrackingError:
+    """Regress each joint's error on its causes, over the frames in which the joint moves.
+
+    A varying stiffness is averaged. There is no constant among the causes, since a servo has no
+    offset from its own encoder, and a small motion could not tell one from its weight.
+    """
+
+    def causes_of(part: MeasuredSegment) -> np.ndarray:
+        dynamics = part.dynamics
+        terms = [dynamics.qvel, smooth_sign(dynamics.qvel), -dynamics.load, dynamics.qacc]
+        return smooth(np.stack(terms, -1), spec.step)
+
+    causes = np.concatenate([causes_of(part) for part in parts])
+    _, directions, loads, _ = np.moveaxis(causes, -1, 0)
+    signals = np.concatenate([smooth(part.signal, spec.step) for part in parts])
+    errors = signals / _mean_stiffness_factor(parts, spec)
+    by_joint = []
+    for joint in range(errors.shape[1]):
+        moving = abs(directions[:, joint]) > 0.9
+        rows = moving if moving.sum() > 50 else slice(None)
+        coefficients, *_ = np.linalg.lstsq(causes[rows, joint], errors[rows, joint], rcond=1e-6)
+        by_joint.append(coefficients)
+    lag, friction, compliance, _ = np.transpose(by_joint)
+    mean_load = abs(loads).mean(0)
+    lifts = mean_load > 0.2 * mean_load.max()
+    return _TrackingError(lag, friction, compliance, sag=compliance * mean_load * lifts)
+
+
+def _mean_stiffness_factor(parts: list[MeasuredSegment], spec: FrameSpec) -> np.ndarray | float:
+    """Return the mean of the channel that scales a servo's gain, or 1 if the model reads none."""
+    return stack_channel(parts, "stiffness").mean(0) if "stiffness" in spec.channels else 1.0

@@ -1,64 +1,71 @@
-"""Finds a tool that the robot's file does not have, from the torques that carrying it takes."""
+"""Identification of a tool that the robot's file lacks, from the torques that carry it.
+
+If its weight were learned as friction, it would be wrong in every pose that the logs lack.
+"""
 
 import logging
 
 import mujoco
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from mjx_insert.actuator.dataset import measure
-from mjx_insert.actuator.identification import least_squares
+from mjx_insert.actuator.dataset import FrameSpec, MeasuredSegment, measure_segments
+from mjx_insert.actuator.identification.least_squares import (
+    RegressionData,
+    errors_by_sign,
+    regression_data,
+)
+from mjx_insert.actuator.robots import with_point_mass
 from mjx_insert.actuator.segments import Segment
 
-FRAMES = 6000  # that the search looks at
-WORTHWHILE = 0.95  # the geometric mean of the joints' squared errors, with the tool over without
-_OFFSETS = np.array([-1.0, 0.0, 1.0])  # m: a point mass's torques are quadratic in its offset
+_MIN_JOINTS = 4  # fewer cannot tell a mass from their gains
+_MAX_SEGMENTS = 4
+_MAX_FRAMES = 6000
+_MAX_ERROR_RATIO = 0.95  # the geometric mean of the joints' squared errors, with a tool over none
+_PROBE_OFFSETS = np.array([-1.0, 0.0, 1.0])  # m. A point mass's torque is quadratic in its offset.
 
 _logger = logging.getLogger(__name__)
 
 
-def with_tool(robot: str, segments: list[Segment], step: float) -> str:
-    """The robot with the point mass on its flange's axis that explains the efforts best, if any.
+def with_identified_tool(parts: list[MeasuredSegment], spec: FrameSpec) -> str:
+    """Return the arm's MJCF with the point mass on its flange's axis that fits the efforts best.
 
-    Learned as friction, its weight would be wrong in every pose that the logs lack.
+    The MJCF is unchanged if no such mass lowers the error clearly.
     """
-    arm = mujoco.MjModel.from_xml_string(robot)
-    if arm.nv < 4:  # too few joints to tell a mass from their gains
-        return robot
+    arm = mujoco.MjModel.from_xml_string(spec.robot)
+    segments = _most_moving(parts)
+    if arm.nv < _MIN_JOINTS or not segments:
+        return spec.robot
+    segments = [segment.cut(0, _MAX_FRAMES // len(segments)) for segment in segments]
 
-    def evidence(xml: str) -> least_squares.Evidence:
-        starts = [each.cut(0, FRAMES // len(segments)) for each in segments]
-        parts = measure(starts, xml, step, "effort", ["effort"])
-        return least_squares.pool(
-            [least_squares.gather(x.segment, x.rigid, x.signal, step) for x in parts]
-        )
+    def data_for(robot: str) -> RegressionData:
+        return regression_data(measure_segments(segments, spec._replace(robot=robot)), spec.step)
 
-    bare = evidence(robot)
-    added = np.array(
-        [evidence(with_mass(robot, 1.0, [0, 0, each])).terms - bare.terms for each in _OFFSETS]
-    )
-    powers = np.tensordot(np.linalg.inv(np.vander(_OFFSETS)), added, 1)
+    bare = data_for(spec.robot)
+    probes = [data_for(with_point_mass(spec.robot, 1.0, [0, 0, z])) for z in _PROBE_OFFSETS]
+    added_by_one_kg = np.array([probe.regressors - bare.regressors for probe in probes])
+    polynomial = np.tensordot(np.linalg.inv(np.vander(_PROBE_OFFSETS)), added_by_one_kg, 1)
 
-    def misfit(tool: np.ndarray) -> float:
-        terms = bare.terms + tool[0] * np.tensordot(tool[1] ** np.arange(2, -1, -1), powers, 1)
-        errors = least_squares.misfits(bare._replace(terms=terms)).min(1)
+    def log_error(tool: np.ndarray) -> float:
+        mass, offset = tool
+        added = mass * np.tensordot(offset ** np.arange(2, -1, -1), polynomial, 1)
+        errors = errors_by_sign(bare._replace(regressors=bare.regressors + added)).min(1)
         return float(np.log(errors + 1e-12).mean())
 
-    most = np.array([arm.body_mass.sum() / 2, np.linalg.norm(arm.body_pos, axis=1).sum() / 2])
-    found = minimize(misfit, most / 8, method="Nelder-Mead", bounds=np.c_[0 * most, most], tol=2e-3)
-    if found.fun > misfit(0 * most) + np.log(WORTHWHILE):
-        return robot
-    _logger.info("The logs show a tool of %.2f kg, %.2f m from the flange. It is added.", *found.x)
-    mass, offset = found.x.round(3)
-    return with_mass(robot, mass, [0, 0, offset])
+    arm_length = np.linalg.norm(arm.body_pos, axis=1).sum()
+    largest = np.array([arm.body_mass.sum() / 2, arm_length / 2])
+    no_tool = np.zeros(2)
+    bounds = np.c_[no_tool, largest]
+    best = minimize(log_error, largest / 8, method="Nelder-Mead", bounds=bounds, tol=2e-3)
+    if best.fun > log_error(no_tool) + np.log(_MAX_ERROR_RATIO):
+        return spec.robot
+    _logger.info("The logs show a tool of %.2f kg, %.2f m from the flange. It is added.", *best.x)
+    mass, offset = best.x.round(3)
+    return with_point_mass(spec.robot, mass, [0, 0, offset])
 
 
-def with_mass(robot: str, mass: float, center: ArrayLike) -> str:
-    """The robot with a point mass in kg, at a place in the flange's frame, in m."""
-    spec = mujoco.MjSpec.from_string(robot)
-    flange = spec.site("flange")
-    place = {"pos": flange.pos, "quat": flange.quat, "ipos": center}
-    flange.parent.add_body(mass=mass, inertia=[1e-9] * 3, explicitinertial=True, **place)
-    spec.compile()
-    return spec.to_xml()
+def _most_moving(parts: list[MeasuredSegment]) -> list[Segment]:
+    """Return the segments that move most, since a joint at rest hides its load in friction."""
+    travels = np.array([abs(part.channels["velocity"]).sum() for part in parts])
+    longest = np.argsort(-travels)[:_MAX_SEGMENTS]
+    return [parts[index].segment for index in longest if travels[index] > 0.1 * travels.max()]

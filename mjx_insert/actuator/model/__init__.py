@@ -1,1 +1,4 @@
-"""A fitted model of an arm's actuators, as data and pure functions. For NumPy and JAX alike."""
+"""A fitted model of an arm's actuators, as data and pure functions.
+
+The functions take NumPy or JAX arrays. The package imports neither JAX nor MuJoCo.
+"""

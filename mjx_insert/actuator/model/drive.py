@@ -1,220 +1,309 @@
-"""From what drives a joint to the torque on it: a linear motor, friction, and the network."""
+"""The torque on each joint, from its driving signal: a linear motor, friction and the network."""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.friction import (
     Friction,
-    Joints,
-    clip,
-    creeping_grip,
+    clip_symmetric,
     friction_limit,
-    grip_during,
-    warmth_factor,
+    regularised_coulomb,
+    solve_friction_state,
+    temperature_factor,
 )
-from mjx_insert.actuator.model.network import History, Weights, summarise, torque_head
+from mjx_insert.actuator.model.network import (
+    InputFrames,
+    NetworkWeights,
+    Summary,
+    summarise,
+    torque_head,
+)
 from mjx_insert.actuator.model.servo import (
     Commands,
-    Reference,
-    Servo,
-    Timing,
-    lagged_command,
-    next_reference,
+    CommandTiming,
+    FilteredCommand,
+    PositionLoop,
+    filter_joint_target,
+    filter_torque_command,
     servo_torque,
 )
+from mjx_insert.actuator.model.table import TableTop
+from mjx_insert.controller.config import AnyArray
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
-CLIP = 10.0  # standard deviations
-_STATE = 4
+# The columns of `raw_inputs`. Only a model that reads goals has the position error.
+SIGNAL = 0
+VELOCITY = 1
+DIRECTION = 2
+LOAD = 3
+POSITION_ERROR = 4
 
-Inputs = Float[Any, "joints inputs"]
-Past = Float[Any, "FRAMES joints columns"]
-"""The inputs of the last frames. With `Drive.friction`, the `_STATE` columns after them are the
-command, the position and the speed of its filter, and the friction's grip."""
+# The columns of the drive's state, which follow the inputs in a `History`.
+_COMMAND = -4
+_FILTER_POSITION = -3
+_FILTER_SPEED = -2
+_FRICTION_STATE = -1
 
+_MAX_STANDARD_SCORE = 10.0
 
-class Table(NamedTuple):
-    """A level surface that the flange pressed on in the logs. Only replays of logs have it."""
-
-    height: Float[Any, ""]
-    """In the base frame, in m."""
-    stiffness: Float[Any, ""]
-    """In N/m. It is 0 if there is none."""
+type Inputs = Float[AnyArray, "*rows joints inputs"]
+"""The inputs of each joint in SI units, as `raw_inputs` gives them."""
+type History = Float[AnyArray, "FRAMES joints columns"]
+"""The inputs of the last few frames, oldest first. With `Drive.friction`, four columns of state
+follow them: the command, the position and the speed of its filter, and the friction state."""
 
 
 class Drive(NamedTuple):
-    """The classical model of each joint, in SI units."""
+    """The classical model of each joint's motor and gear, in SI units."""
 
     gain: Joints
-    """The torque for a unit of the driving signal."""
+    """Torque in N m for one unit of the driving signal. For a servo, it is the stiffness."""
     bias: Joints
+    """Constant torque in N m."""
     coulomb: Joints
+    """Dry friction in N m, at speed and with no load."""
     viscous: Joints
+    """Viscous friction in N m s/rad."""
     armature: Joints
-    pull: Joints
-    """Toward the position that a servo's goal and its effort imply. It is 0 without a goal."""
-    slack: Joints
-    """The servo's error for a unit of its effort."""
+    """Inertia of the rotor as the joint feels it, in kg m^2."""
+    goal_stiffness: Joints
+    """Stiffness in N m/rad toward the position that a servo's goal and its measured effort imply.
+    It is 0 if the model reads no goal beside an effort."""
+    error_per_effort: Joints
+    """Position error of that servo in rad, for one unit of its effort."""
     friction: Friction | None = None
-    """None for Coulomb friction alone, with no state, as in the drives of the force baselines."""
-    timing: Timing | None = None
-    """For commands, which act late. A measured effort does not."""
-    servo: Servo | None = None
-    """For joint targets."""
-    table: Table | None = None
+    """The full friction law, or None for Coulomb friction with no state."""
+    timing: CommandTiming | None = None
+    """The delay and the lag of commands, or None for a measured effort, which acts at once."""
+    servo: PositionLoop | None = None
+    """The position loop of a drive that takes joint targets."""
+
+    @property
+    def coefficients(self) -> tuple[Joints, ...]:
+        """The arrays that every drive has, from `gain` to `error_per_effort`."""
+        return self[: self._fields.index("friction")]
 
 
 class Scales(NamedTuple):
-    """What the training logs make a size of 1."""
+    """The typical sizes of quantities in the training logs."""
 
-    center: Float[Any, "joints inputs"]
-    spread: Float[Any, "joints inputs"]
+    center: Float[AnyArray, "joints inputs"]
+    """Mean of each input."""
+    spread: Float[AnyArray, "joints inputs"]
+    """Standard deviation of each input."""
     torque: Joints
-    """What the drive leaves unexplained, in N m."""
+    """Typical torque in N m that the drive leaves unexplained."""
     inertia: Joints
-    """The least that each joint's links have, in kg m^2."""
-    force: Float[Any, ""]
+    """Least inertia that each joint's links have, in kg m^2."""
+    force: Float[AnyArray, ""]
+    """Typical contact force along each axis, in N."""
 
 
 class Motor(NamedTuple):
-    """All the numbers of a model. Without `weights`, it is the classical one."""
+    """The parameters from which a model computes torques."""
 
     drive: Drive
+    """The classical part of the model."""
     scales: Scales
-    weights: Weights | None
+    """The scales of the network's inputs and outputs."""
+    weights: NetworkWeights | None
+    """The network that corrects the drive, or None for the drive alone."""
+    table: TableTop | None = None
+    """A table under the flange, which only replays of logs apply."""
+
+
+class EncodedFrames(NamedTuple):
+    """The last few frames as the network's heads read them."""
+
+    frames: InputFrames
+    """Standardised inputs of each frame."""
+    summary: Summary
+    """The Transformer's summary of those frames."""
 
 
 def input_names(source: str, channels: Collection[str]) -> list[str]:
-    """What each of the `raw_inputs` is."""
-    errors = ["error", "error"][: ("goal" in channels) * (1 + ("stiffness" in channels))]
-    others = [name for name in sorted(channels) if name not in ("goal", source)]
-    return ["signal", "velocity", "direction", "load", *errors, *others]
+    """Return the name of each column of `raw_inputs`."""
+    names = ["signal", "velocity", "direction", "load"]
+    if "goal" in channels:
+        names += ["error", "error"] if "stiffness" in channels else ["error"]
+    return names + _other_channels(source, channels)
 
 
 def raw_inputs(
     source: str, channels: Mapping[str, Joints], qpos: Joints, qvel: Joints, load: Joints
-) -> Float[Any, "*rows joints inputs"]:
-    """The network's inputs, of which the first drives the joint.
+) -> Inputs:
+    """Return the network's inputs before standardisation. The first one drives the joint.
 
-    `source` names that one, and `load` is the torque of gravity and of the arm's own motion. The
-    position is left out, or a network would learn a short log's path by heart.
+    The position is left out, or a network would learn a short log's path by heart.
+
+    Args:
+        source: The name of the channel that drives the joints.
+        channels: The values of all channels that the model reads.
+        qpos: The joints' positions, in rad.
+        qvel: The joints' speeds, in rad/s.
+        load: The torque of gravity and of the arm's own motion, in N m.
     """
-    xp = qpos.__array_namespace__()
-    error = [channels["goal"] - qpos] if "goal" in channels else []
-    if error and "stiffness" in channels:
-        error.insert(0, error[0] * channels["stiffness"])
-    others = [channels[name] for name in sorted(channels) if name not in ("goal", source)]
-    signal = error[0] if source == "goal" else channels[source]
-    return xp.stack([signal, qvel, xp.tanh(qvel / 0.05), load, *error, *others], -1)
+    xp = array_namespace(qpos)
+    errors = []
+    if "goal" in channels:
+        error = channels["goal"] - qpos
+        errors = [error * channels["stiffness"], error] if "stiffness" in channels else [error]
+    others = [channels[name] for name in _other_channels(source, channels)]
+    signal = errors[0] if source == "goal" else channels[source]
+    return xp.stack([signal, qvel, xp.tanh(qvel / 0.05), load, *errors, *others], -1)
 
 
-def first_past(drive: Drive, inputs: History, commands: Commands, qpos: Joints) -> Past:
-    """The past of a joint that has followed its commands, up to a frame with these `inputs`."""
+def standardise(scales: Scales, inputs: Inputs) -> Inputs:
+    """Return the inputs as standard scores, with outliers clipped."""
+    return clip_symmetric((inputs - scales.center) / scales.spread, _MAX_STANDARD_SCORE)
+
+
+def initial_history(drive: Drive, inputs: InputFrames, commands: Commands, qpos: Joints) -> History:
+    """Return the history of joints that have followed their commands up to these frames."""
     if drive.friction is None:
         return inputs
-    xp, still = inputs.__array_namespace__(), 0 * commands
-    reference = still + qpos if drive.servo else commands
-    state = [commands, reference, still + inputs[-1, :, 1], still + inputs[-1, :, 2]]
-    return xp.concatenate([inputs, xp.stack(state, -1)], -1)
+    xp = array_namespace(inputs)
+    zeros = 0 * commands
+    filter_position = zeros + qpos if drive.servo else commands
+    filter_speed = zeros + inputs[-1, :, VELOCITY]
+    friction_state = zeros + inputs[-1, :, DIRECTION]
+    state = xp.stack([commands, filter_position, filter_speed, friction_state], -1)
+    return xp.concatenate([inputs, state], -1)
 
 
-def read_frames(motor: Motor, heads: int, past: Past, now: Inputs) -> tuple[History, Any]:
-    """The standardised inputs of the last frames, and the network's summary of them."""
+def reference_of(history: History, frame: int = -1) -> FilteredCommand:
+    """Return the state of the filter on the commands after a frame of the history."""
+    return FilteredCommand(history[frame, :, _FILTER_POSITION], history[frame, :, _FILTER_SPEED])
+
+
+def encode_frames(motor: Motor, heads: int, history: History, inputs: Inputs) -> EncodedFrames:
+    """Run the Transformer, with `heads` attention heads, on the history and the newest inputs."""
     assert motor.weights is not None
-    frames = standardise(motor.scales, remember(past[..., : now.shape[-1]], now))
-    return frames, summarise(motor.weights, heads, frames)
+    past_inputs = history[..., : inputs.shape[-1]]
+    frames = standardise(motor.scales, _shift_in(past_inputs, inputs))
+    return EncodedFrames(frames, summarise(motor.weights, heads, frames))
 
 
 def joint_torque(
     motor: Motor,
     step: float,
-    past: Past,
-    now: Inputs,
+    history: History,
+    inputs: Inputs,
     channels: Mapping[str, Joints],
     qpos: Joints,
-    read: tuple[History, Any] | None,
-    misfit: Float[Any, "3 joints"] | None = None,
-) -> tuple[Joints, Past]:
-    """The torque to hold for `step` seconds, and the next past.
+    encoded: EncodedFrames | None,
+    misfit: Float[AnyArray, "3 joints"] | None = None,
+) -> tuple[Joints, History]:
+    """Return the torque in N m to hold for the coming step, and the history after that step.
 
-    The simulator adds `rotor_inertia` and `joint_damping`. `now` are the `raw_inputs`, and `read`
-    is from `read_frames`, or None for the drive alone. `misfit` is a share of the motor's torque, a
-    friction and a torque by which the arm differs from the model.
+    The simulator must add `rotor_inertia` and `joint_damping`.
+
+    Args:
+        motor: The model's parameters.
+        step: The length of the step, in s.
+        history: The frames before this one.
+        inputs: This frame's `raw_inputs`.
+        channels: This frame's values of the channels that the model reads.
+        qpos: The joints' positions, in rad.
+        encoded: The result of `encode_frames`, or None for the drive alone.
+        misfit: The errors by which the arm differs from the model: a fraction of the motor's
+            torque, a friction in N m and a torque in N m. It needs the full friction law.
     """
-    xp, (drive, scales, weights) = now.__array_namespace__(), motor
-    signal, qvel, _, load = now.T[:4]
-    added, factor = drive.bias + drive.pull * (now[:, 4:5].sum(-1) - drive.slack * signal), 1.0
-    if weights is not None and read is not None:
-        push, rub = torque_head(weights, read[1], read[0])
-        added, factor = added + scales.torque * push, xp.exp(2 * xp.tanh(rub / 2))
-    if (friction := drive.friction) is None:
-        torque, limit = drive.gain * signal + added, factor * drive.coulomb
-        holding = (scales.inertia + drive.armature) * qvel / step + torque + load
-        return torque - limit * creeping_grip(limit, holding), remember(past, now)
+    drive = motor.drive
+    scales = motor.scales
+    signal = inputs[:, SIGNAL]
+    qvel = inputs[:, VELOCITY]
+    load = inputs[:, LOAD]
+    # The slice is empty if the inputs end before it, and `goal_stiffness` is 0 without a goal.
+    position_error = inputs[:, POSITION_ERROR : POSITION_ERROR + 1].sum(-1)
+    offset = drive.bias + drive.goal_stiffness * (position_error - drive.error_per_effort * signal)
+    friction_scale = 1.0
+    if motor.weights is not None and encoded is not None:
+        correction, friction_scale = torque_head(motor.weights, encoded.summary, encoded.frames)
+        offset = offset + scales.torque * correction
 
+    friction = drive.friction
+    if friction is None:
+        torque = drive.gain * signal + offset
+        limit = friction_scale * drive.coulomb
+        stopping_torque = (scales.inertia + drive.armature) * qvel / step + torque + load
+        dry_friction = limit * regularised_coulomb(limit, stopping_torque)
+        return torque - dry_friction, _shift_in(history, inputs)
+
+    xp = array_namespace(inputs)
     command = channels["goal"] if drive.servo else signal
-    commands = remember(past[..., -_STATE], command)
-    effort, reference = _effort(drive, step, commands, reference_of(past), channels, qpos, qvel)
-    warmth = warmth_factor(friction, channels.get("temperature"))
-    # The gear carries what the motor's side leaves of the effort, going by the last step.
-    (_, speed, *_, grip), sliding = past[-1].T, warmth * drive.viscous * qvel
-    kept = warmth * drive.coulomb * grip + sliding + drive.armature * (qvel - speed) / step
-    limit = factor * warmth * friction_limit(friction, drive.coulomb, effort - kept, qvel)
+    effort, filtered = _motor_torque(drive, step, history, command, channels, qpos, qvel)
+    thermal = temperature_factor(friction, channels.get("temperature"))
+    viscous = thermal * drive.viscous * qvel
+
+    # The gear carries what the motor's side leaves of the effort, judged by the last step.
+    state = history[-1, :, _FRICTION_STATE]
+    rotor_torque = drive.armature * (qvel - history[-1, :, VELOCITY]) / step
+    motor_losses = thermal * drive.coulomb * state + viscous + rotor_torque
+    gear_load = effort - motor_losses
+    limit = friction_scale * thermal * friction_limit(friction, drive.coulomb, gear_load, qvel)
     if misfit is not None:
-        added, limit = added + misfit[0] * effort + misfit[2], xp.maximum(limit + misfit[1], 0)
-    torque = effort + added - sliding
+        gain_error, friction_error, torque_error = misfit
+        offset = offset + gain_error * effort + torque_error
+        limit = xp.maximum(limit + friction_error, 0)
+
+    torque = effort + offset - viscous
     inertia = scales.inertia + rotor_inertia(drive, step)
-    holding = inertia * qvel / step + torque + load
-    grip = grip_during(friction, grip, limit, holding, step**2 / inertia)
-    row = xp.concatenate([now, xp.stack([command, *reference, grip], -1)], -1)
-    return torque - limit * grip + joint_damping(drive) * qvel, remember(past, row)
+    stopping_torque = inertia * qvel / step + torque + load
+    mobility = step**2 / inertia
+    state = solve_friction_state(friction.presliding, state, limit, stopping_torque, mobility)
+    drive_state = xp.stack([command, filtered.position, filtered.speed, state], -1)
+    history = _shift_in(history, xp.concatenate([inputs, drive_state], -1))
+    return torque - limit * state + joint_damping(drive) * qvel, history
 
 
 def joint_damping(drive: Drive) -> Joints:
-    """The damping that the simulator applies, in N m s/rad."""
+    """Return the damping that the simulator must apply, in N m s/rad."""
     return drive.viscous + drive.servo.damping if drive.servo else drive.viscous
 
 
 def rotor_inertia(drive: Drive, step: float) -> Joints:
-    """The rotor's, and more that makes a step take the damping and any servo's spring in mid-step.
+    """Return the armature that the simulator must apply, in kg m^2.
 
-    That is the trapezoidal rule, which is of second order and stable at any stiffness.
+    It exceeds the rotor's inertia by as much as makes a step take the damping and any servo's
+    spring in mid-step. That is the trapezoidal rule, which is of second order and stable at any
+    stiffness.
     """
     spring = step**2 / 4 * drive.gain if drive.servo else 0.0
     return drive.armature + step / 2 * joint_damping(drive) + spring
 
 
-def reference_of(past: Past, frame: int = -1) -> Reference:
-    """The state of the commands' filter, after a frame."""
-    return Reference(past[frame, :, -3], past[frame, :, -2])
+def _other_channels(source: str, channels: Collection[str]) -> list[str]:
+    """Return the names of the channels that are inputs as they are, such as the temperature."""
+    return [name for name in sorted(channels) if name not in ("goal", source)]
 
 
-def standardise(scales: Scales, inputs: History) -> History:
-    """What the network reads."""
-    return clip((inputs - scales.center) / scales.spread, CLIP)
+def _shift_in(frames: AnyArray, newest: AnyArray) -> AnyArray:
+    """Return the frames with the newest appended and the oldest dropped."""
+    return array_namespace(newest).concatenate([frames[1:], newest[None]])
 
 
-def remember(past: Float[Any, "FRAMES ..."], now: Any) -> Any:
-    """The newest frame comes in, and the oldest drops out."""
-    return now.__array_namespace__().concatenate([past[1:], now[None]])
-
-
-def _effort(
+def _motor_torque(
     drive: Drive,
     step: float,
-    commands: Commands,
-    before: Reference,
+    history: History,
+    command: Joints,
     channels: Mapping[str, Joints],
     qpos: Joints,
     qvel: Joints,
-) -> tuple[Joints, Reference]:
-    """The motor's mean torque over the coming step, and the filter's state after it."""
+) -> tuple[Joints, FilteredCommand]:
+    """Return the motor's mean torque over the coming step, and the filter's state after it."""
+    before = reference_of(history)
     if drive.timing is None:
-        return drive.gain * commands[-1], before
+        return drive.gain * command, before
+    commands = _shift_in(history[..., _COMMAND], command)
     if drive.servo is None:
-        mean, after = lagged_command(drive.timing, step, commands, before)
+        mean, after = filter_torque_command(drive.timing, step, commands, before)
         return drive.gain * mean, after
-    after = next_reference(drive.timing, step, commands, before)
+    after = filter_joint_target(drive.timing, step, commands, before)
     stiffness = drive.gain * channels.get("stiffness", 1.0)
-    return servo_torque(drive.servo, stiffness, step, (before, after), qpos, qvel), after
+    return servo_torque(drive.servo, stiffness, step, before, after, qpos, qvel), after

@@ -1,70 +1,79 @@
-"""Dry friction in a geared joint: it sticks, remembers its direction, and varies with the load."""
+"""Dry friction in a geared joint, with presliding, a Stribeck curve, load and temperature.
 
-from typing import Any, NamedTuple
+The friction is an elastic spring in series with a slider. Its state is the fraction of the friction
+limit that the spring carries, from -1 to 1, so a joint that stops keeps its last friction.
+"""
 
-from jaxtyping import Float
+from typing import NamedTuple
 
-Joints = Float[Any, "*rows joints"]
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
 
 class Friction(NamedTuple):
-    """How each joint's dry friction departs from its Coulomb value."""
+    """The parameters by which each joint's dry friction departs from its Coulomb value."""
 
-    load: Joints
-    """What each N m through the gear adds to it."""
-    breakaway: Joints
-    """Its size at rest, over that at speed. It is under 1 where friction builds up with speed."""
+    load_coefficient: Joints
+    """Friction in N m that each N m through the gear adds."""
+    breakaway_ratio: Joints
+    """Friction at rest over friction at speed. It is under 1 if friction builds up with speed."""
     stribeck_speed: Joints
-    """Over which it goes from the one to the other, in rad/s."""
+    """Speed in rad/s over which the friction passes from its value at rest to that at speed."""
     presliding: Joints
-    """The travel over which it builds up from zero, in rad."""
-    warming: Joints
-    """The share by which it falls for each degree Celsius. So does the viscous friction."""
-    temperature: Joints
-    """At which the other figures hold, in degrees Celsius."""
+    """Travel in rad over which the friction builds up from zero to its limit."""
+    temperature_coefficient: Joints
+    """Fraction by which the dry and the viscous friction fall for each degree Celsius."""
+    reference_temperature: Joints
+    """Temperature in degrees Celsius at which the other parameters hold."""
 
 
-def warmth_factor(friction: Friction, temperature: Joints | None) -> Any:
-    """What a temperature multiplies all friction by. It is 1 if none is known."""
+def temperature_factor(friction: Friction, temperature: Joints | None) -> Joints:
+    """Return the factor on all friction at a temperature in degrees Celsius, or 1 for None."""
     if temperature is None:
         return 1.0
-    xp = temperature.__array_namespace__()
-    return xp.exp(friction.warming * (friction.temperature - temperature))
+    cooling = friction.reference_temperature - temperature
+    return array_namespace(temperature).exp(friction.temperature_coefficient * cooling)
 
 
-def friction_limit(friction: Friction, coulomb: Joints, load: Joints, qvel: Joints) -> Joints:
-    """The size of the dry friction, in N m, with `load` N m going through the gear."""
-    slow = qvel.__array_namespace__().exp(-abs(qvel) / friction.stribeck_speed)
-    return (coulomb + friction.load * abs(load)) * (1 + (friction.breakaway - 1) * slow)
+def friction_limit(friction: Friction, coulomb: Joints, gear_load: Joints, qvel: Joints) -> Joints:
+    """Return the size of the dry friction in N m, with `gear_load` N m going through the gear."""
+    stribeck = array_namespace(qvel).exp(-abs(qvel) / friction.stribeck_speed)
+    at_speed = coulomb + friction.load_coefficient * abs(gear_load)
+    return at_speed * (1 + (friction.breakaway_ratio - 1) * stribeck)
 
 
-def grip_after(friction: Friction, grip: Joints, travel: Joints) -> Joints:
-    """The share of its limit that friction gives after a measured travel, from -1 to 1.
-
-    It is a spring in series with a slider, so a joint that stops keeps its last friction.
-    """
-    return clip(grip + travel / friction.presliding, 1.0)
+def advance_friction_state(presliding: Joints, state: Joints, travel: Joints) -> Joints:
+    """Return the friction state after a measured travel. Both distances are in rad."""
+    return clip_symmetric(state + travel / presliding, 1.0)
 
 
-def grip_during(
-    friction: Friction, grip: Joints, limit: Joints, holding: Joints, mobility: Joints
+def solve_friction_state(
+    presliding: Joints, state: Joints, limit: Joints, stopping_torque: Joints, mobility: Joints
 ) -> Joints:
-    """`grip_after` the coming step, solved together with the travel that it allows.
+    """Return the friction state after the coming step, solved together with the step's travel.
 
-    `holding` is the torque that would stop the joint within the step, and `mobility` the travel in
-    the step for each N m that friction falls short of it.
+    Args:
+        presliding: `Friction.presliding`, in rad.
+        state: The friction state before the step.
+        limit: The result of `friction_limit`, in N m.
+        stopping_torque: The friction that would stop the joint within the step, in N m.
+        mobility: The travel in rad for each N m by which the friction falls short of that.
     """
-    give = mobility / friction.presliding
-    return clip((grip + give * holding) / (1 + give * limit), 1.0)
+    compliance = mobility / presliding
+    return clip_symmetric((state + compliance * stopping_torque) / (1 + compliance * limit), 1.0)
 
 
-def creeping_grip(limit: Joints, holding: Joints) -> Joints:
-    """Return the grip of Coulomb friction with no state, which creeps near its limit."""
-    xp, share = holding.__array_namespace__(), clip(holding / (limit + 1e-9), 30.0)
-    return share / xp.sqrt(xp.sqrt(xp.sqrt(1 + share**8)))
+def regularised_coulomb(limit: Joints, stopping_torque: Joints) -> Joints:
+    """Return the fraction of its limit that Coulomb friction with no state gives, from -1 to 1.
+
+    The saturation is smooth, so a joint creeps when its friction is near the limit.
+    """
+    xp = array_namespace(stopping_torque)
+    ratio = clip_symmetric(stopping_torque / (limit + 1e-9), 30.0)
+    return ratio / xp.sqrt(xp.sqrt(xp.sqrt(1 + ratio**8)))
 
 
-def clip(values: Any, limit: Any) -> Any:
-    """To plus or minus the limit. On small arrays, NumPy's own takes several times as long."""
-    xp = values.__array_namespace__()
+def clip_symmetric(values: Joints, limit: Joints) -> Joints:
+    """Return the values clipped to plus or minus the limit."""
+    # On small arrays, `numpy.clip` takes several times as long.
+    xp = array_namespace(values)
     return xp.minimum(xp.maximum(values, -limit), limit)

@@ -1,154 +1,263 @@
 """The gated-attention Transformer of Dou et al., RSS 2026, and its four heads.
 
-The heads differ from the paper's, so that minutes of logs are enough. Each joint has a layer of its
-own, which reads that joint's frames beside the Transformer's summary of the whole arm.
+The heads give a torque, a force, a contact probability and each joint's condition. They differ from
+the paper's, so that minutes of logs are enough: each joint has a layer of its own, which reads that
+joint's frames beside the Transformer's summary of the whole arm.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.controller.mlp import silu
+from mjx_insert.controller import mlp
+from mjx_insert.controller.config import AnyArray
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
-FRAMES = 9  # eight past ones and the present one
-LOGIT = 4.0  # for an output of 1
+FRAMES = 9
+"""Number of frames that the network reads: eight past ones and the present one."""
+LOGIT_SCALE = 4.0
+"""The logit that a raw output of 1 stands for."""
+CONTACT_OUTPUT = 3
+"""Index of the contact logit among the force head's outputs, after the force's x, y and z."""
 
-Weights = dict[str, Any]
-History = Float[Any, "FRAMES joints inputs"]
+_MAX_ATTENTION_SCORE = 20
+
+type InputFrames = Float[AnyArray, "FRAMES joints inputs"]
 """The inputs of the last few frames, oldest first."""
+type Summary = Float[AnyArray, " width"]
+"""The Transformer's encoding of the last few frames of the whole arm."""
 
 
-class Size(NamedTuple):
-    """The widths of a network."""
+class NetworkSize(NamedTuple):
+    """The dimensions of a network."""
 
     width: int
+    """Number of features in each frame's token."""
     blocks: int
+    """Number of Transformer blocks."""
     heads: int
+    """Number of attention heads."""
     joint_width: int
+    """Number of units in each joint's own layer of an output head."""
 
 
-SIZES = {"small": Size(32, 1, 2, 32), "paper": Size(192, 4, 4, 96)}
+SIZES = {"small": NetworkSize(32, 1, 2, 32), "paper": NetworkSize(192, 4, 4, 96)}
+"""The networks that a fit can choose, by name."""
 
 
-class Residuals(NamedTuple):
-    """The torques that rigid-body physics and the drive leave unexplained, scaled to about 1."""
+class LayerWeights(TypedDict):
+    """The weights of a dense layer, or with a leading axis those of one layer for each joint."""
 
-    joints: Float[Any, "joints residuals"]
-    """The first is the torque that the fitted drive leaves unexplained."""
-    to_force: Float[Any, "3 joints"]
-    """Takes such torques to the force at the flange that explains them best."""
+    kernel: AnyArray
+    bias: AnyArray
 
 
-class Sensed(NamedTuple):
-    """The force, the contact gate and the condition."""
+class BlockWeights(TypedDict):
+    """The weights of a Transformer block: two layers round its attention, and two of its MLP."""
 
-    force: Float[Any, "3"]
-    """Before the gate."""
-    contact_logit: Float[Any, ""]
-    healthy_logit: Float[Any, " joints"]
+    split: LayerWeights
+    join: LayerWeights
+    widen: LayerWeights
+    narrow: LayerWeights
 
 
-def first_weights(size: Size, joints: int, inputs: int, residuals: int, seed: int) -> Weights:
-    """Random weights, with last layers of zero. With no `residuals`, it has one head."""
-    random, width, own = np.random.default_rng(seed), size.width, size.joint_width
+class JointHeadWeights(TypedDict):
+    """The weights of a head in which each joint reads its `own` inputs and a `shared` summary."""
 
-    def dense(*shape: int, scale: float = 1.0) -> Weights:
-        kernel = scale * random.normal(size=shape) / math.sqrt(shape[-2])
-        return {"kernel": kernel, "bias": np.zeros((*shape[:-2], shape[-1]))}
+    own: LayerWeights
+    shared: LayerWeights
+    last: LayerWeights
 
-    def head(extra: int, outputs: int) -> Weights:
+
+class ForceHeadWeights(TypedDict):
+    """The weights of the MLP that corrects the force and gives the contact logit."""
+
+    first: LayerWeights
+    second: LayerWeights
+    last: LayerWeights
+
+
+class NetworkWeights(TypedDict):
+    """The weights of the whole network. Their keys are stored in files and checkpoints."""
+
+    embed: LayerWeights
+    position: AnyArray
+    """Positional embedding of each frame."""
+    blocks: dict[str, BlockWeights]
+    torque: JointHeadWeights
+    taps: AnyArray
+    """Taps of each joint's linear filter from its driving signal to its added torque."""
+    sense: NotRequired[JointHeadWeights]
+    force: NotRequired[ForceHeadWeights]
+
+
+class TorqueResiduals(NamedTuple):
+    """The torques that rigid-body dynamics and the drive leave unexplained, scaled to about 1."""
+
+    joints: Float[AnyArray, "joints residuals"]
+    """Running means of each joint's residual torque, of which the first is the torque itself."""
+    to_force: Float[AnyArray, "3 joints"]
+    """Matrix that takes such torques to the force at the flange that explains them best."""
+
+
+class HeadOutputs(NamedTuple):
+    """The outputs of the force, contact and condition heads."""
+
+    force: Float[AnyArray, "3"]
+    """Force at the flange before the contact gate, in units of `Scales.force`."""
+    contact_logit: Float[AnyArray, ""]
+    """Logit of the probability of a contact."""
+    healthy_logit: Float[AnyArray, " joints"]
+    """Logit of the probability that each joint is healthy."""
+
+
+def init_weights(
+    size: NetworkSize, joints: int, inputs: int, residuals: int, seed: int
+) -> NetworkWeights:
+    """Return random weights whose last layers are zero, so that the heads add nothing yet.
+
+    Args:
+        size: The dimensions of the network.
+        joints: The number of joints.
+        inputs: The number of inputs for each joint.
+        residuals: The number of residuals for each joint. With 0, there is only the torque head.
+        seed: The seed of the random numbers.
+    """
+    random = np.random.default_rng(seed)
+    width = size.width
+    joint_width = size.joint_width
+
+    def layer(*shape: int, scale: float = 1.0) -> LayerWeights:
+        *leading, fan_in, fan_out = shape
+        kernel = scale * random.normal(size=shape) / math.sqrt(fan_in)
+        return {"kernel": kernel, "bias": np.zeros((*leading, fan_out))}
+
+    def joint_head(extra_inputs: int, outputs: int) -> JointHeadWeights:
         return {
-            "own": dense(joints, FRAMES * inputs + extra, own),
-            "shared": dense(width, joints * own, scale=0.1),
-            "last": dense(joints, own, outputs, scale=0),
+            "own": layer(joints, FRAMES * inputs + extra_inputs, joint_width),
+            "shared": layer(width, joints * joint_width, scale=0.1),
+            "last": layer(joints, joint_width, outputs, scale=0),
         }
 
-    weights: Weights = {
-        "embed": dense(joints * inputs, width),
+    def block() -> BlockWeights:
+        return {
+            "split": layer(width, 4 * width),
+            "join": layer(width, width, scale=0.5),
+            "widen": layer(width, 2 * width),
+            "narrow": layer(2 * width, width, scale=0.5),
+        }
+
+    weights: NetworkWeights = {
+        "embed": layer(joints * inputs, width),
         "position": 0.02 * random.normal(size=(FRAMES, width)),
-        "torque": head(0, 2),
+        "torque": joint_head(0, 2),
         "taps": np.zeros((joints, 1, FRAMES)),
-        "blocks": {
-            str(index): {
-                "split": dense(width, 4 * width),
-                "join": dense(width, width, scale=0.5),
-                "widen": dense(width, 2 * width),
-                "narrow": dense(2 * width, width, scale=0.5),
-            }
-            for index in range(size.blocks)
-        },
+        "blocks": {str(index): block() for index in range(size.blocks)},
     }
     if residuals:
-        weights["sense"] = head(residuals, 4)
+        weights["sense"] = joint_head(residuals, 4)
+        # The force head reads the summary, a force for each residual and for three learned
+        # torques, the size of a first estimate, and one number from each joint.
+        force_inputs = width + 3 * (residuals + 3) + 1 + joints
         weights["force"] = {
-            "first": dense(width + 3 * residuals + 10 + joints, 2 * own),
-            "second": dense(2 * own, 2 * own),
-            "last": dense(2 * own, 4, scale=0),
+            "first": layer(force_inputs, 2 * joint_width),
+            "second": layer(2 * joint_width, 2 * joint_width),
+            "last": layer(2 * joint_width, 4, scale=0),
         }
     return weights
 
 
-def summarise(weights: Weights, heads: int, frames: History) -> Float[Any, " width"]:
-    """Pre-norm blocks with no mask, and then the mean over the frames."""
-    tokens = _dense(weights["embed"], frames.reshape(FRAMES, -1)) + weights["position"]
+def summarise(weights: NetworkWeights, heads: int, frames: InputFrames) -> Summary:
+    """Return the mean token after pre-norm blocks with `heads` attention heads and no mask."""
+    tokens = _apply(frames.reshape(FRAMES, -1), weights["embed"]) + weights["position"]
     for index in range(len(weights["blocks"])):
         block = weights["blocks"][str(index)]
-        tokens = tokens + _attend(block, heads, _normalise(tokens))
-        tokens = tokens + _dense(block["narrow"], silu(_dense(block["widen"], _normalise(tokens))))
-    return _normalise(tokens).sum(0) / FRAMES
+        tokens = tokens + _gated_attention(block, heads, _rms_norm(tokens))
+        tokens = tokens + _apply(_rms_norm(tokens), block["widen"], block["narrow"])
+    return _rms_norm(tokens).sum(0) / FRAMES
 
 
-def torque_head(weights: Weights, summary: Any, frames: History) -> Float[Any, "2 joints"]:
-    """An added torque, and the logarithm of a factor on the friction."""
-    xp, joints = frames.__array_namespace__(), frames.shape[1]
-    own = frames.swapaxes(0, 1).reshape(joints, -1)
-    push, grip = _for_each_joint(weights["torque"], summary, own).T
+def torque_head(
+    weights: NetworkWeights, summary: Summary, frames: InputFrames
+) -> tuple[Joints, Joints]:
+    """Return an added torque in units of `Scales.torque`, and a factor on the dry friction."""
+    xp = array_namespace(frames)
+    torque, log_friction_scale = _joint_head(weights["torque"], summary, _by_joint(frames)).T
     # A lag is linear in the recent commands, and would be slow to learn through the layers.
-    return xp.stack([push + (weights["taps"][:, 0] * frames[..., 0].T).sum(1), grip])
+    signals = frames[..., 0].T
+    torque = torque + (weights["taps"][:, 0] * signals).sum(1)
+    return torque, xp.exp(2 * xp.tanh(log_friction_scale / 2))
 
 
-def sensing_heads(weights: Weights, summary: Any, frames: History, residuals: Residuals) -> Sensed:
-    """Each joint corrects its own unexplained torque, before the arm's geometry sums them up."""
-    xp, joints = frames.__array_namespace__(), frames.shape[1]
-    own = xp.concatenate([frames.swapaxes(0, 1).reshape(joints, -1), residuals.joints], 1)
-    outputs = _for_each_joint(weights["sense"], summary, own)
-    forces = residuals.to_force @ xp.concatenate([outputs[:, 1:], residuals.joints], 1)
-    guess = forces[:, 0] + forces[:, 3]
-    size = xp.sqrt(guess @ guess + 1e-4)
-    values = xp.concatenate([summary, forces.reshape(-1), size[None], outputs[:, 2]])
-    for name in ("first", "second"):
-        values = silu(_dense(weights["force"][name], values))
-    last = _dense(weights["force"]["last"], values)
-    return Sensed(guess + last[:3], LOGIT * last[3], LOGIT * outputs[:, 0])
+def sensing_heads(
+    weights: NetworkWeights, summary: Summary, frames: InputFrames, residuals: TorqueResiduals
+) -> HeadOutputs:
+    """Return the force, the contact logit and each joint's condition at the newest frame.
+
+    Each joint corrects its own residual torque, and the arm's geometry then sums the joints up.
+    """
+    xp = array_namespace(frames)
+    joint_inputs = xp.concatenate([_by_joint(frames), residuals.joints], 1)
+    outputs = _joint_head(weights["sense"], summary, joint_inputs)
+    condition = outputs[:, 0]
+    learned_torques = outputs[:, 1:]
+    forces = residuals.to_force @ xp.concatenate([learned_torques, residuals.joints], 1)
+    # The first learned torque corrects the first residual.
+    estimate = forces[:, 0] + forces[:, learned_torques.shape[1]]
+    magnitude = xp.sqrt(estimate @ estimate + 1e-4)
+    inputs = xp.concatenate([summary, forces.reshape(-1), magnitude[None], learned_torques[:, 1]])
+    head = weights["force"]
+    last = _apply(inputs, head["first"], head["second"], head["last"])
+    return HeadOutputs(
+        force=estimate + last[:CONTACT_OUTPUT],
+        contact_logit=LOGIT_SCALE * last[CONTACT_OUTPUT],
+        healthy_logit=LOGIT_SCALE * condition,
+    )
 
 
-def sigmoid(values: Any) -> Any:
-    """Through tanh, which cannot overflow."""
-    return 0.5 + 0.5 * values.__array_namespace__().tanh(0.5 * values)
+def sigmoid[A: AnyArray](values: A) -> A:
+    """Return the logistic function of each value, computed through tanh so it cannot overflow."""
+    return 0.5 + 0.5 * array_namespace(values).tanh(0.5 * values)
 
 
-def _attend(block: Weights, heads: int, tokens: Any) -> Any:
-    xp, parts = tokens.__array_namespace__(), _dense(block["split"], tokens)
-    query, key, value, gate = parts.reshape(FRAMES, 4, heads, -1).transpose(1, 2, 0, 3)
+def _apply(inputs: AnyArray, *layers: LayerWeights) -> AnyArray:
+    """Return the outputs of dense layers in series, with SiLU between them."""
+    return mlp.forward([(layer["kernel"], layer["bias"]) for layer in layers], inputs)
+
+
+def _gated_attention(block: BlockWeights, heads: int, tokens: AnyArray) -> AnyArray:
+    xp = array_namespace(tokens)
+    projections = _apply(tokens, block["split"]).reshape(FRAMES, 4, heads, -1)
+    query, key, value, gate = projections.transpose(1, 2, 0, 3)
     scores = query @ key.mT / math.sqrt(key.shape[-1])
     # Capping the scores spares the search for the largest, which costs more than the softmax.
-    shares = xp.exp(20 * xp.tanh(scores / 20))
-    mixed = shares / shares.sum(-1, keepdims=True) @ value * sigmoid(gate)
-    return _dense(block["join"], mixed.swapaxes(0, 1).reshape(FRAMES, -1))
+    attention = xp.exp(_MAX_ATTENTION_SCORE * xp.tanh(scores / _MAX_ATTENTION_SCORE))
+    mixed = attention / attention.sum(-1, keepdims=True) @ value * sigmoid(gate)
+    return _apply(mixed.swapaxes(0, 1).reshape(FRAMES, -1), block["join"])
 
 
-def _for_each_joint(head: Weights, summary: Any, own: Any) -> Any:
-    shared = _dense(head["shared"], summary).reshape(len(own), -1)
-    hidden = silu((own[:, None] @ head["own"]["kernel"])[:, 0] + head["own"]["bias"] + shared)
-    return (hidden[:, None] @ head["last"]["kernel"])[:, 0] + head["last"]["bias"]
+def _by_joint(frames: InputFrames) -> AnyArray:
+    """Return the inputs of all frames as one row for each joint."""
+    joints = frames.shape[1]
+    return frames.swapaxes(0, 1).reshape(joints, -1)
 
 
-def _dense(layer: Weights, values: Any) -> Any:
-    return values @ layer["kernel"] + layer["bias"]
+def _joint_head(head: JointHeadWeights, summary: Summary, joint_inputs: AnyArray) -> AnyArray:
+    """Return a row of outputs for each joint, from its row of inputs and the arm's summary."""
+    shared = _apply(summary, head["shared"]).reshape(len(joint_inputs), -1)
+    hidden = mlp.silu(_apply_per_joint(joint_inputs, head["own"]) + shared)
+    return _apply_per_joint(hidden, head["last"])
 
 
-def _normalise(tokens: Any) -> Any:
-    """To a root mean square of 1. The layer that follows holds any scale and offset."""
+def _apply_per_joint(inputs: AnyArray, layers: LayerWeights) -> AnyArray:
+    """Pass each joint's row of inputs through that joint's own layer."""
+    return (inputs[:, None] @ layers["kernel"])[:, 0] + layers["bias"]
+
+
+def _rms_norm(tokens: AnyArray) -> AnyArray:
+    """Scale each token to a root mean square of 1. The next layer holds any gain and offset."""
     return tokens / ((tokens * tokens).sum(-1, keepdims=True) / tokens.shape[-1] + 1e-5) ** 0.5

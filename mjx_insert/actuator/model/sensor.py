@@ -1,113 +1,162 @@
-"""The force at the flange, from the torque that each joint's drive leaves unexplained.
+"""A virtual force sensor, which finds the force at the flange from the joints' residual torques.
 
-A joint that slides passes an external torque on in full, so filtering it is enough. A joint that
-sticks hides some in its friction, and its servo hunts. One small network, shared by all joints,
-corrects such a joint and says how far to trust it. The Jacobian then weighs the joints together.
+A joint that slides passes an external torque on in full, so filtering its residual is enough. A
+joint that sticks hides some in its friction, and its servo hunts. One small network, shared by all
+joints, corrects such a joint and says how far to trust it. The Jacobian then weighs the joints
+together. `estimation.features` computes the sensor's inputs.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.drive import Drive
-from mjx_insert.actuator.model.friction import Joints
-from mjx_insert.actuator.model.network import LOGIT, Weights
+from mjx_insert.actuator.model.network import LOGIT_SCALE
+from mjx_insert.controller.config import AnyArray
 from mjx_insert.controller.mlp import silu
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
-WIDTH = 12
-FILTERS = 3  # of the unexplained torque, for a joint that slides
-_LEAST_NOISE = 0.1  # in usual forces: no joint is trusted to resolve less
+TORQUE_FILTERS = 3
+"""Number of low-pass filters on the residual torque, which are blended for a sliding joint."""
+GATE_BIAS = 3
+"""Index of the bias in `SensorWeights.gate`."""
+
+_HIDDEN_WIDTH = 12
+_FORCE_RESOLUTION = 0.1  # in units of `force_scale`: no joint is trusted to resolve less
 
 
-class Sensor(NamedTuple):
-    """All the numbers of the estimate."""
+class SensorWeights(TypedDict):
+    """The trained weights of a force sensor. Their keys are stored in files and checkpoints."""
+
+    kernels: dict[str, AnyArray]
+    """Kernels of the network that all joints share."""
+    biases: AnyArray
+    """Biases of that network's two hidden layers."""
+    linear: AnyArray
+    """Linear correction of a sticking joint's torque, from the signed features."""
+    filters: AnyArray
+    """Weights of the other torque filters against the first."""
+    spread: AnyArray
+    """Bias and coefficients of the logarithm of a torque's error, from the unsigned features."""
+    gate: AnyArray
+    """Coefficients of the contact logit: on the SNR, the force's size and sliding, and a bias."""
+
+
+class ForceSensor(NamedTuple):
+    """The parameters of the force estimate."""
 
     drive: Drive
-    """Fitted to the logged torques."""
+    """The drive, fitted to the logged torques."""
     noise: Joints
-    """What that leaves unexplained in free motion, in N m."""
-    force: Float[Any, ""]
-    """The usual size of a contact along each axis, in N."""
-    weights: Weights
-    seen: Float[Any, "2 joints"]
-    """The lowest and the highest of the links' torques in the fit's logs."""
+    """Standard deviation of the residual torque in free motion, in N m."""
+    force_scale: Float[AnyArray, ""]
+    """Typical contact force along each axis, in N."""
+    weights: SensorWeights
+    """The trained weights."""
+    torque_range: Float[AnyArray, "2 joints"]
+    """The lowest and the highest torque of the links in the fit's logs, in N m."""
 
 
-class Features(NamedTuple):
-    """What the last frames show of each joint. Torques are in units of `Sensor.noise`."""
+class SensorFeatures(NamedTuple):
+    """The sensor's inputs for each joint. Torques are in units of `ForceSensor.noise`."""
 
-    torques: Float[Any, "*rows joints FILTERS"]
-    signed: Float[Any, "*rows joints signed"]
-    """These change their sign with the joint's direction."""
-    unsigned: Float[Any, "*rows joints unsigned"]
-    """The first says, from 0 to 1, whether it slides, and the second whether any joint does."""
-    doubt: Joints
-    """The error to expect of the drive, under a load that it has not `seen` or after a stop."""
+    torques: Float[AnyArray, "*rows joints TORQUE_FILTERS"]
+    """The residual torque after each low-pass filter."""
+    signed: Float[AnyArray, "*rows joints signed"]
+    """Features that change their sign with the joint's direction."""
+    unsigned: Float[AnyArray, "*rows joints unsigned"]
+    """Features that do not. The first two say, from 0 to 1, if this joint and any joint slides."""
+    torque_std: Joints
+    """Standard deviation of the drive's error under an unfamiliar load, or after a stop."""
 
 
-class Estimate(NamedTuple):
-    """The force, and what it is made from."""
+class ForceEstimate(NamedTuple):
+    """The estimated force, and the joint torques that it is made from."""
 
-    force: Float[Any, "*rows 3"]
-    """In N, before the gate."""
-    contact_logit: Float[Any, "*rows"]
+    force: Float[AnyArray, "*rows 3"]
+    """Force at the flange in N, before the contact gate."""
+    contact_logit: Float[AnyArray, "*rows"]
+    """Logit of the probability of a contact."""
     torque: Joints
-    """The external one on each joint, in units of `Sensor.noise`."""
-    log_spread: Joints
-    """The logarithm of its expected error."""
+    """External torque on each joint, in units of `ForceSensor.noise`."""
+    log_std: Joints
+    """Logarithm of that torque's expected error."""
 
 
-def first_sensor_weights(signed: int, unsigned: int, seed: int) -> Weights:
-    """With these, the estimate is that of a momentum observer."""
+def init_sensor_weights(signed: int, unsigned: int, seed: int) -> SensorWeights:
+    """Return weights for so many features, with which the sensor is a momentum observer."""
     random = np.random.default_rng(seed)
-    shapes = {"signed": (signed, WIDTH), "unsigned": (unsigned, WIDTH), "hidden": (WIDTH, WIDTH)}
-    kernels = {
-        name: random.normal(size=x) / np.sqrt(signed + unsigned) for name, x in shapes.items()
-    }
+
+    def kernel(inputs: int) -> np.ndarray:
+        return random.normal(size=(inputs, _HIDDEN_WIDTH)) / np.sqrt(signed + unsigned)
+
     return {
-        "kernels": kernels | {"last": np.zeros((WIDTH, 3))},
-        "biases": np.zeros((2, WIDTH)),
+        "kernels": {
+            "signed": kernel(signed),
+            "unsigned": kernel(unsigned),
+            "hidden": kernel(_HIDDEN_WIDTH),
+            "last": np.zeros((_HIDDEN_WIDTH, 3)),
+        },
+        "biases": np.zeros((2, _HIDDEN_WIDTH)),
         "linear": np.zeros(signed),
-        "filters": np.zeros(FILTERS - 1),
+        "filters": np.zeros(TORQUE_FILTERS - 1),
         "spread": np.zeros(unsigned + 1),
         "gate": np.array([0.4, 0.0, 0.0, -0.75]),
     }
 
 
-def estimate(
-    sensor: Sensor, features: Features, jacobian: Float[Any, "*rows 3 joints"]
-) -> Estimate:
-    """By weighted least squares. The usual force is the prior, which a singular pose needs."""
-    xp, weights = jacobian.__array_namespace__(), sensor.weights
-    (torques, signed, unsigned, doubt), gate = features, weights["gate"]
-    sliding, any_sliding = unsigned[..., 0], unsigned[..., 0, 1]
-    odd, even = _odd_and_even(weights, signed, unsigned)
-    torque = torques[..., 0] + sliding * (
-        (torques[..., 1:] - torques[..., :1]) @ weights["filters"]
-    )
-    torque = torque + 4 * (1 - sliding) * (odd[..., 0] + signed @ weights["linear"])
-    spread = (1 - sliding) * even[..., 1] + unsigned @ weights["spread"][1:] + weights["spread"][0]
+def estimate_force(
+    sensor: ForceSensor, features: SensorFeatures, jacobian: Float[AnyArray, "*rows 3 joints"]
+) -> ForceEstimate:
+    """Estimate the force at the flange by weighted least squares over the joints' torques.
 
-    lever = jacobian * (sensor.force / sensor.noise)
-    variance = xp.exp(2 * spread) + doubt**2 + _LEAST_NOISE**2 * (lever**2).sum(-2)
-    weighted = lever / variance[..., None, :]
-    evidence = weighted @ torque[..., None]
-    force = xp.linalg.solve(weighted @ lever.mT + np.eye(3), evidence)[..., 0]
-    clarity, size = (force * evidence[..., 0]).sum(-1), (force**2).sum(-1)
-    logit = gate[0] * xp.log(clarity + 0.1) + gate[1] * xp.log(size + 1e-3) + gate[3]
-    logit = logit + gate[2] * any_sliding + (1 - any_sliding) * even[..., 2].mean(-1)
-    return Estimate(sensor.force * force, LOGIT * logit, torque, spread)
+    The typical force is the prior, which keeps the estimate finite in a singular pose.
+    """
+    xp = array_namespace(jacobian)
+    weights = sensor.weights
+    torques, signed, unsigned, torque_std = features
+    sliding = unsigned[..., 0]
+    any_sliding = unsigned[..., 0, 1]
+    torque_correction, std_correction, logit_correction = _sticking_corrections(weights, features)
+
+    blend = (torques[..., 1:] - torques[..., :1]) @ weights["filters"]
+    torque = torques[..., 0] + sliding * blend
+    torque = torque + 4 * (1 - sliding) * (torque_correction + signed @ weights["linear"])
+    spread = weights["spread"]
+    log_std = (1 - sliding) * std_correction + unsigned @ spread[1:] + spread[0]
+
+    scaled_jacobian = jacobian * (sensor.force_scale / sensor.noise)
+    least_variance = _FORCE_RESOLUTION**2 * (scaled_jacobian**2).sum(-2)
+    variance = xp.exp(2 * log_std) + torque_std**2 + least_variance
+    weighted = scaled_jacobian / variance[..., None, :]
+    information = weighted @ torque[..., None]
+    force = xp.linalg.solve(weighted @ scaled_jacobian.mT + np.eye(3), information)[..., 0]
+
+    snr = (force * information[..., 0]).sum(-1)
+    squared_size = (force**2).sum(-1)
+    snr_gain, size_gain, sliding_gain, bias = weights["gate"]
+    logit = snr_gain * xp.log(snr + 0.1) + size_gain * xp.log(squared_size + 1e-3) + bias
+    logit = logit + sliding_gain * any_sliding + (1 - any_sliding) * logit_correction.mean(-1)
+    return ForceEstimate(sensor.force_scale * force, LOGIT_SCALE * logit, torque, log_std)
 
 
-def _odd_and_even(weights: Weights, signed: Any, unsigned: Any) -> tuple[Any, Any]:
-    """The network's outputs that flip with `signed`, and those that do not."""
-    xp, kernels, (first, second) = (
-        signed.__array_namespace__(),
-        weights["kernels"],
-        weights["biases"],
-    )
-    directed, common = signed @ kernels["signed"], unsigned @ kernels["unsigned"] + first
-    hidden = silu(xp.stack([common + directed, common - directed]))
-    ahead, mirrored = silu(hidden @ kernels["hidden"] + second) @ kernels["last"]
-    return ahead - mirrored, ahead + mirrored
+def _sticking_corrections(
+    weights: SensorWeights, features: SensorFeatures
+) -> tuple[Joints, Joints, Joints]:
+    """Return the network's corrections of a joint's torque, its log error and the contact logit.
+
+    The network also runs on the mirrored motion, so that the first correction is odd in the signed
+    features and the other two are even.
+    """
+    kernels = weights["kernels"]
+    first_bias, second_bias = weights["biases"]
+    odd = features.signed @ kernels["signed"]
+    even = features.unsigned @ kernels["unsigned"] + first_bias
+    hidden = silu(array_namespace(odd).stack([even + odd, even - odd]))
+    direct, mirrored = silu(hidden @ kernels["hidden"] + second_bias) @ kernels["last"]
+    difference = direct - mirrored
+    total = direct + mirrored
+    return difference[..., 0], total[..., 1], total[..., 2]

@@ -1,95 +1,128 @@
-"""What a joint makes of its commands: a delay, a lag and, for joint targets, a servo loop."""
+"""A joint's response to commands: a delay, a lag and, for joint targets, a position loop."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.model.friction import Joints, clip
+from mjx_insert.actuator.model.friction import clip_symmetric
+from mjx_insert.controller.config import AnyArray
+from mjx_insert.geometry.kinematics import Joints, array_namespace
 
-Commands = Float[Any, "frames joints"]
-"""The last few, oldest first."""
+type Commands = Float[AnyArray, "frames joints"]
+"""The commands of the last few frames, oldest first."""
 
 
-class Timing(NamedTuple):
-    """In seconds."""
+class CommandTiming(NamedTuple):
+    """The delay and the lag with which each joint's commands act."""
 
     delay: Joints
+    """Pure delay in s."""
     lag: Joints
-    """Of a first-order filter on a torque, or of a critically damped one on a joint target."""
+    """Lag in s of a first-order filter on a torque, or of a critically damped one on a target."""
 
 
-class Servo(NamedTuple):
-    """A position loop. Its stiffness is the drive's gain."""
+class PositionLoop(NamedTuple):
+    """The position loop of each joint's servo. Its stiffness is the gain of the drive."""
 
     damping: Joints
-    """On the speed by which the joint trails its reference, in N m s/rad."""
+    """Gain on the speed by which the joint trails its reference, in N m s/rad."""
     feedforward: Joints
-    """On the reference's acceleration, in kg m^2."""
+    """Gain on the reference's acceleration, in kg m^2."""
     limit: Joints
-    """On the torque that the position error gives, in N m."""
+    """Largest torque that the position error gives, in N m."""
 
 
-class Reference(NamedTuple):
-    """The state of the filter. For a torque command, `position` is the filtered command."""
+class FilteredCommand(NamedTuple):
+    """The state of the filter on the commands. For joint targets, it is the servo's reference."""
 
     position: Joints
+    """Filtered joint target in rad, or the filtered torque command in N m."""
     speed: Joints
+    """Rate of the filtered joint target in rad/s. The filter on a torque does not use it."""
 
 
-def lagged_command(
-    timing: Timing, step: float, commands: Commands, before: Reference
-) -> tuple[Joints, Reference]:
-    """The mean of a torque command over the coming step, and the filter after that step."""
-    xp, target = commands.__array_namespace__(), _delayed(timing, step, commands)
-    left, rise = before.position - target, -xp.expm1(-step / timing.lag)
-    mean = target + left * rise * timing.lag / step
-    return mean, before._replace(position=target + left * (1 - rise))
+def filter_torque_command(
+    timing: CommandTiming, step: float, commands: Commands, before: FilteredCommand
+) -> tuple[Joints, FilteredCommand]:
+    """Return the mean torque command over the coming step, and the filter's state after it."""
+    target = _delayed_command(timing, step, commands)
+    error = before.position - target
+    rise = -array_namespace(commands).expm1(-step / timing.lag)
+    mean = target + error * rise * timing.lag / step
+    return mean, before._replace(position=target + error * (1 - rise))
 
 
-def next_reference(timing: Timing, step: float, goals: Commands, before: Reference) -> Reference:
-    """The filter after the coming step, in which its target ramps to the delayed goal."""
-    # Relative to the newest goal, since float32 would lose the small differences.
-    past = goals - goals[-1]
-    begin, end = _delayed(timing, step, past[:-1]), _delayed(timing, step, past[1:])
-    start, time = before.position - goals[-1], 0 * begin + step
-    position, speed = follow(2 / timing.lag, start, before.speed, begin, (end - begin) / step, time)
-    return Reference(goals[-1] + position, speed)
+def filter_joint_target(
+    timing: CommandTiming, step: float, goals: Commands, before: FilteredCommand
+) -> FilteredCommand:
+    """Return the reference after the coming step, in which its target ramps to the delayed goal."""
+    # Positions are relative to the newest goal, since float32 would lose their small differences.
+    relative_goals = goals - goals[-1]
+    ramp_start = _delayed_command(timing, step, relative_goals[:-1])
+    ramp_end = _delayed_command(timing, step, relative_goals[1:])
+    start = before.position - goals[-1]
+    duration = 0 * ramp_start + step
+    position, speed = follow_ramp(
+        2 / timing.lag, start, before.speed, ramp_start, (ramp_end - ramp_start) / step, duration
+    )
+    return FilteredCommand(goals[-1] + position, speed)
 
 
 def servo_torque(
-    servo: Servo,
+    loop: PositionLoop,
     stiffness: Joints,
     step: float,
-    references: tuple[Reference, Reference],
+    before: FilteredCommand,
+    after: FilteredCommand,
     qpos: Joints,
     qvel: Joints,
 ) -> Joints:
-    """The mean torque over the coming step, if the joint kept its speed.
+    """Return the servo's mean torque in N m over the coming step, if the joint kept its speed.
 
-    `references` are those at the step's start and end. The rest is in `drive.rotor_inertia`.
+    `before` and `after` are the references at the step's start and end. `drive.rotor_inertia`
+    accounts for the change of the joint's speed.
     """
-    before, after = references
     speed = (after.position - before.position) / step
-    spring = clip(stiffness * (before.position - qpos + step / 2 * (speed - qvel)), servo.limit)
+    mid_step_error = before.position - qpos + step / 2 * (speed - qvel)
+    spring = clip_symmetric(stiffness * mid_step_error, loop.limit)
     acceleration = (after.speed - before.speed) / step
-    return spring + servo.damping * (speed - qvel) + servo.feedforward * acceleration
+    return spring + loop.damping * (speed - qvel) + loop.feedforward * acceleration
 
 
-def follow(
-    rate: Any, position: Any, speed: Any, target: Any, slope: Any, time: Any
-) -> tuple[Any, Any]:
-    """The position and speed of a critically damped filter, after following a ramp for a time."""
-    trailing = target - 2 * slope / rate
-    error, slip = position - trailing, speed - slope
-    growth, decay = slip + rate * error, time.__array_namespace__().exp(-rate * time)
-    return trailing + slope * time + (error + growth * time) * decay, slope + (
-        slip - rate * growth * time
-    ) * decay
+def follow_ramp(
+    frequency: Joints,
+    position: Joints,
+    speed: Joints,
+    target: Joints,
+    target_speed: Joints,
+    duration: Joints,
+) -> tuple[Joints, Joints]:
+    """Return the position and the speed of a critically damped filter that has followed a ramp.
+
+    Args:
+        frequency: The filter's natural frequency, in rad/s.
+        position: The filter's position at the start, in rad.
+        speed: The filter's speed at the start, in rad/s.
+        target: The ramp's value at the start, in rad.
+        target_speed: The ramp's speed, in rad/s.
+        duration: The time for which the filter follows, in s. It must be an array.
+    """
+    steady_state = target - 2 * target_speed / frequency
+    error = position - steady_state
+    speed_error = speed - target_speed
+    growth = speed_error + frequency * error
+    decay = array_namespace(duration).exp(-frequency * duration)
+    end_position = steady_state + target_speed * duration + (error + growth * duration) * decay
+    end_speed = target_speed + (speed_error - frequency * growth * duration) * decay
+    return end_position, end_speed
 
 
-def _delayed(timing: Timing, step: float, commands: Commands) -> Joints:
-    """Between the two nearest commands. The delay can be no longer than they reach back."""
-    xp, ages = commands.__array_namespace__(), np.arange(len(commands))[::-1, None]
-    steps = xp.minimum(timing.delay / step, len(commands) - 1)
-    return (xp.maximum(1 - abs(ages - steps), 0) * commands).sum(0)
+def _delayed_command(timing: CommandTiming, step: float, commands: Commands) -> Joints:
+    """Interpolate between the two commands nearest to the delay, or take the oldest one."""
+    xp = array_namespace(commands)
+    ages = np.arange(len(commands))[::-1, None]
+    delay_steps = xp.minimum(timing.delay / step, len(commands) - 1)
+    return (xp.maximum(1 - abs(ages - delay_steps), 0) * commands).sum(0)

@@ -1,1 +1,1 @@
-"""Training and scoring an actuator model on rollouts."""
+"""Training of an actuator model by backpropagation through replays of its logs."""

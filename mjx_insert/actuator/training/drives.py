@@ -1,4 +1,4 @@
-"""Tunes the baselines and the full drive on rollouts, which least squares only prepares."""
+"""Tuning of the baselines and the full drive through replays, from their least-squares fits."""
 
 import contextlib
 import logging
@@ -8,175 +8,226 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mjx_insert.actuator.dataset import Dataset
-from mjx_insert.actuator.model.drive import Drive, Scales
-from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.actuator.preparation import WINDOW
-from mjx_insert.actuator.training.scoring import (
-    LONG_WINDOW,
-    WITH_TABLE,
-    Predictor,
-    classical,
-    pose_error,
-)
+from mjx_insert.actuator.dataset import LONG_WINDOW, WINDOW
+from mjx_insert.actuator.model.drive import POSITION_ERROR, SIGNAL, VELOCITY, Drive, Scales
+from mjx_insert.actuator.model.fitted import ActuatorModel, ClassicalModel
+from mjx_insert.actuator.model.table import disabled_table
+from mjx_insert.actuator.training.replay import Dataset, Predictor, baseline_motor
 from mjx_insert.errors import TrainingError
 
-# The length of each baseline's rollouts.
-BASELINES = {"linear": WINDOW, "friction": WINDOW, "friction_500": LONG_WINDOW}
-BASELINES["friction_goal"] = WINDOW
 SHORT_WINDOW = 15
-RIGID, FIRST_PRESLIDING = 1e-6, 3e-5  # rad
-STIFF_SERVO_RATE = 0.1
-TABLE_GAIN = 0.95  # the share of the error without a table that one must be under
+"""Number of steps in the replays that come first for a model that reads no goal."""
+TABLE_BASELINE = "friction_table"
+"""Name of the baseline with the model's table. It is told what the model found, so it is scored
+apart from the others."""
+
+# The number of steps in each baseline's replays.
+_BASELINE_WINDOWS = {
+    "linear": WINDOW,
+    "friction": WINDOW,
+    "friction_500": LONG_WINDOW,
+    "friction_goal": WINDOW,
+}
+_RIGID_PRESLIDING = 1e-6  # rad
+_INITIAL_PRESLIDING = 3e-5  # rad
+_STIFF_SERVO_RATE = 0.1
+_MAX_TABLE_ERROR_RATIO = 0.95  # the error with a table over that without, for it to be kept
 
 _logger = logging.getLogger(__name__)
 
 
-class Tuner(NamedTuple):
-    """What tuning a drive takes."""
+class DriveTuner(NamedTuple):
+    """The data and the functions with which classical models are trained and compared."""
 
     model: ActuatorModel
+    """The model that is being fitted."""
     predictor: Predictor
-    frames: Dataset
-    held_out: Dataset
-    train: Callable[[str, int, Drive, Drive], Drive]
-    """Takes a name, the length of the rollouts, a first drive, and `Conditions.free`."""
+    """The compiled replays of that model."""
+    training: Dataset
+    """The frames to train on."""
+    validation: Dataset
+    """The frames to choose by."""
+    train: Callable[[str, int, ClassicalModel, ClassicalModel], ClassicalModel]
+    """Function of a stage's name, the length of its replays, a start and its learning rates."""
 
-    def best(self, drives: list[Drive], steps: int = WINDOW) -> Drive:
-        """On the validation data."""
-        motors = (classical(self.model, each) for each in drives)
-        errors = [pose_error(self.predictor, each, self.held_out, steps) or 0 for each in motors]
-        return drives[np.argmin(errors)]
+    def best(self, candidates: list[ClassicalModel], steps: int = WINDOW) -> ClassicalModel:
+        """Return the first candidate with the least pose error in validation."""
+        return candidates[self.best_index(candidates, steps)]
 
-    def tuned(self, name: str, steps: int, drive: Drive, free: Drive) -> Drive:
-        """The trained drive, unless an earlier one validates better.
+    def best_index(self, candidates: list[ClassicalModel], steps: int = WINDOW) -> int:
+        """Return the index of the first candidate with the least pose error in validation."""
+        motors = (baseline_motor(self.model, candidate) for candidate in candidates)
+        errors = [self.predictor.pose_error(motor, self.validation, steps) or 0 for motor in motors]
+        return int(np.argmin(errors))
 
-        With no goal to follow, errors grow so fast that short rollouts must find the way first.
-        """
-        drifts = "goal" not in self.model.channels and steps == WINDOW
-        drives = [drive]
+    def tune(
+        self, name: str, steps: int, start: ClassicalModel, rates: ClassicalModel
+    ) -> ClassicalModel:
+        """Train a classical model, and return the result unless an earlier one validates better."""
+        newest_first = [start]
         with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
-            if drifts:
-                drives.insert(0, self.train(f"{name}_{SHORT_WINDOW}", SHORT_WINDOW, drive, free))
-            drives.insert(0, self.train(name, steps, drives[0], free))
-        return self.best(drives, steps)
+            # With no goal to follow, errors grow so fast that short replays must come first.
+            if "goal" not in self.model.channels and steps == WINDOW:
+                short = self.train(f"{name}_{SHORT_WINDOW}", SHORT_WINDOW, start, rates)
+                newest_first.insert(0, short)
+            newest_first.insert(0, self.train(name, steps, newest_first[0], rates))
+        return self.best(newest_first, steps)
 
 
-def best_guess(tuner: Tuner, guesses: list[Drive]) -> Drive:
-    """The one that validates best, with plain friction."""
-    plain = [_plain(each) for each in guesses]
-    best = tuner.best(plain) if plain[1:] else plain[0]
-    return next(guess for guess, each in zip(guesses, plain, strict=True) if each is best)
+def learning_rates(model: ActuatorModel, start: ClassicalModel) -> ClassicalModel:
+    """Return relative rates that train all of a classical model but its reference temperature."""
+    drive, table = jax.tree.map(np.ones_like, start)
+    zeros = np.zeros_like(drive.gain)
+    if model.compensated:
+        # With no weight to show their scale, these would drift off together. The rotors stay those
+        # of the robot's file, since a cell's torque limits depend on them.
+        slow = _STIFF_SERVO_RATE * drive.gain
+        servo = drive.servo._replace(damping=slow, feedforward=slow)
+        drive = drive._replace(gain=slow, armature=zeros, servo=servo)
+    if drive.friction:
+        drive = drive._replace(friction=drive.friction._replace(reference_temperature=zeros))
+    return ClassicalModel(drive, table)
 
 
-def tune_baselines(tuner: Tuner, guess: Drive) -> dict[str, Drive]:
-    """Each has the `guess`'s delay, lag and servo loop, and plain friction or none."""
-    model, ones = tuner.model, all_free(tuner.model, guess)
-    plain, held = _plain(guess), _plain_parts_held(ones)
-    baselines: dict[str, Drive] = {}
-    for name, steps in BASELINES.items():
+def best_guess(tuner: DriveTuner, guesses: list[ClassicalModel]) -> ClassicalModel:
+    """Return the guess that validates best when it has plain friction."""
+    if len(guesses) == 1:
+        return guesses[0]
+    return guesses[tuner.best_index([_plain(guess) for guess in guesses])]
+
+
+def tune_baselines(tuner: DriveTuner, guess: ClassicalModel) -> dict[str, ClassicalModel]:
+    """Return baselines with the guess's delay, lag and servo loop, and plain friction or none."""
+    model = tuner.model
+    plain = _plain(guess)
+    plain_rates = _freeze_friction_law(learning_rates(model, guess))
+    plain_rates = plain_rates._replace(table=jax.tree.map(np.zeros_like, plain_rates.table))
+    baselines: dict[str, ClassicalModel] = {}
+    for name, steps in _BASELINE_WINDOWS.items():
         if name == "friction_goal" and (model.source != "effort" or "goal" not in model.channels):
             continue
-        drive, free = baselines.get("friction", plain), held
-        if name in model.observers and not guess.servo:
-            drive = model.observers[name]._replace(friction=plain.friction, timing=plain.timing)
+        drive, table = baselines.get("friction", plain)
+        rates = plain_rates
+        if name in model.observers and not guess.drive.servo:
+            observer = model.observers[name]
+            drive = observer._replace(friction=plain.drive.friction, timing=plain.drive.timing)
         if name == "friction_goal":
-            drive = _with_pull(drive, model, tuner.frames)
+            drive = _with_goal_spring(drive, model, tuner.training)
         if name != "linear":
-            drive = _not_zero(drive, model.motor.scales)
-        elif guess.servo:
-            drive = drive._replace(coulomb=0 * drive.coulomb)
+            drive = _with_nonzero_losses(drive, model.motor.scales)
+        elif guess.drive.servo:
+            drive = drive._replace(coulomb=np.zeros_like(drive.coulomb))
         else:
-            free = held._replace(**dict.fromkeys(Drive._fields[2:7], 0 * ones.gain))
-        baselines[name] = tuner.tuned(name, steps, drive, free)
+            rates = rates._replace(drive=_freeze_losses(rates.drive))
+        baselines[name] = tuner.tune(name, steps, ClassicalModel(drive, table), rates)
     return baselines
 
 
-def tune_drive(tuner: Tuner, guess: Drive, baseline: Drive) -> Drive:
-    """Adds the whole friction law to the best baseline or the `guess`, and any table that helps."""
-    assert guess.friction is not None
-    flat = guess.friction._replace(
-        load=0 * guess.gain + 0.05,
-        breakaway=1 + 0 * guess.gain,
-        presliding=0 * guess.gain + FIRST_PRESLIDING,
+def tune_full_drive(
+    tuner: DriveTuner, guess: ClassicalModel, baseline: ClassicalModel
+) -> ClassicalModel:
+    """Return a drive with the full friction law and any table that helps, or else the baseline.
+
+    Training starts from the baseline or from the guess, whichever validates better.
+    """
+    identified = guess.drive.friction
+    assert identified is not None
+    ones = np.ones_like(guess.drive.gain)
+    presliding = _INITIAL_PRESLIDING * ones
+    neutral = identified._replace(
+        load_coefficient=0.05 * ones, breakaway_ratio=ones, presliding=presliding
     )
-    starts = [baseline._replace(friction=flat, table=guess.table)]
-    if not guess.servo:
-        friction = guess.friction._replace(
-            load=guess.friction.load + 0.01, presliding=flat.presliding
+    starts = [ClassicalModel(baseline.drive._replace(friction=neutral), guess.table)]
+    if not guess.drive.servo:
+        gain_ratio = abs(guess.drive.gain / baseline.drive.gain)
+        drive = guess.drive._replace(
+            friction=identified._replace(
+                load_coefficient=identified.load_coefficient + 0.01, presliding=presliding
+            ),
+            goal_stiffness=baseline.drive.goal_stiffness * gain_ratio,
+            error_per_effort=baseline.drive.error_per_effort,
+            timing=baseline.drive.timing,
         )
-        pull = baseline.pull * abs(guess.gain / baseline.gain)
-        own = guess._replace(
-            friction=friction, pull=pull, slack=baseline.slack, timing=baseline.timing
-        )
-        starts.append(_not_zero(own, tuner.model.motor.scales))
-    drive = tuner.tuned("drive", WINDOW, tuner.best(starts), all_free(tuner.model, guess))
-    if drive.table:
-        without = _without_table(drive)
-        motors = (classical(tuner.model, each) for each in (drive, without))
-        errors = [pose_error(tuner.predictor, x, tuner.frames, most=512) or 0 for x in motors]
-        if errors[0] >= TABLE_GAIN * errors[1]:
-            drive = without
-        elif drive.table:
-            message = "The logs show the flange pressing on a table at z = %.3f m. Replays have it."
-            _logger.info(message, drive.table.height)
-    return tuner.best([drive, baseline])
+        starts.append(ClassicalModel(_with_nonzero_losses(drive, tuner.model.motor.scales)))
+    tuned = tuner.tune("drive", WINDOW, tuner.best(starts), learning_rates(tuner.model, guess))
+    return tuner.best([_drop_useless_table(tuner, tuned), baseline])
 
 
-def tune_with_table(tuner: Tuner, baseline: Drive, drive: Drive) -> dict[str, Drive]:
-    """If the drive has a table, a baseline that has one too. It shows how much the table gives."""
-    if not (drive.table and drive.table.stiffness):
-        return {}
-    free = all_free(tuner.model, drive)
-    free = _plain_parts_held(free)._replace(table=free.table)
-    return {WITH_TABLE: tuner.tuned(WITH_TABLE, WINDOW, baseline._replace(table=drive.table), free)}
+def tune_table_baseline(
+    tuner: DriveTuner, baseline: ClassicalModel, full: ClassicalModel
+) -> ClassicalModel:
+    """Return a baseline that has the full model's table, to show how much the table gives."""
+    rates = _freeze_friction_law(learning_rates(tuner.model, full))
+    return tuner.tune(TABLE_BASELINE, WINDOW, baseline._replace(table=full.table), rates)
 
 
-def all_free(model: ActuatorModel, drive: Drive) -> Drive:
-    """Lets training change all of such a drive, but the temperature that its figures are for."""
-    ones = jax.tree.map(np.ones_like, drive)
-    # With no weight to show their scale, these would drift off together. The rotors stay the
-    # robot file's, since a cell's torque limits depend on them.
-    if model.compensated:
-        slow = STIFF_SERVO_RATE * ones.gain
-        servo = ones.servo._replace(damping=slow, feedforward=slow)
-        ones = ones._replace(gain=slow, armature=0 * slow, servo=servo)
-    friction = ones.friction and ones.friction._replace(temperature=0 * ones.gain)
-    return ones._replace(friction=friction)
+def _drop_useless_table(tuner: DriveTuner, tuned: ClassicalModel) -> ClassicalModel:
+    """Disable any table that does not clearly lower the error on the training frames."""
+    if tuned.table is None:
+        return tuned
 
+    def error(candidate: ClassicalModel) -> float:
+        motor = baseline_motor(tuner.model, candidate)
+        return tuner.predictor.pose_error(motor, tuner.training, max_windows=512) or 0
 
-def _plain(drive: Drive) -> Drive:
-    assert drive.friction is not None
-    zero = 0 * drive.gain
-    friction = drive.friction._replace(
-        load=zero, breakaway=zero + 1, presliding=zero + RIGID, warming=zero
+    without_table = tuned._replace(table=disabled_table(tuned.table))
+    if error(tuned) >= _MAX_TABLE_ERROR_RATIO * error(without_table):
+        return without_table
+    _logger.info(
+        "The logs show the flange pressing on a table at z = %.3f m. Replays have it.",
+        tuned.table.height,
     )
-    return _without_table(drive._replace(friction=friction))
+    return tuned
 
 
-def _plain_parts_held(free: Drive) -> Drive:
-    friction, table = jax.tree.map(np.zeros_like, (free.friction, free.table))
-    return free._replace(friction=friction, table=table)
+def _plain(guess: ClassicalModel) -> ClassicalModel:
+    """Return a guess with rigid Coulomb friction, and with its table disabled."""
+    assert guess.drive.friction is not None
+    zeros = np.zeros_like(guess.drive.gain)
+    friction = guess.drive.friction._replace(
+        load_coefficient=zeros,
+        breakaway_ratio=zeros + 1,
+        presliding=zeros + _RIGID_PRESLIDING,
+        temperature_coefficient=zeros,
+    )
+    return ClassicalModel(guess.drive._replace(friction=friction), disabled_table(guess.table))
 
 
-def _without_table(drive: Drive) -> Drive:
-    """It keeps its shape, so that nothing needs another compile."""
-    return drive._replace(table=drive.table and drive.table._replace(stiffness=np.zeros(())))
+def _freeze_friction_law(rates: ClassicalModel) -> ClassicalModel:
+    """Return learning rates that keep the friction plain."""
+    frozen = jax.tree.map(np.zeros_like, rates.drive.friction)
+    return rates._replace(drive=rates.drive._replace(friction=frozen))
 
 
-def _with_pull(drive: Drive, model: ActuatorModel, frames: Dataset) -> Drive:
-    """A servo's effort tells its tracking error. The network can use that, so a baseline must."""
-    signal, error = (np.asarray(frames.inputs)[..., index] for index in (0, 4))
-    stiffness = np.max(frames.channels.get("stiffness", 1.0)) + 1e-9
-    pull = 0.1 * (model.motor.scales.inertia + drive.armature) / model.step**2 / stiffness
-    ratios = np.divide(error, signal, where=abs(signal) > signal.std(0), out=np.nan * error)
-    return drive._replace(pull=np.asarray(pull), slack=np.nanmedian(ratios, 0))
+def _freeze_losses(rates: Drive) -> Drive:
+    """Return learning rates that leave only the gain, the bias and any timing free."""
+    zeros = np.zeros_like(rates.gain)
+    return rates._replace(
+        coulomb=zeros, viscous=zeros, armature=zeros, goal_stiffness=zeros, error_per_effort=zeros
+    )
 
 
-def _not_zero(drive: Drive, scales: Scales) -> Drive:
-    """Training scales these, and could not move one that least squares left at zero."""
+def _with_goal_spring(drive: Drive, model: ActuatorModel, dataset: Dataset) -> Drive:
+    """Add a spring toward the position that a servo's goal and its effort imply.
+
+    A servo's effort tells its tracking error. The network can use that, so a baseline must too.
+    """
+    inputs = np.asarray(dataset.inputs)
+    signal = inputs[..., SIGNAL]
+    error = inputs[..., POSITION_ERROR]
+    max_factor = np.max(dataset.channels.get("stiffness", 1.0)) + 1e-9
+    stiffness = 0.1 * (model.motor.scales.inertia + drive.armature) / model.step**2 / max_factor
+    is_strong = abs(signal) > signal.std(0)
+    ratios = np.divide(error, signal, where=is_strong, out=np.full_like(error, np.nan))
+    return drive._replace(
+        goal_stiffness=np.asarray(stiffness), error_per_effort=np.nanmedian(ratios, 0)
+    )
+
+
+def _with_nonzero_losses(drive: Drive, scales: Scales) -> Drive:
+    """Raise the frictions and the armature above zero, from which training could not scale them."""
     return drive._replace(
         coulomb=np.maximum(drive.coulomb, 0.1 * scales.torque),
-        viscous=np.maximum(drive.viscous, 0.03 * scales.torque / scales.spread[:, 1]),
+        viscous=np.maximum(drive.viscous, 0.03 * scales.torque / scales.spread[:, VELOCITY]),
         armature=np.maximum(drive.armature, 0.03 * scales.inertia + 1e-9),
     )

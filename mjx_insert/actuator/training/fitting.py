@@ -1,39 +1,75 @@
-"""`fit` and `adapt`: from logs to a folder that holds a model."""
+"""The entry points `fit` and `adapt`, which turn logs into a folder that holds a model."""
 
 import dataclasses
 import hashlib
 import logging
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mjx_insert.actuator import preparation
-from mjx_insert.actuator.dataset import Measured
-from mjx_insert.actuator.identification import servos, starts
+from mjx_insert.actuator.dataset import DataSplit, FrameSpec
+from mjx_insert.actuator.identification.initialisation import initialise_adaptation, initialise_fit
+from mjx_insert.actuator.identification.least_squares import identify_drives
 from mjx_insert.actuator.identification.plausibility import (
-    check_torques,
+    check_same_arm,
+    check_torque_size,
     is_too_heavy,
-    torque_scale,
 )
-from mjx_insert.actuator.identification.tool import with_tool
-from mjx_insert.actuator.labels import Labelling, label
+from mjx_insert.actuator.identification.servos import is_compensated
+from mjx_insert.actuator.identification.tool import with_identified_tool
+from mjx_insert.actuator.labels import LabelOptions, label_contacts
 from mjx_insert.actuator.logs.log import Log
 from mjx_insert.actuator.model.drive import Drive
-from mjx_insert.actuator.model.model import ActuatorModel, load_model
+from mjx_insert.actuator.model.fitted import ActuatorModel, as_model, load_model
 from mjx_insert.actuator.model.network import SIZES
-from mjx_insert.actuator.preparation import File, Logs, Split, read_logs
-from mjx_insert.actuator.robots import robot_xml
-from mjx_insert.actuator.segments import Segment, usual_step
-from mjx_insert.actuator.training.folder import FitSettings, fit_settings, sign_logs, train_into
+from mjx_insert.actuator.preparation import (
+    File,
+    Logs,
+    check_channels,
+    choose_channels,
+    read_logs,
+    split_logs,
+    with_effort_in,
+)
+from mjx_insert.actuator.robots import robot_xml, without_gravity
+from mjx_insert.actuator.segments import median_step
+from mjx_insert.actuator.training.folder import (
+    FitSettings,
+    resolve_settings,
+    sign_logs,
+    train_in_folder,
+)
 from mjx_insert.errors import InputError
 from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.physics.engines import Engine
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 
-UPDATES, ADAPTING_UPDATES = 1200, 400
-TOOL_SEGMENTS = 4  # those with the most motion, in which a tool is looked for
+_FIT_UPDATES = 1200
+_ADAPT_UPDATES = 400
 
 _logger = logging.getLogger(__name__)
+
+
+class _FitLogs(NamedTuple):
+    """The logs that a fit was given."""
+
+    main: list[Log]
+    """Logs to train on. Some of them validate if there are no others for that."""
+    validation: list[Log]
+    """Logs to choose the model by, if any were given."""
+
+    @property
+    def both(self) -> list[Log]:
+        """The main logs, followed by the validation logs."""
+        return self.main + self.validation
+
+    def with_effort_in(self, unit: str) -> "_FitLogs":
+        """Return the logs with their currents as the efforts, if `unit` is "A"."""
+        return _FitLogs(with_effort_in(self.main, unit), with_effort_in(self.validation, unit))
+
+    def split(self, spec: FrameSpec) -> DataSplit:
+        """Return the measured segments to train and to validate on."""
+        return split_logs(self.main, self.validation, spec)
 
 
 def fit(
@@ -55,90 +91,97 @@ def fit(
     contact_n: float | None = None,
     force_delay_ms: float | None = None,
 ) -> ActuatorModel:
-    """Learns an arm's actuators from its logs, through its physics.
+    """Learn a model of an arm's actuators from its logs, through its physics.
 
     Args:
-        logs: files, or what `read_log` gave.
-        robot: a built-in arm such as "ur5e", "pendulum", an MJCF file, or a cell with its tool.
-        out: the folder to write.
-        validation: logs to choose the model by. Without them, some of `logs` are held out.
-        columns: a column map, for a CSV of your own layout.
-        commands: read torque commands or joint targets and no telemetry, so that it can simulate
-            what was never run.
-        size: of the network.
-        step_ms: the time between frames. It is the logs' own unless given.
-        seed: chooses the first weights and the windows. It is 0 unless given.
-        updates: of the network. It is 1,200 unless given.
-        resume: continue what is in `out`, or begin if it is empty.
-        engine: as in `rollout`.
-        on_progress: is called with each row of the metrics, and its `method`.
-        site: the site or body of the robot at which the external force acts.
-        contact_n: a label above this is a contact. It is set from the labels' noise unless given.
-        force_delay_ms: by which the labels are late. It is found for each log unless given.
+        logs: Files of logs, or what `read_log` returned.
+        robot: A built-in arm such as "ur5e", "pendulum", an MJCF file, or a cell with its tool.
+        out: The folder to write.
+        validation: Logs to choose the model by. Without them, some of `logs` are held out.
+        columns: A column map, for a CSV file of your own layout.
+        commands: Whether to read torque commands or joint targets and no telemetry, so that the
+            model can simulate commands that were never run.
+        size: The size of the network.
+        step_ms: The time between frames, in ms. The default is that of the logs.
+        seed: The seed of the first weights and of the windows. The default is 0.
+        updates: The number of updates of the network. The default is 1,200.
+        resume: Whether to continue what is in `out`. An empty folder is begun.
+        engine: The physics engine, as in `rollout`.
+        on_progress: A function that is called with each row of the metrics, and its `method`.
+        site: The site or body of the robot at which the external force acts.
+        contact_n: The force in N above which a label is a contact. By default it is set from the
+            labels' noise.
+        force_delay_ms: The time in ms by which the labels are late. By default it is found for
+            each log.
+
+    Returns:
+        The fitted model, which is also stored in `out`.
 
     Raises:
-        InputError: for a log, a robot or a folder that cannot be used, before any training.
+        InputError: If a log, the robot or the folder cannot be used. No training has begun then.
     """
-    labelling = Labelling(contact_n, force_delay_ms)
-    settings = fit_settings(out, seed, updates, UPDATES, resume, labelling)
+    options = LabelOptions(contact_n, force_delay_ms)
+    settings = resolve_settings(out, resume, seed, updates, _FIT_UPDATES, options)
     if size not in SIZES:
         raise InputError(f"Unknown size {size!r}. Use one of: {', '.join(SIZES)}.")
     if step_ms is not None and not 0.5 <= step_ms <= 200:
         raise InputError(f"step_ms is {step_ms}. Give 0.5 to 200 milliseconds.")
-    given, held = _read(logs, validation, columns)
-    if settings.start:
-        return _adapt(
-            load_model(settings.start), given, held, out, settings, True, engine, on_progress
-        )
-    if any(log.effort_unit == "A" for log in given + held):
-        given, held = (preparation.in_unit(side, "A") for side in (given, held))
-    source, channels = preparation.choose_channels(given + held, commands)
-    # Joint targets do not show the rotors, so their fit keeps those that it begins with.
-    xml = robot_xml(
-        robot,
-        given + held,
-        site,
-        makers_rotors=source == "goal",
-        default_armature=settings.default_armature,
+    given = _read_distinct_logs(logs, validation, columns)
+    if settings.start_model:
+        return _adapt(load_model(settings.start_model), given, settings, engine, on_progress)
+
+    if any(log.effort_unit == "A" for log in given.both):
+        given = given.with_effort_in("A")
+    source, channels = choose_channels(given.both, commands)
+    takes_targets = source == "goal"
+    spec = FrameSpec(
+        # Joint targets do not show the rotors, so their fit keeps those that it begins with.
+        robot=robot_xml(
+            robot,
+            given.both,
+            site,
+            makers_rotors=takes_targets,
+            default_armature=settings.default_armature,
+        ),
+        step=step_ms / 1000 if step_ms else median_step(given.main),
+        source=source,
+        channels=channels,
+        effort_unit=given.main[0].effort_unit,
+        set_points=takes_targets and given.main[0].goal_is_set_point,
     )
-    step = step_ms / 1000 if step_ms else usual_step(given)
-    servo, unit = source == "goal", given[0].effort_unit
-    kind = step, source, channels, servo and given[0].goal_is_set_point
-    split = preparation.split_logs(given, held, xml, *kind)
-    compensated, bare = servo and servos.is_compensated(split.training, step), xml
+    is_ur = robot in BUILT_IN_ROBOTS
+    split = given.split(spec)
+    compensated = takes_targets and is_compensated(split.training, spec)
     if compensated:
         _logger.info("The joints do not sag, so their servos are taken to compensate for gravity.")
-        xml = servos.without_gravity(xml)
-    elif source == "effort" and (moving := _tool_segments(split.training)):
-        xml = with_tool(xml, moving, step)
-    scale = torque_scale(source, unit, is_ur=robot in BUILT_IN_ROBOTS)
-    if xml != bare:
-        changed = preparation.split_logs(given, held, xml, *kind)
-        # The search for a tool leaves the torques' scale free, so a short log can mislead it.
-        if is_too_heavy(changed.training + changed.validation, step, scale):
-            _logger.info("The logged torques could not carry that tool, so it is left out.")
-            xml = bare
-        else:
-            split = changed
-    check_torques(split.training + split.validation, step, source, scale)
+        spec = spec._replace(robot=without_gravity(spec.robot))
+        split = given.split(spec)
+    elif source == "effort":
+        spec, split = _add_tool(given, spec, split, is_ur)
+    check_torque_size(split.both, spec, is_ur)
     _logger.info("The %s drives the joints. The model reads: %s.", source, ", ".join(channels))
-    signature = sign_logs(split, xml, step, channels)
-    split, drives, least = _labelled(
-        split, settings.labelling, xml, step, source, unit, [] if servo else None
-    )
+
+    signature = sign_logs(split, spec)
+    known_flipped: list[int] | None = [] if takes_targets else None
+    split, drives, contact_n = _label_and_identify(split, spec, settings, known_flipped)
     if flipped := np.flatnonzero(drives["friction"].gain < 0).tolist():
         _logger.warning(
-            f"The {source} of joints {flipped} has a flipped torque sign: it opposes the motion "
-            "that it causes. The model allows for that, and expects it of later logs."
+            "The %s of joints %s has a flipped torque sign: it opposes the motion that it causes. "
+            "The model allows for that, and expects it of later logs.",
+            source,
+            flipped,
         )
-    no_motor: Any = None
-    blank = ActuatorModel(
-        xml, step, source, channels, unit, size, SIZES[size].heads, [], flipped, no_motor, drives,
-        drives, tuning={}, compensated=compensated, set_points=kind[-1], contact_n=least,
-    )  # fmt: skip
-    start = starts.first_start(blank, split, settings.seed)
-    preparation.check_logs(start.model, given + held)
-    return train_into(start, split, out, settings, signature, resume, engine, on_progress)
+    initial = initialise_fit(
+        spec,
+        split,
+        drives,
+        size=size,
+        compensated=compensated,
+        contact_n=contact_n,
+        seed=settings.seed,
+    )
+    check_channels(initial.model, given.both)
+    return train_in_folder(initial, split, settings, signature, engine, on_progress)
 
 
 def adapt(
@@ -156,85 +199,106 @@ def adapt(
     contact_n: float | None = None,
     force_delay_ms: float | None = None,
 ) -> ActuatorModel:
-    """Fine-tunes a model on a few logs of another unit, for 400 updates unless told.
+    """Fine-tune a copy of a model on a few logs of another unit, and fit its baselines anew.
 
-    The arguments and the errors are those of `fit`. The baselines are fitted anew.
+    Args:
+        model: The model to adapt, or its folder or file.
+        logs: Files of the other unit's logs, or what `read_log` returned.
+        out: The folder to write.
+        validation: Logs to choose the model by. Without them, some of `logs` are held out.
+        columns: A column map, for a CSV file of your own layout.
+        seed: The seed of the windows. The default is 0.
+        updates: The number of updates of the network. The default is 400.
+        resume: Whether to continue what is in `out`. An empty folder is begun.
+        engine: The physics engine, as in `rollout`.
+        on_progress: A function that is called with each row of the metrics, and its `method`.
+        contact_n: The force in N above which a label is a contact, as in `fit`.
+        force_delay_ms: The time in ms by which the labels are late, as in `fit`.
+
+    Returns:
+        The adapted model, which is also stored in `out`.
+
+    Raises:
+        InputError: If the model, a log or the folder cannot be used. No training has begun then.
     """
-    labelling = Labelling(contact_n, force_delay_ms)
-    settings = fit_settings(out, seed, updates, ADAPTING_UPDATES, resume, labelling)
-    model = settings.start or model
-    model = model if isinstance(model, ActuatorModel) else load_model(model)
-    given, held = _read(logs, validation, columns)
-    return _adapt(model, given, held, out, settings, resume, engine, on_progress)
+    options = LabelOptions(contact_n, force_delay_ms)
+    settings = resolve_settings(out, resume, seed, updates, _ADAPT_UPDATES, options)
+    model = as_model(settings.start_model or model)
+    given = _read_distinct_logs(logs, validation, columns)
+    return _adapt(model, given, settings, engine, on_progress)
 
 
 def _adapt(
     model: ActuatorModel,
-    given: list[Log],
-    held: list[Log],
-    out: File,
+    given: _FitLogs,
     settings: FitSettings,
-    resume: bool,
     engine: Engine,
     on_progress: ProgressCallback | None,
 ) -> ActuatorModel:
-    given, held = (preparation.in_unit(side, model.effort_unit) for side in (given, held))
-    preparation.check_logs(model, given + held)
-    kind = model.robot, model.step, model.source
-    split = preparation.split_logs(given, held, *kind, model.channels, model.set_points)
-    preparation.check_arm(model, split.training + split.validation)
-    preparation.check_signs(model, split.training + split.validation)
-    signature = sign_logs(split, *kind[:2], model.channels, model.motor.drive[:7])
-    split, drives, least = _labelled(
-        split, settings.labelling, *kind, model.effort_unit, model.flipped
-    )
-    # The heads read what the observer leaves unexplained, which a new one makes familiar again.
-    start = starts.adapting_start(
-        dataclasses.replace(model, observers=drives, contact_n=least), split, settings.seed
-    )
-    return train_into(
-        start, split, out, settings, signature, resume, engine, on_progress, adapted=model
-    )
+    spec = FrameSpec.of(model)
+    given = given.with_effort_in(model.effort_unit)
+    check_channels(model, given.both)
+    split = given.split(spec)
+    check_same_arm(model, split.both)
+    signature = sign_logs(split, spec, model.motor.drive)
+    split, drives, contact_n = _label_and_identify(split, spec, settings, model.flipped)
+    # The heads read the observer's residual, which an observer of the new unit makes familiar.
+    refitted = dataclasses.replace(model, observers=drives, contact_n=contact_n)
+    initial = initialise_adaptation(refitted, split, settings.seed)
+    return train_in_folder(initial, split, settings, signature, engine, on_progress, adapted=model)
 
 
-def _tool_segments(parts: list[Measured]) -> list[Segment]:
-    """Those in which to look for a tool. A joint at rest hides its load in its friction."""
-    segments = [part.segment for part in parts]
-    travels = np.array([abs(each.channels["velocity"]).sum() for each in segments])
-    return [
-        segments[i]
-        for i in np.argsort(-travels)[:TOOL_SEGMENTS]
-        if travels[i] > 0.1 * travels.max()
-    ]
-
-
-def _labelled(split: Split, given: Labelling, *kind: Any) -> tuple[Split, dict[str, Drive], float]:
-    """The split with its labels in time, the classical drives of a `kind`, and `contact_n`."""
-    drives = preparation.fit_drives(split.training, *kind)
-    parts, least, delays = label(
-        split.training + split.validation, drives["friction"], kind[1], given
-    )
-    split = Split(parts[: len(split.training)], parts[len(split.training) :])
-    if delays:
-        low, high = min(delays.values()), max(delays.values())
-        _logger.info(
-            "A force over %.2g N is a contact. Its labels are %g to %g ms late.", least, low, high
-        )
-    if any(delays.values()):
-        drives = preparation.fit_drives(split.training, *kind)
-    return split, drives, least
-
-
-def _read(logs: Logs, validation: Logs, columns: File | None) -> tuple[list[Log], list[Log]]:
-    given, held = read_logs(logs, columns), read_logs(validation, columns)
-    if not given:
+def _read_distinct_logs(logs: Logs, validation: Logs, columns: File | None) -> _FitLogs:
+    """Read a fit's logs, and raise InputError if there are none or if two hold the same motion."""
+    given = _FitLogs(read_logs(logs, columns), read_logs(validation, columns))
+    if not given.main:
         raise InputError("Give at least one log.")
-    seen: dict[bytes, str] = {}
-    for log in given + held:
-        if (digest := hashlib.sha256(log.channels["position"].tobytes()).digest()) in seen:
+    name_by_digest: dict[bytes, str] = {}
+    for log in given.both:
+        digest = hashlib.sha256(log.channels["position"].tobytes()).digest()
+        if digest in name_by_digest:
             raise InputError(
-                f"{seen[digest]} and {log.name} hold the same motion, which would spoil the "
-                "validation. Give it once."
+                f"{name_by_digest[digest]} and {log.name} hold the same motion, which would spoil "
+                "the validation. Give it once."
             )
-        seen[digest] = log.name
-    return given, held
+        name_by_digest[digest] = log.name
+    return given
+
+
+def _add_tool(
+    given: _FitLogs, spec: FrameSpec, split: DataSplit, is_ur: bool
+) -> tuple[FrameSpec, DataSplit]:
+    """Return the arm with any tool that the efforts show, and the segments measured for it."""
+    with_tool = spec._replace(robot=with_identified_tool(split.training, spec))
+    if with_tool.robot == spec.robot:
+        return spec, split
+    split_with_tool = given.split(with_tool)
+    # The search for a tool leaves the torques' scale free, so a short log can mislead it.
+    if is_too_heavy(split_with_tool.both, with_tool, is_ur):
+        _logger.info("The logged torques could not carry that tool, so it is left out.")
+        return spec, split
+    return with_tool, split_with_tool
+
+
+def _label_and_identify(
+    split: DataSplit, spec: FrameSpec, settings: FitSettings, flipped: list[int] | None
+) -> tuple[DataSplit, dict[str, Drive], float]:
+    """Return the split with cleaned labels, its classical drives and its contact threshold in N.
+
+    The labels' delay is found with a drive, so the drives are fitted again once it is removed.
+    """
+    drives = identify_drives(split.training, spec, flipped)
+    labelled = label_contacts(split.both, drives["friction"], spec.step, settings.label_options)
+    count = len(split.training)
+    split = DataSplit(labelled.parts[:count], labelled.parts[count:])
+    delays = labelled.delays_ms.values()
+    if delays:
+        _logger.info(
+            "A force over %.2g N is a contact. Its labels are %g to %g ms late.",
+            labelled.contact_n,
+            min(delays),
+            max(delays),
+        )
+    if any(delays):
+        drives = identify_drives(split.training, spec, flipped)
+    return split, drives, labelled.contact_n

@@ -1,21 +1,21 @@
-"""The folder of a fit: its settings, what it is a fit of, and its summary."""
+"""The folder of a fit: its settings, the signatures that guard a resume, and its summary."""
 
 import hashlib
-import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import jax
 import numpy as np
 
-from mjx_insert.actuator.dataset import Measured
-from mjx_insert.actuator.identification import starts
-from mjx_insert.actuator.labels import Labelling
-from mjx_insert.actuator.model.model import MODEL, ActuatorModel, load_model, to_bytes
-from mjx_insert.actuator.preparation import File, Split
-from mjx_insert.actuator.robots import without_names
-from mjx_insert.actuator.training.learning import BEST, best_row, learn
-from mjx_insert.actuator.training.motion import make_replay
+from mjx_insert.actuator.dataset import DataSplit, FrameSpec, MeasuredSegment
+from mjx_insert.actuator.identification.initialisation import Initialisation
+from mjx_insert.actuator.labels import LabelOptions
+from mjx_insert.actuator.model.drive import Drive
+from mjx_insert.actuator.model.fitted import MODEL_FILE, ActuatorModel, load_model, to_bytes
+from mjx_insert.actuator.preparation import File
+from mjx_insert.actuator.robots import without_joint_names
+from mjx_insert.actuator.training.replay import make_replay
+from mjx_insert.actuator.training.stages import BEST_FILE, best_row, train_model
 from mjx_insert.optim.fitting import ProgressCallback
 from mjx_insert.physics.engines import Engine
 from mjx_insert.storage import migrations, runs
@@ -29,98 +29,148 @@ _UNSIGNED_CHANNELS = ("force_estimate", "current")
 
 
 class FitSettings(NamedTuple):
-    """The settings of a fit: those given, or else those that its folder began with."""
+    """The settings of a fit: those that were given, or else those that its folder began with."""
 
+    folder: Path
+    """The folder that the fit writes."""
+    resume: bool
+    """Whether the fit continues what is in the folder."""
+    seed: int
+    """Seed of the first weights and of the windows."""
+    updates: int
+    """Number of updates of the network."""
+    label_options: LabelOptions
+    """The user's settings for force labels."""
+    default_armature: float | None = None
+    """Rotor inertia in kg m^2 that a built-in arm takes in place of UR's figures, if any."""
+    start_model: Path | None = None
+    """File of a model in the folder from which the fit must go on, if there is one."""
+
+
+class FitSummary(TypedDict):
+    """The summary of a finished fit, as `mjx-insert actuator fit --json` prints it."""
+
+    format: int
     seed: int
     updates: int
-    labelling: Labelling
+    contact_n: float | None
+    force_delay_ms: float | None
     default_armature: float | None
-    """Rotor inertia in kg m^2 that a built-in arm takes in place of UR's figures, if any."""
-    start: Path | None
-    """The folder's own model to go on from, if it has one."""
+    training: list[str]
+    """Names of the logs that the fit trained on."""
+    validation: list[str]
+    """Names of the logs that the fit validated on."""
+    size: str | None
+    adapted: bool
+    heads: list[str]
+    """Quantities that the model estimates."""
+    flipped_joints: list[int]
+    update: int
+    """The update whose weights were kept."""
+    pose_error_deg: float
+    """Pose error of that update in validation."""
+    baseline_pose_error_deg: float
+    """Pose error of the best baseline in validation."""
 
 
-def fit_settings(
-    out: File, seed: int | None, updates: int | None, usual: int, resume: bool, given: Labelling
+def resolve_settings(
+    out: File,
+    resume: bool,
+    seed: int | None,
+    updates: int | None,
+    default_updates: int,
+    options: LabelOptions,
 ) -> FitSettings:
-    """Return the settings of a fit into `out`, which takes `usual` updates unless told."""
+    """Return the settings of a fit into `out`, taking those that are None from a resumed folder."""
     folder = Path(out).expanduser()
-    given = given.checked()
     if resume:
         migrations.upgrade_fit(folder)
     stored = resumed_manifest(folder, FitManifest, resume)
-    seed, updates = seed_and_updates(stored, seed, updates, usual)
+    seed, updates = seed_and_updates(stored, seed, updates, default_updates)
     if stored is None:
-        return FitSettings(seed, updates, given, None, None)
-    labelling = Labelling(
-        stored.contact_n if given.contact_n is None else given.contact_n,
-        stored.force_delay_ms if given.force_delay_ms is None else given.force_delay_ms,
+        return FitSettings(folder, resume, seed, updates, options)
+    options = LabelOptions(
+        stored.contact_n if options.contact_n is None else options.contact_n,
+        stored.force_delay_ms if options.force_delay_ms is None else options.force_delay_ms,
     )
-    start = folder / runs.START if (folder / runs.START).is_file() else None
-    return FitSettings(seed, updates, labelling, stored.default_armature, start)
+    start_model = folder / runs.START if (folder / runs.START).is_file() else None
+    return FitSettings(folder, resume, seed, updates, options, stored.default_armature, start_model)
 
 
-def sign_logs(
-    split: Split, robot: str, step: float, channels: list[str], adapted: Any = ()
-) -> Signature:
-    """Return the signature of what is being fitted. `adapted` is any drive that it begins with."""
-    digest = hashlib.sha256(repr((without_names(robot), step, channels)).encode())
-    for part in (*split.training, *split.validation):
-        columns = [x for name, x in part.segment.channels.items() if name not in _UNSIGNED_CHANNELS]
-        digest.update(np.hstack(columns, dtype=np.float32).tobytes())
-    digest.update(np.array(adapted, np.float32).tobytes())
+def sign_logs(split: DataSplit, spec: FrameSpec, adapted: Drive | None = None) -> Signature:
+    """Return the signature of the frames and the robot, and of any drive that is adapted."""
+    description = without_joint_names(spec.robot), spec.step, spec.channels
+    digest = hashlib.sha256(repr(description).encode())
+    for part in split.both:
+        signed = [rows for name, rows in part.channels.items() if name not in _UNSIGNED_CHANNELS]
+        digest.update(np.hstack(signed, dtype=np.float32).tobytes())
+    if adapted is not None:
+        digest.update(np.array(adapted.coefficients, np.float32).tobytes())
     return Signature(values=[digest.hexdigest()])
 
 
-def train_into(
-    start: starts.Start,
-    split: Split,
-    out: str | os.PathLike[str],
+def train_in_folder(
+    initial: Initialisation,
+    split: DataSplit,
     settings: FitSettings,
     logs_signature: Signature,
-    resume: bool,
     engine: Engine,
     on_progress: ProgressCallback | None,
     adapted: ActuatorModel | None = None,
 ) -> ActuatorModel:
-    """Claim the folder, and train what it does not yet hold. `adapted` is any model to adapt."""
-    kind = start.model.source, start.model.effort_unit, start.model.set_points
+    """Claim the fit's folder, train what it does not yet hold, and return its model.
+
+    `adapted` is the model that an adaptation was given.
+    """
+    model = initial.model
+    channel_kinds = model.source, model.effort_unit, model.set_points
     signatures = {
         "a log or the robot": logs_signature,
-        "the unit or the kind of the logs' channels": sign_text(repr(kind)),
+        "the unit or the kind of the logs' channels": sign_text(repr(channel_kinds)),
     }
     if adapted is not None:
-        arrays = jax.tree.leaves((adapted.motor, adapted.sensor))
-        signatures["the model to adapt"] = sign_data([np.float32(each) for each in arrays])
-    make_replay(start.model, engine)  # refuses an engine before there is a folder
-    folder = Path(out).expanduser()
+        signatures["the model to adapt"] = _sign_model(adapted)
+    make_replay(model, engine)  # refuses an engine before there is a folder
     manifest = FitManifest(
         signatures=signatures,
         seed=settings.seed,
         updates=settings.updates,
-        contact_n=settings.labelling.contact_n,
-        force_delay_ms=settings.labelling.force_delay_ms,
+        contact_n=settings.label_options.contact_n,
+        force_delay_ms=settings.label_options.force_delay_ms,
         default_armature=settings.default_armature,
         training=_log_names(split.training),
         validation=_log_names(split.validation),
-        size=start.model.size if adapted is None else None,
+        size=model.size if adapted is None else None,
         adapted=adapted is not None,
     )
-    with lock_matching_output(folder, manifest, resume):
-        if not (folder / MODEL).exists():
-            plan = settings.seed, settings.updates, engine, on_progress
-            model = learn(start, split, folder, *plan)
-            write_file(folder / MODEL, to_bytes(model))
-            (folder / BEST).unlink()
+    folder = settings.folder
+    with lock_matching_output(folder, manifest, settings.resume):
+        if not (folder / MODEL_FILE).exists():
+            trained = train_model(
+                initial, split, folder, settings.seed, settings.updates, engine, on_progress
+            )
+            write_file(folder / MODEL_FILE, to_bytes(trained))
+            (folder / BEST_FILE).unlink()
     return load_model(folder)
 
 
-def summary(folder: File) -> dict[str, Any]:
-    """What a finished fit was given, which update it kept, and how that did in validation."""
+def read_fit_summary(folder: File) -> FitSummary:
+    """Return what a finished fit was given, which update it kept, and how that one validated."""
     path = Path(folder).expanduser()
-    best, model = best_row(ValidationRecord.read(path).rows), load_model(path)
-    settings = FitManifest.read(path).model_dump(exclude={"signatures"})
-    return settings | {
+    best = best_row(ValidationRecord.read(path).rows)
+    model = load_model(path)
+    manifest = FitManifest.read(path)
+    return {
+        "format": manifest.format,
+        "seed": manifest.seed,
+        "updates": manifest.updates,
+        "contact_n": manifest.contact_n,
+        "force_delay_ms": manifest.force_delay_ms,
+        "default_armature": manifest.default_armature,
+        "training": manifest.training,
+        "validation": manifest.validation,
+        "size": manifest.size,
+        "adapted": manifest.adapted,
         "heads": ["torque", *model.senses],
         "flipped_joints": model.flipped,
         "update": best.update,
@@ -129,5 +179,12 @@ def summary(folder: File) -> dict[str, Any]:
     }
 
 
-def _log_names(parts: list[Measured]) -> list[str]:
+def _sign_model(model: ActuatorModel) -> Signature:
+    """Return the signature of a model's arrays. Folders store it, so their order is fixed."""
+    motor = model.motor
+    arrays = jax.tree.leaves((motor.drive, motor.table, motor.scales, motor.weights, model.sensor))
+    return sign_data([np.float32(array) for array in arrays])
+
+
+def _log_names(parts: list[MeasuredSegment]) -> list[str]:
     return list(dict.fromkeys(Path(part.segment.name).name for part in parts))

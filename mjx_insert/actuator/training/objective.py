@@ -1,127 +1,155 @@
-"""The loss of one random window of the logs."""
+"""The trained parameters of a motor, and their loss on one random window of the logs."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from mjx_insert.actuator.dataset import Dataset
-from mjx_insert.actuator.model.drive import Drive, Motor, standardise
-from mjx_insert.actuator.model.network import Sensed, Weights, sensing_heads, sigmoid, summarise
-from mjx_insert.actuator.training.motion import Replay, measured_start
+from mjx_insert.actuator.model.drive import Drive, Motor
+from mjx_insert.actuator.model.fitted import ClassicalModel
+from mjx_insert.actuator.model.network import HeadOutputs, NetworkWeights, sigmoid
+from mjx_insert.actuator.model.table import TableTop
+from mjx_insert.actuator.training.replay import Dataset, Replay, heads_at_frame, logged_state
+from mjx_insert.controller.config import AnyArray
+from mjx_insert.geometry.kinematics import array_namespace
 
-SENSED_FRAMES = 32  # that the force and condition heads see for each window
-FORCE_WEIGHT = 3.0
-KNEE_DEG, FALLEN_DEG = 0.02, 10.0
-HEIGHT_UNIT = 0.01  # m
+_SENSED_FRAMES = 32  # that the force and condition heads see for each window
+_FORCE_WEIGHT = 3.0
+_QUADRATIC_BELOW_DEG = 0.02
+_LOGARITHMIC_ABOVE_DEG = 10.0
+_HEIGHT_UNIT = 0.01  # m
 
 
-class Changes(NamedTuple):
-    """What is learned. The drive's are logarithms of factors, or shifts for a bias or height."""
+class MotorParams(NamedTuple):
+    """The parameters that training updates. Their paths are stored in checkpoints."""
 
     drive: Drive
-    weights: Weights | None
+    """Logarithm of a factor on each value of the initial drive, or a shift for its bias."""
+    table: TableTop | None
+    """Shift of any table's height, and the logarithm of a factor on its stiffness."""
+    weights: NetworkWeights | None
+    """The network's weights, or None while a drive is trained alone."""
 
 
-class Conditions(NamedTuple):
-    """The conditions of a training. As arguments, they are not compiled into it."""
+class ReplayLossArgs(NamedTuple):
+    """The fixed inputs of `replay_loss`. As arguments, they are not compiled into it."""
 
-    start: Motor
-    free: Drive
-    """How quickly each part of the drive learns: 0 holds it still."""
-    frames: Dataset
+    initial: Motor
+    """The motor that training starts from."""
+    rates: ClassicalModel
+    """Relative learning rate of each value of the drive and the table. A rate of 0 freezes it."""
+    dataset: Dataset
+    """The training frames."""
     starts: Int[Array, " windows"]
-    """The frames that a window may begin at."""
-    noise: Float[Array, " joints"]
-    """On the first position, in rad. It teaches a model that is told the goal to return to it."""
+    """The frames at which a window may begin."""
+    position_noise: Float[ArrayLike, " joints"]
+    """Noise on the first position in rad, which teaches a model to return to its goal."""
     sensing_noise: Float[ArrayLike, " inputs"]
-    """Noise on the sensing heads' inputs. By a temperature, they would know a log by heart."""
-    torque_noise: Float[Any, ""]
-    """Noise on what the torque head reads, or it would learn a short log's path by heart."""
+    """Noise on the sensing heads' inputs, which could tell the logs apart by their temperature."""
+    torque_head_noise: Float[ArrayLike, ""]
+    """Noise on what the torque head reads, so that it cannot learn a short log's path by heart."""
 
 
-def changed(conditions: Conditions, changes: Changes) -> Motor:
-    """The motor that the changes make of the one that the conditions began with."""
-    xp, (drive, scales, _) = changes.drive.gain.__array_namespace__(), conditions.start
-    steps = jax.tree.map(lambda free, step: free * step, conditions.free, changes.drive)
-    scaled = jax.tree.map(lambda value, step: value * xp.exp(step), drive, steps)
-    shifted = scaled._replace(bias=drive.bias + scales.torque * steps.bias)
-    if drive.table:
-        height = drive.table.height + HEIGHT_UNIT * steps.table.height
-        shifted = shifted._replace(table=scaled.table._replace(height=height))
-    return Motor(shifted, scales, changes.weights)
+def apply_params(args: ReplayLossArgs, params: MotorParams) -> Motor:
+    """Return the motor that the trained parameters make of the initial one."""
+    xp = array_namespace(params.drive.gain)
+    initial = args.initial
+    before = ClassicalModel(initial.drive, initial.table)
+    steps = jax.tree.map(
+        lambda rate, param: rate * param, args.rates, ClassicalModel(params.drive, params.table)
+    )
+    drive, table = jax.tree.map(lambda value, step: value * xp.exp(step), before, steps)
+    drive = drive._replace(bias=initial.drive.bias + initial.scales.torque * steps.drive.bias)
+    if initial.table:
+        table = table._replace(height=initial.table.height + _HEIGHT_UNIT * steps.table.height)
+    return Motor(drive, initial.scales, params.weights, table)
 
 
-def objective(
+def replay_loss(
     replay: Replay,
     heads: int,
     steps: int,
-    changes: Changes,
+    params: MotorParams,
     key: PRNGKeyArray,
-    progress: Array,
-    conditions: Conditions,
-) -> tuple[Array, dict[str, Any]]:
-    """The pose error in degrees over `steps` frames, and the losses of the heads with labels."""
-    motor, frames = changed(conditions, changes), conditions.frames
-    start_key, noise_key, sense_key, sensing_key, torque_key = jax.random.split(key, 5)
-    start = measured_start(motor, frames, jax.random.choice(start_key, conditions.starts))
-    noise = conditions.noise * jax.random.normal(noise_key, start.qpos.shape)
-    perturbed = _perturbed(motor, conditions.torque_noise, torque_key)
-    qpos = replay(perturbed, frames, start._replace(qpos=start.qpos + noise), steps)[0]
-    logged = frames.qpos[jnp.minimum(start.frame + 1 + jnp.arange(steps), len(frames.qpos) - 1)]
-    within = (jnp.arange(steps) < frames.left[start.frame])[:, None]
+    _progress: Array,
+    args: ReplayLossArgs,
+) -> tuple[Array, dict[str, PyTree]]:
+    """Return the pose error in degrees over a random window, plus the losses of labelled heads.
+
+    Args:
+        replay: The result of `make_replay`.
+        heads: The number of attention heads.
+        steps: The length of the window.
+        params: The trained parameters.
+        key: The random key that chooses the window and the noise.
+        _progress: The fraction of training that is done, which this loss does not use.
+        args: The data and the settings.
+
+    Returns:
+        The loss, and as metrics its terms and the mean absolute joint error in degrees.
+    """
+    motor = apply_params(args, params)
+    dataset = args.dataset
+    frames = len(dataset.qpos)
+    start_key, position_key, frames_key, sensing_key, torque_key = jax.random.split(key, 5)
+
+    start = logged_state(motor, dataset, jax.random.choice(start_key, args.starts))
+    position_noise = args.position_noise * jax.random.normal(position_key, start.qpos.shape)
+    noisy_motor = _perturb_inputs(motor, args.torque_head_noise, torque_key)
+    qpos, _ = replay(noisy_motor, dataset, start._replace(qpos=start.qpos + position_noise), steps)
+    logged = dataset.qpos[jnp.minimum(start.frame + 1 + jnp.arange(steps), frames - 1)]
+    in_segment = (jnp.arange(steps) < dataset.remaining[start.frame])[:, None]
     errors = jnp.degrees(qpos - logged)
+    sizes = jnp.sqrt(errors**2 + _QUADRATIC_BELOW_DEG**2)
     # An arm that has fallen over has nothing more to teach, and would drown out the rest.
-    costs = FALLEN_DEG * jnp.log1p(jnp.sqrt(errors**2 + KNEE_DEG**2) / FALLEN_DEG)
-    terms = {"pose": costs.mean(where=within)}
-    if motor.weights is not None and frames.labels:
-        rows = jax.random.randint(sense_key, (SENSED_FRAMES,), 0, len(frames.qpos))
-        shape = SENSED_FRAMES, *frames.inputs.shape[1:]
-        sensing_noise = conditions.sensing_noise * jax.random.normal(sensing_key, shape)
-        sensed = jax.vmap(functools.partial(sense, motor, heads, frames))(rows, sensing_noise)
-        terms |= sensing_losses(motor, sensed, {k: x[rows] for k, x in frames.labels.items()})
-    extras = {"error": abs(errors).mean(where=within), "terms": terms}
-    return sum(terms.values(), jnp.zeros(())), extras
+    costs = _LOGARITHMIC_ABOVE_DEG * jnp.log1p(sizes / _LOGARITHMIC_ABOVE_DEG)
+    terms = {"pose": costs.mean(where=in_segment)}
+
+    if motor.weights is not None and dataset.labels:
+        rows = jax.random.randint(frames_key, (_SENSED_FRAMES,), 0, frames)
+        shape = _SENSED_FRAMES, *dataset.inputs.shape[1:]
+        noise = args.sensing_noise * jax.random.normal(sensing_key, shape)
+        outputs = jax.vmap(functools.partial(heads_at_frame, motor, heads, dataset))(rows, noise)
+        labels = {name: values[rows] for name, values in dataset.labels.items()}
+        terms |= sensing_losses(motor, outputs, labels)
+    metrics = {"error": abs(errors).mean(where=in_segment), "terms": terms}
+    return sum(terms.values(), jnp.zeros(())), metrics
 
 
-def _perturbed(motor: Motor, size: Array, key: PRNGKeyArray) -> Motor:
-    """Shifts the inputs a little, and the summary of the whole arm a lot, for one window."""
-    if (weights := motor.weights) is None:
-        return motor
-    scales, embed, (first, second) = motor.scales, weights["embed"], jax.random.split(key)
-    shift = 0.1 * size * scales.spread * jax.random.normal(first, scales.center.shape)
-    bias = embed["bias"] + 3 * size * jax.random.normal(second, embed["bias"].shape)
-    weights = weights | {"embed": embed | {"bias": bias}}
-    return Motor(motor.drive, scales._replace(center=scales.center + shift), weights)
-
-
-def sense(
-    motor: Motor, heads: int, frames: Dataset, row: Int[Array, ""], sensing_noise: ArrayLike = 0.0
-) -> Sensed:
-    """The heads at one measured frame, as a stream gives them."""
-    assert motor.weights is not None
-    recent = standardise(motor.scales, frames.recent(row)) + sensing_noise
-    residuals = jax.tree.map(lambda column: column[row], frames.residuals)
-    summary = summarise(motor.weights, heads, recent)
-    return sensing_heads(motor.weights, summary, recent, residuals)
-
-
-def sensing_losses(motor: Motor, sensed: Sensed, labels: dict[str, Array]) -> dict[str, Array]:
-    """Means over rows. A missing label costs nothing."""
+def sensing_losses(
+    motor: Motor, outputs: HeadOutputs, labels: dict[str, AnyArray]
+) -> dict[str, Array]:
+    """Return each sensing head's mean loss over some frames. A missing label costs nothing."""
     terms = {}
     if "force" in labels:
-        force, read = jnp.nan_to_num(labels["force"]), ~jnp.isnan(labels["force"])
-        gated = sigmoid(sensed.contact_logit)[:, None] * sensed.force
-        misses = read * jnp.sqrt((gated - force / motor.scales.force) ** 2 + 1e-4)
-        terms["force"] = FORCE_WEIGHT * misses.mean()
-        terms["gate"] = _entropy(sensed.contact_logit, labels["contact"])
+        force = jnp.nan_to_num(labels["force"])
+        has_label = ~jnp.isnan(labels["force"])
+        gated = sigmoid(outputs.contact_logit)[:, None] * outputs.force
+        errors = has_label * jnp.sqrt((gated - force / motor.scales.force) ** 2 + 1e-4)
+        terms["force"] = _FORCE_WEIGHT * errors.mean()
+        terms["gate"] = _cross_entropy(outputs.contact_logit, labels["contact"])
     if "healthy" in labels:
-        terms["condition"] = _entropy(sensed.healthy_logit, labels["healthy"])
+        terms["condition"] = _cross_entropy(outputs.healthy_logit, labels["healthy"])
     return terms
 
 
-def _entropy(logits: Array, labels: Array) -> Array:
-    return (~jnp.isnan(labels) * optax.sigmoid_binary_cross_entropy(logits, labels > 0.5)).mean()
+def _perturb_inputs(motor: Motor, size: ArrayLike, key: PRNGKeyArray) -> Motor:
+    """Shift the network's inputs a little, and its summary of the arm a lot, for one window."""
+    if motor.weights is None:
+        return motor
+    scales = motor.scales
+    embed = motor.weights["embed"]
+    input_key, summary_key = jax.random.split(key)
+    shift = 0.1 * size * scales.spread * jax.random.normal(input_key, scales.center.shape)
+    bias = embed["bias"] + 3 * size * jax.random.normal(summary_key, embed["bias"].shape)
+    weights = motor.weights.copy()
+    weights["embed"] = {"kernel": embed["kernel"], "bias": bias}
+    return motor._replace(scales=scales._replace(center=scales.center + shift), weights=weights)
+
+
+def _cross_entropy(logits: AnyArray, labels: AnyArray) -> Array:
+    has_label = ~jnp.isnan(labels)
+    return (has_label * optax.sigmoid_binary_cross_entropy(logits, labels > 0.5)).mean()

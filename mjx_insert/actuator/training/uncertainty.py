@@ -1,48 +1,55 @@
-"""How far the arm may be from a fitted model, judged by its errors on the validation data."""
+"""The uncertainty of a fitted model, estimated from its errors on the validation data."""
 
 import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.dataset import Dataset
-from mjx_insert.actuator.model.drive import joint_damping
-from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.actuator.preparation import WINDOW
-from mjx_insert.actuator.robots import simulator
-from mjx_insert.actuator.training.scoring import Predictor, window_starts
+from mjx_insert.actuator.dataset import WINDOW, FrameSpec
+from mjx_insert.actuator.model.drive import SIGNAL, joint_damping
+from mjx_insert.actuator.model.fitted import ActuatorModel
+from mjx_insert.actuator.training.replay import Dataset, Predictor, window_starts
 
-HORIZON = 0.1  # s: long enough to average a speed's noise away, and as short as a correction
-WINDOWS = 256
-MARGIN = 3.0  # times the root mean square of the errors
-MOST_GAIN, MOST_FRICTION = 0.2, 0.5  # shares of the fitted ones
+_HORIZON = 0.1  # s: long enough to average a speed's noise away, and as short as a correction
+_MAX_WINDOWS = 256
+_STANDARD_DEVIATIONS = 3.0
+_STD_PER_MEDIAN = 1.48  # for the absolute value of a normal variable
+_MAX_GAIN_ERROR = 0.2  # as a fraction of the fitted gain
+_MAX_FRICTION_ERROR = 0.5  # as a fraction of the fitted friction
 
 
-def uncertainty(
-    model: ActuatorModel, predictor: Predictor, frames: Dataset
+def estimate_uncertainty(
+    model: ActuatorModel, predictor: Predictor, dataset: Dataset
 ) -> Float[np.ndarray, "3 joints"]:
-    """`ActuatorModel.uncertainty`. The logs cannot tell which of the three errs, so each may.
+    """Return `ActuatorModel.uncertainty`: the largest errors of gain, friction and torque.
 
-    Each short rollout's miss becomes the steady torque that would have caused it.
+    Each short replay's position error becomes the steady torque that would have caused it. The logs
+    cannot tell which of the three is at fault, so each may account for all of that torque.
     """
-    steps = int(np.clip(round(HORIZON / model.step), 1, WINDOW))
-    starts, time, drive = (
-        window_starts(frames, WINDOW, WINDOWS),
-        steps * model.step,
-        model.motor.drive,
-    )
-    logged, robot = np.asarray(frames.qpos), simulator(model.robot, model.step, model.source)
-    misses = (
-        logged[starts + steps] - predictor.paths(model.motor, frames, starts, WINDOW)[:, steps - 1]
-    )
-    robot.dof_armature, data = drive.armature, mujoco.MjData(robot)
-    moved = np.zeros(misses.shape)
-    for data.qpos, miss, row in zip(logged[starts], misses.astype(float), moved, strict=True):
+    drive = model.motor.drive
+    steps = int(np.clip(round(_HORIZON / model.step), 1, WINDOW))
+    duration = steps * model.step
+    starts = window_starts(dataset, WINDOW, _MAX_WINDOWS)
+    logged = np.asarray(dataset.qpos)
+    simulated = predictor.positions(model.motor, dataset, starts, WINDOW)
+    errors = logged[starts + steps] - simulated[:, steps - 1]
+
+    robot = FrameSpec.of(model).mujoco_model()
+    robot.dof_armature = drive.armature
+    data = mujoco.MjData(robot)
+    mass_times_errors = np.zeros(errors.shape)
+    for window, start in enumerate(starts):
+        data.qpos = logged[start]
         mujoco.mj_forward(robot, data)
-        mujoco.mj_mulM(robot, data, row, miss)
-    spring = drive.gain if drive.servo else 0.0
-    torques = 2 / time**2 * moved + (joint_damping(drive) / time + spring) * misses
-    # From the median, so that a collision in the logs does not count.
-    size = MARGIN * 1.48 * np.nanmedian(abs(torques), 0)
-    effort = abs(drive.gain) * model.motor.scales.spread[:, 0]
-    gain = np.minimum(size / effort, MOST_GAIN) * (not drive.servo)
-    return np.array([gain, np.minimum(size, MOST_FRICTION * drive.coulomb), size])
+        mujoco.mj_mulM(robot, data, mass_times_errors[window], errors[window].astype(float))
+    stiffness = drive.gain if drive.servo else 0.0
+    inertial = 2 / duration**2 * mass_times_errors
+    torques = inertial + (joint_damping(drive) / duration + stiffness) * errors
+
+    # The median keeps a collision in the logs from counting.
+    torque_error = _STANDARD_DEVIATIONS * _STD_PER_MEDIAN * np.nanmedian(abs(torques), 0)
+    friction_error = np.minimum(torque_error, _MAX_FRICTION_ERROR * drive.coulomb)
+    gain_error = np.zeros_like(torque_error)
+    if not drive.servo:
+        motor_torque = abs(drive.gain) * model.motor.scales.spread[:, SIGNAL]
+        gain_error = np.minimum(torque_error / motor_torque, _MAX_GAIN_ERROR)
+    return np.array([gain_error, friction_error, torque_error])

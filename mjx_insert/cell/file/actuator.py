@@ -4,7 +4,7 @@ import functools
 import logging
 from pathlib import Path
 
-from mjx_insert.actuator.model.model import MODEL, ActuatorModel, from_bytes
+from mjx_insert.actuator.model.fitted import MODEL_FILE, ActuatorModel, from_bytes
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.errors import CellError
 from mjx_insert.storage.archives import MODEL_ARCHIVE
@@ -25,7 +25,7 @@ def read_actuator(cell: Cell, path: str, folder: Path) -> Bundle:
     """
     with naming("robot.actuator", path):
         bundle = path if isinstance(path, Bundle) else _read_bundle(path, folder)
-        model = _parse(bundle.contents[MODEL])
+        model = _parse(bundle.contents[MODEL_FILE])
         _check_suits_cell(model, cell)
     ignored = _ignored_keys(model, cell)
     # The warning is given once, when the file is first read.
@@ -37,13 +37,13 @@ def read_actuator(cell: Cell, path: str, folder: Path) -> Bundle:
 
 def fitted_actuator(path: str | None) -> ActuatorModel | None:
     """Return the model in a result of `read_actuator`, or None if the cell has no such model."""
-    return _parse(path.contents[MODEL]) if isinstance(path, Bundle) else None
+    return _parse(path.contents[MODEL_FILE]) if isinstance(path, Bundle) else None
 
 
 def _read_bundle(path: str, folder: Path) -> Bundle:
     """Read a model's archive, given its own path or its folder's."""
-    if file := find_file(f"{path}/{MODEL}", folder) or find_file(path, folder):
-        return Bundle.of(MODEL, {MODEL: read_bytes(file, MODEL_ARCHIVE.max_bytes)}, path)
+    if file := find_file(f"{path}/{MODEL_FILE}", folder) or find_file(path, folder):
+        return Bundle.of(MODEL_FILE, {MODEL_FILE: read_bytes(file, MODEL_ARCHIVE.max_bytes)}, path)
     raise CellError(
         f"there is no fitted model in {folder / path}. Give the folder that {_FIT_COMMAND} wrote, "
         "relative to the cell file."
@@ -52,7 +52,7 @@ def _read_bundle(path: str, folder: Path) -> Bundle:
 
 @functools.lru_cache(maxsize=2)
 def _parse(content: bytes) -> ActuatorModel:
-    return from_bytes(content, Path(MODEL))
+    return from_bytes(content, Path(MODEL_FILE))
 
 
 def _ignored_keys(model: ActuatorModel, cell: Cell) -> list[str]:

@@ -18,8 +18,8 @@ from jaxtyping import Float
 from mujoco import MjModel
 
 from mjx_insert.actuator.model.drive import reference_of
-from mjx_insert.actuator.model.model import ActuatorModel
-from mjx_insert.actuator.model.servo import follow
+from mjx_insert.actuator.model.fitted import ActuatorModel
+from mjx_insert.actuator.model.servo import follow_ramp
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.models import servo_inertia
@@ -344,10 +344,12 @@ class PositionArm:
         at_knot = target(knot)
         first_slope = (at_knot - target(knot - step)) / step
         second_slope = (target(knot + step) - at_knot) / step
-        early = follow(
+        early = follow_ramp(
             rate, start_position, start_speed, target(0.0), first_slope, xp.minimum(times, knot)
         )
-        position, speed = follow(rate, *early, at_knot, second_slope, xp.maximum(times - knot, 0))
+        position, speed = follow_ramp(
+            rate, *early, at_knot, second_slope, xp.maximum(times - knot, 0)
+        )
         acceleration = rate**2 * (target(times) - position) - 2 * rate * speed
         bandwidth = self._servo.bandwidth
         set_points = position + 2 * speed / bandwidth + acceleration / bandwidth**2
@@ -394,6 +396,7 @@ class FittedPositionArm(PositionArm):
             load = -gravity_torque(workcell.arm.weights, frames)
         goal, _ = state.filter
         misfit = disturbances.misfit
+        assert state.history is not None
         torque, history = self._model.respond(state.history, goal, qvel, qpos, load, misfit)
         # The set point travels with the reference, since a staircase would saturate the torque.
         stiffness, damping = workcell.servo_gains

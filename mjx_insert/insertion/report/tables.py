@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mjx_insert.reporting.tables import Rows, format_percent
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
@@ -140,42 +140,3 @@ def _describe_steps(attempt: Try) -> str:
     if attempt.return_steps:
         return f"{attempt.steps} steps to insert and {attempt.return_steps} to return"
     return f"{attempt.steps} steps"
-
-
-def actuator_table(result: dict[str, Any]) -> list[list[str]]:
-    """A header, and each figure of a fitted model beside those of its baselines."""
-    titles = {
-        "pose_error_deg": "Pose error, 100 steps (degrees)",
-        "pose_error_500_deg": "Pose error, 500 steps (degrees)",
-        "force_error_n": "Force error (N)",
-        "false_contacts": "False contacts (share)",
-        "missed_contacts": "Missed contacts (share)",
-        "condition_auc": "Condition, AUC",
-        "condition_balanced_accuracy": "Condition, balanced accuracy",
-    }
-    names = [*result["baselines_pose_error_deg"] | result.get("baselines_force_error_n", {})]
-    rows = [["", "Model", *(name.capitalize().replace("_", ", ") for name in names)]]
-    for key in (key for key in titles if key in result):
-        values = [result[key], *map(result.get(f"baselines_{key}", {}).get, names)]
-        rows.append([titles[key], *("-" if each is None else f"{each:.3g}" for each in values)])
-    return rows
-
-
-def actuator_notes(result: dict[str, Any]) -> list[str]:
-    """What scoring a fitted model made of the force labels, and of any table under the flange."""
-    notes = []
-    if delays := result.get("force_delay_ms"):
-        low, high = min(delays.values()), max(delays.values())
-        late = f"{low:g}" if low == high else f"{low:g} to {high:g}"
-        notes.append(
-            f"A label over {result['contact_n']:.2g} N is a contact. The labels were moved earlier "
-            f"by {late} ms."
-        )
-    if error := result.get("with_table_pose_error_deg"):
-        long = result["with_table_pose_error_500_deg"]
-        notes.append(
-            "The model has a table that the flange pressed on in the fit's logs, and the baselines "
-            f"have none. With it, the friction baseline's error is {error:.3g} degrees over 100 "
-            + (f"steps, and {long:.3g} over 500." if long else "steps.")
-        )
-    return notes

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.actuator.model.servo import follow
+from mjx_insert.actuator.model.servo import follow_ramp
 from mjx_insert.cell.episodes import (
     RIPPLE_HZ,
     corner_episodes,
@@ -185,7 +185,7 @@ def _servo_config(workcell: Workcell, servo: ServoSettings, poses: Poses) -> Ser
     first = target(step + delay)
     last = target(delay)
     slope = (last - first) / step
-    response = follow(2 / lag, filter_offset, filter_speed, first, slope, np.array(step))
+    response = follow_ramp(2 / lag, filter_offset, filter_speed, first, slope, np.array(step))
     gravity = abs(gravity_torque(arm.weights, forward_kinematics(arm.chain, poses))).min(0)
     inertia = np.min([mass_matrix(arm, pose).diagonal() for pose in poses], axis=0)
     return ServoConfig(

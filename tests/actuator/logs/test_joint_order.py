@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError
-from mjx_insert.actuator.robots import logs_for, robot_xml
+from mjx_insert.actuator.robots import match_joints, robot_xml
 from tests.actuator.logs.support import QPOS, QVEL, TIME, assert_motion, column_map, table, with_row
 
 UR = ["shoulder_pan", "shoulder_lift", "elbow", "wrist_1", "wrist_2", "wrist_3"]
@@ -65,7 +65,7 @@ def arm(tmp_path):
 )
 def test_joints_that_the_rows_name_meet_a_robot_in_its_order(read, arm, logged, own, each_row):
     log = read(ros_table(logged, shuffled(len(logged), 1, each_row)), ROS_MAP)
-    assert_motion(*logs_for(arm(own), logs_for(arm(own), [log])))
+    assert_motion(*match_joints(arm(own), match_joints(arm(own), [log])))
 
 
 def test_a_map_that_lists_or_numbers_the_columns_still_follows_the_names(read, arm):
@@ -79,10 +79,10 @@ def test_a_map_that_lists_or_numbers_the_columns_still_follows_the_names(read, a
         listed[name] = f'columns = {titles}, unit = "{unit}"'
         placed[name] = f'columns = {[8 + 6 * block + i for i in range(6)]}, unit = "{unit}"'
     for columns in (listed, placed):
-        assert_motion(*logs_for(arm(LEG), [read(text, column_map(**columns))]))
-    assert_motion(*logs_for(arm("abcdef"), [read(text, column_map(**listed))]))
+        assert_motion(*match_joints(arm(LEG), [read(text, column_map(**columns))]))
+    assert_motion(*match_joints(arm("abcdef"), [read(text, column_map(**listed))]))
     with pytest.raises(InputError, match=r"named .*knee.*robot's are named a, b.*order is unknown"):
-        logs_for(arm("abcdef"), [read(text, ROS_MAP)])
+        match_joints(arm("abcdef"), [read(text, ROS_MAP)])
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_row_about_other_joints_is_left_out(read, caplog):
 def test_joints_that_the_header_names_meet_a_robot_in_its_order(read, arm, names):
     order = np.argsort(names)
     text = table(t=TIME, q=QPOS[:, order], qd=QVEL[:, order], tau=-QPOS[:, order])
-    assert_motion(*logs_for(arm(names), [read(with_row(text, "time", *sorted(names) * 3))]))
+    assert_motion(*match_joints(arm(names), [read(with_row(text, "time", *sorted(names) * 3))]))
     columns = {"t": TIME}
     changes = {}
     for channel, unit, values, each in [
@@ -116,4 +116,4 @@ def test_joints_that_the_header_names_meet_a_robot_in_its_order(read, arm, names
         own = {f"/joint_states/{names[i]}_joint/{channel}": values[:, i] for i in each}
         columns |= own
         changes[channel] = f'columns = {list(own)}, unit = "{unit}"'
-    assert_motion(*logs_for(arm(names), [read(table(**columns), column_map(**changes))]))
+    assert_motion(*match_joints(arm(names), [read(table(**columns), column_map(**changes))]))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError, actuator
-from mjx_insert.actuator.robots import logs_for, robot_xml
+from mjx_insert.actuator.robots import match_joints, robot_xml
 from mjx_insert.actuator.segments import resample
 from tests.actuator.logs.support import PLAIN, SAVED, needs_logs, read_saved, retitled
 from tests.support import SHARED, python
@@ -21,7 +21,7 @@ def test_each_saved_log_holds_the_clean_motion(name):
 
 @pytest.mark.parametrize("name", ["unit_on_second_line", "force_of_minus_999", "joints_by_name"])
 def test_a_log_that_is_easily_misread_holds_the_clean_motion(name):
-    (log,) = logs_for(robot_xml("ur5e", []), [read_saved(f"misread/{name}")])
+    (log,) = match_joints(robot_xml("ur5e", []), [read_saved(f"misread/{name}")])
     clean = np.loadtxt(SAVED / "misread" / "clean.csv", delimiter=",", skiprows=1)
     found = [log.time, *(log.channels[x] for x in ("position", "velocity", "effort"))]
     np.testing.assert_allclose(np.column_stack(found), clean, atol=1e-5)

@@ -8,13 +8,7 @@ import pytest
 
 from mjx_insert import InputError
 from mjx_insert.actuator.segments import resample
-from tests.actuator.logs.support import (
-    PLAIN,
-    QPOS,
-    QVEL,
-    TIME,
-    table,
-)
+from tests.actuator.logs.support import PLAIN, QPOS, QVEL, TIME, table
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -62,20 +56,20 @@ def test_wrapped_angles_and_a_slow_thermometer_lose_nothing(read, ur3):
 
 def test_a_command_loses_its_gravity_in_a_segment(read, ur3):
     data = mujoco.MjData(ur3)
-    holding = []
+    gravity = []
     for data.qpos in QPOS:
         mujoco.mj_forward(ur3, data)
-        holding.append(data.qfrc_bias.copy())
-    text = table(timestamp=TIME, actual_q_=QPOS, target_moment_=holding + QVEL)
+        gravity.append(data.qfrc_bias.copy())
+    text = table(timestamp=TIME, actual_q_=QPOS, target_moment_=gravity + QVEL)
     columns = """time = { columns = "timestamp", unit = "s" }
     position = { columns = "actual_q#", unit = "rad" }
     command = { columns = "target_moment#", unit = "Nm" }"""
     flagged = "command_includes_gravity = true\ngoal_is_set_point = true\n" + columns
-    for each, expected in ((None, QVEL), (flagged, QVEL), (columns, holding + QVEL)):
+    for each, expected in ((None, QVEL), (flagged, QVEL), (columns, gravity + QVEL)):
         log = read(text, each)
         (segment,) = resample(log, ur3, 0.01)
         np.testing.assert_allclose(segment.channels["command"], expected, atol=1e-6)
-        np.testing.assert_allclose(log.channels["command"], holding + QVEL, atol=1e-6)
+        np.testing.assert_allclose(log.channels["command"], gravity + QVEL, atol=1e-6)
         assert log.goal_is_set_point == (each != columns)
 
 

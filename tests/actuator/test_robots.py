@@ -1,8 +1,9 @@
-"""The SO-101, and other people's arms with their grippers."""
+"""The arms that a fit takes: the SO-101, and MJCF files with their grippers and sites."""
 
 import logging
 import re
 import shutil
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from mjx_insert import InputError
 from mjx_insert.actuator.logs.log import Log
-from mjx_insert.actuator.robots import logs_for, robot_xml
+from mjx_insert.actuator.robots import match_joints, robot_xml
 from mjx_insert.actuator.segments import resample
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.scene.models import scoring_model
@@ -24,8 +25,16 @@ LINK = '<geom type="capsule" fromto="0 0 0 .2 0 0" size=".03"/>'
 ARM = f"""<body name="upper"><joint name="a" axis="0 0 1"/>{LINK}
   <body name="lower" pos=".2 0 0"><joint name="b" axis="0 1 0"/>{LINK}
     <body name="wrist" pos=".2 0 0"><joint name="c" axis="0 1 1"/>{LINK}{{}}</body></body></body>"""
-# Each is a gripper's bodies, the rest of its file, and the pose that it should be locked at.
-HAND = (
+
+
+class Gripper(NamedTuple):
+    bodies: str
+    rest: str
+    """The rest of its MJCF file."""
+    locked_pose: list[float]
+
+
+HAND = Gripper(
     """<body name="hand" pos=".2 0 .01" euler="0 .4 0"><geom size=".03"/>
       <frame pos="0 0 .05" euler=".1 0 0"><body name="left">
         <joint name="left" type="slide" axis="0 1 0" range=".02 .04"/>
@@ -44,7 +53,7 @@ FINGER = """<body pos="0 {y} .05"><joint name="{0}_driver" axis="1 0 0" {range}/
       <geom size=".005" pos="0 .01 0" mass=".1"/></body></body>
   <body name="{0}_spring" pos="0 {y} .07"><joint name="{0}_spring" axis="1 0 0"/>{rod}</body>"""
 ROD = '<geom type="capsule" fromto="0 0 0 0 0 .04" size=".004" mass=".05"/>'
-LINKAGE = (
+LINKAGE = Gripper(
     FINGER.format("left", y=0.03, rod=ROD, range='range=".3 .3000001"')
     + FINGER.format("right", y=-0.03, rod=ROD, range=""),
     """<equality><connect body1="left_spring" body2="left_coupler" anchor="0 0 .04"/>
@@ -61,9 +70,10 @@ BOX = '<body name="box" pos="1 0 0"><freejoint/><geom size=".02"/><site name="on
 
 @pytest.fixture
 def write(tmp_path):
-    def write(on_wrist="", rest="", *_, world=ARM):
+    def write(on_wrist="", rest="", world=ARM):
         text = f'<compiler angle="radian"/><worldbody>{world.format(on_wrist)}</worldbody>{rest}'
-        (file := tmp_path / "arm.xml").write_text(f"<mujoco>{text}</mujoco>")
+        file = tmp_path / "arm.xml"
+        file.write_text(f"<mujoco>{text}</mujoco>")
         return file
 
     return write
@@ -95,7 +105,10 @@ def test_the_so101_has_the_published_kinematics_and_gravity_torque():
     assert len(joints) == len(links) == 6
 
     def tool_and_energy(angles):
-        origin, turn, energy, tools = np.zeros(3), Rotation.identity(), 0.0, []
+        origin = np.zeros(3)
+        turn = Rotation.identity()
+        energy = 0.0
+        tools = []
         for joint, link, angle in zip(joints, links, [*angles, 0], strict=True):
             origin = origin + turn.apply(joint[:3])
             turn = turn * Rotation.from_euler("xyz", joint[3:6]) * Rotation.from_euler("z", angle)
@@ -106,7 +119,8 @@ def test_the_so101_has_the_published_kinematics_and_gravity_torque():
     model = bare("so101")
     np.testing.assert_allclose(model.jnt_range, joints[:5, 6:])
     for angles in np.random.default_rng(0).uniform(-1.6, 1.6, (3, 5)):
-        data, steps = at_rest(model, angles), 1e-5 * np.eye(5)
+        data = at_rest(model, angles)
+        steps = 1e-5 * np.eye(5)
         rises = [tool_and_energy(angles + h)[1] - tool_and_energy(angles - h)[1] for h in steps]
         np.testing.assert_allclose(data.site("flange").xpos, tool_and_energy(angles)[0], atol=2e-6)
         np.testing.assert_allclose(data.qfrc_bias, np.array(rises) / 2e-5, atol=1e-5)
@@ -121,11 +135,14 @@ def test_the_so101_has_its_own_rotors_and_takes_a_log_with_its_gripper():
 
 def assert_same_dynamics(ours, theirs, locked):
     """The mass matrix and the bias forces of the arm's joints, which come first."""
-    count, results = ours.nv, []
+    count = ours.nv
+    results = []
     qpos, qvel = np.random.default_rng(0).uniform(-1, 1, (2, count))
     for model, pose in ((ours, qpos), (theirs, [*qpos, *locked])):
-        data, column = mujoco.MjData(model), np.zeros(model.nv)
-        data.qpos[: len(pose)], data.qvel[:count] = pose, qvel
+        data = mujoco.MjData(model)
+        column = np.zeros(model.nv)
+        data.qpos[: len(pose)] = pose
+        data.qvel[:count] = qvel
         mujoco.mj_forward(model, data)
         mujoco.mj_mulM(model, data, column, data.qvel)
         results.append([column[:count], data.qfrc_bias[:count]])
@@ -137,23 +154,24 @@ def assert_same_dynamics(ours, theirs, locked):
 @pytest.mark.parametrize("compiler", ["", '<compiler fusestatic="true"/>'])
 def test_a_gripper_is_locked_where_its_equalities_hold(write, caplog, gripper, compiler):
     key = '<keyframe><key name="home"/></keyframe>'
-    file = write(gripper[0], gripper[1] + key + compiler, world=ARM + BOX)
+    file = write(gripper.bodies, gripper.rest + key + compiler, world=ARM + BOX)
     with caplog.at_level(logging.INFO):
         model = bare(file)
     assert (model.nq, model.neq) == (3, 0)
     assert "locked, and their masses kept: 'left" in caplog.text
-    assert_same_dynamics(model, mujoco.MjModel.from_xml_path(str(file)), gripper[2])
+    assert_same_dynamics(model, mujoco.MjModel.from_xml_path(str(file)), gripper.locked_pose)
 
 
 @each_gripper
 def test_logs_lose_the_columns_of_locked_joints(write, gripper):
-    xml, every = robot_xml(write(*gripper, world=BOX + ARM), []), 3 + len(gripper[2])
+    xml = robot_xml(write(gripper.bodies, gripper.rest, world=BOX + ARM), [])
+    every = 3 + len(gripper.locked_pose)
     logs = [numbered_log(3), numbered_log(4, has_gripper=True), numbered_log(every)]
-    for log in logs_for(xml, logs_for(xml, logs)):
+    for log in match_joints(xml, match_joints(xml, logs)):
         np.testing.assert_equal(log.channels, numbered_log(3).channels)
     with pytest.raises(InputError, match=f"2 joints, and the robot has 3, or 4 or {every} with"):
-        logs_for(xml, [numbered_log(2)])
-    assert logs_for(robot_xml("ur3", []), logs) == logs
+        match_joints(xml, [numbered_log(2)])
+    assert match_joints(robot_xml("ur3", []), logs) == logs
 
 
 def test_each_of_two_arms_has_its_own_gripper_column(write):
@@ -162,28 +180,28 @@ def test_each_of_two_arms_has_its_own_gripper_column(write):
             text = text.replace(f' {key}="', f' {key}="second_')
         return text
 
-    world = ARM + second(ARM.format(HAND[0]))
-    xml = robot_xml(write(HAND[0], HAND[1] + second(HAND[1]), world=world), [])
-    logs = logs_for(xml, [numbered_log(8), numbered_log(10)])
+    world = ARM + second(ARM.format(HAND.bodies))
+    xml = robot_xml(write(HAND.bodies, HAND.rest + second(HAND.rest), world=world), [])
+    logs = match_joints(xml, [numbered_log(8), numbered_log(10)])
     kept = [100 * log.channels["effort"][0] for log in logs]
     np.testing.assert_allclose(kept, [[0, 1, 2, 4, 5, 6], [0, 1, 2, 5, 6, 7]])
 
 
 def test_an_inactive_equality_is_ignored(write):
-    plain = robot_xml(write(HAND[0]), [])
+    plain = robot_xml(write(HAND.bodies), [])
     idle = (
         '<joint joint1="left" joint2="right" active="false"/><weld body1="wrist" active="false"/>'
     )
-    assert robot_xml(write(HAND[0], f"<equality>{idle}</equality>"), []) == plain
+    assert robot_xml(write(HAND.bodies, f"<equality>{idle}</equality>"), []) == plain
     assert mujoco.MjModel.from_xml_string(plain).nq == 5
 
 
 def test_a_fingers_passive_joint_is_locked_too_but_a_driven_one_is_not(write):
     finger = '<geom size=".01" mass=".15"/>'
-    hand = HAND[0].replace(finger, f'{finger}<body><joint name="pad"/>{ROD}</body>')
-    assert bare(write(hand, HAND[1])).nq == 3
+    hand = HAND.bodies.replace(finger, f'{finger}<body><joint name="pad"/>{ROD}</body>')
+    assert bare(write(hand, HAND.rest)).nq == 3
     with pytest.raises(InputError, match="arm's own joints"):
-        bare(write(hand, HAND[1] + '<actuator><motor joint="pad"/></actuator>'))
+        bare(write(hand, HAND.rest + '<actuator><motor joint="pad"/></actuator>'))
 
 
 def test_a_single_jaw_is_a_gripper_only_beyond_a_flange(write):
@@ -208,9 +226,10 @@ def test_a_single_jaw_is_a_gripper_only_beyond_a_flange(write):
     ],
 )
 def test_what_is_not_a_gripper_is_refused_by_name(write, rest, message):
-    rest += "</worldbody>" * rest.startswith("<worldbody>")
+    if rest.startswith("<worldbody>"):
+        rest += "</worldbody>"
     with pytest.raises(InputError, match=f"arm.xml: .*{message}"):
-        bare(write(HAND[0], HAND[1] + rest, world=ARM + BOX))
+        bare(write(HAND.bodies, HAND.rest + rest, world=ARM + BOX))
 
 
 @pytest.mark.parametrize(
@@ -228,19 +247,20 @@ def test_an_arms_parallel_linkage_is_not_taken_for_fingers(write, equality):
 def test_a_cells_robot_may_have_a_gripper_beyond_its_flange(tmp_path, gripper):
     cells = ROOT / "experiments" / "cells"
     shutil.copytree(cells / "seven", tmp_path / "seven")
-    file, arm = tmp_path / "cell.toml", tmp_path / "seven" / "arm.xml"
+    file = tmp_path / "cell.toml"
+    arm = tmp_path / "seven" / "arm.xml"
     shutil.copy(cells / "seven_joints.toml", file)
-    text = arm.read_text().replace("<site ", f"{gripper[0]}<site ").replace(' damping="1"', "")
+    text = arm.read_text().replace("<site ", f"{gripper.bodies}<site ").replace(' damping="1"', "")
     text = text.replace('range="-2.9 2.9" ', "").replace('inheritrange="1" ', "")
-    arm.write_text(text.split("<keyframe>")[0] + gripper[1] + "</mujoco>")
+    arm.write_text(text.split("<keyframe>")[0] + gripper.rest + "</mujoco>")
     store_cell(read_cell(file), tmp_path / "run")
     workcell = make_workcell(read_cell(tmp_path / "run" / "cell.toml"))
     theirs = mujoco.MjModel.from_xml_path(str(arm))
-    assert_same_dynamics(robot_spec(workcell.robot).compile(), theirs, gripper[2])
+    assert_same_dynamics(robot_spec(workcell.robot).compile(), theirs, gripper.locked_pose)
     assert workcell.arm.torque_limit.tolist() == [120, 120, 90, 90, 30, 30, 20]
     assert scoring_model(workcell).nu >= 7
     assert "is locked ('left" in " ".join(robot_notes(workcell.robot))
-    (log,) = logs_for(robot_xml(file, []), [numbered_log(8)])
+    (log,) = match_joints(robot_xml(file, []), [numbered_log(8)])
     assert log.channels["position"].shape == (30, 7)
 
 
@@ -250,11 +270,17 @@ SITES = '<site name="camera" pos="0 0 .1"/><site name="pinch" pos=".3 0 0"/>'
 @pytest.mark.parametrize(
     ("sites", "site", "position", "level", "message"),
     [
-        (SITES, None, [0.7, 0, 0], "WARNING", "'pinch', the last of 2. --site .*'camera'"),
+        (SITES, None, [0.7, 0, 0], "WARNING", "'pinch', the last of 2. Name a site .*'camera'"),
         (SITES, "camera", [0.4, 0, 0.1], "INFO", "the site 'camera'"),
         (SITES, "lower", [0.2, 0, 0], "INFO", "the body 'lower'"),
-        ('<site name="attachment_site"/>' + SITES, None, [0.4, 0, 0], "INFO", "_site'. --site"),
-        ("", None, [0.4, 0, 0], "INFO", "the body 'wrist'. --site"),
+        (
+            '<site name="attachment_site"/>' + SITES,
+            None,
+            [0.4, 0, 0],
+            "INFO",
+            "_site'. Name a site",
+        ),
+        ("", None, [0.4, 0, 0], "INFO", "the body 'wrist'. Name a site"),
     ],
 )
 def test_the_forces_site_is_named(write, caplog, sites, site, position, level, message):

@@ -8,13 +8,10 @@ import pytest
 
 from mjx_insert import InputError, actuator
 from mjx_insert.actuator.logs.log import Log
+from mjx_insert.actuator.preparation import prepare_logs
 from mjx_insert.actuator.robots import robot_xml
 from mjx_insert.actuator.training import folder as fit_folder
-from mjx_insert.actuator.training import scoring
-from tests.actuator.logs.support import (
-    SAVED,
-    needs_logs,
-)
+from tests.actuator.logs.support import SAVED, needs_logs
 from tests.support import FIXTURES, SHARED
 
 pytestmark = pytest.mark.slow
@@ -28,15 +25,15 @@ class AcceptedError(Exception):
 def fit(tmp_path, monkeypatch):
     """Return a function that gives the model with which a fit would begin."""
 
-    def stop(start, *_):
-        raise AcceptedError(start.model)
+    def stop(initial, *_):
+        raise AcceptedError(initial.model)
 
     def fit(logs, robot, **options):
         with pytest.raises(AcceptedError) as stopped:
             actuator.fit(logs, robot, tmp_path / "out", **options)
         return stopped.value.args[0]
 
-    monkeypatch.setattr(fit_folder, "learn", stop)
+    monkeypatch.setattr(fit_folder, "train_model", stop)
     monkeypatch.setattr(fit_folder, "make_replay", lambda *_: None)
     return fit
 
@@ -84,10 +81,11 @@ def test_a_fit_refuses_the_log_of_another_arm(tmp_path, recorded, given, factor,
 
 def test_a_model_takes_its_own_arms_log_and_refuses_that_of_another(fit, tmp_path):
     model = fit(rescaled(driven("ur5e"), 0.7), "ur5e")
-    assert scoring.measure_logs(model, [driven("ur5")])
-    for work in (actuator.evaluate, lambda *both: actuator.adapt(*both, tmp_path / "new")):
-        with pytest.raises(InputError, match=r"ur3\.csv: .* a lighter arm"):
-            work(model, driven("ur3"))
+    assert prepare_logs(model, [driven("ur5")]).parts
+    with pytest.raises(InputError, match=r"ur3\.csv: .* a lighter arm"):
+        actuator.evaluate(model, driven("ur3"))
+    with pytest.raises(InputError, match=r"ur3\.csv: .* a lighter arm"):
+        actuator.adapt(model, driven("ur3"), tmp_path / "new")
 
 
 def test_a_short_log_gets_no_tool_that_its_torques_could_not_carry(fit):
