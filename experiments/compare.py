@@ -1,6 +1,6 @@
-"""Runs our method and its rivals on the same cells, and remakes docs/comparison.md.
+"""Run our method and its baselines on the same cells, and remake the tables of docs/comparison.md.
 
-It takes up where it stopped if run again. It needs the extra `baselines`.
+The script resumes where it stopped if it is run again. It needs the extra `baselines`.
 """
 
 import json
@@ -12,7 +12,7 @@ from harness import markdown
 from harness.jobs import run_all, write_results
 
 try:
-    from comparison import document, factory, plots, tables
+    from comparison import factory, results
     from comparison.study import Study
 except ModuleNotFoundError as error:
     sys.exit(f"The comparison needs {error.name}. Run: pip install '.[baselines]'")
@@ -23,15 +23,16 @@ FACTORY_RESULTS = RESULTS.with_name("factory.json")
 PAGE = ROOT / "docs" / "comparison.md"
 
 
-def publish(results: Path, page: Path, pictures: Path) -> None:
-    """Draws the plots, and writes the page's tables, from the stored figures alone."""
-    figures = json.loads(results.read_text())
-    plots.draw(figures, pictures)
-    made = tables.make_tables(figures) | factory.make_tables(
-        json.loads(FACTORY_RESULTS.read_text())
-    )
-    page.write_text(markdown.fill(PAGE.read_text("utf-8"), made), "utf-8")
-    print(made["scores"], made["factory"], f"The figures are in {results.parent}", sep="\n")
+def publish(results_file: Path, page: Path) -> None:
+    """Write `page` with its tables, and the plots in a folder beside it, from stored results."""
+    comparison = json.loads(results_file.read_text())
+    results.draw_plots(comparison, page.with_suffix(""))
+    tables = results.make_tables(comparison)
+    tables |= factory.make_tables(json.loads(FACTORY_RESULTS.read_text()))
+    page.write_text(markdown.fill(PAGE.read_text("utf-8"), tables), "utf-8")
+    print(tables["scores"])
+    print(tables["factory"])
+    print(f"The figures are in {results_file.parent}")
 
 
 def main(
@@ -42,34 +43,37 @@ def main(
     redraw: bool = False,
     whole_cycle: bool = False,
 ) -> None:
-    """Runs what is left to run, then writes the figures, the tables and the plots.
+    """Run the jobs that have no result yet, then write the results, the tables and the plots.
 
     Args:
-        out: Where the runs and each job's result go. Delete it after a change to the code.
-        quick: Every contestant on one cell, with tiny budgets. It writes only under --out.
-        workers: How many jobs run at once, each on a core of its own.
+        out: The folder for the runs and each job's result. Delete it after a change to the code.
+        quick: Run every method on one cell, with tiny budgets, and write only under --out.
+        workers: The number of jobs that run at once, each on a core of its own.
         only: Run just the jobs of these kinds, such as ppo or ruckig_cycle, and write no page.
-        redraw: Run nothing, and remake the tables and plots from the stored figures.
+        redraw: Run nothing, and remake the tables and plots from the stored results.
         whole_cycle: Run the comparison on `factory` instead, in this process.
     """
     if whole_cycle and (quick or only or redraw):
         sys.exit("--whole-cycle cannot be combined with --quick, --only or --redraw.")
-    study, results = Study(out / "full"), RESULTS
-    page = PAGE
-    pictures = ROOT / "docs" / "comparison"
     if quick:
-        study = Study(out / "quick", ("conveyor",), (0,), episodes=20, quick=True)
-        results, pictures = study.out / results.name, study.out / pictures.name
+        study = Study(out / "quick", cells=("conveyor",), seeds=(0,), episodes=20, quick=True)
+        results_file = study.out / RESULTS.name
         page = study.out / PAGE.name
+    else:
+        study = Study(out / "full")
+        results_file = RESULTS
+        page = PAGE
+
     if whole_cycle:
         write_results(FACTORY_RESULTS, factory.gather(study))
     elif not redraw:
-        if only or not quick:  # a quick run shares one process, and so its compiled code
-            run_all(study, document.jobs(study), workers, only)
+        # The jobs of a quick study run in this process, where they share their compiled code.
+        if only or not quick:
+            run_all(study, results.list_jobs(study), workers, only)
         if only:
             return
-        write_results(results, document.gather(study))
-    publish(results, page, pictures)
+        write_results(results_file, results.gather(study))
+    publish(results_file, page)
 
 
 if __name__ == "__main__":

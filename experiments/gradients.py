@@ -1,36 +1,47 @@
-"""Checks `mjx_insert.step` and its gradient, feature by feature, for docs/gradients.md.
+"""Check `mjx_insert.step` and its gradient, feature by feature, for docs/gradients.md.
 
 Compiling takes most of the time, so the scenes of a group share one model and never touch.
+A state here is one vector: `qpos`, and then `qvel`.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import tyro
+from harness.markdown import table_header, table_line
 
 import mjx_insert
 from mjx_insert.physics.common._mjx import mjx
 
-QUICK_COMPILE: dict[str, Any] = {
+QUICK_COMPILE: dict[str, str | int | bool] = {
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
 }
-DIRECTIONS, NUDGE = 6, 1e-7
+"""XLA's options for a short compile, at the cost of a slower program."""
 STEPS = 20
+"""The number of physics steps from the first state to the last."""
+DIRECTIONS = 6
+"""The number of random directions in which central differences check the gradient."""
+EPSILON = 1e-7
+"""The step size of those differences."""
+
 FLOOR = '<geom type="plane" size="1 1 1" condim="1" friction="0.4"/>'
 TABLE = '<geom type="box" size="0.5 0.5 0.1" pos="0 0 -0.1" friction="0.4"/>'
 TERRAIN = '<geom type="hfield" hfield="slope" pos="0 0 -0.01" friction="0.4"/>'
 ASSETS = """<asset><mesh name="gem" vertex=".1 0 -.05  -.05 .08 -.05  -.05 -.08 -.05  0 0 .1"/>
   <hfield name="slope" nrow="2" ncol="2" size="1 1.3 .02 .1" elevation="0 1 0 1"/></asset>"""
-BALL, BOX = 'size="0.05"', 'type="box" size="0.08 0.06 0.05"'
+BALL = 'size="0.05"'
+BOX = 'type="box" size="0.08 0.06 0.05"'
 CAPSULE = 'type="capsule" size="0.05 0.1" euler="0 90 20"'
-CYLINDER, GEM = 'type="cylinder" size="0.08 0.05"', 'type="mesh" mesh="gem"'
-THROWN, STILL = "0.8 0.3 -0.2 1 -2 3", "0 0 0 0 0 0"
+CYLINDER = 'type="cylinder" size="0.08 0.05"'
+GEM = 'type="mesh" mesh="gem"'
+THROWN = "0.8 0.3 -0.2 1 -2 3"
+STILL = "0 0 0 0 0 0"
 LINKAGE = """<default><geom size="0.04" pos="0.1 0 0" contype="0"/></default><worldbody>
   <site name="origin"/>
   <body name="a"><joint name="a" axis="0 1 0" {hinge}/><geom/>
@@ -43,26 +54,34 @@ LINKAGE = """<default><geom size="0.04" pos="0.1 0 0" contype="0"/></default><wo
   <equality>{equality}</equality><actuator><motor joint="b"/>{actuator}</actuator>"""
 
 
+class Group(NamedTuple):
+    """Scenes that share their physics options, and so one compiled model."""
+
+    option: str
+    """The attributes of MJCF's `<option>`."""
+    scenes: dict[str, str]
+    """Each scene's MJCF, by its title."""
+
+
 def dropped(geom: str, qvel: str = THROWN, ground: str = FLOOR) -> str:
-    """A free body that starts just inside the ground."""
+    """Return the MJCF of a free body that starts just inside the ground."""
     return f"""{ASSETS}<worldbody>{ground}<body pos="0.01 0.02 0.0497"><freejoint/>
       <geom {geom} friction="0.5 0.02 0.01"/></body></worldbody>
       <keyframe><key qvel="{qvel}"/></keyframe>"""
 
 
 def linkage(qvel: str = "1 -2 1 2 -1", **parts: str) -> str:
-    """Two hinges and a ball joint, with two tendons."""
+    """Return the MJCF of two hinges, a ball joint and two tendons, with `parts` in `LINKAGE`."""
     empty = dict.fromkeys(["hinge", "ball", "tendon", "equality", "actuator"], "")
-    return LINKAGE.format(**empty | parts) + f'<keyframe><key qvel="{qvel}"/></keyframe>'
+    return LINKAGE.format_map(empty | parts) + f'<keyframe><key qvel="{qvel}"/></keyframe>'
 
 
 LIMITS = linkage(hinge='range="-1 1"', ball='range="0 2"', tendon='range="-0.01 0.01"')
 SERVOS = """<position joint="c" gear="0 1 0" kp="2"/>
   <position site="c" refsite="origin" gear="0 0 1 1 0 0" kp="2"/>"""
 SPHERES = {f"sphere, condim {n}": dropped(f'{BALL} condim="{n}"') for n in (3, 4, 6)}
-# Each group is its <option> and its scenes.
 GROUPS = {
-    "joints": (
+    "joints": Group(
         "",
         {
             "hinge, ball and tendon limits": LIMITS,
@@ -79,7 +98,7 @@ GROUPS = {
             "solimp of power 2.5": linkage(hinge='range="-1 1" solimplimit=".9 .95 .001 .5 2.5"'),
         },
     ),
-    "pyramidal": (
+    "pyramidal": Group(
         "",
         {
             "sphere, condim 1": dropped(f'{BALL} condim="1"'),
@@ -91,7 +110,7 @@ GROUPS = {
             "mesh": dropped(GEM),
         },
     ),
-    "elliptic, implicitfast": (
+    "elliptic, implicitfast": Group(
         'cone="elliptic" integrator="implicitfast"',
         {
             **SPHERES,
@@ -101,7 +120,7 @@ GROUPS = {
             "box, at rest": dropped(BOX, STILL),
         },
     ),
-    "convex": (
+    "convex": Group(
         "",
         {
             "sphere on box": dropped(BALL, ground=TABLE),
@@ -111,92 +130,122 @@ GROUPS = {
             "sphere on height field": dropped(BALL, ground=TERRAIN),
         },
     ),
-    "RK4, CG, sparse": (
+    "RK4, CG, sparse": Group(
         'integrator="RK4" solver="CG" jacobian="sparse"',
         {"sphere": dropped(BALL)},
     ),
-    "one iteration": ('iterations="1"', {"capsule": dropped(CAPSULE)}),
-    "two iterations": ('iterations="2" cone="elliptic"', {"capsule": dropped(CAPSULE)}),
+    "one iteration": Group('iterations="1"', {"capsule": dropped(CAPSULE)}),
+    "two iterations": Group('iterations="2" cone="elliptic"', {"capsule": dropped(CAPSULE)}),
 }
 
 
-def together(option: str, scenes: list[str]) -> tuple[mujoco.MjModel, np.ndarray, np.ndarray]:
-    """One model, its first `qpos` and `qvel`, and the scene that owns each of those numbers."""
-    world = mujoco.MjSpec.from_string(f"<mujoco><option {option}/></mujoco>")
+def combine_scenes(group: Group) -> tuple[mujoco.MjModel, np.ndarray, np.ndarray]:
+    """Return one model of all the scenes, its first state, and the scene of each entry of that."""
+    option = f"<option {group.option}/>"
+    world = mujoco.MjSpec.from_string(f"<mujoco>{option}</mujoco>")
     parts = []
-    for index, scene in enumerate(scenes):
-        spec = mujoco.MjSpec.from_string(f"<mujoco><option {option}/>{scene}</mujoco>")
+    for index, scene in enumerate(group.scenes.values()):
+        spec = mujoco.MjSpec.from_string(f"<mujoco>{option}{scene}</mujoco>")
         parts.append(spec.copy().compile())
         spec.delete(spec.keys[0])
+        # A collision bit for each scene keeps the scenes from touching.
         for geom in spec.geoms:
-            geom.contype = geom.conaffinity = geom.contype << index
+            geom.contype <<= index
+            geom.conaffinity = geom.contype
         world.attach(spec, prefix=f"{index}/", frame=world.worldbody.add_frame())
     model = world.compile()
-    start = np.concatenate([model.qpos0, *(part.key_qvel[0] for part in parts)])
-    sizes = [part.nq for part in parts] + [part.nv for part in parts]
-    return model, start, np.repeat(2 * list(range(len(parts))), sizes)
+    qvel = np.concatenate([part.key_qvel[0] for part in parts])
+    indices = np.arange(len(parts))
+    qpos_scene = np.repeat(indices, [part.nq for part in parts])
+    qvel_scene = np.repeat(indices, [part.nv for part in parts])
+    return model, np.concatenate([model.qpos0, qvel]), np.concatenate([qpos_scene, qvel_scene])
 
 
-def in_c(model: mujoco.MjModel, start: np.ndarray) -> np.ndarray:
+def simulate_in_c(model: mujoco.MjModel, start: np.ndarray) -> np.ndarray:
+    """Return the last state in C MuJoCo."""
     data = mujoco.MjData(model)
     data.qpos, data.qvel = np.split(start, [model.nq])
     mujoco.mj_step(model, data, STEPS)
     return np.concatenate([data.qpos, data.qvel])
 
 
-def ours(model: mujoco.MjModel, weights: np.ndarray) -> Callable[[np.ndarray], list[np.ndarray]]:
-    """From the first state to the gradient of a weighted sum of the last, and the last itself."""
+def compile_gradient(
+    model: mujoco.MjModel, weights: np.ndarray
+) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """Return a function from the first state to the gradient of `weights @ last`, and `last`."""
     device_model = mjx_insert.put_model(model)
 
-    def total(start: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def step(data: mjx.Data, _: None) -> tuple[mjx.Data, None]:
+        return mjx_insert.step(device_model, data, engine="mjx"), None
+
+    def weighted_sum(start: jax.Array) -> tuple[jax.Array, jax.Array]:
         data = mjx.make_data(device_model).replace(qpos=start[: model.nq], qvel=start[model.nq :])
-        data, _ = jax.lax.scan(
-            lambda now, _: (mjx_insert.step(device_model, now, engine="mjx"), None),
-            data,
-            length=STEPS,
-        )
+        data, _ = jax.lax.scan(step, data, length=STEPS)
         last = jnp.concatenate([data.qpos, data.qvel])
         return weights @ last, last
 
-    compiled = jax.jit(jax.grad(total, has_aux=True), compiler_options=QUICK_COMPILE)
-    return lambda start: [np.asarray(array) for array in compiled(start)]
+    compiled = jax.jit(jax.grad(weighted_sum, has_aux=True), compiler_options=QUICK_COMPILE)
+    return lambda start: jax.device_get(compiled(start))
 
 
-def rows(group: str) -> Iterator[str]:
-    """A line of relative errors for each scene."""
-    option, scenes = GROUPS[group]
-    model, start, owner = together(option, list(scenes.values()))
+def relative_error(result: np.ndarray, expected: np.ndarray) -> float:
+    """Return the norm of the difference, as a fraction of the norm of `expected`."""
+    return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
+
+
+def check_group(group: Group) -> dict[str, list[float]]:
+    """Return four relative errors for each scene, by its title.
+
+    They compare our last state with C MuJoCo's, our gradient with differences of C MuJoCo and of
+    our own step, and our gradient in float32 with that in float64.
+    """
+    model, start, scene_of = combine_scenes(group)
     weights, *directions = np.random.default_rng(0).normal(size=(1 + DIRECTIONS, start.size))
-    nudges = NUDGE * np.array(directions)
+    perturbations = EPSILON * np.array(directions)
 
-    def differences(function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return weights * np.array([function(start + h) - function(start - h) for h in nudges]) / 2
+    def central_differences(simulate: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        changes = [simulate(start + each) - simulate(start - each) for each in perturbations]
+        return weights * np.array(changes) / 2
 
-    single, _ = ours(model, weights)(start)
-    model.opt.tolerance = 0  # or a difference would magnify what the solver leaves undone
+    gradient_float32, _ = compile_gradient(model, weights)(start)
+    # A difference would magnify whatever the solver leaves undone.
+    model.opt.tolerance = 0
     with jax.enable_x64():
-        both = ours(model, weights)
-        gradient, last = both(start)
-        changes = differences(lambda x: in_c(model, x)), differences(lambda x: both(x)[1])
-    for index, name in enumerate(scenes):
-        own = owner == index
-        predicted = nudges[:, own] @ gradient[own]
-        errors = [error(last[own], in_c(model, start)[own])]
-        errors += [error(predicted, change[:, own].sum(axis=1)) for change in changes]
-        errors += [error(single[own], gradient[own])]
-        yield f"| {group} | {name} | {' | '.join(f'{size:.0e}' for size in errors)} |"
+        gradient_and_last = compile_gradient(model, weights)
 
+        def simulate(state: np.ndarray) -> np.ndarray:
+            _, last = gradient_and_last(state)
+            return last
 
-def error(result: np.ndarray, expected: np.ndarray) -> Any:
-    return np.linalg.norm(result - expected) / np.linalg.norm(expected)
+        gradient, last = gradient_and_last(start)
+        own_changes = central_differences(simulate)
+    c_last = simulate_in_c(model, start)
+    c_changes = central_differences(lambda state: simulate_in_c(model, state))
+
+    errors = {}
+    for index, title in enumerate(group.scenes):
+        entries = scene_of == index
+        predicted = perturbations[:, entries] @ gradient[entries]
+        errors[title] = [
+            relative_error(last[entries], c_last[entries]),
+            relative_error(predicted, c_changes[:, entries].sum(axis=1)),
+            relative_error(predicted, own_changes[:, entries].sum(axis=1)),
+            relative_error(gradient_float32[entries], gradient[entries]),
+        ]
+    return errors
 
 
 def main(groups: tuple[str, ...] = tuple(GROUPS)) -> None:
-    """Prints the table, for the groups named."""
-    print("| Group | Scene | Value, C | Gradient, C | Gradient, own | float32 |")
-    print("|---|---|---|---|---|---|")
-    for group in groups:
-        print(*rows(group), sep="\n", flush=True)
+    """Print a Markdown table of relative errors, one group at a time.
+
+    Args:
+        groups: The names of the groups of scenes to check.
+    """
+    print(table_header(["Group", "Scene", "Value, C", "Gradient, C", "Gradient, own", "float32"]))
+    for name in groups:
+        for title, errors in check_group(GROUPS[name]).items():
+            cells = [f"{error:.0e}" for error in errors]
+            print(table_line([name, title, *cells]), flush=True)
         jax.clear_caches()
 
 

@@ -1,1 +1,1 @@
-"""Our method against its rivals. `experiments/compare.py` runs it."""
+"""The comparison of our method with its baselines, which `experiments/compare.py` runs."""

@@ -1,188 +1,312 @@
-"""A whole cycle from Ruckig and inverse kinematics, for an arm that takes joint targets."""
+"""A whole cycle from Ruckig and inverse kinematics, for an arm that takes joint targets.
 
-from typing import Any, NamedTuple
+The fields of `LegSettings` and `CycleSettings` are also the keys of the stored settings.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import ruckig
 
+from comparison.pipeline import UP, VERTICAL_SPEED_LIMIT
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.estimator import track_seat
 from mjx_insert.controller.features import Observation
-from mjx_insert.controller.interfaces import advance_reference, observe_arm
+from mjx_insert.controller.interfaces import JointReference, advance_reference, observe_arm
 from mjx_insert.controller.policy import initial_memory
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state, tool_heading, yaw_error
 from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.robot.arm import mass_matrix
 
-_UP = np.array([0.0, 0.0, 1.0])
 
-
-class Leg(NamedTuple):
-    """What shapes the way to the seat, or the way home, in SI units."""
+class LegSettings(NamedTuple):
+    """The settings that shape one leg of the cycle: the way to the seat, or the way home."""
 
     tool_share: float
-    """Of the tool's speed limit, which the base joint may take."""
+    """The fraction of the tool's speed limit that the base joint's motion may use."""
     joint_share: float
-    """Of each joint's speed limit."""
+    """The fraction of each joint's speed limit that the swing may use."""
     acceleration: float
-    """In the swing, each joint speeds up as it would under this share of its torque limit."""
+    """The swing's acceleration, as a fraction of what each joint's torque limit allows."""
     braking: float
+    """The swing's deceleration, as a fraction of what each joint's torque limit allows."""
     ramp: float
-    """The time to reach full acceleration, which sets the jerk."""
+    """The time in seconds for the swing to reach full acceleration, which sets its jerk."""
     stroke_acceleration: float
+    """The vertical stroke's acceleration, in m/s²."""
     stroke_braking: float
+    """The vertical stroke's deceleration, in m/s²."""
     stroke_ramp: float
+    """The time in seconds for the stroke to reach full acceleration."""
     lead: float
-    """How long before it is due the descent ends, or the rise begins."""
+    """The time in seconds by which the descent ends early, or the rise begins early."""
     sharpening: float
-    """In s^2. This much of the acceleration is taken off the targets, to undo the servo's lag."""
+    """The factor in s² on the acceleration that is taken off the targets, to undo servo lag."""
     feedforward: float
-    """The share of the nominal arm's deflection under that acceleration that is added to them."""
+    """The fraction of the nominal arm's deflection under acceleration that the targets add."""
 
 
-class Settings(NamedTuple):
-    """All that is tuned."""
+class CycleSettings(NamedTuple):
+    """All the tuned settings of a `CyclePlanner`."""
 
-    inward: Leg
-    homeward: Leg
+    inward: LegSettings
+    """The settings of the way to the seat."""
+    homeward: LegSettings
+    """The settings of the way home."""
     offset_gain: float
-    """How much of the arm's estimated offset is taken off the targets."""
+    """The fraction of the arm's estimated offset that is taken off the targets."""
     via_height: float
-    """Above the seat, at which the swing home begins."""
+    """The height above the seat at which the swing home begins, in m."""
 
 
 class Move:
     """One Ruckig trajectory that ends at rest. It has no waypoints, so it is calculated locally."""
 
     def __init__(
-        self, start: Any, speed: Any, goal: Any, speeds: Any, rates: Any, ramp: float
+        self,
+        start: np.ndarray,
+        start_speed: np.ndarray,
+        goal: np.ndarray,
+        *,
+        min_speed: np.ndarray,
+        max_speed: np.ndarray,
+        acceleration: np.ndarray | float,
+        braking: np.ndarray | float,
+        ramp: float,
     ) -> None:
-        """`speeds` are the least and the most. `rates` are the acceleration and the braking."""
-        count, forward = len(start), np.greater(goal, start)
-        request, self.trajectory = ruckig.InputParameter(count), ruckig.Trajectory(count)
-        request.current_position, request.current_velocity = list(start), list(speed)
+        axes = len(start)
+        forward = goal > start
+        request = ruckig.InputParameter(axes)
+        request.current_position = list(start)
+        request.current_velocity = list(start_speed)
         request.target_position = list(goal)
-        request.min_velocity, request.max_velocity = map(list, speeds)
-        request.max_acceleration = list(np.where(forward, *rates))
-        request.min_acceleration = list(-np.where(~forward, *rates))
-        request.max_jerk = list(np.maximum(*rates) / ramp * np.ones(count))
-        ruckig.Ruckig(count).calculate(request, self.trajectory)
-        self.duration = self.trajectory.duration
+        request.min_velocity = list(min_speed)
+        request.max_velocity = list(max_speed)
+        request.max_acceleration = list(np.where(forward, acceleration, braking))
+        request.min_acceleration = list(-np.where(forward, braking, acceleration))
+        request.max_jerk = list(np.maximum(acceleration, braking) / ramp * np.ones(axes))
+        self.trajectory = ruckig.Trajectory(axes)
+        ruckig.Ruckig(axes).calculate(request, self.trajectory)
+        self.duration: float = self.trajectory.duration
 
-    def at(self, time: float) -> np.ndarray:
-        """The position and the acceleration."""
-        return np.array(self.trajectory.at_time(max(time, 0))[::2])
+    def at(self, time: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the positions and the accelerations at a time in seconds from the start."""
+        position, _, acceleration = self.trajectory.at_time(max(time, 0))
+        return np.array(position), np.array(acceleration)
 
 
 class CyclePlanner:
-    """The targets are the pose above the moving seat, plus a swing in joint space.
+    """A controller whose joint targets are the pose above the moving seat plus a joint-space swing.
 
     The stroke, which is the height above the seat, overlaps the swing, so the arm never stops at a
     via point. The seat's filter and the estimates of latency and offset are our controller's.
     """
 
-    def __init__(self, workcell: Workcell, settings: Settings) -> None:
-        self.workcell, self.settings, self.arm = workcell, settings, workcell.arm
-        self.config: Any = make_config(workcell)
+    def __init__(self, workcell: Workcell, settings: CycleSettings) -> None:
+        self.workcell = workcell
+        self.settings = settings
+        self.arm = workcell.arm
+        self.config = make_config(workcell)
+        assert self.config.servo is not None
+        assert self.config.tracker is not None
+        self.servo = self.config.servo
+        self.tracker = self.config.tracker
         self.duration = workcell.duration
-        self.release = (workcell.held_steps - workcell.steps) * workcell.control_step
-        mass, (stiffness, _) = working_mass(workcell), workcell.servo_gains
-        self.rates = self.arm.torque_limit / mass.diagonal()
-        # The servo gives way to the inertia that it does not know of, and the gears to the links'.
-        known = np.diag(mass_matrix(self.arm, workcell.home).diagonal())
-        links, gears = mass - np.diag(self.arm.model.dof_armature), workcell.gears
-        self.deflection = (mass - known) / stiffness[:, None]
-        self.deflection[gears.flexible] += (
-            links[gears.flexible] / gears.stiffness[gears.flexible, None]
-        )
+        self.release_time = (workcell.held_steps - workcell.steps) * workcell.control_step
+        mass = working_mass(workcell)
+        self.full_acceleration = self.arm.torque_limit / mass.diagonal()
+        self.deflection = _deflection_matrix(workcell, mass)
 
     def reset(self) -> None:
-        memory: Any = initial_memory(self.config)
-        self.seat, self.reference = memory
-        self.began = 0.0
-        self.left: tuple[np.ndarray, float] | None = None
+        """Clear the estimates and the plan, for a new episode."""
+        memory = initial_memory(self.config)
+        assert memory is not None
+        assert isinstance(memory.interface, JointReference)
+        self.seat = memory.seat
+        self.reference = memory.interface
+        self.swing_start = 0.0
+        # The seat's position and yaw at the moment when the arm stopped following it.
+        self.departure: tuple[np.ndarray, float] | None = None
 
-    def __call__(self, *state: Any, target_yaw: Any = 0.0) -> np.ndarray:
-        config, observation = self.config, Observation(*map(np.asarray, (*state, target_yaw)))
-        begun, time = np.minimum(self.seat.samples, 1), float(observation.time)
-        self.seat = seat = track_seat(config.tracker, config.yaw, self.seat, observation)
-        reference = observe_arm(self.reference, observation.qpos, begun)
+    def __call__(
+        self,
+        qpos: np.ndarray,
+        qvel: np.ndarray,
+        target_pos: np.ndarray,
+        target_vel: np.ndarray,
+        time: np.ndarray,
+        target_yaw: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
+        """Return the joint targets in rad."""
+        arguments = (qpos, qvel, target_pos, target_vel, time, target_yaw)
+        observation = Observation(*map(np.asarray, arguments))
+        started = np.minimum(self.seat.samples, 1)
+        self.seat = track_seat(self.tracker, self.config.yaw, self.seat, observation)
+        reference = observe_arm(self.reference, observation.qpos, started)
+
         # A new target counts from the next step on, and the arm trails it by the latency.
-        ahead = float(config.servo.step + config.servo.latency + reference.extra_latency[0])
-        surge = seat.acceleration * config.tracker.direction
-        point = seat.position + ahead * (seat.velocity + ahead / 2 * surge)
-        if not begun:
-            self._plan(observation.qpos, point - config.servo.step * seat.velocity)
-        late = time + ahead - self.duration
-        leg, targets, acceleration = self._motion(point, time + config.servo.step, late)
+        step = float(self.servo.step)
+        lookahead = float(step + self.servo.latency + reference.extra_latency[0])
+        seat_acceleration = self.seat.acceleration * self.tracker.direction
+        mean_velocity = self.seat.velocity + lookahead / 2 * seat_acceleration
+        point = np.asarray(self.seat.position + lookahead * mean_velocity)
+        if not started:
+            self._plan(observation.qpos, point - step * np.asarray(self.seat.velocity))
+
+        since_due = float(time) + lookahead - self.duration
+        leg, targets, acceleration = self._motion(point, float(time) + step, since_due)
         targets -= leg.sharpening * acceleration + self.settings.offset_gain * reference.offset
-        self.reference = advance_reference(config.servo, reference, targets)
+        self.reference = advance_reference(self.servo, reference, targets)
         return targets + leg.feedforward * self.deflection @ acceleration
 
+    def _seat_yaw(self) -> float:
+        """Return the socket's estimated yaw in rad."""
+        assert self.seat.yaw is not None
+        return float(self.seat.yaw[0])
+
     def _plan(self, qpos: np.ndarray, point: np.ndarray) -> None:
-        """The swing to the seat, and both strokes."""
-        chain, (inward, homeward, *_) = self.arm.chain, self.settings
-        top = tip_state(chain, forward_kinematics(chain, qpos), qpos).position[2] - point[2]
-        self.pose, self.top = qpos, top
+        """Plan the swing to the seat at `point`, and both strokes."""
+        chain = self.arm.chain
+        tip = tip_state(chain, forward_kinematics(chain, qpos), qpos)
+        self.start_height = tip.position[2] - point[2]
+        self.pose = qpos
         for _ in range(6):
-            belt, _ = self._follow(point + top * _UP, self.seat.yaw[0])
+            belt_qvel, _ = self._newton_step(point + self.start_height * UP, self._seat_yaw())
         # In the seat's frame, the arm starts with the opposite of the belt's speed.
-        self.swing = self._swing(inward, point, qpos - self.pose, -belt, 0 * qpos, belt)
-        self.descent, self.rise = _stroke(inward, top, 0), _stroke(homeward, 0, top)
+        self.swing = self._swing(
+            self.settings.inward,
+            point,
+            start=qpos - self.pose,
+            start_speed=-belt_qvel,
+            goal=np.zeros_like(qpos),
+            frame_speed=belt_qvel,
+        )
+        self.descent = _stroke(self.settings.inward, self.start_height, 0.0)
+        self.rise = _stroke(self.settings.homeward, 0.0, self.start_height)
 
-    def _motion(self, point: np.ndarray, time: float, late: float) -> tuple[Leg, Any, Any]:
-        """The joints' positions and accelerations for the moment `late` after the bottle is due."""
-        inward, homeward, _, via_height = self.settings
-        rising = late - self.release + homeward.lead
-        if rising < 0:
-            leg, stroke = inward, self.descent.at(late + inward.lead + self.descent.duration)
+    def _motion(
+        self, point: np.ndarray, time: float, since_due: float
+    ) -> tuple[LegSettings, np.ndarray, np.ndarray]:
+        """Return the current leg, and the joints' angles and accelerations.
+
+        Args:
+            point: The seat's predicted position in m.
+            time: The time in seconds at which to sample the swing.
+            since_due: The seconds since the bottle was due in its seat, which time the strokes.
+        """
+        step = self.workcell.control_step
+        rise_time = since_due - self.release_time + self.settings.homeward.lead
+        if rise_time < 0:
+            leg = self.settings.inward
+            stroke = self.descent.at(since_due + leg.lead + self.descent.duration)
         else:
-            leg, stroke = homeward, self.rise.at(rising)
-        (height,), (lift,) = stroke
-        point, yaw = self.left or (point, self.seat.yaw[0])
-        belt, up = self._follow(point + height * _UP, yaw)
-        if rising > 0 and not self.left:
-            gain = self.rise.at(rising + self.workcell.control_step)[0, 0] - height + 1e-9
-            if (share := max(via_height - height, 0) / gain) < 1:  # of the next step
-                wait = share * self.workcell.control_step
-                self._depart(point + wait * self.seat.velocity, belt, time + wait)
-                return leg, self.pose.copy(), lift * up
-        swing, acceleration = self.swing.at(time - self.began)
-        return leg, self.pose + swing, acceleration + lift * up
+            leg = self.settings.homeward
+            stroke = self.rise.at(rise_time)
+        (height,), (vertical_acceleration,) = stroke
+        point, yaw = self.departure or (point, self._seat_yaw())
+        belt_qvel, up_qvel = self._newton_step(point + height * UP, yaw)
+        stroke_acceleration = vertical_acceleration * up_qvel
 
-    def _depart(self, point: np.ndarray, belt: np.ndarray, time: float) -> None:
-        """Leaves the seat's frame at this point and time, and plans the swing home."""
-        pose, self.left, self.began = self.pose, (point, self.seat.yaw[0]), time
+        if rise_time > 0 and not self.departure:
+            (next_height,), _ = self.rise.at(rise_time + step)
+            climb = next_height - height + 1e-9
+            steps_to_via = max(self.settings.via_height - height, 0) / climb
+            if steps_to_via < 1:
+                wait = steps_to_via * step
+                self._depart(point + wait * self.seat.velocity, belt_qvel, time + wait)
+                return leg, self.pose.copy(), stroke_acceleration
+        swing, swing_acceleration = self.swing.at(time - self.swing_start)
+        return leg, self.pose + swing, swing_acceleration + stroke_acceleration
+
+    def _depart(self, point: np.ndarray, belt_qvel: np.ndarray, time: float) -> None:
+        """Leave the seat's frame at this point and time, and plan the swing home."""
+        self.departure = (point, self._seat_yaw())
+        self.swing_start = time
+        # The swing must end at home once the rise is over, so solve for the pose at its top.
+        current_pose = self.pose
         for _ in range(4):
-            self._follow(point + self.top * _UP, self.seat.yaw[0])
-        away, self.pose = self.workcell.home - self.pose, pose
-        self.swing = self._swing(self.settings.homeward, point, 0 * pose, belt, away, 0 * pose)
+            self._newton_step(point + self.start_height * UP, self._seat_yaw())
+        to_home = self.workcell.home - self.pose
+        self.pose = current_pose
+        zero = np.zeros_like(current_pose)
+        self.swing = self._swing(
+            self.settings.homeward,
+            point,
+            start=zero,
+            start_speed=belt_qvel,
+            goal=to_home,
+            frame_speed=zero,
+        )
 
     def _swing(
-        self, leg: Leg, point: np.ndarray, start: Any, speed: Any, goal: Any, frame: Any
+        self,
+        leg: LegSettings,
+        point: np.ndarray,
+        *,
+        start: np.ndarray,
+        start_speed: np.ndarray,
+        goal: np.ndarray,
+        frame_speed: np.ndarray,
     ) -> Move:
-        """`frame` is the joints' speed that the swing is added to."""
+        """Plan a swing that keeps the speed limits when it is added to `frame_speed`, in rad/s."""
         limit = leg.joint_share * self.arm.speed_limit
-        tool = leg.tool_share * (self.workcell.tool_speed_limit or np.inf) / np.hypot(*point[:2])
-        limit[0] = min(limit[0], tool)
-        rates = leg.acceleration * self.rates, leg.braking * self.rates
-        return Move(start, speed, goal, (-limit - frame, limit - frame), rates, leg.ramp)
+        tool_speed = leg.tool_share * (self.workcell.tool_speed_limit or np.inf)
+        radius = np.hypot(point[0], point[1])
+        limit[0] = min(limit[0], tool_speed / radius)
+        return Move(
+            start,
+            start_speed,
+            goal,
+            min_speed=-limit - frame_speed,
+            max_speed=limit - frame_speed,
+            acceleration=leg.acceleration * self.full_acceleration,
+            braking=leg.braking * self.full_acceleration,
+            ramp=leg.ramp,
+        )
 
-    def _follow(self, point: np.ndarray, yaw: float) -> np.ndarray:
-        """Takes `pose` one Newton step toward an upright bottle at a point.
+    def _newton_step(self, point: np.ndarray, yaw: float) -> tuple[np.ndarray, np.ndarray]:
+        """Move `pose` one Newton step toward an upright bottle at a point and a yaw.
 
-        It returns the joints' speeds that follow the belt, and those that rise at 1 m/s.
+        Returns:
+            The joint speeds in rad/s that follow the belt, and those that rise at 1 m/s.
         """
         frames = forward_kinematics(self.arm.chain, self.pose)
+        # A unit speed of each joint in turn gives the rows of the transposed Jacobian.
         tip = tip_state(self.arm.chain, frames[None], np.eye(len(self.pose)))
-        turn, (x, y, _) = yaw_error(tool_heading(self.arm.heading, frames), yaw), tip.axis[0]
         inverse = np.linalg.inv(np.concatenate([tip.velocity, tip.angular_velocity], 1))
-        change = np.array([*point - tip.position[0], -y, x, -turn]) @ inverse
-        self.pose = self.pose + change.clip(-0.5, 0.5)
-        return np.array([self.seat.velocity, _UP]) @ inverse[:3]
+        axis_x, axis_y, _ = tip.axis[0]
+        turn = yaw_error(tool_heading(self.arm.heading, frames), yaw)
+        error = np.concatenate([point - tip.position[0], [-axis_y, axis_x, -turn]])
+        self.pose = self.pose + np.clip(error @ inverse, -0.5, 0.5)
+        belt_qvel, up_qvel = np.array([self.seat.velocity, UP]) @ inverse[:3]
+        return belt_qvel, up_qvel
 
 
-def _stroke(leg: Leg, start: float, goal: float) -> Move:
-    rates = leg.stroke_acceleration, leg.stroke_braking
-    return Move([start], [0], [goal], ([-10], [10]), rates, leg.stroke_ramp)
+def _deflection_matrix(workcell: Workcell, mass: np.ndarray) -> np.ndarray:
+    """Return the matrix in s² from the joints' accelerations to the arm's elastic deflection.
+
+    The servo yields to the inertia that it does not model, and the gears to that of the links.
+    """
+    stiffness, _ = workcell.servo_gains
+    modelled_mass = np.diag(mass_matrix(workcell.arm, workcell.home).diagonal())
+    link_mass = mass - np.diag(workcell.arm.model.dof_armature)
+    flexible = workcell.gears.flexible
+    deflection = (mass - modelled_mass) / stiffness[:, None]
+    deflection[flexible] += link_mass[flexible] / workcell.gears.stiffness[flexible, None]
+    return deflection
+
+
+def _stroke(leg: LegSettings, start: float, goal: float) -> Move:
+    """Plan a vertical motion from rest to rest, between two heights above the seat in m."""
+    speed_limit = np.array([VERTICAL_SPEED_LIMIT])
+    return Move(
+        np.array([start]),
+        np.zeros(1),
+        np.array([goal]),
+        min_speed=-speed_limit,
+        max_speed=speed_limit,
+        acceleration=leg.stroke_acceleration,
+        braking=leg.stroke_braking,
+        ramp=leg.stroke_ramp,
+    )

@@ -1,18 +1,18 @@
-"""Our network and inputs, cloned from the integrator's pipeline."""
+"""Behaviour cloning of the Ruckig pipeline, with our network and our inputs."""
 
-import time
-from typing import Any
+from time import monotonic
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness.jobs import Result, stored
+from harness.jobs import stored
+from jaxtyping import Float, PyTree
 
-from comparison.classical import make_tracker, ruckig
-from comparison.measures import final_figures, learning, tuning_error
-from comparison.study import TUNING_SEED, Study
-from comparison.tracker import Tracker
-from mjx_insert import Cell, Controller, load_cell, score_controller
+from comparison.classical import make_tracker, own_horizon_settings
+from comparison.pipeline import Tracker
+from comparison.study import TUNING_SEED, Study, final_metrics, training_effort, tuning_error
+from mjx_insert import Controller, load_cell, score_controller
 from mjx_insert.cell.file.reading import with_training
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.config import PolicyConfig
@@ -25,88 +25,133 @@ from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller
 from mjx_insert.optim.loop import Plan, initial_state, make_block
 
-# Shoves to the teacher, as shares of the torque limits, so that it shows how to recover.
-SHOVES = (0.0, 0.005, 0.02)
-DEMONSTRATIONS, SWEEP_DEMONSTRATIONS = (30, 100, 300, 1000), 300
-UPDATES, BATCH, LEARNING_RATE = 3000, 32, 0.02
+NOISE_LEVELS = (0.0, 0.005, 0.02)
+"""The noise on the expert's torques, as fractions of the limits, so that it shows recoveries."""
+DEMONSTRATIONS = (30, 100, 300, 1000)
+"""The numbers of demonstrated episodes, which are the points of the learning curve."""
+SWEEP_DEMONSTRATIONS = 300
+"""The number of demonstrated episodes for each of the noise levels."""
+UPDATES = 3000
+BATCH = 32
+LEARNING_RATE = 0.02
+
+type Demonstrations = Float[np.ndarray, "episodes steps columns"]
+"""The network's inputs, and then the expert's torques, at each step of some episodes."""
+
+
+class ImitationResult(TypedDict):
+    """The outcome of behaviour cloning on one preset."""
+
+    seeds: list[dict[str, object]]
+    """Each seed's metrics and training effort."""
+    sweep: dict[str, float]
+    """The placement error in mm at each noise level."""
 
 
 class Recorder:
-    """Passes on a teacher's torques with a shove, and notes them with our network's inputs."""
+    """A controller that adds noise to an expert's torques, and records them with our inputs."""
 
-    def __init__(self, teacher: Tracker, config: PolicyConfig, shove: float) -> None:
-        self.teacher, self.config, self.size = teacher, config, shove * config.torque_limit
+    def __init__(self, expert: Tracker, config: PolicyConfig, noise: float) -> None:
+        self.expert = expert
+        self.config = config
+        self.torque_noise = noise * config.torque_limit
         self.random = np.random.default_rng(0)
         self.rows: list[np.ndarray] = []
 
     def reset(self) -> None:
-        self.teacher.reset()
+        """Begin a new episode, and keep the rows recorded so far."""
+        self.expert.reset()
         self.memory = initial_memory(self.config)
 
-    def __call__(self, *state: Any) -> np.ndarray:
-        inputs, memory, _ = sense(self.config, self.memory, Observation(*map(np.asarray, state)))
-        torque = self.teacher(*state)
-        self.memory = record_command(self.config, memory, torque)
-        self.rows.append(np.r_[inputs, torque])
-        return torque + self.random.normal(0, self.size)
+    def __call__(
+        self,
+        qpos: np.ndarray,
+        qvel: np.ndarray,
+        seat: np.ndarray,
+        belt: np.ndarray,
+        time: np.ndarray,
+    ) -> np.ndarray:
+        observation = Observation(qpos, qvel, seat, belt, time)
+        sensed = sense(self.config, self.memory, observation)
+        torque = self.expert(qpos, qvel, seat, belt, time)
+        self.memory = record_command(self.config, sensed.memory, torque)
+        self.rows.append(np.concatenate([sensed.inputs, torque]))
+        return torque + self.random.normal(0, self.torque_noise)
 
 
-class Pupil:
-    """Records demonstrations, and fits networks to them with our optimiser."""
+class BehaviourCloning:
+    """A source of demonstrations on one preset, and of networks fitted to them by our optimiser."""
 
     def __init__(self, study: Study, name: str) -> None:
-        self.cell: Cell = load_cell(name)
-        self.teacher = make_tracker(self.cell, ruckig(study, name)["settings"])
-        self.config, self.updates = make_config(self.teacher.workcell), study.budget(UPDATES, 100)
-        self.block = make_block(self._objective, BATCH, 100)
+        self.cell = load_cell(name)
+        self.expert = make_tracker(self.cell, own_horizon_settings(study, name))
+        self.config = make_config(self.expert.workcell)
+        self.updates = study.budget(UPDATES, 100)
+        self.block = make_block(self._loss, BATCH, 100)
 
-    def demonstrate(self, count: int, shove: float) -> np.ndarray:
-        """Inputs and torques, of the shape (episodes, steps, columns)."""
-        recorder = Recorder(self.teacher, self.config, shove)
+    def demonstrate(self, count: int, noise: float) -> Demonstrations:
+        """Record `count` episodes of the expert, with this fraction of its limits as noise."""
+        recorder = Recorder(self.expert, self.config, noise)
         score_controller(self.cell, recorder, episodes=count, seed=TUNING_SEED - 1)
         return np.reshape(recorder.rows, (count, self.cell.motion.steps, -1))
 
-    def clone(self, episodes: np.ndarray, seed: int, updates: int | None = None) -> Controller:
-        """A controller that has learned from these demonstrations."""
+    def fit(self, episodes: Demonstrations, seed: int, updates: int | None = None) -> Controller:
+        """Return a controller that is trained on these demonstrations."""
         # Repeats fill the array to one shape, which needs one compile.
-        rows = jnp.asarray(episodes[np.arange(max(DEMONSTRATIONS)) % len(episodes)])
+        padded = jnp.asarray(episodes[np.arange(max(DEMONSTRATIONS)) % len(episodes)])
         layers = random_layers(make_workcell(with_training(self.cell, seed=seed)), self.config)
         state = initial_state(to_params(layers))
-        plan = Plan(seed, updates or self.updates, LEARNING_RATE, (rows,))
+        plan = Plan(seed, updates or self.updates, LEARNING_RATE, (padded,))
         while state.update < plan.updates:
             state, *_ = self.block(state, plan)
-        return guarded_controller(
-            self.teacher.workcell, Policy(self.config, to_layers(state.params))
-        )[0]
+        policy = Policy(self.config, to_layers(state.params))
+        controller, *_ = guarded_controller(self.expert.workcell, policy)
+        return controller
 
-    def _objective(self, params: Any, key: jax.Array, _: Any, rows: jax.Array) -> tuple:
+    def _loss(
+        self, params: PyTree, key: jax.Array, _progress: jax.Array, episodes: jax.Array
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """Return the mean distance from the expert's torques on one episode, in torque limits."""
         limit = self.config.torque_limit
-        inputs, torques = jnp.split(jax.random.choice(key, rows), [rows.shape[-1] - len(limit)], 1)
-        miss = (to_torque(self.config, forward(to_layers(params), inputs)) - torques) / limit
-        return jnp.sqrt((miss**2).sum(-1) + 1e-6).mean(), {}
+        input_size = episodes.shape[-1] - len(limit)
+        inputs, torques = jnp.split(jax.random.choice(key, episodes), [input_size], axis=1)
+        error = (to_torque(self.config, forward(to_layers(params), inputs)) - torques) / limit
+        return jnp.sqrt((error**2).sum(-1) + 1e-6).mean(), {}
 
 
 @stored
-def imitation(study: Study, name: str) -> Result:
-    """Every seed, since they share demonstrations. A curve's point is a number of those."""
-    pupil, counts, sweep = Pupil(study, name), DEMONSTRATIONS[: study.budget(4, 1)], {}
-    first, began = pupil.demonstrate(1, 0.0), time.monotonic()
-    pupil.clone(first, 0, updates=1)
-    compiling = time.monotonic() - began  # which every learner's time includes
-    for shove in () if study.quick else SHOVES:
-        trial = pupil.clone(pupil.demonstrate(SWEEP_DEMONSTRATIONS, shove), 0)
-        sweep[shove] = tuning_error(pupil.cell, trial)
-    began = time.monotonic()
-    episodes = pupil.demonstrate(counts[-1], min(sweep, key=sweep.__getitem__, default=0.0))
-    each, seeds = (time.monotonic() - began) / counts[-1], []
+def imitation(study: Study, name: str) -> ImitationResult:
+    """Clone the pipeline on a preset and score it, for all seeds, since they share their data."""
+    cloning = BehaviourCloning(study, name)
+    cell = cloning.cell
+
+    # Every learner's time includes its compile, so time that once and add it to each point.
+    one_episode = cloning.demonstrate(1, 0.0)
+    began = monotonic()
+    cloning.fit(one_episode, seed=0, updates=1)
+    compile_seconds = monotonic() - began
+
+    errors = {}
+    if not study.quick:
+        for noise in NOISE_LEVELS:
+            controller = cloning.fit(cloning.demonstrate(SWEEP_DEMONSTRATIONS, noise), seed=0)
+            errors[noise] = tuning_error(cell, controller)
+    best_noise = min(errors, key=lambda noise: errors[noise], default=0.0)
+
+    counts = DEMONSTRATIONS[:1] if study.quick else DEMONSTRATIONS
+    began = monotonic()
+    episodes = cloning.demonstrate(counts[-1], best_noise)
+    seconds_per_episode = (monotonic() - began) / counts[-1]
+
+    seeds = []
     for seed in study.seeds:
-        points = []
+        curve = []
         for count in counts:
-            began = time.monotonic()
-            controller = pupil.clone(episodes[:count], seed)
-            seconds = time.monotonic() - began + count * each + compiling
-            error = tuning_error(pupil.cell, controller, study.episodes // 10)
-            steps = count * pupil.cell.motion.steps
-            points.append({"steps": steps, "seconds": seconds, "error_mm": error})
-        seeds.append(final_figures(pupil.cell, controller, study.episodes) | learning(points))
-    return {"seeds": seeds, "sweep": sweep}
+            began = monotonic()
+            controller = cloning.fit(episodes[:count], seed)
+            seconds = monotonic() - began + count * seconds_per_episode + compile_seconds
+            error = tuning_error(cell, controller, study.episodes // 10)
+            steps = count * cell.motion.steps
+            curve.append({"steps": steps, "seconds": seconds, "error_mm": error})
+        seeds.append({**final_metrics(cell, controller, study.episodes), **training_effort(curve)})
+    return {"seeds": seeds, "sweep": {str(noise): error for noise, error in errors.items()}}

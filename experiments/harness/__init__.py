@@ -1,1 +1,1 @@
-"""What the long experiments share: jobs that resume, and tables that go into the docs."""
+"""Tools that the long experiments share: resumable jobs, and Markdown tables for the docs."""

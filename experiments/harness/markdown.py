@@ -1,59 +1,98 @@
-"""Tables in Markdown, and their places in the docs."""
+"""Markdown tables, and their insertion into the pages of the docs."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from harness.jobs import Result
 
-Column = Callable[[Result], str]
+type Column[R] = Callable[[R], str]
+"""A function from a row to the text of one of its cells."""
+type Row = Mapping[str, object]
+"""A row whose cells are looked up by key."""
 
 
 def fill(page: str, tables: Mapping[str, str]) -> str:
-    """The page, with the table of that name after each `<!-- table: NAME -->`."""
-    return re.sub(
-        r"(<!-- table: (\w+) -->\n)(\|.*\n)*", lambda found: found[1] + tables[found[2]], page
-    )
+    """Return the page with the table of that name after each `<!-- table: NAME -->`."""
+    pattern = r"(?P<marker><!-- table: (?P<name>\w+) -->\n)(\|.*\n)*"
+    return re.sub(pattern, lambda match: match["marker"] + tables[match["name"]], page)
 
 
-def table(rows: Iterable[Result], columns: Mapping[str, Column]) -> str:
-    """A row for each result, under the columns' titles."""
-    lines = [list(columns), ["---"] * len(columns)]
-    lines += [[column(row) for column in columns.values()] for row in rows]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+def table[R](rows: Iterable[R], columns: Mapping[str, Column[R]]) -> str:
+    """Return a table with a line for each row, under the titles that are the keys of `columns`."""
+    lines = [table_header(list(columns))]
+    lines += [table_line(column(row) for column in columns.values()) for row in rows]
+    return "\n".join(lines) + "\n"
+
+
+def table_header(titles: Sequence[str]) -> str:
+    """Return the first two lines of a table, without the last line break."""
+    return table_line(titles) + "\n" + table_line("---" for _ in titles)
+
+
+def table_line(cells: Iterable[object]) -> str:
+    """Return one line of a table, without a line break."""
+    return f"| {' | '.join(map(str, cells))} |"
 
 
 def number(value: float) -> str:
-    """Three significant digits, and never an exponent."""
+    """Format a number with three significant digits, and never with an exponent."""
     rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:.5f}".rstrip("0").rstrip(".")
+    if rounded >= 100:
+        return f"{rounded:,.0f}"
+    return _without_trailing_zeros(f"{rounded:.5f}")
 
 
-def text(key: str) -> Column:
-    """A column of words."""
+def text(key: str) -> Column[Row]:
+    """Return a column that shows the value under `key` as it is."""
     return lambda row: str(row[key])
 
 
-def figure(key: str, missing: str = "-") -> Column:
-    """A column of numbers."""
-    return lambda row: missing if row.get(key) is None else number(row[key])
+def figure(key: str, missing: str = "-") -> Column[Row]:
+    """Return a column that shows the number under `key`, or `missing` in a row that has none."""
+
+    def cell(row: Row) -> str:
+        value = row.get(key)
+        return number(value) if isinstance(value, int | float) else missing
+
+    return cell
 
 
-def figures(key: str) -> Column:
-    """A column of lists, with a number for each seed."""
-    return lambda row: " / ".join(map(number, row[key])) if key in row else "-"
+def figures(key: str) -> Column[Row]:
+    """Return a column that shows the list under `key`, which has a number for each seed."""
+
+    def cell(row: Row) -> str:
+        values = row.get(key)
+        return " / ".join(map(number, values)) if isinstance(values, list) else "-"
+
+    return cell
 
 
-def percent(key: str) -> Column:
-    """A column of shares."""
-    return lambda row: f"{100 * row[key]:.2f}".rstrip("0").rstrip(".") + "%" if key in row else "-"
+def percent(key: str) -> Column[Row]:
+    """Return a column that shows the fraction under `key` as a percentage."""
+
+    def cell(row: Row) -> str:
+        fraction = row.get(key)
+        if not isinstance(fraction, int | float):
+            return "-"
+        return _without_trailing_zeros(f"{100 * fraction:.2f}") + "%"
+
+    return cell
 
 
 def by_seed(rows: list[Result], titles: Mapping[str, str]) -> list[Result]:
-    """For each method its `title`, and under each key a list of the values of its rows."""
-    groups = {
-        title: [row for row in rows if row["method"] == name] for name, title in titles.items()
-    }
-    return [
-        {key: [row[key] for row in group] for key in group[0]} | {"title": title}
-        for title, group in groups.items()
-    ]
+    """Merge the rows of each method into one, with its `title` and a list under each other key.
+
+    Args:
+        rows: A row for each method and seed, with the method's name under `method`.
+        titles: Each method's title by its name, in the order of the merged rows.
+    """
+    merged = []
+    for method, title in titles.items():
+        seeds = [row for row in rows if row["method"] == method]
+        lists = {key: [row[key] for row in seeds] for key in seeds[0]}
+        merged.append({**lists, "title": title})
+    return merged
+
+
+def _without_trailing_zeros(decimal: str) -> str:
+    return decimal.rstrip("0").rstrip(".")
