@@ -12,9 +12,10 @@ import mujoco
 import trials
 import tyro
 from machine import describe_machine
-from speed import HERE, Result, add_ratios, run, table
+from runner import HERE, add_ratios, run, table
 
 from mjx_insert import put_model
+from mjx_insert.storage.sources import JsonObject
 
 STEPS = 30
 SECONDS = 3.0
@@ -47,7 +48,7 @@ def servo_arm() -> mujoco.MjModel:
     return spec.compile()
 
 
-def measure(name: Model, engine: Literal["plain", "fused"]) -> Result:
+def measure(name: Model, engine: Literal["plain", "fused"]) -> JsonObject:
     """Time and check the gradient of a cost on the last state, by the start and the control."""
     if name == "arm":
         host_model = servo_arm()
@@ -73,7 +74,7 @@ def measure(name: Model, engine: Literal["plain", "fused"]) -> Result:
     }
 
 
-def compare(name: Model) -> list[Result]:
+def compare(name: Model) -> list[JsonObject]:
     """Return a row for each engine, each from a new process with an empty cache."""
     rows = []
     for engine in "plain", "fused":

@@ -15,10 +15,11 @@ from pathlib import Path
 
 import tyro
 from machine import describe_machine
-from speed import HERE, Result, run, table
+from runner import HERE, run, table
 from trials import CHECKED_GRADIENTS, GRADIENT_TOLERANCE, VALUE_TOLERANCE
 
 from mjx_insert.storage.files import write_file
+from mjx_insert.storage.sources import JsonObject
 
 GYMNASIUM = (
     "ant",
@@ -67,7 +68,7 @@ COLUMNS = {
 }
 
 
-def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
+def measure(name: str, folder: Path, cores: queue.Queue[int]) -> JsonObject:
     """Return one model's row, from the folder if it is there. A failure is not kept."""
     file = folder / f"{name.replace('/', '-')}.json"
     if not file.exists():
@@ -85,7 +86,7 @@ def measure(name: str, folder: Path, cores: queue.Queue[int]) -> Result:
     return summarise(json.loads(file.read_text()))
 
 
-def summarise(row: Result) -> Result:
+def summarise(row: JsonObject) -> JsonObject:
     """Return the measurements with the table's cells added."""
     values = row["our_errors"]
     gradients = row["gradient_errors"]

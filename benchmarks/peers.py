@@ -17,8 +17,9 @@ import mujoco
 import numpy as np
 import tyro
 from machine import describe_machine
+from runner import table
 from scipy.spatial.transform import Rotation
-from speed import compare_gradients, table
+from speed import compare_gradients
 
 import mjx_insert
 from mjx_insert import put_model

@@ -6,7 +6,7 @@ import sys
 
 import tyro
 from machine import describe_machine
-from speed import table
+from runner import table
 
 COMMAND = [sys.executable, "-m", "mjx_insert"]
 COLUMNS = {
