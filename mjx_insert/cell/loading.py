@@ -60,8 +60,3 @@ def find_cell(source: str | os.PathLike[str]) -> Path:
         presets = ", ".join(preset_names())
         raise CellError(f"{source}: no such cell file. Give a TOML file or a preset: {presets}.")
     return file
-
-
-def feasible_cell(cell: Cell | str | os.PathLike[str]) -> Cell:
-    """Return a cell, a TOML file or a preset as a cell that has passed `load_cell`'s checks."""
-    return load_workcell(cell).cell
