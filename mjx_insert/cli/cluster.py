@@ -133,11 +133,11 @@ def _exit_after_timeout(launch: Launch) -> NoReturn:
 
 def _slurm_coordinator() -> str:
     """Return the address of the step's first node, at a port that follows from the job's number."""
-    _slurm_variable("SLURM_STEP_NODELIST")  # JAX would raise a bare KeyError without it
+    # JAX's own parser is private, and misreads lists such as r[1,3]n[2] and gpu[07-09]-ib.
+    first_of_each_range = re.sub(r"\[(\d+)[^\]]*\]", r"\1", _slurm_variable("SLURM_STEP_NODELIST"))
+    first_node = first_of_each_range.split(",")[0]
     port = 20_000 + _slurm_number("SLURM_JOB_ID") % 10_000
-    from mjx_insert.optim.cluster import slurm_coordinator
-
-    return slurm_coordinator(port)
+    return f"{first_node}:{port}"
 
 
 def _slurm_number(name: str) -> int:

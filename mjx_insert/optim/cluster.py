@@ -10,20 +10,11 @@ import socket
 
 import jax
 from jax._src import distributed, xla_bridge
-from jax._src.clusters import SlurmCluster
 from jax._src.lib import _jax
 
 from mjx_insert.errors import InputError
 
 _HEARTBEAT_S = 30  # a process that is silent for this long counts as dead
-
-
-def slurm_coordinator(port: int) -> str:
-    """Return `HOST:PORT` for the first node of this SLURM step, as JAX's detection reads it.
-
-    Only the host is taken from that detection. The whole of it would give each task one GPU.
-    """
-    return SlurmCluster.get_coordinator_address(None, override_coordinator_port=str(port))
 
 
 def check_coordinator_port(host: str, port: int) -> None:

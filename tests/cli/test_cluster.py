@@ -31,7 +31,14 @@ def test_bad_flags_are_named(flags, message, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "first"), [("gpu[07-09,12],big1", "gpu07"), ("a,b[1-2]", "a"), ("node3", "node3")]
+    ("nodes", "first"),
+    [
+        ("gpu[07-09,12],big1", "gpu07"),
+        ("a,b[1-2]", "a"),
+        ("node3", "node3"),
+        ("r[1,3]n[2]", "r1n2"),
+        ("gpu[07-09]-ib", "gpu07-ib"),
+    ],
 )
 def test_slurm_gives_what_the_flags_leave_open(nodes, first, monkeypatch):
     step = {"STEP_NODELIST": nodes, "STEP_NUM_TASKS": "4", "PROCID": "3", "JOB_ID": "1230042"}
