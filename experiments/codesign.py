@@ -5,11 +5,12 @@ If run again, the experiment resumes where it stopped. It needs the extra `basel
 
 import json
 from pathlib import Path
+from typing import TypedDict
 
 import tyro
 from designs import fingers, searches
-from harness.jobs import Job, Result, Store, run_all, write_results
-from harness.markdown import by_seed, figures, fill, number, table, text
+from harness.jobs import Job, Store, run_all, write_results
+from harness.markdown import Column, Row, by_seed, figures, fill, number, table, text
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "codesign.json"
@@ -27,28 +28,44 @@ METHODS = {
 ERROR_COLUMNS = {"Predicted": figures("error"), "In C MuJoCo": figures("replay_error")}
 
 
-def make_tables(document: Result) -> dict[str, str]:
+class Results(TypedDict):
+    """The content of `results/codesign.json`."""
+
+    format: int
+    hands: list[searches.SearchResult]
+    parts: list[searches.PartResult]
+    scaling: list[searches.ScalingResult]
+    tasks: list[fingers.FingerResult]
+
+
+def make_tables(document: Results) -> dict[str, str]:
     """Return each table of the page as Markdown, by its name there."""
     tables = {task["task"]: _finger_table(task) for task in document["tasks"]}
     return tables | {"hands": _hands_table(document), "parts": _parts_table(document["parts"])}
 
 
-def _finger_table(task: Result) -> str:
+def _finger_table(task: fingers.FingerResult) -> str:
     """Return the table of every method on one of the tasks that have a single episode."""
-    columns = {
+    columns: dict[str, Column[Row]] = {
         "Method": text("title"),
-        "Rollouts": lambda row: number(sum(row["rollouts"]) / len(row["rollouts"])),
-        "Time (s)": lambda row: f"{sum(row['seconds']) / len(row['seconds']):.0f}",
+        "Rollouts": lambda row: number(_mean(row["rollouts"])),
+        "Time (s)": lambda row: f"{_mean(row['seconds']):.0f}",
         "Loss": figures("loss"),
         f"Error, denser points ({task['unit']})": figures("error"),
         "Error in C MuJoCo": figures("replay_error"),
     }
-    return table(by_seed(task["rows"], METHODS), columns)
+    return table(by_seed([dict(row) for row in task["rows"]], METHODS), columns)
 
 
-def _hands_table(document: Result) -> str:
+def _mean(values: object) -> float:
+    """Return the mean of a cell that holds a number for each seed."""
+    assert isinstance(values, list)
+    return sum(values) / len(values)
+
+
+def _hands_table(document: Results) -> str:
     """Return the table of the finger tasks that have random episodes."""
-    rows = []
+    rows: list[Row] = []
     for task, scaling in zip(document["hands"], document["scaling"], strict=True):
         sources = [
             ("codesign", task["rows"], "designed_"),
@@ -66,9 +83,9 @@ def _hands_table(document: Result) -> str:
     return table(rows, {"Task": text("task"), "Method": text("title")} | ERROR_COLUMNS)
 
 
-def _parts_table(parts: list[Result]) -> str:
+def _parts_table(parts: list[searches.PartResult]) -> str:
     """Return the table of the pads and the lead-ins, each under the best of its plain shapes."""
-    rows = []
+    rows: list[Row] = []
     for part in parts:
         seeds = part["rows"]
         task = f"`{part['task']}`, {part['cell']} ({part['unit']})"

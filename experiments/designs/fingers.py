@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness.jobs import Result, Store, stored
+from harness.jobs import Store, stored
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike
 
@@ -34,40 +34,89 @@ LONGER_BUDGET = 10
 """The rollouts that CMA-ES goes on to, as a multiple of those of co-design."""
 
 
+class Errors(TypedDict):
+    """The loss of a solution, and its errors in the task's unit."""
+
+    loss: float
+    error: float
+    replay_error: float
+
+
+class MethodRow(Errors):
+    """The effort and the errors of one method with one seed."""
+
+    method: str
+    rollouts: int
+    seconds: float
+
+
+class MethodRows(TypedDict):
+    """The rows of one job."""
+
+    rows: list[MethodRow]
+
+
+class TunedJitter(TypedDict):
+    """The jitter that a method uses, and for a baseline the loss with each that was tried."""
+
+    jitter: float
+    losses: NotRequired[list[float]]
+
+
+class TunedStep(TypedDict):
+    """The initial step size that a strategy uses, and the loss with each that was tried."""
+
+    step: float
+    losses: list[float]
+
+
+class FingerResult(TypedDict):
+    """The tuning and the rows of every method on one task."""
+
+    task: str
+    unit: str
+    tuning: dict[str, TunedStep | TunedJitter]
+    rows: list[MethodRow]
+
+
 class CompiledTask(NamedTuple):
     """A task whose `loss` and `score` take all decision variables as one vector."""
 
     rig: Rig
     loss: Callable[[ArrayLike], float]
-    score: Callable[[ArrayLike], Result]
+    score: Callable[[ArrayLike], Errors]
 
 
 @stored
-def finger(store: Store, name: str) -> Result:
+def finger(store: Store, name: str) -> FingerResult:
     """Run every method on one task, with each seed."""
     rows = [row for seed in SEEDS for row in _descents(store, name, seed)["rows"]]
     for strategy, seed in itertools.product(STRATEGIES, SEEDS):
         rows += _evolution(store, name, strategy, seed)["rows"]
-    tuning = {strategy: _tuned_step(store, name, strategy) for strategy in STRATEGIES}
-    tuning |= {method: _tuned_jitter(store, name, method) for method in ("control_only", "scaling")}
+    tuning: dict[str, TunedStep | TunedJitter] = {}
+    for strategy in STRATEGIES:
+        tuning[strategy] = _tuned_step(store, name, strategy)
+    for method in ("control_only", "scaling"):
+        tuning[method] = _tuned_jitter(store, name, method)
     return {"task": name, "unit": load_task(name).unit, "tuning": tuning, "rows": rows}
 
 
 @stored
-def _descents(store: Store, name: str, seed: int) -> Result:
+def _descents(store: Store, name: str, seed: int) -> MethodRows:
     """Run each method that uses gradients, with co-design first."""
     task = _compiled_task(name)
-    rows = []
+    rows: list[MethodRow] = []
     for method, projection in projections(task.rig).items():
         jitter = _tuned_jitter(store, name, method)["jitter"]
         variables, seconds = descend(task.rig, _block(name), projection, seed, jitter)
-        effort = {"rollouts": task.rig.task.updates, "seconds": seconds}
-        rows.append({"method": method} | effort | task.score(_flatten(variables)))
+        errors = task.score(_flatten(variables))
+        rollouts = task.rig.task.updates
+        rows.append({"method": method, "rollouts": rollouts, "seconds": seconds, **errors})
     return {"rows": rows}
 
 
 @stored
-def _tuned_jitter(store: Store, name: str, method: str) -> Result:
+def _tuned_jitter(store: Store, name: str, method: str) -> TunedJitter:
     """Return the task's own jitter for co-design, and for a baseline the one of least loss."""
     rig, loss, _ = _compiled_task(name)
     if method == "codesign":
@@ -81,7 +130,7 @@ def _tuned_jitter(store: Store, name: str, method: str) -> Result:
 
 
 @stored
-def _evolution(store: Store, name: str, strategy: str, seed: int) -> Result:
+def _evolution(store: Store, name: str, strategy: str, seed: int) -> MethodRows:
     """Run one evolution strategy, and score its best when it has spent each of its budgets."""
     task = _compiled_task(name)
     codesign, *_ = _descents(store, name, seed)["rows"]
@@ -98,16 +147,19 @@ def _evolution(store: Store, name: str, strategy: str, seed: int) -> Result:
                 reached.setdefault(budget, best)
         if len(reached) == len(budgets):
             break
-    rows = []
+    rows: list[MethodRow] = []
     for budget in budgets:
         best = reached[budget]
-        effort = {"rollouts": best.rollouts, "seconds": best.seconds}
-        rows.append({"method": f"{strategy}_{budget}"} | effort | task.score(best.point))
+        method = f"{strategy}_{budget}"
+        errors = task.score(best.point)
+        rows.append(
+            {"method": method, "rollouts": best.rollouts, "seconds": best.seconds, **errors}
+        )
     return {"rows": rows}
 
 
 @stored
-def _tuned_step(store: Store, name: str, strategy: str) -> Result:
+def _tuned_step(store: Store, name: str, strategy: str) -> TunedStep:
     """Return the initial step size with the least loss, after as many rollouts as co-design has."""
     task = _compiled_task(name)
     losses = []
@@ -148,7 +200,7 @@ def _compiled_task(name: str) -> CompiledTask:
     def loss(point: ArrayLike) -> float:
         return float(np.nan_to_num(compiled_loss(np.asarray(point, np.float32)), nan=np.inf))
 
-    def score(point: ArrayLike) -> Result:
+    def score(point: ArrayLike) -> Errors:
         scored = scorer(unravel(jnp.asarray(point, np.float32)))
         return {"loss": loss(point), "error": scored.error, "replay_error": scored.replay_error}
 

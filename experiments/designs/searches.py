@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypedDict
 
 import jax.numpy as jnp
-from harness.jobs import Result, Store, stored
+from harness.jobs import Store, stored
 
 from designs.fingers import SEEDS
 from mjx_insert.cell.file.reading import parse_cell
@@ -16,6 +17,7 @@ from mjx_insert.codesign.folder import CODESIGN
 from mjx_insert.codesign.objective import initial_guess
 from mjx_insert.codesign.search import make_search, run_method, run_search
 from mjx_insert.codesign.task import Design
+from mjx_insert.storage.sources import JsonObject
 
 HANDS = ("flip", "assemble")
 
@@ -29,14 +31,36 @@ PART_SEEDS = {
 """The seeds of each cell task, by the names of the task and the cell."""
 
 
+class SearchResult(TypedDict):
+    """The whole search on one task."""
+
+    task: str
+    unit: str
+    rows: list[JsonObject]
+    """The keys of `result.json` for each seed, and the `worst_error` of its episodes."""
+
+
+class PartResult(SearchResult):
+    """The whole search on one task for a cell."""
+
+    cell: str
+
+
+class ScalingResult(TypedDict):
+    """Plain scaling on one task."""
+
+    rows: list[dict[str, float]]
+    """The `error` and the `replay_error` of each seed."""
+
+
 @stored
-def hand(store: Store, name: str) -> Result:
+def hand(store: Store, name: str) -> SearchResult:
     """Run co-design and control alone on a finger task."""
     return _search(load_task(name), store.out / name, SEEDS)
 
 
 @stored
-def scaling(store: Store, name: str) -> Result:
+def scaling(store: Store, name: str) -> ScalingResult:
     """Optimise one factor for all lengths and one for all widths, with co-design's settings."""
     task = load_task(name)
 
@@ -55,13 +79,14 @@ def scaling(store: Store, name: str) -> Result:
 
 
 @stored
-def part(store: Store, name: str, cell: str) -> Result:
+def part(store: Store, name: str, cell: str) -> PartResult:
     """Design the pads or the lead-in of a cell, against the best of their plain family."""
     task = load_task(name, cell=_load_cell(cell))
-    return _search(task, store.out / f"{name}-{cell}", PART_SEEDS[name, cell]) | {"cell": cell}
+    result = _search(task, store.out / f"{name}-{cell}", PART_SEEDS[name, cell])
+    return {**result, "cell": cell}
 
 
-def _search(task: Task, out: Path, seeds: tuple[int, ...]) -> Result:
+def _search(task: Task, out: Path, seeds: tuple[int, ...]) -> SearchResult:
     """Run a task's whole search with each seed, in one compile."""
     search = make_search(task, 0, out)
     rows = []

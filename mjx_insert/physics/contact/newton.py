@@ -17,8 +17,11 @@ from mjx_insert.physics.contact.law import ContactLaw, Contacts, reference_accel
 
 MAX_ITERATIONS = 30
 
-_STEP_SIZES = 0.6 ** np.arange(16)
-"""The fractions of a Newton step that the line search tries."""
+_STEP_SIZES = tuple(0.6**power for power in range(16))
+"""The fractions of a Newton step that the line search tries.
+
+They are no array, since JAX would keep its float32 copy of one after a switch to float64.
+"""
 
 _TOLERANCE = 1e-6
 """The squared Newton decrement, as a fraction of the cost, at which the iterations end."""
@@ -95,7 +98,7 @@ def _solve(problem: _Problem) -> tuple[Array, Array]:
         step = cho_solve(_factored_hessian(problem, state.force), gradient)
         costs = _line_costs(problem, state.force, step)
         lowest = costs.min()
-        size = jnp.where(costs == lowest, _STEP_SIZES, 0).max()
+        size = jnp.where(costs == lowest, np.array(_STEP_SIZES), 0).max()
         is_improving = (gradient * step).sum() > _TOLERANCE * lowest
         return _Iterate(state.force - size * step, state.iteration + 1, is_improving)
 
@@ -107,7 +110,7 @@ def _solve(problem: _Problem) -> tuple[Array, Array]:
 
 def _line_costs(problem: _Problem, force: Array, step: Array) -> Float[Array, " sizes"]:
     """Return the cost at `force - size * step`, for each of the step sizes."""
-    sizes = _STEP_SIZES[:, None]
+    sizes = np.array(_STEP_SIZES)[:, None]
     qacc = (problem.inverse_mass * force).sum(-1)
     qacc_step = (problem.inverse_mass * step).sum(-1)
     inertial_cost = ((force - sizes * step) * (qacc - sizes * qacc_step)).sum(-1)

@@ -1,6 +1,7 @@
 """The Newton contact solver, on a squeezed block, against Coulomb's law."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -34,3 +35,20 @@ def test_coupled_contacts_hold_a_light_block_up_to_coulombs_limit(pull, holds):
     else:
         assert friction == pytest.approx(0.5 * pressure.sum(), rel=1e-3)
         assert 4 <= friction < pull
+
+
+@pytest.mark.slow
+def test_the_solver_runs_in_float64_after_float32_in_one_process():
+    def force(depth):
+        up = jnp.eye(3)[2:]
+        contacts = Contacts(depth[None], up, 0 * up, jnp.eye(3)[None])
+        law = ContactLaw(0.005, 0.5)
+        on_joints, _ = coupled_forces(law, contacts, jnp.eye(3), jnp.zeros(3), 100.0)
+        return on_joints[2]
+
+    compiled = jax.jit(force)
+    single = compiled(np.float32(1e-3))
+    with jax.enable_x64():
+        double = compiled(np.float64(1e-3))
+    assert double.dtype == np.float64
+    np.testing.assert_allclose([single, double], 100 / 101 * 1e-3 / 0.005**2, rtol=1e-3)
