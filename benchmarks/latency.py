@@ -61,8 +61,8 @@ def record_states(run: str) -> list[State]:
     class Recorder:
         reset = controller.reset
 
-        def __call__(self, *state: np.ndarray, target_yaw: float = 0.0) -> np.ndarray:
-            states.append((*state, np.asarray(target_yaw)[()]))
+        def __call__(self, *state: np.ndarray | float, target_yaw: float = 0.0) -> np.ndarray:
+            states.append(tuple(np.asarray(each)[()] for each in (*state, target_yaw)))
             return controller(*states[-1])
 
     cell = mjx_insert.load_cell(find_run(run) / CELL)

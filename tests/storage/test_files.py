@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -109,3 +110,16 @@ def test_a_score_is_printed_even_if_it_cannot_be_stored(tmp_path, run_copy):
     result = with_full_disk(0, "evaluate", "run", "--json", cwd=tmp_path)
     assert_one_message(result)
     assert json.loads(result.stdout)["passed"]
+
+
+def test_two_writers_of_one_file_do_not_share_a_draft(tmp_path, monkeypatch):
+    replace = Path.replace
+
+    def overtaken(draft, file):
+        monkeypatch.undo()
+        write_files({file: "second"})
+        replace(draft, file)
+
+    monkeypatch.setattr(Path, "replace", overtaken)
+    write_files({tmp_path / "file": "first"})
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["first"]

@@ -35,13 +35,12 @@ class ControllerLike(Protocol):
         qvel: np.ndarray,
         target_pos: np.ndarray,
         target_vel: np.ndarray,
-        time: Float[np.ndarray, ""],
+        time: float,
         /,
     ) -> ArrayLike:
         """Return an array with a command for each joint. `Controller` describes the arguments.
 
-        The time is a scalar. In a cell whose socket arrives turned, the call also gets
-        `target_yaw`, by name.
+        In a cell whose socket arrives turned, the call also gets `target_yaw`, by name.
         """
 
 

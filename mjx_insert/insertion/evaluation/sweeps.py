@@ -11,7 +11,12 @@ import numpy as np
 
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.tables import CellTable, ConveyorTable, ServoTable
-from mjx_insert.cell.randomization import PARAMETERS, RandomParameter, SweepRange
+from mjx_insert.cell.randomization import (
+    DISTURBANCE_PARAMETERS,
+    START_PARAMETERS,
+    RandomParameter,
+    SweepRange,
+)
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.evaluation.scoring import score_workcell
@@ -24,7 +29,11 @@ MAX_VALUES = 50
 SWEEP_EPISODES = 200
 """The default number of episodes at each value."""
 
-_SWEPT = {each.short_key: (each, each.sweep) for each in PARAMETERS if each.sweep}
+_SWEPT = {
+    each.short_key: (each, each.sweep)
+    for each in DISTURBANCE_PARAMETERS + START_PARAMETERS
+    if each.sweep
+}
 _ALIASES = {"belt_speed": "speed_mm_s", "belt_speed_mm_s": "speed_mm_s"}
 # The default values, as multiples of the trained one, for each kind of sweep but a count.
 _MULTIPLES = {

@@ -47,6 +47,8 @@ class Attempt:
 
     workcell: Workcell
     """The cell in SI units."""
+    arm: Arm
+    """The robot with its tool, and its limits."""
     episode: Episode[Array]
     """The start, and the motion of the belt."""
     trajectory: Trajectory
@@ -72,11 +74,6 @@ class Attempt:
     def cell(self) -> Cell:
         """The cell in the units of its file."""
         return self.workcell.cell
-
-    @property
-    def arm(self) -> Arm:
-        """The robot with its tool, and its limits."""
-        return self.workcell.arm
 
     @property
     def wall(self) -> Wall:
@@ -267,6 +264,7 @@ def make_attempt(
     is_whole_cycle = workcell.cycle and len(indices) > workcell.cycle_steps
     return Attempt(
         workcell=workcell,
+        arm=arm,
         episode=episode,
         trajectory=trajectory,
         # The frames are for users' terms, and XLA drops them if none looks.

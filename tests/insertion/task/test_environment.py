@@ -1,3 +1,5 @@
+"""The environment steps through training's own episodes, and its costs add up to the loss."""
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,19 +30,21 @@ def play(environment, policy, key):
     return start, jax.lax.scan(advance, start, length=environment.steps)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiles")
 @pytest.mark.parametrize("name", ["line", "tight"])
 def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
     # A lower speed share and a ball in the way make those terms count too.
     cell = changed(mjx_insert.load_cell(name), training=STILL | {"speed_share": 0.3})
-    cell = cell.model_copy(update={"obstacles": (mjx_insert.cell.schema.Obstacle(**BALL),)})
-    task, key = make_task(make_workcell(cell), "fused"), jax.random.key(3)
+    cell = changed(cell, obstacles=[BALL])
+    task = make_task(make_workcell(cell), "fused")
+    key = jax.random.key(3)
     environment = mjx_insert.Environment(task, make_config(task.workcell))
     policy = mjx_insert.load_flax_controller(name).policy
 
     def whole(key):
         attempt = run_attempt(environment.task, policy, key)
-        costs = weighted_costs(loss_terms(make_workcell(cell), {}), attempt)
+        costs = weighted_costs(loss_terms(environment.task.workcell, {}), attempt)
         return attempt.trajectory.qpos, costs, attempt.contact_force.any(-1)
 
     qpos, costs, touching = jax.device_get(jax.jit(whole)(key))
@@ -57,6 +61,7 @@ def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
     assert states.error_mm[-1] < 1 < start.error_mm
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiles")
 def test_a_fitted_actuator_moves_the_environment_as_it_moves_training(cell):
     robot = {"actuator": str(ROOT / "tests" / "fixtures" / "actuator_format_1" / "ur5e.npz")}
@@ -83,7 +88,8 @@ def test_a_batch_of_torques_is_refused(cell):
 
 
 def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
-    environment, shipped = mjx_insert.make_environment("line"), mjx_insert.load_controller("line")
+    environment = mjx_insert.make_environment("line")
+    shipped = mjx_insert.load_controller("line")
 
     def policy(values):
         for kernel, bias in shipped.layers[:-1]:
@@ -100,6 +106,7 @@ def test_a_wrapped_policy_scores_as_the_controller_that_it_came_from():
     np.testing.assert_allclose(wrapped, ours, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
     environment = mjx_insert.make_environment(cell)
     start = jax.jit(environment.reset)(jax.random.key(0))
@@ -108,14 +115,20 @@ def test_the_gradient_of_a_step_through_mjx_matches_differences(cell):
     np.testing.assert_allclose(both(jnp.zeros(6))[1], differences, rtol=0.02, atol=2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiles")
 def test_the_costs_of_a_whole_cycle_add_up_to_the_loss(factory):
     # Tighter limits than the controller was trained for make every term of a cycle count.
     robot = {"tool_speed_limit_mm_s": 700, "torque_limit_nm": [150, 75, 150, 28, 28, 28]}
     cell = changed(
-        factory, training=STILL, robot=robot, cycle={"retreat_mm": 120}, loss={"home": 30}
+        factory,
+        training=STILL,
+        robot=robot,
+        cycle={"retreat_mm": 120},
+        loss={"home": 30, "goal_yaw": 10},
     )
-    policy, key = mjx_insert.load_flax_controller("factory").policy, jax.random.key(3)
+    policy = mjx_insert.load_flax_controller("factory").policy
+    key = jax.random.key(3)
     environment = mjx_insert.Environment(make_task(make_workcell(cell), "fused"), policy.config)
 
     def advance(state, _):
@@ -124,27 +137,27 @@ def test_the_costs_of_a_whole_cycle_add_up_to_the_loss(factory):
         return after, after._replace(hidden=None)
 
     def both(key):
-        attempt, start = run_attempt(environment.task, policy, key), environment.reset(key)
+        attempt = run_attempt(environment.task, policy, key)
+        start = environment.reset(key)
         whole = (
             attempt.trajectory.qpos,
-            weighted_costs(loss_terms(make_workcell(cell), {}), attempt),
+            weighted_costs(loss_terms(environment.task.workcell, {}), attempt),
         )
         miss = (attempt.tip.position - attempt.seat)[70]
         return *whole, miss, start.cost, jax.lax.scan(advance, start, length=environment.steps)[1]
 
     qpos, costs, miss, first_cost, states = jax.device_get(jax.jit(both)(key))
     np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
-    total, terms = (
-        sum(costs.values()),
-        ("goal_yaw", "ride", "retreat", "home", "tool_speed", "torque"),
-    )
-    assert min(costs[name] for name in terms) > 0.02
+    total = sum(costs.values())
+    terms = ("goal_yaw", "ride", "retreat", "home", "tool_speed", "torque")
+    assert not {name: costs[name] for name in terms if costs[name] <= 0.02}
     assert first_cost + states.cost.sum() == pytest.approx(total, abs=0.01)
     assert states.done.tolist() == [False] * 139 + [True]
     np.testing.assert_allclose(states.error_mm[69:], 1000 * np.linalg.norm(miss), atol=0.01)
     assert states.goal_cost[-1] == pytest.approx(costs["home"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_wrapped_policy_of_outputs_gives_the_joint_targets_of_its_controller(factory):
     shipped = mjx_insert.load_controller("factory")
     environment = mjx_insert.Environment(make_task(make_workcell(factory)), shipped.config)

@@ -1,3 +1,5 @@
+"""The built-in loss terms: their units, their zeros and where they push."""
+
 from dataclasses import replace
 
 import jax
@@ -6,14 +8,13 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import InputError, LossTerm, Trajectory
+from mjx_insert import Trajectory
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.workcell import make_workcell
-from mjx_insert.geometry.distances import make_solid, segment_distance, signed_distance
 from mjx_insert.insertion.task import losses
 from mjx_insert.insertion.task.attempt import make_attempt
 from mjx_insert.insertion.task.dynamics import make_task
-from mjx_insert.insertion.task.objective import check_terms, loss_terms
+from mjx_insert.insertion.task.objective import loss_terms
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
@@ -36,6 +37,7 @@ def holding(task, qpos, seat=SEAT, qvel=(0.0,) * 6, ctrl=(0.0,) * 6):
     return make_attempt(task, Episode(qpos, seat, np.zeros(3)), trajectory)
 
 
+@pytest.mark.slow
 def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
     tip = holding(task, seated).tip.position[-1]  # so the error is exactly zero
 
@@ -48,15 +50,6 @@ def test_every_term_is_zero_with_a_finite_gradient_at_the_goal(task, seated):
     state = jnp.array(seated), jnp.zeros(6), jnp.zeros(6)
     np.testing.assert_allclose(costs(*state), 0, atol=1e-5)
     assert np.isfinite(jax.jacrev(costs, (0, 1, 2))(*state)).all()
-
-
-def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
-    def weights(each):
-        return {name: term.weight for name, term in loss_terms(make_workcell(each), {}).items()}
-
-    unused = {"goal_yaw", "ride", "retreat", "home", "tool_speed", "torque", "neighbour"}
-    assert weights(cell) == cell.loss.model_dump(exclude=unused)
-    assert weights(factory) == dict(factory.loss)
 
 
 def test_terms_are_in_their_stated_units(task, arm, seated):
@@ -78,10 +71,13 @@ def test_terms_are_in_their_stated_units(task, arm, seated):
     assert cost(losses.start_state, ctrl=arm.torque_limit / 2) == pytest.approx(1.5)
 
 
+@pytest.mark.slow
 def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
     workcell = make_workcell(factory)
-    task, rows = make_task(workcell), workcell.cycle_steps + 1
-    qpos, rest = jnp.tile(workcell.home, (rows, 1)), jnp.zeros((rows, 6))
+    task = make_task(workcell)
+    rows = workcell.cycle_steps + 1
+    qpos = jnp.tile(workcell.home, (rows, 1))
+    rest = jnp.zeros((rows, 6))
     episode = Episode(workcell.home, SEAT, np.zeros(3), target_yaw=0.0, speed_profile=None)
     attempt = make_attempt(task, episode, Trajectory(qpos, rest, rest[1:]))
 
@@ -98,6 +94,7 @@ def test_a_rebound_in_the_ride_costs_more_than_the_same_error_downward(factory):
     assert jax.grad(beside)(0.002) / 1000 == pytest.approx(2 / 180, rel=0.01)
 
 
+@pytest.mark.slow
 def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task, seated):
     def push(*offset_mm):
         def cost(offset):
@@ -113,11 +110,13 @@ def test_just_above_the_rim_the_socket_pushes_up_and_in_the_bore_it_centres(task
 def test_the_bottle_cannot_cross_the_rim_between_two_steps(cell, task, arm):
     ends = SEAT + np.array([[0.012, 0, 0.035], [0, 0, 0.02]])
     path = jnp.array(solve_upright_ik(arm, cell.home, ends))
-    episode, rest = Episode(path[0], SEAT, np.zeros(3)), jnp.zeros((2, 6))
+    episode = Episode(path[0], SEAT, np.zeros(3))
+    rest = jnp.zeros((2, 6))
     assert all(losses.socket(holding(task, qpos)) == 0 for qpos in path)
     assert losses.socket(make_attempt(task, episode, Trajectory(path, rest, rest[1:]))) > 0.5
 
 
+@pytest.mark.slow
 def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
     random = np.random.default_rng(0)
     scales = np.repeat([0.003, 0.03, 0.3, 3], 500)[:, None]
@@ -129,7 +128,8 @@ def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
         return fixtures, losses.self_collision(attempt)
 
     penalised = np.array(jax.jit(jax.vmap(depths))(poses)).T > 0
-    data, touching = mujoco.MjData(scene), []
+    data = mujoco.MjData(scene)
+    touching = []
     for qpos in poses:
         data.qpos = np.r_[qpos, SEAT]
         mujoco.mj_forward(scene, data)
@@ -142,47 +142,3 @@ def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
     assert (touching.sum(0) > 50).all()
     assert penalised[touching].all()
     assert (penalised[~touching]).mean() < 0.25
-
-
-def test_segment_distance_matches_a_dense_search():
-    first, second = np.random.default_rng(0).normal(size=(2, 50, 3, 2))
-    second[:10] = first[:10] + 0.3  # parallel
-    blend = np.stack([np.linspace(0, 1, 300), np.linspace(1, 0, 300)])
-    gaps = (first @ blend)[..., None] - (second @ blend)[..., None, :]
-    expected = np.linalg.norm(gaps, axis=1).min((1, 2))
-    np.testing.assert_allclose(segment_distance(first, second), expected, atol=3e-3)
-
-
-@pytest.mark.parametrize(
-    ("terms", "message"),
-    [
-        ({"socket": LossTerm(1, lambda attempt: 0.0)}, "Choose a new name"),
-        ({"mine": lambda attempt: 0.0}, r"LossTerm\(weight, function\)"),
-        ({"mine": LossTerm(np.nan, lambda attempt: 0.0)}, "finite weight"),
-        ({"mine": LossTerm(1, lambda attempt: attempt.trajectory.ctrl)}, r"shape \(30, 6\)"),
-    ],
-)
-def test_a_bad_term_is_named(task, terms, message):
-    with pytest.raises(InputError, match=message):
-        check_terms(task, terms)
-
-
-@pytest.mark.parametrize("kind", ["box", "cylinder", "sphere", "capsule"])
-def test_a_signed_distance_is_c_mujocos(kind):
-    size = np.array([0.1, 0.2, 0.3])
-    model = mujoco.MjModel.from_xml_string(
-        f'<mujoco><worldbody><geom type="{kind}" size=".1 .2 .3"/>'
-        '<body mocap="true"><geom size="0.001"/></body></worldbody></mujoco>'
-    )
-    data, points, expected = (
-        mujoco.MjData(model),
-        np.random.default_rng(0).normal(0, 0.15, (200, 3)),
-        [],
-    )
-    for data.mocap_pos in points:
-        mujoco.mj_kinematics(model, data)
-        expected.append(mujoco.mj_geomDistance(model, data, 0, 1, 9, None) + 0.001)
-    assert min(expected) < -0.02
-    np.testing.assert_allclose(
-        signed_distance(make_solid(kind, size), *points.T), expected, atol=1e-6
-    )

@@ -1,3 +1,5 @@
+"""The loss of obstacles, against the contacts of C MuJoCo."""
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -40,9 +42,11 @@ def depth(cell, arm, seat=(1.0, 1.0, 1.0)):
     return function
 
 
+@pytest.mark.slow
 def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     cell = among(cell, *TILTED)
-    model, struck = scoring_model(make_workcell(cell)), []
+    model = scoring_model(make_workcell(cell))
+    struck = []
     poses = cell.home + np.random.default_rng(0).uniform(-0.4, 0.4, (2000, 6))
     for qpos in poses:
         data = posed_data(model, [*qpos, 5, 5, 5])
@@ -59,6 +63,7 @@ def test_whatever_strikes_an_obstacle_is_penalised_on_both_engines(cell, arm):
     np.testing.assert_allclose(fused, plain, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
     # It hangs, so no ramp leads over it. The bottle stands 30 mm clear of it on either side.
     plate = {"shape": "box", "position_mm": [-620, -133, 370], "size_mm": [1, 500, 40]}
@@ -74,6 +79,7 @@ def test_a_fast_bottle_cannot_skip_through_a_thin_plate(cell, arm):
     assert seen.min() > 0.015
 
 
+@pytest.mark.slow
 def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):
     cell = among(cell, RAIL | {"position_mm": [-400, -80, 200]})
     [qpos] = solve_upright_ik(arm, cell.home, np.array([[-0.423, -0.133, 0.19]]))
@@ -84,6 +90,7 @@ def test_a_rail_pushes_the_bottle_over_it_once_the_seat_is_reached(cell, arm):
     assert obstacle_weight(jnp.array([0.06, 0, 0.08])) < 0.01
 
 
+@pytest.mark.slow
 def test_a_rail_that_hugs_the_socket_costs_nothing_at_the_seat(cell, arm):
     cell = among(cell, RAIL | {"position_mm": [-513, -80, 240], "size_mm": [2, 500, 160]})
     seat = np.array([-0.55, -0.133, 0.17])  # where the gripper is 1 mm from the rail
@@ -122,6 +129,7 @@ def test_a_bad_obstacle_is_named(cell, obstacles, message):
         check_feasible(make_workcell(parse_cell(cell.model_dump() | {"obstacles": obstacles})))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("top", "held", "empty"), [(0.05, True, False), (0.07, True, True)])
 def test_once_the_bottle_is_released_only_the_jaws_must_clear_a_wall(factory, top, held, empty):
     # The jaws of `factory` end 60 mm above the tip.

@@ -1,3 +1,5 @@
+"""The recipe "published": its defaults, its squared terms and its raw inputs."""
+
 import tomllib
 
 import jax
@@ -34,14 +36,13 @@ def test_an_unknown_recipe_is_named_with_the_known_ones(cell):
 def test_the_published_loss_is_made_of_squares(cell, arm):
     cell = changed(cell, training={"recipe": "published"})
     task = make_task(variant(cell))
-    episode, qvel = sample_episodes(task.workcell, 1, 0).pick(0), np.full((31, 6), 0.5)
+    episode = sample_episodes(task.workcell, 1, 0).pick(0)
+    qvel = np.full((31, 6), 0.5)
     qpos = np.tile(episode.qpos, (31, 1))
 
     def terms(trajectory):
-        attempt, chosen = (
-            make_attempt(task, episode, trajectory),
-            loss_terms(make_workcell(cell), {}),
-        )
+        attempt = make_attempt(task, episode, trajectory)
+        chosen = loss_terms(make_workcell(cell), {})
         names = "goal_position", "goal_tilt", "smoothness"
         return {name: chosen[name].function(attempt) for name in names}
 
@@ -53,10 +54,12 @@ def test_the_published_loss_is_made_of_squares(cell, arm):
     assert costs["smoothness"] == pytest.approx(31 * 6 / 4)
 
 
+@pytest.mark.slow
 def test_a_raw_network_has_no_errors_and_no_memory_and_deploys_as_it_trained():
     cell = changed(mjx_insert.load_cell("line"), training={"inputs": "raw"})
     shipped = mjx_insert.load_controller("line")
-    config, ((kernel, bias), *rest) = make_config(variant(cell)), shipped.layers
+    config = make_config(variant(cell))
+    ((kernel, bias), *rest) = shipped.layers
     assert len(random_layers(make_workcell(cell), config)[0][0]) == 6 + 6 + 3 + 3 + 1
 
     network = FlaxController(Policy(config, [(kernel[:19], bias), *rest]))

@@ -1,16 +1,23 @@
-"""The rules of the ride, the retreat and the return, and the shipped controller under them."""
+"""The rules of the ride, the retreat and the return, and the other metrics of one episode."""
 
+import mujoco
 import numpy as np
 import pytest
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
-from mjx_insert.insertion.evaluation.metrics import episode_metrics, stack_metrics
+from mjx_insert.insertion.evaluation.metrics import (
+    episode_metrics,
+    power_and_momentum,
+    stack_metrics,
+)
 from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
 from tests.support import Scripted, changed, trace_of, variant
 
-SEATED, RELEASED, ROWS = 70, 80, 141
+SEATED = 70
+RELEASED = 80
+ROWS = 141
 RULES = {"inserted", "seated", "cleared", "returned", "complete"}
 
 
@@ -21,7 +28,8 @@ def workcell(factory):
 
 def perfect(workcell):
     """A row for each control step: down, a ride, up by 9 mm in each step, and then aside."""
-    rows, zeros = np.arange(ROWS), np.zeros((ROWS, 6))
+    rows = np.arange(ROWS)
+    zeros = np.zeros((ROWS, 6))
     seat = workcell.socket.position + np.outer(rows, [0, 0.002, 0])
     height = np.interp(rows, [0, SEATED, RELEASED, 90], [0.1, 0, 0, 0.09])
     aside = np.interp(rows, [90, 110], [0, 0.2])
@@ -49,8 +57,8 @@ def perfect(workcell):
     )
 
 
-def broken(workcell, trace):
-    figures = episode_metrics(workcell, trace)
+def broken(workcell, rollout):
+    figures = episode_metrics(workcell, rollout)
     return {name for name in RULES if not getattr(figures, name)}
 
 
@@ -73,9 +81,10 @@ def broken(workcell, trace):
 def test_each_rule_holds_just_inside_its_limit_and_breaks_just_outside(
     workcell, field, place, limit, rules
 ):
-    for share, expected in ((0.99, set()), (1.01, rules | {"complete"})):
-        getattr(trace := perfect(workcell), field)[place] += share * limit
-        assert broken(workcell, trace) == expected
+    for fraction, expected in ((0.99, set()), (1.01, rules | {"complete"})):
+        rollout = perfect(workcell)
+        getattr(rollout, field)[place] += fraction * limit
+        assert broken(workcell, rollout) == expected
 
 
 @pytest.mark.parametrize(
@@ -84,32 +93,34 @@ def test_each_rule_holds_just_inside_its_limit_and_breaks_just_outside(
     ids=["before it is due", "once it has risen", "110 mm from the seat"],
 )
 def test_elsewhere_the_tool_is_free(workcell, place, change):
-    (trace := perfect(workcell)).tip[place] += change
-    assert broken(workcell, trace) == set()
+    rollout = perfect(workcell)
+    rollout.tip[place] += change
+    assert broken(workcell, rollout) == set()
 
 
 def test_a_tool_that_never_rises_far_enough_has_not_cleared(workcell):
-    trace = perfect(workcell)
-    trace.tip[RELEASED + 1 :] = trace.seat[RELEASED + 1 :] + np.array([0, 0, 0.059])
-    assert broken(workcell, trace) == {"cleared", "complete"}
+    rollout = perfect(workcell)
+    rollout.tip[RELEASED + 1 :] = rollout.seat[RELEASED + 1 :] + np.array([0, 0, 0.059])
+    assert broken(workcell, rollout) == {"cleared", "complete"}
 
 
 @pytest.mark.parametrize("kind", ["socket", "belt", "self", "obstacle", "neighbour"])
 def test_any_touch_spoils_a_cycle_but_one_of_the_socket_that_is_allowed(factory, workcell, kind):
-    (trace := perfect(workcell)).touches[kind][130] = True
-    assert broken(workcell, trace) == {"complete"}
+    rollout = perfect(workcell)
+    rollout.touches[kind][130] = True
+    assert broken(workcell, rollout) == {"complete"}
     lenient = variant(factory, tolerances={"touch": True})
-    assert episode_metrics(lenient, trace).complete == (kind == "socket")
+    assert episode_metrics(lenient, rollout).complete == (kind == "socket")
 
 
 def test_error_and_yaw_are_taken_as_the_ride_begins_and_each_fault_has_its_words(factory, workcell):
-    trace = perfect(workcell)
-    trace.tip[[SEATED, 75, 82], 0] += [0.0003, 0.0009, 0.005]
-    trace.yaw_error[[SEATED, 75]] = np.radians([-1.2, 3])
-    trace.qpos[-1, 0] += np.radians(2)
-    trace.tip_velocity[10] = [1.2, 0, 1.6]
+    rollout = perfect(workcell)
+    rollout.tip[[SEATED, 75, 82], 0] += [0.0003, 0.0009, 0.005]
+    rollout.yaw_error[[SEATED, 75]] = np.radians([-1.2, 3])
+    rollout.qpos[-1, 0] += np.radians(2)
+    rollout.tip_velocity[10] = [1.2, 0, 1.6]
     figures = stack_metrics(
-        [episode_metrics(workcell, each) for each in (trace, perfect(workcell))]
+        [episode_metrics(workcell, each) for each in (rollout, perfect(workcell))]
     )
     score = Score(workcell, 0, sample_episodes(workcell, 2, 0), figures)
     assert score.failures == [
@@ -125,18 +136,6 @@ def test_error_and_yaw_are_taken_as_the_ride_begins_and_each_fault_has_its_words
     assert summary["bottles_per_minute"] == pytest.approx(60 / 1.5)
 
 
-def test_the_shipped_controller_completes_its_cycles():
-    controller = mjx_insert.load_controller("factory")
-    assert controller.interface == "position"
-    times = controller.duration, controller.release_time, controller.cycle_time
-    assert times == pytest.approx((0.7, 0.8, 1.4))
-    figures = mjx_insert.evaluate("factory", episodes=30, seed=5).figures
-    assert figures.complete.all()
-    assert figures.error_mm.mean() < 0.3
-    assert figures.error_mm.max() < 1
-    assert figures.yaw_deg.mean() < 0.1
-
-
 @pytest.mark.parametrize(
     ("freeze", "rules", "touched"),
     [(68, {"seated"}, True), (80, {"cleared"}, False), (105, {"returned"}, False)],
@@ -145,15 +144,49 @@ def test_an_arm_that_stops_early_hits_the_socket_only_while_it_holds_the_bottle(
     factory, freeze, rules, touched
 ):
     workcell = variant(changed(factory, conveyor={"speed_mm_s": [280, 300]}))
-    controller, commands = mjx_insert.load_controller("factory"), []
+    controller = mjx_insert.load_controller("factory")
+    commands = []
 
     def command(step):
         if step < freeze:
             commands.append(controller(*spy.told[step]))
         return commands[-1]
 
-    trace = trace_of(workcell, spy := Scripted(command))
+    spy = Scripted(command)
+    rollout = trace_of(workcell, spy)
     assert len(spy.told) == 140
-    assert broken(workcell, trace) >= rules | {"complete"}
-    assert ("seated" in broken(workcell, trace)) == touched
-    assert trace.touches["socket"].any() == touched
+    assert broken(workcell, rollout) >= rules | {"complete"}
+    assert ("seated" in broken(workcell, rollout)) == touched
+    assert rollout.touches["socket"].any() == touched
+
+
+def test_the_next_bottle_must_clear_the_one_that_was_released(workcell):
+    rollout = trace_of(workcell, mjx_insert.load_controller("factory"))
+    for height, clear in ((0.125, True), (0.11, False)):
+        rollout.tip[-1] = rollout.seat[-1] + [0, 0, height]
+        assert episode_metrics(workcell, rollout).entered_lane != clear
+
+
+def test_power_and_momentum_are_c_mujocos(workcell):
+    arm = workcell.arm
+    data = mujoco.MjData(arm.model)
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        data.qpos, data.qvel, torque = random.uniform(-2, 2, (3, 6))
+        mujoco.mj_forward(arm.model, data)
+        mujoco.mj_subtreeVel(arm.model, data)
+        true = arm.model.body_subtreemass[0] * np.linalg.norm(data.subtree_linvel[0])
+        power, momentum = power_and_momentum(arm, data.qpos, data.qvel, torque)
+        assert momentum == pytest.approx(true)
+        assert power == pytest.approx(abs(torque @ data.qvel))
+
+
+def test_the_tools_speed_is_the_flanges_where_that_is_higher(workcell):
+    rollout = trace_of(workcell, mjx_insert.load_controller("factory"))
+    flange = rollout.tip - workcell.gripper.length * rollout.axes
+    moved = np.diff(flange, axis=0) / np.diff(rollout.time)[:, None]
+    np.testing.assert_allclose(rollout.flange_velocity[1:], moved, atol=0.005)
+    rollout.flange_velocity[10] = [0, 1.2, 1.6]
+    figures = episode_metrics(workcell, rollout)
+    assert figures.peak_tool_speed_mm_s == pytest.approx(2000)
+    assert figures.tool_speed_exceeded

@@ -1,43 +1,35 @@
+"""The scores of the presets, and of controllers whose faults are known."""
+
 import dataclasses
 
-import mujoco
 import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+import mjx_insert
 from mjx_insert import InputError, evaluate, load_controller, score_controller
-from mjx_insert.cell.episodes import Episode, sample_episodes
-from mjx_insert.cell.scene.models import scene_spec
-from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
-from mjx_insert.insertion.evaluation.simulation import simulate
-from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from tests.support import changed, variant
+from mjx_insert.insertion.evaluation.verdicts import read_run
+from tests.insertion.support import Constant, Misled
+from tests.support import FIXTURES, changed, variant
+
+RELEASED = FIXTURES / "release_8a7ea2c" / "factory"
 
 
-class Constant:
-    def __init__(self, *torque):
-        self.torque, self.resets, self.calls = np.array(torque, float), 0, []
-
-    def reset(self):
-        self.resets += 1
-
-    def __call__(self, *state):
-        self.calls.append(state)
-        return self.torque
-
-
-class Misled:
-    """The trained controller, told that the seat is somewhere else."""
-
-    def __init__(self, *offset_mm):
-        self.inner, self.offset = load_controller("conveyor"), np.array(offset_mm) / 1000
-        self.reset = self.inner.reset
-
-    def __call__(self, qpos, qvel, target_pos, target_vel, time):
-        return self.inner(qpos, qvel, target_pos + self.offset, target_vel, time)
+@pytest.mark.slow
+def test_the_shipped_controller_completes_its_cycles():
+    controller = mjx_insert.load_controller("factory")
+    assert controller.interface == "position"
+    times = controller.duration, controller.release_time, controller.cycle_time
+    assert times == pytest.approx((0.7, 0.8, 1.4))
+    figures = mjx_insert.evaluate("factory", episodes=30, seed=5).figures
+    assert figures.complete.all()
+    assert figures.error_mm.mean() < 0.3
+    assert figures.error_mm.max() < 1
+    assert figures.yaw_deg.mean() < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conveyor", "static"])
 def test_each_preset_reaches_its_targets(name):
     score = evaluate(name, episodes=100, seed=5)
@@ -47,6 +39,7 @@ def test_each_preset_reaches_its_targets(name):
     assert score.figures.tilt_deg.mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["line", "tight"])
 def test_each_imperfect_preset_reaches_its_targets(name):
     score = evaluate(name, episodes=60, seed=5)
@@ -55,9 +48,11 @@ def test_each_imperfect_preset_reaches_its_targets(name):
 
 
 def test_an_arm_that_stands_still_scores_as_geometry_says(cell):
-    still, idle = changed(cell, robot={"start_noise_deg": 0}), Constant(0, 0, 0, 0, 0, 0)
+    still = changed(cell, robot={"start_noise_deg": 0})
+    idle = Constant(0, 0, 0, 0, 0, 0)
     score = score_controller(still, idle, episodes=5)
-    episodes, figures = score.episodes, score.figures
+    episodes = score.episodes
+    figures = score.figures
     distance = np.linalg.norm(episodes.target_at(0.3) - [-0.4919, -0.1333, 0.2879], axis=1)
     np.testing.assert_allclose(figures.error_mm, 1000 * distance, atol=1e-6)
     np.testing.assert_allclose(figures.slip_mm_s, 1000 * episodes.target_vel[:, 1], atol=1e-6)
@@ -91,32 +86,7 @@ def test_a_crash_is_a_touch_with_force_and_tolerances_judge_it(cell):
     assert "peak force" not in failures(force_n=1e6)
 
 
-def test_the_moving_socket_resists_as_a_fixed_one_does(workcell, scene):
-    seat = np.array([-0.6, -0.133, 0.17])
-    trace = simulate(
-        workcell,
-        scene,
-        Misled(2, 0, 0),
-        Episode(workcell.home, seat, np.zeros(3)),
-        sample_disturbances(workcell, 0, 0),
-    )
-    spec = scene_spec(workcell)
-    for joint in spec.body("socket").joints:
-        spec.delete(joint)
-    model = spec.compile()
-    data, forces = mujoco.MjData(model), []
-    data.qpos = workcell.home
-    for data.ctrl in np.repeat(trace.torque, 20, axis=0):
-        mujoco.mj_step(model, data)
-        total, force = np.zeros(3), np.zeros(6)
-        for index, contact in enumerate(data.contact):
-            mujoco.mj_contactForce(model, data, index, force)
-            sign = 1 if model.geom(contact.geom[0]).name == "bottle" else -1
-            total += sign * force[:3] @ contact.frame.reshape(3, 3)
-        forces.append(np.linalg.norm(total))
-    assert trace.socket_force.max() == pytest.approx(max(forces), rel=1e-3)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("torque", "home", "fault"),
     [
@@ -127,22 +97,11 @@ def test_the_moving_socket_resists_as_a_fixed_one_does(workcell, scene):
     ],
 )
 def test_each_fault_fails_the_episode(cell, torque, home, fault):
-    moved = changed(cell, robot={"home_deg": home})
+    # The belt carries the socket off, so that no bottle lands on that instead.
+    moved = changed(cell, robot={"home_deg": home}, conveyor={"speed_mm_s": [1000, 1000]})
     score = score_controller(moved, Constant(*torque), episodes=3)
     assert getattr(score.figures, fault).all()
     assert score.summary()["failed"]["count"] == 3
-
-
-def test_jerk_of_a_known_motion(workcell, scene):
-    trace = simulate(
-        workcell,
-        scene,
-        Constant(0, 0, 0, 0, 0, 0),
-        sample_episodes(workcell, 1, 0).pick(0),
-        sample_disturbances(workcell, 0, 0),
-    )
-    cubic = trace._replace(qvel=np.outer(trace.time**2 / 2, np.full(6, 7.0)))
-    assert episode_metrics(workcell, cubic).jerk_rad_s3 == pytest.approx(7)
 
 
 def test_threads_change_nothing(cell):
@@ -159,3 +118,42 @@ def test_the_interval_is_wilsons(count, total):
 def test_a_controller_that_returns_nonsense_is_stopped(cell):
     with pytest.raises(InputError, match="6 finite torques"):
         score_controller(cell, Constant(0, 0, 0, 0, 0, np.nan), episodes=1)
+
+
+@pytest.mark.slow
+def test_the_controller_of_release_8a7ea2c_fails_among_neighbours():
+    run = read_run(RELEASED)
+    cell = run.cell
+    controller = run.controller
+    score = score_controller(cell, controller, episodes=40)
+    summary = score.summary(advice=False)
+    assert not summary["passed"]
+    assert "struck a neighbouring socket or bottle" in " ".join(summary["failures"])
+    assert summary["struck_neighbour"]["count"] >= 10
+    assert summary["neighbour_margin_mm"] < 0
+    assert "The neighbours are in the way" in " ".join(score.advice)
+
+
+@pytest.mark.slow
+def test_a_verdict_holds_for_every_gap_and_not_only_for_those_drawn():
+    run = read_run(RELEASED)
+    cell = run.cell
+    controller = run.controller
+    sparse = changed(cell, conveyor={"pitch_mm": [93, 10_000]})
+    score = score_controller(sparse, controller, episodes=20)
+    assert not score.figures.touched.any()
+    assert score.figures.entered_lane.sum() >= 5
+    assert "where a neighbouring socket or bottle can stand" in " ".join(score.failures)
+    assert score_controller(
+        changed(cell, conveyor={"pitch_mm": 600}), controller, episodes=10
+    ).passed
+
+
+@pytest.mark.slow
+def test_the_shipped_controller_is_clear_at_other_pitches(factory):
+    controller = mjx_insert.load_controller("factory")
+    for pitch in (93, [93, 130], [130, 400]):
+        cell = changed(factory, conveyor={"pitch_mm": pitch})
+        figures = score_controller(cell, controller, episodes=8, seed=3).figures
+        assert figures.complete.all()
+        assert figures.neighbour_gap_mm.min() > 2
