@@ -102,8 +102,9 @@ def _script(trials: Trials, _observations: np.ndarray, time: float) -> np.ndarra
     """Return the joint targets of the demonstrator, which knows each weight."""
     bins = np.tile(LEFT_BIN_POSE, (len(trials.weight), 1))
     bins[trials.weight < min(HEAVY), 0] *= -1
-    lifted = minimum_jerk((time - GRASP_TIME) / (LIFTED_TIME - GRASP_TIME))
-    carried = minimum_jerk((time - CARRY_TIME) / (ARRIVAL_TIME - CARRY_TIME))
+    lifting_phase = (time - GRASP_TIME) / (LIFTED_TIME - GRASP_TIME)
+    carrying_phase = (time - CARRY_TIME) / (ARRIVAL_TIME - CARRY_TIME)
+    lifted, carried = minimum_jerk(np.array([lifting_phase, carrying_phase]))
     pick = trials.pick_pose
     return pick + lifted * (RAISED_POSE - pick) + carried * (bins - RAISED_POSE)
 

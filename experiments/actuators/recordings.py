@@ -84,7 +84,7 @@ def random_moves(
     return points[move] + progress * np.diff(points, axis=0)[move]
 
 
-def minimum_jerk(phase: np.ndarray | float) -> np.ndarray:
+def minimum_jerk(phase: np.ndarray) -> np.ndarray:
     """Return the progress from 0 to 1 with the least jerk, for a phase from 0 to 1 or beyond."""
     clipped = np.clip(phase, 0, 1)
     return clipped**3 * (10 - 15 * clipped + 6 * clipped**2)

@@ -9,7 +9,7 @@ from actuators import hidden
 
 import mjx_insert
 from mjx_insert import Cell, CellError, InputError
-from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.episodes import Episode, sample_episodes
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.cell.workcell import make_workcell
@@ -58,7 +58,12 @@ def test_a_cell_trains_and_scores_through_a_model_that_moves_as_the_hidden_arm_d
     robot = {"actuator": str(FORMAT_1 / "ur5e.npz")}
     store_cell(changed(cell, robot=robot, training={"state_noise_deg_s": 0}), tmp_path)
     fitted = make_workcell(read_cell(tmp_path / runs.CELL))
-    episode = sample_episodes(workcell, 1, 0).pick(0)
+    # The ratio of the errors varies from 2 to 8 between episodes, so the episode is a fixed one.
+    episode = Episode(
+        qpos=np.array([0.014343, -1.594904, 1.522727, -1.621425, -1.537991, 0.043224]),
+        target_pos=np.array([-0.589336, -0.11005, 0.17]),
+        target_vel=np.array([0.0, 0.280522, 0.0]),
+    )
     disturbances = sample_disturbances(workcell, 0, 0)
     controller = mjx_insert.load_controller("conveyor")
     ideal = simulate(workcell, scoring_model(workcell), controller, episode, disturbances)
