@@ -71,7 +71,7 @@ class FaultyActuators:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> np.ndarray:
         """Return the torque in N m that acts for the next tick."""
         if self._ticks % self._ticks_per_command == 0:
@@ -107,10 +107,10 @@ class TorqueExcitation:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> np.ndarray:
         """Return the torque command in N m."""
-        row = round(float(time) / self._step)
+        row = round(time / self._step)
         acceleration = 400 * (self._path[row] - qpos) + 30 * (self._speed[row] - qvel)
         return self._mass @ acceleration + self._jolts[row]
 
@@ -133,10 +133,10 @@ class TargetExcitation:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> np.ndarray:
         """Return the joint targets in rad."""
-        return self._path[round(float(time) / self._step)]
+        return self._path[round(time / self._step)]
 
 
 def record(
@@ -157,7 +157,7 @@ def record(
     no_seat = np.zeros(3)
     rows = []
     for tick in range(frames * ticks_per_frame):
-        data.ctrl = actuators(data.qpos, data.qvel, no_seat, no_seat, np.asarray(data.time))
+        data.ctrl = actuators(data.qpos, data.qvel, no_seat, no_seat, data.time)
         if tick % ticks_per_frame == 0:
             rows.append([data.qpos.copy(), data.qvel.copy(), actuators.command])
         mujoco.mj_step(model, data, 2)
