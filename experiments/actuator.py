@@ -11,8 +11,10 @@ from pathlib import Path
 import tyro
 from actuators import real, studies
 from actuators.servos import RIGS
-from harness.jobs import Job, Result, run_all, write_results
+from harness.jobs import Job, run_all, write_results
 from harness.markdown import by_seed, figure, figures, fill, percent, table, text
+
+from mjx_insert.storage.sources import JsonObject
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results" / "actuator.json"
@@ -62,7 +64,7 @@ SHORT_POSE_COLUMNS = {
 }
 
 
-def make_tables(document: Result) -> dict[str, str]:
+def make_tables(document: JsonObject) -> dict[str, str]:
     """Return each Markdown table of the page by its name, from the content of actuator.json."""
     results = document["results"]
     insertions = [row for method in TRAININGS for row in results[f"insertion-{method}"]["rows"]]
@@ -83,7 +85,7 @@ def make_tables(document: Result) -> dict[str, str]:
     }
 
 
-def _pushes_table(results: Result) -> str:
+def _pushes_table(results: JsonObject) -> str:
     """Return the force errors on each push run of the UR5, and their means."""
 
     def errors_of(run: str) -> dict[str, float]:
@@ -99,7 +101,7 @@ def _pushes_table(results: Result) -> str:
             errors[f"late_{name}"] = score["second_half_n"][name]
         return errors
 
-    def saving(prefix: str, row: Result) -> str:
+    def saving(prefix: str, row: JsonObject) -> str:
         best_baseline = min(row[prefix + name] for name in FORCE_BASELINES)
         return f"{1 - row[prefix + 'model'] / best_baseline:.0%}"
 
@@ -121,7 +123,7 @@ def _pushes_table(results: Result) -> str:
     )
 
 
-def _contacts_table(results: Result) -> str:
+def _contacts_table(results: JsonObject) -> str:
     """Return the false and the missed contacts on each run of the UR5."""
     rows = []
     for run in real.FREE + real.PUSHED:
@@ -146,13 +148,13 @@ def _contacts_table(results: Result) -> str:
     )
 
 
-def _so101_table(results: Result) -> str:
+def _so101_table(results: JsonObject) -> str:
     """Return the pose errors of the SO-101 on each test run, for each seed."""
     model = "pose_error_500_deg"
     servo = "baseline_pose_error_500_deg"
     with_table = "with_table_pose_error_500_deg"
 
-    def savings(baseline: str, row: Result) -> str:
+    def savings(baseline: str, row: JsonObject) -> str:
         pairs = zip(row[model], row[baseline], strict=True)
         return " / ".join(f"{1 - ours / theirs:.0%}" for ours, theirs in pairs)
 
@@ -174,13 +176,13 @@ def _so101_table(results: Result) -> str:
     )
 
 
-def _loads_table(results: Result) -> str:
+def _loads_table(results: JsonObject) -> str:
     rows = [results["loads"][case] | {"title": title} for case, title in LOADS.items()]
     false_contacts = {"False contacts": percent("false_contacts")}
     return table(rows, {"Test logs": text("title")} | SHORT_POSE_COLUMNS | false_contacts)
 
 
-def _pose_table(results: Result) -> str:
+def _pose_table(results: JsonObject) -> str:
     return table(
         [results[job] | {"title": title} for job, title in FITS.items()],
         {
@@ -193,7 +195,7 @@ def _pose_table(results: Result) -> str:
     )
 
 
-def _force_table(results: Result) -> str:
+def _force_table(results: JsonObject) -> str:
     rows = []
     for rig in RIGS:
         score = results[f"arm-{rig}"]
@@ -210,7 +212,7 @@ def _force_table(results: Result) -> str:
     return table(rows, {"Joints": text("arm"), "Method": text("title")} | FORCE_COLUMNS)
 
 
-def _condition_table(results: Result) -> str:
+def _condition_table(results: JsonObject) -> str:
     rows = []
     for rig in RIGS:
         rows.append(results[f"arm-{rig}"] | {"arm": rig.title(), "title": "**Model**"})
@@ -227,7 +229,7 @@ def _condition_table(results: Result) -> str:
     )
 
 
-def _adaptation_table(results: Result) -> str:
+def _adaptation_table(results: JsonObject) -> str:
     rows = [
         score | {"title": f"{arm}, {when}"}
         for job, arm in ADAPTATIONS.items()
@@ -241,7 +243,7 @@ def _adaptation_table(results: Result) -> str:
     return table(rows, columns | FORCE_COLUMNS)
 
 
-def _cloning_table(results: Result) -> str:
+def _cloning_table(results: JsonObject) -> str:
     clones = results["cloning"]
     return table(
         [counts | {"title": f"{name.title()} the force"} for name, counts in clones.items()],
@@ -253,7 +255,7 @@ def _cloning_table(results: Result) -> str:
     )
 
 
-def _latency_table(results: Result) -> str:
+def _latency_table(results: JsonObject) -> str:
     return table(
         [results[f"latency-{name}"] | {"title": title} for name, title in STREAMS.items()],
         {

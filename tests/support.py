@@ -44,7 +44,8 @@ class Scripted:
     """A controller whose command is a function of the step. It keeps what it is told."""
 
     def __init__(self, command):
-        self.command, self.told = command, []
+        self.command = command
+        self.told = []
 
     def reset(self):
         self.told.clear()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from flax import nnx
-from harness.jobs import Result
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from actuators.recordings import minimum_jerk
@@ -19,6 +18,7 @@ from actuators.servos import RIGS, STEP, ServoArms
 from mjx_insert.actuator import ActuatorModel, Stream
 from mjx_insert.insertion.evaluation.scoring import wilson_interval
 from mjx_insert.optim.loop import BLOCK_SIZE, Plan, initial_state, make_block
+from mjx_insert.storage.sources import JsonObject
 
 RIG = RIGS["five"]
 HISTORY = 8  # frames of joint angles that a clone observes
@@ -65,7 +65,7 @@ class Rollouts(NamedTuple):
     """Position at which each flange ended, in m."""
 
 
-def compare(model: ActuatorModel) -> Result:
+def compare(model: ActuatorModel) -> JsonObject:
     """Return the successes of a clone "with" the force estimate, and of one "without" it.
 
     Each seed has demonstrations and trials of its own, which both clones share.

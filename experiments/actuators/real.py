@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from harness.jobs import Result, Store, stored
+from harness.jobs import Store, stored
 
 from actuators.studies import fit_cost
 from mjx_insert import actuator
@@ -13,6 +13,7 @@ from mjx_insert.actuator.estimation.force_baselines import baseline_forces, forc
 from mjx_insert.actuator.preparation import prepare_logs
 from mjx_insert.actuator.training.force import estimated_forces
 from mjx_insert.actuator.training.replay import Predictor
+from mjx_insert.storage.sources import JsonObject
 
 PUSHED = ("push_moving", "push_still_a", "push_still_z")
 FREE = ("free_4", "free_5", "free_7", "free_9")
@@ -44,20 +45,20 @@ class StoreWithLogs(Store):
 
 
 @stored
-def ur5(store: StoreWithLogs, held_out: str) -> Result:
+def ur5(store: StoreWithLogs, held_out: str) -> JsonObject:
     """Score the force on one run of the UR5, with a model of all the others."""
     others = tuple(name for name in PUSHED + FREE if name != held_out)
     return _score_ur5(store, f"ur5-{held_out}", others, held_out)
 
 
 @stored
-def ur5_unlabelled(store: StoreWithLogs) -> Result:
+def ur5_unlabelled(store: StoreWithLogs) -> JsonObject:
     """Score the force on each push run of the UR5, with a model of the free runs alone."""
     return {name: _score_ur5(store, "ur5-unlabelled", FREE, name) for name in PUSHED}
 
 
 @stored
-def so101(store: StoreWithLogs, seed: int) -> Result:
+def so101(store: StoreWithLogs, seed: int) -> JsonObject:
     """Score the SO-101's motion from its joint targets, on the two runs that are like tasks."""
     out = store.out / f"so101-{seed}"
     training = store.files("so101_sage", *SO101_TRAINING)
@@ -73,7 +74,7 @@ def so101(store: StoreWithLogs, seed: int) -> Result:
 
 
 @stored
-def ur3(store: StoreWithLogs) -> Result:
+def ur3(store: StoreWithLogs) -> JsonObject:
     """Fit the UR3 on one excitation trajectory, and score it on another."""
     out = store.out / "ur3"
     training, test = store.files("ur3_aspectum", "id1", "id2")
@@ -82,7 +83,7 @@ def ur3(store: StoreWithLogs) -> Result:
 
 
 @stored
-def servo(store: StoreWithLogs) -> Result:
+def servo(store: StoreWithLogs) -> JsonObject:
     """Fit and score the XL330. Each of four gains and four motions tests and validates once."""
     out = store.out / "servo"
     files = sorted((store.real_logs / "servo_bam_xl330").glob("*.json"))
@@ -94,7 +95,7 @@ def servo(store: StoreWithLogs) -> Result:
     return {**fit_cost(out), **actuator.evaluate(out, diagonals(0))}
 
 
-def _score_ur5(store: StoreWithLogs, name: str, training: tuple[str, ...], test: str) -> Result:
+def _score_ur5(store: StoreWithLogs, name: str, training: tuple[str, ...], test: str) -> JsonObject:
     """Fit into the folder `name`, and score on the run `test` and on its second half.
 
     The method was designed without looking at the second halves.

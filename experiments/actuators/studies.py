@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness.jobs import Result, Store, stored
+from harness.jobs import Store, stored
 from numpy.typing import ArrayLike
 
 import mjx_insert
@@ -19,6 +19,7 @@ from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
 from mjx_insert.insertion.evaluation.scoring import score_controller
 from mjx_insert.storage import runs
+from mjx_insert.storage.sources import JsonObject
 
 HIDDEN_LOGS = 10
 HIDDEN_FRAMES = 1200
@@ -41,7 +42,7 @@ def fit_cost(folder: Path) -> dict[str, float]:
 
 
 @stored
-def arm(store: Store, name: str) -> Result:
+def arm(store: Store, name: str) -> JsonObject:
     """Fit one of `RIGS`, and score its pose, force and condition."""
     out = store.out / name
     training = _rig_logs(store, name, "train")
@@ -52,7 +53,7 @@ def arm(store: Store, name: str) -> Result:
 
 
 @stored
-def classifiers(store: Store, name: str) -> Result:
+def classifiers(store: Store, name: str) -> JsonObject:
     """Score the baselines for a joint's condition, on the logs of the job `arm`."""
     arm(store, name)
     model = actuator.load_model(store.out / name)
@@ -65,7 +66,7 @@ def classifiers(store: Store, name: str) -> Result:
 
 
 @stored
-def adaptation(store: Store) -> Result:
+def adaptation(store: Store) -> JsonObject:
     """Score the five-joint model on another unit, before and after 12 of that unit's logs."""
     arm(store, "five")
     few = _rig_logs(store, "five", "other")
@@ -73,7 +74,7 @@ def adaptation(store: Store) -> Result:
 
 
 @stored
-def hidden_adaptation(store: Store) -> Result:
+def hidden_adaptation(store: Store) -> JsonObject:
     """Score the adaptation of the hidden UR5e, whose motion no goal gives away."""
     hidden_fit(store)
 
@@ -86,14 +87,14 @@ def hidden_adaptation(store: Store) -> Result:
 
 
 @stored
-def cloning(store: Store) -> Result:
+def cloning(store: Store) -> JsonObject:
     """Score the clones that sort payloads by their weight."""
     arm(store, "five")
     return imitation.compare(actuator.load_model(store.out / "five"))
 
 
 @stored
-def hidden_fit(store: Store) -> Result:
+def hidden_fit(store: Store) -> JsonObject:
     """Record two minutes of the hidden UR5e, and fit and score a model of its commands."""
     out = store.out / "hidden"
     files = _hidden_logs(store, range(HIDDEN_LOGS + 2), HIDDEN_FRAMES)
@@ -102,7 +103,7 @@ def hidden_fit(store: Store) -> Result:
 
 
 @stored
-def insertion(store: Store, method: str) -> Result:
+def insertion(store: Store, method: str) -> JsonObject:
     """Train `conveyor` in one of four ways, and score it on the hidden arm."""
     cell = mjx_insert.load_cell("conveyor")
     tables = cell.model_dump(exclude_unset=True)
@@ -127,7 +128,7 @@ def insertion(store: Store, method: str) -> Result:
 
 
 @stored
-def position_insertion(store: Store, method: str) -> Result:
+def position_insertion(store: Store, method: str) -> JsonObject:
     """Train for the hidden position arm through a fitted servo or the default one, and score."""
     true_cell = hidden.position_cell(mjx_insert.load_cell("conveyor"))
     fitted = None
@@ -146,7 +147,7 @@ def position_insertion(store: Store, method: str) -> Result:
 
 
 @stored
-def loads(store: Store) -> Result:
+def loads(store: Store) -> JsonObject:
     """Fit the geared UR10e with no payload at 25 to 40 °C, and score it outside that range."""
 
     def record(seeds: range, payload: float, temperatures: ArrayLike) -> list[actuator.Log]:
@@ -160,7 +161,7 @@ def loads(store: Store) -> Result:
     training = record(range(10), 0.0, np.linspace(25, 40, 10))
     model = actuator.fit(training, "ur10e", store.out / "geared", resume=True)
 
-    def score(payload: float, celsius: float) -> Result:
+    def score(payload: float, celsius: float) -> JsonObject:
         logs = record(range(20, 24), payload, celsius)
         return dict(actuator.evaluate(model, logs, payload=(payload, *geared.PAYLOAD_CENTER)))
 
@@ -168,7 +169,7 @@ def loads(store: Store) -> Result:
 
 
 @stored
-def latency(store: Store, name: str) -> Result:
+def latency(store: Store, name: str) -> JsonObject:
     """Time the calls of a stream over a test log, in µs. Run nothing beside this job."""
     if name in RIGS:
         arm(store, name)
@@ -203,7 +204,7 @@ def _hidden_logs(
     return files
 
 
-def _adapt_and_score(model: Path, few: list[Path], test: list[Path]) -> Result:
+def _adapt_and_score(model: Path, few: list[Path], test: list[Path]) -> JsonObject:
     """Return a model's scores on the test logs, before and after it is adapted to a few others."""
     began = time.monotonic()
     adapted = actuator.adapt(model, few, f"{model}-adapted", resume=True)
@@ -214,7 +215,7 @@ def _adapt_and_score(model: Path, few: list[Path], test: list[Path]) -> Result:
     }
 
 
-def _mean_row(method: str, metrics: EpisodeMetrics) -> Result:
+def _mean_row(method: str, metrics: EpisodeMetrics) -> JsonObject:
     """Return a row of a table, with the means of some episodes' metrics."""
     return {
         "method": method,

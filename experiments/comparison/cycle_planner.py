@@ -135,7 +135,7 @@ class CyclePlanner:
         qvel: np.ndarray,
         target_pos: np.ndarray,
         target_vel: np.ndarray,
-        time: np.ndarray,
+        time: float,
         target_yaw: np.ndarray | float = 0.0,
     ) -> np.ndarray:
         """Return the joint targets in rad."""

@@ -69,7 +69,7 @@ class Recorder:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> np.ndarray:
         observation = Observation(qpos, qvel, seat, belt, time)
         sensed = sense(self.config, self.memory, observation)

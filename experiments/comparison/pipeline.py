@@ -206,7 +206,7 @@ class Tracker:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> np.ndarray:
         """Return the joint torques in N m, given the seat's reported position and velocity."""
         self._observe_disturbance(qpos, qvel)

@@ -101,7 +101,7 @@ class TimedController:
         qvel: np.ndarray,
         seat: np.ndarray,
         belt: np.ndarray,
-        time: np.ndarray,
+        time: float,
     ) -> ArrayLike:
         began = perf_counter()
         torque = self.controller(qpos, qvel, seat, belt, time)

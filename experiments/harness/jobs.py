@@ -13,15 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
 
 import filelock
 
 from mjx_insert.cli import environment
 from mjx_insert.storage.files import write_file
 
-Result = dict[str, Any]
-"""A JSON object whose keys are not declared."""
 Job = tuple[Callable[..., object], tuple[object, ...]]
 """A `stored` function, and its arguments after the store."""
 

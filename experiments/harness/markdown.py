@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from harness.jobs import Result
+from mjx_insert.storage.sources import JsonObject
 
 type Column[R] = Callable[[R], str]
 """A function from a row to the text of one of its cells."""
@@ -79,7 +79,7 @@ def percent(key: str) -> Column[Row]:
     return cell
 
 
-def by_seed(rows: list[Result], titles: Mapping[str, str]) -> list[Result]:
+def by_seed(rows: list[JsonObject], titles: Mapping[str, str]) -> list[JsonObject]:
     """Merge the rows of each method into one, with its `title` and a list under each other key.
 
     Args:
