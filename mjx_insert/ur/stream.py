@@ -110,9 +110,8 @@ class StateStream:
     def __init__(self, host: str, encoder: str | None) -> None:
         self._has_count = bool(encoder)
         self._buffer = bytearray()
-        self._queue = collections.deque[
-            tuple[RobotState, float]
-        ]()  # with each one's time of arrival
+        # The unread states, each with its time of arrival.
+        self._queue = collections.deque[tuple[RobotState, float]]()
         self.arrived = 0.0
         """The `time.perf_counter` at which the last state that was read came in, in seconds."""
         self._socket = connect(host, protocol.RTDE_PORT, "robot")

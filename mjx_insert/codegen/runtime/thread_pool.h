@@ -44,6 +44,15 @@ typedef struct {
 static ThreadPool own_pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 ThreadPool *mjx_insert_thread_pool = &own_pool;
 
+/* A forked process has none of its parent's workers, and no thread that would release a lock. */
+static void reset_own_pool(void) {
+  own_pool = (ThreadPool){PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
+}
+
+__attribute__((constructor)) static void reset_own_pool_after_every_fork(void) {
+  pthread_atfork(NULL, NULL, reset_own_pool);
+}
+
 /* Return how many threads to use: as many as wanted, up to the cores that this process may use. */
 static int usable_threads(int64_t wanted) {
   if (wanted <= 1) return 1;

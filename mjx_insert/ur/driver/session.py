@@ -79,9 +79,8 @@ def _finish(loop: ControlLoop, cause: str | None) -> StopError | None:
         except StopError as stop:
             cause = stop.cause
             lost = stop
-    if (
-        cause in LINK_FAILURES
-    ):  # ur_rtde now reconnects without end, and may crash: do not wait for it
+    if cause in LINK_FAILURES:
+        # ur_rtde now reconnects without end, and may crash: do not wait for it.
         threading.Thread(target=loop.commands.close, daemon=True).start()
         return lost
     if loop.state.runtime_state not in (protocol.PLAYING, protocol.STOPPED):

@@ -9,7 +9,7 @@ import numpy as np
 
 from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import gravity_torque, tool_heading, unwrap_angle
+from mjx_insert.geometry.kinematics import gravity_torque, tool_heading
 from mjx_insert.ur import clearance, motions
 from mjx_insert.ur.tool import UP, Joints, Point, ToolState, Twist, tool_at, translate_tool
 from mjx_insert.ur.tracking.belt import BeltMotion
@@ -103,11 +103,9 @@ class Withdrawal:
 
     def ahead(self, targets: Joints, distance: float) -> Joints:
         """Return the targets with the tool moved so many metres along the belt."""
-        return (
-            translate_tool(self._workcell, targets, distance * self._direction)
-            if distance
-            else targets
-        )
+        if not distance:
+            return targets
+        return translate_tool(self._workcell, targets, distance * self._direction)
 
     def _centering(self, tool: ToolState, seat: Point) -> Twist:
         """Return the twist, relative to the socket, that brings a near tool onto its axis."""
@@ -164,8 +162,9 @@ class Withdrawal:
         turn = np.array([-tool.axis[1], tool.axis[0], 0.0])
         if workcell.socket.yaw:
             x, y = tool_heading(workcell.arm.heading, tool.frames)
-            error = np.array(self._socket_pose.yaw - math.atan2(y, x))
-            turn += unwrap_angle(error, 0.0, workcell.socket.yaw_period) * UP
+            error = self._socket_pose.yaw - math.atan2(y, x)
+            # A tracker's yaw may count more turns than `unwrap_angle` takes off.
+            turn += math.remainder(error, workcell.socket.yaw_period) * UP
         return turn
 
     def _within_torque_limits(self, tool: ToolState, change: Joints) -> Joints:

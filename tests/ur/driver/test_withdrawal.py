@@ -1,12 +1,15 @@
 """The retract motion of a stop, without a robot."""
 
 import numpy as np
+import pytest
 
 from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.geometry.kinematics import tool_heading
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.clearance import find_collision
 from mjx_insert.ur.driver.withdrawal import Withdrawal
 from mjx_insert.ur.motions import braking_ramp
+from mjx_insert.ur.tool import tool_at
 from mjx_insert.ur.tracking.belt import BeltMotion
 from mjx_insert.ur.tracking.picker import SocketPose
 from tests.support import variant
@@ -29,3 +32,20 @@ def test_a_withdrawal_ends_below_an_obstacle(factory):
             path.append(targets)
         assert withdrawal.is_clear(targets, speed) != blocked
         assert not find_collision(workcell, np.r_[path, braking_ramp(targets, speed, 0.002)])
+
+
+@pytest.mark.parametrize("half_turns", [0, 1, 14, -500])
+def test_a_bottle_rises_unturned_however_many_turns_its_socket_s_yaw_counts(factory, half_turns):
+    workcell = make_workcell(factory)
+    seat = np.array([-0.59, 0.0, 0.14])
+    start = solve_upright_ik(workcell.arm, workcell.home, seat[None])[0]
+    x, y = tool_heading(workcell.arm.heading, tool_at(workcell, start).frames)
+    pose = SocketPose(seat, np.arctan2(y, x) + half_turns * np.pi)
+    withdrawal = Withdrawal(workcell, pose, 0.002)
+    targets = start
+    speed = np.zeros(6)
+    while not withdrawal.is_clear(targets, speed):
+        speed = withdrawal.next_speed(targets, speed, BeltMotion(0, 0, 0), 0.04, rising=True)
+        targets = targets + 0.002 * speed
+        heading = tool_heading(workcell.arm.heading, tool_at(workcell, targets).frames)
+        assert heading == pytest.approx([x, y], abs=1e-3)
