@@ -114,7 +114,11 @@ def test_a_preset_is_stored_in_the_current_formats_with_its_verdict(name):
     for file in json_files(folder):
         assert read_json(file)["format"] == model_of(file).file.version
     run = verdicts.read_run(name)
-    assert (folder / runs.CELL).read_text() == cell_to_toml(run.cell)
+    # An imperfection that is newer than the migration is off in a cell that lacks its key.
+    known = migrations.migrate_cell({"robot": {}})["imperfections"]
+    newer = tuple(f"{key} = " for key in ImperfectionsTable.model_fields if key not in known)
+    lines = [line for line in cell_to_toml(run.cell).splitlines() if not line.startswith(newer)]
+    assert (folder / runs.CELL).read_text().splitlines() == lines
     assert verdicts.stored_verdict(run).passed
 
 
