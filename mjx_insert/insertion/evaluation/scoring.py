@@ -79,11 +79,6 @@ class Score:
     """An array for each metric, with one entry for each episode."""
 
     @property
-    def cell(self) -> Cell:
-        """The cell that was scored, in the units of its file."""
-        return self.workcell.cell
-
-    @property
     def failures(self) -> list[str]:
         """Each of the cell's tolerances that was missed, in words."""
         return list(_failures(self.workcell, self.figures))
