@@ -9,6 +9,7 @@ describe the past and must not follow a later change to the package.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import logging
 from pathlib import Path
@@ -245,14 +246,23 @@ def migrate_fit(fit: JsonObject, _folder: Path) -> JsonObject:
 
 
 def upgrade_fit(folder: Path) -> None:
-    """Prepare an unfinished fit of format 1 to resume, and leave any other folder alone.
+    """Prepare an unfinished fit of format 1 or 2 to resume, and leave any other folder alone."""
+    if (folder / "actuator.npz").exists():
+        return
+    version = _stored_version(folder / "fit.json")
+    if version == 1:
+        _restart_from_best_model(folder)
+    elif version == 2:
+        _set_aside_coulomb_baselines(folder)
+
+
+def _restart_from_best_model(folder: Path) -> None:
+    """Turn a fit of format 1 into the adaptation of its best model.
 
     Its checkpoints are of drives that today's recipe does not fit. So its best model becomes
     `start.npz`, which the fit goes on to adapt, and its files move into `format_1/`.
     """
     file = folder / "fit.json"
-    if _stored_version(file) != 1 or (folder / "actuator.npz").exists():
-        return
     with lock_folder(folder), reading(file), writing(folder):
         fit = migrate_fit(json.loads(file.read_bytes()), folder)
         if (folder / "best.npz").exists():
@@ -269,9 +279,37 @@ def upgrade_fit(folder: Path) -> None:
     )
 
 
+def _set_aside_coulomb_baselines(folder: Path) -> None:
+    """Move each baseline's stage into `format_1/` if its checkpoints have no friction law.
+
+    Release 8a7ea2c wrote those when it adapted a model of format 1. Today's baselines have the
+    law, so they are fitted again. The network's checkpoints still fit, and stay.
+    """
+    with lock_folder(folder), writing(folder):
+        stale = {
+            index.relative_to(folder).parts[0]
+            for name in ("linear", "friction", "friction_500", "friction_goal")
+            for index in folder.glob(f"{name}/checkpoints/*/default/_METADATA")
+            if _lacks_friction_law(index.read_bytes())
+        }
+        _set_aside(folder, kept=tuple(x.name for x in folder.iterdir() if x.name not in stale))
+    if stale:
+        _logger.warning(
+            "This adaptation began with an earlier recipe, so it fits its baselines again. "
+            "The earlier ones are in %s.",
+            folder / "format_1",
+        )
+
+
+def _lacks_friction_law(index: bytes) -> bool:
+    """Return whether Orbax's index of a checkpoint lists a drive with Coulomb friction alone."""
+    return b"params.drive.viscous" in index and b"params.drive.friction" not in index
+
+
 # Co-designs
 
 _REDEFINED_TASKS = ("flip", "assemble", "gripper", "socket")  # since format 1
+_LARGEST_SMALL_ANGLE = 6.3  # degrees, up to which a cell file's angle is taken for radians
 
 
 def migrate_design(design: JsonObject, _folder: Path) -> JsonObject:
@@ -392,8 +430,13 @@ def _cell_with_fingerprint(cell: BaseModel, lead_in: object, fingerprint: str) -
     """Return a cell's tables with the defaults, a release's or today's, that give this hash."""
     from pydantic_core import to_json  # which `load_controller` must not wait for
 
-    for exclude_unset in (True, False):
+    for exclude_unset, unconfirm in itertools.product((True, False), (False, True)):
         tables = _with_released_defaults(cell.model_dump(mode="json", exclude_unset=exclude_unset))
+        # No release took a limit of 0, which `migrate_cell` gives to a run's cell that had none.
+        if tables["robot"]["tool_speed_limit_mm_s"] == 0:
+            tables["robot"]["tool_speed_limit_mm_s"] = None
+        if unconfirm:
+            _restore_small_angles(tables)
         hashed: JsonObject = {"format": 1}
         for name in _WRITTEN_KEYS:
             if name == "obstacles":
@@ -405,6 +448,27 @@ def _cell_with_fingerprint(cell: BaseModel, lead_in: object, fingerprint: str) -
         if _digest([to_json(hashed).decode(), lead_in]) == fingerprint:
             return migrate_cell(tables)
     return None
+
+
+def _restore_small_angles(tables: JsonObject) -> None:
+    """Take back the 180 degrees by which a user has had to confirm that an angle is no radians.
+
+    The releases took small angles as they were, and hashed them so.
+    """
+
+    def are_small(angles: list[float]) -> bool:
+        return 0 < max(map(abs, angles)) <= _LARGEST_SMALL_ANGLE
+
+    socket = tables["socket"]
+    if socket["yaw_deg"]:
+        ends = [round(end - 180, 6) for end in socket["yaw_deg"]]
+        if are_small(ends):
+            socket["yaw_deg"] = ends
+    for obstacle in tables["obstacles"]:
+        roll, pitch, yaw = obstacle["rotation_deg"]
+        angles = [round(roll - 180, 6), pitch, yaw]
+        if are_small(angles) and any(angle % 1 for angle in angles):
+            obstacle["rotation_deg"] = angles
 
 
 def _hashed_keys(name: str, table: JsonObject) -> JsonObject:

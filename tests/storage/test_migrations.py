@@ -10,6 +10,7 @@ import json
 import re
 import shutil
 import tomllib
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -345,9 +346,10 @@ def test_a_half_done_design_goes_on_from_its_checkpoint(tmp_path, quick_compiles
     rows = []
     result = codesign.optimize(RELEASE / "paddle.py", out, resume=True, on_progress=rows.append)
     assert [(row["method"], row["update"]) for row in rows] == [("codesign", 20)]
-    assert result.keys() == read_json(RELEASE / "expected.json")["design"].keys()
-    assert result["kept"] == "codesign"
-    assert result["replay_error"] < result["plain_error"] / 2
+    expected = read_json(RELEASE / "expected.json")["design"]
+    assert result.keys() == expected.keys()
+    for key, value in expected.items():
+        assert result[key] == (value if isinstance(value, str) else pytest.approx(value, rel=0.02))
 
 
 @pytest.mark.slow
@@ -358,7 +360,45 @@ def test_a_half_done_fit_goes_on_from_its_checkpoint(tmp_path, quick_compiles):
     actuator.fit(log, log.with_name("rotor.xml"), out, resume=True, on_progress=rows.append)
     assert [(row["method"], row["update"]) for row in rows] == [("network", 20)]
     figures = actuator.evaluate(out, log)
-    assert figures["pose_error_deg"] < figures["baseline_pose_error_deg"]
+    expected = read_json(RELEASE / "expected.json")["fit"]
+    for key in ("pose_error_deg", "baselines_pose_error_deg"):
+        assert figures[key] == pytest.approx(expected[key], rel=0.02)
+
+
+@pytest.mark.slow
+def test_a_half_done_adaptation_of_a_model_of_format_1_keeps_its_network(tmp_path, quick_compiles):
+    out = copy_of("half_adapted", tmp_path)
+    model = FIRST_RELEASE / "half_fitted" / "best.npz"
+    rows = []
+    actuator.adapt(model, FIRST_RELEASE / "swing.csv", out, resume=True, on_progress=rows.append)
+    assert [row["update"] for row in rows if row["method"] == "network"] == [20, 30]
+    for name in ("linear", "friction", "friction_500"):
+        assert contents(out / "format_1" / name) == contents(RELEASE / "half_adapted" / name)
+
+
+def test_an_upgrade_leaves_the_stages_of_a_fit_of_format_2_in_place(tmp_path):
+    out = copy_of("half_fitted", tmp_path)
+    migrations.upgrade_fit(out)
+    assert contents(out) == contents(RELEASE / "half_fitted")
+
+
+def test_an_upgrade_of_a_fit_that_is_stopped_at_any_move_can_be_repeated(tmp_path, monkeypatch):
+    whole = shutil.copytree(FIRST_RELEASE / "half_fitted", tmp_path / "whole")
+    migrations.upgrade_fit(whole)
+    out = shutil.copytree(FIRST_RELEASE / "half_fitted", tmp_path / "out")
+    rename = Path.rename
+
+    def move_and_stop(file, target):
+        rename(file, target)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", move_and_stop)
+        for _ in (whole / "format_1").iterdir():
+            with pytest.raises(KeyboardInterrupt):
+                migrations.upgrade_fit(out)
+    migrations.upgrade_fit(out)
+    assert contents(out) == contents(whole)
 
 
 @pytest.mark.slow
@@ -413,6 +453,7 @@ def test_a_fit_of_a_built_in_arm_is_still_recognised(tmp_path, name, robot):
         ("socket", "begun/tight.toml"),
         ("gripper_factory", "factory/cell.toml"),
         ("gripper_defaults", "begun/defaults.toml"),
+        ("gripper_unlimited", "../run_without_limit/cell.toml"),
     ],
 )
 def test_a_built_in_design_is_still_recognised(tmp_path, name, cell):
@@ -421,6 +462,17 @@ def test_a_built_in_design_is_still_recognised(tmp_path, name, cell):
         codesign.optimize(
             name.partition("_")[0], out, cell=cell and RELEASE / cell, seed=1, resume=True
         )
+
+
+@pytest.mark.slow
+def test_a_design_is_still_recognised_once_its_small_angles_are_confirmed(tmp_path):
+    out = copy_of("begun/gripper_small_angles", tmp_path)
+    tables = tomllib.loads((RELEASE / "begun" / "small_angles.toml").read_text())
+    tables["socket"]["yaw_deg"] = [177, 182.5]
+    tables["obstacles"][0]["rotation_deg"] = [180, 0, 2.5]
+    with pytest.raises(RunError, match=ONLY_THE_SEED):
+        codesign.optimize("gripper", out, cell=parse_cell(tables), seed=1, resume=True)
+    assert formats.DesignManifest.read(out).cell["socket"]["yaw_deg"] == [-3, 2.5]
 
 
 @pytest.mark.slow
