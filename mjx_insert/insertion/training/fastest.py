@@ -20,13 +20,13 @@ from jaxtyping import Float, PyTree
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.checks.time_optimal import minimum_time
 from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
-from mjx_insert.cell.file.reading import with_training
+from mjx_insert.cell.file.reading import read_cell, with_training
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.settings import LossTable
 from mjx_insert.cell.loading import load_workcell
 from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.controller.loading import read_controller
-from mjx_insert.errors import InputError, RunError
+from mjx_insert.errors import CellError, InputError, RunError
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.insertion.evaluation.throughput import supply_of
 from mjx_insert.insertion.evaluation.verdicts import evaluate
@@ -111,8 +111,10 @@ def fastest(
     if jax.process_count() > 1:
         raise InputError("fastest runs in one process. Call it without jax.distributed.")
     workcell = load_workcell(cell, seed=seed, updates=updates)
-    workcell = reuse_workcell(workcell, _with_search_defaults(workcell.cell))
     folder = Path(out).expanduser()
+    tries = folder / runs.TRIES
+    weights = _speed_weights(workcell.cell, tries / "cell" / runs.CELL if resume else None)
+    workcell = reuse_workcell(workcell, _with_search_defaults(workcell.cell, weights))
     task = make_task(workcell, engine)
     check_memory(task)
     if not (resume and versions.SEARCH.exists(folder)):
@@ -123,7 +125,6 @@ def fastest(
         release_steps=workcell.held_steps - workcell.steps,
         supply=supply_of(workcell),
     )
-    tries = folder / runs.TRIES
     with lock_output(folder, new_search.record(), resume):
         search = read_search(folder)
         if search.tries and not (tries / "cell" / runs.CELL).exists():
@@ -143,14 +144,34 @@ def fastest(
     return search
 
 
-def _with_search_defaults(cell: Cell) -> Cell:
-    """Return a cell with the search's own defaults for the settings on speed."""
+def _speed_weights(cell: Cell, stored_file: Path | None) -> dict[str, float]:
+    """Return the search's weight for each loss term on speed that the cell does not set itself.
+
+    A search that resumes from `stored_file` keeps whichever default it began with.
+    """
+    given = cell.loss.given()
+    weights = {name: weight for name, weight in SPEED_WEIGHTS.items() if name not in given}
+    if not cell.robot.tool_speed_limit_mm_s:
+        weights.pop("tool_speed", None)  # which such a cell does not use
+    if stored_file is None:
+        return weights
+    try:
+        stored = read_cell(stored_file)
+    except CellError:  # The search is new, or else `lock_run` will report the damage.
+        return weights
+    for name, search_default in SPEED_WEIGHTS.items():
+        default = getattr(LossTable(), name)
+        began_with = getattr(stored.loss, name)
+        if getattr(cell.loss, name) == default and began_with in (default, search_default):
+            weights[name] = began_with
+    return weights
+
+
+def _with_search_defaults(cell: Cell, weights: dict[str, float]) -> Cell:
+    """Return a cell with these loss weights, and the search's default for the speed fraction."""
     if "speed_share" not in cell.training.model_fields_set:
         cell = with_training(cell, speed_share=SPEED_FRACTION)
-    weights = SPEED_WEIGHTS | cell.loss.given()
-    if not cell.robot.tool_speed_limit_mm_s and "tool_speed" not in cell.loss.model_fields_set:
-        del weights["tool_speed"]  # which such a cell does not use
-    return cell.model_copy(update={"loss": LossTable(**weights)})
+    return cell.model_copy(update={"loss": LossTable(**(cell.loss.given() | weights))})
 
 
 def _advance(tries: Path, trainer: "_Trainer", search: HorizonSearch) -> HorizonSearch | None:

@@ -1,5 +1,6 @@
 """Whole searches for the fastest motion, and their lower bound."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -70,3 +71,27 @@ def test_an_infeasible_cell_exits_1_with_its_constraint_and_no_controller(cell, 
     assert not (tmp_path / "run" / runs.CONTROLLER).exists()
     assert json.loads((tmp_path / "run" / "search.json").read_text())["steps"] is None
     assert (tmp_path / "run" / runs.SEARCH_PLOT).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("at_first", "now", "resumes"),
+    [
+        ({"tool_speed": 0.02}, {}, True),  # the usual default, and then the search's
+        ({}, {"tool_speed": 0.02}, True),  # as in a stored cell, which has every key
+        ({"tool_speed": 0.3}, {}, False),
+        ({}, {"tool_speed": 0.3}, False),
+    ],
+)
+def test_a_search_resumes_with_the_default_weight_that_it_began_with(
+    factory, tmp_path, monkeypatch, at_first, now, resumes
+):
+    monkeypatch.setattr(fastest, "_advance", lambda *_: None)
+    monkeypatch.setattr(fastest, "check_budgets", lambda _: None)
+    mjx_insert.fastest(changed(factory, loss=at_first), tmp_path)
+    stored = tmp_path / runs.TRIES / "cell" / runs.CELL
+    before = stored.read_text()
+    refusal = pytest.raises(RunError, match=r"loss\.tool_speed was")
+    with contextlib.nullcontext() if resumes else refusal:
+        mjx_insert.fastest(changed(factory, loss=now), tmp_path, resume=True)
+    assert stored.read_text() == before
