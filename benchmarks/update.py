@@ -61,7 +61,7 @@ def main(engine: Literal["plain", "mjx", "fused", "cuda"], batch: int, steps: in
     environment.collect_garbage_rarely()
     environment.limit_xla_threads(engine, batch)
     if engine == "mjx":
-        environment.share_cores_if_mjx(engine)
+        environment.use_two_devices_if_mjx(engine)
     # JAX is imported only now, so that it starts with those settings.
     import jax
     from plain import plain_engine

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import mujoco
 import numpy as np
+from harness.markdown import table_header, table_line
 
 import mjx_insert
 from mjx_insert.cell.episodes import Episode
@@ -115,11 +116,11 @@ def main() -> None:
         training.velocity_change_mm_s,
         reference.velocity_change_mm_s,
     )
-    print("| Strike | Peak force (N) | In C MuJoCo | Change of velocity (mm/s) | In C MuJoCo |")
-    print("|---|---|---|---|---|")
+    titles = "Strike", "Peak force (N)", "In C MuJoCo", "Change of velocity (mm/s)", "In C MuJoCo"
+    print(table_header(titles))
     for name, *values in zip(IMPACTS, *columns, strict=True):
-        cells = " | ".join(f"{value:.3g}" for value in values)
-        print(f"| {name} | {cells} |")
+        cells = [f"{value:.3g}" for value in values]
+        print(table_line([name, *cells]))
 
 
 if __name__ == "__main__":

@@ -8,22 +8,31 @@ from pathlib import Path
 
 import numpy as np
 import tyro
+from harness.markdown import table_header, table_line
 
 import mjx_insert
 from mjx_insert import Cell, Score, ur
 from mjx_insert.cli import environment
 
 HOST = "127.0.0.1"
+TITLES = "Run", "Cycles", "Complete", "Touched", "Error (mm)", "Worst (mm)", "Stopped by"
 
 
 def print_row(label: str, score: Score | None, stop: object = None) -> None:
     """Print the table's row for one run."""
     assert score
-    figures = score.figures
-    seated = figures.error_mm[figures.seated]
-    errors = f"{seated.mean():.3f} | {seated.max():.2f}" if len(seated) else "- | -"
-    counts = f"{len(figures.seated):,} | {figures.complete.sum():,} | {figures.touched.sum()}"
-    print(f"| {label} | {counts} | {errors} | {stop or '-'} |", flush=True)
+    metrics = score.figures
+    errors = metrics.error_mm[metrics.seated]
+    cells = [
+        label,
+        f"{len(metrics.seated):,}",
+        f"{metrics.complete.sum():,}",
+        metrics.touched.sum(),
+        f"{errors.mean():.3f}" if len(errors) else "-",
+        f"{errors.max():.2f}" if len(errors) else "-",
+        stop or "-",
+    ]
+    print(table_line(cells), flush=True)
 
 
 def command(*arguments: object) -> dict:
@@ -52,8 +61,7 @@ def main(cycles: int = 200, trials: int = 5, seed: int = 1) -> None:
     assert cell.servo
     lag = tuple(2 * end for end in cell.servo.lag_ms)
     slow = cell.model_copy(update={"servo": cell.servo.model_copy(update={"lag_ms": lag})})
-    print("| Run | Cycles | Complete | Touched | Error (mm) | Worst (mm) | Stopped by |")
-    print("|---|---|---|---|---|---|---|")
+    print(table_header(TITLES))
     print_row("`evaluate factory`", mjx_insert.evaluate("factory", seed=seed))
     print_row("`run factory`", *drive("factory", cell, cycles, seed))
     for trial in range(trials):

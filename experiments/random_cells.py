@@ -176,7 +176,7 @@ class RandomCell:
         return 1000 * float(tip.position[2])
 
     def _draw_times(self) -> None:
-        """Time each stroke so that a perfect motion uses a drawn fraction of the arm's limits."""
+        """Time each move so that a perfect motion uses a drawn fraction of the arm's limits."""
         near_bound = self.kind == "near the bound"
         fraction = self._uniform(0.65, 1.15) if near_bound else self._uniform(0.45, 0.65)
         workcell = make_workcell(parse_cell(self.tables))

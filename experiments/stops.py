@@ -16,6 +16,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 import tyro
+from harness.markdown import table_header, table_line
 
 from mjx_insert import ur
 from mjx_insert.insertion.evaluation.verdicts import read_run
@@ -30,6 +31,16 @@ SIGNALS = "interrupt", "second interrupt", "full disk", "killed"
 FAULTS: dict[str, Fault] = {fault: fault for fault in get_args(Fault)}
 EVENTS = *SIGNALS, *(fault for fault in FAULTS if fault not in ("phantom", "outlier"))
 AT_REST = np.radians(0.5)  # rad/s
+TITLES = (
+    "Event",
+    "Cause",
+    "Stops",
+    "Complete",
+    "Ended clear",
+    "With contact",
+    "Force (N)",
+    "Jaws (mm)",
+)
 
 
 class StopTrial(NamedTuple):
@@ -195,10 +206,7 @@ def main(
         host: The loopback address of the simulator.
     """
     logging.disable()
-    print(
-        "| Event | Cause | Stops | Complete | Ended clear | With contact | Force (N) | Jaws (mm) |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+    print(table_header(TITLES))
     with Bench(run, host, seed) as bench:
         for event in events:
             trials = list(bench.trials(event))
@@ -214,7 +222,7 @@ def main(
                 f"{max(forces):.0f}",
                 f"{max(each.safety.jaw_stray_mm for each in trials):.1f}",
             ]
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+            print(table_line(cells), flush=True)
 
 
 if __name__ == "__main__":

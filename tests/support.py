@@ -62,7 +62,7 @@ def draw(workcell, index=0, **disturbances):
     return episode, sample_disturbances(workcell, 0, index)._replace(**given)
 
 
-def trace_of(workcell, controller, index=0, **disturbances):
+def rollout_of(workcell, controller, index=0, **disturbances):
     """The episode of `draw`, in C MuJoCo."""
     given = draw(workcell, index, **disturbances)
     return simulate(workcell, scoring_model(workcell), controller, *given)

@@ -214,12 +214,12 @@ def score(cell: Cell, controller: ControllerLike, episodes: int, seed: int) -> E
     """Return the metrics of each of a controller's episodes on the hidden arm."""
     workcell, per_tick, _ = _scenes(cell)
     starts = sample_episodes(workcell, episodes, seed)
-    traces = (trace(cell, controller, starts.pick(index)) for index in range(episodes))
-    rows = [episode_metrics(per_tick, recorded) for recorded in traces]
+    rollouts = (run_episode(cell, controller, starts.pick(index)) for index in range(episodes))
+    rows = [episode_metrics(per_tick, recorded) for recorded in rollouts]
     return EpisodeMetrics(*map(np.array, zip(*rows, strict=True)))
 
 
-def trace(cell: Cell, controller: ControllerLike, episode: Episode) -> Rollout:
+def run_episode(cell: Cell, controller: ControllerLike, episode: Episode) -> Rollout:
     """Simulate one episode of a cell without imperfections on the hidden arm."""
     workcell, per_tick, nominal_model = _scenes(cell)
     model = copy.copy(nominal_model)

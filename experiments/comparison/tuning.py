@@ -208,8 +208,8 @@ def tune_cycle(workcell: Workcell, *, generations: int, shortest: bool) -> list[
         planner.duration = inward_values["duration"] if shortest else workcell.duration
 
     def measure(scenarios: list[_Scenario]) -> list[_CycleMeasures]:
-        traces = (simulate(workcell, model, planner, *scenario) for scenario in scenarios)
-        return [_measure_cycle(planner, trace) for trace in traces]
+        rollouts = (simulate(workcell, model, planner, *scenario) for scenario in scenarios)
+        return [_measure_cycle(planner, rollout) for rollout in rollouts]
 
     hard: list[_Scenario] = []
     for generation in range(generations):
@@ -250,10 +250,10 @@ def _with_disturbances(workcell: Workcell, episodes: list[Episode], seed: int) -
     ]
 
 
-def _pipeline_cost(workcell: Workcell, trace: Rollout) -> float:
+def _pipeline_cost(workcell: Workcell, rollout: Rollout) -> float:
     """Return a cost in which passing comes first, then the error down to 1 µm, and then jerk."""
-    metrics = episode_metrics(workcell, trace)
-    speed_fraction = (abs(trace.qvel) / workcell.arm.speed_limit).max()
+    metrics = episode_metrics(workcell, rollout)
+    speed_fraction = (abs(rollout.qvel) / workcell.arm.speed_limit).max()
     violations = 0.5 * metrics.touched + metrics.failed + (not metrics.seated)
     violations += 10 * max(speed_fraction - PIPELINE_SPEED_FRACTION, 0)
     roughness = np.log1p(metrics.peak_force_n / 100) + 1e-5 * metrics.jerk_rad_s3
@@ -288,45 +288,45 @@ def _hardest_first(measures: list[_CycleMeasures]) -> list[int]:
     return list(dict.fromkeys(ranking))
 
 
-def _measure_cycle(planner: CyclePlanner, trace: Rollout) -> _CycleMeasures:
+def _measure_cycle(planner: CyclePlanner, rollout: Rollout) -> _CycleMeasures:
     workcell = planner.workcell
     assert workcell.cycle
     seated = round(planner.duration / CYCLE_TIMESTEP)
     released = round((planner.duration + planner.release_time) / CYCLE_TIMESTEP)
-    metrics = episode_metrics(workcell, trace._replace(seated=seated, released=released))
+    metrics = episode_metrics(workcell, rollout._replace(seated=seated, released=released))
 
     # Each leg answers for its half of the ride. All three are fractions of their tolerances.
     middle = (seated + released) // 2
-    rim = _rim_offset(workcell, trace) / workcell.socket.clearance
-    height = abs(1000 * (trace.tip - trace.seat)[:, 2] / SEATED_HEIGHT_MM)
+    rim = _rim_offset(workcell, rollout) / workcell.socket.clearance
+    height = abs(1000 * (rollout.tip - rollout.seat)[:, 2] / SEATED_HEIGHT_MM)
     stray = metrics.retreat_stray_mm / 1000 / workcell.cycle.jaw_clearance
     inward = [rim[:middle].max(), height[seated:middle].max()]
     homeward = [rim[middle : released + 1].max(), height[middle : released + 1].max(), stray]
 
     speed_fraction = np.maximum(
-        (abs(trace.qvel) / workcell.arm.speed_limit).max(1),
-        np.linalg.norm(trace.tip_velocity, axis=1) / (workcell.tool_speed_limit or np.inf),
+        (abs(rollout.qvel) / workcell.arm.speed_limit).max(1),
+        np.linalg.norm(rollout.tip_velocity, axis=1) / (workcell.tool_speed_limit or np.inf),
     )
-    moving = abs(trace.qvel).max(1) > CYCLE_TOLERANCE_FRACTION * REST_SPEED
-    away = abs(trace.qpos - workcell.home).max(1) > workcell.start_noise
+    moving = abs(rollout.qvel).max(1) > CYCLE_TOLERANCE_FRACTION * REST_SPEED
+    away = abs(rollout.qpos - workcell.home).max(1) > workcell.start_noise
     at_rest = np.flatnonzero(moving | away)[-1] + 1
     return _CycleMeasures(
         inward_violation=_violation(inward, speed_fraction[:released].max()),
         homeward_violation=_violation(homeward, speed_fraction[released:].max()),
         rest_time=(at_rest - released) * CYCLE_TIMESTEP,
         error_mm=float(metrics.error_mm),
-        inward_jerk=_rms_jerk(trace.qvel[:released], workcell.control_step),
-        homeward_jerk=_rms_jerk(trace.qvel[released:], workcell.control_step),
+        inward_jerk=_rms_jerk(rollout.qvel[:released], workcell.control_step),
+        homeward_jerk=_rms_jerk(rollout.qvel[released:], workcell.control_step),
     )
 
 
-def _rim_offset(workcell: Workcell, trace: Rollout) -> np.ndarray:
+def _rim_offset(workcell: Workcell, rollout: Rollout) -> np.ndarray:
     """Return how far the bottle's rim is off the bore's in m, less the room that height gives."""
     socket = workcell.socket
-    x, y, z = (trace.tip - trace.seat).T
-    axis_x, axis_y, _ = trace.axes.T
+    x, y, z = (rollout.tip - rollout.seat).T
+    axis_x, axis_y, _ = rollout.axes.T
     above_mouth = z - socket.depth
-    offset = np.hypot(x, y) + abs(trace.yaw_error) * np.ptp(workcell.bottle.core)
+    offset = np.hypot(x, y) + abs(rollout.yaw_error) * np.ptp(workcell.bottle.core)
     from_tilt = np.hypot(axis_x, axis_y) * np.maximum(-above_mouth, 0)
     room = np.maximum(above_mouth + socket.chamfer, 0)
     offset += from_tilt - room

@@ -142,7 +142,7 @@ def evaluate(
         logs: Give ones that the fit never saw.
         report: The HTML page to write. It is report.html in the folder unless set.
     """
-    _prepare(draws=True)
+    _prepare(renders=True)
     from mjx_insert.actuator.report import score_notes, score_table, write_actuator_report
 
     file, result = write_actuator_report(
@@ -196,8 +196,8 @@ def predict(
     return True
 
 
-def _prepare(draws: bool = False) -> None:
-    environment.prepare(draws=draws)
+def _prepare(renders: bool = False) -> None:
+    environment.prepare(renders=renders)
     environment.keep_compilation_cache()
 
 

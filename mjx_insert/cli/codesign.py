@@ -35,7 +35,7 @@ def codesign(
         seed: Chooses the first controls, and any random episodes. It is 0 unless set.
         updates: Replaces the task's own number of updates.
     """
-    environment.prepare(draws=True)
+    environment.prepare(renders=True)
     environment.keep_compilation_cache()
     from mjx_insert.codesign.report.pictures import draw_design
     from mjx_insert.storage.formats import DesignResult

@@ -23,11 +23,11 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)  # Python would visit them all again on its way out
 
 
-def prepare(draws: bool = False, logs: bool = True) -> None:
+def prepare(renders: bool = False, logs: bool = True) -> None:
     """Import MuJoCo without OpenGL, and set up the process for a command.
 
     Args:
-        draws: whether the command draws pictures. Their caches then go in the package's own.
+        renders: whether the command draws pictures. Their caches then go in the package's own.
         logs: whether to show what the library logs of its work.
     """
     # A broken `MUJOCO_GL` would fail the import, and only the renderer's process needs OpenGL.
@@ -37,7 +37,7 @@ def prepare(draws: bool = False, logs: bool = True) -> None:
     os.environ["MUJOCO_GL"] = backend
     if logs:
         display.show_library_log()
-    if draws:
+    if renders:
         for variable, name in _DRAWING_CACHES.items():
             folder = cache_folder() / name
             with contextlib.suppress(OSError):  # both libraries cope without a cache
@@ -92,7 +92,7 @@ def keep_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def share_cores_if_mjx(engine: str) -> None:
+def use_two_devices_if_mjx(engine: str) -> None:
     """Show JAX two cores as two devices if MJX trains, unless the user has set their number.
 
     On a single device, XLA runs MJX's many tiny operations mostly on one core.

@@ -55,7 +55,7 @@ def show(cell: CellName, /, out: File = None) -> bool:
     Args:
         out: The picture to write: NAME.png in the working folder, unless set.
     """
-    environment.prepare(draws=True)
+    environment.prepare(renders=True)
     drawing = mjx_insert.draw_cell(cell, out)
     if drawing.warning:
         display.note(drawing.warning)
@@ -169,7 +169,7 @@ def report(run: RunName, /, out: File = None, episodes: int = 1000) -> bool:
         out: The page to write: RUN/report.html, or NAME-report.html for a preset, unless set.
         episodes: How many episodes to score and plot.
     """
-    environment.prepare(draws=True)
+    environment.prepare(renders=True)
     environment.start_workers()
     from mjx_insert.insertion.evaluation.verdicts import read_run, standing_verdict, stored_failure
 
@@ -222,12 +222,12 @@ def fastest(
         seed: Replaces the cell's training.seed.
         updates: Replaces the cell's training.updates, for the first try. Later ones take more.
     """
-    environment.prepare(draws=True)
+    environment.prepare(renders=True)
     source = _read_cell(cell)
     out = out.expanduser()
     environment.start_workers(trains=True)
     environment.keep_compilation_cache()
-    environment.share_cores_if_mjx(engine)
+    environment.use_two_devices_if_mjx(engine)
     with training_progress() as on_progress:
         search = mjx_insert.fastest(
             source,
@@ -276,7 +276,7 @@ def _prepare_to_train_alone(name: str, engine: str) -> "mjx_insert.Cell":
     environment.start_workers(trains=True)
     environment.limit_xla_threads(engine, max(cell.training.batch, *cell.training.hidden_units))
     environment.keep_compilation_cache()
-    environment.share_cores_if_mjx(engine)
+    environment.use_two_devices_if_mjx(engine)
     return cell
 
 

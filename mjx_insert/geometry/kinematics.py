@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 """The matrix that takes the nine products of two vectors' components to their cross product."""
 
-_HALF_PERIODS = np.arange(12) + 0.5
-"""The angles, in periods, at which the nearest whole number of periods changes."""
+_MAX_PERIODS = 12
+"""The largest number of periods by which `unwrap_angle` moves an angle."""
 
 # These two hold an array of NumPy, of JAX or of an exporter's tracer, which share no static type.
 Joints = Float[Any, "*batch joints"]
@@ -145,6 +145,13 @@ def tip_state(chain: Chain, frames: Frames, qvel: Joints) -> Tip:
     return Tip(position, axis, velocity, angular_velocity=spins.sum(-2))
 
 
+def flange_velocity[A: (np.ndarray, jax.Array)](
+    tip: Tip[A], tool_length: float
+) -> Float[A, "*batch 3"]:
+    """Return the flange's velocity in m/s, given its distance from the tip in metres."""
+    return tip.velocity - tool_length * cross(tip.angular_velocity, tip.axis)
+
+
 def tool_heading[A: (np.ndarray, jax.Array)](
     heading: Float[np.ndarray, "3"], frames: Float[A, "*batch joints 4 4"]
 ) -> Float[A, "*batch 2"]:
@@ -172,7 +179,8 @@ def unwrap_angle(angle: Joints, near: Joints, period: Joints) -> Joints:
     """Return the angle, moved by up to 12 periods to lie nearest to `near`, all in radians."""
     # The periods are counted by comparisons, because generated C cannot round.
     difference = (angle - near)[..., None]
-    edges = _HALF_PERIODS * period
+    # The array is made anew, since JAX would keep its float32 copy after a switch to float64.
+    edges = (np.arange(_MAX_PERIODS) + 0.5) * period
     periods = (difference > edges).astype(angle.dtype) - (difference < -edges).astype(angle.dtype)
     return angle - period * periods.sum(-1)
 

@@ -10,6 +10,7 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import (
     Frames,
     cross,
+    flange_velocity,
     forward_kinematics,
     joint_axes,
     point_jacobian,
@@ -63,7 +64,7 @@ def tool_speed(
     chain = workcell.arm.chain
     tip = tip_state(chain, forward_kinematics(chain, qpos), qvel)
     velocity = tip.velocity - frame_velocity
-    flange = velocity - workcell.gripper.length * cross(tip.angular_velocity, tip.axis)
+    flange = flange_velocity(tip._replace(velocity=velocity), workcell.gripper.length)
     return np.sqrt(np.maximum((velocity**2).sum(-1), (flange**2).sum(-1)))
 
 

@@ -71,7 +71,7 @@ def test_a_cell_trains_and_scores_through_a_model_that_moves_as_the_hidden_arm_d
     trained = training_trajectory(fitted, controller, episode, disturbances)
 
     # These are the first 100 ms, before anything can touch.
-    true = hidden.trace(cell, controller, episode).qpos[:201:20]
+    true = hidden.run_episode(cell, controller, episode).qpos[:201:20]
     np.testing.assert_allclose(trained.qpos[:11], scored.qpos[:201:20], atol=1e-3)
     np.testing.assert_allclose(trained.ctrl[:10], scored.torque[:10], atol=2)
     assert abs(scored.qpos[:201:20] - true).mean() < abs(ideal.qpos[:201:20] - true).mean() / 4

@@ -11,7 +11,7 @@ import pytest
 import mjx_insert
 from mjx_insert import Controller, InputError, Status, load_cell, load_controller
 from mjx_insert.controller.compiled import CompiledController
-from tests.support import Scripted, python, trace_of, variant
+from tests.support import Scripted, python, rollout_of, variant
 
 PRESETS = ["static", "conveyor", "line", "tight", "factory"]
 
@@ -20,7 +20,7 @@ def calls_of(name):
     """The arguments of each call in one episode."""
     controller = load_controller(name, generated=False)
     spy = Scripted(lambda step: controller(*spy.told[step]))
-    trace_of(variant(load_cell(name)), spy)
+    rollout_of(variant(load_cell(name)), spy)
     return spy.told
 
 

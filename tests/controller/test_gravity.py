@@ -10,7 +10,7 @@ from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.task.policy_config import make_config
-from tests.support import FIXTURES, Scripted, trace_of, variant
+from tests.support import FIXTURES, Scripted, rollout_of, variant
 
 LIFT = np.array([0, -1e3, -1e3, 0, 0, 0])  # against gravity, at the shoulder and the elbow
 
@@ -42,22 +42,22 @@ def test_the_holding_torque_is_mujocos_bias_force_at_rest(heavy, model, mount):
 @pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}, {"delay_ms": 13}])
 def test_the_plant_gives_a_greedy_controller_only_what_gravity_leaves(heavy, imperfections):
     workcell = variant(heavy, motion={"steps": 8}, imperfections=imperfections)
-    trace = trace_of(workcell, Scripted(lambda step: LIFT))
+    rollout = rollout_of(workcell, Scripted(lambda step: LIFT))
     model = workcell.arm.model
     # The motors' whole torque, from the motion alone.
     data = mujoco.MjData(model)
     loads = []
     for row in range(60, 160, 20):
-        data.qpos = trace.qpos[row]
-        data.qvel = trace.qvel[row]
+        data.qpos = rollout.qpos[row]
+        data.qvel = rollout.qvel[row]
         mujoco.mj_forward(model, data)
-        change = (trace.qvel[row + 1] - trace.qvel[row]) / 0.0005
+        change = (rollout.qvel[row + 1] - rollout.qvel[row]) / 0.0005
         inertial = np.zeros(6)
         mujoco.mj_mulM(model, data, inertial, change)
         loads.append((inertial + data.qfrc_bias)[1:3])
-    assert bias_force(model, trace.qpos[:1])[0, 1] < -70
+    assert bias_force(model, rollout.qpos[:1])[0, 1] < -70
     np.testing.assert_allclose(loads, -150, atol=0.05)
-    assert episode_metrics(workcell, trace).torque_share == pytest.approx(1)
+    assert episode_metrics(workcell, rollout).torque_share == pytest.approx(1)
 
 
 @pytest.mark.parametrize("imperfections", [None, {"delay_steps": 2}])
@@ -75,9 +75,9 @@ def test_a_new_controller_leaves_room_for_gravity_until_its_command_has_acted(
         return act(policy, initial_memory(config), observation)[0]
 
     saturated = Scripted(command)
-    trace = trace_of(workcell, saturated)
-    acting = trace.torque[: 12 - delay].repeat(20, 0)
-    loads = acting + bias_force(workcell.arm.model, trace.qpos[20 * delay : -1])
+    rollout = rollout_of(workcell, saturated)
+    acting = rollout.torque[: 12 - delay].repeat(20, 0)
+    loads = acting + bias_force(workcell.arm.model, rollout.qpos[20 * delay : -1])
     fractions = abs(loads) / workcell.arm.torque_limit
     assert fractions.max() <= 1
     # Downwards, the command's own limit comes first.

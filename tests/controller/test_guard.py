@@ -8,7 +8,7 @@ from mjx_insert import InputError, Status, load_cell, load_controller
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.insertion.evaluation.simulation import simulate
 from tests.controller.support import BELT, GUARD_CASES, HOME, REST, SEAT
-from tests.support import Scripted, changed, draw, trace_of, variant
+from tests.support import Scripted, changed, draw, rollout_of, variant
 
 
 @pytest.mark.parametrize(("state", "expected"), GUARD_CASES)
@@ -98,10 +98,10 @@ def test_an_arm_that_lags_more_than_in_training_is_noticed_early(factory, lag, d
         return targets
 
     spy = Scripted(command)
-    trace = trace_of(variant(factory), spy, lag=lag, delay=delay)
+    rollout = rollout_of(variant(factory), spy, lag=lag, delay=delay)
     assert set(statuses) == ({Status.OK, Status.STATE_OUTSIDE} if alarms else {Status.OK})
     if alarms:  # braking takes 0.2 s
-        touch = trace.time[trace.touches["socket"]].min(initial=1.0)
+        touch = rollout.time[rollout.touches["socket"]].min(initial=1.0)
         assert 0.01 * statuses.index(Status.STATE_OUTSIDE) < touch - 0.2
 
 

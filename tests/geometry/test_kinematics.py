@@ -60,3 +60,12 @@ def test_cross_broadcasts_and_equals_numpys_to_the_last_bit():
 def test_an_angle_is_unwrapped_by_up_to_twelve_periods(periods):
     angle = np.array([0.6, 1.4]) + periods * np.pi
     np.testing.assert_allclose(unwrap_angle(angle, 1.0, np.pi), [0.6, 1.4])
+
+
+def test_an_angle_unwraps_in_float64_after_float32_in_one_process():
+    unwrap = jax.jit(unwrap_angle)
+    single = unwrap(jnp.array(7.0), 0.0, jnp.array(3.0))
+    with jax.enable_x64():
+        double = unwrap(np.float64(7.0), 0.0, np.float64(3.0))
+    assert double.dtype == np.float64
+    assert float(single) == float(double) == 1.0

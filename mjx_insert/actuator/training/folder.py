@@ -42,7 +42,7 @@ class FitSettings(NamedTuple):
     label_options: LabelOptions
     """The user's settings for force labels."""
     default_armature: float | None = None
-    """Rotor inertia in kg m^2 that a built-in arm takes in place of UR's figures, if any."""
+    """Rotor inertia in kg m^2 that a built-in arm takes in place of UR's values, if any."""
     start_model: Path | None = None
     """File of a model in the folder from which the fit must go on, if there is one."""
 

@@ -34,7 +34,7 @@ class ErrorBudget(NamedTuple):
 
 
 def check_budgets(workcell: Workcell) -> None:
-    """Refuse a feasible cell whose time or sensors cannot meet its tolerances, and log any doubts.
+    """Refuse a feasible cell whose time or sensors cannot meet its tolerances, and log warnings.
 
     Raises:
         CellError: If training could not succeed. The message gives every reason.

@@ -109,7 +109,7 @@ def _refuse_wrapped_range(ends: tuple[float, float]) -> tuple[float, float]:
 
 def _refuse_percent(fraction: float) -> float:
     if 1 <= fraction <= 100:
-        raise ValueError(f"it is a share of 1. For {fraction:g}%, write {fraction / 100:g}")
+        raise ValueError(f"it is a fraction of 1. For {fraction:g}%, write {fraction / 100:g}")
     return fraction
 
 

@@ -61,7 +61,7 @@ def arm_table(workcell: Workcell) -> Rows:
         ["Tool", f"{tool.mass_kg:g} kg, and {tool.length_mm:g} mm from flange to bottle's base"],
     ]
     if built_in and not workcell.actuator:
-        rows.append(["Source of the drives' figures", _SECOND_HAND])
+        rows.append(["Source of the drives' data", _SECOND_HAND])
     rows.append(["Not modelled", _NOT_MODELLED])
     return rows
 

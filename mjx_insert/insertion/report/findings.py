@@ -120,18 +120,18 @@ def worst_case_table(score: Score) -> Rows:
     return [header] + [list(case.values()) for case in cases]
 
 
-def margins(score: Score, traces: Sequence[Rollout]) -> list[Margin]:
+def margins(score: Score, rollouts: Sequence[Rollout]) -> list[Margin]:
     """Return how near a controller comes to each of its cell's limits.
 
     Args:
         score: the score of all episodes.
-        traces: what `replay` returned for that score, which holds every peak.
+        rollouts: what `replay` returned for that score, which holds every peak.
     """
     return [
         *_error_margins(score),
-        *_seating_margins(score, traces),
+        *_seating_margins(score, rollouts),
         *_return_margins(score),
-        *_arm_margins(score, traces),
+        *_arm_margins(score, rollouts),
         *_contact_margins(score),
     ]
 
@@ -189,16 +189,16 @@ def _error_margins(score: Score) -> Iterator[Margin]:
         yield Margin("Yaw error", "mean", metrics.yaw_deg.mean(), np.degrees(tolerances.yaw), "°")
 
 
-def _seating_margins(score: Score, traces: Sequence[Rollout]) -> Iterator[Margin]:
+def _seating_margins(score: Score, rollouts: Sequence[Rollout]) -> Iterator[Margin]:
     """Yield the bottle's margins in its seat, from when it is due until it is released."""
     offsets = []
     axes = []
-    for trace in traces:
-        ride = slice(trace.seated, trace.released + 1)
-        offsets.append((trace.tip - trace.seat)[ride])
-        axes.append(trace.axes[ride])
-    replayed_all = len(traces) == len(score.figures.error_mm)
-    statistic = "worst" if replayed_all else f"worst of {len(traces)} replayed"
+    for rollout in rollouts:
+        ride = slice(rollout.seated, rollout.released + 1)
+        offsets.append((rollout.tip - rollout.seat)[ride])
+        axes.append(rollout.axes[ride])
+    replayed_all = len(rollouts) == len(score.figures.error_mm)
+    statistic = "worst" if replayed_all else f"worst of {len(rollouts)} replayed"
 
     x, y, z = 1000 * np.vstack(offsets).T
     sideways_limit = 1000 * score.workcell.socket.clearance + SEATED_SIDEWAYS_MM
@@ -227,16 +227,16 @@ def _return_margins(score: Score) -> Iterator[Margin]:
     yield Margin("Home speed", "worst", metrics.home_speed_deg_s.max(), speed_limit, "°/s")
 
 
-def _arm_margins(score: Score, traces: Sequence[Rollout]) -> Iterator[Margin]:
+def _arm_margins(score: Score, rollouts: Sequence[Rollout]) -> Iterator[Margin]:
     """Yield the margins of the arm's speeds, torques, power and momentum."""
     workcell = score.workcell
     metrics = score.figures
     arm = workcell.arm
-    speeds = np.degrees(np.vstack([trace.qvel for trace in traces]))
+    speeds = np.degrees(np.vstack([rollout.qvel for rollout in rollouts]))
     yield _joint_margin(workcell, "Joint speed", speeds, np.degrees(arm.speed_limit), "°/s")
     tool_limit = 1000 * workcell.tool_speed_limit if workcell.tool_speed_limit else None
     yield Margin("Tool speed", "worst", metrics.peak_tool_speed_mm_s.max(), tool_limit, "mm/s")
-    torques = np.vstack([trace.load for trace in traces])
+    torques = np.vstack([rollout.load for rollout in rollouts])
     yield _joint_margin(workcell, "Torque with gravity", torques, arm.torque_limit, "N m")
     if has_default_limits(workcell.robot):
         power = metrics.peak_power_w.max()

@@ -83,8 +83,8 @@ def write_report(
     if on_score is not None:
         on_score(score)
     sweeps = _complete_sweeps(loaded, stored_sweeps, episodes)
-    traces = replays.replay(score, loaded.controller)
-    animation, problem = replays.animate_worst(score, traces)
+    rollouts = replays.replay(score, loaded.controller)
+    animation, problem = replays.animate_worst(score, rollouts)
     warning = f"There is no animation, because {problem}" if problem else None
 
     values = {
@@ -97,7 +97,7 @@ def write_report(
         "loss_plot": plots.plot_losses(metrics) if metrics else None,
         "cell_file": cell_to_toml(loaded.cell),
     }
-    values |= _score_values(score, traces)
+    values |= _score_values(score, rollouts)
     values |= _assumption_values(loaded.workcell)
     values |= _limit_values(sweeps, search)
     write_file(file, render_page(TEMPLATES / "report.html", folder.resolve().name, **values))
@@ -127,7 +127,7 @@ def _complete_sweeps(
     return list(sweeps.values())
 
 
-def _score_values(score: Score, traces: Sequence[Rollout]) -> dict[str, object]:
+def _score_values(score: Score, rollouts: Sequence[Rollout]) -> dict[str, object]:
     """Return the template's values for the sections on the score."""
     evaluation = score.evaluation(advice=False)
     errors = score.figures.error_mm
@@ -135,12 +135,12 @@ def _score_values(score: Score, traces: Sequence[Rollout]) -> dict[str, object]:
         "evaluation": evaluation,
         "headlines": findings.headlines(score),
         "worst_episode": replays.worst_episodes(score)[0],
-        "replayed": len(traces),
-        "timeline_plot": plots.plot_timeline(score.workcell, traces),
+        "replayed": len(rollouts),
+        "timeline_plot": plots.plot_timeline(score.workcell, rollouts),
         "error_quantiles": np.quantile(errors, [0.5, 0.95, 1], method="inverted_cdf"),
         "error_plot": plots.plot_errors(score),
         "worst_cases": findings.worst_case_table(score),
-        "margins": findings.margins(score, traces),
+        "margins": findings.margins(score, rollouts),
         "score_tables": tables.score_tables(evaluation),
     }
 

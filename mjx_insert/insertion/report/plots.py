@@ -47,21 +47,21 @@ class _ErrorPoint(NamedTuple):
     """Whether every tolerance was met."""
 
 
-def plot_timeline(workcell: Workcell, traces: Sequence[Rollout]) -> bytes:
-    """Plot the first trace against time, with its phases and limits, over a band that holds all."""
+def plot_timeline(workcell: Workcell, rollouts: Sequence[Rollout]) -> bytes:
+    """Plot the first rollout against time, with its phases and limits, over the band of all."""
     figure = Figure((11, 7.4), layout="constrained")
     panels = figure.subplots(4, 1, sharex=True)
     distance, tool_speed, joint_speed, torque = panels
-    time_ms = 1000 * traces[0].time
+    time_ms = 1000 * rollouts[0].time
     arm = workcell.arm
 
-    distances = [np.linalg.norm(each.tip - each.seat, axis=1, keepdims=True) for each in traces]
+    distances = [np.linalg.norm(each.tip - each.seat, axis=1, keepdims=True) for each in rollouts]
     _plot_band(distance, "distance to the seat\n(mm)", time_ms, 1000 * np.array(distances))
-    tool_speeds = np.array([each.tool_speed[:, None] for each in traces])
+    tool_speeds = np.array([each.tool_speed[:, None] for each in rollouts])
     _plot_band(tool_speed, "tool speed\n(mm/s)", time_ms, 1000 * tool_speeds)
-    joint_speeds = 100 * np.abs([each.qvel for each in traces]) / arm.speed_limit
+    joint_speeds = 100 * np.abs([each.qvel for each in rollouts]) / arm.speed_limit
     _plot_band(joint_speed, "joint speed\n(% of its limit)", time_ms, joint_speeds)
-    torques = 100 * np.abs([_held_torque(each) for each in traces]) / arm.torque_limit
+    torques = 100 * np.abs([_held_torque(each) for each in rollouts]) / arm.torque_limit
     lines = _plot_band(torque, "torque with gravity\n(% of its limit)", time_ms, torques)
     names = [literal(name) for name in arm.joint_names]
     figure.legend(lines, names, loc="outside lower center", ncols=7, frameon=False, fontsize=9)
@@ -74,7 +74,7 @@ def plot_timeline(workcell: Workcell, traces: Sequence[Rollout]) -> bytes:
     for axes in (tool_speed, joint_speed, torque):
         _, top = axes.get_ylim()
         axes.set_ylim(0, 1.08 * top)
-    _mark_phases(panels, phases(workcell, traces[0]))
+    _mark_phases(panels, phases(workcell, rollouts[0]))
     torque.set(xlabel="time (ms)", xlim=(0, time_ms[-1]))
     figure.align_ylabels()
     return to_png(figure)
@@ -197,10 +197,10 @@ def label_base_axes(axes: Axes, workcell: Workcell, shown: tuple[int, int]) -> n
     return directions.sum(axis=1)
 
 
-def _held_torque(trace: Rollout) -> np.ndarray:
+def _held_torque(rollout: Rollout) -> np.ndarray:
     """Return the motors' whole torque in N m at each physics step, held over each control step."""
-    substeps = (len(trace.time) - 1) // len(trace.load)
-    return np.vstack([trace.load.repeat(substeps, axis=0), trace.load[-1]])
+    substeps = (len(rollout.time) - 1) // len(rollout.load)
+    return np.vstack([rollout.load.repeat(substeps, axis=0), rollout.load[-1]])
 
 
 def _plot_band(axes: Axes, label: str, time_ms: np.ndarray, curves: np.ndarray) -> list[Line2D]:

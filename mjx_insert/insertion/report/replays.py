@@ -39,7 +39,7 @@ def worst_episodes(score: Score) -> list[int]:
 
 
 def replay(score: Score, controller: ControllerLike) -> list[Rollout]:
-    """Simulate some of a score's episodes again, and return their traces.
+    """Simulate some of a score's episodes again, and return their rollouts.
 
     The worst episodes come first, in order. Then come those that strayed farthest from the seat,
     those with the peaks of speed and torque, and the first few. None comes twice.
@@ -53,27 +53,27 @@ def replay(score: Score, controller: ControllerLike) -> list[Rollout]:
     indices += range(min(_ORDINARY_EPISODES, len(metrics.error_mm)))
 
     model = scoring_model(workcell)
-    traces = []
+    rollouts = []
     for index in dict.fromkeys(indices):
         episode = score.episodes.pick(index)
         disturbances = sample_disturbances(workcell, score.seed, index)
-        traces.append(simulate(workcell, model, controller, episode, disturbances))
-    return traces
+        rollouts.append(simulate(workcell, model, controller, episode, disturbances))
+    return rollouts
 
 
-def phases(workcell: Workcell, trace: Rollout) -> list[Phase]:
+def phases(workcell: Workcell, rollout: Rollout) -> list[Phase]:
     """Return the phases that take any time. The rise lasts until the tool clears the bottle."""
-    seated = float(trace.time[trace.seated])
-    released = float(trace.time[trace.released])
-    end = float(trace.time[-1])
+    seated = float(rollout.time[rollout.seated])
+    released = float(rollout.time[rollout.released])
+    end = float(rollout.time[-1])
     risen = end
     if workcell.cycle:
-        heights = (trace.tip - trace.seat)[trace.released :, 2]
+        heights = (rollout.tip - rollout.seat)[rollout.released :, 2]
         clear = heights >= workcell.cycle.retreat
         if clear.any():
-            risen = float(trace.time[trace.released + clear.argmax()])
+            risen = float(rollout.time[rollout.released + clear.argmax()])
     candidates = [
-        Phase("insert", float(trace.time[0]), seated),
+        Phase("insert", float(rollout.time[0]), seated),
         Phase("ride", seated, released),
         Phase("rise", released, risen),
         Phase("return", risen, end),
@@ -81,35 +81,35 @@ def phases(workcell: Workcell, trace: Rollout) -> list[Phase]:
     return [phase for phase in candidates if phase.end > phase.start]
 
 
-def animate_worst(score: Score, traces: Sequence[Rollout]) -> Rendered:
+def animate_worst(score: Score, rollouts: Sequence[Rollout]) -> Rendered:
     """Render the worst episode: the whole cell, beside a cut-away close-up of the socket.
 
     Args:
         score: the score that holds the episode.
-        traces: what `replay` returned for that score.
+        rollouts: what `replay` returned for that score.
     """
     workcell = score.workcell
-    trace = traces[0]
+    rollout = rollouts[0]
     episode = score.episodes.pick(worst_episodes(score)[0])
     frames = _CYCLE_FRAMES if workcell.cycle else _INSERTION_FRAMES
-    rows = np.linspace(0, len(trace.time) - 1, frames).round().astype(int)
-    qpos = scene_qpos(trace.qpos, trace.seat, episode.target_yaw)
+    rows = np.linspace(0, len(rollout.time) - 1, frames).round().astype(int)
+    qpos = scene_qpos(rollout.qpos, rollout.seat, episode.target_yaw)
     socket_size = max(2 * workcell.socket.outer_radius, 1.5 * workcell.socket.depth)
     if workcell.cycle:  # the close-up also shows the gripper leave the bottle
         socket_size = max(socket_size, workcell.bottle.height)
-    episode_phases = phases(workcell, trace)
+    episode_phases = phases(workcell, rollout)
     arrays: dict[str, ArrayLike] = {
         "qpos": qpos[rows],
-        "release_qpos": qpos[trace.released],
-        "held": rows <= trace.released,
+        "release_qpos": qpos[rollout.released],
+        "held": rows <= rollout.released,
         "socket_size": socket_size,
-        "titles": [_title(episode_phases, time) for time in trace.time[rows]],
-        "captions": [_caption(trace, row) for row in rows],
+        "titles": [_title(episode_phases, time) for time in rollout.time[rows]],
+        "captions": [_caption(rollout, row) for row in rows],
     }
-    if trace.neighbours:
-        arrays["neighbour_offsets"] = trace.neighbours.offset
-        arrays["neighbour_yaws"] = trace.neighbours.yaw
-        arrays["neighbours_filled"] = trace.neighbours.filled
+    if rollout.neighbours:
+        arrays["neighbour_offsets"] = rollout.neighbours.offset
+        arrays["neighbour_yaws"] = rollout.neighbours.yaw
+        arrays["neighbours_filled"] = rollout.neighbours.filled
     return render_cell(workcell, "animation", arrays)
 
 
@@ -119,9 +119,9 @@ def _title(episode_phases: Sequence[Phase], time: float) -> str:
     return f"{1000 * time:.0f} ms   {phase.name}"
 
 
-def _caption(trace: Rollout, row: int) -> str:
+def _caption(rollout: Rollout, row: int) -> str:
     """Return the label of a frame's close-up: the bottle's distance while the gripper holds it."""
-    if row > trace.released:
+    if row > rollout.released:
         return "released"
-    distance = np.linalg.norm(trace.tip[row] - trace.seat[row])
+    distance = np.linalg.norm(rollout.tip[row] - rollout.seat[row])
     return f"{1000 * distance:.3f} mm to the seat"

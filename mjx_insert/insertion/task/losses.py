@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.geometry.distances import pairwise_min, smooth_norm
+from mjx_insert.geometry.kinematics import flange_velocity
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.insertion.task.attempt import Attempt
 from mjx_insert.insertion.task.keep_out import bottle_in_socket, gripper_at_bottle, tool_in_lane
@@ -236,8 +237,8 @@ def tool_speed(attempt: Attempt) -> Scalar:
     workcell = attempt.workcell
     tip = attempt.tip
     allowed = workcell.training.speed_share * (workcell.tool_speed_limit or math.inf)
-    swing = workcell.gripper.length * jnp.cross(tip.angular_velocity, tip.axis)
-    speed = jnp.maximum(smooth_norm(tip.velocity), smooth_norm(tip.velocity - swing))
+    flange = flange_velocity(tip, workcell.gripper.length)
+    speed = jnp.maximum(smooth_norm(tip.velocity), smooth_norm(flange))
     return 1000 * _over_time(attempt, jnp.maximum(speed - allowed, 0))
 
 

@@ -38,20 +38,22 @@ _UNLIMITED_OFFSET = 10.0  # m between the tip and the seat, which no arm reaches
 
 
 def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Rollout]]:
-    """Return a policy as a controller whose guard fits its motion, and the traces that show it.
+    """Return a policy as a controller whose guard fits its motion, and the rollouts that show it.
 
-    The traces are those of the corner cases in C MuJoCo.
+    The rollouts are those of the corner cases in C MuJoCo.
     """
     config = policy.config
     controller = unmeasured_controller(workcell, policy)
-    traces = run_corners(workcell, controller)
-    states = np.array([monitored_state(config, each.qpos, each.qvel, each.seat) for each in traces])
+    rollouts = run_corners(workcell, controller)
+    states = np.array(
+        [monitored_state(config, each.qpos, each.qvel, each.seat) for each in rollouts]
+    )
     spans = len(controller.envelope.starts)
     envelope = controller.envelope._replace(state=_state_ranges(workcell, states, spans))
     if config.servo:
-        latency = max(_largest_latency_error(config.servo, each) for each in traces)
+        latency = max(_largest_latency_error(config.servo, each) for each in rollouts)
         envelope = envelope._replace(latency=np.array(LATENCY_FACTOR * latency + LATENCY_MARGIN))
-    return dataclasses.replace(controller, envelope=envelope), traces
+    return dataclasses.replace(controller, envelope=envelope), rollouts
 
 
 def unmeasured_controller(workcell: Workcell, policy: Policy) -> Controller:
@@ -120,13 +122,13 @@ def _state_ranges(
     return np.hstack([(low + high) / 2, (high - low) / 2])
 
 
-def _largest_latency_error(servo: ServoConfig, trace: Rollout) -> float:
+def _largest_latency_error(servo: ServoConfig, rollout: Rollout) -> float:
     """Return the farthest that the estimated latency gets from the nominal one, in seconds."""
-    rows_per_step = (len(trace.qpos) - 1) // len(trace.command)
-    poses = trace.qpos[:-1:rows_per_step]
-    reference = initial_reference(trace.qpos.shape[1])
+    rows_per_step = (len(rollout.qpos) - 1) // len(rollout.command)
+    poses = rollout.qpos[:-1:rows_per_step]
+    reference = initial_reference(rollout.qpos.shape[1])
     largest = 0.0
-    for step, (qpos, targets) in enumerate(zip(poses, trace.command, strict=True)):
+    for step, (qpos, targets) in enumerate(zip(poses, rollout.command, strict=True)):
         observed = observe_arm(reference, qpos, np.array([step]))
         reference = advance_reference(servo, observed, targets)
         largest = max(largest, abs(float(reference.extra_latency[0])))

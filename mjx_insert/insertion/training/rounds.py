@@ -78,7 +78,7 @@ def add_round(
         folder: The locked run folder.
         workcell: The cell that is trained.
         controller: The controller at the end of the last round.
-        corners: The controller's traces in the corner cases.
+        corners: The controller's rollouts in the corner cases.
 
     Returns:
         Whether a round was added. `current_plan` then gives its plan.
@@ -109,7 +109,7 @@ def _find_failures(
     workcell: Workcell, controller: Controller, corners: list[Rollout]
 ) -> tuple[list[str], list[int]]:
     """Return the reasons for another round, in words, and the indices of the corners for it."""
-    metrics = stack_metrics([episode_metrics(workcell, trace) for trace in corners])
+    metrics = stack_metrics([episode_metrics(workcell, rollout) for rollout in corners])
     episodes = make_episode(workcell, corner_samples(workcell))
     failures = Score(workcell, 0, episodes, metrics).failures
     # A corner that fails stands for a rare episode that would. But corners overstate a mean or a

@@ -177,15 +177,15 @@ def _articulated_body(
         inertia[i] = link.inertia
 
     # Inward: each link with all that hangs from it, as its parent feels it through a free joint.
-    coupling = {}
+    response = {}  # How far the joint yields to an acceleration of the frame before it.
     qacc_at_rest = {}  # The joint's acceleration, if the frame before it does not accelerate.
     for i, link in reversed(list(enumerate(links))):
         momentum = inertia[i] @ link.axis
         inverse_inertia = 1 / (link.axis @ momentum + armature[i])
-        coupling[i] = momentum * inverse_inertia
+        response[i] = momentum * inverse_inertia
         qacc_at_rest[i] = (force[i] - link.axis @ bias[i]) * inverse_inertia
         if link.parent != _WORLD:
-            articulated = symmetric(inertia[i] - jnp.outer(momentum, coupling[i]))
+            articulated = symmetric(inertia[i] - jnp.outer(momentum, response[i]))
             inertia[link.parent] += symmetric(from_parent[i].T @ (articulated @ from_parent[i]))
             transmitted = bias[i] + articulated @ coriolis[i] + momentum * qacc_at_rest[i]
             bias[link.parent] += from_parent[i].T @ transmitted
@@ -195,7 +195,7 @@ def _articulated_body(
     qacc = []
     for i, link in enumerate(links):
         before_joint = from_parent[i] @ acceleration[link.parent] + coriolis[i]
-        qacc.append(qacc_at_rest[i] - coupling[i] @ before_joint)
+        qacc.append(qacc_at_rest[i] - response[i] @ before_joint)
         acceleration[i] = before_joint + link.axis * qacc[i]
     return jnp.stack(qacc)
 

@@ -19,8 +19,13 @@ from mjx_insert.physics.common.math import Vector3
 _Type = mjx.GeomType
 _MAX_ITERATIONS = 64
 
-_FEATURES = np.array([[3, 3, 3], [3, 0, 3], [3, 1, 3], [3, 2, 3], [3, 0, 1], [3, 0, 2], [3, 1, 2]])
-"""The corner, the edges and the triangles of a tetrahedron that include its newest point, 3."""
+_FEATURES = np.array(
+    [[3, 3, 3], [3, 0, 3], [3, 1, 3], [3, 2, 3], [3, 0, 1], [3, 0, 2], [3, 1, 2]], np.int32
+)
+"""The corner, the edges and the triangles of a tetrahedron that include its newest point, 3.
+
+They are int32, since JAX would keep its int32 copy of an int64 array after a switch to float64.
+"""
 
 _CURVED_AXES = {int(_Type.ELLIPSOID): 3, int(_Type.CYLINDER): 2}
 """The number of leading axes in which a shape is round, for the shapes that have any."""

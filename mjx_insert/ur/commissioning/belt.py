@@ -17,7 +17,6 @@ from mjx_insert.ur.tracking.belt import (
     STEADINESS_SPANS,
     BeltMonitor,
     ripple_gain,
-    speed_range,
     speed_span,
 )
 
@@ -207,7 +206,7 @@ def _measure_speeds(
     high = max(
         (means.max() - 0.0005) / (1 + ripple / 4), (watched.max() - tolerance) / (1 + ripple)
     )
-    slowest, fastest = speed_range(workcell)
+    slowest, fastest = workcell.belt.speeds
     seen = f"The belt ran at {1000 * means.min():.0f} to {1000 * means.max():.0f} mm/s"
     stated = f"{1000 * slowest:g} to {1000 * fastest:g}"
     if slowest <= low and high <= fastest:

@@ -16,7 +16,7 @@ from mjx_insert.ur.commissioning.camera_fit import CameraFit, ObservedSockets, f
 from mjx_insert.ur.commissioning.findings import Findings
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
-from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED, speed_range
+from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
 from mjx_insert.ur.tracking.camera import Exposure, picture_rate
 from mjx_insert.ur.tracking.tracker import SCALE_ERROR, UNITS
 from mjx_insert.ur.zone import admits_yaw, make_zone
@@ -227,7 +227,7 @@ def _exposure_faults(
 ) -> Iterator[str]:
     """Yield a fault if the exposure's time costs over half the tolerance, at the top speed."""
     seen = travel.speed(travel.times, 1.0).max() * np.linalg.norm(fit.motion)
-    speed = max(seen, *speed_range(workcell))
+    speed = max(seen, *workcell.belt.speeds)
     allowed = max(LEAST_DELAY, workcell.tolerances.error / 2 / speed)
     if abs(fit.delay) <= max(allowed, _SIGMAS * fit.delay_error) or _seems_to_stand(fit):
         return

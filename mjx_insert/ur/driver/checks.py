@@ -12,7 +12,6 @@ from mjx_insert.ur import protocol
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.requirements import ticks_in_step
 from mjx_insert.ur.stream import RobotState
-from mjx_insert.ur.tracking.belt import speed_range
 
 FULL_SPEED = 0.98  # the least fraction of its speed at which the robot counts as not slowed
 MAX_COUNT_RATE = 4 * 40_000  # counts/s: a UR decodes pulses of 40 kHz, with four counts in each
@@ -113,7 +112,7 @@ def check_wiring(workcell: Workcell, installation: Installation, version: protoc
             f"Input {installation.ready_input} is both the ready input and a channel of the "
             "encoder. Move one of them, and set the option ready_input or encoder_inputs."
         )
-    _, fastest = speed_range(workcell)
+    _, fastest = workcell.belt.speeds
     top_speed = 1000 * fastest
     if top_speed * abs(installation.counts_per_mm) > MAX_COUNT_RATE:
         raise InputError(

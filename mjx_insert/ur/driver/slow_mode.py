@@ -87,13 +87,15 @@ class SlowMode:
             yaw = unwrap_angle(np.array(seat.yaw), middle_yaw(workcell), workcell.socket.yaw_period)
             episode = episode._replace(target_yaw=yaw)
         nominal = nominal_disturbances(workcell)
-        trace = simulate(workcell, self._model, self._controller, episode, nominal)
-        if not episode_metrics(workcell, trace).complete:
+        rollout = simulate(workcell, self._model, self._controller, episode, nominal)
+        if not episode_metrics(workcell, rollout).complete:
             raise StopError("guard", "the cycle for this socket is not complete in simulation")
-        belt = np.gradient(trace.seat, trace.time, axis=0)
-        fastest = tool_speed(workcell, trace.qpos, trace.qvel, belt).max()
+        belt = np.gradient(rollout.seat, rollout.time, axis=0)
+        fastest = tool_speed(workcell, rollout.qpos, rollout.qvel, belt).max()
         self._stretch = max(float(fastest) / RELATIVE_SPEED, 1)
-        path = PlannedCycle(trace.time, trace.qpos, trace.seat, trace.tip[0, 2], self._stretch)
+        path = PlannedCycle(
+            rollout.time, rollout.qpos, rollout.seat, rollout.tip[0, 2], self._stretch
+        )
         self._check_replay(path, belt_speed * direction)
         return path
 

@@ -32,7 +32,7 @@ _HOLDING_SERVO = ServoSettings(lag=(0.025, 0.035), bandwidth=math.tau * 12)
 
 
 class TickRecord(NamedTuple):
-    """The recording of one tick, from which a cycle's `Trace` is built."""
+    """The recording of one tick, from which a cycle's `Rollout` is built."""
 
     states: Float[np.ndarray, "substeps state"]
     """MuJoCo's time, positions and velocities before each physics step."""

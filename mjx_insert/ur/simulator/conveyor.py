@@ -10,9 +10,8 @@ from mjx_insert.cell.episodes import RIPPLE_HZ, yaw_range
 from mjx_insert.cell.scene.neighbours import PARKED, Neighbours
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
-from mjx_insert.ur.simulator.faults import BRAKE, SURGE, BeltFault
+from mjx_insert.ur.simulator.faults import BRAKE, OVERSPEED, BeltFault
 from mjx_insert.ur.tool import Point
-from mjx_insert.ur.tracking.belt import speed_range
 from mjx_insert.ur.tracking.interface import Seat
 from mjx_insert.ur.tracking.tracker import evidence_time
 from mjx_insert.ur.zone import make_zone
@@ -37,7 +36,7 @@ class SimulatedBelt:
         self._tick = tick
         self._episode_time = workcell.cycle_time
         self._random = np.random.default_rng([seed, 4])
-        slowest, fastest = speed_range(workcell)
+        slowest, fastest = workcell.belt.speeds
         self._speed_range = max(slowest, min(SLOWEST, fastest)), fastest
         self.speed_setting: float = self._random.uniform(*self._speed_range)
         """The speed that the drive is set to, in m/s."""
@@ -75,7 +74,7 @@ class SimulatedBelt:
     def inject(self, fault: BeltFault) -> None:
         """Make the belt go wrong, until `clear_fault`."""
         speed = self._mean_speed
-        self.forced_speed = {"belt": speed + SURGE, "belt_reverse": -speed}.get(fault, 0.0)
+        self.forced_speed = {"belt": speed + OVERSPEED, "belt_reverse": -speed}.get(fault, 0.0)
         self._rate = {"jam": math.inf, "belt_brake": BRAKE}.get(fault, self._rate)
 
     def clear_fault(self) -> None:
@@ -132,7 +131,7 @@ class SimulatedConveyor:
         zone = make_zone(workcell)
         self.direction = workcell.mount @ zone.direction
         """The unit vector along the belt in the cell frame, or zero if the sockets stand."""
-        _, top_speed = speed_range(workcell)
+        _, top_speed = workcell.belt.speeds
         self.view = (
             -zone.half_length - VIEW,
             zone.half_length + top_speed * workcell.cycle_time + VIEW,

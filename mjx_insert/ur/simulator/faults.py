@@ -15,7 +15,7 @@ Clock = Literal["waiting", "paced", "real"]
 
 STALL = 0.024  # s for which `late` holds the packets back
 SCALING = 0.5  # the fraction of the robot's speed that `scaling` leaves
-SURGE = 0.15  # m/s that `belt` adds
+OVERSPEED = 0.15  # m/s that `belt` adds
 BRAKE = 1.0  # m/s^2 with which `belt_brake` stops the belt
 DRIFT = 0.02  # the fraction of its counts that the encoder loses in `drift`
 DOUBLE = 0.005  # m between the two matches of a socket in `double`

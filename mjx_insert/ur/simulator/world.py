@@ -87,7 +87,7 @@ def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> Ep
     sensors = np.concatenate(sensors)[rows]
     recording = Recording(states, sensors, gravity_torque[:-1], command[:-1], command[:-1])
     yaw = cycle.socket.yaw if cycle.socket and workcell.socket.yaw else None
-    trace = build_rollout(
+    rollout = build_rollout(
         workcell,
         arm.model,
         recording,
@@ -96,7 +96,7 @@ def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> Ep
         yaw,
         belt_velocity[seated],
     )
-    metrics = episode_metrics(workcell, trace)
+    metrics = episode_metrics(workcell, rollout)
     if cycle.opened is None:
         return metrics._replace(inserted=False, seated=False, complete=False)
     return metrics

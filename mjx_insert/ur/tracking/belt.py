@@ -42,12 +42,6 @@ def travel_noise(workcell: Workcell) -> float:
     return workcell.imperfections.target_speed_noise * speed_span(workcell) / NOISE_GAIN
 
 
-def speed_range(workcell: Workcell) -> tuple[float, float]:
-    """Return the lowest and the highest speed of the cell's belt, in m/s."""
-    slowest, fastest = np.linalg.norm(workcell.belt.velocities, axis=1).tolist()
-    return slowest, fastest
-
-
 def ripple_gain(span: float) -> float:
     """Return the largest second difference of travel over a span, per m/s of ripple, in seconds."""
     rates = math.tau * np.linspace(*RIPPLE_HZ, 9)
@@ -112,7 +106,7 @@ class BeltMonitor:
         self._time = 0.0
         self.travel = 0.0
         """The belt's travel since the first count, in metres."""
-        self.cell_speeds = speed_range(workcell)
+        self.cell_speeds = workcell.belt.speeds
         """The cell's range of speeds, in m/s."""
         noise = travel_noise(workcell)
         step = installation.count_length
@@ -159,6 +153,6 @@ class BeltMonitor:
 def _largest_second_difference(workcell: Workcell, span: float) -> float:
     """Return the largest second difference of a trained belt's travel over a span, in metres."""
     belt = workcell.belt
-    _, fastest = speed_range(workcell)
+    _, fastest = workcell.belt.speeds
     ripple = belt.ripple * fastest * ripple_gain(span)
     return float(belt.acceleration * span**2 + ripple)

@@ -9,7 +9,7 @@ from mjx_insert.cell.episodes import sample_episodes, seated_poses
 from mjx_insert.cell.scene.models import scene_qpos, scene_spec, scoring_model
 from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.evaluation.simulation import simulate
-from tests.support import Scripted, draw, trace_of, variant
+from tests.support import Scripted, draw, rollout_of, variant
 
 SHAPES = {
     "oval": ([62, 38], 19),
@@ -75,8 +75,8 @@ def test_yaw_is_scored_against_the_nearest_equal_pose(factory, name, turn, error
     # At home, the flange's x axis is 55 degrees from the base's.
     episode = episode._replace(qpos=workcell.home, target_yaw=np.radians(55 + turn))
     still = Scripted(lambda step: workcell.home)
-    trace = simulate(workcell, scoring_model(workcell), still, episode, disturbances)
-    assert episode_metrics(workcell, trace).yaw_deg == pytest.approx(error, abs=1e-4)
+    rollout = simulate(workcell, scoring_model(workcell), still, episode, disturbances)
+    assert episode_metrics(workcell, rollout).yaw_deg == pytest.approx(error, abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def recorded(factory):
         return commands[-1]
 
     spy = Scripted(command)
-    trace_of(variant(factory), spy)
+    rollout_of(variant(factory), spy)
     return spy.told, commands
 
 

@@ -14,7 +14,7 @@ from mjx_insert.controller.policy import Policy, initial_memory, input_size, sen
 from mjx_insert.insertion.evaluation import sweeps
 from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller
-from tests.support import Scripted, changed, draw, trace_of, variant
+from tests.support import Scripted, changed, draw, rollout_of, variant
 
 # The home, the seat, its spread, the belt's direction, and the direction that is up.
 HANGING = {
@@ -43,7 +43,7 @@ def test_a_controller_is_told_of_the_seat_in_the_base_frame(factory, mount):
     check_feasible(workcell)
     episode, _ = draw(workcell)
     still = Scripted(lambda step: episode.qpos)
-    trace = trace_of(workcell, still)
+    rollout = rollout_of(workcell, still)
     qpos, _, told_seat, told_belt, _, yaw = still.told[0]
     assert (abs(1000 * told_seat - seat) <= spread + 1e-9).all()
     np.testing.assert_allclose(told_belt / np.linalg.norm(told_belt), direction / 5, atol=1e-9)
@@ -55,10 +55,10 @@ def test_a_controller_is_told_of_the_seat_in_the_base_frame(factory, mount):
     mujoco.mj_kinematics(model, data)
     offset = data.site("tip").xpos - told_seat
     expected = [offset[0], offset @ np.cross(up, [1, 0, 0]), offset @ up]
-    np.testing.assert_allclose(trace.tip[0] - trace.seat[0], expected, atol=1e-9)
+    np.testing.assert_allclose(rollout.tip[0] - rollout.seat[0], expected, atol=1e-9)
     assert expected[2] > 0.04
-    assert trace.axes[0, 2] < -0.99
-    assert abs(trace.qpos - qpos).max() < 1e-9  # gravity is compensated
+    assert rollout.axes[0, 2] < -0.99
+    assert abs(rollout.qpos - qpos).max() < 1e-9  # gravity is compensated
 
     # The network reads that same offset, and the yaw that is scored.
     config = make_config(workcell)
@@ -66,7 +66,7 @@ def test_a_controller_is_told_of_the_seat_in_the_base_frame(factory, mount):
     inputs = sense(config, initial_memory(config), observation).inputs[: len(config.gain)]
     errors = (inputs / config.gain + config.center)[-len(config.fine_gain) :]
     np.testing.assert_allclose(errors[:3], expected, atol=1e-9)
-    assert errors[-2] == pytest.approx(2 * np.sin(trace.yaw_error[0] / 2), abs=2e-3)
+    assert errors[-2] == pytest.approx(2 * np.sin(rollout.yaw_error[0] / 2), abs=2e-3)
     assert yaw == episode.target_yaw
 
 

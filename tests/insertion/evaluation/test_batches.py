@@ -10,7 +10,7 @@ from mjx_insert import load_cell, load_controller
 from mjx_insert.cell.scene.models import scoring_model
 from mjx_insert.insertion.evaluation.batches import keeps_clear
 from mjx_insert.insertion.evaluation.simulation import simulate
-from tests.support import changed, draw, trace_of, variant
+from tests.support import changed, draw, rollout_of, variant
 
 
 @pytest.mark.slow
@@ -58,7 +58,7 @@ def test_no_episode_in_which_mujoco_finds_a_touch_is_taken_for_clear(name):
 
 def test_the_corners_of_a_prism_count_in_a_narrow_socket(factory):
     workcell = variant(factory, socket={"clearance_mm": 0.1})
-    rollout = trace_of(variant(factory), load_controller("factory"))
+    rollout = rollout_of(variant(factory), load_controller("factory"))
     upright = {"axes": 0 * rollout.axes + [0, 0, -1], "yaw_error": 0 * rollout.yaw_error}
     for aside, clear in ((1e-5, True), (8.8e-5, False)):
         held = rollout._replace(tip=rollout.seat + np.array([aside, 0, 0]), **upright)

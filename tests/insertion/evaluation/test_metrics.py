@@ -13,7 +13,7 @@ from mjx_insert.insertion.evaluation.metrics import (
 )
 from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
-from tests.support import Scripted, changed, trace_of, variant
+from tests.support import Scripted, changed, rollout_of, variant
 
 SEATED = 70
 RELEASED = 80
@@ -153,7 +153,7 @@ def test_an_arm_that_stops_early_hits_the_socket_only_while_it_holds_the_bottle(
         return commands[-1]
 
     spy = Scripted(command)
-    rollout = trace_of(workcell, spy)
+    rollout = rollout_of(workcell, spy)
     assert len(spy.told) == 140
     assert broken(workcell, rollout) >= rules | {"complete"}
     assert ("seated" in broken(workcell, rollout)) == touched
@@ -161,7 +161,7 @@ def test_an_arm_that_stops_early_hits_the_socket_only_while_it_holds_the_bottle(
 
 
 def test_the_next_bottle_must_clear_the_one_that_was_released(workcell):
-    rollout = trace_of(workcell, mjx_insert.load_controller("factory"))
+    rollout = rollout_of(workcell, mjx_insert.load_controller("factory"))
     for height, clear in ((0.125, True), (0.11, False)):
         rollout.tip[-1] = rollout.seat[-1] + [0, 0, height]
         assert episode_metrics(workcell, rollout).entered_lane != clear
@@ -182,7 +182,7 @@ def test_power_and_momentum_are_c_mujocos(workcell):
 
 
 def test_the_tools_speed_is_the_flanges_where_that_is_higher(workcell):
-    rollout = trace_of(workcell, mjx_insert.load_controller("factory"))
+    rollout = rollout_of(workcell, mjx_insert.load_controller("factory"))
     flange = rollout.tip - workcell.gripper.length * rollout.axes
     moved = np.diff(flange, axis=0) / np.diff(rollout.time)[:, None]
     np.testing.assert_allclose(rollout.flange_velocity[1:], moved, atol=0.005)

@@ -20,7 +20,7 @@ from tests.insertion.support import (
     scored_episode,
     speed_of,
 )
-from tests.support import Scripted, changed, draw, trace_of, variant
+from tests.support import Scripted, changed, draw, rollout_of, variant
 
 
 def test_rotors_and_stiffnesses_are_drawn_for_each_joint_within_their_ranges(factory):
@@ -46,7 +46,7 @@ def test_a_gear_is_a_damped_spring_between_the_rotor_and_the_link(torque_cell):
     torque = np.array([60.0, -40, -30, 6, 3, 2])
     controller = Scripted(lambda step: torque)
     start = draw(workcell)[0].qpos
-    rollout = trace_of(workcell, controller, delay=0, joint_friction=np.zeros(6), **SCALES)
+    rollout = rollout_of(workcell, controller, delay=0, joint_friction=np.zeros(6), **SCALES)
 
     # The links alone, with neither rotors nor friction, and the rest written out.
     bare = {"armature_kg_m2": 0, "stiffness_nm_rad": None, "viscous_friction_nm_s_rad": None}
@@ -114,7 +114,7 @@ def test_the_scored_socket_moves_with_a_belt_that_stops(factory):
     index = int(sample_episodes(workcell, 10, 0).speed_profile.acceleration.argmin())
     episode = draw(workcell, index)[0]
     still = Scripted(lambda step: episode.qpos)
-    rollout = trace_of(workcell, still, index)
+    rollout = rollout_of(workcell, still, index)
     ramp, ripple, frequency, phase = np.ravel(episode.speed_profile[1:])
     speed = speed_of(rollout.time, 0.2, ramp, ripple, frequency / (2 * np.pi), phase)
     travel = np.outer(cumulative_trapezoid(speed, rollout.time, initial=0), [0, 1, 0])
@@ -129,7 +129,7 @@ def test_the_grasp_moves_the_scored_bottle_in_the_flanges_frame_and_is_not_told(
     told = []
     for offset in ([0, 0, 0], [0.003, 0, 0]):
         still = Scripted(lambda step: workcell.home)
-        tips.append(trace_of(workcell, still, grasp_offset=offset).tip[0])
+        tips.append(rollout_of(workcell, still, grasp_offset=offset).tip[0])
         told.append(np.hstack(still.told[0]))
     # At home, the flange's x axis is 55 degrees from the base's.
     heading = np.radians(55)

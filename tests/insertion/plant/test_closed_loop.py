@@ -5,7 +5,7 @@ import pytest
 
 from mjx_insert import load_controller
 from tests.insertion.support import Constant, scored_episode
-from tests.support import Scripted, draw, trace_of, variant
+from tests.support import Scripted, draw, rollout_of, variant
 
 
 def test_the_controller_is_told_the_noisy_state_and_scored_on_the_true_one(line):
@@ -31,7 +31,7 @@ def test_between_pictures_the_encoder_carries_the_seat_on(factory):
     workcell = variant(factory, cycle=None)
     episode = draw(workcell)[0]
     still = Scripted(lambda step: episode.qpos)
-    rollout = trace_of(workcell, still)
+    rollout = rollout_of(workcell, still)
     seats, yaws = (np.array([told[i] for told in still.told]) for i in (2, 5))
     held = np.diff(yaws) == 0
     assert 0.6 < held.mean() < 0.85

@@ -11,7 +11,7 @@ from mjx_insert.insertion.plant.interfaces import arm_interface
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.dynamics import link_trajectory, make_task, rollout_physics
 from tests.insertion.support import SCALES, STEPS
-from tests.support import Scripted, changed, draw, trace_of, variant
+from tests.support import Scripted, changed, draw, rollout_of, variant
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -56,7 +56,7 @@ def test_training_moves_the_arm_as_c_mujoco_does(request, kind):
         return link_trajectory(task, moved, commands)
 
     def both(**other):
-        rollout = trace_of(workcell, Scripted(commands.__getitem__), **given | other)
+        rollout = rollout_of(workcell, Scripted(commands.__getitem__), **given | other)
         return trained(draw(workcell, **given | other)[1]), rollout
 
     found, rollout = both()
@@ -95,7 +95,7 @@ def test_training_lets_go_of_the_bottle_as_c_mujoco_does(factory):
         )
         return gears.at_links(moved.qvel[-1])
 
-    rollout = trace_of(workcell, Scripted(lambda step: torque * (step >= held)))
+    rollout = rollout_of(workcell, Scripted(lambda step: torque * (step >= held)))
     np.testing.assert_allclose(swing(-workcell.release_time), rollout.qvel[-1], atol=0.005)
     loaded = swing(workcell.control_step - workcell.release_time)
     assert abs(loaded - rollout.qvel[-1]).max() > 0.1

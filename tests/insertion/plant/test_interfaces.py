@@ -6,7 +6,7 @@ import pytest
 from scipy.signal import lsim
 
 from mjx_insert.insertion.plant.interfaces import arm_interface
-from tests.support import Scripted, draw, trace_of, variant
+from tests.support import Scripted, draw, rollout_of, variant
 
 STEP = 0.01
 FINE = 1e-5
@@ -119,7 +119,7 @@ def test_the_scored_arm_moves_by_the_servos_law_within_the_limit(factory, size, 
     workcell = variant(factory, **SHORT, robot={"stiffness_nm_rad": None}, imperfections=None)
     start = draw(workcell)[0].qpos
     commands = size * np.outer(np.linspace(0, 1, 20) ** 2, [1, -1, -1, 1, 1, -1])
-    rollout = trace_of(workcell, Scripted(lambda step: start + commands[step]), lag=0.03)
+    rollout = rollout_of(workcell, Scripted(lambda step: start + commands[step]), lag=0.03)
     qpos, load = by_the_law(workcell, start, commands, 0.0, 0.03)
     limit = workcell.arm.torque_limit
     peaks = abs(load[:-1]).reshape(20, -1, 6).max(1)
@@ -135,6 +135,6 @@ def test_a_quick_servo_on_light_rotors_is_stable(factory):
     servo = {"bandwidth_hz": 60}
     workcell = variant(factory, **SHORT, robot=robot, servo=servo, imperfections=None)
     goal = draw(workcell)[0].qpos + 1e-3
-    rollout = trace_of(workcell, Scripted(lambda step: goal), lag=0.02)
+    rollout = rollout_of(workcell, Scripted(lambda step: goal), lag=0.02)
     np.testing.assert_allclose(rollout.qpos[200:].mean(0), goal, atol=1e-4)  # the links still ring
     assert abs(rollout.load / workcell.arm.torque_limit).max() < 0.9

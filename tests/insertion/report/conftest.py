@@ -12,5 +12,5 @@ def score():
 
 
 @pytest.fixture(scope="package")
-def traces(score):
+def rollouts(score):
     return replay(score, mjx_insert.load_controller("factory"))

@@ -11,8 +11,8 @@ from mjx_insert.insertion.report.replays import worst_episodes
 pytestmark = pytest.mark.slow
 
 
-def test_the_margins_agree_with_the_score(score, traces):
-    by_name = {margin.name.split(" (")[0]: margin for margin in margins(score, traces)}
+def test_the_margins_agree_with_the_score(score, rollouts):
+    by_name = {margin.name.split(" (")[0]: margin for margin in margins(score, rollouts)}
     assert all(margin.value <= margin.limit for margin in by_name.values())
     evaluation = score.evaluation()
     assert by_name["Joint speed"].fraction == pytest.approx(evaluation.joint_speed_share.worst)

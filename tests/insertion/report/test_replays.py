@@ -12,22 +12,22 @@ from tests.insertion.report.support import bottle_mask
 pytestmark = pytest.mark.slow
 
 
-def test_the_phases_fill_the_cycle_and_the_rise_ends_clear_of_the_bottle(score, traces):
-    trace = traces[0]
-    phases = replays.phases(score.workcell, trace)
+def test_the_phases_fill_the_cycle_and_the_rise_ends_clear_of_the_bottle(score, rollouts):
+    rollout = rollouts[0]
+    phases = replays.phases(score.workcell, rollout)
     assert [phase.name for phase in phases] == ["insert", "ride", "rise", "return"]
     insert, ride, rise, back = phases
     assert [insert.end, ride.end, back.end] == pytest.approx([0.7, 0.8, 1.4])
-    heights = (trace.tip - trace.seat)[:, 2]
-    assert np.interp(rise.end, trace.time, heights) == pytest.approx(0.06, abs=0.001)
-    never_risen = trace._replace(tip=trace.seat)
+    heights = (rollout.tip - rollout.seat)[:, 2]
+    assert np.interp(rise.end, rollout.time, heights) == pytest.approx(0.06, abs=0.001)
+    never_risen = rollout._replace(tip=rollout.seat)
     assert replays.phases(score.workcell, never_risen)[-1].name == "rise"
 
 
-def test_the_released_bottle_stays_in_the_socket(score, traces, monkeypatch):
+def test_the_released_bottle_stays_in_the_socket(score, rollouts, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "")
     monkeypatch.setattr(replays, "_CYCLE_FRAMES", 3)  # the start, the seating and the end
-    rendered = replays.animate_worst(score, traces)
+    rendered = replays.animate_worst(score, rollouts)
     assert rendered.problem is None
     animation = Image.open(io.BytesIO(rendered.picture))
     close_up = np.s_[:, -360:]

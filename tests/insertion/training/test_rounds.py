@@ -67,10 +67,10 @@ def test_a_round_is_added_only_to_a_missed_cell_that_allows_one(
 def test_a_corner_that_only_just_keeps_to_the_seats_height_gets_a_round(
     cell, judged, tmp_path, sink_mm, added
 ):
-    workcell, controller, traces = judged.passes
-    sunk = traces[5]._replace(tip=traces[5].tip - [0, 0, sink_mm / 1000])
+    workcell, controller, rollouts = judged.passes
+    sunk = rollouts[5]._replace(tip=rollouts[5].tip - [0, 0, sink_mm / 1000])
     begin(tmp_path, cell)
-    corners = [*traces[:5], sunk, *traces[6:]]
+    corners = [*rollouts[:5], sunk, *rollouts[6:]]
     assert rounds.add_round(tmp_path, workcell, controller, corners) == added
     if added:
         assert 5 in RoundsRecord.read(tmp_path).rounds[0].failed_corners
