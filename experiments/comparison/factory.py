@@ -96,7 +96,6 @@ class FactoryResults(TypedDict):
     """The parts of factory.json that the tables show."""
 
     rows: list[MethodRow]
-    tries: list[CycleTry]
     sweep: list[PpoTrial]
 
 
@@ -135,11 +134,6 @@ def make_tables(results: FactoryResults) -> dict[str, str]:
         "Torque": lambda row: f"{row['torque_share']:.0%}",
         "Steps trained": figure("steps_trained"),
     }
-    tries: dict[str, Column[CycleTry]] = {
-        "Cycle (ms)": _cycle_text,
-        "Episodes": figure("episodes"),
-        "Outcome": lambda row: "; ".join(row["failures"]) or "passed",
-    }
     sweep: dict[str, Column[PpoTrial]] = {
         "Setting": lambda row: f"`{row['choice']}`",
         "Steps": figure("steps"),
@@ -148,7 +142,6 @@ def make_tables(results: FactoryResults) -> dict[str, str]:
     }
     return {
         "factory": table(results["rows"], methods),
-        "factory_tries": table(results["tries"], tries),
         "factory_sweep": table(results["sweep"], sweep),
     }
 
