@@ -23,7 +23,10 @@ _PIECE_FRAMES = 2500  # long enough for running means to settle
 
 
 class FrameSpec(NamedTuple):
-    """The arm, the rate and the channels of the frames that a model reads."""
+    """The robot, the time step and the channels of the frames that a model reads.
+
+    A frame is one sample of every channel, after the log is resampled to a uniform time step.
+    """
 
     robot: str
     """MJCF text of the arm."""
@@ -32,11 +35,12 @@ class FrameSpec(NamedTuple):
     source: str
     """Name of the channel that drives the joints: "effort", "command" or "goal"."""
     channels: list[str]
-    """Names of the channels that are read, beside the joints' positions and speeds."""
+    """Names of the channels that the model reads, in addition to joint positions and velocities."""
     effort_unit: str = "Nm"
     """Unit of the "effort" channel: "Nm", "A" or "raw"."""
     set_points: bool = False
-    """Whether the goals are the robot's own filtered set points."""
+    """Whether the "goal" channel holds the robot's own filtered set points, rather than the joint
+    targets that it was sent."""
 
     @classmethod
     def of(cls, model: ActuatorModel) -> Self:
@@ -49,14 +53,14 @@ class FrameSpec(NamedTuple):
         return self.source == "command" or (self.source == "effort" and self.effort_unit == "Nm")
 
     def mujoco_model(self) -> mujoco.MjModel:
-        """Return the arm in free space, with one time step for each frame.
+        """Return the arm's MuJoCo model without contacts or limits, with a time step of `step`.
 
-        For torque commands it has no gravity, since the robot compensates for that by itself.
+        A model of torque commands gets no gravity, since the robot compensates for gravity itself.
         """
         return free_space_model(self.robot, self.step, gravity=self.source != "command")
 
     def rigid_arm(self) -> RigidArm:
-        """Return the inverse dynamics of the arm, as a model of these frames is told them."""
+        """Return the arm's inverse dynamics solver. For torque commands, its `load` is zero."""
         return RigidArm(self.mujoco_model(), report_load=self.source != "command")
 
 
@@ -64,7 +68,7 @@ class MeasuredSegment(NamedTuple):
     """A segment of a log, with its inverse dynamics and the model's inputs."""
 
     segment: Segment
-    """The frames."""
+    """The resampled log: its name, its times and its channels."""
     dynamics: InverseDynamics
     """Rigid-body terms of each frame."""
     inputs: Float[np.ndarray, "frames joints inputs"]
@@ -82,7 +86,7 @@ class MeasuredSegment(NamedTuple):
 
     @property
     def signal(self) -> JointRows:
-        """The input that drives the joints, in each frame."""
+        """The channel that drives the joints, (frames, joints). For goals, the position error."""
         return self.inputs[..., SIGNAL]
 
     def cut(self, start: int, stop: int) -> "MeasuredSegment":
@@ -96,12 +100,12 @@ class MeasuredSegment(NamedTuple):
 
 
 class DataSplit(NamedTuple):
-    """The segments of a fit."""
+    """The segments of a fit, split into a training set and a validation set."""
 
     training: list[MeasuredSegment]
     """Segments that the model learns from."""
     validation: list[MeasuredSegment]
-    """Segments by which a model is chosen."""
+    """Held-out segments on which candidate models are compared."""
 
     @property
     def both(self) -> list[MeasuredSegment]:
@@ -140,7 +144,7 @@ def in_contact(parts: list[MeasuredSegment]) -> Bool[np.ndarray, " frames"]:
 
 
 def contact_force_scale(parts: list[MeasuredSegment]) -> float | None:
-    """Return the root mean square in N of the force's components in contacts, if there are any."""
+    """Return the RMS in N of the force components over the frames in contact, or None if none."""
     contacts = in_contact(parts)
     if not contacts.any():
         return None
@@ -148,14 +152,14 @@ def contact_force_scale(parts: list[MeasuredSegment]) -> float | None:
 
 
 def labelled_or_all(parts: list[MeasuredSegment]) -> list[MeasuredSegment]:
-    """Return the segments with force labels. If none has any, all are taken for free motion."""
+    """Return the segments with force labels, or all segments, as free motion, if none has any."""
     return [part for part in parts if "force" in part.channels] or parts
 
 
 def subsample(parts: list[MeasuredSegment], max_frames: int) -> list[MeasuredSegment]:
     """Return about `max_frames` frames at most, in pieces from all over the segments.
 
-    Pieces with contacts get up to half of the frames.
+    If some pieces have contacts and others have none, each kind gets up to half of `max_frames`.
     """
     if sum(part.frames for part in parts) <= max_frames:
         return parts

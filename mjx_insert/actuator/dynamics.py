@@ -1,4 +1,4 @@
-"""Inverse dynamics of a measured motion from C MuJoCo, and the torque that a drive leaves over."""
+"""Inverse dynamics of a measured motion from C MuJoCo, and a drive model's residual torque."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from mjx_insert.actuator.model.drive import Drive
 from mjx_insert.actuator.model.friction import friction_limit, temperature_factor
 
 MOVING_SPEED = 0.02
-"""Speed in rad/s under which noise may flip its sign, and friction may be holding the joint."""
+"""Joint speed in rad/s below which noise may flip the velocity's sign, and static friction may be
+holding the joint."""
 
 type JointRows = Float[np.ndarray, "*rows joints"]
 """A value for each joint, in one frame or in rows of frames."""
@@ -24,14 +25,15 @@ class InverseDynamics(NamedTuple):
     qacc: JointRows
     """Acceleration of each joint, in rad/s^2."""
     load: JointRows
-    """Torque that gravity, springs and the arm's own motion put on each joint, in N m."""
+    """Torque that gravity, springs and Coriolis and centrifugal forces put on each joint, in
+    N m."""
     link_torque: JointRows
-    """Torque that the links need for this motion, without the rotors, in N m."""
+    """Inverse dynamics torque of the links and any springs, without rotor inertia, in N m."""
     jacobian: Float[np.ndarray, "*rows 3 joints"]
-    """Jacobian of the flange's position, in m/rad."""
+    """Jacobian of the flange's position in the base frame, in m/rad."""
 
     def joint_torques(self, forces: Float[np.ndarray, "rows 3"]) -> JointRows:
-        """Return the torques in N m of a force on the flange in each row. NaN counts as zero."""
+        """Return the joint torques in N m of a flange force in N per row. NaN counts as zero."""
         return np.einsum("ra,raj->rj", np.nan_to_num(forces), self.jacobian)
 
 
@@ -41,8 +43,9 @@ class RigidArm:
     def __init__(self, robot: mujoco.MjModel, report_load: bool = True) -> None:
         """Wrap a robot that has a site "flange".
 
-        Without `report_load`, `InverseDynamics.load` is zero. A model of torque commands is told
-        no load, so that in a cell it needs nothing but commands and speeds.
+        If `report_load` is false, `InverseDynamics.load` is zero. A model of torque commands is
+        trained without the load, so that simulating it in a cell needs only commands and
+        velocities.
         """
         self._robot = robot
         self._data = mujoco.MjData(robot)
@@ -51,7 +54,7 @@ class RigidArm:
         self._has_springs = robot.jnt_stiffness.any()
 
     def frame(self, qpos: np.ndarray, qvel: np.ndarray, qacc: np.ndarray) -> InverseDynamics:
-        """Return the inverse dynamics of one frame."""
+        """Return the inverse dynamics of one frame, given in rad, rad/s and rad/s^2."""
         robot = self._robot
         data = self._data
         data.qpos = qpos
@@ -71,8 +74,8 @@ class RigidArm:
         return InverseDynamics(qvel, qacc, load, link_torque + spring, jacobian)
 
     def trajectory(self, qpos: np.ndarray, qvel: np.ndarray) -> InverseDynamics:
-        """Return the inverse dynamics of frames that are one time step of the robot apart."""
-        # The acceleration is a backward difference, as that of a stream must be.
+        """Return the inverse dynamics of (frames, joints) arrays, sampled at the robot's step."""
+        # The acceleration is a backward difference, to match `Stream`, which must be causal.
         qacc = np.diff(qvel, axis=0, prepend=qvel[:1]) / self._robot.opt.timestep
         frames, joints = qpos.shape
         load = np.zeros((frames, joints))
@@ -86,7 +89,10 @@ class RigidArm:
         return InverseDynamics(qvel, qacc, load, link_torque, jacobian)
 
     def least_inertia(self, poses: np.ndarray) -> np.ndarray:
-        """Return each joint's least link inertia in kg m^2 over the poses, with the others free."""
+        """Return each joint's smallest effective link inertia over the poses, in kg m^2.
+
+        The other joints are free to move, and the joint's own rotor inertia is subtracted.
+        """
         robot = self._robot
         largest_inverse = np.zeros(robot.nv)
         for pose in poses:
@@ -105,9 +111,10 @@ def residual_torque(
     friction_state: JointRows | None = None,
     temperature: JointRows | None = None,
 ) -> JointRows:
-    """Return the torque in N m that the drive does not explain, which is external if it is right.
+    """Return the joint torque in N m that the motion needs beyond what the drive model gives.
 
-    A drive with the full friction law needs its `friction_state`, and may take a `temperature`.
+    If the drive model is exact, this residual is the external torque. A drive with the full
+    friction law needs `friction_state`, and may take a `temperature` in degrees Celsius.
     """
     qvel = dynamics.qvel
     if drive.friction is None:

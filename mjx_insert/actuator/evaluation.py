@@ -38,9 +38,10 @@ _MAX_WINDOWS = 512
 class ActuatorScore(TypedDict, total=False):
     """A model's scores, as `mjx-insert actuator evaluate --json` prints them.
 
-    A score is None if the logs cannot give it, and absent if the model or the logs lack what it is
-    about. The prefix `baselines_` marks the score of every baseline by name, `baseline_` the best
-    of those, and `with_table_` that of the friction baseline with the model's table.
+    A score is None if the logs cannot give it, and absent if the model lacks the head or the logs
+    lack the labels. A key with the prefix `baselines_` maps each baseline's name to its score,
+    `baseline_` is the best baseline's score, and `with_table_` is the score of the friction
+    baseline when it is given the table top that the model identified.
     """
 
     format: int
@@ -59,18 +60,18 @@ class ActuatorScore(TypedDict, total=False):
     baselines_pose_error_500_deg: dict[str, float | None]
     with_table_pose_error_500_deg: float | None
     force_error_n: float
-    """Mean absolute error of the force, over the three axes."""
+    """Mean absolute error of the external force over the three axes, in N."""
     baseline_force_error_n: float | None
     baselines_force_error_n: dict[str, float]
     false_contacts: float | None
-    """Fraction of the free frames in which a contact is reported."""
+    """Fraction of the frames without a contact in which the model reports one."""
     missed_contacts: float | None
-    """Fraction of the frames with a contact in which none is reported."""
+    """Fraction of the frames with a contact in which the model reports no contact."""
     baselines_false_contacts: dict[str, float | None]
     contact_n: float
-    """Force above which a label counted as a contact."""
+    """Force in N above which a label counted as a contact."""
     force_delay_ms: dict[str, float]
-    """Time by which the labels were moved earlier, for each log that has contacts."""
+    """Time in ms by which the force labels were shifted earlier, for each log that has contacts."""
     condition_auc: float | None
     """Area under the ROC curve of the joints' health."""
     condition_balanced_accuracy: float | None
@@ -94,12 +95,12 @@ def evaluate(
         logs: Files of logs, or what `read_log` returned.
         columns: A column map, for a CSV file of your own layout.
         engine: The physics engine, as in `rollout`.
-        payload: What the arm carries in these logs, beyond the fit's: a mass in kg, alone or with
-            its centre's x, y and z in the flange's frame, in m.
+        payload: A load that the arm carries in these logs and did not carry in the fit's logs: a
+            mass in kg, alone or with its centre's x, y and z in the flange's frame, in m.
         contact_n: The force in N above which a label is a contact. By default it is set from the
             labels' noise.
-        force_delay_ms: The time in ms by which the labels are late. By default it is found for
-            each log.
+        force_delay_ms: The latency of the force labels, in ms. By default it is estimated for each
+            log.
 
     Returns:
         A dictionary of the scores.
@@ -116,7 +117,7 @@ def evaluate(
 def score_segments(
     model: ActuatorModel, predictor: Predictor, labelled: LabelledSegments
 ) -> ActuatorScore:
-    """Return all scores of a model on prepared segments, or raise InputError if all are short."""
+    """Return a model's scores, or raise InputError if no segment has over `WINDOW` frames."""
     parts = labelled.parts
     longest = max(part.frames for part in parts)
     if longest <= WINDOW:

@@ -1,4 +1,4 @@
-"""Cleaning of force labels as a real sensor gives them: late, with gaps, and never quite zero."""
+"""Cleaning of force labels from a real sensor, which have latency, gaps and noise."""
 
 import math
 from dataclasses import dataclass
@@ -14,14 +14,17 @@ from mjx_insert.errors import InputError
 
 _MIN_CONTACT = 0.01  # N, for labels with no noise
 _MAX_DELAY = 0.3  # s that the search for a delay covers
-_MAX_GAP = 0.11  # s between readings, up to which the force is interpolated
-_MIN_CORRELATION = 0.3  # between the labels and the torques, for a delay to be believed
-_SMOOTHING = 0.04  # s, before the labels and the torques are correlated
+# Longest gap between force readings that is filled by interpolation, in s.
+_MAX_GAP = 0.11
+# Lowest correlation between the labels and the torques at which a delay is accepted.
+_MIN_CORRELATION = 0.3
+# Standard deviation in s of the Gaussian filter on the labels and torques that are correlated.
+_SMOOTHING = 0.04
 
 
 @dataclass(frozen=True)
 class LabelOptions:
-    """The user's settings for force labels. None leaves a setting to be found from the logs.
+    """The user's settings for force labels. A setting that is None is estimated from the logs.
 
     Raises:
         InputError: If a value is out of its range.
@@ -30,7 +33,7 @@ class LabelOptions:
     contact_n: float | None = None
     """Force in N above which a label is a contact."""
     force_delay_ms: float | None = None
-    """Time in ms by which the labels are late."""
+    """Latency of the force labels behind the joint measurements, in ms."""
 
     def __post_init__(self) -> None:
         if self.contact_n is not None and not 0 <= self.contact_n < math.inf:
@@ -43,7 +46,8 @@ class LabelledSegments(NamedTuple):
     """Segments with cleaned force labels, and the settings that were used to clean them."""
 
     parts: list[MeasuredSegment]
-    """The segments. Any "force" is in time with the torques, and has a channel "contact" too."""
+    """The segments. In those with force labels, the "force" channel is aligned in time with the
+    torques, and a "contact" channel is added."""
     contact_n: float
     """Force in N above which a label is a contact."""
     delays_ms: dict[str, float]
@@ -65,8 +69,8 @@ def label_contacts(
         parts: The segments of some logs, with or without labels.
         drive: A classical drive, with whose residual torque the labels are aligned.
         step: The time between frames, in s.
-        options: The settings that need not be found.
-        min_contact_n: The lowest contact threshold that may be found, in N.
+        options: The contact threshold and the delay, where the user gave them.
+        min_contact_n: A lower bound on an estimated contact threshold, in N.
     """
     parts = [_fill_gaps(part, step) for part in parts]
     labelled = [part for part in parts if "force" in part.channels]
@@ -91,14 +95,14 @@ def label_contacts(
 
 
 def contact_threshold(forces: list[np.ndarray]) -> float:
-    """Return a force in N above the noise of some labels, and above what is left between pushes."""
+    """Return a contact threshold in N, above the labels' noise and their offset between pushes."""
     readings = [force[~np.isnan(force).any(1)] for force in forces]
     # Exact zeros were simulated, or written for a run with no sensor, and show no noise.
     noisy = [force for force in readings if len(force) > 3 and force.any(1).mean() > 0.95]
     if not noisy:
         return _MIN_CONTACT
-    # Third differences leave nothing of a smooth push. For noise, their median size is three
-    # standard deviations.
+    # Third differences remove a smooth push and leave the noise. For white noise, their median
+    # absolute value is three standard deviations.
     differences = np.concatenate([np.diff(force, 3, axis=0) for force in noisy])
     noise = np.median(abs(differences), 0).max() / 3
     quiet, strong = np.quantile(np.linalg.norm(np.concatenate(noisy), axis=1), [0.25, 0.99])
@@ -110,7 +114,10 @@ def contact_threshold(forces: list[np.ndarray]) -> float:
 
 
 def is_contact(forces: np.ndarray, threshold: float) -> np.ndarray:
-    """Return which labels exceed a threshold in N. As in NAD, a missing one is no contact."""
+    """Return which force labels have a norm above `threshold`, in N.
+
+    As in the Neural Actuation Dataset (NAD), a missing label means no contact.
+    """
     return np.linalg.norm(np.nan_to_num(forces), axis=-1) > threshold
 
 
@@ -135,7 +142,7 @@ def _find_delay(parts: list[MeasuredSegment], drive: Drive, step: float) -> int:
         label_energy += np.vdot(label, label)
     delay = int(correlation.argmax())
     correlated = correlation[delay] > _MIN_CORRELATION * math.sqrt(residual_energy * label_energy)
-    # A measured acceleration is up to a frame late or early by itself.
+    # A lag of one frame is ignored, since the finite-difference acceleration can cause it.
     return delay if correlated and delay > 1 else 0
 
 

@@ -85,7 +85,7 @@ def simulate_segments(
 
 
 def check_table_file(file: File) -> Path:
-    """Return the path for a new CSV file, or raise InputError if it is taken or not writable."""
+    """Return the path for a new CSV file, or raise InputError if it exists or is not writable."""
     return check_new_file(file, "the output")
 
 

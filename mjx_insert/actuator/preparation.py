@@ -25,7 +25,7 @@ from mjx_insert.errors import InputError
 MAX_FRAMES = 1_000_000
 """Largest number of rows, and of frames, that the logs of one call may have together."""
 
-_VALIDATION_STRIDE = 5  # one part in this many validates
+_VALIDATION_STRIDE = 5  # every fifth log, or the last fifth of a single log, is held out
 
 File = str | os.PathLike[str]
 """The path of a file or a folder."""
@@ -53,16 +53,17 @@ def read_logs(logs: Logs, columns: File | None = None) -> list[Log]:
     return found
 
 
-def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
+def choose_channels(logs: list[Log], commands_only: bool) -> tuple[str, list[str]]:
     """Return the channel that drives the joints, and all channels that a model of the logs reads.
 
-    Only channels that every log has are chosen. With `commands`, no telemetry is.
+    Only channels that every log has are chosen. If `commands_only` is true, the measured effort,
+    voltage and temperature are left out, and torque commands or joint targets drive the joints.
 
     Raises:
-        InputError: If no such channel can drive the joints.
+        InputError: If the logs share no channel that can drive the joints.
     """
     shared = set.intersection(*(set(log.channels) for log in logs))
-    if not commands and "effort" in shared:
+    if not commands_only and "effort" in shared:
         return "effort", sorted(shared & {"effort", "goal", "stiffness", "voltage", "temperature"})
     # A robot that follows set points adds its own feedback to the torque that it logs as a target.
     follows_set_points = "goal" in shared and all(log.goal_is_set_point for log in logs)
@@ -70,12 +71,14 @@ def choose_channels(logs: list[Log], commands: bool) -> tuple[str, list[str]]:
         return "command", ["command"]
     if "goal" in shared:
         return "goal", sorted(shared & {"goal", "stiffness"})
-    wanted = "torque commands (cmd0...) or goals (goal0...)" if commands else "efforts (tau0...)"
+    wanted = (
+        "torque commands (cmd0...) or goals (goal0...)" if commands_only else "efforts (tau0...)"
+    )
     raise InputError(f"Nothing drives the joints: not every log has {wanted}. Record those too.")
 
 
 def with_effort_in(logs: list[Log], unit: str) -> list[Log]:
-    """Return the logs, with the current as the effort of any that has one, if `unit` is "A"."""
+    """Return the logs. If `unit` is "A", each log's "current", if any, becomes its "effort"."""
 
     def convert(log: Log) -> Log:
         if unit != "A" or "current" not in log.channels:
@@ -93,7 +96,8 @@ def split_logs(logs: list[Log], validation: list[Log], spec: FrameSpec) -> DataS
     of a single log.
 
     Raises:
-        InputError: If a log does not suit the robot, or if either side is too short.
+        InputError: If a log does not match the robot, or if the training set or the validation set
+            has no segment of over `WINDOW` frames.
     """
     by_log = _resample_logs([*logs, *validation], spec)
     if len(by_log) == 1:
@@ -144,7 +148,7 @@ def prepare_logs(
 
 
 def check_channels(model: ActuatorModel, logs: list[Log]) -> None:
-    """Raise InputError if a log lacks a channel that the model reads, or has another kind of it."""
+    """Raise InputError unless each log has the model's channels, with the same unit and meaning."""
     for log in logs:
         if missing := [name for name in model.channels if name not in log.channels]:
             raise InputError(
@@ -169,7 +173,7 @@ def check_channels(model: ActuatorModel, logs: list[Log]) -> None:
 
 
 def _resample_logs(logs: list[Log], spec: FrameSpec) -> list[list[Segment]]:
-    """Return the segments of each log. A set point becomes the goal of the frame before it."""
+    """Return the segments of each log. With `spec.set_points`, goals move one frame earlier."""
     duration = sum(len(log.time) * np.median(np.diff(log.time)) for log in logs)
     if duration / spec.step > MAX_FRAMES:
         raise InputError(

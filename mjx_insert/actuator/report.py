@@ -181,7 +181,7 @@ def _draw(plot: _Plot, time: np.ndarray) -> bytes:
         for label, values in plot.lines.items():
             colour = _LINE_COLOURS[label]
             axes.plot(time, values[:, index], label=label, color=colour, lw=_LINE_WIDTHS[label])
-        # A baseline that runs away must not flatten the other lines, so it sets no limit.
+        # The y limits ignore the baseline, since a diverging one would flatten the other lines.
         shown = [plot.lines["logged"][:, index], plot.lines["model"][:, index]]
         low, high = (0, 1) if plot.is_probability else np.nanquantile(shown, [0, 1])
         margin = 0.1 * (high - low) + 1e-3

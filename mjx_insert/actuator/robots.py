@@ -1,4 +1,4 @@
-"""The arm that a log was recorded on, as the bare MJCF that a fitted model keeps."""
+"""The arm that a log was recorded on, as the minimal MJCF that a fitted model stores."""
 
 import dataclasses
 import logging
@@ -76,9 +76,9 @@ def robot_xml(
             with its tool.
         logs: The logs of the arm, from which the pendulum takes its mass and length.
         site: The name of the site or body at which the external force acts.
-        makers_rotors: Whether a built-in arm has UR's rotors, as it always has in a cell.
-            Otherwise it has the small ones from which a fit starts.
-        default_armature: A rotor inertia in kg m^2 that stands in for UR's.
+        makers_rotors: Whether a built-in arm gets UR's rotor inertias, as it always does in a cell.
+            Otherwise it gets the small rotor inertia from which a fit starts.
+        default_armature: A rotor inertia in kg m^2 to use instead of UR's values.
 
     Raises:
         InputError: If the robot is not an arm that can be fitted, or has no such site.
@@ -152,10 +152,11 @@ def free_space_model(xml: str, step: float, gravity: bool = True) -> mujoco.MjMo
 
 
 def match_joints(xml: str, logs: list[Log]) -> list[Log]:
-    """Return the logs with the arm's joints alone, in its order. A second call changes nothing.
+    """Return the logs with only the arm's joints, in the arm's order. This is idempotent.
 
-    A log that names its joints is matched by those names. Any other may have the arm's joints
-    alone, one more for each locked gripper, or all joints of the robot's file.
+    A log that names its joints is matched by those names. If the robot has locked grippers, any
+    other log may have a column for each arm joint, those plus one for each gripper, or one for
+    every joint of the robot's file.
 
     Raises:
         InputError: If a log's names do not show its order, or if the robot has a locked gripper
@@ -178,7 +179,7 @@ def match_joints(xml: str, logs: list[Log]) -> list[Log]:
 
 
 def _order_by_name(log: Log, names: list[str]) -> Log:
-    """Return the log with its joints in the order of the robot's names, if it has those."""
+    """Return the log with its joints in the order of `names`, if it has joints of those names."""
     if order := find_joints(names, log.joints.names):
         return _select_joints(log, np.array(order))
     if not log.joints.ordered:
@@ -192,7 +193,7 @@ def _order_by_name(log: Log, names: list[str]) -> Log:
 
 
 def _drop_gripper_columns(log: Log, arm_columns: dict[int, np.ndarray]) -> Log:
-    """Keep the arm's columns, which `arm_columns` marks for each possible number of columns."""
+    """Drop a log's gripper columns. `arm_columns` maps a column count to a mask of arm joints."""
     count = log.channels["position"].shape[1]
     if count not in arm_columns:
         arm, *with_gripper = arm_columns
@@ -237,7 +238,7 @@ def _arm_of_cell(name: str, default_armature: float | None) -> mujoco.MjModel:
 
 
 def _check_joints(model: mujoco.MjModel) -> None:
-    """Raise InputError unless the model has hinges and slides alone, and not too many."""
+    """Raise InputError unless the model has 1 to `MAX_JOINTS` joints, all hinges or slides."""
     kinds = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
     if others := np.flatnonzero(np.isin(model.jnt_type, kinds)).tolist():
         raise InputError(
@@ -251,7 +252,10 @@ def _check_joints(model: mujoco.MjModel) -> None:
 
 
 def _force_frame(model: mujoco.MjModel, name: str | None) -> _ForceFrame:
-    """Return and log the named frame, or else the flange, the last site or the last link."""
+    """Return and log the frame at which the external force acts.
+
+    If `name` is None, it is the flange site, or else the last moving site, or else the last link.
+    """
     if name is not None:
         frame = _named_frame(model, name)
         _logger.info("The external force acts at %s.", frame.description)
@@ -318,7 +322,7 @@ def _body_frame(model: mujoco.MjModel, index: int) -> _ForceFrame:
 
 
 def _bare_xml(model: mujoco.MjModel, flange: _ForceFrame, armature: ArrayLike = 0.0) -> str:
-    """Return the MJCF of masses, joints with a motor on each, their names and the site "flange"."""
+    """Return MJCF with only the masses, the named joints, their motors and the site "flange"."""
     spec, bodies = rebuild_spec(
         model, range(1, model.nbody), (f"joint_{i}" for i in range(model.njnt))
     )

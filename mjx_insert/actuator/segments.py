@@ -10,10 +10,12 @@ from mjx_insert.actuator.dynamics import MOVING_SPEED
 from mjx_insert.actuator.logs.log import FORCE_CHANNELS, MIN_ROWS, Channels, Log
 from mjx_insert.errors import InputError
 
-_MAX_GAP = 2.5  # times the log's usual period: a longer wait for a row splits the log
-_MAX_SPEED = 30.0  # rad/s, which no arm's joint keeps up
+# An interval over this multiple of the upper-quartile sampling period splits the log.
+_MAX_GAP = 2.5
+_MAX_SPEED = 30.0  # rad/s, faster than any arm's joint can sustain
 _MIN_STEP = 5e-4  # s
-_HELD_CHANNELS = ("command", "stiffness", "force", "healthy")  # the others are interpolated
+# These channels are resampled by zero-order hold, and the others by linear interpolation.
+_HELD_CHANNELS = ("command", "stiffness", "force", "healthy")
 _UNIT_ADVICE = "Convert them, or name their unit in a column map."
 
 
@@ -25,7 +27,8 @@ class Segment(NamedTuple):
     time: Float[np.ndarray, " frames"]
     """Time of each frame on the log's clock, in s."""
     channels: Channels
-    """The "position", the "velocity" and any others. A "command" excludes the gravity torque."""
+    """The "position", "velocity" and any other channels, with a row for each frame. A "command"
+    excludes the gravity torque."""
 
     def cut(self, start: int, stop: int | None) -> Self:
         """Return the frames from `start` up to `stop`."""
@@ -68,7 +71,7 @@ def resample(log: Log, robot: mujoco.MjModel, step: float) -> list[Segment]:
             for name, values in channels.items()
         }
         if "velocity" not in frames:
-            # The difference is backward, so that no frame knows of a later one.
+            # A backward difference keeps the velocity causal.
             position = frames["position"]
             frames["velocity"] = np.diff(position, axis=0, prepend=position[:1]) / step
         segments.append(Segment(log.name, start + clock, frames))
@@ -120,13 +123,13 @@ def _robot_channels(log: Log, robot: mujoco.MjModel) -> Channels:
 def _check_angles(time: np.ndarray, channels: Channels, robot: mujoco.MjModel) -> None:
     """Raise InputError if the positions, velocities or goals cannot be in radians."""
     position = channels["position"]
-    # Over 50 ms, the noise of the positions does not pass for a speed.
+    # Differencing over 50 ms keeps position noise from being mistaken for speed.
     stride = max(round(0.05 / np.median(np.diff(time))), 1)
     stride = min(stride, len(time) // 4)
     speed = np.diff(position[::stride], axis=0) / np.diff(time[::stride])[:, None]
     limits = np.where(robot.jnt_limited, abs(robot.jnt_range).max(1), np.inf)
     joints_out_of_range = (abs(position) > limits.clip(2 * np.pi) + 1).any(0).sum()
-    # One joint may turn without end, as a wrist does.
+    # One joint may be out of range, since a wrist can rotate continuously.
     if joints_out_of_range > 1 or np.quantile(abs(speed), 0.99, 0).max() > _MAX_SPEED:
         raise InputError(
             f"its positions reach {abs(position).max():.4g} and change by {abs(speed).max():.4g} "
@@ -139,7 +142,10 @@ def _check_angles(time: np.ndarray, channels: Channels, robot: mujoco.MjModel) -
 
 
 def _check_velocities(logged: np.ndarray, speed: np.ndarray, stride: int) -> None:
-    """Raise InputError unless the logged velocities agree with the speed over each stride."""
+    """Raise InputError unless the logged velocities match `speed` in scale and in sign.
+
+    `speed` is the finite difference of the positions over every `stride` rows, in rad/s.
+    """
     ratio = logged.std() / speed.std()
     if not 0.2 < ratio < 5:
         suspect = "velocities" if ratio > 1 else "positions"

@@ -30,7 +30,7 @@ ARM = f"""<body name="upper"><joint name="a" axis="0 0 1"/>{LINK}
 class Gripper(NamedTuple):
     bodies: str
     rest: str
-    """The rest of its MJCF file."""
+    """The other MJCF sections that the gripper needs, such as its tendons and actuators."""
     locked_pose: list[float]
 
 
@@ -91,7 +91,7 @@ def at_rest(model, qpos):
 
 
 def numbered_log(columns, **options):
-    """Each column holds a hundredth of its own index."""
+    """Return a log in which each column holds a hundredth of its own index."""
     joints = np.tile(np.arange(columns) / 100, (30, 1))
     channels = {"position": joints, "effort": joints, "force": np.ones((30, 3))}
     return Log("log.csv", np.arange(30) / 100, channels, **options)
@@ -134,7 +134,7 @@ def test_the_so101_has_its_own_rotors_and_takes_a_log_with_its_gripper():
 
 
 def assert_same_dynamics(ours, theirs, locked):
-    """The mass matrix and the bias forces of the arm's joints, which come first."""
+    """Assert equal mass matrices and bias forces for the arm's joints, which come first."""
     count = ours.nv
     results = []
     qpos, qvel = np.random.default_rng(0).uniform(-1, 1, (2, count))

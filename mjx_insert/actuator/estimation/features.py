@@ -12,21 +12,24 @@ from mjx_insert.actuator.model.friction import advance_friction_state, clip_symm
 from mjx_insert.actuator.model.sensor import TORQUE_FILTERS, ForceSensor, SensorFeatures
 
 SLIDING_SPEED = 0.03
-"""Speed in rad/s from which a joint's friction has a known direction."""
+"""Joint speed in rad/s above which a joint counts as sliding, with friction of known sign."""
 
 # Torques are in units of the sensor's noise, here and in `FeatureFilters`.
-_NEAR_NOISE = 2.0  # a torque that is still taken for noise
-_OFFSET_TIME = 4.0  # s over which a sliding joint's offset follows a torque near the noise
+_NEAR_NOISE = 2.0  # largest torque that is still treated as noise
+_OFFSET_TIME = 4.0  # time constant in s with which a sliding joint's offset tracks small torques
 _MAX_OFFSET = 4.0
 _EXTERNAL_TIME = 0.3  # s over which a sliding joint's external torque is averaged
 _MAX_STATIC_FRICTION = 1.3  # times the fitted friction in motion
 _SETTLING_TIME = 0.2  # s after a joint stops, in which its static friction is learned
-_OVERLOAD_STD = 0.15  # the drive's error, as a fraction of a load beyond those of the fit's logs
-# After a stop, a servo unwinds about this fraction of its friction, over this many seconds.
+# Standard deviation of the drive's error, as a fraction of the link torque that lies outside the
+# range of the fit's logs.
+_OVERLOAD_STD = 0.15
+# After a stop, a servo relaxes about this fraction of its friction torque, with this time constant
+# in s.
 _UNWINDING_STD = 0.5
 _UNWINDING_TIME = 5.0
 
-# The first stage of running means, by its time constants in s.
+# Time constant in s of each running mean in the first stage of filters.
 _FIRST_STAGE = {
     "fast torque": 0.02,
     "slow torque": 0.08,
@@ -48,7 +51,7 @@ class _Quantity(NamedTuple):
 
 
 # The second stage of running means. A joint that sticks still moves by a few encoder counts, which
-# tells where it is pushed, so the scales of its motion are tiny.
+# reveals the direction of a push, so the scales of its motion are tiny.
 _SECOND_STAGE = (
     _Quantity("torque", (0.03, 0.015, 0.08, 0.3, 0.8, 2.5), 4.0),
     _Quantity("speed", (0.03, 0.15, 0.6), 1e-3),
@@ -68,9 +71,11 @@ _IS_KEPT_WHILE_SLIDING = np.isin(_MEAN_NAMES, ["torque", "sliding"])
 _SIGNED_MEANS = int(np.isin(_MEAN_NAMES, ["torque", "speed", "position"]).sum())
 
 SIGNED_FEATURES = 3 + _SIGNED_MEANS
-"""Number of `SensorFeatures.signed` for each joint: three of the frame, and the signed means."""
+"""Number of `SensorFeatures.signed` for each joint: three instantaneous features, and the running
+means of signed quantities."""
 UNSIGNED_FEATURES = 3 + len(_MEAN_NAMES) - _SIGNED_MEANS
-"""Number of `SensorFeatures.unsigned` for each joint: three of the frame, and the other means."""
+"""Number of `SensorFeatures.unsigned` for each joint: three instantaneous features, and the running
+means of unsigned quantities."""
 
 
 class FeatureFilters(NamedTuple):
@@ -85,13 +90,14 @@ class FeatureFilters(NamedTuple):
     second_stage: Float[np.ndarray, "*rows joints second"]
     """Running means from which the features are made."""
     offset: JointRows
-    """Torque of a cable's weight or of a drift, which would otherwise be a small steady force."""
+    """Estimated slow bias of the residual torque, from a cable's weight or from drift. It is
+    subtracted, or it would appear as a small constant force."""
     offset_time: JointRows
-    """Time of sliding from which the offset is estimated, in s."""
+    """Effective averaging time of `offset` so far, in s. It grows only while the joint slides."""
     external_torque: JointRows
-    """External torque while the joint last slid, which is taken to stay as the joint stops."""
+    """Mean external torque while the joint last slid, which is assumed to persist as it stops."""
     static_friction: JointRows
-    """Unexplained friction with which the joint came to rest."""
+    """Static friction torque, estimated from the residual just after the joint stopped."""
     rest_time: JointRows
     """Time for which the joint has been at rest, in s."""
     recently_sliding: JointRows
@@ -113,7 +119,7 @@ def next_features(
     Args:
         sensor: The force sensor. Its arrays may have a leading axis for several copies of the arm.
         step: The time between frames, in s.
-        state: The state after the last frame, or None for the first frame.
+        state: The state after the previous frame, or None for the first frame.
         qpos: The joints' positions, in rad.
         dynamics: The frame's inverse dynamics.
         signal: The input that drives the joints.
@@ -126,7 +132,7 @@ def next_features(
     friction_state = advance_friction_state(drive.friction.presliding, before, step * dynamics.qvel)
     residual = residual_torque(drive, dynamics, signal, friction_state, temperature)
     torque = (residual + added_torque) / sensor.noise
-    # Adding these zeros gives the measurements any leading axis of copies.
+    # Adding these zeros broadcasts the measurements over any leading axis of arm copies.
     zeros = 0 * torque
     qpos = qpos + zeros
     qvel = dynamics.qvel + zeros
@@ -143,7 +149,8 @@ def next_features(
     )
     sliding = np.tanh(speed / SLIDING_SPEED) ** 2
 
-    # The offset follows the torque only while the joint slides, and no joint feels much.
+    # The offset tracks the torque only while the joint slides and no sliding joint has a large
+    # residual.
     deviation = slow_torque - state.offset
     largest = (sliding * deviation**2).max(-1, keepdims=True)
     weight = step * sliding / (1 + largest / _NEAR_NOISE**2) ** 2
@@ -152,7 +159,7 @@ def next_features(
     external = state.external_torque
     external = external - np.expm1(-step / _EXTERNAL_TIME) * sliding * (deviation - external)
 
-    # Friction can hide no more than its own size, so a heavy load shows even on a still arm.
+    # Static friction hides at most its own limit, so a large load shows even on a stationary arm.
     rest_time = (state.rest_time + step) * (sliding < 0.5)
     limit = (drive.coulomb + drive.friction.load_coefficient * abs(link_torque)) / sensor.noise
     modelled = friction_state * limit
@@ -222,7 +229,7 @@ def segment_features(
 def _initial_filters(
     qpos: JointRows, qvel: JointRows, friction_state: JointRows, first_stage: np.ndarray
 ) -> FeatureFilters:
-    """Return the state from which the filters take in their first frame."""
+    """Return the filters' state before their first frame."""
     zeros = np.zeros_like(qpos)
     quantities = np.stack([zeros, qvel, qpos, zeros, zeros, zeros], -1)
     return FeatureFilters(

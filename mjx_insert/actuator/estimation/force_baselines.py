@@ -23,19 +23,21 @@ from mjx_insert.actuator.estimation.observers import running_mean, torque_projec
 from mjx_insert.actuator.model.fitted import ActuatorModel
 
 FALSE_CONTACT_RATE = 0.01
-"""Fraction of a fit's free frames in which an estimate may report a contact."""
+"""Target false-positive rate of contact detection, as a fraction of a fit's contact-free frames."""
 
 _ROBOT = "robot"
-# The weights of the newest frame that each baseline is tuned over. Over one step, a momentum
-# observer's update is a running mean of the friction residual.
+# The candidate filter rates of each baseline, as weights of the newest frame. In discrete time, a
+# momentum observer is a running mean of the residual of the "friction" drive.
 _FILTER_RATES = {
     "linear": (1.0,),
     "friction": (1.0,),
     "momentum": (0.7, 0.5, 0.35, 0.25, 0.15, 0.1, 0.05),
     _ROBOT: (1.0, 0.3, 0.1),
 }
-_UNTUNED_BANDWIDTH = 20  # rad/s, of a filter that has no contacts to be tuned on
-_ZEROING_TIME = 1.0  # s at the start of a segment, whose mean a zeroed estimate subtracts
+# Filter bandwidth in rad/s that is used if the logs have no contacts to tune it on.
+_UNTUNED_BANDWIDTH = 20
+# Time in s at the start of a segment over which a zeroed (tared) estimate measures its offset.
+_ZEROING_TIME = 1.0
 _TUNING_FRAMES = 50_000
 
 type Forces = Float[np.ndarray, "frames 3"]
@@ -48,7 +50,7 @@ class _Tuning(NamedTuple):
     rate: float
     """Weight of the newest frame in the low-pass filter."""
     threshold: float
-    """Force in N up to which the estimate is taken for zero."""
+    """Force norm in N up to which the estimate is set to zero."""
     zeroed: float = 0.0
     """1 if the estimate at the start of each segment is subtracted, and otherwise 0."""
 
@@ -70,7 +72,7 @@ def tune_force_baselines(model: ActuatorModel, parts: list[MeasuredSegment]) -> 
 
 
 def baseline_forces(model: ActuatorModel, parts: list[MeasuredSegment]) -> dict[str, Forces]:
-    """Return the force of each baseline that all these segments allow, by the baseline's name."""
+    """Return the force of each baseline that is available for all the segments, by name."""
     tunings = {_ROBOT: _Tuning(rate=1.0, threshold=0.0, zeroed=1.0)}
     tunings |= {name: _Tuning(*values) for name, values in model.tuning.items()}
     forces = {}
@@ -91,8 +93,8 @@ def _candidates(
 ) -> Iterator[tuple[float, _Tuning]]:
     """Yield the cost and the values of each setting to try for a baseline.
 
-    The cost is the force error. With no contacts to tune on, it is the threshold that gives as
-    many false contacts as the model may have.
+    The cost is the force error in N. If the segments have no contacts, the cost is the threshold at
+    which the baseline's rate of false contacts is `FALSE_CONTACT_RATE`.
     """
     labels = stack_channel(parts, "force")
     has_contacts = in_contact(parts).any()

@@ -25,10 +25,11 @@ _RATES = np.concatenate(list(_RATES_BY_QUANTITY.values()))
 _QUANTITY_OF_MEAN = np.repeat(
     np.arange(len(_RATES_BY_QUANTITY)), [len(rates) for rates in _RATES_BY_QUANTITY.values()]
 )
-_INTERNAL_MEANS = 3  # of the first means, the heads also read the part that no force explains
+# For this many leading means, the heads also read the part that no force at the flange explains.
+_INTERNAL_MEANS = 3
 
 RESIDUAL_COUNT = len(_RATES) + _INTERNAL_MEANS
-"""Number of residuals for each joint."""
+"""Number of columns of `TorqueResiduals.joints`: the residual features of each joint."""
 
 type RunningMeans = Float[np.ndarray, "*rows joints means"]
 """The running means of each joint."""
@@ -52,7 +53,10 @@ def torque_projections(scales: Scales, jacobian: np.ndarray) -> TorqueProjection
 
 
 def running_mean(values: np.ndarray, rate: float) -> np.ndarray:
-    """Return the exponential mean along the rows from zero, where the newest row weighs `rate`."""
+    """Return the exponential moving average along axis 0, starting from zero.
+
+    `rate` is the weight of the newest row.
+    """
     return lfilter([rate], [1, rate - 1], values, axis=0)
 
 
@@ -63,7 +67,7 @@ def next_residuals(
     dynamics: InverseDynamics,
     signal: JointRows,
 ) -> tuple[TorqueResiduals, RunningMeans]:
-    """Take in one frame, and return its residuals and the running means, which start at 0."""
+    """Return one frame's residuals and the updated running means. Pass `means=0` at first."""
     projections = torque_projections(scales, dynamics.jacobian)
     newest = _averaged_quantities(drive, scales, dynamics, signal, projections)
     updated = means + _RATES * (newest - means)
@@ -85,7 +89,7 @@ def _averaged_quantities(
     signal: JointRows,
     projections: TorqueProjections,
 ) -> RunningMeans:
-    """Return the value that each running mean takes in."""
+    """Return the input of each running mean, with one column for each mean."""
     torque = residual_torque(drive, dynamics, signal) / scales.torque
     internal = np.matvec(projections.to_internal, torque)
     direction = smooth_sign(dynamics.qvel)

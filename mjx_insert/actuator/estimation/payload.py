@@ -12,7 +12,7 @@ from mjx_insert.actuator.model.network import LayerWeights
 from mjx_insert.actuator.robots import with_point_mass
 from mjx_insert.errors import InputError
 
-# The payload at which half of the network's correction is left, as a fraction of the arm's mass.
+# The payload mass that halves the network's correction, as a fraction of the arm's mass.
 _HALF_FADE_MASS = 0.01
 
 Payload = float | Sequence[float] | None
@@ -22,7 +22,8 @@ Payload = float | Sequence[float] | None
 def with_payload(model: ActuatorModel, payload: Payload) -> ActuatorModel:
     """Return the model with a point mass on its flange, or unchanged if there is no payload.
 
-    The network's correction holds only for the loads that it saw, so the payload fades it out.
+    The network's torque correction is valid only for the loads that it was trained on, so it is
+    scaled down as the payload grows.
 
     Raises:
         InputError: If the payload is not a plausible mass and centre.

@@ -50,7 +50,7 @@ class Stream:
 
     Args:
         model: A fitted model, or its folder or file.
-        payload: What the arm carries at first, as for `carry`.
+        payload: The initial payload, as for `carry`.
 
     Raises:
         InputError: If the model cannot be read, or the payload is not valid.
@@ -65,7 +65,7 @@ class Stream:
         self.reset()
 
     def carry(self, payload: Payload) -> None:
-        """Set what the arm carries from now on, beyond what it carried in the fit's logs.
+        """Set the payload, which is added to whatever the arm carried in the fit's logs.
 
         Args:
             payload: A mass in kg, alone or with its centre's x, y and z in the flange's frame, in
@@ -97,7 +97,7 @@ class Stream:
                 later.
 
         Raises:
-            InputError: If a value is missing or not finite. The stream then stays as it was.
+            InputError: If a value is missing or not finite. The stream's state is then unchanged.
         """
         model = self.model
         motor = self._motor
@@ -153,7 +153,7 @@ class Stream:
         return reading
 
     def _to_rows(self, frame: Mapping[str, ArrayLike]) -> Float[np.ndarray, "channels joints"]:
-        """Return a row for each channel of a frame, or raise InputError if one is not whole."""
+        """Return a row for each channel, or raise InputError unless each is complete and finite."""
         joints = len(self.model.motor.drive.gain)
         try:
             rows = np.array([frame[name] for name in self._channel_names], float)

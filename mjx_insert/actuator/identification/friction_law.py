@@ -17,7 +17,8 @@ _PRESLIDING = 1e-3  # rad. A shorter one would let the noise of a logged speed f
 _FIT_SMOOTHING = 0.04  # s
 _NOISE_SMOOTHING = 0.012  # s
 _MAX_FRAMES = 40_000
-# What a unit of each unknown costs, beside the mean squared error in units of the noise.
+# Weights of the quadratic priors on the unknowns, relative to the mean squared error in units of
+# the noise.
 _GAIN_PRIOR = 0.05
 _SHAPE_PRIOR = 0.003
 
@@ -60,15 +61,17 @@ def identify_friction_law(
 ) -> tuple[Drive, np.ndarray]:
     """Fit a drive with the full friction law, starting from the classical drive.
 
-    Only sliding joints count, since friction at rest can be anything within its limit. A joint that
-    lifts nothing shows only ratios, so its gain tends to that of the joints that show theirs.
+    Only frames in which a joint slides are used, since static friction can be anything within its
+    limit. For a joint with little link torque, only the ratios of its parameters are identifiable,
+    so a prior pulls its gain toward that of the well-loaded joints.
 
     Returns:
-        The drive, and the noise that it leaves in each joint's torque, in N m.
+        The drive, and the standard deviation of each joint's residual torque, in N m.
     """
     by_part = [_samples(part, spec) for part in subsample(parts, _MAX_FRAMES)]
     samples = _Samples._make(np.concatenate(field) for field in zip(*by_part, strict=True))
-    # A joint shows its gain as far as its links, and not its friction, account for its torque.
+    # A joint's gain is identifiable to the extent that link torque, not friction, makes up its
+    # torque.
     torque_std = abs(classical.gain) * samples.signal.std(0)
     link_fraction = samples.link_torque.std(0) / (torque_std + 1e-12) + 1e-9
     weights = link_fraction**4 * samples.link_torque.var(0) + 1e-30
@@ -111,7 +114,7 @@ def _samples(part: MeasuredSegment, spec: FrameSpec) -> _Samples:
 def _fit_joint(
     samples: _Samples, classical: Drive, typical_gain: float, step: float
 ) -> tuple[Drive, float]:
-    """Return one joint's drive, and the noise that it leaves in N m."""
+    """Return one joint's drive, and the standard deviation of its residual torque in N m."""
     usable = samples.usable if samples.usable.sum() > 50 else np.ones_like(samples.usable)
     signal_std = float(samples.signal.std()) + 1e-12
     # These are typical sizes of the bias, the two frictions and the armature, for a gain of 1.
@@ -137,7 +140,7 @@ def _fit_joint(
         return Drive(gain, bias, coulomb, viscous, armature, 0.0, 0.0, friction)
 
     def signal_errors(values: np.ndarray, smoothing: float = _FIT_SMOOTHING) -> np.ndarray:
-        """Return the errors in units of the signal, which is where the noise is."""
+        """Return the smoothed residuals in units of the driving signal, which carries the noise."""
         drive = to_drive(values)
         torque = residual_torque(
             drive, dynamics, samples.signal, samples.friction_state, samples.temperature
@@ -152,7 +155,7 @@ def _fit_joint(
     losses = np.array([classical.bias, classical.coulomb, classical.viscous, classical.armature])
     values = np.r_[0.0, losses / abs(classical.gain) / sizes, 0.1, 0, 0, 0.1]
     bounds = _LOWER_BOUNDS, _UPPER_BOUNDS
-    for _ in range(2):  # the second pass knows the noise
+    for _ in range(2):  # the second pass re-estimates the noise from the first fit
         noise = max(1.5 * np.median(abs(signal_errors(values))), 1e-3 * signal_std)
         fit = least_squares(residuals, values, bounds=bounds, args=(noise,), ftol=1e-4, max_nfev=40)
         values = fit.x

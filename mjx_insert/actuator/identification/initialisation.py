@@ -25,10 +25,12 @@ from mjx_insert.actuator.model.network import SIZES, init_weights
 from mjx_insert.actuator.model.sensor import ForceSensor, init_sensor_weights
 from mjx_insert.actuator.model.servo import CommandTiming
 
-_MIN_CONTACTS = 50  # with fewer, the network's force head would learn them by heart
-_MIN_CONTACT_FRAMES = 20  # noise makes a label cross its threshold often, so a contact must last
+_MIN_CONTACTS = 50  # with fewer contacts, the network's force head would memorise them
+# Frames that a contact must last to be counted, since noise often crosses the threshold briefly.
+_MIN_CONTACT_FRAMES = 20
 
-# The least standard deviation of some inputs, so that one that hardly varies is not blown up.
+# Lower bounds on some inputs' standard deviations, so that standardising a nearly constant input
+# does not amplify its noise.
 _MIN_SPREAD = {
     "velocity": 0.05,
     "direction": 1.0,
@@ -46,13 +48,13 @@ class Initialisation(NamedTuple):
     model: ActuatorModel
     """The model to train. In a new fit, its `senses` are those of the network's heads alone."""
     guesses: list[ClassicalModel]
-    """Guesses at the full drive, of which validation chooses one."""
+    """Candidate initial drives, of which the one that validates best is trained."""
     sensor: ForceSensor | None
     """The force sensor to train, if the logs allow one."""
     trained_heads: list[str]
-    """Those of the heads "force" and "condition" that the logs have labels to train."""
+    """Names of the heads, out of "force" and "condition", for which the logs have enough labels."""
     adapting: bool = False
-    """Whether the model was fitted before, and goes on from its own drive."""
+    """Whether an already fitted model is being adapted, starting from its own drive."""
 
 
 def initialise_fit(
@@ -77,7 +79,7 @@ def initialise_fit(
         seed: The seed of the random weights.
 
     Raises:
-        InputError: If some segment has other torque signs than the rest.
+        InputError: If a segment's torque signs are opposite to those of the fitted drive.
     """
     classical = observers["friction"]
     guesses, sensor = _guess_drives(spec, split, classical, compensated, seed)
@@ -111,7 +113,7 @@ def initialise_fit(
 
 
 def initialise_adaptation(model: ActuatorModel, split: DataSplit, seed: int) -> Initialisation:
-    """Return the starting point for a model whose `observers` are already of the new unit."""
+    """Return the starting point for adapting a model whose `observers` are already refitted."""
     identified = None
     if model.motor.drive.servo:
         guesses = [ClassicalModel(model.motor.drive, model.motor.table)]
@@ -122,7 +124,7 @@ def initialise_adaptation(model: ActuatorModel, split: DataSplit, seed: int) -> 
     sensor = model.sensor
     if sensor and identified:
         sensor = identified._replace(force_scale=sensor.force_scale, weights=sensor.weights)
-    # A head that these logs cannot train would learn to give one answer always.
+    # A head without enough labels is not trained, or it would learn a constant output.
     trainable = _trainable_heads(split.training, sensor, fate_of_others="left as it is")
     heads = [name for name in model.network_senses if name in trainable]
     return Initialisation(model, guesses, sensor, heads, adapting=True)
@@ -144,14 +146,17 @@ def _guess_drives(
     if spec.source == "command":
         step = np.full(joints, spec.step)
         drive = drive._replace(timing=CommandTiming(delay=0.1 * step, lag=0.4 * step))
-    # The sensor has few weights and no choice to make, so it learns from all the logs.
+    # The sensor has few weights and needs no validation, so it also uses the validation logs.
     return [ClassicalModel(drive)], _initial_sensor(spec, split.both, classical, seed)
 
 
 def _initial_sensor(
     spec: FrameSpec, parts: list[MeasuredSegment], classical: Drive, seed: int
 ) -> ForceSensor | None:
-    """Return an untrained sensor, or None if there is no contact and some axis cannot be felt."""
+    """Return an untrained force sensor.
+
+    Return None if the logs have no contact and the joints cannot sense a force in some direction.
+    """
     drive, noise = identify_friction_law(parts, classical, spec)
     force_scale = contact_force_scale(parts)
     if force_scale is None:
@@ -159,7 +164,7 @@ def _initial_sensor(
         weakest, middle, strongest = np.median(np.linalg.eigvalsh(jacobians @ jacobians.mT), 0)
         if not weakest > 1e-6 * strongest:
             return None
-        force_scale = 10 / np.sqrt(middle)  # well above the force that the noise would pass for
+        force_scale = 10 / np.sqrt(middle)  # ten times the force equivalent of the torque noise
     link_torques = np.concatenate([part.dynamics.link_torque for part in parts])
     return ForceSensor(
         drive=drive,
@@ -173,9 +178,10 @@ def _initial_sensor(
 def _trainable_heads(
     parts: list[MeasuredSegment], sensor: ForceSensor | None, fate_of_others: str
 ) -> list[str]:
-    """Return the heads that have examples of what they must tell apart, and log the others.
+    """Return the names of the heads that have enough labels to train, and log the others.
 
-    The force head needs many contacts to improve on a force sensor.
+    The force head needs many contacts to improve on a force sensor. `fate_of_others` is the phrase
+    by which the log message says what happens to an untrained head.
     """
     untrained = "The %s head is %s: the logs have no labels to teach it."
     heads = []
@@ -207,7 +213,8 @@ def _measure_scales(spec: FrameSpec, parts: list[MeasuredSegment], drive: Drive)
     spread[:, LOAD] = np.maximum(spread[:, LOAD], motor_torque)
 
     if drive.timing:
-        # The residual of a drive with a lag is no measure of what the network must add.
+        # `residual_torque` ignores the command's delay and lag, so it cannot give this drive's
+        # scale.
         link_torques = np.concatenate([part.dynamics.link_torque for part in parts])
         torque = 0.3 * drive.coulomb + 0.02 * link_torques.std(0)
     else:

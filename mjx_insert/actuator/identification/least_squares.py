@@ -37,14 +37,14 @@ class RegressionData(NamedTuple):
 
 
 def smooth(values: np.ndarray, step: float) -> np.ndarray:
-    """Return rows that are `step` seconds apart after the regression's Gaussian filter."""
+    """Smooth along axis 0 with the regression's Gaussian filter. Rows are `step` seconds apart."""
     return gaussian_filter1d(values, _SMOOTHING / step, 0)
 
 
 def mid_step_signal(part: MeasuredSegment) -> JointRows:
     """Return the mean of each frame's driving signal and that of the frame before.
 
-    A speed has changed by what drove the joint before the frame, and not at it.
+    The acceleration is a backward difference, so it results from the signal between the two frames.
     """
     return (part.signal + np.r_[part.signal[:1], part.signal[:-1]]) / 2
 
@@ -77,7 +77,7 @@ def regression_data(parts: list[MeasuredSegment], step: float) -> RegressionData
 
 
 def errors_by_sign(data: RegressionData) -> Float[np.ndarray, "joints 2"]:
-    """Return the squared error left of each joint's signal, taken as it is and negated."""
+    """Return each joint's least-squares cost, for its signal as logged and for its negation."""
     errors = []
     for signal, regressors in _joint_samples(data):
         _, as_logged = _solve(signal, regressors)
@@ -101,7 +101,10 @@ def torque_signs(data: RegressionData, error_ratio: float = _LIKELY_ERROR_RATIO)
 def identify_drives(
     parts: list[MeasuredSegment], spec: FrameSpec, flipped: list[int] | None = None
 ) -> dict[str, Drive]:
-    """Fit the drives "linear", which has the robot's own rotors and no friction, and "friction".
+    """Fit two drive models by least squares, and return them as "linear" and "friction".
+
+    The "linear" drive has no friction, and takes its rotor inertias from the robot's file. The
+    "friction" drive has fitted Coulomb friction, viscous friction and rotor inertias.
 
     Args:
         parts: The segments to fit.
@@ -126,7 +129,8 @@ def identify_drives(
     for joint, (signal, regressors) in enumerate(_joint_samples(data)):
         sign = np.int64(-1 if joint in flipped else 1)
         link_torque = regressors[:, LINK_TORQUE]
-        # A joint that lifts nothing shows only ratios, so its gain needs a bound.
+        # Without link torque only ratios of the parameters are identifiable, so the gain is
+        # bounded.
         min_scale = 0.5
         if not spec.signal_is_torque:
             min_scale = max(0.1 * signal.std() / (link_torque.std() + 1e-9), 1e-9)

@@ -1,4 +1,4 @@
-"""Checks that a log's torques are those of the robot that the log is said to be of."""
+"""Checks that a log's torques are plausible for the robot that the user named."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from mjx_insert.actuator.identification.least_squares import (
 from mjx_insert.actuator.model.fitted import ActuatorModel
 from mjx_insert.errors import InputError
 
-# Bounds on the torque that the robot's links need, over the torque that was logged. A motor's
-# losses and an unknown payload lower it. Nothing but an error in its torque constant raises it.
+# Bounds on the ratio of the torque that the robot's links need to the logged torque. A motor's
+# losses and an unknown payload lower the ratio. Only a wrong torque constant raises it.
 _MIN_RATIO = 1 / 3
 _MAX_RATIO = 1.75
 _UR_TORQUE_CONSTANT = 12.5  # N m/A. Real logs of a UR3, a UR3e and a UR5 give 10 to 15.
@@ -39,7 +39,7 @@ def check_torque_size(parts: list[MeasuredSegment], spec: FrameSpec, is_ur: bool
     """
     source = spec.source
     for name, joint, ratio in _torque_ratios(parts, spec, is_ur):
-        # A command leaves gravity out, so most of it may go into the rotor.
+        # A command excludes gravity, so rotor inertia may take most of it, and a low ratio is fine.
         if ratio > _MAX_RATIO or (ratio < _MIN_RATIO and source != "command"):
             raise InputError(
                 f"{name}: on joint {joint}, this motion takes the robot {ratio:.3g} times the "
@@ -74,7 +74,7 @@ def check_torque_signs(model: ActuatorModel, parts: list[MeasuredSegment]) -> No
 def _torque_ratios(
     parts: list[MeasuredSegment], spec: FrameSpec, is_ur: bool
 ) -> Iterator[tuple[str, int, float]]:
-    """Yield each log's name, its most loaded joint and that joint's ratio, if the ratio shows."""
+    """Yield each log's name, its most loaded joint and that joint's `_torque_ratio`, if known."""
     if spec.signal_is_torque:
         torque_constant = 1.0
     elif is_ur and spec.source == "effort" and spec.effort_unit == "A":
@@ -90,10 +90,10 @@ def _torque_ratios(
 
 
 def _torque_ratio(torque: np.ndarray, regressors: np.ndarray) -> float | None:
-    """Return what one joint's links need over its logged torque, or None if that does not show.
+    """Return the ratio of one joint's link torque to its logged torque, or None if it is unclear.
 
-    The ratio is taken as it is, and without all that friction and the rotor's inertia could
-    explain. The one that is nearer to 1 counts.
+    The ratio is computed from the whole torques, and again after regressing out friction and rotor
+    inertia. The result is the ratio nearer to 1, or 1 if the two lie on opposite sides of 1.
     """
     moving = abs(regressors[:, SPEED]) > MOVING_SPEED
     if moving.sum() < _MIN_MOVING_FRAMES:

@@ -13,21 +13,23 @@ from mjx_insert.actuator.model.friction import Friction
 from mjx_insert.actuator.model.servo import CommandTiming, PositionLoop
 from mjx_insert.actuator.model.table import TableTop
 
-_MIN_SAG = 1e-3  # rad by which gravity must pull some joint off its goal, or the servos compensate
+# Position error in rad that gravity must cause in some joint. With less, the servos are assumed to
+# compensate for gravity.
+_MIN_SAG = 1e-3
 _DEFAULT_BANDWIDTH = 2 * np.pi * 10  # rad/s, of a servo whose logs do not show its stiffness
 
 
 class _TrackingError(NamedTuple):
-    """The causes of each joint's position error."""
+    """Each joint's position error, regressed on its velocity, its direction and its load."""
 
     lag: np.ndarray
     """Error for a unit of speed, in s."""
     friction: np.ndarray
-    """Error against the direction of motion, in rad."""
+    """Error due to Coulomb friction, which opposes the motion, in rad."""
     compliance: np.ndarray
     """Error for a unit of load, in rad/(N m)."""
     sag: np.ndarray
-    """Mean error that gravity causes, in rad. It is 0 for a joint that lifts little."""
+    """Mean error that gravity causes, in rad. It is 0 for a joint with little gravity load."""
 
 
 def is_compensated(parts: list[MeasuredSegment], spec: FrameSpec) -> bool:
@@ -36,7 +38,11 @@ def is_compensated(parts: list[MeasuredSegment], spec: FrameSpec) -> bool:
 
 
 def guess_servos(parts: list[MeasuredSegment], spec: FrameSpec, compensated: bool) -> list[Drive]:
-    """Return a proportional servo and before it, if `compensated`, one with feedforward."""
+    """Return candidate initial drives for an arm that takes joint targets.
+
+    The last is a mainly proportional servo. If `compensated` is true, a well-damped servo with
+    acceleration feedforward precedes it.
+    """
     arm = spec.mujoco_model()
     inertia = arm.dof_M0
     tracking = _fit_tracking_error(parts, spec)
@@ -44,7 +50,7 @@ def guess_servos(parts: list[MeasuredSegment], spec: FrameSpec, compensated: boo
         stiffness = inertia * min(_DEFAULT_BANDWIDTH, 1 / spec.step) ** 2
         armature = arm.dof_armature.copy()
     else:
-        # A joint that lifts little is taken to have the servo of those that do.
+        # A joint with little gravity load gets the median compliance of the loaded joints.
         sags = tracking.sag >= _MIN_SAG
         stiffness = 1 / np.where(sags, tracking.compliance, np.median(tracking.compliance[sags]))
         # A joint that hardly moves is held by its friction, and looks stiffer than it is.
@@ -89,7 +95,10 @@ def guess_servos(parts: list[MeasuredSegment], spec: FrameSpec, compensated: boo
 
 
 def guess_table(parts: list[MeasuredSegment], spec: FrameSpec, drive: Drive) -> TableTop:
-    """Return a table just above the flange's lowest places, about as stiff as the servos are."""
+    """Return an initial table top, just above the flange's lowest logged heights.
+
+    Its stiffness is twice the vertical stiffness that the servos give the flange.
+    """
     arm = spec.mujoco_model()
     data = mujoco.MjData(arm)
     poses = stack_channel(parts, "position")
@@ -109,8 +118,8 @@ def guess_table(parts: list[MeasuredSegment], spec: FrameSpec, drive: Drive) -> 
 def _fit_tracking_error(parts: list[MeasuredSegment], spec: FrameSpec) -> _TrackingError:
     """Regress each joint's error on its causes, over the frames in which the joint moves.
 
-    A varying stiffness is averaged. There is no constant among the causes, since a servo has no
-    offset from its own encoder, and a small motion could not tell one from its weight.
+    A varying stiffness is averaged. The regression has no intercept, since a servo has no offset
+    from its own encoder, and over a small motion an offset could not be told from gravity sag.
     """
 
     def causes_of(part: MeasuredSegment) -> np.ndarray:

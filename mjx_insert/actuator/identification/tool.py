@@ -18,10 +18,11 @@ from mjx_insert.actuator.identification.least_squares import (
 from mjx_insert.actuator.robots import with_point_mass
 from mjx_insert.actuator.segments import Segment
 
-_MIN_JOINTS = 4  # fewer cannot tell a mass from their gains
+_MIN_JOINTS = 4  # with fewer joints, a mass cannot be told from the joints' gains
 _MAX_SEGMENTS = 4
 _MAX_FRAMES = 6000
-_MAX_ERROR_RATIO = 0.95  # the geometric mean of the joints' squared errors, with a tool over none
+# A tool is added if it lowers the geometric mean of the joints' squared errors to this fraction.
+_MAX_ERROR_RATIO = 0.95
 _PROBE_OFFSETS = np.array([-1.0, 0.0, 1.0])  # m. A point mass's torque is quadratic in its offset.
 
 _logger = logging.getLogger(__name__)

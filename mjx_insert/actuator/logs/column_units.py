@@ -19,7 +19,8 @@ from mjx_insert.actuator.logs.units import (
 from mjx_insert.errors import InputError
 
 _NO_UNIT = re.compile(r"[\s\[\]()=_\u2013\u2014-]*|n/?a|none", re.IGNORECASE)
-# At the end of a name these may be plain words, so they count only for a channel that has them.
+# At the end of a name these may be ordinary words, so they count as units only in a channel that
+# can have that unit.
 _ALSO_WORDS = {*CHANNEL_UNITS["time"], "rev", "V", "A"}
 
 # Patterns for a line of free text.
@@ -59,7 +60,7 @@ def column_conversions(header: Header, channel: str) -> list[Conversion]:
 
 
 def _is_unit_row(row: Sequence[str], header: Header) -> bool:
-    """Tell a row of units from one of descriptions or types, which has a word under the time."""
+    """Return whether a header row holds units, rather than descriptions or data types."""
     under_time = row[header.columns["time"][0]]
     if _NO_UNIT.fullmatch(under_time) or parse_unit(under_time):
         return True
@@ -69,7 +70,7 @@ def _is_unit_row(row: Sequence[str], header: Header) -> bool:
 
 
 def _units_in_unit_row(row: Sequence[str], header: Header, channel: str) -> list[str]:
-    """Return a channel's cells of a row of units, unless they look like one merged cell."""
+    """Return a channel's cells of a row of units, or raise InputError if they look merged."""
     cells = [row[column] for column in header.columns[channel]]
     first, *others = cells
     looks_merged = others and not any(others) and not _NO_UNIT.fullmatch(first)
@@ -84,7 +85,8 @@ def _units_in_unit_row(row: Sequence[str], header: Header, channel: str) -> list
 def _units_in_titles(row: Sequence[str], header: Header, channel: str) -> list[str]:
     """Return the unit that each of a channel's titles states, or an empty string.
 
-    Whatever a title adds to the layout's name is a unit. A part of that name may be one too.
+    Text that a title adds to the layout's column name is read as a unit. If it adds none, the name
+    itself may contain a unit, as `pos_deg` does.
     """
     names = header.layout.channels[channel].columns
     titles = [row[column] for column in header.columns[channel]]
@@ -100,7 +102,7 @@ def _unit_in_name(title: str, candidates: list[str], channel: str) -> str:
 
     Args:
         title: The column's title.
-        candidates: The text that stands in a unit's place in each title of the channel.
+        candidates: The text that `split_title` takes for the unit in each title of the channel.
         channel: Name of the channel.
     """
     name, text = split_title(title)
@@ -155,7 +157,7 @@ def _units_in_note(note: str) -> set[str]:
 
 
 def _choose_conversion(stated: str, column_name: str, layout: Layout, channel: str) -> Conversion:
-    """Reconcile the unit that a column states, which may be empty, with its layout's."""
+    """Return a column's conversion, from its layout and any unit `stated` in the file."""
     spec = layout.channels[channel]
     symbol = parse_unit(stated)
     supported = CHANNEL_UNITS[channel]
@@ -180,13 +182,13 @@ def _choose_conversion(stated: str, column_name: str, layout: Layout, channel: s
 
 
 def _layout_vouches_for(symbol: str | None, spec: ChannelSpec) -> bool:
-    """Return whether a layout says how to read a unit that has no conversion of its own."""
+    """Return whether a layout's unit and scale override a stated unit that cannot be converted."""
     has_no_conversion = symbol in (None, UNSUPPORTED, "raw")
     return has_no_conversion and bool(spec.unit) and (spec.scale_converts or spec.unit == "raw")
 
 
 def _map_converts(symbol: str, spec: ChannelSpec) -> bool:
-    """Return whether a map's unit and scale account for the other unit that the file states."""
+    """Return whether a column map's unit and scale convert from `symbol`, the file's own unit."""
     if _layout_vouches_for(symbol, spec):
         return True
     stated = conversion_from(symbol)

@@ -33,7 +33,8 @@ from mjx_insert.actuator.logs.units import Conversion
 from mjx_insert.errors import InputError
 
 _BATCH_ROWS = 500  # Only this many rows at a time have a string for each cell, to bound memory.
-_COMPARED_ROWS = 100  # These rows above the last show how its last number should end.
+# Number of preceding rows with which the file's last number is compared, to detect truncation.
+_COMPARED_ROWS = 100
 _MAX_CELL_BREAKS = 20  # A quote that is not closed within this many lines is a stray one.
 _BLANK = SEPARATORS + '"\n'
 
@@ -51,7 +52,7 @@ _logger = logging.getLogger(__name__)
 
 
 class _Precision(NamedTuple):
-    """How fully a number is written. Cutting its end off never raises it in this order."""
+    """How fully a number is written. Compared as tuples, a truncated number is never greater."""
 
     has_exponent: bool
     has_decimal_mark: bool
@@ -70,7 +71,7 @@ def read_csv(log_name: str, text: str, column_map: Layout | None) -> Log:
         InputError: If the header, a unit, a row or a number cannot be read for certain.
     """
     lines = _numbered_lines(text)
-    # Rows of units or descriptions may follow the titles, so look as far again.
+    # Read twice the header's limit, since rows of units or descriptions may follow the titles.
     first_lines = list(itertools.islice(lines, 2 * MAX_HEADER_LINES))
     first_texts = [line.rstrip("\n") for _, line in first_lines]
     header = read_header(first_texts, column_map)
@@ -107,7 +108,7 @@ def read_csv(log_name: str, text: str, column_map: Layout | None) -> Log:
 
 
 def _warn_of_near_misses(log_name: str, header: Header) -> None:
-    """Warn of each absent channel whose name begins a title, such as `tau0_ext`."""
+    """Warn of each unread channel for which a title nearly matches, such as `tau0_ext`."""
     for channel, spec in header.layout.channels.items():
         if channel in header.columns:
             continue
@@ -163,7 +164,7 @@ def _read_columns(
 def _read_rows(
     log_name: str, lines: Iterator[_NumberedLine], header: Header, wanted: list[int]
 ) -> Iterator[_NumberedRow]:
-    """Yield the line number and the wanted cells of each row, but not a last one that is cut short.
+    """Yield the line number and the wanted cells of each row. A truncated last row is skipped.
 
     Raises:
         InputError: If any other row has too few or too many cells.
@@ -194,7 +195,10 @@ def _read_rows(
 
 
 def _last_cell_is_whole(line: str, cell: str, cells_above: Sequence[str]) -> bool:
-    """Return whether the last cell of a file with no final line end is as whole as those above."""
+    """Return whether the last cell of a file with no final newline looks untruncated.
+
+    The cell is compared with `cells_above`, the cells of its column in the preceding rows.
+    """
     if line.count('"') % 2:
         return False
     if line.endswith('"') or (cells_above and cell == cells_above[-1]):
@@ -232,7 +236,8 @@ def _parse_channels(
         for conversion in channel_conversions:
             column = next(remaining)
             values = parse_numbers(column)
-            # A known layout's marker is in that layout's unit, and a map's is as the file has it.
+            # A known layout's missing-value marker applies only if the column needs no conversion.
+            # A column map's marker always applies to the file's raw numbers.
             if missing is not None and (layout.is_column_map or conversion.factor == 1):
                 values[values == missing] = np.nan
             if channel == "time":
@@ -251,7 +256,7 @@ def _effort_unit(layout: Layout, conversions: dict[str, list[Conversion]]) -> st
 
 
 def _choose_effort(channels: Channels, effort_unit: str) -> tuple[Channels, str]:
-    """Return the channels and the effort's unit, with the current as the effort if it has none."""
+    """Return the channels and the effort's unit. The current replaces a missing or zero effort."""
     if "current" not in channels:
         return channels, effort_unit
     # An effort of nothing but zeros was not measured.

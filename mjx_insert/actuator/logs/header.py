@@ -29,14 +29,15 @@ _SPACED_TITLE = re.compile(r"(?:\s*[\[(][^\])]*[\])]|\s+/\s*|\s+°|\S)+")
 
 
 class Header(NamedTuple):
-    """Everything that stands above the data of a CSV file."""
+    """The parsed header of a CSV file: everything above its first row of data."""
 
     layout: Layout
     """The layout that was detected, or the user's column map."""
     separator: str
     """The character between two columns. A space stands for any run of white space."""
     titles: list[str]
-    """Title of each column. The titles are empty strings if the columns are found by place."""
+    """Title of each column. The titles are empty strings if a column map gives only column
+    numbers."""
     columns: dict[str, list[int]]
     """Column indices of each channel that the file has."""
     label_rows: list[list[str]]
@@ -98,7 +99,7 @@ def read_header(lines: Sequence[str], column_map: Layout | None) -> Header:
             continue
         cells = _split_labels(line, separator, width)
         unit_count = sum(parse_unit(cell) is not None for cell in cells)
-        # Between spaces, a cell that is left empty shifts all the others.
+        # In a space-separated file an empty cell shifts the others, so the count must be exact.
         aligned = len(cells) == width if separator == " " else len(cells) > max(columns["position"])
         may_be_labels = index > title_index or unit_count > 1 or not any(titles)
         if aligned and may_be_labels and any(cells[1:]):
@@ -145,7 +146,10 @@ def _split_labels(line: str, separator: str, width: int) -> list[str]:
 
 
 def _is_data(line: str, separator: str, columns: dict[str, list[int]]) -> bool:
-    """Return whether a line has a number as its time or a position, or only numbers elsewhere."""
+    """Return whether a line is a row of data, with a number as its time or as a position.
+
+    If those cells are all empty, a number in any other cell is enough.
+    """
     cells = split_cells(line, separator)
     key_columns = columns["time"] + columns["position"]
     key_cells = [cells[column].strip() for column in key_columns if column < len(cells)]
@@ -165,7 +169,7 @@ def _find_titles_by_name(lines: Sequence[str], column_map: Layout | None) -> _Ti
             if found == len(required) and len(titles) > 1:
                 return _TitleRow(layout, index, separator, titles)
             words = sum(bool(title) and not is_number(title) for title in titles)
-            # Among lines that name nothing, a sentence must not pass for the header.
+            # If no line has a required column, a sentence must not be reported as the header.
             is_sentence = separator == " " and re.search(r"[,;\t|]", line)
             score = (found, 0 if is_sentence else words)
             if words > 1 and score > closest_score:
@@ -197,7 +201,7 @@ def _required_columns(layout: Layout) -> Sequence[str | int]:
 
 
 def _named_columns(layout: Layout) -> list[str]:
-    """Return the columns that a layout gives by name and not by place."""
+    """Return the columns that a layout gives by name rather than by column number."""
     columns = itertools.chain.from_iterable(spec.columns for spec in layout.channels.values())
     return [name for name in columns if isinstance(name, str)]
 
@@ -268,8 +272,8 @@ def find_columns(titles: Sequence[str], name: str | int) -> list[int]:
 
     Args:
         titles: Title of each column. A title may add a unit to the name.
-        name: A place counted from 1, or a name. A `#` in a name stands for the joints' numbers,
-            unless a title has that very name.
+        name: A column number counted from 1, or a name. A `#` in a name matches the joints'
+            numbers, unless a title has that very name.
 
     Raises:
         InputError: If the joints' numbers repeat or skip one.
@@ -302,7 +306,7 @@ def find_columns(titles: Sequence[str], name: str | int) -> list[int]:
 
 
 def find_near_misses(titles: Sequence[str], name: str | int) -> list[str]:
-    """Return the titles that add something to a name, such as a unit that is not known."""
+    """Return the titles that are `name` followed by a suffix, such as an unknown unit."""
     prefix = re.compile(_name_pattern(str(name)).pattern + r"[\W_]")
     return [title for title in titles if prefix.match(_normalise(title))]
 
@@ -326,7 +330,7 @@ def _title_forms(title: str) -> _TitleForms:
 
 
 def _normalise(name: str) -> str:
-    """Return a name in lower case, with single spaces and with Unicode's plainest characters."""
+    """Return a name in lower case, with single spaces and in Unicode normal form NFKC."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

@@ -1,6 +1,6 @@
 """The order of a log's joints, from the names that it gives them in its rows or its header.
 
-ROS lists joints in any order, often the alphabet's, and says in each message which is which.
+ROS lists joints in any order, often alphabetical, and names them in each message.
 """
 
 import collections
@@ -57,7 +57,11 @@ def find_joints(wanted: Sequence[str], names: Sequence[str]) -> list[int] | None
 
 
 def _best_match(words: _Words, candidates: Sequence[_Words]) -> int | None:
-    """Return the index of the one candidate with these words in a row and the fewest others."""
+    """Return the index of the candidate that contains `words` consecutively, with fewest extras.
+
+    Return None if there is no such candidate, or a tie. Words that are only numbers or single
+    letters must match exactly.
+    """
     extra_words = {
         index: len(candidate) - len(words)
         for index, candidate in enumerate(candidates)
@@ -89,7 +93,7 @@ def _distinctive_words(names: Sequence[str]) -> list[_Words]:
 
 
 def _is_descriptive(words: _Words) -> bool:
-    """Return whether the words say more than a number or a letter, which only count joints."""
+    """Return whether the words include a real word, and not just a joint's number or letter."""
     return any(len(word) > 1 and word.isalpha() for word in words)
 
 
@@ -157,7 +161,7 @@ def order_by_rows(
     names: Sequence[TextColumn],
     order_is_stated: bool,
 ) -> tuple[Channels, JointNames]:
-    """Give every row the same joint in each column. A joint that a row lacks becomes NaN.
+    """Reorder each row so that a column always holds the same joint. Missing joints become NaN.
 
     Args:
         channels: The values as the file has them.

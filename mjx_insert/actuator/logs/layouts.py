@@ -23,7 +23,7 @@ class ChannelSpec:
     """The columns that hold one channel, and the meaning of their numbers."""
 
     columns: Sequence[str | int]
-    """Column names, in which `#` stands for the joints' numbers, or places counted from 1."""
+    """Column names, in which `#` matches the joints' numbers, or column numbers counted from 1."""
     unit: str
     """Symbol of the unit. Empty if a column map leaves the unit to the file."""
     scale: float = 1.0
@@ -31,7 +31,8 @@ class ChannelSpec:
     missing: float | None = None
     """The number that stands for a missing reading, if there is one."""
     scale_converts: bool = False
-    """Whether a map gives a scale that is more than a sign, and so vouches for an unknown unit."""
+    """Whether a column map gives a `scale` other than -1. The scale is then trusted to convert a
+    unit that the reader does not know."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Layout:
     is_column_map: bool = False
     """Whether a user wrote the layout, so that the file must have its columns and its units."""
     decimal: str | None = None
-    """Decimal mark of numbers such as 4,960, which do not show theirs."""
+    """Decimal mark to assume for ambiguous numbers such as 4,960, or None to infer it."""
     encoding: str | None = None
     """Encoding of the file, if it is not UTF-8 or UTF-16."""
     has_gripper: bool = False
@@ -98,7 +99,7 @@ _NAD_SERVO_CHANNELS = {
     "goal": ChannelSpec(["goal_pos#"], "rad"),
     "temperature": ChannelSpec(["temp#"], "C"),
 }
-# The column cmd_pos is left out: it is made from later poses, which would give the answer away.
+# The column cmd_pos is left out: it is computed from later poses, so it would leak the future.
 _NAD_FRANKA = Layout(
     {
         "velocity": ChannelSpec(["vel#"], "rad/s"),

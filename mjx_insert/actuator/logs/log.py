@@ -34,7 +34,8 @@ class JointNames(NamedTuple):
     names: tuple[str, ...] = ()
     """Name of the joint in each column of a channel. Empty if the log names none."""
     ordered: bool = True
-    """Whether the columns can be taken in their order for a robot that has other names."""
+    """Whether the columns are taken to run from base to tool, so that they can be matched by index
+    with a robot whose joints have other names."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +120,7 @@ def _check_columns(channels: Channels) -> None:
 
 
 def _forward_fill(values: np.ndarray) -> np.ndarray:
-    """Replace each missing value by the last known one of its column, or else by the first."""
+    """Replace each missing value by its column's previous known value, or else the first known."""
     known = np.isfinite(values)
     last_known = np.maximum.accumulate(known * np.arange(len(known))[:, None])
     return np.take_along_axis(values, np.maximum(last_known, known.argmax(0)), 0)

@@ -64,8 +64,8 @@ def normalise_numbers(
 ) -> list[TextColumn]:
     """Rewrite a file's numeric columns with decimal points, and with nothing between thousands.
 
-    A column such as 4,960 does not show its decimal mark. It takes the declared one, or else the
-    one that the other columns agree on.
+    In a column of numbers such as 4,960, the decimal mark is ambiguous. Such a column gets
+    `declared_mark`, or else the mark that the other columns agree on.
 
     Args:
         columns: All the numeric columns that are read.
@@ -104,7 +104,7 @@ def _plain_digits(text: str) -> str:
 
 
 def _decimal_marks(text: str) -> set[str]:
-    """Return the decimal marks that a column's own cells prove, which may be none or both."""
+    """Return the decimal marks that a column's cells show unambiguously: none, one or both."""
     present = [mark for mark in _OTHER_MARK if mark in text]
     marks = {mark for mark in present if _PROVES_DECIMAL[mark].search(text)}
     return marks or {_OTHER_MARK[mark] for mark in present if _PROVES_THOUSANDS[mark].search(text)}
@@ -113,7 +113,7 @@ def _decimal_marks(text: str) -> set[str]:
 def _infer_decimal_marks(
     column: TextColumn, declared_mark: str | None, file_marks: set[str]
 ) -> set[str]:
-    """Return the decimal mark of a column that proves none, or no mark if it has only integers."""
+    """Return the decimal mark of an ambiguous column as a set, which is empty for integers."""
     ambiguous = re.search("[.,]", column.text)
     if ambiguous is None:
         return set()
@@ -155,7 +155,7 @@ def parse_numbers(column: TextColumn) -> np.ndarray:
 
 
 def rebase_long_timestamps(column: TextColumn, stamps: np.ndarray) -> np.ndarray:
-    """Count timestamps from the first if a float cannot hold their digits, as for Unix time in ns.
+    """Subtract the first timestamp if a float cannot hold their digits, as for Unix time in ns.
 
     Args:
         column: The timestamps as text, from `normalise_numbers`.

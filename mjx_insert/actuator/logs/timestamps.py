@@ -1,7 +1,8 @@
 """Recovery of the sample times of a log whose timestamps are too coarse for its rate.
 
-Rounding a uniform clock leaves intervals of two lengths, one tick apart, and timestamps that stay
-within a tick of a straight line. Jitter and lost rows do not, and such timestamps are kept.
+Rounding a uniform clock to a coarse resolution (a tick) leaves intervals of two lengths, one tick
+apart, and timestamps that stay within a tick of a straight line. Jitter and lost rows do not leave
+that pattern, and their timestamps are kept unchanged.
 """
 
 import logging
@@ -12,7 +13,7 @@ import numpy as np
 from mjx_insert.errors import InputError
 
 MIN_OCCURRENCES = 3
-"""Number of times that each of two intervals must occur, to be rounding and no accident."""
+"""Number of times that each of two interval lengths must occur to count as evidence of rounding."""
 MAX_JITTER = 0.15
 """Fraction of a period by which timestamps may stray beyond their rounding."""
 MAX_TIE_FRACTION = 0.01
@@ -50,7 +51,7 @@ def recover_sample_times(log_name: str, stamps: np.ndarray, positions: np.ndarra
     stamps = np.where(np.isfinite(stamps), stamps, np.nan)
     intervals = np.diff(stamps)
     displacements = np.diff(np.where(np.isinf(positions), np.nan, positions), axis=0)
-    # A row that repeats its positions too was only logged twice, and is no tie.
+    # A tie is a repeated timestamp with new positions. A row that repeats both is only a duplicate.
     ties = int(((intervals == 0) & (abs(displacements) > 0).any(1)).sum())
     too_coarse = ties >= MIN_OCCURRENCES and ties > MAX_TIE_FRACTION * len(intervals)
 
@@ -83,7 +84,7 @@ def recover_sample_times(log_name: str, stamps: np.ndarray, positions: np.ndarra
 
 
 def _rounding_with_ties(intervals: np.ndarray) -> _Rounding | None:
-    """Return the rounding of a clock that ticks more slowly than rows come, if it shows one."""
+    """Return the rounding of a clock whose tick is longer than the sampling period, or None."""
     ticks = intervals[intervals > 0]
     if min(len(ticks), (intervals == 0).sum()) < MIN_OCCURRENCES:
         return None
@@ -112,7 +113,7 @@ def _velocity_jumps(
     """Sum the jumps in velocity, in rad/s, at the rows where the interval changes its length.
 
     Returns:
-        The sum by the timestamps, and the sum by a uniform clock.
+        The sum if the timestamps are right, and the sum if the rows are evenly spaced.
     """
     regular = regular & (intervals > 0)
     period = intervals[regular].mean()
@@ -150,7 +151,7 @@ def _fit_uniform_clock(
     mean_interval = np.diff(stamps)[regular].mean()
 
     def clock(drift: float) -> np.ndarray:
-        """Return times that gain `drift` seconds on the mean interval over the longest stretch."""
+        """Return uniform times that drift `drift` s from the mean rate over the longest stretch."""
         return (mean_interval + drift / stretch_sizes.max()) * rows
 
     def residual_range(drift: float) -> tuple[np.ndarray, np.ndarray]:

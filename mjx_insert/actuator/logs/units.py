@@ -104,12 +104,12 @@ class Conversion(NamedTuple):
 
 
 class Title(NamedTuple):
-    """A column's title, split into its two parts."""
+    """A column's title, split into name and unit."""
 
     name: str
     """The title without its unit."""
     unit: str
-    """The text that stands as the unit, as it is spelled. Empty if there is none."""
+    """The unit as the title spells it. Empty if there is none."""
 
 
 @functools.cache
@@ -132,7 +132,8 @@ def parse_unit(text: str) -> str | None:
     Returns:
         The symbol, `UNSUPPORTED` for a unit such as "mm" or "ticks", or None for any other text.
     """
-    # Normalising turns two of the signs into other characters, and "℃" into a sign and a letter.
+    # NFKC would change two of the degree signs, so they are replaced first. It also expands "℃"
+    # into a degree sign and a letter.
     word = unicodedata.normalize("NFKC", _DEGREE_SIGN.sub("°", text)).casefold()
     word = _PUNCTUATION.sub("", word).replace("°", "deg")
     if _UNSUPPORTED_UNITS.fullmatch(word):
@@ -167,7 +168,7 @@ def _registry() -> pint.UnitRegistry:
 
 
 def split_title(title: str) -> Title:
-    """Split a column's title into its name and its unit, wherever the unit stands."""
+    """Split a column's title into its name and its unit, which may be bracketed or a suffix."""
     delimited = split_delimited_unit(title)
     suffixed = split_unit_suffix(title)
     # The unit of `tau0 / N/m` is all that follows the slash, but that of `arm1/angle_deg` is not.

@@ -42,7 +42,7 @@ DIRECTION = 2
 LOAD = 3
 POSITION_ERROR = 4
 
-# The columns of the drive's state, which follow the inputs in a `History`.
+# Indices of the drive's state columns, which follow the input columns in a `History`.
 _COMMAND = -4
 _FILTER_POSITION = -3
 _FILTER_SPEED = -2
@@ -65,16 +65,16 @@ class Drive(NamedTuple):
     bias: Joints
     """Constant torque in N m."""
     coulomb: Joints
-    """Dry friction in N m, at speed and with no load."""
+    """Coulomb friction in N m, at high speed and with no load on the gear."""
     viscous: Joints
     """Viscous friction in N m s/rad."""
     armature: Joints
-    """Inertia of the rotor as the joint feels it, in kg m^2."""
+    """Reflected inertia of the rotor at the joint, in kg m^2."""
     goal_stiffness: Joints
-    """Stiffness in N m/rad toward the position that a servo's goal and its measured effort imply.
-    It is 0 if the model reads no goal beside an effort."""
+    """Stiffness in N m/rad of a spring toward the position `goal - error_per_effort * effort`. It
+    is 0 unless the model reads both a goal and a measured effort."""
     error_per_effort: Joints
-    """Position error of that servo in rad, for one unit of its effort."""
+    """Position error (goal less position) of the servo in rad, for one unit of measured effort."""
     friction: Friction | None = None
     """The full friction law, or None for Coulomb friction with no state."""
     timing: CommandTiming | None = None
@@ -84,12 +84,12 @@ class Drive(NamedTuple):
 
     @property
     def coefficients(self) -> tuple[Joints, ...]:
-        """The arrays that every drive has, from `gain` to `error_per_effort`."""
+        """The fields from `gain` to `error_per_effort`, which every drive has."""
         return self[: self._fields.index("friction")]
 
 
 class Scales(NamedTuple):
-    """The typical sizes of quantities in the training logs."""
+    """The normalisation constants of the network, measured on the training logs."""
 
     center: Float[AnyArray, "joints inputs"]
     """Mean of each input."""
@@ -98,13 +98,13 @@ class Scales(NamedTuple):
     torque: Joints
     """Typical torque in N m that the drive leaves unexplained."""
     inertia: Joints
-    """Least inertia that each joint's links have, in kg m^2."""
+    """Smallest effective link inertia of each joint over the logged poses, in kg m^2."""
     force: Float[AnyArray, ""]
     """Typical contact force along each axis, in N."""
 
 
 class Motor(NamedTuple):
-    """The parameters from which a model computes torques."""
+    """All parameters from which a model computes joint torques: the drive and the network."""
 
     drive: Drive
     """The classical part of the model."""
@@ -113,16 +113,17 @@ class Motor(NamedTuple):
     weights: NetworkWeights | None
     """The network that corrects the drive, or None for the drive alone."""
     table: TableTop | None = None
-    """A table under the flange, which only replays of logs apply."""
+    """A table top that the flange pressed on in the logs, if any. Only replays of logs simulate
+    it."""
 
 
 class EncodedFrames(NamedTuple):
-    """The last few frames as the network's heads read them."""
+    """The last `FRAMES` frames, standardised and encoded as input for the network's heads."""
 
     frames: InputFrames
     """Standardised inputs of each frame."""
     summary: Summary
-    """The Transformer's summary of those frames."""
+    """The Transformer's encoding of the standardised frames."""
 
 
 def input_names(source: str, channels: Collection[str]) -> list[str]:
@@ -136,16 +137,16 @@ def input_names(source: str, channels: Collection[str]) -> list[str]:
 def raw_inputs(
     source: str, channels: Mapping[str, Joints], qpos: Joints, qvel: Joints, load: Joints
 ) -> Inputs:
-    """Return the network's inputs before standardisation. The first one drives the joint.
+    """Return the network's inputs before standardisation. Column `SIGNAL` drives the joint.
 
-    The position is left out, or a network would learn a short log's path by heart.
+    The position is left out, or the network would memorise the trajectory of a short log.
 
     Args:
         source: The name of the channel that drives the joints.
         channels: The values of all channels that the model reads.
         qpos: The joints' positions, in rad.
         qvel: The joints' speeds, in rad/s.
-        load: The torque of gravity and of the arm's own motion, in N m.
+        load: The gravity, Coriolis and centrifugal torque on each joint, in N m.
     """
     xp = array_namespace(qpos)
     errors = []
@@ -163,7 +164,7 @@ def standardise(scales: Scales, inputs: Inputs) -> Inputs:
 
 
 def initial_history(drive: Drive, inputs: InputFrames, commands: Commands, qpos: Joints) -> History:
-    """Return the history of joints that have followed their commands up to these frames."""
+    """Return the `History` for these inputs, with the filter and friction at steady state."""
     if drive.friction is None:
         return inputs
     xp = array_namespace(inputs)
@@ -176,7 +177,7 @@ def initial_history(drive: Drive, inputs: InputFrames, commands: Commands, qpos:
 
 
 def reference_of(history: History, frame: int = -1) -> FilteredCommand:
-    """Return the state of the filter on the commands after a frame of the history."""
+    """Return the command filter's state after a frame of the history, by default the newest."""
     return FilteredCommand(history[frame, :, _FILTER_POSITION], history[frame, :, _FILTER_SPEED])
 
 
@@ -200,7 +201,7 @@ def joint_torque(
 ) -> tuple[Joints, History]:
     """Return the torque in N m to hold for the coming step, and the history after that step.
 
-    The simulator must add `rotor_inertia` and `joint_damping`.
+    The simulator must use `rotor_inertia` as its armature and `joint_damping` as its damping.
 
     Args:
         motor: The model's parameters.
@@ -210,8 +211,9 @@ def joint_torque(
         channels: This frame's values of the channels that the model reads.
         qpos: The joints' positions, in rad.
         encoded: The result of `encode_frames`, or None for the drive alone.
-        misfit: The errors by which the arm differs from the model: a fraction of the motor's
-            torque, a friction in N m and a torque in N m. It needs the full friction law.
+        misfit: A perturbation of the model, in three rows: a relative error of the motor's torque,
+            an added friction in N m and an added torque in N m. It is ignored unless the drive has
+            the full friction law.
     """
     drive = motor.drive
     scales = motor.scales
@@ -240,7 +242,7 @@ def joint_torque(
     thermal = temperature_factor(friction, channels.get("temperature"))
     viscous = thermal * drive.viscous * qvel
 
-    # The gear carries what the motor's side leaves of the effort, judged by the last step.
+    # The gear's load is the effort less the motor's friction and inertia in the previous step.
     state = history[-1, :, _FRICTION_STATE]
     rotor_torque = drive.armature * (qvel - history[-1, :, VELOCITY]) / step
     motor_losses = thermal * drive.coulomb * state + viscous + rotor_torque
@@ -269,16 +271,16 @@ def joint_damping(drive: Drive) -> Joints:
 def rotor_inertia(drive: Drive, step: float) -> Joints:
     """Return the armature that the simulator must apply, in kg m^2.
 
-    It exceeds the rotor's inertia by as much as makes a step take the damping and any servo's
-    spring in mid-step. That is the trapezoidal rule, which is of second order and stable at any
-    stiffness.
+    It is the rotor's inertia plus a term that makes the integrator evaluate the damping, and any
+    servo's spring, at the middle of the step. That gives the trapezoidal rule, which is of second
+    order and stable at any stiffness.
     """
     spring = step**2 / 4 * drive.gain if drive.servo else 0.0
     return drive.armature + step / 2 * joint_damping(drive) + spring
 
 
 def _other_channels(source: str, channels: Collection[str]) -> list[str]:
-    """Return the names of the channels that are inputs as they are, such as the temperature."""
+    """Return the names of the channels that are fed in unchanged, such as the temperature."""
     return [name for name in sorted(channels) if name not in ("goal", source)]
 
 

@@ -49,7 +49,8 @@ class ClassicalModel(NamedTuple):
     drive: Drive
     """The drive of each joint."""
     table: TableTop | None = None
-    """A table under the flange, which only replays of logs apply."""
+    """A table top that the flange pressed on in the logs, if any. Only replays of logs simulate
+    it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,7 @@ class ActuatorModel:
     source: str
     """Name of the channel that drives the joints: "effort", "command" or "goal"."""
     channels: list[str]
-    """Names of the channels that the model reads, beside the joints' positions and speeds."""
+    """Names of the channels that the model reads, in addition to joint positions and velocities."""
     effort_unit: str
     """Unit of the "effort" channel: "Nm", "A" or "raw"."""
     size: str
@@ -71,32 +72,37 @@ class ActuatorModel:
     heads: int
     """Number of attention heads."""
     senses: list[str]
-    """Quantities that the model estimates beside the torque, out of "force" and "condition"."""
+    """Quantities that the model estimates in addition to the torque: "force", "condition", both or
+    neither."""
     flipped: list[int]
     """Indices of the joints whose logged signal opposes their torque."""
     motor: Motor
     """The drive and the network, which together give the torques."""
     baselines: dict[str, ClassicalModel]
-    """Baselines of the motion by name, fitted to the logged positions."""
+    """Classical baselines for the pose error, by name, fitted to the logged positions."""
     observers: dict[str, Drive]
-    """The drives "linear" and "friction" of the force baselines, fitted to the logged torques."""
+    """Drive models of the force observers, under the keys "linear" and "friction", fitted to the
+    logged torques."""
     tuning: dict[str, list[float]]
-    """Each force baseline's filter rate, its threshold in N, and perhaps 1 if it is zeroed."""
+    """Settings of each force baseline, by name: the low-pass filter's weight of the newest frame,
+    the threshold in N and, optionally, 1 if the initial offset is subtracted or 0 if not."""
     sensor: ForceSensor | None = None
-    """The virtual force sensor, or None if the network's head or nothing estimates the force."""
+    """The virtual force sensor. None if the network's force head estimates the force, or if the
+    model estimates no force."""
     uncertainty: Float[np.ndarray, "3 joints"] | None = None
-    """Largest errors of the model, which a cell's episodes draw: for each joint a fraction of the
-    motor's torque, a friction in N m and a torque in N m."""
+    """Bounds on the model's errors, within which a cell's episodes are randomised. The three rows
+    are a relative error of the motor's torque, a friction in N m and a torque in N m."""
     compensated: bool = False
     """Whether the servos compensate for gravity by themselves. `robot` then has no gravity."""
     set_points: bool = False
-    """Whether the goals are the robot's own filtered set points, at the end of each step."""
+    """Whether each goal is the robot's own filtered set point for the end of the step, rather than
+    the joint target that it was sent."""
     contact_n: float = 0.0
     """Force in N above which a label of the fit's logs counted as a contact."""
 
     @property
     def network_senses(self) -> list[str]:
-        """The entries of `senses` that the network's heads give, and not the force sensor."""
+        """The entries of `senses` that the network's heads estimate, rather than `sensor`."""
         return [name for name in self.senses if not (name == "force" and self.sensor)]
 
     def respond(
@@ -111,13 +117,14 @@ class ActuatorModel:
         """Simulate the actuators for one step, from a command.
 
         Args:
-            history: The result of `at_rest`, or the history that the last call returned.
+            history: The result of `at_rest`, or the history that the previous call returned.
             command: A torque in N m or a joint target in rad, as `source` says.
             qvel: The joints' speeds, in rad/s.
-            qpos: The joints' positions in rad, which joint targets need.
-            load: The torque of gravity in N m, which joint targets need unless the model is
-                `compensated`.
-            misfit: Errors of the model, within `uncertainty`.
+            qpos: The joints' positions in rad. Required if `command` is a joint target.
+            load: The gravity torque in N m. Required if `command` is a joint target, unless the
+                model is `compensated`.
+            misfit: A perturbation of the model, with the shape and within the bounds of
+                `uncertainty`.
 
         Returns:
             The torque in N m to hold for the step, as `joint_torque` gives it, and the history.
@@ -130,7 +137,10 @@ class ActuatorModel:
         return joint_torque(self.motor, self.step, history, inputs, channels, qpos, encoded, misfit)
 
     def at_rest(self, qpos: Joints | None = None) -> History:
-        """Return the history of a commanded arm that stands still. Joint targets need `qpos`."""
+        """Return the initial history of a stationary arm, for `respond`.
+
+        A model of joint targets needs the positions `qpos`, in rad.
+        """
         drive = self.motor.drive
         inputs = np.zeros((FRAMES, *self.motor.scales.center.shape))
         commands = inputs[..., SIGNAL]

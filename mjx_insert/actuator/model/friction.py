@@ -13,17 +13,17 @@ class Friction(NamedTuple):
     """The parameters by which each joint's dry friction departs from its Coulomb value."""
 
     load_coefficient: Joints
-    """Friction in N m that each N m through the gear adds."""
+    """Added dry friction per unit of torque transmitted by the gear, dimensionless."""
     breakaway_ratio: Joints
-    """Friction at rest over friction at speed. It is under 1 if friction builds up with speed."""
+    """Ratio of static to sliding friction. It is under 1 if friction builds up with speed."""
     stribeck_speed: Joints
-    """Speed in rad/s over which the friction passes from its value at rest to that at speed."""
+    """Speed in rad/s over which the friction decays exponentially from static to sliding."""
     presliding: Joints
     """Travel in rad over which the friction builds up from zero to its limit."""
     temperature_coefficient: Joints
     """Fraction by which the dry and the viscous friction fall for each degree Celsius."""
     reference_temperature: Joints
-    """Temperature in degrees Celsius at which the other parameters hold."""
+    """Temperature in degrees Celsius at which the other parameters are valid."""
 
 
 def temperature_factor(friction: Friction, temperature: Joints | None) -> Joints:
@@ -56,16 +56,18 @@ def solve_friction_state(
         state: The friction state before the step.
         limit: The result of `friction_limit`, in N m.
         stopping_torque: The friction that would stop the joint within the step, in N m.
-        mobility: The travel in rad for each N m by which the friction falls short of that.
+        mobility: The joint's travel in the step, in rad, for each N m by which the friction is
+            below `stopping_torque`.
     """
     compliance = mobility / presliding
     return clip_symmetric((state + compliance * stopping_torque) / (1 + compliance * limit), 1.0)
 
 
 def regularised_coulomb(limit: Joints, stopping_torque: Joints) -> Joints:
-    """Return the fraction of its limit that Coulomb friction with no state gives, from -1 to 1.
+    """Return stateless Coulomb friction as a fraction of `limit`, from -1 to 1.
 
-    The saturation is smooth, so a joint creeps when its friction is near the limit.
+    `stopping_torque` is the friction that would stop the joint within the step. Both arguments are
+    in N m. The saturation is smooth, so a joint creeps when its friction is near the limit.
     """
     xp = array_namespace(stopping_torque)
     ratio = clip_symmetric(stopping_torque / (limit + 1e-9), 30.0)

@@ -20,7 +20,7 @@ from mjx_insert.geometry.kinematics import Joints, array_namespace
 FRAMES = 9
 """Number of frames that the network reads: eight past ones and the present one."""
 LOGIT_SCALE = 4.0
-"""The logit that a raw output of 1 stands for."""
+"""Factor from a head's raw output to its logit."""
 CONTACT_OUTPUT = 3
 """Index of the contact logit among the force head's outputs, after the force's x, y and z."""
 
@@ -57,7 +57,11 @@ class LayerWeights(TypedDict):
 
 
 class BlockWeights(TypedDict):
-    """The weights of a Transformer block: two layers round its attention, and two of its MLP."""
+    """The weights of a Transformer block.
+
+    `split` and `join` are the attention's input and output projections, and `widen` and `narrow`
+    are the two layers of the MLP.
+    """
 
     split: LayerWeights
     join: LayerWeights
@@ -90,7 +94,7 @@ class NetworkWeights(TypedDict):
     blocks: dict[str, BlockWeights]
     torque: JointHeadWeights
     taps: AnyArray
-    """Taps of each joint's linear filter from its driving signal to its added torque."""
+    """Coefficients of each joint's FIR filter from its driving signal to its added torque."""
     sense: NotRequired[JointHeadWeights]
     force: NotRequired[ForceHeadWeights]
 
@@ -99,16 +103,19 @@ class TorqueResiduals(NamedTuple):
     """The torques that rigid-body dynamics and the drive leave unexplained, scaled to about 1."""
 
     joints: Float[AnyArray, "joints residuals"]
-    """Running means of each joint's residual torque, of which the first is the torque itself."""
+    """Running means of each joint's residual torque and of related quantities, from
+    `estimation.observers`. Column 0 is the residual torque, lightly low-pass filtered."""
     to_force: Float[AnyArray, "3 joints"]
-    """Matrix that takes such torques to the force at the flange that explains them best."""
+    """Least-squares map from scaled joint torques to the force at the flange, in units of
+    `Scales.force`."""
 
 
 class HeadOutputs(NamedTuple):
     """The outputs of the force, contact and condition heads."""
 
     force: Float[AnyArray, "3"]
-    """Force at the flange before the contact gate, in units of `Scales.force`."""
+    """Force at the flange in units of `Scales.force`, not yet multiplied by the contact
+    probability."""
     contact_logit: Float[AnyArray, ""]
     """Logit of the probability of a contact."""
     healthy_logit: Float[AnyArray, " joints"]
@@ -198,7 +205,8 @@ def sensing_heads(
 ) -> HeadOutputs:
     """Return the force, the contact logit and each joint's condition at the newest frame.
 
-    Each joint corrects its own residual torque, and the arm's geometry then sums the joints up.
+    Each joint corrects its own residual torque, and `residuals.to_force` then maps the joints'
+    torques to a force at the flange.
     """
     xp = array_namespace(frames)
     joint_inputs = xp.concatenate([_by_joint(frames), residuals.joints], 1)
@@ -234,7 +242,7 @@ def _gated_attention(block: BlockWeights, heads: int, tokens: AnyArray) -> AnyAr
     projections = _apply(tokens, block["split"]).reshape(FRAMES, 4, heads, -1)
     query, key, value, gate = projections.transpose(1, 2, 0, 3)
     scores = query @ key.mT / math.sqrt(key.shape[-1])
-    # Capping the scores spares the search for the largest, which costs more than the softmax.
+    # A soft cap on the scores avoids subtracting their maximum, which costs more than the softmax.
     attention = xp.exp(_MAX_ATTENTION_SCORE * xp.tanh(scores / _MAX_ATTENTION_SCORE))
     mixed = attention / attention.sum(-1, keepdims=True) @ value * sigmoid(gate)
     return _apply(mixed.swapaxes(0, 1).reshape(FRAMES, -1), block["join"])
@@ -259,5 +267,5 @@ def _apply_per_joint(inputs: AnyArray, layers: LayerWeights) -> AnyArray:
 
 
 def _rms_norm(tokens: AnyArray) -> AnyArray:
-    """Scale each token to a root mean square of 1. The next layer holds any gain and offset."""
+    """Scale each token to an RMS of 1. A learned gain and offset are left to the next layer."""
     return tokens / ((tokens * tokens).sum(-1, keepdims=True) / tokens.shape[-1] + 1e-5) ** 0.5

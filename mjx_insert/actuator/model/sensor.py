@@ -1,9 +1,10 @@
 """A virtual force sensor, which finds the force at the flange from the joints' residual torques.
 
-A joint that slides passes an external torque on in full, so filtering its residual is enough. A
-joint that sticks hides some in its friction, and its servo hunts. One small network, shared by all
-joints, corrects such a joint and says how far to trust it. The Jacobian then weighs the joints
-together. `estimation.features` computes the sensor's inputs.
+The residual of a sliding joint shows an external torque in full, so filtering it is enough. In a
+joint that sticks, static friction hides part of the torque, and the servo hunts. One small network,
+shared by all joints, corrects a sticking joint's torque and predicts its error. Weighted least
+squares through the Jacobian then combines the joints. `estimation.features` computes the sensor's
+inputs.
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ GATE_BIAS = 3
 """Index of the bias in `SensorWeights.gate`."""
 
 _HIDDEN_WIDTH = 12
-_FORCE_RESOLUTION = 0.1  # in units of `force_scale`: no joint is trusted to resolve less
+# Lower bound on the force that any joint is assumed to resolve, in units of `force_scale`.
+_FORCE_RESOLUTION = 0.1
 
 
 class SensorWeights(TypedDict):
@@ -34,15 +36,17 @@ class SensorWeights(TypedDict):
     kernels: dict[str, AnyArray]
     """Kernels of the network that all joints share."""
     biases: AnyArray
-    """Biases of that network's two hidden layers."""
+    """Biases of the shared network's two hidden layers."""
     linear: AnyArray
     """Linear correction of a sticking joint's torque, from the signed features."""
     filters: AnyArray
-    """Weights of the other torque filters against the first."""
+    """Weights with which the second and later torque filters are blended into the first."""
     spread: AnyArray
-    """Bias and coefficients of the logarithm of a torque's error, from the unsigned features."""
+    """Bias and coefficients of a linear model of `ForceEstimate.log_std` on the unsigned
+    features."""
     gate: AnyArray
-    """Coefficients of the contact logit: on the SNR, the force's size and sliding, and a bias."""
+    """Coefficients of the contact logit on the log signal-to-noise ratio, the log squared force and
+    whether any joint slides, followed by a bias."""
 
 
 class ForceSensor(NamedTuple):
@@ -57,7 +61,7 @@ class ForceSensor(NamedTuple):
     weights: SensorWeights
     """The trained weights."""
     torque_range: Float[AnyArray, "2 joints"]
-    """The lowest and the highest torque of the links in the fit's logs, in N m."""
+    """Rows of low and high link torque in the fit's logs (0.1% and 99.9% quantiles), in N m."""
 
 
 class SensorFeatures(NamedTuple):
@@ -66,28 +70,34 @@ class SensorFeatures(NamedTuple):
     torques: Float[AnyArray, "*rows joints TORQUE_FILTERS"]
     """The residual torque after each low-pass filter."""
     signed: Float[AnyArray, "*rows joints signed"]
-    """Features that change their sign with the joint's direction."""
+    """Features whose sign flips when the joint's motion and torque are mirrored."""
     unsigned: Float[AnyArray, "*rows joints unsigned"]
-    """Features that do not. The first two say, from 0 to 1, if this joint and any joint slides."""
+    """Features that mirroring leaves unchanged. Column 0 says, from 0 to 1, whether this joint
+    slides, and column 1 whether any joint does."""
     torque_std: Joints
-    """Standard deviation of the drive's error under an unfamiliar load, or after a stop."""
+    """Standard deviation of the drive model's extra torque error under a load outside
+    `ForceSensor.torque_range`, or after a stop."""
 
 
 class ForceEstimate(NamedTuple):
     """The estimated force, and the joint torques that it is made from."""
 
     force: Float[AnyArray, "*rows 3"]
-    """Force at the flange in N, before the contact gate."""
+    """Force at the flange in N, in the base frame, not yet multiplied by the contact
+    probability."""
     contact_logit: Float[AnyArray, "*rows"]
     """Logit of the probability of a contact."""
     torque: Joints
     """External torque on each joint, in units of `ForceSensor.noise`."""
     log_std: Joints
-    """Logarithm of that torque's expected error."""
+    """Natural logarithm of the expected error of `torque`, in the same units."""
 
 
 def init_sensor_weights(signed: int, unsigned: int, seed: int) -> SensorWeights:
-    """Return weights for so many features, with which the sensor is a momentum observer."""
+    """Return initial weights, with which the sensor acts as a momentum observer.
+
+    `signed` and `unsigned` are the numbers of signed and unsigned features of each joint.
+    """
     random = np.random.default_rng(seed)
 
     def kernel(inputs: int) -> np.ndarray:
@@ -113,7 +123,8 @@ def estimate_force(
 ) -> ForceEstimate:
     """Estimate the force at the flange by weighted least squares over the joints' torques.
 
-    The typical force is the prior, which keeps the estimate finite in a singular pose.
+    A zero-mean prior with the standard deviation `sensor.force_scale` keeps the estimate finite in
+    a singular pose.
     """
     xp = array_namespace(jacobian)
     weights = sensor.weights

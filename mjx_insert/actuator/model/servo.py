@@ -28,11 +28,11 @@ class PositionLoop(NamedTuple):
     """The position loop of each joint's servo. Its stiffness is the gain of the drive."""
 
     damping: Joints
-    """Gain on the speed by which the joint trails its reference, in N m s/rad."""
+    """Derivative gain on the reference's velocity less the joint's, in N m s/rad."""
     feedforward: Joints
     """Gain on the reference's acceleration, in kg m^2."""
     limit: Joints
-    """Largest torque that the position error gives, in N m."""
+    """Saturation limit of the proportional term, in N m."""
 
 
 class FilteredCommand(NamedTuple):
@@ -58,7 +58,11 @@ def filter_torque_command(
 def filter_joint_target(
     timing: CommandTiming, step: float, goals: Commands, before: FilteredCommand
 ) -> FilteredCommand:
-    """Return the reference after the coming step, in which its target ramps to the delayed goal."""
+    """Return the servo's reference after the coming step.
+
+    The reference is the output of a critically damped filter, whose input ramps linearly from the
+    previous delayed goal to the present one.
+    """
     # Positions are relative to the newest goal, since float32 would lose their small differences.
     relative_goals = goals - goals[-1]
     ramp_start = _delayed_command(timing, step, relative_goals[:-1])
@@ -121,7 +125,10 @@ def follow_ramp(
 
 
 def _delayed_command(timing: CommandTiming, step: float, commands: Commands) -> Joints:
-    """Interpolate between the two commands nearest to the delay, or take the oldest one."""
+    """Return the command of `timing.delay` seconds ago, by linear interpolation.
+
+    If the delay is longer than `commands` covers, the oldest command is returned.
+    """
     xp = array_namespace(commands)
     ages = np.arange(len(commands))[::-1, None]
     delay_steps = xp.minimum(timing.delay / step, len(commands) - 1)

@@ -1,8 +1,8 @@
 """A table that the flange pressed on while the logs were recorded.
 
-A soft servo that is sent too low presses its gripper on the table, and a fit that did not know of
-the table would learn its push as friction. The table is no part of an actuator: only replays of
-logs apply it, and a cell or a stream does not.
+An arm with compliant servos presses its gripper on the table when its target is too low, and a fit
+without a table would learn the contact force as friction. The table is not part of an actuator:
+only replays of logs simulate it, and a cell or a stream does not.
 """
 
 from __future__ import annotations
@@ -25,5 +25,5 @@ class TableTop(NamedTuple):
 
 
 def disabled_table(table: TableTop | None) -> TableTop | None:
-    """Return the table with no stiffness. Unlike None, it needs no new compilation of a replay."""
+    """Return the table with zero stiffness. Unlike None, this does not recompile a replay."""
     return None if table is None else table._replace(stiffness=np.zeros(()))

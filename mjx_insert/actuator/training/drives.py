@@ -16,10 +16,11 @@ from mjx_insert.actuator.training.replay import Dataset, Predictor, baseline_mot
 from mjx_insert.errors import TrainingError
 
 SHORT_WINDOW = 15
-"""Number of steps in the replays that come first for a model that reads no goal."""
+"""Number of steps in the short replays with which a drive's training begins, if the model reads no
+goal."""
 TABLE_BASELINE = "friction_table"
-"""Name of the baseline with the model's table. It is told what the model found, so it is scored
-apart from the others."""
+"""Name of the baseline that is given the table top that the model identified. Since it uses a
+result of the model, it is scored apart from the other baselines."""
 
 # The number of steps in each baseline's replays.
 _BASELINE_WINDOWS = {
@@ -31,7 +32,8 @@ _BASELINE_WINDOWS = {
 _RIGID_PRESLIDING = 1e-6  # rad
 _INITIAL_PRESLIDING = 3e-5  # rad
 _STIFF_SERVO_RATE = 0.1
-_MAX_TABLE_ERROR_RATIO = 0.95  # the error with a table over that without, for it to be kept
+# A table is kept if the pose error with it is below this fraction of the error without it.
+_MAX_TABLE_ERROR_RATIO = 0.95
 
 _logger = logging.getLogger(__name__)
 
@@ -46,9 +48,10 @@ class DriveTuner(NamedTuple):
     training: Dataset
     """The frames to train on."""
     validation: Dataset
-    """The frames to choose by."""
+    """The held-out frames on which candidates are compared."""
     train: Callable[[str, int, ClassicalModel, ClassicalModel], ClassicalModel]
-    """Function of a stage's name, the length of its replays, a start and its learning rates."""
+    """Function `(stage name, replay steps, initial model, learning rates)` that returns the trained
+    model."""
 
     def best(self, candidates: list[ClassicalModel], steps: int = WINDOW) -> ClassicalModel:
         """Return the first candidate with the least pose error in validation."""
@@ -63,9 +66,10 @@ class DriveTuner(NamedTuple):
     def tune(
         self, name: str, steps: int, start: ClassicalModel, rates: ClassicalModel
     ) -> ClassicalModel:
-        """Train a classical model, and return the result unless an earlier one validates better."""
+        """Train a classical model, and return whichever stage validates best, including `start`."""
         newest_first = [start]
-        with contextlib.suppress(TrainingError):  # an arm that tumbles has no useful gradient
+        # A replay that diverges has no useful gradient.
+        with contextlib.suppress(TrainingError):
             # With no goal to follow, errors grow so fast that short replays must come first.
             if "goal" not in self.model.channels and steps == WINDOW:
                 short = self.train(f"{name}_{SHORT_WINDOW}", SHORT_WINDOW, start, rates)
@@ -75,12 +79,17 @@ class DriveTuner(NamedTuple):
 
 
 def learning_rates(model: ActuatorModel, start: ClassicalModel) -> ClassicalModel:
-    """Return relative rates that train all of a classical model but its reference temperature."""
+    """Return the relative learning rate of each parameter of a classical model.
+
+    The rates are 1, except that the reference temperature is frozen. If the servos compensate for
+    gravity, the armature is frozen too, and the servo gains get a lower rate.
+    """
     drive, table = jax.tree.map(np.ones_like, start)
     zeros = np.zeros_like(drive.gain)
     if model.compensated:
-        # With no weight to show their scale, these would drift off together. The rotors stay those
-        # of the robot's file, since a cell's torque limits depend on them.
+        # Without gravity, nothing fixes the common scale of the servo gains, so they would drift
+        # together. The rotor inertias stay those of the robot's file, since a cell's torque limits
+        # depend on them.
         slow = _STIFF_SERVO_RATE * drive.gain
         servo = drive.servo._replace(damping=slow, feedforward=slow)
         drive = drive._replace(gain=slow, armature=zeros, servo=servo)
@@ -90,14 +99,18 @@ def learning_rates(model: ActuatorModel, start: ClassicalModel) -> ClassicalMode
 
 
 def best_guess(tuner: DriveTuner, guesses: list[ClassicalModel]) -> ClassicalModel:
-    """Return the guess that validates best when it has plain friction."""
+    """Return the guess that validates best with rigid Coulomb friction and no table."""
     if len(guesses) == 1:
         return guesses[0]
     return guesses[tuner.best_index([_plain(guess) for guess in guesses])]
 
 
 def tune_baselines(tuner: DriveTuner, guess: ClassicalModel) -> dict[str, ClassicalModel]:
-    """Return baselines with the guess's delay, lag and servo loop, and plain friction or none."""
+    """Return the trained baselines by name.
+
+    Each starts with the guess's delay, lag and servo loop, and has Coulomb and viscous friction or,
+    for "linear", no Coulomb friction.
+    """
     model = tuner.model
     plain = _plain(guess)
     plain_rates = _freeze_friction_law(learning_rates(model, guess))
@@ -156,7 +169,7 @@ def tune_full_drive(
 def tune_table_baseline(
     tuner: DriveTuner, baseline: ClassicalModel, full: ClassicalModel
 ) -> ClassicalModel:
-    """Return a baseline that has the full model's table, to show how much the table gives."""
+    """Return the baseline retrained with the full model's table, to show the table's effect."""
     rates = _freeze_friction_law(learning_rates(tuner.model, full))
     return tuner.tune(TABLE_BASELINE, WINDOW, baseline._replace(table=full.table), rates)
 
@@ -194,7 +207,7 @@ def _plain(guess: ClassicalModel) -> ClassicalModel:
 
 
 def _freeze_friction_law(rates: ClassicalModel) -> ClassicalModel:
-    """Return learning rates that keep the friction plain."""
+    """Return the learning rates with those of the `Friction` parameters set to zero."""
     frozen = jax.tree.map(np.zeros_like, rates.drive.friction)
     return rates._replace(drive=rates.drive._replace(friction=frozen))
 
@@ -210,7 +223,8 @@ def _freeze_losses(rates: Drive) -> Drive:
 def _with_goal_spring(drive: Drive, model: ActuatorModel, dataset: Dataset) -> Drive:
     """Add a spring toward the position that a servo's goal and its effort imply.
 
-    A servo's effort tells its tracking error. The network can use that, so a baseline must too.
+    A servo's effort reveals its tracking error. The network can exploit that, so a fair baseline
+    must be able to as well.
     """
     inputs = np.asarray(dataset.inputs)
     signal = inputs[..., SIGNAL]
@@ -225,7 +239,7 @@ def _with_goal_spring(drive: Drive, model: ActuatorModel, dataset: Dataset) -> D
 
 
 def _with_nonzero_losses(drive: Drive, scales: Scales) -> Drive:
-    """Raise the frictions and the armature above zero, from which training could not scale them."""
+    """Raise the frictions and the armature above zero, since training can only multiply them."""
     return drive._replace(
         coulomb=np.maximum(drive.coulomb, 0.1 * scales.torque),
         viscous=np.maximum(drive.viscous, 0.03 * scales.torque / scales.spread[:, VELOCITY]),

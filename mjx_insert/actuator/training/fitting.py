@@ -54,9 +54,9 @@ class _FitLogs(NamedTuple):
     """The logs that a fit was given."""
 
     main: list[Log]
-    """Logs to train on. Some of them validate if there are no others for that."""
+    """Logs to train on. Part of them is held out if `validation` is empty."""
     validation: list[Log]
-    """Logs to choose the model by, if any were given."""
+    """Logs on which candidate models are compared, if any were given."""
 
     @property
     def both(self) -> list[Log]:
@@ -97,22 +97,24 @@ def fit(
         logs: Files of logs, or what `read_log` returned.
         robot: A built-in arm such as "ur5e", "pendulum", an MJCF file, or a cell with its tool.
         out: The folder to write.
-        validation: Logs to choose the model by. Without them, some of `logs` are held out.
+        validation: Logs on which candidate models are compared. Without them, some of `logs` are
+            held out.
         columns: A column map, for a CSV file of your own layout.
-        commands: Whether to read torque commands or joint targets and no telemetry, so that the
-            model can simulate commands that were never run.
+        commands: Whether to read only torque commands or joint targets, and no measured effort,
+            voltage or temperature, so that the model can simulate commands that were never run.
         size: The size of the network.
         step_ms: The time between frames, in ms. The default is that of the logs.
-        seed: The seed of the first weights and of the windows. The default is 0.
+        seed: The seed of the initial weights and of the sampled training windows. The default is 0.
         updates: The number of updates of the network. The default is 1,200.
-        resume: Whether to continue what is in `out`. An empty folder is begun.
+        resume: Whether to continue the fit in `out`. If the folder is empty, a new fit begins.
         engine: The physics engine, as in `rollout`.
-        on_progress: A function that is called with each row of the metrics, and its `method`.
+        on_progress: A function that is called with each row of the metrics. The row's `method`
+            names the stage of training.
         site: The site or body of the robot at which the external force acts.
         contact_n: The force in N above which a label is a contact. By default it is set from the
             labels' noise.
-        force_delay_ms: The time in ms by which the labels are late. By default it is found for
-            each log.
+        force_delay_ms: The latency of the force labels, in ms. By default it is estimated for each
+            log.
 
     Returns:
         The fitted model, which is also stored in `out`.
@@ -135,7 +137,7 @@ def fit(
     source, channels = choose_channels(given.both, commands)
     takes_targets = source == "goal"
     spec = FrameSpec(
-        # Joint targets do not show the rotors, so their fit keeps those that it begins with.
+        # Joint targets cannot identify the rotor inertias, so a built-in arm takes UR's values.
         robot=robot_xml(
             robot,
             given.both,
@@ -199,21 +201,22 @@ def adapt(
     contact_n: float | None = None,
     force_delay_ms: float | None = None,
 ) -> ActuatorModel:
-    """Fine-tune a copy of a model on a few logs of another unit, and fit its baselines anew.
+    """Fine-tune a copy of a model on logs of another arm of its type, and refit its baselines.
 
     Args:
         model: The model to adapt, or its folder or file.
-        logs: Files of the other unit's logs, or what `read_log` returned.
+        logs: Files of the other arm's logs, or what `read_log` returned.
         out: The folder to write.
-        validation: Logs to choose the model by. Without them, some of `logs` are held out.
+        validation: Logs on which candidate models are compared. Without them, some of `logs` are
+            held out.
         columns: A column map, for a CSV file of your own layout.
-        seed: The seed of the windows. The default is 0.
+        seed: The seed of the sampled training windows. The default is 0.
         updates: The number of updates of the network. The default is 400.
-        resume: Whether to continue what is in `out`. An empty folder is begun.
+        resume: Whether to continue the fit in `out`. If the folder is empty, a new fit begins.
         engine: The physics engine, as in `rollout`.
-        on_progress: A function that is called with each row of the metrics, and its `method`.
+        on_progress: A function that is called with each row of the metrics, as in `fit`.
         contact_n: The force in N above which a label is a contact, as in `fit`.
-        force_delay_ms: The time in ms by which the labels are late, as in `fit`.
+        force_delay_ms: The latency of the force labels in ms, as in `fit`.
 
     Returns:
         The adapted model, which is also stored in `out`.
@@ -242,7 +245,8 @@ def _adapt(
     check_same_arm(model, split.both)
     signature = sign_logs(split, spec, model.motor.drive)
     split, drives, contact_n = _label_and_identify(split, spec, settings, model.flipped)
-    # The heads read the observer's residual, which an observer of the new unit makes familiar.
+    # The heads read the observer's residual. Refitting the observer to the new arm keeps that
+    # residual like the one on which they were trained.
     refitted = dataclasses.replace(model, observers=drives, contact_n=contact_n)
     initial = initialise_adaptation(refitted, split, settings.seed)
     return train_in_folder(initial, split, settings, signature, engine, on_progress, adapted=model)
@@ -268,7 +272,7 @@ def _read_distinct_logs(logs: Logs, validation: Logs, columns: File | None) -> _
 def _add_tool(
     given: _FitLogs, spec: FrameSpec, split: DataSplit, is_ur: bool
 ) -> tuple[FrameSpec, DataSplit]:
-    """Return the arm with any tool that the efforts show, and the segments measured for it."""
+    """Return the spec with any tool identified from the efforts, and the split measured with it."""
     with_tool = spec._replace(robot=with_identified_tool(split.training, spec))
     if with_tool.robot == spec.robot:
         return spec, split

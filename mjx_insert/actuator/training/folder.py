@@ -29,14 +29,14 @@ _UNSIGNED_CHANNELS = ("force_estimate", "current")
 
 
 class FitSettings(NamedTuple):
-    """The settings of a fit: those that were given, or else those that its folder began with."""
+    """The settings of a fit, from the caller's arguments or from the folder that is resumed."""
 
     folder: Path
     """The folder that the fit writes."""
     resume: bool
     """Whether the fit continues what is in the folder."""
     seed: int
-    """Seed of the first weights and of the windows."""
+    """Seed of the initial weights and of the sampled training windows."""
     updates: int
     """Number of updates of the network."""
     label_options: LabelOptions
@@ -44,7 +44,8 @@ class FitSettings(NamedTuple):
     default_armature: float | None = None
     """Rotor inertia in kg m^2 that a built-in arm takes in place of UR's values, if any."""
     start_model: Path | None = None
-    """File of a model in the folder from which the fit must go on, if there is one."""
+    """File of a model in the folder that the resumed fit must adapt instead of starting anew, if
+    there is one."""
 
 
 class FitSummary(TypedDict):
@@ -68,9 +69,9 @@ class FitSummary(TypedDict):
     update: int
     """The update whose weights were kept."""
     pose_error_deg: float
-    """Pose error of that update in validation."""
+    """Validation pose error of the kept update, in degrees."""
     baseline_pose_error_deg: float
-    """Pose error of the best baseline in validation."""
+    """Validation pose error of the best baseline, in degrees."""
 
 
 def resolve_settings(
@@ -98,7 +99,7 @@ def resolve_settings(
 
 
 def sign_logs(split: DataSplit, spec: FrameSpec, adapted: Drive | None = None) -> Signature:
-    """Return the signature of the frames and the robot, and of any drive that is adapted."""
+    """Return a hash of the frames, the robot and any adapted drive, for a resume to compare."""
     description = without_joint_names(spec.robot), spec.step, spec.channels
     digest = hashlib.sha256(repr(description).encode())
     for part in split.both:
@@ -118,9 +119,9 @@ def train_in_folder(
     on_progress: ProgressCallback | None,
     adapted: ActuatorModel | None = None,
 ) -> ActuatorModel:
-    """Claim the fit's folder, train what it does not yet hold, and return its model.
+    """Lock the fit's folder, run the unfinished stages of training, and return the model.
 
-    `adapted` is the model that an adaptation was given.
+    `adapted` is the original model if this is an adaptation, and otherwise None.
     """
     model = initial.model
     channel_kinds = model.source, model.effort_unit, model.set_points
@@ -130,7 +131,8 @@ def train_in_folder(
     }
     if adapted is not None:
         signatures["the model to adapt"] = _sign_model(adapted)
-    make_replay(model, engine)  # refuses an engine before there is a folder
+    # This raises for an unusable engine before the folder is created.
+    make_replay(model, engine)
     manifest = FitManifest(
         signatures=signatures,
         seed=settings.seed,
@@ -155,7 +157,7 @@ def train_in_folder(
 
 
 def read_fit_summary(folder: File) -> FitSummary:
-    """Return what a finished fit was given, which update it kept, and how that one validated."""
+    """Return a finished fit's settings, the update that it kept, and its validation errors."""
     path = Path(folder).expanduser()
     best = best_row(ValidationRecord.read(path).rows)
     model = load_model(path)

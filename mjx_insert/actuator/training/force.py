@@ -1,4 +1,4 @@
-"""Training of the force sensor on measured and synthetic pushes, and calibration of the gates."""
+"""Training of the force sensor on real and synthetic pushes, and contact gate calibration."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _LEARNING_RATE = 0.01
 _BATCH = 16
 _FRAMES_PER_SAMPLE = 12
 _MAX_FRAMES = 40_000
-_COPIES = 6  # of the logs, each for a slightly different arm
+_COPIES = 6  # randomised copies of the logs, each with slightly different drive parameters
 _COPY_VARIATION = 0.1  # the standard deviation of a copy's friction and gain, as a fraction
 _INPUT_NOISE = 0.04
 _OPTIMIZER = optax.adamw(
@@ -58,7 +58,10 @@ class _Examples(NamedTuple):
 
 
 class _SensorLossArgs(NamedTuple):
-    """The fixed inputs of the sensor's loss. Each of the two pools of rows gives half a sample."""
+    """The fixed inputs of the sensor's loss.
+
+    Half the frames of each sample come from `measured_rows`, and half from `other_rows`.
+    """
 
     sensor: ForceSensor
     examples: _Examples
@@ -71,7 +74,11 @@ class _SensorLossArgs(NamedTuple):
 def estimated_forces(
     model: ActuatorModel, predictor: Predictor, parts: list[MeasuredSegment]
 ) -> tuple[Forces, np.ndarray]:
-    """Return the gated force and the contact logit at every frame, from the sensor or the head."""
+    """Return the estimated force in N and the contact logit at every frame.
+
+    They come from the force sensor, or else from the network's force head. The force is multiplied
+    by the contact probability.
+    """
     if model.sensor is None:
         heads = predictor.heads(model.motor, jax.device_put(make_dataset(model, parts)))
         gate = sigmoid(heads.contact_logit)[..., None]
@@ -87,7 +94,10 @@ def estimated_forces(
 
 
 def calibrate_head_gate(model: ActuatorModel, predictor: Predictor, dataset: Dataset) -> None:
-    """Lower the contact logit of the network in place, until few free frames report a contact."""
+    """Lower the bias of the network's contact logit in place, to limit false contacts.
+
+    Afterwards at most `FALSE_CONTACT_RATE` of the contact-free frames report a contact.
+    """
     free = np.asarray(dataset.labels.get("contact", np.nan)) == 0
     if model.motor.weights is not None and free.any():
         logits = predictor.heads(model.motor, dataset).contact_logit[free]
@@ -104,12 +114,14 @@ def train_sensor(
 ) -> ForceSensor:
     """Train the model's force sensor, resuming from any checkpoints in `out`.
 
-    Segments with no labels are taken for free motion, unless others have labels.
+    Segments without force labels are left out. If no segment has labels, all are used as free
+    motion.
     """
     sensor = model.sensor
     assert sensor is not None
     parts = subsample(labelled_or_all(parts), _MAX_FRAMES)
-    # How a joint at rest answers a push can only be guessed, so measurements replace the guess.
+    # Synthetic pushes only approximate the response of a stationary joint, so they are not applied
+    # at rest if a segment has over 1 s of real contacts at rest.
     resting_contacts = [(in_contact([part]) & ~_is_moving(part)).sum() for part in parts]
     push_at_rest = not any(frames * model.step > 1 for frames in resting_contacts)
     random = np.random.default_rng(seed)
@@ -137,7 +149,10 @@ def train_sensor(
 
 
 def _gate_excess(free_logits: AnyArray) -> float:
-    """Return by how much to lower a gate's bias, so that few of these free frames open it."""
+    """Return how far to lower a contact gate's bias to meet `FALSE_CONTACT_RATE`.
+
+    `free_logits` are the gate's logits in frames without a contact.
+    """
     return max(np.quantile(free_logits, 1 - FALSE_CONTACT_RATE), 0) / LOGIT_SCALE
 
 
@@ -157,7 +172,7 @@ def _make_examples(
     push_at_rest: bool,
     random: np.random.Generator,
 ) -> _Examples:
-    """Return copies of a segment for slightly different arms.
+    """Return training examples from `_COPIES` copies of a segment, each with a randomised drive.
 
     A segment with no contacts gets synthetic pushes while it moves, and with `push_at_rest` while
     it rests too.
@@ -173,7 +188,8 @@ def _make_examples(
         bias=sensor.drive.bias + 3 * sensor.noise * bias,
     )
     copies = sensor._replace(drive=drive, noise=sensor.noise * (1 + gain))
-    # The weight of a cable or a sensor that comes and goes is no contact.
+    # A constant vertical force, such as the weight of a cable or a sensor, must not count as a
+    # contact, so it is added to the torques but not to the labels.
     dead_weights = np.outer(0.2 * sensor.force_scale * random.normal(size=_COPIES), [0, 0, 1])
 
     jacobian = part.dynamics.jacobian
@@ -186,7 +202,11 @@ def _make_examples(
 
 
 def _random_pushes(random: np.random.Generator, frames: int, step: float) -> Forces:
-    """Return smooth pushes of 0.4 to 4 s in any direction, in units of the typical force."""
+    """Return (frames, 3) dimensionless pushes of 0.4 to 4 s, with pauses between them.
+
+    The caller scales them to newtons. Each push rises and falls smoothly, and its peak is a 3-D
+    standard normal vector times 0.4 to 1.6. `step` is the time between frames, in s.
+    """
     time = step * np.arange(frames)
     forces = np.zeros((frames, 3))
     start = random.uniform(0.25, 2.5)
@@ -203,7 +223,11 @@ def _random_pushes(random: np.random.Generator, frames: int, step: float) -> For
 def _sensor_loss(
     weights: SensorWeights, key: PRNGKeyArray, _progress: Array, args: _SensorLossArgs
 ) -> tuple[Array, dict[str, PyTree]]:
-    """Return the sum of the force's error, the gate's loss and the torques' negative likelihood."""
+    """Return the sensor's loss on a random sample of frames, and its metrics.
+
+    The loss sums the force error, the contact gate's cross-entropy and the Laplace negative
+    log-likelihood of the joint torques.
+    """
     sensor = args.sensor._replace(weights=weights)
     noise_key, measured_key, other_key = jax.random.split(key, 3)
     half = (_FRAMES_PER_SAMPLE // 2,)

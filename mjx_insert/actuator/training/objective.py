@@ -16,7 +16,7 @@ from mjx_insert.actuator.training.replay import Dataset, Replay, heads_at_frame,
 from mjx_insert.controller.config import AnyArray
 from mjx_insert.geometry.kinematics import array_namespace
 
-_SENSED_FRAMES = 32  # that the force and condition heads see for each window
+_SENSED_FRAMES = 32  # random frames per window on which the force and condition heads are trained
 _FORCE_WEIGHT = 3.0
 _QUADRATIC_BELOW_DEG = 0.02
 _LOGARITHMIC_ABOVE_DEG = 10.0
@@ -27,7 +27,8 @@ class MotorParams(NamedTuple):
     """The parameters that training updates. Their paths are stored in checkpoints."""
 
     drive: Drive
-    """Logarithm of a factor on each value of the initial drive, or a shift for its bias."""
+    """Update of the initial drive: the logarithm of a factor on each value, except that the bias is
+    shifted additively."""
     table: TableTop | None
     """Shift of any table's height, and the logarithm of a factor on its stiffness."""
     weights: NetworkWeights | None
@@ -35,7 +36,7 @@ class MotorParams(NamedTuple):
 
 
 class ReplayLossArgs(NamedTuple):
-    """The fixed inputs of `replay_loss`. As arguments, they are not compiled into it."""
+    """The fixed inputs of `replay_loss`, passed as arguments so they are not compiled in."""
 
     initial: Motor
     """The motor that training starts from."""
@@ -46,15 +47,18 @@ class ReplayLossArgs(NamedTuple):
     starts: Int[Array, " windows"]
     """The frames at which a window may begin."""
     position_noise: Float[ArrayLike, " joints"]
-    """Noise on the first position in rad, which teaches a model to return to its goal."""
+    """Standard deviation in rad of the noise on a window's initial position, which teaches the
+    model to return to its goal."""
     sensing_noise: Float[ArrayLike, " inputs"]
-    """Noise on the sensing heads' inputs, which could tell the logs apart by their temperature."""
+    """Standard deviation of the noise on each standardised input of the sensing heads. Without
+    noise, they could identify a log by its temperature."""
     torque_head_noise: Float[ArrayLike, ""]
-    """Noise on what the torque head reads, so that it cannot learn a short log's path by heart."""
+    """Scale of the noise on the torque head's inputs, which keeps it from memorising the trajectory
+    of a short log."""
 
 
 def apply_params(args: ReplayLossArgs, params: MotorParams) -> Motor:
-    """Return the motor that the trained parameters make of the initial one."""
+    """Return `args.initial` with the trained parameters applied."""
     xp = array_namespace(params.drive.gain)
     initial = args.initial
     before = ClassicalModel(initial.drive, initial.table)
@@ -104,7 +108,7 @@ def replay_loss(
     in_segment = (jnp.arange(steps) < dataset.remaining[start.frame])[:, None]
     errors = jnp.degrees(qpos - logged)
     sizes = jnp.sqrt(errors**2 + _QUADRATIC_BELOW_DEG**2)
-    # An arm that has fallen over has nothing more to teach, and would drown out the rest.
+    # The cost is logarithmic for large errors, so that a diverged replay does not dominate.
     costs = _LOGARITHMIC_ABOVE_DEG * jnp.log1p(sizes / _LOGARITHMIC_ABOVE_DEG)
     terms = {"pose": costs.mean(where=in_segment)}
 
@@ -137,7 +141,10 @@ def sensing_losses(
 
 
 def _perturb_inputs(motor: Motor, size: ArrayLike, key: PRNGKeyArray) -> Motor:
-    """Shift the network's inputs a little, and its summary of the arm a lot, for one window."""
+    """Return the motor with random offsets on its network's inputs, for one window.
+
+    The standardised inputs get small offsets, and the Transformer's embedding large ones.
+    """
     if motor.weights is None:
         return motor
     scales = motor.scales

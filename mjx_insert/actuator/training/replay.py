@@ -44,10 +44,13 @@ from mjx_insert.physics.common.kinematics import ancestor_dofs, kinematics, poin
 from mjx_insert.physics.engines import Engine, choose_engine
 from mjx_insert.physics.rollout import rollout
 
-_MAX_SPEED = 10.0  # standard deviations of the logged speeds
-_TABLE_SOFTNESS = 0.002  # m over which a table's push sets in
+# Speed beyond which a replay brakes a joint, in standard deviations of its logged speed. A margin
+# of 3 rad/s is added.
+_MAX_SPEED = 10.0
+# Penetration depth in m over which the table's contact force is smoothed.
+_TABLE_SOFTNESS = 0.002
 _WINDOWS_PER_CALL = 64
-_FRAMES_PER_CALL = 1024  # that the sensing heads read
+_FRAMES_PER_CALL = 1024  # frames in each batch of the sensing heads
 
 
 class Dataset(NamedTuple):
@@ -69,7 +72,10 @@ class Dataset(NamedTuple):
     """The labels "force", "contact" and "healthy" that the heads learn from. NaN is no label."""
 
     def recent_rows(self, frame: Int[Array, ""]) -> Int[Array, " FRAMES"]:
-        """Return the last rows up to a frame. A segment's first frame stands for earlier ones."""
+        """Return the indices of the `FRAMES` rows that end at `frame`.
+
+        Rows before the start of the frame's segment are replaced by the segment's first row.
+        """
         return jnp.maximum(frame + np.arange(1 - FRAMES, 1), self.segment_start[frame])
 
 
@@ -87,13 +93,14 @@ class ReplayState(NamedTuple):
 
 
 Replay = Callable[[Motor, Dataset, ReplayState, int], tuple[Array, ReplayState]]
-"""A function that takes a number of steps, and returns the positions after each and the end."""
+"""A function `(motor, dataset, start, steps)` that returns the joint positions in rad after each
+step, and the final state."""
 
 
 def make_dataset(
     model: ActuatorModel, parts: list[MeasuredSegment], trained_heads: list[str] | None = None
 ) -> Dataset:
-    """Join what a model reads of some segments, with labels for `trained_heads` or for all."""
+    """Concatenate segments into a `Dataset`, with labels for `trained_heads`, or for all heads."""
     residuals = None
     if model.network_senses:
         observer = model.observers["friction"]
@@ -120,7 +127,7 @@ def make_dataset(
 
 
 def window_starts(dataset: Dataset, steps: int, max_windows: int) -> Int[np.ndarray, " windows"]:
-    """Return evenly spread frames that each have `steps` more after them in their segment."""
+    """Return up to `max_windows` evenly spread frames with `steps` more in their segment."""
     starts = np.flatnonzero(np.asarray(dataset.remaining) >= steps)
     return starts[np.linspace(0, len(starts) - 1, min(max_windows, len(starts))).astype(int)]
 
@@ -137,7 +144,7 @@ def logged_state(motor: Motor, dataset: Dataset, frame: Int[Array, ""]) -> Repla
 
 
 def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
-    """Return the differentiable replay for a model's robot and channels, and for any weights.
+    """Return the differentiable replay for a model's robot and channels. It takes any `Motor`.
 
     Raises:
         EngineError: If the engine cannot simulate the robot on this machine.
@@ -153,7 +160,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         return dynamics.force_residual(robot, qpos, qvel, zeros, zeros)
 
     def flange_height(qpos: Array) -> tuple[Array, Array]:
-        """Return the height of the flange in m, and its gradient."""
+        """Return the flange's height in m, and its gradient with respect to `qpos`."""
         tree = kinematics(robot, qpos, 0 * qpos)
         body = robot.site_bodyid[0]
         point = tree.bodies.position[body] + tree.bodies.rotation[body] @ robot.site_pos[0]
@@ -161,7 +168,7 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
         return point[2], jacobians[0, 2]
 
     def table_torque(table: TableTop, qpos: Array) -> Array:
-        """Return the torque of a table's push on the flange, linearised about the pose."""
+        """Return the joint torques of the table's contact force, linearised about `qpos`."""
         pose = jax.lax.stop_gradient(qpos)
         height, gradient = compiled(flange_height)(pose)
         depth = table.height - height - gradient @ (qpos - pose)
@@ -183,7 +190,8 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
             channels = {name: values[index] for name, values in window.items()}
             load = 0 * qvel
             if model.source != "command":
-                # The load only tells friction what to hold, so its gradient is not worth its cost.
+                # The load is only an input to friction and the network, so its gradient is not
+                # worth its cost.
                 load = compiled(gravity_and_coriolis)(*jax.lax.stop_gradient((qpos, qvel)))
             external = table_torque(motor.table, qpos) if motor.table else 0.0
             inputs = raw_inputs(model.source, channels, qpos, qvel, load + external)
@@ -218,7 +226,10 @@ def make_replay(model: ActuatorModel, engine: Engine) -> Replay:
 def heads_at_frame(
     motor: Motor, heads: int, dataset: Dataset, frame: Int[Array, ""], noise: ArrayLike = 0.0
 ) -> HeadOutputs:
-    """Return the sensing heads at a logged frame as a stream gives them, with any input noise."""
+    """Return the sensing heads' outputs at a logged frame, as `Stream` computes them.
+
+    `noise` is added to the standardised inputs.
+    """
     assert motor.weights is not None
     frames = standardise(motor.scales, dataset.inputs[dataset.recent_rows(frame)]) + noise
     residuals = jax.tree.map(lambda rows: rows[frame], dataset.residuals)
@@ -233,7 +244,7 @@ def baseline_motor(model: ActuatorModel, baseline: ClassicalModel) -> Motor:
 
 
 class Predictor:
-    """Batched replays and sensing heads, compiled for one kind of model and any of its weights.
+    """Jitted, batched replays and sensing heads for one model's structure, with any weights.
 
     Raises:
         EngineError: If the engine cannot simulate the robot on this machine.
@@ -260,7 +271,10 @@ class Predictor:
     def positions(
         self, motor: Motor, dataset: Dataset, starts: np.ndarray, steps: int
     ) -> Float[np.ndarray, "windows steps joints"]:
-        """Return the positions in rad after each step from each start, for a multiple of WINDOW."""
+        """Return the simulated positions in rad after each step, from each frame in `starts`.
+
+        `steps` must be a multiple of `WINDOW`.
+        """
         batches = []
         for batch in _equal_batches(starts, _WINDOWS_PER_CALL):
             state = self._start(motor, dataset, batch)
@@ -292,10 +306,13 @@ class Predictor:
             return None
         logged = np.asarray(dataset.qpos)[starts[:, None] + 1 + np.arange(steps)]
         errors = abs(self.positions(motor, dataset, starts, steps) - logged)
-        # A simulation that runs away is charged half a turn, and not infinity.
+        # The error of a diverged simulation is capped at 180 degrees, to keep the mean finite.
         return float(np.degrees(np.fmin(errors, np.pi).mean()))
 
 
 def _equal_batches(indices: np.ndarray, size: int) -> np.ndarray:
-    """Return rows of one size, so that one compilation serves. Repeats fill up the last row."""
+    """Split indices into rows of length `size`, so that every batch shares one compilation.
+
+    The last row is padded with repeated indices.
+    """
     return np.resize(indices.astype(np.int32), (math.ceil(len(indices) / size), size))

@@ -58,7 +58,7 @@ class _Phase(NamedTuple):
     """A phase of the network's curriculum, in which the replays grow longer."""
 
     begin: float
-    """Fraction of the updates from which the phase holds."""
+    """Fraction of the updates after which the phase begins."""
     steps: int
     """Number of steps in each replay."""
     batch: int
@@ -71,8 +71,10 @@ _VALIDATIONS = 20  # in the whole of the network's training
 _DRIVE_RATE = 0.03
 _DRIVE_BATCH = 16
 _DRIVE_UPDATES = 1100  # for replays of `WINDOW` steps. Longer ones get fewer, and all get 100 more.
-_SENSING_NOISE = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}  # standard deviations
-_FEW_FRAMES = 5000  # up to which the torque head gets its full input noise
+# Standard deviation of the noise on some of the sensing heads' standardised inputs.
+_SENSING_NOISE = {"load": 0.3, "temperature": 1.0, "voltage": 1.0}
+# Number of training frames up to which the torque head gets its full input noise.
+_FEW_FRAMES = 5000
 _MAX_POSITION_NOISE = 0.02  # rad
 
 _logger = logging.getLogger(__name__)
@@ -102,7 +104,7 @@ def train_model(
     _logger.info("Compiling, and fitting the baselines through the same physics...")
     model = trainer.train_network(trainer.train_drives())
     calibrate_head_gate(model, trainer.predictor, trainer.validation)
-    # Only a drive with the full friction law takes a misfit.
+    # Only a drive with the full friction law can be perturbed by `joint_torque`'s `misfit`.
     if model.motor.drive.friction and model.source != "effort":
         uncertainty = estimate_uncertainty(model, trainer.predictor, trainer.validation)
         model = dataclasses.replace(model, uncertainty=uncertainty)
@@ -114,7 +116,7 @@ def train_model(
 
 
 def best_row(rows: list[ValidationRow]) -> ValidationRow:
-    """Return the validation of the update that a fit keeps."""
+    """Return the validation row with the lowest score, whose weights the fit keeps."""
     return min(rows, key=lambda row: float(np.nan_to_num(row.score, nan=np.inf)))
 
 
@@ -178,15 +180,18 @@ class _Trainer:
         assert motor.weights is not None
         has_servo = model.source == "goal"
         rates = drives.learning_rates(model, ClassicalModel(motor.drive, motor.table))
-        # The drive must stay right by itself, for a payload. A servo's feedback makes up for that.
+        # A payload fades out the network's correction, so the drive is frozen to stay accurate
+        # without it. Adaptations still train the drive, and so do servos, whose feedback corrects
+        # its errors.
         if not (self._initial.adapting or has_servo):
             rates = jax.tree.map(np.zeros_like, rates)
         position_noise = np.zeros(len(motor.drive.gain))
         if "goal" in model.channels and not has_servo:
-            # The last input of that name is the error in rad, without any stiffness factor.
+            # The last input named "error" is the position error in rad, with no stiffness factor.
             column = max(i for i, name in enumerate(self._input_names) if name == "error")
             position_noise = np.minimum(motor.scales.spread[:, column] / 2, _MAX_POSITION_NOISE)
-        # Only a recorded effort, with no goal to follow, tells the network where on a path it is.
+        # A recorded effort with no goal lets the network memorise where on the trajectory it is, so
+        # only that case needs noise.
         torque_head_noise = 0.0
         if model.source == "effort" and "goal" not in model.channels:
             torque_head_noise = min(math.sqrt(_FEW_FRAMES / len(self._training.qpos)), 1.0)
@@ -208,7 +213,8 @@ class _Trainer:
                 validate(result.state)
             return result
 
-        # At one rate, a wider network grows steeper, and the gradients of long replays overflow.
+        # At the same learning rate, a wider network becomes more sensitive to its inputs, and the
+        # gradients of long replays overflow.
         rate = _NETWORK_RATE * (SIZES["small"].width / len(motor.weights["embed"]["bias"]))
         self._optimise("network", run_block, args, self._updates, rate, MUON)
         return load_model(self._out / BEST_FILE)
@@ -296,7 +302,7 @@ class _Trainer:
             outputs = self.predictor.heads(motor, dataset)
             losses = jax.jit(sensing_losses)(motor, outputs, dataset.labels)
             errors |= {name: float(loss) for name, loss in losses.items() if loss > 0}
-        # In a sum of logarithms, a gain of 10% counts the same in every error.
+        # In a sum of logarithms, an improvement of 10% counts the same in every error.
         score = np.log(list(errors.values())).sum()
 
         best_file = self._out / BEST_FILE
@@ -311,7 +317,7 @@ class _Trainer:
         write_files(files)
 
     def _best_baseline_error(self, model: ActuatorModel) -> float:
-        """Return the least pose error in degrees that a baseline with no table has."""
+        """Return the lowest validation pose error of the baselines without a table, in degrees."""
         return min(
             self.predictor.pose_error(baseline_motor(model, baseline), self.validation) or 0
             for name, baseline in model.baselines.items()

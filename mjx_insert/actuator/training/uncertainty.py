@@ -9,10 +9,13 @@ from mjx_insert.actuator.model.drive import SIGNAL, joint_damping
 from mjx_insert.actuator.model.fitted import ActuatorModel
 from mjx_insert.actuator.training.replay import Dataset, Predictor, window_starts
 
-_HORIZON = 0.1  # s: long enough to average a speed's noise away, and as short as a correction
+# Replay time in s after which the error is measured. It is long enough to average out velocity
+# noise, and as short as a controller's correction.
+_HORIZON = 0.1
 _MAX_WINDOWS = 256
 _STANDARD_DEVIATIONS = 3.0
-_STD_PER_MEDIAN = 1.48  # for the absolute value of a normal variable
+# Ratio of a zero-mean normal variable's standard deviation to its median absolute value.
+_STD_PER_MEDIAN = 1.48
 _MAX_GAIN_ERROR = 0.2  # as a fraction of the fitted gain
 _MAX_FRICTION_ERROR = 0.5  # as a fraction of the fitted friction
 
@@ -22,8 +25,9 @@ def estimate_uncertainty(
 ) -> Float[np.ndarray, "3 joints"]:
     """Return `ActuatorModel.uncertainty`: the largest errors of gain, friction and torque.
 
-    Each short replay's position error becomes the steady torque that would have caused it. The logs
-    cannot tell which of the three is at fault, so each may account for all of that torque.
+    Each short replay's position error is converted to the constant torque that would have caused
+    it. The logs cannot tell whether gain, friction or a torque offset is at fault, so each may
+    account for all of that torque, up to a cap on the gain and friction errors.
     """
     drive = model.motor.drive
     steps = int(np.clip(round(_HORIZON / model.step), 1, WINDOW))
@@ -45,7 +49,7 @@ def estimate_uncertainty(
     inertial = 2 / duration**2 * mass_times_errors
     torques = inertial + (joint_damping(drive) / duration + stiffness) * errors
 
-    # The median keeps a collision in the logs from counting.
+    # The median is robust to outliers, such as a collision in the logs.
     torque_error = _STANDARD_DEVIATIONS * _STD_PER_MEDIAN * np.nanmedian(abs(torques), 0)
     friction_error = np.minimum(torque_error, _MAX_FRICTION_ERROR * drive.coulomb)
     gain_error = np.zeros_like(torque_error)

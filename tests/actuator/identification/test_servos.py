@@ -33,7 +33,7 @@ def test_set_points_and_commands_are_told_apart(cell):
     channels = hidden.record_targets(hidden.position_cell(cell), 300, 1)
     sent = as_log("log", 0.01, channels | {"command": channels["goal"]})
     set_points = dataclasses.replace(sent, goal_is_set_point=True)
-    assert choose_channels([set_points], commands=True) == ("goal", ["goal"])
+    assert choose_channels([set_points], commands_only=True) == ("goal", ["goal"])
     with pytest.raises(InputError, match="goal_is_set_point = false"):
         actuator.evaluate(FORMAT_2 / "ur5e_position.npz", set_points)
     spec = FrameSpec(robot_xml("conveyor", []), 0.01, "goal", ["goal"])

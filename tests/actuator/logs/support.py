@@ -66,7 +66,7 @@ def with_row(text, *cells):
 
 
 def column_map(*options, **changes):
-    """Return the map of `PLAIN`, with the inside of some tables replaced."""
+    """Return the column map of `PLAIN`, with the contents of some TOML tables replaced."""
     tables = {
         "time": 'columns = "t", unit = "s"',
         "position": 'columns = "q#", unit = "rad"',

@@ -1,4 +1,4 @@
-"""Finding a CSV file's columns by their names or their places."""
+"""Finding a CSV file's columns by their names or their column numbers."""
 
 import json
 

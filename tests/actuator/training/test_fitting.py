@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def write_swing(file, seed, gain=0.8, sign=1):
-    """Log a rotor without gravity whose friction grows with its current, as no drive's does."""
+    """Log a rotor without gravity, with a current-dependent friction that no `Drive` models."""
     time = 0.01 * np.arange(700)
     currents = recordings.random_moves(np.random.default_rng(seed), time, 1, (0.2, 0.6))[:, 0]
     qpos = 0.0
