@@ -27,7 +27,7 @@ from mjx_insert.storage.files import drafts_of, exclusive, reading, write_files,
 from mjx_insert.storage.formats import Evaluation
 
 _PREFIX = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
-# An export includes or writes files of these names itself.
+# An export writes or #includes files with these names, so a prefix would clash with them.
 _RESERVED_PREFIX = re.compile(r"(\w+_)?example|math|stdint|stdio", re.IGNORECASE)
 
 _logger = logging.getLogger(__name__)
@@ -67,7 +67,10 @@ def write_export(
     prefix: str,
     always_score: bool,
 ) -> tuple[list[Path], Evaluation | None]:
-    """Export a run, and return its verdict too. `always_score` scores a run that has none."""
+    """Export a run as `export` does, and return the files and the verdict, if there is one.
+
+    With `always_score`, a run that has no stored verdict is scored first.
+    """
     prefix = _checked_prefix(prefix)
     folder = Path(out).expanduser()
     loaded = read_run(run)
@@ -102,7 +105,7 @@ def write_export(
 
 
 def _replace_export(folder: Path, contents: dict[Path, bytes], header: Path) -> None:
-    """Write one export at a time, so that a header is only ever beside its own files."""
+    """Write an export under a lock, so that a header is never beside another export's files."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     with exclusive(folder):
@@ -139,7 +142,7 @@ def _first_observation(workcell: Workcell) -> Observation:
 
 
 def _check_destination(folder: Path, files: list[Path]) -> None:
-    """Raise `InputError` if any of the files exists, and is not an export's untouched file."""
+    """Raise `InputError` if one of the files exists, unless an export wrote it just as it is."""
     with writing(folder):
         existing = filter(os.path.lexists, files)
         foreign = [

@@ -30,7 +30,7 @@ class FlaxController(nnx.Module):
 
     @property
     def policy(self) -> Policy:
-        """The controller's numbers as a plain pytree."""
+        """The controller's configuration and weights, as a plain pytree."""
         layers = _to_layers([*self.hidden, self.output])
         return Policy(self.config, layers, _to_layers(self.returning))
 
@@ -69,7 +69,7 @@ class FlaxController(nnx.Module):
             target_pos: The seat's present position in metres, in the robot's base frame.
             target_vel: The seat's velocity in m/s.
             time: The time in seconds since the episode began.
-            target_yaw: The socket's turn from the base's x axis in radians, where that matters.
+            target_yaw: The socket's yaw from the base's x axis in radians, in a cell that sets one.
             fused: Whether the code around the network runs as generated C.
 
         Returns:
@@ -93,7 +93,7 @@ class FlaxController(nnx.Module):
         target_vel: Float[ArrayLike, "3"],
         time: Float[ArrayLike, ""],
     ) -> Float[Array, " joints"]:
-        """Return the torques in N m of a controller that has no memory, with `step`'s arguments.
+        """Return the torques in N m of a controller without memory. The arguments are `step`'s.
 
         Raises:
             InputError: If the controller has a memory, and so needs `step`.

@@ -34,7 +34,7 @@ def speed_of(times, speed, acceleration, ripple, hertz, phase):
 
 
 class Constant:
-    """A controller that holds one torque, and keeps what it is told."""
+    """A controller that commands a constant torque, and records its observations."""
 
     def __init__(self, *torque):
         self.torque = np.array(torque, float)
@@ -50,7 +50,7 @@ class Constant:
 
 
 class Misled:
-    """The trained controller, told that the seat is somewhere else."""
+    """The trained controller, given a wrong position of the seat."""
 
     def __init__(self, *offset_mm):
         self.inner = load_controller("conveyor")

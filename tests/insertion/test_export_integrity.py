@@ -65,7 +65,7 @@ def test_an_export_that_is_killed_leaves_no_header(exports, tmp_path, monkeypatc
 
 
 def test_two_exports_at_once_leave_one_of_them_whole(exports, scored_run, tmp_path, monkeypatch):
-    """The second begins when the first has moved one file, and gets the time to overtake it."""
+    """A second export starts once the first has moved one file, and has time to overtake it."""
     second = threading.Thread(target=mjx_insert.export, args=(scored_run, tmp_path))
     replace = Path.replace
 

@@ -1,4 +1,4 @@
-"""Why a controller missed its cell: which episodes fail, which limit binds, and what to change."""
+"""Why a controller fails a cell's tolerances: which episodes, which limit, and what to change."""
 
 import math
 from collections.abc import Iterator
@@ -14,19 +14,19 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import BatchMetrics
 from mjx_insert.insertion.plant.disturbances import disturbance_samples
 
-_BINDING = 0.88  # the fraction of a limit from which it is taken to hold the controller back
-_SETTLING_PERIODS = 3.5  # of a servo or a gear, which an insertion needs for it to settle
-_SIGMAS = 3.0  # by which the failures' mean sample must differ from zero
-_LEAST_BIAS = 0.25  # of the way to a range's end, below which that mean is never named
-_CLEAR_BIAS = 0.8  # of that way, from which it is named however few episodes fail
-_MOST_EXAMINED = 500  # of the failing episodes
+_BINDING = 0.88  # the fraction of a limit above which that limit counts as binding
+_SETTLING_PERIODS = 3.5  # natural periods that a servo or a gear needs to settle in an insertion
+_SIGMAS = 3.0  # standard errors by which the failing episodes' mean sample must differ from zero
+_LEAST_BIAS = 0.25  # the smallest mean sample that is reported, where 1 is a range's end
+_CLEAR_BIAS = 0.8  # a mean sample above this is reported however few episodes fail
+_MOST_EXAMINED = 500  # the most failing episodes whose samples are examined
 
 Mask = Bool[np.ndarray, " episodes"]
-"""A choice of episodes."""
+"""A Boolean mask over episodes."""
 
 
 def failing(workcell: Workcell, metrics: BatchMetrics) -> Mask:
-    """Return the episodes that are not complete, or if all are, the tenth with the most error."""
+    """Return a mask of the incomplete episodes, or if there are none, of the worst 10% by error."""
     incomplete = ~metrics.complete
     if incomplete.any():
         return incomplete
@@ -35,7 +35,7 @@ def failing(workcell: Workcell, metrics: BatchMetrics) -> Mask:
 
 
 def advise(workcell: Workcell, seed: int, metrics: BatchMetrics) -> list[str]:
-    """Return sentences about a score that failed, on the episodes of this seed."""
+    """Return sentences on why a score failed and what to change. `seed` is that of its episodes."""
     failed = failing(workcell, metrics)
     remedies = [
         *_time_remedies(workcell, metrics, failed),
@@ -52,7 +52,7 @@ def advise(workcell: Workcell, seed: int, metrics: BatchMetrics) -> list[str]:
 
 
 def _errors(workcell: Workcell, metrics: BatchMetrics) -> np.ndarray:
-    """Return the errors of position, or those of yaw if only the yaw misses its tolerance."""
+    """Return the position errors in mm, or the yaw errors in degrees if only the yaw fails."""
     only_yaw = _misses_yaw(workcell, metrics) and not _misses_position(workcell, metrics)
     return metrics.yaw_deg if only_yaw else metrics.error_mm
 
@@ -78,7 +78,7 @@ def _describe_failures(workcell: Workcell, seed: int, metrics: BatchMetrics, fai
 
 
 def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str]:
-    """Return words for up to three ends of ranges toward which these episodes lean most."""
+    """Describe up to three random parameters that tend to one extreme in these episodes."""
     starts = sample_starts(workcell, indices.max() + 1, seed)
     samples = {name: values[indices] for name, values in starts.items()}
     drawn = [disturbance_samples(workcell, seed, index) for index in indices]
@@ -141,7 +141,7 @@ def _training_remedy(workcell: Workcell, metrics: BatchMetrics, failed: Mask) ->
 def _time_remedies(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> Iterator[str]:
     """Yield advice for the insertion or the return, if it has too little time for the arm."""
     fails_returning = metrics.seated & ~(metrics.cleared & metrics.returned)
-    # A peak of speed does not say in which of the two it was.
+    # The peak speed does not show whether it occurred in the insertion or in the return.
     too_fast = workcell.cycle and (metrics.speed_exceeded | metrics.tool_speed_exceeded).any()
     is_suspect = {False: (failed & ~fails_returning).any(), True: fails_returning.any()}
     needs = {
@@ -161,7 +161,7 @@ def _time_remedies(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> I
 
 
 def _binding_limit(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> str:
-    """Return a clause on the limit that the failing episodes come nearest, if they press on one."""
+    """Return a clause that names the limit which the failing episodes nearly reach, or ""."""
     tool_speed = metrics.peak_tool_speed_mm_s / 1000
     fractions = {
         "a joint's speed limit": metrics.joint_speed_share,
@@ -225,7 +225,7 @@ def _insertion_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[s
 
 
 def _tracking_remedies(workcell: Workcell) -> Iterator[str]:
-    """Yield what keeps an arm from following the seat closely, however much time it has."""
+    """Yield advice on causes of tracking error: a slow servo, a soft gear or an uneven belt."""
     hertz = _SETTLING_PERIODS / workcell.duration
     if workcell.servo and not workcell.actuator and workcell.servo.bandwidth < math.tau * hertz:
         yield f"The servo is too slow. Raise servo.bandwidth_hz to about {1.5 * hertz:.0f}."
@@ -239,7 +239,7 @@ def _tracking_remedies(workcell: Workcell) -> Iterator[str]:
             f"robot.stiffness_nm_rad must be about {2 * needed[joint]:.0f}, or "
             f"{_more_steps(workcell)}."
         )
-    # The seat strays from its forecast while a command takes effect.
+    # The seat deviates from its predicted position during the latency of a command.
     belt = workcell.belt
     horizon = max(workcell.latency) + 2 * workcell.control_step
     ripple_acceleration = belt.ripple * max(belt.speeds) * math.tau * max(RIPPLE_HZ)

@@ -25,15 +25,19 @@ from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.simulation import ControllerLike, Simulation, simulate
 from mjx_insert.insertion.evaluation.workers import POOL, watching_workers
 
-_USABLE_GAP = 0.9  # of a gap, the rest of which covers the collision's tolerance
-_FACET_MARGIN = 0.002  # of its radius, which is more than the corners of a bottle's prism stand out
-_MAX_LEAN = 0.1  # the sine of the tilt up to which the bound on the bottle's reach holds
-_TRIAL_EPISODES = 8  # after which the ghost model is kept only if most of them were clear
+# The fraction of a gap that counts as clear. The rest covers collision tolerance.
+_USABLE_GAP = 0.9
+_FACET_MARGIN = 0.002  # of the bottle's radius: more than its mesh's corners protrude
+_MAX_LEAN = 0.1  # the largest sine of the tilt for which the bound in `keeps_clear` is valid
+_TRIAL_EPISODES = 8  # after these, the ghost model is used only while most episodes keep clear
 
 type Start = tuple[Episode[np.ndarray], Disturbances[np.ndarray]]
 """An episode's start and its disturbances."""
 type Sampler = Callable[[Workcell], Callable[[int], Start]]
-"""A function from a cell to what gives each of its episodes by index. A worker may call it."""
+"""A function that takes a cell, and returns a function from an episode's index to its `Start`.
+
+It may be called in a worker process.
+"""
 
 
 def run_episodes[Result](
@@ -44,10 +48,10 @@ def run_episodes[Result](
     threads: int,
     measure: Callable[[Workcell, Rollout], Result],
 ) -> list[Result]:
-    """Simulate `count` episodes, and return the measure of each, in order.
+    """Simulate `count` episodes, and return the result of `measure` for each, in order.
 
-    Several threads get deep copies of the controller. Within `worker_processes`, those processes
-    take the place of several threads for our own controllers.
+    With several threads, each gets a deep copy of the controller. Within `worker_processes`, this
+    package's own controllers run in those processes instead of threads.
     """
     is_ours = type(controller) in (Controller, CompiledController)
     workers = POOL.get() if is_ours and threads > 1 else None
@@ -66,7 +70,10 @@ def run_episodes[Result](
 
 
 def keeps_clear(workcell: Workcell, rollout: Rollout) -> bool:
-    """Return whether geometry alone proves that the bottle missed the socket. It errs toward no."""
+    """Return whether geometry alone proves that the bottle never touched the socket.
+
+    The test is conservative: False does not mean that it touched.
+    """
     socket = workcell.socket
     bottle = workcell.bottle
     held = slice(rollout.released + 1)
@@ -86,7 +93,7 @@ def keeps_clear(workcell: Workcell, rollout: Rollout) -> bool:
 
 
 class _Simulator:
-    """Runs one controller in one of a cell's scoring models, with the loop in C where it can."""
+    """A runner of one controller's episodes in C MuJoCo, with the compiled loop if possible."""
 
     def __init__(self, workcell: Workcell, controller: ControllerLike) -> None:
         self._workcell = workcell
@@ -107,7 +114,7 @@ class _Simulator:
             self._wants_loop = self._loop is not None
             if self._loop and self._loop.run(simulation, self._controller):
                 return simulation.finish()
-        # After a failure in C, the loop in Python says what went wrong.
+        # If the compiled loop failed, the Python loop repeats the episode and reports the error.
         return simulate(self._workcell, model, self._controller, *start, data)
 
 
@@ -118,11 +125,12 @@ def _run_shard[Result](
     controller: ControllerLike,
     indices: list[int],
 ) -> list[Result]:
-    """Simulate the episodes with these indices on one thread, and return the measure of each.
+    """Simulate the episodes with these indices on one thread, and apply `measure` to each.
 
     Half of MuJoCo's time goes to finding that the bottle is not touching the socket. So an episode
-    first runs in the ghost model, and again in full unless it keeps clear. Either way the result
-    is the same, bit for bit. A user's controller may not repeat itself, so it runs only in full.
+    first runs in the ghost model, which has no such collisions, and is repeated in the full model
+    unless `keeps_clear`. Either way the result is the same, bit for bit. A user's controller may
+    not be deterministic, so it runs only in the full model.
     """
     if type(controller) is Controller:
         controller = compiled(controller)

@@ -35,7 +35,7 @@ def c_mujoco() -> ctypes.CDLL:
 
 
 def can_compile_loop(workcell: Workcell, controller: object) -> bool:
-    """Return whether the controller runs as C and suits the cell, which has no fitted actuator."""
+    """Return whether the controller is compiled and fits the arm, and no actuator is fitted."""
     if not isinstance(controller, CompiledController):
         return False
     return workcell.actuator is None and controller.config.joints == len(workcell.home)
@@ -96,7 +96,7 @@ def try_compile_loop(example: Simulation) -> CompiledLoop | None:
 
 
 def _step_inputs(simulation: Simulation) -> list[np.ndarray]:
-    """Return each control step's belt velocity, time and yaw, and then its sensors' errors."""
+    """Return each control step's belt velocity, time and socket yaw, and then its sensor errors."""
     steps = simulation.workcell.cycle_steps
     times = np.arange(steps) * simulation.workcell.control_step
     yaws = np.full(steps, simulation.episode.target_yaw or 0.0)
@@ -167,7 +167,8 @@ def _trace_actuate(
     before = type(initial)._make((initial._asdict() | traced | {"response": response}).values())
     command = tracer.argument("command", len(workcell.home))
     gravity = tracer.argument("gravcomp", workcell.gears.dofs)[example.motors]
-    # Only a fitted actuator reads the joints' angles and speeds, for which the command stands in.
+    # Only a fitted actuator reads the joints' angles and speeds, so the command serves as a
+    # placeholder for both.
     controls, after = arm_interface(workcell).step(
         disturbances, before, command, command, command, gravity
     )

@@ -28,15 +28,16 @@ CORNERS = 64
 """The number of corner cases, which is that of the combinations of the ends of `_GRID`."""
 
 _GRID = ("seat", "belt_speed", "socket_yaw", "belt_acceleration")  # six numbers in all
-_STREAM = (2**31, 0)  # a block of episodes that no score reaches, and a seed
+_STREAM = (2**31, 0)  # the block and seed of the random numbers. No score reaches that block.
 
 
 @functools.lru_cache(maxsize=4)
 def corner_samples(workcell: Workcell) -> dict[str, np.ndarray]:
     """Return the samples of all corner cases by name, with the corner as their first axis.
 
-    The cases go through each combination of the pick-up zone's corners and the ends of the belt's
-    speed, the yaw and the belt's acceleration. Every other range is at a random one of its ends.
+    The cases cover every combination of the pick-up zone's 8 corners with the lowest and highest
+    belt speed, socket yaw and belt acceleration. Every other parameter is at a random end of its
+    range.
     """
     variates = start_variates(workcell) + disturbance_variates(workcell)
     samples = {each.name: _at_random_ends(each) for each in variates}
@@ -56,7 +57,7 @@ def run_corners(workcell: Workcell, controller: Controller) -> list[Rollout]:
 
 
 def build_for(workcell: Workcell, controller: Controller) -> None:
-    """Put the C that scoring this kind of controller needs into the cache."""
+    """Compile the C that scoring this controller needs, so that it is in the cache in advance."""
     if can_compile_loop(workcell, compiled(controller)):
         episode, disturbances = _corner_starts(workcell)(0)
         try_compile_loop(Simulation(workcell, scoring_model(workcell), episode, disturbances))

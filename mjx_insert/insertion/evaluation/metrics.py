@@ -13,11 +13,11 @@ from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
 
 SEATED_HEIGHT_MM = 1.1
-"""The most by which a seated bottle is above or below its seat."""
+"""The largest vertical distance from the seat at which a bottle counts as seated, in mm."""
 SEATED_SIDEWAYS_MM = 0.1
-"""The most by which a seated bottle is off centre, beyond the socket's clearance."""
+"""How far beyond the socket's clearance a seated bottle may be off centre, in mm."""
 SEATED_TILT_DEG = 1.0
-"""The most by which a seated bottle tilts."""
+"""The largest tilt at which a bottle counts as seated, in degrees."""
 REST_SPEED = np.radians(3)
 """The joint speed in rad/s up to which an arm is at rest."""
 
@@ -42,17 +42,17 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     seated: Flag
     """Whether the bottle is seated when it is due, and in a cycle until the gripper has let go."""
     touched: Flag
-    """Whether there was any contact."""
+    """Whether there was any contact: with socket, belt, obstacle or neighbour, or self-contact."""
     range_exceeded: Flag
     """Whether a joint left its range."""
     speed_exceeded: Flag
     """Whether a joint exceeded its speed limit."""
     struck_belt: Flag
-    """Whether the arm or the bottle met the belt."""
+    """Whether the arm or the bottle collided with the belt."""
     struck_self: Flag
-    """Whether the arm met itself."""
+    """Whether the arm collided with itself."""
     struck_obstacle: Flag
-    """Whether the arm or the bottle met an obstacle."""
+    """Whether the arm or the bottle collided with an obstacle."""
     peak_tool_speed_mm_s: Number
     """The peak speed of the tip or of the flange, whichever is higher."""
     joint_speed_share: Number
@@ -66,7 +66,7 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     ride_error_mm: Number
     """The bottle's largest distance from the seat while the gripper opens."""
     retreat_stray_mm: Number
-    """The tool's largest distance to one side of the seat while it rises."""
+    """The tool's largest horizontal distance from the seat while it rises after the release."""
     home_error_deg: Number
     """The largest distance of any joint from home, at the end."""
     home_speed_deg_s: Number
@@ -78,11 +78,11 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     returned: Flag
     """Whether the arm came to rest at home."""
     complete: Flag
-    """Whether it is seated, cleared and returned, with no limit broken and no forbidden touch."""
+    """Whether `seated`, `cleared` and `returned` are true, with no failure or forbidden contact."""
     struck_neighbour: Flag
-    """Whether anything met another socket, its bottle, or the bottle that was released."""
+    """Whether anything collided with another socket, its bottle, or the released bottle."""
     neighbour_gap_mm: Number
-    """The least gap from the tool to wherever a neighbour can stand, from the lowest pitch up."""
+    """The tool's smallest distance to the neighbours' lane: negative inside, infinite if none."""
     peak_power_w: Number
     """The motors' largest net mechanical power."""
     peak_momentum_kg_m_s: Number
@@ -90,7 +90,7 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
 
     @property
     def entered_lane(self: "EpisodeMetrics") -> Flag:
-        """Whether the tool would have met a neighbour at some gap, if not at this episode's."""
+        """Whether the tool entered the lane, and so would strike a neighbour at some spacing."""
         return self.neighbour_gap_mm < 0
 
     @property
@@ -106,7 +106,7 @@ type BatchMetrics = EpisodeMetrics[np.ndarray, np.ndarray]
 
 
 def episode_metrics(workcell: Workcell, rollout: Rollout) -> EpisodeMetrics[float, bool]:
-    """Return the errors when the bottle is due in its seat, and any time's peaks and contacts."""
+    """Return an episode's metrics: its errors at the seat, and its peaks and contacts overall."""
     arm = workcell.arm
     ride = slice(rollout.seated, rollout.released + 1)
     offset_mm = 1000 * (rollout.tip - rollout.seat)[ride]
@@ -115,11 +115,12 @@ def episode_metrics(workcell: Workcell, rollout: Rollout) -> EpisodeMetrics[floa
     seated = (abs(offset_mm[:, 2]) <= SEATED_HEIGHT_MM) & (tilt_deg <= SEATED_TILT_DEG)
     seated &= np.hypot(*offset_mm.T[:2]) <= 1000 * workcell.socket.clearance + SEATED_SIDEWAYS_MM
     physics_steps = len(rollout.time) - 1
-    # A held torque makes the acceleration jump, so jerk only has a meaning at the control rate.
+    # A piecewise constant torque makes the acceleration jump, so jerk is only meaningful at the
+    # control rate.
     speeds = rollout.qvel[:: physics_steps // workcell.cycle_steps]
     jerk = np.diff(speeds, n=2, axis=0) / workcell.control_step**2
     substeps = physics_steps // len(rollout.load)
-    middles = slice(substeps // 2, -1, substeps)  # of the steps, each of which has one load
+    middles = slice(substeps // 2, -1, substeps)  # the middle row of each control step
     power, momentum = power_and_momentum(
         arm, rollout.qpos[middles], rollout.qvel[middles], rollout.load
     )
@@ -191,7 +192,7 @@ def has_default_limits(robot: Robot) -> bool:
 
 
 def power_and_momentum(arm: Arm, qpos: Joints, qvel: Joints, torque: Joints) -> PowerAndMomentum:
-    """Return an arm's power and momentum. `torque` is the motors' whole torque, with gravity's."""
+    """Return an arm's power and momentum. `torque` is the motors' torque, gravity included."""
     frames = forward_kinematics(arm.chain, qpos)
     # Each link's mass times its centre of mass is a homogeneous point, and a joint carries the sum
     # of those from its own link on.
@@ -205,7 +206,8 @@ def power_and_momentum(arm: Arm, qpos: Joints, qvel: Joints, torque: Joints) -> 
 def _lane_gap(workcell: Workcell, rollout: Rollout) -> float:
     """Return the tool's least gap to the neighbours' lane in metres, which is negative inside it.
 
-    A cycle ends with the next bottle in the gripper, and the released one must pass that.
+    A cycle ends with the next bottle in the gripper, and the released bottle must pass it without
+    contact.
     """
     offset = rollout.tip - rollout.seat
     axes = rollout.axes

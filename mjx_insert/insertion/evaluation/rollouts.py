@@ -11,48 +11,48 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.plant.interfaces import arm_interface
 
 CONTACT_KINDS = ("socket", "belt", "self", "obstacle", "neighbour")
-"""The things whose contacts the scoring model counts."""
+"""The kinds of contact for which the scoring model has a sensor."""
 
 
 class Rollout(NamedTuple):
     """One episode at every physics step, the start included, in SI units and the cell frame."""
 
     time: Float[np.ndarray, " rows"]
-    """The time since the start."""
+    """The time since the start, in seconds."""
     qpos: Float[np.ndarray, "rows joints"]
-    """The links' angles."""
+    """The joint angles on the link side of the gears, in radians."""
     qvel: Float[np.ndarray, "rows joints"]
-    """The links' speeds."""
+    """The joint speeds on the link side of the gears, in rad/s."""
     seat: Float[np.ndarray, "rows 3"]
-    """The seat's position."""
+    """The seat's position, in metres."""
     command: Float[np.ndarray, "steps joints"]
     """The command of each control step, as the controller gave it."""
     torque: Float[np.ndarray, "steps joints"]
-    """The torque of each control step without gravity: as commanded, or a servo's at its peak."""
+    """Each control step's torque in N m without gravity: the command, or the servo's peak."""
     load: Float[np.ndarray, "steps joints"]
-    """The motors' whole torque in each control step, with what holds the arm up."""
+    """The motors' total torque in each control step in N m, gravity compensation included."""
     socket_force: Float[np.ndarray, " rows"]
-    """The magnitude of the net force on the socket."""
+    """The magnitude of the net force on the socket, in N."""
     touches: dict[str, Bool[np.ndarray, " rows"]]
     """Whether there is contact, for each of `CONTACT_KINDS`."""
     tip: Float[np.ndarray, "rows 3"]
-    """The position of the middle of the bottle's base, or of where it was held."""
+    """The centre of the bottle's base in metres. After the release, the same point of the tool."""
     tip_velocity: Float[np.ndarray, "rows 3"]
-    """The velocity of that point."""
+    """The velocity of the tip, in m/s."""
     flange_velocity: Float[np.ndarray, "rows 3"]
-    """The velocity of the flange."""
+    """The velocity of the flange, in m/s."""
     axes: Float[np.ndarray, "rows 3"]
     """The flange's z axis."""
     yaw_error: Float[np.ndarray, " rows"]
-    """The yaw from the nearest of the socket's equal poses, or zero where that does not matter."""
+    """The yaw error in radians from the socket's nearest symmetric yaw, or zeros if it has none."""
     seated: int
     """The row at which the bottle is due in its seat."""
     released: int
     """The last row in which the gripper holds the bottle."""
     relative_velocity: Float[np.ndarray, "3"]
-    """The bottle's velocity relative to the socket, in the row `seated`."""
+    """The bottle's velocity relative to the socket in m/s, in the row `seated`."""
     neighbours: Neighbours | None = None
-    """The row of sockets around the served one, if one was drawn for this episode."""
+    """The neighbouring sockets on the belt, or None if this episode has none."""
 
     @property
     def tool_speed(self) -> Float[np.ndarray, " rows"]:
@@ -83,7 +83,7 @@ class Recording(NamedTuple):
     command: Float[np.ndarray, "steps joints"]
     """The command of each control step."""
     acting: Float[np.ndarray, "steps joints"]
-    """The command that acts at the end of each control step."""
+    """The command that reaches the arm at the end of each control step, after any delay."""
 
 
 def build_rollout(
@@ -95,7 +95,7 @@ def build_rollout(
     socket_yaw: np.ndarray | float | None,
     socket_velocity: Float[np.ndarray, "3"],
 ) -> Rollout:
-    """Return a recording with its arrays named.
+    """Return a recording as a `Rollout`, with its states and sensors split into named arrays.
 
     Args:
         workcell: The cell.

@@ -1,4 +1,4 @@
-"""A controller's score: many episodes, their statistics, and the tolerances that it misses."""
+"""A controller's score: many episodes, their statistics, and the tolerances that it fails."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_L
 from mjx_insert.storage.formats import Evaluation, Rate, Statistics
 
 VERDICT_EPISODES = 1000
-"""The number of episodes from which a pass counts as a verdict."""
+"""The fewest episodes on which a pass counts as a verdict."""
 MAX_EPISODES = 100_000
 """The most episodes in one score."""
 THREADS = min(os.cpu_count() or 1, 4)
@@ -46,7 +46,7 @@ _FAULTS = {
     "struck_neighbour": "the arm or the bottle struck a neighbouring socket or bottle",
     "entered_lane": "the tool passed where a neighbouring socket or bottle can stand",
 }
-# As many episodes as must be seated must have each of these.
+# Each of these must be true in at least the fraction `tolerances.seated` of the episodes.
 _CYCLE_STAGES = {
     "cleared": "the gripper did not rise clear of the bottle",
     "returned": "the arm did not come to rest at home",
@@ -80,7 +80,7 @@ class Score:
 
     @property
     def failures(self) -> list[str]:
-        """Each of the cell's tolerances that was missed, in words."""
+        """A description of each of the cell's tolerances that failed. Empty if the score passed."""
         return list(_failures(self.workcell, self.figures))
 
     @property
@@ -94,7 +94,7 @@ class Score:
         return [] if self.passed else advise(self.workcell, self.seed, self.figures)
 
     def summary(self, advice: bool = True) -> dict[str, Any]:
-        """Return the score as a JSON document. Its `advice` takes a few seconds."""
+        """Return the score as a JSON document. Any `advice` on a failure takes a few seconds."""
         return self.evaluation(advice).model_dump()
 
     def evaluation(self, advice: bool = True) -> Evaluation:
@@ -130,7 +130,7 @@ def score_controller(
 
     Args:
         cell: The cell, as `load_cell` returns it.
-        controller: Any object with the `reset` and the call of a `Controller`.
+        controller: Any object that has `reset` and is callable as a `Controller` is.
         episodes: The number of episodes.
         seed: The seed of those episodes.
         threads: The number of threads. With more than one, each gets a deep copy of the controller.
@@ -178,7 +178,7 @@ def _random_starts(count: int, seed: int, workcell: Workcell) -> Callable[[int],
 
 
 def _failures(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
-    """Yield words for each tolerance that was missed. A mean that is NaN misses too."""
+    """Yield a description of each tolerance that fails. A mean that is NaN fails too."""
     limits = workcell.tolerances
     total = len(metrics.error_mm)
     for name, fault in _FAULTS.items():
@@ -205,7 +205,7 @@ def _failures(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
 
 
 def _margins(workcell: Workcell, metrics: BatchMetrics) -> dict[str, float]:
-    """Return what the worst episode leaves to the neighbours' lane and to UR's default limits."""
+    """Return the worst episode's margins to the neighbours' lane and to UR's default limits."""
     margins = {}
     if workcell.belt.pitch:
         margins["neighbour_margin_mm"] = metrics.neighbour_gap_mm.min()

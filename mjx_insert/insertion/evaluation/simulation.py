@@ -40,7 +40,7 @@ class ControllerLike(Protocol):
     ) -> ArrayLike:
         """Return an array with a command for each joint. `Controller` describes the arguments.
 
-        In a cell whose socket arrives turned, the call also gets `target_yaw`, by name.
+        In a cell that sets a range of socket yaw, the call also gets the keyword `target_yaw`.
         """
 
 
@@ -115,7 +115,7 @@ class Simulation:
         self.holding_model = model
         """The model while the gripper holds the bottle."""
         self.released_model = without_bottle(model) if workcell.held_steps < steps else model
-        """The model once it has let go."""
+        """The model after the gripper has released the bottle."""
         if workcell.cycle and workcell.belt.pitch:
             yaw = episode.target_yaw
             fill_socket(self.released_model, None if yaw is None else float(yaw))
@@ -129,7 +129,7 @@ class Simulation:
         self.sensors = np.zeros((len(self.states), model.nsensordata))
         """MuJoCo's sensor data in each of those states."""
         self.commands = np.zeros((steps, 3, len(self.motors)))
-        """Each control step's gravity torque, its command, and the command that acts."""
+        """Each control step's gravity torque, its command, and the delayed command that acts."""
         times = workcell.control_step * np.arange(steps + 1)[:, None]
         self.belt_velocity = np.broadcast_to(episode.velocity_at(times), (steps + 1, 3))
         """The seat's velocity at the start of each control step, in m/s."""
@@ -147,7 +147,7 @@ class Simulation:
         mujoco.mj_forward(model, self.data)
 
     def truth(self, step: int) -> Observation:
-        """Return the true observation at the start of a control step, in arrays of its own."""
+        """Return the error-free observation at the start of a control step, as a copy."""
         return true_observation(
             self.workcell,
             self.states[step * self.substeps].copy(),
@@ -157,7 +157,7 @@ class Simulation:
         )
 
     def advance(self, step: int, controls: np.ndarray, stepper: mujoco.rollout.Rollout) -> None:
-        """Take the physics steps of one control step, with one row of controls or one for each."""
+        """Simulate one control step. `controls` is one row, or a row for each physics step."""
         model = self.holding_model if step < self.workcell.held_steps else self.released_model
         substeps = self.substeps
         row = step * substeps
@@ -179,7 +179,7 @@ class Simulation:
     def finish(self) -> Rollout:
         """Return the whole episode, after its last step."""
         workcell = self.workcell
-        # Sites and sensors lag one step behind the state, until this.
+        # `mj_step` leaves sites and sensors one step behind the state, so they are updated here.
         mujoco.mj_forward(self.released_model, self.data)
         self.sensors[-1] = self.data.sensordata
         rollout = build_rollout(
@@ -250,7 +250,7 @@ def simulate(
 
 
 def _checked_command(workcell: Workcell, command: ArrayLike) -> np.ndarray:
-    """Return a copy of what a controller returned, or raise `InputError` if it is no command."""
+    """Return a copy of a controller's command, or raise `InputError` if it is not valid."""
     joints = len(workcell.home)
     array = np.asarray(command)
     if array.shape != (joints,) or not np.isfinite(array).all():

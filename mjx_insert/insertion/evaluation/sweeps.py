@@ -57,10 +57,10 @@ def sweep(
     Args:
         run: A run folder or a preset.
         name: A key of `[imperfections]`, or one of "speed_mm_s", "acceleration_mm_s2", "ripple",
-            "lag_ms", "bandwidth_hz", "rate_hz" and "dropout". A speed, a delay or a lag is then
-            exactly each value.
+            "lag_ms", "bandwidth_hz", "rate_hz" and "dropout". A speed, a delay or a lag is fixed at
+            each value, instead of being drawn from a range.
         values: The values in the key's unit. By default, they go well past the trained range.
-        episodes: The number of episodes at each value. Every value meets the same ones.
+        episodes: The number of episodes at each value. Every value uses the same episodes.
         seed: The seed of those episodes.
 
     Returns:
@@ -109,10 +109,11 @@ def quantities_of(workcell: Workcell) -> list[str]:
 
 
 def keep_sweep(folder: Path, new: SweepRecord) -> Path | None:
-    """Add a sweep to those of a run's report, and return its file, or None if it is read-only.
+    """Store a sweep in a run folder and return its file, or None if the folder is read-only.
 
-    Of two measurements at one value, that on more episodes stays. A damaged file is replaced, and
-    so is one that was measured with other weights or another cell. A preset is read-only.
+    The sweep is merged with any stored sweep of the same quantity. Of two measurements at one
+    value, the one with more episodes is kept. A damaged file is replaced, and so is one that was
+    measured with other weights or another cell. A preset is read-only.
     """
     if not runs.is_writable(folder):
         return None
@@ -167,7 +168,7 @@ def _check_applies(workcell: Workcell, name: str) -> None:
 
 
 def _table_of(cell: Cell, parameter: RandomParameter) -> CellTable | None:
-    """Return the table that holds a parameter's key, or one that changes nothing in its place."""
+    """Return the cell's table for a parameter, or else a neutral default table, or else None."""
     if table := getattr(cell, parameter.table):
         return table
     if parameter.table == "conveyor":
@@ -226,7 +227,7 @@ def _is_allowed(limits: SweepRange, value: float) -> bool:
 
 
 def _with_value(cell: Cell, name: str, value: float) -> Cell:
-    """Return a cell with one key changed, and unchecked, since a sweep leaves what is feasible."""
+    """Return a cell with one key changed. It is not validated, as a sweep may be infeasible."""
     parameter, limits = _SWEPT[name]
     keys: dict[str, object] = {name: (value, value) if limits.kind == "range" else value}
     if parameter.name == "delay":

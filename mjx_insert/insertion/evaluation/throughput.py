@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:  # the command line imports this module before it may import MuJoCo
     from mjx_insert.cell.workcell import Workcell
 
-_BOTTLES = 1000  # over which the rate is taken
+_BOTTLES = 1000  # the number of cycles over which the throughput is averaged
 
 
 class Supply(NamedTuple):
@@ -18,7 +18,7 @@ class Supply(NamedTuple):
     interval: float = 0.0
     """The time from one socket to the next, in seconds."""
     stay: float = 0.0
-    """The time for which each one is in the pick-up zone, in seconds."""
+    """The time that each socket spends in the pick-up zone, in seconds."""
 
 
 def supply_of(workcell: "Workcell") -> Supply:
@@ -33,7 +33,7 @@ def supply_of(workcell: "Workcell") -> Supply:
 
 
 def bottles_per_minute(cycle_time: float, release_time: float, supply: Supply) -> float:
-    """Return the rate of cycles that follow each other as soon as a socket is in the zone.
+    """Return the throughput if each cycle starts as soon as a socket is in the pick-up zone.
 
     Both times are in seconds. The gripper takes as long to close on the next bottle as to release.
     """

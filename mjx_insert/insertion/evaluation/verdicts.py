@@ -1,7 +1,8 @@
 """A run's verdict: which weights and cell it belongs to, how it is stored, and what it permits.
 
-`evaluation.json` names its controller and its cell by digests of their content, and holds for no
-others. A failure stands until one of the two changes: no later pass replaces it.
+`evaluation.json` identifies its controller and its cell by digests of their content, and is valid
+for no others. A failure remains until the controller or the cell changes: no later pass replaces
+it.
 """
 
 import contextlib
@@ -34,7 +35,7 @@ _logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """The cell and the controller of a run folder, as they were at one reading."""
+    """The cell and the controller that were read from a run folder, with their digests."""
 
     folder: Path
     cell: Cell
@@ -42,7 +43,7 @@ class Run:
     controller_sha256: str
     """The digest of the controller's file."""
     cell_sha256: str
-    """The digest of all in the cell that has an effect on a score."""
+    """The digest of everything in the cell that affects a score."""
 
     @functools.cached_property
     def workcell(self) -> Workcell:
@@ -73,9 +74,9 @@ def read_run(run: str | os.PathLike[str]) -> Run:
 
 
 def proven_run(run: str | os.PathLike[str]) -> tuple[Cell, Controller]:
-    """Return the cell and the controller that a run's PASSED verdict names.
+    """Return a run's cell and controller, if its verdict on exactly these is PASSED.
 
-    A run whose verdict names no weights is scored again.
+    A run whose stored verdict has no digest of its weights is scored again.
 
     Raises:
         RunError: If the verdict failed, is absent or unreadable, has too few episodes, or belongs
@@ -132,9 +133,9 @@ def evaluate(
 ) -> Score:
     """Score a run folder or a preset in C MuJoCo, on episodes that training never drew.
 
-    The score updates the run's verdict. A pass counts from 1,000 episodes, and so does a missed
-    mean or rate. An episode that breaks a rule for all episodes counts at any size. No pass
-    replaces a failure.
+    The score updates the run's stored verdict if it has at least 1,000 episodes. With fewer, it
+    does so only if an episode breaks a rule that every episode must meet, such as by a collision.
+    No pass replaces a failure.
 
     Args:
         run: A run folder or a preset's name.
@@ -161,29 +162,33 @@ def update_verdict(
     seed: int = 0,
     on_score: Callable[[Score], object] | None = None,
 ) -> Evaluation:
-    """Score a run, store the score with its advice if that is evidence, and return what stands.
+    """Score a run, update its stored verdict as `keep_score` does, and return `standing_verdict`.
 
-    `on_score` is called before anything is written, in case the disk is full.
+    A failure is stored with its advice. `on_score` is called before anything is written, in case
+    the disk is full.
     """
     intact = Evaluation.read_if_intact(run.folder)
     score = run.score(episodes, seed)
     if on_score:
         on_score(score)
     keep_score(run, score, advice=True)
-    # A quick look adds no pass to a run that has none, but a damaged file is always replaced.
+    # A pass on too few episodes is not stored, but a damaged file is always replaced.
     if EVALUATION.exists(run.folder) and not intact:
         judge(run)
     return standing_verdict(run, score)
 
 
 def standing_verdict(run: Run, score: Score) -> Evaluation:
-    """Return a score's evaluation, unless it passes while a stored failure stands."""
+    """Return a score's evaluation, or any stored failure in its place if the score passed."""
     failure = stored_failure(run)
     return failure if failure and score.passed else score.evaluation()
 
 
 def keep_score(run: Run, score: Score, advice: bool = False) -> None:
-    """Update the run's verdict with a score, if that is evidence for or against the tolerances."""
+    """Update the run's verdict with a score that has enough episodes, or a counterexample.
+
+    A counterexample is an episode that breaks a rule which every episode must meet.
+    """
     if len(score.episodes.qpos) >= VERDICT_EPISODES or _is_counterexample(score):
         _keep(run, score.evaluation(advice))
     if score.passed and (failure := stored_failure(run)):
@@ -191,7 +196,10 @@ def keep_score(run: Run, score: Score, advice: bool = False) -> None:
 
 
 def keep_sweep_point(run: Run, score: Score, setting: str) -> None:
-    """Fail the run if an episode at a `setting` within its trained range broke a rule for all."""
+    """Store a FAILED verdict if a sweep's episode broke a rule that every episode must meet.
+
+    The score must be from within the trained range. `setting` names its value in the verdict.
+    """
     if _is_counterexample(score):
         failures = [f"with {setting}, {each}" for each in score.failures]
         summary = score.evaluation(advice=False).model_copy(update={"failures": failures})
@@ -200,9 +208,10 @@ def keep_sweep_point(run: Run, score: Score, setting: str) -> None:
 
 
 def _is_counterexample(score: Score) -> bool:
-    """Return whether an episode broke a rule that holds for every episode.
+    """Return whether an episode broke a rule that every episode must meet.
 
-    A few episodes can miss a mean, a percentile or a rate by chance, so those limits are lifted.
+    A few episodes can fail a tolerance on a mean, a percentile or a rate by chance, so those
+    tolerances are ignored.
     """
     tolerances = score.workcell.tolerances._replace(error=math.inf, yaw=math.inf, force=None)
     if tolerances.seated < 1:
@@ -212,7 +221,7 @@ def _is_counterexample(score: Score) -> bool:
 
 
 def _keep(run: Run, summary: Evaluation) -> Evaluation:
-    """Store a summary unless the stored verdict outweighs it, and return the one that stands."""
+    """Store a summary unless the stored verdict outweighs it, and return whichever prevails."""
     verdict = (_repeated_failure(run, summary) or summary).model_copy(update=run.digests)
     with exclusive(run.folder):
         stored = stored_verdict(run)
@@ -228,7 +237,8 @@ def _keep(run: Run, summary: Evaluation) -> Evaluation:
 def _repeated_failure(run: Run, summary: Evaluation) -> Evaluation | None:
     """Score the episodes of an outdated failure again, and return the summary if they still fail.
 
-    Otherwise an upgrade or an edit to the tolerances would let luckier episodes replace it.
+    A failure is outdated if it is for another cell, or has no digests. Without this, an upgrade or
+    an edit to the tolerances would let luckier episodes replace it.
     """
     stored = Evaluation.read_if_intact(run.folder)
     if stored is None or run.owns(stored) or not _failed(stored):

@@ -1,6 +1,6 @@
 """Worker processes for scoring.
 
-Threads would wait on each other for the Python around each episode.
+Threads would contend for the GIL in the Python code around each episode.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ class Workers(NamedTuple):
     processes: int
     """The number of processes in that pool."""
     background: Executor
-    """One more process for other work, so that only one imports SciPy's solvers."""
+    """A process for other work, so that it alone has to import SciPy's solvers."""
 
 
 POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
@@ -42,9 +42,10 @@ POOL: ContextVar[Workers | None] = ContextVar("pool", default=None)
 
 @contextlib.contextmanager
 def worker_processes() -> Iterator[None]:
-    """Score our own controllers on all cores within this context, on Linux.
+    """Score this package's own controllers in worker processes within this context, on Linux.
 
-    It forks, so it must begin before JAX runs anything, and only a program may use it.
+    It forks, so it must be entered before JAX runs anything. It is for a program's entry point, and
+    not for library code.
     """
     count = min(len(psutil.Process().cpu_affinity()), MAX_WORKERS) if sys.platform == "linux" else 1
     with contextlib.ExitStack() as stack:
@@ -67,7 +68,7 @@ def _fork(count: int, stack: contextlib.ExitStack) -> Executor:
 def in_a_worker[Result](function: Callable[..., Result], *arguments: object) -> Result:
     """Call a function in the background process, or here if there is none.
 
-    That process has had the time to import SciPy's solvers.
+    That process imports SciPy's solvers once, which spares this one the import.
     """
     workers = POOL.get()
     if workers is None:
@@ -91,14 +92,14 @@ def watching_workers() -> Iterator[None]:
 
 
 def _start_worker() -> None:
-    """Make a new worker leave Ctrl-C to its parent, and end with it, however that ends."""
+    """Make a new worker ignore Ctrl-C, and exit when its parent process ends for any reason."""
 
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(0)
 
-    # Only MuJoCo's profiler reads its clock, which takes a fifth of a step.
+    # MuJoCo's timer callback takes a fifth of a step, and only its profiler needs it.
     ctypes.c_void_p.in_dll(c_mujoco(), "mjcb_time").value = None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()

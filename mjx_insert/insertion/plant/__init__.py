@@ -1,1 +1,1 @@
-"""What lies between a controller and the physics, in both directions. For NumPy and JAX."""
+"""The simulated sensors, drives and contacts between controller and physics, in NumPy and JAX."""

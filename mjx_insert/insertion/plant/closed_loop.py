@@ -1,7 +1,7 @@
 """The closed loop around any physics: from the true state to the controls of the motors.
 
-Training and scoring call `control`. The environment, whose caller is the controller, calls its two
-halves: `measure`, and the step of the arm's interface.
+Training and scoring call `control`. In the environment the caller computes the command, so the
+environment calls `measure` before it and `ArmInterface.step` after it.
 """
 
 from collections.abc import Callable
@@ -16,11 +16,11 @@ from mjx_insert.geometry.kinematics import Joints
 from mjx_insert.insertion.plant.interfaces import ArmState, arm_interface
 
 type ArmStep = Callable[[ArmState, Joints, Joints], tuple[Joints, ArmState]]
-"""A function from the state, a command and the joints' speeds to controls and the next state."""
+"""A function from (arm state, command, joint speeds) to (physics controls, next arm state)."""
 
 
 class LoopState(NamedTuple):
-    """All that the closed loop carries beside the physics."""
+    """The state of the closed loop, apart from that of the physics."""
 
     memory: PyTree
     """The controller's memory."""
@@ -31,9 +31,9 @@ class LoopState(NamedTuple):
 def measure(
     workcell: Workcell, disturbances: Disturbances, truth: Observation, step: ArrayLike
 ) -> Observation:
-    """Return what the controller is told at a control step: with errors, and in the base frame."""
+    """Return the controller's observation: the truth with sensor errors, in the base frame."""
     measured = truth
-    if any(workcell.imperfections):  # an ideal cell is spared the sums
+    if any(workcell.imperfections):  # an ideal cell has no errors to add
         seat_error = disturbances.target_offset + disturbances.target_noise[step]
         measured = measured._replace(
             qvel=truth.qvel + disturbances.joint_speed_noise[step],
@@ -71,7 +71,7 @@ def control(
         truth: The true state of the arm and the seat, in the cell frame.
         step: The index of the control step.
         gravity: The torque in N m that holds the arm up, which counts against the torque limit.
-        transform: A transformation of the arm's step, by which training compiles it.
+        transform: A function that wraps the arm's step. Training uses it to compile that step.
     """
 
     def arm_step(arm: ArmState, command: Joints, qvel: Joints) -> tuple[Joints, ArmState]:

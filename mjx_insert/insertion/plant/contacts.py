@@ -27,14 +27,16 @@ An untrained arm passes through the socket. Contact that deep would only throw i
 _INITIAL_STIFFNESS = 0.01
 """The fraction of the contact force that acts when training begins."""
 
-# Contact stiffens between these two fractions of the updates.
+# Contact stiffens from `_INITIAL_STIFFNESS` to its full force between these two fractions of the
+# updates.
 _STIFFENING_START = 0.15
 _STIFFENING_END = 0.5
 
 _FLANK_ANGLE = np.radians(25)
 """The angle in radians from the rim's deepest point to the two points beside it.
 
-The rim lies along the wall over an arc. On one point alone, a hard impact would make it swirl.
+The rim touches the wall along an arc. With only one contact point, a hard impact would make the
+bottle swirl around the bore.
 """
 
 
@@ -51,7 +53,8 @@ class _Point(NamedTuple):
 def stiffness_at(progress: Float[ArrayLike, ""]) -> Float[Array, ""]:
     """Return the fraction of the contact force that acts, as training goes from 0 to 1.
 
-    An arm that meets a hard socket before it can aim learns only to stay away from it.
+    Contact starts soft, since a policy that strikes a hard socket before it can aim learns only to
+    avoid the socket.
     """
     remaining = (_STIFFENING_END - progress) / (_STIFFENING_END - _STIFFENING_START)
     return _INITIAL_STIFFNESS ** jnp.clip(remaining, 0, 1)
@@ -127,14 +130,15 @@ def _side_on_edge(workcell: Workcell, wall: Wall, offset: Array, axis: Array) ->
     side = _unit(center)
     depth = side @ center - workcell.socket.clearance
     lever = _rim_lever(workcell.bottle.radius, side, axis)
-    # Until the rim has passed the edge on this side, the contact is the rim's.
+    # Until the bottle's rim has passed below the edge on this side, `_rim_on_wall` handles the
+    # contact.
     depth = jnp.where(inserted > lever[2], depth, -MAX_DEPTH)
     return _Point(depth, jnp.append(-side, 0), lever - inserted * axis)
 
 
 def _rim_on_floor(workcell: Workcell, offset: Array, axis: Array) -> _Point:
     """Return the contact of the rim's lowest point with the socket's floor."""
-    # Nearly level, the whole base carries the load, and the lever shrinks to nothing.
+    # When the base is nearly level, all of it carries the load, so the lever arm fades to zero.
     lever = _rim_lever(workcell.bottle.radius, -_unit(axis[:2], knee=2e-3), axis)
     in_bore = offset[:2] @ offset[:2] < workcell.socket.bore_radius**2
     depth = jnp.where(in_bore, -FLOOR_GAP - offset[2] - lever[2], -MAX_DEPTH)

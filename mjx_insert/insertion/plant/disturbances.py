@@ -28,7 +28,7 @@ from mjx_insert.geometry.kinematics import array_namespace
 if TYPE_CHECKING:
     import jax
 
-_BLOCK = 16  # episodes that share each generator, which takes longer to seed than to draw from
+_BLOCK = 16  # episodes that share one random generator, since seeding costs more than drawing
 
 
 class _Field(NamedTuple):
@@ -61,7 +61,7 @@ def _sample_block(workcell: Workcell, seed: int, block: int) -> dict[str, np.nda
 def make_disturbances[A: (np.ndarray, jax.Array)](
     workcell: Workcell, samples: Samples[A], xp: ModuleType = np
 ) -> Disturbances[A]:
-    """Scale samples to the cell's sizes, as arrays of `xp`. A missing sample counts as zero."""
+    """Return the disturbances for unscaled samples, as arrays of `xp`. A missing sample is zero."""
     pictures = None
     if workcell.camera:
         phase = samples.get("shutter", xp.zeros(()))
@@ -87,13 +87,16 @@ def nominal_disturbances(workcell: Workcell) -> Disturbances[np.ndarray]:
 
 
 def disturbance_samples(workcell: Workcell, seed: int, episode: int) -> dict[str, np.ndarray]:
-    """Return the samples of one of `sample_episodes`, which are the same at any sizes."""
+    """Return the unscaled disturbance samples of episode number `episode` of a seed.
+
+    They do not depend on the magnitudes that the cell sets.
+    """
     block, row = divmod(int(episode), _BLOCK)
     return {name: each[row].copy() for name, each in _sample_block(workcell, seed, block).items()}
 
 
 def sample_disturbances(workcell: Workcell, seed: int, episode: int) -> Disturbances[np.ndarray]:
-    """Return the disturbances of one of `sample_episodes`, with any row of neighbours."""
+    """Return the disturbances of episode number `episode` of a seed, with any neighbours."""
     samples = disturbance_samples(workcell, seed, episode)
     return make_disturbances(workcell, samples)._replace(neighbours=samples.get("neighbours"))
 
@@ -115,7 +118,10 @@ def bottle_mass_ratio[A: (np.ndarray, jax.Array)](
 def _picture_indices[A: (np.ndarray, jax.Array)](
     camera: Camera, control_step: float, phase: Float[A, ""], normal: Float[A, " steps"]
 ) -> Int[A, " steps"]:
-    """Return the index of the newest picture at each control step. Picture 0 began the episode."""
+    """Return the index of the newest camera image at each control step, from 0 at the start.
+
+    `phase` is the shutter's phase from -1 to 1, and the `normal` samples decide the dropouts.
+    """
     xp = array_namespace(normal)
     taken = xp.floor(np.arange(len(normal)) * control_step * camera.rate + (phase + 1) / 2)
     threshold = NormalDist().inv_cdf(camera.dropout) if camera.dropout else -np.inf

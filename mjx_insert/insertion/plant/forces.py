@@ -21,12 +21,12 @@ from mjx_insert.robot.gears import DAMPING_TIME
 
 
 class AppliedForces(NamedTuple):
-    """What the loss needs of each physics step. A field is None in a cell that lacks it."""
+    """The forces of each physics step that the loss needs. Each is None if the cell lacks it."""
 
     contact: Float[Array, "*steps 3"] | None = None
     """The peak of the net force on the bottle, in N."""
     servo: Float[Array, "*steps joints"] | None = None
-    """The servo's torque in N m, with the part that moves `servo_inertia`."""
+    """The servo's torque in N m, including the part that accelerates `servo_inertia`."""
 
 
 def disturbed_training_model(
@@ -66,7 +66,7 @@ def make_forces(
     start: Float[ArrayLike, ""] = 0.0,
     stiffness: Float[ArrayLike, ""] = 1.0,
 ) -> Forces | None:
-    """Return the law of what acts on the hinges beside `ctrl`, or None if nothing does.
+    """Return the function that gives the hinge torques in addition to `ctrl`, or None if none.
 
     Args:
         workcell: The cell.
@@ -84,8 +84,9 @@ def make_forces(
     has_friction = bool(workcell.imperfections.joint_friction or arm.friction.any())
     if not (has_payload or springs.any() or has_friction or workcell.contact or workcell.servo):
         return None
-    # The laws need only the rough size of the mass matrix, which is costly to compute at each step.
-    # Over so short a time, a gear that twists keeps its rotor and its link apart.
+    # The friction and contact laws need only an approximate mass matrix, and the exact one is
+    # costly at each step. Within one physics step, a flexible gear decouples its rotor from its
+    # link.
     flexible = gears.stiffness > 0
     rotors = arm.model.dof_armature
     inverse_mass = np.linalg.inv(working_mass(workcell) - np.diag(flexible * rotors))

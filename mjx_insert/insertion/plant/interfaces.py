@@ -1,8 +1,9 @@
 """The arm's side of its two interfaces: what becomes of a torque command, and of a joint target.
 
-Each interface owns the state between a command and the motors, its step, the torque that
-training's physics applies, and what scoring changes in MuJoCo's model and reads from it. The code
-runs on arrays of NumPy, of JAX and of the C tracer. `controller.interfaces` is the other side.
+Each interface defines the state between a command and the motors, how that state advances, the
+torque that training's physics applies, and what scoring changes in MuJoCo's model and reads from
+it. The code runs on arrays of NumPy, of JAX and of the C tracer. `controller.interfaces` is the
+controller's side.
 
 A delay and a servo's filter are linear, so one response matrix for each episode applies both
 exactly, and gives a row for each physics step.
@@ -42,12 +43,12 @@ type SensorReader = Callable[[str], Float[np.ndarray, "rows size"]]
 
 
 class TorqueArmState[A](NamedTuple):
-    """What lies between a torque command and the joints."""
+    """The torque interface's state: the delay line, and any fitted actuator's history."""
 
     acting: Float[A, " joints"]
     """The torque that acts at the end of this control step, in N m."""
     pending: Float[A, "commands joints"]
-    """The commands that have yet to act, or may still, oldest first."""
+    """The recent commands in N m that the delay still holds, oldest first."""
     response: Float[A, "substeps commands+1"] | None
     """Each command's weight in each physics step, or None for a delay of whole control steps."""
     history: Float[A, "FRAMES joints columns"] | None
@@ -55,14 +56,14 @@ class TorqueArmState[A](NamedTuple):
 
 
 class PositionArmState[A](NamedTuple):
-    """What lies between a joint target and the servo's set points."""
+    """The position interface's state: the delay line and the servo's filter."""
 
     acting: Float[A, " joints"]
     """The newest joint targets, in radians."""
     pending: Float[A, "commands joints"]
     """The earlier targets that may still act, oldest first."""
     response: Float[A, "substeps+2 commands+3"]
-    """The map from the filter and the targets to the set points, and then to the next filter."""
+    """The linear map from the filter's state and the targets to set points and the next state."""
     filter: Float[A, "2 joints"]
     """The position of the servo's filter in radians, and its speed in rad/s."""
     history: Float[A, "FRAMES joints columns"] | None = None
@@ -76,7 +77,7 @@ type ArmState = TorqueArmState | PositionArmState
 
 
 class ArmInterface[State](Protocol):
-    """A kind of command, with all that the simulated arm does with it."""
+    """How the simulated arm turns one kind of command, torque or position, into motor input."""
 
     @property
     def name(self) -> Literal["torque", "position"]:
@@ -84,19 +85,22 @@ class ArmInterface[State](Protocol):
 
     @property
     def commands(self) -> str:
-        """The plural noun for its commands in a message."""
+        """The plural noun for this interface's commands in messages, such as "torques"."""
 
     @property
     def acts_within_step(self) -> bool:
-        """Whether the motors' input changes within a control step, and is not zero at rest."""
+        """Whether the controls vary within a control step, from a servo or a fractional delay.
+
+        The state of such an interface is not all zeros at rest.
+        """
 
     def initial_state(
         self, disturbances: Disturbances, qpos: Joints, substeps: int = 1, centered: bool = False
     ) -> State:
         """Return the state of an arm at rest in a pose, before the first command.
 
-        The physics takes `substeps` in a control step, with its forces at the start of each, or at
-        its middle if `centered`.
+        `substeps` is the number of physics steps in a control step. The forces are evaluated at the
+        start of each physics step, or at its middle if `centered`.
         """
 
     def step(
@@ -123,12 +127,12 @@ class ArmInterface[State](Protocol):
         """
 
     def disturb_model(self, model: MjModel, disturbances: Disturbances) -> None:
-        """Apply to a scoring model whatever of the motors' disturbances `step` does not."""
+        """Change a scoring model in place, for the motor disturbances that `step` leaves out."""
 
     def scored_torques(
         self, read: SensorReader, command: np.ndarray, acting: np.ndarray, gravity: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each control step's torque without gravity, and the motors' whole one, in N m."""
+        """Return each control step's motor torque in N m, without and with the gravity torque."""
 
 
 def arm_interface(workcell: Workcell) -> ArmInterface:
@@ -154,7 +158,8 @@ def _weighted_rows(response: Joints, rows: Joints) -> Joints:
 class TorqueArm:
     """The `ArmInterface` of joint torques without gravity.
 
-    A torque passes the delay, the limit, any fitted actuator, and then the motor's gain.
+    A command goes through the delay, the torque limit, any fitted actuator model, and then the
+    motor's gain.
     """
 
     name: Literal["torque"] = "torque"
@@ -190,7 +195,7 @@ class TorqueArm:
         qvel: Joints,
         gravity: Joints | float = 0.0,
     ) -> tuple[Joints, TorqueArmState]:
-        """Return the motors' torques in N m, and the next state. Gravity shares their limit."""
+        """Return the motors' torques in N m and the next state. The limit includes gravity."""
         workcell = self._workcell
         xp = qvel.__array_namespace__()
         limit = workcell.arm.torque_limit
@@ -223,7 +228,7 @@ class TorqueArm:
     def scored_torques(
         self, read: SensorReader, command: np.ndarray, acting: np.ndarray, gravity: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each step's commanded torque, and the one that acts with gravity's, in N m."""
+        """Return each step's commanded torque, and the acting torque plus gravity's, in N m."""
         return command, acting + gravity
 
     def _response(self, delay: Joints, substeps: int) -> Joints:
@@ -238,8 +243,8 @@ class TorqueArm:
 class PositionArm:
     """The `ArmInterface` of joint targets, which the arm's own servo follows.
 
-    The targets pass a ramp from each to the next, the delay and a critically damped filter. The
-    physics then applies the servo's spring and damper, its gain and the torque limit.
+    The targets are interpolated linearly, delayed, and passed through a critically damped filter.
+    The physics then applies the servo's spring and damper, its gain and the torque limit.
     """
 
     name: Literal["position"] = "position"
@@ -286,9 +291,9 @@ class PositionArm:
     def servo_torque(
         self, timestep: float, disturbances: Disturbances, error: jax.Array, speed: jax.Array
     ) -> jax.Array:
-        """Return the spring's and the damper's torque in N m, with what moves `servo_inertia`.
+        """Return the servo's PD torque in N m, with the part that accelerates `servo_inertia`.
 
-        Gravity's part of the limit is left to the loss, which keeps the torque well inside it.
+        The clipping ignores the gravity torque. The loss keeps the total well inside the limit.
         """
         workcell = self._workcell
         stiffness, damping = workcell.servo_gains
@@ -323,8 +328,8 @@ class PositionArm:
     def _response(self, delay: Joints, lag: Joints, times: np.ndarray) -> Joints:
         """Return `PositionArmState.response`, for set points at these times in the control step.
 
-        A set point leads the filter by just so much that a spring and a damper which pull toward
-        it give the torque of the servo's law.
+        Each set point leads the filter's position by the amount that makes a plain spring and
+        damper give the torque of the servo's law, with its feedforward of speed and acceleration.
         """
         xp = array_namespace(delay)
         step = self._workcell.control_step
@@ -391,7 +396,8 @@ class FittedPositionArm(PositionArm):
         workcell = self._workcell
         step = workcell.control_step
         load = 0.0
-        if not self._model.compensated:  # the physics holds the arm up, and this servo must too
+        # The physics compensates gravity, but this model expects the load.
+        if not self._model.compensated:
             frames = forward_kinematics(workcell.arm.chain, qpos)
             load = -gravity_torque(workcell.arm.weights, frames)
         goal, _ = state.filter

@@ -53,7 +53,7 @@ _COLORS = {
 # Regions are drawn almost clear, with an outline of this width in points.
 _REGION_LINE_WIDTHS = {"pick-up zone": 2.0, "socket's travel": 2.0, "range of yaw": 0.8}
 _NEIGHBOURS = 2  # on each side, in the plan and the side view
-_MOUNT_MARGIN = 0.1  # m of the mount that are drawn, beyond all else
+_MOUNT_MARGIN = 0.1  # m by which the mount is drawn beyond all other solids
 _X, _Y, _Z = range(3)
 
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
@@ -72,9 +72,9 @@ class Drawing(NamedTuple):
     file: Path
     """The picture that was written."""
     problem: str | None
-    """Why the arm cannot do the job, if it cannot."""
+    """Why the checks before training refuse the cell, or None if they pass."""
     warning: str | None
-    """What to install, if the picture had to go without its rendered view."""
+    """What to install to get the rendered view, or None if the picture has it."""
 
 
 class _Solid(NamedTuple):
@@ -136,7 +136,7 @@ def _find_problem(workcell: Workcell) -> str | None:
 
 
 def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:
-    """Return the corners of where the seat can start, and of where it can be at any time."""
+    """Return the corner points in m of the pick-up zone, and of the seat's travel in an episode."""
     corners = corner_episodes(workcell)
     ends = corners.target_at(workcell.cycle_time)
     return corners.target_pos, np.vstack([corners.target_pos, ends])
@@ -168,7 +168,7 @@ def _solids(workcell: Workcell) -> list[_Solid]:
 
 
 def _socket_solids(workcell: Workcell) -> list[_Solid]:
-    """Return the socket in the middle of its range of yaw, and its bore at both ends of that."""
+    """Return the socket at its middle yaw, and a non-round bore at its lowest and highest yaw."""
     socket = workcell.socket
     yaws = socket.yaw or (0.0, 0.0)
     body = _prism(workcell, socket.outer_radius, sum(yaws) / 2, -BELT_GAP, socket.depth)
@@ -233,7 +233,7 @@ def _obstacle_points(obstacle: Obstacle) -> Points:
 
 
 def _prism(workcell: Workcell, radius: float, yaw: float, bottom: float, top: float) -> Points:
-    """Return the bottle's outline, grown to a radius and turned by a yaw, between two heights."""
+    """Return the bottle's outline at a radius and a yaw, extruded between two heights in m."""
     outline = bottle_outline(workcell.bottle._replace(radius=radius))
     turned_axes = np.array([[np.cos(yaw), np.sin(yaw), 0], [-np.sin(yaw), np.cos(yaw), 0]])
     return _sweep(outline @ turned_axes, np.array([[0, 0, bottom], [0, 0, top]]))
@@ -263,13 +263,13 @@ def _make_figure(workcell: Workcell, solids: Sequence[_Solid], view: bytes | Non
         plan, side = figure.subplots(1, 2)
 
     seen_from_above = solids
-    if workcell.robot.mount == "ceiling":  # which would hide all else
+    if workcell.robot.mount == "ceiling":  # a ceiling would hide everything else
         seen_from_above = [solid for solid in solids if solid.kind != "mount"]
     _project(plan, workcell, seen_from_above, (_X, _Y))
     plan.set_title("From above")
 
     x, y, _ = workcell.socket.position
-    along_y = abs(y) > abs(x) or workcell.robot.mount == "wall"  # which is then seen edge on
+    along_y = abs(y) > abs(x) or workcell.robot.mount == "wall"  # a wall is then seen edge on
     _project(side, workcell, solids, (_Y if along_y else _X, _Z))
     side.set_title("From the side")
 

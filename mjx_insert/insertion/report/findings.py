@@ -1,4 +1,4 @@
-"""What a report makes of a score: its headlines, its worst cases and the margin to each limit."""
+"""A score's findings for the report: headlines, worst cases and the margin to each limit."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -24,7 +24,7 @@ from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_L
 
 _NEAR_LIMIT = 0.9  # the fraction of a limit from which its bar is amber
 
-# The words for an episode in which a metric is false, and for one in which it is true.
+# The report's words for each metric that fails when false, and for each that fails when true.
 _UNFINISHED = {"seated": "not seated", "cleared": "not clear", "returned": "not home"}
 _FAULTS = {
     "range_exceeded": "joint range",
@@ -55,7 +55,7 @@ class Margin(NamedTuple):
     name: str
     """The quantity that is limited."""
     statistic: str
-    """How the episodes give one value, such as "mean" or "worst"."""
+    """The statistic over the episodes that gives `value`, such as "mean" or "worst"."""
     value: float
     """The result, in `unit`."""
     limit: float | None
@@ -71,21 +71,21 @@ class Margin(NamedTuple):
 
     @property
     def fraction(self) -> float:
-        """The fraction of the limit that the value takes. Any excess takes all of a zero limit."""
+        """The value over the limit. If the limit is zero, it is 1 for any excess and else 0."""
         if self.limit:
             return self.value / self.limit
         return 1.0 if self.spare < 0 else 0.0
 
     @property
     def level(self) -> Literal["within", "near", "over"]:
-        """How the value stands to the limit, which chooses the colour of its bar."""
+        """Whether the value is within, near or over the limit, which sets its bar's colour."""
         if self.spare < 0:
             return "over"
         return "near" if self.fraction >= _NEAR_LIMIT else "within"
 
 
 def headlines(score: Score) -> list[Headline]:
-    """Return the rate of completion, the mean errors, and the time that the cell takes."""
+    """Return the number of complete episodes, the mean errors, the time and any throughput."""
     workcell = score.workcell
     metrics = score.figures
     total = len(metrics.complete)
@@ -114,7 +114,7 @@ def headlines(score: Score) -> list[Headline]:
 
 
 def worst_case_table(score: Score) -> Rows:
-    """Return the worst episodes with what was drawn for each, in the columns that the cell has."""
+    """Return a table of the worst episodes, with the random parameters drawn for each."""
     cases = [_describe_episode(score, index) for index in worst_episodes(score)]
     header = list(cases[0])
     return [header] + [list(case.values()) for case in cases]
@@ -125,7 +125,8 @@ def margins(score: Score, rollouts: Sequence[Rollout]) -> list[Margin]:
 
     Args:
         score: the score of all episodes.
-        rollouts: what `replay` returned for that score, which holds every peak.
+        rollouts: what `replay` returned for that score, which includes the episodes with the peak
+            speeds and torque.
     """
     return [
         *_error_margins(score),

@@ -1,4 +1,4 @@
-"""`write_report`: the HTML page of a trained run. Its words are in `templates/report.html`."""
+"""`write_report`: the HTML page of a trained run. Its text is in `templates/report.html`."""
 
 import logging
 import os
@@ -46,7 +46,7 @@ class Report(NamedTuple):
     score: Score
     """The score that the page shows."""
     warning: str | None
-    """What to install, if the page had to go without its animation."""
+    """What to install to get the animation, or None if the page has it."""
 
 
 def write_report(
@@ -113,7 +113,7 @@ def _default_file(folder: Path) -> Path:
 def _complete_sweeps(
     run: Run, stored: Mapping[str, SweepRecord], episodes: int
 ) -> list[SweepRecord]:
-    """Return the stored sweeps that still hold, and a quick one of each other trained quantity."""
+    """Return the stored sweeps that are still valid, and a quick sweep of each other quantity."""
     sweeps = {name: sweep for name, sweep in stored.items() if run.owns(sweep)}
     names = dict.fromkeys([*stored, *quantities_of(run.workcell)])
     missing = [name for name in names if name not in sweeps]
@@ -121,7 +121,7 @@ def _complete_sweeps(
     for number, name in enumerate(missing, 1):
         _logger.info("Sweep %d of %d: %s", number, len(missing), name)
         values = None
-        if name in stored:  # with other weights or another cell, so its values are measured again
+        if name in stored:  # an outdated sweep is measured again at the same values
             values = [point.value for point in stored[name].points[:MAX_VALUES]]
         sweeps[name] = measure_sweep(run, name, values, episodes=episodes)
     return list(sweeps.values())

@@ -48,7 +48,7 @@ class _ErrorPoint(NamedTuple):
 
 
 def plot_timeline(workcell: Workcell, rollouts: Sequence[Rollout]) -> bytes:
-    """Plot the first rollout against time, with its phases and limits, over the band of all."""
+    """Plot the first rollout against time with its phases and limits, over the range of all."""
     figure = Figure((11, 7.4), layout="constrained")
     panels = figure.subplots(4, 1, sharex=True)
     distance, tool_speed, joint_speed, torque = panels
@@ -137,7 +137,7 @@ def plot_search(search: HorizonSearch) -> bytes:
     """Plot the error of each try against its cycle time, beside the lower bound on that time."""
     figure = Figure((7, 3.8), layout="constrained")
     axes = figure.subplots()
-    # Of two tries at one horizon, the longer training stands.
+    # Of two tries at one horizon, the one with more updates is shown.
     ordered = sorted(search.tries, key=lambda each: (search.cycle_ms(each), each.updates))
     by_horizon = {(each.steps, each.return_steps): each for each in ordered}
     points = [
@@ -183,7 +183,7 @@ def plot_losses(rows: Sequence[JsonObject]) -> bytes:
 
 
 def label_base_axes(axes: Axes, workcell: Workcell, shown: tuple[int, int]) -> np.ndarray:
-    """Label two axes of the cell frame as those of the base frame, in millimetres and to scale.
+    """Label a plot of the cell-frame axes `shown` with their base-frame names, in mm and to scale.
 
     Returns:
         The signs by which to multiply cell coordinates, so that up stays up in the picture.
@@ -204,7 +204,7 @@ def _held_torque(rollout: Rollout) -> np.ndarray:
 
 
 def _plot_band(axes: Axes, label: str, time_ms: np.ndarray, curves: np.ndarray) -> list[Line2D]:
-    """Plot the first episode's lines over a band that holds every episode's highest line.
+    """Plot the first episode's lines, over the range that each episode's highest line spans.
 
     `curves` has the axes (episode, physics step, line). The lines that were drawn are returned.
     """

@@ -148,7 +148,7 @@ def _azimuth(data: mujoco.MjData, mount: str) -> float:
 
 
 def _overview_camera(model: mujoco.MjModel, poses: np.ndarray, mount: str) -> mujoco.MjvCamera:
-    """Return a camera that holds the whole arm and the socket in view, from the side."""
+    """Return a camera that keeps the whole arm and the socket in view, from the side."""
     data = mujoco.MjData(model)
     framed = [not model.body(body).name.startswith("neighbour_") for body in range(model.nbody)]
     points = []

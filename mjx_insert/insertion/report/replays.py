@@ -41,8 +41,8 @@ def worst_episodes(score: Score) -> list[int]:
 def replay(score: Score, controller: ControllerLike) -> list[Rollout]:
     """Simulate some of a score's episodes again, and return their rollouts.
 
-    The worst episodes come first, in order. Then come those that strayed farthest from the seat,
-    those with the peaks of speed and torque, and the first few. None comes twice.
+    The worst episodes come first, in order. Then come the episodes that strayed farthest from the
+    seat, those with the peaks of speed and torque, and the score's first few. None is repeated.
     """
     workcell = score.workcell
     metrics = score.figures
@@ -62,7 +62,7 @@ def replay(score: Score, controller: ControllerLike) -> list[Rollout]:
 
 
 def phases(workcell: Workcell, rollout: Rollout) -> list[Phase]:
-    """Return the phases that take any time. The rise lasts until the tool clears the bottle."""
+    """Return the phases of nonzero length. The rise lasts until the tool clears the bottle."""
     seated = float(rollout.time[rollout.seated])
     released = float(rollout.time[rollout.released])
     end = float(rollout.time[-1])

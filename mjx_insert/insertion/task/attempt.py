@@ -36,14 +36,17 @@ from mjx_insert.insertion.task.sampling import HardCases, draw_episode
 from mjx_insert.physics.rollout import Noise, Trajectory
 from mjx_insert.robot.arm import Arm
 
-# What is folded into an episode's noise key, which itself gives the insertion's state noise.
+# Values folded into an episode's noise key. The unfolded key gives the insertion's state noise.
 _RETURN_NOISE = 1
 _COMMAND_NOISE = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """One rollout as a loss term sees it, in SI units: a row at the start and after each step."""
+    """One rollout as a loss term sees it, in SI units and the cell frame.
+
+    Arrays have one row for the start, and one after each control step.
+    """
 
     workcell: Workcell
     """The cell in SI units."""
@@ -52,23 +55,26 @@ class Attempt:
     episode: Episode[Array]
     """The start, and the motion of the belt."""
     trajectory: Trajectory
-    """The links' states. Its `ctrl` is each step's torque: the delayed command, or the servo's."""
+    """The joints' angles and speeds on the link side of the gears, and the torques.
+
+    Its `ctrl` is each control step's torque in N m: the delayed command, or the servo's torque.
+    """
     frames: Float[Array, "rows joints 4 4"]
-    """The pose of each joint's frame."""
+    """The pose of each joint's frame, as a homogeneous transform in the cell frame."""
     tip: Tip[Array]
     """The pose and the velocity of the middle of the bottle's base."""
     seat: Float[Array, "rows 3"]
-    """The seat's position."""
+    """The seat's position in the cell frame, in metres."""
     depths: PenetrationDepths
     """How deep the arm is in each space that it must keep out of."""
     seated: int
-    """The row at which the bottle is due in its seat. Without a cycle, it is the last."""
+    """The row at which the bottle is due in its seat. Without a cycle, it is -1, the last row."""
     step: Int[Array, " rows"] | Int[np.ndarray, " rows"]
     """The control step of each row."""
     yaw_error: Float[Array, " rows"] | Float[np.ndarray, " rows"]
-    """The bottle's yaw less the socket's, which is zero in a cell where that does not matter."""
+    """The bottle's yaw less the socket's in radians, or zeros if the cell sets no socket yaw."""
     holding: Float[Array, "rows joints"] | float
-    """The gravity torque, which holds the arm up, in a cell with a servo. Elsewhere it is zero."""
+    """The gravity torque in N m with the position interface, or zero with the torque interface."""
 
     @property
     def cell(self) -> Cell:
@@ -82,7 +88,7 @@ class Attempt:
 
     @property
     def contact_force(self) -> Float[Array, "samples 3"]:
-        """The socket's force on the bottle at each physics step, if training simulates contact."""
+        """The socket's force on the bottle in N at each physics step, or zeros without contact."""
         forces = self.trajectory.kept
         return jnp.zeros((1, 3)) if forces is None else forces.reshape(-1, 3)
 
@@ -104,7 +110,11 @@ class _Geometry(NamedTuple):
 
 
 def can_idle(workcell: Workcell) -> bool:
-    """Return whether the loop's state is all zeros at the start, and an episode has one end."""
+    """Return whether a cell's episodes can be shortened by idling through their first steps.
+
+    Idling zeroes the controls and the loop's state, so both must be zero at rest. The cell must
+    also have no cycle, whose phases end at fixed steps.
+    """
     return not (arm_interface(workcell).acts_within_step or workcell.cycle)
 
 
@@ -123,11 +133,11 @@ def run_attempt(
         task: The task.
         policy: The controller's configuration and weights.
         key: The key of the episode and of its noise.
-        idle: The number of first steps in which time stands still. That shortens an episode with
-            no new compile, in a cell that `can_idle`.
+        idle: The number of initial steps in which the clock and the arm are frozen. This shortens
+            an episode without recompiling, in a cell that `can_idle`.
         progress: The fraction of training that is done, with which contact grows stiffer.
         given: A start and its disturbances, in place of those that the key draws.
-        hard: The corner cases to come back to.
+        hard: The failed corner cases, from which some episodes are drawn.
     """
     workcell = task.workcell
     gears = workcell.gears
@@ -136,13 +146,14 @@ def run_attempt(
     running = jnp.arange(workcell.cycle_steps) >= idle
     command_noise = _command_noise(workcell, jax.random.fold_in(noise_key, _COMMAND_NOISE))
     state_noise = gears.at_motors(np.full(len(workcell.home), workcell.state_noise))
-    # The belt moves ahead of the scan, in which an uneven one's quadrature would be slow.
+    # The belt's motion is computed before the scan, inside which the quadrature of an uneven belt
+    # would be slow.
     times = _clock(workcell, jnp.arange(workcell.cycle_steps + 1), idle)
     seats = episode.target_at(times[:, None])
     belts = jnp.broadcast_to(episode.velocity_at(times[:, None]), seats.shape)
 
     def compile_arm(step: ArmStep) -> ArmStep:
-        # A fitted actuator's network is too large to write out.
+        # A fitted actuator's network is too large to unroll into generated code.
         return step if workcell.actuator else elementwise(step, axes=0)
 
     def run_phase(
@@ -167,7 +178,8 @@ def run_attempt(
                 command_noise=command_noise[index],
                 network=_network,
             )
-            # No gravity is passed, since the controller itself leaves room for that torque.
+            # No gravity torque is passed, since the controller already keeps its command within the
+            # limit less that torque.
             controls, _, loop = control(
                 workcell, disturbances, controller, loop, truth, index, transform=compile_arm
             )
@@ -198,7 +210,8 @@ def run_attempt(
     start = _State(gears.at_motors(episode.qpos), jnp.zeros(gears.dofs), loop)
     trajectory, released = run_phase(policy.layers, range(workcell.held_steps), start, noise_key)
     if workcell.cycle:
-        # With no gradient between the two, a poor return cannot pull the bottle from its seat.
+        # No gradient flows from the return to the insertion, so a poor return cannot train the
+        # insertion to pull the bottle from its seat.
         back, _ = run_phase(
             policy.return_layers,
             range(workcell.held_steps, workcell.cycle_steps),
@@ -220,13 +233,14 @@ def make_attempt(
     idle: Int[Array, ""] | int = 0,
     seat: Float[Array, "rows 3"] | None = None,
 ) -> Attempt:
-    """Add to a trajectory the geometry of every row, which is computed in one batch.
+    """Return a trajectory as an `Attempt`, with the tip's state and the depths in every row.
 
     Args:
         task: The task.
         episode: The episode.
         trajectory: The links' states and torques.
-        idle: The row at which the episode begins. It is negative for rows from its middle.
+        idle: The row at which the episode begins. It is negative if the trajectory starts in the
+            middle of an episode.
         seat: The seat's position in each row, if the caller has it already.
     """
     workcell = task.workcell
@@ -247,7 +261,8 @@ def make_attempt(
     def one_row(row: tuple[Array, Array, Array, Array]) -> tuple[PenetrationDepths, _Geometry]:
         qpos, qvel, seat, released = row
         depths = task.compiled(depths_at)(qpos, qvel, seat, released)
-        # A pose that is clear then has no cotangent, and the kernel skips its largest adjoint.
+        # A pose with zero depth then gets a zero cotangent, so the kernel skips its largest
+        # adjoint.
         depths = jax.tree.map(lambda depth: jnp.where(depth == 0, 0, depth), depths)
         return depths, task.compiled(tool_geometry)(qpos, qvel)
 
@@ -267,7 +282,7 @@ def make_attempt(
         arm=arm,
         episode=episode,
         trajectory=trajectory,
-        # The frames are for users' terms, and XLA drops them if none looks.
+        # Only users' loss terms read the frames, and XLA drops them if no term does.
         frames=forward_kinematics(arm.chain, trajectory.qpos),
         tip=geometry.tip,
         seat=seat,
@@ -298,5 +313,5 @@ def _network(policy: Policy, inputs: Array, _time: Array) -> Array:
 
 
 def _clock(workcell: Workcell, index: ArrayLike, idle: Int[ArrayLike, ""]) -> Array:
-    """Return the episode's time in seconds at a row, which is zero in the idle ones."""
+    """Return the episode's time in seconds at a row. It is zero in the idle rows."""
     return jnp.maximum(jnp.subtract(index, idle), 0) * workcell.control_step

@@ -21,18 +21,18 @@ from mjx_insert.physics.rollout import Noise, Trajectory, rollout
 from mjx_insert.robot.arm import Arm
 
 MAX_PHYSICS_STEP = 0.0125
-"""The longest physics step in seconds. A longer control step is split, to stay true to the arm."""
+"""The longest physics step in seconds. A longer control step is split into substeps."""
 MAX_DRIVE_STEP = 0.005
-"""The longest one in seconds with a servo, a flexible gear or a delay that is not whole steps."""
+"""The longest physics step in seconds with a servo, a flexible gear or a fractional delay."""
 MAX_CONTACT_STEP = CONTACT_TIME / 2
-"""The longest one in seconds with contact."""
+"""The longest physics step in seconds in a cell with contact."""
 REMAT_ABOVE = 50_000
 """The number of physics steps in one update above which the backward pass recomputes them."""
 
 
 @dataclass(frozen=True, eq=False)
 class InsertionTask:
-    """A cell that is ready for JAX."""
+    """A cell with the MJX model and the engine on which training simulates it."""
 
     workcell: Workcell
     model: mjx.Model
@@ -100,10 +100,11 @@ def rollout_physics(
     noise: Noise | None = None,
     remat: bool = False,
 ) -> Trajectory:
-    """Return `rollout` of the disturbed arm, with the policy's state after every step.
+    """Simulate the arm with an episode's disturbances, by `physics.rollout.rollout`.
 
-    The positions and speeds are those of the model's hinges: see `Gears`. The steps must all come
-    before the release of the bottle, or all after it.
+    The result has the policy's state after every step. Its positions and speeds are those of the
+    model's hinges: see `Gears`. The steps must all come before the release of the bottle, or all
+    after it.
 
     Args:
         task: The task.
@@ -144,7 +145,8 @@ def link_trajectory(
 ) -> Trajectory:
     """Return a result of `rollout_physics` as the links' states, torques and contact forces.
 
-    `acting` are the commands that act in each step. A servo's mean torque takes their place.
+    `acting` is the delayed command of each control step, which is taken as the torque. With a
+    servo, the servo's mean torque over the step is taken instead.
     """
     workcell = task.workcell
     gears = workcell.gears

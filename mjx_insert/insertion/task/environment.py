@@ -37,14 +37,15 @@ from mjx_insert.insertion.task.sampling import draw_episode
 from mjx_insert.physics.engines import Engine
 from mjx_insert.physics.rollout import Noise, Trajectory
 
-# The loss terms that are not simply charged on each row.
+# Loss terms with special timing. The goal terms count when the bottle is due in its seat, and the
+# final terms at the episode's end. Most other terms count at every step.
 _GOAL_TERMS = ("goal_position", "goal_tilt", "goal_velocity", "goal_yaw")
 _FINAL_TERMS = ("obstacle", "contact_force", "home")
-_PATH_TERMS = ("socket", "retreat", "neighbour")  # which look at the path between two rows
+_PATH_TERMS = ("socket", "retreat", "neighbour")  # these need the previous row too
 
 
 class HiddenState(NamedTuple):
-    """What the next step needs, and a controller may not see."""
+    """The part of the environment's state that `step` needs and a policy must not read."""
 
     episode: Episode[Array]
     disturbances: Disturbances[Array]
@@ -60,20 +61,20 @@ class HiddenState(NamedTuple):
     hinge_qpos: Float[Array, " hinges"]
     """The angles of the motors, and of any gears that twist, in radians."""
     hinge_qvel: Float[Array, " hinges"]
-    """The speeds of those hinges, in rad/s."""
+    """The speeds of the motors, and of any gears that twist, in rad/s."""
     gravity_torque: Float[Array, " joints"] | None
-    """The torque in N m that holds the arm up, for a controller that must leave room for it."""
+    """The gravity torque in N m, which counts against the torque limit, or None if unused."""
     torque: Float[Array, " joints"]
     """The torque of the last step, in N m."""
     miss: Float[Array, "3"]
-    """The vector from the seat to the tip in metres, which is held once the bottle is due there."""
+    """The vector from the seat to the tip in metres, frozen once the bottle is due in its seat."""
 
 
 class EnvironmentState(NamedTuple):
-    """One episode after `step` steps."""
+    """The state of one episode of the environment."""
 
     observation: Float[Array, " inputs"]
-    """The inputs that our network gets."""
+    """The scaled inputs for a policy, which are those of the network that `train` learns."""
     cost: Float[Array, ""]
     """The cost of the last step. An episode's costs, from `reset` on, add up to its loss."""
     done: Bool[Array, ""]
@@ -81,10 +82,10 @@ class EnvironmentState(NamedTuple):
     goal_cost: Float[Array, ""]
     """What the goal terms would charge if they were due now, for shaping a reward.
 
-    Once the gripper has let go, it is the term `home`.
+    Once the gripper has released the bottle, it is the cost of the loss term `home`.
     """
     error_mm: Float[Array, ""]
-    """The true distance from the seat. A cycle keeps its value from the end of the insertion."""
+    """The tip's true distance from the seat in mm. In a cycle, it freezes after the insertion."""
     step: Int[Array, ""]
     """The number of steps so far."""
     qpos: Float[Array, " joints"]
@@ -96,7 +97,7 @@ class EnvironmentState(NamedTuple):
 
 
 class PolicyController:
-    """A policy of the environment's observations, behind the interface of our controllers.
+    """A policy of the environment's observations, wrapped to be called as a `Controller` is.
 
     Args:
         config: The kinematics and the scales from which the observations are made.
@@ -131,7 +132,7 @@ class PolicyController:
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
     ) -> Float[np.ndarray, " joints"]:
-        """Return the command for the arguments of a `Controller`. A torque is clipped."""
+        """Return the command for a `Controller`'s arguments. Torques are clipped to the limits."""
         arguments = qpos, qvel, target_pos, target_vel, time, target_yaw
         observation = Observation(*(np.array(each, float) for each in arguments))
         sensed = sense(self._config, self._memory, observation)
@@ -145,7 +146,7 @@ class PolicyController:
 
 @contextlib.contextmanager
 def _full_precision() -> Iterator[None]:
-    """Keep a GPU's TF32 from rounding angles, which pass a matrix product where gears twist."""
+    """Turn off a GPU's TF32, which would round the angles in the flexible gears' matrix product."""
     with jax.default_matmul_precision("highest"):
         yield
 
@@ -232,7 +233,7 @@ class Environment:
         before = state.hidden
         index = state.step + 1
         links, hidden = self._simulate(state, _clip_torque(self.config, command))
-        # The terms on the change of torque see the last step's too.
+        # The loss terms on the change of torque need the previous step's torque too.
         torques = jnp.stack([jnp.where(index == 1, hidden.torque, before.torque), hidden.torque])
         row = Trajectory(links.qpos[1:], links.qvel[1:], torques)
         now = make_attempt(self.task, hidden.episode, row, -index)
@@ -253,9 +254,10 @@ class Environment:
     def command(
         self, state: EnvironmentState, outputs: Float[Array, " joints"]
     ) -> Float[Array, " joints"]:
-        """Return the command that our controller makes of its network's outputs, of unit size.
+        """Convert a network's outputs, of order 1, to a command for `step`, as `Controller` does.
 
-        Joint targets come from a bounded acceleration, which is far easier to learn than they are.
+        With the position interface, the outputs are a bounded acceleration that is integrated into
+        joint targets. That is far easier to learn than the targets themselves.
         """
         hidden = state.hidden
         return to_command(self.config, hidden.loop.memory, hidden.gravity_torque, outputs)
@@ -267,7 +269,8 @@ class Environment:
 
         Args:
             policy: A function from an observation to a command.
-            outputs: Whether the policy returns what `command` takes, in place of a command.
+            outputs: Whether the policy returns a network's outputs, which `Environment.command`
+                converts, in place of a command.
         """
         return PolicyController(self.config, self.observation_size, policy, outputs)
 
@@ -302,7 +305,7 @@ class Environment:
         )
 
     def _with_links(self, hinges: Array, links: Array) -> Array:
-        """Return the hinges' values for those of the links, which a caller may have changed.
+        """Return the hinges' angles or speeds that match the links', which a caller may have set.
 
         The gears keep their twist.
         """
@@ -314,7 +317,10 @@ class Environment:
     def _make_state(
         self, now: Attempt, path: Attempt, index: Array, hidden: HiddenState
     ) -> EnvironmentState:
-        """Return the state at the one row of `now`. `path` also has the tip's row before that."""
+        """Return the environment's state after step `index`.
+
+        `now` has one row, for the present. `path` also has the tip's previous row.
+        """
         workcell = self.task.workcell
         done = index >= self.steps
         offset = now.tip.position[0] - now.seat[0]
@@ -358,7 +364,8 @@ class Environment:
         with_forces = now.trajectory._replace(kept=hidden.contact_forces)
         costs = weighted_costs(terms, dataclasses.replace(now, trajectory=with_forces))
         costs |= weighted_costs({name: terms[name] for name in _PATH_TERMS if name in terms}, path)
-        # This term is weighted by the miss, and so is charged for the whole episode at its end.
+        # The obstacle term is weighted by the final distance from the seat, so it is charged for
+        # the whole episode at its end.
         depths = now.depths._replace(obstacle=hidden.obstacle_depth)
         whole = dataclasses.replace(now, depths=depths, seat=now.tip.position - hidden.miss)
         return costs | weighted_costs({"obstacle": terms["obstacle"]}, whole)

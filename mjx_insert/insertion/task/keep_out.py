@@ -28,13 +28,13 @@ from mjx_insert.robot.capsules import BODY_MARGIN, TOOL_GEOMS, Capsules
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
 BORE_MARGIN = 0.6
-"""The fraction of the socket's clearance to keep free."""
+"""The fraction of the socket's clearance that the loss keeps free, in a cell without contact."""
 CHAMFER_FRACTION = 0.75
-"""The fraction of the chamfer on which a bottle that may touch may land."""
+"""The fraction of the chamfer's width on which a bottle may land, in a cell with contact."""
 RIM_MARGIN = 0.003
 """The space to keep free above the socket's mouth, in metres."""
 JAW_FRACTION = 0.5
-"""The fraction of the jaws' clearance within which the gripper must rise."""
+"""The fraction of `cycle.jaw_clearance_mm` that the rising gripper may stray at no cost."""
 SAMPLE_STEP = 0.004
 """The longest time between two checks of the tool against a socket, in seconds."""
 
@@ -45,7 +45,7 @@ class PenetrationDepths(NamedTuple):
     """Depths in metres, summed over the arm's shapes, for one pose or each row of an attempt."""
 
     socket: Float[Array, "*rows"]
-    """The depth of the links alone, in the socket and in the lane of its neighbours."""
+    """The depth of the links, without the tool, in the socket and in its neighbours' lane."""
     belt: Float[Array, "*rows"]
     """The depth of the links and the bottle in the belt."""
     itself: Float[Array, "*rows"]
@@ -84,7 +84,7 @@ def body_depths(
 
 
 def _depth(distance: Array) -> Array:
-    """Return the summed depth of signed distances within the arm's margin."""
+    """Return the sum of the depths by which signed distances fall below `BODY_MARGIN`, in m."""
     return jnp.maximum(BODY_MARGIN - distance, 0).sum()
 
 
@@ -93,7 +93,7 @@ def _link_spheres(
 ) -> tuple[Float[Array, "links spheres 3"], Float[np.ndarray, " links"]]:
     """Return the centres and the radii of spheres along each moving link.
 
-    The tool has none, since the bottle has exact terms, and shields the gripper.
+    The tool has no spheres: the bottle has exact terms of its own, and shields the gripper.
     """
     is_link = (capsules.link > 0) & ~np.isin(capsules.names, TOOL_GEOMS)
     ends = ends[is_link, None]
@@ -102,7 +102,7 @@ def _link_spheres(
 
 
 def _socket_distance(workcell: Workcell, offset: Float[Array, "*batch 3"]) -> Array:
-    """Return the distance to the solid cylinder around the socket, from offsets to the seat."""
+    """Return the signed distance in m to the socket's outer cylinder, from offsets to the seat."""
     socket = workcell.socket
     size = socket.outer_radius, (socket.depth + BELT_GAP) / 2, 0
     center = 0, 0, (socket.depth - BELT_GAP) / 2
@@ -113,7 +113,7 @@ def _socket_distance(workcell: Workcell, offset: Float[Array, "*batch 3"]) -> Ar
 def _lane_distance(
     workcell: Workcell, points: Float[Array, "*batch 3"], seat: Float[Array, "3"]
 ) -> Float[Array, "*batch"]:
-    """Return about the distance to the neighbours' lane, as if all its sockets were filled."""
+    """Return the approximate distance in m to the neighbours' lane, with every socket filled."""
     lane = lane_of(workcell)
     bottle = workcell.bottle
     direction, sideways, _ = workcell.belt.axes.T
@@ -128,7 +128,7 @@ def _lane_distance(
 
 
 def _bottle_to_belt(workcell: Workcell, tip: Tip) -> Float[Array, ""]:
-    """Return the height of the bottle's lowest point over the belt's keep-out."""
+    """Return the height in m of the bottle's lowest point above the belt's keep-out."""
     low, high = belt_bounds(workcell)
     radius = workcell.bottle.radius
     above = tip.position[2] - radius * smooth_norm(tip.axis[:2]) - high[2]
@@ -144,7 +144,7 @@ def _bottle_to_belt(workcell: Workcell, tip: Tip) -> Float[Array, ""]:
 def bottle_in_socket(
     workcell: Workcell, tip: Tip, seat: Float[Array, "rows 3"], yaw_error: Array | np.ndarray
 ) -> Float[Array, "samples steps"]:
-    """Return the bottle's depth in the socket's wall and floor, several times in each step."""
+    """Return the bottle's depth in m in the socket's wall and floor, several times a step."""
     offset, axis = _between_steps(workcell.control_step, tip, seat)
     is_round = not any(workcell.bottle.core)
     yaw = jnp.broadcast_to(0.0 if is_round else yaw_error[1:], offset.shape[:2])
@@ -160,7 +160,7 @@ def _bottle_depth(workcell: Workcell, offset: Array, axis: Array, yaw_error: Arr
     # A leaning bottle is furthest off centre either at its base or where it passes the mouth.
     at_mouth = offset[..., :2] + lean * jnp.minimum(above_mouth, 0)[..., None]
     off_center = jnp.maximum(smooth_norm(offset[..., :2]), smooth_norm(at_mouth))
-    if core := math.hypot(*workcell.bottle.core):  # a turn moves the bottle's ends sideways
+    if core := math.hypot(*workcell.bottle.core):  # a yaw error moves the bottle's ends sideways
         off_center += core * smooth_norm(yaw_error[..., None])
     # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
     beyond = jnp.maximum(off_center - socket.outer_radius - radius - RIM_MARGIN, 0)
@@ -176,7 +176,10 @@ def _bottle_depth(workcell: Workcell, offset: Array, axis: Array, yaw_error: Arr
 def gripper_at_bottle(
     control_step: float, cycle: Cycle, tip: Tip, seat: Float[Array, "rows 3"]
 ) -> Float[Array, "samples steps"]:
-    """Return the open gripper's depth in the space around a seated bottle, off the way up."""
+    """Return the open gripper's depth in m in the keep-out around a seated bottle.
+
+    The keep-out leaves a vertical channel free, through which the gripper must rise.
+    """
     offset, _ = _between_steps(control_step, tip, seat)
     return elementwise(functools.partial(_gripper_depth, cycle), 2)(offset)
 
@@ -195,7 +198,7 @@ def tool_in_lane(
     seat: Float[Array, "rows 3"],
     held: Bool[Array, " rows"] | Bool[np.ndarray, " rows"],
 ) -> Float[Array, "samples steps"]:
-    """Return the tool's depth in the space where a neighbour can stand, and in its margin.
+    """Return the tool's depth in m in the neighbours' lane, with a margin around the lane.
 
     The bottle counts only in the rows in which it is `held`.
     """
@@ -238,7 +241,7 @@ def _between_steps(
 
     def interpolate(start: _ToolState, end: _ToolState) -> tuple[Array, Array]:
         change = jax.tree.map(jnp.subtract, end, start)
-        # A held torque bends the path into a parabola.
+        # Under a torque that is constant through the step, the path is a parabola.
         bend = fraction * (1 - fraction) * control_step / 2 * change.velocity
         return start.offset + fraction * change.offset - bend, start.axis + fraction * change.axis
 

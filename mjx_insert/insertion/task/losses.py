@@ -1,7 +1,8 @@
 """The built-in loss terms, each of which takes one attempt to one number.
 
 The goal terms are norms, not squares, because the gradient of a square vanishes at small errors.
-The limits are hinge losses for the same reason, summed over every 10 ms that they are broken.
+The terms on limits are hinge losses for the same reason. Their values, and those of the keep-outs,
+are integrated over the episode with time in units of 10 ms: 1 mm for 20 ms counts as 2.
 """
 
 import math
@@ -20,11 +21,14 @@ from mjx_insert.insertion.task.keep_out import bottle_in_socket, gripper_at_bott
 from mjx_insert.insertion.task.obstacles import obstacle_weight
 
 RANGE_MARGIN = math.radians(2)
-"""The end of each joint's range that is kept free, in radians."""
+"""The margin to keep from each end of a joint's range, in radians."""
 TORQUE_FRACTION = 0.9
 """The fraction of its torque limit that a servo may use at no cost."""
 TICK = 0.01
-"""The unit of time of a sum over an episode, in seconds, so that weights suit any control step."""
+"""The unit of time in the loss's integrals, in s, so that weights suit any control step.
+
+It is unrelated to the robot's tick.
+"""
 
 _DOWN = np.array([0, 0, -1])
 # The speeds at which a bottle may touch, in mm/s for each N of `tolerances.force_n`.
@@ -60,7 +64,7 @@ def goal_yaw(attempt: Attempt) -> Scalar:
 def goal_velocity(attempt: Attempt) -> Scalar:
     """Return the bottle's speed relative to the socket when it is due there, in mm/s.
 
-    Its turning counts at a radius of 200 mm.
+    The bottle's angular velocity counts too, as the speed that it gives at a radius of 200 mm.
     """
     tip = attempt.tip
     row = attempt.seated
@@ -73,15 +77,21 @@ def goal_velocity(attempt: Attempt) -> Scalar:
 
 
 def ride(attempt: Attempt) -> Scalar:
-    """Return the mean over the release of the goal's distance, tilt and yaw, and any rebound."""
+    """Return the mean pose error while the bottle rides in the socket and the gripper opens.
+
+    The distance, tilt and yaw have the weights of their goal terms. A penalty is added for a bottle
+    that rebounds above the seat.
+    """
     workcell = attempt.workcell
     weights = workcell.loss
     errors = weights.goal_position * _distance_mm(attempt) + weights.goal_tilt * _tilt_deg(attempt)
     errors += weights.goal_yaw * _yaw_deg(attempt)
-    # Farther up, the bottle may still be outside, where this would press it onto the rim.
+    # The penalty is capped, since a higher bottle may still be outside the socket, and would be
+    # pressed onto the rim.
     offset = attempt.tip.position - attempt.seat
     rebound = jnp.clip(1000 * offset[:, 2] - SEATED_HEIGHT_MM / 2, 0, _MAX_REBOUND)
-    # Beside the socket, it would keep a bottle that starts at the seat's level from ever rising.
+    # Beside the socket the penalty is constant. Otherwise it would keep a bottle that starts at the
+    # seat's height from ever rising.
     beside = smooth_norm(offset[:, :2]) > workcell.socket.outer_radius
     errors += _REBOUND_WEIGHT * jnp.where(beside, _MAX_REBOUND, rebound)
     riding = (attempt.step > workcell.steps) & _held(attempt)
@@ -97,7 +107,7 @@ def retreat(attempt: Attempt) -> Scalar:
 
 
 def home(attempt: Attempt) -> Scalar:
-    """Return the final distance from rest at home, as a multiple of what the cycle allows."""
+    """Return the final joint error from home and half the final speed, each over its tolerance."""
     workcell = attempt.workcell
     # A wide tolerance must not weaken the pull from far away.
     tolerance = min(workcell.start_noise, math.radians(1))
@@ -118,7 +128,7 @@ def start_state(attempt: Attempt) -> Scalar:
 
 
 def smoothness(attempt: Attempt) -> Scalar:
-    """Return the squared changes of torque over its limit, plus a little squared joint speed."""
+    """Return the squared torque changes as fractions of the limits, plus a little squared speed."""
     torques = attempt.trajectory.ctrl
     changes = elementwise(lambda old, new: _torque_change(attempt, new - old), 1)
     speeds = elementwise(lambda row: (row**2).mean(-1), 1)(attempt.trajectory.qvel).sum()
@@ -138,7 +148,7 @@ def socket(attempt: Attempt) -> Scalar:
 
 
 def neighbour(attempt: Attempt) -> Scalar:
-    """Return the tool's depth in the space where a neighbour can stand and its margin, in mm."""
+    """Return the tool's depth in the neighbours' lane and its margin, in mm."""
     depth = tool_in_lane(attempt.workcell, attempt.tip, attempt.seat, _held(attempt))
     return 1000 * _over_time(attempt, depth.mean(0))
 
@@ -165,15 +175,17 @@ def obstacle(attempt: Attempt) -> Scalar:
 def contact_force(attempt: Attempt) -> Scalar:
     """Return the peak force between bottle and socket in N, as a 4-norm over the physics steps."""
     force = attempt.contact_force
-    # Where an impact falls between two steps is chance, and the mean takes that out.
+    # An impact's timing within a physics step is arbitrary, and this moving average removes its
+    # effect.
     squares = (((force[:-2] + 2 * force[1:-1] + force[2:]) / 4) ** 2).sum(-1)
     return jnp.sqrt(jnp.sqrt((squares**2).sum() + 1)) - 1
 
 
 def landing_speed(attempt: Attempt) -> Scalar:
-    """Return the excess speed of descent in mm/s where the bottle may touch, over each mm.
+    """Return the excess descent speed in mm/s, integrated over each mm that the bottle descends.
 
-    The gradient of the force alone would not slow it, since a faster impact is also shorter.
+    The allowed speed is lowest where the bottle may land on the lead-in. The gradient of the
+    contact force alone would not slow the bottle, since a faster impact is also shorter.
     """
     workcell = attempt.workcell
     if not workcell.contact:
@@ -191,7 +203,7 @@ def _allowed_descent(attempt: Attempt) -> Float[Array, " rows"]:
     lead_in = 1000 * attempt.wall[1:-2]
     face_radius, face_height = lead_in[:-1].T
     width, rise = jnp.maximum(lead_in[1:] - lead_in[:-1], 1e-9).T
-    # A bottle can land as far out as the camera is wrong, and always on the lowest face.
+    # A bottle can land as far off centre as the camera's offset, and always on the lowest face.
     reach = 1000 * workcell.imperfections.target_offset - (face_radius - face_radius[0])
     reached = (reach > 0.001) | (np.arange(len(width)) == 0)
     landing_height = rise * jnp.clip(reach / width, 0, 1)
@@ -206,7 +218,7 @@ def _allowed_descent(attempt: Attempt) -> Float[Array, " rows"]:
     allowed = on_face + _BRAKING * jnp.maximum(height - landing_height - 0.1, 0)
     allowed += jnp.clip(_BRAKING * (-height - 0.1), 0, in_bore - on_face)
     allowed = pairwise_min(jnp.where(reached, allowed, jnp.inf))
-    if workcell.socket.shaped:  # a bottle that dives into a deep one cuts the corner of the mouth
+    if workcell.socket.shaped:  # a bottle that dives into a deep lead-in would clip the mouth
         above_mouth = jnp.maximum(height[:, -1] - rise[-1], 0)
         allowed = jnp.minimum(allowed, in_bore + _BRAKING * above_mouth)
     return allowed
@@ -243,9 +255,10 @@ def tool_speed(attempt: Attempt) -> Scalar:
 
 
 def torque(attempt: Attempt) -> Scalar:
-    """Return a servo's torque with gravity's above `TORQUE_FRACTION` of its limit, in percent."""
+    """Return the servo's torque, gravity included, above `TORQUE_FRACTION` of the limit, in %."""
     gravity = jnp.asarray(attempt.holding)
-    # The last rows of each are taken, since an attempt of one row has the torque before it too.
+    # Both are aligned at their last rows, since the environment's one-row attempt also has the
+    # previous step's torque.
     steps = max(len(gravity) - 1, 1)
     load = attempt.trajectory.ctrl[-steps:] + gravity[-steps:]
     excess = jnp.maximum(abs(load) / attempt.arm.torque_limit - TORQUE_FRACTION, 0)
@@ -261,7 +274,7 @@ def squared_goal_position(attempt: Attempt) -> Scalar:
 
 
 def squared_goal_tilt(attempt: Attempt) -> Scalar:
-    """Return one less the final alignment with the vertical, as degrees squared while small."""
+    """Return the squared distance of the final tool axis from vertical: about the tilt in deg²."""
     return (jnp.degrees(attempt.tip.axis[-1] - _DOWN) ** 2).sum()
 
 
@@ -298,7 +311,7 @@ SQUARED_TERMS: dict[str, Callable[[Attempt], Scalar]] = {
     "goal_tilt": squared_goal_tilt,
     "smoothness": squared_joint_speed,
 }
-"""The functions that the recipe "published" puts in the place of three of those."""
+"""The squared terms that replace three `BUILT_IN_TERMS` in the recipe "published"."""
 
 
 def _distance_mm(attempt: Attempt) -> Float[Array, " rows"]:
@@ -325,5 +338,5 @@ def _torque_change(attempt: Attempt, change: Float[Array, "*rows joints"]) -> Ar
 
 
 def _over_time(attempt: Attempt, values: Array) -> Scalar:
-    """Return the integral over time of a value in each row, with time in `TICK`."""
+    """Return the time integral of a value that is given for each row, in units of `TICK`."""
     return values.sum() * attempt.workcell.control_step / TICK

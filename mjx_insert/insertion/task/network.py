@@ -13,19 +13,23 @@ from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.policy import Policy, input_size
 
-# Updates fold their own number into the seed's key, and never reach this one.
+# Folded into the seed's key for the initial weights. Each update folds in its own number, which
+# never gets this large.
 _INITIALISATION = 2**31
 
 
 def inputs_read(workcell: Workcell, config: PolicyConfig) -> int:
-    """Return how many of the inputs the network reads. The raw observation comes first."""
+    """Return how many of the policy's inputs the network reads, counted from the first.
+
+    With `training.inputs = "raw"`, it reads only the raw observation, which comes first.
+    """
     if workcell.training.inputs == "raw":
         return len(config.center) - len(config.fine_gain)
     return input_size(config)
 
 
 def random_layers(workcell: Workcell, config: PolicyConfig, network: int = 0) -> list[Layer]:
-    """Return the first weights for the cell's seed. The last layer is zero, so the arm is still.
+    """Return the initial weights for the cell's seed. A zero last layer keeps the arm still.
 
     `network` is 0 for the insertion's network, and 1 for that of a cycle's return.
     """
@@ -57,7 +61,7 @@ def to_params(layers: Sequence[Layer], return_layers: Sequence[Layer] = ()) -> P
 
 
 def to_layers(params: PyTree) -> list[Layer]:
-    """Return the first network's layers from a result of `to_params`."""
+    """Return the insertion network's layers from a result of `to_params`."""
     layers = [*params["hidden"], params["output"]]
     return [(layer["kernel"]["value"], layer["bias"]["value"]) for layer in layers]
 
@@ -68,7 +72,7 @@ def to_policy(config: PolicyConfig, params: PyTree) -> Policy:
 
 
 def deployed_layers(config: PolicyConfig, layers: Sequence[Layer]) -> tuple[Layer, ...]:
-    """Return the layers in float64 NumPy, with weights of zero for inputs that they do not read."""
+    """Return the layers in float64 NumPy, padded with zero weights for any unread inputs."""
     if not layers:
         return ()
     first, *rest = ((np.asarray(kernel, float), np.asarray(bias, float)) for kernel, bias in layers)

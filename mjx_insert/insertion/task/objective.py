@@ -53,7 +53,7 @@ def weighted_costs(terms: Mapping[str, LossTerm], attempt: Attempt) -> dict[str,
 
 
 def check_terms(task: InsertionTask, extra: Mapping[str, LossTerm]) -> None:
-    """Raise `InputError` for a user's bad term. Shapes alone show it, before the long compile."""
+    """Raise `InputError` for a bad loss term of the user's, without compiling anything."""
     for name, term in extra.items():
         if not isinstance(name, str) or name in BUILT_IN_TERMS:
             raise InputError(
@@ -76,8 +76,9 @@ def make_objective(
 ) -> Objective:
     """Return the loss as a function of the weights, a key and the fraction of training done.
 
-    The function may also take hard cases. For a shorter episode it then takes the number of steps,
-    and that episode's configuration, whose chain it does not read.
+    The function has three more optional arguments. `hard` gives the failed corner cases. `steps`
+    and `shorter` give the length and the `PolicyConfig` of a shorter episode, whose kinematic chain
+    is ignored.
     """
     with jax.ensure_compile_time_eval():  # so that the fused engine folds it into the code
         config = jax.tree.map(jnp.asarray, config)

@@ -23,9 +23,9 @@ MAX_SLOPE = 40.0
 SEATED_MARGIN = 0.0005
 """The space to keep free around the tool when it is over the seat, in metres."""
 DETOUR = 0.35
-"""The angle in radians by which each joint may stray from the straight way to a seat."""
+"""The deviation in radians of each joint from the straight path that the broad phase allows for."""
 ARRIVED = 0.005
-"""The distance from the seat in metres within which an episode's obstacles count in full."""
+"""The final distance from the seat in metres within which the obstacle term has its full weight."""
 
 _FAR = 10.0  # m that are added to the gaps of a bottle once it is released
 _BROAD_PHASE_MARGIN = 0.05  # m within which a shape is taken to come near an obstacle
@@ -74,7 +74,8 @@ def obstacle_gaps(
     is_tool = np.isin(capsules.names, TOOL_GEOMS)[shapes]
     is_link = (capsules.link[shapes] > 0) & ~is_tool
     leeway = BODY_MARGIN - tool_margin(tip.position - seat) + _FAR * released * is_bottle[is_tool]
-    # A link is round, so a point 10 mm from its nearest is within a millimetre of being as near.
+    # A link is round, so missing its nearest point by 10 mm changes the distance by under a
+    # millimetre.
     lengths = np.linalg.norm(np.diff(capsules.ends[shapes]), axis=1)
     bisections = np.where(is_tool[:, None], TOOL_BISECTIONS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
     gaps = []
@@ -113,10 +114,11 @@ def tool_margin(offset: Float[Array, "*batch 3"]) -> Float[Array, "*batch"]:
 
 
 def obstacle_weight(miss: Float[Array, "3"]) -> Float[Array, ""]:
-    """Return how much obstacles count, from 0 to 1, in an episode that ends `miss` metres off.
+    """Return the obstacle term's weight, from 0 to 1, given the tip's final offset in metres.
 
-    At full weight from the start, they would stop the bottle at the nearest point on the wrong
-    side. So it first learns its way through them, and then the path is pushed out.
+    At full weight from the start of training, an obstacle would trap the bottle on its wrong side.
+    So the policy first learns to reach the seat through obstacles, and its path is then pushed out
+    of them.
     """
     return stop_gradient(ARRIVED**2 / jnp.maximum((miss**2).sum(), ARRIVED**2))
 
@@ -155,13 +157,16 @@ def _nearest_points(
         gradient = (separation(start + fraction * span) * span).sum(-1, keepdims=True)
         step = (level < bisections) * 0.25 / 2**level  # `fuse` drops the work where this is zero
         fraction += step * jnp.where(gradient < 0, 1.0, jnp.where(gradient > 0, -1.0, 0.0))
-    # The stretch lets it reach the ends. At a minimum, sliding along the segment changes nothing.
+    # Rescaling lets the fraction reach 0 and 1. It needs no gradient, since at a minimum the
+    # distance does not change along the segment.
     fraction = jnp.clip(0.5 + (fraction - 0.5) / (1 - 0.5**bisections), 0, 1)
     return start + stop_gradient(fraction) * span
 
 
 def _ramp_over(workcell: Workcell, obstacle: Obstacle) -> Ramp | None:
-    """Return the gentlest ramp that leaves every start and seat free, if over is the short way.
+    """Return the gentlest ramp over an obstacle that leaves every start and seat free.
+
+    Return None if the shorter way is around or under it, or if the ramp would be too steep.
 
     Against a sheer side the gradient only pushes back, and the bottle would stay behind a rail.
     """

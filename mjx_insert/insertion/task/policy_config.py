@@ -27,30 +27,31 @@ from mjx_insert.controller.config import (
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque, tip_state
 from mjx_insert.robot.arm import mass_matrix
 
-# The sizes of error that count as 1: position in m, tilt in rad, their rates, yaw and its rate.
+# The errors that are scaled to 1 for the network, in this order: position in m, tilt in rad,
+# velocity in m/s, tilt rate in rad/s, yaw in rad and yaw rate in rad/s.
 _ERROR_WIDTHS = (3, 2, 3, 2, 1, 1)
 _COARSE_ERROR = np.repeat([0.1, 0.17, 0.8, 1.2, 0.4, 1.2], _ERROR_WIDTHS)
 _FINE_ERROR = np.repeat([0.002, 0.007, 0.2, 0.7, 0.01, 0.7], _ERROR_WIDTHS)
 _YAW_ERRORS = 2
 _MAX_ACCELERATION = 300.0  # rad/s² for an output of 1: about that of a UR5e's wrist
-_TARGET_ACCELERATION = 40.0  # rad/s² that joint targets never pass
+_TARGET_ACCELERATION = 40.0  # rad/s², the most that the joint targets may accelerate
 _OUTPUT_SCALE = np.repeat([5.0, 10.0], 3)  # m/s² and rad/s² of the tip, for an output of 1
 _SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
-_TRACKER_WINDOW = 0.6  # s over which a tracker averages it
+_TRACKER_WINDOW = 0.6  # s over which the seat's filter (`TrackerConfig`) averages the camera
 _JACOBIAN_DAMPING = 0.01  # for a goal near a straight elbow
 
 Poses = Float[np.ndarray, "poses joints"]
 
 
 class _Scale(NamedTuple):
-    """The values of some inputs that the network sees as 0, and the change that it sees as 1."""
+    """The normalisation of some inputs: the network sees `(value - center) / size`."""
 
     center: np.ndarray
     size: np.ndarray
 
 
 def make_config(workcell: Workcell) -> PolicyConfig:
-    """Scale the controller's inputs and outputs to a cell, so that one recipe suits any."""
+    """Return a cell's `PolicyConfig`, scaled so that one training recipe suits any cell."""
     arm = workcell.arm
     corners = corner_episodes(workcell)
     poses = np.vstack([workcell.home, goal_poses(workcell)])
@@ -110,7 +111,7 @@ def _cycle_config(workcell: Workcell) -> CycleConfig | None:
 
 
 def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
-    """Return the gains of the seat's tracker, or None where a mean of the pictures will do."""
+    """Return the gains of the seat's filter, or None if a mean of the camera's images is enough."""
     belt = workcell.belt
     camera = workcell.camera
     sizes = workcell.imperfections
@@ -118,7 +119,8 @@ def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
     reasons = workcell.servo, workcell.cycle, workcell.socket.yaw, camera, belt.uneven
     if not (any(reasons) or workcell.hangs):
         return None
-    # These are the steady gains of a Kalman filter, for the seat's walk on the encoder's noise.
+    # These are the steady-state gains of a Kalman filter, in which the encoder's noise makes the
+    # seat's position a random walk.
     steps_per_picture = max(1 / (step * camera.rate * (1 - camera.dropout)), 1) if camera else 1
     across = step / _TRACKER_WINDOW if sizes.target_noise or sizes.target_yaw_noise else 1
     camera_noise = sizes.target_noise * math.sqrt(steps_per_picture) + 1e-12
@@ -157,7 +159,10 @@ def _memory_config(workcell: Workcell) -> MemoryConfig | None:
 
 
 def _gravity_config(workcell: Workcell, poses: Poses) -> GravityConfig:
-    """Return the torque limits, less what gravity can change by before a command has acted."""
+    """Return the gravity model, with torque limits that leave a reserve for gravity's change.
+
+    The gravity torque can change between the computation of a command and the end of its action.
+    """
     arm = workcell.arm
     turns = np.diag(arm.speed_limit) * (workcell.control_step + max(workcell.delay))
     now = gravity_torque(arm.weights, forward_kinematics(arm.chain, poses[:, None]))
@@ -178,10 +183,11 @@ def _servo_config(workcell: Workcell, servo: ServoSettings, poses: Poses) -> Ser
     filter_offset, filter_speed, target_speed, target_acceleration = np.eye(4)
 
     def target(ago: float) -> np.ndarray:
-        """Return the joint target of `ago` seconds ago, traced back from the newest one's rates."""
+        """Return the joint target `ago` seconds back, extrapolated from the newest one's rates."""
         return target_acceleration * ago * (ago - step) / 2 - target_speed * ago
 
-    # These two reach the filter at the start and at the end of the next step.
+    # The delayed targets that reach the servo's filter at the start and at the end of the next
+    # step.
     first = target(step + delay)
     last = target(delay)
     slope = (last - first) / step
@@ -200,7 +206,10 @@ def _servo_config(workcell: Workcell, servo: ServoSettings, poses: Poses) -> Ser
 
 
 def _output_map(workcell: Workcell) -> Float[np.ndarray, "joints joints"]:
-    """Return the inverse Jacobian at the middle goal. A seventh output moves the elbow alone."""
+    """Return the map from network outputs to joint accelerations: a damped inverse Jacobian.
+
+    It is taken at the middle goal pose. A seventh output moves the arm in its null space.
+    """
     chain = workcell.arm.chain
     goals = goal_poses(workcell)
     middle = goals[np.linalg.norm(goals - goals.mean(0), axis=1).argmin()]

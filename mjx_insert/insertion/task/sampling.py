@@ -1,4 +1,4 @@
-"""Training's random episodes, in JAX, and how they come back to the corner cases that fail."""
+"""Training's random episodes in JAX, some of which are drawn near failed corner cases."""
 
 from typing import NamedTuple
 
@@ -23,9 +23,9 @@ from mjx_insert.insertion.evaluation.corners import CORNERS, corner_samples
 from mjx_insert.insertion.plant.disturbances import make_disturbances
 
 HARD_FRACTION = 0.4
-"""The fraction of episodes that follow a failing corner case, once some are known."""
+"""The fraction of episodes that are drawn from the failed corner cases, if there are any."""
 FRESH_FRACTION = 0.2
-"""The fraction of a hard case's samples that are drawn anew, so that it is not learned by rote."""
+"""The fraction of a corner case's samples that are redrawn, so that it is not memorised."""
 
 # These streams belong to no parameter.
 _HARD_CASE = "hard_case"
@@ -33,16 +33,19 @@ _STATE_NOISE = "state_noise"
 
 
 class HardCases(NamedTuple):
-    """The corner cases, and which of them training should come back to."""
+    """The corner cases, and which of them failed. Training draws more episodes near those."""
 
     samples: Float[ArrayLike, "CORNERS variates width"]
-    """Each corner's bounded samples, with each variate padded to one width."""
+    """Each corner case's samples of the bounded variates, padded to a common width."""
     failed: Float[ArrayLike, " CORNERS"]
     """One for a corner that fails, and zero for the rest."""
 
 
 def hard_cases(workcell: Workcell, failed: list[int]) -> HardCases:
-    """Return the hard cases for the corners with these indices. With none, draws are as usual."""
+    """Return the corner cases, with those at the indices `failed` marked for extra training.
+
+    If the list is empty, episodes are drawn as usual.
+    """
     corners = corner_samples(workcell)
     bounded, _ = _variates(workcell)
     samples = np.zeros((CORNERS, len(bounded), _width(bounded)), np.float32)
@@ -59,7 +62,8 @@ def draw_episode(
     episode = make_episode(workcell, samples)
     disturbances = make_disturbances(workcell, samples, jnp)
     if episode.target_yaw is not None:
-        # The loss aims for the equal pose that the controller will choose from its first picture.
+        # Of the socket's symmetric yaws, the loss aims for the one that the controller will choose
+        # from its first camera image.
         middle = middle_yaw(workcell) - disturbances.target_yaw_noise[0]
         yaw = unwrap_angle(episode.target_yaw, middle, workcell.socket.yaw_period)
         episode = episode._replace(target_yaw=yaw)
@@ -100,7 +104,7 @@ def _width(variates: list[Variate]) -> int:
 def _draw_bounded(
     variates: list[Variate], keys: PRNGKeyArray, hard: HardCases | None
 ) -> Float[Array, "variates width"]:
-    """Return a row of samples for each variate. One more key chooses among the hard cases."""
+    """Return a row of samples for each variate, from one key each and a last key for `hard`."""
     pairs = jax.vmap(lambda key: jax.random.uniform(key, (_width(variates), 2)))(keys)
     uniform, freshness = jnp.unstack(pairs[:-1], axis=-1)
     # The cosine puts more samples near the ends of each range, where failures are likeliest.

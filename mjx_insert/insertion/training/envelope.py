@@ -19,9 +19,9 @@ from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.task.network import deployed_layers
 
 SPANS = 16
-"""Number of spans of time with their own ranges, in a lone insertion. A cycle has twice as many."""
+"""Number of time spans with their own guard ranges, in an insertion. A cycle has twice as many."""
 STATE_FACTOR = 1.3
-"""Factor on the measured ranges, since the corners do not hold quite every extreme of a motion."""
+"""Factor that widens the measured ranges, since the corner cases do not reach every extreme."""
 LATENCY_FACTOR = 1.1
 """Factor on the measured range of a servo's estimated latency."""
 NOISE_SIGMAS = 6
@@ -34,11 +34,11 @@ SEAT_MARGIN = 0.002  # m
 BELT_SPEED_MARGIN = 0.005  # m/s
 LATENCY_MARGIN = 0.002  # s
 
-_UNLIMITED_OFFSET = 10.0  # m between the tip and the seat, which no arm reaches
+_UNLIMITED_OFFSET = 10.0  # m between tip and seat: no arm reaches it, so it is no limit
 
 
 def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, list[Rollout]]:
-    """Return a policy as a controller whose guard fits its motion, and the rollouts that show it.
+    """Return a policy as a controller with measured guard ranges, and the rollouts measured.
 
     The rollouts are those of the corner cases in C MuJoCo.
     """
@@ -80,10 +80,15 @@ def unmeasured_controller(workcell: Workcell, policy: Policy) -> Controller:
 
 
 def _target_range(workcell: Workcell) -> Float[np.ndarray, "2 6"]:
-    """Return the centres and half-widths of the seat's start in m, and of its velocity in m/s."""
+    """Return the guard's ranges of the seat's start position in m and its velocity in m/s.
+
+    Row 0 has the centres and row 1 the half-widths. The position is in the cell frame, and the
+    velocity is in the belt's axes.
+    """
     velocities = workcell.belt.velocities @ workcell.belt.axes
     speed_noise = NOISE_SIGMAS * workcell.imperfections.target_speed_noise
-    # The guard works back to the start from the measured speed, so that speed's noise counts too.
+    # The guard extrapolates back to the start with the measured belt speed, so the noise of that
+    # speed adds to the position's.
     position_noise = _camera_error(workcell) + speed_noise * workcell.cycle_time
     centres = np.r_[workcell.socket.position, velocities.mean(axis=0)]
     half_widths = OVERREACH * np.r_[workcell.socket.spread, np.ptp(velocities, axis=0) / 2]
@@ -110,7 +115,8 @@ def _state_ranges(
     ]
     centres = (lowest + highest) / 2
     half_widths = STATE_FACTOR * (highest - lowest) / 2 + margins
-    # The start poses are known exactly, and with them the tip's offset needs no watching.
+    # The range of start poses is known exactly. It bounds the tip too, so the tip's offset from the
+    # seat is not limited at the start.
     half_widths[0, :joints] = OVERREACH * workcell.start_noise + ANGLE_MARGIN / 5
     half_widths[0, -3:] = _UNLIMITED_OFFSET
 
@@ -123,7 +129,7 @@ def _state_ranges(
 
 
 def _largest_latency_error(servo: ServoConfig, rollout: Rollout) -> float:
-    """Return the farthest that the estimated latency gets from the nominal one, in seconds."""
+    """Return the largest deviation of the estimated latency from the nominal one, in seconds."""
     rows_per_step = (len(rollout.qpos) - 1) // len(rollout.command)
     poses = rollout.qpos[:-1:rows_per_step]
     reference = initial_reference(rollout.qpos.shape[1])

@@ -1,6 +1,7 @@
-"""`fastest`: the shortest horizon at which a cell's tolerances still hold.
+"""`fastest`: the search for the shortest motion that still meets a cell's tolerances.
 
-Each try is an ordinary run folder under `tries`, which starts from the best controller so far.
+A try is one training at one horizon, which is a number of control steps. Each try is an ordinary
+run folder under `tries`, and is warm-started from the best controller so far.
 `search.next_try` picks the horizons, between the cell's own and `cycle_time_bound`.
 """
 
@@ -67,7 +68,8 @@ SCREEN = {"episodes": 300, "seed": 2**40}
 CONFIRM = {"episodes": 4000, "seed": 2**40 + 1}
 """Arguments of `evaluate` with which the shortest try that passed is scored again."""
 
-# Speed limits the cycle, so the search allows more of it and penalises the excess harder.
+# The speed limits bound the cycle time. So a search may use more of them than ordinary training
+# does, and penalises any excess speed harder.
 SPEED_FRACTION = 0.97
 """Default of `training.speed_share` in a search."""
 SPEED_WEIGHTS = {"joint_speed": 0.5, "tool_speed": 0.05}
@@ -131,7 +133,8 @@ def fastest(
             raise RunError(
                 f"{folder} has lost its {runs.TRIES} folder. Choose another output folder."
             )
-        # The cell as the search began is kept, and checked, as a run that is never trained.
+        # The search's original cell is stored as a run that is never trained, so that `lock_run`
+        # refuses to resume with a changed cell.
         with lock_run(tries / "cell", workcell, {}, resume=True) as stored:
             if stored is not workcell:
                 task = make_task(stored, engine)
@@ -152,7 +155,7 @@ def _speed_weights(cell: Cell, stored_file: Path | None) -> dict[str, float]:
     given = cell.loss.given()
     weights = {name: weight for name, weight in SPEED_WEIGHTS.items() if name not in given}
     if not cell.robot.tool_speed_limit_mm_s:
-        weights.pop("tool_speed", None)  # which such a cell does not use
+        weights.pop("tool_speed", None)  # a cell with no tool speed limit has no such term
     if stored_file is None:
         return weights
     try:
@@ -175,7 +178,10 @@ def _with_search_defaults(cell: Cell, weights: dict[str, float]) -> Cell:
 
 
 def _advance(tries: Path, trainer: "_Trainer", search: HorizonSearch) -> HorizonSearch | None:
-    """Return the search after one more try, or a confirmation of the best. None ends it."""
+    """Return the search after one more try, or after rescoring the best on more episodes.
+
+    Return None if the search is over.
+    """
     workcell = trainer.task.workcell
     best = search.best
     first = TrySettings(workcell.cycle_steps - search.release_steps, workcell.training.updates)
@@ -232,7 +238,7 @@ def _copy_run(source: Path, folder: Path) -> None:
 
 
 class Horizon(NamedTuple):
-    """The numbers of control steps in an insertion and in its return, which is zero if none."""
+    """Numbers of control steps in the insertion and in the return (zero without a cycle)."""
 
     steps: int
     return_steps: int
@@ -263,7 +269,8 @@ def shortest_horizon(workcell: Workcell) -> Horizon:
 def split_steps(workcell: Workcell, shortest: Horizon, moving_steps: int) -> Horizon:
     """Return a number of moving steps, divided between the insertion and any return.
 
-    Each keeps the same fraction of the steps by which the cell's own exceeds the shortest.
+    Both phases keep the same fraction of their slack, which is the cell's own number of steps less
+    that in `shortest`.
     """
     if not workcell.cycle:
         return Horizon(moving_steps, 0)
@@ -275,7 +282,7 @@ def split_steps(workcell: Workcell, shortest: Horizon, moving_steps: int) -> Hor
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Trainer:
-    """The trainer of one task's shorter versions."""
+    """The trainer of a search's tries, which are one task at shorter horizons."""
 
     task: InsertionTask
     on_progress: ProgressCallback | None
@@ -287,11 +294,11 @@ class _Trainer:
 
     @functools.cached_property
     def shared_block(self) -> Block:
-        """The one block of all tries, if a shorter episode can idle through the first steps."""
+        """The compiled updates that all tries share, in a cell that `can_idle`."""
         return task_block(self.task, task_objective(self.task, {}))
 
     def train(self, folder: Path, wanted: Try, start: Path | None) -> None:
-        """Make the run of one try in a folder, from the controller of the run `start`, if any."""
+        """Train one try into `folder`, warm-started from the run folder `start` if given."""
         workcell = make_workcell(self._shortened_cell(wanted, warm_start=start is not None))
         with lock_run(folder, workcell, {}, resume=True):
             if is_trained(folder):
@@ -318,13 +325,17 @@ class _Trainer:
             cell = cell.model_copy(update={"cycle": cycle})
         rate = None
         if warm_start and not can_idle(self.task.workcell):
-            # At the first try's rate, a trained loop around a long delay goes unstable.
+            # At the first try's learning rate, a trained controller with a long command delay would
+            # become unstable.
             rate = min(WARM_START_RATE, cell.training.learning_rate)
         return with_training(cell, updates=wanted.updates, learning_rate=rate)
 
 
 def _with_idle_steps(job: Job, folder: Path, workcell: Workcell) -> Job:
-    """Return a job whose plans tell the shared block of its shorter horizon and its scaling."""
+    """Return the job with its shorter horizon and its `PolicyConfig` added to each plan.
+
+    The shared block is compiled for the cell's full horizon, and idles through the spare steps.
+    """
     config = make_config(workcell)._replace(chain=None)  # type: ignore[arg-type]
 
     def shorten(plan: Plan) -> Plan:
@@ -361,8 +372,8 @@ def cycle_time_bound(workcell: Workcell) -> float:
     if not workcell.cycle:
         return insertion
     released = insertion + workcell.cycle.release_steps * workcell.control_step
-    # A return is timed as an insertion from the nearest start pose, to a seat that stands where
-    # the gripper lets go.
+    # A return is timed as an insertion from the nearest start pose, to a stationary seat at the
+    # place where the gripper releases the bottle.
     at_rest = np.zeros_like(corners.target_vel)
     returns = Episode(workcell.home + toward_goals, corners.target_at(released), at_rest)
     return released + slowest(returns)

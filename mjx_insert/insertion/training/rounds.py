@@ -1,7 +1,11 @@
-"""When a training ends: early if it has margin, or after extra rounds if it misses its cell.
+"""When a training ends: early, or after extra rounds if it fails the cell's tolerances.
 
-An extra round is as long as the first. It has a lower learning rate, and draws part of each batch
-from the corner cases that have failed.
+An extra round has as many updates as the first. It has a lower learning rate, and draws part of
+each batch from the corner cases that have failed.
+
+The run's manifest limits the number of extra rounds, and `run_folder` sets that limit when the run
+begins. It is `training.extra_rounds` if the cell sets that key. Otherwise it is zero if the number
+of updates was given, and `DEFAULT_EXTRA_ROUNDS` if not.
 """
 
 import logging
@@ -27,15 +31,15 @@ from mjx_insert.storage.formats import Round, RoundsRecord, RunManifest
 EXTRA_RATE_FRACTION = 0.25
 """Learning rate of an extra round, as a fraction of the first round's."""
 IMPROVING_LOSS_FRACTION = 0.9
-"""Fraction of the round before's loss below which training still counts as improving."""
+"""Training counts as improving if its loss is below this fraction of the previous round's loss."""
 MARGINAL_HEIGHT_FRACTION = 0.8
-"""Fraction of the gap below the seat beyond which a corner's error of height counts as marginal."""
+"""A corner case is marginal if the bottle's height error exceeds this fraction of `FLOOR_GAP`."""
 EARLY_STOP_ERROR_FRACTION = 0.01
-"""Fraction of the cell's tolerated error below which the first round may end early."""
+"""The first round may stop early once its mean error is below this fraction of the tolerance."""
 SCREEN_EPISODES = 200
-"""Number of ordinary episodes that decide whether a failure in the corners is real."""
+"""Number of ordinary episodes that decide whether failing corner cases need an extra round."""
 SCREEN_SEED = 2**40 + 2
-"""Seed of those episodes. It is far from any that a user gives `evaluate`."""
+"""Seed of the `SCREEN_EPISODES`. It is far from any seed that a user gives `evaluate`."""
 
 # The loss terms that are zero unless a limit is near.
 _LIMIT_TERMS = frozenset(
@@ -62,17 +66,20 @@ def current_plan(folder: Path, workcell: Workcell) -> Plan:
     )
 
 
-def has_margin(workcell: Workcell, metrics: UpdateMetrics) -> bool:
-    """Return whether a block of updates met the cell so well that more would gain nothing."""
+def can_stop_early(workcell: Workcell, metrics: UpdateMetrics) -> bool:
+    """Return whether a block's mean error is far within tolerance, with no cost on a limit."""
     limit_costs = [cost for name, cost in metrics.extras["terms"].items() if name in _LIMIT_TERMS]
     threshold_mm = EARLY_STOP_ERROR_FRACTION * 1000 * workcell.tolerances.error
     return metrics.extras["error_mm"].mean() < threshold_mm and not np.any(limit_costs)
 
 
-def add_round(
+def add_round_if_needed(
     folder: Path, workcell: Workcell, controller: Controller, corners: list[Rollout]
 ) -> bool:
-    """Record another round if one is allowed, the cell is missed and training still improves.
+    """Record an extra round if one is allowed and needed, and training is still improving.
+
+    A round is needed if the controller fails the cell's tolerances, or if the bottle's height is
+    marginal in a corner case of a cell that forbids contact.
 
     Args:
         folder: The locked run folder.
@@ -93,12 +100,12 @@ def add_round(
     if not failures or not _is_improving(rounds, loss, failed_corners):
         return False
     _logger.info(
-        "Another round, for %d of the %d hardest cases: %s.",
+        "Another round, for %d of the %d corner cases: %s.",
         len(failed_corners),
         CORNERS,
         failures[0],
     )
-    # The round before may have ended early, which only the log shows.
+    # The previous round may have stopped early, which only the metrics log shows.
     begin = rows[-1]["update"] if rows else (len(rounds) + 1) * workcell.training.updates
     added = Round(failed_corners=failed_corners, failures=failures, loss=loss, begin=begin)
     RoundsRecord(rounds=[*rounds, added]).write(folder)
@@ -108,12 +115,13 @@ def add_round(
 def _find_failures(
     workcell: Workcell, controller: Controller, corners: list[Rollout]
 ) -> tuple[list[str], list[int]]:
-    """Return the reasons for another round, in words, and the indices of the corners for it."""
+    """Return the reasons for another round, and the indices of the corner cases to train on."""
     metrics = stack_metrics([episode_metrics(workcell, rollout) for rollout in corners])
     episodes = make_episode(workcell, corner_samples(workcell))
     failures = Score(workcell, 0, episodes, metrics).failures
-    # A corner that fails stands for a rare episode that would. But corners overstate a mean or a
-    # rate, so ordinary episodes decide on those.
+    # One failing corner case predicts a rare failing episode, which is enough if every episode must
+    # be seated. But corner cases overstate a mean error or a failure rate, so ordinary episodes
+    # decide on those tolerances.
     if failures and (metrics.complete.all() or workcell.tolerances.seated < 1):
         score = score_workcell(workcell, controller, episodes=SCREEN_EPISODES, seed=SCREEN_SEED)
         failures = score.failures
@@ -122,19 +130,30 @@ def _find_failures(
         marginal = _has_marginal_height(corners)
         if marginal.any():
             failed = failed | marginal
-            failures = [f"{marginal.sum()} only just keep to the seat's height"]
+            failures = [
+                f"{marginal.sum()} corner cases nearly touch the socket's floor or lift off "
+                "the seat"
+            ]
     return failures, np.flatnonzero(failed).tolist()
 
 
 def _has_marginal_height(corners: list[Rollout]) -> Bool[np.ndarray, " corners"]:
-    """Return which corners all but meet the floor or leave the seat, as a rarer episode would."""
+    """Return which corner cases nearly touch the socket's floor or lift off the seat.
+
+    A rarer episode than the corner case would probably do so.
+    """
     heights = [(each.tip - each.seat)[each.seated : each.released + 1, 2] for each in corners]
     return np.abs(heights).max(axis=1) > MARGINAL_HEIGHT_FRACTION * FLOOR_GAP
 
 
 def _is_improving(rounds: list[Round], loss: float, failed_corners: list[int]) -> bool:
-    """Return whether the last round lowered the loss, or the number of corners that fail."""
-    # The first extra round has harder episodes than the one before it, and so a higher loss.
+    """Return whether the last round lowered the loss, or the number of failing corner cases.
+
+    `loss` and `failed_corners` are from the end of that round. `rounds[-1]` has the values at its
+    start, since a `Round` is recorded before it is trained.
+    """
+    # The first extra round draws harder episodes than the initial round, so their losses cannot be
+    # compared.
     if len(rounds) < 2:
         return True
     before = rounds[-1]

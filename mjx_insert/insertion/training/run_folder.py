@@ -1,4 +1,4 @@
-"""A training's run folder: beginning it, resuming it unchanged, and starting from another run."""
+"""A training's run folder: creating it, resuming it with the same cell, and warm starts."""
 
 import contextlib
 import dataclasses
@@ -39,14 +39,14 @@ from mjx_insert.storage.formats import RunManifest, Signature
 from mjx_insert.storage.signatures import sign_loss
 
 DEFAULT_EXTRA_ROUNDS = 3
-"""Most rounds that may follow the first, for a cell that leaves its number of updates open."""
+"""Limit on the extra rounds, if neither `training.updates` nor `training.extra_rounds` is set."""
 BATCH_RAMP_FRACTION = 0.4
-"""Fraction of the updates after which an ideal cell trains on its whole batch."""
+"""Fraction of the updates over which the batch grows to its full size, in an ideal cell."""
 WARM_START_RATE = 0.005
 """Learning rate after a warm start. The usual rate would undo what the controller has learned."""
 
 _RECORDED_PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
-_PROBE_SCALES = (0.1, 1.0)  # of the trajectories that sign a loss term, in rad, rad/s and N m
+_PROBE_SCALES = (0.1, 1.0)  # of the random trajectories in `term_signatures`, in SI units
 # The parts of a `PolicyConfig` that add to a network's inputs, and what gives a cell each one.
 _INPUT_FEATURES = {
     "servo": "the position interface",
@@ -65,7 +65,8 @@ def lock_run(
 ) -> Iterator[Workcell]:
     """Lock a run folder, begin it if it is new, and yield the workcell to train.
 
-    A run that resumes yields its stored cell, whose settings fill in any that are left open now.
+    If the run resumes, the workcell is that of its stored cell. Training settings and loss weights
+    that `workcell` does not set then keep their stored values.
 
     Args:
         folder: The run folder.
@@ -100,12 +101,13 @@ def lock_seed_runs(
     """Lock a run folder for each seed, and yield their workcells, which differ only in the seed."""
 
     def begun_first(folder: Path) -> tuple[bool, bool]:
-        # Unlike Path's, this test never raises, which leaves the message to `lock_output`.
+        # Unlike `Path.exists`, this never raises, so `lock_output` gets to report a bad path.
         return not os.path.exists(folder / runs.CELL), not os.path.exists(folder)  # noqa: PTH110
 
     workcells = {}
     with contextlib.ExitStack() as stack:
-        # Folders that exist go first: they may refuse, and new ones must follow their settings.
+        # Existing folders are locked first. They may refuse the request before anything is created,
+        # and new folders must take their stored settings.
         for folder in sorted(seeds, key=begun_first):
             seeded = reuse_workcell(workcell, with_training(workcell.cell, seed=seeds[folder]))
             workcell = stack.enter_context(lock_run(folder, seeded, extra_weights, resume))
@@ -114,7 +116,9 @@ def lock_seed_runs(
 
 
 def is_trained(folder: Path) -> bool:
-    """Return whether a run has an intact controller. A damaged one can be made again.
+    """Return whether a run has an intact controller.
+
+    A damaged controller counts as missing, since resuming rebuilds it from a checkpoint.
 
     Raises:
         DamagedError: If the controller is damaged, and there is no checkpoint to make it from.
@@ -152,12 +156,12 @@ def term_signatures(task: InsertionTask, terms: Mapping[str, LossTerm]) -> dict[
 
 
 def _new_manifest(workcell: Workcell, extra_weights: Mapping[str, float]) -> RunManifest:
-    """Return the manifest of a new run, with the schedule that follows from what was left open."""
+    """Return a new run's manifest, with its limit on extra rounds and its batch ramp."""
     settings = workcell.training
     given = settings.model_fields_set
     extra_rounds = settings.extra_rounds
     if extra_rounds is None:
-        # A number of updates that was asked for is kept to, unless rounds are asked for too.
+        # An explicit number of updates is not exceeded, unless extra rounds are asked for too.
         extra_rounds = 0 if "updates" in given else DEFAULT_EXTRA_ROUNDS
     has_ramp = given.isdisjoint({"updates", "batch", "learning_rate"}) and _is_ideal(workcell)
     return RunManifest(
@@ -172,9 +176,9 @@ def _new_manifest(workcell: Workcell, extra_weights: Mapping[str, float]) -> Run
 
 
 def _is_ideal(workcell: Workcell) -> bool:
-    """Return whether a few episodes' gradient points as that of many does.
+    """Return whether the cell is so simple that a small batch gives an accurate gradient.
 
-    With noise or contact, it does not.
+    Noise, contact and the other features tested here make the gradient vary between episodes.
     """
     return not (
         any(workcell.imperfections)
@@ -212,7 +216,7 @@ def _read_matching_cell(folder: Path, cell: Cell) -> Cell:
 
 
 def warm_start_cell(workcell: Workcell, start: Controller) -> Cell:
-    """Return the cell, with the training settings that it leaves open chosen to suit `start`.
+    """Return the cell with the layer widths of `start`, and by default a lower learning rate.
 
     Raises:
         InputError: If the networks of `start` have other inputs or sizes than this cell's.
@@ -261,7 +265,7 @@ def store_warm_start(folder: Path, start: Controller) -> None:
 def read_warm_start(
     folder: Path, workcell: Workcell, config: PolicyConfig
 ) -> list[Sequence[Layer]] | None:
-    """Return the networks that a run starts from, in its own scaling, or None for a cold start."""
+    """Return the warm start's networks, rescaled for `config`, or None if the run has none."""
     file = folder / runs.START
     if not file.exists():
         return None
@@ -271,14 +275,15 @@ def read_warm_start(
 
 
 def rescaled_networks(start: Controller, config: PolicyConfig) -> list[tuple[Layer, ...]]:
-    """Return networks that give the commands of `start` under another cell's scaling.
+    """Return a warm start's networks, rescaled to give the same commands under `config`.
 
-    Inputs from memory that are new begin with no weight, and those that are gone are dropped.
+    The list has the insertion's network, and then the return's if there is a cycle. Inputs that
+    `config` adds get zero weights, and inputs that it lacks are dropped.
     """
     old = start.config
     signals = len(config.center)
     rows = input_size(config)
-    if old.servo:  # whose outputs move the tip, whatever the arm's pose
+    if old.servo:  # a servo's outputs are tip accelerations, which need no rescaling
         output_scale = np.eye(config.joints)
     else:
         old_torque = old.output_gain * old.torque_limit

@@ -1,6 +1,6 @@
 """The record of a search for the fastest motion, and the rule that picks its next try.
 
-Reports read this record too, so it stands apart from the training in `fastest`.
+Reports read this record too, so it is separate from the training code in `fastest`.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ RETRY_UPDATES_FACTOR = 6
 
 @dataclasses.dataclass(frozen=True)
 class Try:
-    """One training at one horizon, and how it scored on episodes that it never drew."""
+    """One training at one horizon, and its score on episodes that training never drew."""
 
     steps: int
     """Number of control steps until the bottle is seated."""
@@ -32,7 +32,7 @@ class Try:
     worst_error_mm: float
     """Largest distance from the seat, in millimetres."""
     failures: list[str]
-    """Each of the cell's tolerances that was missed, in words."""
+    """A description of each of the cell's tolerances that the try failed. Empty if it passed."""
     return_steps: int = 0
     """Number of control steps in a cycle's return."""
 
@@ -59,9 +59,9 @@ class HorizonSearch:
     tries: tuple[Try, ...] = ()
     """Every try so far, in the order of their training."""
     release_steps: int = 0
-    """Number of control steps in a cycle's release. The gripper sets them, and not the search."""
+    """Number of control steps in a cycle's release, which the search does not shorten."""
     supply: Supply = dataclasses.field(default_factory=Supply)
-    """How often the belt brings a socket, which limits the bottles a minute."""
+    """How often the belt brings a socket, which limits the throughput."""
 
     @property
     def best(self) -> Try | None:
@@ -71,7 +71,7 @@ class HorizonSearch:
 
     @property
     def stopped_by(self) -> Try | None:
-        """The failed try that is nearest below `best`, after its longest training, if any."""
+        """The longest failed try that is shorter than `best`, or None. A retry takes precedence."""
         limit = self.best.moving_steps if self.best else math.inf
         failed = [each for each in self.tries if each.moving_steps < limit]
         return max(failed, key=lambda each: (each.moving_steps, each.updates), default=None)
@@ -81,7 +81,7 @@ class HorizonSearch:
         return (a_try.moving_steps + self.release_steps) * self.step_ms
 
     def bottles_per_minute(self, a_try: Try) -> float:
-        """Return the rate of a try, with the gripper's closing and any wait for a socket."""
+        """Return a try's throughput, with the gripper's closing and any wait for a socket."""
         release_time = self.release_steps * self.step_ms / 1000
         return bottles_per_minute(self.cycle_ms(a_try) / 1000, release_time, self.supply)
 
@@ -119,8 +119,9 @@ class TrySettings(NamedTuple):
 def next_try(search: HorizonSearch, first: TrySettings, fewest_steps: int) -> TrySettings | None:
     """Return the settings to train next, or None if the search is over.
 
-    The horizon shrinks by a third of what may be left to gain, so that each start is near its goal.
-    A failure just below the best gets one longer training before it is accepted.
+    Each try shortens the best horizon by a third of its distance to the lower bound, so that the
+    warm start is close to what it must learn. The failed try just below the best is retried once
+    with more updates before the search ends.
 
     Args:
         search: The tries so far.

@@ -1,7 +1,7 @@
 """`train`: from a cell to a run folder that holds its controller.
 
-A training checks its request, locks a run folder for each seed, and hands one job for each to
-`optim.fitting`. After each round, `finish_round` asks for another, or stores the controller.
+A training checks its request, locks a run folder for each seed, and hands `optim.fitting` one job
+for each seed. After each round, `finish_round` asks for another round, or stores the controller.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ from mjx_insert.insertion.task.network import random_layers, to_params, to_polic
 from mjx_insert.insertion.task.objective import LossTerm, check_terms, loss_terms, make_objective
 from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import guarded_controller, unmeasured_controller
-from mjx_insert.insertion.training.rounds import add_round, current_plan, has_margin
+from mjx_insert.insertion.training.rounds import add_round_if_needed, can_stop_early, current_plan
 from mjx_insert.insertion.training.run_folder import (
     is_trained,
     lock_seed_runs,
@@ -61,7 +61,7 @@ BACKENDS = {"fused": CPU, "cuda": CUDA}
 OPTIMIZERS = {"default": MUON, "published": ADAM}
 """Optimiser of each `training.recipe`."""
 
-# The factors of the memory's estimate follow the buffers that XLA plans.
+# The factors of the estimate in `check_memory`, which follow the buffers that XLA allocates.
 _FLOATS_PER_STEP = 250
 _COPIES_OF_WEIGHTS = 8
 _BYTES_PER_FLOAT = 4
@@ -91,8 +91,9 @@ def train(
         cell: A cell, a TOML file or a preset's name.
         out: The run folder to write. It must be new or empty, unless `resume` is set.
         seed: A seed that replaces the cell's `training.seed`.
-        updates: A number that replaces the cell's `training.updates`. Unless either is set, a
-            controller that misses its cell gets up to three more rounds of as many updates.
+        updates: A number that replaces the cell's `training.updates`. If neither is set, a
+            controller that fails the cell's tolerances gets up to three extra rounds, each with the
+            default number of updates.
         resume: Whether to continue from the checkpoints in `out`, if there are any.
         start_from: A run folder or a preset whose controller to begin with, as after a change of
             product. Unless the cell sets one, the learning rate is then lower.
@@ -181,7 +182,7 @@ def make_job(folder: Path, workcell: Workcell) -> Job:
 def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | None:
     """Return the plan of another round, or else store the controller, which finishes the run."""
     controller, corners = guarded_controller(workcell, to_policy(make_config(workcell), params))
-    if add_round(folder, workcell, controller, corners):
+    if add_round_if_needed(folder, workcell, controller, corners):
         return current_plan(folder, workcell)
     save_controller(controller, folder / runs.CONTROLLER)
     return None
@@ -193,7 +194,7 @@ def task_objective(task: InsertionTask, extra_terms: Mapping[str, LossTerm]) -> 
 
 
 def task_block(task: InsertionTask, objective: Objective) -> Block:
-    """Return the compiled updates of an objective on a task, and log which engine runs, and why."""
+    """Return the compiled training updates for an objective, and log the engine and why it runs."""
     engine = task.choice.name
     settings = task.workcell.training
     wait = "" if task.fused else " The first compile takes about a minute."
@@ -209,7 +210,7 @@ def task_block(task: InsertionTask, objective: Objective) -> Block:
 
 
 def check_memory(task: InsertionTask, seeds: int = 1) -> None:
-    """Raise `InputError` if, by an estimate that needs no compile, an update cannot fit."""
+    """Raise `InputError` if an update will not fit in memory, by an estimate before compiling."""
     settings = task.workcell.training
     steps = task.workcell.cycle_steps
     units = sum(settings.hidden_units)
@@ -277,8 +278,9 @@ class _CellTraining:
             if is_trained(folder):
                 _logger.info("%s has finished its training already.", folder)
                 continue
-            # Only an ideal cell on the default schedule has a batch ramp. There, and with no term
-            # of the user's, a few updates are enough to show that the cell is met.
+            # Only an ideal cell on the default schedule has a batch ramp. In such a cell, with no
+            # loss term of the user's, one block of updates is enough to show that the tolerances
+            # are met.
             may_stop_early = bool(manifest.batch_ramp) and not self.extra_terms
             cell = json.dumps(workcell.cell.model_dump())
             pending.append(_PendingRun(index=index, cell=cell, may_stop_early=may_stop_early))
@@ -296,7 +298,7 @@ class _CellTraining:
             if self.label_seeds:
                 job = job._replace(labels={"seed": workcell.training.seed})
             if run["may_stop_early"]:
-                job = job._replace(stop_early=functools.partial(has_margin, workcell))
+                job = job._replace(stop_early=functools.partial(can_stop_early, workcell))
             workcells.append(workcell)
             jobs.append(job)
         # The runs differ only in their seeds, so the task of any one serves them all.
@@ -315,7 +317,7 @@ def _check_request(
     engine: TrainingEngine,
     extra_terms: Mapping[str, LossTerm],
 ) -> _CellTraining:
-    """Return a request as a training, or raise `InputError`. Nothing is written yet."""
+    """Check a request to train and return it, or raise `InputError`. No run folder is written."""
     warm_start = None
     if start_from is not None:
         warm_start = read_controller(runs.find_run(start_from) / runs.CONTROLLER)

@@ -19,7 +19,7 @@ SEED = 7
 
 @pytest.fixture(scope="module")
 def passing():
-    """The figures of one complete cycle, over and over."""
+    """The metrics of one complete cycle, repeated for every episode."""
     score = mjx_insert.evaluate("factory", episodes=1)
     assert (score.advice, "advice" in score.summary()) == ([], False)
     return EpisodeMetrics(*(each.repeat(COUNT) for each in score.figures))

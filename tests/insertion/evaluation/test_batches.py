@@ -1,4 +1,4 @@
-"""Scoring first with a ghost bottle changes no result."""
+"""Trying each episode first without bottle-socket collisions changes no result."""
 
 import dataclasses
 

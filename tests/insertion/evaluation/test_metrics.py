@@ -27,7 +27,7 @@ def workcell(factory):
 
 
 def perfect(workcell):
-    """A row for each control step: down, a ride, up by 9 mm in each step, and then aside."""
+    """Return a rollout that descends, rides, rises 9 mm a control step, and moves aside."""
     rows = np.arange(ROWS)
     zeros = np.zeros((ROWS, 6))
     seat = workcell.socket.position + np.outer(rows, [0, 0.002, 0])

@@ -97,7 +97,7 @@ def test_a_crash_is_a_touch_with_force_and_tolerances_judge_it(cell):
     ],
 )
 def test_each_fault_fails_the_episode(cell, torque, home, fault):
-    # The belt carries the socket off, so that no bottle lands on that instead.
+    # The belt carries the socket away, so that no bottle lands on the socket instead.
     moved = changed(cell, robot={"home_deg": home}, conveyor={"speed_mm_s": [1000, 1000]})
     score = score_controller(moved, Constant(*torque), episodes=3)
     assert getattr(score.figures, fault).all()

@@ -48,7 +48,7 @@ def test_a_gear_is_a_damped_spring_between_the_rotor_and_the_link(torque_cell):
     start = draw(workcell)[0].qpos
     rollout = rollout_of(workcell, controller, delay=0, joint_friction=np.zeros(6), **SCALES)
 
-    # The links alone, with neither rotors nor friction, and the rest written out.
+    # The links alone, with neither rotors nor friction, and the other torques written out.
     bare = {"armature_kg_m2": 0, "stiffness_nm_rad": None, "viscous_friction_nm_s_rad": None}
     model = variant(torque_cell, robot=bare).arm.model
     data = mujoco.MjData(model)
@@ -74,7 +74,7 @@ def test_a_gear_is_a_damped_spring_between_the_rotor_and_the_link(torque_cell):
     flex = abs(motor_speed - link_speed).max(0)
     assert (flex[~rigid] > 0.1).all()
     np.testing.assert_allclose(rollout.qvel, link_speed, atol=0.01)
-    # The controller reads the link's side.
+    # The controller reads the angles on the link side of the gears.
     np.testing.assert_allclose([told[0] for told in controller.told], rollout.qpos[:-1:20])
 
 

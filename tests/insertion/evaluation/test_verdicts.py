@@ -1,4 +1,4 @@
-"""A verdict belongs to its weights and its cell, and a failure stands."""
+"""A verdict belongs to its weights and its cell, and no pass replaces a failure."""
 
 import json
 import shutil
@@ -40,7 +40,7 @@ def stated_verdict(folder):
 
 
 def with_figure(score, name, value):
-    """Return the score with one figure of its first episode replaced."""
+    """Return the score with one metric of its first episode replaced."""
     column = getattr(score.figures, name).copy()
     column[0] = value
     figures = score.figures._replace(**{name: column})

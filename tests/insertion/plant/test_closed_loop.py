@@ -1,4 +1,4 @@
-"""What a controller is told of the true state."""
+"""The observation that a controller gets of the true state."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The sizes of the disturbances, the camera's pictures and the grasp."""
+"""The sizes of the disturbances, the camera's images and the grasp."""
 
 import jax
 import numpy as np
@@ -35,7 +35,7 @@ def test_pictures_arrive_at_the_cameras_rate_less_those_that_are_lost(factory, r
     errors = np.array([np.c_[1000 * x.target_noise, np.degrees(x.target_yaw_noise)] for x in draws])
     changes = np.diff(errors, axis=1) != 0
     arrived = changes[..., 0]
-    assert (changes == arrived[..., None]).all()  # a picture gives the place and the yaw together
+    assert (changes == arrived[..., None]).all()  # an image gives position and yaw together
     assert arrived.mean() == pytest.approx(0.01 * rate * (1 - dropout), rel=0.03)
     # The shutter is not in step with the episode, and every gap is a whole number of its periods.
     assert arrived.mean(0).max() < 2 * arrived.mean()

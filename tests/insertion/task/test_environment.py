@@ -49,7 +49,7 @@ def test_an_episode_is_trainings_own_and_its_costs_add_up_to_the_loss(name):
 
     qpos, costs, touching = jax.device_get(jax.jit(whole)(key))
     start, states = jax.device_get(jax.jit(lambda key: play(environment, policy, key))(key))
-    # Each blow amplifies the roundings, so the paths are compared until 50 ms after the first.
+    # Impacts amplify rounding errors, so the paths are compared until 50 ms after the first.
     rows = touching.argmax() // task.substeps + 5 if name == "tight" else None
     assert touching.any() == (name == "tight")
     np.testing.assert_allclose(states.qpos[:rows], qpos[1:][:rows], atol=1e-4)

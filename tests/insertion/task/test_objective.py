@@ -44,7 +44,7 @@ def matrix_products(jaxpr):
 def test_each_preset_has_the_gradient_of_its_loss_at_full_matrix_precision(name):
     # In float32, rounding swamps the differences.
     with jax.enable_x64():
-        # A touch has the derivative of a softer contact, so this bore is too wide for one.
+        # Contact has a surrogate derivative, so this bore is made too wide for any contact.
         wider = {"socket": {"clearance_mm": 4}} if name == "tight" else {}
         task = make_task(variant(load_cell(name), **wider))
         config, layers, _ = load_flax_controller(name).policy
@@ -54,7 +54,7 @@ def test_each_preset_has_the_gradient_of_its_loss_at_full_matrix_precision(name)
         loss = jax.value_and_grad(lambda x, key: objective(rebuild(x), key)[0])
         traced = jax.jit(loss).trace(weights, keys[0])
         measure = traced.lower().compile()
-        # Short steps, so that no kink of the loss lies between their ends.
+        # Small finite-difference steps, so that none spans a kink of the loss.
         steps = 1e-8 * np.random.default_rng(0).normal(size=(3, len(weights)))
         for key in keys:
             changes = [measure(weights + x, key)[0] - measure(weights - x, key)[0] for x in steps]
@@ -121,7 +121,7 @@ def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm
     episode = corner_episodes(workcell).pick(0)
     [seated] = solve_upright_ik(arm, cell.home, episode.target_pos[None])
     random = np.random.default_rng(0)
-    # From just off the seat to anywhere, so that every kind of collision has its say.
+    # From just off the seat to anywhere, so that every kind of collision contributes.
     qpos = seated + np.geomspace(0.003, 3, 256)[:, None, None] * random.uniform(-1, 1, (256, 2, 6))
     qvel = random.normal(0, 0.1, qpos.shape)
 

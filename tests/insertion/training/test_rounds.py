@@ -23,7 +23,7 @@ Judged = namedtuple("Judged", "workcell controller corners")
 
 @pytest.fixture(scope="module")
 def judged(cell):
-    """The shipped controller in the corners of its own cell, and on a belt too fast for it."""
+    """The shipped controller in its own cell's corner cases, and on a belt too fast for it."""
     controller = load_controller("conveyor")
     found = {}
     for name, speed in (("passes", 300), ("fails", 900)):
@@ -58,7 +58,7 @@ def test_a_round_is_added_only_to_a_missed_cell_that_allows_one(
     cell, judged, tmp_path, training, verdict, added
 ):
     begin(tmp_path, cell, **training)
-    assert rounds.add_round(tmp_path, *getattr(judged, verdict)) == added
+    assert rounds.add_round_if_needed(tmp_path, *getattr(judged, verdict)) == added
     assert RoundsRecord.file.exists(tmp_path) == added
 
 
@@ -71,7 +71,7 @@ def test_a_corner_that_only_just_keeps_to_the_seats_height_gets_a_round(
     sunk = rollouts[5]._replace(tip=rollouts[5].tip - [0, 0, sink_mm / 1000])
     begin(tmp_path, cell)
     corners = [*rollouts[:5], sunk, *rollouts[6:]]
-    assert rounds.add_round(tmp_path, workcell, controller, corners) == added
+    assert rounds.add_round_if_needed(tmp_path, workcell, controller, corners) == added
     if added:
         assert 5 in RoundsRecord.read(tmp_path).rounds[0].failed_corners
 
@@ -86,7 +86,7 @@ def test_rounds_go_on_while_the_loss_falls_and_dwell_on_the_corners_that_fail(
     added = []
     for loss, end in ((1.0, 800), (2.0, 1800), (1.0, 2800), (0.99, 3800)):  # the first ends early
         log(tmp_path, loss, end)
-        added.append(rounds.add_round(tmp_path, *judged.fails))
+        added.append(rounds.add_round_if_needed(tmp_path, *judged.fails))
     assert added == [True, True, True, False]
     plan = rounds.current_plan(tmp_path, workcell)
     assert (first.round_start, first.updates, plan.round_start, plan.updates) == (

@@ -44,7 +44,7 @@ def stop_at(update, how, command, folder):
 
 
 def finish(command, folder):
-    """Train to the end, spare the scoring, and return stderr."""
+    """Train to the end, skip the scoring, and return stderr."""
     return stop_at(np.inf, signal.SIGKILL, command, folder).stderr
 
 
