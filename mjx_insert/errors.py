@@ -26,14 +26,14 @@ class ModelError(InputError, NotImplementedError):
 
 
 class RobotError(InputError):
-    """A robot or its camera cannot be reached, or is not as the cell needs it."""
+    """A robot or its camera cannot be reached, or is not set up as the cell requires."""
 
 
 class StopError(MjxInsertError, RuntimeError):
     """The arm had to stop.
 
     Args:
-        cause: the kind of stop, as one of the words that the documentation of `run` lists.
+        cause: the kind of stop, as one of the causes that docs/running.md lists.
         reason: a sentence that says what happened, without its full stop.
     """
 
@@ -48,7 +48,7 @@ class StopError(MjxInsertError, RuntimeError):
 
 
 class GradientError(MjxInsertError, NotImplementedError):
-    """A gradient was asked of physics that has none."""
+    """A gradient was requested through a part of the physics that is not differentiable."""
 
 
 class TrainingError(MjxInsertError, RuntimeError):
@@ -56,4 +56,4 @@ class TrainingError(MjxInsertError, RuntimeError):
 
 
 class DifferenceWarning(UserWarning):
-    """A model that is run with `engine="mjx"` is simulated otherwise than in C MuJoCo."""
+    """A model that is run with `engine="mjx"` is simulated differently from C MuJoCo."""

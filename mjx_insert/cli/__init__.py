@@ -60,15 +60,16 @@ def main() -> NoReturn:
         if arguments and arguments[0] in _RESUMABLE:
             message += " Add --resume to the same command to continue."
         print(f"\n{message}", file=sys.stderr, flush=True)
-        # A normal exit would wait for XLA's compiler. Run folders survive any kind of death.
+        # A normal exit would wait for XLA's compiler. A run folder stays valid however the process
+        # ends.
         os._exit(ExitCode.INTERRUPTED)
     sys.exit(ExitCode.PASSED if passed else ExitCode.FAILED)
 
 
 def _join_actuator_command(arguments: list[str]) -> list[str]:
-    """Return the arguments with `actuator fit` and its like as one word, as the parser needs.
+    """Return the arguments with `actuator` and its subcommand joined, as the parser needs.
 
-    `actuator` alone asks for the list of commands.
+    `actuator` alone becomes `--help`, which lists the commands.
     """
     match arguments:
         case ["actuator"] | ["actuator", "-h" | "--help", *_]:

@@ -10,13 +10,13 @@ from mjx_insert.cli import display, environment
 from mjx_insert.cli.options import Count, Engine, File, Folder, Json, Resume
 from mjx_insert.cli.progress import training_progress
 
-_VALIDATE = "Logs to choose the model by. Without them, a fifth of the others is held out."
+_VALIDATE = "Logs that select the best weights. Unless set, a fifth of the data is held out."
 _COLUMNS = "A TOML file that names the columns of a CSV, and their units."
-_PAYLOAD = "Carried beyond the fit's logs: kg, then perhaps x y z in the flange's frame, in m."
-_CONTACT = "A force label above this is a contact. It is set from the labels' noise unless given."
-_DELAY = "How late the force labels are. That is found for each log unless given."
+_PAYLOAD = "Extra load since the fit: kg, and optionally its centre in the flange's frame, in m."
+_CONTACT = "The labelled force in N above which there is contact. It is estimated unless set."
+_DELAY = "The delay of the force labels, in ms. It is estimated for each log unless set."
 
-Model = Annotated[Path, arg(metavar="DIR", help="What `actuator fit` wrote.")]
+Model = Annotated[Path, arg(metavar="DIR", help="The folder that `actuator fit` wrote.")]
 Logs = Annotated[list[Path], arg(metavar="LOG...")]
 Validation = Annotated[tuple[Path, ...], arg(metavar="LOG...", help=_VALIDATE)]
 Columns = Annotated[Path | None, arg(metavar="MAP", help=_COLUMNS)]
@@ -44,17 +44,17 @@ def fit(
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
-    """Learn an arm's actuators from its logs.
+    """Fit a model of an arm's actuators to its logs.
 
     Args:
         logs: CSV files, or a servo's JSON.
         robot: A built-in arm such as ur5e, so101, pendulum, an MJCF file, or a cell with its tool.
         out: The folder to write.
-        commands: Read torque commands or joint targets and no telemetry, for a cell to train on.
+        commands: Use only torque commands or joint targets as input, so that a cell can use it.
         site: The robot's site or body at which the external force acts.
         size: The size of the network.
-        step_ms: The time between frames. It is the logs' own unless set.
-        seed: Chooses the first weights and the windows. It is 0 unless set.
+        step_ms: The model's time step, in ms. It is the logs' own sampling period unless set.
+        seed: The random seed of the initial weights and the training windows. It is 0 unless set.
         updates: How many updates the network gets: 1,200 unless set.
     """
     _prepare()
@@ -96,12 +96,12 @@ def adapt(
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
-    """Fine-tune a copy of a fitted model on a few logs from another unit.
+    """Fine-tune a copy of a fitted model on a few logs from another arm of the same type.
 
     Args:
-        logs: The logs of the other unit.
+        logs: The logs of the other arm.
         out: The folder to write.
-        seed: Chooses the windows. It is 0 unless set.
+        seed: The random seed of the training windows. It is 0 unless set.
         updates: How many updates the network gets: 400 unless set.
     """
     _prepare()
@@ -139,7 +139,7 @@ def evaluate(
     """Score a fitted model and its baselines on logs, and plot them in a report.
 
     Args:
-        logs: Give ones that the fit never saw.
+        logs: The logs to score on. Use logs that the model was not fitted to.
         report: The HTML page to write. It is report.html in the folder unless set.
     """
     _prepare(renders=True)
@@ -179,7 +179,10 @@ def predict(
     payload: Payload = (),
     engine: Engine = "auto",
 ) -> bool:
-    """Write a CSV of the motion, torque, force and condition that a model makes of a log.
+    """Replay a log through a fitted model, and write its predictions as CSV.
+
+    They are the motion, the torque and, if the model estimates them, the external force and the
+    joints' health.
 
     Args:
         out: The CSV to write. It is LOG-predicted.csv in the working folder unless set.
@@ -202,7 +205,7 @@ def _prepare(renders: bool = False) -> None:
 
 
 def _print_fit(folder: Path, json: bool) -> None:
-    """Print which update a finished fit kept, how that did, and the command that scores it."""
+    """Print the update whose weights a fit kept, their pose error, and the command to score it."""
     from mjx_insert.actuator.training.folder import read_fit_summary
 
     result = read_fit_summary(folder)

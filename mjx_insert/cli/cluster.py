@@ -30,15 +30,15 @@ class Flags:
     processes: Annotated[int | None, arg(metavar="N")] = None
     """How many processes train together."""
     process_id: Annotated[int | None, arg(metavar="I")] = None
-    """Which one this is, from 0. Only process 0 writes the run."""
+    """The index of this process, from 0. Only process 0 writes the run folder."""
     slurm: bool = False
-    """Under srun, take whichever of those three are not given from SLURM."""
+    """Under srun, take from SLURM any of --coordinator, --processes and --process-id not given."""
     join_timeout: Annotated[int, arg(metavar="SECONDS")] = 300
     """How long to wait for the other processes to start."""
 
 
 class Launch(NamedTuple):
-    """This process's place among the processes of one training."""
+    """The coordinator's address, and this process's rank among those of one training."""
 
     host: str
     """Host of process 0, which is the coordinator."""
@@ -132,7 +132,7 @@ def _exit_after_timeout(launch: Launch) -> NoReturn:
 
 
 def _slurm_coordinator() -> str:
-    """Return the address of the step's first node, at a port that follows from the job's number."""
+    """Return the address of the SLURM step's first node, with a port derived from the job's ID."""
     # JAX's own parser is private, and misreads lists such as r[1,3]n[2] and gpu[07-09]-ib.
     first_of_each_range = re.sub(r"\[(\d+)[^\]]*\]", r"\1", _slurm_variable("SLURM_STEP_NODELIST"))
     first_node = first_of_each_range.split(",")[0]

@@ -26,13 +26,13 @@ def codesign(
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
-    """Optimise the shape of parts together with their control, and write them to print.
+    """Optimise the shape of parts together with their control, and write them as STL files.
 
     Args:
         task: reach, flip, rotate, assemble, gripper, socket, or a Python file that defines one.
         out: The folder to write.
         cell: For gripper and socket, the cell to design for: tight, unless set.
-        seed: Chooses the first controls, and any random episodes. It is 0 unless set.
+        seed: The random seed of the initial controls and of any episodes. It is 0 unless set.
         updates: Replaces the task's own number of updates.
     """
     environment.prepare(renders=True)
@@ -58,7 +58,7 @@ def codesign(
 
 
 def print_design(result: "DesignResult") -> None:
-    """Print the errors of a co-design, which shape was kept, and what that means for a cell."""
+    """Print a co-design's errors, which shape was kept, and any lines to put in the cell file."""
     display.print_table(design_table(result))
     if result.kept == "plain":
         print(f"Nothing beat the plain shape in C MuJoCo, so the parts are plain: {result.plain}.")

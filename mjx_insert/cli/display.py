@@ -32,7 +32,7 @@ class _NoteHandler(logging.Handler):
 
 
 def show_library_log() -> None:
-    """Print what the library logs of its work, which is otherwise silent."""
+    """Print the library's log messages from level INFO up, on stderr."""
     logger = logging.getLogger("mjx_insert")
     logger.setLevel(logging.INFO)
     logger.handlers = [_NoteHandler()]
@@ -63,11 +63,11 @@ def print_table(rows: Rows) -> None:
         column.justify = "right"
     for row in body:
         table.add_row(*row)
-    Console(markup=False, emoji=False).print(table)  # a cell may hold a user's text
+    Console(markup=False, emoji=False).print(table)  # an entry may hold a user's text
 
 
 def print_verdict(failures: Sequence[str], advice: Sequence[str] | None = None) -> None:
-    """Print whether the cell's tolerances were met, or else which were missed and what to do."""
+    """Print whether the cell's tolerances were met, or else which failed and what to do."""
     if failures:
         print_line(f"FAILED the cell's tolerances: {'; '.join(failures)}.", "bold red")
     else:

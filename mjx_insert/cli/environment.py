@@ -18,7 +18,7 @@ _DRAWING_CACHES = {"MPLCONFIGDIR": "matplotlib", "MESA_SHADER_CACHE_DIR": "mesa"
 
 
 def collect_garbage_rarely() -> None:
-    """Make collections rare. Each visits the millions of objects that imports and tracing leave."""
+    """Make garbage collections rare: each visits millions of objects from imports and tracing."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)  # Python would visit them all again on its way out
 
@@ -27,8 +27,9 @@ def prepare(renders: bool = False, logs: bool = True) -> None:
     """Import MuJoCo without OpenGL, and set up the process for a command.
 
     Args:
-        renders: whether the command draws pictures. Their caches then go in the package's own.
-        logs: whether to show what the library logs of its work.
+        renders: whether the command draws images. Matplotlib's and Mesa's caches then go in the
+            package's cache folder.
+        logs: whether to print the library's log messages.
     """
     # A broken `MUJOCO_GL` would fail the import, and only the renderer's process needs OpenGL.
     backend = os.environ.get("MUJOCO_GL", "")
@@ -50,7 +51,8 @@ def start_workers(trains: bool = False) -> None:
 
     Args:
         trains: whether the command trains. A worker then checks the cell with SciPy's solvers, and
-            MJX imports them here in any case, so they are imported once, before the fork.
+            MJX imports those into this process in any case, so they are imported once, before the
+            fork.
     """
     from mjx_insert.insertion.evaluation import scoring, workers  # noqa: F401 (workers inherit it)
 
@@ -64,7 +66,8 @@ def start_workers(trains: bool = False) -> None:
 def limit_xla_threads(engine: str, size: int) -> None:
     """Give XLA one thread if the fused engine trains on small arrays. Call it before JAX runs.
 
-    For so small an update, XLA's threads cost more than they give, and crowd the kernel's own.
+    For so small an update, XLA's threads cost more than they give, and compete with the threads of
+    the fused kernel.
 
     Args:
         engine: the engine that the user chose.
@@ -75,7 +78,10 @@ def limit_xla_threads(engine: str, size: int) -> None:
 
 
 def keep_compilation_cache() -> None:
-    """Let the next training of the same cell skip XLA's compile, whatever its seed or length."""
+    """Turn on JAX's persistent compilation cache, in the package's cache folder.
+
+    The next training of the same cell then skips XLA's compile, whatever its seed or length.
+    """
     import jax
 
     with writing(Path(f"{SCRATCH}*")):  # or a full disk would surface inside some later import
@@ -93,7 +99,7 @@ def keep_compilation_cache() -> None:
 
 
 def use_two_devices_if_mjx(engine: str) -> None:
-    """Show JAX two cores as two devices if MJX trains, unless the user has set their number.
+    """Give JAX two CPU devices if MJX trains, unless the user has set the number of devices.
 
     On a single device, XLA runs MJX's many tiny operations mostly on one core.
     """

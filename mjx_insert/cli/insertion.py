@@ -33,10 +33,10 @@ _ONE_PROCESS = cluster.Flags()
 
 
 def init(file: Annotated[Path, arg(metavar="FILE")] = Path("cell.toml"), /) -> bool:
-    """Write a commented cell file to start from. It trains as it is.
+    """Write a commented cell file to start from. It can be trained without changes.
 
     Args:
-        file: The file to write. One that exists is left alone.
+        file: The file to write. An existing file is never overwritten.
     """
     file = file.expanduser()
     if file.exists() or file.is_symlink():
@@ -53,7 +53,7 @@ def show(cell: CellName, /, out: File = None) -> bool:
     """Draw a cell with its pick-up zone, and say whether the arm can do the job.
 
     Args:
-        out: The picture to write: NAME.png in the working folder, unless set.
+        out: The image to write: NAME.png in the working folder, unless set.
     """
     environment.prepare(renders=True)
     drawing = mjx_insert.draw_cell(cell, out)
@@ -83,7 +83,7 @@ def train(
         out: The run folder to write.
         seed: Replaces the cell's training.seed, which is 0 unless set.
         updates: Replaces the cell's training.updates, which is 1000 unless set.
-        start_from: Begin with the controller of this run or preset, as after a change of product.
+        start_from: Warm-start from the controller of this run or preset, as for a new bottle.
         seeds: Train these seeds at once, into RUN/seed-N for each.
     """
     if seed is not None and seeds is not None:
@@ -95,7 +95,7 @@ def train(
         source = _prepare_to_train_alone(cell, engine)
     else:
         _prepare_to_train_together(launch)
-        source = cell  # which is read once the processes have joined, so that all hear of a bad one
+        source = cell  # read after the processes have joined, so that all report a bad cell
 
     with training_progress() if is_leader else contextlib.nullcontext() as on_progress:
         if seeds is None:
@@ -145,12 +145,12 @@ def evaluate(
     sweep: Annotated[str | None, arg(metavar="NAME")] = None,
     values: Annotated[tuple[float, ...] | None, arg(metavar="X [X ...]")] = None,
 ) -> bool:
-    """Score a trained controller in C MuJoCo, on episodes that training never drew.
+    """Score a trained controller in C MuJoCo, on episodes that it was not trained on.
 
     Args:
         episodes: How many episodes to run: 1000, or 200 at each value of a sweep, unless set.
-        seed: Chooses the episodes.
-        sweep: Take a key of the imperfections, the belt, servo or camera past its trained range.
+        seed: The random seed of the episodes.
+        sweep: An imperfection, belt, servo or camera key to vary past its trained range.
         values: The values to sweep, in the key's unit.
     """
     if values is not None and sweep is None:
@@ -190,8 +190,8 @@ def export(
     """Write the whole controller as C99 and as ONNX, with its verdict and an example program.
 
     Args:
-        out: The folder to write. An earlier export there is replaced, and nothing else.
-        prefix: Names the files and the C symbols, so that several controllers link together.
+        out: The folder to write. An earlier export there is replaced, but no other file.
+        prefix: The prefix of the file names and C symbols, so that several exports link together.
     """
     environment.prepare()
     from mjx_insert.insertion.export import write_export
@@ -215,7 +215,7 @@ def fastest(
     resume: Resume = False,
     json: Json = False,
 ) -> bool:
-    """Find the shortest motion that still meets the cell's tolerances, from its motion.steps down.
+    """Search down from motion.steps for the shortest motion that meets the cell's tolerances.
 
     Args:
         out: The folder to write. It becomes the run of the shortest try that passes.
@@ -291,7 +291,7 @@ def _prepare_to_train_together(launch: cluster.Launch) -> None:
 
 
 def _score_trained_run(folder: Path) -> "Evaluation":
-    """Score a run on the default episodes, and return the verdict that then stands."""
+    """Score a run on the default episodes, and return its updated verdict."""
     from mjx_insert.insertion.evaluation.verdicts import read_run, update_verdict
 
     display.note("Scoring in C MuJoCo...")
@@ -308,7 +308,7 @@ def _show_trained_run(folder: Path) -> bool:
 
 
 def _evaluate_run(run: str, episodes: int | None, seed: int, json: bool) -> bool:
-    """Score a run, print its score, and return whether the verdict that then stands is a pass."""
+    """Score a run, print its score, and return whether its updated verdict is a pass."""
     from mjx_insert.insertion.evaluation.scoring import VERDICT_EPISODES
     from mjx_insert.insertion.evaluation.verdicts import read_run, update_verdict
 
@@ -347,7 +347,10 @@ def _evaluate_sweep(
 
 
 def _print_sweep(sweep: "SweepRecord") -> None:
-    """Print a row for each value of a sweep, and why the first ones to fail did."""
+    """Print a row for each value of a sweep, and the reasons for the failures that matter.
+
+    Those are the failures within the trained range, and the nearest one on each side of it.
+    """
     display.print_line(f"{sweep.points[0].episodes:,} unseen episodes at each value")
     display.print_line()
     display.print_table(tables.sweep_table(sweep))

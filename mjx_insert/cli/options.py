@@ -12,7 +12,7 @@ class ExitCode(enum.IntEnum):
 
     PASSED = 0
     FAILED = 1
-    """The result misses its cell's tolerances, the work could not go on, or the arm had to stop."""
+    """The result fails its cell's tolerances, training failed, or the arm had to stop."""
     BAD_INPUT = 2
     INTERRUPTED = 130
 
@@ -32,5 +32,5 @@ TrainingEngine = Annotated[
     Literal["auto", "mjx", "fused", "cuda"],
     arg(help="What computes the physics. auto is fused where that can run. cuda is experimental."),
 ]
-Resume = Annotated[bool, arg(help="Continue what is in --out, or begin if there is nothing.")]
+Resume = Annotated[bool, arg(help="Continue the work in --out, or begin if there is none.")]
 Json = Annotated[bool, arg(help="Print one JSON document, and nothing else.")]

@@ -39,7 +39,7 @@ class _SeedProgress:
     bar: TaskID
     """The bar that shows this seed."""
     first: JsonObject
-    """The training's first row. The pace is measured from it, to leave out the compile."""
+    """The training's first row. The update rate is measured from it, to leave out compilation."""
     latest: JsonObject
     """The training's latest row."""
     logged_at: float = -math.inf
@@ -77,7 +77,8 @@ class _ProgressDisplay:
         elif _begins_another_training(progress.latest, row):  # as each try of a search does
             progress = _SeedProgress(progress.bar, row, row)
         elif row["updates"] > progress.latest["updates"]:
-            # An extra round keeps its count and its pace, and is announced at once.
+            # An extra round continues the count of updates and their rate, but its first row is
+            # printed at once.
             progress.logged_at = -math.inf
         progress.latest = row
         self._seeds[seed] = progress

@@ -46,12 +46,12 @@ def run(
     hover_mm: Annotated[float | None, arg(metavar="MM")] = None,
     installation: InstallationFlags = Installation(),
 ) -> bool:
-    """Run a proven controller's cycles on a Universal Robot. This is no safety function.
+    """Run a controller that has passed its evaluation on a Universal Robot. Not safety-rated.
 
     Args:
         cycles: How many bottles to insert. Unless set, it goes on until Ctrl-C.
         record: A new file, for a log that `actuator fit` reads.
-        slow: Follow the production path at 250 mm/s at most, on a standing or slow belt.
+        slow: Follow the production path at 250 mm/s at most, on a stationary or slow belt.
         hover_mm: Run slowly, and keep the bottle this far above the socket's mouth.
     """
     environment.prepare()
@@ -87,7 +87,9 @@ def commission(
     yes: Yes = False,
     installation: InstallationFlags = Installation(),
 ) -> bool:
-    """Measure a robot, its belt and its camera into a copy of the cell. It runs the belt.
+    """Measure a robot, its belt and its camera, and write the values into a copy of the cell.
+
+    This moves the arm and runs the belt.
 
     Args:
         out: The new cell file to write.
@@ -96,7 +98,8 @@ def commission(
     measure = mjx_insert.ur.commission  # imported here, so that `_driving` freezes what it imports
     results: list[CommissioningResult] = []
     try:
-        # The arm's measurements are printed whatever fails after them, once stdout is ours again.
+        # The arm's measurements are printed whatever fails after them, once stdout is no longer
+        # redirected.
         try:
             with _driving() as (interrupt, _):
                 result = measure(
@@ -137,18 +140,20 @@ def simulate(
     fault: Fault | None = None,
     fault_at: Annotated[float, arg(metavar="SECONDS")] = 0.25,
 ) -> bool:
-    """Be a Universal Robot with the cell's belt and camera, for `run` and `commission`.
+    """Simulate a Universal Robot with the cell's belt and camera, for `run` and `commission`.
+
+    The clock `waiting` advances when the client has answered. `paced` does too, but never faster
+    than real time. `real` runs in real time, and does not wait for the client.
 
     Args:
         host: The address to listen on.
-        cycles: Print the score and exit after this many. Unless set, it does so on Ctrl-C.
-        seed: Chooses the episodes.
-        view: Show it in a browser.
-        clock: waiting goes as fast as the client, paced no faster than real time, and real waits
-            for nobody. It is waiting, or paced with --view, unless set.
-        polyscope: The version to report: 5.26, or 3.15 for a UR3 or a UR5, unless set.
-        fault: What goes wrong in the first cycle.
-        fault_at: How far into that cycle.
+        cycles: Print the score and exit after this many cycles. Unless set, Ctrl-C does that.
+        seed: The random seed of the episodes.
+        view: Show the simulation in a browser.
+        clock: How time advances. The default is waiting, or paced with --view.
+        polyscope: The PolyScope version to report: 5.26, or 3.15 for a UR3 or a UR5, unless set.
+        fault: A fault to inject in the first cycle.
+        fault_at: When the fault begins, in seconds from the start of the first cycle.
     """
     if cycles is not None and cycles < 1:
         raise InputError(f"--cycles must be 1 or more, but it is {cycles}.")
@@ -167,7 +172,7 @@ def simulate(
         stack.enter_context(
             stopping_on_signals(simulator.interrupt, simulator.abort, pass_on=False)
         )
-        gc.freeze()  # a collection of all that was imported would make a tick late
+        gc.freeze()  # garbage-collecting all that was imported would make a tick late
         display.note(f"A simulated robot is listening on {host}.")
         score = simulator.serve(cycles)
 
@@ -196,7 +201,7 @@ def _parse_polyscope(text: str) -> tuple[int, int]:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    """Print what a run on a robot did, and how quick its control loop was."""
+    """Print the counts of cycles, skipped sockets and stops, and the control loop's latency."""
     stops = 1 if outcome.stop else 0
     print(f"Cycles: {outcome.cycles:,}. Sockets skipped: {outcome.skipped:,}. Stops: {stops}.")
     loop = outcome.loop
@@ -208,7 +213,7 @@ def _print_outcome(outcome: "Outcome") -> None:
 
 
 def _print_measurements(result: "CommissioningResult", json: bool) -> None:
-    """Print what `commission` measured and saw, and where it wrote that."""
+    """Print the values that `commission` measured, its notes, and the file that it wrote."""
     if json:
         display.print_json(result)
         return
@@ -238,21 +243,21 @@ def _viewing(simulator: "mjx_insert.ur.Simulator") -> Iterator[None]:
 
 @contextlib.contextmanager
 def _driving() -> Iterator[tuple[threading.Event, threading.Event]]:
-    """Set the process up to drive an arm, so that no signal ends it.
+    """Prepare the process to drive an arm: stop signals set events instead of ending it.
 
     Yields:
-        The event that the first signal sets, and the event that a further one sets.
+        The events `interrupt`, which the first signal sets, and `abort`, which a later one sets.
     """
     interrupt = threading.Event()
     abort = threading.Event()
-    gc.freeze()  # a collection of all that was imported would make the loop late
+    gc.freeze()  # garbage-collecting all that was imported would make the loop late
     with _stdout_to_stderr(), stopping_on_signals(interrupt, abort, pass_on=False):
         yield interrupt, abort
 
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Keep stdout for the result, although ur_rtde and viser print their notes there."""
+    """Redirect stdout to stderr, so that what ur_rtde and viser print stays out of the result."""
     sys.stdout.flush()
     stdout_fd = os.dup(_STDOUT_FD)
     os.dup2(_STDERR_FD, _STDOUT_FD)

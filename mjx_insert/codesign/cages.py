@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 _EDGE_ON = 1e-9
-"""The volume on the unit sphere below which a point is taken to see a triangle edge-on."""
+"""The triple product of the unit rays to a triangle's corners, below which it counts as edge-on."""
 
 _CHUNK = 200_000
 """Number of pairs of a point and a triangle that are handled at once, which bounds the memory."""
@@ -28,7 +28,7 @@ class Cage(NamedTuple):
 def lattice_cage(points: Float[ArrayLike, "x y z 3"]) -> Cage:
     """Return the surface of a lattice as a cage, for free-form deformation.
 
-    Each quad is fanned from its centre, which favours neither diagonal.
+    Each quad is split into four triangles at its centre, which favours neither diagonal.
 
     Args:
         points: The positions of the lattice's points, in metres.
@@ -57,15 +57,15 @@ def box_cages(
 ) -> list[Cage]:
     """Return six-sided cages in a row along x.
 
-    Neighbours share an end, on which mean value coordinates depend on nothing else. So their parts
-    stay joined.
+    Neighbouring cages share an end face. The mean value coordinates of a point on that face depend
+    only on the face's own vertices, so neighbouring parts stay joined.
 
     Args:
         lengths: The length of each cage, in metres.
         widths: The width of each end in metres. There is one more end than there are cages.
         heights: The height of each end, in metres.
         start: The centre of the first end, in metres.
-        heading: The angle about z by which the row is turned, in radians.
+        heading: The yaw of the row about z, in radians.
     """
     along = jnp.append(0, jnp.cumsum(jnp.array(lengths)))
     halves = jnp.array([-0.5, 0.5])
@@ -102,7 +102,7 @@ def coordinates(
 def least_volume_ratio(
     cage: Cage, points: Float[np.ndarray, "points 3"], moved: Float[np.ndarray, "cages vertices 3"]
 ) -> Float[np.ndarray, " cages"]:
-    """Return, for each moved cage, the least determinant of its deformation at the points.
+    """Return each moved cage's smallest Jacobian determinant of the deformation, over the points.
 
     A negative ratio means that the cage turns the space around some point inside out.
     """
@@ -117,7 +117,8 @@ def intersects_itself(
 ) -> Bool[np.ndarray, " cages"]:
     """Return whether each moved cage intersects itself.
 
-    A sound surface winds exactly once around the point just behind each of its triangles.
+    A surface that does not intersect itself winds exactly once around the point just behind each of
+    its triangles.
     """
 
     def check(vertices: Array) -> Array:

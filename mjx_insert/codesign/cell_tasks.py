@@ -1,4 +1,4 @@
-"""The last stage of the cell tasks: putting designed pads or a designed lead-in into their cell.
+"""The last stage of the tasks `gripper` and `socket`: putting the designed part into its cell.
 
 For a lead-in, the cell's own arm is then trained and scored, with the new socket and with the old.
 """
@@ -52,13 +52,13 @@ _logger = logging.getLogger(__name__)
 
 
 def check_trainable(workcell: Workcell) -> None:
-    """Raise now whatever error would stop the training that follows the design of a lead-in."""
+    """Raise, before a lead-in is designed, any error that would stop the arm's training later."""
     check_budgets(workcell)
     check_memory(make_task(workcell, "auto"))
 
 
 def apply_pads(workcell: Workcell, kept: ScoredDesign, out: Path) -> dict[str, object]:
-    """Write the cell with the pads' error as its grasp offset, and return more of the result."""
+    """Write the cell with the pads' error as its grasp offset, and return extra result keys."""
     # A uniform disc of this radius has the same mean square as the errors.
     radius_mm = np.sqrt(2 * np.mean(kept.replay_errors**2))
     rounded_up = math.ceil(100 * radius_mm) / 100
@@ -88,10 +88,11 @@ def apply_lead_in(
     updates: int,
     on_progress: ProgressCallback | None,
 ) -> dict[str, object]:
-    """Write the cell with its new lead-in, and train and score its arm without it and with it.
+    """Write the cell with its new lead-in, and train and score the arm on both sockets.
 
     Returns:
-        More keys of the result. Those of the cell's own socket begin with `control_only_`.
+        Extra keys for `result.json`. Those of the cell's original socket begin with
+        `control_only_`.
     """
 
     def train_and_score(method: str, trained_cell: Cell) -> dict[str, object]:
@@ -131,9 +132,9 @@ def apply_lead_in(
 
 
 def lead_in_mm(workcell: Workcell, design: Design) -> LeadInPoints:
-    """Return the corners of a design's lead-in in mm, as a lead-in's file holds them."""
+    """Return the (width, depth) corners of a design's lead-in in mm, as its file holds them."""
     points = (1000 * np.asarray(lead_in_profile(workcell, design), float)).round(5)
-    # The last corner must be exactly at the mouth, whatever float32 made of it.
+    # The last corner must be exactly at the mouth, despite rounding in float32.
     points[-1] = [round(1000 * mouth_width(workcell), 6), 0]
     return points
 
@@ -166,7 +167,7 @@ def score_forces(run: Path, episodes: int, seed: int = 0) -> ForceMetrics:
 
 
 def predicted_forces(run: Path, score: Score) -> Float[np.ndarray, " episodes"]:
-    """Return the peak force in N of each of a score's episodes, in the physics of training."""
+    """Return the peak force in N of each of a score's episodes, in the training physics."""
     noiseless = with_training(score.workcell.cell, state_noise_deg_s=0, command_noise=0)
     workcell = make_workcell(noiseless)
     count = len(score.episodes.qpos)
@@ -186,7 +187,7 @@ def predicted_forces(run: Path, score: Score) -> Float[np.ndarray, " episodes"]:
 
 
 def _percentile_95(peaks: Float[np.ndarray, " episodes"]) -> float:
-    """Return the force that 95% of episodes stay under, as `tolerances.force_n` means it."""
+    """Return the 95th percentile of peak forces, computed as for `tolerances.force_n`."""
     return float(np.quantile(peaks, 0.95, method="inverted_cdf"))
 
 

@@ -38,10 +38,10 @@ MAX_STIFFNESS = 2000
 """The contact stiffness above which the solver fails in float32."""
 
 EXTREME_DESIGNS = 512
-"""Number of designs on the bounds on which the cages are tested for inversion."""
+"""Number of random designs, with every parameter at a bound, that are tested for cage inversion."""
 
 _MAX_TRIANGLE_PAIRS = 50_000_000
-"""The budget of the test for self-intersection. A fine cage is tested on fewer designs."""
+"""The most triangle pairs that the self-intersection test takes. A fine cage gets fewer designs."""
 
 _MASSLESS = 1e-9
 """The mass in kg below which a body counts as having none."""
@@ -280,7 +280,7 @@ def _check_plain_designs(task: Task) -> None:
 
 
 def _check_inversion(task: Task, cages: Mapping[str, Cage]) -> None:
-    """Check designs with every parameter on a bound, where a cage is nearest to folding."""
+    """Check that no cage inverts in random designs with every parameter at a bound."""
     random = np.random.default_rng(0)
     designs = {
         name: random.choice([low, high], (EXTREME_DESIGNS, *np.shape(start))).astype(float)
@@ -300,7 +300,8 @@ def _is_inverted(
     cage: Cage, meshes: list[Trimesh], moved: Float[np.ndarray, "cages vertices 3"]
 ) -> Bool[np.ndarray, " tested"]:
     """Return whether each moved cage would turn some of its meshes inside out."""
-    # A deep groove folds the space under it. That does no harm to a part that is its own cage.
+    # A deep groove makes the deformation fold inside the cage. That does no harm to a mesh that is
+    # its own cage, so only its surface is tested.
     if meshes and all(np.array_equal(mesh.faces, cage.triangles) for mesh in meshes):
         count = max(_MAX_TRIANGLE_PAIRS // len(cage.triangles) ** 2, 4)
         return intersects_itself(cage, moved[:count])

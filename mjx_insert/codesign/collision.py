@@ -54,7 +54,7 @@ _GEOM_PATCHES = 8
 """Number of patches on a moving geom of the scene."""
 
 _SHARP_ROUNDING = 1e-4
-"""The distance in metres over which the normal turns at an edge, where two geoms meet."""
+"""The distance in metres over which an edge's normal is smoothed, in contacts between two geoms."""
 
 _CANDIDATES_PER_CONTACT = 3
 """Number of pairs that pass the broad phase, for each contact that can act."""
@@ -70,7 +70,7 @@ class Poses(NamedTuple):
     sites: Float[Array, "nsite 3"]
     """Each site's position."""
     twists: Float[Array, "nv 6"]
-    """The velocity at the origin and then the angular velocity, for a unit speed of each joint."""
+    """Each joint's twist at unit speed: the linear velocity at the origin, then the angular one."""
 
 
 ContactFinder = Callable[[Poses, Array], tuple[Contacts, ArrayLike]]
@@ -84,7 +84,7 @@ class _Cloud(NamedTuple):
     """Each point's position and then its outward normal, which is zero on a geom."""
     body: int
     collides_with: Int[np.ndarray, " ngeom"]
-    """A number for each geom, which is not zero if `contype` and `conaffinity` let them touch."""
+    """A mask over the geoms: nonzero if `contype` and `conaffinity` let these points touch it."""
     friction: float
 
 
@@ -111,7 +111,7 @@ class _CollisionModel(NamedTuple):
     centers: Float[Array, "pairs 3 1"]
     """The centre of the bounding sphere of each pair's patch, in the frame of its body."""
     radii: Float[Array, " pairs"]
-    """The radius of that sphere, in metres."""
+    """The radius of each pair's bounding sphere, in metres."""
 
 
 def world_poses(model: mjx.Model, qpos: Float[Array, " nv"]) -> Poses:
@@ -225,7 +225,10 @@ def _nearest_pairs(model: _CollisionModel, poses: Poses, count: int) -> tuple[Ar
 def _point_depths(
     points: Float[Array, "pairs 3 points"], pairs: _Pairs, poses: Poses
 ) -> Float[Array, "pairs points"]:
-    """Return the depth in metres, in each pair's geom, of points in the frame of its body."""
+    """Return the penetration in metres of points into each pair's geom.
+
+    The points are given in the frame of the body that carries the pair's patch.
+    """
     body = poses.bodies[pairs.body, ..., None]
     geom = poses.geoms[pairs.geom, ..., None]
     # Written out, these products run several times faster than as XLA's reductions.
@@ -240,12 +243,12 @@ def _point_depths(
 
 
 def _rotate(poses: Float[Array, "n 3 4"], vectors: Float[Array, "n 3"]) -> Float[Array, "n 3"]:
-    """Return vectors of each pose's axes in the world's axes."""
+    """Rotate each vector from its pose's local frame into the world frame."""
     return (poses[..., :3] * vectors[:, None]).sum(-1)
 
 
 def _rotate_back(poses: Float[Array, "n 3 4"], vectors: Float[Array, "n 3"]) -> Float[Array, "n 3"]:
-    """Return vectors of the world's axes in each pose's axes."""
+    """Rotate each vector from the world frame into its pose's local frame."""
     return (poses[..., :3] * vectors[..., None]).sum(-2)
 
 

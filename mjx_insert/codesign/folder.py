@@ -11,15 +11,19 @@ PARTS = "parts"
 """The folder of the STL files."""
 
 REPLAY = "replay.npy"
-"""The file of the joint positions in one episode in C MuJoCo."""
+"""The file that holds the joint positions of one episode, replayed in C MuJoCo."""
 
-# These three name the methods, each of which has a folder.
+# The three methods, each of which has a folder of that name. They optimise the control of the
+# starting design, the control of the best plain (baseline) shape, and shape and control together.
 CONTROL_ONLY = "control_only"
 PLAIN = "plain"
 CODESIGN = "codesign"
 
 DESIGN = "design"
-"""The folder of the methods for the task `socket`, whose two runs take two of their names."""
+"""The subfolder that holds the methods' folders in the task `socket`.
+
+In that task, the top-level `control_only/` and `codesign/` are the arm's two run folders.
+"""
 
 
 def read_result(folder: str | os.PathLike[str]) -> JsonObject:
@@ -38,7 +42,7 @@ def read_result(folder: str | os.PathLike[str]) -> JsonObject:
 
 
 def compared_folders(out: Path) -> dict[str, Path]:
-    """Return the folders of the shape to beat and of the new one, as `PLAIN` and `CODESIGN`."""
+    """Return the folders of the baseline and the designed shape, keyed `PLAIN` and `CODESIGN`."""
     methods = out / DESIGN if (out / DESIGN).is_dir() else out
     baseline = PLAIN if (methods / PLAIN).is_dir() else CONTROL_ONLY
     return {PLAIN: methods / baseline, CODESIGN: methods / CODESIGN}

@@ -67,7 +67,8 @@ def load_mesh(file: str | os.PathLike[str], unit: Literal["mm", "cm", "in", "m"]
         A closed mesh in metres, whose triangles face outward.
 
     Raises:
-        InputError: If the file cannot be read, or if it holds no solid of a part's size.
+        InputError: If the file cannot be read, or if it holds no closed solid that is 3 mm to 1 m
+            across.
     """
     path = Path(file).expanduser()
     if unit not in METRES_PER_UNIT:
@@ -88,7 +89,7 @@ def load_mesh(file: str | os.PathLike[str], unit: Literal["mm", "cm", "in", "m"]
 
 
 def check_mesh(mesh: Trimesh, name: str) -> None:
-    """Raise an `InputError` about `name`, unless the mesh is a solid of a part's size."""
+    """Raise an `InputError` about `name`, unless the mesh is a closed solid of an allowed size."""
     if defect := _find_defect(mesh):
         raise InputError(f"{name}: {defect}")
 
@@ -184,7 +185,7 @@ def _find_defect(mesh: Trimesh) -> str | None:
 
 
 def _has_inverted_solid(mesh: Trimesh) -> bool:
-    """Return whether some shell faces inward and is no cavity, which would lie within the rest."""
+    """Return whether some shell faces inward and is not a cavity inside the rest of the mesh."""
     count, shell_of_vertex = connected_components(mesh.edges_sparse, directed=False)
     corners = mesh.triangles - mesh.bounds.mean(0)
     volumes = np.bincount(shell_of_vertex[mesh.faces[:, 0]], np.linalg.det(corners), count)

@@ -22,7 +22,7 @@ POINTS_PER_PATCH = 48
 """Number of contact points in each patch of a surface, while optimising."""
 
 _EIGENVALUE_SPLIT = 1e-4 * np.diag([-1.0, 0.0, 1.0])
-"""A relative change that parts equal principal moments, whose axes would have no derivative."""
+"""A relative change that separates equal principal moments, whose axes would have no derivative."""
 
 
 class PartWeights(NamedTuple):
@@ -34,7 +34,7 @@ class PartWeights(NamedTuple):
 
 
 class Rig(NamedTuple):
-    """A task's meshes, bodies and sites, bound to its cages. All of its designs share this."""
+    """A task's meshes, bodies and sites as weights on cage vertices, shared by all designs."""
 
     task: Task
     scene: mujoco.MjModel
@@ -42,11 +42,11 @@ class Rig(NamedTuple):
     rest: mujoco.MjData
     """The kinematics of that scene at `qpos0`."""
     cage_vertices: Float[np.ndarray, "vertices 3"]
-    """The vertices of all cages in the starting design, in metres and in the order of the names."""
+    """World positions of all cages' vertices in the starting design, in m, sorted by cage name."""
     body_weights: Float[np.ndarray, "nbody vertices"]
-    """The weight of each of those vertices in the position of each body."""
+    """The weight of each of `cage_vertices` in the position of each body."""
     site_weights: Float[np.ndarray, "nsite vertices"]
-    """The weight of each of those vertices in the position of each site."""
+    """The weight of each of `cage_vertices` in the position of each site."""
     part_weights: list[PartWeights]
     surfaces: dict[int, SurfaceSamples]
     """The contact points of each part that has patches, by the part's index."""
@@ -68,15 +68,15 @@ class Inertial(NamedTuple):
 
     mass: Float[Array, ""]
     ipos: Float[Array, "3"]
-    """The centre of mass."""
+    """The centre of mass, in the body's frame."""
     iquat: Float[Array, "4"]
-    """The orientation of the principal axes."""
+    """The orientation of the principal axes in the body's frame, as a quaternion (w, x, y, z)."""
     inertia: Float[Array, "3"]
-    """The principal moments."""
+    """The principal moments of inertia, in kg m²."""
 
 
 def make_rig(task: Task, points: int = POINTS_PER_PATCH) -> Rig:
-    """Bind a task's meshes, bodies and sites to its cages. This is the slow half of `embody`.
+    """Bind a task's meshes, bodies and sites to its cages. This precomputes what `embody` needs.
 
     Args:
         task: The task whose designs are to be built.
@@ -91,7 +91,7 @@ def make_rig(task: Task, points: int = POINTS_PER_PATCH) -> Rig:
     body_weights = np.zeros((scene.nbody, len(cage_vertices)))
 
     def weights_at(body: int, point: np.ndarray) -> np.ndarray:
-        """Return weights that follow the nearest of a body's cages, or else its parent."""
+        """Return a point's weights in the body's nearest cage, or with no cage its parent's."""
         names = [part.cage for part in task.parts if scene.body(part.body).id == body]
         if not names:
             return body_weights[scene.body_parentid[body]]
@@ -223,7 +223,7 @@ def to_mjx(scene: mujoco.MjModel) -> mjx.Model:
 def _with_inertias(
     model: mjx.Model, scene: mujoco.MjModel, parts: Sequence[Part], vertices: Sequence[Array]
 ) -> mjx.Model:
-    """Return the model in which each body that carries parts has their inertia."""
+    """Return the model in which each body that has parts takes its inertia from their meshes."""
     body_of_part = np.array([scene.body(part.body).id for part in parts])
     bodies = np.unique(body_of_part)
     inertials = []
@@ -259,5 +259,8 @@ def _mesh_weights(cage: Cage, vertices: np.ndarray) -> np.ndarray:
 
 
 def _distance_outside(cage: Cage, point: np.ndarray) -> float:
-    """Return how far a point is beyond the farthest face of a cage's bounding box, in metres."""
+    """Return how far a point is outside a cage's bounding box along its worst axis, in metres.
+
+    The distance is negative inside the box.
+    """
     return np.maximum(cage.vertices.min(0) - point, point - cage.vertices.max(0)).max()

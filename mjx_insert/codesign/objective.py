@@ -19,16 +19,17 @@ CONTINUATION_END = 0.6
 """The fraction of the updates after which contact has its full stiffness, and jitter has ended."""
 
 _INITIAL_CONTROL_ANGLE = 0.5
-"""The largest size of a random initial control variable, in radians."""
+"""The largest magnitude of a random initial control variable, in radians."""
 
 _MAX_INTERIOR_ANGLE = np.pi / 2 - 0.1
-"""The largest size, in radians, of a variable that `move_inside_bounds` leaves as it is."""
+"""The largest magnitude in radians of a design angle after `move_inside_bounds`."""
 
 
 class DecisionVariables(NamedTuple):
     """The design and the controls as angles in radians, whose sines span their bounds.
 
-    So the optimiser can reach a bound, and leave it again.
+    A value is `low + (high - low) * (1 + sin(angle)) / 2`. The angles are unbounded, so the
+    optimiser can reach a bound and leave it again.
     """
 
     design: dict[str, Array]
@@ -40,7 +41,7 @@ class DecisionVariables(NamedTuple):
 def initial_guess(
     rig: Rig, seed: int, design: Mapping[str, ArrayLike] | None = None
 ) -> DecisionVariables:
-    """Return random controls with a design. A parameter that `design` lacks is at its start."""
+    """Return variables for random controls and `design`. Missing parameters are at `start`."""
     angles = {}
     for name, parameter in rig.task.parameters.items():
         value = (design or {}).get(name, parameter.start)
@@ -90,7 +91,7 @@ def objective(
         engine: The physics engine, as for `rollout`.
     """
     task = rig.task
-    # Noise smooths the loss, and favours a motion that does not hang on one lucky contact.
+    # Noise smooths the loss, and favours a motion that does not depend on one lucky contact.
     noise = jax.random.normal(jax.random.fold_in(key, 1), variables.control.shape)
     angles = jax.tree.map(
         lambda angle: jnp.where(design_is_free, angle, jax.lax.stop_gradient(angle)),
@@ -114,7 +115,8 @@ def _clip_gradient(
 ) -> DecisionVariables:
     """Return the variables, with a gradient whose norm is at most `limit`.
 
-    `_batched` must differ between episodes. Under `vmap`, each then has its gradient clipped alone.
+    `_batched` must differ between episodes. Under `vmap`, each then has its gradient clipped
+    separately.
     """
     return variables
 

@@ -1,4 +1,4 @@
-"""`optimize`, which co-designs a task into a folder, and recognises that task when it resumes."""
+"""`optimize`, which runs a co-design in a folder, and refuses to resume a task that has changed."""
 
 import dataclasses
 import json
@@ -34,7 +34,7 @@ from mjx_insert.storage.signatures import sign_data, sign_function, sign_loss, s
 from mjx_insert.storage.sources import JsonObject
 
 _PROBE_SCALES = (0.01, 0.1, 1.0)
-"""The sizes, in metres and radians, of the random motions and poses that a signature is made on."""
+"""Standard deviations, in m and rad, of the random motions and poses used in signatures."""
 
 _SIGNED_SCENE_FIELDS = (
     "body_pos",
@@ -73,7 +73,7 @@ def optimize(
     resume: bool = False,
     on_progress: ProgressCallback | None = None,
 ) -> JsonObject:
-    """Optimise a design with its control, and keep it if it beats the best plain shape.
+    """Optimise a design with its control, and keep it if it beats the best baseline shape.
 
     Args:
         task: A `Task`, a Python file that defines one, or a built-in task's name.
@@ -137,7 +137,7 @@ def _design(
     seed: int,
     on_progress: ProgressCallback | None,
 ) -> DesignResult:
-    """Search for a design, write the parts that are kept, and put them into any cell."""
+    """Search for a design, write the parts that are kept, and update the task's cell, if any."""
     _logger.info("Compiling %s, which takes about a minute.", task.name)
     is_socket = workcell is not None and task.name == "socket"
     methods = out / DESIGN if is_socket else out

@@ -1,7 +1,7 @@
-"""Scores of a design and its controls, away from the physics that the optimiser could exploit.
+"""Scores of a design and its controls, in two simulations that the optimiser never saw.
 
-One score is in the physics of training, with denser contact points. The other replays the
-controls in C MuJoCo, with the real meshes.
+One score is in the training physics, with denser contact points. The other replays the controls in
+C MuJoCo, with the real meshes.
 """
 
 import functools
@@ -39,7 +39,7 @@ class TrialSet(NamedTuple):
 TEST = TrialSet(seed=2**32 - 1, size=100)
 """The episodes whose errors are reported."""
 VALIDATION = TrialSet(seed=2**32 - 2, size=60)
-"""The episodes on which choices are made."""
+"""The episodes on which the best try, the best plain shape and the kept shape are selected."""
 
 
 class ScoredDesign(NamedTuple):
@@ -48,7 +48,7 @@ class ScoredDesign(NamedTuple):
     design: Design
     ctrl: Float[np.ndarray, "intervals nu"]
     error: float
-    """The mean error in the physics of training, with `SCORING_POINTS_PER_PATCH`."""
+    """The mean error in the training physics, with `SCORING_POINTS_PER_PATCH` points to a patch."""
     replay_errors: Float[np.ndarray, " trials"]
     """The error of each episode in C MuJoCo, with the meshes."""
     vertices: list[Float[np.ndarray, "vertices 3"]]
@@ -204,7 +204,7 @@ def _move_frames(spec: mujoco.MjSpec, scene: mujoco.MjModel, morphology: Morphol
 
 
 def _add_part(spec: mujoco.MjSpec, part: Part, vertices: np.ndarray, color: list[float]) -> None:
-    """Add a part's mesh, which gives its mass, and any convex pieces, which collide for it."""
+    """Add a part's mesh, which gives its mass, and any convex pieces, which collide instead."""
 
     def add_geom(name: str, density: float, contype: int) -> mujoco.MjsGeom:
         body = spec.body(part.body)
@@ -214,7 +214,7 @@ def _add_part(spec: mujoco.MjSpec, part: Part, vertices: np.ndarray, color: list
         geom.contype = contype
         geom.conaffinity = 0
         geom.friction = [part.friction, 0.005, 0.0001]
-        # The scene's defaults for geoms must not weigh or move a part.
+        # The scene's defaults for geoms must not change a part's mass or pose.
         geom.mass = math.nan
         geom.pos = [0, 0, 0]
         geom.quat = [1, 0, 0, 0]

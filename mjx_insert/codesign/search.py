@@ -1,4 +1,4 @@
-"""The search for a design, against the best plain shape.
+"""The search for a design, and its comparison with the best plain (baseline) shape.
 
 It optimises the control of the starting design, then of the best plain shape, and then shape and
 control together from there. It keeps whichever of the last two is better in C MuJoCo.
@@ -44,7 +44,7 @@ _SCREENING_FRACTION = 0.1
 """The fraction of the task's updates that each plain shape gets for its control."""
 
 _STARTING_DESIGN = "The starting design"
-"""The name of the shape to beat, in a task that has no plain shapes."""
+"""The name of the baseline shape, in a task that has no plain shapes."""
 
 _MEMORY_ADVICE = "Lower the task's batch, intervals, substeps or contacts."
 _DIVERGENCE_ADVICE = (
@@ -63,7 +63,7 @@ class DesignSearch(NamedTuple):
     score: DesignScorer
     seed: int
     folder: Path
-    """The folder in which each method has one of its own."""
+    """The folder that holds a subfolder for each method."""
     on_progress: ProgressCallback | None = None
 
 
@@ -72,16 +72,16 @@ class Solution(NamedTuple):
 
     variables: DecisionVariables
     validation_error: float
-    """The mean error in C MuJoCo on the episodes that are never reported, in the task's unit."""
+    """The mean error in C MuJoCo on the `VALIDATION` episodes, in the task's unit."""
     scored: ScoredDesign
-    """The errors on the episodes that are reported."""
+    """The design with its errors on the `TEST` episodes, which are the ones reported."""
 
 
 class _Try(NamedTuple):
     """The outcome of one optimisation from one start."""
 
     number: int
-    """The try's place among those of its method, from 0."""
+    """The index of the try within its method, from 0."""
     variables: DecisionVariables
     validation_error: float
 
@@ -114,7 +114,8 @@ def run_search(search: DesignSearch) -> tuple[ScoredDesign, DesignResult]:
         plain = control_only
     designed = run_method(search, CODESIGN, start)
 
-    # The validation episodes make the choice. The reported ones can only overrule a new shape.
+    # A new shape must beat the baseline on the validation episodes and on the test episodes. So the
+    # test episodes can reject a new shape, but never select one.
     is_better = (
         designed.validation_error < plain.validation_error
         and designed.scored.replay_error < plain.scored.replay_error
@@ -140,7 +141,7 @@ def run_search(search: DesignSearch) -> tuple[ScoredDesign, DesignResult]:
 
 
 def run_method(search: DesignSearch, method: str, start: DecisionVariables) -> Solution:
-    """Optimise by one method, again from other controls while it misses the task's goal.
+    """Optimise by one method, retrying from new random controls while above the task's goal.
 
     The best try is scored, and stored in the method's folder. Only `CODESIGN` changes the design.
     """
@@ -203,7 +204,7 @@ def _best_plain_shape(search: DesignSearch, designs: Mapping[str, Mapping[str, A
 
 
 def _validation_error(search: DesignSearch, variables: DecisionVariables) -> float:
-    """Return the mean error in C MuJoCo on episodes that are never reported. NaN counts as inf."""
+    """Return the mean error in C MuJoCo on the `VALIDATION` episodes. NaN counts as inf."""
     return float(np.nan_to_num(search.score(variables, VALIDATION).replay_error, nan=np.inf))
 
 

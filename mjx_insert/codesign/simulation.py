@@ -43,7 +43,7 @@ def simulate(
         morphology: The result of `embody`.
         ctrl: The control of each motor in each interval.
         trial: The episode, such as one from `draw_trial`.
-        stiffness_scale: The fraction of the task's stiffness that contact has.
+        stiffness_scale: The contact stiffness, as a fraction of `Task.stiffness`.
         engine: The physics engine, as for `rollout`.
 
     Returns:
@@ -55,7 +55,7 @@ def simulate(
     model = varied_model(rig.scene, morphology.model, varied)
     find_contacts = make_contact_finder(rig, morphology, varied)
     transform = fuse if choose_engine(model, engine).engine == "fused" else _unchanged
-    # A kernel solves eight episodes as fast as XLA solves two.
+    # The fused solver takes as long for eight episodes as XLA's takes for two.
     fuses_solver = task.batch > 2 and task.contacts * model.nv <= _MAX_FUSED_SOLVER_SIZE
     solver_transform = transform if fuses_solver else _unchanged
 
@@ -79,7 +79,8 @@ def simulate(
         stiffness = stiffness_scale * task.stiffness
         spring_scale = jnp.minimum(_MAX_SPRING_STIFFNESS / stiffness, 1)
         depth = jnp.where(contacts.depth > 0, spring_scale, 1) * contacts.depth
-        # With this time and damping, a point feels a force just if the step would take it inside.
+        # With this time constant and damping, a point gets a force only if it would otherwise
+        # penetrate during this step.
         law = ContactLaw(timestep, varied.friction * friction, damping_ratio=0.5)
         contact_force, _ = coupled_forces(
             law,

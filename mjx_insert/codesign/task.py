@@ -43,12 +43,12 @@ class Part:
     friction: float = 1.0
     """The friction coefficient."""
     patches: int = 8
-    """Number of places on the part that can touch one solid at once.
+    """Number of surface patches. Each gives at most one contact with each geom of the scene.
 
     With 0, the part collides only in C MuJoCo.
     """
     pieces: Int[np.ndarray, "pieces corners"] | None = None
-    """The vertex indices of convex pieces, for C MuJoCo. Without them, it takes the convex hull."""
+    """The vertex indices of each convex piece, for C MuJoCo. With None, it uses the convex hull."""
 
 
 class Motion(NamedTuple):
@@ -78,7 +78,8 @@ class Touches(NamedTuple):
 Collide = Callable[[Mapping[str, Array], Mapping[str, Array], Mapping[str, Array]], Touches]
 """A function that finds contacts from three mappings by name.
 
-They hold each part's vertices in its body's frame, each body's 3 x 4 pose, and each body's scale.
+The arguments are each part's vertices in its body's frame, each body's 3 x 4 pose in the world
+(rotation, then position), and each body's scale factor. Lengths are in metres.
 """
 
 
@@ -109,26 +110,39 @@ class Task:
     updates: int = 1000
     """Number of the optimiser's updates, for each method."""
     learning_rate: float = 0.1
-    """The peak learning rate of Adam, for variables whose sines span their bounds."""
+    """The peak learning rate of Adam, on the angles in radians of `DecisionVariables`."""
     softest: float = 0.01
-    """The fraction of its stiffness that contact has at the first update."""
+    """The contact stiffness at the first update, as a fraction of `stiffness`."""
     jitter: float = 0.0
-    """The noise on the controls at the first update, in half ranges. It fades as contact firms."""
+    """The standard deviation of the noise on the controls at the first update.
+
+    It is added to their angles in `DecisionVariables`, so 1 is about half of a control's range. It
+    fades to zero as the contacts reach their full stiffness.
+    """
     contacts: int = 16
-    """Number of contacts that can act at once."""
+    """Largest number of contacts that can act at once. The deepest are kept."""
     draw: Callable[[PRNGKeyArray], Trial | VariedTrial] | None = None
     """A function that samples an episode. Without it, each starts at `qpos0` and has no loads."""
     batch: int = 1
     """Number of episodes in an update."""
     stiffness: float = 100.0
-    """The contact stiffness. A contact stops all but one part in this many of approach or creep."""
+    """The dimensionless contact stiffness.
+
+    A contact lets through about 1 / `stiffness` of the approach or creep that it resists.
+    """
     clip: float | None = None
-    """The largest norm of one episode's gradient, so that no chance jam drowns out its batch."""
+    """The norm to which each episode's gradient is clipped, so that no jam dominates its batch."""
     practice: Callable[[PRNGKeyArray, ArrayLike], Trial | VariedTrial] | None = None
-    """A curriculum, which replaces `draw` in training. It also takes the fraction that is done."""
+    """A curriculum `practice(key, progress)` that replaces `draw` in training.
+
+    `progress` is the fraction of the updates that is done.
+    """
     goal: float | None = None
-    """The error in C MuJoCo above which a method begins again, for up to three tries."""
+    """The target error in C MuJoCo, in `unit`. A method that is above it gets up to three tries."""
     plain: Mapping[str, Mapping[str, ArrayLike]] | None = None
-    """The obvious designs, by name. Without them, the starting design is the one to beat."""
+    """The baseline ("plain") designs by name. Without them, the starting design is the baseline."""
     collide: Collide | None = None
-    """A function that finds contacts in place of sampled points. They have the parts' friction."""
+    """A collision function to use in place of sampled surface points.
+
+    All of its contacts have the highest friction of any part.
+    """

@@ -21,7 +21,7 @@ class Trial(NamedTuple):
 
 
 class Variation(NamedTuple):
-    """The difference of a body from the scene's. The body may have no parts and no children."""
+    """How a body differs from the scene's in one trial. It must have no parts and no children."""
 
     scale: ArrayLike = 1.0
     """The factor on the body's lengths, about its own origin."""
@@ -43,11 +43,14 @@ class VariedTrial(NamedTuple):
     friction: ArrayLike = 1.0
     """The factor on the friction coefficient of every contact."""
     slack: ArrayLike = 0.0
-    """The overlap in metres that two of the scene's geoms are allowed, for `Task.practice`."""
+    """The penetration in metres that two of the scene's geoms may have without any force.
+
+    It lets `Task.practice` loosen a tight fit.
+    """
 
 
 def as_varied(trial: Trial | VariedTrial) -> VariedTrial:
-    """Return a trial as a `VariedTrial`. A plain one varies nothing."""
+    """Return a trial as a `VariedTrial`. A `Trial` varies nothing."""
     return trial if isinstance(trial, VariedTrial) else VariedTrial(trial.qpos, trial.loads)
 
 
@@ -58,7 +61,7 @@ def body_scales(scene: mujoco.MjModel, trial: VariedTrial) -> Float[Array | np.n
 
 
 def varied_model(scene: mujoco.MjModel, model: mjx.Model, trial: VariedTrial) -> mjx.Model:
-    """Return the model of training with a trial's bodies.
+    """Return the MJX model with a trial's variations of the bodies applied.
 
     The geoms keep their sizes here, since `collision` applies `body_scales` to its own shapes.
     """

@@ -43,7 +43,7 @@ def join_cluster(host: str, port: int, processes: int, process_id: int, timeout_
     """
     address = f"{host}:{port}"
     local = _is_loopback(host)
-    # That service swallows SIGTERM, and a run needs no warning to survive being killed.
+    # JAX's preemption service swallows SIGTERM, and a run needs no warning to survive being killed.
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator_address=address,
@@ -60,7 +60,7 @@ def join_cluster(host: str, port: int, processes: int, process_id: int, timeout_
 
 
 def leave_cluster() -> None:
-    """Part from the other processes, so that each can end in its own time."""
+    """Shut down `jax.distributed`, so that each process can exit independently."""
     jax.distributed.shutdown()
 
 
@@ -74,7 +74,8 @@ def _is_loopback(host: str) -> bool:
 def _bind_cpu_collectives(host: str) -> None:
     """Keep the collectives of a job on one machine off the network.
 
-    JAX has no setting for their address, so this registers a CPU backend that is given them.
+    JAX has no setting for the address of its Gloo collectives, so this registers a CPU backend
+    whose collectives are bound to `host`.
     """
     client = distributed.global_state.client
     assert client is not None

@@ -1,4 +1,4 @@
-"""Keeping the processes of a `jax.distributed` job in step. With one process, it costs nothing.
+"""Synchronising the processes of a `jax.distributed` job. With one process, it costs nothing.
 
 Every process must make the same calls in the same order. Nothing passes through files.
 """
@@ -33,7 +33,7 @@ def describe_devices() -> str:
 
 
 def sharding(*axes: str) -> jax.NamedSharding:
-    """Return a layout over the devices of all processes: split along `axes`, or else replicated."""
+    """Return a sharding over all processes' devices: split along `axes`, or else replicated."""
     mesh = jax.sharding.Mesh(np.array(jax.devices()), (BATCH_AXIS,))
     return jax.NamedSharding(mesh, jax.P(*axes))
 
@@ -44,7 +44,10 @@ def replicate[Tree](tree: Tree) -> Tree:
 
 
 def broadcast[Value](value: Value, source: int = 0) -> Value:
-    """Return one process's value, made of dicts, lists, scalars and NumPy arrays, in every one."""
+    """Return the `value` of process `source` in every process.
+
+    The value must be made of dicts, lists, scalars, bytes and NumPy arrays.
+    """
     if jax.process_count() == 1:
         return value
     from flax.serialization import msgpack_restore, msgpack_serialize  # which is slow to import
@@ -131,7 +134,7 @@ def lower_in_lockstep(
 
 
 def _without_source_lines() -> contextlib.AbstractContextManager[None]:
-    """Return a context in which a lowered program does not record who called it.
+    """Return a context in which lowered programs record no Python source locations.
 
     CPU collectives hang between programs that differ, even if only in those records.
     """
@@ -139,7 +142,7 @@ def _without_source_lines() -> contextlib.AbstractContextManager[None]:
 
 
 def _exchange_failures(own: Exception | None) -> Exception | None:
-    """Tell all processes of this one's failure, and return that of the first one that failed."""
+    """Share this process's exception, and return that of the lowest failed rank, or None."""
     if jax.process_count() == 1:
         return own
     own_flag = np.zeros(jax.process_count(), np.int32)

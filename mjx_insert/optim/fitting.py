@@ -1,7 +1,7 @@
 """Running blocks of updates to the end, with metrics and checkpoints, in one process or many.
 
-`fit` trains jobs side by side. `run_training` adds what a whole command needs round it: the check
-that all processes agree, the locks on its folders, and the results in every process.
+`fit` trains jobs side by side. `run_training` adds what a whole command needs around `fit`: the
+check that all processes agree, the locks on its folders, and the results in every process.
 """
 
 import contextlib
@@ -55,11 +55,14 @@ class Job(NamedTuple):
     optimizer: Optimizer = MUON
     """The optimiser that the block was made with."""
     finish: Callable[[PyTree], Plan | None] | None = None
-    """A function of a round's final parameters. It stores them, or returns another round's plan."""
+    """A callback for the parameters at the end of a round.
+
+    It returns the plan of another round, or else stores the parameters and returns None.
+    """
     labels: Mapping[str, object] | None = None
     """Keys to add to this job's rows, by which `on_progress` tells them from those of others."""
     stop_early: Callable[[UpdateMetrics], bool] | None = None
-    """A function that says whether a block was so good that the first round may end with it."""
+    """A predicate on a block's metrics. If it is true, the first round ends after that block."""
     advice: str = (
         "Check any loss term of your own. Otherwise the rollout is diverging: lower "
         "training.learning_rate, or shorten the motion."
@@ -76,13 +79,13 @@ class Training[Pending, Result](Protocol):
 
     @property
     def inputs(self) -> str:
-        """Words for what every process must be given alike, such as "arguments"."""
+        """Name, for messages, of the inputs that all processes must share, such as "arguments"."""
 
     def settings(self) -> Mapping[str, object]:
         """Return the settings that must be the same in every process, as JSON values."""
 
     def lock_folders(self, stack: contextlib.ExitStack) -> Pending:
-        """Lock the folders until the stack closes, and return what is left to train, if any."""
+        """Lock the folders until the stack closes, and return the work left (falsy if none)."""
 
     def make_jobs(self, pending: Pending) -> tuple[list[Job], Block]:
         """Return the jobs for what is left to train, and their block. Every process calls it."""
@@ -148,14 +151,14 @@ class RunLogger:
         self._checkpoint_time = -np.inf
 
     def resume(self, initial: TrainState, plan: Plan) -> tuple[TrainState, bool]:
-        """Return the newest checkpoint, or else `initial`, and whether a round ended with it."""
+        """Return the newest checkpoint or else `initial`, and whether that state ends a round."""
         if self._folder is None:
             return initial, False
         state = checkpoints.restore(self._manager, initial)
         update = int(state.update)
         if update:
             _logger.info("Resuming at update %d of %d, in %s.", update, plan.updates, self._folder)
-        rows = runs.truncate_metrics(self._folder, until=update)  # later ones will be made again
+        rows = runs.truncate_metrics(self._folder, until=update)  # later rows will be logged again
         if not rows:
             return state, False
         self._start_time = time.monotonic() - rows[-1]["seconds"]
@@ -289,7 +292,7 @@ def _check_processes_agree(settings: Mapping[str, object], inputs: str) -> None:
 
 
 def _stack[Tree](trees: Sequence[Tree]) -> Tree:
-    """Stack the jobs' pytrees. A lone job gets no leading axis, which spares it a `vmap`."""
+    """Stack the jobs' pytrees. A single job gets no leading axis, so it needs no `vmap`."""
     if len(trees) == 1:
         return trees[0]
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

@@ -1,4 +1,7 @@
-"""Compiled blocks of gradient descent on random episodes. They know nothing of robots or files."""
+"""The compiled training loop, which makes several gradient updates, a block, in one call.
+
+Each update is on random episodes of an objective. Nothing here knows of robots or files.
+"""
 
 import dataclasses
 import functools
@@ -53,7 +56,7 @@ class TrainState(NamedTuple):
     params: PyTree
     optimizer: optax.OptState
     update: Int[Array, ""]
-    """Number of updates made so far, with those that were skipped."""
+    """Number of updates made so far, including those that were skipped."""
     skipped: Int[Array, ""]
     """Number of updates that were not finite, and so left the parameters alone."""
     skipped_in_a_row: Int[Array, ""]
@@ -61,11 +64,11 @@ class TrainState(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Settings of one round. They are arguments of the block, so a change compiles nothing."""
+    """Settings of one round. They are arguments of the block, so changes need no recompile."""
 
     seed: int
     updates: int
-    """Number of updates at the end of this round, with those of all earlier rounds."""
+    """Number of updates at the end of this round, including those of all earlier rounds."""
     learning_rate: float | None
     """Peak of the learning rate's schedule, or None to take the optimiser's steps as they are."""
     conditions: tuple[PyTree, ...] = ()
@@ -73,7 +76,7 @@ class Plan(NamedTuple):
     round_start: int = 0
     """Update at which this round began. The learning rate's schedule starts again there."""
     batch_ramp: int = 0
-    """Update from which the whole batch is used. See `batch_size`."""
+    """Update at which the growing batch reaches its full size. See `batch_size`."""
 
 
 class UpdateMetrics(NamedTuple):
@@ -94,7 +97,7 @@ class BlockResult(NamedTuple):
     state: TrainState
     metrics: UpdateMetrics
     applied: Bool[Array, "*updates"]
-    """Whether each update was made and was finite. The other rows are to be ignored."""
+    """Whether each update was made and was finite. Ignore the metrics where this is false."""
 
 
 Block = Callable[[TrainState, Plan], BlockResult]
@@ -134,7 +137,8 @@ def make_block(
             fast with less optimisation, and compiles in 60% of the time.
         optimizer: The optimiser that the state was made with.
         advice: What the message tells the user to change if an update does not fit in memory.
-        backend: Where to run the whole objective as one kernel, if all of it can be turned into C.
+        backend: The backend that runs the whole objective as one generated kernel, if all of it can
+            be turned into C. With None, XLA differentiates the objective.
     """
     loop = _Loop(objective, optimizer, batch, size, backend)
     replicated = sharding()
@@ -167,7 +171,8 @@ def learning_rate(plan: Plan, update: Int[Array, ""]) -> Float[Array, ""]:
     if plan.learning_rate is None:
         return jnp.ones(())
     length = plan.updates - plan.round_start
-    # A run that lost its newest checkpoint can be back in the round before, which was as long.
+    # A run that lost its newest checkpoint can resume in the previous round. That round had the
+    # same length, so the remainder gives its schedule.
     progress = ((update - plan.round_start) % length + 0.5) / length
     angle = jnp.pi / 2 * jnp.maximum(progress - WARM_UP_FRACTION, 0) / (1 - WARM_UP_FRACTION)
     decay = FINAL_RATE_FRACTION + (1 - FINAL_RATE_FRACTION) * jnp.cos(angle) ** 2
@@ -204,7 +209,8 @@ class _Loop:
     def run(self, state: TrainState, plan: Plan, tables: KernelTables | None) -> BlockResult:
         """Run the block with its batch split over all devices, for one seed or several."""
         mesh = sharding().mesh
-        # Episodes of no weight even out the shards, so any device count trains on the same batch.
+        # Padding episodes with zero weight even out the shards, so any device count trains on the
+        # same batch.
         padding = -self.batch % mesh.size
         slots = np.arange(self.batch + padding)
         run_shard = self._run_shard
@@ -224,7 +230,7 @@ class _Loop:
         sample = functools.partial(self._sample, plan, tables, slots)
         presampled = None
         if self._can_presample(len(slots)):
-            # Sampling for all updates at once takes a tenth of the launches.
+            # Sampling for all updates at once needs a tenth of the kernel launches.
             presampled = jax.vmap(sample)(state.update + jnp.arange(self.size))
 
         @jax.jit  # so that one trace serves both `eval_shape` and the loop
@@ -261,7 +267,7 @@ class _Loop:
     def _sample(
         self, plan: Plan, tables: KernelTables | None, slots: Array, update: Array
     ) -> PyTree:
-        """Return a device's episodes in an update: a kernel's inputs, or keys and conditions."""
+        """Sample one device's episodes for an update: kernel inputs, or keys and conditions."""
         impl = self.backend.keys if self.fused_gradient and self.backend else None
         update_key = jax.random.fold_in(jax.random.key(plan.seed, impl=impl), update)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(update_key, slots % self.batch)
@@ -325,7 +331,8 @@ def _update(
 def _compile(loop: _Loop, state: TrainState, plan: Plan, fused: bool, advice: str) -> Block:
     """Compile a block for the shapes of this state and plan.
 
-    The result refuses other shapes, for which `jit` would spend a silent minute on compiling.
+    The compiled block raises an error for other shapes, where `jit` would silently recompile for a
+    minute.
     """
     options = {"xla_backend_optimization_level": 1} if fused else {}
     with build.in_background():
@@ -345,7 +352,7 @@ def _compile(loop: _Loop, state: TrainState, plan: Plan, fused: bool, advice: st
 
 
 def _fuse_if_possible(loop: _Loop, state: TrainState, plan: Plan) -> FusedGradient | None:
-    """Return the objective as one kernel, or None if there is no backend or it cannot be one."""
+    """Return the objective and its gradient as one kernel, or None if that is not possible."""
     if loop.backend is None:
         return None
 

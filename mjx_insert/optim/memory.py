@@ -26,7 +26,10 @@ def check_program_fits(compiled: jax.stages.Compiled, advice: str) -> None:
 
 
 def check_fits(needed: float, advice: str) -> None:
-    """Raise `InputError`, with the advice, if a device has less memory than `needed` bytes."""
+    """Raise `InputError`, with the advice, if `needed` bytes on each device exceed the limit.
+
+    The limit is a GPU's own memory, or half of the host's for all CPU devices together.
+    """
     devices = jax.local_devices()
     limit = (devices[0].memory_stats() or {}).get("bytes_limit")
     if limit:
@@ -44,7 +47,7 @@ def check_fits(needed: float, advice: str) -> None:
 
 
 def host_memory() -> int:
-    """Return the bytes that this process may use: the machine's, a container's or `ulimit -v`'s."""
+    """Return the memory limit in bytes: the least of RAM, a container's limit and `ulimit -v`."""
     limits = [psutil.virtual_memory().total]
     if sys.platform == "linux":
         soft_limit, _ = psutil.Process().rlimit(psutil.RLIMIT_AS)

@@ -31,9 +31,9 @@ from mjx_insert.storage.signatures import sign_data, sign_function, sign_loss, s
 DEFAULT_LEARNING_RATE = 0.01
 MAX_BATCH = 2**24
 PROBE_UPDATES = 10
-"""Number of steps on a quadratic by which an optimiser is recognised."""
+"""Number of steps on a test quadratic from which an optimiser's signature is computed."""
 PERTURBATION = 0.1
-"""Fraction by which the objective's signature moves the parameters from their start."""
+"""Relative perturbation of the starting parameters, for the points of the objective's signature."""
 
 _ADVICE = "Check the objective at these parameters, or lower the learning rate."
 
@@ -70,7 +70,7 @@ def minimize(
         batch: Number of keys that each update averages over, on all devices together.
         learning_rate: Peak rate of the default optimiser, 0.01 unless given. That optimiser is
             Adam, on gradients clipped to a norm of 1, with a linear warm-up and a cosine decay.
-        seed: The seed from which, with the number of the update, the keys are drawn.
+        seed: The random seed. An update's keys depend only on it and on the update's number.
         optimizer: An Optax optimiser to use instead, as it is, with its own learning rate.
         resume: Whether to continue what is in `out`, or begin if it is empty. Give the other
             arguments as they were at first, the starting `params` too.
@@ -266,7 +266,10 @@ def _unpack(template: PyTree, arrays: list[Array]) -> PyTree:
 
 
 def _pack_optimizer(optimizer: Optimizer, template: PyTree) -> Optimizer:
-    """Return an optimiser on packed parameters and state. Its masks still see the user's tree."""
+    """Return an optimiser on packed parameters and state.
+
+    The wrapped optimiser still sees the user's pytree, so Optax masks and labels work.
+    """
     optimizer = optax.with_extra_args_support(optimizer)
     state_template = jax.eval_shape(optimizer.init, template)
 
@@ -300,11 +303,11 @@ def _is_key(leaf: Array | jax.ShapeDtypeStruct) -> bool:
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-# Recognising a problem that resumes
+# Detecting a changed problem on resuming
 
 
 def _signatures(problem: _Problem) -> dict[str, Signature]:
-    """Return the signatures by which a folder that resumes recognises the problem."""
+    """Return the signatures with which resuming checks that the problem has not changed."""
     start = jax.device_get(problem.params)
     random = np.random.RandomState(0)  # whose stream no release of NumPy changes
 

@@ -1,4 +1,5 @@
-"""What the reports of all three products share: the page, tables, plots and the renderer.
+"""What all reports share: the HTML page, tables, plots and the renderer.
 
-Each product's own report, with its template and its scenes, lies beside that product.
+The reports of insertion, actuators and co-design are in those packages, with their own templates
+and scenes.
 """

@@ -32,12 +32,12 @@ _NO_OPENGL = (
 
 
 class Rendered(NamedTuple):
-    """A rendered picture, or the reason why there is none."""
+    """A rendered image or animation, or the reason why there is none."""
 
     picture: bytes | None
-    """Content of the picture's file, or None if no backend worked."""
+    """Content of the PNG or WebP file, or None if no backend worked."""
     problem: str | None
-    """Cause of the failure and its fix, worded to follow "because". None if there is a picture."""
+    """Cause of the failure and its fix, worded to follow "because". None after a success."""
 
 
 def render_in(
@@ -49,7 +49,7 @@ def render_in(
         folder: a scratch folder that holds the scenes to draw.
         module: the renderer's dotted name. It is run as `python -m MODULE KIND FOLDER`, reads
             `ARRAYS` in the folder, and writes `PICTURE` there.
-        kind: the picture to draw.
+        kind: whether to draw an animation or a still image.
         arrays: the renderer's input.
     """
     with writing(folder / ARRAYS):

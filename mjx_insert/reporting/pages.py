@@ -43,7 +43,7 @@ def render_page(template: Path, title: str, **values: object) -> str:
 
 
 def check_report_file(out: str | os.PathLike[str]) -> Path:
-    """Return the path of a report to write, if it is free or holds an earlier report.
+    """Return the path of a report to write, if it is new or holds an earlier report.
 
     Raises:
         InputError: if the file cannot be written, or would replace a file of another kind.

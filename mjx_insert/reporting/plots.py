@@ -18,7 +18,7 @@ _FEW_POINTS = 20
 
 
 def to_png(figure: Figure) -> bytes:
-    """Give a figure the look that all plots share, and return it as a PNG."""
+    """Apply the shared style of spines and ticks to a figure, and return it as a PNG."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.tick_params(labelsize=8)
@@ -38,12 +38,12 @@ def literal(text: str) -> str:
 
 
 def line_marker(points: int) -> str:
-    """Return the marker for a line of so many points: a dot if there are few, and else none."""
+    """Return Matplotlib's marker for a line with this many points: a dot if few, else none."""
     return "." if points < _FEW_POINTS else ""
 
 
 def grid_shape(panels: int, max_columns: int) -> tuple[int, int]:
-    """Return the numbers of rows and of columns of a grid that holds so many panels."""
+    """Return the numbers of rows and of columns of a grid that holds this many panels."""
     columns = min(panels, max_columns)
     return math.ceil(panels / columns), columns
 

@@ -31,7 +31,7 @@ def load_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 
 def load_scene(folder: Path, height: int, width: int) -> mujoco.MjModel:
-    """Return the scene in a folder, set up for pictures of this height and width in pixels."""
+    """Return the scene in a folder, set up for images of this height and width in pixels."""
     model = mujoco.MjModel.from_xml_path(str(folder / SCENE))
     model.vis.global_.offwidth = width
     model.vis.global_.offheight = height
@@ -52,7 +52,7 @@ def free_camera(
 
 
 def draw_label(image: Image.Image, left: int, text: str) -> None:
-    """Write text on a white patch at the top of a picture, `left` pixels from its left edge."""
+    """Write text on a white patch at the top of an image, `left` pixels from its left edge."""
     pen = ImageDraw.Draw(image)
     font = ImageFont.load_default(16)
     corner = (left, 10)
@@ -62,7 +62,7 @@ def draw_label(image: Image.Image, left: int, text: str) -> None:
 
 
 def save_animation(folder: Path, frames: list[Image.Image]) -> None:
-    """Write frames as the scratch folder's picture: a WebP that pauses at both ends."""
+    """Write frames to `PICTURE` in the scratch folder, as a WebP that pauses at both ends."""
     first, *rest = frames
     durations = [_FRAME_MS for _ in frames]
     durations[0] = _PAUSE_MS // 2
@@ -73,5 +73,5 @@ def save_animation(folder: Path, frames: list[Image.Image]) -> None:
 
 
 def save_still(folder: Path, pixels: np.ndarray) -> None:
-    """Write RGB pixels as the scratch folder's picture: a PNG."""
+    """Write RGB pixels of shape (height, width, 3) to `PICTURE` in the scratch folder, as a PNG."""
     Image.fromarray(pixels).save(folder / PICTURE, "png")

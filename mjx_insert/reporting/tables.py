@@ -5,15 +5,18 @@ Rows = list[list[str]]
 
 
 def format_percent(fraction: float) -> str:
-    """Return a fraction as a percentage, with such digits that only 1 is 100% and only 0 is 0%."""
+    """Return a fraction as a percentage, with one decimal, or three near 0% and 100%.
+
+    The extra decimals keep one episode in thousands from being rounded away.
+    """
     distance_to_end = min(fraction, 1 - fraction)
     return f"{fraction:.3%}" if 0 < distance_to_end < 0.0005 else f"{fraction:.1%}"
 
 
 def format_quantity(value: float, unit: str = "") -> str:
-    """Return a value with its unit, to three significant figures or as a whole number.
+    """Return a value with its unit, to three significant figures, or whole from 100 up.
 
-    The text never has an exponent.
+    The text never has an exponent, nor more than four decimals.
     """
     if abs(value) >= 100:
         number = f"{value:,.0f}"

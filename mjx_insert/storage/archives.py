@@ -1,7 +1,7 @@
 """Versioned `.npz` archives, and the names of the arrays in a controller and an actuator model.
 
-Each tuple of names is in the order of the fields that hold those arrays. So a field can be renamed
-without changing a file, but it cannot be moved.
+Each tuple lists its stored names in the order of the fields that hold those arrays. So renaming a
+field changes no file, but fields must not be reordered.
 """
 
 import io
@@ -26,8 +26,8 @@ ENVELOPE_KEYS = (
     "envelope_surge",
     "envelope_yaw",
 )
-# A controller has only those of these groups that its cell needs. A cycle also brings
-# "return_kernel_N" and "return_bias_N".
+# A controller has only those of these groups that its cell needs. A controller of a whole cycle
+# also has "return_kernel_N" and "return_bias_N".
 LATENCY_KEYS = ("envelope_latency",)
 MEMORY_KEYS = ("recall_window", "recall_inertia", "recall_command_gain")
 GRAVITY_KEYS = ("gravity_weights", "gravity_limit")
@@ -67,7 +67,7 @@ class ArchiveFormat:
     migrate: Callable[[dict[str, np.ndarray], int], dict[str, np.ndarray]]
     """Function that converts the arrays of any version, given that version."""
     max_bytes: int
-    """Largest size of the file, and of its unpacked arrays together."""
+    """Largest size in bytes of the file, and of its unpacked arrays together."""
 
     def pack(self, arrays: Mapping[str, ArrayLike]) -> bytes:
         """Return the content of an archive of these arrays."""

@@ -18,10 +18,10 @@ CHECKPOINT_KEYS = {
     "update": "update",
     "skipped": "skipped",
     "skipped_in_a_row": "skipped_in_a_row",
-    # The unknowns of a co-design.
+    # The decision variables of a co-design.
     "design": "design",
     "control": "control",
-    # The unknowns of an actuator's fit.
+    # The fitted parameters of an actuator model.
     "drive": "drive",
     "weights": "weights",
     "gain": "gain",
@@ -62,10 +62,13 @@ _logger = logging.getLogger(__name__)
 
 
 def open_checkpoints(folder: Path) -> orbax.CheckpointManager:
-    """Return a folder's manager for a `with` block, and clear away any half-written checkpoint."""
+    """Return a folder's checkpoint manager, for a `with` block.
+
+    Opening it deletes any half-written checkpoint.
+    """
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    # Orbax would otherwise wait for the other processes, which never come to the folder.
+    # Orbax would otherwise wait for the other processes, which never open the folder.
     alone = orbax.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     options = orbax.CheckpointManagerOptions(
         max_to_keep=2,
@@ -79,7 +82,7 @@ def open_checkpoints(folder: Path) -> orbax.CheckpointManager:
 
 
 def save(manager: orbax.CheckpointManager, update: int, state: PyTree) -> None:
-    """Store a state as host arrays, so that no device layout is written with it."""
+    """Save a checkpoint of a state as host arrays, so that it records no device layout."""
     arguments = orbax.args.StandardSave(_arrays_by_name(state))
     try:
         manager.save(update, args=arguments, force=True)
@@ -91,6 +94,8 @@ def save(manager: orbax.CheckpointManager, update: int, state: PyTree) -> None:
 
 def restore(manager: orbax.CheckpointManager, template: PyTree) -> PyTree:
     """Return the newest checkpoint that can be read, or `template` if none was ever saved.
+
+    Any newer checkpoints, which are damaged, are deleted.
 
     Raises:
         DamagedError: if there are checkpoints, and none can be read.

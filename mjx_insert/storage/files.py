@@ -1,4 +1,4 @@
-"""Reading and writing files so that a crash or a full disk loses nothing and gives one message."""
+"""Atomic writing of files, and plain errors for files that are damaged or cannot be written."""
 
 import contextlib
 import glob
@@ -24,7 +24,7 @@ class DamagedError(RunError):
 
 @contextlib.contextmanager
 def reading(file: Path, remedy: str = RESTORE) -> Iterator[None]:
-    """Turn any failure to make sense of a file into a `DamagedError` that names the file."""
+    """Turn any failure to read or parse a file into a `DamagedError` that names the file."""
     try:
         yield
     except RunError:
@@ -53,13 +53,14 @@ def unwritable(path: Path, cause: object) -> RunError:
 def write_files(contents: Mapping[Path, str | bytes], marker: Path | None = None) -> None:
     """Replace all of these files, in order, or leave all of them as they were.
 
-    Every file is written in full as a draft before the first is moved into place.
+    Every file is written in full to a temporary file beside it, its draft, before the first is
+    moved into place.
 
     Args:
         contents: the content of each file.
-        marker: the file whose presence vouches for the others. It is removed before any of them
-            changes and is moved into place last, so a process that is killed never leaves it
-            beside a mixture of old and new files.
+        marker: the file whose presence shows that the others are complete. It is removed before any
+            of them changes and is moved into place last, so a process that is killed never leaves
+            it beside a mixture of old and new files.
 
     Raises:
         RunError: if a file cannot be written.
@@ -89,13 +90,13 @@ def write_file(file: Path, content: str | bytes) -> None:
 
 
 def drafts_of(file: Path) -> list[Path]:
-    """Return the drafts of a file: those being written, and any that a killed process left."""
+    """Return a file's temporary copies: those being written, and any that a killed process left."""
     return list(file.parent.glob(f".{glob.escape(file.name)}*{_DRAFT_SUFFIX}"))
 
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Wait for any other thread or process that is in this block for the same folder.
+    """Hold an exclusive lock on a folder, after waiting for any thread or process that has it.
 
     The folder itself is locked, so no file is left in it. Where the system has no such lock, as on
     Windows and some network file systems, nothing waits.
@@ -114,7 +115,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 def check_destination(
     out: str | os.PathLike[str], argument: str, kind: str, suffixes: tuple[str, ...], signature: str
 ) -> Path:
-    """Return the path of a file to write, if it is free or holds an earlier file of this kind.
+    """Return the path of a file to write, if it is new or holds an earlier file of this kind.
 
     Args:
         out: the path that the user gave.

@@ -30,6 +30,8 @@ MAX_UPDATES = 1_000_000
 def lock_output[D: Document](folder: Path, manifest: D, resume: bool) -> Iterator[D]:
     """Lock a folder against other writers, and yield the manifest that it was begun with.
 
+    A manifest is the JSON file, such as `run.json`, that records the settings of the work.
+
     Args:
         folder: a new or empty folder, or with `resume` one that has a manifest of this type.
         manifest: the file to write if the folder has none. It marks the kind of work.
@@ -61,7 +63,7 @@ def lock_matching_output(folder: Path, manifest: Manifest, resume: bool) -> Iter
 
 
 def check_signatures(folder: Path, stored: Manifest, signatures: Mapping[str, Signature]) -> None:
-    """Refuse a locked folder that was begun with other signatures, and otherwise store these."""
+    """Store signatures in a locked folder, or raise `RunError` if it was begun with other ones."""
     refuse_changes(folder, _changed_signatures(stored, signatures))
     _store_signatures(folder, stored, signatures)
 
@@ -107,7 +109,7 @@ def seed_and_updates(
 
 
 def checked_integer(name: str, value: object, low: int, high: int) -> int:
-    """Return an argument as an `int`, or raise `InputError` unless it is one within the bounds."""
+    """Return an argument as an `int`. Raise `InputError` unless it is an integer in [low, high]."""
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         number = int(value)
         if low <= number <= high:
@@ -116,7 +118,7 @@ def checked_integer(name: str, value: object, low: int, high: int) -> int:
 
 
 def refuse_changes(folder: Path, changed: list[str]) -> None:
-    """Raise `RunError` if anything has changed since the folder was begun."""
+    """Raise `RunError` if `changed` lists any difference from how the folder was begun."""
     if changed:
         raise RunError(
             f"{folder} was started with other settings: {'; '.join(changed)}. Resume it as it "

@@ -74,27 +74,27 @@ class Document(Record):
 
 
 class Signature(Record):
-    """A stand-in for a function or for data, by which work that resumes notices a change."""
+    """A fingerprint of a function or of data, with which resuming detects that it has changed."""
 
     values: list[float | str]
-    """Results at fixed inputs, which hold on every machine up to rounding."""
+    """Results at fixed inputs, or hashes of texts. They agree between machines up to rounding."""
     digest: Omissible[str] = None
-    """SHA-256 of the traced program or of the data, which holds only on its `platform`."""
+    """SHA-256 of the traced program or of the data. It is compared only on the same `platform`."""
     platform: Omissible[str] = None
     """Hash of the machine and the software that made the `digest`."""
 
     def matches(self, other: "Signature") -> bool:
-        """Return whether both signatures can stand for the same thing."""
+        """Return whether two signatures agree in their values and, on one platform, in digest."""
         if self.platform == other.platform and self.digest != other.digest:
             return False
         return all(map(_is_same_value, self.values, other.values))
 
 
 class Manifest(Document):
-    """The file that marks a folder as work that can resume."""
+    """Base of the files that record how work in a folder began, so that it can be resumed."""
 
     signatures: dict[str, Signature]
-    """Signatures by the words that name each thing in a message, such as "the task's loss"."""
+    """Signatures, each keyed by the name that messages give it, such as "the task's loss"."""
 
 
 class RunManifest(Manifest):
@@ -117,11 +117,13 @@ class RunManifest(Manifest):
 
 
 class Round(Record):
-    """An extra round of training, with what the corner episodes showed before it began."""
+    """An extra round of training, with the results at its start that made it necessary."""
 
     failed_corners: list[int]
+    """Indices of the corner cases that failed, or were marginal, before this round."""
     failures: list[str]
     loss: float
+    """Mean training loss at the end of the previous round."""
     begin: int
     """Update at which the round begins."""
 
@@ -148,15 +150,17 @@ class MetricsRow(Record):
 
 
 class TryRecord(Record):
-    """One training of a search for the fastest motion, and its score."""
+    """One training in the search of `fastest`, with its score. `Try` describes each field."""
 
     steps: int
+    """Number of control steps until the bottle is seated."""
     updates: int
     episodes: int
     error_mm: float
     worst_error_mm: float
     failures: list[str]
     return_steps: int
+    """Number of control steps in a cycle's return, or zero without a cycle."""
 
 
 class SearchRecord(Document):
@@ -165,16 +169,20 @@ class SearchRecord(Document):
     file = versions.SEARCH
     format: int = file.version
     steps: int | None
+    """Number of control steps of the shortest insertion that passed, or None if none did."""
     cycle_ms: float | None
     return_ms: Omissible[float] = None
     bottles_per_minute: Omissible[float] = None
     stopped_by: list[str]
+    """Failed tolerances of the failed try that is nearest below the best one."""
     step_ms: Annotated[Duration, Field(gt=0)]
     bound_ms: Annotated[float, Field(allow_inf_nan=False)]
+    """Lower bound on the cycle time, from the arm's speed limits."""
     release_steps: int
     socket_interval_s: Duration
     """Time from one socket to the next, or zero if the arm never waits for one."""
     socket_stay_s: Duration
+    """Time for which a socket is in the pick-up zone, or zero if the arm never waits for one."""
     tries: list[TryRecord]
 
 
@@ -195,7 +203,10 @@ class Rate(Record):
 
 
 class RunResult(Document):
-    """A measurement of a run. Once stored, it holds only for the weights and cell that it names."""
+    """Base of stored scores and sweeps: the hashes of the controller and cell that were scored.
+
+    A stored result is valid only for a run whose controller and cell have these hashes.
+    """
 
     controller_sha256: Omissible[str] = None
     cell_sha256: Omissible[str] = None
@@ -265,9 +276,12 @@ class SweepRecord(RunResult):
     format: int = file.version
     name: str
     trained: Pair[int | float]
+    """Lowest and highest value that the controller was trained on."""
     passed: bool
     fails_from: int | float | None
+    """Lowest failing value above the trained range, if any."""
     fails_below: int | float | None
+    """Highest failing value below the trained range, if any."""
     points: Annotated[list[SweepPoint], Field(min_length=1)]
 
 
@@ -282,7 +296,7 @@ class DesignManifest(Manifest):
     cell: JsonObject | None
     """Every key of the cell that the part is designed for, or None if the task has no cell."""
     result_is_final: bool
-    """Whether the stored result stands, because the folder's checkpoints cannot give it again."""
+    """Whether resuming keeps the stored result, because the checkpoints cannot reproduce it."""
 
 
 class DesignSolution(Document):
@@ -298,7 +312,7 @@ class DesignSolution(Document):
 
 
 class PlainFamily(Document):
-    """`family.json`: the error of each plain shape in C MuJoCo, in the task's unit."""
+    """`family.json`: each baseline ("plain") shape's error in C MuJoCo, in the task's unit."""
 
     file = versions.FAMILY
     format: int = file.version
@@ -309,12 +323,13 @@ class ForceMetrics(Record):
     """A run's peak forces on the socket in N, with its verdict."""
 
     error: float
-    """Force that 95% of the episodes stay under in C MuJoCo."""
+    """95th percentile of the episodes' peak forces in C MuJoCo, in N."""
     predicted_error: float
-    """Force that 95% of the episodes stay under in the physics of training."""
+    """95th percentile of the episodes' peak forces in the training physics, in N."""
     mean_force_n: float
     worst_force_n: float
     seated: float
+    """Fraction of the episodes in which the bottle was seated."""
     mean_error_mm: float
     passed: bool
     failures: list[str]
@@ -332,7 +347,13 @@ class ForceScore(RunResult):
 
 
 class DesignResult(Document):
-    """`result.json`: the errors of a co-design in its `unit`, and the shape that was kept."""
+    """`result.json`: the errors of a co-design in its `unit`, and the shape that was kept.
+
+    `replay_error`, `plain_error` and each `*_replay_error` are from C MuJoCo. `error`,
+    `plain_predicted_error`, `designed_error` and `control_only_error` are from the training
+    physics. `error` and `replay_error` are of the kept shape, `plain*` of the best baseline shape,
+    `designed_*` of the optimised shape, and `control_only_*` of the starting design.
+    """
 
     file = versions.RESULT
     format: int = file.version
@@ -351,7 +372,7 @@ class DesignResult(Document):
     duration_s: float | None
     """Length of the stored replays, or None if the folder has none."""
     design: dict[str, JsonValue]
-    # These are for a part of a cell.
+    # These are set only by the tasks `gripper` and `socket`.
     grasp_offset_mm: Omissible[float] = None
     least_wall_mm: Omissible[float] = None
     camera_error_mm: Omissible[float] = None
@@ -386,11 +407,11 @@ class FitManifest(Manifest):
     contact_n: float | None
     force_delay_ms: float | None
     default_armature: float | None
-    """Rotor inertia in kg m² that a built-in arm takes in place of UR's figures, if any."""
+    """Rotor inertia in kg m² that a built-in arm takes in place of UR's values, or None."""
     training: list[str]
     """Names of the logs that the model learns from."""
     validation: list[str]
-    """Names of the logs that choose the model."""
+    """Names of the logs on which the best weights are selected."""
     size: str | None
     """Size of a new network, or None for an adaptation."""
     adapted: bool
@@ -401,10 +422,12 @@ class ValidationRow(Record):
 
     update: int
     baseline_pose: float
+    """Pose error of the best baseline, in degrees."""
     score: float
-    """Sum of the logarithms of the model's errors and losses. The lowest is kept."""
+    """Sum of the logarithms of the errors and losses. The model with the lowest sum is kept."""
     pose: float
     pose_500: Omissible[float] = None
+    """Pose error over 500 steps in degrees, if the logs are long enough."""
     force: Omissible[float] = None
     gate: Omissible[float] = None
     condition: Omissible[float] = None

@@ -1,9 +1,17 @@
 """Conversions of what earlier releases stored into today's formats.
 
 No other module knows an older version. Each `migrate_` function takes the content of a file in any
-version and returns it in today's, without touching the file. The two `upgrade_` functions change a
-folder that is about to resume. File names, keys and defaults are spelt out here, since they
-describe the past and must not follow a later change to the package.
+version and returns it in today's, without touching the file. `JsonFormat.load` and
+`ArchiveFormat.unpack` call them after checking the version, and before any key is validated.
+`migrate_cell` is applied to a stored cell's tables instead. A cell file is always format 1, and its
+migration fills in the defaults that applied when it was stored.
+
+The two `upgrade_` functions do change the disk: they rewrite and move files in a folder that is
+about to resume.
+
+File names, keys and defaults are spelt out here, since they describe the past and must not follow a
+later change to the package. The earlier releases are 0.1, and the one at commit 8a7ea2c, which has
+no version number of its own.
 """
 
 from __future__ import annotations
@@ -70,9 +78,9 @@ _WRITTEN_KEYS: dict[str, JsonObject] = {
         "contact_force": 0.01, "landing_speed": 0.005, "joint_range": 0.2, "joint_speed": 0.2,
     },
 }  # fmt: skip
-# The keys that are newer than release 0.1, with the value that a stored cell means by lacking one.
-# Release 8a7ea2c left out those that had it. List each new key of a cell here, unless it is an
-# imperfection whose default turns it off.
+# The keys that are newer than release 0.1, each with the value to assume if a stored cell lacks the
+# key. Release 8a7ea2c left a key out when it had this value. List each new key of a cell here,
+# unless it is an imperfection whose default turns it off.
 _NEWER_KEYS: dict[str, JsonObject] = {
     "robot": {
         "interface": "torque", "mount": "floor", "stiffness_nm_rad": None,
@@ -97,32 +105,32 @@ _NEWER_KEYS: dict[str, JsonObject] = {
 def migrate_cell(tables: JsonObject) -> JsonObject:
     """Return the tables of a stored cell with every key, so that none takes today's default.
 
-    A key that the cell lacks gets the value that this meant when the cell was stored. Tables that
+    A key that the cell lacks gets the default that applied when the cell was stored. Tables that
     are malformed are left for validation to refuse.
     """
     tables = _with_released_defaults(tables)
     match tables["robot"]:
         case {"interface": "position", "tool_speed_limit_mm_s": None, "model": model}:
-            if model in _BUILT_IN_ROBOTS:  # for which today None means UR's limit, and 0 none
+            if model in _BUILT_IN_ROBOTS:  # today, None means UR's limit, and 0 no limit
                 tables["robot"]["tool_speed_limit_mm_s"] = 0.0
     return tables
 
 
 def was_default(table: str, key: str, value: object) -> bool:
-    """Return whether a release gave this value to a key that a cell file left out."""
+    """Return whether an earlier release had this value as the default of a cell's key."""
     defaults = _released_defaults(table)
     return key in defaults and defaults[key] == (list(value) if isinstance(value, tuple) else value)
 
 
 def signs_of_truncation(folder: Path, tables: JsonObject) -> list[str]:
-    """Return what shows that the cell file of a run of release 0.1 has been cut short.
+    """Return any evidence, in words, that the cell file of a run of release 0.1 is truncated.
 
-    Such a run has no record of its cell. Its file ends with `loss.joint_speed`, and then any
-    obstacles, which its scene shows too.
+    Such a run has no copy of its cell in `run.json` to compare with. Its cell file ends with
+    `loss.joint_speed` and then any obstacles, whose number `scene.xml` shows too.
     """
     if "joint_speed" not in tables.get("loss", {}):
         return ["its end is missing"]
-    # A file with this key was written with both tables. One without it may lack them.
+    # A file with `speed_share` was written with both of these tables. An older one may lack them.
     if "speed_share" in tables.get("training", {}):
         lost = [name for name in ("imperfections", "tolerances") if name not in tables]
         if lost:
@@ -169,7 +177,7 @@ def migrate_run(run: JsonObject, _folder: Path) -> JsonObject:
 
 
 def migrate_rounds(record: JsonObject, folder: Path) -> JsonObject:
-    """Convert `rounds.json`. In format 1, a round without "begin" followed whole rounds."""
+    """Convert `rounds.json`. A round without "begin" came after rounds of full length."""
     if record["format"] == 1:
         for number, each in enumerate(record["rounds"], 1):
             if "begin" not in each:
@@ -179,7 +187,7 @@ def migrate_rounds(record: JsonObject, folder: Path) -> JsonObject:
 
 
 def migrate_search(search: JsonObject, _folder: Path) -> JsonObject:
-    """Convert `search.json`. Format 1 may know no cycle, and no wait for a socket."""
+    """Convert `search.json`. Format 1 may lack the keys of a cycle and of the socket supply."""
     if search["format"] == 1:
         unused = {"release_steps": 0, "socket_interval_s": 0.0, "socket_stay_s": 0.0}
         tries = [{"return_steps": 0} | each for each in search["tries"]]
@@ -188,10 +196,11 @@ def migrate_search(search: JsonObject, _folder: Path) -> JsonObject:
 
 
 def migrate_sweep(sweep: JsonObject, _folder: Path) -> JsonObject:
-    """Convert a sweep, each of whose points has the version too.
+    """Convert `sweeps/NAME.json`, in which each point also has a "format" key.
 
-    A sweep or an evaluation of format 1 was scored with no neighbouring sockets. It names no
-    weights and no cell, which is enough to keep it from counting for any run.
+    A sweep or an evaluation of format 1 was scored with no neighbouring sockets. It has no hashes
+    of the controller and the cell, so no run accepts it as its own result, and nothing else needs
+    to mark it as outdated.
     """
     if sweep["format"] == 1:
         return sweep | {"points": [point | {"format": 2} for point in sweep["points"]]}
@@ -199,7 +208,7 @@ def migrate_sweep(sweep: JsonObject, _folder: Path) -> JsonObject:
 
 
 def migrate_controller(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
-    """Convert `controller.npz`. The guard of format 1 knew only even belts and round bottles."""
+    """Convert `controller.npz`. Format 1's guard assumed a steady belt and a round bottle."""
     if version == 1:
         return arrays | {"envelope_surge": np.zeros(2), "envelope_yaw": np.zeros(())}
     return arrays
@@ -233,7 +242,11 @@ def migrate_actuator_model(arrays: dict[str, np.ndarray], version: int) -> dict[
 def migrate_fit(fit: JsonObject, _folder: Path) -> JsonObject:
     """Convert `fit.json`, whose formats 1 and 2 have a "fingerprint" of the logs and the robot.
 
-    Format 1 prepared the logs otherwise, so only the names of its logs can be compared.
+    In format 2, the fingerprint becomes a signature. Format 1 hashed the logs after a different
+    preprocessing, so its fingerprint cannot be recomputed, and resuming compares only the logs'
+    names.
+
+    Only a fit with "makers_rotors" used UR's rotor inertias. Any other keeps the earlier default.
     """
     if fit["format"] > 2:
         return fit
@@ -259,8 +272,9 @@ def upgrade_fit(folder: Path) -> None:
 def _restart_from_best_model(folder: Path) -> None:
     """Turn a fit of format 1 into the adaptation of its best model.
 
-    Its checkpoints are of drives that today's recipe does not fit. So its best model becomes
-    `start.npz`, which the fit goes on to adapt, and its files move into `format_1/`.
+    Its checkpoints hold drive parameters that today's fit does not have, so they cannot be
+    restored. Its best model therefore becomes `start.npz`, which the fit goes on to adapt, and its
+    other files move into `format_1/`.
     """
     file = folder / "fit.json"
     with lock_folder(folder), reading(file), writing(folder):
@@ -280,10 +294,11 @@ def _restart_from_best_model(folder: Path) -> None:
 
 
 def _set_aside_coulomb_baselines(folder: Path) -> None:
-    """Move each baseline's stage into `format_1/` if its checkpoints have no friction law.
+    """Move each baseline's folder into `format_1/` if its checkpoints have no friction law.
 
-    Release 8a7ea2c wrote those when it adapted a model of format 1. Today's baselines have the
-    law, so they are fitted again. The network's checkpoints still fit, and stay.
+    Release 8a7ea2c wrote such checkpoints when it adapted a model of format 1. Today's baselines
+    have a friction law, so they are fitted again. The network's checkpoints can still be restored,
+    and stay.
     """
     with lock_folder(folder), writing(folder):
         stale = {
@@ -351,8 +366,8 @@ def upgrade_design(
     """Rewrite a `codesign.json` of format 1 or 2 in today's, and leave any other folder alone.
 
     Those formats keep only a hash of the task or of its cell, which must be made again from the
-    request. If a built-in task has been redefined since, its checkpoints do not fit it. A finished
-    folder then keeps its result, and the work in any other moves into `format_1/`.
+    request. If a built-in task has been redefined since, the old checkpoints cannot be used. A
+    finished folder then keeps its result, and the work in an unfinished one moves into `format_1/`.
 
     Args:
         folder: the folder that is to resume.
@@ -377,7 +392,8 @@ def upgrade_design(
     is_redefined = stored["format"] == 1 and is_built_in and name in _REDEFINED_TASKS
     tables = None
     if cell is None:
-        # The hash covers the names in a task's code, which in a built-in task are ours to change.
+        # The hash covers the identifiers in a task's code. Those of a built-in task may change
+        # between releases, so its hash is not compared.
         is_same = is_built_in or fingerprint == _task_fingerprint(task, updates)
     elif is_redefined and name == "gripper":  # which had no cell
         tables = cell.model_dump(mode="json")
@@ -400,7 +416,7 @@ def upgrade_design(
 
 
 def _task_fingerprint(task: Any, updates: int) -> str:
-    """Return the hash by which formats 1 and 2 knew a task that has no cell."""
+    """Return the hash by which formats 1 and 2 identified a task that has no cell."""
 
     def literals(values: list[object]) -> list[object]:
         return [value for value in values if isinstance(value, str | int | float)]
@@ -427,12 +443,16 @@ def _task_fingerprint(task: Any, updates: int) -> str:
 
 
 def _cell_with_fingerprint(cell: BaseModel, lead_in: object, fingerprint: str) -> JsonObject | None:
-    """Return a cell's tables with the defaults, a release's or today's, that give this hash."""
+    """Return a cell's tables, completed so that they give a stored hash, or None if nothing does.
+
+    The keys that the user left out are tried with the released defaults and with today's.
+    """
     from pydantic_core import to_json  # which `load_controller` must not wait for
 
     for exclude_unset, unconfirm in itertools.product((True, False), (False, True)):
         tables = _with_released_defaults(cell.model_dump(mode="json", exclude_unset=exclude_unset))
-        # No release took a limit of 0, which `migrate_cell` gives to a run's cell that had none.
+        # No release accepted a tool speed limit of 0. It is what `migrate_cell` gives to a stored
+        # cell with no limit.
         if tables["robot"]["tool_speed_limit_mm_s"] == 0:
             tables["robot"]["tool_speed_limit_mm_s"] = None
         if unconfirm:
@@ -451,9 +471,11 @@ def _cell_with_fingerprint(cell: BaseModel, lead_in: object, fingerprint: str) -
 
 
 def _restore_small_angles(tables: JsonObject) -> None:
-    """Take back the 180 degrees by which a user has had to confirm that an angle is no radians.
+    """Undo, in place, the 180° that a user has had to add to a very small angle.
 
-    The releases took small angles as they were, and hashed them so.
+    Today's reader refuses an angle that is so small that it may be in radians, and asks for 180° to
+    be added. That gives the same poses. The releases accepted such angles, and hashed them as
+    written.
     """
 
     def are_small(angles: list[float]) -> bool:
@@ -483,7 +505,7 @@ def _digest(definition: list[object]) -> str:
 
 
 def _stored_version(file: Path) -> object:
-    """Return the version in a JSON file, or None if it has none, which its reader will report."""
+    """Return the version in a JSON file, or None if unreadable, which later loading reports."""
     try:
         return json.loads(file.read_bytes())["format"]
     except (OSError, ValueError, LookupError, TypeError):

@@ -30,7 +30,7 @@ class BriefVerdict(NamedTuple):
     controller_sha256: str | None
     """SHA-256 of the controller that was scored, or None if the verdict names none."""
     failures: str
-    """Each tolerance that was missed, in words. It is empty for a pass."""
+    """The failed tolerances in words, joined by semicolons. It is empty for a pass."""
 
 
 def find_run(run: str | os.PathLike[str]) -> Path:
@@ -75,7 +75,7 @@ def is_writable(folder: Path) -> bool:
 
 
 def failure_folder(folder: Path) -> Path:
-    """Return the folder in the cache that holds the failure of a preset or a read-only run."""
+    """Return the folder in the cache for the FAILED verdict of a preset or a read-only run."""
     path = os.fsencode(folder.resolve())
     return cache_folder() / "failures" / hashlib.sha256(path).hexdigest()
 
@@ -89,7 +89,7 @@ def read_brief_verdict(folder: Path) -> BriefVerdict:
 
 
 def read_metrics(folder: Path, until: float = math.inf) -> list[JsonObject]:
-    """Return the logged rows up to an update, without a last line that a crash cut short.
+    """Return the rows of `metrics.jsonl` up to update `until`, without a truncated last line.
 
     A row has the keys of `formats.MetricsRow`, and whatever its objective logs.
     """
@@ -109,7 +109,7 @@ def read_metrics(folder: Path, until: float = math.inf) -> list[JsonObject]:
 
 
 def truncate_metrics(folder: Path, until: int) -> list[JsonObject]:
-    """Drop the logged rows after an update, and return the rest."""
+    """Delete the rows of `metrics.jsonl` after update `until`, and return the rest."""
     rows = read_metrics(folder, until)
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in rows))
     return rows

@@ -1,9 +1,10 @@
-"""Signatures of functions and of data, by which work that resumes notices a change.
+"""Fingerprints of functions and of data, with which resuming detects that they have changed.
 
-A function cannot be stored, so a signature stands for it. Its digest is that of the program that
-JAX traces, which shows any change, but which also differs between machines and between versions of
-JAX. Its values are results at fixed inputs, which hold everywhere up to rounding. The digest is
-compared where it was made, and the values everywhere.
+A function cannot be stored, so its signature is stored instead. A signature has two parts. The
+digest is a hash of the program that JAX traces. It shows any change, but also differs between
+machines and between versions of JAX. The values are results at fixed inputs, which agree between
+machines up to rounding. The values are always compared, and the digest only on the machine and
+software that made it.
 """
 
 import hashlib
@@ -28,7 +29,7 @@ def sign_function(
 
 
 def sign_loss(loss: Callable[..., Array], calls: Sequence[tuple[PyTree, ...]]) -> Signature:
-    """Return the signature of a loss, whose digest covers its gradient by the first argument."""
+    """Return the signature of a loss, whose digest also covers the first argument's gradient."""
     return _sign_program(loss, jax.value_and_grad(loss), calls)
 
 
@@ -71,7 +72,7 @@ def _signature(digest: str, arrays: Sequence[ArrayLike]) -> Signature:
 
 
 def _summary(array: ArrayLike) -> float:
-    """Return a scalar as it is, and of an array a mean that depends on each sign and position."""
+    """Reduce an array to a weighted mean that depends on signs and order. Keep a scalar as is."""
     values = np.nan_to_num(np.asarray(array, float), posinf=1e30, neginf=-1e30).ravel()
     if len(values) <= 1:
         return float(values.sum())

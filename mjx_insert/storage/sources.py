@@ -1,4 +1,4 @@
-"""The files that users write: reading them as people save them, and carrying them into a run."""
+"""Reading the files that users write, in any common encoding, and bundling them into a run."""
 
 import codecs
 import contextlib
@@ -27,9 +27,10 @@ _TOO_DEEP = (
 
 
 class Bundle(str):
-    """A file's path in a run folder, which carries its content and that of the files it needs.
+    """A file's path in a run folder, as a string that also holds the file and the files it needs.
 
-    So a cell depends on no folder once it is read, however it is copied or dumped.
+    A cell that has been read therefore needs none of its original files, even after it is copied or
+    dumped.
     """
 
     contents: Mapping[str, bytes]
@@ -64,7 +65,10 @@ def naming(key: str, path: str) -> Iterator[None]:
 
 
 def find_file(name: str, *folders: Path) -> Path | None:
-    """Return a plain file from the first folder that has it, or None. Windows paths work too."""
+    """Return the regular file `name` in the first folder that has it, or None.
+
+    The name may have Windows backslashes.
+    """
     for folder in folders:
         try:
             file = folder / Path(name.replace("\\", "/")).expanduser()
@@ -95,7 +99,7 @@ def read_text(file: Path, limit: int, kind: str) -> str:
     """Return a file's text with plain line ends. Messages call its format `kind`, as in "TOML"."""
     content = read_bytes(file, limit)
     # Notepad and PowerShell write byte-order marks and UTF-16. Older editors write code pages,
-    # whose special letters (a degree sign, say) can only stand in comments.
+    # whose special letters (a degree sign, say) can only occur in comments.
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
     if "\0" in text:
@@ -106,7 +110,8 @@ def read_text(file: Path, limit: int, kind: str) -> str:
 def read_toml(file: Path, limit: int) -> JsonObject:
     """Return the tables of a TOML file of at most `limit` bytes, or raise `CellError`."""
     text = read_text(file, limit, "TOML")
-    # The parser's time and memory grow with the square of a key's parts, so it never sees these.
+    # The parser's time and memory grow with the square of the number of parts in a dotted key, so
+    # long keys are refused before parsing.
     if _LONG_KEY.search(text):
         raise CellError(_TOO_DEEP)
     try:

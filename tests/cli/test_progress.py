@@ -1,4 +1,4 @@
-"""The lines that tell of a training's progress in a log."""
+"""The progress lines that a training prints when stderr is not a terminal."""
 
 from mjx_insert.cli import progress
 

@@ -15,7 +15,8 @@ DESIGNS = {
     "gripper": {"flank_deg": 45.0, "floor_slope": 0.05, "floor_gap": 0.0},
     "socket": {"depth": 1.0, "flare": np.full(5, 0.5)},
 }
-# The jaws close, or the bottle goes down.
+# The direction in joint space that brings each task's bodies into contact: the jaws close, or the
+# bottle goes down.
 CLOSING = {"gripper": np.r_[np.zeros(6), 1, 1], "socket": -np.eye(5)[2]}
 
 

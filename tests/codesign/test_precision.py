@@ -1,4 +1,4 @@
-"""A GPU rounds the factors of a matrix product unless told not to, so scores must tell it."""
+"""Scoring asks for full precision in matrix products, which a GPU otherwise reduces."""
 
 import dataclasses
 import re
@@ -30,7 +30,7 @@ def precisions(function, *arguments):
 
 
 def spy_on_precision(function, seen):
-    """Return the function, which now appends to `seen` the precision that a product would have."""
+    """Wrap a function so that each call appends the active matmul precision to `seen`."""
 
     def spy(*arguments, **options):
         seen.append(precisions(lambda x: x @ x, np.ones(2)))

@@ -1,4 +1,4 @@
-"""A trial's variations, in the model of training and in C MuJoCo."""
+"""A trial's variations, in the MJX model and in C MuJoCo."""
 
 import jax
 import numpy as np

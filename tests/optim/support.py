@@ -26,7 +26,7 @@ def regression(params, key, _progress=None):
 
 
 def fit_kernel(folder, block=None, plan=PLAN, on_progress=None):
-    """Train one job from `START`, by default on the regression, and return its kernel."""
+    """Train one job from `START`, by default on the regression, and return its weights."""
     folder.mkdir(exist_ok=True)
     (params,) = fit([Job(folder, START, plan)], block or make_block(regression, 8), on_progress)
     return params["kernel"]

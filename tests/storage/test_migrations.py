@@ -140,7 +140,7 @@ def test_the_migration_knows_every_key_of_a_cell(factory):
 
 @pytest.fixture
 def change_defaults(monkeypatch):
-    """Call it to give three keys other defaults, as a later release may."""
+    """Return a function that changes the defaults of three keys, as a later release may."""
     defaults = [
         (SocketTable, "wall_mm", 12.0),
         (ImperfectionsTable, "armature", 0.1),
@@ -218,7 +218,7 @@ def test_a_controller_of_format_2_gives_the_same_commands(generated):
 
 
 def replay_scored_episodes(monkeypatch, name):
-    """Make scoring use the episodes of a fixture's stored score. Its seed now gives others."""
+    """Make scoring use the episodes of a fixture's stored score. Today its seed gives others."""
     with np.load(RELEASE / "scored_episodes.npz") as stored:
         keys = [key for key in stored if key.startswith(f"{name}.")]
         arrays = {key.removeprefix(f"{name}."): stored[key] for key in keys}

@@ -34,7 +34,7 @@ INCLUDED = '<mujoco><default><joint armature="0.001"/></default></mujoco>'
 
 
 class BegunError(Exception):
-    """The folder was accepted, and the long work would now begin."""
+    """Raised in place of the long work, to show that the folder was accepted."""
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +50,10 @@ def no_long_work(monkeypatch):
 
 @pytest.fixture(params=["here", "on another machine"])
 def move(request, monkeypatch):
-    """Call it between beginning and resuming. Elsewhere, only the values can show a change."""
+    """Return a function that moves the work to the parametrised machine, before it resumes.
+
+    On another machine, only a signature's values can show a change.
+    """
     name = platform.node() + request.param.removeprefix("here")
     return lambda: monkeypatch.setattr(platform, "node", lambda: name)
 

@@ -1,1 +1,1 @@
-"""The pictures of a finished co-design, and the process that renders them."""
+"""The plots, images and animation of a finished co-design, and the process that renders them."""

@@ -1,4 +1,4 @@
-"""The pictures of a finished co-design, which show the plain shape beside the designed one."""
+"""The plots, image and animation that compare a co-design's result with its baseline shape."""
 
 import os
 import tempfile
@@ -32,7 +32,7 @@ ANIMATION = "animation.webp"
 CONVERGENCE = "convergence.png"
 
 _SECTION_OFFSET_MM = 0.01
-"""The distance of a section from a part's plane of symmetry, in which some of its edges lie."""
+"""The offset in mm of a cross-section from a part's symmetry plane, to avoid the edges in it."""
 
 
 class _Shape(NamedTuple):
@@ -48,7 +48,7 @@ class _Shape(NamedTuple):
 
 
 def draw_design(out: str | os.PathLike[str]) -> list[str]:
-    """Write a co-design's convergence plot, its picture of both shapes and its animation.
+    """Write a co-design's convergence plot, its image of both shapes and its animation.
 
     Args:
         out: The folder of a finished co-design.
@@ -114,7 +114,7 @@ def _plot_convergence(shapes: list[_Shape], unit: str) -> bytes:
 
 
 def _plot_sections(shapes: list[_Shape], result: DesignResult) -> bytes:
-    """Return a PNG of a cell's part in both shapes to scale, and of the spread of their errors."""
+    """Return a PNG of the cross-sections of both pads or sockets, and the CDFs of their errors."""
     figure = Figure((11, 4.6), layout="constrained")
     sections, spread = figure.subplots(1, 2)
     is_socket = result.task == "socket"
@@ -145,13 +145,13 @@ def _plot_sections(shapes: list[_Shape], result: DesignResult) -> bytes:
 
 
 def _socket_section(folder: Path) -> np.ndarray:
-    """Return the segments of the half of a socket's upright section at positive x, in mm."""
+    """Return the segments of the half of a socket's vertical section at positive x, in mm."""
     lines = _section(trimesh.load_mesh(folder / PARTS / "socket.stl"), normal_axis=1)
     return lines[(lines[..., 0] > -0.1).all(1)]
 
 
 def _pad_section(folder: Path) -> np.ndarray:
-    """Return the segments of the left pad's level section in mm, with y measured from its back."""
+    """Return the segments of the left pad's horizontal section in mm, with y from its back."""
     mesh = trimesh.load_mesh(folder / PARTS / "left_pad.stl")
     lines = _section(mesh, normal_axis=2)
     lines[..., 1] = mesh.vertices[:, 1].max() - lines[..., 1]

@@ -20,7 +20,7 @@ from mjx_insert.reporting.renderer import (
 _METHODS = ("plain", "codesign")
 """The folders of the two scenes, from left to right."""
 
-# Each scene's picture has this size, in pixels.
+# Each scene's image has this size, in pixels.
 _HEIGHT = 380
 _WIDTH = 520
 
@@ -39,7 +39,7 @@ def animation(folder: Path) -> None:
 
 
 def still(folder: Path) -> None:
-    """Write a picture of the parts alone and to one scale, above the end of each replay."""
+    """Write an image of both designs' parts at one scale, above the last frame of each replay."""
     (parts,) = _render_pairs(folder, [0.0], "{title}: the parts", parts_only=True)
     (ends,) = _render_pairs(folder, [1.0], "{title}: {error} in C MuJoCo")
     save_still(folder, np.vstack([parts, ends]))
@@ -86,7 +86,7 @@ def _render_pairs(
 def _render(
     model: mujoco.MjModel, poses: np.ndarray, camera: mujoco.MjvCamera
 ) -> list[Image.Image]:
-    """Return a picture of a scene at each row of joint positions."""
+    """Return an image of a scene at each row of joint positions."""
     data = mujoco.MjData(model)
     frames = []
     with mujoco.Renderer(model, _HEIGHT, _WIDTH) as renderer:

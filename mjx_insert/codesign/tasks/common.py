@@ -47,7 +47,8 @@ def bottle_mjcf(bottle: Bottle, friction: float, base: float = 0.0) -> tuple[str
 def loft(rings: Int[np.ndarray, "rings sides"]) -> Int[np.ndarray, "triangles 3"]:
     """Return the triangles that join each ring of vertex indices to the next.
 
-    They face outward where anticlockwise rings rise.
+    The triangles face outward if each ring runs anticlockwise seen from above, and lies above the
+    previous ring.
     """
     lower = rings[:-1]
     upper = rings[1:]

@@ -36,7 +36,7 @@ _CIRCLE_SEGMENTS = 16
 
 
 class _Segment(NamedTuple):
-    """One cage's worth of a finger."""
+    """The section of a finger that one cage encloses."""
 
     name: str
     kind: str
@@ -58,16 +58,16 @@ class Finger:
     start: float = PALM_LENGTH
     """The distance from the z axis at which the knuckle begins, in metres."""
     heading: float = 0.0
-    """The finger's angle about z from the x axis, in radians."""
+    """The finger's yaw about z from the x axis, in radians."""
     tip_stretches: bool = False
     """Whether the tip's length is a design parameter."""
     flat_pad: bool = False
-    """Whether the tip is flat from side to side, so that what it pushes does not turn."""
+    """Whether the tip is flat from side to side, so that what it pushes does not rotate."""
 
     def parameters(self, low: float, high: float) -> dict[str, Parameter]:
         """Return the finger's scale factors, each with these bounds.
 
-        None of them changes a joint's length or height, so its bore stays round.
+        No factor changes a joint's length or height, so its bore stays round.
         """
         names = [f"joint{number}_width" for number in range(2, self.joints + 1)]
         names += [f"phalanx{number}_length" for number in range(1, self.joints + 1)]
@@ -77,7 +77,7 @@ class Finger:
         return {self.name + name: Parameter(low, high) for name in names}
 
     def cages(self, design: Design, start: ArrayLike | None = None) -> dict[str, Cage]:
-        """Return the cages of a design, from `start` metres if the palm has moved the knuckle."""
+        """Return a design's cages. `start`, in metres, replaces `self.start` if the palm varies."""
 
         def scale(name: str) -> ArrayLike:
             return design.get(self.name + name, 1.0)
@@ -106,7 +106,7 @@ class Finger:
         return {segment.name: cage for segment, cage in zip(segments, cages, strict=True)}
 
     def parts(self, palm: str, density: float, friction: float) -> tuple[Part, ...]:
-        """Return the finger's parts, beginning on the body that is named `palm`.
+        """Return the finger's parts. `palm` names the body that carries the knuckle's fork.
 
         Each hinge is a fork on the body before it, and a tongue on its own body.
         """
@@ -178,7 +178,7 @@ def palm_part(start: float, height: float, density: float) -> Part:
 
 
 def palm_cage(start: ArrayLike, length: ArrayLike, height: float) -> Cage:
-    """Return the cage of `palm_part`, for a place and a length in metres."""
+    """Return the cage of `palm_part`, which runs from x = `start`. All three are in metres."""
     widths = [_PALM_WIDTH_MM / 1000] * 2
     heights = [_PALM_HEIGHT_MM / 1000] * 2
     (cage,) = box_cages([length], widths, heights, [start, 0, height])

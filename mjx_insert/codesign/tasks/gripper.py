@@ -1,10 +1,11 @@
-"""The task `gripper`: two pads must centre a cell's bottle, turn it straight and hold it.
+"""The task `gripper`: two pads must centre a cell's bottle, align its yaw and hold it.
 
-Each pad has a groove along the bottle's axis: a floor between two flanks. With its floor clear of
-the bottle, that is a V-groove. The jaws close along y, across the bottle's shorter side.
+Each pad has a groove along the bottle's axis: a floor between two flanks. If the floor does not
+touch the bottle, the groove acts as a V-groove. The jaws close along y, across the bottle's shorter
+side.
 
-Xu et al. (RSS 2021) have a free-form gripper, but publish neither its loss nor its schedule. These
-are ours.
+Xu et al. (RSS 2021) have a free-form gripper, but publish neither its loss nor its schedule. The
+loss and the schedule here are this package's own.
 """
 
 import functools
@@ -41,7 +42,7 @@ _V_GROOVES = {
 }
 
 _BOTTLE_MASS = 0.1
-"""The mass in kg at which any bottle is simulated. That equals forces in proportion to its mass."""
+"""The simulated mass of every bottle, in kg. For another mass, all forces scale in proportion."""
 _GRIP_FORCE = 40.0
 """The largest force on each jaw, in N."""
 _FRICTION = 0.5
@@ -57,7 +58,7 @@ _INTERVALS = 12
 _LOADED_INTERVALS = slice(8, 11)
 
 _MAX_OFFSET = 0.15
-"""The farthest that a bottle stands from its place along the pads, in its half widths."""
+"""The largest initial offset of a bottle along the pads (x), in its half widths."""
 _MAX_TILT = np.radians(3)
 _MAX_YAW = np.radians(8)
 # These factors change the size and the friction from one bottle to the next.
@@ -74,11 +75,11 @@ _GROOVE_MARGIN = 0.3
 _CLOSED_GAP = 0.05
 """The least distance from a closed pad to the middle of the jaws, in the bottle's half widths."""
 _SECTION_CORNERS = 14
-"""Number of corners of a pad's section. They run anticlockwise from the middle of the floor."""
+"""Number of corners of a pad's cross-section. They run anticlockwise from the floor's middle."""
 _SECTIONS = 3
-"""Number of sections along a pad. With three, each end has convex pieces of its own in C MuJoCo."""
+"""Number of cross-sections along a pad. With three, each end has its own convex pieces."""
 _GROOVE_FACES = np.array([(0, 1), (1, 2), (13, 0), (12, 13)])
-"""The corners of the floor and the flank at positive x, and then of those at negative x."""
+"""The corner indices of the floor and the flank at positive x, and then of both at negative x."""
 _HALF_QUADS = np.array([(0, 1, 6, 7), (1, 2, 5, 6), (2, 3, 4, 5)])
 _QUADS = np.concatenate([_HALF_QUADS, -_HALF_QUADS[:, ::-1] % _SECTION_CORNERS])
 """The corners of the convex quadrilaterals that fill a section, each from a face to the back."""
@@ -87,7 +88,8 @@ _QUADS = np.concatenate([_HALF_QUADS, -_HALF_QUADS[:, ::-1] % _SECTION_CORNERS])
 def gripper(workcell: Workcell) -> Task:
     """Return the task in which the jaws close on a misplaced bottle, which is then loaded.
 
-    The load is the one that the cell would put on it.
+    The load is a push from the socket if the cell allows contact, and otherwise the bottle's weight
+    and inertia while it is carried.
     """
     core = workcell.bottle.core
     bottle = workcell.bottle._replace(mass=_BOTTLE_MASS, core=(max(core), min(core)))
@@ -113,7 +115,8 @@ def gripper(workcell: Workcell) -> Task:
         batch=8,
         stiffness=1000.0,
         clip=3.0,
-        # The goal is 1% of the half width, in mm. The gradient cannot see a jam, so tries differ.
+        # The goal is 1% of the half width, in mm. A jam gives no gradient, so the result varies
+        # between tries.
         goal=10 * _half_width(bottle),
         plain=_V_GROOVES,
         collide=functools.partial(_collide, bottle),
@@ -140,7 +143,7 @@ def _stroke(bottle: Bottle) -> float:
 def _scene(bottle: Bottle, stroke: float) -> str:
     """Return the MJCF of a bottle on three slides and three hinges, between two jaws."""
     assets, geom = bottle_mjcf(bottle, _FRICTION, base=-_GRASP_HEIGHT * bottle.height)
-    # A little damping stands for whatever the bottle stood on.
+    # A little damping models the friction of the surface that the bottle is picked from.
     slide_damping = 20 * bottle.mass
     hinge_damping = slide_damping * bottle.radius**2
     slides = "".join(
@@ -201,9 +204,10 @@ def _draw(bottle: Bottle, may_touch: bool, key: PRNGKeyArray) -> VariedTrial:
 
 
 def _grasp_error(bottle: Bottle, motion: Motion) -> Array:
-    """Return how far the bottle's base ends from its place between the jaws, in mm.
+    """Return the final distance of the bottle's base from its nominal place in the jaws, in mm.
 
-    That counts how far the load makes it slip along its axis, and how far its yaw moves a corner.
+    The distance includes the axial slip under the load. The displacement of a corner by the yaw
+    error is added to it.
     """
     final = {name: positions[-1] for name, positions in motion.joints.items()}
     lever = _GRASP_HEIGHT * bottle.height
@@ -217,7 +221,7 @@ def _grasp_error(bottle: Bottle, motion: Motion) -> Array:
 def _groove(bottle: Bottle, design: Design) -> Float[Array, "3 2"]:
     """Return the x and y, in metres, of the floor's middle and of a flank's foot and edge.
 
-    They are those of the left pad, when its flanks hold the centred bottle.
+    The three points are on the left pad, in the pose in which its flanks hold the centred bottle.
     """
     core_x, core_y = bottle.core
     half_width = _half_width(bottle)
@@ -238,7 +242,7 @@ def _groove(bottle: Bottle, design: Design) -> Float[Array, "3 2"]:
 
 
 def _pad_cages(bottle: Bottle, stroke: float, design: Design) -> dict[str, Cage]:
-    """Return the pad of each jaw as its own cage, `stroke` metres short of the centred bottle."""
+    """Return each pad as its own cage, opened `stroke` metres from holding the centred bottle."""
     middle, foot, edge = _groove(bottle, design)
     lip = edge + np.array([MIN_PAD_WALL, 0])
     back_y = middle[1] + MIN_PAD_WALL
@@ -271,9 +275,10 @@ def _collide(
     poses: Mapping[str, Array],
     scales: Mapping[str, Array],
 ) -> Touches:
-    """Return the contacts of both ends of each face with the bottle's corner on that side.
+    """Return a contact for each groove face, at the top and at the bottom of each pad.
 
-    Each is the contact of a line with a cylinder.
+    Each is the contact of the face's edge, a line, with the bottle's rounded corner on that side, a
+    cylinder.
     """
     rotation = poses["bottle"][:, :3]
     position = poses["bottle"][:, 3]

@@ -52,7 +52,7 @@ def task_workcell(source: object, cell: Cell | str | os.PathLike[str] | None) ->
 
 
 def _run_task_file(file: Path) -> Task:
-    """Return the task that a Python file defines. An error in the file is told with its line."""
+    """Return the task that a Python file defines. Report any error with its line number."""
     try:
         task = runpy.run_path(str(file)).get("task")
     except InputError:

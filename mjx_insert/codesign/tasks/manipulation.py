@@ -2,7 +2,7 @@
 
 They are from Xu et al., "An End-to-End Differentiable Framework for Contact-Aware Robot Design"
 (RSS 2021). Sizes, forces, bounds, times and loss weights are those of the authors' code. Only the
-loss of `assemble` is ours, since theirs is least with a corner of the peg in the pocket.
+loss of `assemble` differs, since theirs has its minimum with a corner of the peg in the pocket.
 """
 
 import dataclasses
@@ -34,12 +34,13 @@ _ASSEMBLY_INTERVALS = 100
 _ASSEMBLY_HEIGHT = 0.04
 """The height of the palm in `assemble`, in metres."""
 _ASSEMBLY_PATCHES = {"tip": 24, "phalanx2": 6}
-"""Number of contact patches of each part in `assemble`. The others stay far above the mount."""
+"""Number of contact patches of these parts in `assemble`. Other parts never reach the mount."""
 _PEG_YAW = math.pi / 6
-"""The angle in radians by which the peg starts turned from the pocket."""
+"""The peg's initial yaw relative to the pocket, in radians."""
 
-# The peg should be lined up before the pocket's mouth, and then pressed against its back. So from
-# one of these intervals to the other, its planned distance from its place falls as given here.
+# The peg should be lined up before the pocket's mouth, and then pressed against its back. So
+# between these two control intervals, its planned distance from its final position falls linearly
+# between these two values.
 _PUSH_START = 52
 _PUSH_END = 77
 _PUSH_DISTANCES_MM = (32, -8)
@@ -163,7 +164,7 @@ def rotate() -> Task:
 
 
 def assemble() -> Task:
-    """Return the task in which two fingers slide a peg into a pocket, with 1 mm to spare a side."""
+    """Return the task in which two fingers slide a peg into a pocket with 1 mm of clearance."""
     right = Finger(
         "right_",
         joints=2,
@@ -261,10 +262,10 @@ def _assembly_loss(motion: Motion) -> Array:
 
 
 def _assembly_curriculum(key: PRNGKeyArray, progress: ArrayLike) -> VariedTrial:
-    """Return a training episode of `assemble`, with wider ranges and a pocket that gives way.
+    """Return a training episode of `assemble`, with wider ranges and a looser pocket.
 
-    A peg that is turned further favours a push that straightens it. The walls give way because the
-    gradient of a jam does not lead out of it.
+    A wider range of the peg's yaw favours a push that straightens it. The peg may penetrate the
+    walls by `slack`, because the gradient does not lead out of a jam.
     """
     slack = jnp.interp(progress, np.array([0.2, 0.8]), np.array([0.008, 0.0025]))
     return _assembly_trial(key, offset=0.0005, yaw_deg=5, friction=0.15)._replace(slack=slack)
@@ -297,7 +298,7 @@ def _one_finger_cages(finger: Finger, design: Design) -> dict[str, Cage]:
 def _scene(
     world: str, motor_limits: dict[str, float], gravity: float = -9.8, timestep: float = 0.005
 ) -> str:
-    """Return a whole MJCF, with a motor on each joint that has a limit in N or N m.
+    """Return a whole MJCF, with a motor on each joint of `motor_limits`, in N or N m.
 
     The authors' controls use up to 76% of those limits.
     """
@@ -327,7 +328,7 @@ def _ground(conaffinity: int) -> str:
 def _planar_joints(
     name: str, axes: str, slide_damping: float, hinge_damping: float | None = None
 ) -> str:
-    """Return the MJCF of slides along `axes`, and of a hinge about z if that has a damping."""
+    """Return the MJCF of slides along `axes`, and of a hinge about z if given its damping."""
     xml = "".join(
         f'<joint name="{name}_{axis}" type="slide" axis="{AXES[axis]}" damping="{slide_damping}"/>'
         for axis in axes

@@ -1,8 +1,8 @@
 """The task `socket`: a lead-in that lets a cell's arm push its bottle in with the least force.
 
-The camera is wrong by up to the width of the mouth. The arm is its mass and its stiffness at the
-seat. It holds the bottle upright, pulls it sideways toward where the camera saw the seat, and feeds
-it down at the speed that the control sets.
+The camera's error is up to the width of the mouth. The arm is modelled as its effective mass and
+stiffness at the seat. It holds the bottle upright, pulls it sideways toward where the camera saw
+the seat, and feeds it down at the speed that the control sets.
 """
 
 import functools
@@ -33,9 +33,9 @@ from mjx_insert.robot.inverse_kinematics import tip_jacobian
 _FACES = 6
 """Number of conical faces of a lead-in."""
 _FACE_EDGES = np.linspace(0, 1, _FACES + 1) ** 1.5
-"""The faces' edges as fractions of the mouth. They crowd near the bore, where most bottles land."""
+"""The faces' edges as fractions of the mouth's width, crowded at the bore, where bottles land."""
 _PARAMETERS = {
-    # The depth runs from that of a 45° chamfer to the deepest.
+    # A depth of 0 is that of a 45° chamfer, and 1 is the deepest lead-in allowed.
     "depth": Parameter(0, 1, 0.01),
     # The flare is the sharpness of each corner, from the bore outward.
     "flare": Parameter(0, 1, np.full(_FACES - 1, 0.01)),
@@ -46,13 +46,16 @@ _MIN_RIM = 0.002
 _MAX_DEPTH_FRACTION = 0.5
 """The fraction of the socket's depth that a lead-in may take. The rest holds the bottle upright."""
 _MAX_MOUTH_FRACTION = 0.6
-"""The widest mouth, as a fraction of that depth. One as wide as deep could only be a chamfer."""
+"""The widest mouth, as a fraction of the deepest lead-in.
+
+A lead-in that is as wide as it is deep could only be a straight chamfer.
+"""
 _MAX_MOUTH = 0.05
 """The widest mouth of any socket, in metres."""
 _MIN_SLOPE = 1.0
-"""The least rise of a face over its width. On a flatter lip, a bottle that misses would jam."""
+"""The least slope of a face, as rise over width. Off-centre bottles jam on a flatter one."""
 _CORNER_ROUNDING = 0.0002
-"""The height in metres over which the contact normal turns from one face to the next."""
+"""The height in metres over which the contact normal blends from one face to the next."""
 _ARC_SEGMENTS = 8
 """Number of segments between the contact points on each rounded corner of the bottle."""
 
@@ -62,17 +65,17 @@ _DURATION = 0.3
 _MARGIN_FRACTION = 0.05
 """The fraction of the socket's depth that the bottle travels before the lead-in, and after it."""
 _CAPTURE_FRACTION = 0.95
-"""The fraction of the mouth on which a bottle may land."""
+"""The fraction of the mouth's width on which a bottle may land."""
 _MAX_YAW = np.radians(3)
 """The largest yaw error of a bottle that is not round, in radians."""
 _MAX_YAW_FRACTION = 0.25
-"""The largest fraction of the mouth that the yaw error may take."""
+"""The largest shift of a bottle's corner by yaw error, as a fraction of the mouth's width."""
 _TORQUE_ARM_BANDWIDTH = math.tau * 12
 """The bandwidth in rad/s that is assumed for an arm with no servo."""
 _SENSOR_BANDWIDTH = 200.0
 """The bandwidth of the force sensor under the socket, in rad/s."""
 _SENSOR_MASS_RATIO = 100
-"""The mass of that sensor, as a multiple of the arm's mass along z."""
+"""The mass of the force sensor, as a multiple of the arm's mass along z."""
 
 
 class _Impedance(NamedTuple):
@@ -141,9 +144,9 @@ def mouth_width(workcell: Workcell) -> float:
 
 
 def lead_in_profile(workcell: Workcell, design: Design) -> Float[Array, "corners 2"]:
-    """Return the corners of a design's lead-in in metres, as `Socket.lead_in` holds them.
+    """Return a lead-in's (width, depth) corners in metres, as `Socket.lead_in` holds them.
 
-    Its depth is a sum of straight chamfers, from a narrow one to one as wide as the mouth. Such a
+    The depth is a sum of straight chamfers, from a narrow one to one as wide as the mouth. Such a
     sum always flares like a trumpet. With no `flare`, it is the widest chamfer alone.
     """
     width = mouth_width(workcell)
@@ -249,7 +252,10 @@ def _scene(workcell: Workcell, arm: _Impedance, speed: float) -> str:
 
 
 def _draw(workcell: Workcell, arm: _Impedance, key: PRNGKeyArray) -> Trial:
-    """Return an episode in which the arm starts at a random wrong aim, and is pulled toward it."""
+    """Return an episode with a random camera error.
+
+    The bottle starts above the wrongly measured seat, and the arm's springs pull it toward there.
+    """
     max_offset, max_yaw = max_camera_error(workcell)
     offset_sample, direction_sample, yaw_sample = jax.random.uniform(key, (3,))
     direction = 2 * np.pi * direction_sample
@@ -259,7 +265,7 @@ def _draw(workcell: Workcell, arm: _Impedance, key: PRNGKeyArray) -> Trial:
 
 
 def _side_count(workcell: Workcell) -> int:
-    """Return the number of flat sides around the socket's mesh, which is that of its staves."""
+    """Return the number of flat sides of the socket's mesh, as for the cell's own socket."""
     corner_radius = workcell.socket.bore_radius - math.hypot(*workcell.bottle.core)
     return stave_count(corner_radius, workcell.socket.clearance)
 
@@ -267,8 +273,8 @@ def _side_count(workcell: Workcell) -> int:
 def _socket_cages(workcell: Workcell, design: Design) -> dict[str, Cage]:
     """Return the socket as its own cage, with the seat at the origin.
 
-    It has a ring of vertices for each corner of its section, from the outside of its base to the
-    floor. The centres of the base and of the floor come last.
+    The cage has a ring of vertices for each corner of the wall's cross-section, from the outside of
+    its base to the floor. The centres of the base and of the floor come last.
     """
     *wall, outside = wall_profile(workcell.socket, lead_in_profile(workcell, design))
     rim_width = workcell.socket.outer_radius - workcell.socket.bore_radius - mouth_width(workcell)
@@ -327,7 +333,8 @@ def _collide(
     edges = jnp.diff(section, axis=0)
     inward, up = (edges[:, ::-1] / jnp.linalg.norm(edges, axis=1, keepdims=True)).T
     depths = inward * (radius - corner_radii[:-1]) + up * (corner_heights[:-1] - base_height)
-    # A normal that jumped at each corner would hide from the gradient that it is good to pass it.
+    # The normal is blended across each corner. If it jumped there, the gradient would not show the
+    # benefit of getting past the corner.
     is_above = jax.nn.sigmoid((base_height - corner_heights[1 : _FACES + 1]) / _CORNER_ROUNDING)
     elevations = jnp.arctan2(up, inward)[: _FACES + 1]
     elevation = (jnp.diff(elevations) * is_above).sum()
