@@ -1,4 +1,4 @@
-"""Clearance checks for the motions that no controller makes: collisions, bottles, joint ranges."""
+"""Checks of collisions, bottle clearance and joint ranges for motions that the driver plans."""
 
 import functools
 import math
@@ -14,17 +14,17 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.tool import GRIPPER_RADIUS
 
-MARGIN = 0.01  # m that the tool keeps from the bottles
+MARGIN = 0.01  # m, the least clearance between the tool and the bottles
 
 
 def socket_level(workcell: Workcell) -> float:
-    """Return the height, in metres, below which the tip may be in a socket or around a bottle."""
+    """Return the cell frame's z, in m, below which the tip may be in a socket or on a bottle."""
     retreat = workcell.cycle.retreat if workcell.cycle else 0.0
     return highest_seat(workcell) + max(workcell.socket.depth, retreat)
 
 
 def bottle_level(workcell: Workcell) -> float:
-    """Return the height, in metres, above which the tip passes over every socket and its bottle."""
+    """Return the cell frame's z, in m, above which the tip clears every socket and its bottle."""
     return max(socket_level(workcell), highest_seat(workcell) + workcell.bottle.height)
 
 
@@ -36,7 +36,7 @@ def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.nda
     Args:
         workcell: The cell.
         qpos: The joint angles of one pose, or rows of them, in radians.
-        level: The height of the lane's top, in metres.
+        level: The z of the lane's top in the cell frame, in metres.
     """
     socket = workcell.socket
     bottle = workcell.bottle
@@ -58,7 +58,7 @@ def lane_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.nda
 
 
 def find_collision(workcell: Workcell, poses: np.ndarray) -> str | None:
-    """Describe the first collision in these poses with no socket on the belt, or return None."""
+    """Describe the first collision in rows of joint angles, or return None. Sockets are ignored."""
     yaw = np.array(middle_yaw(workcell)) if workcell.socket.yaw else None
     rows = scene_qpos(poses, np.broadcast_to(PARKED, (len(poses), 3)), yaw)
     geoms = first_collision(_scene(workcell), rows)

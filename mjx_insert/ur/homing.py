@@ -10,10 +10,11 @@ from mjx_insert.ur import clearance, motions
 from mjx_insert.ur.motions import Motion
 from mjx_insert.ur.tool import UP, Joints, tool_at, translate_tool
 
-MAX_TURN = math.radians(60)  # that any joint may be from home
-_HEADROOMS = 0.015, 0.05, 0.12  # m above the bottles, at which a path across is tried
-_RISE_STEP = 0.004  # m
-_POSES = 61  # that are checked on a path across
+# The largest distance of any joint from home at which homing is allowed, in radians.
+MAX_TURN = math.radians(60)
+_HEADROOMS = 0.015, 0.05, 0.12  # m above the bottles: the traverse heights to try, in order
+_RISE_STEP = 0.004  # m between the poses of a vertical leg
+_POSES = 61  # number of poses that are checked on a straight leg in joint space
 
 
 def plan_homing(workcell: Workcell, qpos: Joints, tick: float) -> Motion:
@@ -40,7 +41,8 @@ def _legs(workcell: Workcell, qpos: Joints) -> list[Motion]:
     level = clearance.bottle_level(workcell)
     straight = np.linspace(qpos, home, _POSES)
     gaps = clearance.lane_clearance(workcell, straight, level)
-    # The cell's own checks cover the start poses, even where they are nearer than the margin.
+    # Poses within the start noise of home were checked with the cell, so they may be nearer to the
+    # bottles than the margin.
     is_start_pose = abs(straight - home).max(axis=1) <= workcell.start_noise
     if (is_start_pose | (gaps >= clearance.MARGIN)).all():
         return [straight]
@@ -56,7 +58,7 @@ def _legs(workcell: Workcell, qpos: Joints) -> list[Motion]:
 
 
 def _rise(workcell: Workcell, qpos: Joints, height: float) -> Motion:
-    """Return the poses that lift the tip straight up to a height in metres, from `qpos` on."""
+    """Return the poses that lift the tip straight up from `qpos` to z = `height`, in metres."""
     rise = max(height - tool_at(workcell, qpos).position[2], 0)
     poses = [qpos]
     for lift in np.linspace(0, rise, math.ceil(rise / _RISE_STEP) + 1)[1:]:

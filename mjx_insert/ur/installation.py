@@ -1,4 +1,4 @@
-"""The wiring of the robot, the gripper, the belt and the camera, which no cell file holds."""
+"""The wiring of the robot, the gripper, the belt and the camera, which is not in the cell file."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _RANGES = {
     "gain": (100, 2000),
     "late_ms": (2, 100),
 }
-_FREE_REGISTERS = [*range(2, 18), *range(24, 48)]  # ur_rtde holds the other input registers
+_FREE_REGISTERS = [*range(2, 18), *range(24, 48)]  # ur_rtde reserves the other input registers
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Installation:
     encoder: str = "encoder0_raw"
     """The robot's decoder, encoder0_raw or encoder1_raw, or the input_int_register_N of a PLC."""
     counts_per_mm: float = 100.0
-    """The encoder's counts in 1 mm of belt travel. It is negative for a count that falls."""
+    """The encoder's counts per mm of belt travel, negative if they fall as the belt advances."""
     encoder_bits: int = 32
     """The number of bits at which the encoder's count wraps around."""
     gripper_output: int = 0
@@ -52,11 +52,14 @@ class Installation:
     late_ms: float = 8.0
     """The milliseconds that the loop may fall behind the robot before a moving arm is stopped."""
     belt_output: int = 1
-    """The digital output that lets the belt run while it is high, numbered as the gripper's."""
+    """The digital output that lets the belt run while it is high. See `gripper_output`."""
     encoder_inputs: tuple[int, int] | None = None
     """The inputs of the encoder's channels A and B. Unless set, 8 and 9, or 0 and 1 on a CB3."""
     view_end_mm: float | None = None
-    """The end of the camera's view along the belt from the zone's middle. Upstream is negative."""
+    """Where the camera's view ends, in mm downstream of the pick-up zone's centre.
+
+    A negative value is upstream. Unless set, the view must reach to the end of the zone.
+    """
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -106,10 +109,10 @@ class Installation:
 
     @property
     def stale_time(self) -> float:
-        """The silence, in seconds, after which the robot's data is stale."""
+        """The time without a packet from the robot, in seconds, after which its state is stale."""
         return 0.022 + self.late_ms / 1000
 
     @property
     def watchdog_time(self) -> float:
-        """The silence, in seconds, after which the robot makes a protective stop."""
+        """The time without a command, in seconds, after which the robot makes a protective stop."""
         return self.stale_time + 0.01

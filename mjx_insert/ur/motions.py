@@ -17,7 +17,7 @@ Motion = Float[np.ndarray, "ticks 6"]
 
 
 def joint_move(start: Joints, end: Joints, tick: float, speed: float = SLOW_SPEED) -> Motion:
-    """Return a straight line from rest to rest, on which no joint passes `speed` in rad/s."""
+    """Return a rest-to-rest line in joint space, on which no joint exceeds `speed` in rad/s."""
     return start + _progress(abs(end - start).max() / speed, tick)[:, None] * (end - start)
 
 
@@ -32,7 +32,10 @@ def path_move(workcell: Workcell, poses: Motion, tick: float) -> Motion:
 
 
 def braking_ramp(position: Joints, speed: Joints, tick: float, rate: float = BRAKING) -> Motion:
-    """Return a straight line to rest, on which the fastest joint slows at `rate` in rad/s^2."""
+    """Return joint targets that brake from `position` in rad and `speed` in rad/s to rest.
+
+    The path is straight in joint space, and the fastest joint decelerates at `rate` in rad/s^2.
+    """
     ticks = max(math.ceil(abs(speed).max() / rate / tick), 1)
     return position + tick * np.cumsum(1 - np.arange(1, ticks + 1) / ticks)[:, None] * speed
 

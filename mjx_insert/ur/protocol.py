@@ -14,7 +14,10 @@ RTDE_PORT = 30004
 CAMERA_PORT = 30090  # of the simulator's camera
 
 IN_PROCESS_HOSTS: set[str] = set()
-"""The hosts of the simulators that run on threads of this process, which a driver must refuse."""
+"""The hosts of the simulators that run on threads of this process.
+
+The driver refuses these hosts, since ur_rtde would block the simulator while it connects.
+"""
 
 JOINTS = 6
 OUTPUT_BANKS = "standard", "configurable", "tool"
@@ -34,13 +37,14 @@ STOPPED = 1
 PLAYING = 2
 PAUSED = 4
 
-# A simulator announces its kind of clock in this output register, as one of two values.
+# A simulator writes one of two values to this output register: its clock either runs in real time,
+# or waits for the driver to answer each tick.
 CLOCK_REGISTER = 23
 REAL_TIME = 0x6D6A7801
 WAITING = 0x6D6A7802
 
 # The driver writes these input registers only to a simulator that has announced itself.
-CYCLE_REGISTER = 18  # the number of the cycle that runs
+CYCLE_REGISTER = 18  # the number of the cycle in progress, or 0 between cycles
 TICK_REGISTER = 19  # the last tick that the driver has answered
 
 # Our script copies the belt's count to this output register.
@@ -54,7 +58,7 @@ HOLDING = 2
 
 SERIALS = 1000  # each joint target carries its tick's number, modulo this
 CARRY_TIME = 0.04  # s for which the script extrapolates at the last speed when no target comes
-SPEED_TOLERANCE = 0.15  # m/s below its safety limit at which a UR begins to slow its tool
+SPEED_TOLERANCE = 0.15  # m/s: a UR begins to slow its tool this far below its safety speed limit
 
 FORMATS = {
     "VECTOR6D": "6d",
@@ -75,7 +79,7 @@ Version = tuple[int, int]
 
 
 class Payload(NamedTuple):
-    """The load that a robot is told that it carries."""
+    """The payload setting of a robot: the mass on its flange, and the centre of that mass."""
 
     mass: float
     """The mass in kg."""
@@ -112,7 +116,7 @@ def fast_inputs(version: Version) -> range:
 
 
 def tick_number(time: float, tick: float) -> int:
-    """Return the value of `TICK_REGISTER` that answers a timestamp in seconds."""
+    """Return the index of the tick at a timestamp, for `TICK_REGISTER`. Both inputs are in s."""
     return round(time / tick) % 2**31
 
 

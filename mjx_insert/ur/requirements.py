@@ -10,7 +10,7 @@ from mjx_insert.ur import protocol
 
 
 def import_extra(module: str) -> ModuleType:
-    """Import a module of the extra `ur`. Raise `InputError` if that is not installed."""
+    """Import a module of the extra `ur`. Raise `InputError` if the extra is not installed."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -27,7 +27,7 @@ def ticks_in_step(workcell: Workcell, tick: float) -> int:
     """Return the number of the robot's ticks, of `tick` seconds each, in one control step.
 
     Raises:
-        CellError: If that is no whole number.
+        CellError: If the control step is not a whole number of ticks.
     """
     ticks = max(round(workcell.control_step / tick), 1)
     if not math.isclose(ticks * tick, workcell.control_step):

@@ -12,10 +12,11 @@ _SIGNAL_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP"
 def stopping_on_signals(
     interrupt: threading.Event, abort: threading.Event, *, pass_on: bool = True
 ) -> Iterator[None]:
-    """Have a first signal set `interrupt`, and any further one `abort`.
+    """Make the first signal set `interrupt`, and any further signal set `abort`.
 
-    Only a signal that would raise in, end or suspend the process is taken, and only in the main
-    thread. With `pass_on`, the first is raised again once the block has ended.
+    Handlers are installed only in the main thread. With `pass_on`, they replace only the default
+    handlers, which would raise in, end or suspend the process, and the first signal is raised again
+    once the block has ended.
     """
     received: list[int] = []
 

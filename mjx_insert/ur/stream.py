@@ -54,7 +54,7 @@ class RobotState(NamedTuple):
     qvel: Joints
     """The measured joint speeds, in rad/s."""
     setpoint: Joints
-    """The joint angles that the robot's own servo wants after its filter, in radians."""
+    """The joint angles that the robot's servo tracks after its filter (`target_q`), in radians."""
     current: Joints
     """The motor currents, in amperes."""
     temperature: Joints
@@ -84,18 +84,18 @@ class RobotState(NamedTuple):
     slider: float
     """The position of the pendant's speed slider, from 0 to 1."""
     clock: int
-    """A simulator's kind of clock. On a real robot it is whatever the register holds."""
+    """A simulator's clock mode, from `protocol.CLOCK_REGISTER`. It is arbitrary on a real arm."""
     encoder: int
     """The belt's raw count, or 0 if none is read."""
 
     @property
     def speed_fraction(self) -> float:
-        """The rate at which the robot's own time runs: its speed scaling times the slider."""
+        """The robot's speed as a fraction of the commanded speed: `scaling` times `slider`."""
         return self.scaling * self.slider
 
 
 class StateStream:
-    """A connection that reads states in order, and knows how far the robot is ahead of it.
+    """An RTDE connection that reads the robot's states in order, and queues the unread states.
 
     Args:
         host: The robot's address.
@@ -143,7 +143,7 @@ class StateStream:
         return state
 
     def skip(self) -> RobotState:
-        """Drop the unread states, and return the newest. One must have been read before."""
+        """Drop the unread states, and return the newest. `read` must have been called before."""
         self._last = self.newest() or self._last
         self._queue.clear()
         return self._last
@@ -193,7 +193,7 @@ class StateStream:
         self._buffer += received
 
     def _receive(self, timeout: float) -> bool:
-        """Queue the states that come in first, and return False if nothing comes in time."""
+        """Read the socket once, and queue its states. Return False if `timeout` s pass idle."""
         try:
             if not select.select([self._socket], [], [], timeout)[0]:
                 return False
@@ -218,7 +218,7 @@ class StateStream:
 
 
 def connect(host: str, port: int, device: str) -> socket.socket:
-    """Return a TCP connection that sends at once. Raise `RobotError` if there is no answer."""
+    """Return a TCP connection with TCP_NODELAY. Raise `RobotError`, naming `device`, on failure."""
     try:
         link = socket.create_connection((host, port), CONNECT_TIME)
     except (OSError, UnicodeError) as error:

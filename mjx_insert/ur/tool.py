@@ -1,4 +1,4 @@
-"""The arm's kinematics and inverse dynamics, for the motions that no controller makes."""
+"""The arm's kinematics and inverse dynamics in NumPy, for motions that the driver plans."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class ToolState(NamedTuple):
     """The tool's pose and Jacobian in one pose of the arm."""
 
     position: Point
-    """The middle of the bottle's base, in metres."""
+    """The position of the tip (the centre of the bottle's base) in the cell frame, in metres."""
     axis: Point
     """The unit vector from the flange to the tip."""
     frames: Frames
@@ -41,7 +41,7 @@ class ToolState(NamedTuple):
     """The matrix that takes joint speeds to a `Twist`."""
 
     def joint_speeds(self, twist: Twist) -> Joints:
-        """Return the joint speeds, in rad/s, that come nearest to giving this twist."""
+        """Return the joint speeds, in rad/s, that give this twist, by damped least squares."""
         normal = self.jacobian.T @ self.jacobian + _DAMPING * np.eye(len(twist))
         return np.linalg.solve(normal, self.jacobian.T @ twist)
 
@@ -57,7 +57,7 @@ def tool_at(workcell: Workcell, qpos: Joints) -> ToolState:
 def tool_speed(
     workcell: Workcell, qpos: np.ndarray, qvel: np.ndarray, frame_velocity: np.ndarray | float = 0.0
 ) -> np.ndarray:
-    """Return the speed of the faster of the tip and the flange in m/s, for one state or rows.
+    """Return the larger of the tip's and the flange's speed in m/s, for one state or rows of them.
 
     The speed is relative to a frame that moves with `frame_velocity`, in m/s.
     """
@@ -71,9 +71,10 @@ def tool_speed(
 def translate_tool(
     workcell: Workcell, qpos: Joints, shift: Point, guess: Joints | None = None
 ) -> Joints:
-    """Return the pose that has the tool shifted from `qpos` by a vector in metres, and not turned.
+    """Return the joint angles that translate the tool from `qpos` by `shift`, without rotation.
 
-    It takes one Newton step from `guess`, which must be within a few millimetres of the answer.
+    `shift` is in metres, in the cell frame. The inverse kinematics is one Newton step from `guess`,
+    or else from `qpos`, which must be within a few millimetres of the answer.
     """
     goal = tool_at(workcell, qpos)
     tool = goal if guess is None else tool_at(workcell, guess)

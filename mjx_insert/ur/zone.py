@@ -1,4 +1,4 @@
-"""The pick-up zone in the robot's base frame: the places and yaws at which a cycle may begin."""
+"""The pick-up zone in the robot's base frame: the positions and yaws at which a cycle may begin."""
 
 import math
 from typing import NamedTuple
@@ -15,14 +15,14 @@ _YAW_MARGIN = math.radians(0.2)
 
 
 class PickupZone(NamedTuple):
-    """The pick-up zone as an axis-aligned box, in the base frame like its methods' arguments."""
+    """The pick-up zone as an axis-aligned box. All positions are in the robot's base frame."""
 
     middle: Point
     """The centre of the box, in metres."""
     half_size: Point
     """Half the box's size in metres, with room for the camera's error. The guard allows more."""
     direction: Point
-    """The unit vector along the belt, or zero if the sockets stand still."""
+    """The unit vector along the belt, or zero if the sockets are stationary."""
     gate: float
     """The distance upstream of the middle from which a cycle may begin, in metres."""
 
@@ -41,7 +41,7 @@ class PickupZone(NamedTuple):
         return float(self.half_size @ abs(self.direction))
 
     def beyond(self, position: Point) -> float:
-        """Return how far a seat has passed the zone in metres, which is negative before its end."""
+        """Return how far a seat is downstream of the zone's end, in m. Upstream is negative."""
         return self.along(position) - self.half_length
 
     def off_lane(self, positions: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ def make_zone(workcell: Workcell) -> PickupZone:
 def admits_yaw(
     workcell: Workcell, yaw: float | np.ndarray, noise_margin: float
 ) -> bool | np.ndarray:
-    """Return whether each yaw is in the cell's range, widened by a margin. Both are in radians."""
+    """Return whether each yaw is in the trained range plus `noise_margin`, all in radians."""
     low, high = yaw_range(workcell)
     margin = noise_margin + _YAW_MARGIN
     return (yaw - low + margin) % workcell.socket.yaw_period <= high - low + 2 * margin

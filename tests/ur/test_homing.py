@@ -23,7 +23,7 @@ def test_an_arm_that_is_down_at_the_belt_may_not_go_home_by_itself(factory):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_way_home_passes_over_every_bottle_slowly(factory, seed):
-    """C MuJoCo judges it, with a row of filled sockets anywhere in the lane."""
+    """C MuJoCo checks the path home, with a row of filled sockets anywhere in the lane."""
     workcell = make_workcell(factory)
     random = np.random.default_rng(seed)
     model = scene_spec(workcell).compile()

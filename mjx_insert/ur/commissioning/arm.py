@@ -16,12 +16,12 @@ from mjx_insert.ur.motions import Motion
 from mjx_insert.ur.stream import RobotState
 from mjx_insert.ur.tool import Joints, rigid_body_torque
 
-TIMING_MARGIN = 0.0002  # s at each end of a range
-ROTOR_ERROR = 0.15  # the fraction of a rotor's inertia within which it must be known to be written
+TIMING_MARGIN = 0.0002  # s by which each end of a measured range of delays or lags is widened
+ROTOR_ERROR = 0.15  # the relative error below which a fitted rotor inertia is written to the cell
 
-_MOVING = math.radians(1)  # rad/s, from which a joint is in motion
-_SMOOTHING = 0.05  # s of angles that give a joint's true speed
-_TORQUE_ERROR = 0.002  # N m by which the robot's model is taken to differ from the fit, at least
+_MOVING = math.radians(1)  # rad/s, above which a joint counts as moving
+_SMOOTHING = 0.05  # s, the window of the Savitzky-Golay filter that differentiates the angles
+_TORQUE_ERROR = 0.002  # N m, the least torque error that the rotors' error bound assumes
 _ROTOR_ROWS = 600
 
 Rows = Float[np.ndarray, "ticks 6"]
@@ -29,12 +29,12 @@ Rows = Float[np.ndarray, "ticks 6"]
 
 
 class Pulse(NamedTuple):
-    """A motion from rest to rest in the same pose."""
+    """A small excitation of the joints that starts and ends at rest in the same pose."""
 
     targets: Motion
     """The joint targets that were sent, in radians."""
     states: list[RobotState]
-    """The state that each row of targets answered."""
+    """The robot's state at the time when each row of targets was sent."""
 
 
 class RotorFit(NamedTuple):
@@ -43,11 +43,11 @@ class RotorFit(NamedTuple):
     inertia: Joints
     """The inertia of each rotor at its joint, in kg m^2."""
     error: Joints
-    """The error in kg m^2 of each, if a torque as large as the fit's residual acted against it."""
+    """A bound on each inertia's error in kg m^2, if the fit's residual torque were all bias."""
 
 
 class _Response(NamedTuple):
-    """A pulse's targets and the arm's answer to them, at every tick of the robot's clock."""
+    """A pulse's targets and the arm's response, at every tick of the robot's clock."""
 
     targets: Rows
     setpoints: Rows
@@ -61,7 +61,7 @@ class _Response(NamedTuple):
 
 
 def measure_arm(workcell: Workcell, pulses: list[Pulse], tick: float, found: Findings) -> None:
-    """Add the arm's delay, lag, joint-speed noise and rotors to the findings."""
+    """Add the arm's delay, lag, joint-speed noise and rotor inertias to the findings."""
     responses = [_resample(pulse, tick) for pulse in pulses]
     if not all(response.follows for response in responses):
         found.faults.append("The arm does not follow its joint targets. See the robot's log.")
@@ -76,14 +76,15 @@ def measure_arm(workcell: Workcell, pulses: list[Pulse], tick: float, found: Fin
     noise = math.degrees(joint_speed_noise(qpos, qvel, tick).max())
     found.set("imperfections", "joint_speed_noise_deg_s", round(noise, 2))
     found.lag_plus_delay_ms = np.quantile(1000 * (delays + lags), [0, 1]).round(1).tolist()
-    if not workcell.actuator:  # which brings its own rotors
+    if not workcell.actuator:  # a fitted actuator model has its own rotor inertias
         _measure_rotors(workcell, [state for pulse in pulses for state in pulse.states], found)
 
 
 def fit_timing(targets: Rows, setpoints: Rows, tick: float) -> tuple[float, float]:
     """Return the delay and the lag, in seconds, of the cell's servo model that best fits a pulse.
 
-    Both rows must begin and end at rest in the same pose, so that they can be taken as periodic.
+    `targets` and `setpoints` must begin and end at rest in the same pose, since the fit in the
+    frequency domain treats them as periodic.
     """
     sent, seen = (np.fft.rfft(rows - rows[0], axis=0) for rows in (targets, setpoints))
     s = 2j * np.pi * np.fft.rfftfreq(len(targets), tick)[:, None]
@@ -99,7 +100,7 @@ def fit_timing(targets: Rows, setpoints: Rows, tick: float) -> tuple[float, floa
 
 
 def trailing_time(setpoints: Rows, qpos: Rows, tick: float) -> float:
-    """Return the seconds by which the joints trail their set points, friction and load aside."""
+    """Return the time in s by which the joints lag their setpoints, net of friction and load."""
     speeds = np.gradient(setpoints, tick, axis=0)
     shifts = []
     for speed, error in zip(speeds.T, (setpoints - qpos).T, strict=True):
@@ -112,7 +113,7 @@ def trailing_time(setpoints: Rows, qpos: Rows, tick: float) -> float:
 
 
 def joint_speed_noise(qpos: Rows, qvel: Rows, tick: float) -> Joints:
-    """Return how each moving joint's reported speed scatters about that of its angle, in rad/s."""
+    """Return the RMS of each moving joint's speed reading less its angle's derivative, in rad/s."""
     window = max(round(_SMOOTHING / tick) | 1, 7)
     speeds = savgol_filter(qpos, window, 5, deriv=1, delta=tick, axis=0)
     noises = []
@@ -127,10 +128,10 @@ def joint_speed_noise(qpos: Rows, qvel: Rows, tick: float) -> Joints:
 
 
 def fit_rotors(model: mujoco.MjModel, qpos: Rows, qvel: Rows, qacc: Rows, torque: Rows) -> RotorFit:
-    """Return the rotors that a robot's own inverse dynamics have beyond a model's rigid bodies.
+    """Fit the rotor inertias that explain a robot's torques beyond a model's rigid-body dynamics.
 
     The payload's mass, centre and inertia, the direction of gravity and a constant torque at each
-    joint are fitted with them, so that none of these is taken for a rotor.
+    joint are fitted too, so that an error in them is not mistaken for a rotor's inertia.
     """
 
     def rigid(variant: mujoco.MjModel) -> np.ndarray:
@@ -165,7 +166,7 @@ def _regress(regressors: np.ndarray, values: np.ndarray, rcond: float | None = N
 
 
 def _measure_rotors(workcell: Workcell, states: list[RobotState], found: Findings) -> None:
-    """Add the rotor inertias that these states show to the findings, and a note on the rest."""
+    """Add the identifiable rotor inertias to the findings, and a note that names the others."""
     arm = workcell.arm
     accelerating = [state for state in states if state.setpoint_acceleration.any()]
     rows = np.reshape(
@@ -197,14 +198,14 @@ def _measure_rotors(workcell: Workcell, states: list[RobotState], found: Finding
 
 
 def _nuisance_models(model: mujoco.MjModel) -> list[mujoco.MjModel]:
-    """Return copies whose differences from a model span the changes of gravity and payload."""
+    """Return perturbed copies of a model, one for each parameter of gravity and the payload."""
     variants = []
     for axis in np.eye(3):
         tilted = copy.copy(model)
         tilted.opt.gravity += axis
         variants.append(tilted)
-    # The payload is taken as round about the tool's axis. Otherwise its inertia about an axis that
-    # only one joint turns it about, as the fifth does, could not be told from that joint's rotor.
+    # The payload is assumed symmetric about the tool's axis. Otherwise its inertia about an axis
+    # that only one joint drives, such as the fifth, could not be told from that joint's rotor.
     changes = [("mass", 1.0), ("inertia", [0.01, 0.01, 0]), ("inertia", [0, 0, 0.01])]
     for name, change in changes + [("ipos", 0.001 * axis) for axis in np.eye(3)]:
         loaded = copy.copy(model)
@@ -237,7 +238,7 @@ def _resample(pulse: Pulse, tick: float) -> _Response:
 
 
 def _covering_ms(seconds: np.ndarray, least: float) -> list[float]:
-    """Return the range from which these times were drawn, in milliseconds, with the margin."""
+    """Return a range in ms that covers these times with a margin, with no end below `least` ms."""
     room = np.ptp(seconds) / max(len(seconds) - 1, 1) + TIMING_MARGIN
     ends = seconds.min() - room, seconds.max() + room
     return [round(max(1000 * float(end), least), 1) for end in ends]

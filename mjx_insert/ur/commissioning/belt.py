@@ -20,21 +20,25 @@ from mjx_insert.ur.tracking.belt import (
     speed_span,
 )
 
-LEAST_TRAVEL = 0.01  # m, below which a belt has not been counted
-SHORTEST_RUN = 8.0  # s between two stops of the belt, in which it can be measured
+LEAST_TRAVEL = 0.01  # m of counted travel, below which the encoder is taken to have shown no motion
+SHORTEST_RUN = 8.0  # s, the shortest time between two stops in which the belt can be measured
 SPEED_MARGIN = 0.02  # the fraction by which a range is widened beyond the speeds that were seen
 UNEVEN_MARGIN = 0.15  # the fraction that is added to an acceleration or a ripple that is raised
-ONE_SPEED = 1.1  # the ratio of a range's ends up to which it states one speed
+ONE_SPEED = 1.1  # a range whose ends are within this ratio is treated as a single speed
 
 _MEAN_TIME = 1.0  # s over which the slowest ripple averages out
 _SETTLING = 1.0  # s after a ramp that are left out with it
 # The spans beyond those of `BeltMonitor` tell a ramp from a ripple.
 _SPANS = *STEADINESS_SPANS, 0.128, 0.5, 1.0  # s
-_COVERED = 1.05  # a factor on the cell's acceleration and ripple. `BeltMonitor` allows more
+# The cell's acceleration and ripple are kept if they cover the belt when multiplied by this factor.
+# `BeltMonitor` allows a larger factor.
+_COVERED = 1.05
 _TRAVEL_MARGIN = 0.00005  # m
 _SPEED_TOLERANCE = 0.002  # m/s
 _SIGMAS = 5
-_CROSSOVER = math.tau * 0.75  # rad/s: a slower change of speed is written as an acceleration
+# The frequency in rad/s below which a variation of the speed is written as an acceleration, and
+# above which as a ripple.
+_CROSSOVER = math.tau * 0.75
 
 Series = Float[np.ndarray, " ticks"]
 """One value for each of the robot's ticks."""
@@ -57,12 +61,12 @@ class BeltTravel(NamedTuple):
         return (self.at(times + span / 2) - self.at(times - span / 2)) / span
 
     def between(self, start: float, end: float) -> "BeltTravel":
-        """Return the part from one time to another."""
+        """Return the samples from the time `start` to the time `end`, in seconds."""
         inside = (start <= self.times) & (self.times <= end)
         return BeltTravel(self.times[inside], self.metres[inside])
 
     def inner_times(self, margin: float) -> Series:
-        """Return the times that are at least so many seconds from both ends."""
+        """Return the sample times that are at least `margin` seconds from both ends."""
         return self.between(self.times[0] + margin, self.times[-1] - margin).times
 
 
@@ -81,9 +85,9 @@ def wraparound_fault(travel: BeltTravel, installation: Installation) -> str | No
 def measure_belt(
     workcell: Workcell, installation: Installation, travel: BeltTravel, found: Findings
 ) -> None:
-    """Add to the findings what a cell must say so that `run` accepts this belt.
+    """Add to the findings the cell's values with which `run` would accept this belt.
 
-    `travel` rises, and covers a time in which the belt's output was high.
+    `travel` must increase, and must cover a time in which the belt's output was high.
     """
     runs, stops = _steady_runs(travel)
     if not runs:
@@ -124,7 +128,7 @@ def _steady_runs(travel: BeltTravel) -> tuple[list[BeltTravel], int]:
 
 
 def _ramp_end(run: BeltTravel) -> float:
-    """Return the time from which a belt that has started speeds up no more than it later does."""
+    """Return the time, in seconds, at which the belt's start-up ramp has ended and settled."""
     times = run.inner_times(_MEAN_TIME)
     speeds = run.speed(times, _MEAN_TIME)
     speeds_before = run.speed(times - _MEAN_TIME / 2, _MEAN_TIME)
@@ -136,7 +140,7 @@ def _ramp_end(run: BeltTravel) -> float:
 
 
 def _measure_travel_noise(runs: list[BeltTravel], span: float) -> float:
-    """Return the standard deviation of the counted travel, in metres.
+    """Return the standard deviation of the noise in the encoder's travel, in metres.
 
     Fifth differences leave nothing of a ramp, and hardly anything of a ripple.
     """
@@ -150,8 +154,9 @@ def _measure_unevenness(
 ) -> float:
     """Raise the cell's acceleration and ripple until they cover the belt, and return the ripple.
 
-    Over a span, a trained belt's travel has a second difference that is bounded by a sum of one
-    term in each. The least pair that bounds the real belt's at all times is a linear program.
+    The second difference of a trained belt's travel over a span is bounded by a term in the
+    acceleration plus a term in the ripple. A linear program finds the least acceleration and ripple
+    whose bound holds for the measured belt at all times.
     """
     rows = []
     for run in runs:
@@ -228,7 +233,7 @@ def _measure_speeds(
 
 
 def _monitored_speeds(workcell: Workcell, installation: Installation, run: BeltTravel) -> Series:
-    """Return the speeds by which `run` would judge this belt, in m/s."""
+    """Return the speeds that the driver's `BeltMonitor` would measure on this belt, in m/s."""
     monitor = BeltMonitor(workcell, installation)
     counts = np.rint(1000 * installation.counts_per_mm * run.metres).astype(int)
     speeds = []

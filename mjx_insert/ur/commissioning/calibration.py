@@ -1,4 +1,4 @@
-"""The check of the camera's and the encoder's calibration, and what they show of the conveyor."""
+"""The calibration checks of the camera and the encoder, and the measurement of the conveyor."""
 
 import math
 from collections.abc import Iterator
@@ -18,11 +18,13 @@ from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
 from mjx_insert.ur.tracking.camera import Exposure, picture_rate
-from mjx_insert.ur.tracking.tracker import SCALE_ERROR, UNITS
+from mjx_insert.ur.tracking.tracker import SCALE_TOLERANCE, UNITS
 from mjx_insert.ur.zone import admits_yaw, make_zone
 
-MAX_TURN = math.radians(0.2)  # between the sockets' direction in the pictures and the cell's belt
-LEAST_DELAY = 0.001  # s, below which an exposure is on time
+# The largest tolerated angle, in radians, between the sockets' motion in the images and the cell's
+# belt direction.
+MAX_TURN = math.radians(0.2)
+LEAST_DELAY = 0.001  # s, below which an error in the exposure's time is ignored
 
 _SIGMAS = 4  # standard errors by which a fault must pass its limit
 _ROUGH_ANGLE = math.radians(5)  # within which two directions are roughly the same
@@ -32,13 +34,15 @@ _MIRRORS = {
     "its z has the wrong sign": np.diag([1, 1, -1]),
     "its x and y are swapped": np.eye(3)[[1, 0, 2]],
 }
-_ANGLE_MISTAKES = {  # the factor and the offset, in radians, that mend each wrong angle
+_ANGLE_MISTAKES = {  # the factor, and the offset in radians, that correct each wrong convention
     "is in radians. Set it to degrees": (math.degrees(1), 0.0),
     "runs clockwise, or its picture is mirrored. It must run from the base's x to its y": (-1, 0.0),
     "is in radians, and runs clockwise. Set it to degrees, from x to y": (-math.degrees(1), 0.0),
     "is that of the socket's short side. Add 90 degrees to it": (1, math.pi / 2),
 }
-_WORST_YAW_NOISE = math.radians(3)  # of a camera, beyond which its angle cannot be in radians
+# The largest plausible yaw noise of a camera, in radians. If reading its angles as radians would
+# imply more noise, they are not radians.
+_WORST_YAW_NOISE = math.radians(3)
 
 
 def measure_conveyor(
@@ -49,9 +53,10 @@ def measure_conveyor(
     exposures: list[Exposure],
     found: Findings,
 ) -> None:
-    """Add the belt's and the camera's values to the findings, or the faults that spoil them.
+    """Add the belt's and the camera's values to the findings, or the faults that invalidate them.
 
-    `running` is the start and the end of the longest time for which the belt's output was high.
+    `running` is the start and the end, in seconds, of the longest interval in which the belt's
+    output was high.
     """
     if fault := wraparound_fault(travel, installation):
         found.faults.append(fault)
@@ -93,7 +98,10 @@ def measure_conveyor(
 def _fit(
     workcell: Workcell, travel: BeltTravel, counted: bool, exposures: list[Exposure]
 ) -> CameraFit | None:
-    """Fit the pictures to the belt's travel. With none, fit them to the time, for a velocity."""
+    """Fit the images to the belt's travel, or to time if no travel was `counted`.
+
+    In the second case, the fit's `motion` is a velocity in m/s.
+    """
     if counted:
         return fit_camera(exposures, travel, make_zone(workcell).direction, workcell.socket)
     clock = BeltTravel(travel.times, travel.times - travel.times[0])
@@ -122,7 +130,10 @@ def _encoder_faults(
     counted: bool,
     falls: bool,
 ) -> Iterator[str]:
-    """Yield the encoder's faults. BeltTravel may not have been `counted`, or the count `falls`."""
+    """Yield the encoder's faults.
+
+    `counted` is whether the encoder showed any travel, and `falls` whether its count decreased.
+    """
     scale = float(np.linalg.norm(fit.motion)) if fit else 0.0
     uncertainty = _SIGMAS * fit.motion_error if fit else math.inf
     if not counted:
@@ -142,7 +153,7 @@ def _encoder_faults(
             "an old picture, the sockets are held back, or the option encoder names another belt's."
         )
         return
-    is_off = abs(scale - 1) - uncertainty > SCALE_ERROR
+    is_off = abs(scale - 1) - uncertainty > SCALE_TOLERANCE
     counts = installation.counts_per_mm / (scale if is_off else 1) * (-1 if falls else 1)
     if falls and fit and _runs_backwards(workcell, fit):
         yield (
@@ -168,14 +179,14 @@ def _seems_to_stand(fit: CameraFit) -> bool:
 
 
 def _runs_backwards(workcell: Workcell, fit: CameraFit) -> bool:
-    """Return whether the sockets move against the cell's direction in the pictures."""
+    """Return whether the sockets move against the cell's belt direction in the images."""
     return _angle(fit.motion, -make_zone(workcell).direction) < _ROUGH_ANGLE
 
 
 def _frame_faults(
     workcell: Workcell, sockets: ObservedSockets, fit: CameraFit | None = None
 ) -> list[str]:
-    """Return how the camera's frame differs from the base's. `fit` is of sockets that move."""
+    """Return the faults of the camera's frame. Pass `fit` only if the belt was moving."""
     direction = make_zone(workcell).direction
     fit = None if fit is None or _seems_to_stand(fit) else fit
     turn = _angle(fit.motion, direction) if fit else 0.0
@@ -225,7 +236,7 @@ def _turn_fault(workcell: Workcell, motion: Point, turn: float) -> str:
 def _exposure_faults(
     workcell: Workcell, installation: Installation, fit: CameraFit, travel: BeltTravel
 ) -> Iterator[str]:
-    """Yield a fault if the exposure's time costs over half the tolerance, at the top speed."""
+    """Yield a fault if the error in `exposure_ms` costs over half the tolerance at top speed."""
     seen = travel.speed(travel.times, 1.0).max() * np.linalg.norm(fit.motion)
     speed = max(seen, *workcell.belt.speeds)
     allowed = max(LEAST_DELAY, workcell.tolerances.error / 2 / speed)
@@ -246,7 +257,7 @@ def _exposure_faults(
 
 
 def _yaw_faults(workcell: Workcell, fit: CameraFit) -> list[str]:
-    """Return a fault if the yaws miss the cell's range, naming any convention that would fit."""
+    """Return a fault if the yaws are outside the cell's range, naming a convention that fits."""
     if not workcell.socket.yaw:
         return []
     yaws = fit.sockets.yaws
@@ -299,7 +310,7 @@ def _measure_camera(workcell: Workcell, fit: CameraFit, found: Findings) -> None
 
 
 def _agreement(workcell: Workcell, installation: Installation, fit: CameraFit) -> str:
-    """Return in words how well the camera and the encoder agreed."""
+    """Describe how well the camera and the encoder agreed."""
     scale = np.linalg.norm(fit.motion)
     turn = math.degrees(_angle(fit.motion, make_zone(workcell).direction))
     exposure = "No socket was in view while the belt's speed changed, so exposure_ms is unchecked"
@@ -317,7 +328,7 @@ def _agreement(workcell: Workcell, installation: Installation, fit: CameraFit) -
 
 
 def _measure_pitch(workcell: Workcell, fit: CameraFit, found: Findings) -> None:
-    """Lower the cell's least pitch to the least that was seen, as far as its sockets allow."""
+    """Lower the cell's least pitch to the least seen, but not below a socket's width."""
     gaps, _ = _gaps(workcell, fit.sockets)
     gaps = gaps[gaps >= workcell.socket.outer_radius]  # a socket that was hidden has two tracks
     if not (workcell.belt.pitch and len(gaps)):
@@ -343,7 +354,7 @@ def _measure_pitch(workcell: Workcell, fit: CameraFit, found: Findings) -> None:
 
 
 def _gaps(workcell: Workcell, sockets: ObservedSockets) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distance from each socket to the next, and whether they shared a picture."""
+    """Return the distance in m from each socket to the next, and whether they shared an image."""
     direction = make_zone(workcell).direction
     order = np.argsort(sockets.origins @ direction if direction.any() else sockets.triggers[:, 0])
     first, last = sockets.triggers[order].T
@@ -352,7 +363,7 @@ def _gaps(workcell: Workcell, sockets: ObservedSockets) -> tuple[np.ndarray, np.
 
 
 def _shows_doubles(workcell: Workcell, sockets: ObservedSockets) -> bool:
-    """Return whether many sockets were seen twice in one picture."""
+    """Return whether over a quarter of the sockets were seen twice in one image."""
     gaps, together = _gaps(workcell, sockets)
     return bool(((gaps < workcell.socket.outer_radius) & together).sum() > len(gaps) / 4)
 

@@ -1,4 +1,4 @@
-"""A robust fit of the sockets' motion in the pictures, which trusts no frame and no encoder."""
+"""A robust fit of the sockets' motion in images, assuming no calibration of camera or encoder."""
 
 import itertools
 import math
@@ -14,13 +14,13 @@ from mjx_insert.cell.workcell import Socket
 from mjx_insert.ur.commissioning.belt import BeltTravel
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.camera import Exposure
-from mjx_insert.ur.tracking.tracker import POSITION_MARGIN, SIGHTINGS, YAW_MARGIN
+from mjx_insert.ur.tracking.tracker import MIN_SIGHTINGS, POSITION_MARGIN, YAW_MARGIN
 
-LEAST_SIGHTINGS = 30  # beyond each socket's first, from which a camera is measured
+LEAST_SIGHTINGS = 30  # the fewest sightings, not counting each socket's first, that a fit needs
 
-_PAIRS = 150  # pairs of pictures on which each guess of the sockets' motion is scored
+_PAIRS = 150  # pairs of consecutive images on which each guess of the sockets' motion is scored
 _GUESSES = 15  # pairs among those from which the guesses are taken
-_FORGETTING = 5  # pictures without a socket, after which its track ends
+_FORGETTING = 5  # images without a socket, after which its track ends
 _ITERATIONS = 25
 _MAX_DELAY = 1.0  # s
 _SIGMAS = 6  # standard deviations, beyond the tracker's margin, from which a sighting is an outlier
@@ -29,20 +29,20 @@ _MEDIAN_TO_SIGMA = 1.4826  # the standard deviation of a normal variable over it
 
 
 class ObservedSockets(NamedTuple):
-    """The sockets that several pictures agreed on, in SI units and the camera's frame."""
+    """The sockets that several images agreed on, in SI units and the camera's frame."""
 
     origins: Float[np.ndarray, "sockets 3"]
     """The position of each seat at a travel of zero."""
     positions: Float[np.ndarray, "sockets 3"]
     """The mean position at which each seat was seen."""
     yaws: Float[np.ndarray, " sockets"]
-    """The yaw of each socket in one picture, as the camera gave it."""
+    """The yaw of each socket in its first inlier sighting, as the camera gave it."""
     triggers: Int[np.ndarray, "sockets 2"]
-    """The numbers of the first and the last picture of each socket."""
+    """The trigger numbers of the first and the last image of each socket."""
 
 
 class CameraFit(NamedTuple):
-    """A fit of `seat = origin + motion * travel(time + delay)` to the pictures, in SI units."""
+    """A fit of `seat = origin + motion * travel(time + delay)` to the images, in SI units."""
 
     motion: Point
     """The displacement of a seat for each unit of travel."""
@@ -57,7 +57,7 @@ class CameraFit(NamedTuple):
     yaw_noise: float
     """The standard deviation of the inliers' yaws, in radians."""
     dropout: float
-    """The fraction of the pictures that was lost."""
+    """The fraction of the images that was lost."""
     outliers: int
     """The number of sightings that were left out as outliers."""
     sockets: ObservedSockets
@@ -78,9 +78,9 @@ class _MotionFit(NamedTuple):
 def fit_camera(
     exposures: list[Exposure], travel: BeltTravel, expected: Point, socket: Socket
 ) -> CameraFit | None:
-    """Return how the pictures follow a travel, or None if too few of them show a socket.
+    """Fit the sockets' positions to the belt's travel. Return None if there are too few sightings.
 
-    `expected` is the motion of a socket for each unit of travel, if all is set up rightly.
+    `expected` is a socket's displacement per unit of travel if the calibration is right.
     """
     counts = [len(each.seats) for each in exposures]
     if sum(counts) <= LEAST_SIGHTINGS:
@@ -91,7 +91,7 @@ def fit_camera(
     seats = np.vstack([each.seats for each in exposures])
     triggers = np.repeat([each.trigger for each in exposures], counts)
     times = np.repeat(times, counts)
-    lasting = np.bincount(tracks)[tracks] >= SIGHTINGS
+    lasting = np.bincount(tracks)[tracks] >= MIN_SIGHTINGS
     if lasting.sum() <= LEAST_SIGHTINGS:
         return None
     _, tracks = np.unique(tracks[lasting], return_inverse=True)
@@ -102,7 +102,7 @@ def fit_camera(
     if socket.yaw:
         turns = _yaw_residuals(seats[:, 3], tracks, socket.yaw_period)
     inliers = _is_inlier(fit.residuals, POSITION_MARGIN) & _is_inlier(turns[:, None], YAW_MARGIN)
-    is_real = np.bincount(tracks, inliers) >= np.maximum(np.bincount(tracks) / 2, SIGHTINGS)
+    is_real = np.bincount(tracks, inliers) >= np.maximum(np.bincount(tracks) / 2, MIN_SIGHTINGS)
     inliers &= is_real[tracks]
     real = np.flatnonzero(is_real)
     degrees_of_freedom = inliers.sum() - len(real)
@@ -127,7 +127,7 @@ def fit_camera(
 
 
 def _rough_motion(exposures: list[Exposure], travels: np.ndarray, expected: Point) -> Point:
-    """Return the motion that best carries the seats of each picture onto those of the next."""
+    """Return the motion per unit of travel that best maps each image's seats onto the next's."""
     pairs = [
         (before.seats[:, :3], after.seats[:, :3], step)
         for (before, after), step in zip(
@@ -149,7 +149,7 @@ def _rough_motion(exposures: list[Exposure], travels: np.ndarray, expected: Poin
 
 
 def _associate(exposures: list[Exposure], shifts: np.ndarray, gate: float) -> np.ndarray:
-    """Return the number of the track of each seat, given how far each picture's have moved."""
+    """Return each sighting's track number. `shifts` is the belt's displacement in each image."""
     numbers = itertools.count()
     active: dict[int, tuple[int, Point]] = {}
     tracks = []
@@ -220,7 +220,7 @@ def _is_inlier(residuals: np.ndarray, margin: float) -> Bool[np.ndarray, " sight
 
 
 def _robust_sigma(residuals: np.ndarray) -> float:
-    """Return the standard deviation of the worst column, whatever its outliers."""
+    """Return the largest standard deviation of any column, estimated from median deviations."""
     return _MEDIAN_TO_SIGMA * float(np.median(abs(residuals), axis=0).max())
 
 

@@ -1,4 +1,4 @@
-"""The findings of `commission`, and the copy of a cell file that states them with its comments."""
+"""The findings of `commission`, and their writing into a commented copy of the cell file."""
 
 import contextlib
 import itertools
@@ -35,7 +35,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     """Sentences on what was seen, and on what could not be measured."""
     faults: list[str] = field(default_factory=list)
-    """The errors of the set-up, each with its fix. No cell is written while there is one."""
+    """The faults of the set-up, each with its fix. Any fault prevents writing the cell."""
 
     def set(self, table: str, key: str, value: float | list[float]) -> None:
         """Give a key of the cell a measured value."""
@@ -84,10 +84,10 @@ def training_refusal(text: str, folder: Path) -> str | None:
 
 
 def write_new_file(wanted: Path, text: str) -> Path:
-    """Write a file that replaces nothing, and return its path. A name that is taken gets a number.
+    """Write a new file and return its path. If `wanted` exists, a number is added to the name.
 
     Raises:
-        RunError: if it cannot be written. No part of it is then left.
+        RunError: If the file cannot be written. No partial file is left.
     """
     file = wanted
     numbers = itertools.count(2)
@@ -100,7 +100,7 @@ def write_new_file(wanted: Path, text: str) -> Path:
 
 
 def _create(file: Path, text: str) -> None:
-    """Create a file with this text. Raise `FileExistsError` if there is one."""
+    """Create a file with this text. Raise `FileExistsError` if the file exists."""
     stream = file.open("xb")
     try:
         with stream:
@@ -113,7 +113,7 @@ def _create(file: Path, text: str) -> None:
 
 
 def _seen_from(new: Path, old: Path, name: str) -> str:
-    """Return a path that a cell in the folder `old` names, as one in `new` must name it."""
+    """Rewrite the path `name`, relative to the folder `old`, as relative to the folder `new`."""
     if new.resolve() == old.resolve() or Path(name).expanduser().is_absolute():
         return name
     file = find_file(name, old) or old / name.replace("\\", "/")  # an actuator may be a folder

@@ -41,12 +41,12 @@ from mjx_insert.ur.tracking.camera import CameraClient, CameraPoller, Exposure, 
 from mjx_insert.ur.tracking.interface import Reading
 
 PULSES = 40  # small motions, from which the arm is measured
-AMPLITUDE = math.radians(2)  # by which each joint moves in a pulse
+AMPLITUDE = math.radians(2)  # rad by which each joint moves in a pulse
 PULSE_TIME = 0.4  # s
 REST_TIME = 0.5  # s
-STOPS = 2  # stops of the belt with a socket in view, which show when the camera exposes
+STOPS = 2  # stops of the belt with a socket in view that are wanted, to measure the exposure's time
 MAX_STOPS = 6
-MAX_LIFT = 0.15  # m by which the tool rises from a home that is among the bottles
+MAX_LIFT = 0.15  # m, the most that the tool may rise from a home that is among the bottles
 
 _LIFT_STEP = 0.005  # m
 _RESTART_TIME = 1.5  # s for which the belt runs between two stops
@@ -63,7 +63,7 @@ class CommissioningLog:
     travel: list[tuple[float, float]] = field(default_factory=list)
     """Each state's time in seconds, and the belt's travel in metres."""
     exposures: list[Exposure] = field(default_factory=list)
-    """The camera's pictures."""
+    """The camera's images."""
 
 
 class CommissioningResult(TypedDict):
@@ -93,7 +93,7 @@ def commission(
     interrupt: threading.Event | None = None,
     on_result: Callable[[CommissioningResult], object] = id,
 ) -> CommissioningResult:
-    """Measure a robot, its belt and its camera, and write a copy of a cell that states them.
+    """Measure a robot, its belt and its camera, and write the values into a copy of a cell.
 
     The arm goes home slowly. The belt then runs while the joints move by 2 degrees, for about 40
     seconds, and is stopped and started a few times.
@@ -103,7 +103,8 @@ def commission(
         robot: The robot's host.
         out: The new TOML file to write.
         installation: The wiring of the belt and the camera.
-        yes: Confirms the motion. Away from loopback it is otherwise asked for, on the terminal.
+        yes: Whether to skip the confirmation that is asked for on the terminal before a robot at
+            any address but loopback moves.
         interrupt: An event that any thread can set, to stop the arm.
         on_result: A function that is given the result once the arm has been measured, even if an
             error follows. Such an error also has the values in its notes.
@@ -112,8 +113,8 @@ def commission(
         The measured values, the file that was written, and notes on what was seen.
 
     Raises:
-        InputError: If the cell, the robot, the encoder or the camera will not do, or if `out`
-            cannot be written or has been taken meanwhile.
+        InputError: If the cell, the robot, the encoder or the camera is unsuitable, or if `out`
+            cannot be written or was created by something else meanwhile.
         StopError: If the arm had to stop. Nothing is written.
     """
     must_confirm = checks.needs_confirmation(robot, yes)
@@ -164,7 +165,8 @@ def analyse_and_write(
     """Analyse a recording, and write its values into a cell's text as a new file.
 
     Whatever fails, the values that are known by then go to `on_result` and into the error's notes.
-    `stop` is what ended the recording early. It is raised in place of writing.
+    `stop` is the exception that ended the recording early. If given, it is raised after the
+    analysis, and no file is written.
     """
     found = Findings()
     written = None
@@ -204,7 +206,7 @@ def analyse_and_write(
 
 
 def plan_pulses(workcell: Workcell) -> tuple[Joints, Motion]:
-    """Return the pose from which the pulses start, and the farthest pose of each.
+    """Return the joint angles from which the pulses start, and a row of peak angles per pulse.
 
     Every joint moves in every pulse. Pulses that collide, pass a joint's range or come near the
     bottles on the belt are left out.
@@ -234,7 +236,8 @@ def _above_the_bottles(workcell: Workcell) -> Joints:
                 return pose
             break
         pose = translate_tool(workcell, home, lift * UP, pose)
-    # A cell with neighbours has been checked, on the true shapes, for a home that they pass.
+    # If the cell has a pitch, its own checks have shown on the true geometry that the bottles clear
+    # the arm at home.
     if workcell.belt.pitch or clearance.lane_clearance(workcell, home, level) > 0:
         return home
     raise CellError(
@@ -267,7 +270,7 @@ def _announcement(robot: str, installation: Installation) -> str:
 
 
 def _camera(installation: Installation, robot: str) -> CameraClient | None:
-    """Connect to the camera, or return None if none is mounted. One that is named must answer."""
+    """Connect to the camera. Return None if no address was given and the default is silent."""
     try:
         return CameraClient(installation.camera, robot)
     except RobotError:
@@ -326,7 +329,7 @@ def _pulse(loop: ControlLoop, center: Joints, peak: Joints) -> Pulse:
 
 
 def _restart_belt(loop: ControlLoop) -> None:
-    """Let the belt run for a moment, from when its drive has answered."""
+    """Start the belt, wait until it moves, and let it run for `_RESTART_TIME`."""
     start = loop.belt.travel
     deadline = loop.state.time + COASTING_TIME
     loop.commands.run_belt(True)

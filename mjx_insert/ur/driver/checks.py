@@ -13,10 +13,11 @@ from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.requirements import ticks_in_step
 from mjx_insert.ur.stream import RobotState
 
-FULL_SPEED = 0.98  # the least fraction of its speed at which the robot counts as not slowed
+FULL_SPEED = 0.98  # the least `RobotState.speed_fraction` that counts as full speed
 MAX_COUNT_RATE = 4 * 40_000  # counts/s: a UR decodes pulses of 40 kHz, with four counts in each
 
-# For each major version of PolyScope, the first minor that reports the payload and takes a script.
+# For each major version of PolyScope, the oldest minor version that reports the payload and accepts
+# a script.
 _OLDEST = {3: 11, 5: 6, 10: 10}
 _OLDEST_FOR_TORQUES = {5: 26, 10: 12}  # before these, ur_rtde drops the call and reports success
 _SAFETY_MODES = {
@@ -31,7 +32,7 @@ _SAFETY_MODES = {
 
 
 def is_loopback(host: str) -> bool:
-    """Return whether a host is loopback. Any name but localhost could lead to a real arm."""
+    """Return whether a host is a loopback address or "localhost". No other name is resolved."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -28,7 +28,7 @@ class _Dashboard(Protocol):
 
 
 def robot_model(host: str, version: protocol.Version) -> str | None:
-    """Return the robot's model as a cell names it, or None if it has no dashboard that tells."""
+    """Return the robot's model, spelt as in `robot.model`, or None if no dashboard reports it."""
     if version >= _POLYSCOPE_X or version < (3, 12):
         return None
     with _reporting_refusal(host), _dashboard(host) as dashboard:
@@ -70,7 +70,7 @@ class CommandInterface:
 
     @property
     def playing(self) -> bool:
-        """Whether ur_rtde has seen the program play. Until then it drops every command."""
+        """Whether ur_rtde has seen the program start. Until then ur_rtde drops every command."""
         return self._control.isProgramRunning()
 
     def arm_watchdog(self) -> bool:
@@ -79,16 +79,16 @@ class CommandInterface:
             return self._control.setWatchdog(1 / self._installation.watchdog_time)
 
     def servo(self, targets: Joints, time: float) -> None:
-        """Send the joint targets, in radians, that answer the state with this timestamp."""
+        """Send joint targets in radians, in reply to the state whose timestamp is `time` in s."""
         lookahead = self._installation.lookahead_ms / 1000
         gain = self._installation.gain
-        # servoJ has no use for its speed, so that carries the number of the tick.
+        # servoJ ignores its speed argument, so we use that argument for the tick's number.
         serial = protocol.tick_number(time, self._tick) % protocol.SERIALS / protocol.SERIALS
         with _reporting_lost_link():
             self._control.servoJ(targets.tolist(), serial, 0.0, self._tick, lookahead, gain)
 
     def send_torque(self, torque: Joints) -> None:
-        """Send torques in N m for one tick. The robot adds what gravity and friction take."""
+        """Send torques in N m for one tick. The robot adds gravity and friction compensation."""
         with _reporting_lost_link():
             self._control.directTorque(torque.tolist())
 

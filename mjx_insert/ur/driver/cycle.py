@@ -15,13 +15,18 @@ from mjx_insert.ur.driver.loop import LINK_FAILURES, ControlLoop
 from mjx_insert.ur.driver.withdrawal import Withdrawal
 from mjx_insert.ur.requirements import ticks_in_step
 from mjx_insert.ur.tool import Joints
-from mjx_insert.ur.tracking.picker import Picker
+from mjx_insert.ur.tracking.selector import SocketSelector
 
-MAX_WITHDRAWAL = 3.0  # s
-_MAX_BELT_ACCELERATION = 3.0  # m/s^2, from which the arm is too slow to follow the belt
+WITHDRAWAL_TIMEOUT = 3.0  # s within which a withdrawal must be clear of the sockets
+# The belt's acceleration, in m/s^2, at which a withdrawal drops the belt's output immediately,
+# since the arm cannot follow anyway. This is no limit of accurate following: a bottle can touch its
+# socket at much lower accelerations.
+_BELT_CUTOFF_ACCELERATION = 3.0
 _GUARD_REASONS = {
     Status.STATE_OUTSIDE: "the arm does not move as in training. Run `commission`, and train again",
-    Status.TARGET_OUTSIDE: "the belt's speed, or the socket's place or turn, is outside the cell's",
+    Status.TARGET_OUTSIDE: (
+        "the belt's speed, or the socket's position or yaw, is outside the trained range"
+    ),
 }
 
 
@@ -50,7 +55,7 @@ class GripperControl:
         self._open_at = self._loop.state.time + self._stroke_time - self._loop.tick / 2
 
     def update(self) -> None:
-        """Take the bottle out of the payload once the gripper has let go."""
+        """Remove the bottle's mass from the robot's payload once the gripper has opened."""
         if self._loop.state.time >= self._open_at:
             self._loop.commands.set_payload(holding=False)
             self._open_at = math.inf
@@ -60,7 +65,7 @@ class GripperControl:
 def withdrawing_on_error(
     workcell: Workcell,
     loop: ControlLoop,
-    picker: Picker,
+    selector: SocketSelector,
     gripper: GripperControl,
     top_speed: float = math.inf,
 ) -> Iterator[None]:
@@ -75,8 +80,10 @@ def withdrawing_on_error(
         if cause in LINK_FAILURES:
             raise
         try:
-            withdraw(workcell, loop, picker, gripper, top_speed, stopping=True)
+            withdraw(workcell, loop, selector, gripper, top_speed, stopping=True)
         except StopError as second:
+            # The withdrawal's error wins if it has another cause than the first stop. An exception
+            # that is no `StopError` gives way only to a lost or stale link.
             if second.cause != cause and (cause or second.cause in LINK_FAILURES):
                 first = str(error).rstrip(".") or type(error).__name__
                 _, reason = second.args
@@ -92,31 +99,36 @@ def withdrawing_on_error(
 def withdraw(
     workcell: Workcell,
     loop: ControlLoop,
-    picker: Picker,
+    selector: SocketSelector,
     gripper: GripperControl,
     top_speed: float,
     stopping: bool = False,
 ) -> None:
-    """Follow the socket and rise until the tool is clear. It is then still moving.
+    """Follow the socket and rise until the tool is clear. The arm is still moving on return.
 
-    The belt is left running while the arm can follow it, since a steady one is easier to follow.
+    The belt is left running while the arm can follow it, since a steady belt is easier to follow
+    than a braking belt. Its output drops immediately in a slow run, if the robot scales its speed,
+    or if the belt accelerates too hard.
 
     Args:
         workcell: The cell.
         loop: The control loop, which must be streaming joint targets unless `stopping` is set.
-        picker: The picker that follows the socket.
-        gripper: The gripper. The tool does not rise while it opens.
-        top_speed: The tool's highest speed relative to the socket, in m/s.
-        stopping: Whether the run ends, so that only a robot that takes no commands interrupts.
+        selector: The selector that follows the socket.
+        gripper: The gripper. The tool does not rise while the gripper opens.
+        top_speed: The tool's highest speed relative to the socket, in m/s. It is finite only in a
+            slow run.
+        stopping: True if the run is ending. Every cause of a stop is then ignored, unless the robot
+            no longer takes commands: a lost link, a safety stop or a stopped program.
 
     Raises:
         StopError: If the tool cannot rise clear, or the robot stops first.
     """
-    withdrawal = Withdrawal(workcell, picker.pose, loop.tick, top_speed)
+    withdrawal = Withdrawal(workcell, selector.pose, loop.tick, top_speed)
     if stopping:
         loop.begin_stopping()
-    deadline = loop.state.time + MAX_WITHDRAWAL
+    deadline = loop.state.time + WITHDRAWAL_TIMEOUT
     belt_runs = True
+    is_slow_run = top_speed < math.inf
     assert loop.targets is not None
     targets = loop.targets
     speed = loop.speed
@@ -129,10 +141,10 @@ def withdraw(
         belt = loop.belt.motion()
         follows = (
             loop.state.speed_fraction >= checks.FULL_SPEED
-            and abs(belt.acceleration) < _MAX_BELT_ACCELERATION
+            and abs(belt.acceleration) < _BELT_CUTOFF_ACCELERATION
         )
         # In a slow run, a belt that speeds up would take the tool past its limit.
-        if belt_runs and (top_speed < math.inf or not follows):
+        if belt_runs and (is_slow_run or not follows):
             loop.commands.run_belt(False)
             belt_runs = False
         speed = withdrawal.next_speed(targets, speed, belt, loop.latency, rising)
@@ -145,10 +157,18 @@ def run_cycle(
     workcell: Workcell,
     loop: ControlLoop,
     controller: Controller,
-    picker: Picker,
+    selector: SocketSelector,
     gripper: GripperControl,
 ) -> None:
-    """Call the controller once in each control step, and ramp joint targets through its ticks."""
+    """Run one cycle at full speed, calling the controller once in each control step.
+
+    Joint targets are interpolated linearly over the ticks of a control step, and torques are held.
+
+    Raises:
+        StopError: With the cause `guard` if the belt stops or changes speed faster than in
+            training, or if the controller's guard objects. With `nan` if an input or a command is
+            not finite. Any stop of the control loop is passed on.
+    """
     ticks = ticks_in_step(workcell, loop.tick)
     began = loop.state.time
     previous = loop.state.qpos
@@ -160,12 +180,12 @@ def run_cycle(
         if not loop.belt.is_steady():
             raise StopError(
                 "guard",
-                f"the belt's speed changed at {index * loop.tick:.2f} s faster than "
-                "conveyor.acceleration_mm_s2 and conveyor.ripple allow",
+                f"{index * loop.tick:.2f} s into the cycle, the belt stopped, or the belt's speed "
+                "changed faster than conveyor.acceleration_mm_s2 and conveyor.ripple allow",
             )
         if index >= calls * ticks:
             previous = command
-            command = _command(loop, controller, picker, index * loop.tick)
+            command = _command(loop, controller, selector, index * loop.tick)
             calls += 1
         if holding and index >= ticks * workcell.steps:
             gripper.open()
@@ -178,10 +198,12 @@ def run_cycle(
             loop.send_torque(command)
 
 
-def _command(loop: ControlLoop, controller: Controller, picker: Picker, time: float) -> Joints:
-    """Return the controller's command. Raise `StopError` if it is NaN or the guard objects."""
+def _command(
+    loop: ControlLoop, controller: Controller, selector: SocketSelector, time: float
+) -> Joints:
+    """Return the controller's command. Raise `StopError` on a NaN or if the guard objects."""
     state = loop.state
-    seat = picker.seat
+    seat = selector.seat
     try:
         command = controller(state.qpos, state.qvel, seat.position, seat.velocity, time, seat.yaw)
     except InputError as error:

@@ -24,19 +24,22 @@ COASTING_TIME = 5.0  # s in which a belt must come to rest once its output is lo
 LINK_FAILURES = "stale", "link"
 """The causes of a stop after which no command may be sent, since any could be stale."""
 
-# A simulator that waits can be held up by the machine's load. At 2.5 s, ur_rtde gives up.
+# The read timeout for a simulator whose clock waits for the driver, which a loaded machine can
+# delay. It must be under the 2.5 s at which ur_rtde gives up.
 _SIMULATOR_STALE = 1.5  # s
 _CATCHING_UP = 10  # ticks in which the loop catches up after a blocking call
 _BACKLOG_TIME = 0.005  # s for which the loop may work off waiting packets, and send nothing
-_LEAST_FRACTION = 0.25  # of the robot's speed, below which no lead lets the arm follow a belt
-_LATENCY_PRIOR = 0.01  # (rad/s)^2 of summed motion, after which the measured latency counts half
+_LEAST_FRACTION = 0.25  # the floor on the speed fraction in `extra_lag`: no lead helps a slower arm
+# The weight of the nominal latency in the latency's estimate, as a sum of squared joint speeds in
+# (rad/s)^2.
+_LATENCY_PRIOR = 0.01
 
 Watcher = Callable[[RobotState, float], object]
 """A callback that is given each state, and the seconds by which the robot is ahead of it."""
 
 
 class ControlLoop:
-    """The control loop, in which each command answers `state` and returns with the next one.
+    """The control loop: each command replies to `state`, and blocks until the next state arrives.
 
     Every state is checked. A command raises `StopError` if the motion must not go on.
     """
@@ -60,15 +63,15 @@ class ControlLoop:
         self.times = LoopTimes()
         """The time that the loop took in each tick of a cycle."""
         self.belt = BeltMonitor(workcell, installation)
-        """The belt, as its encoder shows it."""
+        """The monitor of the belt's encoder."""
         self.watchers: list[Watcher] = []
-        """Callbacks for each state, which may raise `StopError`. A stopping arm calls none."""
+        """Callbacks for each state, which may raise `StopError`. They are skipped during a stop."""
         self.on_late: Callable[[StopError], object] = _raise
         """The callback for when the loop has fallen too far behind a moving arm."""
         self.record: Callable[[RobotState], object] = id
         """The callback that logs every state, including those of a stop."""
         self.targets: Joints | None = None
-        """The joint targets at which the robot's script stands, while they are streamed."""
+        """The latest joint targets in radians, or None while no targets are being streamed."""
         self.speed = np.zeros(protocol.JOINTS)
         """The rate of the joint targets, in rad/s."""
         self._sending_torques = False
@@ -103,7 +106,8 @@ class ControlLoop:
         self._sending_torques = False
         newest = self._stream.newest()
         self._backlog_since = min(self._backlog_since, newest.time) if newest else math.inf
-        # A target that is overtaken already would pull the script back from where it has got to.
+        # If newer states are waiting, the robot's script has extrapolated past this target, and
+        # sending it would pull the arm back.
         if not newest or newest.time - self._backlog_since > _BACKLOG_TIME:
             self.commands.servo(targets, self.state.time)
             self._backlog_since = math.inf
@@ -151,7 +155,7 @@ class ControlLoop:
         self.hold(SETTLING_TIME)
 
     def move_to(self, end: Joints) -> None:
-        """Move slowly to a pose that is near, in a straight line."""
+        """Move slowly to nearby joint angles, in radians, on a straight line in joint space."""
         if self._sending_torques:
             self.hold()
         start = self.state.setpoint if self.targets is None else self.targets
@@ -164,7 +168,11 @@ class ControlLoop:
         self._catch_up()
 
     def wait_for_belt_to_stand(self) -> None:
-        """Drop the belt's output, and wait until it stands. Raise `StopError` if it runs on."""
+        """Drop the belt's output, and wait for the belt to stop.
+
+        Raises:
+            StopError: With the cause `belt` if the belt still moves after `COASTING_TIME`.
+        """
         self.commands.run_belt(False)
         deadline = self.state.time + COASTING_TIME
         self.hold(0.1)
@@ -179,7 +187,7 @@ class ControlLoop:
             self.hold()
 
     def mark_cycle(self, number: int) -> None:
-        """Say which cycle begins with the next command, or 0 for none. Only cycles are timed."""
+        """Mark the start of cycle `number`, or with 0 the end of a cycle. Only cycles are timed."""
         self._timed = bool(number)
         if number:
             self._reset_latency()
@@ -207,9 +215,10 @@ class ControlLoop:
         self._catch_up()
 
     def begin_stopping(self) -> None:
-        """Go on from the newest state, and from the targets at which the robot's script now stands.
+        """Prepare for a stop: skip to the newest state, and to the targets that the robot now has.
 
-        From here on, a command raises only if the robot no longer takes commands.
+        The robot's script may have extrapolated beyond the last targets sent. From here on, a
+        command raises only if the robot no longer takes commands.
         """
         if self._stopping:
             return
@@ -252,7 +261,7 @@ class ControlLoop:
         self._error_speed_sum = _LATENCY_PRIOR * self._nominal_latency
 
     def _measure_latency(self, targets: Joints) -> None:
-        """Add to a least-squares fit of how far the arm is behind its targets, over its speed."""
+        """Update the latency's estimate: a least-squares fit of tracking error to joint speed."""
         state = self.state
         trailing = float((targets - state.qpos) @ state.qvel)
         if math.isfinite(trailing) and state.speed_fraction >= checks.FULL_SPEED:
@@ -260,7 +269,7 @@ class ControlLoop:
             self._speed_square_sum += float(state.qvel @ state.qvel)
 
     def _acknowledge_tick(self) -> None:
-        """Tell a simulator that the current state has been answered, so that its clock goes on."""
+        """Tell a simulator that the current state has been answered, so that its clock advances."""
         if self._simulated:
             number = protocol.tick_number(self.state.time, self.tick)
             self.commands.write_register(protocol.TICK_REGISTER, number)
@@ -287,7 +296,7 @@ class ControlLoop:
         if self._stopping:
             return
         newest = self._stream.newest() or self.state
-        # Ticks go unanswered if packets wait, and also if some never came.
+        # The lag counts the packets that are queued, and also any that never arrived.
         behind = newest.time - answered - self.tick
         moving = self._sending_torques or (self.targets is not None and self.speed.any())
         if moving and behind > self._installation.late_ms / 1000 + 1e-6:

@@ -1,4 +1,4 @@
-"""The entry point `run`, which checks a proven controller and then runs its cycles on a robot."""
+"""The entry point `run`, which checks a controller's verdict and runs its cycles on a robot."""
 
 import contextlib
 import logging
@@ -23,7 +23,7 @@ from mjx_insert.ur.requirements import check_joints, import_extra
 from mjx_insert.ur.signals import stopping_on_signals
 from mjx_insert.ur.tracking.camera import CameraClient
 from mjx_insert.ur.tracking.interface import Tracker
-from mjx_insert.ur.tracking.picker import Picker, load_rollback, store_rollback
+from mjx_insert.ur.tracking.selector import SocketSelector, load_rollback, store_rollback
 from mjx_insert.ur.tracking.tracker import BeltTracker
 
 MAX_HOVER_MM = 200
@@ -42,7 +42,10 @@ class Outcome:
     stop: StopError | None
     """The error that ended the run early, or None. Its `cause` is one word."""
     loop: dict[str, float]
-    """The time from a packet in to its command out, and the fraction of ticks that were late."""
+    """The loop's timing: percentiles of the time from a packet's arrival to its command, in µs.
+
+    It also has the number of ticks, and the fraction of them that were late.
+    """
 
     def summary(self) -> dict[str, object]:
         """Return the outcome as the JSON document that the command `run` prints."""
@@ -72,8 +75,9 @@ def run(
 ) -> Outcome:
     """Move the arm home slowly, and then serve sockets until `cycles` are done or it must stop.
 
-    This is no safety function, and has never run a real arm. After a stop for `stale` or `link`,
-    end the process soon, with `os._exit`: ur_rtde goes on reconnecting, and can crash it.
+    This function is not safety-rated, and has never run a real arm. After a stop for `stale` or
+    `link`, end the process soon, with `os._exit`: ur_rtde goes on reconnecting, and can crash the
+    process.
 
     Args:
         run: A run folder or a preset whose verdict is PASSED, and whose cell has a `[cycle]`.
@@ -82,17 +86,19 @@ def run(
         record: A new CSV file, for a log that `actuator.fit` reads.
         tracker: A tracker of your own, in place of the camera on TCP.
         installation: The wiring of the gripper, the belt and the camera.
-        yes: Confirms the motion. Away from loopback it is otherwise asked for, on the terminal.
+        yes: Whether to skip the confirmation that is asked for on the terminal before a robot at
+            any address but loopback moves.
         interrupt: An event that any thread can set, to have the arm finish its cycle and stop.
         abort: An event that has the arm withdraw from its cycle and stop.
-        slow: Whether to replay the production path at 250 mm/s at most, on a standing or slow belt.
+        slow: Whether to replay the production path at 250 mm/s at most, on a stationary or slow
+            belt.
         hover_mm: The height above the socket's mouth at which a slow run keeps the bottle.
 
     Returns:
         The counts of cycles and skipped sockets, any stop, and the timing of the loop.
 
     Raises:
-        InputError: Before any motion, if the run, the robot or the camera will not do.
+        InputError: Before any motion, if the run folder, the robot or the camera is unsuitable.
     """
     if cycles is not None and cycles < 1:
         raise InputError(f"cycles must be 1 or more, but it is {cycles}.")
@@ -105,7 +111,7 @@ def run(
     workcell = read_run(run).workcell
     _check_cell(workcell)
     inspect_robot(workcell, robot, installation)
-    # The proof may have to score the run again, which takes longer than all the other checks.
+    # Checking the verdict may score the run again, which is slower than all the other checks.
     proven_cell, stored = proven_run(run)
     if proven_cell != workcell.cell:
         raise InputError(f"{run} changed while it was being checked. Start again.")
@@ -119,7 +125,7 @@ def run(
     announcement = _announcement(str(run), workcell, robot, installation, slow, hover_mm)
     times = LoopTimes()
     stop = None
-    picker = None
+    selector = None
     sequencer = None
     try:
         with contextlib.ExitStack() as stack:
@@ -135,14 +141,14 @@ def run(
                 tracker = BeltTracker(
                     workcell, installation, camera, requests.finish_and_stop, slow
                 )
-            picker = Picker(workcell, installation, tracker, slow, load_rollback(robot))
+            selector = SocketSelector(workcell, installation, tracker, slow, load_rollback(robot))
             write = stack.enter_context(csv_logger(log, requests.finish_and_stop)) if log else id
             loop, homing = stack.enter_context(
                 control_session(workcell, robot, installation, interrupt)
             )
             loop.record = write
             times = loop.times
-            sequencer = Sequencer(workcell, installation, loop, picker, requests)
+            sequencer = Sequencer(workcell, installation, loop, selector, requests)
             if slow_mode:
                 sequencer.serve_slowly(homing, slow_mode, cycles)
             else:
@@ -153,7 +159,7 @@ def run(
     if sequencer:
         store_rollback(robot, sequencer.rollback)
     done = sequencer.cycles if sequencer else 0
-    return Outcome(done, picker.skipped if picker else 0, stop, times.summary())
+    return Outcome(done, selector.skipped if selector else 0, stop, times.summary())
 
 
 def _check_cell(workcell: Workcell) -> None:

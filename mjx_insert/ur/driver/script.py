@@ -1,6 +1,8 @@
-"""The program that the robot runs: ur_rtde's control script, with what a line needs added to it.
+"""The URScript that the robot runs: ur_rtde's control script, with our additions.
 
-It has been read against UR's script manual, and has never run on a real controller.
+The additions extrapolate over missed targets, and handle the belt's output, the encoder and the
+payload. The script has been read against UR's script manual, and has never run on a real UR control
+box.
 """
 
 import re
@@ -87,7 +89,10 @@ line_thrd = run line_thread()
 
 
 def payloads(workcell: Workcell, state: RobotState) -> tuple[Payload, Payload]:
-    """Return the payload without the bottle and with it. One of them is the robot's setting."""
+    """Return the payloads without and with the bottle, derived from the robot's payload setting.
+
+    The setting is taken to be whichever of the two its mass is nearer to.
+    """
     setting = Payload(state.payload, state.payload_center)
     bottle = workcell.bottle
     bottle_center = np.array([0, 0, workcell.gripper.length - bottle.height / 2])
@@ -144,7 +149,7 @@ def control_script(
 def _line_thread(
     version: protocol.Version, workcell: Workcell, installation: Installation, state: RobotState
 ) -> str:
-    """Return the script that holds the belt's output low, counts the belt and sets the payload."""
+    """Return the URScript that drops the belt's output, reads the encoder and sets the payload."""
     enable_encoder = "# no encoder is decoded here"
     copy_count = enable_encoder
     decoder = installation.decoder

@@ -20,14 +20,16 @@ from mjx_insert.ur.motions import Motion, braking_ramp
 from mjx_insert.ur.stream import RobotState
 from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
 from mjx_insert.ur.tracking.camera import MAX_AGE
-from mjx_insert.ur.tracking.picker import Picker
+from mjx_insert.ur.tracking.selector import SocketSelector
 from mjx_insert.ur.tracking.tracker import evidence_time
 
-FIRST_MESSAGE = 5.0  # s of waiting, after which the reason is given. Each later wait is doubled
-_BELT_SETTLING = 0.15  # s in range, in which a ramp that only passes through the range shows
+FIRST_MESSAGE = 5.0  # s of waiting before the reason is logged. The time doubles after each message
+# The time in s for which the belt's speed must be steady and in range before a cycle. It rules out
+# a speed that is only ramping through the range.
+_BELT_SETTLING = 0.15
 _COAST_TIME = 0.5  # s for which a belt may keep its speed after the run
 _STOP_PLACE = 0.015  # m inside the zone, at which the slow mode tries to stop a socket
-_AT_SPEED = 1.0  # s after its output has risen, when the belt shows whether it is a slow one
+_AT_SPEED = 1.0  # s after the belt's output goes high, when a slow run takes it to be at speed
 
 _logger = logging.getLogger(__name__)
 
@@ -41,11 +43,11 @@ class StopRequests:
         self._pending: StopError | None = None
 
     def finish_and_stop(self, stop: StopError) -> None:
-        """Have the run end for this cause once no cycle is under way."""
+        """Have the run end with this error once no cycle is under way. The first error wins."""
         self._pending = self._pending or stop
 
     def check(self, finishing: bool = False) -> None:
-        """Raise `StopError` if the arm must stop now. A cycle that is `finishing` need not."""
+        """Raise `StopError` if a stop is requested. If `finishing` a cycle, only abort counts."""
         checks.check_interrupt(self._abort)
         if not finishing:
             checks.check_interrupt(self._interrupt)
@@ -61,13 +63,13 @@ class Sequencer:
         workcell: Workcell,
         installation: Installation,
         loop: ControlLoop,
-        picker: Picker,
+        selector: SocketSelector,
         requests: StopRequests,
     ) -> None:
         self._workcell = workcell
         self._installation = installation
         self._loop = loop
-        self._picker = picker
+        self._selector = selector
         self._requests = requests
         self._gripper = GripperControl(workcell, loop)
         self._finishing = False
@@ -76,11 +78,12 @@ class Sequencer:
         self.cycles = 0
         """The number of cycles that the arm has finished."""
         loop.watchers.append(self._watch)
-        # The controller has had every state, and its own path is safer than a withdrawal would be.
+        # A late loop finishes its cycle: the controller has missed no state, and its own path is
+        # safer than a withdrawal would be.
         loop.on_late = requests.finish_and_stop
 
     def serve(self, homing: Motion, controller: Controller, cycles: int | None) -> None:
-        """Go home by this motion, and do `cycles` cycles at full speed. None sets no limit."""
+        """Move along `homing`, and run `cycles` cycles at full speed, or without limit if None."""
         loop = self._loop
         workcell = self._workcell
         self._begin(homing, sockets_stand=not workcell.belt.velocities.any())
@@ -93,11 +96,11 @@ class Sequencer:
                 if not workcell.servo:
                     loop.end_servo()
             self._take_bottle()
-            self._wait(self._pick_at_full_speed, self._why_no_socket)
+            self._wait(self._select_at_full_speed, self._why_no_socket)
             self._finishing = True
-            with withdrawing_on_error(workcell, loop, self._picker, self._gripper):
+            with withdrawing_on_error(workcell, loop, self._selector, self._gripper):
                 loop.mark_cycle(number)
-                run_cycle(workcell, loop, controller, self._picker, self._gripper)
+                run_cycle(workcell, loop, controller, self._selector, self._gripper)
             self._finishing = False
             self.cycles += 1
             self._end_cycle()
@@ -105,19 +108,19 @@ class Sequencer:
         loop.hold()
 
     def serve_slowly(self, homing: Motion, mode: SlowMode, cycles: int | None) -> None:
-        """Go home by this motion, and do `cycles` slow cycles. Any request to stop withdraws."""
+        """Move along `homing`, and run `cycles` slow cycles. Any request to stop withdraws."""
         loop = self._loop
-        picker = self._picker
+        selector = self._selector
         workcell = self._workcell
         self._begin(homing, sockets_stand=True)
         for number in itertools.islice(itertools.count(1), cycles):
             self._take_bottle()
             self._bring_socket_slowly()
-            plan = functools.partial(mode.plan, loop.state.qpos, picker.seat, loop.belt.speed)
+            plan = functools.partial(mode.plan, loop.state.qpos, selector.seat, loop.belt.speed)
             path = loop.hold_during(plan)
-            with withdrawing_on_error(workcell, loop, picker, self._gripper, RELATIVE_SPEED):
+            with withdrawing_on_error(workcell, loop, selector, self._gripper, RELATIVE_SPEED):
                 loop.mark_cycle(number)
-                mode.run_cycle(loop, path, picker, self._gripper)
+                mode.run_cycle(loop, path, selector, self._gripper)
             self.cycles += 1
             loop.commands.run_belt(False)
             self._go_home()
@@ -128,7 +131,7 @@ class Sequencer:
         """The distance upstream of the zone at which a filled socket may stop, in metres."""
         belt = self._loop.belt
         coasting = belt.speed * _COAST_TIME if belt.speed < -STANDSTILL_SPEED else 0.0
-        return self._picker.rollback(belt.travel + coasting)
+        return self._selector.rollback(belt.travel + coasting)
 
     def _go_home(self) -> None:
         """Brake the arm, and take it home over the bottles."""
@@ -144,22 +147,22 @@ class Sequencer:
         loop.move(homing)
 
     def _begin(self, homing: Motion, sockets_stand: bool) -> None:
-        """Go home while the belt stands, and let the tracker find what is there already."""
+        """Stop the belt, go home, and let the tracker find the sockets that are present already."""
         loop = self._loop
         looked_enough = loop.state.time + MAX_AGE + evidence_time(self._workcell)
         loop.wait_for_belt_to_stand()
         loop.move(homing)
         if sockets_stand:
             loop.hold(looked_enough - loop.state.time)
-        self._picker.end_initial_scan()
+        self._selector.end_initial_scan()
 
     def _end_cycle(self) -> None:
         self._loop.mark_cycle(0)
-        self._picker.release()
+        self._selector.release()
 
     def _watch(self, state: RobotState, age: float) -> None:
-        """Update the picker with a state, and raise `StopError` if a request to stop is due."""
-        self._picker.update(state.time, state.encoder, self._loop.belt.travel, age)
+        """Update the selector with a state, and raise `StopError` if a request to stop is due."""
+        self._selector.update(state.time, state.encoder, self._loop.belt.travel, age)
         self._requests.check(self._finishing)
 
     def _take_bottle(self) -> None:
@@ -171,7 +174,7 @@ class Sequencer:
         self._gripper.close()
 
     def _wait(self, is_over: Callable[[], bool], reason: Callable[[], str]) -> None:
-        """Hold the arm until something has happened, and say now and then what it waits for."""
+        """Hold the arm until `is_over()` is true, and log `reason()` at growing intervals."""
         began = self._loop.state.time
         next_message = FIRST_MESSAGE
         while not is_over():
@@ -184,13 +187,13 @@ class Sequencer:
         noise = 4 * self._workcell.imperfections.joint_speed_noise
         return bool(abs(self._loop.state.qvel).max() < REST_SPEED + noise)
 
-    def _pick_at_full_speed(self) -> bool:
-        """Return whether a socket was picked, which needs a settled belt and a still arm."""
+    def _select_at_full_speed(self) -> bool:
+        """Select a socket if the belt has settled and the arm is at rest. Return True if so."""
         belt = self._loop.belt
         time = self._loop.state.time
         if not (belt.is_in_range() and belt.is_steady()):
             self._belt_ready_at = time + _BELT_SETTLING
-        return time >= self._belt_ready_at and self._is_still() and self._picker.pick()
+        return time >= self._belt_ready_at and self._is_still() and self._selector.select()
 
     def _why_no_socket(self) -> str:
         """Describe why no cycle can begin at full speed."""
@@ -207,28 +210,28 @@ class Sequencer:
         return self._why_none_is_served()
 
     def _why_none_is_served(self) -> str:
-        """Describe why no socket is picked, whatever the belt does."""
+        """Describe why no socket is selected, leaving aside the belt's speed."""
         if not self._is_still():
             return "the arm is not at rest"
-        if not self._picker.in_view:
+        if not self._selector.in_view:
             return "the camera shows no socket that several pictures agree on"
         return (
-            f"none of the {self._picker.in_view} sockets in view is in the pick-up zone, turned as "
-            "the cell says, known to be empty, and far enough from a filled one"
+            f"none of the {self._selector.in_view} sockets in view is in the pick-up zone, turned "
+            "as the cell says, known to be empty, and far enough from a filled one"
         )
 
     def _bring_socket_slowly(self) -> None:
-        """Follow a socket on a slow or a standing belt. A fast belt is stopped for it."""
+        """Wait until a socket is selected for a slow cycle. A fast belt is stopped in the zone."""
         loop = self._loop
         belt = loop.belt
-        picker = self._picker
-        stop_place = min(_STOP_PLACE, picker.zone.gate)
+        selector = self._selector
+        stop_place = min(_STOP_PLACE, selector.zone.gate)
 
         def is_slow() -> bool:
             return abs(belt.speed) <= MAX_BELT_SPEED
 
         def must_stop() -> bool:
-            return not is_slow() and picker.next_arrival() < self._coasting_distance - stop_place
+            return not is_slow() and selector.next_arrival() < self._coasting_distance - stop_place
 
         while True:
             loop.commands.run_belt(True)
@@ -236,7 +239,7 @@ class Sequencer:
 
             def has_arrived(at_speed: float = at_speed) -> bool:
                 settled = loop.state.time > at_speed and is_slow() and belt.is_steady()
-                return must_stop() or (settled and picker.pick())
+                return must_stop() or (settled and selector.select())
 
             self._wait(has_arrived, self._why_none_is_served)
             if is_slow():
@@ -245,5 +248,5 @@ class Sequencer:
             loop.wait_for_belt_to_stand()
             self._coasting_distance = belt.travel - travel
             loop.hold(SETTLING_TIME)
-            if picker.pick():
+            if selector.select():
                 return

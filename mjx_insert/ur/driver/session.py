@@ -18,7 +18,7 @@ from mjx_insert.ur.stream import CONNECT_TIME, StateStream
 
 
 def inspect_robot(workcell: Workcell, host: str, installation: Installation) -> None:
-    """Raise `InputError` unless the robot suits the cell and is ready. It only reads."""
+    """Raise `InputError` unless the robot suits the cell and is ready. No command is sent."""
     with _open_stream(workcell, host, installation) as stream:
         checks.check_software(workcell, stream.version, robot_model(host, stream.version))
         checks.check_wiring(workcell, installation, stream.version)
@@ -65,12 +65,13 @@ def _open_stream(
 
 
 def _finish(loop: ControlLoop, cause: str | None) -> StopError | None:
-    """End the program, and return the stop if the link is lost only now.
+    """Halt the arm, end the program and disconnect, after a stop for `cause` or a normal end.
 
-    With no link, silence makes the robot's watchdog end it.
+    Return the `StopError` if the link fails during the halt, and otherwise None. Without a link no
+    command is sent to the arm, so the robot's watchdog ends the program.
     """
     lost = None
-    if cause == "stale":  # commands may still get through, and this one is never wrong
+    if cause == "stale":  # commands may still get through, and stopping the belt is always safe
         with contextlib.suppress(StopError):
             loop.commands.run_belt(False)
     if cause not in LINK_FAILURES:

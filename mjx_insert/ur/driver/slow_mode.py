@@ -20,14 +20,14 @@ from mjx_insert.ur.driver.cycle import GripperControl, withdraw
 from mjx_insert.ur.driver.loop import ControlLoop
 from mjx_insert.ur.tool import UP, Joints, Point, tool_at, tool_speed, translate_tool
 from mjx_insert.ur.tracking.interface import Seat
-from mjx_insert.ur.tracking.picker import Picker
+from mjx_insert.ur.tracking.selector import SocketSelector
 
 MAX_SPEED = 0.25  # m/s of the tip and of the flange
 MAX_BELT_SPEED = 0.05  # m/s: a faster belt is stopped for each cycle
-RELATIVE_SPEED = 0.18  # m/s of the tool against the socket, which leaves room for that belt
+RELATIVE_SPEED = 0.18  # m/s of the tool relative to the socket, leaving room for `MAX_BELT_SPEED`
 HOVER_TIME = 2.0  # s for which a hovering tool stays above the socket
 _CHECKED_POSES = 150
-_SMOOTHING = 0.1  # s over which changes in the socket's place and the belt's speed are taken in
+_SMOOTHING = 0.1  # s, the time constant of the filters on the socket's position and the lead
 
 
 class PlannedCycle(NamedTuple):
@@ -40,7 +40,7 @@ class PlannedCycle(NamedTuple):
     seat: Float[np.ndarray, "rows 3"]
     """The position of the socket's seat, in metres."""
     start_height: float
-    """The height of the tip at the start, in metres."""
+    """The tip's z at the start of the cycle, in metres."""
     stretch: float
     """The factor by which the replay stretches the cycle's time."""
 
@@ -57,7 +57,7 @@ class SlowMode:
 
     Args:
         workcell: The cell.
-        controller: The proven controller.
+        controller: The controller, whose verdict is PASSED.
         hover: How far above the socket's mouth the bottle stays, in metres. None inserts it.
     """
 
@@ -70,7 +70,9 @@ class SlowMode:
         self._stretch = 1.0
 
     def plan(self, qpos: Joints, seat: Seat, belt_speed: float) -> PlannedCycle:
-        """Return the path from a pose to a socket that is given in the base frame.
+        """Simulate a production cycle from `qpos` to a seat in the base frame, and return its path.
+
+        `qpos` is in radians, and `belt_speed` is the present speed in m/s.
 
         Raises:
             StopError: If that cycle is not complete in simulation, or its replay would collide.
@@ -78,7 +80,8 @@ class SlowMode:
         workcell = self._workcell
         direction = workcell.belt.axes[:, 0]
         speeds = workcell.belt.velocities @ direction
-        # Where the belt is slowed just as time is, the path is the same in the cell's frame too.
+        # Plan for the belt's speed times the time stretch. If that is in the trained range, the
+        # replay follows the production path in the cell frame as well as in the socket's frame.
         speed = np.clip(belt_speed * self._stretch, *speeds)
         episode = make_episode(workcell, constant_samples(workcell))._replace(
             qpos=qpos, target_pos=workcell.mount @ seat.position, target_vel=speed * direction
@@ -100,13 +103,17 @@ class SlowMode:
         return path
 
     def run_cycle(
-        self, loop: ControlLoop, path: PlannedCycle, picker: Picker, gripper: GripperControl
+        self,
+        loop: ControlLoop,
+        path: PlannedCycle,
+        selector: SocketSelector,
+        gripper: GripperControl,
     ) -> None:
-        """Replay a path against the socket that is followed. The tool ends clear, and moving."""
+        """Replay a path relative to the followed socket. The tool ends clear, and may be moving."""
         workcell = self._workcell
         direction = workcell.belt.axes[:, 0]
         holding = True
-        origin = picker.pose.origin
+        origin = selector.pose.origin
         lead = 0.0
         began = loop.state.time
         qpos, planned_seat = path.at(0)
@@ -124,32 +131,34 @@ class SlowMode:
                 holding = False
             gripper.update()
             gain = loop.tick / _SMOOTHING
-            origin = origin + gain * (picker.pose.origin - origin)
+            origin = origin + gain * (selector.pose.origin - origin)
             lead += gain * (loop.latency * loop.belt.speed - lead)
             fading = (1 + math.cos(math.pi * min(2 * time / workcell.duration, 1))) / 2
             seat = origin + (loop.belt.travel + lead) * direction - fading * start_shift
             targets = self._pose(path, time, seat, targets)
             loop.servo(targets + fading * start_error)
-        if self._hover is not None:  # the controller's way back is proven for an empty tool alone
-            withdraw(workcell, loop, picker, gripper, RELATIVE_SPEED)
+        # the controller's return is validated only for an empty gripper.
+        if self._hover is not None:
+            withdraw(workcell, loop, selector, gripper, RELATIVE_SPEED)
 
     def _replay_time(self, path: PlannedCycle) -> float:
         """Return how long the arm follows a path, in seconds."""
         return path.stretch * self._end + (0.0 if self._hover is None else HOVER_TIME)
 
     def _pose(self, path: PlannedCycle, time: float, seat: Point, guess: Joints) -> Joints:
-        """Return the path's pose at a time, moved to where the seat really is."""
+        """Return the path's joint angles at `time`, with the tool shifted to the actual `seat`."""
         qpos, planned_seat = path.at(time)
         lift = 0.0
         if self._hover is not None:
             lowest = planned_seat[2] + self._workcell.socket.depth + self._hover
-            # From a home that is lower than the hover, the floor rises on the way to the socket.
+            # If home is below the hover height, the tip's lowest allowed z ramps up to that height
+            # on the way to the socket.
             below = max(lowest - path.start_height, 0) * max(1 - 2 * time / self._end, 0)
             lift = max(lowest - below - tool_at(self._workcell, qpos).position[2], 0)
         return translate_tool(self._workcell, qpos, seat - planned_seat + lift * UP, guess)
 
     def _check_replay(self, path: PlannedCycle, belt_velocity: Point) -> None:
-        """Raise `StopError` unless the arm can follow the path on this belt, and meets nothing."""
+        """Raise `StopError` unless the replay keeps the joint limits and is free of collisions."""
         workcell = self._workcell
         duration = self._replay_time(path)
         poses = [path.qpos[0]]

@@ -18,7 +18,7 @@ _LONGEST_ROW = 4096  # bytes
 
 
 class LoopTimes:
-    """A histogram of the time from a packet in to its command out, which is small for any run."""
+    """A histogram of the time from a packet's arrival to its command. Its size is fixed."""
 
     def __init__(self) -> None:
         self._histogram = np.zeros(_LONGEST_TIME + 1, int)
@@ -52,8 +52,8 @@ def csv_logger(
 ) -> Iterator[Callable[[RobotState], None]]:
     """Yield a function that logs a state to a new CSV file, with an RTDE recording's columns.
 
-    A write that fails raises nothing, since the arm may be in a socket. It ends the log at its
-    last whole row, and `on_failure` is told.
+    A write that fails raises nothing, since the arm may be in a socket. The log then ends at its
+    last whole row, and `on_failure` is called with the error.
     """
     with writing(file):
         stream = file.open("x", newline="")
@@ -85,10 +85,10 @@ def csv_logger(
 
 
 def _keep_whole_rows(file: Path) -> None:
-    """Cut off a row that was only partly written, and delete a log that has none."""
+    """Cut off a row that was only partly written, and delete a log that has no whole row."""
     with file.open("r+b") as stream:
         header = len(stream.readline())
         start = stream.seek(max(file.stat().st_size - _LONGEST_ROW, 0))
         size = stream.truncate(start + stream.read().rfind(b"\n") + 1)
-    if size <= header:  # it would be in the way of the next try
+    if size <= header:  # an empty log would keep the next run from using this file name
         file.unlink()

@@ -13,24 +13,24 @@ from mjx_insert.geometry.kinematics import gravity_torque, tool_heading
 from mjx_insert.ur import clearance, motions
 from mjx_insert.ur.tool import UP, Joints, Point, ToolState, Twist, tool_at, translate_tool
 from mjx_insert.ur.tracking.belt import BeltMotion
-from mjx_insert.ur.tracking.picker import SocketPose
+from mjx_insert.ur.tracking.selector import SocketPose
 
 RISE_SPEED = 0.4  # m/s
 _RISE_ACCELERATION = 3.0  # m/s^2, which is gentle enough to keep the bottle straight in its bore
 _BRAKING = 16.0  # m/s^2 of the tip, if the torque limits allow it
 _TURN_BRAKING = 30.0  # rad/s^2 of the tool
-_APPROACH = 0.4  # the fraction of those two with which an approach to the socket's axis is planned
+_APPROACH = 0.4  # the fraction of `_BRAKING` and `_TURN_BRAKING` that an approach plans to use
 _CAPTURE = 0.025  # m from the socket's axis, within which the tool is brought onto it
-_RESPONSE = 0.008  # s in which the speed reaches what is asked of it
+_RESPONSE = 0.008  # s, the time constant of the velocity control
 _LIMIT_FRACTION = 0.85  # of each joint's torque and speed limits
-_HARDEST = 9.0  # m/s^2 with which a bottle is stopped just above the mouth
-_MOUTH_MARGIN = 0.003  # m above the mouth at which it stops
-_SEAT_MARGIN = 0.002  # m above the seat at which it stops otherwise
-_OVERSHOOT = 0.002  # m above the level that must be reached
+_HARDEST = 9.0  # m/s^2, the hardest braking that is used to stop a bottle above the mouth
+_MOUTH_MARGIN = 0.003  # m above the socket's mouth at which a descending bottle is stopped
+_SEAT_MARGIN = 0.002  # m above the seat at which a bottle is stopped if it must enter the socket
+_OVERSHOOT = 0.002  # m by which the rise aims above the height that is clear
 
 
 class Withdrawal:
-    """The velocity control of a withdrawal, which goes on from the arm's last joint targets.
+    """The Cartesian velocity control of a withdrawal, starting from the last joint targets.
 
     Args:
         workcell: The cell.
@@ -102,13 +102,16 @@ class Withdrawal:
         return speed / max(excess, 1)
 
     def ahead(self, targets: Joints, distance: float) -> Joints:
-        """Return the targets with the tool moved so many metres along the belt."""
+        """Return the joint targets with the tool shifted downstream by `distance`, in metres."""
         if not distance:
             return targets
         return translate_tool(self._workcell, targets, distance * self._direction)
 
     def _centering(self, tool: ToolState, seat: Point) -> Twist:
-        """Return the twist, relative to the socket, that brings a near tool onto its axis."""
+        """Return the twist, relative to the socket, that aligns the tool with the socket's axis.
+
+        The twist is zero if the tip is farther than `_CAPTURE` from the axis.
+        """
         wanted = np.zeros(6)
         offset = (seat - tool.position)[:2]
         if math.hypot(*offset) < _CAPTURE:
@@ -117,14 +120,14 @@ class Withdrawal:
         return wanted
 
     def _gear_deflection(self, tool: ToolState, upward: float) -> Point:
-        """Return how far the gears let the tip trail an upward acceleration, in metres."""
+        """Return the tip's lag from gear compliance, in m, at an `upward` acceleration in m/s^2."""
         torque = self._link_mass @ tool.joint_speeds(np.r_[upward * UP, 0, 0, 0])
         return tool.jacobian[:3] @ (self._compliance * torque)
 
     def _upward_acceleration(
         self, tool: ToolState, seat: Point, vertical_speed: float, rising: bool
     ) -> float:
-        """Return the acceleration, in m/s^2, that heads for the clear level or for the seat."""
+        """Return the vertical acceleration, in m/s^2, to rise clear or hold the seat's height."""
         if rising:
             tilt_margin = math.hypot(*tool.axis[:2]) * self._workcell.socket.outer_radius
             goal = self._level + clearance.MARGIN + 2 * tilt_margin + _OVERSHOOT
@@ -157,7 +160,7 @@ class Withdrawal:
         return _clip_norm(error / (3 * self._response), arriving)
 
     def _misalignment(self, tool: ToolState) -> Point:
-        """Return the rotation vector that stands the bottle upright, turned as its socket is."""
+        """Return the rotation vector, in rad, that sets the bottle upright at the socket's yaw."""
         workcell = self._workcell
         turn = np.array([-tool.axis[1], tool.axis[0], 0.0])
         if workcell.socket.yaw:
@@ -168,7 +171,7 @@ class Withdrawal:
         return turn
 
     def _within_torque_limits(self, tool: ToolState, change: Joints) -> Joints:
-        """Return a change of the joints' speeds in one tick, scaled down until the motors can."""
+        """Return one tick's change of the joint speeds, scaled down to fit the torque limits."""
         arm = self._workcell.arm
         torque = self._mass @ change / self._tick
         gravity_load = np.sign(torque) * gravity_torque(arm.weights, tool.frames)
@@ -177,7 +180,7 @@ class Withdrawal:
 
 
 def prepare_withdrawal(workcell: Workcell) -> None:
-    """Fill the caches that a withdrawal reads, which would take many ticks in mid-cycle."""
+    """Fill the caches that a withdrawal reads, since filling them in mid-cycle takes many ticks."""
     working_mass(workcell)
     clearance.find_collision(workcell, workcell.home[None])
 

@@ -26,8 +26,8 @@ from mjx_insert.insertion.plant.interfaces import (
 from mjx_insert.ur.tool import Joints, Point, rigid_body_torque, tool_at, tool_speed
 from mjx_insert.ur.tracking.interface import Seat
 
-_PAUSE = 0.05  # s of constant targets, after which a motion has a new delay and lag
-# An arm that takes torques has a servo too, which holds it at all other times.
+_PAUSE = 0.05  # s of constant targets, after which the next motion samples a new delay and lag
+# An arm that takes torques has a servo too, which holds it whenever no torques are sent.
 _HOLDING_SERVO = ServoSettings(lag=(0.025, 0.035), bandwidth=math.tau * 12)
 
 
@@ -47,7 +47,7 @@ class TickRecord(NamedTuple):
 
 
 class SimulatedArm:
-    """An arm whose model errors are drawn for each bottle, and its timing for each motion.
+    """An arm that samples new model errors for each bottle, and a delay and lag for each motion.
 
     Args:
         workcell: The cell.
@@ -108,7 +108,7 @@ class SimulatedArm:
 
     @property
     def equivalent_targets(self) -> Joints:
-        """The joint targets that a servo would be trailing at the arm's speed, in radians."""
+        """The joint targets, in radians, at which the servo would keep the arm's present speed."""
         return self.qpos + float(self._timing.lag) * self.qvel
 
     @property
@@ -145,14 +145,14 @@ class SimulatedArm:
         self._setpoint_speed = self.qvel
         self._setpoint_acceleration = self.qvel
         self.tip: Point = tool_at(self.workcell, qpos).position
-        """The middle of the bottle's base, in metres."""
+        """The centre of the bottle's base in the cell frame, in metres."""
         self._torque_mode = False
         self.take_bottle()
         self._timing: Disturbances = self._disturbances
         self._actuation = self._at_rest(qpos)
 
     def set_neighbours(self, neighbours: Neighbours, seat: Seat, filled: bool) -> None:
-        """Stand the other sockets around the one of `advance`, and say whether that is filled."""
+        """Place the neighbours around the served socket at `seat`, which may be `filled`."""
         self._row = neighbours, seat, filled
         if self.workcell.belt.pitch:
             for model in self._models.values():
@@ -161,7 +161,7 @@ class SimulatedArm:
                     fill_socket(model, seat.yaw, filled)
 
     def set_payload(self, mass: float) -> None:
-        """Have the robot hold up this mass in kg, whatever it carries."""
+        """Set the payload, in kg, whose weight the robot compensates, whatever it carries."""
         carried = self.workcell.gripper.mass + self.workcell.bottle.mass * self.holds_bottle
         lift = (carried - mass) * self._nominal.opt.gravity[2]
         self._data.xfrc_applied[self._nominal.body("gripper").id, 2] = lift
@@ -171,8 +171,8 @@ class SimulatedArm:
 
         Args:
             targets: The joint targets, in radians.
-            torque: The torques in N m, which take the place of the targets if the cell takes them.
-            socket: The seat of the hollow socket, in the cell frame.
+            torque: The torques in N m, or None. They replace the targets in a torque cell.
+            socket: The seat of the served socket, which alone is hollow, in the cell frame.
         """
         torque_mode = torque is not None and self._takes_torques
         command = torque if torque is not None and torque_mode else targets
@@ -249,7 +249,7 @@ class SimulatedArm:
             self._actuation = self._actuation._replace(response=response)
 
     def _at_rest(self, command: Joints) -> ArmState:
-        """Return the state of an actuation that has held this command for long."""
+        """Return the interface's steady state for a command that has long been constant."""
         return self._interface.initial_state(self._timing, command, self._substeps)
 
 
@@ -274,10 +274,10 @@ def _without_servo(model: mujoco.MjModel) -> mujoco.MjModel:
 
 
 class SpeedScaling:
-    """The robot's stretching of time: by its slider, and to keep the tool within its speed limit.
+    """The robot's speed scaling: by its slider, and to keep the tool within its speed limit.
 
-    It lies between the script's joint targets and the servo. In stretched time the servo still
-    heads for the newest target, so its lag grows. At half speed the lag is twice as long.
+    The scaling acts between the script's joint targets and the servo. In stretched time the servo
+    still heads for the newest target, so its lag grows. At half speed the lag is twice as long.
     """
 
     def __init__(self, workcell: Workcell, tick: float, targets: Joints) -> None:

@@ -17,18 +17,19 @@ from mjx_insert.ur.tracking.tracker import evidence_time
 from mjx_insert.ur.zone import make_zone
 
 RAMP = 0.5  # m/s^2 with which the belt starts, changes its speed, and coasts to rest
-SLOWEST = 0.02  # m/s: a belt that stood still would never bring a socket
-EVEN_CYCLES = 10  # after which a belt that keeps its speed in each cycle is given another
+SLOWEST = 0.02  # m/s, the least speed that is sampled: a stopped belt would never bring a socket
+EVEN_CYCLES = 10  # cycles after which a belt with no acceleration samples a new speed
 
 VIEW = 0.3  # m: how far the camera sees beyond the sockets that a cycle follows
-STANDING_TIME = 10.0  # s after which a standing socket that nobody serves is taken away
-_CHANGE_TIME = 1.5  # s in which a standing socket is replaced, with a fast camera
+STANDING_TIME = 10.0  # s after which an unserved, stationary socket is removed
+_CHANGE_TIME = 1.5  # s to replace a stationary socket, plus time for the camera to notice
 
 
 class SimulatedBelt:
     """The belt's drive, which runs while its output is high and otherwise coasts to rest.
 
-    Each episode draws a speed from the cell's range, and heads for it as unevenly as the cell says.
+    Each episode samples a speed from the cell's range, and ramps towards it within the cell's
+    acceleration. The cell's ripple is added.
     """
 
     def __init__(self, workcell: Workcell, tick: float, seed: int) -> None:
@@ -56,7 +57,7 @@ class SimulatedBelt:
         self.begin_episode()
 
     def begin_episode(self) -> None:
-        """Draw the acceleration and the ripple's frequency, which hold for a cycle's time."""
+        """Sample the acceleration and the ripple's frequency for the next cycle's duration."""
         wanted = (
             self._random.uniform(*self._speed_range) - self.speed_setting
         ) / self._episode_time
@@ -66,13 +67,13 @@ class SimulatedBelt:
         self._clock = 0.0
 
     def end_cycle(self) -> None:
-        """Count a cycle. An even belt changes its speed only here."""
+        """Count a cycle. A belt with no acceleration samples a new speed every `EVEN_CYCLES`."""
         self._cycles += 1
         if not self._belt.acceleration and self._cycles % EVEN_CYCLES == 0:
             self.speed_setting = self._random.uniform(*self._speed_range)
 
     def inject(self, fault: BeltFault) -> None:
-        """Make the belt go wrong, until `clear_fault`."""
+        """Inject a fault of the belt, which lasts until `clear_fault`."""
         speed = self._mean_speed
         self.forced_speed = {"belt": speed + OVERSPEED, "belt_reverse": -speed}.get(fault, 0.0)
         self._rate = {"jam": math.inf, "belt_brake": BRAKE}.get(fault, self._rate)
@@ -83,7 +84,7 @@ class SimulatedBelt:
         self._rate = max(RAMP, self._belt.acceleration)
 
     def advance(self, running: bool) -> None:
-        """Go on by one tick. The belt coasts to rest unless its output has it `running`."""
+        """Advance by one tick. The belt coasts to rest unless `running`, its output, is true."""
         self.travel += self.speed * self._tick
         self._clock += self._tick
         if self._clock > self._episode_time:
@@ -104,7 +105,7 @@ class SimulatedSocket:
     index: int
     """The number of sockets that were made before this one."""
     origin: Point
-    """The position of its seat at a belt's travel of zero, in metres."""
+    """The seat's position in the belt's frame: its position less the belt's travel, in metres."""
     yaw: float
     """The socket's rotation about the vertical, in radians."""
     offset: Point
@@ -116,7 +117,7 @@ class SimulatedSocket:
 class SimulatedConveyor:
     """The belt with a row of sockets at the cell's pitch, kept from one client to the next.
 
-    At the start, the sockets in the zone and after it are filled, as an earlier run left them.
+    At the start, the sockets in and downstream of the zone are filled, as if by an earlier run.
     In a cell with no belt, one socket after another appears while the belt's output is high.
     """
 
@@ -130,7 +131,7 @@ class SimulatedConveyor:
         """The belt's drive."""
         zone = make_zone(workcell)
         self.direction = workcell.mount @ zone.direction
-        """The unit vector along the belt in the cell frame, or zero if the sockets stand."""
+        """The unit vector along the belt in the cell frame, or zero for stationary sockets."""
         _, top_speed = workcell.belt.speeds
         self.view = (
             -zone.half_length - VIEW,
@@ -155,7 +156,7 @@ class SimulatedConveyor:
         return float((self.position(socket) - self._workcell.socket.position) @ self.direction)
 
     def seat(self, socket: SimulatedSocket | None) -> Seat:
-        """Return a socket's true seat, or one that is far from everything."""
+        """Return a socket's true seat, or for None a seat that is parked far from everything."""
         if socket is None:
             return Seat(PARKED, 0 * PARKED)
         return Seat(self.position(socket), self.belt.speed * self.direction, socket.yaw)
@@ -170,7 +171,7 @@ class SimulatedConveyor:
         )
 
     def around(self, served: SimulatedSocket) -> Neighbours:
-        """Return the other sockets, as they stand to one."""
+        """Return the other sockets, with their positions relative to the served socket."""
         others = [socket for socket in self.sockets if socket is not served]
         return Neighbours(
             np.reshape([socket.origin - served.origin for socket in others], (-1, 3)),
@@ -184,7 +185,7 @@ class SimulatedConveyor:
         return [socket for socket in self.sockets if low < self.along(socket) < high]
 
     def advance(self, running: bool, busy: bool) -> None:
-        """Go on by one tick. A standing socket is not taken away while the arm is `busy`."""
+        """Advance by one tick. A stationary socket is not removed while the arm is `busy`."""
         if self.direction.any():
             self.belt.advance(running)
             self._extend()
@@ -219,7 +220,10 @@ class SimulatedConveyor:
             del self.sockets[0]
 
     def _behind(self, ahead: SimulatedSocket, across: Point, gap: float) -> float:
-        """Return the coordinate along the belt at which a seat is `gap` metres behind a socket."""
+        """Return the coordinate along the belt of a seat `gap` metres upstream of `ahead`.
+
+        `across` is the part of that seat's position that is perpendicular to the belt.
+        """
         along = float(ahead.origin @ self.direction)
         aside = (ahead.origin - along * self.direction - across)[:2]
         return along - math.sqrt(max(gap**2 - aside @ aside, 0))

@@ -8,7 +8,7 @@ GREETING = b"Connected: Universal Robots Dashboard Server\n"
 
 
 def dashboard_handler(program: SimulatedProgram, version: protocol.Version, model: str) -> Handler:
-    """Return the handler of the dashboard's port. A robot names its model without the e."""
+    """Return the dashboard port's handler. As on a real UR, "ur5e" is reported as "UR5"."""
 
     def answer(request: str) -> str:
         if request == "stop":

@@ -19,4 +19,4 @@ OVERSPEED = 0.15  # m/s that `belt` adds
 BRAKE = 1.0  # m/s^2 with which `belt_brake` stops the belt
 DRIFT = 0.02  # the fraction of its counts that the encoder loses in `drift`
 DOUBLE = 0.005  # m between the two matches of a socket in `double`
-OUTLIER = 0.02  # m by which one picture is off in `outlier`
+OUTLIER = 0.02  # m by which one image is off in `outlier`

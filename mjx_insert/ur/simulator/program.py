@@ -31,7 +31,8 @@ _ASYNC_REGISTER = 1  # is set for a move or a stop that does not block
 _SERIAL_REGISTER = 6  # a double, which holds the speed of servoJ
 _WATCHDOG_INPUT = f"input_int_register_{_COMMAND_REGISTER}"
 
-# The values of its handshake, and the bit of its progress that says that a motion is under way.
+# The values of ur_rtde's handshake register, and the bit of its progress register that is set
+# during a motion.
 READY = 1
 DONE = 2
 _MOVING = 1 << 15
@@ -40,7 +41,7 @@ _logger = logging.getLogger(__name__)
 
 
 class ParsedScript(NamedTuple):
-    """The calls of a script that matter to a line. Those that are absent have no effect."""
+    """The calls that the simulator recognises in a script. An absent call has no effect."""
 
     text: str
     """The script as it was uploaded."""
@@ -88,7 +89,7 @@ def parse_script(text: str) -> ParsedScript:
 
 
 class ServoThread:
-    """A model of our script's `SERVO_THREAD`. With no `carry_ticks`, it is ur_rtde's own thread."""
+    """A model of our `SERVO_THREAD`, or of ur_rtde's own servo thread if `carry_ticks` is 0."""
 
     def __init__(self, carry_ticks: int, targets: Joints, serial: float) -> None:
         self._carry_ticks = carry_ticks
@@ -130,7 +131,7 @@ class CommandCode(enum.IntEnum):
 
 
 class SimulatedProgram:
-    """The program on the robot, which turns the command registers into what drives the arm."""
+    """The program on the robot, which turns the command registers into joint targets or torques."""
 
     def __init__(
         self, rtde: RtdeServer, arm: SimulatedArm, version: protocol.Version, payload: Payload
@@ -170,7 +171,7 @@ class SimulatedProgram:
 
     @property
     def busy(self) -> bool:
-        """Whether a client's blocking call waits for the clock to go on."""
+        """Whether a client is blocked in a call that can finish only if the clock advances."""
         code = self._rtde.register(_COMMAND_REGISTER)
         if self._handshake == DONE:
             return code == CommandCode.NONE
@@ -324,5 +325,5 @@ class SimulatedProgram:
         )
 
     def _doubles(self, count: int = protocol.JOINTS) -> np.ndarray:
-        """Return the values of the first double registers."""
+        """Return the values of the first `count` double input registers."""
         return np.array([self._rtde.double_register(index) for index in range(count)], float)

@@ -117,7 +117,7 @@ class RtdeServer:
 
         Args:
             tick: The number of the tick.
-            outputs: The values of the outputs. One that is not given is zero.
+            outputs: The values of the outputs by name. A missing output is sent as zero.
             flush: Whether to send now. Otherwise the packets wait for a later tick.
         """
         readable = {name: (value,) for name, value in self.inputs.items() if "_int_" in name}

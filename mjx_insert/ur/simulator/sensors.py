@@ -17,15 +17,15 @@ from mjx_insert.ur.tracking.belt import travel_noise
 from mjx_insert.ur.tracking.camera import Picture, SeatPoses, format_picture, picture_rate
 from mjx_insert.ur.zone import make_zone
 
-PROCESSING_TIME = 0.016  # s from an exposure to its line
+PROCESSING_TIME = 0.016  # s from an exposure until the camera sends its result
 _COUNTS_PER_METRE = 1000 * Installation.counts_per_mm
 _FIRST_COUNT = 2**31 - 30_000  # so that every run meets the wraparound
-_NOISY_SPEED = np.radians(0.5)  # rad/s, from which a joint's speed has its whole noise
+_NOISY_SPEED = np.radians(0.5)  # rad/s, above which a joint's measured speed has its full noise
 _NOISE_AT_REST = 0.05  # the fraction of that noise which a joint at rest has
 
 
 class _Trigger(NamedTuple):
-    """A client's request for a picture, which is exposed at the time `due`."""
+    """A client's request for an image, which is exposed at the time `due`, in seconds."""
 
     due: float
     client: Client
@@ -33,7 +33,7 @@ class _Trigger(NamedTuple):
 
 
 class _Reply(NamedTuple):
-    """A picture's line of text, which is sent at the time `due`."""
+    """An image's line of text, which is sent at the time `due`, in seconds."""
 
     due: float
     client: Client
@@ -48,7 +48,8 @@ class SimulatedSensors:
         self._conveyor = conveyor
         self._imperfections = workcell.imperfections
         self._zone = make_zone(workcell)
-        # A stream each, so that the time at which a client connects changes no picture.
+        # The camera has its own random stream, so that the time at which a client connects does not
+        # change any image.
         self._random, self._camera_random = np.random.default_rng([seed, 3]).spawn(2)
         self._jitter = travel_noise(workcell)
         self._exposures = collections.deque[_Trigger]()
@@ -61,7 +62,7 @@ class SimulatedSensors:
         self.exposure_delay = 0.0
         """The time from a trigger until its exposure, in seconds."""
         self.distort: Callable[[SeatPoses], SeatPoses] = lambda seats: seats
-        """A function that changes each picture, as a camera that is set up wrongly would."""
+        """A function that alters each image's seats, to simulate a badly calibrated camera."""
 
     def counts(self, signs: dict[int, int]) -> dict[int, int]:
         """Return each decoder's count, as a signed 32-bit number. Call it once in each tick.
@@ -105,7 +106,7 @@ class SimulatedSensors:
         self._expose()
 
     def deliver(self, time: float) -> None:
-        """Take the pictures that are due, and send those that are ready."""
+        """Advance to `time` in s: expose the images that are due, and send the finished results."""
         self._time = time
         self._expose()
         while self._replies and self._replies[0].due <= time + 1e-9:
@@ -113,7 +114,7 @@ class SimulatedSensors:
             reply.client.send(reply.line)
 
     def _expose(self) -> None:
-        """Take the pictures whose exposures are due."""
+        """Expose the images that are due."""
         while self._exposures and self._exposures[0].due <= self._time + 1e-9:
             trigger = self._exposures.popleft()
             seats = self.distort(self._with_fault(self._seats()))
@@ -131,7 +132,7 @@ class SimulatedSensors:
         return np.reshape(rows, (-1, 4)) + noise * self._camera_random.normal(size=(len(rows), 4))
 
     def _with_fault(self, seats: SeatPoses) -> SeatPoses:
-        """Return the seats as the active fault spoils them. Two faults spoil one picture only."""
+        """Return the seats with the active fault. `outlier` and `phantom` affect one image only."""
         sideways = np.r_[self._workcell.belt.axes[:, 1] @ self._workcell.mount, 0]
         match self.fault:
             case "metres":

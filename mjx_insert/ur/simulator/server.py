@@ -34,10 +34,12 @@ from mjx_insert.ur.simulator.tcp import TcpServer
 from mjx_insert.ur.simulator.world import CycleRecord, SimulatedWorld
 from mjx_insert.ur.tool import Joints
 
-CLIENT_TIMEOUT = 2.0  # s for which the clock waits. After 2.5 s without data, ur_rtde reconnects
-LINGER = 3.0  # s for which the last cycle's client may go on
+# The longest time in s that the clock waits for a client. After 2.5 s without data, ur_rtde
+# reconnects.
+CLIENT_TIMEOUT = 2.0
+LINGER = 3.0  # s for which a client is still served after the last cycle has been scored
 MAX_FORCE = 150.0  # N, a UR's default limit
-READY_INPUT = 3  # is high while a bottle is between the jaws
+READY_INPUT = 3  # the digital input that is high while a bottle is between the jaws
 TORQUE_CONSTANTS = np.array([11.0] * 3 + [8.0] * 3)  # N m/A: round figures, for a plausible log
 _TICK = f"input_int_register_{protocol.TICK_REGISTER}"
 _CLOCK = f"output_int_register_{protocol.CLOCK_REGISTER}"
@@ -59,9 +61,10 @@ class Simulator:
         cell: A `Cell`, a TOML file or a preset.
         host: The address to listen on.
         seed: The seed of the sockets, the belt's speeds, the noise and the arm's model errors.
-        clock: `waiting` answers `run` and `commission` as fast as they go, and `paced` never
-            faster than real time. `real` waits for nobody. Other clients always get real time.
-        polyscope: The version to report: (5, 26), or (3, 15) for a UR3 or a UR5, unless set.
+        clock: With `waiting`, each tick waits for the reply of `run` or `commission`, and time runs
+            as fast as they reply. `paced` also waits, but is never faster than real time. `real`
+            never waits. Other clients always get real time.
+        polyscope: The version to report. The default is (5, 26), or (3, 15) for a UR3 or a UR5.
         fault: The fault to inject into the first cycle.
         fault_at: The time in that cycle at which to inject it, in seconds.
         on_tick: A function that is called with the simulator after each tick.
@@ -118,7 +121,7 @@ class Simulator:
         self.interlocked = True
         """Whether the belt is wired to its output. If not, it always runs."""
         self.free_running = False
-        """Whether time goes on as fast as it can be simulated."""
+        """Whether the clock ignores real time, and advances as fast as the simulation can."""
         self._stalled_until = -1
         self._server.listen(protocol.RTDE_PORT, self.rtde.handle)
         self._server.listen(protocol.SCRIPT_PORT, self.program.upload)
@@ -167,12 +170,13 @@ class Simulator:
         due = time.perf_counter()
         end = math.inf
         try:
-            # A cycle that has begun is seen to its end, or a crash in it would go unscored.
+            # A cycle that has begun is simulated to its end, or a crash in it would go unscored.
             while (self.cycle or not self.interrupt.is_set()) and time.perf_counter() < end:
                 if self.abort.is_set():
                     break
                 self._publish()
-                # A clock that has fallen behind slips. A burst would look like a late client.
+                # A clock that has fallen behind does not catch up, since a burst of packets would
+                # make the client look late.
                 due = max(due + self.tick, time.perf_counter() + self.tick / 2)
                 due = self._wait(due)
                 self._advance()
@@ -201,7 +205,8 @@ class Simulator:
             self._clock == "waiting" and (waited or self.ticks < self._stalled_until)
         ):
             due = time.perf_counter()
-        # The answer comes on a connection of its own, and can be read before the command.
+        # The tick's acknowledgement comes on its own connection and can arrive before the command,
+        # so keep polling.
         while (
             self._server.poll(due - time.perf_counter()) and time.perf_counter() < due + self.tick
         ):
@@ -217,7 +222,7 @@ class Simulator:
         )
 
     def inject(self, fault: Fault) -> None:
-        """Make something go wrong now. It lasts until the program has ended and the belt stands."""
+        """Inject a fault now. It lasts until the program has ended and the belt has stopped."""
         self.active_fault = fault
         self.sensors.fault = fault
         for client, peer in self.rtde.peers.items():
@@ -271,7 +276,7 @@ class Simulator:
         return bool(self.rtde.digital_outputs >> output & 1)
 
     def _publish(self) -> None:
-        """Send the pictures that are ready, and this tick's RTDE packets."""
+        """Send the camera's results that are ready, and this tick's RTDE packets."""
         self.sensors.deliver(self.ticks * self.tick)
         self.rtde.publish(self.ticks, self._outputs(), flush=self.ticks >= self._stalled_until)
 
@@ -361,7 +366,7 @@ def _check_choice(value: str, choices: tuple[str, ...]) -> None:
 
 
 def _payload(workcell: Workcell) -> Payload:
-    """Return the tool with its bottle, as a person would set it at the pendant."""
+    """Return the payload of the tool with its bottle, as a person would set it at the pendant."""
     gripper = workcell.gripper
     bottle = workcell.bottle
     bottle_center = gripper.length - bottle.height / 2
@@ -371,7 +376,7 @@ def _payload(workcell: Workcell) -> Payload:
 
 
 def _start_pose(workcell: Workcell, tick: float) -> Joints:
-    """Return a pose a few degrees from home and clear of the bottles, as an arm is found."""
+    """Return a start pose a few degrees from home and clear of the bottles, or else home."""
     for scale in (1, -1, 0.2):
         pose = workcell.home + scale * np.radians([5, -3, -4, 5, 3, -5])
         with contextlib.suppress(RobotError):

@@ -15,9 +15,9 @@ class SimulationVerdict:
     evaluation: Evaluation | None
     """Score of the cycles, whose verdict counts all the `failures`. None if no cycle was run."""
     safety: SafetyMetrics
-    """The worst that happened since the simulator began."""
+    """The worst forces, speeds and mishaps since the simulator began."""
     failures: list[str]
-    """Each tolerance that the cycles missed and each unsafe event, in words."""
+    """A description of each tolerance that the cycles failed, and of each unsafe event."""
 
     def summary(self) -> dict[str, object]:
         """Return the JSON document that the command `simulate` prints."""

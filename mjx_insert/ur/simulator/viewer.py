@@ -18,7 +18,7 @@ from mjx_insert.ur.zone import make_zone
 if TYPE_CHECKING:
     import viser
 
-PORT = 8080  # the first that is tried
+PORT = 8080  # the first port that is tried
 FRAME_TIME = 0.04  # s
 _VISIBLE_GROUPS = 3  # as in MuJoCo's own viewer
 _DOWN = np.array([0.0, 1, 0, 0])  # turns the flange's z axis downward

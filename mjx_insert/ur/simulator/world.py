@@ -26,14 +26,14 @@ class CycleRecord:
     ticks: list[TickRecord] = field(default_factory=list)
     """The recording of each tick so far."""
     opened: int | None = None
-    """The tick in which the gripper was told to open, if it was."""
+    """The index in `ticks` at which the gripper was told to open, or None if it was not."""
     socket: SimulatedSocket | None = None
-    """The socket that was nearest to the bottle in that tick."""
+    """The socket that was nearest to the bottle when the gripper was told to open."""
 
 
 @dataclass
 class SafetyMetrics:
-    """The worst that has happened since the simulator began, within a cycle or outside one."""
+    """The worst forces, speeds and mishaps since the simulator began, in or between cycles."""
 
     peak_force_n: float = 0.0
     """The largest force between the arm or its bottle and anything else, in N."""
@@ -52,13 +52,13 @@ class SafetyMetrics:
         self.peak_tool_speed_mm_s = max(self.peak_tool_speed_mm_s, 1000 * arm.tool_speed)
 
     def add_open_jaws(self, workcell: Workcell, offset: Point) -> None:
-        """Update the jaws' stray with the tip's offset from the seat just filled, in metres."""
+        """Update `jaw_stray_mm` with the tip's offset from the seat just filled, in metres."""
         assert workcell.cycle
         if offset[2] < workcell.cycle.retreat:
             self.jaw_stray_mm = max(self.jaw_stray_mm, 1000 * math.hypot(*offset[:2]))
 
     def failures(self, workcell: Workcell) -> list[str]:
-        """Return in words what went wrong."""
+        """Return a description of each unsafe event."""
         room = 1000 * workcell.cycle.jaw_clearance if workcell.cycle else math.inf
         failures = []
         if self.peak_force_n > 0 and not workcell.tolerances.touch:
@@ -73,7 +73,10 @@ class SafetyMetrics:
 
 
 def score_cycle(arm: SimulatedArm, cycle: CycleRecord, ticks_in_step: int) -> EpisodeMetrics:
-    """Return a cycle's metrics. The bottle is due when the gripper is told to open, if ever."""
+    """Return a cycle's metrics. The insertion is scored when the gripper is told to open.
+
+    If the gripper is never told to open, the cycle counts as not inserted.
+    """
     workcell = arm.workcell
     states, sensors, gravity_torque, command, belt_velocity = map(
         np.array, zip(*cycle.ticks, strict=True)
@@ -123,7 +126,7 @@ class SimulatedWorld:
         self.safety = SafetyMetrics()
         """The safety metrics of the whole run."""
         self.served: SimulatedSocket | None = None
-        """The socket that is hollow now."""
+        """The served socket, which is the only hollow socket in the model, or None."""
         self._last_layout: object = None
         self._just_filled: SimulatedSocket | None = None
         self._cycle_number = 0
@@ -144,7 +147,7 @@ class SimulatedWorld:
         self.safety = SafetyMetrics()
 
     def follow_client(self, number: int, closed: bool) -> None:
-        """Take in the number that the client gives its cycle, and the gripper's output."""
+        """Apply the client's cycle number and gripper output: begin a cycle, grip or release."""
         if number and number != self._cycle_number and not self.cycle:
             self.cycle = CycleRecord(number)
             self._conveyor.belt.begin_episode()
@@ -164,7 +167,7 @@ class SimulatedWorld:
         self._time_until_open -= self._tick
 
     def advance(self, targets: Joints, torque: Joints | None, running: bool, playing: bool) -> None:
-        """Go on by one tick, with the belt's output `running` and the robot's program `playing`."""
+        """Advance by one tick. `running` is the belt's output, `playing` the program's state."""
         arm = self._arm
         conveyor = self._conveyor
         self._choose_socket()
@@ -186,7 +189,7 @@ class SimulatedWorld:
                 conveyor.belt.end_cycle()
 
     def _has_ended(self, cycle: CycleRecord, playing: bool) -> bool:
-        """Return whether a cycle is over. One that was broken off lasts until all is at rest."""
+        """Return whether a cycle is over. An aborted cycle lasts until arm and belt are at rest."""
         if len(cycle.ticks) <= self._workcell.cycle_steps * self._ticks_in_step:
             return False
         at_rest = (
@@ -206,7 +209,7 @@ class SimulatedWorld:
         self._last_layout = layout
 
     def _release_bottle(self) -> None:
-        """Let the bottle go, and count whether it filled a socket, met another bottle or fell."""
+        """Release the bottle, and record whether it filled a socket, met another bottle or fell."""
         self._arm.holds_bottle = False
         socket = self._workcell.socket
         offset = self._arm.tip - self._conveyor.seat(self.served).position

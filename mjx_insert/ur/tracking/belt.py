@@ -1,4 +1,4 @@
-"""The belt as its encoder shows it: its travel, its speed, and whether it moves as in training."""
+"""The belt's travel and speed from its encoder, and checks that it moves as in training."""
 
 import bisect
 import collections
@@ -12,13 +12,15 @@ from mjx_insert.cell.workcell import Workcell
 from mjx_insert.ur.installation import Installation
 
 HISTORY = 1.5  # s for which counts are kept
-# A backward difference of the travel now, one span ago and two spans ago. It is exact on a ramp.
+# The weights of a backward difference of the travel now, one span ago and two spans ago. Divided by
+# the span, it is the speed, which is exact at constant acceleration.
 SPEED_WEIGHTS = 1.5, -2.0, 0.5
 NOISE_GAIN = float(np.linalg.norm(SPEED_WEIGHTS))
-"""The factor by which that difference magnifies the noise of the travel."""
+"""The factor by which the difference with `SPEED_WEIGHTS` amplifies the noise of the travel."""
 
-STANDSTILL_SPEED = 0.003  # m/s, below which the belt stands
-# Over the short span a hard change of speed shows early, and over the long one a soft change shows.
+STANDSTILL_SPEED = 0.003  # m/s, below which the belt counts as stationary
+# The spans of the second differences in `BeltMonitor.is_steady`. A short span detects a large
+# acceleration early, and a long span detects a small acceleration.
 STEADINESS_SPANS = 0.024, 0.064, 0.248  # s
 _MEAN_SPAN = 0.048  # s between the counts that give the mean speed
 _FIT_AGES = np.linspace(0, 0.032, 9)  # s, of the counts that give the speed and the acceleration
@@ -26,19 +28,19 @@ _FIT = np.linalg.pinv(np.c_[_FIT_AGES**0, -_FIT_AGES, _FIT_AGES**2 / 2])
 _MARGIN = 1.1  # a factor on the cell's acceleration and ripple
 _SPEED_MARGIN = 0.003  # m/s, which is less than the guard allows
 _TRAVEL_MARGIN = 0.0001  # m
-_SIGMAS = 6  # standard deviations of the noise that are still steady
+_SIGMAS = 6  # standard deviations of noise that `BeltMonitor.is_steady` tolerates
 
 
 def speed_span(workcell: Workcell) -> float:
-    """Return the time between the counts that give a speed, in seconds.
+    """Return the time between the encoder counts from which a speed is computed, in seconds.
 
-    A shorter time would magnify the steps of the count.
+    A shorter time would amplify the encoder's quantization noise.
     """
     return max(workcell.control_step, 0.01)
 
 
 def travel_noise(workcell: Workcell) -> float:
-    """Return the noise of the counted travel that gives the cell's speed noise, in metres."""
+    """Return the standard deviation of travel, in m, that would cause the cell's speed noise."""
     return workcell.imperfections.target_speed_noise * speed_span(workcell) / NOISE_GAIN
 
 
@@ -49,7 +51,7 @@ def ripple_gain(span: float) -> float:
 
 
 class Encoder:
-    """The recent history of the belt's travel, by which a late picture is placed on the belt."""
+    """The recent history of the belt's travel, from which a camera's latency is compensated."""
 
     def __init__(self, installation: Installation) -> None:
         self._modulus = 2**installation.encoder_bits
@@ -107,7 +109,7 @@ class BeltMonitor:
         self.travel = 0.0
         """The belt's travel since the first count, in metres."""
         self.cell_speeds = workcell.belt.speeds
-        """The cell's range of speeds, in m/s."""
+        """The lowest and the highest belt speed of the cell, in m/s."""
         noise = travel_noise(workcell)
         step = installation.count_length
         self._speed_margin = _SPEED_MARGIN + step / _MEAN_SPAN
@@ -134,7 +136,7 @@ class BeltMonitor:
         return BeltMotion(*(_FIT @ travels).tolist())
 
     def is_steady(self) -> bool:
-        """Return whether the speed has lately changed no faster than in training."""
+        """Return whether the belt's recent acceleration and ripple are in the trained range."""
         travel_at = self._encoder.travel_at
         return all(
             abs(self.travel - 2 * travel_at(self._time - span) + travel_at(self._time - 2 * span))
@@ -143,7 +145,7 @@ class BeltMonitor:
         )
 
     def is_in_range(self) -> bool:
-        """Return whether the speed is one with which a cycle may begin."""
+        """Return whether the belt's speed is in the trained range, so that a cycle may begin."""
         slowest, fastest = self.cell_speeds
         low = slowest * (1 - self._ripple) - self._speed_margin
         high = fastest * (1 + self._ripple) + self._speed_margin
@@ -151,7 +153,7 @@ class BeltMonitor:
 
 
 def _largest_second_difference(workcell: Workcell, span: float) -> float:
-    """Return the largest second difference of a trained belt's travel over a span, in metres."""
+    """Return the largest second difference of travel over `span` s that training covers, in m."""
     belt = workcell.belt
     _, fastest = workcell.belt.speeds
     ripple = belt.ripple * fastest * ripple_gain(span)

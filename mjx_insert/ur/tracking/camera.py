@@ -1,4 +1,4 @@
-"""A camera on TCP: its protocol, its client, and the polling that places pictures on the belt.
+"""A camera on TCP: its protocol, its client, and the stamping of images with the belt's travel.
 
 The camera answers `T,ID` with `ID,COUNT`, followed by `,X,Y,Z,ANGLE` for each socket.
 """
@@ -27,11 +27,11 @@ _TO_SI = np.array([0.001, 0.001, 0.001, math.pi / 180])
 SeatPoses = Float[np.ndarray, "sockets 4"]
 """Each seat's position in metres, in the base frame, and then its yaw in radians."""
 
-MAX_AGE = 1.0  # s: a later picture counts as lost
+MAX_AGE = 1.0  # s, the longest camera latency: an image that arrives later counts as lost
 
 
 class Picture(NamedTuple):
-    """The camera's answer to one trigger."""
+    """The camera's answer to one trigger: the sockets that it found in one image."""
 
     trigger: int
     """The number of the trigger."""
@@ -40,13 +40,13 @@ class Picture(NamedTuple):
 
 
 def format_picture(picture: Picture) -> bytes:
-    """Return the line that a camera sends for a picture, in millimetres and degrees."""
+    """Return the line that a camera sends for an image, in millimetres and degrees."""
     numbers = "".join(f",{value:.3f}" for value in (picture.seats / _TO_SI).flat)
     return f"{picture.trigger},{len(picture.seats)}{numbers}\r\n".encode()
 
 
 def parse_picture(line: bytes) -> Picture:
-    """Return the picture in a line from the camera. Raise `StopError` if it holds none."""
+    """Parse a line from the camera into SI units. Raise `StopError` if it is malformed."""
     try:
         trigger, count, *numbers = map(float, line.strip().removesuffix(b",").split(b","))
     except ValueError:
@@ -77,14 +77,14 @@ class CameraClient:
         self._socket.setblocking(False)
 
     def trigger(self, number: int) -> None:
-        """Request a picture under this number. Raise `StopError` if the link is lost."""
+        """Request an image with this trigger number. Raise `StopError` if the link is lost."""
         try:
             self._socket.sendall(b"T,%d\r\n" % number)
         except OSError as error:
             raise _link_lost(error) from None
 
     def pictures(self) -> list[Picture]:
-        """Return the pictures that have come in. Raise `StopError` if the camera fails."""
+        """Return the images that have arrived. Raise `StopError` if the camera fails."""
         if not select.select([self._socket], [], [], 0)[0]:
             return []
         try:
@@ -116,7 +116,7 @@ def _link_lost(cause: object) -> StopError:
 
 
 class Exposure(NamedTuple):
-    """A picture, with the time and the belt's travel at which it was taken."""
+    """An image's seats, with the time and the belt's travel at which it was exposed."""
 
     trigger: int
     """The number of the trigger."""
@@ -129,13 +129,17 @@ class Exposure(NamedTuple):
 
 
 def picture_rate(workcell: Workcell) -> tuple[float, float]:
-    """Return the rate of the camera's triggers in Hz, and the fraction of pictures that is lost."""
+    """Return the rate of the camera's triggers in Hz, and the fraction of images that is lost."""
     rate, dropout = workcell.camera or (math.inf, 0.0)
     return min(rate, 1 / workcell.control_step), dropout
 
 
 class CameraPoller:
-    """A poller that triggers the camera at the cell's rate, and returns its pictures unjudged."""
+    """A poller that triggers the camera at the cell's rate, and returns its images unfiltered.
+
+    Each image is stamped with the belt's travel at its exposure, from which `BeltTracker`
+    compensates the camera's latency.
+    """
 
     def __init__(
         self, workcell: Workcell, installation: Installation, camera: CameraClient
@@ -160,10 +164,10 @@ class CameraPoller:
         return self._encoder.speed(self._span)
 
     def update(self, reading: Reading) -> list[Exposure]:
-        """Return the pictures that have come in, and trigger the next one if it is due.
+        """Return the images that have arrived, and trigger the next image if it is due.
 
         Raises:
-            StopError: if the camera is silent, hangs up, or sends a line that is no picture.
+            StopError: If the camera is silent, disconnects, or sends a malformed line.
         """
         self.travel = self._encoder.add(reading.time, reading.encoder)
         placed = [self._place(picture, reading.time) for picture in self._camera.pictures()]
@@ -180,7 +184,7 @@ class CameraPoller:
         return [exposure for exposure in placed if exposure]
 
     def _place(self, picture: Picture, now: float) -> Exposure | None:
-        """Return a picture with its time and travel, or None if it is too late or out of order."""
+        """Stamp an image with its time and travel. Return None if it is late or out of order."""
         time = self._exposed_at.get(picture.trigger, -math.inf)
         if now - time > MAX_AGE:
             return None

@@ -16,7 +16,7 @@ class Reading(NamedTuple):
     following: Hashable | None = None
     """The key of the socket that the arm is serving, which must stay in the tracker's result."""
     age: float = 0.0
-    """The seconds that the robot's clock has gone on since `time`: 0 unless the loop is late."""
+    """The seconds elapsed on the robot's clock since `time`: 0 unless the loop is late."""
 
 
 class Seat(NamedTuple):
@@ -40,5 +40,5 @@ class Tracker(Protocol):
             reading: The robot's time and the belt's count.
 
         Returns:
-            The seat of each socket, under a key that stays its own. Each key is served once.
+            The seat of each socket, under a key that does not change. Each key is served once.
         """

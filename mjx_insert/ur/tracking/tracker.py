@@ -1,4 +1,4 @@
-"""The built-in tracker, which believes pictures that agree with each other and the encoder."""
+"""The built-in conveyor tracker: outlier rejection, and compensation of the camera's latency."""
 
 import itertools
 import logging
@@ -23,12 +23,14 @@ from mjx_insert.ur.tracking.camera import (
 from mjx_insert.ur.tracking.interface import Reading, Seat
 from mjx_insert.ur.zone import make_zone
 
-SIGHTINGS = 4  # pictures that must agree before a socket is confirmed
-MISSES = 3  # pictures in a row that lack a socket or contradict it, after which it is not believed
+MIN_SIGHTINGS = 4  # images that must agree before a socket is confirmed
+MAX_MISSES = 3  # images in a row that lack or contradict a socket, at which its track ends
 MAX_SOCKETS = 64
-SCALE_ERROR = 0.01  # the fraction of the travel by which the camera and the encoder may differ
-MAX_SCALE_ERROR = 0.04  # the fraction beyond which a cycle cannot be finished
-SIGMAS = 7  # standard deviations by which a picture may differ from the mean of the last ones
+# The tolerated scale error, which is the difference between the sockets' travel in the images and
+# by the encoder, as a fraction of the encoder's travel.
+SCALE_TOLERANCE = 0.01
+MAX_SCALE_ERROR = 0.04  # the scale error above which a cycle cannot be finished
+GATE_SIGMAS = 7  # standard deviations by which a sighting may differ from its track's mean
 UNITS = {
     "metres": 1000,
     "centimetres": 10,
@@ -40,56 +42,62 @@ UNITS = {
 """The millimetres in each unit that a camera might send by mistake."""
 
 POSITION_MARGIN = 0.0003  # m by which a sighting may be off, beyond its noise
-YAW_MARGIN = math.radians(0.5)  # the angle by which it may be off, beyond its noise
+YAW_MARGIN = math.radians(0.5)  # rad by which a sighting's yaw may be off, beyond its noise
 
 _JITTER = 0.002  # s by which an exposure's time may vary
-_GAIN = 0.3  # the weight of the newest picture in a socket's mean
-_SCALE_GAIN = 0.1  # that weight, in the means from which the encoder's scale is checked
-_SCALE_STEPS = 20  # counts that a socket must move before it is a sample of the scale
-_SCALE_TRAVEL = 0.001  # m that it must move, if that is more
-_SCALE_MEMORY = 0.1  # m of travel over which the samples of the scale fade
-_SCALE_KNOWN = 0.003  # the standard deviation of the scale at which sockets are first served
+_GAIN = 0.3  # the weight of the newest sighting in a track's mean
+_SCALE_GAIN = 0.1  # the weight of the newest sample in the means that give the scale error
+_SCALE_STEPS = 20  # counts that a socket must move before it gives a sample of the scale error
+_SCALE_TRAVEL = 0.001  # m that a socket must move for a sample, if more than `_SCALE_STEPS` counts
+_SCALE_MEMORY = 0.1  # m of travel over which the weight of a sample decays by a factor of e
+_SCALE_KNOWN = 0.003  # the scale's standard error below which the first socket may be served
 _SCALE_SIGMAS = 6  # standard errors by which the scale's error must pass its limit
-_MAX_RESTARTS = 10  # tracks that may begin anew with no socket confirmed between them
+_MAX_RESTARTS = 10  # tracks that may end in contradictions before a socket is next confirmed
 _STRAY_TIME = 10.0  # s for which the camera may show sockets only outside the lane
 _WARNING_TIME = 10.0  # s between two warnings
 
 _logger = logging.getLogger(__name__)
 
 Sighting = Float[np.ndarray, "4"]
-"""A seat's position at a belt's travel of zero, in metres, and then its yaw in radians."""
+"""A seat's position in the belt's frame, in metres, and then its yaw in radians.
+
+The position is the measured one, in the base frame, less the belt's travel at the exposure.
+"""
 
 
 @dataclass(eq=False)
 class Track:
-    """The evidence for one socket."""
+    """The sightings of one socket, accumulated over images."""
 
     last: Sighting
-    """The newest sighting that was believed."""
+    """The newest accepted sighting."""
     mean: Sighting
-    """The running mean of the sightings that were believed."""
+    """The running mean of the accepted sightings, against which outliers are gated."""
     first_travel: float
     """The belt's travel at the first sighting, in metres."""
     last_travel: float
-    """The belt's travel at the newest sighting that was believed, in metres."""
+    """The belt's travel at the newest accepted sighting, in metres."""
     mean_travel: float
-    """The running mean of the belt's travel at the samples of the scale, in metres."""
+    """The running mean of the belt's travel at the samples of the scale error, in metres."""
     mean_along: float
-    """The mean of those samples along the belt in metres, with the weights of `mean_travel`."""
+    """The running mean of the seat's position along the belt at the same samples, in metres."""
     scale_samples: int = 1
-    """The number of sightings that were samples of the encoder's scale."""
+    """The number of sightings that were used as samples of the scale error."""
     sightings: int = 1
-    """The number of sightings that were believed."""
+    """The number of accepted sightings."""
     misses: int = 0
-    """The number of pictures in a row that lack the socket."""
+    """The number of images in a row that lack the socket."""
     contradictions: int = 0
-    """The number of pictures in a row that contradict the mean."""
+    """The number of images in a row whose sighting is outside the gate around the mean."""
     confirmed: bool = False
     """Whether the evidence is enough to serve the socket."""
 
 
-class SlipEstimator:
-    """A fading least-squares fit of how far the sockets slip against the encoder's count.
+class ScaleErrorEstimator:
+    """A least-squares estimate of the encoder's scale error, with exponential forgetting.
+
+    The scale error is how far the sockets move in the belt's frame per unit of the encoder's
+    travel. A slipping encoder causes it, and so does a wrong `counts_per_mm`.
 
     Args:
         noise: The standard deviation of a sighting along the belt, in metres.
@@ -103,7 +111,7 @@ class SlipEstimator:
         self._slip_products = 0.0
 
     def fade(self, travel: float) -> None:
-        """Discount the samples by how far the belt has gone. `travel` is its total, in metres."""
+        """Discount old samples by the distance moved. `travel` is the belt's total, in metres."""
         fading = math.exp(-abs(travel - self._travel) / _SCALE_MEMORY)
         self._travel = travel
         self._travel_squares *= fading
@@ -117,11 +125,11 @@ class SlipEstimator:
 
     @property
     def has_converged(self) -> bool:
-        """Whether the sockets have been seen to move far enough that the first may be served."""
+        """Whether the scale error is known well enough for the first socket to be served."""
         return self._unfaded_travel_squares > (self._noise / _SCALE_KNOWN) ** 2
 
     def estimate(self) -> tuple[float, float] | None:
-        """Return the slip per unit of travel and its standard error, or None if it is unknown."""
+        """Return the scale error and its standard error, or None if there is too little travel."""
         if self._travel_squares <= self._noise**2:
             return None
         slip = self._slip_products / self._travel_squares
@@ -129,22 +137,28 @@ class SlipEstimator:
 
 
 def evidence_time(workcell: Workcell) -> float:
-    """Return the time, in seconds, in which a standing socket is almost surely confirmed."""
+    """Return the time, in seconds, in which a stationary socket is almost surely confirmed."""
     rate, dropout = picture_rate(workcell)
-    return 3 * SIGHTINGS / (rate * (1 - dropout))
+    return 3 * MIN_SIGHTINGS / (rate * (1 - dropout))
 
 
 class BeltTracker:
-    """A `Tracker` that carries each socket on by the encoder, from its last believed picture.
+    """A `Tracker` that locates sockets by a camera, and advances them by the belt's encoder.
 
-    It does not average, since the controller does, and was trained on pictures that are held.
+    This compensates the camera's latency: a sighting is stored less the belt's travel at its
+    exposure, and the present travel is added back.
+
+    The tracker reports the latest accepted sighting, and uses the mean only to gate outliers. The
+    controller does its own filtering, and was trained on unfiltered sightings.
 
     Args:
         workcell: The cell.
         installation: The wiring of the encoder and the camera.
         camera: The connection to the camera.
-        on_drift: Is called when the encoder's scale is off by too little to spoil a cycle.
-        slow: Whether the belt may stand. A socket then need not be seen to move with it.
+        on_scale_error: Is called with the error if the encoder's scale is off by 1 to 4%, which
+            lets a cycle finish. If None, the error is raised.
+        slow: True in a slow run, where the belt may be stationary. A socket is then confirmed
+            without being seen to move.
     """
 
     def __init__(
@@ -152,11 +166,11 @@ class BeltTracker:
         workcell: Workcell,
         installation: Installation,
         camera: CameraClient,
-        on_drift: Callable[[StopError], object] | None = None,
+        on_scale_error: Callable[[StopError], object] | None = None,
         slow: bool = False,
     ) -> None:
         self._poller = CameraPoller(workcell, installation, camera)
-        self._on_drift = on_drift
+        self._on_scale_error = on_scale_error
         zone = make_zone(workcell)
         socket = workcell.socket
         self._zone = zone
@@ -165,21 +179,24 @@ class BeltTracker:
         noise = workcell.imperfections.target_noise
         yaw_noise = workcell.imperfections.target_yaw_noise
         step = installation.count_length
-        self._slip_estimator = SlipEstimator(max(math.hypot(noise, step), POSITION_MARGIN / SIGMAS))
-        self._gate = POSITION_MARGIN + SIGMAS * noise + 2 * step
+        self._scale_estimator = ScaleErrorEstimator(
+            max(math.hypot(noise, step), POSITION_MARGIN / GATE_SIGMAS)
+        )
+        self._gate = POSITION_MARGIN + GATE_SIGMAS * noise + 2 * step
         self._least_travel = max(_SCALE_STEPS * step, _SCALE_TRAVEL)
-        self._yaw_gate = YAW_MARGIN + SIGMAS * yaw_noise if socket.yaw else math.inf
+        self._yaw_gate = YAW_MARGIN + GATE_SIGMAS * yaw_noise if socket.yaw else math.inf
         view_end = installation.view_end_mm
         self._view_end = zone.half_length if view_end is None else view_end / 1000
         pitch = min(workcell.belt.pitch) if workcell.belt.pitch else socket.outer_radius
-        self._needed_until = zone.half_length + pitch
+        self._max_along = zone.half_length + pitch  # m downstream of the zone's middle
+        # s into a cycle, when the arm may hide the socket.
         self._hidden_after = workcell.duration / 2
-        self._names = itertools.count(1)
+        self._ids = itertools.count(1)
         self._tracks: dict[Hashable, Track] = {}
         self._followed: Hashable | None = None
         self._followed_since = 0.0
         self._restarts = 0
-        self._slip = 0.0
+        self._scale_error = 0.0
         self._strays_since = math.inf
         self._warned = -math.inf
 
@@ -191,14 +208,14 @@ class BeltTracker:
         """
         if reading.following != self._followed:
             if track := self._tracks.get(self._followed):
-                track.misses = 0  # the arm has hidden it
+                track.misses = 0  # the misses so far came from the arm hiding the socket
             self._followed = reading.following
             self._followed_since = reading.time
         for exposure in self._poller.update(reading):
             self._add_exposure(exposure)
         direction = self._zone.direction
         shift = self._poller.travel * direction
-        velocity = (1 + self._slip) * self._poller.speed * direction
+        velocity = (1 + self._scale_error) * self._poller.speed * direction
         return {
             name: Seat(track.last[:3] + shift, velocity, track.last[3])
             for name, track in self._tracks.items()
@@ -206,20 +223,20 @@ class BeltTracker:
         }
 
     def _add_exposure(self, exposure: Exposure) -> None:
-        """Associate a picture's seats with the tracks, and begin a track for each new one."""
+        """Associate an image's seats with the tracks, and begin a track for each unmatched seat."""
         zone = self._zone
-        self._slip_estimator.fade(exposure.travel)
+        self._scale_estimator.fade(exposure.travel)
         seats = self._in_lane(exposure)
         ahead = (seats[:, :3] - zone.middle) @ zone.direction
         sightings = seats - np.r_[exposure.travel * zone.direction, 0]
-        unmatched = ahead <= self._needed_until
+        unmatched = ahead <= self._max_along
         for name, track in list(self._tracks.items()):
             # Two sockets are more than a radius apart, whichever way they are turned.
             apart = np.linalg.norm(sightings[:, :3] - track.mean[:3], axis=1)
             near = apart < self._socket.outer_radius
             unmatched &= ~near
             along = zone.along(track.mean[:3]) + exposure.travel
-            if along > self._needed_until + self._socket.outer_radius and name != self._followed:
+            if along > self._max_along + self._socket.outer_radius and name != self._followed:
                 del self._tracks[name]
             elif near.any():
                 self._match(name, track, sightings[near], exposure)
@@ -229,7 +246,7 @@ class BeltTracker:
         self._check_scale()
 
     def _add_tracks(self, sightings: np.ndarray, travel: float) -> None:
-        """Begin a track for each of these sightings that is not a double of another."""
+        """Begin a track for each sighting, unless it duplicates an earlier sighting in the list."""
         added: list[Sighting] = []
         for sighting in sightings:
             apart = [np.linalg.norm(sighting[:3] - other[:3]) for other in added]
@@ -244,7 +261,7 @@ class BeltTracker:
                     mean_travel=travel,
                     mean_along=along,
                 )
-                self._tracks[next(self._names)] = track
+                self._tracks[next(self._ids)] = track
         if len(self._tracks) > MAX_SOCKETS:
             raise StopError(
                 "camera",
@@ -255,23 +272,28 @@ class BeltTracker:
     def _match(
         self, name: Hashable, track: Track, sightings: np.ndarray, exposure: Exposure
     ) -> None:
-        """Believe a socket's sightings in one picture if they all agree with the earlier ones."""
+        """Accept a socket's sighting if all its sightings in an image are within the gate.
+
+        Otherwise count a contradiction. Repeated contradictions end the track or raise `StopError`.
+        """
         track.misses = 0
         errors = sightings - track.mean
         errors[:, 3] = unwrap_angle(errors[:, 3], 0.0, self._socket.yaw_period)
-        slip = MAX_SCALE_ERROR * abs(exposure.travel - track.last_travel)
-        slip = min(slip, self._gate) + _JITTER * abs(self._poller.speed)
-        gates = np.r_[self._gate + slip * abs(self._zone.direction), self._yaw_gate]
+        allowance = MAX_SCALE_ERROR * abs(exposure.travel - track.last_travel)
+        allowance = min(allowance, self._gate) + _JITTER * abs(self._poller.speed)
+        gates = np.r_[self._gate + allowance * abs(self._zone.direction), self._yaw_gate]
         if (abs(errors) <= gates).all():
-            self._believe(track, sightings[0], errors[0], exposure.travel)
+            self._accept(track, sightings[0], errors[0], exposure.travel)
             return
         track.contradictions += 1
         problem = _contradiction(errors, gates)
-        if track.contradictions < MISSES:
+        if track.contradictions < MAX_MISSES:
             if track.confirmed:
                 self._warn(f"{problem}. That picture was ignored", exposure.time)
             return
-        if self._must_move:  # a standing socket contradicts itself while it is pushed into place
+        # A stationary socket's sightings disagree while it is pushed into place, so only restarts
+        # on a moving belt are counted.
+        if self._must_move:
             self._restarts += 1
         if name == self._followed or len(sightings) > 1 or self._restarts >= _MAX_RESTARTS:
             raise StopError(
@@ -279,9 +301,9 @@ class BeltTracker:
                 f"{problem}, again and again. Check the camera, and with `commission` its noise, "
                 "and the options encoder_inputs and counts_per_mm",
             )
-        del self._tracks[name]  # it may have been moved, so its evidence begins anew
+        del self._tracks[name]  # the socket may have been moved, so a new track will begin
 
-    def _believe(self, track: Track, sighting: Sighting, error: Sighting, travel: float) -> None:
+    def _accept(self, track: Track, sighting: Sighting, error: Sighting, travel: float) -> None:
         """Add a sighting to its track, and confirm the track once its evidence is enough."""
         track.sightings += 1
         track.contradictions = 0
@@ -289,17 +311,17 @@ class BeltTracker:
         track.last_travel = travel
         track.mean = track.mean + max(_GAIN, 1 / track.sightings) * error
         self._sample_scale(track, travel)
-        if track.confirmed or track.sightings < SIGHTINGS:
+        if track.confirmed or track.sightings < MIN_SIGHTINGS:
             return
         moves = abs(travel - track.first_travel) > 3 * self._gate
-        if not self._must_move or (moves and self._slip_estimator.has_converged):
+        if not self._must_move or (moves and self._scale_estimator.has_converged):
             track.confirmed = True
             self._restarts = 0
 
     def _sample_scale(self, track: Track, travel: float) -> None:
-        """Add a sighting to the least-squares fit of how far the sockets slip against the count."""
+        """Add a track's newest sighting to the estimate of the encoder's scale error."""
         moved = travel - track.mean_travel
-        if abs(moved) < self._least_travel:  # the count's own steps would pass for a slip
+        if abs(moved) < self._least_travel:  # quantization would look like a scale error
             return
         slipped = float(track.last[:3] @ self._zone.direction) - track.mean_along
         track.scale_samples += 1
@@ -307,16 +329,16 @@ class BeltTracker:
         track.mean_travel += gain * moved
         track.mean_along += gain * slipped
         # The weight is that of Welford's update, since the means have noise too.
-        self._slip_estimator.add(moved, slipped, weight=1 - gain)
+        self._scale_estimator.add(moved, slipped, weight=1 - gain)
 
     def _miss(self, name: Hashable, track: Track, along: float, exposure: Exposure) -> None:
-        """Count a picture that lacks a socket, if the camera could have seen that."""
+        """Count an image that lacks a socket, if the camera could have seen the socket."""
         followed = name == self._followed
         hidden = followed and exposure.time - self._followed_since > self._hidden_after
         if track.confirmed and (hidden or along > self._view_end):
             return
         track.misses += 1
-        if track.misses < MISSES:
+        if track.misses < MAX_MISSES:
             return
         if followed:
             raise StopError(
@@ -339,27 +361,28 @@ class BeltTracker:
             )
 
     def _check_scale(self) -> None:
-        """Compare how far the sockets have lately moved in the pictures and by the encoder."""
-        estimate = self._slip_estimator.estimate()
+        """Update the scale error, and report it or raise `StopError` if it is out of tolerance."""
+        estimate = self._scale_estimator.estimate()
         if estimate is None:
             return
         error, standard_error = estimate
         uncertainty = _SCALE_SIGMAS * standard_error
-        # A cycle must be finished on a slipping encoder, so the speed is corrected once that shows.
-        self._slip = error if uncertainty < min(abs(error), SCALE_ERROR) else 0.0
-        if abs(error) - uncertainty <= SCALE_ERROR:
+        # A cycle must be finished even if the encoder slips, so the reported speed is corrected
+        # once the scale error is significant.
+        self._scale_error = error if uncertainty < min(abs(error), SCALE_TOLERANCE) else 0.0
+        if abs(error) - uncertainty <= SCALE_TOLERANCE:
             return
         stop = StopError(
             "camera",
             f"the camera sees the sockets travel {1 + error:.3f} times as far as the encoder "
             "counts. Check the options counts_per_mm and exposure_ms with `commission`",
         )
-        if self._on_drift is None or abs(error) - uncertainty > MAX_SCALE_ERROR:
+        if self._on_scale_error is None or abs(error) - uncertainty > MAX_SCALE_ERROR:
             raise stop
-        self._on_drift(stop)
+        self._on_scale_error(stop)
 
     def _in_lane(self, exposure: Exposure) -> SeatPoses:
-        """Return a picture's seats without those that are far from the belt.
+        """Return an image's seats, without the seats that are far from the lane.
 
         Raises:
             StopError: If the camera keeps showing only such seats.
@@ -392,7 +415,7 @@ class BeltTracker:
 
 
 def _contradiction(errors: np.ndarray, gates: np.ndarray) -> str:
-    """Return in words how a socket's sightings in one picture differ from its earlier ones."""
+    """Describe how a socket's sightings in one image differ from its track's mean."""
     if len(errors) > 1:
         apart = np.linalg.norm(errors[0, :3] - errors[1, :3])
         return f"the camera showed one socket twice, {1000 * apart:.1f} mm apart"

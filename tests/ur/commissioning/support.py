@@ -1,4 +1,4 @@
-"""Synthetic belts and pictures whose truth is known, for the tests of `commission`."""
+"""Synthetic belts and images with known ground truth, for the tests of `commission`."""
 
 import re
 
@@ -43,7 +43,7 @@ def conveyor_data(
     view=0.25,
     yaws=(40, 100),
 ):
-    """Return the counted travel and the pictures of `factory`'s line, with 0.2 mm of noise."""
+    """Return the counted travel and the images of `factory`'s line, with 0.2 mm of noise."""
     random = np.random.default_rng(0)
     metres = started_and_stopped(speed * (1 + 0.02 * np.sin(12 * TIMES)))
     along = np.arange(view, -metres[-1] - view, -pitch) - 0.01

@@ -74,7 +74,7 @@ def test_an_uneven_belt_is_written_so_that_run_accepts_it(
     found, accepted = survey_belt(even(factory, 200), speeds, counts_per_mm)
     assert accepted[LONG > 1.5].all()
     conveyor = found.values["conveyor"]
-    # A ripple of 1 Hz is near to a ramp, so a little of its 100 mm/s^2 may be written as one.
+    # A ripple of 1 Hz is near to a ramp, so a little of its 100 mm/s^2 may count as acceleration.
     spare = 15 if ripple and hertz == 1 else 3
     written = conveyor.get("acceleration_mm_s2", 0)
     assert written == pytest.approx(acceleration * (1 + UNEVEN_MARGIN), rel=0.15, abs=spare)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 def assert_stopped_clear(robot):
-    """Assert that nothing was touched, all is at rest, and nothing starts again."""
+    """Assert that nothing was touched, and that the arm and the belt are at rest and stay so."""
     robot.wait_for(1.0)
     seen = robot.history
     workcell = robot.workcell

@@ -11,7 +11,7 @@ from mjx_insert.ur.driver.withdrawal import Withdrawal
 from mjx_insert.ur.motions import braking_ramp
 from mjx_insert.ur.tool import tool_at
 from mjx_insert.ur.tracking.belt import BeltMotion
-from mjx_insert.ur.tracking.picker import SocketPose
+from mjx_insert.ur.tracking.selector import SocketPose
 from tests.support import variant
 
 

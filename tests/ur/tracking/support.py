@@ -1,4 +1,4 @@
-"""A belt and a camera that the tests play on loopback."""
+"""A mock belt, and a mock camera on loopback."""
 
 import select
 import socket
@@ -8,7 +8,7 @@ import numpy as np
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tracking.camera import CameraClient, Picture, format_picture
 from mjx_insert.ur.tracking.interface import Reading
-from mjx_insert.ur.tracking.picker import Picker
+from mjx_insert.ur.tracking.selector import SocketSelector
 from mjx_insert.ur.tracking.tracker import BeltTracker
 
 SPEED = 0.25
@@ -63,17 +63,17 @@ class Bench:
         return [self.update(each) for each in self.readings(seconds)][-1]
 
     def serve(self, seconds, **options):
-        """Return where each socket began that a picker takes, with an arm that needs no time."""
-        self.picker = Picker(self.workcell, self.wiring, self, **options)
+        """Return the start position of each selected socket, if the arm serves it instantly."""
+        self.selector = SocketSelector(self.workcell, self.wiring, self, **options)
         picked = []
         for reading in self.readings(seconds):
             travel = self.speed * self.time
-            self.picker.update(reading.time, reading.encoder, travel, 0.0)
+            self.selector.update(reading.time, reading.encoder, travel, 0.0)
             if self.time > 0.5:
-                self.picker.end_initial_scan()
-            if self.picker.pick():
-                picked.append(round(MIDDLE[1] + travel - self.picker.seat.position[1], 3))
-                self.picker.release()
+                self.selector.end_initial_scan()
+            if self.selector.select():
+                picked.append(round(MIDDLE[1] + travel - self.selector.seat.position[1], 3))
+                self.selector.release()
         return picked
 
     def close(self):

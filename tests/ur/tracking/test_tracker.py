@@ -1,4 +1,4 @@
-"""The built-in tracker, against a camera that the test plays on loopback."""
+"""The built-in tracker, against a mock camera on loopback."""
 
 import types
 
@@ -113,7 +113,7 @@ def test_the_noise_of_a_thousand_starts_is_never_taken_for_a_drift(factory):
             travel = 0.25 * time**2
             seats = np.add(origins, [0, travel, 0, 0]) + random.normal(0, noise, (4, 4))
             tracker._add_exposure(Exposure(0, time, travel, seats))
-            estimates.append(tracker._slip_estimator.estimate())
+            estimates.append(tracker._scale_estimator.estimate())
         slip, standard_error = next(filter(None, estimates))
         first_deviations.append(slip / standard_error)
     assert not drifts

@@ -1,7 +1,7 @@
-"""The choice of the next socket to serve, and the record of those that may hold a bottle.
+"""The choice of the next socket to serve, and the record of the sockets that may hold a bottle.
 
-That record outlives a run in one case: a belt that rolls back carries filled sockets upstream,
-where the next run would take them for empty ones. The distance is then kept in the user's cache.
+The record outlives a run in one case: a belt that rolls back carries filled sockets upstream, where
+the next run would take them to be empty. The rollback distance is then stored in the user's cache.
 """
 
 import collections
@@ -22,15 +22,18 @@ from mjx_insert.storage.files import cache_folder, write_file
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.interface import Reading, Seat, Tracker
-from mjx_insert.ur.tracking.tracker import MAX_SOCKETS, SIGMAS, evidence_time
+from mjx_insert.ur.tracking.tracker import GATE_SIGMAS, MAX_SOCKETS, evidence_time
 from mjx_insert.ur.zone import admits_yaw, make_zone
 
-MAX_UNFIT = 10  # sockets in a row that are outside the cell's positions or yaws, before a stop
-EXCHANGE_TIME = 1.0  # s for which a filled socket's place must be empty before it holds a new one
+# The run stops after this many sockets in a row pass outside the trained positions or yaws.
+MAX_UNFIT = 10
+# The time in s for which a filled, stationary socket must be absent before a socket at its position
+# counts as empty.
+EXCHANGE_TIME = 1.0
 SLOW_DWELL = 3.0  # s for which a slow run waits after a socket has appeared in the zone
 _AVERAGING = 0.08  # s over which the followed socket's pose is averaged
-_MAX_JUMP = 0.002  # m by which it may leave that average, beyond its noise
-_MAX_TURN = math.radians(2)  # the angle by which it may leave that average, beyond its noise
+_MAX_JUMP = 0.002  # m by which the followed socket may deviate from its average, plus noise
+_MAX_TURN = math.radians(2)  # rad by which its yaw may deviate from the average, plus noise
 
 
 _logger = logging.getLogger(__name__)
@@ -40,21 +43,23 @@ class SocketPose(NamedTuple):
     """The pose of a socket on the belt, in the cell frame."""
 
     origin: Point
-    """The position of its seat at a belt's travel of zero, in metres."""
+    """The seat's position in the belt's frame: its position less the belt's travel, in metres."""
     yaw: float
     """The socket's rotation about the vertical, in radians."""
 
 
-class Picker:
-    """The queue of sockets, which serves each of them once or skips it once.
+class SocketSelector:
+    """The queue of sockets, which selects the next to serve. Each is served or skipped once.
 
-    A socket's origin is where its seat would be at a belt's travel of zero, in the base frame.
+    A socket's origin is its seat's position less the belt's travel, in the base frame. It stays
+    constant while the socket rides on the belt.
 
     Args:
         workcell: The cell.
         installation: The wiring, which says where the camera's view ends.
         tracker: The source of the sockets' seats.
-        slow: Whether the belt may stand, and a socket be pushed into the zone.
+        slow: True in a slow run, where the belt may be stationary and a socket may be pushed into
+            the zone by hand.
         rollback: How far upstream of the zone an earlier run left a filled socket, in metres.
     """
 
@@ -78,14 +83,14 @@ class Picker:
         imperfections = workcell.imperfections
         pitch = min(workcell.belt.pitch) if workcell.belt.pitch else math.inf
         self._least_pitch = pitch - 0.0001 - 3 * math.sqrt(2) * imperfections.target_noise
-        self._max_jump = _MAX_JUMP + SIGMAS * imperfections.target_noise
-        self._max_turn = _MAX_TURN + SIGMAS * imperfections.target_yaw_noise
+        self._max_jump = _MAX_JUMP + GATE_SIGMAS * imperfections.target_noise
+        self._max_turn = _MAX_TURN + GATE_SIGMAS * imperfections.target_yaw_noise
         self._seats: Mapping[Hashable, Seat] = {}
         self._known: set[Hashable] = set()  # the tracker's keys at the last update
         self._waiting: set[Hashable] = set()  # empty sockets, neither served nor skipped
-        self._admitted: set[Hashable] = set()  # those of them that have been in the zone
+        self._admitted: set[Hashable] = set()  # waiting sockets that have been in the zone
         self._filled = collections.OrderedDict[Hashable, Point]()  # origins that may hold a bottle
-        self._vacated: dict[Hashable, float] = {}  # when each filled, standing socket vanished
+        self._vacated: dict[Hashable, float] = {}  # when each filled, stationary socket vanished
         self._ready_at: dict[Hashable, float] = {}  # when each socket's dwell ends
         if self._on_belt and installation.view_end_mm is not None:
             unseen = max(installation.view_end_mm / 1000, -zone.half_length)
@@ -104,21 +109,21 @@ class Picker:
 
     @property
     def seat(self) -> Seat:
-        """The seat of the socket that is followed, as the tracker has it."""
+        """The seat of the followed socket, as the tracker last reported it."""
         return self._seats[self._following]
 
     @property
     def pose(self) -> SocketPose:
-        """The pose of the socket that is followed, averaged over its last seats."""
+        """The pose of the followed socket, low-pass filtered."""
         return SocketPose(self._workcell.mount @ self._origin, self._yaw)
 
     @property
     def in_view(self) -> int:
-        """The number of sockets that the tracker has."""
+        """The number of sockets that the tracker last reported."""
         return len(self._seats)
 
     def end_initial_scan(self) -> None:
-        """Declare that the tracker has had time to find the sockets that were there at first."""
+        """Declare that the tracker has had time to find the sockets present at the run's start."""
         self._initial_scan_done = True
 
     def update(self, time: float, count: int, travel: float, age: float) -> None:
@@ -128,10 +133,11 @@ class Picker:
             time: The time of the robot's state, in seconds.
             count: The encoder's raw count at that time.
             travel: The belt's travel at that time, in metres.
-            age: How far the robot's clock has gone on since, in seconds.
+            age: The seconds elapsed on the robot's clock since `time`.
 
         Raises:
-            StopError: If the followed socket is lost or jumps, or too many sockets are unfit.
+            StopError: If the followed socket is lost or jumps, or `MAX_UNFIT` sockets in a row pass
+                outside the trained positions or yaws.
         """
         elapsed = time - self._time
         self._time = time
@@ -161,7 +167,7 @@ class Picker:
                 "and socket.yaw_deg",
             )
 
-    def pick(self) -> bool:
+    def select(self) -> bool:
         """Follow the servable socket that is farthest downstream. Return False if there is none."""
         ready = [name for name in self._admitted if self._is_admissible(name)]
         ready = [name for name in ready if self._time >= self._ready_at.get(name, 0)]
@@ -186,7 +192,10 @@ class Picker:
         self._following = None
 
     def rollback(self, travel: float) -> float:
-        """Return how far a filled socket is upstream of the zone at a belt's travel, in metres."""
+        """Return how far upstream of the zone the rearmost filled socket is, in metres, or 0.
+
+        `travel` is the belt's travel, in metres, at which the distance is wanted.
+        """
         rearmost = min(map(self.zone.along, self._filled.values()), default=math.inf)
         distance = -self.zone.half_length - rearmost - travel
         return distance if self._on_belt and distance > _MAX_JUMP else 0.0
@@ -202,7 +211,8 @@ class Picker:
         error = self._origin_of(self._following) - self._origin
         socket = self._workcell.socket
         turn = self.seat.yaw - self._yaw if socket.yaw else 0.0
-        if abs(turn) > socket.yaw_period / 2:  # which is rare, and this runs in every tick
+        # tested first, since unwrapping in every tick is slow.
+        if abs(turn) > socket.yaw_period / 2:
             turn = float(unwrap_angle(np.array(turn), 0.0, socket.yaw_period))
         distance = math.hypot(*error.tolist())
         if not math.isfinite(distance + turn):
@@ -219,7 +229,7 @@ class Picker:
         self._yaw += gain * turn
 
     def _take_changes(self) -> None:
-        """Take in the sockets that are new, and drop those that are gone."""
+        """Add the sockets that the tracker newly reports, and drop those that it no longer does."""
         names = set(self._seats)
         self._waiting &= names
         self._admitted &= names
@@ -271,7 +281,7 @@ class Picker:
         return bool(admits_yaw(self._workcell, seat.yaw, margin))
 
     def _filled_neighbour(self, origin: Point) -> str | None:
-        """Describe a filled socket that is too near to this origin or behind it, or return None."""
+        """Describe a filled socket too near to `origin` or upstream of it, or return None."""
         for name, remembered in self._filled.items():
             offset = (self._origin_of(name) if name in self._seats else remembered) - origin
             distance = float(np.linalg.norm(offset))
@@ -287,7 +297,7 @@ class Picker:
             self._filled.popitem(last=False)
 
     def _skip(self, name: Hashable, reason: str = "") -> None:
-        """Let a socket go by. One that only came while the arm was busy needs no reason."""
+        """Count a socket as skipped, and log any `reason`. Passing a busy arm needs no reason."""
         self._waiting.discard(name)
         self._admitted.discard(name)
         self.skipped += 1
@@ -310,7 +320,7 @@ def load_rollback(robot: str) -> float:
 
 
 def store_rollback(robot: str, distance: float) -> None:
-    """Store how far the belt rolled back, in metres, for the next run. Zero forgets it."""
+    """Store the belt's rollback, in metres, for the next run. Zero deletes the stored value."""
     file = _rollback_file(robot)
     if distance <= 0:
         with contextlib.suppress(OSError):

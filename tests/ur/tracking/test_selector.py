@@ -6,7 +6,7 @@ import pytest
 from mjx_insert import StopError
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tracking.interface import Seat
-from mjx_insert.ur.tracking.picker import Picker, load_rollback, store_rollback
+from mjx_insert.ur.tracking.selector import SocketSelector, load_rollback, store_rollback
 from mjx_insert.ur.tracking.tracker import BeltTracker
 from tests.support import variant
 from tests.ur.tracking.support import MIDDLE
@@ -15,12 +15,12 @@ from tests.ur.tracking.support import MIDDLE
 def test_a_socket_whose_pictures_come_too_late_is_skipped_once(bench):
     line = bench(0.1, 0.4, -0.3, latency=lambda trigger: 0.5)
     assert line.serve(2.0) == [0.4]
-    assert line.picker.skipped == 1  # the third was past the zone before any picture
+    assert line.selector.skipped == 1  # the third was past the zone before any image
 
 
 def test_sockets_in_the_zone_at_the_start_are_skipped(bench):
     line = bench(-0.04, 0.055, 0.16, speed=0.1)
-    assert (line.serve(1.5), line.picker.skipped) == ([0.16], 2)
+    assert (line.serve(1.5), line.selector.skipped) == ([0.16], 2)
 
 
 def test_no_socket_is_served_nearer_to_a_filled_one_than_was_proven(bench):
@@ -39,14 +39,14 @@ def test_a_socket_that_is_turned_too_far_is_not_served(bench):
     line.distort = lambda seats, _: seats * [1, 1, 1, np.pi / 180]  # radians, read as degrees
     with pytest.raises(StopError, match="turned too far"):
         line.serve(6)
-    assert line.picker.skipped == 10
+    assert line.selector.skipped == 10
 
 
 def test_a_standing_socket_is_served_once_and_only_if_it_came_after_the_start(bench):
     line = bench(0.0, speed=0.0, tables={"conveyor": None})
     line.distort = lambda seats, trigger: seats[: not 30 < trigger % 120 < 90]
     assert len(line.serve(9)) == 2
-    assert line.picker.skipped == 1
+    assert line.selector.skipped == 1
 
 
 @pytest.mark.parametrize("mishap", ["blank", "off", "nudged"])
@@ -73,11 +73,11 @@ def test_the_next_run_skips_what_a_reversed_belt_has_carried_back(bench, monkeyp
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     line = bench(0.0, 0.2)
     line.serve(0.7)
-    store_rollback("arm", line.picker.rollback(travel=-0.1))
+    store_rollback("arm", line.selector.rollback(travel=-0.1))
     assert (load_rollback("arm"), load_rollback("other")) == (pytest.approx(0.2384, abs=1e-3), 0)
     line = bench(0.1, 0.3, 0.5)
     assert line.serve(2.5, rollback=load_rollback("arm")) == [0.5]
-    store_rollback("arm", line.picker.rollback(line.speed * line.time))
+    store_rollback("arm", line.selector.rollback(line.speed * line.time))
     assert load_rollback("arm") == 0
 
 
@@ -88,10 +88,10 @@ def test_the_socket_farthest_downstream_is_served_first(factory):
 
     places = {"first": -0.13, "early": -0.33, "second": -0.23}
     served = []
-    picker = Picker(variant(factory), Installation(), Fixed())
-    picker.update(0.0, 0, 0.5, 0.0)
-    while picker.pick():
-        served.append(picker.seat.position[1])
+    selector = SocketSelector(variant(factory), Installation(), Fixed())
+    selector.update(0.0, 0, 0.5, 0.0)
+    while selector.select():
+        served.append(selector.seat.position[1])
     assert served == [-0.13, -0.23]
 
 
@@ -103,12 +103,12 @@ def test_a_followed_socket_may_be_reported_half_a_turn_on_and_no_other_turn(fact
             return {"only": Seat(MIDDLE, [0, 0.2, 0], self.yaw)}
 
     tracker = Turning()
-    picker = Picker(variant(factory), Installation(), tracker)
-    picker.update(0.0, 0, 0.5, 0.0)
-    assert picker.pick()
+    selector = SocketSelector(variant(factory), Installation(), tracker)
+    selector.update(0.0, 0, 0.5, 0.0)
+    assert selector.select()
     tracker.yaw = 1.0 - np.pi
-    picker.update(0.1, 0, 0.5, 0.0)
-    assert picker.pose.yaw == pytest.approx(1.0)
+    selector.update(0.1, 0, 0.5, 0.0)
+    assert selector.pose.yaw == pytest.approx(1.0)
     tracker.yaw = 1.2 + np.pi
     with pytest.raises(StopError, match=r"11\.5 degrees"):
-        picker.update(0.2, 0, 0.5, 0.0)
+        selector.update(0.2, 0, 0.5, 0.0)
