@@ -1,4 +1,4 @@
-"""The start of an episode, and the poses in which the arm can end one.
+"""The initial conditions of an episode, and the arm's poses with the bottle seated.
 
 Training and scoring share `make_episode`, and each draws its own samples for it.
 """
@@ -28,15 +28,17 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike
 
 RIPPLE_HZ = (1.0, 3.0)
-"""The range of the frequency of a belt's ripple."""
+"""The lowest and the highest frequency of the ripple on a belt's speed, in Hz."""
 
-_ALMOST_A_PERIOD = 0.999  # the two ends of a whole period are the same pose
-_OFF_CENTER = np.radians(20)  # of the last joint at home, from which the advice names an angle
-_TRAVEL_INTERVALS = 32  # of the time so far, in each of which an uneven belt may stop or start
+_ALMOST_A_PERIOD = 0.999  # less than 1, since yaws a whole period apart are the same pose
+_OFF_CENTER = np.radians(20)
+"""Offset in rad of the last joint's home from its goals' middle, above which advice names it."""
+_TRAVEL_INTERVALS = 32
+"""Number of time intervals in which `SpeedProfile.travel` looks for the belt to stop or start."""
 
 
 class SpeedProfile[A](NamedTuple):
-    """The ramp and the ripple of an uneven belt's speed. The belt stops, and never reverses."""
+    """A belt's changing speed: a linear ramp plus a sine. The belt may stop, but never reverses."""
 
     direction: Float[A, "*batch 3"]
     """The unit vector along the belt."""
@@ -50,12 +52,12 @@ class SpeedProfile[A](NamedTuple):
     """The ripple's phase at the start, in radians."""
 
     def speed(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
-        """Return the speed in m/s, `time` seconds after a start at this velocity."""
+        """Return the belt's speed in m/s at `time` seconds, given its initial `velocity` in m/s."""
         _, speed = self._reversible_motion(velocity, time)
         return array_namespace(self.phase).maximum(speed, 0)
 
     def travel(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
-        """Return the distance in metres, `time` seconds after a start at this velocity.
+        """Return the belt's travel in metres at `time` seconds, given its initial `velocity`.
 
         The result is exact while the belt runs. In an interval in which it stops or starts, its
         speed is taken as linear.
@@ -80,7 +82,10 @@ class SpeedProfile[A](NamedTuple):
 
 
 class Episode[A](NamedTuple):
-    """One start, or a batch of them, in NumPy or JAX arrays. The arm starts at rest."""
+    """The initial conditions of one episode or of a batch, in NumPy or JAX arrays.
+
+    Positions and velocities are in the cell frame. The arm starts at rest.
+    """
 
     qpos: Float[A, "*batch joints"]
     """The joint angles at the start, in radians."""
@@ -89,7 +94,7 @@ class Episode[A](NamedTuple):
     target_vel: Float[A, "*batch 3"]
     """The seat's velocity in m/s, before any ramp or ripple."""
     target_yaw: Float[A, "*batch"] | None = None
-    """The socket's yaw in radians, or None in a cell where that does not matter."""
+    """The socket's yaw in radians, or None if the bottle's yaw does not matter in this cell."""
     speed_profile: SpeedProfile[A] | None = None
     """The change of the belt's speed, or None for a steady belt."""
 
@@ -143,12 +148,12 @@ def make_episode[A: (np.ndarray, jax.Array)](workcell: Workcell, samples: Sample
 
 
 def constant_samples(workcell: Workcell, value: float = 0.0) -> dict[str, np.ndarray]:
-    """Return the samples of a start that all have one value. Zero is the middle of each range."""
+    """Return samples for `make_episode` that all equal `value`. Zero is each range's middle."""
     return {each.name: np.full(each.shape, value) for each in start_variates(workcell)}
 
 
 def sample_starts(workcell: Workcell, count: int, seed: int) -> dict[str, np.ndarray]:
-    """Return the samples of a seed's first `count` starts, which are uniform in each range."""
+    """Return uniform samples for `make_episode`, for the first `count` episodes of a seed."""
     variates = start_variates(workcell)
     return {each.name: each.sample(each.stream(seed), (count,)) for each in variates}
 
@@ -158,11 +163,14 @@ def sample_episodes(workcell: Workcell, count: int, seed: int) -> Episode[np.nda
     return make_episode(workcell, sample_starts(workcell, count, seed))
 
 
-def corner_episodes(workcell: Workcell) -> Episode[np.ndarray]:
-    """Return the episodes from home to each corner of the pick-up zone, at both belt speeds.
+def zone_extremes(workcell: Workcell) -> Episode[np.ndarray]:
+    """Return 16 episodes from home: the pick-up zone's 8 corners at both extreme belt speeds.
 
-    A socket that can be turned is at both ends of that range too. An uneven belt slows from its
-    lowest speed, and quickens from its highest.
+    If the socket has a range of yaws, there are 32, with each at both ends of that range. A belt
+    that can accelerate slows down from its lowest speed, and speeds up from its highest.
+
+    These episodes are not the 64 corner cases of `insertion.evaluation.corners`, which also vary
+    the start pose and the imperfections.
     """
     ends = (-1.0, 1.0)
     yaws = ends if workcell.socket.yaw else (0.0,)
@@ -176,14 +184,21 @@ def corner_episodes(workcell: Workcell) -> Episode[np.ndarray]:
 
 @functools.lru_cache(maxsize=4)
 def goal_poses(workcell: Workcell) -> Float[np.ndarray, "corners joints"]:
-    """Return the seated pose in radians for each of `corner_episodes`. NaN is out of reach."""
-    return seated_poses(workcell, corner_episodes(workcell), workcell.duration)
+    """Return the joint angles in radians with the bottle seated, for each of `zone_extremes`.
+
+    A row is NaN if its seat is out of reach.
+    """
+    return seated_poses(workcell, zone_extremes(workcell), workcell.duration)
 
 
 def seated_poses(
     workcell: Workcell, episodes: Episode[np.ndarray], time: float, lift: float = 0.0
 ) -> Float[np.ndarray, "episodes joints"]:
-    """Return the poses that hold the bottle `lift` metres above the seat, at the socket's yaw."""
+    """Return joint angles in radians that hold the bottle upright over each episode's seat.
+
+    The bottle's base is `lift` metres above where the seat is at `time` seconds, and the bottle has
+    the socket's yaw. A row is NaN if that is out of reach.
+    """
     seats = episodes.target_at(time) + np.array([0, 0, lift])
     poses = solve_upright_ik(workcell.arm, workcell.home, seats)
     if episodes.target_yaw is not None:
@@ -201,7 +216,8 @@ def working_mass(workcell: Workcell) -> Float[np.ndarray, "joints joints"]:
 def yaw_range(workcell: Workcell) -> tuple[float, float]:
     """Return the range of the socket's yaw in radians.
 
-    If any yaw can occur, one period around the wrist's own heading stands for them all.
+    If the range spans a whole period of the socket's symmetry, the result is one period, centred on
+    the flange's yaw with the last joint at its home angle.
     """
     low, high = workcell.socket.yaw or (0.0, 0.0)
     width = _ALMOST_A_PERIOD * workcell.socket.yaw_period
@@ -212,13 +228,21 @@ def yaw_range(workcell: Workcell) -> tuple[float, float]:
 
 
 def middle_yaw(workcell: Workcell) -> float:
-    """Return the middle of the socket's yaws in radians, as the equal pose nearest the wrist."""
+    """Return the middle of the socket's range of yaws, in radians.
+
+    Of the yaws that are equivalent by symmetry, the result is the one nearest to the flange's yaw
+    with the last joint at its home angle.
+    """
     middle = np.mean(yaw_range(workcell))
     return float(unwrap_angle(middle, _home_heading(workcell), workcell.socket.yaw_period))
 
 
 def nearer_home(workcell: Workcell) -> str:
-    """Return advice to shorten the way, with an angle for the last joint if that is off centre."""
+    """Return the advice, for a message, to move the home pose nearer to the seat.
+
+    If the last joint's home angle is far from the middle of its goal angles, the advice names that
+    middle.
+    """
     advice = "move robot.home_deg nearer"
     last_angles = goal_poses(workcell)[:, -1]
     middle = (last_angles.min() + last_angles.max()) / 2
@@ -238,7 +262,7 @@ def _home_heading(workcell: Workcell) -> float:
 
 
 def _last_joint_turn(workcell: Workcell, poses: np.ndarray, yaw: np.ndarray) -> np.ndarray:
-    """Return the turn of the last joint in radians that brings upright poses to a yaw."""
+    """Return the rotation of the last joint, in radians, that gives upright `poses` this `yaw`."""
     frames = forward_kinematics(workcell.arm.chain, poses)
     x, y = tool_heading(workcell.arm.heading, frames).T
     axis_points_up = np.sign(frames[:, -1, 2, 2])

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.episodes import zone_extremes
 from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.distances import smooth_norm
@@ -24,14 +24,17 @@ if TYPE_CHECKING:
     import jax
 
 OVERSHOOT = 0.2
-"""Distance by which the lane reaches along the belt beyond home and beyond the seat, in metres."""
+"""Distance in metres by which the lane extends along the belt past home and the served seat."""
 
 MIN_NEIGHBOURS = 2
 """Least number of neighbours on each side of the served socket."""
 
 
 class Lane(NamedTuple):
-    """The region in which a neighbour's seat can be. It is also `pitch` from the served seat."""
+    """The region of the belt in which the seat of a neighbouring socket can be.
+
+    A neighbour's seat is also at least `pitch` away from the served seat.
+    """
 
     pitch: float
     """Least distance between two sockets' centres, in metres."""
@@ -40,15 +43,15 @@ class Lane(NamedTuple):
     behind: float
     """Length of the lane upstream of the served seat, in metres."""
     middle: float
-    """Coordinate of the lane's centre line across the belt, in metres."""
+    """Position of the lane's centre line along the second of `Belt.axes`, in metres."""
     half_width: float
     """Largest distance of a seat from the centre line, in metres."""
     top: float
-    """Height of the highest seat, in metres."""
+    """The z coordinate of the highest seat in the cell frame, in metres."""
 
     @property
     def counts(self) -> tuple[int, int]:
-        """Numbers of sockets that fill the lane at the least pitch, ahead and behind."""
+        """Numbers of sockets downstream and upstream that fill the lane at the minimum pitch."""
         ahead = max(math.ceil(self.ahead / self.pitch), MIN_NEIGHBOURS)
         behind = max(math.ceil(self.behind / self.pitch), MIN_NEIGHBOURS)
         return ahead, behind
@@ -73,7 +76,10 @@ class Disc(NamedTuple):
 
 
 class Gap[A](NamedTuple):
-    """A disc's distances from one kind of neighbouring solid. It is clear if either is positive."""
+    """A disc's clearance from the neighbouring bottles, or from the neighbouring sockets.
+
+    There is no collision if either distance is positive.
+    """
 
     sideways: Float[A, "*batch"]
     """Horizontal distance from the solids, in metres."""
@@ -82,7 +88,10 @@ class Gap[A](NamedTuple):
 
 
 def highest_seat(workcell: Workcell) -> float:
-    """Return the height of the highest seat, in metres. Every cell has one, with a belt or not."""
+    """Return the z coordinate of the highest seat in the cell frame, in metres.
+
+    Unlike `lane_of`, this also works for a cell without neighbouring sockets.
+    """
     return float(workcell.socket.position[2] + workcell.socket.spread[2])
 
 
@@ -92,7 +101,7 @@ def zone_half_size(workcell: Workcell) -> Float[np.ndarray, "2"]:
 
 
 def tip_at_home(workcell: Workcell) -> Float[np.ndarray, "3"]:
-    """Return the position of the bottle's base in the home pose, in metres."""
+    """Return the position of the bottle's base at home, in metres in the cell frame."""
     chain = workcell.arm.chain
     return tip_state(chain, forward_kinematics(chain, workcell.home), 0 * workcell.home).position
 
@@ -100,14 +109,17 @@ def tip_at_home(workcell: Workcell) -> Float[np.ndarray, "3"]:
 def travel_corners(
     workcell: Workcell,
 ) -> tuple[Float[np.ndarray, "corners 3"], Float[np.ndarray, "corners 3"]]:
-    """Return the served seat's extreme positions at an episode's start and end, in metres."""
-    corners = corner_episodes(workcell)
+    """Return the served seat's positions at the start and at the end of each of `zone_extremes`.
+
+    Both are in metres, in the cell frame.
+    """
+    corners = zone_extremes(workcell)
     return corners.target_pos, corners.target_at(workcell.cycle_time)
 
 
 @functools.lru_cache(maxsize=4)
 def lane_of(workcell: Workcell) -> Lane:
-    """Return the lane of a cell with neighbours. It reaches past home at every time of a cycle."""
+    """Return the lane of a cell with neighbours. It extends past home throughout an episode."""
     assert workcell.belt.pitch
     along, across, _ = workcell.belt.axes.T
     to_home = (tip_at_home(workcell) - np.vstack(travel_corners(workcell))) @ along
@@ -156,7 +168,7 @@ def jaw_size(workcell: Workcell) -> JawSize:
 
 
 def tool_discs(workcell: Workcell) -> dict[str, Disc]:
-    """Return the discs named "bottle", "jaws" and "gripper", as far as the cell's tool has them."""
+    """Return the tool's discs by name: "bottle", and "jaws" and "gripper" if the tool has them."""
     bottle = workcell.bottle
     discs = {"bottle": Disc(bottle.radius, 0.0)}
     if workcell.cycle:
@@ -177,7 +189,7 @@ def lane_gaps[A: (np.ndarray, jax.Array)](
 ) -> tuple[Gap[A], Gap[A]]:
     """Return a disc's gaps to every bottle and to every socket that the lane could hold.
 
-    Those may stand at any distance from the least pitch up, and at any yaw.
+    The neighbours may be at any yaw, and at any distance of at least the minimum pitch.
 
     Args:
         workcell: A cell with neighbours.
@@ -203,7 +215,10 @@ def lane_gaps[A: (np.ndarray, jax.Array)](
     inside_pitch = least_pitch - smooth_norm(center[..., :2])
 
     def distance_to_seats(downstream: A) -> A:
-        """Return a lower bound of the disc's distance to the seats on one side of the served."""
+        """Return a lower bound on the disc's horizontal distance to the seats on one side.
+
+        `downstream` is the disc's offset from the served seat towards that side, in metres.
+        """
         squares = []
         for edge in edges:
             start = xp.sqrt(xp.maximum(least_pitch**2 - edge**2, 1e-12))
@@ -211,7 +226,8 @@ def lane_gaps[A: (np.ndarray, jax.Array)](
             squares.append(xp.maximum(start - downstream, 0) ** 2 + beside**2)
         return xp.maximum(xp.sqrt(xp.minimum(*squares) + 1e-12), inside_pitch) - disc.radius
 
-    # In this form two discs of one radius share no product, so the kernel serves other radii too.
+    # Written this way, two discs of equal radius share no subexpression. The generated code then
+    # keeps its structure, and can be reused, when the radii differ.
     drop = disc.radius * (smooth_norm(axis[..., :2]) + disc.rise / disc.radius * axis[..., 2])
     height = seat[..., 2] + offset[..., 2] - drop - lane.top
     bottle = workcell.bottle

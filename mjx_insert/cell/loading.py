@@ -31,7 +31,7 @@ def load_workcell(source: Cell | str | os.PathLike[str], **training: object) -> 
 
     Args:
         source: A cell, the path of a TOML file, or the name of a preset.
-        **training: Settings that replace those in its `[training]`. None leaves one alone.
+        **training: Settings that replace those in its `[training]`. A value of None is ignored.
 
     Raises:
         CellError: If the cell is not valid or not feasible. The message says how to fix it.

@@ -33,19 +33,23 @@ if TYPE_CHECKING:
     from mjx_insert.cell.workcell import Workcell
 
 OVERREACH = 1.05
-"""The factor by which training passes the ends of each range, so that they are not its edge."""
+"""The factor by which training widens each range, so that the range's ends are well covered."""
 MISFIT_SAMPLES = ("torque_gain", "joint_friction", "armature")
-"""The samples that also give a fitted actuator's misfit, so that the corner cases cover that."""
+"""Names of the samples that also set `Disturbances.misfit`, so that corner cases cover it."""
 
 type Samples[A] = Mapping[str, A]
 """Unit random numbers by name, for one episode or with leading batch axes."""
 type Size = float | tuple[float, float]
 """A parameter's bound or standard deviation, or the two ends of its range, in SI units."""
 type Shape = tuple[int | Literal["joints", "steps"], ...]
+"""The shape of a parameter's samples, where "joints" and "steps" stand for the cell's counts."""
 
 
 class Imperfections(NamedTuple):
-    """The size of each of a cell's `[imperfections]`, in SI units. `Disturbances` is one draw."""
+    """The bound or standard deviation of each of a cell's `[imperfections]`, in SI units.
+
+    `ImperfectionsTable` describes each one. `Disturbances` holds the values drawn for one episode.
+    """
 
     torque_gain: float = 0.0
     joint_friction: float = 0.0
@@ -87,34 +91,34 @@ class Disturbances[A: (np.ndarray, jax.Array)](NamedTuple):
     target_offset: Float[A, "3"]
     """The constant error of the seat's measured position, in metres."""
     target_noise: Float[A, "steps 3"]
-    """The further error of that position in the newest picture, in metres."""
+    """The noise on the seat's measured position in the newest image, in metres."""
     target_yaw_noise: Float[A, " steps"]
-    """The error of the socket's yaw in the newest picture, in radians."""
+    """The error of the socket's yaw in the newest image, in radians."""
     target_speed_noise: Float[A, "steps 3"]
     """The error of the seat's measured velocity, in m/s."""
     misfit: Float[A, "3 joints"] | None = None
-    """The arm's difference from a fitted actuator model, within that model's uncertainty."""
+    """Samples of the arm's difference from a fitted actuator model, within its uncertainty."""
     neighbours: Float[np.ndarray, "sockets 5"] | None = None
-    """The samples of `make_neighbours`. Training needs none, since it avoids their whole lane."""
+    """The samples for `make_neighbours`. Training has None, since it avoids the whole lane."""
 
 
 class Distribution(enum.Enum):
     """How a sample is drawn. Scoring draws all but `NORMAL` uniformly from -1 to 1."""
 
     START = enum.auto()
-    """Training favours the ends and overreaches them, and the corner cases lie that far out."""
+    """Training favours the ends and exceeds them by `OVERREACH`, and so do the corner cases."""
     RANGE = enum.auto()
-    """Training favours the ends and overreaches them, and the corner cases lie at the ends."""
+    """Training favours the ends and exceeds them by `OVERREACH`. Corner cases are at ±1."""
     PHASE = enum.auto()
-    """Training treats it as `START`, and the corner cases lie anywhere within that reach."""
+    """Training draws it like `START`. Corner cases lie anywhere within ±`OVERREACH`."""
     DIRECTION = enum.auto()
-    """Training and the corner cases draw it uniformly too."""
+    """Training, scoring and the corner cases all draw it uniformly from -1 to 1."""
     NORMAL = enum.auto()
     """Training, scoring and the corner cases all draw it from a standard normal distribution."""
 
 
 class Variate(NamedTuple):
-    """One named array of samples."""
+    """The name, distribution and shape of one array of an episode's random samples."""
 
     name: str
     distribution: Distribution
@@ -126,23 +130,26 @@ class Variate(NamedTuple):
         return math.prod(self.shape)
 
     def stream(self, *entropy: int) -> np.random.Generator:
-        """Return this variate's own NumPy generator for a seed, which training never uses."""
+        """Return this variate's own NumPy generator for the seed `entropy`. Training uses none."""
         return np.random.default_rng([stream_id(self.name), *entropy])
 
     def sample(self, generator: np.random.Generator, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """Return samples as they come on a real line, with these leading axes."""
+        """Return samples as scoring draws them, standard normal or uniform from -1 to 1.
+
+        The result has the shape `batch + self.shape`.
+        """
         if self.distribution is Distribution.NORMAL:
             return generator.normal(size=batch + self.shape)
         return generator.uniform(-1, 1, batch + self.shape)
 
 
 def stream_id(name: str) -> int:
-    """Return the number below 2**24 that keys a random stream. Even float32 holds it exactly."""
+    """Return the ID of a named random stream. It is below 2**24, so float32 holds it exactly."""
     return zlib.crc32(name.encode()) % 2**24
 
 
 def between[A: (np.ndarray, jax.Array)](ends: tuple[float, float] | np.ndarray, sample: A) -> A:
-    """Return the first end of a range for a sample of -1, and the second for 1."""
+    """Map a sample in [-1, 1] linearly onto the range `ends`, extrapolating beyond it."""
     return (sample + 1) / 2 * (ends[1] - ends[0]) + ends[0]
 
 
@@ -152,11 +159,11 @@ class Law(NamedTuple):
     distribution: Distribution
     shape: Shape = ()
     scale: Callable[..., np.ndarray | jax.Array] | None = None
-    """A function of the size, the sample and any angle. None if other code reads the samples."""
+    """The function `(size, sample[, angle sample]) -> value`, or None if other code scales them."""
     angle: Distribution | None = None
     """The distribution of a second, scalar sample, which is named `<parameter>_angle`."""
     per_picture: bool = False
-    """Whether each row of noise is held until the camera's next picture arrives."""
+    """Whether each row of noise is held until the camera's next image arrives."""
 
 
 def _up_to[A: (np.ndarray, jax.Array)](size: float, sample: A) -> A:
@@ -182,7 +189,7 @@ def noise(*shape: int | Literal["joints"], per_picture: bool = False) -> Law:
 
 
 def interval(least: float) -> Law:
-    """Return the law of a value within a range, which no overreach takes below `least`."""
+    """Return the law of a value within a range, clipped below at `least` despite `OVERREACH`."""
     return Law(Distribution.RANGE, (), lambda ends, sample: between(ends, sample).clip(min=least))
 
 
@@ -198,7 +205,7 @@ class SweepRange(NamedTuple):
     """The values at which a sweep may score a parameter, in the unit of its key."""
 
     usual: float
-    """A usual size, for a cell that has none of the parameter."""
+    """A typical value, on which a sweep is based if the cell leaves the parameter at zero."""
     largest: float
     kind: Literal["bound", "range", "count", "rate"] = "bound"
     """A "bound" limits a draw, and a "range" is narrowed to one value. A "count" is a fixed whole
@@ -208,23 +215,26 @@ class SweepRange(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RandomParameter:
-    """One row of the table. Each optional field says how one of the table's readers treats it."""
+    """One row of `PARAMETERS`: how a parameter is drawn, swept, explained and reported."""
 
     name: str
-    """The name of its samples, and of its fields in `Imperfections` and `Disturbances`."""
+    """The name of the parameter's samples, and of its `Imperfections` and `Disturbances` fields."""
     key: str
-    """The key of the cell file that gives its size, with the name of its table."""
+    """The dotted cell-file key that gives the parameter's size, such as "servo.lag_ms"."""
     law: Law | None
-    """None for a setting that can be swept, and is the same in every episode."""
+    """How the parameter is drawn, or None for a setting that can be swept but is never random."""
     to_si: Callable[[float], float] = float
-    """The conversion from the unit of an imperfection's key."""
+    """The function that converts an imperfection from its key's unit to SI units."""
     read_size: Callable[[Workcell], Size] | None = None
-    """Where a workcell holds the size, if not in the field of `Imperfections`."""
+    """The function that reads the size from a workcell, or None to read `Imperfections`."""
     sweep: SweepRange | None = None
     why_no_effect: Callable[[Workcell], str | None] = lambda _: None
-    """Words for what a cell has, or lacks, that leaves the key with no effect."""
+    """The function that says why the key has no effect in a cell, or returns None if it has one.
+
+    The text names what the cell has or lacks, such as "no servo".
+    """
     ends: tuple[str, str] | None = None
-    """The advice's words for a low and a high sample. A "{}" stands for the joint or the axis."""
+    """Descriptions of a low and a high sample, for advice. "{}" stands for the joint or axis."""
     report_row: tuple[str, str] | None = None
     """The label in the report's table of imperfections, and the format of the key's value."""
     report_column: tuple[str, str] | None = None
@@ -254,7 +264,7 @@ class RandomParameter:
         )
 
     def variates(self, workcell: Workcell) -> list[Variate]:
-        """Return the samples that the parameter takes in a cell."""
+        """Return the descriptions of the sample arrays that the parameter needs in a cell."""
         if self.law is None:
             return []
         lengths = {"joints": len(workcell.home), "steps": workcell.cycle_steps}
@@ -493,7 +503,7 @@ DISTURBANCE_PARAMETERS = (
         report_row=("Measured belt speed", "noise of {:g} mm/s (standard deviation)"),
     ),
     RandomParameter(
-        name="dropout",  # whose samples decide in which steps a picture would be lost
+        name="dropout",  # whose samples decide in which steps an image would be lost
         key="camera.dropout",
         law=Law(Distribution.NORMAL, ("steps",)),
         read_size=lambda workcell: workcell.camera.dropout if workcell.camera else 0.0,
@@ -512,7 +522,7 @@ DISTURBANCE_PARAMETERS = (
 """The parameters whose samples `make_disturbances` reads."""
 
 PARAMETERS = START_PARAMETERS + DISTURBANCE_PARAMETERS
-"""The whole table."""
+"""All the parameters that are randomised or can be swept."""
 
 
 def convert_imperfections(table: ImperfectionsTable) -> Imperfections:
@@ -528,12 +538,15 @@ def convert_imperfections(table: ImperfectionsTable) -> Imperfections:
 
 
 def start_variates(workcell: Workcell) -> list[Variate]:
-    """Return the samples that fix an episode's start."""
+    """Return the descriptions of the sample arrays that `make_episode` reads."""
     return [each for parameter in START_PARAMETERS for each in parameter.variates(workcell)]
 
 
 def disturbance_variates(workcell: Workcell) -> list[Variate]:
-    """Return the samples that have an effect on a cell's disturbances. No others are drawn."""
+    """Return the descriptions of the sample arrays that affect this cell's `Disturbances`.
+
+    Samples that would have no effect are left out, and so are never drawn.
+    """
     uncertain = workcell.actuator is not None and workcell.actuator.uncertainty is not None
     return [
         variate

@@ -26,7 +26,10 @@ def cell_bundles(cell: Cell) -> dict[str, Bundle]:
 
 
 def cell_files(workcell: Workcell, folder: Path) -> dict[Path, str | bytes]:
-    """Return the files to write so that the cell can be read in a folder, wherever that moves."""
+    """Return the content, by path, of the files that store a cell in `folder` self-contained.
+
+    They are the cell file, its scene and every file that it names, so the folder can be moved.
+    """
     files: dict[Path, str | bytes] = {
         folder / name: content for name, content in _carried_files(workcell.cell).items()
     }
@@ -37,7 +40,7 @@ def cell_files(workcell: Workcell, folder: Path) -> dict[Path, str | bytes]:
 
 
 def file_digests(cell: Cell) -> dict[str, str]:
-    """Return the SHA-256 of each file that a cell names, leaving out what differs by line ends."""
+    """Return the SHA-256 of each file that a cell names, ignoring carriage returns."""
     return {
         name: hashlib.sha256(content.replace(b"\r", b"")).hexdigest()
         for name, content in _carried_files(cell).items()
@@ -54,7 +57,9 @@ def store_run_cell(workcell: Workcell, folder: Path) -> None:
 
 
 def read_run_cell(folder: Path, stricter: bool = True) -> Cell:
-    """Read the cell that a run was trained on. With `stricter`, its tolerances may be tighter.
+    """Read the cell that a run was trained on, and check it against the run's record.
+
+    If `stricter` is true, tolerances that the user has tightened since are accepted.
 
     Raises:
         RunError: If the cell file, or a file that it names, has been cut short or changed.
@@ -95,7 +100,7 @@ def read_run_cell_and_digest(folder: Path, stricter: bool = True) -> tuple[Cell,
 
 
 def with_files_of(cell: Cell, tables: JsonObject) -> Cell:
-    """Return the cell of stored tables, which carries the files that `cell` has read."""
+    """Return the cell that stored `tables` describe, reusing the files that `cell` has read."""
     for dotted_key, bundle in cell_bundles(cell).items():
         name, key = dotted_key.split(".")
         tables = tables | {name: tables[name] | {key: bundle}}

@@ -1,6 +1,6 @@
 """A cell in SI units, converted once from the units of its file.
 
-Positions are in the cell frame, which is the base frame turned about its x axis until z points up.
+Positions are in the cell frame, which is the base frame rotated about x so that z points up.
 """
 
 import dataclasses
@@ -29,10 +29,10 @@ from mjx_insert.robot.spec import broadcast_to_joints
 from mjx_insert.robot.tool import arm_spec
 
 KEEP_OUT = 0.1
-"""The radius around the seat in metres, within which a tool that has risen may not come down."""
+"""The radius around the seat, in metres, within which the tool must stay up after its retreat."""
 
-_STATE_NOISE_STEP = 0.01  # s for which `training.state_noise_deg_s` is given
-_LEAST_ROTOR = 1e-3  # kg m² that can drive a flexible gear
+_STATE_NOISE_STEP = 0.01  # the step in s for which `training.state_noise_deg_s` is given
+_LEAST_ROTOR = 1e-3  # the smallest rotor inertia in kg m² that can drive a flexible gear
 # What the base is bolted to, in the base frame. A wall and a ceiling are slabs 4 m across.
 _PEDESTAL = ObstacleTable(
     name="pedestal", shape="cylinder", position_mm=(0, 0, -1001), diameter_mm=200, height_mm=2000
@@ -44,34 +44,37 @@ class Socket(NamedTuple):
     """An upright bore, in metres. Its seat is where the middle of the bottle's base must end."""
 
     position: Float[np.ndarray, "3"]
-    """The seat's position in the middle of the pick-up zone."""
+    """The seat's position at the centre of the pick-up zone, in metres in the cell frame."""
     spread: Float[np.ndarray, "3"]
-    """Half the size of the pick-up zone."""
+    """Half the size of the pick-up zone along each axis of the cell frame, in metres."""
     clearance: float
-    """The gap between a centred bottle and the bore."""
+    """The gap between a centred bottle and the bore on each side, in metres."""
     depth: float
-    """The distance from the mouth down to the seat."""
+    """The distance from the mouth down to the seat, in metres."""
     bore_radius: float
-    """The radius of the smallest circle around the bore."""
+    """The radius of the smallest circle around the bore, in metres."""
     outer_radius: float
-    """The radius of the smallest circle around the socket."""
+    """The radius of the smallest circle around the socket, in metres."""
     lead_in: Float[np.ndarray, "points 2"]
-    """The profile from the bore up to the mouth: distances outside the bore and below the mouth."""
+    """The lead-in's profile from the bore up to the mouth, in metres.
+
+    Each row is a distance outside the bore and a depth below the mouth.
+    """
     chamfer: float
-    """The width of the lead-in."""
+    """The distance by which the mouth reaches outside the bore, in metres."""
     shaped: bool
     """Whether the lead-in comes from a file, and is not a plain chamfer."""
     yaw: tuple[float, float] | None = None
     """The range of the socket's yaw in radians, or None if the bottle's yaw does not matter."""
     yaw_period: float = math.pi
-    """The turn in radians that gives the same pose again."""
+    """The period of the socket's rotational symmetry in radians: π, or π/2 if square or round."""
 
 
 class Belt(NamedTuple):
-    """The conveyor. A socket that stands still is on a belt of zero speed, with the base's axes."""
+    """The conveyor. A stationary socket has a belt of zero speed, with the cell frame's axes."""
 
     axes: Float[np.ndarray, "3 3"]
-    """The directions along the belt, across it and up, as columns."""
+    """The unit vectors along the belt, across it and up, as columns in the cell frame."""
     velocities: Float[np.ndarray, "2 3"]
     """The slowest and the fastest velocity at the start of an episode, in m/s."""
     acceleration: float = 0.0
@@ -81,8 +84,8 @@ class Belt(NamedTuple):
     pitch: tuple[float, float] | None = None
     """The lowest and the highest distance between two sockets' centres, in metres.
 
-    It is None where the socket has no neighbours: with no conveyor, or in a lone insertion whose
-    file gives no `pitch_mm`.
+    It is None if no neighbouring sockets are simulated: without a conveyor, or in a cell that has
+    neither `[cycle]` nor `conveyor.pitch_mm`.
     """
     exists: bool = False
     """Whether the cell has a conveyor at all."""
@@ -122,23 +125,23 @@ class Cycle(NamedTuple):
 
 
 class Camera(NamedTuple):
-    """A camera that is slower than the controller."""
+    """The camera's frame rate and dropouts. Without one, every control step has a new image."""
 
     rate: float
-    """The number of pictures in a second."""
+    """The frame rate, in Hz."""
     dropout: float
-    """The fraction of the pictures that is lost."""
+    """The probability that an image is lost."""
 
 
 class Obstacle(NamedTuple):
     """A fixed solid that nothing may touch."""
 
     label: str
-    """The words for the obstacle in a message."""
+    """The obstacle's name in a message."""
     shape: str
     """One of "box", "cylinder" and "sphere"."""
     pose: Pose
-    """The solid's centre in metres, and its axes."""
+    """The obstacle's pose in the cell frame, as a homogeneous transform in metres."""
     half: Float[np.ndarray, "3"]
     """Half the solid's extent along each of its own axes, in metres."""
     is_mount: bool = False
@@ -151,14 +154,14 @@ class Obstacle(NamedTuple):
 
 
 class Tolerances(NamedTuple):
-    """The limits that a controller must keep to pass."""
+    """The tolerances that a controller must meet to pass, in SI units."""
 
     error: float
     """The largest mean distance from the seat, in metres."""
     yaw: float
     """The largest mean error of yaw, in radians."""
     seated: float
-    """The least fraction of the episodes that must be seated, and in a cycle complete."""
+    """The minimum fraction of episodes that must end seated, and in a cycle retreat and return."""
     touch: bool
     """Whether the bottle may touch the socket."""
     force: float | None
@@ -173,7 +176,7 @@ class Workcell:
     """The cell in its file's units, to store it, to derive another from it or to quote a key."""
     robot: Robot
     gear_stiffness: tuple[float, ...]
-    """The stiffness of all gears or of each, in N m/rad. Zero stands for a rigid one."""
+    """The gears' stiffness in N m/rad: one value for all joints, or one each. Zero is rigid."""
     gripper: Gripper
     bottle: Bottle
     socket: Socket
@@ -184,9 +187,9 @@ class Workcell:
     actuator: ActuatorModel | None
     """The model of the drives that was fitted to logs, if the cell has one."""
     home: Float[np.ndarray, " joints"]
-    """The middle of the start poses, in radians."""
+    """The joint angles at the centre of the start poses, in radians."""
     start_noise: float
-    """The most by which a joint starts away from home, in radians."""
+    """The largest offset of a joint's starting angle from `home`, in radians."""
     steps: int
     """The number of control steps until the bottle is seated."""
     control_step: float
@@ -196,14 +199,14 @@ class Workcell:
     cycle: Cycle | None
     camera: Camera | None
     tool_speed_limit: float | None
-    """The speed in m/s that the tool may reach, if there is a limit."""
+    """The speed limit of the bottle's base in m/s, or None if there is no limit."""
     tolerances: Tolerances
     training: TrainingTable
-    """The settings of training that have no unit. `contact` and `state_noise` hold the others."""
+    """The `[training]` table as in the file. Use `contact` and `state_noise` for those two keys."""
     contact: bool
     """Whether the bottle and the socket push on each other in training."""
     state_noise: float
-    """The standard deviation that training adds to each joint's speed in a step, in rad/s."""
+    """The standard deviation of training's noise on each joint's speed per step, in rad/s."""
     loss: LossTable
     """The weight of every built-in loss term."""
     loss_weights: Mapping[str, float]
@@ -251,7 +254,10 @@ class Workcell:
 
     @property
     def latency(self) -> tuple[float, float]:
-        """The least and the most by which the arm trails its commands, in seconds."""
+        """The shortest and the longest total latency of the arm, in seconds.
+
+        The latency is `delay`, plus the servo's lag and one control step if the arm has a servo.
+        """
         lag = np.add(self.servo.lag, self.control_step) if self.servo else np.zeros(2)
         least, most = self.delay + lag
         return least, most
@@ -260,7 +266,7 @@ class Workcell:
     def socket_pitch(self) -> tuple[float, float] | None:
         """The range of the distance between sockets in metres, or None without a conveyor.
 
-        Unlike `belt.pitch`, it is also given for a lone insertion, whose neighbours are ignored.
+        Unlike `belt.pitch`, it is also given for a cell that simulates no neighbouring sockets.
         """
         nose_to_tail = 2 * self.socket.outer_radius
         return (self.belt.pitch or (nose_to_tail, nose_to_tail)) if self.belt.exists else None
@@ -272,12 +278,12 @@ class Workcell:
 
     @property
     def hangs(self) -> bool:
-        """Whether the base frame differs from the cell frame."""
+        """Whether the arm is on a wall or a ceiling, so the base frame is not the cell frame."""
         return self.robot.mount in ("wall", "ceiling")
 
     @functools.cached_property
     def arm(self) -> Arm:
-        """The compiled robot with its tool. Reading it raises `CellError` for an unusable robot."""
+        """The compiled robot with its tool. Access raises `CellError` for an unusable robot."""
         spec = arm_spec(self.robot, self.gripper, self.bottle, self.actuator)
         return make_arm(self.robot, spec.compile(), self.home)
 
@@ -357,10 +363,10 @@ def make_workcell(cell: Cell) -> Workcell:
 
 
 def reuse_workcell(workcell: Workcell, cell: Cell) -> Workcell:
-    """Return the workcell of a cell that was derived from `workcell`, and may be unchanged.
+    """Return `workcell` if `cell` equals its cell, and otherwise a new workcell for `cell`.
 
-    An unchanged cell keeps its workcell, with the arm and the poses that it has computed. A key
-    that was left to its default differs from one that was set, since a resumed run fills it in.
+    Reuse keeps the compiled arm and the cached poses. A key that was left to its default counts as
+    different from one set to the same value, since a resumed run fills in only the former.
     """
     old = workcell.cell
     same = cell == old and cell.model_dump(exclude_unset=True) == old.model_dump(exclude_unset=True)
@@ -488,7 +494,7 @@ def _with_fitted_timing(workcell: Workcell) -> Workcell:
     drive = model.motor.drive
     if drive.timing is None:
         return workcell
-    # Friction against its own speed makes a joint trail its reference, as a lag does.
+    # Viscous friction makes a joint trail its reference by viscous / gain seconds, like a lag.
     lag = float((drive.timing.lag + drive.viscous / drive.gain).mean())
     delay = float(drive.timing.delay.mean())
     return dataclasses.replace(

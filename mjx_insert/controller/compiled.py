@@ -70,7 +70,7 @@ class _Call(ctypes.Structure):
 
 
 class EntryPoint(NamedTuple):
-    """What other C code needs in order to call a `CompiledController`."""
+    """The function pointer and buffers with which other C code calls a `CompiledController`."""
 
     function: "ctypes._CFunctionType"
     """The C function `int control(const void *argument)`, which returns the guard's code."""
@@ -79,13 +79,13 @@ class EntryPoint(NamedTuple):
     observation: Float[np.ndarray, " observation"]
     """The buffer that the function reads: the fields of an `Observation`, one after another."""
     command: Float[np.ndarray, " joints"]
-    """The buffer that the function writes."""
+    """The buffer that receives the command: joint targets in rad, or torques in N m."""
 
 
 def compiled(controller: Controller, warn: bool = False) -> Controller:
-    """Return the same controller as C, at the start of an episode.
+    """Return a `CompiledController` with the same weights, reset to the start of an episode.
 
-    If the C cannot be built, return the controller that was given, and say why if `warn` is set.
+    If the C cannot be built, return `controller` itself, with a warning if `warn` is true.
     """
     try:
         return CompiledController(*(getattr(controller, name) for name in _FIELDS))
@@ -103,7 +103,8 @@ def compiled(controller: Controller, warn: bool = False) -> Controller:
 class CompiledController(Controller):
     """A `Controller` whose calls and guard run as generated C, in float64.
 
-    The C reads the weights in place. The other numbers are read whenever a field is set.
+    The C reads the weight arrays in place. It uses copies of `config` and `envelope`, which are
+    refreshed whenever a field of the controller is assigned.
     """
 
     def __post_init__(self) -> None:
@@ -123,7 +124,7 @@ class CompiledController(Controller):
 
     @property
     def status(self) -> Status:
-        """The guard's verdict on whether the last call was within the trained ranges."""
+        """The guard's `Status` for the last call: whether it was within the trained ranges."""
         return _STATUSES[self._status_code]
 
     def reset(self) -> None:
@@ -140,7 +141,22 @@ class CompiledController(Controller):
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
     ) -> Float[np.ndarray, " joints"]:
-        """Return the command for one control step, as `Controller.__call__` describes it."""
+        """Return the command for one control step: joint targets in rad, or torques in N m.
+
+        Read `status` before you apply the command to an arm. Torques leave out gravity.
+
+        Args:
+            qpos: The joint angles in radians.
+            qvel: The joint speeds in rad/s.
+            target_pos: The seat's present position in metres, in the robot's base frame.
+            target_vel: The seat's velocity in m/s, in the robot's base frame.
+            time: The time in seconds since the episode began.
+            target_yaw: The socket's yaw from the base's x axis in radians, anticlockwise as seen
+                from above. It is ignored if the bottle's yaw does not matter in the cell.
+
+        Raises:
+            InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
+        """
         parts: tuple = (qpos, qvel, target_pos, target_vel, (time, target_yaw))
         buffer = self._observation
         try:
@@ -161,7 +177,10 @@ class CompiledController(Controller):
         return self._command.copy()
 
     def entry_point(self) -> EntryPoint:
-        """Return what other C code needs to call this controller. Setting a field voids it."""
+        """Return the function pointer and buffers with which other C code calls this controller.
+
+        Assigning any field of the controller invalidates the result.
+        """
         return EntryPoint(self._control, self._call_address, self._observation, self._command)
 
     def set_status(self, code: int) -> None:
@@ -197,7 +216,7 @@ class CompiledController(Controller):
 def _contiguous_layers(
     config: PolicyConfig, layers: Sequence[Layer]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return a network's arrays as C reads them, copied only if they are not so already.
+    """Return a network's kernels and biases as contiguous float64, copying only if necessary.
 
     Raises:
         EngineError: If the shapes do not fit together, since C would read past an array's end.
@@ -221,7 +240,10 @@ def _c_network(layers: list[tuple[np.ndarray, np.ndarray]]) -> _Network:
 
 
 def _restore(plain: Controller, flat_memory: np.ndarray, status_code: int) -> Controller:
-    """Return a copied controller in mid-episode: in NumPy, if this machine has no compiler."""
+    """Rebuild a copied or unpickled controller with its memory and status.
+
+    The result runs in NumPy if the C cannot be built on this machine.
+    """
     controller = compiled(plain, warn=True)
     if isinstance(controller, CompiledController):
         controller._flat_memory[:] = flat_memory

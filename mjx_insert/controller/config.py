@@ -23,15 +23,18 @@ class MemoryConfig(NamedTuple):
     """The settings of a torque controller's filters."""
 
     window: Float[np.ndarray, ""]
-    """Number of steps over which the seat's measurements are averaged, if there is no tracker."""
+    """Number of steps over which the seat's measurements are averaged, if `tracker` is None."""
     inertia: Float[np.ndarray, "joints joints"]
-    """The torque in N m that changes the joints' speeds by 1 rad/s in one control step."""
+    """The mass matrix divided by the control step, in N m s/rad.
+
+    It maps a change of the joint speeds over one step to the torque that causes it.
+    """
     command_gain: Float[np.ndarray, " history"]
     """The factors in 1/(N m) that scale `TorqueState.commands` for the network."""
 
 
 class GravityConfig(NamedTuple):
-    """What keeps a torque within the part of the limit that gravity compensation leaves."""
+    """The data for clipping a torque command so that it fits the limit with gravity added."""
 
     weights: Float[np.ndarray, "joints 4"]
     """The links' weights and centres of mass, as `gravity_torque` takes them."""
@@ -40,27 +43,31 @@ class GravityConfig(NamedTuple):
 
 
 class TrackerConfig(NamedTuple):
-    """The settings of the filter that tracks the seat, on a belt whose speed may change."""
+    """The settings of the controller's seat filter, for a belt whose speed may change.
+
+    This filter smooths the controller's inputs. It is unrelated to the robot driver's `Tracker`,
+    which supplies those inputs.
+    """
 
     mount: Float[np.ndarray, "3 3"]
     """The rotation from the base frame to the cell frame, whose z axis points up."""
     direction: Float[np.ndarray, "3"]
     """The belt's unit direction in the cell frame, or zero if there is no belt."""
     position_gain: Float[np.ndarray, "2"]
-    """The least weight of a new measurement of position: along the belt, and across it."""
+    """The steady-state gains, 0 to 1, on the measured position: along the belt, and across it."""
     speed_gain: Float[np.ndarray, "2"]
-    """The gains of a new measurement of speed: on the speed, and in 1/s on the acceleration."""
+    """The gains of the belt speed's alpha-beta filter: for speed, and in 1/s for acceleration."""
 
 
 class YawConfig(NamedTuple):
-    """The settings for a socket that arrives turned."""
+    """The settings of a controller that matches the bottle's yaw to the socket's."""
 
     heading: Float[np.ndarray, "3"]
     """The flange's x axis, in the last joint's frame."""
     middle: Float[np.ndarray, ""]
-    """The nominal yaw in rad. The bottle takes that of the socket's equal poses nearest to it."""
+    """The nominal yaw in rad. Of the socket's symmetric yaws, the one nearest to this is used."""
     period: Float[np.ndarray, ""]
-    """The angle in rad between two equal poses."""
+    """The period of the socket's rotational symmetry, in rad."""
 
 
 class ServoConfig(NamedTuple):
@@ -71,13 +78,16 @@ class ServoConfig(NamedTuple):
     latency: Float[np.ndarray, ""]
     """The time in seconds by which the nominal arm trails the last target."""
     response: Float[np.ndarray, "2 4"]
-    """The nominal servo over one step, as a matrix.
+    """The discrete-time model of the nominal servo, as a matrix for one control step.
 
-    It takes the arm's lead over the target, the arm's speed, and the target's speed and
-    acceleration to the next lead and speed.
+    It maps (joint angle minus target, joint speed, target speed, target acceleration) to the next
+    (joint angle minus target, joint speed).
     """
     output_map: Float[np.ndarray, "joints joints"]
-    """The matrix from outputs to rad/s², with which each output moves one of the tip's errors."""
+    """The matrix from the network's outputs to the targets' acceleration in rad/s².
+
+    It is chosen so that each output moves one of the tip's errors.
+    """
     acceleration_limit: Float[np.ndarray, " joints"]
     """The largest acceleration of the targets, in rad/s²."""
     speed_limit: Float[np.ndarray, " joints"]
@@ -92,9 +102,9 @@ class CycleConfig(NamedTuple):
     home: Float[np.ndarray, " joints"]
     """The joint angles at home, in rad."""
     tolerance: Float[np.ndarray, ""]
-    """How near to home each joint must end, in rad."""
+    """The largest offset from home with which each joint may end a cycle, in rad."""
     release_time: Float[np.ndarray, ""]
-    """The time in seconds at which the gripper has let go, and the second network takes over."""
+    """The time in seconds at which the gripper has let go, and the return network takes over."""
     cycle_time: Float[np.ndarray, ""]
     """The time in seconds at which the arm rests at home."""
 
@@ -106,25 +116,30 @@ class PolicyConfig(NamedTuple):
     duration: Float[np.ndarray, ""]
     """The time in seconds from the start of an episode to the seated bottle."""
     center: Float[np.ndarray, " signals"]
-    """The value that is subtracted from each signal, in that signal's SI unit."""
+    """The offset that is subtracted from each of `StateFeatures.signals`, in its SI unit."""
     gain: Float[np.ndarray, " signals"]
-    """The factor that then brings each signal to about the range -1 to 1."""
+    """The factor that scales each signal, after `center` is subtracted, to about -1 to 1."""
     fine_gain: Float[np.ndarray, " errors"]
-    """The high gain through which the network sees each error a second time."""
+    """The factor on each of the tip's errors before the tanh of `StateFeatures.fine_errors`."""
     output_gain: Float[np.ndarray, " joints"]
-    """A factor on each output: below 1 where full torque would accelerate a joint too sharply."""
+    """The factor on each network output before the tanh that turns it into a torque.
+
+    It is below 1 for a joint that full torque would accelerate too sharply.
+    """
     torque_limit: Float[np.ndarray, " joints"]
     """Each joint's largest torque, in N m."""
     memory: MemoryConfig | None = None
-    """The torque interface's filters. An ideal cell has none: one observation gives its state."""
+    """The torque interface's filters, or None if unused, as in a cell with no imperfections."""
     gravity: GravityConfig | None = None
-    """The torque interface's allowance for gravity. With None, the command alone is bounded."""
+    """The torque interface's allowance for gravity. With None, the limits ignore gravity."""
     tracker: TrackerConfig | None = None
-    """The seat's tracker. Every controller with a `yaw`, a `servo` or a `cycle` has one."""
+    """The settings of the seat filter. They are always set if `yaw`, `servo` or `cycle` is."""
     yaw: YawConfig | None = None
+    """The settings for matching the socket's yaw, or None if the yaw does not matter."""
     servo: ServoConfig | None = None
     """The settings of the position interface, or None for the torque interface."""
     cycle: CycleConfig | None = None
+    """The settings for the return home, or None if an episode ends with the bottle seated."""
 
     @property
     def joints(self) -> int:

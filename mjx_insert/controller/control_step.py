@@ -1,4 +1,4 @@
-"""A controller's guarded step on a flat memory, from which all generated code is traced.
+"""One control step, with its guard, on a flat memory array. All generated code traces this.
 
 The step has two stages, around the network. ONNX traces them with JAX. `control_step_source`
 traces them into the one C template, for the calls of a loaded controller and for the C export.
@@ -36,7 +36,7 @@ STRIP = 16
 """Number of a layer's outputs that the C computes at once: the floats in the widest vector."""
 
 type FlatMemory = Float[AnyArray, " memory"]
-"""The controller's memory as one array, and then the guard's latch."""
+"""The controller's flattened `Memory`, followed by the guard's `initial_speed_latch`."""
 
 
 class FirstStage(NamedTuple):
@@ -45,7 +45,7 @@ class FirstStage(NamedTuple):
     inputs: Float[AnyArray, " inputs"]
     """The network's inputs."""
     gravity_torque: Joints
-    """The torque in N m that holds the arm up, or zeros if the controller does not need it."""
+    """The gravity torque in N m, or zeros if the controller does not need it."""
     status: Float[AnyArray, ""]
     """The code of the guard's `Status`."""
     memory: FlatMemory
@@ -89,7 +89,8 @@ def after_network(
 ) -> tuple[Joints, FlatMemory]:
     """Return the command and the next memory, from `before_network` and the network's outputs.
 
-    In `float32`, a limit can round outward and `tanh` can pass 1, so the command is clipped again.
+    If `float32` is true, the command is clipped again, since in single precision a limit can round
+    outward and `tanh` can exceed 1.
     """
     sensed = unflatten_memory(config, memory)
     command = to_command(config, sensed, gravity, outputs)
@@ -118,8 +119,9 @@ def control_step_source(
     """
     c_type = FLOAT if for_export else DOUBLE
     tracer = CTracer(c_type, literal_constants=for_export)
-    # The envelope's numbers are often equal or zero by chance, which must not change the source.
-    # Only its latency is kept as a number, since the guard branches on it.
+    # The envelope's numbers are often equal or zero by chance. They are kept from constant folding,
+    # which would change the source. Only the latency stays a plain number, since the guard branches
+    # on it.
     envelope = map_arrays(tracer.unfolded, envelope)._replace(latency=envelope.latency)
     memory = tracer.argument("memory", flat_memory_size(config))
     observation = _observation_argument(tracer, config)

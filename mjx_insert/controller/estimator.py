@@ -1,4 +1,8 @@
-"""The state estimator of the seat, which filters the camera's and the encoder's measurements."""
+"""The controller's filters for the seat's position, velocity and yaw.
+
+They smooth the measurements that the controller is called with. The camera's latency is compensated
+before that, by the robot driver's `ur.tracking.tracker.BeltTracker`.
+"""
 
 from __future__ import annotations
 
@@ -18,19 +22,19 @@ class SeatEstimate(NamedTuple):
     """The seat's estimated state at the last observation, in the cell frame."""
 
     time: Float[AnyArray, "1"]
-    """The time of that observation, in seconds."""
+    """The time of the last observation, in seconds since the episode began."""
     samples: Float[AnyArray, "1"]
-    """Number of observations that the estimate rests on."""
+    """Number of observations so far. `average_seat` caps it at the averaging window."""
     position: Float[AnyArray, "3"]
     """The seat's position in m."""
     velocity: Float[AnyArray, "3"]
     """The seat's velocity in m/s."""
     measured_speed: Float[AnyArray, "1"] | None = None
-    """The belt's last measured speed in m/s, which only a tracker keeps."""
+    """The belt's last measured speed in m/s, or None unless the filter is `track_seat`."""
     acceleration: Float[AnyArray, "1"] | None = None
-    """The belt's acceleration in m/s², which only a tracker estimates."""
+    """The belt's acceleration in m/s², or None unless the filter is `track_seat`."""
     yaw: Float[AnyArray, "1"] | None = None
-    """The socket's yaw in rad, which only a tracker estimates."""
+    """The socket's yaw in rad, or None unless the filter is `track_seat`."""
 
 
 def initial_estimate(config: PolicyConfig) -> SeatEstimate | None:
@@ -86,7 +90,11 @@ def track_seat(
     seat: SeatEstimate,
     observation: Observation,
 ) -> SeatEstimate:
-    """Update a tracker: the encoder carries the seat along, and each measurement corrects it."""
+    """Return the seat's estimate after one observation, for a belt whose speed may change.
+
+    The filter predicts the position by integrating the measured belt speed, and corrects it with
+    the measured position. The observation is in the base frame, and the estimate in the cell frame.
+    """
     assert seat.measured_speed is not None
     assert seat.acceleration is not None
     assert seat.yaw is not None
@@ -116,7 +124,8 @@ def track_seat(
     position = predicted + gain_along * along + gain_across * (residual - along)
 
     if yaw_config:
-        # The first measurement chooses among the socket's equal poses, and the rest keep to that.
+        # The first measurement picks one of the socket's symmetric yaws, and later measurements are
+        # unwrapped to stay near it.
         near = xp.where(earlier_count > 0, yaw, yaw_config.middle)
         measured_yaw = unwrap_angle(observation.target_yaw, near, yaw_config.period)
         yaw = yaw + gain_across * (measured_yaw - yaw)

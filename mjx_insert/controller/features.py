@@ -19,7 +19,7 @@ from mjx_insert.geometry.kinematics import (
 POSE_ERRORS = 5
 """Number of the tip's errors of pose: three of position, and two of tilt."""
 
-# The sizes that the network sees as 1.
+# The magnitudes that are scaled to 1 in the network's inputs.
 _HOME_DISTANCE_SCALE = 0.5  # rad
 _HOME_SPEED_SCALE = 0.2  # rad/s
 
@@ -38,24 +38,27 @@ class Observation[A](NamedTuple):
     time: Float[A, ""]
     """The time in seconds since the episode began."""
     target_yaw: Float[A, ""] | None = None
-    """The socket's yaw in rad, in a cell where that matters."""
+    """The socket's yaw in rad, or None if the bottle's yaw does not matter in the cell."""
 
 
 class StateFeatures(NamedTuple):
-    """The inputs that every network has first, each of about unit size."""
+    """The features at the start of every network's input vector, each scaled to about unit size."""
 
     signals: Float[AnyArray, " signals"]
-    """The observation, and then the tip's errors."""
+    """The scaled `qpos`, `qvel`, `target_pos`, `target_vel`, elapsed time and `tip_errors`."""
     fine_errors: Float[AnyArray, " errors"]
-    """The tip's errors again, magnified and saturated."""
+    """The `tip_errors`, multiplied by `PolicyConfig.fine_gain` and passed through tanh."""
 
 
 def tip_errors(
     config: PolicyConfig, frames: Frames, observation: Observation
 ) -> Float[AnyArray, " errors"]:
-    """Return the tip's errors of pose to the seat, their rates, and then any yaw and its rate.
+    """Return the tip's errors relative to the seat, in the cell frame.
 
-    They are in SI units. The network could not learn the kinematics to a hundredth of a
+    In order, they are position (3), tilt (2), velocity (3) and tilt rate (2). If the yaw matters,
+    the yaw error and the yaw rate follow.
+
+    All are in SI units. The network could not learn the kinematics to a hundredth of a
     millimetre, so it is given their result.
     """
     tip = tip_state(config.chain, frames, observation.qvel)
@@ -84,9 +87,11 @@ def state_features(config: PolicyConfig, frames: Frames, observation: Observatio
 
 
 def homing_features(config: PolicyConfig, observation: Observation) -> list[AnyArray]:
-    """Return how much of the way home has passed, and how far the joints are from rest at home.
+    """Return the network's inputs for the return: its elapsed time, and the offset from home.
 
-    A controller without a cycle has no such features.
+    The offset is given coarsely, and again magnified with the joint speeds. All are scaled.
+
+    The list is empty for a controller without a cycle.
     """
     cycle = config.cycle
     if cycle is None:

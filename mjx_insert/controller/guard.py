@@ -1,4 +1,4 @@
-"""The guard: whether a controller is being asked what it was trained for, in NumPy or JAX."""
+"""The guard: a check, in NumPy or JAX, that a controller's inputs are within the trained ranges."""
 
 from __future__ import annotations
 
@@ -22,24 +22,24 @@ from mjx_insert.geometry.kinematics import (
 )
 
 AT_REST = 0.0005
-"""The time in seconds up to which the arm must be in a start pose."""
+"""The time in seconds before which a call counts as an episode's first, from a start pose."""
 
-_CLOCK_SLACK = 1e-5  # of the episode, so that rounding does not put a float32 clock past its end
-_LATCH_OFFSET = 100.0  # m/s, added to the latched speed so that zero can mean that there is none
+_CLOCK_SLACK = 1e-5  # fraction of the episode by which a float32 clock may round past its end
+_LATCH_OFFSET = 100.0  # m/s added to the latched speed, so that zero means "not latched yet"
 _ALONG_BELT = np.array([1.0, 0.0, 0.0])  # in the belt's axes
 
 
 class Status(enum.IntEnum):
-    """The guard's verdict, with the codes that the exports use. On any but `OK`, stop the arm."""
+    """The result of the guard's check, with the exports' codes. On any but `OK`, stop the arm."""
 
     OK = 0
     """The call was within the trained ranges."""
     BAD_INPUT = 1
     """An input is not a finite number in SI units. In Python, the call raises too."""
     STATE_OUTSIDE = 2
-    """The joints, their latency or the bottle's way to the seat are unlike training's."""
+    """The joint state, latency or tip's offset from the seat is out of the trained range."""
     TARGET_OUTSIDE = 3
-    """The seat's starting place or yaw, the belt's speed, or its change is not training's."""
+    """The seat's start or yaw, or the belt's speed or its change, is out of the trained range."""
     PAST_HORIZON = 4
     """The time is after the end of the episode, or before its start."""
     OUT_OF_STEP = 5
@@ -53,19 +53,22 @@ class Envelope(NamedTuple):
     """
 
     starts: Float[np.ndarray, " spans-1"]
-    """The time in seconds at which each span of the episode begins, but for the first."""
+    """The start time in seconds of each time span of the episode, except the first span."""
     state: Float[np.ndarray, "spans 2*monitored"]
     """The centres and then the half-widths of the `monitored_state`, in each span."""
     target: Float[np.ndarray, "2 6"]
-    """The centres and the half-widths of the seat's start, and of its velocity in `belt_axes`."""
+    """The centres (row 0) and half-widths (row 1) of the seat's trained ranges.
+
+    The columns are the starting position in m, and then the velocity in m/s along `belt_axes`.
+    """
     belt_axes: Float[np.ndarray, "3 3"]
     """The belt's direction and two directions across it, as columns."""
     speed_variation: Float[np.ndarray, "2"] = np.zeros(2)
-    """How far the belt's speed may stray: in m/s at any time, and in m/s² for each second more."""
+    """The allowed change of the belt's speed: a constant part in m/s, and a growth rate in m/s²."""
     yaw: Float[np.ndarray, ""] = np.zeros(())
     """The half-width of the socket's yaw around `YawConfig.middle`, in rad."""
     latency: Float[np.ndarray, ""] = np.zeros(())
-    """How far a servo's estimated latency may be from the nominal one, in s. Zero is no limit."""
+    """The largest error in s of the estimated latency from the nominal one. Zero is no limit."""
 
 
 def monitored_state(
@@ -73,7 +76,7 @@ def monitored_state(
 ) -> Float[AnyArray, "*batch monitored"]:
     """Return the joints' angles and speeds, and the tip's offset from the seat, in SI units.
 
-    That offset shows a jam or a frozen camera.
+    The tip's offset reveals a jammed bottle or a frozen camera. `target_pos` is in the cell frame.
     """
     tip = tip_state(config.chain, forward_kinematics(config.chain, qpos), qvel)
     return array_namespace(qpos).concatenate([qpos, qvel, tip.position - target_pos], axis=-1)
@@ -83,7 +86,8 @@ def is_first_call(
     config: PolicyConfig, observation: Observation, memory: Memory | None
 ) -> AnyArray:
     """Return whether an episode begins with this observation, given the memory after it."""
-    # A measured clock may be past zero at the first call, but only a tracker counts its calls.
+    # A measured clock may be past zero at the first call, so the number of calls is used too. Only
+    # the `track_seat` filter counts them.
     calls = memory.seat.samples[0] if memory and config.tracker else 0.0
     return (observation.time < AT_REST) | (calls == 1)
 
@@ -93,7 +97,7 @@ def initial_speed_latch(
 ) -> AnyArray:
     """Return the one number that the guard remembers: the belt's speed as the episode began.
 
-    It is in m/s, with an offset. Before an episode's first call, the latch is zero.
+    It is in m/s, plus `_LATCH_OFFSET`. Before an episode's first call, the latch is zero.
     """
     speed = _in_cell_frame(config, observation.target_vel) @ envelope.belt_axes[:, 0]
     return speed + _LATCH_OFFSET
@@ -108,7 +112,7 @@ def status_code(
 ) -> Float[AnyArray, ""]:
     """Return the code of an observation's `Status`, as a float.
 
-    Of several faults it gives the highest code, except that any other hides `OUT_OF_STEP`.
+    If several faults apply, the highest code wins, except that `OUT_OF_STEP` has lowest priority.
 
     Args:
         config: The controller's configuration.
@@ -132,7 +136,8 @@ def status_code(
         calls = memory.seat.samples[0]
         out_of_step = (calls > 1) & (abs(time / config.servo.step - (calls - 1)) > 0.5)
         code = xp.where(out_of_step, float(Status.OUT_OF_STEP), code)
-        # A slow arm stays within the ranges until it is almost at the socket, too late to stop.
+        # An arm with too much latency stays within the state's ranges until it is almost at the
+        # socket, which is too late to stop. So the latency is checked directly.
         if envelope.latency:
             state_outside |= _is_outside(memory.interface.extra_latency, 0.0, envelope.latency)
     code = xp.where(state_outside, float(Status.STATE_OUTSIDE), code)
@@ -155,7 +160,8 @@ def _is_target_outside(
     velocity = observation.target_vel @ envelope.belt_axes
     outside |= _is_outside(velocity, center[3:], half_width[3:] + variation * _ALONG_BELT)
 
-    # Across the belt, the half-width is the noise of one reading. A change has that of two.
+    # Across the belt, the velocity's half-width is just the noise of one reading. A change is the
+    # difference of two readings, so its noise is √2 times as large.
     speed_noise = half_width[4]
     change = xp.where(latch > 0, velocity[:1] + _LATCH_OFFSET - latch, 0.0)
     outside |= _is_outside(change, 0.0, variation + math.sqrt(2) * speed_noise)
@@ -168,7 +174,7 @@ def _is_target_outside(
 def _is_state_outside(
     config: PolicyConfig, envelope: Envelope, observation: Observation
 ) -> AnyArray:
-    """Return whether the `monitored_state` is outside the range of the present span."""
+    """Return whether the `monitored_state` is outside its range for the current time span."""
     xp = array_namespace(observation.qpos)
     dtype = observation.qpos.dtype
     # A product with a one-hot vector picks the span, since generated code has no indexing.

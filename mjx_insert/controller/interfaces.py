@@ -27,16 +27,18 @@ _RESIDUAL_RATE = 0.25
 _ERROR_RATE = 0.15
 _OFFSET_RATE = 0.25
 
-# The sizes that the network sees as 1.
+# The magnitudes that are scaled to 1 in the network's inputs.
 _RESIDUAL_SCALE = 0.15  # of a torque limit
 _MEAN_RESIDUAL_SCALE = 0.05  # of a torque limit
 _LATENCY_SCALE = 0.015  # s
 
-_LATENCY_PRIOR = 0.2  # the sum of squared speeds, in (rad/s)², at which the estimate counts half
+# The regulariser of the latency's least-squares fit, in (rad/s)². When the sum of squared speeds
+# equals it, the estimate is shrunk by half.
+_LATENCY_PRIOR = 0.2
 
 
 class ControlInterface[State](Protocol):
-    """A kind of command, with the state that a controller keeps in order to give it."""
+    """A type of command, torque or position, with the filter state needed to compute it."""
 
     @property
     def name(self) -> Literal["torque", "position"]:
@@ -60,17 +62,17 @@ class ControlInterface[State](Protocol):
     def observe(
         self, state: State, observation: Observation, features: StateFeatures, started: AnyArray
     ) -> tuple[list[AnyArray], State]:
-        """Return the network's last inputs, and the state after an observation.
+        """Return the inputs that this interface appends to the network's, and the updated state.
 
         Args:
-            state: The state after the last command.
+            state: The state after the previous step's command.
             observation: The filtered observation, in the cell frame.
             features: The features of that observation.
             started: An array that holds 0 in an episode's first step, and 1 afterwards.
         """
 
     def command(self, state: State, outputs: Joints, gravity_torque: Joints | None) -> Joints:
-        """Return the command for the network's outputs."""
+        """Return the command for the network's outputs: torques in N m, or joint targets in rad."""
 
     def advance(self, state: State, command: Joints) -> State:
         """Return the state after a command was sent."""
@@ -82,20 +84,23 @@ def control_interface(config: PolicyConfig) -> ControlInterface:
 
 
 class TorqueState(NamedTuple):
-    """What a torque controller knows of its last commands, and of what came of them."""
+    """The state of a torque controller: its recent commands and its disturbance estimates."""
 
     qvel: Joints
     """The joint speeds at the last observation, in rad/s."""
     mean_residual: Joints
-    """The mean torque that the commands do not explain, as a fraction of each limit."""
+    """The running mean of the estimated disturbance torque, as a fraction of each limit."""
     mean_error: Float[AnyArray, " pose_errors"]
-    """The mean of the magnified errors of pose, which serves as an integral term."""
+    """The running mean of the pose part of `fine_errors`, which serves as an integral term."""
     commands: Float[AnyArray, " history"]
-    """The last torques in N m, newest first. The oldest is the one that has just acted."""
+    """The recent torque commands in N m, concatenated newest first. The oldest has just acted."""
 
 
 class TorqueInterface:
-    """The `ControlInterface` of joint torques without gravity. In an ideal cell it has no state."""
+    """The `ControlInterface` of joint torques, which leave out gravity compensation.
+
+    It keeps no state if `PolicyConfig.memory` is None.
+    """
 
     name: Literal["torque"] = "torque"
     unit = "N m"
@@ -133,14 +138,19 @@ class TorqueInterface:
         features: StateFeatures,
         started: AnyArray,
     ) -> tuple[list[AnyArray], TorqueState | None]:
-        """Return the homing features, a disturbance estimate, the mean error and past commands."""
+        """Return this interface's network inputs, and the updated state.
+
+        The inputs are the homing features, the disturbance estimates, the mean error and the past
+        commands.
+        """
         inputs = homing_features(self._config, observation)
         settings = self._config.memory
         if settings is None or state is None:
             return inputs, None
         qvel = observation.qvel
         xp = array_namespace(qvel)
-        # The torque that the last step's motion shows, less the command: friction, load or contact.
+        # Estimate the disturbance (friction, load or contact): the torque implied by the last
+        # step's acceleration, minus the command that acted.
         residual = settings.inertia @ (qvel - state.qvel) - state.commands[-len(qvel) :]
         residual = residual * started / self._config.torque_limit
         mean_residual = state.mean_residual + _RESIDUAL_RATE * (residual - state.mean_residual)
@@ -193,9 +203,9 @@ class JointReference(NamedTuple):
     acceleration: Joints
     """The targets' acceleration, in rad/s²."""
     model_lead: Joints
-    """The nominal arm's position less the targets, in rad."""
+    """The joint angles of the nominal servo model minus the targets, in rad."""
     model_speed: Joints
-    """The nominal arm's speed, in rad/s."""
+    """The joint speeds of the nominal servo model, in rad/s."""
     latency_sums: Float[AnyArray, "2"]
     """The sums of the latency's least-squares fit: of lag times speed, and of speed squared."""
     offset: Joints
@@ -234,14 +244,17 @@ class PositionInterface:
         features: StateFeatures,
         started: AnyArray,
     ) -> tuple[list[AnyArray], JointReference]:
-        """Return the errors that the targets will leave, their rates and the homing features.
+        """Return this interface's network inputs, and the updated state.
 
-        The network can correct those errors with no delay, unlike the arm's own.
+        The inputs are the tip's errors as predicted from the targets, the targets' speed and
+        acceleration, the estimated extra latency and the homing features. The predicted errors
+        respond to a command with no delay, unlike the measured ones.
         """
         config = self._config
         servo = self._servo
         reference = observe_arm(state, observation.qpos, started)
-        # This is where the arm would be now, if the targets had always moved as they do.
+        # Predict the joint angles in the steady state, as if the targets had always moved at their
+        # present speed.
         latency = servo.latency + reference.extra_latency
         qpos = reference.position - latency * reference.speed + reference.offset
         settled = observation._replace(qpos=qpos, qvel=reference.speed)
@@ -288,12 +301,12 @@ def initial_reference(joints: int) -> JointReference:
 def observe_arm(reference: JointReference, qpos: Joints, started: AnyArray) -> JointReference:
     """Update the estimates of latency and offset from the arm's joint angles in rad.
 
-    Until the episode has `started`, the targets are set to those angles.
+    In an episode's first step, `started` is 0, and the targets are initialised to `qpos`.
     """
     xp = array_namespace(qpos)
     speed = reference.model_speed
     position = xp.where(started > 0, reference.position, qpos)
-    lag = position - qpos + reference.model_lead  # of the arm behind the nominal one
+    lag = position - qpos + reference.model_lead  # rad by which the arm trails the servo model
     terms = xp.concatenate([lag.dot(speed)[None], speed.dot(speed)[None]])
     reference = reference._replace(position=position, latency_sums=reference.latency_sums + terms)
     unexplained = reference.extra_latency * speed - lag - reference.offset
@@ -303,7 +316,7 @@ def observe_arm(reference: JointReference, qpos: Joints, started: AnyArray) -> J
 def advance_reference(
     servo: ServoConfig, reference: JointReference, targets: Joints
 ) -> JointReference:
-    """Take in new joint targets in rad, and move the nominal arm on by one step."""
+    """Return the reference with new `targets` in rad, and the servo model advanced by one step."""
     change = targets - reference.position
     speed = change / servo.step
     acceleration = (speed - reference.speed) / servo.step

@@ -73,7 +73,10 @@ def load_controller(run: str | os.PathLike[str], *, generated: bool = True) -> C
 
 
 def _verdict_warning(folder: Path, digest: str) -> str | None:
-    """Return what the stored verdict says against the controller with this digest, if anything."""
+    """Return the warning that the stored verdict calls for, or None if there is none.
+
+    `digest` is the SHA-256 of the controller's file.
+    """
     with contextlib.suppress(DamagedError):  # Most runs have no failure in the cache.
         if runs.read_brief_verdict(runs.failure_folder(folder)).controller_sha256 == digest:
             folder = runs.failure_folder(folder)
@@ -132,7 +135,7 @@ def save_controller(controller: Controller, file: Path) -> None:
 
 
 def from_bytes(content: bytes, file: Path) -> Controller:
-    """Return the controller in the content of a `controller.npz`. `file` is only for messages."""
+    """Parse the bytes of a `controller.npz` into a controller. `file` is only for messages."""
     arrays = CONTROLLER_ARCHIVE.unpack(content, file)
     parts = [
         part_class(*_take(arrays, keys)) if _has_any(arrays, keys) else None
@@ -181,7 +184,7 @@ def _layer_keys(prefix: str, index: int) -> tuple[str, str]:
 
 
 def _check_shapes(controller: Controller) -> None:
-    """Run all of a controller once, so that arrays that do not fit fail before the arm moves."""
+    """Run each network and the guard once, so that mismatched shapes fail before the arm moves."""
     config = controller.config
     networks = [controller.layers]
     if config.cycle:

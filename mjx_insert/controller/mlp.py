@@ -29,7 +29,7 @@ def forward(
     inputs: Float[AnyArray, "*batch inputs"],
     activate: Callable[[AnyArray, AnyArray], AnyArray] = activate,
 ) -> Joints:
-    """Return the network's outputs. It reads as many of the first inputs as it has weights for."""
+    """Return the network's outputs. Inputs beyond the first kernel's rows are ignored."""
     first_kernel, _ = layers[0]
     values = inputs[..., : len(first_kernel)]
     *hidden, (last_kernel, last_bias) = layers

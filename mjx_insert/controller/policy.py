@@ -34,7 +34,7 @@ _CLOCK_SLACK = 1e-4  # s, by which a clock in float32 may fall short of the rele
 
 
 class Policy(NamedTuple):
-    """All the numbers that turn observations into commands."""
+    """The configuration and the network weights that turn observations into commands."""
 
     config: PolicyConfig
     layers: Sequence[Layer]
@@ -44,7 +44,7 @@ class Policy(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What a controller carries from step to step. Exports hold its arrays in this order."""
+    """The state that a controller carries between steps. Exports store its arrays in this order."""
 
     seat: SeatEstimate
     interface: TorqueState | JointReference | None
@@ -52,14 +52,14 @@ class Memory(NamedTuple):
 
 
 class SenseResult(NamedTuple):
-    """All that a controller has computed before its network runs."""
+    """The result of `sense`: everything that a step computes before its network runs."""
 
     inputs: Float[AnyArray, " inputs"]
     """The network's inputs."""
     memory: Memory | None
     """The memory after the observation. `record_command` then adds the new command to it."""
     gravity_torque: Joints | None
-    """The torque in N m that holds the arm up, for a controller that must leave room for it."""
+    """The gravity torque in N m, or None if the torque limits need not allow for it."""
 
 
 def initial_memory(config: PolicyConfig) -> Memory | None:
@@ -80,8 +80,9 @@ def sense(config: PolicyConfig, memory: Memory | None, observation: Observation)
         features = state_features(config, frames, observation)
         return SenseResult(xp.concatenate(features), None, gravity)
 
-    # A clock that went back begins a new episode, even if the caller did not reset. NumPy can skip
-    # the product in the usual case, where traced code cannot branch.
+    # If the time went backwards, clear the memory for a new episode, even if the caller did not
+    # reset. Traced code cannot branch, so it always multiplies by a mask. NumPy skips that unless
+    # it is needed.
     if xp is not np or observation.time < memory.seat.time[0]:
         same_episode = xp.astype(observation.time >= memory.seat.time, frames.dtype)
         memory = map_arrays(lambda array: same_episode * array, memory)
@@ -115,12 +116,12 @@ def record_command(config: PolicyConfig, memory: Memory | None, command: Joints)
 
 
 def is_returning(config: PolicyConfig, time: AnyArray | float) -> AnyArray | bool:
-    """Return whether the second network acts at a time in seconds."""
+    """Return whether the return network, and not the insertion network, acts at `time` seconds."""
     return time >= config.cycle.release_time - _CLOCK_SLACK if config.cycle else False
 
 
 def outputs_at(policy: Policy, inputs: Float[AnyArray, " inputs"], time: AnyArray) -> Joints:
-    """Return the outputs of whichever network acts at a time in seconds."""
+    """Return the outputs of the insertion or the return network, whichever acts at `time` s."""
     returning = is_returning(policy.config, time) if policy.return_layers else False
     if isinstance(returning, bool | np.bool):
         return forward(policy.return_layers if returning else policy.layers, inputs)
@@ -140,7 +141,7 @@ def act(
     """Return the command for an observation, and the next memory.
 
     Args:
-        policy: The controller's numbers.
+        policy: The controller's configuration and weights.
         memory: The memory after the last step, or that of `initial_memory`.
         observation: The arm's state and the seat's.
         transform: A transformation of the code before and after the network, such as `fuse`.

@@ -23,7 +23,7 @@ from mjx_insert.controller.policy import Memory, Policy, act, initial_memory
 from mjx_insert.errors import InputError
 
 MAX_INPUT = 1e6
-"""The magnitude from which an input is refused: far beyond any state, and far below overflow."""
+"""The norm at or above which an input is rejected: far beyond any state, far below overflow."""
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class Controller:
 
     @property
     def policy(self) -> Policy:
-        """The controller's numbers as a pytree."""
+        """The controller's configuration and weights, as a pytree."""
         return Policy(self.config, self.layers, self.return_layers)
 
     @property
@@ -63,13 +63,13 @@ class Controller:
 
     @property
     def release_time(self) -> float:
-        """The time in seconds by which the gripper must have let go, or else the `duration`."""
+        """The time in seconds by which the gripper must have let go. With no cycle, `duration`."""
         cycle = self.config.cycle
         return _rounded_time(cycle.release_time) if cycle else self.duration
 
     @property
     def cycle_time(self) -> float:
-        """The time in seconds at which the arm rests at home, or else the `duration`."""
+        """The time in seconds at which the arm rests at home, or `duration` with no cycle."""
         return _rounded_time(self.config.cycle_time)
 
     @property
@@ -81,13 +81,14 @@ class Controller:
     def delay_steps(self) -> int:
         """Number of steps after the reading of a state at which its torque must begin to act.
 
-        With `delay_ms`, it is the nearest to that range's middle. For joint targets it is 0.
+        If the cell gives `imperfections.delay_ms`, this is the whole number of steps nearest to the
+        middle of that range. For joint targets it is 0.
         """
         return control_interface(self.config).delay_steps
 
     @property
     def status(self) -> Status:
-        """The guard's verdict on whether the last call was within the trained ranges."""
+        """The guard's `Status` for the last call: whether it was within the trained ranges."""
         if isinstance(self._last_call, Status):
             return self._last_call
         code = status_code(self.config, self.envelope, self._last_call, self._latch, self._memory)
@@ -110,15 +111,15 @@ class Controller:
     ) -> Float[np.ndarray, " joints"]:
         """Return the command for one control step.
 
-        There is a command for any finite state. Read `status` before you apply it to an arm.
+        A command is returned even outside the trained ranges, so read `status` before you apply it.
 
         Args:
             qpos: The joint angles in radians.
             qvel: The joint speeds in rad/s.
             target_pos: The seat's present position in metres, in the robot's base frame.
-            target_vel: The seat's velocity in m/s.
+            target_vel: The seat's velocity in m/s, in the robot's base frame.
             time: The time in seconds since the episode began.
-            target_yaw: The socket's turn from the base's x axis in radians, where that matters.
+            target_yaw: The socket's yaw from the base's x axis in radians, if the cell has a yaw.
                 It is anticlockwise as seen from above, however the arm is mounted.
 
         Returns:
@@ -126,7 +127,7 @@ class Controller:
             for it within the limits.
 
         Raises:
-            InputError: If an argument has a wrong shape, or a value that is not a finite number.
+            InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
         """
         self._last_call = Status.BAD_INPUT  # which stays if the check raises
         observation = checked_observation(
@@ -151,7 +152,7 @@ def checked_observation(
     """Return copies of a call's arguments in float64. A yaw that the controller ignores is None.
 
     Raises:
-        InputError: If an argument has a wrong shape, or a value that is not a finite number.
+        InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
     """
     joints = config.torque_limit.shape
     return Observation(
@@ -183,5 +184,5 @@ def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray 
 
 
 def _rounded_time(time: np.ndarray) -> float:
-    """Round a time in seconds, since 70 steps of 0.01 make more than a clock at 0.7 shows."""
+    """Round a time in seconds to 12 decimals, since 70 * 0.01 exceeds 0.7 in floating point."""
     return round(float(time), 12)

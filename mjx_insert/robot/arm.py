@@ -39,11 +39,14 @@ class Arm:
     chain: Chain
     """The kinematic chain from the cell frame to the bottle's base."""
     capsules: Capsules
-    """The capsules that stand for the arm and its tool in the training loss."""
+    """The capsules that approximate the arm and its tool in the training loss."""
     heading: Float[np.ndarray, "3"]
     """The flange's x axis, in the last joint's frame."""
     weights: Float[np.ndarray, "joints 4"]
-    """Each link's weight in N, times its centre of mass as a homogeneous point of its frame."""
+    """Each link's weight w in N and centre of mass in metres, as rows (w x, w y, w z, w).
+
+    The centre of mass is in the frame of the link's joint.
+    """
 
 
 def make_arm(robot: Robot, model: mujoco.MjModel, home: Float[np.ndarray, " joints"]) -> Arm:
@@ -110,7 +113,7 @@ def _frame_on_axis(origin: np.ndarray, z_axis: np.ndarray) -> Pose:
 
 
 def _kinematic_chain(data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]) -> Chain:
-    """Return the chain, from the data and the frames of the base and the joints at zero angles."""
+    """Return the kinematic chain, given `data` and the base and joint `frames` at zero angles."""
     offsets = (np.linalg.inv(frames[:-1]) @ frames[1:]).round(14)
     quarter_turn = np.pad([[0.0, -1.0], [1.0, 0.0]], (0, 2))
     tip = data.site("tip")
@@ -127,7 +130,7 @@ def _kinematic_chain(data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]
 def _link_weights(
     model: mujoco.MjModel, data: mujoco.MjData, frames: Float[np.ndarray, "links 4 4"]
 ) -> Float[np.ndarray, "joints 4"]:
-    """Return `Arm.weights`, from the data and the frames of the base and the joints in one pose."""
+    """Return `Arm.weights`, given `data` and the base and joint `frames` in the same pose."""
     centers = np.c_[data.xipos, np.ones(model.nbody)]
     is_on_link = link_of_body(model) == np.arange(1, len(frames))[:, None]
     in_world = (is_on_link * model.body_mass * -model.opt.gravity[2]) @ centers

@@ -35,12 +35,12 @@ LINKS = ("shoulder", "upper_arm", "forearm", "wrist_1", "wrist_2", "wrist_3")
 KEYS = ("x", "y", "z", "roll", "pitch", "yaw")
 """Keys of a link's pose in its parent, in metres and radians."""
 
-# These two are far more than any factory's error. A UR3 and a UR3e differ by less, and are told
-# apart by `_nearest_built_in`.
+# These two limits far exceed any factory calibration's correction. A UR3 and a UR3e differ by less
+# than the limits, so `_nearest_built_in` tells them apart.
 MAX_SHIFT = 0.03
 """Largest distance by which a calibration may move an axis, in metres."""
 MAX_ROTATION = math.radians(5)
-"""Largest angle by which a calibration may turn an axis, in radians."""
+"""Largest angle by which a calibration may rotate an axis, in radians."""
 
 _REMEDY = "Give the file that ur_calibration writes, in the form of default_kinematics.yaml."
 
@@ -82,7 +82,9 @@ def read_calibration(file: Path, origin: str) -> Bundle:
 
 
 def parse_calibration(text: str) -> Float[np.ndarray, "6 4 4"]:
-    """Return each joint's frame in the base frame at zero angles. The last is the flange's too.
+    """Return each joint's frame in the base frame at zero angles, as transforms in metres.
+
+    The last joint's frame is also the flange's frame.
 
     Raises:
         CellError: If the text is not a calibration.
@@ -104,7 +106,7 @@ def apply_calibration(spec: mujoco.MjSpec, frames: Float[np.ndarray, "6 4 4"]) -
     """Move an arm's hinges and its site "flange" to the frames from `parse_calibration`.
 
     Between nearly parallel axes, a calibration's frames can lie metres from the arm, so only their
-    axes mean anything. Each link moves as little as keeps it on the hinges at its two ends.
+    z axes are used. Each link gets the rigid motion that best fits the hinges at its two ends.
 
     Raises:
         CellError: If the calibration is for another model of arm.
@@ -160,14 +162,17 @@ def _built_in_axes(name: str) -> _Axes:
 
 
 def _nearest_points(arm: _Axes, other: _Axes) -> Float[np.ndarray, "7 3"]:
-    """Return the point of each of the other's hinges nearest to the arm's, and then its flange."""
+    """Return, on each hinge axis of `other`, the point nearest to `arm`'s point of that hinge.
+
+    The last row is the centre of the flange of `other`. All are in metres in the base frame.
+    """
     along = ((arm.points - other.points) * other.directions).sum(-1, keepdims=True)
     along[-1] = 0
     return other.points + along * other.directions
 
 
 def _shifts(arm: _Axes, other: _Axes) -> Float[np.ndarray, "7"]:
-    """Return how far each of the other's hinges and its flange lie from the arm's, in metres."""
+    """Return the distances in metres of the hinge axes and the flange of `other` from `arm`'s."""
     return np.linalg.norm(_nearest_points(arm, other) - arm.points, axis=1)
 
 
@@ -213,14 +218,15 @@ def _link_displacements(nominal: _Axes, calibrated: _Axes) -> Float[np.ndarray, 
     for hinge in range(len(LINKS) - 1):
         both_ends = slice(hinge, hinge + 2)
         motions.append(_kabsch(before[both_ends].reshape(-1, 3), after[both_ends].reshape(-1, 3)))
-    # The last link's two axes coincide, which leaves its spin open. It turns with the link before.
+    # The last link's two axes coincide, so its rotation about them is undetermined. It takes the
+    # rotation of the previous link.
     last = motions[-1].copy()
     last[:3, 3] = calibrated.points[-1] - last[:3, :3] @ nominal.points[-1]
     return np.array([*motions, last])
 
 
 def _kabsch(before: Float[np.ndarray, "points 3"], after: Float[np.ndarray, "points 3"]) -> Pose:
-    """Return the rigid motion that takes some points nearest to others, by Kabsch's algorithm."""
+    """Return the least-squares rigid transform from `before` to `after`, by Kabsch's algorithm."""
     left, _, right = np.linalg.svd((after - after.mean(0)).T @ (before - before.mean(0)))
     motion = np.eye(4)
     motion[:3, :3] = left * [1, 1, np.linalg.det(left @ right)] @ right

@@ -20,7 +20,7 @@ TOOL_GEOMS = ("gripper", "bottle")
 """Names of the tool's geoms, and of their capsules."""
 
 MAX_CAPSULES_PER_LINK = 2
-"""Largest number of capsules on a link. A link with more geoms gets one around them all."""
+"""Largest number of capsules on a link. A link with more geoms gets one capsule around all."""
 
 _GEOM = mujoco.mjtGeom
 _ROUND_TYPES = (_GEOM.mjGEOM_SPHERE, _GEOM.mjGEOM_CAPSULE, _GEOM.mjGEOM_CYLINDER)
@@ -28,7 +28,7 @@ _BOX_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 class Capsules(NamedTuple):
-    """Capsules around the geoms that collide. A cylinder keeps its axis and its radius."""
+    """Capsules that enclose the arm's collision geoms. A cylinder's has its axis and radius."""
 
     names: tuple[str, ...]
     """Name of the first geom in each capsule."""
@@ -82,9 +82,9 @@ def allow_overlaps(
     chain: Chain,
     poses: Float[np.ndarray, "poses joints"],
 ) -> Capsules:
-    """Return capsules that may overlap as far as their geoms were seen to stay apart.
+    """Return the capsules with `reach` reduced where they overlap although their geoms do not.
 
-    Capsules around a compact wrist overlap in every pose, and the loss would fight that for ever.
+    Capsules around a compact wrist overlap in every pose, which the loss would always penalise.
 
     Args:
         capsules: The result of `fit_capsules`.
@@ -106,7 +106,7 @@ def allow_overlaps(
 def _contacts_between_groups(
     model: mujoco.MjModel, poses: Float[np.ndarray, "poses joints"]
 ) -> Bool[np.ndarray, "poses capsules capsules"]:
-    """Return, for each pose, between which capsules' geoms MuJoCo finds a contact."""
+    """Return, for each pose and pair of capsules, whether MuJoCo finds their geoms in contact."""
     groups = _geom_groups(model)
     group_of = {geom: index for index, group in enumerate(groups) for geom in group}
     is_touching = np.zeros((len(poses), len(groups), len(groups)), bool)

@@ -21,13 +21,13 @@ UR_ARMATURE = {
     "ur5e": (1.88, 1.88, 1.88, 0.21, 0.21, 0.21),
     "ur10e": (6.0, 6.0, 1.88, 0.6, 0.6, 0.6),
 }
-"""Rotor inertia at each joint in kg m², as UR's controller has it in `target_moment`."""
+"""Reflected rotor inertia of each joint in kg m², as UR's control box uses in `target_moment`."""
 # There is no source for the CB3 arms, so each is given the rotors of its successor.
 UR_ARMATURE["ur3"] = UR_ARMATURE["ur3e"]
 UR_ARMATURE["ur5"] = UR_ARMATURE["ur5e"]
 
 BUILT_IN_ARMATURE = 0.1
-"""Rotor inertia in kg m² at which an actuator fit starts. Any real rotor's is far larger."""
+"""Initial guess of a rotor's inertia in an actuator fit, in kg m². Real ones are far larger."""
 
 UR_TOOL_SPEED = 1.35
 """A UR's tool speed limit in m/s: the default safety limit of 1.5, less its tolerance of 0.15."""
@@ -91,7 +91,10 @@ class Gripper(NamedTuple):
 
 
 class Bottle(NamedTuple):
-    """A solid prism on the flange's axis, whose outline is a rectangle grown by `corner`."""
+    """A solid prism on the flange's axis, whose cross-section is a rounded rectangle.
+
+    The outline is the rectangle `core`, offset outwards by the radius `corner`.
+    """
 
     mass: float
     """Mass of the bottle, in kg."""
@@ -100,7 +103,10 @@ class Bottle(NamedTuple):
     height: float
     """Height of the bottle, in metres."""
     core: tuple[float, float] = (0.0, 0.0)
-    """Half sides of the rectangle along the flange's x and y axes, in metres. Zero if round."""
+    """Half sides of the inner rectangle whose vertices are the centres of the corners' arcs.
+
+    They are in metres, along the flange's x and y axes. Both are zero for a round bottle.
+    """
 
     @property
     def corner(self) -> float:

@@ -21,7 +21,7 @@ DAMPING_TIME = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Gears:
-    """The stiffness of an arm's gears, and their place among a model's coordinates.
+    """The stiffness of an arm's gears, and the maps between joints and a model's coordinates.
 
     In a model, a flexible gear is a second hinge on its joint's axis, after the motor's hinge. The
     model's first `dofs` coordinates are the motors' angles and these twists.
@@ -54,13 +54,13 @@ class Gears:
     def at_links[A: (np.ndarray, jax.Array)](
         self, values: Float[A, "*batch dofs"]
     ) -> Float[A, "*batch joints"]:
-        """Return the links' angles or speeds, given those of the model's hinges."""
+        """Return each link's angle or speed: the sum of its motor's and its gear's `values`."""
         if not len(self.flexible):
             return values
         return values @ (self.motors + self.twists).T
 
     def at_motors(self, values: Joints) -> Joints:
-        """Return the joints' values at their motors' hinges, with zeros at the gears' hinges."""
+        """Return per-joint `values` as a vector over the model's hinges, with zeros at gears."""
         if not len(self.flexible):
             return values
         return values @ self.motors

@@ -27,7 +27,7 @@ _SCENE_NAMES = re.compile(r"gripper|bottle|belt|ground|(socket|obstacle).*")
 
 
 def unique_name(name: str, others: Iterable[str]) -> str:
-    """Return a robot file's name for an element, prefixed if the scene or `others` use it too."""
+    """Return an element's `name`, prefixed with "robot_" until the scene and `others` lack it."""
     taken = set(others)
     while name in taken or _SCENE_NAMES.fullmatch(name):
         name = f"robot_{name}"
@@ -70,7 +70,7 @@ def copy_geoms(spec: mujoco.MjSpec, bodies: Bodies, model: mujoco.MjModel) -> No
 def copy_visual_meshes(
     spec: mujoco.MjSpec, bodies: Bodies, mjcf: CompiledMjcf, bundle: Bundle
 ) -> None:
-    """Add the meshes that a viewer draws, which refer to their files as a run folder has them."""
+    """Add the robot's visual meshes to the spec, with file paths relative to a run folder."""
     model = mjcf.model
     spec.assets = {f"{ROBOT_FOLDER}/{name}": content for name, content in bundle.contents.items()}
     for index in _geoms_of(model, bodies):
@@ -142,7 +142,10 @@ def _colliding_geoms(model: mujoco.MjModel, bodies: Bodies) -> Bool[np.ndarray, 
 
 @functools.lru_cache(maxsize=256)
 def _hull(model: mujoco.MjModel, mesh: int) -> Float[np.ndarray, " vertices*3"]:
-    """Return the coordinates of a mesh's vertices, or of a fine mesh's outermost ones."""
+    """Return a mesh's vertices as a flat array in metres, from which MuJoCo builds a convex hull.
+
+    A mesh with more than `MAX_HULL_VERTICES` vertices is reduced to its outermost ones.
+    """
     vertices = mesh_vertices(model, mesh)
     if len(vertices) <= MAX_HULL_VERTICES:
         return vertices.ravel()

@@ -45,10 +45,10 @@ class _Coupling(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def lock_grippers(mjcf: CompiledMjcf, flanges: tuple[int, ...]) -> CompiledMjcf:
-    """Return the file without equalities, tendons, and the joints of grippers and loose objects.
+    """Return the robot without equalities, tendons, and the joints of grippers and loose objects.
 
-    Bodies and sites keep their indices and masses. Only the model has the poses in which the bodies
-    are locked, and the spec does not.
+    Bodies and sites keep their indices and masses. The poses in which the fingers are locked are
+    set in the result's `model` only, and not in its `spec`.
 
     Args:
         mjcf: The compiled robot file.
@@ -159,7 +159,7 @@ def _couplings(model: mujoco.MjModel) -> Iterator[_Coupling]:
 
 
 def _label(kind: str, name: str, index: int) -> str:
-    """Return what a message calls an element: its name, or else its place in the file."""
+    """Return an element's label for a message: its name, or else its number in the file."""
     return f"the {kind} {name!r}" if name else f"{kind} number {index + 1}"
 
 
@@ -200,7 +200,7 @@ def _joints_between(model: mujoco.MjModel, bodies: Iterable[int]) -> JointSet:
 
 
 def _without_joints(mjcf: CompiledMjcf, joints: JointSet) -> mujoco.MjSpec:
-    """Return a copy of the spec without these joints, and without all that could refer to them."""
+    """Return a copy of the spec without these joints or any element that could refer to them."""
     model = mjcf.model
     spec = mjcf.spec.copy()
     # Fusing the bodies that become static would renumber them.

@@ -33,7 +33,8 @@ def solve_upright_ik(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]
 
     Args:
         arm: The arm with its tool.
-        home: Joint angles in radians. Of several solutions, the soonest reached from here is taken.
+        home: Joint angles in radians. Of several solutions, the one that the arm reaches soonest
+            from `home` at its speed limits is returned.
         seats: Positions for the bottle's base in the cell frame, in metres.
 
     Returns:
@@ -51,7 +52,11 @@ def solve_upright_ik(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]
 
 
 def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints 6"]:
-    """Return the derivatives of the tip's position, in m/rad, and of the tool's unit axis."""
+    """Return the transposed Jacobian of the tip's position and of the tool's unit axis.
+
+    Each joint has a row: three derivatives of position in m/rad, and then three of the axis in
+    1/rad, in the cell frame.
+    """
     _, jacobian = _tip_pose_and_jacobian(chain, qpos)
     return jacobian
 
@@ -75,7 +80,7 @@ def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joint
     guesses[:, -1] = home[-1]
     qpos, error = _descend(arm, guesses, seats)
 
-    # Take each joint's turn that is nearest to home, or the next if that one is out of range.
+    # Wrap each angle to within π of home, and then shift it by 2π if it is out of range.
     low, high = arm.joint_range.T
     qpos = home + (qpos - home + np.pi) % (2 * np.pi) - np.pi
     qpos += 2 * np.pi * ((qpos < low).astype(float) - (qpos > high))
@@ -88,7 +93,10 @@ def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joint
 def _descend(
     arm: Arm, guesses: Float[np.ndarray, "guesses joints"], seats: Float[np.ndarray, "seats 3"]
 ) -> tuple[Float[np.ndarray, "seats guesses joints"], Float[np.ndarray, "seats guesses"]]:
-    """Run Levenberg-Marquardt from each guess, and return the angles and their largest errors."""
+    """Run Levenberg-Marquardt from each guess to each seat.
+
+    Return the joint angles in radians, and each result's largest weighted error in metres.
+    """
     # A joint that turns all the way round is wrapped afterwards. The others stop at their limits.
     low, high = arm.joint_range.T
     turns_fully = high - low >= 2 * np.pi - 1e-3

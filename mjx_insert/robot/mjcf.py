@@ -41,7 +41,7 @@ class CompiledMjcf(NamedTuple):
 
 
 def pack_mjcf(file: Path, origin: str) -> Bundle:
-    """Return a model with its includes expanded, and its assets as files that can share a folder.
+    """Return a model with its includes expanded, and its assets renamed to fit in one folder.
 
     Packing the result again changes nothing, so equal bundles mean an unchanged robot.
 
@@ -79,7 +79,7 @@ def compile_mjcf(model: str | Bundle) -> CompiledMjcf:
 
 
 def find_flange(model: mujoco.MjModel, name: str | None) -> int:
-    """Return the index of the site that the tool is bolted to, by `name` or else a usual name.
+    """Return the index of the flange site: the site `name`, or else the first of `FLANGE_NAMES`.
 
     Raises:
         CellError: If the model has no such site.
@@ -138,7 +138,7 @@ def supporting_joints(model: mujoco.MjModel, body: int) -> frozenset[int]:
 
 
 def joint_name(model: mujoco.MjModel, joint: int) -> str:
-    """Return a joint's name, or make one from its place in the file if it has none."""
+    """Return a joint's name, or "joint_<number>", counted from 1, if it has none."""
     return model.joint(joint).name or f"joint_{joint + 1}"
 
 
@@ -196,7 +196,7 @@ def reflect_to_joints(
 
 
 def _symmetric_limits(limited: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """Return the magnitude that each range allows in both directions, or infinity if it is off."""
+    """Return the magnitude that each range allows in both directions, or infinity if unlimited."""
     return np.where(limited, np.minimum(-ranges[:, 0], ranges[:, 1]), np.inf)
 
 
@@ -326,7 +326,7 @@ def _parse_xml(file: Path) -> Element:
 
 
 def _locate(element: Element, path: str, *folders: Path) -> Path:
-    """Return the file that an element needs from the first folder that has it, or refuse."""
+    """Return the file at `path` in the first of `folders` that has it, or raise `CellError`."""
     if file := find_file(path, *folders):
         return file
     raise CellError(

@@ -19,7 +19,7 @@ def pose_from_quat(position: Float[np.ndarray, "3"], quaternion: Float[np.ndarra
 
 
 def pose_from_rpy(position: Float[np.ndarray, "3"], angles: Float[np.ndarray, "3"]) -> Pose:
-    """Return the pose at a position in metres, turned by roll, pitch and yaw in radians.
+    """Return the pose at a position in metres, rotated by roll, pitch and yaw in radians.
 
     As in URDF, the rotations are about the fixed x, y and z axes in turn.
     """

@@ -52,7 +52,8 @@ def robot_spec(robot: Robot, *, looks: bool = False) -> mujoco.MjSpec:
         looks: Whether to add the visual meshes, which are slow to compile.
 
     Raises:
-        CellError: If the file is not an arm that can be driven, or the calibration is not its own.
+        CellError: If the file is not an arm that can be driven, or the calibration is for
+            another model of arm.
     """
     with naming("robot.model", robot.model):
         mjcf, flange = _load_arm(robot)
@@ -109,7 +110,7 @@ def robot_notes(robot: Robot) -> list[str]:
 
 
 def read_mjcf(name: str) -> CompiledMjcf:
-    """Return a packaged arm or an MJCF file with its grippers locked, and otherwise unchecked."""
+    """Compile a packaged arm or an MJCF file and lock its grippers, without checking the arm."""
     file = name if name in PACKAGED_ROBOTS else pack_mjcf(Path(name).expanduser(), name)
     mjcf = compile_mjcf(file)
     model = mjcf.model
@@ -167,7 +168,7 @@ def rebuild_spec(
 def broadcast_to_joints(
     model: mujoco.MjModel, values: tuple[float, ...], name: str
 ) -> Float[np.ndarray, " joints"]:
-    """Return one value for each joint, given as many or a single one.
+    """Return one value for each joint, given either one value for each or one for all.
 
     Raises:
         CellError: If there is another number of values. The message calls them `name`.

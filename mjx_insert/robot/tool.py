@@ -11,7 +11,7 @@ from mjx_insert.robot.poses import pos_and_quat, pose_from_quat, posed_data
 from mjx_insert.robot.spec import robot_spec
 
 GRIPPER_RADIUS = 0.035
-"""Radius of the cylinder that stands for the gripper in collisions, in metres."""
+"""Radius of the cylinder that approximates the gripper in collisions, in metres."""
 
 GRIPPER_INERTIA_RADIUS = 0.05
 """Radius of the solid ball whose inertia the gripper has, in metres."""
@@ -56,7 +56,7 @@ def bottle_outline(bottle: Bottle, sides: int = 64) -> Float[np.ndarray, "sides 
 
 
 def geoms_beside_bottle(model: mujoco.MjModel) -> Int[np.ndarray, " geoms"]:
-    """Return the other colliding geoms that move rigidly with the bottle, such as fingers."""
+    """Return the indices of the collision geoms rigidly attached to the bottle, such as fingers."""
     bottle = model.geom("bottle").id
     welds = model.body_weldid[model.geom_bodyid]
     geoms = np.flatnonzero((welds == welds[bottle]) & (model.geom_contype > 0))
@@ -121,7 +121,7 @@ def _add_gripper(spec: mujoco.MjSpec, gripper: Gripper, bottle: Bottle) -> mujoc
 def _add_bottle(
     spec: mujoco.MjSpec, gripper_body: mujoco.MjsBody, tool_length: float, bottle: Bottle
 ) -> None:
-    """Add the bottle to the gripper, as the cylinder around it that the training loss uses."""
+    """Add the bottle's body to the gripper, with its bounding cylinder as the collision geom."""
     xx, yy = _mean_square_coordinates(bottle)
     zz = bottle.height**2 / 12
     body = gripper_body.add_body(
@@ -157,11 +157,14 @@ def _add_cylinder(
 
 
 def _apply_fitted_drive(spec: mujoco.MjSpec, actuator: ActuatorModel) -> None:
-    """Give the joints a fitted model's rotors and damping. The model's torque has all the rest."""
+    """Set the joints' armature and viscous damping to a fitted model's, and remove dry friction.
+
+    The torque that the fitted model computes includes all other effects.
+    """
     drive = actuator.motor.drive
     for joint, armature, viscous in zip(spec.joints, drive.armature, drive.viscous, strict=False):
         joint.armature = armature
         joint.damping[0] = viscous
         joint.frictionloss = 0
-    # The torque limits apply to the commands, and a strong motor gives more than it is asked for.
+    # The torque limits apply to the commands, and a motor with a gain above 1 may exceed them.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL

@@ -1,4 +1,4 @@
-"""Every row of the table of randomised parameters reaches everything that derives from it."""
+"""Each row of `PARAMETERS` takes effect in all the code that derives from that table."""
 
 import jax
 import numpy as np
@@ -34,7 +34,7 @@ def for_each(parameters):
 
 @pytest.fixture(scope="module")
 def full(factory):
-    """The factory, with some of every imperfection that it lacks."""
+    """Return the preset `factory`, with a nonzero value for each imperfection that it lacks."""
     lacking = {
         each.short_key: each.sweep.usual / 10
         for each in IMPERFECTIONS

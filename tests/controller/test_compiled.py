@@ -32,7 +32,7 @@ def test_generated_c_gives_the_commands_and_the_statuses_of_numpy(name):
     calls = calls_of(name)
     random = np.random.default_rng(0)
     statuses = set()
-    for noise in (0, 0.003, 0.3):  # with no reset, since a clock that goes back is one
+    for noise in (0, 0.003, 0.3):  # no reset is needed: time going backwards clears the memory
         for call in calls:
             given = [each + noise * random.normal(size=np.shape(each)) for each in call]
             np.testing.assert_allclose(quick(*given), plain(*given), rtol=1e-9, atol=1e-9)

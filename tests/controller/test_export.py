@@ -46,7 +46,7 @@ def build_runtimes(folder, scratch):
 
 
 def store_untrained(run, workcell, scale=1.0):
-    """Make the run one of another cell, with random weights and a guard on the seat alone."""
+    """Overwrite the run with another cell, random weights and a guard that checks only the seat."""
     config = make_config(workcell)
     socket = workcell.socket
     target = np.array([[*socket.position, 0, 0, 0], [*socket.spread + 0.01, 1, 0.01, 0.01]])
@@ -277,7 +277,7 @@ def test_every_kind_of_controller_exports(kind, cell, run_copy, tmp_path):
 
     start = sample_episodes(workcell, 1, 0).pick(0)
     random = np.random.default_rng(2)
-    yaw = start.target_yaw or np.nan  # unread, it may be anything
+    yaw = start.target_yaw or np.nan  # an ignored yaw may be anything
     servo = reference.config.servo
     for time in np.linspace(0, reference.cycle_time, workcell.cycle_steps + 1 if servo else 9):
         seat = start.target_at(time) @ workcell.mount, start.target_vel @ workcell.mount
@@ -484,7 +484,7 @@ def test_a_released_export_runs_and_is_replaced_by_one_that_its_program_builds_a
     for state, yaw, *_ in list(factory_calls())[:20]:
         np.testing.assert_allclose(in_onnx(*state, yaw=yaw), in_c(*state, yaw=yaw), atol=1e-5)
     run = shutil.copytree(release / "factory", tmp_path / "factory")
-    (run / "evaluation.json").unlink()  # which spares scoring it
+    (run / "evaluation.json").unlink()  # so that the new weights need not be scored
     mjx_insert.export(run, folder)
     assert run_example(folder, tmp_path).startswith(b"factory: ")
     in_c = CExport(folder, shutil.copytree(folder, tmp_path / "new"))

@@ -1,4 +1,4 @@
-"""The guard stays quiet in the cell that was trained, and speaks up outside it."""
+"""The guard reports `OK` within the trained ranges, and a fault outside them."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The capsules that stand for a user's arm in the training loss."""
+"""The capsules that approximate a user's arm in the training loss."""
 
 import jax
 import mujoco

@@ -1,1 +1,1 @@
-"""The checks that refuse a cell before training, if no controller could do its job."""
+"""The checks that reject a cell before training if no controller could succeed in it."""

@@ -1,4 +1,4 @@
-"""A cell's time budget and error budget: whether its time and its sensors allow its tolerances.
+"""A cell's time and error budgets: whether its timing and sensors can meet its tolerances.
 
 `feasibility` asks only whether the arm can get to the seat at all.
 """
@@ -28,7 +28,7 @@ class ErrorBudget(NamedTuple):
     worst: float
     """Sideways error in the worst of about 1,000 episodes, in metres."""
     key: str
-    """Key of the imperfection that adds most to the worst error."""
+    """Dotted cell-file key of the imperfection that contributes most to `worst`."""
     yaw: float
     """Mean error of the bottle's yaw, in radians."""
 
@@ -52,20 +52,27 @@ def check_budgets(workcell: Workcell) -> None:
 
 
 def allotted_time(workcell: Workcell, returning: bool) -> float:
-    """Return the time that the cell gives its return, or else its insertion, in seconds."""
+    """Return the seconds that the cell allows for the return if `returning`, else the insertion."""
     steps = workcell.cycle_steps - workcell.held_steps if returning else workcell.steps
     return round(steps * workcell.control_step, 9)
 
 
 def time_problems(workcell: Workcell, returning: bool) -> Iterator[str]:
-    """Yield a problem if the return, or else the insertion, needs too much of the arm's limits."""
+    """Yield a problem if a motion needs too large a fraction of the arm's speed or torque limits.
+
+    The motion is the return if `returning` is true, and otherwise the insertion.
+    """
     fraction, cause = _demand(workcell, returning)
     if fraction > _allowed_utilization(workcell):
         yield f"the time is too short: {cause}. {suggest_more_time(workcell, returning)}"
 
 
 def suggest_more_time(workcell: Workcell, returning: bool) -> str:
-    """Return a sentence that says which key gives a motion enough time, and at least 20% more."""
+    """Return advice on which key to raise so that a motion has enough time.
+
+    The suggested time is at least 20% more than the cell allows now. The motion is the return if
+    `returning` is true, and otherwise the insertion.
+    """
     easy_time = minimum_time(workcell, 0.9 * EASY_UTILIZATION, returning)
     if math.isinf(easy_time):
         return "More time will not help: lighten the tool, shorten the reach or slow the belt."
@@ -77,7 +84,7 @@ def suggest_more_time(workcell: Workcell, returning: bool) -> str:
 
 
 def error_budget(workcell: Workcell) -> ErrorBudget:
-    """Return the error that remains after the best use of every picture of an insertion."""
+    """Return the placement error that remains after averaging all images of one insertion."""
     imperfections = workcell.imperfections
     camera = workcell.camera
     pictures = float(workcell.steps)
@@ -106,7 +113,7 @@ def error_budget(workcell: Workcell) -> ErrorBudget:
 
 
 def sensing_problems(workcell: Workcell) -> Iterator[str]:
-    """Yield a problem for each clearance or tolerance that the sensors' errors alone would miss."""
+    """Yield a problem for each clearance or tolerance that sensor errors alone would exceed."""
     tolerances = workcell.tolerances
     # A touch would tell the controller where the socket is.
     if tolerances.touch:
@@ -143,7 +150,7 @@ def sensing_problems(workcell: Workcell) -> Iterator[str]:
 
 
 def _allowed_utilization(workcell: Workcell) -> float:
-    """Return the fraction of the arm's limits that `training.speed_share` leaves a motion."""
+    """Return the fraction of the arm's limits that a motion may use, by `training.speed_share`."""
     speed_fraction = workcell.training.speed_share
     # A cycle needs the margin twice, since each motion must also be steady at its end.
     margin = (1 - speed_fraction) * (2 if workcell.cycle else 1)
@@ -152,7 +159,7 @@ def _allowed_utilization(workcell: Workcell) -> float:
 
 @functools.lru_cache(maxsize=4)
 def _demand(workcell: Workcell, returning: bool) -> tuple[float, str]:
-    """Return the fraction of the arm's limits that a motion needs, and a clause that says so."""
+    """Return the fraction of the arm's limits that a motion needs, and its text for a message."""
     allowed = _allowed_utilization(workcell)
     name = "return" if returning else "insertion"
     seconds = allotted_time(workcell, returning)

@@ -22,11 +22,11 @@ from mjx_insert.cell.checks.swept_volume import (
 )
 from mjx_insert.cell.episodes import (
     Episode,
-    corner_episodes,
     goal_poses,
     nearer_home,
     sample_episodes,
     seated_poses,
+    zone_extremes,
 )
 from mjx_insert.cell.file.diagnostics import cell_error
 from mjx_insert.cell.lane import tip_at_home
@@ -40,15 +40,18 @@ from mjx_insert.robot.spec import robot_notes
 from mjx_insert.robot.tool import finger_reach
 
 Poses = Float[np.ndarray, "poses joints"]
-"""Rows of joint angles in radians. A row of NaN stands for a seat that is out of reach."""
+"""Rows of joint angles in radians. A row of NaN means that the seat is out of reach."""
 
 MIN_GRASP_DEPTH = 0.01
-"""Least distance by which jaws reach below a bottle's top, in metres."""
+"""Minimum distance by which the jaws are assumed to reach below a bottle's top, in metres."""
 MIN_GRASP_FRACTION = 0.1
-"""Least fraction of a tall bottle's height that jaws cover."""
+"""Minimum fraction of a tall bottle's height that the jaws are assumed to cover."""
 
 _TIME_FACTOR = 1.6
-"""Factor on the time at the speed limit, for accelerating, braking and entering from above."""
+"""Ratio of the suggested insertion time to the travel time at the joint speed limit.
+
+The extra time allows for accelerating, braking and entering the socket from above.
+"""
 
 _logger = logging.getLogger(__name__)
 
@@ -60,11 +63,11 @@ def check_feasible(workcell: Workcell) -> None:
         CellError: If the cell is infeasible. The message names every problem, and with them any
             that `check_budgets` would raise next.
     """
-    # This comes first because it refuses a robot that cannot be used.
+    # `goal_poses` comes first because it raises `CellError` for a robot that cannot be used.
     goals = goal_poses(workcell)
     is_reachable = not np.isnan(goals).any()
     scene = _scene_without_neighbours(workcell)
-    seats = corner_episodes(workcell).target_at(workcell.duration)
+    seats = zone_extremes(workcell).target_at(workcell.duration)
 
     at_home = _first(_home_out_of_range(workcell), _home_blocked(workcell, scene))
     of_arm = _first(_overload(workcell, goals)) + list(_bad_gears(workcell))
@@ -88,7 +91,7 @@ def check_feasible(workcell: Workcell) -> None:
             _logger.info("%s", note)
         return
 
-    # Without an arm that can be at the seat and follow it, its times mean nothing.
+    # The time budgets are meaningless unless the arm can reach the seat and follow it.
     if is_reachable and not at_home and not of_arm:
         if not of_horizon:
             problems += time_problems(workcell, returning=False)
@@ -99,12 +102,18 @@ def check_feasible(workcell: Workcell) -> None:
 
 
 def _first(*checks: Iterator[str]) -> list[str]:
-    """Return the first problem of these checks, if any. The later ones would only repeat it."""
+    """Return the first problem that the checks yield, as a list of at most one message.
+
+    Later problems would only repeat the same cause.
+    """
     return list(itertools.islice(itertools.chain(*checks), 1))
 
 
 def _scene_without_neighbours(workcell: Workcell) -> mujoco.MjModel:
-    """Return the scene with its neighbours parked. `swept_volume` checks all their places."""
+    """Return the compiled scene with the neighbouring sockets moved out of the way.
+
+    `swept_volume` checks the neighbours instead, in every position that they can have.
+    """
     model = scene_spec(workcell).compile()
     if workcell.belt.pitch:
         place_neighbours(model, Neighbours(np.zeros((0, 3)), np.zeros(0), np.zeros(0, bool)))
@@ -137,7 +146,7 @@ def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
     yield from home_in_lane(workcell)
     to_move = "robot.home_deg clear, or reduce robot.start_noise_deg"
     for when, episodes in (
-        ("at home", corner_episodes(workcell)),
+        ("at home", zone_extremes(workcell)),
         ("in some start poses", sample_episodes(workcell, START_SAMPLES, seed=0)),
     ):
         yield from _collision(workcell, scene, episodes.qpos, episodes, 0.0, when, to_move)
@@ -156,7 +165,7 @@ def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
 
 
 def _overload(workcell: Workcell, goals: Poses) -> Iterator[str]:
-    """Yield a problem if the load exceeds the payload, or its gravity torque a joint's limit."""
+    """Yield a problem if the load exceeds the rated payload, or gravity a joint's torque limit."""
     arm = workcell.arm
     payload = workcell.gripper.mass + workcell.bottle.mass
     if payload > arm.payload_limit:
@@ -193,7 +202,7 @@ def _out_of_reach(workcell: Workcell, seats: np.ndarray, poses: Poses, when: str
 
 
 def _yaw_out_of_range(arm: Arm, goals: Poses) -> Iterator[str]:
-    """Yield a problem for each goal whose yaw takes the last joint outside its range."""
+    """Yield a problem for each goal pose whose last joint is out of range to match the yaw."""
     low, high = np.degrees(arm.joint_range[-1])
     angles = np.degrees(goals[:, -1])
     for angle in angles[(angles < low) | (angles > high)]:
@@ -211,8 +220,8 @@ def _seat_blocked(workcell: Workcell, scene: mujoco.MjModel, goals: Poses) -> It
         "the elbow and the wrist as they should be over the socket"
     )
     time = workcell.duration
-    yield from _collision(workcell, scene, goals, corner_episodes(workcell), time, when, to_move)
-    # An obstacle can stand between the corners.
+    yield from _collision(workcell, scene, goals, zone_extremes(workcell), time, when, to_move)
+    # An obstacle can lie between the corners of the pick-up zone, so try random seats too.
     if workcell.obstacles:
         episodes = sample_episodes(workcell, 32, seed=0)
         poses = seated_poses(workcell, episodes, time)
@@ -223,7 +232,7 @@ def _retreat_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]
     """Yield a problem if a cycle's release or retreat is out of reach or in collision."""
     if not workcell.cycle:
         return
-    corners = corner_episodes(workcell)
+    corners = zone_extremes(workcell)
     time = workcell.release_time
     to_move = "socket.position_mm, or reduce cycle.release_ms or cycle.retreat_mm"
     for lift, when in (
@@ -280,7 +289,7 @@ def _retreat_too_short(workcell: Workcell) -> Iterator[str]:
 def _belt_too_fast(workcell: Workcell, goals: Poses) -> Iterator[str]:
     """Yield a problem if following the belt exceeds the tool's or a joint's speed limit."""
     arm = workcell.arm
-    velocity = corner_episodes(workcell).velocity_at(workcell.duration)
+    velocity = zone_extremes(workcell).velocity_at(workcell.duration)
     belt_speed = np.linalg.norm(velocity, axis=1)
     tool_limit = workcell.tool_speed_limit or math.inf
     if belt_speed.max() >= tool_limit:
@@ -291,7 +300,8 @@ def _belt_too_fast(workcell: Workcell, goals: Poses) -> Iterator[str]:
     # The tip moves with the belt, and the tool's axis stays still.
     tip_motion = np.pad(velocity, ((0, 0), (0, 3)))[:, None]
     speeds = abs(tip_motion @ np.linalg.pinv(tip_jacobian(arm.chain, goals), rcond=1e-4))[:, 0]
-    # The worst corner would mislead: near a straight elbow it asks for any speed, and it is rare.
+    # Use the median over the zone's corners. The worst corner would mislead: near the elbow
+    # singularity it needs unbounded joint speed, and such episodes are rare.
     speeds = np.median(speeds[belt_speed == belt_speed.max()], axis=0)
     joint = np.argmax(speeds / arm.speed_limit)
     if speeds[joint] > arm.speed_limit[joint]:

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.episodes import corner_episodes, sample_episodes
+from mjx_insert.cell.episodes import sample_episodes, zone_extremes
 from mjx_insert.cell.lane import lane_of, outermost_seats
 from mjx_insert.cell.scene.models import first_collision, geom_label, scene_qpos, scene_spec
 from mjx_insert.cell.scene.socket import FLOOR_GAP, geom_type
@@ -24,38 +24,41 @@ Points = Float[np.ndarray, "points 3"]
 START_SAMPLES = 3000
 """Number of start poses that a check tries."""
 ALLOWED_OVERLAP = 0.0001
-"""Overlap that still counts as touching, as a guide rail does, in metres."""
+"""Largest penetration that is accepted as sliding contact, as with a guide rail, in metres."""
 ADVICE_MARGIN = 0.002
-"""Distance that advice adds to the least that would do, in metres."""
+"""Margin that a message adds to the smallest distance that avoids a collision, in metres."""
 
 _SIDES = 128
 """Number of directions in which a prism's outline is sampled."""
 _PRISM = "obstacle_corridor"
-"""Name of the prism's body, geom and mesh. No element of a robot file keeps such a name."""
+"""Name of the prism's body, geom and mesh. `unique_name` keeps robot files from using it."""
 _TOOL_GEOMS = {"bottle", "jaws", "gripper"}
 _ROUND = (0.0, 0.0)
-"""The `core` of a round outline. As in training and scoring, the tool avoids circles."""
+"""The `Bottle.core` of a round outline.
+
+As in training and scoring, the tool must clear the circle around each socket and bottle.
+"""
 
 
 class _SweptVolume(NamedTuple):
-    """The upright prism that one kind of thing can occupy."""
+    """The upright prism that contains all possible positions of the sockets, or of the bottles."""
 
     label: str
-    """Name of those things in a message, such as "sockets"."""
+    """Name of the prism's contents in a message, such as "sockets"."""
     corners: Points
-    """Corners of the prism."""
+    """Vertices of the prism in the cell frame, in metres."""
 
 
 def blocking_obstacles(workcell: Workcell) -> dict[str, str]:
     """Return a problem for each obstacle that a socket or its bottle would run into, by label."""
     problems: dict[str, str] = {}
-    # Whatever overlaps a socket that never moves is its holder.
+    # An obstacle that overlaps a fixed socket is assumed to be the socket's holder.
     if not workcell.belt.exists and not workcell.socket.spread.any():
         return problems
     seats, filled = outermost_seats(workcell)
-    # In a cycle, the served socket carries its bottle on.
+    # In a cycle, the served socket carries the released bottle downstream.
     if workcell.cycle:
-        filled = np.vstack([filled, corner_episodes(workcell).target_at(workcell.duration)])
+        filled = np.vstack([filled, zone_extremes(workcell).target_at(workcell.duration)])
     volumes = _swept_volumes(workcell, seats, filled, workcell.bottle.core)
     for obstacle in workcell.obstacles:
         if obstacle.is_mount:
@@ -98,7 +101,7 @@ def home_in_lane(workcell: Workcell) -> Iterator[str]:
 
 
 def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]) -> Iterator[str]:
-    """Yield a problem if the arm in its `goal_poses` would meet the bottle of a socket ahead."""
+    """Yield a problem if the arm, in any of `goal_poses`, would hit a bottle downstream."""
     if not workcell.belt.pitch:
         return
     lane = lane_of(workcell)
@@ -108,7 +111,7 @@ def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]
     seats = np.outer([lane.pitch + ALLOWED_OVERLAP, lane.pitch + lane.ahead], along)
     bottles = _prism(workcell, seats, workcell.bottle.radius, height, _ROUND)
     model = _scene_with_prism(workcell, bottles, "carriage")
-    corners = corner_episodes(workcell)
+    corners = zone_extremes(workcell)
     poses = scene_qpos(goals, corners.target_at(workcell.duration), corners.target_yaw)
     geoms = first_collision(model, poses)
     if not geoms:
@@ -129,7 +132,11 @@ def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]
 def _swept_volumes(
     workcell: Workcell, seats: Points, filled: Points, core: tuple[float, float]
 ) -> list[_SweptVolume]:
-    """Return what sockets sweep above their seats, and then what any bottles in them sweep."""
+    """Return the volume that the sockets sweep, and then that of the bottles if there are any.
+
+    `seats` are the outermost seats of all sockets, and `filled` those of the sockets that hold a
+    bottle. `core` is the `Bottle.core` of the outline. Only the part above the seats is included.
+    """
     socket = workcell.socket
     bottle = workcell.bottle
     sockets = _prism(workcell, seats, socket.outer_radius, socket.depth, core)
@@ -151,15 +158,16 @@ def _prism(
     angles = math.atan2(belt_y, belt_x) + np.arange(_SIDES) * math.tau / _SIDES
     rounding = (radius - math.hypot(*core)) * np.column_stack([np.cos(angles), np.sin(angles)])
 
-    # The core's four corners are turned to each yaw as complex numbers.
+    # The core's four corners are rotated to each yaw as complex numbers.
     lowest_yaw, highest_yaw = workcell.socket.yaw or (0.0, 0.0)
     rotations = np.exp(1j * np.linspace(lowest_yaw, highest_yaw, _SIDES))
     x, y = core
     turned = np.outer(rotations, [complex(x, y), complex(x, -y), complex(-x, y), complex(-x, -y)])
     core_corners = np.column_stack([turned.real.ravel(), turned.imag.ravel()])
 
-    # In each direction, the support point of a Minkowski sum is the sum of those of its parts. A
-    # side that faces that direction has two, which a slight turn either way finds.
+    # In each direction, the support point of a Minkowski sum is the sum of its parts' support
+    # points. An edge that faces the direction has two, which are found by rotating the direction
+    # slightly each way.
     rim = [
         _support_points(seats[:, :2], directions)
         + _support_points(core_corners, directions)
@@ -195,7 +203,10 @@ def _penetration(corners: Points, obstacle: Obstacle) -> float:
 
 
 def _scene_with_prism(workcell: Workcell, corners: Points, parent: str) -> mujoco.MjModel:
-    """Return the scene in which the arm and its jaws collide only with a prism on a body."""
+    """Return the compiled scene in which the arm and tool collide only with one prism.
+
+    The prism has the vertices `corners`, in the frame of the body named `parent`.
+    """
     spec = scene_spec(workcell)
     for geom in spec.geoms:
         geom.conaffinity = 0
@@ -210,7 +221,10 @@ def _scene_with_prism(workcell: Workcell, corners: Points, parent: str) -> mujoc
 
 
 def _clearing_shift(model: mujoco.MjModel, poses: np.ndarray, direction: np.ndarray) -> float:
-    """Return how far the prism of `_scene_with_prism` must move to touch nothing, in metres."""
+    """Return how far the prism must move along `direction` to collide in no pose, in metres.
+
+    `model` comes from `_scene_with_prism`. The bisection moves the prism in that model, in place.
+    """
     colliding = 0.0
     clear = 2.0
     model.body_sameframe[model.body(_PRISM).id] = 0
@@ -225,7 +239,7 @@ def _clearing_shift(model: mujoco.MjModel, poses: np.ndarray, direction: np.ndar
 
 
 def _struck_part(workcell: Workcell, geoms: list[str]) -> str:
-    """Return what a message calls the geom that collides with the prism."""
+    """Return the name, for a message, of the geom that collides with the prism."""
     return geom_label(workcell, next(name for name in geoms if name != _PRISM))
 
 

@@ -1,4 +1,4 @@
-"""A time-optimal bound for the insertion and the return, and the limit of the arm that binds it.
+"""A time-optimal bound for the insertion and the return, and which arm limit is active in it.
 
 For a given time, a linear program finds the motion that uses the least fraction of the limits on
 joint speed, torque and tool speed. The dynamics are frozen along the straight line in joint space,
@@ -13,16 +13,19 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.episodes import corner_episodes, goal_poses
+from mjx_insert.cell.episodes import goal_poses, zone_extremes
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque, tip_state
 from mjx_insert.robot.arm import mass_matrix
 
 EASY_UTILIZATION = 0.75
-"""Fraction of the limits up to which training finds a motion."""
+"""Fraction of the arm's limits up to which training is expected to find a working motion."""
 
 _CORNER_FRACTION = 0.85
-"""Fraction of the way to a corner of all ranges at once: about the hardest of 1,000 episodes."""
+"""Fraction of the way from the middle of every range to its end at which motions are checked.
+
+With all ranges there at once, the episode is about as hard as the hardest of 1,000 random ones.
+"""
 _KNOTS = 16
 """Number of intervals of constant acceleration in a motion."""
 _ENTRY_KNOTS = (13, 11, 14, 8)
@@ -35,10 +38,10 @@ _PROGRESS = np.linspace(0, 1, _KNOTS + 1)[1:]
 
 
 class Utilization(NamedTuple):
-    """The part of the arm's limits that the hardest motion of a cell needs."""
+    """The fraction of the arm's limits that a cell's hardest motion needs, and the active limit."""
 
     fraction: float
-    """Fraction of a speed limit, or of the torque that gravity and friction leave. 1 is all."""
+    """Fraction of a speed limit, or of the torque left after gravity and friction. 1 is 100%."""
     limit: str
     """Description of the limit that binds, such as "the speed limit of elbow"."""
 
@@ -59,13 +62,13 @@ class _Move(NamedTuple):
     matches_belt: bool
     """Whether the tool must end at the belt's velocity."""
     friction_sign: int = 1
-    """Direction of time: -1 for a return, whose friction pushes when it is played backwards."""
+    """Sign of friction: 1 for an insertion, and -1 for a return, which is solved time-reversed."""
 
 
 class _Trajectory(NamedTuple):
     """A motion's values at each knot, as linear maps of the linear program's unknowns.
 
-    Those are the changes of each joint's speed between the knots.
+    The unknowns are the changes of each joint's speed between consecutive knots.
     """
 
     speed_change: Float[np.ndarray, "knots joints unknowns"]
@@ -79,7 +82,7 @@ class _Trajectory(NamedTuple):
 
 
 class _Limit(NamedTuple):
-    """One direction of one of the arm's limits."""
+    """One speed or torque limit of the arm in one direction, as rows of the linear program."""
 
     label: str
     """Description of the limit in a message."""
@@ -90,11 +93,11 @@ class _Limit(NamedTuple):
 def utilization(
     workcell: Workcell, seconds: float, returning: bool = False, enough: float = 0
 ) -> Utilization:
-    """Return the least fraction of the arm's limits with which a motion takes this time.
+    """Return the smallest fraction of the arm's limits with which a motion fits in `seconds`.
 
     Args:
         workcell: The cell.
-        seconds: The time for the motion, of which the arm's latency takes a part.
+        seconds: The time allowed for the motion, including the arm's latency.
         returning: Whether the motion is a cycle's return, and not the insertion.
         enough: A fraction at or below which no better motion is sought, which saves time.
     """
@@ -115,9 +118,10 @@ def utilization(
 
 
 def minimum_time(workcell: Workcell, fraction: float, returning: bool = False) -> float:
-    """Return the seconds that the insertion or the return takes with this fraction of the limits.
+    """Return the shortest time in seconds for a motion that uses `fraction` of the arm's limits.
 
-    The result is up to 3% too long, and is infinite if no time is enough.
+    The motion is the return if `returning` is true, and otherwise the insertion. The result is up
+    to 3% too long, and is infinite if even 20 s is not enough.
     """
 
     def is_enough(seconds: float) -> bool:
@@ -138,10 +142,10 @@ def minimum_time(workcell: Workcell, fraction: float, returning: bool = False) -
 
 @functools.lru_cache(maxsize=4)
 def _hardest_moves(workcell: Workcell, returning: bool) -> list[_Move]:
-    """Return the moves to the corners that ask the most of joint speed, torque and tool speed."""
+    """Return the moves to `zone_extremes` that need most joint speed, torque and tool speed."""
     arm = workcell.arm
     goals = _draw_in(goal_poses(workcell))
-    velocities = _draw_in(corner_episodes(workcell).velocity_at(workcell.duration))
+    velocities = _draw_in(zone_extremes(workcell).velocity_at(workcell.duration))
     # An insertion may start farther away than home, and a return may end nearer.
     extra_angle = workcell.start_noise * (-1 if returning else _CORNER_FRACTION / 2)
     to_home = workcell.home - goals
@@ -164,7 +168,7 @@ def _hardest_moves(workcell: Workcell, returning: bool) -> list[_Move]:
 
 
 def _draw_in(corners: np.ndarray) -> np.ndarray:
-    """Return values at the corners of a cell's ranges, moved a little towards their mean."""
+    """Return rows of values at `zone_extremes`, scaled about their mean by `_CORNER_FRACTION`."""
     mean = corners.mean(0)
     return mean + _CORNER_FRACTION * (corners - mean)
 
@@ -226,7 +230,8 @@ def _solve(workcell: Workcell, move: _Move, seconds: float, entry: int) -> Utili
         b_eq=goal_values,
         bounds=(None, None),
     )
-    # There is no solution at a straight elbow, which says nothing of the other episodes.
+    # The program has no solution at the elbow singularity. That says nothing about the other
+    # episodes, so it counts as zero utilization.
     if not result.success:
         return Utilization(0.0, "")
     # The limit that binds has the most negative dual variables, over its knots and directions.
@@ -237,7 +242,7 @@ def _solve(workcell: Workcell, move: _Move, seconds: float, entry: int) -> Utili
 
 
 def _linear_trajectory(joints: int, interval: float) -> _Trajectory:
-    """Return a motion from rest, with `interval` seconds between its knots."""
+    """Return the linear maps of a motion from rest, with `interval` seconds between its knots."""
     speed_change = np.eye(_KNOTS * joints).reshape(_KNOTS, joints, -1)
     speed = speed_change.cumsum(0)
     mean_speed = speed - speed_change / 2
@@ -317,7 +322,10 @@ def _descent_constraints(
 def _goal_constraints(
     move: _Move, trajectory: _Trajectory, jacobian: Float[np.ndarray, "coordinates joints"]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows and values that end a move at its goal, and if asked at the belt's speed."""
+    """Return the equality constraints, as rows and values, that end a move at its goal.
+
+    If `move.matches_belt` is true, they also make the tip's final velocity the belt's.
+    """
     rows = [jacobian @ trajectory.displacement[-1]]
     values = [jacobian @ (move.goal - move.start)]
     if move.matches_belt:

@@ -56,7 +56,7 @@ def _parse(content: bytes) -> ActuatorModel:
 
 
 def _ignored_keys(model: ActuatorModel, cell: Cell) -> list[str]:
-    """Return the keys that the cell sets, and that have no effect beside this model."""
+    """Return the keys that the cell sets, but that the fitted model overrides."""
     has_own_timing = model.source == "goal" and not model.set_points
     servo_keys = cell.servo.model_fields_set if cell.servo else set()
     is_ignored = {
@@ -69,7 +69,7 @@ def _ignored_keys(model: ActuatorModel, cell: Cell) -> list[str]:
 
 
 def _check_suits_cell(model: ActuatorModel, cell: Cell) -> None:
-    """Raise `CellError` unless the model takes the cell's commands, for its joints, at its rate."""
+    """Raise `CellError` unless the model has the cell's command type, joints and control step."""
     interface = cell.robot.interface
     if interface == "position":
         source = "goal"

@@ -20,7 +20,7 @@ MAX_PROBLEMS = 12
 MAX_PROBLEM_LENGTH = 600
 """Largest number of characters in one problem, which may quote the user's text."""
 MAX_DESCRIBED = 100
-"""Largest number of validation errors to describe, as finding the nearest key to each is slow."""
+"""Largest number of validation errors to describe, since finding similar keys is slow."""
 
 _EXPECTED = {
     "float_type": "a number, without quotes or a unit",
@@ -42,7 +42,7 @@ def raise_problems(problems: Iterable[str]) -> None:
 
 
 def cell_error(problems: list[str]) -> CellError:
-    """Return the error for one problem or more, each of which is a cause with its fix."""
+    """Return one `CellError` that lists the problems. Each problem gives a cause and its fix."""
     shown = [_shorten(problem) for problem in problems[:MAX_PROBLEMS]]
     if len(problems) == 1:
         return CellError(shown[0])
@@ -53,7 +53,7 @@ def cell_error(problems: list[str]) -> CellError:
 
 @contextlib.contextmanager
 def collecting(problems: list[str]) -> Iterator[None]:
-    """Add the message of a `CellError` in the block to the problems, and carry on after it."""
+    """Catch a `CellError` raised in the `with` block, and append its message to `problems`."""
     try:
         yield
     except CellError as error:
@@ -61,7 +61,7 @@ def collecting(problems: list[str]) -> Iterator[None]:
 
 
 def quote_value(value: object) -> str:
-    """Return the beginning of a value from a TOML file, about as the user wrote it."""
+    """Return a TOML value as text for a message, cut to 60 characters."""
     return json.dumps(value, default=str)[:60]
 
 
@@ -86,7 +86,7 @@ def describe_errors(errors: list[ErrorDetails]) -> list[str]:
 
 
 def _shorten(problem: str) -> str:
-    """Return a problem without its middle, if it is too long. Its fix is at its end."""
+    """Return a problem's text, with the middle cut out if it is too long. The end has the fix."""
     if len(problem) <= MAX_PROBLEM_LENGTH:
         return problem
     half = MAX_PROBLEM_LENGTH // 2
@@ -127,7 +127,10 @@ def _describe(error: ErrorDetails) -> str:
 
 
 def _dotted_key(location: Location) -> str:
-    """Return a location as a key, with the index of an obstacle but not of a number in a list."""
+    """Return a location as a dotted key, such as `obstacles[0].size_mm`.
+
+    An obstacle's index is kept, and the index of a number within a list is dropped.
+    """
     key = ""
     for depth, part in enumerate(location):
         if isinstance(part, str):
@@ -158,7 +161,7 @@ def _table_types() -> dict[str, type[CellTable]]:
 
 
 def _nearest_key(location: Location) -> Location:
-    """Return the valid key most like an unknown one, which may be that name in another table."""
+    """Return the location of the valid key most like an unknown key, even in another table."""
     *parent, name = (part for part in location if isinstance(part, str))
     tables = _table_types()
     candidates: list[tuple[str, ...]] = [

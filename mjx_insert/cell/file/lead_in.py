@@ -20,9 +20,9 @@ MAX_BYTES = 16_384
 MAX_POINTS = 17
 """Largest number of points in a profile, which bounds the size of the generated code."""
 ROUNDING_MM = 0.01
-"""Distance by which rounded numbers may miss a convex wall, in mm."""
+"""Tolerance in mm of the checks on a profile, such as convexity, to allow for rounding."""
 WIDENS = "widens = true  # so the cell's socket.chamfer_mm is set to that, whatever it was\n"
-"""The line with which a lead-in's file sets the width of the socket's mouth."""
+"""The line of a lead-in's file that makes the file override the cell's `socket.chamfer_mm`."""
 
 _COLUMNS = ("outward_mm", "depth_mm")
 _EXAMPLE = "outward_mm = [0, 0.5, 2] and depth_mm = [6, 2, 0]"
@@ -43,7 +43,7 @@ def lead_in_points(socket: SocketTable) -> LeadInPoints:
 
 
 def with_lead_in(cell: Cell, points: LeadInPoints) -> Cell:
-    """Return the cell with this lead-in, and with a mouth that is as wide as it is."""
+    """Return the cell with this lead-in profile, and `socket.chamfer_mm` set to its width."""
     keys = {"chamfer_mm": _mouth_width(points), "lead_in": _to_bundle(points, FILE_NAME)}
     socket = SocketTable.model_validate(cell.socket.model_dump(exclude_unset=True) | keys)
     return cell.model_copy(update={"socket": with_lead_in_file(socket, Path())})
@@ -78,7 +78,7 @@ def _mouth_width(points: LeadInPoints) -> float:
 
 
 def _with_mouth_width(socket: SocketTable, width: float) -> SocketTable:
-    """Return the socket with this `chamfer_mm`, or raise `CellError` if it has no room for it."""
+    """Return the socket with `chamfer_mm` set to `width`, or raise `CellError` if it cannot fit."""
     room = min(socket.wall_mm, socket.depth_mm, 50)
     if not 0.05 <= width <= room:
         raise CellError(
@@ -89,7 +89,7 @@ def _with_mouth_width(socket: SocketTable, width: float) -> SocketTable:
 
 
 def _to_bundle(points: LeadInPoints, origin: str) -> Bundle:
-    """Return a lead-in's file, written anew so that only a change of shape changes its text."""
+    """Return a lead-in's file in a canonical form, whose text depends only on the profile."""
     outward, depth = points.T.tolist()
     text = (
         "# A socket's lead-in, as points from the bore up to the mouth. A cell names it as\n"
@@ -148,7 +148,7 @@ def _is_length(value: object) -> bool:
 
 
 def _check_format(version: object) -> None:
-    """Raise `CellError` for any format but the current. Only a later number needs an upgrade."""
+    """Raise `CellError` unless `version` is the lead-in format that this release reads."""
     if type(version) is int and version == LEAD_IN_FORMAT:
         return
     is_later = type(version) is int and version > LEAD_IN_FORMAT
@@ -160,7 +160,7 @@ def _check_format(version: object) -> None:
 
 
 def _check_fits_socket(points: LeadInPoints, socket: SocketTable) -> None:
-    """Raise `CellError` unless a lead-in has the socket's chamfer as its width, and fits in it."""
+    """Raise `CellError` unless a lead-in is `chamfer_mm` wide and no deeper than the socket."""
     width = _mouth_width(points)
     if abs(width - socket.chamfer_mm) > 1e-6:
         is_in_metres = abs(1000 * width - socket.chamfer_mm) < ROUNDING_MM
@@ -178,9 +178,10 @@ def _check_fits_socket(points: LeadInPoints, socket: SocketTable) -> None:
 
 
 def _check_convex(points: LeadInPoints) -> None:
-    """Raise `CellError` if the wall has a hollow.
+    """Raise `CellError` if the wall's cross-section is not convex.
 
-    MuJoCo would fill a hollow in, and training takes the wall as the intersection of half-planes.
+    MuJoCo would collide with its convex hull, and training models the wall as an intersection of
+    half-planes.
     """
     edges = np.diff(points, axis=0)
     normals = edges[:, ::-1] * [-1, 1] / np.hypot(*edges.T)[:, None]

@@ -26,7 +26,7 @@ MAX_BYTES = 65_536
 def read_cell(file: Path) -> Cell:
     """Read a cell file and check each value, but not whether the arm can do the job.
 
-    The file in a run folder is read as the cell that the run was trained for.
+    A run folder's cell file is read by `parse_stored_cell`, so it keeps its meaning from training.
 
     Raises:
         CellError: If the file, or a file that it names, cannot be read or is not valid.
@@ -47,8 +47,8 @@ def parse_cell(tables: JsonObject, folder: Path = Path(), *, confirmed: bool = F
     Args:
         tables: The parsed file.
         folder: The folder to which its paths are relative.
-        confirmed: Whether the tables were accepted before, so that a small angle is not taken
-            for radians.
+        confirmed: Whether the tables were accepted before. If true, a small yaw or obstacle
+            rotation is not rejected for looking like radians.
 
     Raises:
         CellError: If any value or named file is not valid. The message lists every problem.
@@ -69,7 +69,10 @@ def parse_cell(tables: JsonObject, folder: Path = Path(), *, confirmed: bool = F
 
 
 def parse_stored_cell(tables: JsonObject, folder: Path = Path()) -> Cell:
-    """Build the cell that a run stored. No key takes today's default."""
+    """Build the cell that a run stored, migrating it from an older release if necessary.
+
+    A missing key gets the value that it had when the run was stored, not the current default.
+    """
     return parse_cell(migrations.migrate_cell(tables), folder, confirmed=True)
 
 
@@ -101,7 +104,7 @@ def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
 
 
 def with_training(cell: Cell, **settings: object) -> Cell:
-    """Return the cell with some of its `[training]` settings replaced. None leaves one alone."""
+    """Return the cell with the given `[training]` settings replaced. A value of None is ignored."""
     tables = cell.model_dump(exclude_unset=True)
     given = {name: value for name, value in settings.items() if value is not None}
     tables["training"] = cell.training.given() | given
@@ -109,9 +112,12 @@ def with_training(cell: Cell, **settings: object) -> Cell:
 
 
 def as_resumed(cell: Cell, stored: Cell) -> Cell:
-    """Return a cell with the stored values wherever it leaves them to a default or means the same.
+    """Return `cell` adjusted for resuming work that began with the cell `stored`.
 
-    So work resumes with the cell that it began with, whatever the defaults have become.
+    A key that `cell` leaves out takes its stored value, if that value is an earlier default. A yaw
+    range or an obstacle's rotation also takes the stored value, if it is that value plus 180°,
+    which is equivalent. So work resumes with the cell that it began with, even if defaults have
+    changed.
     """
     cell = cell.model_copy(update=_tables_with_stored_defaults(cell, stored))
     socket = cell.socket
@@ -126,7 +132,7 @@ def as_resumed(cell: Cell, stored: Cell) -> Cell:
 
 
 def cell_to_toml(cell: Cell) -> str:
-    """Return the text of a cell with every key that has a value, so that no default matters."""
+    """Return a cell as TOML. Defaults are written out too, so later defaults cannot change it."""
     tables = cell.model_dump(exclude_none=True)
     # The obstacles go last, where a user can add more.
     if obstacles := tables.pop("obstacles"):
@@ -135,7 +141,10 @@ def cell_to_toml(cell: Cell) -> str:
 
 
 def _tables_with_stored_defaults(cell: Cell, stored: Cell) -> dict[str, CellTable]:
-    """Return each table in which a key that is left out had another default for `stored`."""
+    """Return the tables of `cell`, by name, whose omitted keys must take `stored`'s defaults.
+
+    Each returned table has those defaults filled in. Tables that need no change are left out.
+    """
     tables = {}
     for name, table in cell:
         stored_table = getattr(stored, name)

@@ -57,21 +57,21 @@ class Cell(CellTable):
     bottle: BottleTable
     """The part that is inserted."""
     socket: SocketTable
-    """The bore that takes the bottle, and where it can stand."""
+    """The socket that receives the bottle, and the range of its starting position and yaw."""
     motion: MotionTable
     """The control rate and the duration of the insertion."""
     cycle: CycleTable | None = None
     """The release and the return, or None to end with the bottle seated."""
     conveyor: ConveyorTable | None = None
-    """The belt, or None for a socket that stands still."""
+    """The belt, or None for a stationary socket."""
     camera: CameraTable | None = None
-    """The camera, or None for a picture in every control step."""
+    """The camera, or None for an image in every control step."""
     obstacles: tuple[ObstacleTable, ...] = ()
     """The fixed solids that nothing may touch."""
     imperfections: ImperfectionsTable = ImperfectionsTable()
     """The ways in which a real line differs from its model."""
     tolerances: TolerancesTable = TolerancesTable()
-    """The limits that a controller must keep to pass."""
+    """The tolerances that a controller must meet to pass."""
     training: TrainingTable = TrainingTable()
     """The settings of the network and its training."""
     loss: LossTable = LossTable()
@@ -146,7 +146,7 @@ class Cell(CellTable):
     def socket_pitch(self) -> tuple[float, float] | None:
         """Range of the distance between two sockets' centres in metres, or None without a belt.
 
-        Sockets stand nose to tail unless `conveyor.pitch_mm` is given.
+        Adjacent sockets touch unless `conveyor.pitch_mm` is given.
         """
         if self.conveyor is None:
             return None
@@ -166,7 +166,7 @@ class Cell(CellTable):
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, tables: object) -> object:
-        """Return the tables with their recipe's value for each key that they leave out."""
+        """Return the tables with `PUBLISHED_RECIPE` as defaults, if `training.recipe` names it."""
         # Malformed tables are left for validation to refuse.
         if not isinstance(tables, dict) or not isinstance(tables.get("loss", {}), dict):
             return tables
@@ -215,7 +215,7 @@ def _dimension_problems(cell: Cell) -> Iterator[str]:
 
 
 def _imperfection_problems(cell: Cell) -> Iterator[str]:
-    """Yield a problem for each imperfection that is larger than what it disturbs."""
+    """Yield a problem if the payload error exceeds the bottle's mass, or a delay the motion."""
     imperfections = cell.imperfections
     if imperfections.payload_kg > cell.bottle.mass_kg:
         yield (

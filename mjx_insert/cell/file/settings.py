@@ -33,7 +33,7 @@ PUBLISHED_RECIPE: dict[str, dict[str, object]] = {
         "contact_force": 0.0,
     },
 }
-"""The defaults that `training.recipe = "published"` puts in place of ours, by table."""
+"""The defaults of `training.recipe = "published"`, by table. They replace the usual ones."""
 
 Delay = Annotated[Number, within(0.1, 200, "ms", zero=True)]
 LayerWidth = Annotated[StrictInt, within(1, 2048)]
@@ -57,7 +57,7 @@ class ImperfectionsTable(CellTable):
     joint_speed_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.0
     """Standard deviation of each joint's measured speed in each step, in degrees/s."""
     target_noise_mm: Annotated[Number, within(0.005, 20, "mm", zero=True)] = 0.0
-    """Standard deviation of each axis of the seat's measured position in each picture, in mm."""
+    """Standard deviation of each axis of the seat's measured position in each image, in mm."""
     target_speed_noise_mm_s: Annotated[Number, within(0.05, 200, "mm/s", zero=True)] = 0.0
     """Standard deviation of each axis of the seat's measured velocity in each step, in mm/s."""
     target_offset_mm: Annotated[Number, within(0.01, 50, "mm", zero=True)] = 0.0
@@ -69,7 +69,7 @@ class ImperfectionsTable(CellTable):
     delay_ms: Annotated[tuple[Delay, Delay], *interval] | None = None
     """Range of the time from reading the state until the command acts, in ms."""
     target_yaw_noise_deg: Annotated[Number, within(0, 10, "degrees")] = 0.0
-    """Standard deviation of the socket's measured yaw in each picture, in degrees."""
+    """Standard deviation of the socket's measured yaw in each image, in degrees."""
     grasp_offset_mm: Annotated[Number, within(0.01, 20, "mm", zero=True)] = 0.0
     """Largest offset of the bottle from the flange's axis, which no sensor sees, in mm."""
 
@@ -86,11 +86,11 @@ class TolerancesTable(CellTable):
     error_mm: Annotated[Number, within(0.001, 100, "mm")] = 0.5
     """Largest mean distance of the bottle's base from the seat, in mm."""
     seated: Annotated[Number, within(0, 1)] = 1.0
-    """Least fraction of the episodes that must be seated, and in a cycle rise clear and return."""
+    """Minimum fraction of episodes that must end seated, and in a cycle also retreat and return."""
     touch: StrictBool = False
     """Whether the bottle may touch the socket."""
     force_n: Annotated[Number, within(0, 1e6, "N")] | None = None
-    """Largest 95th percentile of the episodes' peak contact force, in N. By default it is free."""
+    """Limit on the 95th percentile of the episodes' peak contact force in N, or None for none."""
     yaw_deg: Annotated[Number, within(0.001, 45, "degrees")] = 0.5
     """Largest mean error of the bottle's yaw, in degrees."""
 
@@ -99,7 +99,7 @@ class TrainingTable(CellTable):
     """The table `[training]`: the network, the optimiser and the simulation that trains it."""
 
     recipe: Literal["default", "published"] = "default"
-    """Set of defaults for `[training]` and `[loss]`: ours, or those of the published method."""
+    """Defaults for `[training]` and `[loss]`: this package's, or the published method's."""
     seed: Annotated[StrictInt, within(0, 2**31 - 1)] = 0
     """Seed of the initial weights and of every training episode."""
     updates: Annotated[StrictInt, within(1, 1_000_000)] = 1000
@@ -115,15 +115,21 @@ class TrainingTable(CellTable):
     scheme: Literal["leapfrog", "mujoco"] = "leapfrog"
     """Integrator of the physics in training. "mujoco" is MuJoCo's Euler step."""
     state_noise_deg_s: Annotated[Number, within(0, 30, "degrees/s")] = 0.05
-    """Standard deviation that training adds to each joint's speed per 10 ms, in degrees/s."""
+    """Standard deviation of training's noise on each joint's speed per 10 ms, in degrees/s."""
     contact: StrictBool | None = None
-    """Whether training simulates the socket's contact. By default, if a round bottle may touch."""
+    """Whether training simulates contact between the bottle and the socket.
+
+    By default it does if the bottle is round and `tolerances.touch` is true.
+    """
     command_noise: Annotated[Number, not_percent, within(0, 0.5)] = 0.025
     """Noise on the past torques that a delayed controller remembers, as a fraction of the limit."""
     speed_share: Annotated[Number, not_percent, within(0.1, 1)] = 0.92
     """Fraction of each speed limit above which the loss penalises a joint's or the tool's speed."""
     extra_rounds: Annotated[StrictInt, within(0, 20)] | None = None
-    """Most further rounds while the cell is missed. By default 3, or 0 if `updates` is set."""
+    """Largest number of extra training rounds to add while the controller fails the tolerances.
+
+    The default is 3, or 0 if `updates` is set.
+    """
 
     @field_validator("hidden_units")
     @classmethod

@@ -94,7 +94,10 @@ class CellTable(pydantic.BaseModel):
 
 
 class RobotTable(CellTable):
-    """The table `[robot]`. A key for the joints takes one number for each, or one for all."""
+    """The table `[robot]`: the arm, its home pose and its limits.
+
+    A per-joint key takes one number for each joint. All but `home_deg` also take one for all.
+    """
 
     model: FileName
     """Name of a built-in arm, such as "ur5e", or the path of an MJCF file."""
@@ -117,7 +120,7 @@ class RobotTable(CellTable):
     interface: Literal["torque", "position"] = "torque"
     """Kind of command that the controller gives: torques, or joint targets for the arm's servo."""
     mount: Literal["floor", "pedestal", "wall", "ceiling"] = "floor"
-    """Surface that the base is bolted to. Any but the floor is an obstacle too."""
+    """Surface that the base is bolted to. A pedestal, a wall or a ceiling is also an obstacle."""
     stiffness_nm_rad: Annotated[tuple[Stiffness, ...], one_or_more] | None = None
     """Torsional stiffness of each joint's gear, in N m/rad. With 0, the default, it is rigid."""
     viscous_friction_nm_s_rad: Annotated[tuple[Damping, ...], one_or_more] | None = None
@@ -131,7 +134,10 @@ class RobotTable(CellTable):
     @model_validator(mode="wrap")
     @classmethod
     def _fill_in_ur_defaults(cls, keys: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        """Give a built-in arm UR's values where the file has none. They do not count as set."""
+        """Give a built-in arm UR's values for the omitted `KEYS_WITH_UR_DEFAULTS`.
+
+        Those keys are left out of `model_fields_set`, like any other default.
+        """
         if not isinstance(keys, dict) or keys.get("model") not in BUILT_IN_ROBOTS:
             return validate(keys)
         defaults: dict[str, object] = {"armature_kg_m2": UR_ARMATURE[keys["model"]]}
@@ -176,7 +182,7 @@ class BottleTable(CellTable):
     size_mm: tuple[BottleSide, BottleSide] | None = None
     """Sides of an oval or rectangular bottle along the flange's x and y axes, in mm."""
     corner_radius_mm: Annotated[Number, within(0.1, 200, "mm", zero=True)] | None = None
-    """Radius of the corners of `size_mm`, in mm. Half the shorter side makes an oval."""
+    """Corner radius of a bottle that has `size_mm`, in mm. Half the shorter side makes an oval."""
     height_mm: Annotated[Number, within(5, 1000, "mm")]
     """Height of the bottle, in mm."""
     mass_kg: Annotated[Number, within(0.0001, 20, "kg")]
@@ -216,7 +222,7 @@ class BottleTable(CellTable):
 
 
 class SocketTable(CellTable):
-    """The table `[socket]`: the upright bore that takes the bottle, and where it can stand."""
+    """The table `[socket]`: the upright bore that receives the bottle, and where it can start."""
 
     position_mm: Position
     """Position of the seat, where the centre of the bottle's base must end, in mm."""
@@ -233,7 +239,11 @@ class SocketTable(CellTable):
     wall_mm: Annotated[Number, within(0.5, 200, "mm")] = 14.0
     """Thickness of the socket's wall, in mm."""
     yaw_deg: Annotated[tuple[Angle, Angle], not_wrapped, *interval, yaw_not_radians] | None = None
-    """Range of the angle from the base's x axis to the seated bottle's first side, in degrees."""
+    """Range of the socket's yaw, in degrees.
+
+    The yaw is the angle from the base's x axis to the seated bottle's x axis, along which the first
+    side in `bottle.size_mm` is measured.
+    """
 
     @model_validator(mode="after")
     def _check_chamfer(self) -> Self:
@@ -269,16 +279,16 @@ class CycleTable(CellTable):
 
 
 class CameraTable(CellTable):
-    """The table `[camera]`. Without it, there is a picture of the socket in every control step."""
+    """The table `[camera]`. Without it, there is an image of the socket in every control step."""
 
     rate_hz: Annotated[Number, within(0.1, 10_000, "Hz")]
-    """Rate at which pictures are taken, in Hz."""
+    """Frame rate of the camera, in Hz."""
     dropout: Annotated[Number, not_percent, within(0, 0.95)] = 0.0
-    """Probability that a picture is lost."""
+    """Probability that an image is lost."""
 
 
 class ConveyorTable(CellTable):
-    """The table `[conveyor]`: the belt that carries the sockets. Without it, they stand still."""
+    """The table `[conveyor]`: the belt that carries the sockets. Without it, they do not move."""
 
     direction: tuple[Number, Number, Number]
     """Direction of the belt's travel, as a horizontal vector of any length."""
@@ -289,7 +299,7 @@ class ConveyorTable(CellTable):
     ripple: Annotated[Number, not_percent, within(0, 0.5)] = 0.0
     """Amplitude of a sine on the belt's speed, as a fraction of the starting speed."""
     pitch_mm: Annotated[tuple[Pitch, Pitch], *interval] | None = None
-    """Range of the distance between two sockets' centres, in mm. By default they touch."""
+    """Range of the distance between adjacent sockets' centres in mm. By default sockets touch."""
 
 
 class ObstacleTable(CellTable):
@@ -304,7 +314,7 @@ class ObstacleTable(CellTable):
     rotation_deg: Annotated[tuple[Angle, Angle, Angle], rotation_not_radians] = (0.0, 0.0, 0.0)
     """Rotations about the base's x, y and z axes in turn, in degrees."""
     size_mm: tuple[Extent, Extent, Extent] | None = None
-    """Whole length of a box along its x, y and z axes, in mm."""
+    """Full length of a box along its own x, y and z axes, in mm."""
     diameter_mm: Extent | None = None
     """Diameter of a cylinder or a sphere, in mm."""
     height_mm: Extent | None = None

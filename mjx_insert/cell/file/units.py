@@ -17,7 +17,7 @@ Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 """A finite number, which may be whole but may not be text or a Boolean."""
 
 UNCONFIRMED = "unconfirmed"
-"""The context of a validation that also refuses a value which is only probably a mistake."""
+"""The pydantic validation context in which small angles that may be radians are rejected too."""
 
 _FULL_TURN = 6.3
 """A full turn in radians, as a user may have rounded it."""
@@ -31,7 +31,7 @@ _MISTAKEN_UNITS = {
     "kg": ("grams", 0.001),
     "degrees/s": ("rad/s", math.degrees(1)),
 }
-"""The unit that people write by mistake for each of ours, and the factor that corrects it."""
+"""For each unit of a cell file, the unit often used by mistake and the factor that corrects it."""
 
 
 def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> AfterValidator:
@@ -62,13 +62,13 @@ def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> Af
 
 
 def equivalent_yaw_range(ends: tuple[float, float]) -> tuple[float, float]:
-    """Return a range of yaws 180 degrees on, in which every bottle has the same poses."""
+    """Return a range of yaws plus 180°, in degrees. Every bottle is symmetric under that shift."""
     low, high = ends
     return round(low + 180, 6), round(high + 180, 6)
 
 
 def equivalent_rotation(angles: tuple[float, float, float]) -> tuple[float, float, float]:
-    """Return a rotation with 180 degrees more about x, which leaves every obstacle as it is."""
+    """Return roll, pitch and yaw in degrees with 180° more roll, which changes no obstacle."""
     roll, pitch, yaw = angles
     return round(roll + 180, 6), pitch, yaw
 
@@ -155,7 +155,7 @@ def _refuse_small_angles(angles: tuple[float, ...], equivalent: tuple[float, ...
 
 
 one_or_more = BeforeValidator(_as_list)
-"""Validator that takes a single number for a list of one."""
+"""Validator that accepts a single number, and converts it to a list of one number."""
 
 one_or_each = (WrapValidator(_validate_as_list), PlainSerializer(lambda value: value))
 """Validators that accept a list or a single number, and leave the latter a plain number."""
@@ -173,10 +173,13 @@ not_metres = AfterValidator(_refuse_metres)
 """Validator that refuses a point within 5 mm of the origin, which is inside the robot's base."""
 
 pose_not_radians = AfterValidator(_refuse_pose_in_radians)
-"""Validator that refuses a pose within 2π degrees of zero, in which the arm lies stretched flat."""
+"""Validator that rejects a pose in radians: all angles within ±2π, but not all zero.
+
+Read as degrees, such a pose has the arm stretched out flat.
+"""
 
 yaw_not_radians = AfterValidator(_refuse_yaw_in_radians)
-"""Validator that refuses an unconfirmed range of yaws within 2π degrees of zero."""
+"""Validator that rejects, in the `UNCONFIRMED` context, yaws small enough to be radians."""
 
 rotation_not_radians = AfterValidator(_refuse_rotation_in_radians)
-"""Validator that refuses an unconfirmed rotation by small angles that are not whole numbers."""
+"""Validator that rejects, in the `UNCONFIRMED` context, small angles that are not all whole."""

@@ -39,7 +39,7 @@ _SENSOR = mujoco.mjtSensor
 
 
 def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
-    """Return the arm in free space, for a physics step in seconds.
+    """Return the model of the arm alone, without collisions, for a `timestep` in seconds.
 
     Loss terms stand in for the contacts and the joint limits.
     """
@@ -50,12 +50,12 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
     spec.option.disableflags |= _DISABLE.mjDSBL_GRAVITY
     for body in spec.bodies:
         body.gravcomp = 0
-    # The plant limits the commands, and a strong motor gives more.
+    # The plant clips the commands itself, and a motor with a gain above 1 may exceed the limit.
     spec.option.disableflags |= _DISABLE.mjDSBL_CLAMPCTRL
 
     for joint, inertia in zip(spec.joints, servo_inertia(workcell, timestep), strict=True):
         joint.armature += inertia
-    # A gear's spring acts in mid-step, as the servo does.
+    # This inertia makes a gear's spring act at the step's midpoint, as in `servo_inertia`.
     for twist in add_gears(spec, workcell.gears):
         twist.armature = timestep**2 / 4 * twist.stiffness[0]
     spec.option.disableflags |= _DISABLE.mjDSBL_EULERDAMP
@@ -73,15 +73,18 @@ def training_model(workcell: Workcell, timestep: float) -> mujoco.MjModel:
 
 
 def servo_inertia(workcell: Workcell, timestep: float) -> Float[np.ndarray, " joints"]:
-    """Return the inertia in kg m² that, added to each rotor, makes the servo act in mid-step.
+    """Return the inertia in kg m² to add to each rotor so that the servo is integrated implicitly.
 
-    That keeps a stiff servo stable.
+    With this inertia, an explicit step applies the servo's torque as of the step's midpoint, which
+    keeps a stiff servo stable.
     """
     return np.array([timestep**2 / 4, timestep / 2]) @ workcell.servo_gains
 
 
 def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
-    """Return the whole cell with real contacts. The socket's joints follow those of the rigid arm.
+    """Return the spec of the whole cell, with contacts and with rigid gears.
+
+    In `qpos`, the socket's joints come after the arm's.
 
     Args:
         workcell: The cell.
@@ -93,7 +96,8 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
     substeps = math.ceil(workcell.control_step / SCORING_STEP - 1e-9)
     spec.option.timestep = workcell.control_step / substeps
     spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-    # The socket's huge mass loosens the solver's test, and the default leaves forces 10% off.
+    # The socket's huge mass loosens the solver's convergence test, so the default tolerance leaves
+    # forces 10% off.
     spec.option.tolerance = 1e-14
     _rest_at_home(workcell, spec)
     if any(workcell.bottle.core):
@@ -122,14 +126,15 @@ def scoring_model(workcell: Workcell, ghost: bool = False) -> mujoco.MjModel:
 
     Args:
         workcell: The cell.
-        ghost: Whether the socket is a solid cylinder around itself, through which only the bottle
-            passes.
+        ghost: Whether to replace the socket with a solid cylinder that encloses it. The bottle
+            passes through that cylinder, and the rest of the arm collides with it.
     """
     spec = scene_spec(workcell)
     if ghost:
         _make_socket_solid(workcell, spec)
     spec.compiler.discardvisual = True
-    # As in training, the plant limits the commands, and a strong motor gives more.
+    # As in training, the plant clips the commands, and a motor with a gain above 1 may exceed the
+    # limit.
     spec.option.disableflags |= _DISABLE.mjDSBL_CLAMPCTRL
     if workcell.servo:
         _add_servo(workcell, spec)
@@ -145,7 +150,7 @@ def scene_xml(workcell: Workcell) -> str:
 
 
 def belt_bounds(workcell: Workcell) -> Float[np.ndarray, "2 3"]:
-    """Return the lowest and the highest corner of the belt's slab along its axes, in metres."""
+    """Return the minimum and the maximum corner of the belt's slab, in metres along `Belt.axes`."""
     seats = np.vstack(travel_corners(workcell)) @ workcell.belt.axes
     low = seats.min(0) - BELT_MARGIN
     high = seats.max(0) + BELT_MARGIN
@@ -160,7 +165,7 @@ def scene_qpos(qpos: np.ndarray, seat: np.ndarray, yaw: np.ndarray | None) -> np
     Args:
         qpos: The arm's joint angles, in radians.
         seat: The position of the served seat, in metres.
-        yaw: The socket's yaw in radians, or None in a cell whose socket does not turn.
+        yaw: The socket's yaw in radians, or None if the cell's socket has no yaw.
     """
     columns = [qpos, seat]
     if yaw is not None:
@@ -181,7 +186,7 @@ def first_collision(model: mujoco.MjModel, poses: Float[np.ndarray, "poses nq"])
 
 
 def geom_label(workcell: Workcell, geom: str) -> str:
-    """Return what a message calls the scene's geom of this name."""
+    """Return the name that a message uses for the scene's geom named `geom`."""
     if geom.startswith("obstacle_"):
         return workcell.obstacles[int(geom.removeprefix("obstacle_"))].label
     if geom.startswith("neighbour_"):
@@ -214,7 +219,7 @@ def _make_socket_solid(workcell: Workcell, spec: mujoco.MjSpec) -> None:
 
 
 def _add_servo(workcell: Workcell, spec: mujoco.MjSpec) -> None:
-    """Make each control a position set point. The gravity torque counts against the limit."""
+    """Turn each motor into a position servo, whose torque limit includes the gravity torque."""
     stiffness, damping = workcell.servo_gains
     # An explicit step applies just the torque that is clipped and reported. An implicit one applies
     # a few percent less, and is for rotors so light that the servo's damping would be unstable.

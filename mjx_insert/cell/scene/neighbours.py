@@ -35,7 +35,7 @@ The gripper's face lies on its bottle's top, and a seated bottle may be 1.1 mm l
 """
 
 PARKED = np.array([0.0, 0.0, -10.0])
-"""A position or an offset at which a socket touches nothing, in metres."""
+"""A position far below the scene, in metres, at which an unused socket touches nothing."""
 
 # The columns of a neighbour's samples.
 _POSITION = slice(0, 3)
@@ -68,13 +68,15 @@ def neighbour_sample_shape(workcell: Workcell) -> tuple[int, int]:
 def make_neighbours(
     workcell: Workcell, seat: Float[np.ndarray, "3"], samples: Float[np.ndarray, "sockets 5"]
 ) -> Neighbours:
-    """Return the row of sockets around a seat, with those ahead first and the nearest first.
+    """Return the sockets around a seat: first those downstream, then those upstream.
+
+    Each of the two groups is ordered from nearest to farthest.
 
     Args:
         workcell: A cell with neighbours.
         seat: The position of the served seat, in metres.
-        samples: Numbers from -1 to 1. Each socket has three for a place in the pick-up zone, of
-            which the part along the belt is ignored, then one for its yaw and one for its gap.
+        samples: Numbers from -1 to 1. Each socket has three for its position in the pick-up zone
+            (the component along the belt is ignored), one for its yaw and one for its pitch.
     """
     assert workcell.belt.pitch
     socket = workcell.socket
@@ -97,7 +99,7 @@ def make_neighbours(
 
 
 def closest_neighbours(workcell: Workcell) -> Neighbours:
-    """Return the straight row at the least pitch, with each socket at the middle yaw."""
+    """Return the neighbours in a straight row at the minimum pitch, each at the middle yaw."""
     samples = np.zeros(neighbour_sample_shape(workcell))
     samples[:, _GAP] = -1
     return make_neighbours(workcell, workcell.socket.position, samples)
@@ -127,7 +129,7 @@ def add_neighbours(workcell: Workcell, spec: mujoco.MjSpec) -> None:
 def place_neighbours(model: mujoco.MjModel, neighbours: Neighbours) -> None:
     """Move a scene's neighbours, in place. They then ride with the served socket.
 
-    If there are more than the model has bodies for, the nearest are taken. Spare bodies are parked.
+    If the model has too few bodies, the nearest neighbours are used. Spare bodies go to `PARKED`.
     """
     row = model.body("neighbours").id
     # A neighbour has a socket's geom and then a bottle's. The released bottle has only one.
@@ -144,7 +146,10 @@ def place_neighbours(model: mujoco.MjModel, neighbours: Neighbours) -> None:
 
 
 def fill_socket(model: mujoco.MjModel, yaw: float | None, filled: bool = True) -> None:
-    """Stand the released bottle in the served socket of a cycle's scene, or remove it, in place."""
+    """Put the released bottle in the served socket at `yaw` radians, or remove it if not `filled`.
+
+    This changes `model`, the scene of a cell with a cycle, in place.
+    """
     body = model.body("released")
     geom = model.geom("released_bottle")
     body.quat = yaw_quaternion(yaw or 0.0)
@@ -156,7 +161,8 @@ def fill_socket(model: mujoco.MjModel, yaw: float | None, filled: bool = True) -
 def add_jaws(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     """Add a cycle's jaws, which collide with the neighbours and the obstacles that the scene has.
 
-    They pass through the served socket and its bottle, which the rule of the retreat covers.
+    The jaws pass through the served socket and its bottle. Scoring checks that clearance instead,
+    from the tool's path during the retreat.
     """
     for index in range(len(workcell.obstacles)):
         spec.geom(f"obstacle_{index}").conaffinity = _ARM | _JAWS
@@ -202,7 +208,7 @@ def _add_prism(
     base: float,
     color: ArrayLike,
 ) -> mujoco.MjsGeom:
-    """Add a massless upright solid with a bottle's kind of outline, from the height `base` up."""
+    """Add a massless upright prism of this `shape` to `body`, from z = `base` metres upwards."""
     geom = add_fixture(body, f"{body.name}_{part}", "cylinder", color, density=0)
     geom.pos = [0, 0, base + shape.height / 2]
     geom.size = [shape.radius, shape.height / 2, 0]

@@ -1,4 +1,7 @@
-"""The socket in a MuJoCo scene: a heavy body on slides, whose wall is a ring of convex staves."""
+"""The socket in a MuJoCo scene: a heavy body on slide joints, with a wall of convex segments.
+
+The segments are called staves, as in a barrel.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +54,7 @@ def wall_profile(
 
 
 def stave_count(radius: float, clearance: float) -> int:
-    """Return a number of flat faces whose corners add at most 5% to a round bore's clearance.
+    """Return how many flat faces approximate a round bore to within 5% of its `clearance`.
 
     The number is a multiple of four, from 32 to 256.
     """
@@ -60,7 +63,7 @@ def stave_count(radius: float, clearance: float) -> int:
 
 
 def yaw_quaternion(angle: ArrayLike) -> Float[np.ndarray, "*batch 4"]:
-    """Return the quaternion of a turn about the vertical, for one angle in radians or for many."""
+    """Return the quaternion (w, x, y, z) of a rotation about z, for each angle in radians."""
     half = np.asarray(angle) / 2
     return np.stack([np.cos(half), 0 * half, 0 * half, np.sin(half)], axis=-1)
 
@@ -80,7 +83,7 @@ def add_fixture(
 
 
 def shape_as_prism(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, mesh: str, shape: Bottle) -> None:
-    """Give a geom the outline of a bottle that is not round. Geoms may share a mesh by its name."""
+    """Make a geom a prism with a non-round bottle's outline. Geoms can share a `mesh` name."""
     if spec.mesh(mesh) is None:
         ends = (-shape.height / 2, shape.height / 2)
         corners = np.unique([(x, y, z) for x, y in bottle_outline(shape) for z in ends], axis=0)
@@ -90,14 +93,14 @@ def shape_as_prism(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, mesh: str, shape: 
 
 
 def add_socket(workcell: Workcell, spec: mujoco.MjSpec) -> None:
-    """Add the served socket, with three slides whose positions are the seat's, in metres.
+    """Add the served socket, with three slide joints whose `qpos` is the seat's position in metres.
 
-    A socket that can be turned or has neighbours stands on a carriage, which has the slides.
+    A socket with a yaw or with neighbours is a child of the body "carriage", which has the joints.
     """
     is_carried = bool(workcell.socket.yaw or workcell.belt.pitch)
     carriage = _add_heavy_body(spec.worldbody, "carriage" if is_carried else "socket")
     carriage.pos = workcell.socket.position
-    # A mocap body would not do, because contacts see one as standing still.
+    # A mocap body would not work, because contacts treat it as having zero velocity.
     for name, axis, start in zip("xyz", np.eye(3), carriage.pos, strict=True):
         slide = carriage.add_joint(name=f"socket_{name}", axis=axis, ref=start)
         slide.type = mujoco.mjtJoint.mjJNT_SLIDE

@@ -14,7 +14,7 @@ from mjx_insert.robot.geoms import HIDDEN_GROUP
 _STEEL = [0.7, 0.72, 0.75, 1]
 
 _INSET = 0.0005
-"""Distance that keeps two surfaces from being drawn in one plane, in metres."""
+"""Offset that prevents z-fighting between two coplanar surfaces, in metres."""
 
 
 def add_visuals(
@@ -83,7 +83,7 @@ def _add_leg(
 def _extend_belt(
     workcell: Workcell, spec: mujoco.MjSpec, belt_bounds: Float[np.ndarray, "2 3"]
 ) -> None:
-    """Draw the belt on under the whole row of neighbours."""
+    """Draw an extension of the belt under the whole row of neighbours."""
     lane = lane_of(workcell)
     axes = workcell.belt.axes
     ahead, behind = lane.counts

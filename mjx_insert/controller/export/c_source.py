@@ -20,7 +20,7 @@ from mjx_insert.storage.versions import EXPORT_FORMAT
 
 DEFAULT_PREFIX = "controller"
 
-# How far the example's command may be from NumPy's.
+# The largest difference between the example's command and NumPy's.
 _TARGET_TOLERANCE = 1e-5  # rad
 _TORQUE_TOLERANCE = 1e-3  # of the limit
 
@@ -85,7 +85,10 @@ def c_example(controller: Controller, first: Observation, prefix: str) -> str:
 
 
 def _fill_template(file: str, prefix: str, values: Mapping[str, object]) -> str:
-    """Return a template with its values. It is written with the default prefix, to read as C."""
+    """Return a C template with `values` substituted, and its identifiers renamed to `prefix`.
+
+    The templates are written with the default prefix, so that they read as plain C.
+    """
     template = (Path(__file__).parent / "templates" / f"{file}.in").read_text()
     names = {"controller": prefix, "CONTROLLER": prefix.upper(), "example.c": example_name(prefix)}
     pattern = r"controller(?=_|\.[ch]\b)|CONTROLLER(?=_)|example\.c"
@@ -94,7 +97,7 @@ def _fill_template(file: str, prefix: str, values: Mapping[str, object]) -> str:
 
 
 def _padded(layer: Layer) -> Layer:
-    """Pad a layer's outputs with zeros to whole strips, which compilers vectorise."""
+    """Pad a layer's outputs with zeros to a multiple of `STRIP`, so that the loops vectorise."""
     kernel, bias = layer
     extra = -len(bias) % STRIP
     return np.pad(kernel, ((0, 0), (0, extra))), np.pad(bias, (0, extra))
@@ -116,7 +119,7 @@ def _float_literals(values: ArrayLike) -> str:
 
 
 def _string_literal(text: str) -> str:
-    """Return any text as a C string, which holds no quote, trigraph or comment.
+    """Return any text as a C string literal, with quotes, trigraphs and comment marks escaped.
 
     The escapes are octal, since those end after three digits.
     """

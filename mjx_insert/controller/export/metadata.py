@@ -1,4 +1,4 @@
-"""What the C and the ONNX export have in common: their metadata, their limits and their seal."""
+"""The metadata, limits and embedded checksum ("seal") that the C and ONNX exports share."""
 
 import hashlib
 import json
@@ -10,23 +10,23 @@ from mjx_insert.controller.runtime import Controller
 from mjx_insert.storage.formats import Evaluation
 
 MAX_OUTPUT = 1e30
-"""The magnitude from which a network's output has overflowed, or its command would."""
+"""The magnitude at or above which a network's output is rejected as an overflow."""
 
 _SEAL_LABEL = "mjx-insert export sha256:"
 BLANK_SEAL = _SEAL_LABEL + "0" * 64
-"""The place of a file's own checksum, which tells an untouched export from anyone's work."""
+"""The placeholder for a file's own checksum, which shows whether an export has been edited."""
 
 
 class ExportVerdict(NamedTuple):
-    """What an export says of its run's score."""
+    """The run's verdict, as an export records it."""
 
     word: Literal["passed", "failed", "unscored"]
     text: str
-    """A sentence with the number of episodes, the mean error and each missed tolerance."""
+    """A sentence with the number of episodes, the mean error and each failed tolerance."""
 
 
 class Provenance(NamedTuple):
-    """What the files of one export say of the run that they came from."""
+    """The identity of the exported run, which the files of one export record."""
 
     name: str
     """The name of the run's folder."""
@@ -67,13 +67,16 @@ def timing(controller: Controller) -> dict[str, float]:
 
 
 def seal(content: bytes) -> bytes:
-    """Fill in a file's first blank seal. The length stays the same, so a protobuf stays valid."""
+    """Replace the first `BLANK_SEAL` in a file's content with the SHA-256 of that content.
+
+    The length stays the same, so a protobuf stays valid.
+    """
     filled = _SEAL_LABEL + hashlib.sha256(content).hexdigest()
     return content.replace(BLANK_SEAL.encode(), filled.encode(), 1)
 
 
 def is_sealed(content: bytes) -> bool:
-    """Return whether `seal` made these very bytes."""
+    """Return whether the content has a valid checksum, and so is unchanged since `seal`."""
     pattern = f"{_SEAL_LABEL}[0-9a-f]{{64}}".encode()
     blank, replaced = re.subn(pattern, BLANK_SEAL.encode(), content, count=1)
     return replaced == 1 and seal(blank) == content

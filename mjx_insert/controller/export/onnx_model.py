@@ -110,8 +110,8 @@ def _step(
     config = controller.config
     state = dict(zip(names, arguments, strict=True))
     memory = state.pop("memory")
-    # A refused torque is NaN, since a caller can leave `status` unfetched, and would then take a
-    # zero for an answer.
+    # On bad input, joint targets repeat `last_targets` and torques are NaN. A caller may never
+    # fetch `status`, and would then mistake a zero torque for a valid command.
     refusal = state.pop("last_targets", jnp.nan)
     observation = Observation(**state)
     first = before_network(config, controller.envelope, memory, observation)

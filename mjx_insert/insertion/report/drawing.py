@@ -17,7 +17,7 @@ from scipy.spatial import ConvexHull
 
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.checks.feasibility import check_feasible
-from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.episodes import zone_extremes
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.scene.models import belt_bounds
@@ -137,7 +137,7 @@ def _find_problem(workcell: Workcell) -> str | None:
 
 def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:
     """Return the corner points in m of the pick-up zone, and of the seat's travel in an episode."""
-    corners = corner_episodes(workcell)
+    corners = zone_extremes(workcell)
     ends = corners.target_at(workcell.cycle_time)
     return corners.target_pos, np.vstack([corners.target_pos, ends])
 

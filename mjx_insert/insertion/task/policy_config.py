@@ -7,13 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.servo import follow_ramp
-from mjx_insert.cell.episodes import (
-    RIPPLE_HZ,
-    corner_episodes,
-    goal_poses,
-    middle_yaw,
-    working_mass,
-)
+from mjx_insert.cell.episodes import RIPPLE_HZ, goal_poses, middle_yaw, working_mass, zone_extremes
 from mjx_insert.cell.workcell import ServoSettings, Workcell
 from mjx_insert.controller.config import (
     CycleConfig,
@@ -53,7 +47,7 @@ class _Scale(NamedTuple):
 def make_config(workcell: Workcell) -> PolicyConfig:
     """Return a cell's `PolicyConfig`, scaled so that one training recipe suits any cell."""
     arm = workcell.arm
-    corners = corner_episodes(workcell)
+    corners = zone_extremes(workcell)
     poses = np.vstack([workcell.home, goal_poses(workcell)])
     seats = np.vstack([corners.target_pos, corners.target_at(workcell.duration)])
     errors = len(_COARSE_ERROR) - (0 if workcell.socket.yaw else _YAW_ERRORS)

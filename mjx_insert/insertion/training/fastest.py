@@ -20,7 +20,7 @@ from jaxtyping import Float, PyTree
 
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.checks.time_optimal import minimum_time
-from mjx_insert.cell.episodes import Episode, corner_episodes, goal_poses
+from mjx_insert.cell.episodes import Episode, goal_poses, zone_extremes
 from mjx_insert.cell.file.reading import read_cell, with_training
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.settings import LossTable
@@ -357,7 +357,7 @@ def cycle_time_bound(workcell: Workcell) -> float:
     It is the time that the hardest start needs if every joint turns at its speed limit throughout.
     That leaves out accelerating, braking and entering from above, so it is never reached.
     """
-    corners = corner_episodes(workcell)
+    corners = zone_extremes(workcell)
     goals = goal_poses(workcell)
     toward_goals = workcell.start_noise * np.sign(goals - workcell.home)
 

@@ -1,4 +1,4 @@
-"""Cells whose time or sensors miss their tolerances are refused, with a remedy that works."""
+"""Cells whose time or sensors cannot meet the tolerances are refused, with a fix that works."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Oval and square bottles, their bores, and sockets that arrive turned."""
+"""Oval and square bottles, their bores, and sockets with a range of yaws."""
 
 import mujoco
 import numpy as np

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mjx_insert.cell.checks.feasibility import check_feasible
-from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.episodes import zone_extremes
 from mjx_insert.cell.scene.models import belt_bounds, scene_spec, scene_xml
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from tests.robot.support import forward_data
@@ -68,7 +68,7 @@ def test_a_long_diagonal_belt_passes_beside_the_robot(cell):
     check_feasible(diagonal)
     model = scene_spec(diagonal).compile()
     belt = forward_data(model, model.qpos0).geom("belt")
-    corners = corner_episodes(diagonal)
+    corners = zone_extremes(diagonal)
     seats = np.r_[corners.target_pos, corners.target_at(2.0)]
     spare = model.geom("belt").size - abs((seats - belt.xpos) @ belt.xmat.reshape(3, 3)).max(0)
     np.testing.assert_allclose(spare, [0.1, 0.1, -0.011])

@@ -6,7 +6,7 @@ import pytest
 
 from mjx_insert import CellError, Status, score_controller
 from mjx_insert.cell.checks.feasibility import check_feasible
-from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.episodes import zone_extremes
 from mjx_insert.cell.scene.models import scene_spec
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.features import Observation
@@ -97,7 +97,7 @@ def test_the_guard_is_quiet_in_the_base_frame_and_notices_any_other(factory, mou
 
 def test_a_belt_that_a_sweep_adds_beside_a_wall_is_level(factory):
     cell = hanging(factory, "wall", conveyor=None).cell
-    velocities = corner_episodes(
+    velocities = zone_extremes(
         make_workcell(sweeps._with_value(cell, "speed_mm_s", 100))
     ).target_vel
     np.testing.assert_allclose(np.hypot(*velocities.T[:2]), 0.1)

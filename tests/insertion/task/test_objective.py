@@ -8,7 +8,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from mjx_insert import InputError, LossTerm, Trajectory, load_cell, load_flax_controller
-from mjx_insert.cell.episodes import corner_episodes
+from mjx_insert.cell.episodes import zone_extremes
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.task.attempt import make_attempt
 from mjx_insert.insertion.task.dynamics import make_task
@@ -118,7 +118,7 @@ def test_a_bad_term_is_named(task, terms, message):
 def test_observations_and_geometry_fuse_with_their_gradients(cell, workcell, arm):
     network = load_flax_controller("conveyor")
     terms = loss_terms(workcell, {})
-    episode = corner_episodes(workcell).pick(0)
+    episode = zone_extremes(workcell).pick(0)
     [seated] = solve_upright_ik(arm, cell.home, episode.target_pos[None])
     random = np.random.default_rng(0)
     # From just off the seat to anywhere, so that every kind of collision contributes.
