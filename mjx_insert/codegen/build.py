@@ -48,7 +48,10 @@ def register(source: str) -> str:
 
 @contextlib.contextmanager
 def in_background() -> Iterator[None]:
-    """Let tracing go on while kernels compile. None of them may run before the block ends."""
+    """Return a context in which kernels compile in the background while tracing continues.
+
+    The kernels are registered with XLA when the context exits, and must not run before then.
+    """
     deferred: list[str] = []
     token = _deferred_targets.set(deferred)
     try:
@@ -64,7 +67,8 @@ def _register_target(name: str) -> None:
     """Wait for a library, and register its handler with XLA."""
     kernel = library(name)
     if hasattr(kernel, _THREAD_POOL_SYMBOL):
-        # Every kernel uses the pool of the first, so that the process has only one.
+        # Every kernel shares the thread pool of the first kernel loaded, so the process has only
+        # one.
         pool = ctypes.c_void_p.in_dll(kernel, _THREAD_POOL_SYMBOL)
         pool.value = _shared_pointers.setdefault(_THREAD_POOL_SYMBOL, pool.value)
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(kernel.handler), platform="cpu")

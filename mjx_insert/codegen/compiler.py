@@ -40,7 +40,7 @@ class BuildCommand(NamedTuple):
     arguments: tuple[str, ...]
     """The compiler and its flags, without the input and the output."""
     library_name: str
-    """The cache key, which covers the source and all else that shapes the library."""
+    """The cache key: a hash of the source, the command and the compiler's predefined macros."""
 
 
 def compiler_problem() -> str | None:
@@ -72,7 +72,7 @@ def command_for(source: str, *flags: str) -> BuildCommand:
 
 
 def library_name(*ingredients: object) -> str:
-    """Return a C identifier that is a hash of all that goes into a library."""
+    """Return a C identifier that is a hash of the `ingredients`, for use as a cache key."""
     digest = hashlib.sha256(repr(ingredients).encode()).hexdigest()
     return f"mjx_insert_{digest[:32]}"
 
@@ -83,7 +83,8 @@ def load_library(source: str, arguments: tuple[str, ...], name: str) -> ctypes.C
     with contextlib.suppress(OSError):
         if _has_valid_checksum(file.read_bytes()):
             return ctypes.CDLL(str(file))
-    # Processes that race each build in private, and move the same bytes into place atomically.
+    # Concurrent processes each build in a private folder, and move identical bytes into the cache
+    # atomically.
     with _build_folder() as folder:
         draft = Path(folder) / file.name
         library = _compile_and_load(arguments, source, draft)

@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     import jax
 
 ROUNDING = 0.003
-"""The distance from an edge, in metres, over which a normal turns. Sharp edges make gradients
-explode."""
+"""The distance from an edge, in metres, over which the normal blends between adjacent faces.
+
+Sharp edges would make gradients explode.
+"""
 
 _PLANE_HALF_SIZE = np.array([100, 100, 1.0])
 """The half sizes, in metres, of the box whose top stands for a plane."""
@@ -30,7 +32,11 @@ _TOUCHING = 1e-7
 
 
 class Solid[A: (np.ndarray, jax.Array)](NamedTuple):
-    """A box or an upright cylinder in its own frame, grown by a radius. Lengths are in metres."""
+    """A box or an upright cylinder (the core), inflated by a radius. Lengths are in metres.
+
+    A sphere and a capsule are inflated boxes of zero width. `center` is in the solid's frame, to
+    whose axes the core is aligned. Points that are passed with a solid must be in that frame too.
+    """
 
     half_size: Float[A, "*batch 3"]
     radius: Float[A, "*batch"]
@@ -76,10 +82,10 @@ def smooth_norm[A: (np.ndarray, jax.Array)](
 
 
 def pairwise_min[A: (np.ndarray, jax.Array)](values: Float[A, "*batch n"]) -> Float[A, "*batch"]:
-    """Return the minimum along the last axis, taken in pairs.
+    """Return the minimum along the last axis, as a chain of two-argument minimums.
 
     JAX's derivative of `min` divides by the count of values that equal the result. XLA may compute
-    them twice and round differently, which makes that count zero and the gradient NaN.
+    the values twice and round them differently, which makes that count zero and the gradient NaN.
     """
     xp = array_namespace(values)
     return functools.reduce(xp.minimum, xp.unstack(values, axis=-1))
@@ -119,7 +125,10 @@ def separation[A: (np.ndarray, jax.Array)](
 def surface_normal[A: (np.ndarray, jax.Array)](
     solid: Solid, points: Float[A, "points 3"], rounding: float = ROUNDING
 ) -> Float[A, "points 3"]:
-    """Return the outward unit normal at each point, turning within `rounding` metres of an edge."""
+    """Return the solid's outward unit normal near each point, in the solid's frame.
+
+    Within `rounding` metres of an edge, the normal blends between the adjacent faces.
+    """
     xp = array_namespace(points)
     gaps = xp.stack(_face_gaps(solid, *points.T), -1) + xp.minimum(rounding, solid.half_size / 2)
     largest = gaps.max(-1, keepdims=True)
@@ -131,9 +140,12 @@ def surface_normal[A: (np.ndarray, jax.Array)](
 def surface_gap[A: (np.ndarray, jax.Array)](
     solid: Solid, points: Float[A, "points 3"], normals: Float[A, "points 3"]
 ) -> tuple[Float[A, " points"], Float[A, "points 3"]]:
-    """Return the signed distance and the contact normal, for points of a surface with `normals`.
+    """Return the signed distance in metres and the contact normal, for points on another body.
 
-    An edge of the solid presses on such a surface along the surface's normal, and not its own.
+    `normals` are that body's outward surface normals at the `points`, in the solid's frame.
+
+    Where an edge of the solid presses on that surface, the contact normal follows the surface's
+    normal, and not the solid's. The contact normal points out of the solid.
     """
     xp = array_namespace(points)
     gaps = xp.stack(_face_gaps(solid, *points.T), -1)
@@ -144,7 +156,7 @@ def surface_gap[A: (np.ndarray, jax.Array)](
     length = xp.sqrt((weights**2).sum(-1, keepdims=True) + 1e-12)
     gap = (weights / length * gaps).sum(-1)
     distance = signed_distance(solid, *points.T)
-    # The plane of a triangle that ends short of the solid says nothing of the gap.
+    # The gap to the surface's tangent plane is valid only where the surface reaches the solid.
     valid = (length[:, 0] > 0.3) & (solid.radius == 0) & (gap > distance - ROUNDING / 2)
     normal = _weighted_normals(solid, points, weights / length)
     distance = xp.where(valid, gap, distance)
@@ -158,19 +170,20 @@ def segment_distance[A: (np.ndarray, jax.Array)](
 ) -> Float[A, "*batch"]:
     """Return the least distance between two segments, each given by its ends as columns.
 
-    Pass `jax.lax.stop_gradient` to save the work of differentiating the search for the nearest
-    points. Sliding them along their segments changes the distance only to second order.
+    Pass `jax.lax.stop_gradient` as `stop_gradient` to avoid differentiating the search for the
+    nearest points. The gradient stays right, because sliding those points along their segments
+    changes the distance only to second order.
     """
     u = first[..., 1] - first[..., 0]
     v = second[..., 1] - second[..., 0]
     w = first[..., 0] - second[..., 0]
-    # The offsets allow for a sphere, which is a segment of no length.
+    # The 1e-12 avoids a division by zero for a sphere, which is a segment of zero length.
     uu = (u * u).sum(-1) + 1e-12
     uv = (u * v).sum(-1)
     vv = (v * v).sum(-1) + 1e-12
     uw = (u * w).sum(-1)
     vw = (v * w).sum(-1)
-    # Start at the nearest point of the infinite lines. Then take each segment's nearest in turn.
+    # Start at the closest point of the two infinite lines. Then project onto each segment in turn.
     s = ((uv * vw - vv * uw) / (uu * vv - uv**2 + 1e-6 * uu * vv)).clip(0, 1)
     t = ((uv * s + vw) / vv).clip(0, 1)
     s = ((uv * t - uw) / uu).clip(0, 1)

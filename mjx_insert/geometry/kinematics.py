@@ -24,17 +24,23 @@ _CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 _MAX_PERIODS = 12
 """The largest number of periods by which `unwrap_angle` moves an angle."""
 
-# These two hold an array of NumPy, of JAX or of an exporter's tracer, which share no static type.
+# `Joints` and `Frames` may be arrays of NumPy, JAX or an exporter's tracer, which share no static
+# type.
 Joints = Float[Any, "*batch joints"]
 """One value for each joint, such as its angle in rad or its speed in rad/s."""
 Frames = Float[Any, "*batch joints 4 4"]
-"""The pose of each joint's frame in the cell frame, which is the base's unless the arm hangs."""
+"""The pose of each joint's frame in the cell frame, as a homogeneous transform in metres.
+
+The cell frame is the arm's base frame, rotated about its x axis so that z points up. The two differ
+only for a wall or ceiling mount.
+"""
 
 
 class Chain[A: (np.ndarray, jax.Array)](NamedTuple):
-    """Hinges in series, each turning about its own z axis.
+    """A serial chain of revolute joints, each of which rotates about its own z axis.
 
-    Frame `i` lies in frame `i - 1` at `fixed[i] + cosine[i] cos(q[i]) + sine[i] sin(q[i])`.
+    The homogeneous transform of frame `i` relative to frame `i - 1` is `fixed[i] + cosine[i]
+    cos(q[i]) + sine[i] sin(q[i])`.
     """
 
     fixed: Float[A, "joints 4 4"]
@@ -89,12 +95,12 @@ def cross[A: (np.ndarray, jax.Array)](
 
 
 def forward_kinematics(chain: Chain, qpos: Joints) -> Frames:
-    """Return the pose of each joint's frame, for joint angles in radians."""
+    """Return each joint's 4 x 4 pose in the cell frame, for joint angles in radians."""
     xp = array_namespace(qpos)
     angle = qpos[..., None, None]
     local = chain.fixed + chain.cosine * xp.cos(angle) + chain.sine * xp.sin(angle)
     if isinstance(local, np.ndarray) and local.ndim == 3:
-        # A controller's call is all overhead, and this route has the least.
+        # A controller's call takes mostly NumPy overhead, and this route has the least.
         return np.array(list(itertools.accumulate(local, np.ndarray.dot)))
     frames = [local[..., :1, :, :]]
     for joint in range(1, qpos.shape[-1]):
@@ -155,16 +161,20 @@ def flange_velocity[A: (np.ndarray, jax.Array)](
 def tool_heading[A: (np.ndarray, jax.Array)](
     heading: Float[np.ndarray, "3"], frames: Float[A, "*batch joints 4 4"]
 ) -> Float[A, "*batch 2"]:
-    """Return the x and y components of the flange's x axis, given that axis in the last frame."""
+    """Return the horizontal (x, y) components of the flange's x axis, in the cell frame.
+
+    `heading` is the flange's x axis in the last joint's frame.
+    """
     return (frames[..., -1, :2, :3] * heading).sum(-1)
 
 
 def yaw_error[A: (np.ndarray, jax.Array)](
     heading: Float[A, "*batch 2"], yaw: float | np.ndarray | jax.Array
 ) -> Float[A, "*batch"]:
-    """Return twice the sine of half the angle from `yaw` to a heading.
+    """Return the yaw error 2 sin(a / 2), where a is the angle about z from `yaw` to `heading`.
 
-    While that angle is small, the result is the angle in radians.
+    `heading` is the result of `tool_heading`, and `yaw` is in radians. For a small angle, the
+    result is that angle in radians.
     """
     xp = array_namespace(heading)
     # `[()]` turns a NumPy array without axes into a scalar, which is quicker.
@@ -179,7 +189,8 @@ def unwrap_angle(angle: Joints, near: Joints, period: Joints) -> Joints:
     """Return the angle, moved by up to 12 periods to lie nearest to `near`, all in radians."""
     # The periods are counted by comparisons, because generated C cannot round.
     difference = (angle - near)[..., None]
-    # The array is made anew, since JAX would keep its float32 copy after a switch to float64.
+    # This array is rebuilt on each call, since JAX would keep its float32 copy of a global one
+    # after a switch to float64.
     edges = (np.arange(_MAX_PERIODS) + 0.5) * period
     periods = (difference > edges).astype(angle.dtype) - (difference < -edges).astype(angle.dtype)
     return angle - period * periods.sum(-1)

@@ -1,6 +1,6 @@
-"""Differentiable steps and rollouts of any MuJoCo model. Nothing here knows of bottles.
+"""Differentiable steps and rollouts of any MuJoCo model, independent of the insertion task.
 
-`mjx` and `fused` are the two engines. Neither imports the other, and `common` holds what both use.
-Only the modules of this folder know both: they load a model, choose an engine, and refuse what
-would not be simulated as it is in C MuJoCo.
+`mjx` and `fused` are the two engines. Neither imports the other, and `common` holds the code that
+they share. Only the top-level modules of this package import both: they load a model, choose an
+engine, and refuse a model that would not be simulated as it is in C MuJoCo.
 """

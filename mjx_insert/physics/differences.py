@@ -26,13 +26,13 @@ from mjx_insert.physics.mjx.sensor import unsupported_sensors
 from mjx_insert.physics.mjx.solver import may_stop_short
 
 SEPARATE_THE_PAIR = "part the pair with contype and conaffinity"
-"""The advice that ends a message about a pair of geoms."""
+"""The advice, to disable a pair's collisions, that ends an error message about two geoms."""
 
 _MIN_LINE_SEARCH_ITERATIONS = 10
 _MIN_FLOAT32_FRICTION = 0.005
 
 _GRAZING_TOLERANCE = 1e-6
-"""The height in metres, and the error of a cosine, within which a geom is held on a plane."""
+"""The tolerance of `grazing_geoms`, on heights in metres and on the cosines of joint axes."""
 
 _SOFTNESS_FIELDS = (
     "jnt_{}",
@@ -56,7 +56,7 @@ _PLACEMENT_FIELDS = (
 )
 
 _warned: set[tuple[bytes, str]] = set()
-"""The warnings given so far. Python's own record is cleared whenever a library changes a filter."""
+"""The warnings issued so far. Python's own registry is cleared whenever a filter is changed."""
 
 
 def refuse_or_warn(model: mjx.Model, differences: Iterable[Difference], accepted: bool) -> None:
@@ -75,7 +75,7 @@ def refuse_or_warn(model: mjx.Model, differences: Iterable[Difference], accepted
 
 
 def mjx_differences(model: mjx.Model) -> Iterator[Difference]:
-    """Yield each reason why the model would move otherwise on MJX than in C MuJoCo."""
+    """Yield each reason why the model would move differently on MJX than in C MuJoCo."""
     yield from _on_both_engines(model)
     yield from _numeric_on_mjx(model)
     yield from _seen_before_tracing(model, on_both_engines=False)
@@ -97,7 +97,7 @@ def mjx_differences(model: mjx.Model) -> Iterator[Difference]:
 
 
 def fused_differences(model: mjx.Model) -> Iterator[Difference]:
-    """Yield each reason why a model that the fused engine takes would not move as in C MuJoCo."""
+    """Yield each reason why a model would move differently on the fused engine than in C MuJoCo."""
     yield from _on_both_engines(model)
     if may_stop_short(model) and _has_constraints(model):
         yield Difference(
@@ -118,7 +118,7 @@ def sensor_differences(model: mjx.Model) -> Iterator[Difference]:
 
 
 def numeric_differences(model: mjx.Model) -> Iterator[Difference]:
-    """Yield the differences that depend on the model's numbers, as far as those are not traced."""
+    """Yield the differences that show in the model's numeric fields, except in traced fields."""
     yield from _numeric_on_both_engines(model)
     yield from _numeric_on_mjx(model)
 
@@ -131,7 +131,7 @@ def _on_both_engines(model: mjx.Model) -> Iterator[Difference]:
 
 
 def _seen_before_tracing(model: mjx.Model, on_both_engines: bool) -> Iterator[Difference]:
-    """Yield the differences that were seen on loading, in numbers that are now traced."""
+    """Yield the differences that `put_model` found in fields that JAX is tracing."""
     if not isinstance(model, ExtendedModel):
         return
     for difference in model.when_loaded:
@@ -261,7 +261,7 @@ def _sliding_friction(model: mjx.Model, first: int, second: int, explicit_pair: 
         return concrete_or_zeros(model.pair_friction)[explicit_pair, 0]
     priority = model.geom_priority[[first, second]]
     friction = concrete_or_zeros(model.geom_friction)[[first, second], 0]
-    # A geom of higher priority decides alone, so its value takes both places.
+    # The geom of higher priority decides alone, so its friction stands in for both geoms'.
     deciding = np.resize(friction[priority == priority.max()], 2)
     if int(model.opt.fricmix) == int(mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC):
         return np.sqrt(abs(deciding.prod()))
@@ -271,10 +271,10 @@ def _sliding_friction(model: mjx.Model, first: int, second: int, explicit_pair: 
 
 
 def grazing_geoms(model: mjx.Model) -> list[int]:
-    """Return the geoms that their joints hold exactly on a plane, in a model that is not traced.
+    """Return the geoms that their joints keep exactly tangent to a plane, in an untraced model.
 
-    Rounding decides whether such a geom touches and rubs, so float32 and C MuJoCo part at once.
-    Gymnasium's point is such a model.
+    Rounding decides whether such a geom is in contact and has friction, so a float32 simulation
+    diverges from C MuJoCo at once. Gymnasium's point model is an example.
     """
     return [
         geom
@@ -314,7 +314,10 @@ def _joints_above(model: mjx.Model, body: int) -> list[int]:
 
 
 def _changes_height(model: mjx.Model, joint: int, normal: np.ndarray) -> bool:
-    """Return False only for a slide across this direction, or for a hinge about it."""
+    """Return whether a joint may move a body along `normal`, judged at `qpos0`.
+
+    Only a slide perpendicular to `normal` and a hinge parallel to it cannot.
+    """
     _, rotation = pose_at_qpos0(model, model.jnt_bodyid[joint], np.zeros(3))
     cosine = abs(rotation @ concrete_or_zeros(model.jnt_axis)[joint] @ normal)
     if model.jnt_type[joint] == mjx.JointType.SLIDE:

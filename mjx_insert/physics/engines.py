@@ -45,7 +45,8 @@ def choose_engine(model: mjx.Model, requested: Engine) -> EngineChoice:
     if requested not in ("auto", "fused"):
         raise EngineError(f"Unknown engine {requested!r}. Use 'auto', 'mjx' or 'fused'.")
     if routines.is_collecting():
-        # The step will be part of a larger kernel, whose maker has chosen a device and a compiler.
+        # The step will be part of an episode's kernel, for which the device and the compiler are
+        # already chosen.
         problem = _model_problem(model)
     else:
         problem = _device_problem() or _model_problem(model) or compiler_problem()
@@ -67,7 +68,7 @@ def choose_training_engine(model: mjx.Model, requested: TrainingEngine) -> Engin
 
 
 def choose_step_method(model: mjx.Model, engine: Engine | None, adjoint: Adjoint) -> StepMethod:
-    """Return the method that `rollout`'s options ask for.
+    """Return the step method that `rollout`'s arguments `engine` and `adjoint` select.
 
     Raises:
         EngineError: If an option is unknown or cannot run. The message names the cause.

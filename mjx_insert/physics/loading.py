@@ -1,4 +1,4 @@
-"""The loading of a C MuJoCo model into MJX, and the refreshing of its constants after a change."""
+"""`put_model` loads a C MuJoCo model into MJX, and `set_constants` refreshes derived fields."""
 
 import copy
 from collections.abc import Iterator
@@ -28,10 +28,10 @@ _INTEGRATORS = (mjx.IntegratorType.EULER, mjx.IntegratorType.RK4, mjx.Integrator
 def put_model(model: mujoco.MjModel) -> mjx.Model:
     """Load a model for `rollout`, `step` and `forward`.
 
-    This is `mjx.put_model(model, impl="jax")`, but it keeps what that drops in silence. An
+    This is `mjx.put_model(model, impl="jax")`, except that it keeps what MJX silently drops. An
     actuator's armature and damping take effect. Adhesion, `noslip_iterations` and plugins are
-    noted, so that the model is refused when it is simulated. The flags `energy` and `fwdinv`, which
-    change no motion, are cleared.
+    recorded, so that the model is refused when it is simulated. The flags `energy` and `fwdinv`,
+    which do not affect the motion, are cleared.
 
     Args:
         model: A compiled model, which is left unchanged.
@@ -40,7 +40,7 @@ def put_model(model: mujoco.MjModel) -> mjx.Model:
         The model in MJX's JAX implementation.
 
     Raises:
-        InputError: If the argument is no `mujoco.MjModel`.
+        InputError: If the argument is not a `mujoco.MjModel`.
         ModelError: If MJX cannot simulate the model at all. The message names the feature.
     """
     if not isinstance(model, mujoco.MjModel):
@@ -52,7 +52,7 @@ def put_model(model: mujoco.MjModel) -> mjx.Model:
     model.opt.enableflags &= ~_DIAGNOSTIC_FLAGS
     elliptic = model.opt.cone == mjx.ConeType.ELLIPTIC
     if elliptic and {key.condim for key in geom_groups(model)} == {1}:
-        # Without friction the two cones are the same, and MJX takes only this one.
+        # Without friction the two cones are the same, and MJX supports only the pyramidal one.
         model.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
     _check_supported(model)
     try:
@@ -96,13 +96,13 @@ def check_model(model: mjx.Model) -> None:
 
 
 def _check_supported(model: mjx.Model | mujoco.MjModel) -> None:
-    """Raise `ModelError` for what MJX cannot simulate at all, before it fails in its own words."""
+    """Raise `ModelError` for a feature that MJX cannot simulate, ahead of MJX's own error."""
     if causes := list(_unsupported(model)):
         raise ModelError(f"MJX cannot simulate this model. {' '.join(causes)}")
 
 
 def _unsupported(model: mjx.Model | mujoco.MjModel) -> Iterator[str]:
-    """Yield each thing that MJX lacks for this model, with the way round."""
+    """Yield a message for each feature of the model that MJX lacks, with a workaround."""
     options = model.opt
     if options.integrator not in _INTEGRATORS:
         name = mujoco.mjtIntegrator(int(options.integrator)).name.removeprefix("mjINT_").lower()
@@ -124,7 +124,7 @@ def _unsupported(model: mjx.Model | mujoco.MjModel) -> Iterator[str]:
 
 
 def _extended_if_needed(source: mujoco.MjModel, loaded: mjx.Model) -> mjx.Model:
-    """Return the loaded model, as an `ExtendedModel` if it lacks anything of its source."""
+    """Return `loaded`, as an `ExtendedModel` if it has differences or actuator fields to keep."""
     differences = {
         "dropped": tuple(_dropped_from_motion(source)),
         "dropped_from_sensors": tuple(_dropped_from_sensors(source)),

@@ -57,21 +57,21 @@ class Noise(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """An episode. Row `i` of `ctrl` takes row `i` of the state to row `i + 1`."""
+    """A rollout's states and controls. `ctrl[i]` takes the state from row `i` to row `i + 1`."""
 
     qpos: Float[Array, "steps+1 nq"]
     qvel: Float[Array, "steps+1 nv"]
     ctrl: Float[Array, "steps *substeps nu"]
     policy_state: PyTree = None
-    """The policy's state after the last step, or with `stack_policy_state` after each."""
+    """The policy's final state, or with `stack_policy_state` its state after every control step."""
     recorded: PyTree = None
     """The results of `record`, with `steps + 1` rows."""
     kept: PyTree = None
-    """The second results of `forces`, with the leading axes (steps, substeps)."""
+    """The `kept` values that `forces` returned, with the leading axes (steps, substeps)."""
 
 
 class _Disturbance(NamedTuple):
-    """A draw of `Noise`, in velocity coordinates."""
+    """A sample of `Noise`. Both fields have one entry for each degree of freedom."""
 
     qpos: Float[Array, "*steps nv"]
     qvel: Float[Array, "*steps nv"]
@@ -108,38 +108,40 @@ def rollout(
 ) -> Trajectory:
     """Run one episode. The function is pure: add `jit`, `vmap` and `grad` as you need them.
 
-    With no options, the result is what repeated `step` gives. Matrix products, the policy's
-    too, run at full precision: a GPU's TF32 would cost up to 0.4 mm at the end of an arm.
+    With no options, the result is the same as that of calling `step` repeatedly. Matrix products,
+    including the policy's, run at full precision: a GPU's TF32 would cause errors of up to 0.4 mm
+    at the end of an arm.
 
     Args:
         model: A model from `put_model`.
         policy: A function `policy(qpos, qvel, step_index) -> ctrl`. With `policy_state`, it is
             `policy(qpos, qvel, step_index, state) -> (ctrl, state)`.
-        qpos: The position at the start. Unless given, it is that of `data`, or else `qpos0`.
-        qvel: The velocity at the start. Unless given, it is that of `data`, or else zero.
-        steps: The number of times that the policy acts. It must be given.
+        qpos: The initial position. The default is `data.qpos`, or `model.qpos0` without `data`.
+        qvel: The initial velocity. The default is `data.qvel`, or zero without `data`.
+        steps: The number of control steps, which are calls of the policy. It is required.
         data: The state to start from, with its time, activations and warm start. Its applied
-            forces, mocap poses and `eq_active` hold throughout.
-        policy_state: The policy's first state, as any pytree.
+            forces, mocap poses and `eq_active` stay constant throughout.
+        policy_state: The policy's initial state, as any pytree.
         noise: A disturbance of the state after each control step.
         substeps: The number of physics steps that each `ctrl` is held for. Or the policy may return
             a row of `ctrl` for each of them.
         scheme: "mujoco" is the model's own integrator. "leapfrog" takes the acceleration half a
             step ahead, which is far more accurate at long timesteps and costs no more.
         remat: Whether to recompute each step in the backward pass, to save memory.
-        record: A function that picks more to keep from an `mjx.Data`. It sees each state after
-            `mjx.forward`, so sites and sensors match that row of `qpos`. The last row repeats the
-            last `ctrl`.
+        record: A function `record(data) -> pytree` that selects further outputs from an
+            `mjx.Data`. It sees each state after `mjx.forward`, so sites and sensors match that row
+            of `qpos`. The final state is evaluated with the last `ctrl`.
         forces: A law of your own for contact or friction, which is called at each physics step as
             `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`. `kept` is any pytree of
             floats, or None.
-        fuse_forces: If false, the fused engine leaves `forces` to XLA, so it may search and loop.
+        fuse_forces: If false, the fused engine runs `forces` in XLA and not as generated C, so
+            `forces` may use any JAX operation, such as searches and loops.
         engine: By default the steps run on MJX, and a model that would not move as in C MuJoCo is
-            refused. "mjx" accepts MJX's physics for it, with a `DifferenceWarning`. "fused" runs
-            generated SIMD code on a CPU: see docs/engines.md. "auto" takes that where it can run,
-            and the default elsewhere.
+            refused. "mjx" is the same engine, but only issues a `DifferenceWarning` for such a
+            model. "fused" runs generated SIMD code on a CPU: see docs/engines.md. "auto" is
+            "fused" where that can run, and the default elsewhere.
         adjoint: On MJX, "inverse" differentiates the inverse dynamics and not the whole step. It
-            is faster, for arms in free space.
+            is faster, but supports only hinges and slides without contacts or other constraints.
         stack_policy_state: Whether to return the policy's state after every step, and not only
             after the last.
 
@@ -255,7 +257,7 @@ def _initial_state(
 
 
 def _sample_noise(noise: Noise, shape: tuple[int, int]) -> _Disturbance:
-    """Return the noise of all steps. Inside the scan, the generator would outweigh the physics."""
+    """Sample the noise of all steps at once. In the scan, it would cost more than the physics."""
 
     def sample(key: PRNGKeyArray, deviation: ArrayLike) -> Array:
         if isinstance(deviation, int | float) and deviation == 0:
@@ -274,7 +276,7 @@ def _record_states(
     inputs: StepInputs,
     controls: Float[Array, "steps *substeps nu"],
 ) -> PyTree:
-    """Return `record` of each state, under the control that acts from it, or else the last one."""
+    """Return `record` of each state, under the next control, or the last for the final state."""
 
     def record_one(state: PhysicsState, ctrl: Array) -> PyTree:
         given = inputs._replace(ctrl=ctrl)

@@ -1,4 +1,4 @@
-"""One step of physics: `step` and `forward` on an `mjx.Data`, and `rollout`'s on either engine."""
+"""One physics step: the public `step` and `forward`, and `step_state`, which `rollout` uses."""
 
 import functools
 from collections.abc import Callable
@@ -29,13 +29,16 @@ from mjx_insert.physics.differences import mjx_differences, refuse_or_warn, sens
 from mjx_insert.physics.engines import StepMethod
 from mjx_insert.physics.fused.forward import runge_kutta_step, single_stage_step
 from mjx_insert.physics.loading import check_model
-from mjx_insert.physics.mjx import adjoint
+from mjx_insert.physics.mjx import inverse_adjoint
 from mjx_insert.physics.mjx.forward import mjx_forward, mjx_step
 from mjx_insert.physics.mjx.sensor import without_sensors
 
 Scheme = Literal["mujoco", "leapfrog"]
 Forces = Callable[[Array, Array, Array, Array], tuple[Float[Array, " nv"], PyTree]]
-"""A function from `qpos`, `qvel`, `ctrl` and the time to `qfrc_applied`, and anything to keep."""
+"""A custom force law: `forces(qpos, qvel, ctrl, time) -> (qfrc_applied, kept)`.
+
+`kept` is any pytree of floats, or None. `rollout` returns it as `Trajectory.kept`.
+"""
 
 _Integrator = Callable[[PhysicsState, StepInputs], PhysicsState]
 
@@ -106,7 +109,7 @@ def step_state(
     forces: Forces | None = None,
     fuse_forces: bool = True,
 ) -> tuple[PhysicsState, PyTree]:
-    """Return the state after one timestep, and what `forces` kept. The model is not checked."""
+    """Return the state after one timestep, and the `kept` of `forces`. The model is not checked."""
     if method == "fused":
         return _fused_step(model, state, inputs, scheme, forces, fuse_forces)
     integrator = _autodiff_step if method == "autodiff" else _inverse_adjoint_step
@@ -114,7 +117,7 @@ def step_state(
 
 
 def _check_arguments(model: mjx.Model, data: mjx.Data, engine: str | None) -> None:
-    """Raise an error unless `step` and `forward` can give C MuJoCo's result, or may give MJX's."""
+    """Raise an error for a bad argument of `step` or `forward`, or for a model that is refused."""
     check_model(model)
     if engine not in (None, "mjx"):
         raise EngineError(
@@ -149,7 +152,7 @@ def _fused_step(
     in_free_space = _in_free_space(model, inputs)
     integrator = functools.partial(_free_space_step if in_free_space else single_stage_step, model)
 
-    # What a kernel does not take as an argument is folded into it, if it is known.
+    # Concrete values that these functions close over become constants of the kernel.
     def with_forces(before: PhysicsState, ctrl: Array) -> tuple[PhysicsState, PyTree]:
         given = inputs._replace(ctrl=ctrl)
         after, kept = _apply_scheme(model, scheme, integrator, forces, before, given)
@@ -198,7 +201,7 @@ def _apply_scheme(
 
     if scheme == "mujoco":
         return kick(state.qpos, state.time)
-    # Drift, kick, drift is of second order in position, for the price of one `mjx.step`.
+    # Leapfrog (drift, kick, drift) is second-order accurate in position, and costs one `mjx.step`.
     half_step = model.opt.timestep / 2
     midpoint = integrate_pos(model, state.qpos, half_step * state.qvel)
     kicked, kept = kick(midpoint, state.time + half_step)
@@ -214,7 +217,8 @@ def _inverse_adjoint_step(
     model: mjx.Model, state: PhysicsState, inputs: StepInputs
 ) -> PhysicsState:
     """Take MJX's Euler step, with its gradient from the inverse dynamics."""
-    return _euler_step(model, state, adjoint.acceleration(model, make_data(model, state, inputs)))
+    qacc = inverse_adjoint.acceleration(model, make_data(model, state, inputs))
+    return _euler_step(model, state, qacc)
 
 
 def _free_space_step(model: mjx.Model, state: PhysicsState, inputs: StepInputs) -> PhysicsState:

@@ -63,7 +63,7 @@ def assert_agree(found, expected, tolerance):
 
 
 def recurrent_problem(seed, units):
-    """Return a toy with all that an episode has: draws, a loop, layers, routines and row sums."""
+    """Return a toy objective with sampling, a loop, layers, routines and row sums."""
     normal = np.random.default_rng(seed).normal
     shapes = {"in": (6, units), "bias": (units,), "out": (units, 3), "unused": (2,)}
     params = {name: jnp.asarray(normal(size=shape) / 3, "f") for name, shape in shapes.items()}

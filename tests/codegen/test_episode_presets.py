@@ -24,7 +24,8 @@ from tests.support import changed
 
 pytestmark = pytest.mark.slow
 
-ROUNDINGS = 16  # of the parameters, over which an episode's sensitivity is measured
+# The number of 1-ulp perturbations of the parameters that measure an episode's sensitivity.
+ROUNDINGS = 16
 
 
 def jax_gradients(problem, count):

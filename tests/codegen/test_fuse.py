@@ -161,7 +161,7 @@ def control_flow(x):
 
         return jax.lax.while_loop(lambda y: abs(y * y - square) > 1e-5 * square, newton, square)
 
-    def doubled(y):  # it would not end on a zero
+    def doubled(y):  # This loop would never end for y = 0.
         return jax.lax.while_loop(lambda y: y < 50, lambda y: 2 * y + root(y) / 9, y)
 
     return [

@@ -1,4 +1,4 @@
-"""Models drawn from a seed, against C MuJoCo and its finite differences.
+"""Random models, each generated from a seed, against C MuJoCo and its finite differences.
 
 Compiling is nearly all the cost, so each model holds many features. RANDOM_MODELS=12 draws more
 than the default two, with RK4 and reverse mode among them.
@@ -161,7 +161,7 @@ def test_values_and_derivatives_match_c_mujoco(seed):
         derivatives_of = derivatives_in_mjx(device_model, weights, reverse=seed >= 2)
         for _ in range(3):
             inputs = draw_inputs(model, random)
-            # In proportion, so that what is zero stays zero and no feature is switched on.
+            # The perturbation is relative, so that zeros stay zero and no feature is switched on.
             directions = {name: x * random.normal(size=x.shape) for name, x in inputs.items()}
             last, derivatives = derivatives_of(inputs, directions)
             np.testing.assert_allclose(last, final_state_in_c(model, inputs, STEPS), atol=1e-7)

@@ -7,8 +7,8 @@ an opcode, a count, any header that the opcode has, and that many instructions:
 |---|---|---|
 | `LOAD_*`, `STORE_*`, `SEED` | | A slot, and an index into the array that is read or written |
 | `DENSE*` | Rows, columns, offset of the weights | The slots of the inputs, then of the outputs |
-| `CALL*` | Inputs, outputs, routine, offset of its constants | The same |
-| Scalar operations | | The same |
+| `CALL*` | Inputs, outputs, routine, offset of its constants | As for `DENSE*` |
+| Scalar operations | | As for `DENSE*` |
 """
 
 import collections
@@ -31,7 +31,10 @@ Slots = Int[np.ndarray, " slots"]
 
 
 class Opcode(enum.IntEnum):
-    """The opcodes that runtime/vm.h has a hand-written case for. An adjoint follows its primal."""
+    """The opcodes that have a hand-written case in runtime/vm.h.
+
+    The opcode of an operation's adjoint is the operation's own opcode plus 1.
+    """
 
     END = 0
     LOAD_CONSTANT = 1
@@ -52,12 +55,12 @@ _SCALAR_OPCODES = {name: len(Opcode) + 2 * index for index, name in enumerate(so
 
 
 class Bytecode(NamedTuple):
-    """An episode and its gradient as data, with the C of the routines that they call."""
+    """An episode's forward and backward pass as bytecode, with the C of the routines it calls."""
 
     code: Int[np.ndarray, " words"]
     constants: Float[np.ndarray, " constants"]
     routines: dict[int, str]
-    """The body of each routine's C function, by the number that the code calls it by."""
+    """The body of each routine's C function, keyed by the routine's number in `code`."""
 
     @property
     def slot_count(self) -> int:
@@ -68,7 +71,7 @@ class Bytecode(NamedTuple):
 def assemble(
     program: Program, inputs: Operands, outputs: Operands, number_routine: Callable[[str], int]
 ) -> Bytecode:
-    """Return the bytecode that computes a program's outputs and its gradient by the weights.
+    """Return the bytecode that computes a program's outputs, and d(loss) / d(weights).
 
     Args:
         program: The forward pass.
@@ -122,7 +125,7 @@ class _Encoder:
         self._call_headers: dict[Routine, Sequence[int]] = {}
 
     def add_routine(self, routine: Routine, number: int, body: str, constants: list[float]) -> None:
-        """Make a routine callable under a number, and append its constants to the program's."""
+        """Register a routine under a number, and append its constants to the table of constants."""
         self._bodies[number] = body
         self._call_headers[routine] = (number, len(self._constants))
         self._constants += constants
@@ -146,7 +149,7 @@ class _Encoder:
         self._words.append(self._renumbered[np.hstack([block.reads, block.writes])].ravel())
 
     def finish(self) -> Bytecode:
-        """Return all that was appended, closed by `END`."""
+        """Return the finished bytecode, terminated by `END`."""
         code = np.concatenate([*self._words, [Opcode.END, 0]]).astype(np.int32)
         return Bytecode(code, np.array(self._constants, np.float32), self._bodies)
 
@@ -209,7 +212,7 @@ def _adjoint_masks(
 
 
 def _merge_dense_layers(blocks: list[InstructionBlock]) -> list[InstructionBlock]:
-    """Return all uses of each dense layer as one block, whose sum then stays in registers."""
+    """Merge all uses of each dense layer into one block, so its gradient is summed in registers."""
     uses = collections.defaultdict(list)
     for block in blocks:
         if isinstance(block.operation, DenseLayer):
@@ -225,7 +228,7 @@ def _merge_dense_layers(blocks: list[InstructionBlock]) -> list[InstructionBlock
 
 
 def vm_source() -> str:
-    """Return the C of the virtual machine, for whichever type of lanes is defined before it."""
+    """Return the C of the virtual machine. The type `lanes` must be defined ahead of it."""
     opcodes = ", ".join(f"{opcode.name} = {opcode.value}" for opcode in Opcode)
     cases = "\n".join(_scalar_cases(name, opcode) for name, opcode in _SCALAR_OPCODES.items())
     machine = read_headers("dense.h", "vm.h").replace("/* SCALAR OPERATIONS */", cases)
@@ -233,7 +236,7 @@ def vm_source() -> str:
 
 
 def _scalar_cases(operation: str, opcode: int) -> str:
-    """Return the machine's cases for a scalar operation and its adjoint, by the graph's rules."""
+    """Return the C `case`s for a scalar operation and for its adjoint, as derived by `vjp`."""
     graph = Graph()
     arity = ARITY[operation]
     operands = [graph.input() for _ in range(arity)]

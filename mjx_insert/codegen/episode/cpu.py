@@ -16,9 +16,9 @@ from mjx_insert.codegen.fuse.routines import ROUTINE_PARAMETERS
 from mjx_insert.codegen.runtime import read_headers
 from mjx_insert.errors import EngineError
 
-MAX_ROUTINES = 1 << 16  # in one process
+MAX_ROUTINES = 1 << 16  # The most routines that one process can build.
 
-_routine_numbers: dict[str, int] = {}  # by the name of each routine's library
+_routine_numbers: dict[str, int] = {}  # Keyed by the name of each routine's library.
 
 
 def build_early() -> None:
@@ -42,7 +42,8 @@ def _kernel_source() -> str:
 def _start_routine(body: str) -> int:
     """Start to compile a routine, and return its number.
 
-    Each is a library of its own, so that they compile in parallel and objectives share them.
+    Each routine is a library of its own, so that routines compile in parallel and objectives can
+    share them.
     """
     name = build.start(f"{read_headers('simd.h')}\nvoid routine{ROUTINE_PARAMETERS} {{\n{body}\n}}")
     return _routine_numbers.setdefault(name, len(_routine_numbers))
@@ -74,7 +75,7 @@ def _threefry_source() -> str:
 
 
 def _threefry(key: UInt32[Array, "2"], first: ArrayLike, count: int) -> UInt32[Array, "2 count"]:
-    """Return the two words of the hash of each of `count` counters, from `first` on."""
+    """Return the two-word Threefry hash of each of `count` consecutive counters, from `first`."""
     shape = jax.ShapeDtypeStruct((2, count), jnp.uint32)
     run = jax.ffi.ffi_call(build.register(_threefry_source()), shape, vmap_method="broadcast_all")
     return run(key, jnp.uint32(first))
@@ -96,14 +97,15 @@ THREEFRY = define_prng_impl(
     name="mjx_insert_threefry",
     tag="mjx",
 )
-"""JAX's own random numbers, bit for bit, with their hash in C.
+"""A PRNG implementation that equals JAX's default Threefry bit for bit, with the hash in C.
 
-XLA makes a loop of every draw, and those loops add about a second to the start of a training.
+XLA compiles a loop for every random draw, and those loops add about a second to the start of
+training.
 """
 
 CPU = Backend(
     number_routine=_start_routine,
     build=_build_kernel,
-    drawn_ahead=500_000,  # More would not stay in the cache.
+    drawn_ahead=500_000,  # More floats would not fit in the CPU's cache.
     keys=THREEFRY,
 )

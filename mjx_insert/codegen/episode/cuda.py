@@ -22,9 +22,12 @@ from mjx_insert.codegen.runtime import read_headers
 from mjx_insert.errors import EngineError
 
 WARP_SIZE = 32
-MAX_TAPE_FLOATS = 1 << 30  # for all warps together. Beyond that, each warp takes several turns.
+# The limit on the tapes (values and cotangents) of all warps together. If a batch would need more,
+# each warp runs several groups of episodes in turn.
+MAX_TAPE_FLOATS = 1 << 30
 
-_SLOT_GRANULARITY = 4096  # Tapes of nearly the same size then have one shape, and one compile.
+# Slot counts are rounded up to a multiple of this, so that similar tapes share one compilation.
+_SLOT_GRANULARITY = 4096
 _NO_NVCC = 'There is no nvcc. Install the extra "cuda".'
 
 

@@ -16,14 +16,17 @@ from mjx_insert.errors import EngineError
 
 
 class KernelTables(NamedTuple):
-    """All of an objective's numbers. Pass them to a jitted function as an argument."""
+    """An objective's bytecode and constants.
+
+    Pass them to a jitted function as an argument, so that new values cause no recompilation.
+    """
 
     code: Int[ArrayLike, " words"]
     """The bytecode."""
     constants: Float[ArrayLike, " constants"]
     """The constants of the bytecode and its routines."""
     xla_constants: Float[ArrayLike, " xla_constants"]
-    """The constants of the part that XLA keeps."""
+    """The constants of the part that runs in XLA and samples the episodes."""
 
 
 class EpisodeKernel(NamedTuple):
@@ -36,20 +39,20 @@ class EpisodeKernel(NamedTuple):
     and each episode's weight.
     """
     wait: Callable[[], None] = lambda: None
-    """A function to call before anything runs. Until then, the code compiles beside XLA's work."""
+    """A function that waits for the kernel to compile. It must be called before `call` runs."""
 
 
 class Backend(NamedTuple):
     """A kind of device on which an episode's kernel can run."""
 
     number_routine: Callable[[str], int]
-    """A function that returns the number of the routine with a C body. It may start to build it."""
+    """A function from a routine's C body to its number. It may start to compile the routine."""
     build: Callable[[Bytecode, int], EpisodeKernel]
     """A function that builds the kernel for some bytecode and its number of outputs."""
     drawn_ahead: int
-    """The most floats of episode inputs that are worth drawing for several updates at once."""
+    """The largest number of input floats that training should sample ahead, for several updates."""
     keys: Hashable | None = None
-    """The `impl` of its random keys, or None for JAX's default. Both give the same numbers."""
+    """The `impl` of the backend's PRNG keys, or None for JAX's. Both give the same numbers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,7 @@ class FusedGradient:
     def draw(
         self, tables: KernelTables, keys: PRNGKeyArray, conditions: PyTree
     ) -> Float[Array, "batch inputs"]:
-        """Return, for each key's episode, all that does not depend on the parameters."""
+        """Sample the kernel's inputs for each key's episode: the values independent of `params`."""
         constants = jnp.asarray(tables.xla_constants)
         leaves = jax.tree.leaves(conditions)
         return jax.vmap(lambda key: self.staged.draw(constants, key, *leaves))(keys)
@@ -108,7 +111,7 @@ def fuse_gradient(
     Args:
         objective: A function `(params, key, *conditions) -> (loss, scalars)` of one episode.
         params: Arrays, or their shapes and dtypes, that stand for the parameters.
-        conditions: The same for the objective's other arguments.
+        conditions: Arrays, or their shapes and dtypes, for the objective's other arguments.
         backend: Where the kernel is to run.
 
     Raises:
@@ -132,5 +135,9 @@ def fuse_gradient(
 
 
 def _pad_to_power_of_two(array: np.ndarray) -> np.ndarray:
-    """Pad a table with zeros. Numbers that coincide change its length, and XLA would recompile."""
+    """Pad a table with zeros to a power of two.
+
+    Constants that happen to be equal share an entry, so a table's length varies with their values.
+    Without padding, each new length would make XLA recompile.
+    """
     return np.pad(array, (0, 2 ** len(array).bit_length() - len(array)))

@@ -1,7 +1,7 @@
 """A whole episode as a list of instructions on numbered slots, with its loops unrolled.
 
-The instructions are data, so another horizon or another loss needs no other compile. Almost all of
-the arithmetic is inside the routines and the dense layers that they call.
+The instructions are data, so changing the horizon or the loss needs no recompilation. Almost all of
+the arithmetic is inside the routines and the dense layers that the instructions call.
 """
 
 import functools
@@ -22,12 +22,12 @@ from mjx_insert.codegen.graph.primitives import evaluate_primitive
 from mjx_insert.codegen.graph.scalars import Node, flatten_scalars, fold_constants
 from mjx_insert.errors import EngineError
 
-MAX_SLOTS = 4_000_000  # Each takes 128 bytes on every thread.
+MAX_SLOTS = 4_000_000  # Each slot takes up to 128 bytes on every CPU thread.
 
-_ROW_TIMES_MATRIX = (((0,), (0,)), ((), ()))  # the dimension numbers of that `dot_general`
+_ROW_TIMES_MATRIX = (((0,), (0,)), ((), ()))  # `dot_general`'s dimension numbers for row @ matrix
 
 Operands = np.ndarray
-"""An array of constants and slots. A constant is a real number, and slot n is n times i.
+"""An array of constants and slots. A constant is a real number, and slot n is the imaginary n*1j.
 
 As complex numbers, both kinds pass through NumPy's slices and reshapes in one array.
 """
@@ -52,7 +52,7 @@ class InstructionBlock(NamedTuple):
 class Program:
     """The instructions of an episode, recorded by evaluating jaxprs on `Operands`.
 
-    It is an `ArrayBuilder`.
+    The class implements the protocol `ArrayBuilder`.
 
     Attributes:
         size: Number of slots so far. Slot 0 is unused, since it would read as the constant zero.
@@ -191,7 +191,7 @@ class Program:
 
 
 def check_real(aval: ShapedArray) -> None:
-    """Raise `EngineError` unless a value holds real numbers, and so no keys or complex ones."""
+    """Raise `EngineError` unless a value is Boolean, integer or float, and not a key or complex."""
     if getattr(aval.dtype, "kind", "") not in ("b", "i", "u", "f"):
         raise EngineError(f"A value of the type {aval.dtype} cannot be turned into C.")
 
@@ -210,7 +210,11 @@ def _result_columns(routine: Routine) -> tuple[list[float], list[np.ndarray]]:
 
 
 def _simplify(operation: str, rows: Operands) -> tuple[Operands, np.ndarray]:
-    """Return the results that zeros, ones and constant conditions give, and the rows with none."""
+    """Simplify operations with zeros, ones or constant conditions, such as `x * 1`.
+
+    Return each row's result, and the mask of the rows that did not simplify, whose results are
+    invalid.
+    """
     if operation == "select":
         condition, if_false, if_true = rows.T
         return np.where(condition.real != 0, if_true, if_false), condition.imag != 0

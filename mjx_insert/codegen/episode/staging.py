@@ -1,7 +1,7 @@
-"""The split of an objective: what depends on the weights becomes a `Program`, and XLA has the rest.
+"""The split of an objective into a `Program`, which depends on the weights, and a part for XLA.
 
-XLA's part draws the random episodes. Its constants become an argument, so that they too are never
-compiled in.
+XLA's part samples the random episodes. Its constants are passed as an argument, so that changing
+them, like changing the program's, needs no recompilation.
 """
 
 import math
@@ -42,7 +42,7 @@ _XlaOperand = _XlaValue | _HoistedConstant | np.ndarray
 
 
 class _XlaEquation(NamedTuple):
-    """An equation that is left to XLA, with what stands for its operands and its results."""
+    """An equation that is left to XLA, with placeholders for its operands and its results."""
 
     equation: JaxprEqn
     operands: list[_XlaOperand]
@@ -73,7 +73,8 @@ class StagedObjective:
         self._xla_equations: list[_XlaEquation] = []
         self._input_slots: dict[_XlaValue, Operands] = {}
 
-        # What nothing uses, such as the poses that only a user's term reads, need not be supported.
+        # Dead code is removed first, so that it need not be supported. An example is the poses that
+        # only a user's loss term would read.
         jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
         flat_weights = np.split(self.program.weights, np.cumsum(sizes)[:-1])
         weights = map(np.reshape, flat_weights, weight_shapes)
@@ -113,7 +114,7 @@ class StagedObjective:
         return value if isinstance(value, _XlaValue) else self.program.convert(value, aval)
 
     def _evaluate(self, equation: JaxprEqn, operands: list[_Value]) -> _Value | Sequence[_Value]:
-        """Give one equation to the program or to XLA, and return what stands for its results."""
+        """Assign one equation to the program or to XLA, and return placeholders for its results."""
         if self._belongs_to_program(equation, operands):
             return self.program.evaluate(equation, [self._to_program(each) for each in operands])
         xla_operands = [
@@ -136,7 +137,7 @@ class StagedObjective:
         return gives_numbers and len(own_operands) == len(operands)
 
     def _to_program(self, value: _Value) -> Operands:
-        """Return a value as the program's operands. One of XLA's becomes an input on first use."""
+        """Return a value as program operands. An `_XlaValue` gets input slots on its first use."""
         if not isinstance(value, _XlaValue):
             return value
         if value not in self._input_slots:
@@ -156,6 +157,6 @@ class StagedObjective:
 
 
 def _calls_routine(equation: JaxprEqn) -> bool:
-    """Return whether an equation is or holds a routine, which XLA cannot run."""
+    """Return whether an equation is or contains a call of a routine, which XLA cannot run."""
     nested = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
     return equation.primitive is ROUTINE or any(map(_calls_routine, nested))

@@ -14,7 +14,7 @@ from mjx_insert.errors import EngineError
 
 
 def fuse[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Return the same function as generated C, with one row of a `vmap` in each SIMD lane.
+    """Return `function` compiled to C, with each element of a `vmap` batch in its own SIMD lane.
 
     The result composes with `jit`, `vmap`, `scan`, and derivatives of any mode and order, on a CPU.
     Arrays that the function closes over are folded into the code, unless they are being traced:

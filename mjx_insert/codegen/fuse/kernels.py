@@ -24,7 +24,7 @@ from mjx_insert.codegen.graph.scalars import (
 )
 
 ScalarArrays = list[np.ndarray]
-"""Arrays of a graph's scalars."""
+"""A list of NumPy object arrays, each element of which is a graph's `Node` or a float."""
 
 Positions = tuple[int, ...]
 """Indices into a kernel's inputs, or into its outputs."""
@@ -37,10 +37,10 @@ GraphFunction = Callable[[Sequence[Array], BatchShape], Sequence[Array]]
 
 
 class Kernel:
-    """A function from some arrays of a graph's scalars to others, which runs as generated C.
+    """A function that runs as generated C, given by input and output arrays of a graph's scalars.
 
-    A derivative computes the forward pass again: in registers, that is cheaper than storing it.
-    Only the results of loops are saved for it, as one more output.
+    A derivative recomputes the forward pass: in registers, that is cheaper than storing it. Only
+    the results of `while_loop`s are saved for the derivative, as one extra output.
     """
 
     def __init__(self, graph: Graph, inputs: ScalarArrays, outputs: ScalarArrays) -> None:
@@ -50,9 +50,9 @@ class Kernel:
         nodes = ancestors(flatten_scalars(outputs), exclude=set(flatten_nodes(inputs)))
         loop_results = [node for node in nodes if node.operation == "loop_result"]
         self.residuals: ScalarArrays = [np.array(loop_results, object)] if loop_results else []
-        """What is saved for the derivatives. The compiled code returns it after the outputs."""
+        """The loop results saved for derivatives. The kernel returns them after its outputs."""
         self.shapes = [array.shape for array in outputs + self.residuals]
-        build.start(self.source)  # It compiles while the rest of the program is traced.
+        build.start(self.source)  # The kernel compiles while the rest of the program is traced.
 
     @functools.cached_property
     def source(self) -> str:
@@ -61,7 +61,10 @@ class Kernel:
 
     @functools.cached_property
     def tangent(self) -> Callable[[Positions], "TangentKernel"]:
-        """The JVP with respect to the inputs at some positions, cached since `scan` asks often."""
+        """A function from input positions to the JVP kernel for them, cached for `scan`'s sake.
+
+        `scan` requests the same JVP many times.
+        """
         return functools.cache(functools.partial(TangentKernel, self))
 
     @functools.cached_property
@@ -70,7 +73,7 @@ class Kernel:
         return functools.cache(self._transpose)
 
     def jacobian_between(self, linear: Positions) -> tuple[ScalarArrays, ScalarArrays]:
-        """Return inputs and outputs whose Jacobian is this kernel's by its `linear` inputs."""
+        """Return the inputs and outputs to differentiate, to transpose in the `linear` inputs."""
         return [self.inputs[position] for position in linear], self.outputs + self.residuals
 
     def _transpose(self, linear: Positions, seeded: Positions) -> GraphFunction:
@@ -91,7 +94,8 @@ class Kernel:
 class TangentKernel(Kernel):
     """The JVP of a kernel. Its inputs are the primal's inputs and residuals, and then tangents.
 
-    Reverse mode only transposes it, so its own graph is built when it is first needed.
+    Reverse mode only transposes this kernel and never runs it, so its output nodes are built
+    lazily.
     """
 
     def __init__(self, primal: Kernel, varying: Positions) -> None:
@@ -122,7 +126,7 @@ class TangentKernel(Kernel):
         return unflatten_scalars(tangents, self._primal_outputs)
 
     def jacobian_between(self, linear: Positions) -> tuple[ScalarArrays, ScalarArrays]:
-        """Return the primal's own inputs and outputs if `linear` are the tangents, as is usual."""
+        """Return the primal's inputs and outputs if `linear` selects the tangents, as is usual."""
         first_tangent = len(self.inputs) - len(self._tangents)
         if linear == tuple(range(first_tangent, len(self.inputs))):
             return self._primal_inputs, self._primal_outputs
@@ -164,7 +168,7 @@ def _broadcast_constant(array: np.ndarray, batch: BatchShape) -> Array:
 
 
 def define_batching(primitive: Primitive) -> None:
-    """Give `vmap` to a primitive whose arrays all have the leading axes of its `batch`."""
+    """Register the `vmap` rule of a primitive whose arrays all lead with its `batch` axes."""
 
     def batching_rule(
         values: Sequence[Array], axes: Sequence[int | None], *, batch: BatchShape, **others: object

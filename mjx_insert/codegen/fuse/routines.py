@@ -26,12 +26,12 @@ ROUTINE_PARAMETERS = (
 )
 """The parameter list of every routine's C function."""
 
-# An adjoint with more operations than this for each cotangent first tests if all of them are zero.
+# An adjoint with more operations than this per cotangent returns early if all cotangents are zero.
 _MIN_OPERATIONS_TO_SKIP = 100
 
 Mask = Bool[np.ndarray, " values"]
 
-_collecting = jax.make_user_context(False)  # Its value is part of the keys of JAX's caches.
+_collecting = jax.make_user_context(False)  # JAX includes this value in its cache keys.
 
 
 class Routine:
@@ -62,9 +62,9 @@ class Routine:
     def source(self, active: Mask, seeded: Mask) -> tuple[str, list[float]]:
         """Return the body of the C function, and the constants that it reads.
 
-        `slots` names the slots of the inputs, and then those of the outputs. Without cotangents,
-        the function writes the outputs' values. With them, it runs the adjoint. One function does
-        both, so that the forward pass is compiled once.
+        The C argument `slots` lists the slots of the inputs, and then those of the outputs. If the
+        C argument `cotangents` is NULL, the function writes the outputs' values. Otherwise it runs
+        the adjoint. One function does both, so that the forward pass is compiled only once.
 
         Args:
             active: The inputs to whose cotangents the adjoint adds.
@@ -120,7 +120,7 @@ def collecting() -> contextlib.AbstractContextManager[object]:
 
 
 def is_collecting() -> bool:
-    """Return whether the context of `collecting` is in force."""
+    """Return whether `collecting` is active, which it is while an episode's kernel is traced."""
     return _collecting.value
 
 

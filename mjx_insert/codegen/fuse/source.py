@@ -1,4 +1,4 @@
-"""The C source of a fused function's kernel. A long one is cut into several C functions."""
+"""The C source of a fused function's kernel. A long kernel is split into several C functions."""
 
 import itertools
 import re
@@ -24,7 +24,7 @@ _DECLARATION = re.compile(r"const lanes (\w+) =")
 
 
 def kernel_source(inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
-    """Return the source of an FFI handler that computes arrays of a graph's scalars from others.
+    """Return the C source of an FFI handler that computes a graph's `outputs` from its `inputs`.
 
     Raises:
         EngineError: If the kernel has too many inputs and outputs, or too many operations.
@@ -72,7 +72,7 @@ class _Part(NamedTuple):
 
 
 def _split(statements: list[str]) -> tuple[list[str], list[str]]:
-    """Return the lines of some C functions, and those of the kernel's body, which calls them.
+    """Split a long kernel, and return the lines of the helper functions and of the kernel's body.
 
     Each run of declarations becomes a function. A variable that is used outside its own part is
     passed through the array `spilled`.

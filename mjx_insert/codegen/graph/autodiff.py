@@ -11,7 +11,7 @@ ZERO_DERIVATIVE = ("lt", "le", "eq", "heaviside", "floor", "stop_gradient")
 
 
 def active_nodes(inputs: Iterable[Node], outputs: Iterable[Scalar]) -> set[Node]:
-    """Return the inputs, and those ancestors of the outputs that have a derivative by them."""
+    """Return the inputs, and each ancestor of the outputs that depends differentiably on them."""
     return _active_among(ancestors(outputs), inputs)
 
 
@@ -62,7 +62,7 @@ def jvp(
 
 
 def _active_among(nodes: list[Node], inputs: Iterable[Node]) -> set[Node]:
-    """Return the inputs, and those of the ordered nodes that have a derivative by them."""
+    """Return the inputs, and each of the sorted `nodes` that depends differentiably on them."""
     active = set(inputs)
     for node in nodes:
         if node.operation not in ZERO_DERIVATIVE and not active.isdisjoint(node.arguments):
@@ -71,7 +71,10 @@ def _active_among(nodes: list[Node], inputs: Iterable[Node]) -> set[Node]:
 
 
 def _argument_cotangent(graph: Graph, node: Node, cotangent: Scalar, position: int) -> Scalar:
-    """Return what a node's cotangent adds to that of one argument. Ties are split as in JAX."""
+    """Return a node's contribution to the cotangent of its argument at `position`.
+
+    If the arguments of `max` or `min` are equal, each gets half, as in JAX.
+    """
     apply = graph.apply
     argument = node.arguments[position]
     other = node.arguments[position - 1]  # of a binary operation

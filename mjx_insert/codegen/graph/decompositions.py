@@ -47,7 +47,9 @@ _INDEX_OPERANDS = {
 
 
 def decomposition(equation: JaxprEqn, is_constant: Sequence[bool]) -> Decomposition | None:
-    """Return an equation as a function of simpler primitives, or None if it needs or has none.
+    """Return a function that computes an equation from simpler primitives, or None.
+
+    The result is None if all operands are constant, or if the primitive has no decomposition.
 
     Args:
         equation: The equation to decompose.
@@ -82,7 +84,7 @@ def decomposition(equation: JaxprEqn, is_constant: Sequence[bool]) -> Decomposit
 def _dynamic_indexing(equation: JaxprEqn) -> Decomposition | None:
     """Return an indexing operation as a selection among its results at every constant index.
 
-    There is none for a scatter that writes at several unknown indices.
+    Return None for a scatter that writes at several indices that are not constants.
     """
     parameters = equation.params
 

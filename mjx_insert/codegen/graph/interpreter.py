@@ -1,4 +1,4 @@
-"""The one interpreter of jaxprs. What each equation computes is left to its caller."""
+"""The jaxpr interpreter that all tracers share. Its caller supplies each equation's meaning."""
 
 from collections.abc import Callable, Sequence
 
@@ -69,8 +69,9 @@ def unroll_scan(
 ) -> list[np.ndarray]:
     """Return the results of a `scan` over NumPy arrays. `call` evaluates its body once."""
     body = equation.params["jaxpr"]
-    # The ranks tell the operands apart, since the parameters that say so differ between releases
-    # of JAX: only what is scanned over, or stacked, has one more axis than it has in the body.
+    # Constants, carries and scanned operands are told apart by rank, since the `scan` parameters
+    # that count them differ between releases of JAX. Only an array that is scanned over, or
+    # stacked, has one more axis than it has in the body.
     results = zip(equation.outvars, body.out_avals, strict=True)
     carry_count = sum(aval_of(outer).ndim == inner.ndim for outer, inner in results)
     arguments = zip(operands, body.in_avals, strict=True)

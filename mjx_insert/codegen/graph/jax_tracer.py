@@ -1,7 +1,8 @@
 """The tracer for JAX code: it evaluates a jaxpr on arrays of scalars, which builds a `Graph`.
 
-This module has the primitives that hold functions: calls, control flow and custom derivatives.
-`primitives` has the elementary ones, and `decompositions` reduces the rest to those.
+This module handles the primitives that contain functions: calls, control flow and custom
+derivatives. `primitives` handles the elementary primitives, and `decompositions` reduces all others
+to elementary ones.
 """
 
 import functools
@@ -79,7 +80,7 @@ def _evaluate(
         case "custom_jvp_call":
             values = _call(graph, parameters["call_jaxpr"], operands)
             return _with_custom_derivatives(graph, equation, operands, values)
-        case "call_hi_primitive":  # Some of jax.numpy is built so, with derivatives of its own.
+        case "call_hi_primitive":  # Parts of jax.numpy use it, with custom derivatives.
             values = _call(graph, _expand_hi_primitive(equation), operands)
             return _with_custom_derivatives(graph, equation, operands, values)
         case "custom_linear_solve":

@@ -1,6 +1,6 @@
 """The tracer for code that is written for NumPy and JAX alike. It imports no JAX.
 
-The controller and the scoring loop become C through it, on machines that may have no JAX.
+This tracer turns the controller and the scoring loop into C, on machines that may have no JAX.
 """
 
 import functools
@@ -162,7 +162,7 @@ class CTracer:
         self._reads: dict[Node, str] = {}
 
     def argument(self, name: str, size: int) -> np.ndarray:
-        """Return the C array of this name."""
+        """Return a symbolic vector that stands for the C array `name`, of `size` elements."""
         return self._declare([f"{name}[{index}]" for index in range(size)])
 
     @overload
@@ -172,7 +172,10 @@ class CTracer:
     def parts(self, name: str, *examples: np.ndarray | None) -> Sequence[np.ndarray | None]: ...
 
     def parts(self, name: str, *examples: np.ndarray | None) -> Sequence[np.ndarray | None]:
-        """Return the C array of this name, cut into the examples' shapes. None stays None."""
+        """Return the C array `name` as consecutive symbolic arrays of the examples' shapes.
+
+        An example that is None takes no elements, and gives None.
+        """
         whole = self.argument(name, sum(each.size for each in examples if each is not None))
         parts: list[np.ndarray | None] = []
         start = 0
@@ -185,10 +188,11 @@ class CTracer:
         return parts
 
     def unfolded(self, values: np.ndarray) -> np.ndarray:
-        """Return constants that are read from the table, so that no value changes the source.
+        """Return constants as symbolic reads of `table`, so their values do not affect the source.
 
-        Other constants are folded where they happen to be 0, 1 or equal. Where constants are
-        printed as literals, the values are returned as they are.
+        Constants that do not pass through this method are folded where they happen to be 0, 1 or
+        equal, which changes the source. With `literal_constants`, the values are returned
+        unchanged.
         """
         if self._literal_constants:
             return values

@@ -1,4 +1,4 @@
-"""JAX's elementary primitives, evaluated on arrays in which some numbers are unknown."""
+"""JAX's elementary primitives, evaluated on arrays that mix constants and symbolic values."""
 
 import functools
 import math
@@ -19,13 +19,13 @@ _MAX_SEQUENTIAL_TERMS = 16  # A longer reduction is done pairwise.
 
 
 class ArrayBuilder(Protocol):
-    """A recorder of operations on arrays with unknown numbers: a `Graph` or a `Program`."""
+    """A recorder of operations on arrays of constants and symbolic values: `Graph` or `Program`."""
 
     def asarray(self, value: ArrayLike) -> np.ndarray:
         """Return numbers in the builder's own representation."""
 
     def constant_value(self, array: np.ndarray) -> np.ndarray | None:
-        """Return an array's numbers, or None if any of them is unknown."""
+        """Return an array's numbers, or None if any element is symbolic."""
 
     def map(self, operation: str, *arrays: ArrayLike) -> np.ndarray:
         """Apply one of `OPERATIONS` to each element, with broadcasting."""
@@ -41,8 +41,8 @@ def evaluate_primitive(
     """Return the result of one equation, or its results if the primitive has several.
 
     Raises:
-        EngineError: If an operand is unknown, and the equation is neither elementary arithmetic
-            nor a movement of values.
+        EngineError: If an operand is symbolic, and the equation is neither elementary arithmetic
+            nor a rearrangement of values, such as a slice or a transpose.
     """
     name = equation.primitive.name
     if not equation.outvars:
@@ -149,7 +149,7 @@ def _logistic(apply: Apply, a: np.ndarray) -> np.ndarray:
 
 
 def _select_n(apply: Apply, index: np.ndarray, *cases: np.ndarray) -> np.ndarray:
-    """Return, for each element, that of the case at `index`."""
+    """Return `cases[index]`, element by element."""
     if len(cases) == 1:
         return cases[0]
     chosen = apply("select", index, cases[0], cases[1])
@@ -252,7 +252,7 @@ _COMPOSITES: dict[str, Callable[..., np.ndarray]] = {
     "square": lambda apply, a: apply("mul", a, a),
     "rsqrt": lambda apply, a: apply("div", 1.0, apply("sqrt", a)),
 }
-# These hold for Booleans only: on integers, the same primitives work bit by bit.
+# These are valid for Booleans only: on integers, the same primitives work bit by bit.
 _LOGICAL: dict[str, Callable[..., np.ndarray]] = {
     "and": lambda apply, a, b: apply("mul", a, b),
     "or": lambda apply, a, b: apply("max", a, b),
@@ -317,7 +317,10 @@ _MOVED_OPERANDS = {
 def _move_by_index(
     builder: ArrayBuilder, equation: JaxprEqn, operands: list[np.ndarray]
 ) -> np.ndarray:
-    """Let JAX move the values' positions in a table, and then look the values up."""
+    """Evaluate an indexing primitive at constant indices.
+
+    JAX runs it on the positions of the values in a table, and the results are looked up there.
+    """
     name = equation.primitive.name
     # The table begins with what a gather gives for an index that is out of range.
     fill_value = equation.params.get("fill_value")

@@ -85,11 +85,11 @@ def _lanes_formats() -> dict[str, str]:
 FLOAT = CType("float", float_literal, _scalar_formats("f"))
 DOUBLE = CType("double", double_literal, _scalar_formats(""))
 LANES = CType("lanes", lambda value: f"BROADCAST({float_literal(value)})", _lanes_formats())
-"""The type that holds one float for each of several episodes."""
+"""The SIMD type, with one float in each lane. A lane is an episode, or a row of a `vmap`."""
 
 
 class ConstantTable:
-    """The constants of a source, moved to an array so that other numbers need no other compile.
+    """A table of a C source's constants, which lets their values change without recompilation.
 
     Args:
         element: The format string of the C expression that reads the array at an index.
@@ -109,7 +109,7 @@ class ConstantTable:
 
 
 class CPrinter:
-    """A writer of the C statements for one value after another. Each node is computed once.
+    """A writer of C statements for a graph's values. No node is computed twice, even across calls.
 
     Args:
         inputs: The C expression that reads each input node.

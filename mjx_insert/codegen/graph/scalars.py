@@ -30,7 +30,7 @@ Scalar = Node | float
 """A node, or a constant."""
 
 PartialDerivative = Callable[[int], Scalar]
-"""A function from the position of a source to the derivative with respect to that source."""
+"""A function from an index into a "custom" node's `sources` to the derivative for that source."""
 
 
 class WhileLoop(NamedTuple):
@@ -99,7 +99,7 @@ class Graph:
     Args:
         stable_structure: Whether to leave `max(c, 0)` and `min(c, 0)` unfolded for a fractional
             constant `c`. The graph then has the same nodes whichever side of zero `c` lies on, so
-            that a model with other numbers needs no other compile.
+            that changing a model's values needs no recompilation.
     """
 
     def __init__(self, stable_structure: bool = False) -> None:
@@ -160,7 +160,8 @@ class Graph:
                 return if_true
             case "select", (float(condition), if_false, if_true):
                 return if_true if condition else if_false
-            # Signs move outward, where they cancel or join a sum, so that more products are shared.
+            # Negations are moved out of products, to cancel or to turn a sum into a difference, so
+            # that more products are shared.
             case "neg", (Node(_, "neg", [a]),):
                 return a
             case "mul", (Node(_, "neg", [a]), b) | (b, Node(_, "neg", [a])):
@@ -193,7 +194,7 @@ class Graph:
         return [self._node("loop_result", (whole, float(slot))) for slot in range(len(loop.carry))]
 
     def custom(self, value: Scalar, sources: list[Scalar], derivative: PartialDerivative) -> Node:
-        """Return a node that has this value, and these partial derivatives by the `sources`."""
+        """Return a node with this value, and with custom partial derivatives for the `sources`."""
         stopped = self.apply("stop_gradient", value)
         node = self._node("custom", (stopped, *sources, self._unique_argument()))
         node.payload = derivative
@@ -223,7 +224,7 @@ def _is_hinge_of_fraction(operation: str, constants: tuple[Scalar, ...]) -> bool
 def fold_constants(operation: str, *constants: Scalar) -> float:
     """Evaluate an operation on constants, and round a result that is nearly 0, 1 or -1.
 
-    A quarter turn leaves 2e-16 where its matrix has a zero, and that would not fold away.
+    A rotation by 90° leaves 2e-16 where its matrix should have a zero, which would not fold away.
     """
     value = float(_EVALUATORS[operation](*constants))
     if not value:

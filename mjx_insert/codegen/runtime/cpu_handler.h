@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The batch is summed in at most this many parts, so that no count of cores changes a rounding. */
+/* The batch is summed in at most this many parts, so rounding is the same on any core count. */
 #define MAX_PARTS MAX_THREADS
 /* The workers stay awake for the next update, which follows after only the optimiser's step. */
 #define SPIN_MICROSECONDS 3000
@@ -14,7 +14,7 @@ typedef struct {
   size_t size;
 } Buffer;
 
-/* These are kept from call to call: new pages would cost more than the episodes that fill them. */
+/* These are reused across calls: faulting in new pages would take longer than the episodes. */
 static Buffer tapes[MAX_THREADS]; /* For each thread, the values and then the cotangents. */
 static Buffer partial_sums;       /* For each part, the outputs and then the gradient. */
 static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER;

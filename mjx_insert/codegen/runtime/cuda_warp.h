@@ -1,4 +1,4 @@
-/* What simd.h and cpu_reductions.h give a CPU, for a GPU: each thread of a warp is a lane, with an
+/* The GPU's counterpart of simd.h and cpu_reductions.h: each thread of a warp is a lane, with an
  * episode of its own.
  *
  * A warp's slots are interleaved, so that its threads read neighbouring floats. */

@@ -40,7 +40,7 @@ NOINLINE void dense(lanes *values, const int *slots, int rows, int columns, cons
   }
 }
 
-/* Add to the cotangents of the inputs what those of the outputs give them. */
+/* Backpropagate: add the weights times the outputs' cotangents to the inputs' cotangents. */
 NOINLINE void dense_adjoint(lanes *cotangents, const int *slots, int rows, int columns,
                             const float *weights) {
   lanes sums[STRIP];

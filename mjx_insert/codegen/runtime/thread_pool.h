@@ -33,14 +33,14 @@ typedef struct {
   atomic_int queue;
   atomic_int unfinished_parts;
   atomic_int sleeping_workers;
-  atomic_int spin_microseconds; /* The last job's, for workers that hold no part of it. */
+  atomic_int spin_microseconds; /* A copy of `job`'s, which idle workers may read. */
   int workers;     /* They are the threads 1 to `workers`. */
   int caller_core; /* The core that the workers keep off, or -1. */
   pthread_t threads[MAX_THREADS];
   pthread_cond_t wake_up[MAX_THREADS];
 } ThreadPool;
 
-/* Each library has a pool, and build.py points all of them at that of the first. */
+/* Each library has a pool, and build.py points every library at the first one's pool. */
 static ThreadPool own_pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 ThreadPool *mjx_insert_thread_pool = &own_pool;
 

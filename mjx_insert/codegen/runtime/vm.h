@@ -12,7 +12,7 @@ typedef struct {
   const int *code;
   const float *constants;
   const float *weights; /* The parameters that are being trained. */
-  const float *inputs;  /* A row for each episode, from that of the first lane on. */
+  const float *inputs;  /* A row for each episode, starting at the first lane's. */
   int row_length;
   int episodes;    /* How many lanes have an episode. */
   float *outputs;  /* Weighted sums, to which each lane adds. */

@@ -1,1 +1,1 @@
-"""What both engines share: the model, the state, the colliders, the kinematics and the dynamics."""
+"""Code that both engines share: the model, the state, colliders, kinematics and dynamics."""

@@ -1,6 +1,6 @@
-"""MJX, imported in silence: without Warp installed, it prints two lines on stdout.
+"""The import of MJX, with the two lines suppressed that it prints if Warp is not installed.
 
-The few names that MJX does not export are all imported here, so an upgrade has one place to check.
+All private names of MJX are imported here, so an upgrade of MJX has one place to check.
 """
 
 import contextlib

@@ -22,13 +22,16 @@ from mjx_insert.physics.common.model import (
 
 
 class ActuatorForces(NamedTuple):
-    """What the actuators do in one state, under MuJoCo's names."""
+    """The actuators' joint forces, activation rates and moment arms, under MuJoCo's names."""
 
     qfrc_actuator: Float[Array, " nv"]
     act_dot: Float[Array, " na"]
     moment: Float[Array, "nu nv"]
     velocity_gain: Float[Array, " nu"]
-    """The derivative of each force by its speed. It is zero at the actuator's or joint's limit."""
+    """The derivative of each actuator's force with respect to the actuator's velocity.
+
+    It is zero while the actuator or its joint is saturated at a force limit.
+    """
 
 
 def actuator_forces(
@@ -94,7 +97,7 @@ def clip_limited(
     limited: np.ndarray,
     bounds: Float[Array, "n 2"],
 ) -> Float[Array, " n"]:
-    """Return the values, with those of the mask `limited` clipped to their bounds."""
+    """Return the values, each clipped to its (low, high) bounds where `limited` is true."""
     return jnp.where(limited.astype(bool), jnp.clip(values, bounds[:, 0], bounds[:, 1]), values)
 
 
@@ -106,7 +109,7 @@ def _within(values: Array, limited: np.ndarray, bounds: Array) -> Array:
 def _activation_dynamics(
     model: mjx.Model, act: Array, ctrl: Array | np.ndarray
 ) -> tuple[Float[Array, " nu"], Float[Array, " na"]]:
-    """Return what each gain multiplies, which is a control or an activation, and `act_dot`."""
+    """Return each actuator's input signal (its control, or its activation), and `act_dot`."""
     clamped = model.actuator_ctrllimited & enabled(model, "clampctrl")
     signal = clip_limited(ctrl, clamped, model.actuator_ctrlrange)
     if not model.na:
@@ -135,7 +138,7 @@ def _moment(model: mjx.Model) -> Float[Array, "nu nv"]:
     if model.nq == model.nv:
         gears = model.actuator_gear[:, :1]
     else:
-        # A ball joint takes three of the gear's numbers, and a free joint all six.
+        # A ball joint uses the first three components of `gear`, and a free joint all six.
         index_in_joint = np.arange(model.nv) - model.jnt_dofadr[model.dof_jntid]
         gears = model.actuator_gear[:, index_in_joint]
     moment = gears * actuated_dofs(model)

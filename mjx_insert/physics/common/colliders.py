@@ -1,8 +1,8 @@
 """The contacts of primitive shapes, as C MuJoCo finds them, for both engines.
 
-A collider always returns the same number of contacts, at any distance, and their normal points
-from the first geom to the second. That number is what MJX has room for, plus a spare contact for
-the pairs in `WITH_SPARE`.
+A collider returns a fixed number of contacts, at any distance, and their normals point from the
+first geom to the second. That number is the one that MJX allocates for the pair of geom types, plus
+one "spare" contact for the pairs in `WITH_SPARE`.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ UNUSED_DISTANCE = 1
 """The distance, in metres, by which MJX marks a contact that is not in use."""
 
 _PARALLEL = 1e-8
-"""The squared sine of the largest angle at which C MuJoCo takes two capsules for parallel."""
+"""The squared sine of the largest angle at which C MuJoCo treats two capsules as parallel."""
 
 
 class Geom(NamedTuple):
@@ -53,9 +53,9 @@ class ContactPoints(NamedTuple):
     dist: Float[Array, "*pairs n"]
     """The distance between the surfaces in metres, negative where they overlap."""
     pos: Float[Array, "*pairs n 3"]
-    """The point midway between the surfaces."""
+    """The point midway between the surfaces, in metres in the world frame."""
     frame: Float[Array, "*pairs n 3 3"]
-    """The normal and two tangents, as rows."""
+    """The contact frame in world axes. Its rows are the normal and then two tangents."""
 
 
 def contact_frame(normal: Vector3) -> Matrix3:
@@ -75,7 +75,7 @@ def single_contact(distance: Float[Array, ""], position: Vector3, normal: Vector
 
 
 def are_parallel(first: Geom, second: Geom) -> Bool[Array, ""]:
-    """Return whether C MuJoCo takes two capsules for parallel, and so gives them two contacts."""
+    """Return whether C MuJoCo treats two capsules as parallel, which gives them two contacts."""
     across = jnp.cross(first.axis, second.axis)
     return across @ across <= _PARALLEL
 
@@ -85,7 +85,7 @@ def nearest_capsule_contact(first: Geom, second: Geom) -> ContactPoints:
     parallel = are_parallel(first, second)
     across = jnp.cross(first.axis, second.axis)
     offset = second.center - first.center
-    # This place on the first axis is the nearest to the line of the second.
+    # This is the coordinate, along the first axis, of the point nearest to the second axis' line.
     crossing = jnp.cross(offset, second.axis) @ across / jnp.where(parallel, 1, across @ across)
     half_length = first.half_length
     along = jnp.where(parallel, -half_length, jnp.clip(crossing, -half_length, half_length))
@@ -93,7 +93,10 @@ def nearest_capsule_contact(first: Geom, second: Geom) -> ContactPoints:
 
 
 def second_capsule_contact(first: Geom, second: Geom) -> ContactPoints:
-    """Return the contact at the other end of two capsules' overlap, if they are parallel."""
+    """Return the second contact of parallel capsules, at the positive end of their overlap.
+
+    The result is valid only if `are_parallel` is true.
+    """
     return _capsule_contact(first, second, first.half_length)
 
 
@@ -102,7 +105,7 @@ def _plane_sphere(plane: Geom, sphere: Geom) -> ContactPoints:
 
 
 def _plane_capsule(plane: Geom, capsule: Geom) -> ContactPoints:
-    """Return a contact at each end, with the friction pyramid aligned with the capsule's lean."""
+    """Return a contact at each end, with the friction pyramid aligned with the capsule's tilt."""
     ends = capsule.center + np.array([[1], [-1]]) * capsule.half_length * capsule.axis
     normal = plane.axis
     if_upright = jnp.cross(normal, jnp.where(jnp.abs(normal[0]) < 0.5, np.eye(3)[0], np.eye(3)[1]))
@@ -112,9 +115,9 @@ def _plane_capsule(plane: Geom, capsule: Geom) -> ContactPoints:
 
 
 def _plane_box(plane: Geom, box: Geom) -> ContactPoints:
-    """Return a contact at the lower of each two opposite corners.
+    """Return four contacts: the lower corner of each pair of diagonally opposite corners.
 
-    MJX's collider would drop any corner that is 1 mm above the lowest.
+    MJX's own collider would drop any corner that is over 1 mm above the lowest.
     """
     signs = np.array([[1, 1, 1], [-1, 1, 1], [1, -1, 1], [-1, -1, 1]])
     corners = (signs * box.size) @ box.rotation.T
@@ -123,7 +126,10 @@ def _plane_box(plane: Geom, box: Geom) -> ContactPoints:
 
 
 def _plane_cylinder(plane: Geom, cylinder: Geom) -> ContactPoints:
-    """Return three contacts on the lower rim and the lowest of the other rim, the highest last."""
+    """Return four contacts: three on the lower rim, and the lowest point of the upper rim.
+
+    They are ordered so that the last, which is the spare contact, is the farthest from the plane.
+    """
     down = -cylinder.rotation.T @ plane.axis
     x, y = _lean_direction(down[:2], np.array([1.0, 0.0]))
     cosine = np.array([1, -0.5, -0.5, 1])
@@ -143,11 +149,11 @@ def _plane_cylinder(plane: Geom, cylinder: Geom) -> ContactPoints:
 def _lean_direction(
     lean: Float[Array, " n"], if_upright: Float[Array | np.ndarray, " n"]
 ) -> Float[Array, " n"]:
-    """Return the direction of a lean, or of `if_upright` if the lean is lost in rounding.
+    """Return the unit vector of the tilt `lean`, or of `if_upright` if the tilt is only rounding.
 
-    The length of `lean` is the sine of its angle. Contact points and frames follow its direction
-    however slight it is, and a sliding body leans by less than a milliradian. So the derivative is
-    dropped only where it would be noise.
+    The length of `lean` is the sine of the tilt angle. Contact points and frames follow the tilt's
+    direction however small the angle is, and a sliding body tilts by less than a milliradian. So
+    the derivative is dropped only where it would be rounding noise.
     """
     noise = 1e-6 if lean.dtype == np.float32 else 1e-9
     rounding = 4 * jnp.finfo(lean.dtype).eps
@@ -159,7 +165,7 @@ def _lean_direction(
 def _balls_on_plane(
     plane: Geom, centers: Float[Array, "n 3"], radius: Float[Array, ""], frame: Matrix3
 ) -> ContactPoints:
-    """Return the contacts of a plane with balls of one radius."""
+    """Return the contacts of a plane with spheres at `centers` that all have the same radius."""
     distance = (centers - plane.center) @ plane.axis - radius
     position = centers - (radius + distance / 2)[:, None] * plane.axis
     return ContactPoints(distance, position, jnp.broadcast_to(frame, (len(centers), 3, 3)))
@@ -168,7 +174,7 @@ def _balls_on_plane(
 def _points_on_plane(plane: Geom, center: Vector3, offsets: Float[Array, "n 3"]) -> ContactPoints:
     """Return the contacts of a plane with the points of a geom at `offsets` from its centre.
 
-    The centre's height is added last, so that all the depths have the same rounding from it.
+    The centre's height is added last, so that its rounding error is the same in every depth.
     """
     distance = (center - plane.center) @ plane.axis + offsets @ plane.axis
     position = center + offsets - distance[:, None] * plane.axis / 2
@@ -195,7 +201,10 @@ def _capsule_capsule(first: Geom, second: Geom) -> ContactPoints:
 
 
 def _capsule_contact(first: Geom, second: Geom, along: Float[Array, ""]) -> ContactPoints:
-    """Return the contact of two capsules that is found from `along` metres along the first axis."""
+    """Return the contact of two capsules, found by projecting one point onto the second's axis.
+
+    That point is on the first capsule's axis, `along` metres from its centre.
+    """
     start = first.center + along * first.axis
     projected = (start - second.center) @ second.axis
     beyond_end = jnp.abs(projected) > second.half_length
@@ -208,7 +217,7 @@ def _capsule_contact(first: Geom, second: Geom, along: Float[Array, ""]) -> Cont
 def _nearest_on_axis(capsule: Geom, point: Vector3) -> Vector3:
     """Return the point of a capsule's axis that is nearest to `point`.
 
-    MJX's own is off by 1e-6 m² over the axis' length squared.
+    MJX's version of this has a relative error of 1e-6 m² divided by the axis' squared length.
     """
     half_length = capsule.half_length
     along = jnp.clip((point - capsule.center) @ capsule.axis, -half_length, half_length)
@@ -218,9 +227,10 @@ def _nearest_on_axis(capsule: Geom, point: Vector3) -> Vector3:
 def _ball_ball(
     first_center: Vector3, second_center: Vector3, first: Geom, second: Geom
 ) -> ContactPoints:
-    """Return the contact of two balls with these centres, and with the radii of these geoms.
+    """Return the contact of two spheres with these centres, and with the radii of these geoms.
 
-    If the centres coincide, as where two capsules' axes cross, the normal is across both axes.
+    If the centres coincide, as where two capsules' axes cross, the normal is perpendicular to both
+    geoms' axes.
     """
     offset = second_center - first_center
     rounding = 16 * jnp.finfo(offset.dtype).eps * (first.radius + second.radius)
@@ -246,7 +256,7 @@ def _sphere_cylinder(sphere: Geom, cylinder: Geom) -> ContactPoints:
 def _box_distance(
     point: Float[Array, " n"], half_size: Float[Array, " n"]
 ) -> tuple[Float[Array, ""], Float[Array, " n"]]:
-    """Return the exact signed distance of a point from a box, and the direction of its growth."""
+    """Return a point's exact signed distance from a centred box, and the outward unit normal."""
     side = jnp.where(point < 0, -1, 1)
     gaps = side * point - half_size
     nearest_face = jnp.arange(len(point)) == gaps.argmax()
@@ -257,13 +267,16 @@ def _box_distance(
 def _ball_surface(
     center: Vector3, radius: Array, normal: Vector3, to_surface: Array
 ) -> ContactPoints:
-    """Return the contact of a ball with a surface `to_surface` metres from its centre."""
+    """Return the contact of a sphere with a surface `to_surface` metres away along `normal`.
+
+    The distance is measured from the sphere's centre.
+    """
     distance = to_surface - radius
     return single_contact(distance, center + (radius + distance / 2) * normal, normal)
 
 
 def _normalized(vector: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Return the direction of a vector, or the x axis if it has none."""
+    """Return the unit vector along `vector`, or the x axis if `vector` is zero."""
     vector = jnp.where(vector @ vector > 1e-30, vector, np.eye(len(vector))[0])
     return vector * jax.lax.rsqrt(vector @ vector)
 
@@ -284,4 +297,4 @@ COLLIDERS: dict[tuple[int, int], Callable[[Geom, Geom], ContactPoints]] = {
 """The collider of each pair of geom types that has one."""
 
 WITH_SPARE = {(_Type.PLANE, _Type.CYLINDER), (_Type.CAPSULE, _Type.CAPSULE)}
-"""The pairs that have one contact more in C MuJoCo than `mjx.Data` has room for."""
+"""The pairs of geom types with a spare contact: one more in C MuJoCo than `mjx.Data` allocates."""

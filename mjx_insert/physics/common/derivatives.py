@@ -14,7 +14,7 @@ from mjx_insert.errors import GradientError
 
 @jax.custom_jvp
 def with_derivative_of(value: PyTree, surrogate: PyTree) -> PyTree:
-    """Return `value` with the derivatives of `surrogate`: the same quantity, but smoother."""
+    """Return `value` with the derivatives of `surrogate`, a smoother form of the same quantity."""
     return value
 
 
@@ -54,7 +54,8 @@ def refuse_derivative_if(condition: Bool[Array, "..."], value: PyTree, message: 
     def checked_jvp(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
         value, condition = primals
         value_tangent, _ = tangents
-        # The tangents depend on the check, so it runs exactly when one of them is used.
+        # The tangents are multiplied by the check's result, so the check runs exactly when a
+        # tangent is used.
         passed = raise_if(condition, GradientError(message))
         return checked(value, condition), jax.tree.map(lambda leaf: leaf * passed, value_tangent)
 
@@ -80,7 +81,8 @@ def raise_if(condition: Bool[Array, "..."], error: Exception) -> Bool[Array, ""]
 def any_in_batch(condition: Bool[Array, "..."]) -> Bool[Array, ""]:
     """Return whether `condition` holds anywhere, along the axes of `vmap` too.
 
-    Use it for a `lax.cond`, which runs both of its branches if its condition is batched.
+    Use the result as the predicate of a `lax.cond`, which would run both of its branches if its
+    predicate were batched.
     """
     return jnp.any(condition)
 
@@ -92,7 +94,8 @@ any_in_batch.def_vmap(lambda _size, _batched, condition: (any_in_batch(condition
 def abs_unless_differentiated(value: Array) -> Array:
     """Return the absolute value, or 1 while `value` is differentiated.
 
-    So the result is zero only if neither the value nor its derivative can matter.
+    The result is therefore zero only if `value` is zero and no derivative with respect to it is
+    being taken. A term that is proportional to `value` can then be skipped.
     """
     return jnp.abs(value)
 
@@ -125,7 +128,7 @@ def guarded[Result](function: Callable[[], Result]) -> Result:
 def _guarded_divide(numerator: Array, denominator: Array) -> Array:
     if not jnp.issubdtype(jnp.result_type(denominator), jnp.floating):
         return jax.lax.div_p.bind(numerator, denominator)
-    # The derivative has the square of the denominator under it.
+    # The derivative divides by the squared denominator, which may underflow.
     singular = denominator * denominator < jnp.finfo(jnp.result_type(denominator)).tiny
     return stop_gradient_where(singular, numerator) / stop_gradient_where(singular, denominator)
 

@@ -1,10 +1,12 @@
-"""The dynamics of a tree of hinges and slides in free space, in Featherstone's 6 x 6 matrices.
+"""The unconstrained dynamics of a tree of hinges and slides, in Featherstone's spatial algebra.
 
-The fused engine uses the forward dynamics, and `fuse` folds the matrices' zeros away. The inverse
-dynamics give the MJX engine its gradient, in few operations that take all links at once.
+The fused engine uses the forward dynamics, and `fuse` folds away the zeros of the 6 x 6 matrices.
+The inverse dynamics give the MJX engine its gradient under `adjoint="inverse"`, in a few operations
+that are vectorised over the links.
 
-A link is the frame that one joint moves, and spatial vectors are (angular, linear) in it. These
-algorithms need only the transform from each link's parent, so they do not call `kinematics`.
+A link is the frame that one joint moves, and its spatial vectors are (angular, linear) in that
+frame. These algorithms need only the transform from each link's parent, so they do not call
+`kinematics`.
 """
 
 from typing import NamedTuple
@@ -37,11 +39,11 @@ class _Link(NamedTuple):
     axis: SpatialVector
     inertia: SpatialMatrix
     weighted_inertia: SpatialMatrix
-    """The part of `inertia` whose weight is not compensated."""
+    """The part of `inertia` on which gravity acts, after gravity compensation (`gravcomp`)."""
 
 
 def unsupported_features(model: mjx.Model) -> str:
-    """Return the model's features that this module leaves out, as a list in words, or ""."""
+    """Return the model's features that this module lacks, as comma-separated text, or ""."""
     other_actuators = (
         (model.actuator_trntype != mujoco.mjtTrn.mjTRN_JOINT)
         | (model.actuator_gaintype != mujoco.mjtGain.mjGAIN_FIXED)
@@ -87,7 +89,7 @@ def force_residual(
 
     The result is zero for the `qacc` of `forward_dynamics`.
     """
-    # Each tree is moved to the origin, which changes no force and keeps the levers short.
+    # Each tree's root is moved to the origin. That changes no force, and keeps lever arms short.
     rotation_only = np.kron(np.eye(2), np.ones((3, 3)))
     links = [
         link._replace(offset=link.offset * rotation_only) if link.parent == _WORLD else link
@@ -100,7 +102,7 @@ def force_residual(
 
 
 def _constraint_kinds(model: mjx.Model) -> list[str]:
-    """Return what in the model needs a constraint solver, each with the MJCF that causes it."""
+    """Return the kinds of constraint in the model, each with the MJCF that causes it."""
     data = jax.eval_shape(lambda: mjx.make_data(model, impl="jax"))._impl
     counts = {
         "equalities (<equality>)": data.ne,
@@ -113,7 +115,7 @@ def _constraint_kinds(model: mjx.Model) -> list[str]:
 
 
 def _effective_armature(model: mjx.Model) -> Float[Array, " nv"]:
-    """Return the armature, plus the inertia by which the Euler step takes damping implicitly."""
+    """Return each joint's armature, plus `timestep * damping` if damping is implicit."""
     implicit = model.opt.timestep * model.dof_damping * enabled(model, "eulerdamp", "damper")
     return model.dof_armature + implicit
 
@@ -134,7 +136,8 @@ def _newton_euler(
     from_world = jnp.stack(transforms)
     stacked = _stacked(links)
 
-    # A transform's inverse is its transpose, between two swaps of the halves.
+    # The inverse of a spatial transform is its transpose, with the angular and linear halves
+    # swapped before and after.
     axes = _swap_halves(_matvec(from_world.mT, _swap_halves(stacked.axis)))
     joint_velocity = axes * qvel[:, None]
     velocity = jnp.matmul(ancestors, joint_velocity)
@@ -176,9 +179,10 @@ def _articulated_body(
         bias[i] = gyroscopic - link.weighted_inertia @ local_gravity[i]
         inertia[i] = link.inertia
 
-    # Inward: each link with all that hangs from it, as its parent feels it through a free joint.
-    response = {}  # How far the joint yields to an acceleration of the frame before it.
-    qacc_at_rest = {}  # The joint's acceleration, if the frame before it does not accelerate.
+    # Inward: the articulated inertia and bias force of each link's subtree, as transmitted to its
+    # parent through the joint.
+    response = {}  # The drop in joint acceleration for a unit spatial acceleration of the parent.
+    qacc_at_rest = {}  # The joint's acceleration if the parent does not accelerate.
     for i, link in reversed(list(enumerate(links))):
         momentum = inertia[i] @ link.axis
         inverse_inertia = 1 / (link.axis @ momentum + armature[i])
@@ -237,7 +241,7 @@ def _stacked(links: list[_Link]) -> _Link:
 
 
 def _joint_axis(model: mjx.Model, joint: int) -> SpatialVector:
-    """Return a joint's spatial velocity for a unit of speed."""
+    """Return a joint's motion subspace: its spatial velocity at a joint speed of 1."""
     axis = model.jnt_axis[joint]
     if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_SLIDE:
         return jnp.concatenate([jnp.zeros(3), axis])
@@ -245,14 +249,15 @@ def _joint_axis(model: mjx.Model, joint: int) -> SpatialVector:
 
 
 def _parent_transforms(model: mjx.Model, links: list[_Link], qpos: Array) -> Float[Array, "nv 6 6"]:
-    """Return the transform of motions from each link's parent to it, by Rodrigues' formula."""
+    """Return the motion transform from each link's parent to the link, by Rodrigues' formula."""
     stacked = _stacked(links)
     position = qpos - model.qpos0
     crossed = jax.vmap(_motion_cross_matrix)(stacked.axis)
     once = crossed @ stacked.offset
     twice = crossed @ once  # This is zero for a slide.
     sine = jnp.where(model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE, position, jnp.sin(position))
-    # This is a matrix product, or XLA would take the sine again for each entry that it touches.
+    # This is written as a matrix product. Otherwise XLA would recompute the sine for each entry
+    # that uses it.
     identity = np.eye(len(links))[..., None, None]
     basis = jnp.concatenate([identity * twice, identity * once])
     return stacked.offset + twice - jnp.tensordot(jnp.append(jnp.cos(position), sine), basis, 1)

@@ -19,7 +19,7 @@ from mjx_insert.physics.common.model import concrete_or_zeros
 
 
 class Frame(NamedTuple):
-    """The pose and the motion of one frame, or of one frame for each body."""
+    """The pose and the motion of a frame, or of a batch of frames, in world axes and SI units."""
 
     rotation: Float[Array, "*batch 3 3"]
     position: Float[Array, "*batch 3"]
@@ -41,7 +41,7 @@ class Kinematics(NamedTuple):
     axes: Float[Array, "nv 3"]
     """The unit vector along or about which each degree of freedom moves."""
     anchors: Float[Array, "nv 3"]
-    """A point on each of those axes."""
+    """A point on each degree of freedom's axis, in metres in the world frame."""
 
 
 class _JointResult(NamedTuple):
@@ -102,7 +102,7 @@ def attached_frames(
 
 
 def to_local(frames: Frame, vectors: Float[Array, "*batch 3"]) -> Float[Array, "*batch 3"]:
-    """Return vectors of the world's axes in the axes of each frame."""
+    """Rotate vectors from the world's axes into the axes of each frame."""
     return (frames.rotation * vectors[..., None]).sum(-2)
 
 
@@ -139,7 +139,7 @@ def point_jacobians(
 
 
 def dof_qposadr(model: mjx.Model) -> Int[np.ndarray, " nv"]:
-    """Return the index in `qpos` of each degree of freedom. It is valid for hinges and slides."""
+    """Return the index in `qpos` of each degree of freedom, valid only for hinges and slides."""
     return model.jnt_qposadr[model.dof_jntid]
 
 
@@ -243,7 +243,7 @@ def _free(pose: Float[Array, "7"], velocity: Float[Array, "6"]) -> _JointResult:
 
 
 def _translated(frame: Frame, offset: Vector3) -> Frame:
-    """Return the frame that is fixed to this one at an offset in the world's axes."""
+    """Return a frame rigidly attached to `frame` at `offset`, in metres in the world's axes."""
     offset_rate = jnp.cross(frame.angular_velocity, offset)
     tangential = jnp.cross(frame.bias_angular_acceleration, offset)
     centripetal = jnp.cross(frame.angular_velocity, offset_rate)
@@ -257,7 +257,7 @@ def _translated(frame: Frame, offset: Vector3) -> Frame:
 def _rotated(
     frame: Frame, anchor: Vector3, rotation: Matrix3, spin: Vector3
 ) -> tuple[Frame, Vector3]:
-    """Return a frame after it has turned about a local anchor, and that anchor in the world.
+    """Return `frame` rotated about a local anchor point, and that anchor's world position.
 
     `spin` is the angular velocity that the joint adds, in the world's axes.
     """

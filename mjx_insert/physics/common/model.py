@@ -1,7 +1,7 @@
-"""An `mjx.Model` with what MJX leaves out of C MuJoCo's, and the questions that engines ask of it.
+"""`mjx.Model`, extended by the fields that MJX drops, and the engines' queries about a model.
 
-Any number of a model may be traced, and cannot then be read. So each question about numbers is
-answered for the worst case: a traced value may be nonzero.
+Any numeric field of a model may be traced by JAX, and its value cannot then be read. So each query
+about values is conservative: it assumes that a traced value may be nonzero.
 """
 
 from collections.abc import Iterable
@@ -23,11 +23,11 @@ class Difference(NamedTuple):
     """A reason why a model would not be simulated as it is in C MuJoCo."""
 
     message: str
-    """The cause and the way round, as sentences."""
+    """The cause and the workaround, as whole sentences."""
     fields: tuple[str, ...] = ()
-    """The model's numeric fields that decide it, which cannot be read while they are traced."""
+    """The model's numeric fields that cause the difference, which are unreadable while traced."""
     on_both_engines: bool = False
-    """Whether a difference that depends on such fields holds for the fused engine too."""
+    """Whether a difference with `fields` applies to the fused engine as well as to MJX."""
 
 
 class ExtendedModel(mjx.Model):
@@ -37,11 +37,11 @@ class ExtendedModel(mjx.Model):
     actuator_damping: jax.Array
     actuator_dampingpoly: jax.Array
     dropped: tuple[Difference, ...]
-    """The features that change the motion, and of which `mjx.put_model` leaves no field."""
+    """The features that change the motion, and that `mjx.put_model` silently drops."""
     dropped_from_sensors: tuple[Difference, ...]
-    """The features that change only `sensordata`, and of which `mjx.put_model` leaves no field."""
+    """The features that change only `sensordata`, and that `mjx.put_model` silently drops."""
     when_loaded: tuple[Difference, ...]
-    """The differences that the model's numbers showed before any of them was traced."""
+    """The differences found in the numeric fields on loading, before any field was traced."""
 
 
 def with_reflected_actuators(model: mjx.Model) -> mjx.Model:
@@ -50,7 +50,8 @@ def with_reflected_actuators(model: mjx.Model) -> mjx.Model:
         return model
     driven = {"dof": actuated_dofs(model), "tendon": actuated_tendons(model)}
     changes = {}
-    # Numbers that are known stay known, so that the terms which they switch off cost nothing.
+    # Concrete values stay concrete, so that a term whose coefficient is zero is left out of the
+    # trace.
     with jax.ensure_compile_time_eval(), jax.default_matmul_precision("highest"):
         for quantity in ("armature", "damping", "dampingpoly"):
             value = getattr(model, f"actuator_{quantity}")
@@ -81,12 +82,12 @@ def nonzero_mask(value: ArrayLike) -> Bool[np.ndarray, "..."]:
 
 
 def may_be_nonzero(*values: ArrayLike) -> bool:
-    """Return False only if every value is known, while tracing, to be zero."""
+    """Return whether any of the values is traced or has a nonzero entry."""
     return any(nonzero_mask(value).any() for value in values)
 
 
 def enabled(model: mjx.Model | mujoco.MjModel, *flags: str) -> bool:
-    """Return whether none of MuJoCo's disable flags of these names, such as "gravity", is set."""
+    """Return whether all these features, such as "gravity", have their disable flag clear."""
     bits = (int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name.upper()}")) for name in flags)
     return not model.opt.disableflags & sum(bits)
 
@@ -99,13 +100,14 @@ def contact_enabled(model: mjx.Model | mujoco.MjModel) -> bool:
 def has_passive_forces(model: mjx.Model) -> bool:
     """Return whether any passive force acts.
 
-    MuJoCo drops them all, gravity compensation too, once both springs and dampers are disabled.
+    MuJoCo drops all passive forces, gravity compensation too, if springs and dampers are both
+    disabled.
     """
     return enabled(model, "spring") or enabled(model, "damper")
 
 
 def has_fluid(model: mjx.Model) -> bool:
-    """Return whether a surrounding medium may resist motion."""
+    """Return whether fluid forces, from `density` or `viscosity`, may act on the model."""
     return may_be_nonzero(model.opt.density, model.opt.viscosity) and has_passive_forces(model)
 
 
@@ -130,13 +132,13 @@ def joint_damping(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[Array | 
 
 
 def actuated_dofs(model: mjx.Model) -> Bool[np.ndarray, "nu nv"]:
-    """Return the mask of the degrees of freedom of each actuator's joint, if it is on one."""
+    """Return the mask of the degrees of freedom that each actuator on a joint drives."""
     on_joint = np.isin(model.actuator_trntype, (mjx.TrnType.JOINT, mjx.TrnType.JOINTINPARENT))
     return on_joint[:, None] & (model.actuator_trnid[:, :1] == model.dof_jntid)
 
 
 def actuated_tendons(model: mjx.Model) -> Bool[np.ndarray, "nu ntendon"]:
-    """Return the mask of each actuator's tendon, if it is on one."""
+    """Return the mask of the tendon that each actuator on a tendon drives."""
     on_tendon = model.actuator_trntype == mjx.TrnType.TENDON
     return on_tendon[:, None] & (model.actuator_trnid[:, :1] == np.arange(model.ntendon))
 
@@ -164,7 +166,7 @@ def can_move(
 ) -> Bool[Array | np.ndarray, "*pairs"]:
     """Return whether a joint moves either geom of each pair.
 
-    C MuJoCo drops the contacts of the other pairs, and MJX does not.
+    C MuJoCo drops the contacts between two geoms that no joint moves, and MJX does not.
     """
     jointed = model.body_dofnum[model.body_weldid[model.geom_bodyid]] > 0
     if isinstance(pairs, jax.Array):
@@ -175,7 +177,10 @@ def can_move(
 def describe_pairs(
     model: mjx.Model | mujoco.MjModel, moving_only: bool = False
 ) -> dict[tuple[int, int], str]:
-    """Return an example in words for each pair of geom types that can touch."""
+    """Return, for each pair of geom types that can collide, the description of one such pair.
+
+    The descriptions are for error messages. With `moving_only`, static pairs are left out.
+    """
 
     def describe(geom: int) -> str:
         name = mjx.id2name(model, mujoco.mjtObj.mjOBJ_GEOM, geom)

@@ -1,4 +1,4 @@
-"""The entries that C MuJoCo keeps in the mass matrix, and in implicitfast's addition to it.
+"""The sparsity of C MuJoCo's mass matrix, and of the damping that implicitfast adds to it.
 
 C MuJoCo lets a matrix couple two degrees of freedom only if they are on one branch of a tree. To
 give its results, both engines leave out the same entries.
@@ -15,11 +15,11 @@ from jaxtyping import Array, Bool, Int
 from mjx_insert.physics.common._mjx import mjx
 
 _SAME_FRAME = 1e-6
-"""The offset, in metres or in a quaternion, below which MuJoCo's compiler sees none."""
+"""The offset, in metres or quaternion components, below which MuJoCo's compiler equates frames."""
 
 
 def same_branch(model: mjx.Model) -> Bool[np.ndarray, "nv nv"]:
-    """Return the mask of the pairs of degrees of freedom of which one is above the other."""
+    """Return the mask of the pairs of dofs that are equal, or are ancestor and descendant."""
     above = np.eye(model.nv, dtype=bool)
     for dof, parent in enumerate(model.dof_parentid):
         if parent >= 0:
@@ -28,11 +28,12 @@ def same_branch(model: mjx.Model) -> Bool[np.ndarray, "nv nv"]:
 
 
 def simple_bodies(model: mjx.Model) -> Bool[Array, " nbody"]:
-    """Return which bodies were compiled as simple, and would be again with the present numbers.
+    """Return the mask of the `body_simple` bodies that are still simple with the current values.
 
     A simple body has a diagonal block in the mass matrix. It ceases to be simple when its centre of
-    mass, its principal axes or a joint leave its frame, or a tendon's armature couples its joints.
-    The result is traced only if one of those numbers is.
+    mass or a joint moves off its origin, when its principal axes or a joint's axis rotate off its
+    own axes, or when a tendon's armature couples its joints. The result is traced only if one of
+    those fields is.
     """
     compiled = (model.body_simple > 0) & (model.body_dofnum > 0)
     with jax.ensure_compile_time_eval():
@@ -70,7 +71,7 @@ def implicit_entries(model: mjx.Model) -> Bool[Array | np.ndarray, "nv nv"]:
 
 
 def lone_free_dofs(model: mjx.Model) -> Int[np.ndarray, "bodies 6"]:
-    """Return the degrees of freedom of the free bodies that have no joint below them."""
+    """Return the degrees of freedom of each "lone" free body, whose descendants have no joints."""
     first = model.jnt_dofadr[model.jnt_type == mjx.JointType.FREE]
     has_child = np.isin(first + 5, model.dof_parentid)
     return first[~has_child, None] + np.arange(6)
@@ -91,13 +92,13 @@ def bodies_of_tendon(model: mjx.Model, tendon: int) -> list[int]:
 
 
 def tendons_on_one_branch(model: mjx.Model) -> Bool[np.ndarray, " ntendon"]:
-    """Return the mask of the tendons whose joints are all above or below each other."""
+    """Return the mask of the tendons whose joints all lie on one branch of the kinematic tree."""
     paths = (bodies_of_tendon(model, tendon) for tendon in range(model.ntendon))
     return np.array([_on_one_branch(model, path) for path in paths], bool)
 
 
 def actuators_on_one_branch(model: mjx.Model) -> Bool[np.ndarray, " nu"]:
-    """Return the mask of the actuators whose joints are all above or below each other."""
+    """Return the mask of the actuators whose joints all lie on one branch of the kinematic tree."""
     mask = np.ones(model.nu, bool)
     tendons = tendons_on_one_branch(model)
     for actuator, (target, reference) in enumerate(model.actuator_trnid):

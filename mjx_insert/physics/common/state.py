@@ -27,9 +27,10 @@ class PhysicsState(NamedTuple):
 
 
 class StepInputs(NamedTuple):
-    """The fields of `mjx.Data` that a step reads and leaves alone.
+    """The fields of `mjx.Data` that a step reads and does not change.
 
-    A field that is a NumPy array stays known under `jit`, so the fused engine folds it away.
+    A field that is a NumPy array stays concrete under `jit`, so the fused engine folds it into the
+    kernel as a constant.
     """
 
     ctrl: Float[Array | np.ndarray, " nu"]
@@ -87,7 +88,10 @@ def get_inputs(data: mjx.Data) -> StepInputs:
 
 
 def make_data(model: mjx.Model, state: PhysicsState, inputs: StepInputs) -> mjx.Data:
-    """Return an `mjx.Data` in this state, with nothing derived yet. Known inputs stay known."""
+    """Return an `mjx.Data` with this state and these inputs, and no derived field computed.
+
+    Inputs that are concrete stay concrete under `jit`.
+    """
     with jax.ensure_compile_time_eval():
         given = jax.tree.map(jnp.asarray, inputs._asdict())
     return mjx.make_data(model, impl="jax").replace(**state._asdict(), **given)
@@ -136,7 +140,8 @@ def displacement_rate(
 ) -> Float[Array, " nv"]:
     """Return the time derivative of a displacement of `integrate_pos`, at the velocity `qvel`.
 
-    It equals `qvel` but for rotation vectors, whose rate is not the angular velocity.
+    The result equals `qvel` except for ball and free joints, since the rate of a rotation vector is
+    not the angular velocity.
     """
     dofs = quaternion_dofs(model)
     if not dofs.size:

@@ -17,18 +17,18 @@ from mjx_insert.geometry.kinematics import matmul
 from mjx_insert.physics.contact.law import ContactLaw, Contacts, reference_acceleration
 
 _IMPEDANCE = 0.98
-"""MuJoCo's constraint impedance d, between the two ends of the scenes' `solimp`."""
+"""MuJoCo's constraint impedance d, as a constant within the range of the scenes' `solimp`."""
 
 _SUBSTEPS_PER_TIME_CONSTANT = 8
 
 _SLIDING_ITERATIONS = 2
-"""Number of times that a sliding point's force is turned about its normal, toward the solution."""
+"""Number of iterations that refine the direction of a sliding point's friction force."""
 
 _SURROGATE_SOFTENING = 3.0
-"""The time constant of the contact that gives the derivative, as a multiple of the true one."""
+"""The time constant of the surrogate contact, used for derivatives, divided by the true one."""
 
 _SURROGATE_MARGIN = 1e-4
-"""The distance from the surface, in metres, within which a point has a derivative."""
+"""The clearance, in metres, over which a point's surrogate derivative fades to zero."""
 
 
 def contact_forces(
@@ -39,17 +39,21 @@ def contact_forces(
     timestep: float,
     ahead: float = 0.0,
 ) -> tuple[Float[Array, " nv"], Float[Array, "3"]]:
-    """Return the mean contact force on each joint over a step, and the peak net force in N.
+    """Return the contact force on each joint, averaged over a step, and the peak contact force.
 
-    The values follow MuJoCo's contact through several substeps. There a sliding point is a train
-    of impacts, whose true derivative explodes. So the derivative is a surrogate: that of one step
-    of a softer contact, at the same state and with fixed normals.
+    The peak is the sum of all points' forces, in N in the world's axes, in the substep where that
+    sum is largest.
+
+    The values come from integrating MuJoCo's contact model over several substeps. At that
+    resolution a sliding point is a series of impacts, whose true derivative explodes. So the
+    derivative is a surrogate: the derivative of a single step of a softer contact, at the same
+    state and with fixed normals.
 
     Args:
         law: The contact model, with one friction coefficient for all points.
         contacts: The points that may touch.
         inverse_mass: The inverse of the joint-space mass matrix.
-        applied: The other forces on the joints.
+        applied: The sum of all other joint forces, in N or N m.
         timestep: The length of the step, in seconds.
         ahead: The time into the step at which `contacts` were found, in seconds.
     """
@@ -116,7 +120,7 @@ def _integrate(
     peak = jnp.zeros(3)
     for _ in range(substeps):
         reference = reference_acceleration(law, contacts)
-        # The sweep starts from the forces of the substep before.
+        # The sweep is warm-started with the previous substep's forces.
         for point, fraction in enumerate(activation(contacts.depth)):
             qacc -= _dot(response[point].T, forces[point])
             residual = reference[point] - _dot(rows[point], qacc)

@@ -9,11 +9,11 @@ _FRICTION_RATE = 105.0
 """The rate in 1/s at which dry friction stops a joint, from MuJoCo's default `solref`."""
 
 _FRICTION_IMPEDANCE = 0.9
-"""The fraction of a load that dry friction holds, from MuJoCo's default `solimp`."""
+"""The fraction of a static load that dry friction cancels, from MuJoCo's default `solimp`."""
 
 
 class ContactLaw(NamedTuple):
-    """A spring and a damper for each unit of mass, with Coulomb friction."""
+    """A contact model: a spring and a damper per unit mass, with Coulomb friction."""
 
     time_constant: float
     """The spring's time constant in seconds, which is the first number of MuJoCo's `solref`."""
@@ -27,17 +27,17 @@ class Contacts(NamedTuple):
     """The points of a mechanism that may touch something, in the world's axes."""
 
     depth: Float[Array, " points"]
-    """The penetration depth in metres, which is negative for a point that is clear."""
+    """The penetration depth in metres, which is negative for a point that is not in contact."""
     normal: Float[Array, "points 3"]
     """The unit vector along which each point is pushed out."""
     velocity: Float[Array, "points 3"]
     """The velocity of each point relative to what it touches, in m/s."""
     jacobian: Float[Array, "points nv 3"]
-    """The velocity of each point for a unit speed of each joint."""
+    """The transposed Jacobian of each point: its velocity for a unit speed of each joint."""
 
 
 def reference_acceleration(law: ContactLaw, contacts: Contacts) -> Float[Array, "points 3"]:
-    """Return the acceleration in m/s² that the law asks of each point: MuJoCo's `aref`."""
+    """Return each point's reference acceleration in m/s², which is MuJoCo's `aref`."""
     spring = contacts.depth[:, None] * contacts.normal / law.time_constant
     damper = 2 * law.damping_ratio * contacts.velocity
     return (spring - damper) / law.time_constant
@@ -50,13 +50,15 @@ def dry_friction(
     applied: Float[Array, " nv"],
     timestep: float,
 ) -> Float[Array, " nv"]:
-    """Return the force that would hold each joint still, up to a limit: MuJoCo's friction loss.
+    """Return each joint's dry friction force in N or N m, as for MuJoCo's friction loss.
+
+    This is the force that would keep the joint stationary, saturated smoothly at `limit`.
 
     Args:
         limit: The largest friction force of each joint, in N or N m.
         inertia: The effective inertia of each joint, in kg or kg m².
-        qvel: The joint speeds.
-        applied: The other forces on the joints.
+        qvel: The joint speeds, in m/s or rad/s.
+        applied: The sum of all other joint forces, in N or N m.
         timestep: The length of the physics step, in seconds.
     """
     rate = min(_FRICTION_RATE, 0.8 / timestep)

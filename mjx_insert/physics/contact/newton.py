@@ -20,7 +20,7 @@ MAX_ITERATIONS = 30
 _STEP_SIZES = tuple(0.6**power for power in range(16))
 """The fractions of a Newton step that the line search tries.
 
-They are no array, since JAX would keep its float32 copy of one after a switch to float64.
+This is a tuple, since JAX would keep its float32 copy of an array after a switch to float64.
 """
 
 _TOLERANCE = 1e-6
@@ -28,7 +28,10 @@ _TOLERANCE = 1e-6
 
 
 class _Problem(NamedTuple):
-    """One step's convex problem. Each point's rows are scaled by the root of its stiffness."""
+    """One step's convex problem. Each point's rows are scaled by the square root of its weight.
+
+    The weight is the constraint stiffness d / (1 - d), times the point's effective mass.
+    """
 
     inverse_mass: Float[Array, "nv nv"]
     free_residual: Float[Array, "points 3"]
@@ -57,8 +60,9 @@ def coupled_forces(
 ) -> tuple[Float[Array, " nv"], Float[Array, "points 3"]]:
     """Return the contact force on each joint, and the force on each point in N.
 
-    A point that is clear acts as soon as its damper outweighs its spring, so the force is
-    continuous. The derivative is found implicitly, at the solution.
+    A point that is not yet in contact exerts a force as soon as its damper term outweighs its
+    spring term, so the force is continuous. The derivative comes from the implicit function
+    theorem, at the solution.
 
     Args:
         law: The contact model, with one friction coefficient or with one for each point.
@@ -81,7 +85,7 @@ def coupled_forces(
         friction=jnp.broadcast_to(law.friction, contacts.depth.shape),
     )
     force, inverse_hessian = transform(_solve)(jax.lax.stop_gradient(problem))
-    # One Newton step from the solution has the solution's derivative.
+    # One Newton step from the stopped solution gives the implicit function theorem's derivative.
     force -= (inverse_hessian * _gradient(problem, force)).sum(-1)
     on_points = scale * _point_forces(problem, force)
     return (rows * on_points[..., None]).sum((0, 1)), on_points
@@ -121,7 +125,7 @@ def _line_costs(problem: _Problem, force: Array, step: Array) -> Float[Array, " 
 
 
 def _gradient(problem: _Problem, force: Array) -> Array:
-    """Return the gradient of the cost by the joint force."""
+    """Return the gradient of the cost with respect to the joint force."""
     from_points = (problem.response * _point_forces(problem, force)[..., None]).sum((0, 1))
     return (problem.inverse_mass * force).sum(-1) - from_points
 
@@ -136,7 +140,7 @@ def _factored_hessian(problem: _Problem, force: Array) -> tuple[Array, bool]:
 
 
 def _point_forces(problem: _Problem, force: Array) -> Float[Array, "points 3"]:
-    """Return the scaled force on each point, when the joints feel `force`."""
+    """Return the scaled force on each point, given the joint-space contact force `force`."""
     return jax.vmap(_project_on_cone)(_residual(problem, force), problem.normal, problem.friction)
 
 
@@ -146,7 +150,7 @@ def _residual(problem: _Problem, force: Array) -> Float[Array, "points 3"]:
 
 
 def _project_on_cone(vector: Array, normal: Array, friction: Array) -> Float[Array, "3"]:
-    """Return the nearest force that Coulomb friction allows."""
+    """Return the projection of a force onto the Coulomb friction cone."""
     pressure = (vector * normal).sum()
     tangential = vector - pressure * normal
     shear = jnp.sqrt((tangential**2).sum() + 1e-12)

@@ -1,1 +1,1 @@
-"""The fused engine: the stages of `mj_step` in plain JAX, whose zeros `fuse` folds away."""
+"""The fused engine: the stages of `mj_step` in plain JAX, which `fuse` compiles to C."""

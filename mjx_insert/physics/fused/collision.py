@@ -1,4 +1,4 @@
-"""The contacts of a model, with their parameters. All are always there, each with its distance."""
+"""Collision detection. Every possible contact is always returned, with its signed distance."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -31,7 +31,7 @@ CONTACTS_PER_PAIR: dict[tuple[int, int], int] = {
     (_Type.SPHERE, _Type.CAPSULE): 1,
     (_Type.CAPSULE, _Type.CAPSULE): 1,
 }
-"""The pairs of geom types that the fused engine takes, and how many contacts each pair has."""
+"""The pairs of geom types that the fused engine supports, and each pair's number of contacts."""
 
 PARALLEL_PAIRS = 4
 """How many pairs of parallel capsules, of one `condim`, can have their second contact at once."""
@@ -46,7 +46,7 @@ class ContactGroup(NamedTuple):
     pos: Float[Array, "n 3"]
     frame: Float[Array, "n 3 3"]
     dof_signs: Float[Array | np.ndarray, "n nv"]
-    """1 for a joint that moves the second geom alone, -1 for the first alone, and otherwise 0."""
+    """1 for a dof that moves only the second geom, -1 for only the first, and otherwise 0."""
     invweight: Float[Array, " n"]
     friction: Float[Array, "n 5"]
     solref: Float[Array, "n 2"]
@@ -120,7 +120,8 @@ def _second_contacts(
 ) -> ContactGroup:
     """Return the second contact of each pair of capsules that is parallel.
 
-    Rows for every pair would double a humanoid's kernel, so all share `PARALLEL_PAIRS` slots.
+    Constraint rows for every pair would double the size of a humanoid's kernel, so all pairs share
+    `PARALLEL_PAIRS` slots.
     """
     parallel = jax.vmap(are_parallel)(pairs.first, pairs.second)
     if len(pairs.geom_ids) <= PARALLEL_PAIRS:
@@ -132,11 +133,13 @@ def _second_contacts(
     slack = 1e-3 * pairs.first.size[:, 1]
     near = parallel & (nearest.dist[:, 0] < pairs.parameters.includemargin + slack)
     rank = jnp.cumsum(jnp.where(near, 1.0, 0.0))
-    # A kernel cannot index by a traced number, so each slot picks its pair by a one-hot row.
+    # A kernel has no cheap indexing by a traced number, so each slot selects its pair by a product
+    # with a one-hot row.
     one_hot = jnp.where(near & (rank == 1.0 + np.arange(PARALLEL_PAIRS)[:, None]), 1.0, 0.0)
 
     def of_pair(field: Array) -> Array:
-        # An unused slot gets the first pair's values, and those that all pairs share cost nothing.
+        # An unused slot gets the first pair's values. A value that all pairs share folds to a
+        # constant.
         return field[0] + jnp.tensordot(one_hot, field - field[0], 1)
 
     capsule_ids = np.unique(pairs.geom_ids)

@@ -23,7 +23,7 @@ from mjx_insert.physics.fused.collision import ContactGroup, collide
 from mjx_insert.physics.fused.solver import ConstraintRows
 
 MIN_SOFTENING_FRICTION = 0.01
-"""The friction below which a contact gets no stiffer, since it would be too stiff for float32."""
+"""The friction coefficient below which a contact's stiffness is capped, for the sake of float32."""
 
 
 class _Softness(NamedTuple):
@@ -94,7 +94,11 @@ def _soft_rows(model: mjx.Model, qvel: Array, group: _RowGroup) -> ConstraintRow
 
 
 def _stiffness_and_damping(model: mjx.Model, solref: Array, solimp: Array) -> tuple[Array, Array]:
-    """Return MuJoCo's k and b. A negative `solref` holds minus these two directly."""
+    """Return MuJoCo's constraint stiffness k and damping b, from `solref` and `solimp`.
+
+    A positive `solref` is (time constant, damping ratio), and a negative one (-stiffness,
+    -damping).
+    """
     timeconst, dampratio = solref.T
     standard = timeconst > 0
     dmax = jnp.clip(solimp[:, 1], mujoco.mjMINIMP, mujoco.mjMAXIMP)
@@ -147,7 +151,10 @@ def _polynomial_equalities(
     invweight: Float[Array, " objects"],
     active: Array | np.ndarray,
 ) -> _RowGroup:
-    """Return the rows that hold one object's length at a quartic of another's, or at a constant."""
+    """Return equality rows that tie a joint's or tendon's length to a quartic of another's.
+
+    Without a second joint or tendon, the length is tied to a constant.
+    """
     first = model.eq_obj1id[equalities, None] == np.arange(len(jacobian))
     second = model.eq_obj2id[equalities, None] == np.arange(len(jacobian))
     quartic = functools.partial(jax.vmap(jnp.polyval), model.eq_data[equalities, 4::-1])

@@ -1,4 +1,4 @@
-"""The features of a model that the fused engine cannot take, each with the way round."""
+"""The features of a model that the fused engine does not support, each with a workaround."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ from mjx_insert.physics.fused.collision import CONTACTS_PER_PAIR
 
 MAX_DOFS = 32
 MAX_CONTACT_SIZE = 20_000
-"""The limit on the sum, over contact rows, of the squared count of their degrees of freedom."""
+"""The limit on `_contact_size`, above which a kernel would be too large to compile."""
 
 _AVOID_CONTACT = "part them with contype and conaffinity, or set <flag contact='disable'/>"
 
@@ -86,7 +86,7 @@ def _contact_features(model: mjx.Model) -> Iterator[str]:
 
 
 def _contact_size(model: mjx.Model) -> int:
-    """Return the measure of a kernel's size that `MAX_CONTACT_SIZE` limits."""
+    """Return the sum, over all contact rows, of the squared number of dofs in the row."""
     dofs = ancestor_dofs(model)
     size = 0
     for key, pairs in geom_groups(model).items():

@@ -30,7 +30,7 @@ from mjx_insert.physics.fused import passive, smooth
 from mjx_insert.physics.fused.constraint import make_constraint
 from mjx_insert.physics.fused.solver import Matrix, solve, solve_linear
 
-# For each stage of RK4: how far into the timestep it looks, and its weight in the result.
+# For each stage of RK4: its time as a fraction of the timestep, and its weight in the result.
 _RK4_FRACTIONS = (0, 1 / 2, 1 / 2, 1)
 _RK4_WEIGHTS = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
 
@@ -159,7 +159,7 @@ def _forward(model: mjx.Model, state: PhysicsState, inputs: StepInputs) -> _Forw
 def _damping_matrix(
     model: mjx.Model, state: PhysicsState, inputs: StepInputs, forward: _Forward
 ) -> Matrix:
-    """Return minus the part of `qfrc_smooth`'s derivative by `qvel` that implicitfast uses."""
+    """Return minus the part of d(`qfrc_smooth`) / d(`qvel`) that implicitfast treats implicitly."""
     damping = jnp.diag(joint_damping(model, state.qvel))
     if model.nu:
         gains = forward.actuation.velocity_gain * sparsity.actuators_on_one_branch(model)
@@ -179,7 +179,7 @@ def _damping_matrix(
 def _gyroscopic_matrix(
     model: mjx.Model, state: PhysicsState, inputs: StepInputs, jacobians: smooth.BodyJacobians
 ) -> Matrix:
-    """Return the derivative of the bias force by the angular velocity of the lone free bodies."""
+    """Return d(`qfrc_bias`) / d(`qvel`), for the angular velocities of `lone_free_dofs` only."""
 
     def bias(qvel: Array) -> Array:
         tree = kinematics(model, state.qpos, qvel, inputs.mocap_pos, inputs.mocap_quat)

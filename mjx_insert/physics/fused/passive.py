@@ -20,7 +20,7 @@ class FluidDrag(NamedTuple):
 
     wrench: Float[Array, "nbody 6"]
     damping: Float[Array, "nbody 6"]
-    """Minus the derivative of each component with respect to its own speed."""
+    """Minus the derivative of each wrench component with respect to the same velocity component."""
 
 
 def spring_damper_force(
@@ -47,7 +47,7 @@ def tendon_damping_matrix(model: mjx.Model, qvel: Float[Array, " nv"]) -> Float[
 
 
 def fluid_drag(model: mjx.Model, inertial: Frame) -> FluidDrag:
-    """Return the drag of MuJoCo's inertia model, which takes each body for a box of its inertia."""
+    """Return the drag of MuJoCo's inertia-based fluid model, which treats each body as a box."""
     mass = model.body_mass[:, None]
     has_mass = mass > 1e-15
     moments = model.body_inertia

@@ -16,7 +16,11 @@ from mjx_insert.physics.common.math import weighted_gram
 from mjx_insert.physics.common.sparsity import same_branch
 
 BodyJacobians = Float[Array, "nbody 6 nv"]
-"""Each centre of mass's linear rows in the world's axes, then its angular rows in its own axes."""
+"""The Jacobian of each body's centre of mass.
+
+Its three linear rows are in the world's axes, and its three angular rows in the body's principal
+axes.
+"""
 
 
 def body_jacobians(model: mjx.Model, tree: Kinematics) -> BodyJacobians:
@@ -28,7 +32,7 @@ def body_jacobians(model: mjx.Model, tree: Kinematics) -> BodyJacobians:
 def mass_matrix(model: mjx.Model, jacobians: BodyJacobians) -> Float[Array, "nv nv"]:
     """Return the mass matrix, with the armature of joints and tendons.
 
-    As a sum of squares, it keeps its digits in float32.
+    The matrix is computed as a sum of squares, which avoids cancellation in float32.
     """
     inertias = jnp.c_[jnp.tile(model.body_mass[:, None], 3), model.body_inertia]
     mass = weighted_gram(jacobians.reshape(-1, model.nv), inertias.ravel())

@@ -1,8 +1,8 @@
 """The acceleration under constraints, by Newton's method with a line search.
 
 The cost is quadratic for as long as no row's force reaches or leaves a bound. So the search need
-only find which rows are at a bound. A last step then solves that quadratic, and has its derivatives
-of every order.
+only find the active set: the rows that are at a bound. A last Newton step then solves that
+quadratic exactly, and gives the solution's derivatives of every order.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ Scalar = Float[Array, ""]
 
 
 class ConstraintRows(NamedTuple):
-    """Rows that each push an acceleration toward a reference, with a force between two bounds."""
+    """Soft constraint rows. Each drives an acceleration toward `aref`, with a bounded force."""
 
     jacobian: Float[Array, "rows nv"]
     """MuJoCo's `efc_J`."""
@@ -49,11 +49,11 @@ class _Line(NamedTuple):
     """The cost along a Newton step, as a function of the step's size."""
 
     residual: Float[Array, " rows"]
-    """Each row's reference acceleration less its acceleration, at the size zero."""
+    """Each row's reference acceleration less its acceleration, at a step size of zero."""
     change: Float[Array, " rows"]
     """The change in each row's acceleration over the whole step."""
     smooth_derivative: Scalar
-    """The derivative of the cost without its constraint terms, at the size zero."""
+    """The derivative of the cost without its constraint terms, at a step size of zero."""
     smooth_curvature: Scalar
     """The second derivative of the cost without its constraint terms."""
 
@@ -71,7 +71,7 @@ class _LineSearchState(NamedTuple):
 def solve_linear(matrix: Matrix, vector: Vector, is_symmetric: bool = True) -> Vector:
     """Return the solution of a linear system, by Gaussian elimination without pivoting.
 
-    Eliminating from the leaves to the root fills in none of a tree's zeros.
+    Elimination runs from the leaves of the kinematic tree to its root, which causes no fill-in.
     """
     eliminated = []
     for last in reversed(range(len(vector))):
@@ -90,7 +90,11 @@ def solve_linear(matrix: Matrix, vector: Vector, is_symmetric: bool = True) -> V
 
 
 def solve(mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, warmstart: Vector) -> Vector:
-    """Return the `qacc` that minimises MuJoCo's cost, whatever the model's solver options are."""
+    """Return the `qacc` that minimises MuJoCo's constraint cost, ignoring the solver options.
+
+    The iterations are not differentiated. The last Newton step starts from a stopped gradient, and
+    so gives the derivative of the implicit function theorem.
+    """
     problem = jax.lax.stop_gradient((mass, qfrc_smooth, rows, warmstart))
     qacc = jax.lax.stop_gradient(_newton(*problem))
     step, _ = _newton_step(mass, qfrc_smooth, rows, qacc)
@@ -108,7 +112,7 @@ def _row_forces(rows: ConstraintRows, residual: Array) -> tuple[Array, Array]:
     return force, 1.0 * above - below
 
 
-@jax.jit  # It is called twice, and traced once.
+@jax.jit  # The function is called twice, and `jit` traces it once.
 def _newton_step(
     mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, qacc: Vector
 ) -> tuple[Vector, Scalar]:
@@ -121,7 +125,7 @@ def _newton_step(
 
 
 def _newton(mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, warmstart: Vector) -> Vector:
-    """Return `qacc` once a whole Newton step changes the state of no row."""
+    """Return `qacc` by Newton's method, which stops once a full step keeps the active set."""
 
     def iterate(now: _NewtonState) -> _NewtonState:
         step, derivative = _newton_step(mass, qfrc_smooth, rows, now.qacc)
@@ -129,7 +133,7 @@ def _newton(mass: Matrix, qfrc_smooth: Vector, rows: ConstraintRows, warmstart: 
         change = rows.jacobian @ step
         force, state = _row_forces(rows, residual)
         _, next_state = _row_forces(rows, residual - change)
-        # A row that sits on its bound could go to and fro for ever, by rounding.
+        # Rounding could make a row that is exactly at its bound switch state for ever.
         cost_scale = now.qacc @ mass @ now.qacc + (rows.weight * (state == 0)) @ rows.aref**2
         rounding = (4 * jnp.finfo(derivative.dtype).eps) ** 2 * cost_scale
         unfinished = (state != next_state).any() & (-derivative > rounding)

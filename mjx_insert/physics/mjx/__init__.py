@@ -1,1 +1,1 @@
-"""The MJX engine, with a file for each stage of `mj_step` in which MJX's own is not enough."""
+"""The MJX engine, with a module for each stage of `mj_step` that corrects or extends MJX's."""

@@ -21,8 +21,8 @@ from mjx_insert.physics.common.model import (
 def transmission(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """Return the result of `mjx.transmission`, with lengths that have a derivative everywhere.
 
-    On a ball joint or with a `refsite`, MJX's length has none at zero rotation, so a servo at rest
-    would seem to have no stiffness.
+    On a ball joint or with a `refsite`, MJX's actuator length has no derivative at zero rotation,
+    so a servo at rest would seem to have no stiffness.
     """
     data = mjx.transmission(model, data)
     lengths = data.actuator_length
@@ -57,7 +57,7 @@ def fwd_actuation(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 
 def velocity_gains(model: mjx.Model, data: mjx.Data) -> Float[Array, " nu"]:
-    """Return the derivative of each actuator's force by its own velocity, before any limit."""
+    """Return d(force) / d(velocity) of each actuator, ignoring the force limits."""
     unlimited = model.replace(
         actuator_forcelimited=np.zeros(model.nu, bool),
         tendon_actfrclimited=np.zeros(model.ntendon, bool),
@@ -73,7 +73,7 @@ def velocity_gains(model: mjx.Model, data: mjx.Data) -> Float[Array, " nu"]:
 
 
 def saturated(model: mjx.Model, data: mjx.Data) -> Bool[Array, " nu"]:
-    """Return which actuators are held at their own force limit, their joint's or their tendon's."""
+    """Return which actuators are saturated at their own, their joint's or their tendon's limit."""
     force = data.actuator_force
     itself = _at_limit(force, model.actuator_forcelimited, model.actuator_forcerange)
 

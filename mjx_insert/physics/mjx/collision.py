@@ -1,4 +1,4 @@
-"""A model's contacts in MJX's layout, each from the best collider that there is for its pair."""
+"""Collision detection in MJX's layout, by `common.colliders` where possible and else by MJX."""
 
 from typing import NamedTuple
 
@@ -36,11 +36,11 @@ CONTACT_LIMITS = ("max_contact_points", "max_geom_pairs")
 class Collisions(NamedTuple):
     """A model's contacts in two forms, which differ only for shapes that are apart.
 
-    They are kept separate so that XLA drops the search for those distances unless they are read.
+    The forms are separate so that XLA drops the distance search (GJK) unless `reported` is read.
     """
 
     acting: mjx.Contact
-    """The contacts that forces act through."""
+    """The contacts from which the constraint rows are built."""
     reported: mjx.Contact
     """The contacts for `data.contact`, with the true distance of the shapes that are apart."""
 
@@ -51,12 +51,18 @@ def is_exact(types: tuple[int, int]) -> bool:
 
 
 def is_iterative(types: tuple[int, int]) -> bool:
-    """Return whether MJX finds the contact by a short descent, which has the wrong derivative."""
+    """Return whether MJX collides two geom types by a few steps of gradient descent.
+
+    Such a contact is approximate, and its derivative is wrong.
+    """
     return not is_exact(types) and bool({_Type.CYLINDER, _Type.ELLIPSOID} & set(types))
 
 
 def contacts_with_a_spare(model: mjx.Model) -> Int[np.ndarray, " spares"]:
-    """Return, for each spare contact, the index in MJX's layout of the contact that it follows."""
+    """Return the index, in MJX's layout, of each contact that a spare contact comes after.
+
+    A spare contact is one that C MuJoCo has and `mjx.Data` does not allocate: see `WITH_SPARE`.
+    """
     limited = any(custom_number(model, name) >= 0 for name in CONTACT_LIMITS)
     if limited or not contact_enabled(model):
         return np.zeros(0, int)
@@ -73,7 +79,7 @@ def contacts_with_a_spare(model: mjx.Model) -> Int[np.ndarray, " spares"]:
 
 
 def collide(model: mjx.Model, data: mjx.Data) -> Collisions:
-    """Return the contacts of geoms that have been placed.
+    """Return the contacts, given data whose `geom_xpos` and `geom_xmat` are up to date.
 
     The data must have room for the spare contacts, as `layout.run_widened` gives it.
     """
@@ -92,7 +98,7 @@ def collide(model: mjx.Model, data: mjx.Data) -> Collisions:
     for condim, groups in sorted(by_condim.items()):
         found = _concatenate(groups)
         room = (layout.dim == condim).sum()
-        # Only `max_contact_points` leaves too little room.
+        # There are more contacts than slots only if the model sets `max_contact_points`.
         if found.acting.dist.size > room:
             found = _take_smallest(found, found.acting.dist, room)
         kept.append(found)

@@ -1,8 +1,9 @@
-"""The distance between two convex shapes that are apart, by Gilbert, Johnson and Keerthi's method.
+"""The distance between two separated convex shapes, by the Gilbert-Johnson-Keerthi (GJK) method.
 
 MJX reports 1 m for most such pairs. The search here runs without derivatives, and ends with three
-points of each shape. The distance is computed again from those, fixed to their shapes, which gives
-every derivative for shapes with flat faces and the first derivative for curved ones.
+support points on each shape. The distance is then recomputed from those points, each fixed in its
+shape. That gives derivatives of every order for shapes with flat faces, and the first derivative
+for curved shapes.
 """
 
 from typing import NamedTuple
@@ -22,9 +23,10 @@ _MAX_ITERATIONS = 64
 _FEATURES = np.array(
     [[3, 3, 3], [3, 0, 3], [3, 1, 3], [3, 2, 3], [3, 0, 1], [3, 0, 2], [3, 1, 2]], np.int32
 )
-"""The corner, the edges and the triangles of a tetrahedron that include its newest point, 3.
+"""The vertex, the edges and the faces of a tetrahedron that include its newest vertex, index 3.
 
-They are int32, since JAX would keep its int32 copy of an int64 array after a switch to float64.
+The indices are int32, since JAX would keep its int32 copy of an int64 array after a switch to
+float64.
 """
 
 _CURVED_AXES = {int(_Type.ELLIPSOID): 3, int(_Type.CYLINDER): 2}
@@ -32,7 +34,10 @@ _CURVED_AXES = {int(_Type.ELLIPSOID): 3, int(_Type.CYLINDER): 2}
 
 
 class Convex(NamedTuple):
-    """A shape as a core and a radius around it. A sphere's core is a point, a capsule's a line."""
+    """A convex shape, as a core inflated by a radius.
+
+    A sphere's core is a point, a capsule's is a segment, and any other shape is its own core.
+    """
 
     geom_type: int
     geom: Geom
@@ -45,11 +50,11 @@ class Convex(NamedTuple):
         return self.geom.radius * (self.geom_type in (_Type.SPHERE, _Type.CAPSULE))
 
     def to_world(self, points: Float[Array, "*n 3"]) -> Float[Array, "*n 3"]:
-        """Return points of the core, which are given at unit size, in the world's frame."""
+        """Transform points of the core from units of its half sizes to the world's frame."""
         return self.geom.center + (points * self._scale()) @ self.geom.rotation.T
 
     def support(self, direction: Vector3) -> Vector3:
-        """Return the point of the core that lies farthest in a direction, at unit size."""
+        """Return the core's support point in a world direction, in units of its half sizes."""
         local = self._scale() * (direction @ self.geom.rotation)
         if self.vertices is not None:
             return self.vertices[(self.vertices @ local).argmax()]
@@ -70,10 +75,10 @@ class Convex(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """The carry of the search."""
+    """The state of the GJK iteration."""
 
     simplex: Float[Array, "3 2 3"]
-    """Three pairs of points at unit size, of which each has one point of each core."""
+    """The simplex: three pairs of support points, one on each core, in units of its half sizes."""
     gap: Vector3
     """The shortest vector from the first core to the second within the simplex."""
     separated: Bool[Array, ""]
@@ -104,7 +109,7 @@ def _without_gradient(shape: Convex) -> Convex:
 
 
 def _search(first: Convex, second: Convex) -> _Search:
-    """Return the end of the search, whose simplex spans the nearest features of the two cores."""
+    """Run GJK, and return its final state, whose simplex spans the cores' nearest features."""
 
     def support_pair(direction: Vector3) -> Float[Array, "2 3"]:
         return jnp.stack([first.support(direction), second.support(-direction)])
@@ -134,7 +139,10 @@ def _search(first: Convex, second: Convex) -> _Search:
 
 
 def _barycentric_weights(corners: Float[Array, "3 3"]) -> Float[Array, "3"]:
-    """Return the mix of three points, some perhaps the same, that is nearest to the origin."""
+    """Return the barycentric weights of the point nearest the origin in three points' plane.
+
+    The three points may coincide. A negative weight means that the result is outside the triangle.
+    """
     origin = corners[0]
     first_edge, second_edge = corners[1:] - origin
     rounding = (16 * jnp.finfo(corners.dtype).eps) ** 2 * (corners * corners).sum()

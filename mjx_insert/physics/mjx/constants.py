@@ -19,7 +19,7 @@ _UNIT_VECTORS = ("body_quat", "body_iquat", "geom_quat", "site_quat", "cam_quat"
 _SLIDES_ONLY = 2
 """The value of `body_simple` for a simple body whose joints are all slides."""
 
-# The places in a row of `eq_data`, for a connect or a weld.
+# The layout of a row of `eq_data`, for a connect or a weld.
 _GIVEN_ANCHOR = slice(0, 3)
 _DERIVED_ANCHOR = slice(3, 6)
 _RELATIVE_QUAT = slice(6, 10)
@@ -27,7 +27,10 @@ _POSE_IS_DERIVED = 11
 
 
 def with_derived_fields(model: mjx.Model) -> mjx.Model:
-    """Return a checked model with its unit vectors normalised and its derived fields refreshed."""
+    """Return the model with its unit vectors normalised and its derived fields refreshed.
+
+    The model must have passed `physics.loading.check_model`.
+    """
     with jax.ensure_compile_time_eval():
         normalized = {name: _normalized(getattr(model, name)) for name in _UNIT_VECTORS}
     model = model.replace(**normalized)
@@ -73,7 +76,8 @@ def _inertial_fields(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
     jacobians = jax.vmap(body_jacobian)(data.xipos, jnp.arange(model.nbody))
     body_invweight = invweight(jacobians).mean(axis=-1)
 
-    # MuJoCo gives a simple body on slides its inverse mass, whatever their number or armature.
+    # MuJoCo sets the inverse weight of a simple body on slides to 1 / mass, regardless of the
+    # number of slides and of their armature.
     on_slides = (model.body_simple == _SLIDES_ONLY) & simple_bodies(model)
     of_slider = 1 / jnp.where(on_slides, jnp.maximum(model.body_mass, 1e-15), 1)
     bodies = model.dof_bodyid
@@ -91,7 +95,7 @@ def _inertial_fields(model: mjx.Model, data: mjx.Data) -> dict[str, Array]:
 
 
 def _equality_data(model: mjx.Model, data: mjx.Data) -> Float[Array, "neq 12"]:
-    """Return `eq_data` with each connect's second anchor, and the pose of each weld given none."""
+    """Return `eq_data` with the connects' second anchors and unspecified weld poses derived."""
     eq_data = jnp.asarray(model.eq_data)
     for equality in np.flatnonzero(model.eq_objtype == mjx.ObjType.BODY):
         first = model.eq_obj1id[equality]
@@ -123,7 +127,7 @@ def _geom_bounds(model: mjx.Model) -> dict[str, Array]:
         _Type.BOX: (jnp.sqrt((size**2).sum(axis=1)), size),
     }
     rbound = jnp.asarray(model.geom_rbound)
-    aabb = jnp.reshape(model.geom_aabb, (-1, 2, 3))  # Each has a centre, and then half sizes.
+    aabb = jnp.reshape(model.geom_aabb, (-1, 2, 3))  # Rows: the centre, the half sizes.
     for geom_type, (sphere, box) in bounds.items():
         geoms = np.flatnonzero(model.geom_type == geom_type)
         rbound = rbound.at[geoms].set(sphere[geoms])

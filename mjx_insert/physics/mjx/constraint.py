@@ -31,8 +31,9 @@ def make_constraint(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 def _release_zero_friction(model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """Return the data with a negligible loss in each friction row whose loss is zero.
 
-    MJX's solver would take such a row for an equality, and lock the joint. The row now slides
-    whenever its joint moves, so the derivative with respect to the loss is the one from above.
+    MJX's solver would treat such a row as an equality, and lock the joint. With a negligible loss
+    the row slides whenever its joint moves, so the derivative with respect to the loss is the
+    one-sided derivative from positive values.
     """
     efc = data._impl
     row = np.arange(efc.nefc)

@@ -1,7 +1,7 @@
 """`mj_forward` and `mj_step`, put together from MJX's stages and from those that replace them.
 
-These functions check nothing. They take a model that has passed the checks of `physics.loading`
-and `physics.differences`, and whose actuators have been reflected.
+These functions do not validate their arguments. The model must have passed the checks of
+`physics.loading` and `physics.differences`, and have been through `with_reflected_actuators`.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,10 @@ def mjx_forward(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 
 def with_mocap_poses(model: mjx.Model, data: mjx.Data) -> mjx.Model:
-    """Return the model with its mocap bodies placed, since MJX leaves their children behind."""
+    """Return the model with the mocap poses copied into `body_pos` and `body_quat`.
+
+    MJX alone would move a mocap body, but not its children.
+    """
     bodies = np.flatnonzero(model.body_mocapid >= 0)
     if not np.isin(bodies, model.body_parentid).any():
         return model
@@ -97,9 +100,10 @@ def _up_to_the_solver(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 
 def _guarded_if_needed(model: mjx.Model, data: mjx.Data, stage: Callable[[], mjx.Data]) -> mjx.Data:
-    """Run a stage under `guarded`, unless the model is only hinges and slides in empty space.
+    """Run a stage under `guarded`, unless it cannot have a singular derivative.
 
-    Such a model has no singular operation, and `guarded` takes time to trace.
+    A model of only hinges and slides, with no constraints, tendons, fluid or site actuators, has no
+    singular operation. It skips `guarded`, which takes time to trace.
     """
     may_be_singular = (
         data._impl.nefc

@@ -29,8 +29,8 @@ def runge_kutta_step(
 ) -> mjx.Data:
     """Return the data after a step of the classical fourth-order method.
 
-    `first` is the result of `forward` at the start. `mjx.rungekutta4` cannot serve, because it
-    would call MJX's own solver.
+    `first` is the result of `forward` at the start of the step. `mjx.rungekutta4` cannot be used,
+    because it would call MJX's own solver.
     """
     timestep = model.opt.timestep
 
@@ -115,7 +115,7 @@ def _gyroscopic_matrix(
     """Return the timestep times the derivative of `qfrc_bias`, for these lone free bodies."""
 
     def bias(spin: Float[Array, "3"]) -> Float[Array, "bodies 6"]:
-        # The bodies do not affect each other, so one change of spin serves them all.
+        # The bodies are independent, so one perturbation of angular velocity serves for all.
         spun = data.replace(qvel=jnp.asarray(data.qvel).at[dofs[:, 3:]].add(spin))
         return mjx.rne(model, mjx.com_vel(model, spun)).qfrc_bias[dofs]
 

@@ -1,12 +1,13 @@
-"""The static structure of a model and its data, brought up to date with the model's numbers.
+"""The static structure of a model and its data, updated to match the model's current values.
 
-`mjx.put_model` notes once which joints have friction loss, whether there is any gravity
+`mjx.put_model` records, once, which joints have friction loss, whether there is any gravity
 compensation or fluid, and which entries of the mass matrix are zero. A value that is set later, by
-`replace`, would be ignored and have a gradient of zero. So each step derives these again.
+`replace`, would be ignored and have a gradient of zero. So each step derives this structure again.
 
-`mjx.Data` then lacks room for the rows of new friction loss and for new entries of a sparse mass
-matrix, as it always does for the spare contacts. That room exists only within a step, so that the
-result has the shapes of the argument and can be the carry of a `lax.scan`.
+`mjx.Data` then has no rows for new friction loss, and no new entries in a sparse mass matrix. It
+never has slots for the spare contacts of `colliders.WITH_SPARE`. So the data is widened within a
+step and narrowed again at its end: the result has the shapes of the argument, and can be the carry
+of a `lax.scan`.
 """
 
 from collections.abc import Callable
@@ -30,14 +31,14 @@ _ROW_FIELDS = ("efc_J", "efc_pos", "efc_margin", "efc_frictionloss", "efc_D", "e
 
 
 def with_current_flags(model: mjx.Model) -> mjx.Model:
-    """Return the model with each static flag set that its numbers need, or may need if traced."""
+    """Return the model with static flags that match its values. Traced values count as nonzero."""
     dof_friction = model._impl.dof_hasfrictionloss | nonzero_mask(model.dof_frictionloss)
     tendon_friction = model._impl.tendon_hasfrictionloss | nonzero_mask(model.tendon_frictionloss)
     changes = {
         "_impl.dof_hasfrictionloss": dof_friction,
         "_impl.tendon_hasfrictionloss": tendon_friction,
         "flg_gravcomp": may_be_nonzero(model.body_gravcomp),
-        # Wind acts only through these two.
+        # Wind acts only through density and viscosity.
         "opt._impl.has_fluid_params": may_be_nonzero(model.opt.density, model.opt.viscosity),
     }
     if not is_traced(model, ["tendon_lengthspring"]):
@@ -48,7 +49,10 @@ def with_current_flags(model: mjx.Model) -> mjx.Model:
 
 
 def with_current_sparsity(model: mjx.Model) -> mjx.Model:
-    """Give the mass matrix all its entries, if a body that was compiled as simple may not be."""
+    """Return the model with the mass matrix's full tree sparsity, if a simple body has changed.
+
+    A body that was compiled as simple has only diagonal entries: see `simple_bodies`.
+    """
     pattern = np.tril(same_branch(model))
     if pattern.sum() == len(model.M_colind):
         return model
@@ -69,8 +73,9 @@ def with_current_sparsity(model: mjx.Model) -> mjx.Model:
 def run_widened(stages: Stages, model: mjx.Model, data: mjx.Data) -> mjx.Data:
     """Run `stages` on the up-to-date model, and return data of the shapes that were given.
 
-    The force of new friction loss is in `qfrc_constraint`, and not in `efc_force`. That of a spare
-    contact is added to the `efc_force` of the contact before it, which belongs to the same pair.
+    The force of friction loss that was set after loading is in `qfrc_constraint`, and not in
+    `efc_force`. The force of a spare contact is added to the `efc_force` of the preceding contact,
+    which belongs to the same pair of geoms.
     """
     current = with_wrap_sides(with_current_flags(model))
     friction_rows = _new_friction_rows(model, current, data)

@@ -1,4 +1,4 @@
-"""Passive forces: MJX's, with what it leaves out, and with derivatives at rest.
+"""Passive forces: MJX's, plus polynomial springs and dampers, with derivatives at zero rotation.
 
 MJX ignores polynomial springs and dampers. It also splits a rotation into an axis and an angle,
 and neither has a derivative at zero, so a spring at rest would seem to have no stiffness.
@@ -114,13 +114,16 @@ def _fwd_velocity_with_smooth_springs(
 
 
 def _may_become_cable(model: mjx.Model) -> Bool[np.ndarray, " ntendon"]:
-    """Return the mask of the tendons for which a traced `tendon_lengthspring` decides the law."""
+    """Return the mask of the spatial tendons if `tendon_lengthspring` is traced, and else none.
+
+    Whether each such tendon is a cable or a spring is known only at run time.
+    """
     traced = is_traced(model, ["tendon_lengthspring"])
     return traced & (model.tendon_type == mjx.TendonType.SPATIAL)
 
 
 def _tendon_force(model: mjx.Model, data: mjx.Data) -> Float[Array, " ntendon"]:
-    """Return the passive force of each tendon. One with `springlength="0 L"` is a cable."""
+    """Return each tendon's passive force. A spatial tendon with `springlength="0 L"` is a cable."""
     undecided = _may_become_cable(model)
     if not undecided.any():
         return tendon_force(model, data)

@@ -1,7 +1,7 @@
-"""Where a ray meets a shape, as `mj_ray` finds it. MJX has no cylinders, height fields or normals.
+"""Ray casting, as in `mj_ray`. MJX's own lacks cylinders, height fields and normals.
 
-Each shape lists, in its own frame, the places at which the ray's line crosses its surface. The
-nearest one ahead is the hit.
+Each shape lists, in its own frame, the intersections of the ray's line with its surface. The hit is
+the nearest intersection ahead of the ray's origin.
 """
 
 import functools
@@ -18,7 +18,8 @@ from mjx_insert.physics.common._mjx import mjx
 from mjx_insert.physics.common.math import Vector3
 
 _Type = mjx.GeomType
-_Z = np.array([0, 0, 1], np.float32)  # JAX would remember a float64 constant as float32.
+# This is float32, since JAX would keep its float32 copy of a float64 constant.
+_Z = np.array([0, 0, 1], np.float32)
 
 
 class RayHit(NamedTuple):
@@ -91,14 +92,14 @@ def _nearest_hit(crossings: list[_Crossings]) -> RayHit:
 
 
 def _quadric(radii: Vector3, axes: np.ndarray, origin: Vector3, direction: Vector3) -> _Crossings:
-    """Cross an ellipsoid, or an endless cylinder if the mask `axes` leaves one axis out."""
+    """Intersect a ray with an ellipsoid, or with an infinite cylinder if `axes` masks one axis."""
     start = axes * origin / radii
     heading = axes * direction / radii
     speed_squared = heading @ heading
     moving = speed_squared > mujoco.mjMINVAL
     speed_squared = jnp.where(moving, speed_squared, 1)
     to_closest = -(start @ heading) / speed_squared
-    # Measured from the line's closest point, a far shape keeps its digits in float32.
+    # Measuring from the line's closest point avoids float32 cancellation for a distant shape.
     closest = start + to_closest * heading
     half_chord_squared = (1 - closest @ closest) / speed_squared
     exists = moving & (half_chord_squared > 0)
@@ -110,7 +111,7 @@ def _quadric(radii: Vector3, axes: np.ndarray, origin: Vector3, direction: Vecto
 def _endless_planes(
     normals: np.ndarray, offsets: Float[Array, " n"], origin: Vector3, direction: Vector3
 ) -> tuple[_Crossings, Float[Array, "n 3"]]:
-    """Cross endless planes, and return the points too."""
+    """Return the intersections of a ray with infinite planes, and the intersection points."""
     approach = normals @ direction
     exists = jnp.abs(approach) > mujoco.mjMINVAL
     distance = (offsets - normals @ origin) / jnp.where(exists, approach, 1)
@@ -133,7 +134,7 @@ def _ellipsoid(size: Vector3, origin: Vector3, direction: Vector3) -> list[_Cros
 
 
 def _barrel(size: Vector3, origin: Vector3, direction: Vector3) -> _Crossings:
-    """Cross the round side of a cylinder or a capsule."""
+    """Intersect a ray with the curved side of a cylinder or a capsule."""
     radius, half_length, _ = size
     crossings = _quadric(jnp.full(3, radius), 1 - _Z, origin, direction)
     return crossings.only(jnp.abs(origin[2] + crossings.distance * direction[2]) <= half_length)
@@ -182,7 +183,7 @@ def _hit_asset(model: mjx.Model, geom: int, origin: Vector3, direction: Vector3)
 
 
 def _triangles(corners: Float[Array, "n 3 3"], origin: Vector3, direction: Vector3) -> _Crossings:
-    """Cross triangles whose corners run anticlockwise, seen from outside."""
+    """Intersect a ray with triangles whose vertices run anticlockwise, seen from outside."""
     edges = jnp.roll(corners, -1, axis=1) - corners
     normal = jnp.cross(edges[:, 0], edges[:, 1])
     approach = normal @ direction
@@ -190,7 +191,7 @@ def _triangles(corners: Float[Array, "n 3 3"], origin: Vector3, direction: Vecto
     approach = jnp.where(exists, approach, 1)
     distance = ((corners[:, 0] - origin) * normal).sum(axis=1) / approach
     barycentric = jnp.cross(corners - origin, edges) @ direction / approach[:, None]
-    # The slack closes the seams of a mesh.
+    # The slack keeps a ray from slipping between adjacent triangles by rounding.
     slack = 64 * jnp.finfo(barycentric.dtype).eps
     return _Crossings(distance, normal, exists & (barycentric >= -slack).all(axis=1))
 
@@ -198,7 +199,7 @@ def _triangles(corners: Float[Array, "n 3 3"], origin: Vector3, direction: Vecto
 def _height_field(
     model: mjx.Model, asset: int, origin: Vector3, direction: Vector3
 ) -> list[_Crossings]:
-    """Cross the terrain, the walls that carry its edges, and the box that is its base."""
+    """Intersect a ray with a height field: its surface, its side walls and the box of its base."""
     rows = model.hfield_nrow[asset]
     columns = model.hfield_ncol[asset]
     half_x, half_y, height, base = model.hfield_size[asset]

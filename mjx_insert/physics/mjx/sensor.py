@@ -1,4 +1,4 @@
-"""The sensors: MJX's, but for the rangefinder, touch and contact sensors, where it is not C's."""
+"""Sensors, with replacements for MJX's rangefinder, touch and contact sensors to match C MuJoCo."""
 
 import functools
 
@@ -33,7 +33,10 @@ def without_sensors(model: mjx.Model) -> mjx.Model:
 
 
 def unsupported_sensors(model: mjx.Model) -> dict[int, str]:
-    """Return the sensors that may not read as in C MuJoCo, each with words that follow its name."""
+    """Return the ids of the sensors that may differ from C MuJoCo's, each with the reason.
+
+    A reason completes the sentence "The sensor NAME ...".
+    """
     causes = {
         sensor: _why_unread(model, sensor) or _why_different(model, sensor)
         for sensor in range(model.nsensor)
@@ -164,7 +167,10 @@ def _contact_wrenches(model: mjx.Model, data: mjx.Data) -> _Wrenches:
 
 
 def _touch(model: mjx.Model, data: mjx.Data, sensor: int, wrenches: _Wrenches) -> Array:
-    """Sum the normal forces on the site's body whose line, followed outward, meets the site."""
+    """Return a touch sensor's reading: the sum of normal contact forces on its site's body, in N.
+
+    A contact counts if a ray from it, along its normal and out of the body, intersects the site.
+    """
     contact = data._impl.contact
     site = model.sensor_objid[sensor]
     on_body = jnp.asarray(model.geom_bodyid)[contact.geom] == model.site_bodyid[site]
@@ -178,7 +184,7 @@ def _touch(model: mjx.Model, data: mjx.Data, sensor: int, wrenches: _Wrenches) -
 
 
 def _contact(model: mjx.Model, data: mjx.Data, sensor: int, wrenches: _Wrenches) -> Array:
-    """Report the contacts of the sensor's geoms, with the normal from its first to its second."""
+    """Return a contact sensor's reading, with normals from its first geom to its second."""
     contact = data._impl.contact
     geoms = np.array([model.sensor_objid[sensor], model.sensor_refid[sensor]])
     in_order = ((contact.geom == geoms) | (geoms < 0)).all(axis=1)

@@ -1,8 +1,9 @@
-"""MJX's constraint solver, differentiated at its solution and not through its iterations.
+"""MJX's constraint solver, differentiated implicitly at its solution if it converges.
 
 The acceleration solves `M qacc - qfrc_smooth - qfrc_constraint(qacc) = 0`. By the implicit function
 theorem, its derivative is one Newton step on that equation from the solution: one linear solve,
-however many iterations the solver took.
+however many iterations the solver took. If a model allows so few iterations that the solver stops
+short, the iterations are differentiated instead. Such a model needs `engine="mjx"`.
 """
 
 from collections.abc import Callable
@@ -21,9 +22,9 @@ from mjx_insert.physics.common.derivatives import (
 )
 from mjx_insert.physics.common.model import enabled
 
-# With fewer iterations than these, a solver is taken to be cut short. MuJoCo's default is 100.
-NEWTON_ITERATIONS = 10
-CG_ITERATIONS = 50
+# With fewer iterations than these, a solver may not converge. MuJoCo's default is 100.
+MIN_NEWTON_ITERATIONS = 10
+MIN_CG_ITERATIONS = 50
 
 
 class _Solution(NamedTuple):
@@ -48,7 +49,9 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 def may_stop_short(model: mjx.Model) -> bool:
     """Return whether the model allows its solver too few iterations to be sure of converging."""
-    return model.opt.iterations < (NEWTON_ITERATIONS if _uses_newton(model) else CG_ITERATIONS)
+    return model.opt.iterations < (
+        MIN_NEWTON_ITERATIONS if _uses_newton(model) else MIN_CG_ITERATIONS
+    )
 
 
 def _uses_newton(model: mjx.Model) -> bool:
@@ -63,8 +66,8 @@ def _differentiable_solution(model: mjx.Model, data: mjx.Data, solved: mjx.Data)
     """Return a solution whose derivatives are those of `solved`.
 
     Use implicit differentiation if the solver converged, and otherwise differentiate its
-    iterations. Neither can do the other's job: the implicit function theorem holds only at the
-    solution, and there the iterations stand still and have no derivative.
+    iterations. Neither can replace the other: the implicit function theorem is valid only at the
+    solution, and at the solution an iteration takes no step and so has no derivative.
     """
     implicit = _implicit_solution(model, data, solved.qacc)
     if not may_stop_short(model):
@@ -75,7 +78,7 @@ def _differentiable_solution(model: mjx.Model, data: mjx.Data, solved: mjx.Data)
             implicit,
             f"The solver CG with iterations='{iterations}' may stop short of the solution, where "
             "its gradient would be wrong. Set <option solver='Newton'/>, or raise iterations to "
-            f"{CG_ITERATIONS} or more.",
+            f"{MIN_CG_ITERATIONS} or more.",
         )
     converged = _converged(model, solved)
     unrolled = _unrolled_solution(model, data, converged)
@@ -98,8 +101,8 @@ def _implicit_solution(model: mjx.Model, data: mjx.Data, root: Float[Array, " nv
         return jnp.linalg.solve(jax.jacfwd(linearised)(root), right_side)
 
     qacc = jax.lax.custom_root(residual, root, lambda _, solved: solved, tangent_solve)
-    # The two forces are equal at the root, and the required one loses fewer digits to a stiff
-    # constraint.
+    # The required force equals the constraint force at the root, and has less rounding error if a
+    # constraint is stiff.
     return _Solution(qacc, required_force(qacc), constraint_response(qacc)._impl.efc_force)
 
 
@@ -112,12 +115,14 @@ def _converged(model: mjx.Model, solved: mjx.Data) -> Bool[Array, ""]:
     return jnp.abs(forces.sum(axis=0)).max() <= tolerance * jnp.abs(forces).max()
 
 
-def _unrolled_solution(model: mjx.Model, data: mjx.Data, unused: Bool[Array, ""]) -> _Solution:
-    """Return the solution with the derivatives of its iterations, or with none if `unused`.
+def _unrolled_solution(model: mjx.Model, data: mjx.Data, converged: Bool[Array, ""]) -> _Solution:
+    """Return the solution with the derivatives of its iterations, or with none if `converged`.
 
     Newton's method has no memory, so its iterations are a chain of one-iteration solves.
     """
-    options, data = jax.tree.map(lambda leaf: stop_gradient_where(unused, leaf), (model.opt, data))
+    options, data = jax.tree.map(
+        lambda leaf: stop_gradient_where(converged, leaf), (model.opt, data)
+    )
     warm_flags = options.disableflags & ~int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
     one_iteration = model.replace(opt=options.replace(iterations=1, disableflags=warm_flags))
 

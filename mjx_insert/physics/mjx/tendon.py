@@ -18,7 +18,11 @@ _PLACEMENT_FIELDS = ("body_pos", "body_quat", "geom_pos", "geom_size", "site_pos
 
 
 def with_wrap_sides(model: mjx.Model) -> mjx.Model:
-    """Return the model with each side decided at `qpos0`, unless a traced number decides it."""
+    """Return the model with `is_wrap_inside` recomputed at `qpos0`.
+
+    The flag says whether each side site is inside its geom. It is left unchanged if any field that
+    places a site or a geom is traced.
+    """
     wraps, geoms = _wrapped_geoms(model)
     if not wraps.size or is_traced(model, _PLACEMENT_FIELDS):
         return model

@@ -51,7 +51,7 @@ def test_simple_shapes_have_the_contacts_of_c_mujoco():
         model, device_model = pair_scene(pairs)
         found_at = quick_jit(lambda x: all_contacts(device_model, x))
         data = mujoco.MjData(model)
-        # Upright, nearly upright, nearly lying down, and anyhow.
+        # Upright, nearly upright, nearly lying down, and at a random orientation.
         for turn in [[1, 0, 0, 0], [1, 0.02, 0.01, 0], [1, 0.98, 0, 0], *[None] * 100]:
             rows = random_poses(model, random, random.uniform(0.03, 0.1))
             if turn:

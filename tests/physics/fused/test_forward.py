@@ -1,4 +1,4 @@
-"""The fused engine's constraints, actuators and integrators, on drawn models, against C MuJoCo."""
+"""The fused engine's constraints, actuators and integrators, on random models, against C MuJoCo."""
 
 import copy
 
@@ -31,7 +31,7 @@ CHANGES = "body_mass", "geom_friction", "dof_frictionloss", "actuator_gainprm"
 
 
 def drawn_model(seed):
-    """Return two small trees that lie in a tilted floor, and in a ball on a mocap body."""
+    """Return two small random trees that penetrate a tilted floor, and a sphere on a mocap body."""
     random = np.random.default_rng(seed)
 
     def numbers(low, high, count=1):
@@ -130,7 +130,7 @@ def drawn_state(model, random):
 
 
 def nudged_in_c(model, fields, steps, nudge):
-    """Return the last state. `nudge` is a change of the first position, velocity and command."""
+    """Return C MuJoCo's final state. `nudge` perturbs the initial `qpos`, `qvel` and `ctrl`."""
     data = mujoco.MjData(model)
     for name, value in fields.items():
         getattr(data, name)[:] = value

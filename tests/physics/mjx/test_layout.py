@@ -46,7 +46,7 @@ def test_fields_that_were_zero_when_loaded_take_effect_under_vmap():
         expected = final_state_in_c(model, inputs, STEPS)
         np.testing.assert_allclose(lasts[index], expected, atol=1e-9)
         for name, value in inputs.items():
-            # From above, since none of these may be negative.
+            # The differences are one-sided, since none of these values may be negative.
             derivative = (
                 final_state_in_c(model, inputs | {name: value + 1e-8}, STEPS) - expected
             ).sum() / 1e-8

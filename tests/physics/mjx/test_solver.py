@@ -147,7 +147,7 @@ def test_recorded_forces_differentiate_forwards_in_float32():
 
     start = np.array([0.003, -1.0])
     expected = central_differences(through_c, start).T
-    assert abs(expected[-1, 0]) > 100  # it has met the limit
+    assert abs(expected[-1, 0]) > 100  # The joint has hit its limit.
     np.testing.assert_allclose(quick_jit(jax.jacfwd(through_mjx))(start), expected, rtol=1e-3)
 
 

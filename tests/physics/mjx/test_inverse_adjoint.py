@@ -6,7 +6,7 @@ import pytest
 
 from mjx_insert import rollout
 from mjx_insert.physics.common._mjx import mjx
-from mjx_insert.physics.mjx import adjoint
+from mjx_insert.physics.mjx import inverse_adjoint
 from tests.physics.support import (
     ARM,
     assert_same_hessian,
@@ -76,7 +76,7 @@ def test_the_inverse_adjoint_has_second_derivatives_with_every_kind_of_force(flo
 
     def through_mjx(x):
         data = mjx.make_data(device_model).replace(**inputs(x))
-        return (data.qvel + 0.01 * adjoint.acceleration(device_model, data)).sum()
+        return (data.qvel + 0.01 * inverse_adjoint.acceleration(device_model, data)).sum()
 
     assert_same_hessian(
         through_mjx, lambda x: final_state_in_c(model, inputs(x), 1)[2:].sum(), [0.9, 1, 0.5]

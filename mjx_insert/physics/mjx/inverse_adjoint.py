@@ -1,8 +1,11 @@
 """MJX's Euler step, with its gradient taken through the inverse dynamics.
 
-The acceleration `a` solves `applied(q, v, u) - inverse_dynamics(q, v, a) = 0`. So its change is
-the inverse mass matrix times the change of that residual at fixed `a`. MJX gives the acceleration
-and the mass matrix, and only a second derivative goes through them.
+This is `rollout`'s `adjoint="inverse"`. For the gradient through constraints, see `solver`.
+
+The acceleration `a` solves `applied(q, v, u) - inverse_dynamics(q, v, a) = 0`. So its derivative is
+the inverse mass matrix times the derivative of that residual at fixed `a`. MJX computes the
+acceleration and the mass matrix, and that computation is differentiated only for second
+derivatives.
 """
 
 from collections.abc import Callable
@@ -24,10 +27,11 @@ _Cholesky = tuple[Float[Array, "nv nv"], bool]
 
 
 def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
-    """Return the acceleration by which a step changes the velocity of a model in free space.
+    """Return the acceleration by which an Euler step changes `qvel`, in an unconstrained model.
 
-    The inverse dynamics know nothing of friction loss or a fluid. If the model may have gained
-    either since it was loaded, the numbers decide at run time whether the whole step is needed.
+    The inverse dynamics omit friction loss and fluid forces. If the model may have gained either
+    since it was loaded, their values decide at run time whether MJX's whole step is differentiated
+    instead.
     """
     unmodelled = [model.opt.density, model.opt.viscosity]
     if enabled(model, "constraint", "frictionloss"):
@@ -55,7 +59,8 @@ def acceleration(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
 
 def _with_implicit_derivative(model: mjx.Model, data: mjx.Data) -> Float[Array, " nv"]:
     """Return MJX's acceleration, with the derivative that the inverse dynamics imply."""
-    # Fields that are known stay known, so that the terms which they switch off cost nothing.
+    # Concrete fields stay concrete, so that a term whose coefficient is zero is left out of the
+    # trace.
     traced, rebuild = _traced_leaves((model, data))
 
     def solve(leaves: list[Array]) -> tuple[Array, _Cholesky]:
@@ -78,7 +83,8 @@ def _with_implicit_derivative(model: mjx.Model, data: mjx.Data) -> Float[Array, 
             merged = [changed.get(i, leaf) for i, leaf in enumerate(leaves)]
             return _residual(qacc, *rebuild(merged))
 
-        # Computing it again in the backward pass is cheaper than storing its matrices at each step.
+        # Recomputing the residual in the backward pass is cheaper than storing its matrices at each
+        # step.
         recomputed = jax.checkpoint(residual, prevent_cse=False)
         _, change = jax.jvp(recomputed, ({i: leaves[i] for i in nonzero},), (nonzero,))
         return qacc, jax.scipy.linalg.cho_solve(factor, change)
@@ -88,7 +94,7 @@ def _with_implicit_derivative(model: mjx.Model, data: mjx.Data) -> Float[Array, 
 
 
 def _traced_leaves(tree: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
-    """Return a tree's traced leaves, and a function that rebuilds it with others in their place."""
+    """Return a pytree's traced leaves, and a function that rebuilds it with those replaced."""
     leaves, structure = jax.tree.flatten(tree)
     known = [None if isinstance(leaf, jax.core.Tracer) else leaf for leaf in leaves]
 
@@ -119,7 +125,8 @@ def _applied_force(model: mjx.Model, data: mjx.Data) -> _Force:
 def _residual(qacc: Float[Array, " nv"], model: mjx.Model, data: mjx.Data) -> _Force:
     """Return the force on each joint, less the force that the Euler step needs for `qacc`."""
     linear = passive.with_linear_laws(without_disabled_actuators(model), data)
-    # The implicit damping is that of the polynomial dampers, so it is added here.
+    # The implicit damping must come from the polynomial dampers, not from their linear stand-ins.
+    # So it is disabled in `linear`, and applied here.
     explicit_flags = model.opt.disableflags | mjx.DisableBit.EULERDAMP
     linear = linear.tree_replace({"opt.disableflags": explicit_flags})
     damping = model.opt.timestep * integrators.euler_damping(model, data.qvel) * qacc
