@@ -8,7 +8,14 @@ from typing import Annotated, Literal, Self
 from pydantic import StrictBool, StrictInt, field_validator, model_validator
 
 from mjx_insert.cell.file.tables import CellTable
-from mjx_insert.cell.file.units import Number, interval, not_percent, one_or_more, within
+from mjx_insert.cell.file.units import (
+    Number,
+    interval,
+    not_percent,
+    not_percent_above_one,
+    one_or_more,
+    within,
+)
 
 MAX_DELAY_STEPS = 20
 """Longest delay that `imperfections.delay_steps` may give, in control steps."""
@@ -123,7 +130,7 @@ class TrainingTable(CellTable):
     """
     command_noise: Annotated[Number, not_percent, within(0, 0.5)] = 0.025
     """Noise on the past torques that a delayed controller remembers, as a fraction of the limit."""
-    speed_share: Annotated[Number, not_percent, within(0.1, 1)] = 0.92
+    speed_share: Annotated[Number, not_percent_above_one, within(0.1, 1)] = 0.92
     """Fraction of each speed limit above which the loss penalises a joint's or the tool's speed."""
     extra_rounds: Annotated[StrictInt, within(0, 20)] | None = None
     """Largest number of extra training rounds to add while the controller fails the tolerances.

@@ -113,6 +113,10 @@ def _refuse_percent(fraction: float) -> float:
     return fraction
 
 
+def _refuse_percent_above_one(fraction: float) -> float:
+    return fraction if fraction == 1 else _refuse_percent(fraction)
+
+
 def _refuse_metres(position: tuple[float, ...]) -> tuple[float, ...]:
     if 0 < max(map(abs, position)) < 5:
         millimetres = ", ".join(f"{1000 * value:g}" for value in position)
@@ -168,6 +172,9 @@ not_wrapped = AfterValidator(_refuse_wrapped_range)
 
 not_percent = AfterValidator(_refuse_percent)
 """Validator that refuses a percentage in place of a fraction."""
+
+not_percent_above_one = AfterValidator(_refuse_percent_above_one)
+"""Validator that refuses a percentage in place of a fraction that may be exactly 1."""
 
 not_metres = AfterValidator(_refuse_metres)
 """Validator that refuses a point within 5 mm of the origin, which is inside the robot's base."""

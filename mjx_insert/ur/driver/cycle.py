@@ -149,7 +149,7 @@ def withdraw(
             belt_runs = False
         speed = withdrawal.next_speed(targets, speed, belt, loop.latency, rising)
         targets = targets + loop.tick * speed
-        loop.servo(withdrawal.ahead(targets, loop.extra_lag * belt.speed))
+        loop.servo(withdrawal.compensate_lag(targets, speed, belt, loop.latency, loop.extra_lag))
     loop.speed = speed
 
 

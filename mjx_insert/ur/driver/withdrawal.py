@@ -85,9 +85,7 @@ class Withdrawal:
         tool = tool_at(self._workcell, targets)
         twist = tool.jacobian @ speed
         lead = latency - self._tick  # since `targets` are one tick old
-        # To second order, this inverts a short delay and the servo's critically damped filter.
-        travel = belt.travel + lead * belt.speed + latency**2 / 3 * belt.acceleration
-        seat = self._socket_pose.origin + travel * self._direction
+        seat = self._seat_ahead(belt, latency)
         belt_speed = belt.speed + (lead + self._response) * belt.acceleration
         upward = self._upward_acceleration(tool, seat, twist[2], rising)
         wanted = self._centering(tool, seat + self._gear_deflection(tool, upward))
@@ -101,11 +99,38 @@ class Withdrawal:
         excess = (abs(speed) / self._workcell.arm.speed_limit).max()
         return speed / max(excess, 1)
 
-    def ahead(self, targets: Joints, distance: float) -> Joints:
-        """Return the joint targets with the tool shifted downstream by `distance`, in metres."""
-        if not distance:
+    def compensate_lag(
+        self, targets: Joints, speed: Joints, belt: BeltMotion, latency: float, extra_lag: float
+    ) -> Joints:
+        """Return the joint targets to send when speed scaling adds a lag to the servo.
+
+        The targets are led along the belt, so that the tool keeps up with the socket. They are led
+        downward too, since a descent that the lag brakes abruptly shakes the bottle against its
+        bore. That lead never passes the height at which the descent would stop anyway.
+
+        Args:
+            targets: The planned joint targets, in radians.
+            speed: The rate of those targets, in rad/s.
+            belt: The belt's motion now.
+            latency: The time by which the arm trails its targets at full speed, in seconds.
+            extra_lag: The lag that speed scaling adds, in seconds.
+        """
+        if not extra_lag:
             return targets
-        return translate_tool(self._workcell, targets, distance * self._direction)
+        # The planned targets already move at the speed that the belt will have after the latency.
+        downstream = extra_lag * (belt.speed + latency * belt.acceleration)
+        tool = tool_at(self._workcell, targets)
+        descent = max(-float(tool.jacobian[2] @ speed), 0)
+        braking = self._upward_limit(tool.position - self._seat_ahead(belt, latency), -descent)
+        downward = min(extra_lag * descent, descent**2 / (2 * braking))
+        return translate_tool(self._workcell, targets, downstream * self._direction - downward * UP)
+
+    def _seat_ahead(self, belt: BeltMotion, latency: float) -> Point:
+        """Return the seat's position, in metres, when the last targets will have taken effect."""
+        lead = latency - self._tick  # since those targets are one tick old
+        # To second order, this inverts a short delay and the servo's critically damped filter.
+        travel = belt.travel + lead * belt.speed + latency**2 / 3 * belt.acceleration
+        return self._socket_pose.origin + travel * self._direction
 
     def _centering(self, tool: ToolState, seat: Point) -> Twist:
         """Return the twist, relative to the socket, that aligns the tool with the socket's axis.

@@ -242,3 +242,9 @@ def test_cells_are_equal_only_if_the_files_that_they_carry_are(tmp_path, name, f
     edited = parse_cell(tables, source)
     assert first != edited
     assert hash(first) != hash(edited)
+
+
+def test_a_speed_fraction_may_be_one_but_not_a_percentage(cell):
+    assert changed(cell, training={"speed_share": 1}).training.speed_share == 1
+    with pytest.raises(CellError, match=r"For 92%, write 0\.92"):
+        changed(cell, training={"speed_share": 92})
