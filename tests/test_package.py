@@ -1,4 +1,5 @@
 import ast
+import collections
 import subprocess
 import sys
 import zipfile
@@ -53,6 +54,18 @@ def test_imports_run_one_way():
         if part_of(used) != part_of(name) and DEPTHS[part_of(used)] <= DEPTHS[part_of(name)]
     ]
     assert upward == []
+
+
+def test_no_folder_holds_over_fifteen_modules():
+    sizes = collections.Counter(file.parent for file in PACKAGE.rglob("*.py"))
+    assert [folder for folder, size in sizes.items() if size > 15] == []
+
+
+def test_no_public_class_name_is_defined_twice():
+    counts = collections.Counter(
+        node.name for _, tree in modules() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in counts.items() if count > 1 and name[0] != "_"] == []
 
 
 def test_a_wheel_carries_the_model_and_the_trained_presets(tmp_path):
