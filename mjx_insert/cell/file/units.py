@@ -31,7 +31,7 @@ _MISTAKEN_UNITS = {
     "kg": ("grams", 0.001),
     "degrees/s": ("rad/s", math.degrees(1)),
 }
-"""For each unit of a cell file, the unit often used by mistake and the factor that corrects it."""
+"""The unit often used by mistake for each unit of a cell file, and the factor that corrects it."""
 
 
 def within(low: float, high: float, unit: str = "", *, zero: bool = False) -> AfterValidator:
