@@ -177,7 +177,7 @@ def test_an_export_drives_whole_cycles_as_numpy_does(name, factory_runtimes, cyc
         return command
 
     guarded.reset = runtime.reset
-    score = mjx_insert.score_controller(expected.cell, guarded, episodes=3)
+    score = mjx_insert.score_controller(expected.workcell.cell, guarded, episodes=3)
     assert score.passed
     assert score.figures.complete.all()
     np.testing.assert_allclose(commands, expected_commands, atol=2e-5, rtol=0)
@@ -197,7 +197,7 @@ def test_flax_drives_whole_cycles_as_numpy_does(cycles):
         return commands[-1]
 
     controller.reset = lambda: setattr(controller, "memory", network.initial_memory())
-    mjx_insert.score_controller(expected.cell, controller, episodes=1)
+    mjx_insert.score_controller(expected.workcell.cell, controller, episodes=1)
     np.testing.assert_allclose(commands, expected_commands[: len(commands)], atol=2e-5, rtol=0)
 
 
