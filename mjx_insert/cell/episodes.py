@@ -13,10 +13,14 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.randomization import Samples, between, start_variates
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.speed_profile import RIPPLE_HZ, BeltStop, SpeedProfile
+from mjx_insert.cell.workcell import Tray, Workcell
+from mjx_insert.controller.policy import map_arrays
 from mjx_insert.geometry.kinematics import (
     array_namespace,
     forward_kinematics,
+    joint_axes,
+    point_jacobian,
     tool_heading,
     unwrap_angle,
 )
@@ -27,58 +31,14 @@ if TYPE_CHECKING:
     import jax
     from jax.typing import ArrayLike
 
-RIPPLE_HZ = (1.0, 3.0)
-"""The lowest and the highest frequency of the ripple on a belt's speed, in Hz."""
+GRIP_OFFSET = 0.0005
+"""The largest distance of the tip from its slot at the start of an episode, in metres."""
+GRIP_ROTATION = np.radians([0.2, 0.2, 0.5])
+"""The largest rotation of the tool about x, y and z at the start in a slot, in radians."""
 
 _ALMOST_A_PERIOD = 0.999  # less than 1, since yaws a whole period apart are the same pose
 _OFF_CENTER = np.radians(20)
 """Offset in rad of the last joint's home from its goals' middle, above which advice names it."""
-_TRAVEL_INTERVALS = 32
-"""Number of time intervals in which `SpeedProfile.travel` looks for the belt to stop or start."""
-
-
-class SpeedProfile[A](NamedTuple):
-    """A belt's changing speed: a linear ramp plus a sine. The belt may stop, but never reverses."""
-
-    direction: Float[A, "*batch 3"]
-    """The unit vector along the belt."""
-    acceleration: Float[A, "*batch 1"]
-    """The slope of the ramp, in m/s²."""
-    ripple: Float[A, "*batch 1"]
-    """The ripple's amplitude, as a fraction of the starting speed."""
-    frequency: Float[A, "*batch 1"]
-    """The ripple's angular frequency, in rad/s."""
-    phase: Float[A, "*batch 1"]
-    """The ripple's phase at the start, in radians."""
-
-    def speed(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
-        """Return the belt's speed in m/s at `time` seconds, given its initial `velocity` in m/s."""
-        _, speed = self._reversible_motion(velocity, time)
-        return array_namespace(self.phase).maximum(speed, 0)
-
-    def travel(self: SpeedProfile, velocity: A, time: ArrayLike) -> Float[A, "*batch 1"]:
-        """Return the belt's travel in metres at `time` seconds, given its initial `velocity`.
-
-        The result is exact while the belt runs. In an interval in which it stops or starts, its
-        speed is taken as linear.
-        """
-        xp = array_namespace(self.phase)
-        times = time * np.linspace(0, 1, _TRAVEL_INTERVALS + 1)
-        position, speed = self._reversible_motion(velocity, times)
-        step = position[..., 1:] - position[..., :-1]
-        swing = abs(speed[..., 1:] - speed[..., :-1]) * time / (2 * _TRAVEL_INTERVALS)
-        partial = xp.minimum(xp.maximum(step + swing, 0), 2 * swing) ** 2 / (4 * swing + 1e-12)
-        return (partial + xp.maximum(step - swing, 0)).sum(-1, keepdims=True)
-
-    def _reversible_motion(self: SpeedProfile, velocity: A, time: ArrayLike) -> tuple[A, A]:
-        """Return the position, up to a constant, and the speed of a belt that could reverse."""
-        xp = array_namespace(self.phase)
-        angle = self.frequency * time + self.phase
-        start = (velocity * self.direction).sum(-1, keepdims=True)
-        ramp = self.acceleration * time
-        amplitude = self.ripple * start
-        position = (start + ramp / 2) * time - amplitude / self.frequency * xp.cos(angle)
-        return position, start + ramp + amplitude * xp.sin(angle)
 
 
 class Episode[A](NamedTuple):
@@ -97,6 +57,10 @@ class Episode[A](NamedTuple):
     """The socket's yaw in radians, or None if the bottle's yaw does not matter in this cell."""
     speed_profile: SpeedProfile[A] | None = None
     """The change of the belt's speed, or None for a steady belt."""
+    origin_pos: Float[A, "*batch 3"] | None = None
+    """The slot in which the held bottle starts, in metres, or None if the cell has no tray."""
+    pick_pos: Float[A, "*batch 3"] | None = None
+    """The slot of the next bottle, in metres, or None if the cell has no tray."""
 
     def target_at(self: Episode, time: ArrayLike) -> Float[A, "*batch 3"]:
         """Return the seat's position in metres after `time` seconds."""
@@ -114,14 +78,7 @@ class Episode[A](NamedTuple):
 
     def pick(self: Episode, index: int) -> Episode[A]:
         """Return one episode of a batch."""
-        profile = self.speed_profile
-        return Episode(
-            qpos=self.qpos[index],
-            target_pos=self.target_pos[index],
-            target_vel=self.target_vel[index],
-            target_yaw=None if self.target_yaw is None else self.target_yaw[index],
-            speed_profile=profile and SpeedProfile(*(field[index] for field in profile)),
-        )
+        return map_arrays(lambda array: array[index], self)
 
 
 def make_episode[A: (np.ndarray, jax.Array)](workcell: Workcell, samples: Samples[A]) -> Episode[A]:
@@ -133,17 +90,67 @@ def make_episode[A: (np.ndarray, jax.Array)](workcell: Workcell, samples: Sample
         ramp = samples["belt_acceleration"][..., None]
         profile = SpeedProfile(
             direction=0 * ramp + belt.axes[:, 0],
-            acceleration=belt.acceleration * ramp,
+            acceleration=belt.acceleration * ramp if belt.acceleration else None,
             ripple=0 * ramp + belt.ripple,
             frequency=2 * np.pi * between(RIPPLE_HZ, samples["ripple"][..., None]),
             phase=np.pi * samples["ripple_angle"][..., None],
+            stop=_belt_stop(workcell, samples) if belt.stop_chance else None,
         )
-    return Episode(
+    episode = Episode(
         qpos=samples["start_pose"] * workcell.start_noise + workcell.home,
         target_pos=samples["seat"] * socket.spread + socket.position,
         target_vel=between(belt.velocities, samples["belt_speed"][..., None]),
         target_yaw=between(yaw_range(workcell), samples["socket_yaw"]) if socket.yaw else None,
         speed_profile=profile,
+    )
+    return _from_a_slot(workcell, workcell.tray, episode, samples) if workcell.tray else episode
+
+
+def _belt_stop[A: (np.ndarray, jax.Array)](workcell: Workcell, samples: Samples[A]) -> BeltStop[A]:
+    """Return a stop for a high sample, a restart for a low one, and else a belt that runs on."""
+    belt = workcell.belt
+    kind = samples["belt_stop"][..., None]
+    xp = array_namespace(kind)
+    ramp = samples["belt_ramp"][..., None] if "belt_ramp" in samples else 0 * kind
+    return BeltStop(
+        change=xp.where(abs(kind) > 1 - belt.stop_chance, -xp.sign(kind), 0.0),
+        begin=between((0, workcell.cycle_time), samples["belt_stop_angle"][..., None]),
+        duration=between(belt.ramp, ramp.clip(-1, 1)),
+    )
+
+
+def _from_a_slot[A: (np.ndarray, jax.Array)](
+    workcell: Workcell, tray: Tray, episode: Episode[A], samples: Samples[A]
+) -> Episode[A]:
+    """Return an episode that begins with the bottle in one slot, and ends at another."""
+    pose = samples["grip_pose"]
+    xp = array_namespace(pose)
+    count = len(tray.slots)
+
+    def index_of(name: str) -> A:
+        sample = samples[name] if name in samples else 0 * pose[..., :2]
+        shape = np.array(tray.shape)
+        rows = xp.floor((sample + 1) / 2 * shape).clip(0, shape - 1)
+        return rows[..., :1] * shape[1] + rows[..., 1:]
+
+    def look_up(index: A, table: np.ndarray) -> A:
+        # Generated code has no indexing, so a sum over a one-hot vector picks the row.
+        is_chosen = xp.where(index == np.arange(count), 1.0, 0.0)
+        rows = (is_chosen[..., None] * table.reshape(count, -1)).sum(-2)
+        return rows.reshape(*rows.shape[:-1], *table.shape[1:])
+
+    slot = index_of("slot")
+    following = xp.where(slot == count - 1, 0, slot + 1)
+    next_slot = index_of("next_slot")
+    next_slot = xp.where(next_slot == slot, following, next_slot)
+    # Samples outside the unit ball are drawn in to its surface.
+    offset = pose[..., :3] / xp.sqrt(xp.maximum((pose[..., :3] ** 2).sum(-1, keepdims=True), 1))
+    twist = xp.concatenate([GRIP_OFFSET * offset, GRIP_ROTATION * pose[..., 3:]], axis=-1)
+    turns = (twist[..., None] * look_up(slot, _slot_inverse_jacobians(workcell))).sum(-2)
+    return episode._replace(
+        qpos=look_up(slot, np.nan_to_num(slot_poses(workcell))) + turns,
+        origin_pos=look_up(slot, tray.slots),
+        pick_pos=look_up(next_slot, tray.slots),
     )
 
 
@@ -167,7 +174,8 @@ def zone_extremes(workcell: Workcell) -> Episode[np.ndarray]:
     """Return 16 episodes from home: the pick-up zone's 8 corners at both extreme belt speeds.
 
     If the socket has a range of yaws, there are 32, with each at both ends of that range. A belt
-    that can accelerate slows down from its lowest speed, and speeds up from its highest.
+    that can accelerate slows down from its lowest speed, and speeds up from its highest. A belt
+    that can stop is at rest in place of its lowest speed. With a tray, all start at its middle.
 
     These episodes are not the 64 corner cases of `insertion.evaluation.corners`, which also vary
     the start pose and the imperfections.
@@ -179,6 +187,7 @@ def zone_extremes(workcell: Workcell) -> Episode[np.ndarray]:
     samples.update(
         seat=np.column_stack(seat), belt_speed=speed, socket_yaw=yaw, belt_acceleration=speed
     )
+    samples.update(belt_stop=np.minimum(speed, 0), belt_stop_angle=np.ones_like(speed))
     return make_episode(workcell, samples)
 
 
@@ -204,7 +213,46 @@ def seated_poses(
     if episodes.target_yaw is not None:
         yaw = unwrap_angle(episodes.target_yaw, middle_yaw(workcell), workcell.socket.yaw_period)
         poses[:, -1] += _last_joint_turn(workcell, poses, yaw)
+    elif workcell.tray:
+        poses[:, -1] += _last_joint_turn(workcell, poses, np.array(pick_yaw(workcell)))
     return poses
+
+
+@functools.lru_cache(maxsize=4)
+def pick_yaw(workcell: Workcell) -> float:
+    """Return the flange's yaw in radians with which the arm grips a bottle in the tray.
+
+    Of the yaws that are equivalent by symmetry, the result is the one nearest to `middle_yaw`. If
+    the socket has no yaw, the tool keeps this one throughout.
+    """
+    assert workcell.tray
+    socket = workcell.socket
+    near = middle_yaw(workcell) if socket.yaw else _home_heading(workcell)
+    if workcell.tray.yaw is None:
+        return near
+    return float(unwrap_angle(np.float64(workcell.tray.yaw), near, socket.yaw_period))
+
+
+@functools.lru_cache(maxsize=8)
+def slot_poses(workcell: Workcell, lift: float = 0.0) -> Float[np.ndarray, "slots joints"]:
+    """Return joint angles in radians that hold the tip `lift` metres over each of `Tray.slots`.
+
+    The tool is upright, at `pick_yaw`. A row is NaN if that is out of reach.
+    """
+    assert workcell.tray
+    tips = workcell.tray.slots + np.array([0, 0, lift])
+    poses = solve_upright_ik(workcell.arm, workcell.home, tips)
+    poses[:, -1] += _last_joint_turn(workcell, poses, np.array(pick_yaw(workcell)))
+    return poses
+
+
+@functools.lru_cache(maxsize=4)
+def _slot_inverse_jacobians(workcell: Workcell) -> Float[np.ndarray, "slots 6 joints"]:
+    """Return the joints' motion in rad for each metre and radian of the tip's, in each slot."""
+    assert workcell.tray
+    frames = forward_kinematics(workcell.arm.chain, np.nan_to_num(slot_poses(workcell)))
+    linear = point_jacobian(frames, workcell.tray.slots)
+    return np.linalg.pinv(np.concatenate([linear, joint_axes(frames)], axis=-1))
 
 
 @functools.lru_cache(maxsize=4)

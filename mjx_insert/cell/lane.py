@@ -107,22 +107,23 @@ def tip_at_home(workcell: Workcell) -> Float[np.ndarray, "3"]:
 
 
 def travel_corners(
-    workcell: Workcell,
+    workcell: Workcell, time: float | None = None
 ) -> tuple[Float[np.ndarray, "corners 3"], Float[np.ndarray, "corners 3"]]:
     """Return the served seat's positions at the start and at the end of each of `zone_extremes`.
 
-    Both are in metres, in the cell frame.
+    Both are in metres, in the cell frame. `time` gives another end than the episode's, in seconds.
     """
     corners = zone_extremes(workcell)
-    return corners.target_pos, corners.target_at(workcell.cycle_time)
+    return corners.target_pos, corners.target_at(workcell.cycle_time if time is None else time)
 
 
 @functools.lru_cache(maxsize=4)
 def lane_of(workcell: Workcell) -> Lane:
-    """Return the lane of a cell with neighbours. It extends past home throughout an episode."""
+    """Return the lane of a cell with neighbours. It extends past home and past every slot."""
     assert workcell.belt.pitch
     along, across, _ = workcell.belt.axes.T
-    to_home = (tip_at_home(workcell) - np.vstack(travel_corners(workcell))) @ along
+    visited = np.vstack([tip_at_home(workcell), *(workcell.tray.slots if workcell.tray else [])])
+    to_home = (visited[:, None] - np.vstack(travel_corners(workcell))) @ along
     _, half_width = zone_half_size(workcell)
     return Lane(
         pitch=min(workcell.belt.pitch),
@@ -159,10 +160,10 @@ def outermost_seats(
 
 
 def jaw_size(workcell: Workcell) -> JawSize:
-    """Return the open jaws' cylinder, as `cycle.jaw_clearance_mm` and `cycle.retreat_mm` imply."""
+    """Return the open jaws' cylinder, from their clearance, their thickness and the retreat."""
     assert workcell.cycle
     return JawSize(
-        radius=workcell.bottle.radius + workcell.cycle.jaw_clearance,
+        radius=workcell.bottle.radius + workcell.cycle.jaw_clearance + workcell.cycle.jaw_thickness,
         reach=min(workcell.cycle.retreat, workcell.bottle.height),
     )
 

@@ -320,12 +320,16 @@ def _no_yaw(workcell: Workcell) -> str | None:
     return None if workcell.socket.yaw else "no socket.yaw_deg"
 
 
+def _spare_slots(workcell: Workcell) -> float:
+    return len(workcell.tray.slots) - 1 if workcell.tray else 0
+
+
 START_PARAMETERS = (
     RandomParameter(
         name="start_pose",
         key="robot.start_noise_deg",
         law=Law(Distribution.START, ("joints",)),
-        read_size=lambda workcell: workcell.start_noise,
+        read_size=lambda workcell: 0.0 if workcell.tray else workcell.start_noise,
         ends=("a low start angle of {}", "a high start angle of {}"),
     ),
     RandomParameter(
@@ -367,7 +371,45 @@ START_PARAMETERS = (
         ends=("a slow ripple", "a fast ripple"),
     ),
 )
-"""The parameters whose samples `make_episode` reads."""
+"""The parameters whose samples `make_episode` reads in every cell."""
+
+OPTIONAL_START_PARAMETERS = (
+    RandomParameter(
+        name="belt_stop",  # whose samples are the kind of event, and its moment
+        key="conveyor.stop_chance",
+        law=Law(Distribution.PHASE, angle=Distribution.DIRECTION),
+        read_size=lambda workcell: workcell.belt.stop_chance,
+        ends=("a belt that restarts", "a belt that stops"),
+    ),
+    RandomParameter(
+        name="belt_ramp",
+        key="conveyor.ramp_ms",
+        law=Law(Distribution.RANGE),
+        read_size=lambda workcell: workcell.belt.ramp if workcell.belt.stop_chance else 0.0,
+        ends=("a short ramp of the belt", "a long ramp of the belt"),
+    ),
+    RandomParameter(
+        name="slot",
+        key="pick.slots",
+        law=Law(Distribution.START, (2,)),
+        read_size=_spare_slots,
+        ends=("an early slot along {}", "a late slot along {}"),
+    ),
+    RandomParameter(
+        name="next_slot",
+        key="pick.slots",
+        law=Law(Distribution.START, (2,)),
+        read_size=_spare_slots,
+        ends=("an early next slot along {}", "a late next slot along {}"),
+    ),
+    RandomParameter(
+        name="grip_pose",  # whose samples are the tip's offset from its slot, and its rotation
+        key="pick.position_mm",
+        law=Law(Distribution.START, (6,)),
+        read_size=lambda workcell: float(workcell.tray is not None),
+    ),
+)
+"""The parameters whose samples `make_episode` reads only in a cell in which they vary."""
 
 DISTURBANCE_PARAMETERS = (
     RandomParameter(
@@ -521,7 +563,7 @@ DISTURBANCE_PARAMETERS = (
 )
 """The parameters whose samples `make_disturbances` reads."""
 
-PARAMETERS = START_PARAMETERS + DISTURBANCE_PARAMETERS
+PARAMETERS = START_PARAMETERS + OPTIONAL_START_PARAMETERS + DISTURBANCE_PARAMETERS
 """All the parameters that are randomised or can be swept."""
 
 
@@ -539,7 +581,9 @@ def convert_imperfections(table: ImperfectionsTable) -> Imperfections:
 
 def start_variates(workcell: Workcell) -> list[Variate]:
     """Return the descriptions of the sample arrays that `make_episode` reads."""
-    return [each for parameter in START_PARAMETERS for each in parameter.variates(workcell)]
+    optional = [each for each in OPTIONAL_START_PARAMETERS if each.varies(workcell)]
+    parameters = [*START_PARAMETERS, *optional]
+    return [each for parameter in parameters for each in parameter.variates(workcell)]
 
 
 def disturbance_variates(workcell: Workcell) -> list[Variate]:

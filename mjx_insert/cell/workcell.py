@@ -89,6 +89,10 @@ class Belt(NamedTuple):
     """
     exists: bool = False
     """Whether the cell has a conveyor at all."""
+    stop_chance: float = 0.0
+    """The fraction of the episodes in which the belt stops, or restarts from rest."""
+    ramp: tuple[float, float] = (0.4, 0.8)
+    """The shortest and the longest time in which the belt stops or restarts, in seconds."""
 
     @property
     def speeds(self) -> tuple[float, float]:
@@ -99,7 +103,37 @@ class Belt(NamedTuple):
     @property
     def uneven(self) -> bool:
         """Whether the belt's speed changes within an episode."""
-        return bool(self.acceleration or self.ripple)
+        return bool(self.acceleration or self.ripple or self.stop_chance)
+
+    @property
+    def stop_acceleration(self) -> float:
+        """The steepest slope of a stop or a restart in m/s², or zero if the belt never stops."""
+        return max(self.speeds) / min(self.ramp) if self.stop_chance else 0.0
+
+
+class Tray(NamedTuple):
+    """The tray or the nest from which the arm takes its bottles. `cell.tray` has its geometry."""
+
+    origin: Float[np.ndarray, "3"]
+    """The position of the bottle's base in the first slot, in metres in the cell frame."""
+    shape: tuple[int, int]
+    """The number of slots along the cell frame's x and y axes."""
+    pitch: Float[np.ndarray, "2"]
+    """The signed distance from each slot to the next along those axes, in metres."""
+    yaw: float | None
+    """The yaw of every bottle in radians, or None if any will do. See `episodes.pick_yaw`."""
+    depth: float
+    """The distance from the tray's top down to a bottle's base, in metres."""
+    clearance: float
+    """The gap between a centred bottle and its pocket on each side, in metres."""
+    grip_steps: int
+    """The number of control steps in which the gripper closes."""
+
+    @property
+    def slots(self) -> Float[np.ndarray, "slots 3"]:
+        """The base of the bottle in each slot, in metres. Slot (i, j) is row `i * shape[1] + j`."""
+        offsets = np.array(list(np.ndindex(self.shape))) * self.pitch
+        return self.origin + np.pad(offsets, ((0, 0), (0, 1)))
 
 
 class ServoSettings(NamedTuple):
@@ -117,11 +151,13 @@ class Cycle(NamedTuple):
     release_steps: int
     """The number of control steps in which the gripper opens."""
     return_steps: int
-    """The number of control steps in which the arm returns home."""
+    """The number of control steps in which the arm returns home, or to the next slot."""
     retreat: float
     """The height by which the open gripper must rise before it moves aside, in metres."""
     jaw_clearance: float
     """The gap between the open jaws and the bottle, in metres."""
+    jaw_thickness: float = 0.0
+    """The thickness of each jaw, in metres."""
 
 
 class Camera(NamedTuple):
@@ -181,6 +217,8 @@ class Workcell:
     bottle: Bottle
     socket: Socket
     belt: Belt
+    tray: Tray | None
+    """The tray or the nest, or None if each bottle is handed to the gripper at home."""
     obstacles: tuple[Obstacle, ...]
     """The file's obstacles, and then whatever the arm is mounted on."""
     imperfections: Imperfections
@@ -233,13 +271,23 @@ class Workcell:
 
     @property
     def gripper_time(self) -> float:
-        """The time that the gripper takes to open or to close, in seconds."""
+        """The time in seconds that the gripper takes to open, and without a tray to close."""
         return self.release_time - self.duration
 
     @property
-    def cycle_steps(self) -> int:
-        """The number of control steps in a whole episode."""
+    def returned_steps(self) -> int:
+        """The number of control steps until the arm is at home, or at the next slot."""
         return self.held_steps + (self.cycle.return_steps if self.cycle else 0)
+
+    @property
+    def grip_time(self) -> float:
+        """The time at which the gripper begins to close on the next bottle, in seconds."""
+        return self.returned_steps * self.control_step
+
+    @property
+    def cycle_steps(self) -> int:
+        """The number of control steps in a whole episode, with the grip if there is a tray."""
+        return self.returned_steps + (self.tray.grip_steps if self.tray else 0)
 
     @property
     def cycle_time(self) -> float:
@@ -341,6 +389,7 @@ def make_workcell(cell: Cell) -> Workcell:
         ),
         socket=_convert_socket(cell),
         belt=_convert_belt(cell),
+        tray=_convert_tray(cell),
         obstacles=_convert_obstacles(cell),
         imperfections=convert_imperfections(cell.imperfections),
         actuator=fitted_actuator(robot.actuator),
@@ -430,6 +479,27 @@ def _convert_belt(cell: Cell) -> Belt:
         ripple=conveyor.ripple,
         pitch=cell.socket_pitch if cell.cycle or conveyor.pitch_mm else None,
         exists=True,
+        stop_chance=conveyor.stop_chance,
+        ramp=_scale_pair(conveyor.ramp_ms, 0.001),
+    )
+
+
+def _convert_tray(cell: Cell) -> Tray | None:
+    table = cell.pick
+    if table is None:
+        return None
+    mount = MOUNTS[cell.robot.mount]
+    # The rows run along the base's x axis and its other level axis, which a mount may reverse.
+    signs = mount[:2].sum(axis=1)
+    yaw_deg = 0.0 if table.yaw_deg is None and cell.bottle.size_mm else table.yaw_deg
+    return Tray(
+        origin=mount @ table.position_mm / 1000,
+        shape=table.slots,
+        pitch=signs * table.pitch_mm / 1000,
+        yaw=None if yaw_deg is None else math.radians(yaw_deg),
+        depth=table.depth_mm / 1000,
+        clearance=table.clearance_mm / 1000,
+        grip_steps=cell.steps_in(table.grip_ms),
     )
 
 
@@ -449,6 +519,7 @@ def _convert_cycle(cell: Cell) -> Cycle | None:
         return_steps=cell.steps_in(table.return_ms),
         retreat=0.001 * table.retreat_mm,
         jaw_clearance=0.001 * table.jaw_clearance_mm,
+        jaw_thickness=0.001 * cell.tool.jaw_thickness_mm,
     )
 
 

@@ -140,6 +140,7 @@ class CompiledController(Controller):
         target_vel: ArrayLike,
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
+        pick_pos: ArrayLike | None = None,
     ) -> Float[np.ndarray, " joints"]:
         """Return the command for one control step: joint targets in rad, or torques in N m.
 
@@ -153,11 +154,15 @@ class CompiledController(Controller):
             time: The time in seconds since the episode began.
             target_yaw: The socket's yaw from the base's x axis in radians, anticlockwise as seen
                 from above. It is ignored if the bottle's yaw does not matter in the cell.
+            pick_pos: The base of the next bottle in metres, in the robot's base frame. A cell with
+                a `[pick]` needs it, and any other ignores it.
 
         Raises:
             InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
         """
         parts: tuple = (qpos, qvel, target_pos, target_vel, (time, target_yaw))
+        if self.config.pick:
+            parts += (pick_pos,)
         buffer = self._observation
         try:
             np.concatenate(parts, out=buffer)
@@ -168,10 +173,10 @@ class CompiledController(Controller):
         if not is_sound:
             # The slow check names the cause. It may also pass, as with a bad yaw that is ignored.
             self._status_code = Status.BAD_INPUT.value
-            *arrays, yaw = checked_observation(
-                self.config, qpos, qvel, target_pos, target_vel, time, target_yaw
+            *arrays, yaw, slot = checked_observation(
+                self.config, qpos, qvel, target_pos, target_vel, time, target_yaw, pick_pos
             )
-            buffer[:] = np.hstack([*arrays, yaw or 0.0])
+            buffer[:] = np.hstack([*arrays, yaw or 0.0, [] if slot is None else slot])
         # This bypasses `__setattr__`, which is slow.
         self.__dict__["_status_code"] = self._control(self._call_address)
         return self._command.copy()

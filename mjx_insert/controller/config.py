@@ -106,7 +106,43 @@ class CycleConfig(NamedTuple):
     release_time: Float[np.ndarray, ""]
     """The time in seconds at which the gripper has let go, and the return network takes over."""
     cycle_time: Float[np.ndarray, ""]
-    """The time in seconds at which the arm rests at home."""
+    """The time in seconds at which the arm rests at home, or has gripped the next bottle."""
+
+
+class PathPlan(NamedTuple):
+    """The planned path of one transfer, whatever the positions of its two stations."""
+
+    phases: Float[np.ndarray, "3 3"]
+    """The rise, the crossing and the descent, as rows of times in seconds.
+
+    The columns are the time at which it begins, that at which it ends, and its ramps' duration.
+    """
+    height: Float[np.ndarray, ""]
+    """The height at which the tip crosses, in metres in the cell frame."""
+    due: Float[np.ndarray, ""]
+    """The time in seconds at which the arm must be at the destination."""
+
+
+class PickConfig(NamedTuple):
+    """The settings of a controller that takes its bottles from a tray, in two transfers."""
+
+    heading: Float[np.ndarray, "3"]
+    """The flange's x axis, in the last joint's frame."""
+    yaw: Float[np.ndarray, ""]
+    """The flange's yaw in a slot, in rad."""
+    bandwidth: Float[np.ndarray, ""]
+    """The natural frequency in rad/s with which the joint targets return to the planned path."""
+    phases: Float[np.ndarray, "2 3 3"]
+    """The `PathPlan.phases` of each transfer."""
+    heights: Float[np.ndarray, "2"]
+    """The `PathPlan.height` of each transfer, in metres."""
+    due: Float[np.ndarray, "2"]
+    """The `PathPlan.due` of each transfer in seconds: when the gripper opens, and closes."""
+
+    @property
+    def plans(self) -> list[PathPlan]:
+        """The plan of each transfer."""
+        return [PathPlan(self.phases[n], self.heights[n], self.due[n]) for n in range(2)]
 
 
 class PolicyConfig(NamedTuple):
@@ -140,6 +176,8 @@ class PolicyConfig(NamedTuple):
     """The settings of the position interface, or None for the torque interface."""
     cycle: CycleConfig | None = None
     """The settings for the return home, or None if an episode ends with the bottle seated."""
+    pick: PickConfig | None = None
+    """The settings for a tray, or None. With them, `center` and `gain` scale `qpos` alone."""
 
     @property
     def joints(self) -> int:

@@ -65,8 +65,8 @@ def flat_memory_size(config: PolicyConfig) -> int:
 
 
 def observation_size(config: PolicyConfig) -> int:
-    """Return the length of an observation as one flat array, which always ends in the yaw."""
-    return 2 * config.joints + 8
+    """Return the length of an observation as one flat array. It has a yaw in any cell."""
+    return 2 * config.joints + (11 if config.pick else 8)
 
 
 def before_network(
@@ -157,4 +157,7 @@ def _observation_argument(tracer: CTracer, config: PolicyConfig) -> Observation:
     joints = np.zeros(config.joints)
     vector = np.zeros(3)
     scalar = np.zeros(())
-    return Observation(*tracer.parts("observation", joints, joints, vector, vector, scalar, scalar))
+    fields = [joints, joints, vector, vector, scalar, scalar]
+    if config.pick:
+        fields.append(vector)
+    return Observation(*tracer.parts("observation", *fields))

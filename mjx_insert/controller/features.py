@@ -39,6 +39,8 @@ class Observation[A](NamedTuple):
     """The time in seconds since the episode began."""
     target_yaw: Float[A, ""] | None = None
     """The socket's yaw in rad, or None if the bottle's yaw does not matter in the cell."""
+    pick_pos: Float[A, "3"] | None = None
+    """The base of the next bottle in m, or None if the cell has no tray."""
 
 
 class StateFeatures(NamedTuple):

@@ -275,14 +275,21 @@ class PositionInterface:
         servo = self._servo
         limit = servo.acceleration_limit
         saturation = array_namespace(outputs).tanh(outputs.dot(servo.output_map) / limit)
-        speed = state.speed + servo.step * limit * saturation
-        speed = clip(speed, -servo.speed_limit, servo.speed_limit)
-        lowest, highest = servo.joint_range
-        return clip(state.position + servo.step * speed, lowest, highest)
+        return accelerated_targets(servo, state, limit * saturation)
 
     def advance(self, state: JointReference, command: Joints) -> JointReference:
         """Return the state after new targets."""
         return advance_reference(self._servo, state, command)
+
+
+def accelerated_targets(
+    servo: ServoConfig, reference: JointReference, acceleration: Joints
+) -> Joints:
+    """Return the next targets in rad for an acceleration in rad/s², within the joints' limits."""
+    speed = reference.speed + servo.step * acceleration
+    speed = clip(speed, -servo.speed_limit, servo.speed_limit)
+    lowest, highest = servo.joint_range
+    return clip(reference.position + servo.step * speed, lowest, highest)
 
 
 def initial_reference(joints: int) -> JointReference:

@@ -16,6 +16,7 @@ from mjx_insert.controller.config import (
     CycleConfig,
     GravityConfig,
     MemoryConfig,
+    PickConfig,
     PolicyConfig,
     ServoConfig,
     TrackerConfig,
@@ -41,6 +42,7 @@ _OPTIONAL_PARTS = {
     "yaw": (YawConfig, archives.YAW_KEYS),
     "servo": (ServoConfig, archives.SERVO_KEYS),
     "cycle": (CycleConfig, archives.CYCLE_KEYS),
+    "pick": (PickConfig, archives.PICK_KEYS),
 }
 _PLAIN_FIELDS = [name for name in PolicyConfig._fields if name not in ("chain", *_OPTIONAL_PARTS)]
 _RETURN_PREFIX = "return_"
@@ -194,6 +196,8 @@ def _check_shapes(controller: Controller) -> None:
             raise ValueError("the first layer has too few rows")
     zeros = zero_observation(config)
     for time in (0.0, controller.cycle_time):
-        controller(zeros.qpos, zeros.qvel, zeros.target_pos, zeros.target_vel, time)
+        controller(
+            zeros.qpos, zeros.qvel, zeros.target_pos, zeros.target_vel, time, 0.0, zeros.pick_pos
+        )
     status_code(config, controller.envelope, zeros, 0.0, initial_memory(config))
     controller.reset()

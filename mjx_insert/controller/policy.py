@@ -18,8 +18,21 @@ from mjx_insert.controller.estimator import (
     update_estimate,
 )
 from mjx_insert.controller.features import Observation, state_features
-from mjx_insert.controller.interfaces import JointReference, TorqueState, control_interface
+from mjx_insert.controller.interfaces import (
+    JointReference,
+    TorqueState,
+    accelerated_targets,
+    control_interface,
+)
 from mjx_insert.controller.mlp import Layer, forward
+from mjx_insert.controller.transfer import (
+    CLOCK_SLACK,
+    TransferState,
+    initial_transfer_state,
+    is_second_transfer,
+    observe_transfer,
+    transfer_acceleration,
+)
 from mjx_insert.geometry.kinematics import (
     Joints,
     array_namespace,
@@ -30,8 +43,6 @@ from mjx_insert.geometry.kinematics import (
 if TYPE_CHECKING:
     from jaxtyping import PyTree  # which imports JAX
 
-_CLOCK_SLACK = 1e-4  # s, by which a clock in float32 may fall short of the release time
-
 
 class Policy(NamedTuple):
     """The configuration and the network weights that turn observations into commands."""
@@ -40,7 +51,7 @@ class Policy(NamedTuple):
     layers: Sequence[Layer]
     """The network that inserts the bottle."""
     return_layers: Sequence[Layer] = ()
-    """The network that brings the arm home once the gripper has let go, if there is a cycle."""
+    """The network that takes the empty tool home or to the next slot, if there is a cycle."""
 
 
 class Memory(NamedTuple):
@@ -49,6 +60,8 @@ class Memory(NamedTuple):
     seat: SeatEstimate
     interface: TorqueState | JointReference | None
     """The state of the controller's `ControlInterface`."""
+    transfer: TransferState | None = None
+    """The state of the transfer that is under way, or None if the cell has no tray."""
 
 
 class SenseResult(NamedTuple):
@@ -65,7 +78,9 @@ class SenseResult(NamedTuple):
 def initial_memory(config: PolicyConfig) -> Memory | None:
     """Return the memory at an episode's start, all zeros, or None if the controller needs none."""
     seat = initial_estimate(config)
-    return None if seat is None else Memory(seat, control_interface(config).initial_state())
+    if seat is None:
+        return None
+    return Memory(seat, control_interface(config).initial_state(), initial_transfer_state(config))
 
 
 def sense(config: PolicyConfig, memory: Memory | None, observation: Observation) -> SenseResult:
@@ -88,6 +103,11 @@ def sense(config: PolicyConfig, memory: Memory | None, observation: Observation)
         memory = map_arrays(lambda array: same_episode * array, memory)
     started = xp.minimum(memory.seat.samples, 1)
     seat = update_estimate(config, memory.seat, observation)
+    if memory.transfer and isinstance(memory.interface, JointReference):
+        inputs, reference, transfer = observe_transfer(
+            config, memory.transfer, memory.interface, seat, observation, frames, started
+        )
+        return SenseResult(inputs, Memory(seat, reference, transfer), None)
     filtered = filtered_observation(seat, observation)
     belt_inputs = belt_features(seat)
     features = state_features(config, frames, filtered)
@@ -105,6 +125,9 @@ def to_command(
     `memory` and the `gravity` torque are those that `sense` returned.
     """
     state = memory.interface if memory else None
+    if memory and memory.transfer and config.servo and isinstance(state, JointReference):
+        acceleration = transfer_acceleration(config, memory.transfer, outputs)
+        return accelerated_targets(config.servo, state, acceleration)
     return control_interface(config).command(state, outputs, gravity)
 
 
@@ -112,12 +135,14 @@ def record_command(config: PolicyConfig, memory: Memory | None, command: Joints)
     """Return the memory after a command was sent."""
     if memory is None:
         return None
-    return Memory(memory.seat, control_interface(config).advance(memory.interface, command))
+    return memory._replace(interface=control_interface(config).advance(memory.interface, command))
 
 
 def is_returning(config: PolicyConfig, time: AnyArray | float) -> AnyArray | bool:
     """Return whether the return network, and not the insertion network, acts at `time` seconds."""
-    return time >= config.cycle.release_time - _CLOCK_SLACK if config.cycle else False
+    if config.pick:
+        return is_second_transfer(config.pick, time)
+    return time >= config.cycle.release_time - CLOCK_SLACK if config.cycle else False
 
 
 def outputs_at(policy: Policy, inputs: Float[AnyArray, " inputs"], time: AnyArray) -> Joints:
@@ -166,7 +191,9 @@ def act(
 def zero_observation(config: PolicyConfig) -> Observation:
     """Return an observation of the right shapes that is all zeros."""
     joints = np.zeros(config.joints)
-    return Observation(joints, joints, np.zeros(3), np.zeros(3), np.zeros(()), np.zeros(()))
+    vector = np.zeros(3)
+    pick_pos = vector if config.pick else None
+    return Observation(joints, joints, vector, vector, np.zeros(()), np.zeros(()), pick_pos)
 
 
 def input_size(config: PolicyConfig) -> int:

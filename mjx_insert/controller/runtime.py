@@ -68,8 +68,17 @@ class Controller:
         return _rounded_time(cycle.release_time) if cycle else self.duration
 
     @property
+    def grip_time(self) -> float:
+        """The time in seconds at which the gripper begins to close on the next bottle.
+
+        Without a `[pick]`, it is `cycle_time`.
+        """
+        pick = self.config.pick
+        return _rounded_time(pick.due[-1]) if pick else self.cycle_time
+
+    @property
     def cycle_time(self) -> float:
-        """The time in seconds at which the arm rests at home, or `duration` with no cycle."""
+        """The length of an episode in seconds. With a `[pick]`, it includes the grip."""
         return _rounded_time(self.config.cycle_time)
 
     @property
@@ -108,6 +117,7 @@ class Controller:
         target_vel: ArrayLike,
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
+        pick_pos: ArrayLike | None = None,
     ) -> Float[np.ndarray, " joints"]:
         """Return the command for one control step.
 
@@ -121,6 +131,8 @@ class Controller:
             time: The time in seconds since the episode began.
             target_yaw: The socket's yaw from the base's x axis in radians, if the cell has a yaw.
                 It is anticlockwise as seen from above, however the arm is mounted.
+            pick_pos: The base of the next bottle in metres, in the robot's base frame. A cell with
+                a `[pick]` needs it, and any other ignores it.
 
         Returns:
             Joint targets in rad, or torques in N m. A torque leaves out gravity, and leaves room
@@ -131,7 +143,7 @@ class Controller:
         """
         self._last_call = Status.BAD_INPUT  # which stays if the check raises
         observation = checked_observation(
-            self.config, qpos, qvel, target_pos, target_vel, time, target_yaw
+            self.config, qpos, qvel, target_pos, target_vel, time, target_yaw, pick_pos
         )
         self._last_call = observation
         command, self._memory = act(self.policy, self._memory, observation)
@@ -148,6 +160,7 @@ def checked_observation(
     target_vel: ArrayLike,
     time: ArrayLike,
     target_yaw: ArrayLike,
+    pick_pos: ArrayLike | None = None,
 ) -> Observation:
     """Return copies of a call's arguments in float64. A yaw that the controller ignores is None.
 
@@ -155,6 +168,10 @@ def checked_observation(
         InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
     """
     joints = config.torque_limit.shape
+    if config.pick and pick_pos is None:
+        raise InputError(
+            "This controller picks from a tray. Give pick_pos, the next bottle's base."
+        )
     return Observation(
         _checked("qpos", qpos, joints),
         _checked("qvel", qvel, joints),
@@ -162,6 +179,7 @@ def checked_observation(
         _checked("target_vel", target_vel, (3,)),
         _checked("time", time, ()),
         _checked("target_yaw", target_yaw, ()) if config.yaw else None,
+        _checked("pick_pos", pick_pos, (3,)) if config.pick and pick_pos is not None else None,
     )
 
 

@@ -43,6 +43,14 @@ SERVO_KEYS = (
     "servo_joint_range",
 )
 CYCLE_KEYS = ("cycle_home", "cycle_tolerance", "cycle_release_time", "cycle_time")
+PICK_KEYS = (
+    "pick_heading",
+    "pick_yaw",
+    "pick_bandwidth",
+    "pick_phases",
+    "pick_heights",
+    "pick_due",
+)
 
 # In `actuator.npz`, each name follows a dotted prefix such as "motor.drive.". The file also has
 # "about", the JSON text of an `ActuatorMetadata`.

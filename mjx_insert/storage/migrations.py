@@ -38,7 +38,7 @@ _logger = logging.getLogger(__name__)
 
 _BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
 _BUILT_IN_ARMATURE = 0.1  # kg m², until UR's figures became the default after 8a7ea2c
-_OPTIONAL_TABLES = ("servo", "cycle", "conveyor", "camera")
+_OPTIONAL_TABLES = ("pick", "servo", "cycle", "conveyor", "camera")
 # The keys that every release wrote, in order, with their defaults. `...` marks a required key.
 _WRITTEN_KEYS: dict[str, JsonObject] = {
     "robot": {
@@ -88,7 +88,11 @@ _NEWER_KEYS: dict[str, JsonObject] = {
     },
     "bottle": {"diameter_mm": None, "size_mm": None, "corner_radius_mm": None},
     "socket": {"yaw_deg": None},
-    "conveyor": {"acceleration_mm_s2": 0.0, "ripple": 0.0, "pitch_mm": None},
+    "conveyor": {
+        "acceleration_mm_s2": 0.0, "ripple": 0.0, "pitch_mm": None,
+        "stop_chance": 0.0, "ramp_ms": [400.0, 800.0],
+    },
+    "tool": {"jaw_thickness_mm": 0.0},
     "imperfections": {
         "armature": 0.0, "stiffness": 0.0, "delay_ms": None, "target_yaw_noise_deg": 0.0,
         "grasp_offset_mm": 0.0,
@@ -97,7 +101,7 @@ _NEWER_KEYS: dict[str, JsonObject] = {
     "training": {"extra_rounds": None},
     "loss": {
         "goal_yaw": 2.0, "ride": 0.5, "retreat": 0.3, "home": 1.0, "tool_speed": 0.02,
-        "torque": 0.1, "neighbour": 1.0,
+        "torque": 0.1, "neighbour": 1.0, "tray": 1.0, "grip": 0.5,
     },
 }  # fmt: skip
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy.integrate import cumulative_trapezoid
 
-from mjx_insert.cell.episodes import Episode, SpeedProfile, sample_episodes
+from mjx_insert.cell.episodes import Episode, sample_episodes
+from mjx_insert.cell.speed_profile import SpeedProfile
 from mjx_insert.codegen.fuse.fusion import fuse
 from tests.insertion.support import speed_of
 from tests.support import variant

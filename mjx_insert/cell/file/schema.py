@@ -26,6 +26,7 @@ from mjx_insert.cell.file.tables import (
     CycleTable,
     MotionTable,
     ObstacleTable,
+    PickTable,
     RobotTable,
     ServoTable,
     SocketTable,
@@ -56,6 +57,8 @@ class Cell(CellTable):
     """The gripper."""
     bottle: BottleTable
     """The part that is inserted."""
+    pick: PickTable | None = None
+    """The tray or the nest, or None if each bottle is handed to the gripper at home."""
     socket: SocketTable
     """The socket that receives the bottle, and the range of its starting position and yaw."""
     motion: MotionTable
@@ -94,11 +97,12 @@ class Cell(CellTable):
 
     @property
     def cycle_steps(self) -> int:
-        """Number of control steps in an episode, with any release and return."""
+        """Number of control steps in an episode, with any release, return and grip."""
         if self.cycle is None:
             return self.motion.steps
         release_steps = self.steps_in(self.cycle.release_ms)
-        return self.motion.steps + release_steps + self.steps_in(self.cycle.return_ms)
+        grip_steps = self.steps_in(self.pick.grip_ms) if self.pick else 0
+        return self.motion.steps + release_steps + self.steps_in(self.cycle.return_ms) + grip_steps
 
     def steps_in(self, milliseconds: float) -> int:
         """Return the number of control steps in a time, rounded up."""
@@ -122,10 +126,12 @@ class Cell(CellTable):
     def loss_weights(self) -> dict[str, float]:
         """Weight of each built-in loss term that this cell trains with, by the term's name."""
         applies = {
-            "goal_yaw": self.yaw_range_deg,
+            "goal_yaw": self.yaw_range_deg or self.pick,
             "ride": self.cycle,
             "retreat": self.cycle,
-            "home": self.cycle,
+            "home": self.cycle and not self.pick,
+            "tray": self.pick,
+            "grip": self.pick,
             "neighbour": self.conveyor and (self.cycle or self.conveyor.pitch_mm),
             "tool_speed": self.robot.tool_speed_limit_mm_s,
             "torque": self.robot.interface == "position",
@@ -185,6 +191,7 @@ class Cell(CellTable):
             *_imperfection_problems(self),
             *_drive_problems(self),
             *_task_problems(self),
+            *_pick_problems(self),
             *_size_problems(self),
         ]
         if problems:
@@ -291,6 +298,21 @@ def _task_problems(cell: Cell) -> Iterator[str]:
         yield (
             'training.inputs = "raw", which the published recipe sets, is too little for joint '
             'targets, a cycle or a turned socket. Set training.inputs = "errors"'
+        )
+
+
+def _pick_problems(cell: Cell) -> Iterator[str]:
+    """Yield each way in which a tray does not suit the rest of the cell."""
+    if cell.pick is None:
+        return
+    if cell.cycle is None:
+        yield "the table [pick] needs a table [cycle], with the return_ms to the next slot. Add one"
+    if cell.robot.interface != "position":
+        yield 'the table [pick] needs robot.interface = "position". Set that'
+    if cell.pick.depth_mm >= cell.bottle.height_mm:
+        yield (
+            f"pick.depth_mm = {cell.pick.depth_mm:g} swallows bottle.height_mm = "
+            f"{cell.bottle.height_mm:g}, so the gripper would strike the tray. Use a shallower one"
         )
 
 

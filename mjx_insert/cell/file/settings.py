@@ -189,3 +189,7 @@ class LossTable(CellTable):
     """Weight of a servo's torque above 90% of its limit, per percentage point."""
     neighbour: Weight = 1.0
     """Weight of the tool's penetration of the lane of the neighbouring sockets, per mm."""
+    tray: Weight = 1.0
+    """Weight of the held bottle's penetration of the tray and the bottles in it, per mm."""
+    grip: Weight = 0.5
+    """Weight of the mean of the weighted pose errors while the gripper closes at the next slot."""

@@ -22,6 +22,7 @@ from mjx_insert.cell.file.units import (
     interval,
     not_metres,
     not_percent,
+    not_percent_above_one,
     not_wrapped,
     one_or_each,
     one_or_more,
@@ -58,6 +59,12 @@ Spread = Annotated[Number, within(0.5, 1000, "mm", zero=True)]
 BeltSpeed = Annotated[Number, within(3, 3000, "mm/s", zero=True)]
 Pitch = Annotated[Number, within(5, 10_000, "mm")]
 Extent = Annotated[Number, within(1, 10_000, "mm")]
+RampTime = Annotated[Number, within(50, 10_000, "ms")]
+SlotCount = Annotated[StrictInt, within(1, 200)]
+SlotPitch = Annotated[Number, within(2, 1000, "mm", zero=True)]
+
+MAX_SLOTS = 200
+"""Largest number of slots in a tray."""
 
 _SIZE_KEYS = {
     "box": ["size_mm"],
@@ -172,6 +179,8 @@ class ToolTable(CellTable):
     """Distance along the flange's axis from the flange to the gripper's centre of mass, in mm."""
     length_mm: Annotated[Number, within(10, 1000, "mm")]
     """Distance from the flange to the base of the held bottle, in mm."""
+    jaw_thickness_mm: Annotated[Number, within(0.1, 100, "mm", zero=True)] = 0.0
+    """Thickness of each jaw in mm, by which it stands out beyond `cycle.jaw_clearance_mm`."""
 
 
 class BottleTable(CellTable):
@@ -219,6 +228,43 @@ class BottleTable(CellTable):
         if self.diameter_mm:
             return self.diameter_mm / 2
         return math.hypot(*self.core_mm) + (self.corner_radius_mm or 0)
+
+
+class PickTable(CellTable):
+    """The table `[pick]`: the tray or the nest from which the arm takes each bottle."""
+
+    position_mm: Position
+    """Position of the base of the bottle in the first slot, in mm."""
+    slots: tuple[SlotCount, SlotCount] = (1, 1)
+    """Number of slots along the base's x and y axes, or x and z on a wall. One slot is a nest."""
+    pitch_mm: tuple[SlotPitch, SlotPitch] = (0.0, 0.0)
+    """Distance from each slot to the next along those two axes, in mm."""
+    yaw_deg: Angle | None = None
+    """Yaw of every bottle in the tray, in degrees, measured like `socket.yaw_deg`.
+
+    By default it is 0. For a round bottle, the default is the flange's yaw at home.
+    """
+    depth_mm: Annotated[Number, within(1, 500, "mm")]
+    """Depth of each pocket, from the tray's top down to the bottle's base, in mm."""
+    clearance_mm: Annotated[Number, within(0.02, 50, "mm")]
+    """Gap between a centred bottle and its pocket on each side, in mm."""
+    grip_ms: Annotated[Number, within(1, 5000, "ms")] = 100.0
+    """Time for which the tool stands still while the gripper closes, in ms."""
+
+    @model_validator(mode="after")
+    def _check_slots(self) -> Self:
+        if math.prod(self.slots) > MAX_SLOTS:
+            raise ValueError(
+                f"slots = {list(self.slots)} makes {math.prod(self.slots):,} slots, and the limit "
+                f"is {MAX_SLOTS}. Describe a part of the tray"
+            )
+        rows = zip(self.slots, self.pitch_mm, strict=True)
+        if any(count > 1 and not pitch for count, pitch in rows):
+            raise ValueError(
+                f"slots = {list(self.slots)} needs pitch_mm, the distance from each slot to the "
+                "next along both axes, such as [70, 70]"
+            )
+        return self
 
 
 class SocketTable(CellTable):
@@ -271,7 +317,7 @@ class CycleTable(CellTable):
     release_ms: Annotated[Number, within(1, 5000, "ms", zero=True)] = 100.0
     """Time for which the arm follows the socket while the gripper opens, in ms."""
     return_ms: Annotated[Number, within(20, 10_000, "ms")]
-    """Time in which the arm rises clear of the bottle and comes to rest at home, in ms."""
+    """Time in ms in which the arm rises clear of the bottle, and reaches home or the next slot."""
     retreat_mm: Annotated[Number, within(1, 1000, "mm")] = 60.0
     """Height by which the tool must rise before its jaws are clear of the bottle, in mm."""
     jaw_clearance_mm: Annotated[Number, within(0.2, 100, "mm")] = 4.0
@@ -300,6 +346,10 @@ class ConveyorTable(CellTable):
     """Amplitude of a sine on the belt's speed, as a fraction of the starting speed."""
     pitch_mm: Annotated[tuple[Pitch, Pitch], *interval] | None = None
     """Range of the distance between adjacent sockets' centres in mm. By default sockets touch."""
+    stop_chance: Annotated[Number, not_percent_above_one, within(0, 1)] = 0.0
+    """Fraction of the episodes in which the belt stops, or restarts from rest."""
+    ramp_ms: Annotated[tuple[RampTime, RampTime], *interval] = (400.0, 800.0)
+    """Range of the time that the belt takes to stop or to restart, in ms."""
 
 
 class ObstacleTable(CellTable):

@@ -8,8 +8,9 @@ from jaxtyping import Bool
 
 from mjx_insert.cell.checks.budgets import allotted_time, error_budget, suggest_more_time
 from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, utilization
-from mjx_insert.cell.episodes import RIPPLE_HZ, sample_starts, working_mass
+from mjx_insert.cell.episodes import sample_starts, working_mass
 from mjx_insert.cell.randomization import PARAMETERS, RandomParameter
+from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import BatchMetrics
 from mjx_insert.insertion.plant.disturbances import disturbance_samples

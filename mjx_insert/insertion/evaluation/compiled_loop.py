@@ -151,7 +151,7 @@ def _trace_measure(
     tracer: CTracer, workcell: Workcell, disturbances: Disturbances, truth: Observation
 ) -> str:
     """Return the body of the C function `measure`."""
-    *vectors, time, yaw = measure(workcell, disturbances, truth, 0)
+    *vectors, time, yaw, _ = measure(workcell, disturbances, truth, 0)
     yaw = yaw[None] if workcell.socket.yaw and yaw is not None else np.zeros(1)
     return tracer.body(observation=np.concatenate([*vectors, time[None], yaw]))
 

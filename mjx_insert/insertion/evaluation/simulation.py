@@ -234,7 +234,7 @@ def simulate(
 
     def act(_memory: None, observation: Observation) -> tuple[np.ndarray, None]:
         """Return the command of a controller that keeps its own memory."""
-        qpos, qvel, target_pos, target_vel, time, yaw = observation
+        qpos, qvel, target_pos, target_vel, time, yaw, _ = observation
         keywords = {"target_yaw": yaw} if workcell.socket.yaw else {}
         command = controller(qpos, qvel, target_pos, target_vel, time, **keywords)
         return _checked_command(workcell, command), None

@@ -48,6 +48,7 @@ def measure(
     return measured._replace(
         target_pos=measured.target_pos @ workcell.mount,
         target_vel=measured.target_vel @ workcell.mount,
+        pick_pos=None if measured.pick_pos is None else measured.pick_pos @ workcell.mount,
     )
 
 

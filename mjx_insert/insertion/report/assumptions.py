@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mjx_insert.cell.episodes import RIPPLE_HZ
 from mjx_insert.cell.randomization import PARAMETERS
+from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.reporting.tables import Rows
 from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS

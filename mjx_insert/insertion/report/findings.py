@@ -155,7 +155,7 @@ def _describe_episode(score: Score, index: int) -> dict[str, str]:
     }
     if workcell.belt.exists:
         row["Belt (mm/s)"] = f"{1000 * np.linalg.norm(episode.target_vel):.0f}"
-    if episode.speed_profile and workcell.belt.acceleration:
+    if episode.speed_profile and episode.speed_profile.acceleration is not None:
         row["Ramp (mm/s²)"] = f"{1000 * episode.speed_profile.acceleration.item():+z.0f}"
     if episode.target_yaw is not None:
         row["Socket yaw (°)"] = f"{np.degrees(episode.target_yaw):z.0f}"

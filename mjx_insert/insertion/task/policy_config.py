@@ -7,12 +7,22 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.actuator.model.servo import follow_ramp
-from mjx_insert.cell.episodes import RIPPLE_HZ, goal_poses, middle_yaw, working_mass, zone_extremes
+from mjx_insert.cell.episodes import (
+    goal_poses,
+    middle_yaw,
+    pick_yaw,
+    slot_poses,
+    working_mass,
+    zone_extremes,
+)
+from mjx_insert.cell.speed_profile import RIPPLE_HZ
+from mjx_insert.cell.transfers import plan_path, transfers
 from mjx_insert.cell.workcell import ServoSettings, Workcell
 from mjx_insert.controller.config import (
     CycleConfig,
     GravityConfig,
     MemoryConfig,
+    PickConfig,
     PolicyConfig,
     ServoConfig,
     TrackerConfig,
@@ -32,6 +42,9 @@ _TARGET_ACCELERATION = 40.0  # rad/s², the most that the joint targets may acce
 _OUTPUT_SCALE = np.repeat([5.0, 10.0], 3)  # m/s² and rad/s² of the tip, for an output of 1
 _SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
 _TRACKER_WINDOW = 0.6  # s over which the seat's filter (`TrackerConfig`) averages the camera
+_PATH_BANDWIDTH = 20.0  # rad/s with which the joint targets return to a planned path
+_PATH_RADIANS_PER_STEP = 0.4  # the most for which that feedback stays well damped
+_STOP_ONSET = 0.05  # s within which the seat's filter is to notice a stop of the belt
 _JACOBIAN_DAMPING = 0.01  # for a goal near a straight elbow
 
 Poses = Float[np.ndarray, "poses joints"]
@@ -48,7 +61,8 @@ def make_config(workcell: Workcell) -> PolicyConfig:
     """Return a cell's `PolicyConfig`, scaled so that one training recipe suits any cell."""
     arm = workcell.arm
     corners = zone_extremes(workcell)
-    poses = np.vstack([workcell.home, goal_poses(workcell)])
+    starts = slot_poses(workcell) if workcell.tray else workcell.home
+    poses = np.vstack([starts, goal_poses(workcell)])
     seats = np.vstack([corners.target_pos, corners.target_at(workcell.duration)])
     errors = len(_COARSE_ERROR) - (0 if workcell.socket.yaw else _YAW_ERRORS)
     scales = [
@@ -59,6 +73,8 @@ def make_config(workcell: Workcell) -> PolicyConfig:
         _Scale(np.array([0.5]), np.array([0.3])),  # the fraction of the episode that has passed
         _Scale(np.zeros(errors), _COARSE_ERROR[:errors]),
     ]
+    if workcell.tray:  # a transfer's law scales its other inputs itself
+        scales = scales[:1]
     # This is how each joint accelerates from rest under its own full torque.
     acceleration = np.linalg.inv(mass_matrix(arm, poses.mean(0))).diagonal() * arm.torque_limit
     config = PolicyConfig(
@@ -72,6 +88,7 @@ def make_config(workcell: Workcell) -> PolicyConfig:
         tracker=_tracker_config(workcell),
         yaw=_yaw_config(workcell),
         cycle=_cycle_config(workcell),
+        pick=_pick_config(workcell),
     )
     if workcell.servo:
         return config._replace(servo=_servo_config(workcell, workcell.servo, poses))
@@ -104,6 +121,20 @@ def _cycle_config(workcell: Workcell) -> CycleConfig | None:
     )
 
 
+def _pick_config(workcell: Workcell) -> PickConfig | None:
+    if workcell.tray is None:
+        return None
+    plans = [plan_path(workcell, transfer) for transfer in transfers(workcell)]
+    return PickConfig(
+        heading=workcell.arm.heading,
+        yaw=np.array(pick_yaw(workcell)),
+        bandwidth=np.array(min(_PATH_BANDWIDTH, _PATH_RADIANS_PER_STEP / workcell.control_step)),
+        phases=np.array([plan.phases for plan in plans]),
+        heights=np.array([plan.height for plan in plans]),
+        due=np.array([plan.due for plan in plans]),
+    )
+
+
 def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
     """Return the gains of the seat's filter, or None if a mean of the camera's images is enough."""
     belt = workcell.belt
@@ -122,6 +153,7 @@ def _tracker_config(workcell: Workcell) -> TrackerConfig | None:
     # These are the gains of an alpha-beta filter, from its tracking index (Kalata, 1984).
     ripple_jerk = belt.ripple * max(belt.speeds) * (math.tau * max(RIPPLE_HZ)) ** 2
     jerk = ripple_jerk + belt.acceleration / workcell.duration
+    jerk += belt.stop_acceleration / _STOP_ONSET
     index = min(jerk * step**2 / (sizes.target_speed_noise + 1e-12), 1)
     root = (4 + index - math.sqrt(8 * index + index**2)) / 4
     return TrackerConfig(

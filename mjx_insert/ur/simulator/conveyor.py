@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mjx_insert.cell.episodes import RIPPLE_HZ, yaw_range
+from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.scene.neighbours import PARKED, Neighbours
+from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.ur.simulator.faults import BRAKE, OVERSPEED, BeltFault

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mjx_insert.cell.episodes import RIPPLE_HZ
+from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.ur.installation import Installation
 
