@@ -166,7 +166,9 @@ class CompiledController(Controller):
         buffer = self._observation
         try:
             np.concatenate(parts, out=buffer)
-            has_shapes = len(parts[0]) == len(parts[1]) and len(parts[2]) == len(parts[3]) == 3
+            # The buffer's length then fixes that of `pick_pos`.
+            has_joints = len(parts[0]) == len(parts[1]) == len(self._command)
+            has_shapes = has_joints and len(parts[2]) == len(parts[3]) == 3
             is_sound = has_shapes and np.vdot(buffer, buffer) < MAX_INPUT**2
         except (TypeError, ValueError):
             is_sound = False

@@ -37,11 +37,16 @@ _UFUNCS = {
 }
 _UFUNCS_WITH_SWAPPED_ARGUMENTS = {"greater": "lt", "greater_equal": "le"}
 
+# For each of a vector's three axes, the axis after it and the one before it.
+_NEXT = np.array([1, 2, 0])
+_PREVIOUS = np.array([2, 0, 1])
+
 # NumPy's functions dispatch to `SymbolicArray`, so its array namespace can be made of them.
 _NAMESPACE = types.ModuleType("symbolic_numpy")
 vars(_NAMESPACE).update(
     {name: getattr(np, name) for name in (*_UFUNCS, "concatenate", "stack", "where")},
     astype=lambda array, dtype: array,
+    cross=lambda a, b: a[..., _NEXT] * b[..., _PREVIOUS] - a[..., _PREVIOUS] * b[..., _NEXT],
     matmul=lambda a, b, precision: a @ b,
 )
 
