@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.episodes import Episode, pick_yaw
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.socket import Wall, wall_profile
@@ -30,7 +30,12 @@ from mjx_insert.geometry.kinematics import (
 from mjx_insert.insertion.plant.closed_loop import ArmStep, LoopState, control
 from mjx_insert.insertion.plant.contacts import stiffness_at
 from mjx_insert.insertion.plant.interfaces import arm_interface
-from mjx_insert.insertion.task.dynamics import InsertionTask, link_trajectory, rollout_physics
+from mjx_insert.insertion.task.dynamics import (
+    InsertionTask,
+    handover_step,
+    link_trajectory,
+    rollout_physics,
+)
 from mjx_insert.insertion.task.keep_out import PenetrationDepths, body_depths
 from mjx_insert.insertion.task.sampling import HardCases, draw_episode
 from mjx_insert.physics.rollout import Noise, Trajectory
@@ -72,9 +77,11 @@ class Attempt:
     step: Int[Array, " rows"] | Int[np.ndarray, " rows"]
     """The control step of each row."""
     yaw_error: Float[Array, " rows"] | Float[np.ndarray, " rows"]
-    """The bottle's yaw less the socket's in radians, or zeros if the cell sets no socket yaw."""
+    """The bottle's yaw less the socket's in radians, or zeros if the yaw does not matter."""
     holding: Float[Array, "rows joints"] | float
     """The gravity torque in N m with the position interface, or zero with the torque interface."""
+    slot_yaw_error: Float[Array, " rows"] | None = None
+    """The tool's yaw less that of a bottle in the tray in radians, or None without a tray."""
 
     @property
     def cell(self) -> Cell:
@@ -170,6 +177,7 @@ def run_attempt(
                 target_vel=belts[index],
                 time=times[index],
                 target_yaw=episode.target_yaw,
+                pick_pos=episode.pick_pos,
             )
             controller = functools.partial(
                 act,
@@ -208,14 +216,15 @@ def run_attempt(
     arm_state = task.initial_arm_state(disturbances, episode.qpos)
     loop = LoopState(initial_memory(policy.config), arm_state)
     start = _State(gears.at_motors(episode.qpos), jnp.zeros(gears.dofs), loop)
-    trajectory, released = run_phase(policy.layers, range(workcell.held_steps), start, noise_key)
+    handover = handover_step(workcell)
+    trajectory, released = run_phase(policy.layers, range(handover), start, noise_key)
     if workcell.cycle:
-        # No gradient flows from the return to the insertion, so a poor return cannot train the
-        # insertion to pull the bottle from its seat.
+        # A return that starts from nothing sends no gradient to the insertion, which it would train
+        # to pull the bottle from its seat. One that starts from a planned path does no such harm.
         back, _ = run_phase(
             policy.return_layers,
-            range(workcell.held_steps, workcell.cycle_steps),
-            jax.lax.stop_gradient(released),
+            range(handover, workcell.cycle_steps),
+            released if workcell.tray else jax.lax.stop_gradient(released),
             jax.random.fold_in(noise_key, _RETURN_NOISE),
         )
         trajectory = trajectory._replace(
@@ -245,12 +254,13 @@ def make_attempt(
     """
     workcell = task.workcell
     arm = task.arm
+    has_yaw = workcell.socket.yaw or workcell.tray
 
     def tool_geometry(qpos: Array, qvel: Array) -> _Geometry:
         frames = forward_kinematics(arm.chain, qpos)
         return _Geometry(
             tip=tip_state(arm.chain, frames, qvel),
-            heading=tool_heading(arm.heading, frames) if workcell.socket.yaw else None,
+            heading=tool_heading(arm.heading, frames) if has_yaw else None,
             gravity_torque=gravity_torque(arm.weights, frames) if workcell.servo else None,
         )
 
@@ -275,7 +285,8 @@ def make_attempt(
         depths, geometry = jax.lax.map(jax.checkpoint(one_row), rows)
     else:
         depths, geometry = jax.vmap(one_row)(rows)
-    yaw = episode.target_yaw
+    slot_yaw = pick_yaw(workcell) if workcell.tray else None
+    yaw = slot_yaw if episode.target_yaw is None else episode.target_yaw
     is_whole_cycle = workcell.cycle and len(indices) > workcell.cycle_steps
     return Attempt(
         workcell=workcell,
@@ -291,6 +302,7 @@ def make_attempt(
         step=steps,
         yaw_error=np.zeros(len(indices)) if yaw is None else yaw_error(geometry.heading, yaw),
         holding=0.0 if geometry.gravity_torque is None else geometry.gravity_torque,
+        slot_yaw_error=None if slot_yaw is None else yaw_error(geometry.heading, slot_yaw),
     )
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PyTree
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.models import CONTACT_TIME, servo_inertia, training_model
+from mjx_insert.cell.transfers import plan_path, transfers
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.codegen.fuse.fusion import fuse
 from mjx_insert.insertion.plant.forces import AppliedForces, disturbed_training_model, make_forces
@@ -85,6 +86,17 @@ def make_task(workcell: Workcell, engine: TrainingEngine = "mjx") -> InsertionTa
     return InsertionTask(workcell, model, substeps, choose_training_engine(model, engine))
 
 
+def handover_step(workcell: Workcell) -> int:
+    """Return the control step in which a cycle's second network takes over from the first.
+
+    With a tray, that is a little before the release, since the arm follows its targets late.
+    """
+    if workcell.tray is None:
+        return workcell.held_steps
+    _, second = transfers(workcell)
+    return round(plan_path(workcell, second).phases[0, 0] / workcell.control_step)
+
+
 def rollout_physics(
     task: InsertionTask,
     episode: Episode,
@@ -103,8 +115,8 @@ def rollout_physics(
     """Simulate the arm with an episode's disturbances, by `physics.rollout.rollout`.
 
     The result has the policy's state after every step. Its positions and speeds are those of the
-    model's hinges: see `Gears`. The steps must all come before the release of the bottle, or all
-    after it.
+    model's hinges: see `Gears`. The arm carries the bottle's mass in all the steps, if the first
+    comes before `handover_step`, and otherwise in none.
 
     Args:
         task: The task.
@@ -121,7 +133,8 @@ def rollout_physics(
         remat: Whether to recompute each step in the backward pass.
     """
     workcell = task.workcell
-    held = not workcell.cycle or start > task.timestep / 2 - workcell.release_time
+    handover = handover_step(workcell) * workcell.control_step
+    held = not workcell.cycle or start > task.timestep / 2 - handover
     return rollout(
         disturbed_training_model(workcell, task.model, disturbances, held),
         policy,

@@ -15,9 +15,12 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from mjx_insert.cell.lane import lane_gaps, lane_of, tool_discs
+from mjx_insert.cell.episodes import GRIP_OFFSET
+from mjx_insert.cell.lane import jaw_size, lane_gaps, lane_of, tool_discs
 from mjx_insert.cell.scene.models import belt_bounds
 from mjx_insert.cell.scene.socket import BELT_GAP, FLOOR_GAP
+from mjx_insert.cell.transfers import empty_tool_height, transfers
+from mjx_insert.cell.tray import tray_bounds
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.codegen.fuse.fusion import elementwise
 from mjx_insert.geometry import distances
@@ -39,6 +42,7 @@ SAMPLE_STEP = 0.004
 """The longest time between two checks of the tool against a socket, in seconds."""
 
 _SPHERES_PER_LINK = 6
+_EDGE_SLOPE = 3  # with which a keep-out falls away at its edge. A sheer edge would trap the tool.
 
 
 class PenetrationDepths(NamedTuple):
@@ -189,7 +193,83 @@ def _gripper_depth(cycle: Cycle, offset: Array) -> Array:
     below = cycle.retreat + RIM_MARGIN - offset[..., 2]
     beyond = jnp.maximum(sideways - KEEP_OUT - RIM_MARGIN, 0)
     off_center = sideways - JAW_FRACTION * cycle.jaw_clearance
-    return jnp.maximum(jnp.minimum(off_center, below - 3 * beyond), 0)
+    return jnp.maximum(jnp.minimum(off_center, below - _EDGE_SLOPE * beyond), 0)
+
+
+def bottle_in_tray(
+    workcell: Workcell,
+    tip: Tip,
+    seat: Float[Array, "rows 3"],
+    slot: Float[Array, "3"],
+    yaw_error: Float[Array, " rows"],
+) -> Float[Array, "samples steps"]:
+    """Return the depth in m of the held bottle and the jaws in the tray and its other bottles.
+
+    The keep-out covers the whole tray, and leaves each of its gates free over the bottle's `slot`.
+    """
+    offset, axis = _between_steps(workcell.control_step, tip, seat)
+    position, _ = _between_steps(workcell.control_step, tip, jnp.zeros_like(seat))
+    yaw = jnp.broadcast_to(yaw_error[1:], offset.shape[:2])
+    slots = jnp.broadcast_to(slot, offset.shape)
+    depth = elementwise(functools.partial(_tray_depth, workcell), 2)
+    return depth(position, slots, offset, axis, yaw)
+
+
+def _tray_depth(
+    workcell: Workcell, position: Array, slot: Array, to_seat: Array, axis: Array, yaw_error: Array
+) -> Array:
+    assert workcell.tray
+    bottle = workcell.bottle
+    lifting, _ = transfers(workcell)
+    pocket, *among_bottles = lifting.origin.gates
+    offset = position - slot
+    lean = smooth_norm(axis[..., :2])
+    lowest = position[..., 2] - bottle.radius * lean
+    swing = math.hypot(*bottle.core) * smooth_norm(yaw_error[..., None])
+    low, high = tray_bounds(workcell)[:, :2]
+    beside = distances.box_distance(position[..., :2], low, high) - jaw_size(workcell).radius
+    beyond = _EDGE_SLOPE * jnp.maximum(beside - tool_margin(to_seat), 0)
+
+    def in_gate(top: float, stray: Array) -> Array:
+        return jnp.maximum(jnp.minimum(stray, top + RIM_MARGIN - lowest - beyond), 0)
+
+    room = pocket.play[0] - GRIP_OFFSET - workcell.imperfections.grasp_offset
+    free = GRIP_OFFSET + (1 - BORE_MARGIN) * max(room, 0)
+    stray = smooth_norm(offset[..., :2]) + swing + lean * workcell.tray.depth
+    total = in_gate(pocket.top, stray - free)
+    in_floor = -(FLOOR_GAP + GRIP_OFFSET) / 2 - offset[..., 2]
+    total += jnp.maximum(jnp.minimum(in_floor, pocket.play[0] - stray), 0)
+    for gate in among_bottles:
+        play = np.maximum(gate.play - RIM_MARGIN, gate.play / 2)
+        along_x, along_y = jnp.unstack(abs(offset[..., :2]) - play, axis=-1)
+        stray = jnp.maximum(along_x, along_y) + swing + lean * (gate.top - lowest)
+        total += in_gate(gate.top, stray)
+    return total
+
+
+def gripper_between_stations(
+    workcell: Workcell, tip: Tip, seat: Float[Array, "rows 3"], slot: Float[Array, "3"]
+) -> Float[Array, "samples steps"]:
+    """Return the empty tool's depth in m in the space below its way to the next `slot`.
+
+    The keep-out leaves two vertical channels free: over the seat, and over that slot.
+    """
+    from_seat, _ = _between_steps(workcell.control_step, tip, seat)
+    from_slot, _ = _between_steps(workcell.control_step, tip, jnp.broadcast_to(slot, seat.shape))
+    return elementwise(functools.partial(_empty_tool_depth, workcell), 2)(from_seat, from_slot)
+
+
+def _empty_tool_depth(workcell: Workcell, from_seat: Array, from_slot: Array) -> Array:
+    assert workcell.cycle
+    assert workcell.tray
+    free = JAW_FRACTION * workcell.cycle.jaw_clearance
+    off_seat = smooth_norm(from_seat[..., :2]) - free
+    off_slot = smooth_norm(from_slot[..., :2]) - free
+    rise = from_slot[..., 2]
+    below = empty_tool_height(workcell) - workcell.tray.origin[2] + RIM_MARGIN - rise
+    between = jnp.minimum(jnp.minimum(off_seat, off_slot), below)
+    on_bottle = jnp.minimum(-FLOOR_GAP / 2 - rise, free - off_slot)
+    return jnp.maximum(jnp.maximum(between, on_bottle), 0)
 
 
 def tool_in_lane(

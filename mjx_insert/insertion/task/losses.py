@@ -17,7 +17,13 @@ from mjx_insert.geometry.distances import pairwise_min, smooth_norm
 from mjx_insert.geometry.kinematics import flange_velocity
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM
 from mjx_insert.insertion.task.attempt import Attempt
-from mjx_insert.insertion.task.keep_out import bottle_in_socket, gripper_at_bottle, tool_in_lane
+from mjx_insert.insertion.task.keep_out import (
+    bottle_in_socket,
+    bottle_in_tray,
+    gripper_at_bottle,
+    gripper_between_stations,
+    tool_in_lane,
+)
 from mjx_insert.insertion.task.obstacles import obstacle_weight
 
 RANGE_MARGIN = math.radians(2)
@@ -39,6 +45,8 @@ _DEFAULT_FORCE = 100  # N, for a cell that sets no limit
 _BRAKING = 60.0  # mm/s more for each mm away from the chamfer
 _REBOUND_WEIGHT = 20.0  # for each mm
 _MAX_REBOUND = 4.0  # mm
+_LATE_WEIGHT = 20.0  # for each mm
+_GRIP_DISTANCE = 0.45  # mm from the next slot, beyond which the tip is late
 
 Scalar = Float[Array, ""]
 
@@ -48,7 +56,7 @@ Scalar = Float[Array, ""]
 
 def goal_position(attempt: Attempt) -> Scalar:
     """Return the distance from the seat when the bottle is due there, in mm."""
-    return _distance_mm(attempt)[attempt.seated]
+    return _distance_mm(attempt, attempt.seat)[attempt.seated]
 
 
 def goal_tilt(attempt: Attempt) -> Scalar:
@@ -58,7 +66,7 @@ def goal_tilt(attempt: Attempt) -> Scalar:
 
 def goal_yaw(attempt: Attempt) -> Scalar:
     """Return the bottle's yaw error when it is due in the seat, in degrees while that is small."""
-    return _yaw_deg(attempt)[attempt.seated]
+    return _yaw_deg(attempt.yaw_error)[attempt.seated]
 
 
 def goal_velocity(attempt: Attempt) -> Scalar:
@@ -84,8 +92,10 @@ def ride(attempt: Attempt) -> Scalar:
     """
     workcell = attempt.workcell
     weights = workcell.loss
-    errors = weights.goal_position * _distance_mm(attempt) + weights.goal_tilt * _tilt_deg(attempt)
-    errors += weights.goal_yaw * _yaw_deg(attempt)
+    errors = weights.goal_position * _distance_mm(
+        attempt, attempt.seat
+    ) + weights.goal_tilt * _tilt_deg(attempt)
+    errors += weights.goal_yaw * _yaw_deg(attempt.yaw_error)
     # The penalty is capped, since a higher bottle may still be outside the socket, and would be
     # pressed onto the rim.
     offset = attempt.tip.position - attempt.seat
@@ -102,7 +112,11 @@ def retreat(attempt: Attempt) -> Scalar:
     """Return the depth of the open gripper in the space that it must keep out of, in mm."""
     workcell = attempt.workcell
     assert workcell.cycle
-    depth = gripper_at_bottle(workcell.control_step, workcell.cycle, attempt.tip, attempt.seat)
+    slot = attempt.episode.pick_pos
+    if slot is None:
+        depth = gripper_at_bottle(workcell.control_step, workcell.cycle, attempt.tip, attempt.seat)
+    else:
+        depth = gripper_between_stations(workcell, attempt.tip, attempt.seat, slot)
     return 1000 * _over_time(attempt, depth.mean(0) * ~_held(attempt)[1:])
 
 
@@ -114,6 +128,26 @@ def home(attempt: Attempt) -> Scalar:
     away = (attempt.trajectory.qpos[-1] - workcell.home) / tolerance
     moving = attempt.trajectory.qvel[-1] / REST_SPEED
     return smooth_norm(away, knee=0.3) + 0.5 * smooth_norm(moving, knee=0.3)
+
+
+def grip(attempt: Attempt) -> Scalar:
+    """Return the mean pose error while the gripper closes, and the final speed over its tolerance.
+
+    The distance, tilt and yaw have the weights of their goal terms. A penalty is added for a tip
+    that is late.
+    """
+    workcell = attempt.workcell
+    assert workcell.tray
+    assert attempt.slot_yaw_error is not None
+    weights = workcell.loss
+    distance = _distance_mm(attempt, attempt.episode.pick_pos)
+    errors = weights.goal_position * distance + weights.goal_tilt * _tilt_deg(attempt)
+    errors += weights.goal_yaw * _yaw_deg(attempt.slot_yaw_error)
+    errors += _LATE_WEIGHT * jnp.maximum(distance - _GRIP_DISTANCE, 0)
+    gripping = attempt.step >= workcell.returned_steps
+    moving = smooth_norm(attempt.trajectory.qvel / REST_SPEED, knee=0.3)
+    at_end = attempt.step == workcell.cycle_steps
+    return (errors * gripping).sum() / (workcell.tray.grip_steps + 1) + (moving * at_end).sum()
 
 
 # Smoothness
@@ -145,6 +179,16 @@ def socket(attempt: Attempt) -> Scalar:
     if attempt.workcell.cycle:
         bottle *= _held(attempt)[1:]
     return 1000 * (_over_time(attempt, bottle.mean(0)) + _over_time(attempt, attempt.depths.socket))
+
+
+def tray(attempt: Attempt) -> Scalar:
+    """Return the depth of the held bottle and the jaws in the tray and its margin, in mm."""
+    slot = attempt.episode.origin_pos
+    yaw_error = attempt.slot_yaw_error
+    assert slot is not None
+    assert yaw_error is not None
+    depth = bottle_in_tray(attempt.workcell, attempt.tip, attempt.seat, slot, yaw_error)
+    return 1000 * _over_time(attempt, depth.mean(0) * _held(attempt)[1:])
 
 
 def neighbour(attempt: Attempt) -> Scalar:
@@ -304,6 +348,8 @@ BUILT_IN_TERMS: dict[str, Callable[[Attempt], Scalar]] = {
     "neighbour": neighbour,
     "tool_speed": tool_speed,
     "torque": torque,
+    "tray": tray,
+    "grip": grip,
 }
 """The function of each key of a cell's `[loss]` table."""
 SQUARED_TERMS: dict[str, Callable[[Attempt], Scalar]] = {
@@ -314,16 +360,17 @@ SQUARED_TERMS: dict[str, Callable[[Attempt], Scalar]] = {
 """The squared terms that replace three `BUILT_IN_TERMS` in the recipe "published"."""
 
 
-def _distance_mm(attempt: Attempt) -> Float[Array, " rows"]:
-    return smooth_norm(1000 * (attempt.tip.position - attempt.seat), knee=0.02)
+def _distance_mm(attempt: Attempt, goal: Array | None) -> Float[Array, " rows"]:
+    assert goal is not None
+    return smooth_norm(1000 * (attempt.tip.position - goal), knee=0.02)
 
 
 def _tilt_deg(attempt: Attempt) -> Float[Array, " rows"]:
     return smooth_norm(jnp.degrees(attempt.tip.axis - _DOWN), knee=0.006)
 
 
-def _yaw_deg(attempt: Attempt) -> Float[Array, " rows"]:
-    return smooth_norm(jnp.degrees(attempt.yaw_error)[:, None], knee=0.01)
+def _yaw_deg(yaw_error: Array | np.ndarray) -> Float[Array, " rows"]:
+    return smooth_norm(jnp.degrees(yaw_error)[:, None], knee=0.01)
 
 
 def _held(attempt: Attempt) -> Bool[Array, " rows"] | Bool[np.ndarray, " rows"]:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from mjx_insert.cell.episodes import goal_poses, sample_episodes
+from mjx_insert.cell.episodes import goal_poses, sample_episodes, slot_poses
 from mjx_insert.cell.lane import tool_discs
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry import distances
@@ -100,7 +100,8 @@ def obstacle_gaps(
         apart = distances.signed_distance(solid, *passing.T)
         gaps.append(apart - radius[is_tool] * sideways + leeway)
 
-        if ramp := _ramp_over(workcell, obstacle):
+        # With a tray, the planned path leads over the obstacles.
+        if ramp := None if workcell.tray else _ramp_over(workcell, obstacle):
             gaps.append(_height_above_ramp(workcell, ramp, center, tip) + lift)
     return jnp.concatenate(gaps)
 
@@ -134,9 +135,10 @@ def _broad_phase(workcell: Workcell) -> Bool[np.ndarray, "obstacles shapes"]:
     random = np.random.default_rng(0)
     arm = workcell.arm
     capsules = arm.capsules
-    to_goals = np.nan_to_num(goal_poses(workcell) - workcell.home).repeat(100, axis=0)
+    goals = goal_poses(workcell).repeat(100, axis=0)
+    starts = random.choice(slot_poses(workcell), len(goals)) if workcell.tray else workcell.home
     stray = DETOUR + workcell.start_noise
-    qpos = workcell.home + to_goals * random.random((len(to_goals), 1))
+    qpos = starts + np.nan_to_num(goals - starts) * random.random((len(goals), 1))
     frames = forward_kinematics(arm.chain, qpos + random.uniform(-stray, stray, qpos.shape))
     ends = np.insert(frames, 0, np.eye(4), axis=1)[:, capsules.link] @ capsules.ends
     fraction = np.linspace(0, 1, 9)

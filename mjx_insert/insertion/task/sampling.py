@@ -26,10 +26,16 @@ HARD_FRACTION = 0.4
 """The fraction of episodes that are drawn from the failed corner cases, if there are any."""
 FRESH_FRACTION = 0.2
 """The fraction of a corner case's samples that are redrawn, so that it is not memorised."""
+UNDER_WAY_FRACTION = 0.25
+"""The fraction of a belt's ramps that end, and do not begin, at their moment of the episode.
+
+Some of them began before the episode, as on a real line.
+"""
 
 # These streams belong to no parameter.
 _HARD_CASE = "hard_case"
 _STATE_NOISE = "state_noise"
+_UNDER_WAY = "ramp_under_way"
 
 
 class HardCases(NamedTuple):
@@ -67,6 +73,12 @@ def draw_episode(
         middle = middle_yaw(workcell) - disturbances.target_yaw_noise[0]
         yaw = unwrap_angle(episode.target_yaw, middle, workcell.socket.yaw_period)
         episode = episode._replace(target_yaw=yaw)
+    profile = episode.speed_profile
+    if profile and profile.stop:
+        coin = jax.random.uniform(jax.random.fold_in(key, stream_id(_UNDER_WAY)))
+        earlier = jnp.where(coin < UNDER_WAY_FRACTION, profile.stop.duration, 0)
+        stop = profile.stop._replace(begin=profile.stop.begin - earlier)
+        episode = episode._replace(speed_profile=profile._replace(stop=stop))
     return episode, disturbances, noise_key
 
 

@@ -43,7 +43,7 @@ SCREEN_SEED = 2**40 + 2
 
 # The loss terms that are zero unless a limit is near.
 _LIMIT_TERMS = frozenset(
-    ["socket", "belt", "self_collision", "obstacle", "joint_range", "retreat", "neighbour"]
+    ["socket", "belt", "self_collision", "obstacle", "joint_range", "retreat", "neighbour", "tray"]
 )
 _FINAL_LOSS_ROWS = 10
 
