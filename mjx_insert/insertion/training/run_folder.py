@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from mjx_insert.cell.episodes import constant_samples, make_episode
 from mjx_insert.cell.file.reading import as_resumed, with_training
@@ -22,7 +22,7 @@ from mjx_insert.cell.workcell import Workcell, reuse_workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.controller.mlp import Layer
-from mjx_insert.controller.policy import input_size
+from mjx_insert.controller.policy import initial_memory, input_size, sense, zero_observation
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import InputError, RunError
 from mjx_insert.insertion.task.attempt import make_attempt
@@ -47,13 +47,8 @@ WARM_START_RATE = 0.005
 
 _RECORDED_PACKAGES = ("mjx-insert", "jax", "mujoco", "flax", "optax", "orbax-checkpoint")
 _PROBE_SCALES = (0.1, 1.0)  # of the random trajectories in `term_signatures`, in SI units
-# The parts of a `PolicyConfig` that add to a network's inputs, and what gives a cell each one.
-_INPUT_FEATURES = {
-    "servo": "the position interface",
-    "cycle": "a [cycle]",
-    "yaw": "a socket that arrives turned",
-    "tracker": "an uneven belt, a [camera] or a hanging arm",
-}
+# The parts of a `PolicyConfig` that change a network's job, and what gives a cell each one.
+_KINDS_OF_CELL = {"pick": "a [pick]", "servo": "the position interface", "cycle": "a [cycle]"}
 
 
 # Beginning and resuming
@@ -219,9 +214,9 @@ def warm_start_cell(workcell: Workcell, start: Controller) -> Cell:
     """Return the cell with the layer widths of `start`, and by default a lower learning rate.
 
     Raises:
-        InputError: If the networks of `start` have other inputs or sizes than this cell's.
+        InputError: If the networks of `start` have another job or other sizes than this cell's.
     """
-    _check_same_inputs(workcell, start)
+    _check_same_kind(workcell, start)
     settings = workcell.training
     widths = tuple(len(bias) for _, bias in start.layers[:-1])
     if "hidden_units" in settings.model_fields_set and settings.hidden_units != widths:
@@ -278,11 +273,17 @@ def rescaled_networks(start: Controller, config: PolicyConfig) -> list[tuple[Lay
     """Return a warm start's networks, rescaled to give the same commands under `config`.
 
     The list has the insertion's network, and then the return's if there is a cycle. Inputs that
-    `config` adds get zero weights, and inputs that it lacks are dropped.
+    `config` adds get zero weights. Inputs that it lacks are dropped, so the commands are the same
+    where those are zero, as a yaw's are when the bottle is aligned with its socket.
     """
     old = start.config
-    signals = len(config.center)
-    rows = input_size(config)
+    # The inputs begin with the signals, which end with the errors of any yaw.
+    signals = min(len(old.center), len(config.center))
+    old_gain = old.gain[:signals]
+    shift = (config.center[:signals] - old.center[:signals]) * old_gain
+    # A torque controller's filters and past commands come last, and one may have more of them.
+    pairs = zip(_inputs_in_common(old, config), _inputs_in_common(config, old), strict=False)
+    old_rows, new_rows = np.transpose(list(pairs))
     if old.servo:  # a servo's outputs are tip accelerations, which need no rescaling
         output_scale = np.eye(config.joints)
     else:
@@ -290,25 +291,45 @@ def rescaled_networks(start: Controller, config: PolicyConfig) -> list[tuple[Lay
         output_scale = np.diag(old_torque / (config.output_gain * config.torque_limit))
 
     def rescale(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
-        (kernel, bias), *middle, (last_kernel, last_bias) = layers
-        bias = bias + ((config.center - old.center) * old.gain) @ kernel[:signals]
-        new_rows = max(rows - len(kernel), 0)
-        kernel = np.pad(kernel[:rows], ((0, new_rows), (0, 0)))
-        kernel[:signals] *= (old.gain / config.gain)[:, None]
+        (old_kernel, old_bias), *middle, (last_kernel, last_bias) = layers
+        bias = old_bias + shift @ old_kernel[:signals]
+        kernel = np.zeros((input_size(config), len(bias)))
+        kernel[new_rows] = old_kernel[old_rows]
+        kernel[:signals] *= (old_gain / config.gain[:signals])[:, None]
         return (kernel, bias), *middle, (last_kernel @ output_scale, last_bias @ output_scale)
 
     return [rescale(layers) for layers in (start.layers, start.return_layers) if layers]
 
 
-def _check_same_inputs(workcell: Workcell, start: Controller) -> None:
-    """Raise `InputError` unless a controller's networks read the signals that this cell's do."""
+def _inputs_in_common(config: PolicyConfig, other: PolicyConfig) -> Int[np.ndarray, " inputs"]:
+    """Return the indices of a network's inputs, less those of a yaw or tracker that `other` lacks.
+
+    The gains of those parts are set to NaN, which marks their inputs wherever `sense` puts them.
+    """
+
+    def marked_from(index: int, gains: np.ndarray) -> np.ndarray:
+        return np.where(np.arange(len(gains)) < index, gains, np.nan)
+
+    marked = config._replace(
+        gain=marked_from(len(other.gain), config.gain),
+        fine_gain=marked_from(len(other.fine_gain), config.fine_gain),
+    )
+    if config.tracker and not other.tracker:  # it adds the belt's acceleration
+        speed_gain = marked_from(1, config.tracker.speed_gain)
+        marked = marked._replace(tracker=config.tracker._replace(speed_gain=speed_gain))
+    inputs = sense(marked, initial_memory(config), zero_observation(config)).inputs
+    return np.flatnonzero(~np.isnan(inputs))
+
+
+def _check_same_kind(workcell: Workcell, start: Controller) -> None:
+    """Raise `InputError` unless a controller's networks do the job that this cell's do."""
     if start.config.joints != len(workcell.home):
         raise InputError(
             f"The run to start from is for {start.config.joints} joints, and this cell's arm has "
             f"{len(workcell.home)}. Train from scratch."
         )
     config = make_config(workcell)
-    for part, feature in _INPUT_FEATURES.items():
+    for part, feature in _KINDS_OF_CELL.items():
         start_has = bool(getattr(start.config, part))
         if start_has == bool(getattr(config, part)):
             continue

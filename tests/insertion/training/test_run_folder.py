@@ -4,12 +4,28 @@ import numpy as np
 import pytest
 
 from mjx_insert import InputError, RunError, evaluate, load_cell, load_controller, train
+from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.controller.features import Observation
+from mjx_insert.controller.policy import Policy, act, initial_memory, input_size
 from mjx_insert.controller.runtime import Controller
+from mjx_insert.geometry.kinematics import forward_kinematics, joint_axes, tool_heading
 from mjx_insert.insertion.task.policy_config import make_config
+from mjx_insert.insertion.training.envelope import unmeasured_controller
 from mjx_insert.insertion.training.run_folder import lock_run, rescaled_networks, warm_start_cell
 from mjx_insert.storage import runs
 from tests.support import changed, cli, variant
+
+ROUND = {
+    "bottle": {"size_mm": None, "corner_radius_mm": None, "diameter_mm": 40},
+    "socket": {"yaw_deg": None},
+}
+OVAL = {
+    "bottle": {"size_mm": [55, 30], "corner_radius_mm": 15, "diameter_mm": None},
+    "socket": {"yaw_deg": [60, 120]},
+}
 
 
 def snapshot(folder):
@@ -77,14 +93,6 @@ def test_a_warm_start_suits_a_new_product_at_once_and_resumes_alone(cell, run_co
         ("line", {}, "This cell has the position interface, and the run to start from does not"),
         ("factory", {"robot": {"interface": "torque"}, "servo": None}, "from has the position"),
         ("factory", {"cycle": None}, r"from has a \[cycle\], and this cell does not"),
-        (
-            "factory",
-            {
-                "bottle": {"size_mm": None, "corner_radius_mm": None, "diameter_mm": 40},
-                "socket": {"yaw_deg": None},
-            },
-            "from has a socket that arrives turned",
-        ),
     ],
 )
 def test_a_warm_start_from_another_kind_of_cell_is_refused(factory, start, tables, message):
@@ -104,3 +112,84 @@ def test_both_networks_of_a_cycle_give_the_same_outputs_under_another_cells_scal
     for time in (0.0, 0.01, 0.9, 0.91):
         state = factory.home, np.full(6, 0.1), [-0.6, -0.1, 0.14], [0, 0.1, 0], time, 1.3
         np.testing.assert_allclose(rescaled(*state), old(*state), atol=1e-9)
+
+
+def random_controller(workcell):
+    """A controller in which every input has a weight."""
+    config = make_config(workcell)
+    random = np.random.default_rng(0)
+    shapes = [(input_size(config), 16), (16, 6)]
+    networks = [
+        [(random.normal(0, 0.05, shape), random.normal(0, 0.1, shape[1])) for shape in shapes]
+        for _ in range(2 if config.cycle else 1)
+    ]
+    return unmeasured_controller(workcell, Policy(config, *networks))
+
+
+def commands(workcell, config, networks, yaw_error):
+    """The commands at the start of each network's time, for an arm that stands at its start."""
+    episode = sample_episodes(workcell, 1, 0).pick(0)
+    frames = forward_kinematics(config.chain, episode.qpos)
+    x, y = tool_heading(workcell.arm.heading, frames)
+    yaw = np.array(np.arctan2(y, x) + yaw_error)
+    qvel = np.full(6, 0.1)
+    upright = joint_axes(frames)[:, 2]
+    qvel[-1] -= qvel @ upright / upright[-1]  # the tool does not turn about the vertical
+    memory = initial_memory(config)
+    sent = []
+    for time in np.array([0, workcell.release_time][: len(networks)]):
+        seat = episode.target_pos + time * episode.target_vel
+        seen = Observation(
+            episode.qpos, qvel, seat, episode.target_vel, np.array(time), yaw, episode.pick_pos
+        )
+        command, _ = act(Policy(config, *networks), memory, seen)
+        sent.append(command)
+    return np.array(sent)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["factory", "line", "conveyor"])
+@pytest.mark.parametrize("shapes", [(ROUND, OVAL), (OVAL, ROUND)], ids=["to oval", "to round"])
+def test_a_warm_start_on_another_shape_gives_the_same_commands_at_the_sockets_yaw(name, shapes):
+    cell = read_cell(find_cell(name))
+    before, after = (variant(cell, **shape) for shape in shapes)
+    start = random_controller(before)
+    old = start.config
+    warm_start_cell(after, start)
+    # The limits of a command follow from the goal poses, which differ a little.
+    new = make_config(after)._replace(servo=old.servo, gravity=old.gravity)
+    assert input_size(new) != input_size(old)
+    networks = [layers for layers in (start.layers, start.return_layers) if layers]
+    rescaled = rescaled_networks(start, new)
+
+    aligned = commands(before, old, networks, yaw_error=0)
+    np.testing.assert_allclose(commands(before, new, rescaled, 0), aligned, atol=1e-9)
+    np.testing.assert_allclose(commands(before, new, rescaled, 0.2), aligned, atol=1e-9)
+    turned = commands(before, old, networks, yaw_error=0.2)
+    assert (abs(turned - aligned).max() > 1e-5) == bool(old.yaw)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shapes", [(ROUND, OVAL), (OVAL, ROUND)], ids=["to oval", "to round"])
+def test_a_warm_start_with_a_tray_gives_the_same_commands_for_any_bottle(shapes):
+    cell = read_cell(find_cell("bottling"))
+    before = variant(cell, **shapes[0])
+    after = variant(cell, **shapes[1], pick={"position_mm": [-420, -260, 140]})
+    start = random_controller(before)
+    warm_start_cell(after, start)
+    new = make_config(after)
+    config = start.config._replace(center=new.center, gain=new.gain, fine_gain=new.fine_gain)
+    networks = [start.layers, start.return_layers]
+    expected = commands(before, start.config, networks, 0)
+    assert abs(commands(before, config, networks, 0) - expected).max() > 1e-6
+    rescaled = rescaled_networks(start, new)
+    np.testing.assert_allclose(commands(before, config, rescaled, 0), expected, atol=1e-12)
+
+
+def test_a_warm_start_does_not_cross_between_a_tray_and_none():
+    bottling = variant(read_cell(find_cell("bottling")))
+    for name in ("factory", "conveyor"):
+        with pytest.raises(InputError, match=r"This cell has a \[pick\], and the run to start"):
+            warm_start_cell(bottling, load_controller(name))
+    with pytest.raises(InputError, match=r"from has a \[pick\], and this cell does not"):
+        warm_start_cell(variant(load_cell("factory")), random_controller(bottling))
