@@ -93,6 +93,10 @@ class Belt(NamedTuple):
     """The fraction of the episodes in which the belt stops, or restarts from rest."""
     ramp: tuple[float, float] = (0.4, 0.8)
     """The shortest and the longest time in which the belt stops or restarts, in seconds."""
+    stand: tuple[float, float] = (2.0, 4.0)
+    """The shortest and the longest time for which a stopped belt stands, in seconds."""
+    run: tuple[float, float] | None = None
+    """The range of the time between two stops in seconds, or None if the cell does not state it."""
 
     @property
     def speeds(self) -> tuple[float, float]:
@@ -128,6 +132,10 @@ class Tray(NamedTuple):
     """The gap between a centred bottle and its pocket on each side, in metres."""
     grip_steps: int
     """The number of control steps in which the gripper closes."""
+    empty_chance: float = 0.0
+    """The probability that a slot of a new tray is empty."""
+    change_time: float = 0.0
+    """The time from the request for a new tray until it is in place, in seconds."""
 
     @property
     def slots(self) -> Float[np.ndarray, "slots 3"]:
@@ -481,6 +489,8 @@ def _convert_belt(cell: Cell) -> Belt:
         exists=True,
         stop_chance=conveyor.stop_chance,
         ramp=_scale_pair(conveyor.ramp_ms, 0.001),
+        stand=conveyor.stand_s,
+        run=conveyor.run_s,
     )
 
 
@@ -500,6 +510,8 @@ def _convert_tray(cell: Cell) -> Tray | None:
         depth=table.depth_mm / 1000,
         clearance=table.clearance_mm / 1000,
         grip_steps=cell.steps_in(table.grip_ms),
+        empty_chance=table.empty_chance,
+        change_time=table.change_s,
     )
 
 

@@ -90,8 +90,9 @@ _NEWER_KEYS: dict[str, JsonObject] = {
     "socket": {"yaw_deg": None},
     "conveyor": {
         "acceleration_mm_s2": 0.0, "ripple": 0.0, "pitch_mm": None,
-        "stop_chance": 0.0, "ramp_ms": [400.0, 800.0],
+        "stop_chance": 0.0, "ramp_ms": [400.0, 800.0], "stand_s": [2.0, 4.0], "run_s": None,
     },
+    "pick": {"empty_chance": 0.02, "change_s": 5.0},
     "tool": {"jaw_thickness_mm": 0.0},
     "imperfections": {
         "armature": 0.0, "stiffness": 0.0, "delay_ms": None, "target_yaw_noise_deg": 0.0,

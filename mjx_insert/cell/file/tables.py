@@ -60,6 +60,8 @@ BeltSpeed = Annotated[Number, within(3, 3000, "mm/s", zero=True)]
 Pitch = Annotated[Number, within(5, 10_000, "mm")]
 Extent = Annotated[Number, within(1, 10_000, "mm")]
 RampTime = Annotated[Number, within(50, 10_000, "ms")]
+RunTime = Annotated[Number, within(0.5, 86_400, "s")]
+StandTime = Annotated[Number, within(0.1, 600, "s")]
 SlotCount = Annotated[StrictInt, within(1, 200)]
 SlotPitch = Annotated[Number, within(2, 1000, "mm", zero=True)]
 
@@ -250,6 +252,10 @@ class PickTable(CellTable):
     """Gap between a centred bottle and its pocket on each side, in mm."""
     grip_ms: Annotated[Number, within(1, 5000, "ms")] = 100.0
     """Time for which the tool stands still while the gripper closes, in ms."""
+    empty_chance: Annotated[Number, not_percent, within(0, 0.9)] = 0.02
+    """Probability that a slot of a new tray is empty. Only the quote and the simulator read it."""
+    change_s: Annotated[Number, within(0, 600, "s")] = 5.0
+    """Time from the request for a new tray until it is in place, in s, for the same readers."""
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:
@@ -350,6 +356,22 @@ class ConveyorTable(CellTable):
     """Fraction of the episodes in which the belt stops, or restarts from rest."""
     ramp_ms: Annotated[tuple[RampTime, RampTime], *interval] = (400.0, 800.0)
     """Range of the time that the belt takes to stop or to restart, in ms."""
+    stand_s: Annotated[tuple[StandTime, StandTime], *interval] = (2.0, 4.0)
+    """Range of the time for which a stopped belt stands, in s, in the quote and the simulator."""
+    run_s: Annotated[tuple[RunTime, RunTime], *interval] | None = None
+    """Range of the time for which the belt runs between two stops, in s, for the same readers.
+
+    By default it follows from `stop_chance`.
+    """
+
+    @model_validator(mode="after")
+    def _check_stops(self) -> Self:
+        if self.run_s and not self.stop_chance:
+            raise ValueError(
+                "run_s says that the belt stops, and without stop_chance the controller is not "
+                "trained for that. Set stop_chance, such as 0.2, or remove run_s"
+            )
+        return self
 
 
 class ObstacleTable(CellTable):
