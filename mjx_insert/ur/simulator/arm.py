@@ -109,7 +109,7 @@ class SimulatedArm:
     @property
     def equivalent_targets(self) -> Joints:
         """The joint targets, in radians, at which the servo would keep the arm's present speed."""
-        return self.qpos + float(self._timing.lag) * self.qvel
+        return self.qpos + float(self.timing.lag) * self.qvel
 
     @property
     def motor_torque(self) -> Joints:
@@ -148,7 +148,8 @@ class SimulatedArm:
         """The centre of the bottle's base in the cell frame, in metres."""
         self._torque_mode = False
         self.take_bottle()
-        self._timing: Disturbances = self._disturbances
+        self.timing: Disturbances = self._disturbances
+        """The draw whose delay and lag the present motion has."""
         self._actuation = self._at_rest(qpos)
 
     def set_neighbours(self, neighbours: Neighbours, seat: Seat, filled: bool) -> None:
@@ -238,7 +239,7 @@ class SimulatedArm:
         self._torque_mode = torque_mode
         if begins:
             number = next(self._motion_numbers)
-            self._timing = sample_disturbances(self.workcell, self._seed, number)
+            self.timing = sample_disturbances(self.workcell, self._seed, number)
         if switched:
             self._actuation = self._at_rest(command)
             if isinstance(self._actuation, PositionArmState):
@@ -250,7 +251,7 @@ class SimulatedArm:
 
     def _at_rest(self, command: Joints) -> ArmState:
         """Return the interface's steady state for a command that has long been constant."""
-        return self._interface.initial_state(self._timing, command, self._substeps)
+        return self._interface.initial_state(self.timing, command, self._substeps)
 
 
 def _largest_force(model: mujoco.MjModel, data: mujoco.MjData) -> float:

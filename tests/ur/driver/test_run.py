@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from mjx_insert import load_controller
 from mjx_insert.actuator import read_log
 from mjx_insert.insertion.evaluation.throughput import cell_rate
-from mjx_insert.presets import PRESET_FOLDER
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.motions import SLOW_SPEED
 from mjx_insert.ur.tool import tool_at
 from tests.support import changed, cli
+from tests.ur.replay import ReplayingSimulator, replay
 from tests.ur.support import RecordingSimulator, run_on, simulating
 
 CYCLES = 20
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.slow
 class Production(NamedTuple):
     """A finished run of many cycles: its simulator, the command's JSON, and the log's path."""
 
-    robot: RecordingSimulator
+    robot: ReplayingSimulator
     outcome: dict
     log: Path
 
@@ -34,7 +35,7 @@ class Production(NamedTuple):
 @pytest.fixture(scope="module")
 def production(factory, tmp_path_factory):
     log = tmp_path_factory.mktemp("production") / "log.csv"
-    with RecordingSimulator(factory, seed=3) as robot:
+    with ReplayingSimulator(factory, seed=3) as robot:
         result, outcome = run_on(robot, "factory", "--cycles", CYCLES, "--record", log)
         robot.wait_for(0.1)
     assert result.returncode == 0, result.stderr
@@ -46,13 +47,20 @@ def test_cycles_score_as_they_do_in_evaluate(production):
     assert [outcome[key] for key in ("cycles", "stops")] == [CYCLES, 0]
     assert outcome["loop"]["ticks"] == CYCLES * 700
     assert robot.score.figures.complete.tolist() == [True] * CYCLES
-    expected = json.loads((PRESET_FOLDER / "factory" / "evaluation.json").read_text())
-    assert robot.score.figures.error_mm.mean() == pytest.approx(
-        expected["error_mm"]["mean"], abs=0.06
-    )
-    assert robot.score.figures.jerk_rad_s3.mean() == pytest.approx(
-        expected["jerk_rad_s3"]["mean"], rel=0.1
-    )
+    # The mean of so few cycles scatters by a tenth, so each is compared with its own episode.
+    starts = list(robot.starts())
+    controller = load_controller("factory")
+    expected = replay(robot.workcell, controller, starts)
+    assert robot.score.figures.error_mm == pytest.approx(expected.error_mm, abs=0.02)
+    assert robot.score.figures.jerk_rad_s3 == pytest.approx(expected.jerk_rad_s3, rel=0.01)
+    for name in ("target_noise", "target_yaw_noise", "target_speed_noise"):
+        noise = np.concatenate([getattr(disturbances, name) for _, disturbances in starts])
+        assert 0.85 < noise.std(0).max() / getattr(robot.workcell.imperfections, name) < 1.25
+    filtered = [
+        (start, each._replace(target_noise=each.target_noise / 2)) for start, each in starts
+    ]
+    kinder = replay(robot.workcell, controller, filtered)
+    assert robot.score.figures.error_mm != pytest.approx(kinder.error_mm, abs=0.02)
     assert not robot.history.touches.any()
     assert not robot.world.safety.failures(robot.workcell)
 
