@@ -48,7 +48,10 @@ def main() -> NoReturn:
             _COMMANDS,
             args=arguments,
             prog="mjx-insert",
-            description="Learn an insertion controller through MJX, and prove it in C MuJoCo.",
+            description=(
+                "Learn a controller that sets bottles into moving sockets through MJX, and prove "
+                "it in C MuJoCo. To begin: mjx-insert show bottling"
+            ),
             config=(tyro.conf.FlagCreatePairsOff,),
         )
     except (MjxInsertError, OSError) as error:

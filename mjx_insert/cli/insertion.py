@@ -3,7 +3,7 @@
 import contextlib
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from tyro.conf import OmitArgPrefixes, arg
 
@@ -32,17 +32,22 @@ if TYPE_CHECKING:
 _ONE_PROCESS = cluster.Flags()
 
 
-def init(file: Annotated[Path, arg(metavar="FILE")] = Path("cell.toml"), /) -> bool:
+def init(
+    file: Annotated[Path, arg(metavar="FILE")] = Path("cell.toml"),
+    /,
+    preset: Literal["bottling", "factory"] = "bottling",
+) -> bool:
     """Write a commented cell file to start from. It can be trained without changes.
 
     Args:
         file: The file to write. An existing file is never overwritten.
+        preset: bottling takes its bottles from a tray. In factory, they are handed to the gripper.
     """
     file = file.expanduser()
     if file.exists() or file.is_symlink():
         kind = "is a folder" if file.is_dir() else "exists already"
         raise InputError(f"{file} {kind}. Give init the name of a new file, such as my-cell.toml.")
-    example = resources.files("mjx_insert.cell") / "example.toml"
+    example = resources.files("mjx_insert.cell") / "examples" / f"{preset}.toml"
     write_file(file, example.read_bytes())
     print(f"Wrote {file}")
     display.note(f"Edit it, then look at it: mjx-insert show {display.quote(file)}")

@@ -17,7 +17,7 @@ class ExitCode(enum.IntEnum):
     INTERRUPTED = 130
 
 
-_PRESETS = "or a preset: factory, conveyor, line, static or tight."
+_PRESETS = "or a preset: bottling (the whole job), factory, conveyor, line, static or tight."
 
 CellName = Annotated[str, arg(metavar="CELL", help=f"A TOML file, {_PRESETS}")]
 RunName = Annotated[str, arg(metavar="RUN", help=f"A run folder, {_PRESETS}")]

@@ -179,6 +179,8 @@ class SearchRecord(Document):
     bound_ms: Annotated[float, Field(allow_inf_nan=False)]
     """Lower bound on the cycle time, from the arm's speed limits."""
     release_steps: int
+    grip_steps: Omissible[int] = None
+    """Number of control steps in which the gripper closes in a tray, if the cell has one."""
     socket_interval_s: Duration
     """Time from one socket to the next, or zero if the arm never waits for one."""
     socket_stay_s: Duration

@@ -11,8 +11,11 @@ from PIL import Image
 from mjx_insert import InputError, draw_cell, load_cell
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.file.schema import Cell
+from mjx_insert.cell.file.tables import ConveyorTable, PickTable
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.cli.insertion import init
+from mjx_insert.insertion.quote.line import running_times
+from mjx_insert.presets import PRESET_FOLDER
 from tests.cell.support import EXAMPLE_CELLS
 from tests.support import ROOT, cli, store_cell
 
@@ -24,10 +27,12 @@ def color_fraction(file, color):
 
 
 @pytest.mark.slow
-def test_init_writes_the_factory_cell_once(tmp_path, factory):
+def test_init_writes_the_bottling_cell_once(tmp_path, factory):
     assert cli("init", cwd=tmp_path).returncode == 0
     file = tmp_path / "cell.toml"
-    assert read_cell(file) == factory
+    assert read_cell(file) == read_cell(PRESET_FOLDER / "bottling.toml")
+    init(tmp_path / "other.toml", preset="factory")
+    assert read_cell(tmp_path / "other.toml") == factory
     file.write_text("mine")
     with pytest.raises(InputError, match="exists already"):
         init(file)
@@ -35,9 +40,27 @@ def test_init_writes_the_factory_cell_once(tmp_path, factory):
 
 
 @pytest.mark.slow
-def test_every_optional_line_of_init_works(tmp_path):
+def test_every_optional_line_of_the_bottling_example_works(tmp_path):
     file = tmp_path / "cell.toml"
     init(file)
+    plain = make_workcell(read_cell(file))
+    shutil.copy(EXAMPLE_CELLS / "calibration.yaml", tmp_path)
+    file.write_text(re.sub(r"^# (\[|\w+ = )", r"\1", file.read_text(), flags=re.M))
+    tables = tomllib.loads(file.read_text())
+    assert tables["pick"].keys() == PickTable.model_fields.keys()
+    assert tables["conveyor"].keys() == ConveyorTable.model_fields.keys()
+    # The lines that describe the shift show what the quote assumes without them.
+    stated = make_workcell(load_cell(file))
+    assert stated.belt.run == pytest.approx(running_times(plain))
+    assert stated.belt.stand == plain.belt.stand
+    assert stated.tray.change_time == plain.tray.change_time
+    assert stated.tray.empty_chance == plain.tray.empty_chance
+
+
+@pytest.mark.slow
+def test_every_optional_line_of_the_factory_example_works(tmp_path):
+    file = tmp_path / "cell.toml"
+    init(file, preset="factory")
     shutil.copy(EXAMPLE_CELLS / "calibration.yaml", tmp_path)
     (tmp_path / "runs" / "arm").mkdir(parents=True)
     shutil.copy(
@@ -45,7 +68,7 @@ def test_every_optional_line_of_init_works(tmp_path):
     )
     file.write_text(re.sub(r"^# (\[|\w+ = )", r"\1", file.read_text(), flags=re.M))
     tables = tomllib.loads(file.read_text())
-    assert tables.keys() == Cell.model_fields.keys() - {"format"}
+    assert tables.keys() == Cell.model_fields.keys() - {"format", "pick"}
     for name in ("robot", "imperfections", "tolerances"):
         keys = Cell.model_fields[name].annotation.model_fields.keys()
         assert tables[name].keys() == keys - {"delay_steps"}  # it has delay_ms in its place

@@ -1,4 +1,7 @@
-"""A line's throughput, with the gripper's closing and any wait for a socket."""
+"""A cell's peak throughput: on a belt at its best, with a bottle always ready.
+
+`insertion.quote.rate` predicts the rate over a shift, which is lower.
+"""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
@@ -32,12 +35,13 @@ def supply_of(workcell: "Workcell") -> Supply:
     return Supply(min(workcell.belt.pitch) / speed, length / speed)
 
 
-def bottles_per_minute(cycle_time: float, release_time: float, supply: Supply) -> float:
+def bottles_per_minute(cycle_time: float, closing_time: float, supply: Supply) -> float:
     """Return the throughput if each cycle starts as soon as a socket is in the pick-up zone.
 
-    Both times are in seconds. The gripper takes as long to close on the next bottle as to release.
+    Both times are in seconds. `closing_time` is that in which the gripper closes between two
+    cycles. It is zero with a tray, where the grip is a part of the cycle.
     """
-    period = cycle_time + release_time
+    period = cycle_time + closing_time
     if not supply.interval:
         return round(60 / period, 6)
     start = 0.0
@@ -49,6 +53,11 @@ def bottles_per_minute(cycle_time: float, release_time: float, supply: Supply) -
     return round(60 * _BOTTLES / start, 6)
 
 
+def closing_time(workcell: "Workcell") -> float:
+    """Return the seconds between two cycles in which the gripper closes on a bottle at home."""
+    return 0.0 if workcell.tray else workcell.gripper_time
+
+
 def cell_rate(workcell: "Workcell") -> float:
     """Return the bottles per minute of a cell with a cycle."""
-    return bottles_per_minute(workcell.cycle_time, workcell.gripper_time, supply_of(workcell))
+    return bottles_per_minute(workcell.cycle_time, closing_time(workcell), supply_of(workcell))

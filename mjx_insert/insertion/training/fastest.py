@@ -126,6 +126,7 @@ def fastest(
         bound_ms=1000 * cycle_time_bound(workcell),
         release_steps=workcell.held_steps - workcell.steps,
         supply=supply_of(workcell),
+        grip_steps=workcell.cycle_steps - workcell.returned_steps,
     )
     with lock_output(folder, new_search.record(), resume):
         search = read_search(folder)
@@ -184,7 +185,7 @@ def _advance(tries: Path, trainer: "_Trainer", search: HorizonSearch) -> Horizon
     """
     workcell = trainer.task.workcell
     best = search.best
-    first = TrySettings(workcell.cycle_steps - search.release_steps, workcell.training.updates)
+    first = TrySettings(workcell.cycle_steps - search.gripper_steps, workcell.training.updates)
     settings = next_try(search, first, trainer.shortest.moving_steps)
     if settings:
         horizon = split_steps(workcell, trainer.shortest, settings.moving_steps)
@@ -213,7 +214,7 @@ def _score(tries: Path, trained: Try, search: HorizonSearch, episodes: int, seed
     errors = score.figures.error_mm
     _logger.info(
         "%d steps (%g ms), on %d episodes: %s",
-        trained.moving_steps + search.release_steps,
+        trained.moving_steps + search.gripper_steps,
         search.cycle_ms(trained),
         episodes,
         "; ".join(score.failures) or f"passed, with {errors.mean():.3f} mm of error",

@@ -62,6 +62,13 @@ class HorizonSearch:
     """Number of control steps in a cycle's release, which the search does not shorten."""
     supply: Supply = dataclasses.field(default_factory=Supply)
     """How often the belt brings a socket, which limits the throughput."""
+    grip_steps: int = 0
+    """Number of control steps in which the gripper closes in a tray, or zero without a tray."""
+
+    @property
+    def gripper_steps(self) -> int:
+        """Number of control steps in a cycle's release and any grip, which are never shortened."""
+        return self.release_steps + self.grip_steps
 
     @property
     def best(self) -> Try | None:
@@ -78,12 +85,12 @@ class HorizonSearch:
 
     def cycle_ms(self, a_try: Try) -> float:
         """Return the length of a try's whole episode, in milliseconds."""
-        return (a_try.moving_steps + self.release_steps) * self.step_ms
+        return (a_try.moving_steps + self.gripper_steps) * self.step_ms
 
     def bottles_per_minute(self, a_try: Try) -> float:
         """Return a try's throughput, with the gripper's closing and any wait for a socket."""
-        release_time = self.release_steps * self.step_ms / 1000
-        return bottles_per_minute(self.cycle_ms(a_try) / 1000, release_time, self.supply)
+        closing_time = 0.0 if self.grip_steps else self.release_steps * self.step_ms / 1000
+        return bottles_per_minute(self.cycle_ms(a_try) / 1000, closing_time, self.supply)
 
     def summary(self) -> dict[str, object]:
         """Return the search as the JSON document that `search.json` holds."""
@@ -102,6 +109,7 @@ class HorizonSearch:
             step_ms=self.step_ms,
             bound_ms=self.bound_ms,
             release_steps=self.release_steps,
+            grip_steps=self.grip_steps or None,
             socket_interval_s=self.supply.interval,
             socket_stay_s=self.supply.stay,
             tries=[TryRecord(**dataclasses.asdict(each)) for each in self.tries],
@@ -132,7 +140,7 @@ def next_try(search: HorizonSearch, first: TrySettings, fewest_steps: int) -> Tr
         return first
     best = search.best
     failed = search.stopped_by
-    bound_steps = math.ceil(search.bound_ms / search.step_ms) - search.release_steps
+    bound_steps = math.ceil(search.bound_ms / search.step_ms) - search.gripper_steps
     floor = max(bound_steps, fewest_steps, failed.moving_steps + 1 if failed else 0)
     if best and best.moving_steps > floor:
         steps = best.moving_steps - math.ceil((best.moving_steps - floor) / 3)
@@ -148,4 +156,6 @@ def read_search(folder: Path) -> HorizonSearch:
     record = SearchRecord.read(folder)
     tries = tuple(Try(**dict(each)) for each in record.tries)
     supply = Supply(record.socket_interval_s, record.socket_stay_s)
-    return HorizonSearch(record.step_ms, record.bound_ms, tries, record.release_steps, supply)
+    return HorizonSearch(
+        record.step_ms, record.bound_ms, tries, record.release_steps, supply, record.grip_steps or 0
+    )

@@ -118,7 +118,7 @@ def test_a_yaw_finer_than_the_camera_can_tell_is_refused(factory):
 
 @pytest.mark.slow
 def test_the_rotors_of_init_are_noted_on_another_arm(tmp_path, caplog):
-    assert cli("init", tmp_path / "cell.toml").returncode == 0
+    assert cli("init", tmp_path / "cell.toml", "--preset", "factory").returncode == 0
     for model in ("ur5e", "ur5"):
         with caplog.at_level("INFO", "mjx_insert"):
             check_budgets(variant(read_cell(tmp_path / "cell.toml"), robot={"model": model}))

@@ -37,7 +37,7 @@ FACTORY = (PRESET_FOLDER / "factory.toml").read_text()
 def test_commission_finds_another_arm_and_belt_and_keeps_the_comments(factory, tmp_path):
     source = tmp_path / "cell.toml"
     out = tmp_path / "measured.toml"
-    shutil.copy(resources.files("mjx_insert.cell") / "example.toml", source)
+    shutil.copy(resources.files("mjx_insert.cell") / "examples/factory.toml", source)
     text = source.read_text().replace("speed_mm_s = [100, 300]", "speed_mm_s = [150, 150]")
     source.write_text(re.sub(r"(?m)^steps = \d+", "steps = 90", text))
     sizes = {"delay_ms": [4, 10], "target_noise_mm": 0.4, "target_speed_noise_mm_s": 4}
