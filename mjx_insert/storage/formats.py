@@ -226,6 +226,7 @@ class Evaluation(RunResult):
     cycle_s: Omissible[float] = None
     bottles_per_minute: Omissible[float] = None
     neighbour_margin_mm: Omissible[float] = None
+    tray_margin_mm: Omissible[float] = None
     power_margin_w: Omissible[float] = None
     momentum_margin_kg_m_s: Omissible[float] = None
     advice: Omissible[list[str]] = None
@@ -261,6 +262,14 @@ class Evaluation(RunResult):
     cleared: Omissible[Rate] = None
     returned: Omissible[Rate] = None
     complete: Omissible[Rate] = None
+    grip_error_mm: Omissible[Statistics] = None
+    grip_yaw_deg: Omissible[Statistics] = None
+    end_speed_deg_s: Omissible[Statistics] = None
+    gripped: Omissible[Rate] = None
+    struck_tray: Omissible[Rate] = None
+    scraped_pocket: Omissible[Rate] = None
+    belt_stops: Omissible[Rate] = None
+    belt_restarts: Omissible[Rate] = None
 
 
 class SweepPoint(Evaluation):

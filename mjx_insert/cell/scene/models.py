@@ -9,6 +9,7 @@ from jaxtyping import Float
 from mjx_insert.cell.lane import travel_corners
 from mjx_insert.cell.scene.neighbours import add_jaws, add_neighbours
 from mjx_insert.cell.scene.socket import BELT_GAP, add_fixture, add_socket, shape_as_prism
+from mjx_insert.cell.scene.tray import add_tray
 from mjx_insert.cell.scene.visuals import add_visuals
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.robot.gears import add_gears
@@ -81,7 +82,7 @@ def servo_inertia(workcell: Workcell, timestep: float) -> Float[np.ndarray, " jo
     return np.array([timestep**2 / 4, timestep / 2]) @ workcell.servo_gains
 
 
-def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
+def scene_spec(workcell: Workcell, *, looks: bool = False, ghost: bool = False) -> mujoco.MjSpec:
     """Return the spec of the whole cell, with contacts and with rigid gears.
 
     In `qpos`, the socket's joints come after the arm's.
@@ -89,6 +90,9 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
     Args:
         workcell: The cell.
         looks: Whether to add the robot's visual meshes, which are slow to compile.
+        ghost: Whether to replace the socket with a solid cylinder that encloses it. The bottle
+            passes through that cylinder, and the rest of the arm collides with it. `add_tray`
+            simplifies a tray likewise.
     """
     spec = _arm_spec(workcell, looks)
     spec.modelname = "cell"
@@ -103,8 +107,12 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
     if any(workcell.bottle.core):
         shape_as_prism(spec, spec.geom("bottle"), "bottle_prism", workcell.bottle)
     add_socket(workcell, spec)
-    if workcell.belt.pitch:
+    if ghost:
+        _make_socket_solid(workcell, spec)
+    if workcell.belt.pitch or workcell.tray:
         add_neighbours(workcell, spec)
+    if workcell.tray:
+        add_tray(workcell, spec, ghost)
     _add_belt(workcell, spec)
     if workcell.obstacles:
         _add_obstacles(workcell, spec)
@@ -116,7 +124,7 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
             geom.solref = [CONTACT_TIME, 1]
             geom.solimp[:3] = [0.95, 0.99, 0.0001]
     _add_contact_sensors(workcell, spec)
-    _add_tool_sensors(spec)
+    _add_tool_sensors(workcell, spec)
     add_visuals(workcell, spec, belt_bounds(workcell))
     return spec
 
@@ -124,14 +132,9 @@ def scene_spec(workcell: Workcell, *, looks: bool = False) -> mujoco.MjSpec:
 def scoring_model(workcell: Workcell, ghost: bool = False) -> mujoco.MjModel:
     """Return the scene with its gears and servo, and without the visuals, which slow a step.
 
-    Args:
-        workcell: The cell.
-        ghost: Whether to replace the socket with a solid cylinder that encloses it. The bottle
-            passes through that cylinder, and the rest of the arm collides with it.
+    `scene_spec` describes `ghost`.
     """
-    spec = scene_spec(workcell)
-    if ghost:
-        _make_socket_solid(workcell, spec)
+    spec = scene_spec(workcell, ghost=ghost)
     spec.compiler.discardvisual = True
     # As in training, the plant clips the commands, and a motor with a gain above 1 may exceed the
     # limit.
@@ -192,6 +195,8 @@ def geom_label(workcell: Workcell, geom: str) -> str:
     if geom.startswith("neighbour_"):
         _, _, part = geom.rpartition("_")
         return f"neighbouring {part}"
+    if geom.startswith("tray_"):
+        return "bottle in the tray" if geom.endswith("_bottle") else "tray"
     if geom == "jaws":
         return "open gripper"
     return "socket" if geom.startswith("socket") else geom
@@ -276,18 +281,30 @@ def _add_contact_sensors(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     self_contacts.refname = base
     if workcell.obstacles:
         add("obstacle_contacts", _CONTACT_COUNT, _OBJECT.mjOBJ_BODY, "obstacles")
-    if workcell.belt.pitch:
+    if workcell.belt.pitch or workcell.tray:
         add("neighbour_contacts", _CONTACT_COUNT, subtree, "neighbours")
         add("neighbour_force", _NET_FORCE, subtree, "neighbours")
+    if workcell.tray:
+        add("tray_contacts", _CONTACT_COUNT, subtree, "tray")
+    if spec.body("tray_pocket"):
+        add("pocket_contacts", _CONTACT_COUNT, _OBJECT.mjOBJ_BODY, "tray_pocket")
 
 
-def _add_tool_sensors(spec: mujoco.MjSpec) -> None:
-    """Add sensors for the pose and velocity of the bottle's base, and the flange's velocity."""
-    for name, kind, site in (
+def _add_tool_sensors(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    """Add sensors for the pose and velocity of the bottle's base, and the flange's velocity.
+
+    With a tray, another gives the tool's own tip, where a bottle's base is with no grasp offset.
+    """
+    sensors = [
         ("tip_position", _SENSOR.mjSENS_FRAMEPOS, "tip"),
         ("tip_axis", _SENSOR.mjSENS_FRAMEZAXIS, "tip"),
         ("tip_heading", _SENSOR.mjSENS_FRAMEXAXIS, "tip"),
         ("tip_velocity", _SENSOR.mjSENS_FRAMELINVEL, "tip"),
         ("flange_velocity", _SENSOR.mjSENS_FRAMELINVEL, "flange"),
-    ):
+    ]
+    if workcell.tray:
+        position = [0, 0, workcell.gripper.length]
+        spec.body("gripper").add_site(name="tool_tip", pos=position, size=[0.002] * 3, group=4)
+        sensors.append(("tool_position", _SENSOR.mjSENS_FRAMEPOS, "tool_tip"))
+    for name, kind, site in sensors:
         spec.add_sensor(name=name, type=kind, objtype=_OBJECT.mjOBJ_SITE, objname=site)

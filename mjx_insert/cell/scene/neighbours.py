@@ -43,10 +43,12 @@ _YAW = 3
 _GAP = 4
 _SAMPLES_PER_SOCKET = 5
 
-# The bits of a geom's `conaffinity`. The compiler would discard a geom that has none.
-_ARM = 1
-_JAWS = 2
-_NOTHING = 4
+MEETS_ARM = 1
+"""The bit of a geom's `conaffinity` that makes it collide with the arm and the held bottle."""
+MEETS_JAWS = 2
+"""The bit of a geom's `conaffinity` that makes it collide with the jaws."""
+MEETS_NOTHING = 4
+"""The `conaffinity` of a geom that is absent for now. The compiler would discard one with none."""
 
 
 class Neighbours(NamedTuple):
@@ -105,25 +107,35 @@ def closest_neighbours(workcell: Workcell) -> Neighbours:
     return make_neighbours(workcell, workcell.socket.position, samples)
 
 
-def add_neighbours(workcell: Workcell, spec: mujoco.MjSpec) -> None:
-    """Add `closest_neighbours` to a scene's carriage, and a cycle's released bottle.
+def has_released_bottle(workcell: Workcell) -> bool:
+    """Return whether a cell's scene keeps the released bottle in its socket, for `fill_socket`."""
+    return bool(workcell.cycle and (workcell.belt.pitch or workcell.tray))
 
-    Each socket is one convex solid, and its bottle stands on its floor. The released bottle is
-    absent until `fill_socket` is called.
+
+def add_neighbours(workcell: Workcell, spec: mujoco.MjSpec) -> None:
+    """Add a belt's `closest_neighbours` to a scene's carriage, and a cycle's released bottle.
+
+    The released bottle is absent until `fill_socket` is called.
     """
+    row = spec.body("carriage").add_body(name="neighbours")
+    if workcell.belt.pitch:
+        _add_sockets(workcell, spec, row)
+    if has_released_bottle(workcell):
+        _add_released_bottle(workcell, spec, row)
+
+
+def _add_sockets(workcell: Workcell, spec: mujoco.MjSpec, row: mujoco.MjsBody) -> None:
+    """Add each neighbouring socket as one convex solid, with a bottle that stands on its floor."""
     socket = workcell.socket
     bottle = workcell.bottle
-    row = spec.body("carriage").add_body(name="neighbours")
     puck = bottle._replace(radius=socket.outer_radius, height=socket.depth + BELT_GAP)
     for index, (offset, yaw, filled) in enumerate(zip(*closest_neighbours(workcell), strict=True)):
         body = row.add_body(name=f"neighbour_{index}", pos=offset, quat=yaw_quaternion(yaw))
-        socket_geom = _add_prism(spec, body, "socket", puck, -BELT_GAP, SOCKET_COLOR)
-        socket_geom.conaffinity = _ARM | _JAWS
-        bottle_geom = _add_prism(spec, body, "bottle", bottle, -FLOOR_GAP, BOTTLE_COLOR)
-        bottle_geom.conaffinity = _ARM | _JAWS if filled else _NOTHING
+        socket_geom = add_prism(spec, body, "socket", puck, -BELT_GAP, SOCKET_COLOR)
+        socket_geom.conaffinity = MEETS_ARM | MEETS_JAWS
+        bottle_geom = add_prism(spec, body, "bottle", bottle, -FLOOR_GAP, BOTTLE_COLOR)
+        bottle_geom.conaffinity = MEETS_ARM | MEETS_JAWS if filled else MEETS_NOTHING
         bottle_geom.rgba[3] = filled
-    if workcell.cycle:
-        _add_released_bottle(workcell, spec, row)
 
 
 def place_neighbours(model: mujoco.MjModel, neighbours: Neighbours) -> None:
@@ -140,39 +152,41 @@ def place_neighbours(model: mujoco.MjModel, neighbours: Neighbours) -> None:
     model.body_pos[used] = neighbours.offset[nearest]
     model.body_quat[used] = yaw_quaternion(neighbours.yaw[nearest])
     bottles = model.body_geomadr[used] + 1
-    model.geom_conaffinity[bottles] = np.where(neighbours.filled[nearest], _ARM | _JAWS, _NOTHING)
+    model.geom_conaffinity[bottles] = np.where(
+        neighbours.filled[nearest], MEETS_ARM | MEETS_JAWS, MEETS_NOTHING
+    )
     model.geom_rgba[bottles, 3] = neighbours.filled[nearest]
-    model.body_conaffinity[bodies] = _ARM | _JAWS
+    model.body_conaffinity[bodies] = MEETS_ARM | MEETS_JAWS
 
 
 def fill_socket(model: mujoco.MjModel, yaw: float | None, filled: bool = True) -> None:
     """Put the released bottle in the served socket at `yaw` radians, or remove it if not `filled`.
 
-    This changes `model`, the scene of a cell with a cycle, in place.
+    This changes `model`, the scene of a cell that `has_released_bottle`, in place.
     """
     body = model.body("released")
     geom = model.geom("released_bottle")
     body.quat = yaw_quaternion(yaw or 0.0)
-    geom.conaffinity = _ARM if filled else _NOTHING
+    geom.conaffinity = MEETS_ARM if filled else MEETS_NOTHING
     geom.rgba[3] = filled
     model.body_conaffinity[body.id] = geom.conaffinity[0]
 
 
 def add_jaws(workcell: Workcell, spec: mujoco.MjSpec) -> None:
-    """Add a cycle's jaws, which collide with the neighbours and the obstacles that the scene has.
+    """Add a cycle's jaws, which collide with any neighbours, tray and obstacles.
 
-    The jaws pass through the served socket and its bottle. Scoring checks that clearance instead,
-    from the tool's path during the retreat.
+    The jaws pass through the served socket, its bottle and the next bottle. Scoring checks those
+    clearances instead, from the empty tool's path.
     """
     for index in range(len(workcell.obstacles)):
-        spec.geom(f"obstacle_{index}").conaffinity = _ARM | _JAWS
+        spec.geom(f"obstacle_{index}").conaffinity = MEETS_ARM | MEETS_JAWS
     radius, reach = jaw_size(workcell)
     spec.body("gripper").add_geom(
         name="jaws",
         type=mujoco.mjtGeom.mjGEOM_CYLINDER,
         size=[radius, reach / 2, 0],
         pos=[0, 0, workcell.gripper.length - workcell.bottle.height + reach / 2],
-        contype=_JAWS,
+        contype=MEETS_JAWS,
         conaffinity=0,
         group=HIDDEN_GROUP,
     )
@@ -182,11 +196,16 @@ def _add_released_bottle(workcell: Workcell, spec: mujoco.MjSpec, row: mujoco.Mj
     """Add the bottle that stays in the served socket, as invisible and without collisions."""
     body = row.add_body(name="released")
     shape = workcell.bottle._replace(height=workcell.bottle.height - RELEASED_HEADROOM)
-    geom = _add_prism(spec, body, "bottle", shape, 0, BOTTLE_COLOR)
-    geom.conaffinity = _NOTHING
+    geom = add_prism(spec, body, "bottle", shape, 0, BOTTLE_COLOR)
+    geom.conaffinity = MEETS_NOTHING
     geom.rgba[3] = 0
+    exclude_fingers(workcell, spec, body)
+
+
+def exclude_fingers(workcell: Workcell, spec: mujoco.MjSpec, bottle: mujoco.MjsBody) -> None:
+    """Let any fingers of the robot's file pass through a standing bottle, as if they were open."""
     for name in _gripping_bodies(workcell.arm.model):
-        spec.add_exclude(bodyname1=name, bodyname2="released")
+        spec.add_exclude(bodyname1=name, bodyname2=bottle.name)
 
 
 def _gripping_bodies(model: mujoco.MjModel) -> set[str]:
@@ -200,7 +219,7 @@ def _gripping_bodies(model: mujoco.MjModel) -> set[str]:
     }
 
 
-def _add_prism(
+def add_prism(
     spec: mujoco.MjSpec,
     body: mujoco.MjsBody,
     part: str,

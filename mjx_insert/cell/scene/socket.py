@@ -95,9 +95,10 @@ def shape_as_prism(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, mesh: str, shape: 
 def add_socket(workcell: Workcell, spec: mujoco.MjSpec) -> None:
     """Add the served socket, with three slide joints whose `qpos` is the seat's position in metres.
 
-    A socket with a yaw or with neighbours is a child of the body "carriage", which has the joints.
+    A socket with a yaw, with neighbours or in a cell with a tray is a child of the body "carriage",
+    which has the joints.
     """
-    is_carried = bool(workcell.socket.yaw or workcell.belt.pitch)
+    is_carried = bool(workcell.socket.yaw or workcell.belt.pitch or workcell.tray)
     carriage = _add_heavy_body(spec.worldbody, "carriage" if is_carried else "socket")
     carriage.pos = workcell.socket.position
     # A mocap body would not work, because contacts treat it as having zero velocity.

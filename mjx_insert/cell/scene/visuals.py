@@ -6,12 +6,15 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.episodes import pick_yaw
 from mjx_insert.cell.lane import lane_of
-from mjx_insert.cell.scene.socket import geom_type
+from mjx_insert.cell.scene.socket import geom_type, shape_as_prism, yaw_quaternion
+from mjx_insert.cell.tray import tray_bounds
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.robot.geoms import HIDDEN_GROUP
 
 _STEEL = [0.7, 0.72, 0.75, 1]
+_POCKET_COLOR = [0.16, 0.24, 0.19, 1]
 
 _INSET = 0.0005
 """Offset that prevents z-fighting between two coplanar surfaces, in metres."""
@@ -20,10 +23,12 @@ _INSET = 0.0005
 def add_visuals(
     workcell: Workcell, spec: mujoco.MjSpec, belt_bounds: Float[np.ndarray, "2 3"]
 ) -> None:
-    """Add a sky, a light, a floor, and legs under the belt and under a floor-mounted robot."""
+    """Add a sky, a light, a floor, and legs under the belt, a tray and a floor-mounted robot."""
     low, high = belt_bounds
     is_mounted = workcell.robot.mount != "floor"
     floor_height = min(0.0, low[2] - 0.05)
+    if workcell.tray:
+        floor_height = min(floor_height, tray_bounds(workcell)[0, 2] - 0.05)
     if is_mounted:
         floor_height -= 0.4
 
@@ -45,13 +50,15 @@ def add_visuals(
         _add_leg(spec, np.zeros(3), floor_height, radius=0.08)
     if workcell.belt.pitch:
         _extend_belt(workcell, spec, belt_bounds)
+    if workcell.tray:
+        _draw_tray(workcell, spec, floor_height)
     if is_mounted:
         _style_mount(workcell, spec)
 
 
-def _add_visual(spec: mujoco.MjSpec, shape: str, **attributes: object) -> None:
-    """Add a geom to the world that collides with nothing."""
-    spec.worldbody.add_geom(type=geom_type(shape), contype=0, conaffinity=0, **attributes)
+def _add_visual(spec: mujoco.MjSpec, shape: str, **attributes: object) -> mujoco.MjsGeom:
+    """Add a geom to the world that collides with nothing, and return it."""
+    return spec.worldbody.add_geom(type=geom_type(shape), contype=0, conaffinity=0, **attributes)
 
 
 def _add_lighting(spec: mujoco.MjSpec) -> None:
@@ -98,6 +105,21 @@ def _extend_belt(
         size=(high - low) / 2,
         rgba=spec.geom("belt").rgba,
     )
+
+
+def _draw_tray(workcell: Workcell, spec: mujoco.MjSpec, floor_height: float) -> None:
+    """Draw a leg under the tray, and a dark patch on its plate for each pocket."""
+    tray = workcell.tray
+    assert tray
+    low, high = tray_bounds(workcell)
+    _add_leg(spec, np.r_[(low + high)[:2] / 2, low[2]], floor_height, radius=0.012)
+    patch = workcell.bottle._replace(radius=workcell.bottle.radius + tray.clearance, height=_INSET)
+    for slot in tray.slots:
+        geom = _add_visual(spec, "cylinder", size=[patch.radius, _INSET / 2, 0], rgba=_POCKET_COLOR)
+        geom.pos = np.r_[slot[:2], high[2]]
+        geom.quat = yaw_quaternion(pick_yaw(workcell))
+        if any(patch.core):
+            shape_as_prism(spec, geom, "pocket_patch_prism", patch)
 
 
 def _style_mount(workcell: Workcell, spec: mujoco.MjSpec) -> None:

@@ -12,10 +12,10 @@ import numpy as np
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.models import scoring_model
-from mjx_insert.cell.scene.socket import FLOOR_GAP
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.compiled import CompiledController, compiled
 from mjx_insert.controller.runtime import Controller
+from mjx_insert.insertion.evaluation.clearances import keeps_clear
 from mjx_insert.insertion.evaluation.compiled_loop import (
     CompiledLoop,
     can_compile_loop,
@@ -25,10 +25,6 @@ from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.simulation import ControllerLike, Simulation, simulate
 from mjx_insert.insertion.evaluation.workers import POOL, watching_workers
 
-# The fraction of a gap that counts as clear. The rest covers collision tolerance.
-_USABLE_GAP = 0.9
-_FACET_MARGIN = 0.002  # of the bottle's radius: more than its mesh's corners protrude
-_MAX_LEAN = 0.1  # the largest sine of the tilt for which the bound in `keeps_clear` is valid
 _TRIAL_EPISODES = 8  # after these, the ghost model is used only while most episodes keep clear
 
 type Start = tuple[Episode[np.ndarray], Disturbances[np.ndarray]]
@@ -69,29 +65,6 @@ def run_episodes[Result](
         return list(chain.from_iterable(pool.map(run_shard, copies, shards)))
 
 
-def keeps_clear(workcell: Workcell, rollout: Rollout) -> bool:
-    """Return whether geometry alone proves that the bottle never touched the socket.
-
-    The test is conservative: False does not mean that it touched.
-    """
-    socket = workcell.socket
-    bottle = workcell.bottle
-    held = slice(rollout.released + 1)
-    offset = (rollout.tip - rollout.seat)[held]
-    axes = rollout.axes[held]
-    lean = np.hypot(*axes.T[:2])
-    lowest = offset[:, 2] - bottle.radius * lean
-    # This bounds how far any part of the bottle below the mouth is from an upright, centred one.
-    stray = np.hypot(*offset.T[:2]) + 2 * lean * (socket.depth - lowest + bottle.radius * lean)
-    if any(bottle.core):
-        stray += np.hypot(*bottle.core) * abs(rollout.yaw_error[held])
-        stray += _FACET_MARGIN * bottle.radius
-    inside = (stray < _USABLE_GAP * socket.clearance) & (lowest > -_USABLE_GAP * FLOOR_GAP)
-    inside &= lean < _MAX_LEAN
-    above = lowest > socket.depth + (1 - _USABLE_GAP) * FLOOR_GAP
-    return bool(((inside | above) & (axes[:, 2] < 0)).all())
-
-
 class _Simulator:
     """A runner of one controller's episodes in C MuJoCo, with the compiled loop if possible."""
 
@@ -103,7 +76,7 @@ class _Simulator:
         self._wants_loop = can_compile_loop(workcell, controller)
 
     def run(self, start: Start, ghost: bool) -> Rollout:
-        """Simulate one episode. In the `ghost` model, the bottle passes through the socket."""
+        """Simulate one episode. The `ghost` model is that of `scoring_model`."""
         if ghost not in self._scenes:
             model = scoring_model(self._workcell, ghost)
             self._scenes[ghost] = model, mujoco.MjData(model)
@@ -127,10 +100,10 @@ def _run_shard[Result](
 ) -> list[Result]:
     """Simulate the episodes with these indices on one thread, and apply `measure` to each.
 
-    Half of MuJoCo's time goes to finding that the bottle is not touching the socket. So an episode
-    first runs in the ghost model, which has no such collisions, and is repeated in the full model
-    unless `keeps_clear`. Either way the result is the same, bit for bit. A user's controller may
-    not be deterministic, so it runs only in the full model.
+    Half of MuJoCo's time goes to finding that the bottle is not touching the socket or the tray. So
+    an episode first runs in the ghost model, which has no such collisions, and is repeated in the
+    full model unless `keeps_clear`. Either way the result is the same, bit for bit. A user's
+    controller may not be deterministic, so it runs only in the full model.
     """
     if type(controller) is Controller:
         controller = compiled(controller)
@@ -143,7 +116,8 @@ def _run_shard[Result](
         start = start_of(index)
         ghost = may_try_ghost and 2 * repeats <= max(len(results), _TRIAL_EPISODES)
         rollout = simulator.run(start, ghost)
-        if ghost and (rollout.touches["socket"].any() or not keeps_clear(workcell, rollout)):
+        met_ghost = rollout.touches["socket"].any() or rollout.touches["tray"].any()
+        if ghost and (met_ghost or not keeps_clear(workcell, rollout)):
             rollout = simulator.run(start, ghost=False)
             repeats += 1
         results.append(measure(workcell, rollout))

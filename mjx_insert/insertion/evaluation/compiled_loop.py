@@ -35,10 +35,12 @@ def c_mujoco() -> ctypes.CDLL:
 
 
 def can_compile_loop(workcell: Workcell, controller: object) -> bool:
-    """Return whether the controller is compiled and fits the arm, and no actuator is fitted."""
+    """Return whether the controller is compiled and fits the cell, and no actuator is fitted."""
     if not isinstance(controller, CompiledController):
         return False
-    return workcell.actuator is None and controller.config.joints == len(workcell.home)
+    config = controller.config
+    fits = config.joints == len(workcell.home) and (config.pick is None) == (workcell.tray is None)
+    return fits and workcell.actuator is None
 
 
 class CompiledLoop:
@@ -105,9 +107,9 @@ def _step_inputs(simulation: Simulation) -> list[np.ndarray]:
 
 
 def _fixed_inputs(simulation: Simulation) -> list[np.ndarray | None]:
-    """Return the interface's response, and then the disturbances that last the whole episode."""
+    """Return the interface's response, any next slot, and then the episode's fixed disturbances."""
     constants = [np.asarray(getattr(simulation.disturbances, name)) for name in _PER_EPISODE]
-    return [simulation.initial_arm_state.response, *constants]
+    return [simulation.initial_arm_state.response, simulation.episode.pick_pos, *constants]
 
 
 def _carried(state: ArmState) -> dict[str, np.ndarray | None]:
@@ -126,11 +128,11 @@ def _source(example: Simulation) -> tuple[str, np.ndarray]:
     tracer = CTracer()
     first_step = [each[:1] for each in _step_inputs(example)]
     belt_velocity, time, yaw, *errors = tracer.parts("inputs", *first_step)
-    response, *constants = tracer.parts("fixed", *_fixed_inputs(example))
+    response, pick_pos, *constants = tracer.parts("fixed", *_fixed_inputs(example))
     traced = dict(zip(_PER_STEP + _PER_EPISODE, [*errors, *constants], strict=True))
     disturbances = Disturbances._make((example.disturbances._asdict() | traced).values())
     state = tracer.argument("state", example.states.shape[1])
-    truth = true_observation(workcell, state, belt_velocity[0], time[0], yaw[0])
+    truth = true_observation(workcell, state, belt_velocity[0], time[0], yaw[0], pick_pos)
     template = Template(Path(__file__).with_name("compiled_loop.c.in").read_text())
     source = template.substitute(
         measure=_trace_measure(tracer, workcell, disturbances, truth),
@@ -151,9 +153,10 @@ def _trace_measure(
     tracer: CTracer, workcell: Workcell, disturbances: Disturbances, truth: Observation
 ) -> str:
     """Return the body of the C function `measure`."""
-    *vectors, time, yaw, _ = measure(workcell, disturbances, truth, 0)
+    *vectors, time, yaw, pick_pos = measure(workcell, disturbances, truth, 0)
     yaw = yaw[None] if workcell.socket.yaw and yaw is not None else np.zeros(1)
-    return tracer.body(observation=np.concatenate([*vectors, time[None], yaw]))
+    slot = [] if pick_pos is None else [pick_pos]
+    return tracer.body(observation=np.concatenate([*vectors, time[None], yaw, *slot]))
 
 
 def _trace_actuate(

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.lane import Gap, lane_gaps, tool_discs
+from mjx_insert.cell.episodes import pick_yaw
+from mjx_insert.cell.transfers import empty_tool_height
 from mjx_insert.cell.workcell import KEEP_OUT, Cycle, Workcell
 from mjx_insert.geometry.kinematics import Joints, cross, forward_kinematics, joint_axes
+from mjx_insert.insertion.evaluation.clearances import lane_gap, tray_gap
 from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.robot.arm import Arm
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, Robot
@@ -20,6 +22,10 @@ SEATED_TILT_DEG = 1.0
 """The largest tilt at which a bottle counts as seated, in degrees."""
 REST_SPEED = np.radians(3)
 """The joint speed in rad/s up to which an arm is at rest."""
+GRIP_ERROR_MM = 1.0
+"""The largest distance of the tip from the next bottle's base while the gripper closes, in mm."""
+GRIP_YAW_DEG = 1.0
+"""The largest error of the tool's yaw while the gripper closes, in degrees."""
 
 
 class EpisodeMetrics[Number, Flag](NamedTuple):
@@ -42,7 +48,7 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     seated: Flag
     """Whether the bottle is seated when it is due, and in a cycle until the gripper has let go."""
     touched: Flag
-    """Whether there was any contact: with socket, belt, obstacle or neighbour, or self-contact."""
+    """Whether there was any contact: with socket, belt, obstacle, neighbour, tray or itself."""
     range_exceeded: Flag
     """Whether a joint left its range."""
     speed_exceeded: Flag
@@ -66,17 +72,21 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     ride_error_mm: Number
     """The bottle's largest distance from the seat while the gripper opens."""
     retreat_stray_mm: Number
-    """The tool's largest horizontal distance from the seat while it rises after the release."""
+    """The tool's largest horizontal distance from the seat while it rises after the release.
+
+    With a tray, it is the low, empty tool's distance from the nearer of the two bottles: the one
+    that it leaves, and the next one.
+    """
     home_error_deg: Number
-    """The largest distance of any joint from home, at the end."""
+    """The largest distance of any joint from home at the end, or zero with a tray."""
     home_speed_deg_s: Number
-    """The largest speed of any joint, at the end."""
+    """The largest speed of any joint at the end, or zero with a tray."""
     inserted: Flag
     """Whether the bottle is seated when it is due, whatever follows."""
     cleared: Flag
     """Whether the tool rose clear of the bottle, and kept clear."""
     returned: Flag
-    """Whether the arm came to rest at home."""
+    """Whether the arm came to rest at home, or with a tray has `gripped` and is at rest."""
     complete: Flag
     """Whether `seated`, `cleared` and `returned` are true, with no failure or forbidden contact."""
     struck_neighbour: Flag
@@ -87,6 +97,20 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
     """The motors' largest net mechanical power."""
     peak_momentum_kg_m_s: Number
     """The largest linear momentum of the arm with its tool."""
+    grip_error_mm: Number
+    """The tip's largest distance from the next bottle's base while the gripper closes."""
+    grip_yaw_deg: Number
+    """The largest magnitude of the tool's yaw error while the gripper closes."""
+    end_speed_deg_s: Number
+    """The largest speed of any joint at the end, with or without a tray."""
+    gripped: Flag
+    """Whether both errors of the grip are within their limits. It is true without a tray."""
+    struck_tray: Flag
+    """Whether anything collided with the tray's plate, a pocket or a bottle in the tray."""
+    scraped_pocket: Flag
+    """Whether the collision was with the pocket that the bottle left, or the plate around it."""
+    tray_gap_mm: Number
+    """A lower bound on the tool's distance to the tray's other bottles, or infinite if none."""
 
     @property
     def entered_lane(self: "EpisodeMetrics") -> Flag:
@@ -98,7 +122,7 @@ class EpisodeMetrics[Number, Flag](NamedTuple):
         """Whether a limit was broken, or the arm struck anything but the served socket."""
         struck = self.struck_belt | self.struck_self | self.struck_obstacle | self.struck_neighbour
         exceeded = self.range_exceeded | self.speed_exceeded | self.tool_speed_exceeded
-        return exceeded | struck | self.entered_lane
+        return exceeded | struck | self.struck_tray | self.entered_lane
 
 
 type BatchMetrics = EpisodeMetrics[np.ndarray, np.ndarray]
@@ -127,10 +151,18 @@ def episode_metrics(workcell: Workcell, rollout: Rollout) -> EpisodeMetrics[floa
     low, high = arm.joint_range.T
     joint_speeds = abs(rollout.qvel)
     tool_speed = rollout.tool_speed.max()
-    home_error = abs(rollout.qpos[-1] - workcell.home).max()
-    home_speed = joint_speeds[-1].max()
-    at_home = home_error <= workcell.start_noise and home_speed <= REST_SPEED
-    stray, cleared = _retreat(workcell.cycle, rollout) if workcell.cycle else (0.0, True)
+    end_speed = joint_speeds[-1].max()
+    if workcell.tray:
+        home_error = 0.0
+        stray, cleared = _empty_flight(workcell, rollout)
+        grip_error_mm, grip_yaw_deg = _grip_errors(workcell, rollout)
+    else:
+        home_error = abs(rollout.qpos[-1] - workcell.home).max()
+        stray, cleared = _retreat(workcell.cycle, rollout) if workcell.cycle else (0.0, True)
+        grip_error_mm = 0.0
+        grip_yaw_deg = 0.0
+    gripped = grip_error_mm <= GRIP_ERROR_MM and grip_yaw_deg <= GRIP_YAW_DEG
+    has_arrived = gripped and home_error <= workcell.start_noise and end_speed <= REST_SPEED
     touched = {kind: bool(rows.any()) for kind, rows in rollout.touches.items()}
     metrics = EpisodeMetrics[float, bool](
         error_mm=float(np.linalg.norm(offset_mm[0])),
@@ -155,15 +187,22 @@ def episode_metrics(workcell: Workcell, rollout: Rollout) -> EpisodeMetrics[floa
         ride_error_mm=np.linalg.norm(offset_mm, axis=1).max(),
         retreat_stray_mm=1000 * stray,
         home_error_deg=np.degrees(home_error),
-        home_speed_deg_s=np.degrees(home_speed),
+        home_speed_deg_s=0.0 if workcell.tray else np.degrees(end_speed),
         inserted=bool(seated[0]),
         cleared=cleared,
-        returned=workcell.cycle is None or bool(at_home),
+        returned=workcell.cycle is None or bool(has_arrived),
         complete=False,
         struck_neighbour=touched["neighbour"],
-        neighbour_gap_mm=1000 * _lane_gap(workcell, rollout) if workcell.belt.pitch else np.inf,
+        neighbour_gap_mm=1000 * lane_gap(workcell, rollout) if workcell.belt.pitch else np.inf,
         peak_power_w=power.max(),
         peak_momentum_kg_m_s=momentum.max(),
+        grip_error_mm=grip_error_mm,
+        grip_yaw_deg=grip_yaw_deg,
+        end_speed_deg_s=np.degrees(end_speed),
+        gripped=gripped,
+        struck_tray=touched["tray"],
+        scraped_pocket=touched["pocket"],
+        tray_gap_mm=1000 * tray_gap(workcell, rollout) if workcell.tray else np.inf,
     )
     clean = not metrics.failed and (workcell.tolerances.touch or not metrics.touched)
     return metrics._replace(complete=clean and metrics.seated and cleared and metrics.returned)
@@ -203,25 +242,6 @@ def power_and_momentum(arm: Arm, qpos: Joints, qvel: Joints, torque: Joints) -> 
     return PowerAndMomentum(abs((torque * qvel).sum(-1)), np.linalg.norm(momentum, axis=-1))
 
 
-def _lane_gap(workcell: Workcell, rollout: Rollout) -> float:
-    """Return the tool's least gap to the neighbours' lane in metres, which is negative inside it.
-
-    A cycle ends with the next bottle in the gripper, and the released bottle must pass it without
-    contact.
-    """
-    offset = rollout.tip - rollout.seat
-    axes = rollout.axes
-    seat = rollout.seat
-    discs = tool_discs(workcell)
-    gaps: list[Gap] = []
-    for name, disc in discs.items():
-        rows = slice(rollout.released + 1 if name == "bottle" else None)
-        gaps += lane_gaps(workcell, disc, offset[rows], axes[rows], seat[rows])
-    if workcell.cycle:
-        gaps += lane_gaps(workcell, discs["bottle"], offset[-1], axes[-1], seat[-1], pitch=0.0)
-    return min(np.maximum(gap.sideways, gap.above).min() for gap in gaps)
-
-
 def _retreat(cycle: Cycle, rollout: Rollout) -> tuple[float, bool]:
     """Return how far the tool strays sideways in metres as it rises, and whether it keeps clear."""
     offset = (rollout.tip - rollout.seat)[rollout.released :]
@@ -231,3 +251,32 @@ def _retreat(cycle: Cycle, rollout: Rollout) -> tuple[float, bool]:
     stray = sideways[~has_risen].max(initial=0)
     came_back = (has_risen & ~is_high & (sideways < KEEP_OUT)).any()
     return stray, bool(has_risen[-1] and stray <= cycle.jaw_clearance and not came_back)
+
+
+def _empty_flight(workcell: Workcell, rollout: Rollout) -> tuple[float, bool]:
+    """Return how far in metres the empty tool strays while it is low, and whether it keeps clear.
+
+    The distance is from the nearer of the released bottle and the next one. The released bottle may
+    stay where the gripper let go of it, or settle in the middle of its socket, so both must hold.
+    """
+    assert workcell.cycle
+    assert rollout.tray
+    empty = slice(rollout.released, None)
+    tip = rollout.tip[empty]
+    offset = (tip - rollout.seat[empty])[:, :2]
+    from_released = np.maximum(np.hypot(*offset.T), np.hypot(*(offset - offset[0]).T))
+    from_next = np.hypot(*(tip - rollout.tray.pick_pos).T[:2])
+    # A corner case's seat may be a little higher than the cell's highest.
+    height = max(empty_tool_height(workcell), rollout.seat[0, 2] + workcell.cycle.retreat)
+    is_low = tip[:, 2] < height
+    stray = np.minimum(from_released, from_next)[is_low].max(initial=0)
+    return stray, bool(stray <= workcell.cycle.jaw_clearance and not is_low.all())
+
+
+def _grip_errors(workcell: Workcell, rollout: Rollout) -> tuple[float, float]:
+    """Return the tip's largest error in mm and its yaw's in degrees, while the gripper closes."""
+    assert rollout.tray
+    closing = slice(rollout.tray.gripping, None)
+    distance = np.linalg.norm(rollout.tip[closing] - rollout.tray.pick_pos, axis=1)
+    yaw_error = rollout.yaw_from(pick_yaw(workcell), workcell.socket.yaw_period)[closing]
+    return 1000 * float(distance.max()), float(np.degrees(abs(yaw_error).max()))

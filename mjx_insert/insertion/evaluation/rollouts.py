@@ -10,8 +10,19 @@ from mjx_insert.cell.scene.neighbours import Neighbours
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.plant.interfaces import arm_interface
 
-CONTACT_KINDS = ("socket", "belt", "self", "obstacle", "neighbour")
-"""The kinds of contact for which the scoring model has a sensor."""
+CONTACT_KINDS = ("socket", "belt", "self", "obstacle", "neighbour", "tray", "pocket")
+"""The kinds of contact for which the scoring model has a sensor. "tray" includes "pocket"."""
+
+
+class TrayVisit(NamedTuple):
+    """The two slots of a cycle with a tray, and the moment of its grip."""
+
+    origin_pos: Float[np.ndarray, "3"]
+    """The slot in which the held bottle starts, in metres in the cell frame."""
+    pick_pos: Float[np.ndarray, "3"]
+    """The slot of the next bottle, in metres in the cell frame."""
+    gripping: int
+    """The row at which the gripper begins to close on the next bottle."""
 
 
 class Rollout(NamedTuple):
@@ -36,7 +47,10 @@ class Rollout(NamedTuple):
     touches: dict[str, Bool[np.ndarray, " rows"]]
     """Whether there is contact, for each of `CONTACT_KINDS`."""
     tip: Float[np.ndarray, "rows 3"]
-    """The centre of the bottle's base in metres. After the release, the same point of the tool."""
+    """The centre of the bottle's base in metres. After the release, the same point of the tool.
+
+    With a tray, that later point is on the tool's axis, since a grasp offset ends with the grasp.
+    """
     tip_velocity: Float[np.ndarray, "rows 3"]
     """The velocity of the tip, in m/s."""
     flange_velocity: Float[np.ndarray, "rows 3"]
@@ -53,6 +67,15 @@ class Rollout(NamedTuple):
     """The bottle's velocity relative to the socket in m/s, in the row `seated`."""
     neighbours: Neighbours | None = None
     """The neighbouring sockets on the belt, or None if this episode has none."""
+    tray: TrayVisit | None = None
+    """The cycle's slots, or None if the cell has no tray."""
+    heading: Float[np.ndarray, "rows 3"] | None = None
+    """The x axis of the bottle in the gripper, from which its yaw is measured."""
+
+    def yaw_from(self, yaw: float, period: float) -> Float[np.ndarray, " rows"]:
+        """Return the tool's yaw less the nearest that is `yaw` modulo `period`, all in radians."""
+        assert self.heading is not None
+        return _yaw_error(self.heading, yaw, period)
 
     @property
     def tool_speed(self) -> Float[np.ndarray, " rows"]:
@@ -94,6 +117,7 @@ def build_rollout(
     released: int,
     socket_yaw: np.ndarray | float | None,
     socket_velocity: Float[np.ndarray, "3"],
+    tray: TrayVisit | None = None,
 ) -> Rollout:
     """Return a recording as a `Rollout`, with its states and sensors split into named arrays.
 
@@ -105,6 +129,7 @@ def build_rollout(
         released: The last row in which the gripper holds it.
         socket_yaw: The socket's yaw in radians, or None where that does not matter.
         socket_velocity: The socket's velocity in the row `seated`, in m/s.
+        tray: The cycle's slots, which `episode_metrics` needs in a cell with a tray.
     """
     gears = workcell.gears
     qpos, qvel = np.hsplit(recording.states[:, 1:], 2)
@@ -120,7 +145,11 @@ def build_rollout(
     torque, load = arm_interface(workcell).scored_torques(
         read, recording.command, recording.acting, recording.gravity_torque
     )
+    tip = read("tip_position")
+    if workcell.tray:
+        tip = np.vstack([tip[: released + 1], read("tool_position")[released + 1 :]])
     tip_velocity = read("tip_velocity")
+    heading = read("tip_heading")
     return Rollout(
         time=recording.states[:, 0],
         qpos=gears.at_links(qpos[:, : gears.dofs]),
@@ -131,21 +160,23 @@ def build_rollout(
         load=load,
         socket_force=np.linalg.norm(read("socket_force"), axis=1),
         touches={kind: read(f"{kind}_contacts")[:, 0] > 0 for kind in CONTACT_KINDS},
-        tip=read("tip_position"),
+        tip=tip,
         tip_velocity=tip_velocity,
         flange_velocity=read("flange_velocity"),
         axes=read("tip_axis"),
-        yaw_error=_yaw_error(workcell, read("tip_heading"), socket_yaw),
+        yaw_error=_yaw_error(heading, socket_yaw, workcell.socket.yaw_period),
         seated=seated,
         released=released,
         relative_velocity=tip_velocity[seated] - socket_velocity,
+        tray=tray,
+        heading=heading,
     )
 
 
 def _yaw_error(
-    workcell: Workcell, heading: Float[np.ndarray, "rows 3"], yaw: np.ndarray | float | None
+    heading: Float[np.ndarray, "rows 3"], yaw: np.ndarray | float | None, period: float
 ) -> Float[np.ndarray, " rows"]:
     if yaw is None:
         return np.zeros(len(heading))
-    half = workcell.socket.yaw_period / 2
+    half = period / 2
     return (np.arctan2(heading[:, 1], heading[:, 0]) - yaw + half) % (2 * half) - half

@@ -45,13 +45,19 @@ _FAULTS = {
     "struck_obstacle": "the arm or the bottle struck an obstacle",
     "struck_neighbour": "the arm or the bottle struck a neighbouring socket or bottle",
     "entered_lane": "the tool passed where a neighbouring socket or bottle can stand",
+    "struck_tray": "the tool or the bottle struck the tray or a bottle in it",
 }
 # Each of these must be true in at least the fraction `tolerances.seated` of the episodes.
 _CYCLE_STAGES = {
     "cleared": "the gripper did not rise clear of the bottle",
     "returned": "the arm did not come to rest at home",
 }
-# The fields of `EpisodeMetrics` that an `Evaluation` has for every cell, on a belt and for a cycle.
+_TRAY_STAGES = {
+    "cleared": "the empty gripper did not keep clear of the bottles",
+    "gripped": "the tool was not on the next bottle while the gripper closed",
+    "returned": "the arm did not come to rest at the next slot",
+}
+# The fields of `EpisodeMetrics` that an `Evaluation` has for every cell, and for some kinds.
 _METRICS = (
     "error_mm", "tilt_deg", "slip_mm_s", "peak_force_n", "peak_joint_speed_deg_s", "peak_torque_nm",
     "jerk_rad_s3", "seated", "touched", "range_exceeded", "speed_exceeded", "struck_belt",
@@ -60,8 +66,12 @@ _METRICS = (
 )  # fmt: skip
 _BELT_METRICS = ("struck_neighbour", "entered_lane")
 _CYCLE_METRICS = (
-    "ride_error_mm", "retreat_stray_mm", "home_error_deg", "home_speed_deg_s", "inserted",
-    "cleared", "returned", "complete",
+    "ride_error_mm", "retreat_stray_mm", "inserted", "cleared", "returned", "complete",
+)  # fmt: skip
+_HOME_METRICS = ("home_error_deg", "home_speed_deg_s")
+_TRAY_METRICS = (
+    "grip_error_mm", "grip_yaw_deg", "end_speed_deg_s", "gripped", "struck_tray", "scraped_pocket",
+    "struck_neighbour",
 )  # fmt: skip
 
 
@@ -115,8 +125,12 @@ class Score:
             names += _BELT_METRICS
         if workcell.cycle:
             names += _CYCLE_METRICS
+            names += _TRAY_METRICS if workcell.tray else _HOME_METRICS
             values["cycle_s"] = round(workcell.cycle_time, 9)
             values["bottles_per_minute"] = cell_rate(workcell)
+        if (profile := self.episodes.speed_profile) and profile.stop:
+            values["belt_stops"] = _rate(profile.stop.change < 0)
+            values["belt_restarts"] = _rate(profile.stop.change > 0)
         for name in names:
             column = getattr(self.figures, name)
             values[name] = _rate(column) if column.dtype == bool else _statistics(column)
@@ -193,7 +207,7 @@ def _failures(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
     yaw_deg = metrics.yaw_deg.mean()
     if not yaw_deg <= math.degrees(limits.yaw):
         yield f"the mean yaw error is {yaw_deg:.3g} degrees, above {math.degrees(limits.yaw):g}"
-    for name, fault in _CYCLE_STAGES.items():
+    for name, fault in (_TRAY_STAGES if workcell.tray else _CYCLE_STAGES).items():
         done = getattr(metrics, name)
         if done.mean() < limits.seated:
             yield f"{fault} in {(~done).sum()} of {total} episodes"
@@ -205,10 +219,12 @@ def _failures(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
 
 
 def _margins(workcell: Workcell, metrics: BatchMetrics) -> dict[str, float]:
-    """Return the worst episode's margins to the neighbours' lane and to UR's default limits."""
+    """Return the worst episode's margins to the lane, the tray's bottles and UR's limits."""
     margins = {}
     if workcell.belt.pitch:
         margins["neighbour_margin_mm"] = metrics.neighbour_gap_mm.min()
+    if np.isfinite(metrics.tray_gap_mm).all():
+        margins["tray_margin_mm"] = metrics.tray_gap_mm.min()
     if has_default_limits(workcell.robot):
         momentum = metrics.peak_momentum_kg_m_s.max()
         margins["power_margin_w"] = DEFAULT_POWER_LIMIT - metrics.peak_power_w.max()

@@ -13,11 +13,17 @@ from numpy.typing import ArrayLike
 from mjx_insert.cell.episodes import Episode
 from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.cell.scene.models import scene_qpos
-from mjx_insert.cell.scene.neighbours import fill_socket, make_neighbours, place_neighbours
+from mjx_insert.cell.scene.neighbours import (
+    fill_socket,
+    has_released_bottle,
+    make_neighbours,
+    place_neighbours,
+)
+from mjx_insert.cell.scene.tray import place_tray, slot_index
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.features import Observation
 from mjx_insert.errors import InputError
-from mjx_insert.insertion.evaluation.rollouts import Recording, Rollout, build_rollout
+from mjx_insert.insertion.evaluation.rollouts import Recording, Rollout, TrayVisit, build_rollout
 from mjx_insert.insertion.plant.closed_loop import LoopState, control
 from mjx_insert.insertion.plant.disturbances import bottle_mass_ratio, joint_friction
 from mjx_insert.insertion.plant.interfaces import arm_interface
@@ -40,7 +46,8 @@ class ControllerLike(Protocol):
     ) -> ArrayLike:
         """Return an array with a command for each joint. `Controller` describes the arguments.
 
-        In a cell that sets a range of socket yaw, the call also gets the keyword `target_yaw`.
+        In a cell that sets a range of socket yaw, the call also gets the keyword `target_yaw`. In
+        a cell with a tray it gets the keyword `pick_pos`, in metres in the base frame.
         """
 
 
@@ -116,9 +123,11 @@ class Simulation:
         """The model while the gripper holds the bottle."""
         self.released_model = without_bottle(model) if workcell.held_steps < steps else model
         """The model after the gripper has released the bottle."""
-        if workcell.cycle and workcell.belt.pitch:
+        if has_released_bottle(workcell):
             yaw = episode.target_yaw
             fill_socket(self.released_model, None if yaw is None else float(yaw))
+        self.tray = self._load_tray() if workcell.tray else None
+        """The cycle's slots, or None if the cell has no tray."""
         self.data = data or MjData(model)
         self.motors = workcell.gears.motors.argmax(1)
         """The index of each motor's hinge."""
@@ -146,6 +155,22 @@ class Simulation:
         self.states[0, 1 : 1 + model.nq] = self.data.qpos
         mujoco.mj_forward(model, self.data)
 
+    def _load_tray(self) -> TrayVisit:
+        """Fill every slot but the held bottle's in both models. A nest is filled again."""
+        workcell = self.workcell
+        episode = self.episode
+        assert workcell.tray
+        assert episode.origin_pos is not None
+        assert episode.pick_pos is not None
+        slots = np.arange(len(workcell.tray.slots))
+        origin = slot_index(workcell, episode.origin_pos)
+        following = slot_index(workcell, episode.pick_pos)
+        filled = slots != origin
+        place_tray(workcell, self.holding_model, filled, origin)
+        place_tray(workcell, self.released_model, filled | (slots == following), following)
+        substeps = round(workcell.control_step / self.holding_model.opt.timestep)
+        return TrayVisit(episode.origin_pos, episode.pick_pos, workcell.returned_steps * substeps)
+
     def truth(self, step: int) -> Observation:
         """Return the error-free observation at the start of a control step, as a copy."""
         return true_observation(
@@ -154,6 +179,7 @@ class Simulation:
             self.belt_velocity[step].copy(),
             step * self.workcell.control_step,
             self.episode.target_yaw,
+            None if self.tray is None else self.tray.pick_pos.copy(),
         )
 
     def advance(self, step: int, controls: np.ndarray, stepper: mujoco.rollout.Rollout) -> None:
@@ -190,6 +216,7 @@ class Simulation:
             released=workcell.held_steps * self.substeps,
             socket_yaw=self.episode.target_yaw,
             socket_velocity=self.belt_velocity[workcell.steps],
+            tray=self.tray,
         )
         return rollout._replace(neighbours=self.neighbours)
 
@@ -200,6 +227,7 @@ def true_observation(
     belt_velocity: Float[np.ndarray, "3"],
     time: np.ndarray | float,
     yaw: np.ndarray | None,
+    pick_pos: Float[np.ndarray, "3"] | None = None,
 ) -> Observation:
     """Return what sensors with no errors would report, from a row of `Simulation.states`."""
     gears = workcell.gears
@@ -212,6 +240,7 @@ def true_observation(
         target_vel=belt_velocity,
         time=time,
         target_yaw=yaw,
+        pick_pos=pick_pos,
     )
 
 
@@ -234,8 +263,10 @@ def simulate(
 
     def act(_memory: None, observation: Observation) -> tuple[np.ndarray, None]:
         """Return the command of a controller that keeps its own memory."""
-        qpos, qvel, target_pos, target_vel, time, yaw, _ = observation
+        qpos, qvel, target_pos, target_vel, time, yaw, pick_pos = observation
         keywords = {"target_yaw": yaw} if workcell.socket.yaw else {}
+        if workcell.tray:
+            keywords["pick_pos"] = pick_pos
         command = controller(qpos, qvel, target_pos, target_vel, time, **keywords)
         return _checked_command(workcell, command), None
 

@@ -8,7 +8,7 @@ import pytest
 import mjx_insert
 from mjx_insert import load_cell, load_controller
 from mjx_insert.cell.scene.models import scoring_model
-from mjx_insert.insertion.evaluation.batches import keeps_clear
+from mjx_insert.insertion.evaluation.clearances import keeps_clear
 from mjx_insert.insertion.evaluation.simulation import simulate
 from tests.support import changed, draw, rollout_of, variant
 
