@@ -16,12 +16,14 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import evidence_time
 
 SLOWEST = 0.02
 """The least speed that a belt is set to, in m/s. At zero it would never bring a socket."""
 DRIFT = 0.001
 """The rate in m/s² at which a belt that neither stops nor accelerates crosses its speed range."""
 
+_FEED_TIME = 1.5  # s to replace a stationary socket, without the time for the camera to notice
 _STRATA = 16  # the number of draws that together cover a range
 _RUN_SPREAD = 0.5  # the default running times reach this fraction of their mean to either side
 
@@ -94,6 +96,11 @@ def socket_gaps(workcell: Workcell, seed: int) -> Iterator[float]:
     """Yield the distance from each socket's centre to the next one's in metres, without end."""
     assert workcell.socket_pitch
     return _stratified(workcell.socket_pitch, seed, _Stream.GAP)
+
+
+def feed_time(workcell: Workcell) -> float:
+    """Return the seconds from a cycle's end until a feeder has replaced a stationary socket."""
+    return _FEED_TIME + 2 * evidence_time(workcell)
 
 
 def empty_slots(workcell: Workcell, seed: int) -> Iterator[bool]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import admits_yaw, make_zone, picture_rate
 from mjx_insert.ur.commissioning.belt import (
     LEAST_TRAVEL,
     BeltTravel,
@@ -17,9 +18,8 @@ from mjx_insert.ur.commissioning.findings import Findings
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
-from mjx_insert.ur.tracking.camera import Exposure, picture_rate
+from mjx_insert.ur.tracking.camera import Exposure
 from mjx_insert.ur.tracking.tracker import SCALE_TOLERANCE, UNITS
-from mjx_insert.ur.zone import admits_yaw, make_zone
 
 # The largest tolerated angle, in radians, between the sockets' motion in the images and the cell's
 # belt direction.

@@ -11,10 +11,11 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from mjx_insert.cell.workcell import Socket
+from mjx_insert.cell.zone import MIN_SIGHTINGS
 from mjx_insert.ur.commissioning.belt import BeltTravel
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.camera import Exposure
-from mjx_insert.ur.tracking.tracker import MIN_SIGHTINGS, POSITION_MARGIN, YAW_MARGIN
+from mjx_insert.ur.tracking.tracker import POSITION_MARGIN, YAW_MARGIN
 
 LEAST_SIGHTINGS = 30  # the fewest sightings, not counting each socket's first, that a fit needs
 

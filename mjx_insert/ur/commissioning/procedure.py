@@ -11,23 +11,23 @@ from typing import TypedDict
 
 import numpy as np
 
+from mjx_insert.cell.file.editing import (
+    Values,
+    parse_cell_text,
+    relocate_cell_text,
+    with_values,
+    write_new_file,
+)
 from mjx_insert.cell.loading import find_cell, load_workcell
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import picture_rate
 from mjx_insert.errors import CellError, RobotError, RunError, StopError
 from mjx_insert.storage.files import check_new_file
 from mjx_insert.ur import clearance
 from mjx_insert.ur.commissioning.arm import Pulse, measure_arm
 from mjx_insert.ur.commissioning.belt import LEAST_TRAVEL, BeltTravel
 from mjx_insert.ur.commissioning.calibration import measure_conveyor
-from mjx_insert.ur.commissioning.findings import (
-    Findings,
-    Values,
-    parse_cell_text,
-    relocate_cell_text,
-    training_refusal,
-    with_values,
-    write_new_file,
-)
+from mjx_insert.ur.commissioning.findings import Findings, training_refusal
 from mjx_insert.ur.driver import checks
 from mjx_insert.ur.driver.loop import COASTING_TIME, ControlLoop
 from mjx_insert.ur.driver.session import control_session, inspect_robot
@@ -37,7 +37,7 @@ from mjx_insert.ur.requirements import check_joints, import_extra
 from mjx_insert.ur.signals import stopping_on_signals
 from mjx_insert.ur.stream import RobotState
 from mjx_insert.ur.tool import UP, Joints, translate_tool
-from mjx_insert.ur.tracking.camera import CameraClient, CameraPoller, Exposure, picture_rate
+from mjx_insert.ur.tracking.camera import CameraClient, CameraPoller, Exposure
 from mjx_insert.ur.tracking.interface import Reading
 
 PULSES = 40  # small motions, from which the arm is measured

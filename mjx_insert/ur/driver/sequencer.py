@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import evidence_time
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RobotError, StopError
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED
@@ -21,7 +22,6 @@ from mjx_insert.ur.stream import RobotState
 from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
 from mjx_insert.ur.tracking.camera import MAX_AGE
 from mjx_insert.ur.tracking.selector import SocketSelector
-from mjx_insert.ur.tracking.tracker import evidence_time
 
 FIRST_MESSAGE = 5.0  # s of waiting before the reason is logged. The time doubles after each message
 # The time in s for which the belt's speed must be steady and in range before a cycle. It rules out

@@ -10,12 +10,11 @@ from mjx_insert.cell.episodes import yaw_range
 from mjx_insert.cell.scene.neighbours import PARKED, Neighbours
 from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import evidence_time, make_zone
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
 from mjx_insert.ur.simulator.faults import BRAKE, OVERSPEED, BeltFault
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.interface import Seat
-from mjx_insert.ur.tracking.tracker import evidence_time
-from mjx_insert.ur.zone import make_zone
 
 RAMP = 0.5  # m/s^2 with which the belt starts, changes its speed, and coasts to rest
 SLOWEST = 0.02  # m/s, the least speed that is sampled: a stopped belt would never bring a socket

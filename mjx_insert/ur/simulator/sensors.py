@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import make_zone, picture_rate
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.simulator import faults
 from mjx_insert.ur.simulator.conveyor import SimulatedConveyor
 from mjx_insert.ur.simulator.tcp import Client
 from mjx_insert.ur.tool import Joints
 from mjx_insert.ur.tracking.belt import travel_noise
-from mjx_insert.ur.tracking.camera import Picture, SeatPoses, format_picture, picture_rate
-from mjx_insert.ur.zone import make_zone
+from mjx_insert.ur.tracking.camera import Picture, SeatPoses, format_picture
 
 PROCESSING_TIME = 0.016  # s from an exposure until the camera sends its result
 _COUNTS_PER_METRE = 1000 * Installation.counts_per_mm

@@ -10,10 +10,10 @@ import numpy as np
 import trimesh
 
 from mjx_insert.cell.scene.models import belt_bounds, scene_spec
+from mjx_insert.cell.zone import make_zone
 from mjx_insert.ur.requirements import import_extra
 from mjx_insert.ur.simulator.conveyor import SimulatedSocket
 from mjx_insert.ur.simulator.server import Simulator
-from mjx_insert.ur.zone import make_zone
 
 if TYPE_CHECKING:
     import viser

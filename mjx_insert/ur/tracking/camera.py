@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import picture_rate
 from mjx_insert.errors import StopError
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.protocol import CAMERA_PORT
@@ -126,12 +127,6 @@ class Exposure(NamedTuple):
     """The belt's travel in metres."""
     seats: SeatPoses
     """The pose of each seat that the camera saw."""
-
-
-def picture_rate(workcell: Workcell) -> tuple[float, float]:
-    """Return the rate of the camera's triggers in Hz, and the fraction of images that is lost."""
-    rate, dropout = workcell.camera or (math.inf, 0.0)
-    return min(rate, 1 / workcell.control_step), dropout
 
 
 class CameraPoller:

@@ -16,14 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import admits_yaw, evidence_time, make_zone
 from mjx_insert.errors import RunError, StopError
 from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.storage.files import cache_folder, write_file
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.tool import Point
 from mjx_insert.ur.tracking.interface import Reading, Seat, Tracker
-from mjx_insert.ur.tracking.tracker import GATE_SIGMAS, MAX_SOCKETS, evidence_time
-from mjx_insert.ur.zone import admits_yaw, make_zone
+from mjx_insert.ur.tracking.tracker import GATE_SIGMAS, MAX_SOCKETS
 
 # The run stops after this many sockets in a row pass outside the trained positions or yaws.
 MAX_UNFIT = 10

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.zone import MIN_SIGHTINGS, make_zone
 from mjx_insert.errors import StopError
 from mjx_insert.geometry.kinematics import unwrap_angle
 from mjx_insert.ur.installation import Installation
@@ -18,12 +19,9 @@ from mjx_insert.ur.tracking.camera import (
     CameraPoller,
     Exposure,
     SeatPoses,
-    picture_rate,
 )
 from mjx_insert.ur.tracking.interface import Reading, Seat
-from mjx_insert.ur.zone import make_zone
 
-MIN_SIGHTINGS = 4  # images that must agree before a socket is confirmed
 MAX_MISSES = 3  # images in a row that lack or contradict a socket, at which its track ends
 MAX_SOCKETS = 64
 # The tolerated scale error, which is the difference between the sockets' travel in the images and
@@ -134,12 +132,6 @@ class ScaleErrorEstimator:
             return None
         slip = self._slip_products / self._travel_squares
         return slip, self._noise / math.sqrt(self._travel_squares)
-
-
-def evidence_time(workcell: Workcell) -> float:
-    """Return the time, in seconds, in which a stationary socket is almost surely confirmed."""
-    rate, dropout = picture_rate(workcell)
-    return 3 * MIN_SIGHTINGS / (rate * (1 - dropout))
 
 
 class BeltTracker:

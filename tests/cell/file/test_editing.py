@@ -1,19 +1,18 @@
-"""The copy of a cell file that `commission` writes."""
+"""The copy of a cell file that `commission` and `layout` write."""
 
 import pytest
 
 import mjx_insert
+from mjx_insert.cell.file.editing import relocate_cell_text, with_values, write_new_file
 from mjx_insert.presets import PRESET_FOLDER
-from mjx_insert.ur.commissioning.findings import relocate_cell_text, with_values, write_new_file
 from tests.support import FIXTURES
-from tests.ur.commissioning.support import names_in
 
 
 def test_a_new_file_follows_no_link_and_replaces_nothing(tmp_path):
     (tmp_path / "a.toml").symlink_to(tmp_path / "absent")
     (tmp_path / "a-2.toml").write_text("mine")
     assert write_new_file(tmp_path / "a.toml", "new").read_text() == "new"
-    assert names_in(tmp_path) == ["a-2.toml", "a-3.toml", "a.toml"]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["a-2.toml", "a-3.toml", "a.toml"]
     assert (tmp_path / "a-2.toml").read_text() == "mine"
 
 

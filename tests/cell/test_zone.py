@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mjx_insert.ur.zone import make_zone
+from mjx_insert.cell.zone import make_zone
 from tests.support import variant
 
 MIDDLE = np.array([-0.59, -0.18, 0.14])
