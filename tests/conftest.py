@@ -47,6 +47,11 @@ def factory():
 
 
 @pytest.fixture(scope="session")
+def bottling():
+    return read_cell(PRESET_FOLDER / "bottling.toml")
+
+
+@pytest.fixture(scope="session")
 def workcell(cell):
     return make_workcell(cell)
 

@@ -80,7 +80,9 @@ class SpeedProfile[A](NamedTuple):
         step = position[..., 1:] - position[..., :-1]
         swing = abs(speed[..., 1:] - speed[..., :-1]) * time / (2 * _TRAVEL_INTERVALS)
         partial = xp.minimum(xp.maximum(step + swing, 0), 2 * swing) ** 2 / (4 * swing + 1e-12)
-        return (partial + xp.maximum(step - swing, 0)).sum(-1, keepdims=True)
+        turns = speed[..., 1:] * speed[..., :-1] < 0
+        forward = xp.where(turns, partial + xp.maximum(step - swing, 0), xp.maximum(step, 0))
+        return forward.sum(-1, keepdims=True)
 
     def _reversible_motion(self: SpeedProfile, velocity: A, time: ArrayLike) -> tuple[A, A]:
         """Return the position, up to a constant, and the speed of a belt that could reverse."""

@@ -20,7 +20,7 @@ from jaxtyping import Float, PyTree
 
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.checks.time_optimal import minimum_time
-from mjx_insert.cell.episodes import Episode, goal_poses, zone_extremes
+from mjx_insert.cell.episodes import Episode, goal_poses, slot_poses, zone_extremes
 from mjx_insert.cell.file.reading import read_cell, with_training
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.settings import LossTable
@@ -360,7 +360,7 @@ def cycle_time_bound(workcell: Workcell) -> float:
     """
     corners = zone_extremes(workcell)
     goals = goal_poses(workcell)
-    toward_goals = workcell.start_noise * np.sign(goals - workcell.home)
+    starts, ends = _farthest_poses(workcell, goals)
 
     def slowest(episodes: Episode) -> float:
         return max(
@@ -369,15 +369,26 @@ def cycle_time_bound(workcell: Workcell) -> float:
         )
 
     _, longest_delay = workcell.delay
-    insertion = slowest(corners._replace(qpos=workcell.home - toward_goals)) + longest_delay
+    insertion = slowest(corners._replace(qpos=starts)) + longest_delay
     if not workcell.cycle:
         return insertion
     released = insertion + workcell.cycle.release_steps * workcell.control_step
-    # A return is timed as an insertion from the nearest start pose, to a stationary seat at the
+    # A return is timed as an insertion from where it ends, to a stationary seat at the
     # place where the gripper releases the bottle.
     at_rest = np.zeros_like(corners.target_vel)
-    returns = Episode(workcell.home + toward_goals, corners.target_at(released), at_rest)
-    return released + slowest(returns)
+    returns = Episode(ends, corners.target_at(released), at_rest)
+    return released + slowest(returns) + workcell.cycle_time - workcell.grip_time
+
+
+def _farthest_poses(workcell: Workcell, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for each goal pose, the start that is farthest from it and the end of its return."""
+    if workcell.tray is None:
+        toward_goals = workcell.start_noise * np.sign(goals - workcell.home)
+        return workcell.home - toward_goals, workcell.home + toward_goals
+    slots = slot_poses(workcell)
+    times = (abs(goals[:, None] - slots) / workcell.arm.speed_limit).max(axis=-1)
+    farthest = slots[times.argmax(axis=1)]
+    return farthest, farthest
 
 
 def _time_to_seat(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mjx_insert import Trajectory
-from mjx_insert.cell.episodes import Episode
+from mjx_insert.cell.episodes import Episode, slot_poses
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.task import losses
 from mjx_insert.insertion.task.attempt import make_attempt
@@ -142,3 +142,63 @@ def test_whatever_touches_in_c_mujoco_is_penalised(task, scene, seated):
     assert (touching.sum(0) > 50).all()
     assert penalised[touching].all()
     assert (penalised[~touching]).mean() < 0.25
+
+
+@pytest.fixture(scope="module")
+def standing(bottling):
+    """An attempt that stands in one slot of a tray throughout."""
+    workcell = make_workcell(bottling)
+    slot = workcell.tray.slots[5]
+    seat = workcell.socket.position
+    qpos = jnp.tile(slot_poses(workcell)[5], (workcell.cycle_steps + 1, 1))
+    rest = jnp.zeros_like(qpos)
+    episode = Episode(qpos[0], seat, np.zeros(3), np.pi / 2, None, slot, slot)
+    return make_attempt(make_task(workcell), episode, Trajectory(qpos, rest, rest[1:]))
+
+
+def cost_at(term, attempt, offset_mm):
+    position = attempt.episode.pick_pos + np.array(offset_mm) / 1000
+    tip = attempt.tip._replace(position=0 * attempt.tip.position + position)
+    return float(term(replace(attempt, tip=tip)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("offset_mm", "is_clear"),
+    [
+        ((0.5, 0, 0), True),
+        ((0, 0, -0.9), False),  # on the pocket's floor
+        ((1.8, 0, 10), False),  # at its wall
+        ((18, 0, 30), True),
+        ((23, 0, 30), False),  # with a jaw at the next bottle
+        ((35, 0, 60), True),
+        ((0, 14, 60), False),  # with the bottle at the next one
+        ((70, 70, 109), False),
+        ((70, 70, 114), True),
+        ((-200, 0, 0), True),  # beside the tray
+    ],
+)
+def test_the_held_bottle_is_charged_near_what_it_would_touch(standing, offset_mm, is_clear):
+    assert (cost_at(losses.tray, standing, offset_mm) < 1e-3) == is_clear
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("offset_mm", "is_clear"),
+    [
+        ((1.5, 0, 10), True),
+        ((0, 0, -0.9), False),
+        ((0, 3.9, 10), False),
+        ((-100, 0, 44), False),
+        ((-100, 0, 49), True),
+        ((-210, -40, 10), True),  # over the seat
+    ],
+)
+def test_the_empty_tool_may_be_low_only_at_its_stations(standing, offset_mm, is_clear):
+    assert (cost_at(losses.retreat, standing, offset_mm) < 1e-3) == is_clear
+
+
+@pytest.mark.slow
+def test_the_grip_costs_its_distance_and_more_when_late(standing):
+    costs = [cost_at(losses.grip, standing, (mm, 0, 0)) for mm in (0, 0.32, 1.47)]
+    assert costs == pytest.approx([0, 0.3, 1.45 + 20], abs=0.02)

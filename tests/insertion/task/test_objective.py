@@ -91,13 +91,14 @@ def test_the_longest_horizon_has_bounded_gradients_and_memory_from_starts_in_the
     assert compiled.memory_analysis().temp_size_in_bytes < 2e9 * (64 * 1000) / (4096 * 300)
 
 
-def test_every_weight_in_a_cell_file_has_its_term(cell, factory):
+def test_every_weight_in_a_cell_file_has_its_term(cell, factory, bottling):
     def weights(each):
         return {name: term.weight for name, term in loss_terms(make_workcell(each), {}).items()}
 
     unused = {"goal_yaw", "ride", "retreat", "home", "tool_speed", "torque", "neighbour"}
-    assert weights(cell) == cell.loss.model_dump(exclude=unused)
-    assert weights(factory) == dict(factory.loss)
+    assert weights(cell) == cell.loss.model_dump(exclude=unused | {"tray", "grip"})
+    assert weights(factory) == factory.loss.model_dump(exclude={"tray", "grip"})
+    assert weights(bottling) == bottling.loss.model_dump(exclude={"home"})
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,19 @@ def test_the_bound_is_the_time_of_a_pure_turn_of_the_base(cell):
     assert fastest.cycle_time_bound(still) == pytest.approx((90 + 3) / 180, rel=0.01)
 
 
+def test_the_bound_with_a_tray_is_two_turns_from_its_farthest_slot_and_the_grippers_times(bottling):
+    # The slots are a quarter turn of the base and less from the seat, all at its radius.
+    turns = variant(
+        bottling,
+        robot={"home_deg": [-60, -106, 102, -86, -90, -60]},
+        pick={"position_mm": [-300, 400, 140], "slots": [2, 1], "pitch_mm": [600, 0]},
+        socket={"position_mm": [-400, 300, 140], "spread_mm": [0, 0, 0]},
+        conveyor=None,
+    )
+    expected = 2 * 90 / 180 + 0.014 + 0.1 + 0.1
+    assert fastest.cycle_time_bound(turns) == pytest.approx(expected, rel=0.01)
+
+
 @pytest.mark.slow
 def test_a_search_resumes_compiles_once_and_keeps_the_shortest_pass(cell, tmp_path, monkeypatch):
     monkeypatch.setitem(fastest.SCREEN, "episodes", 20)

@@ -1,0 +1,52 @@
+"""The planned path of each transfer, which must pass its gates on the longest journey."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from mjx_insert.cell.transfers import plan_path, transfers
+from mjx_insert.cell.workcell import make_workcell
+from mjx_insert.controller.transfer import path_pose
+from tests.support import variant
+
+RAIL = {"shape": "box", "position_mm": [-515, -100, 210], "size_mm": [10, 600, 200]}
+
+
+def random_layout(bottling, seed):
+    random = np.random.default_rng(seed)
+    position = random.uniform([-450, -300, 40], [-350, 100, 240])
+    return variant(
+        bottling,
+        pick={"position_mm": position.tolist(), "slots": random.integers(1, 4, 2).tolist()},
+        motion={"steps": int(random.integers(70, 200))},
+        cycle={"return_ms": random.uniform(550, 2000)},
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_planned_path_passes_every_gate_and_arrives_in_time(bottling, seed):
+    workcell = random_layout(bottling, seed)
+    for transfer in transfers(workcell):
+        plan = plan_path(workcell, transfer)
+        times = np.linspace(transfer.start - 0.02, transfer.due - max(workcell.latency), 2000)
+        stations = (transfer.origin, transfer.destination)
+        for ends in itertools.product(*(np.unique(each.positions, axis=0) for each in stations)):
+            origin, destination = np.pad(ends, ((0, 0), (0, 1)))
+            path = path_pose(plan, times[:, None], origin, destination)[:, :3]
+            np.testing.assert_allclose(path[[0, -1]], ends, atol=1e-9)
+            top = path[:, 2].argmax()
+            assert path[top, 2] > transfer.clear_height
+            for half, station, end in zip(np.split(path, [top]), stations, ends, strict=True):
+                for gate in station.gates:
+                    assert (abs(half - end)[half[:, 2] < gate.top, :2] <= gate.play).all()
+
+
+def test_each_transfer_crosses_above_the_bottles_and_a_rail(bottling):
+    plain = [each.clear_height for each in transfers(make_workcell(bottling))]
+    assert plain == pytest.approx([0.14 + 0.11, 0.14 + 0.045])
+    # The empty tool's jaws end 65 mm above its tip.
+    railed = [each.clear_height for each in transfers(variant(bottling, obstacles=[RAIL]))]
+    assert railed == pytest.approx([0.31, 0.31 - 0.065])
+    aside = RAIL | {"position_mm": [-720, -100, 210]}
+    assert [each.clear_height for each in transfers(variant(bottling, obstacles=[aside]))] == plain
