@@ -21,7 +21,7 @@ from mjx_insert.controller.control_step import (
 )
 from mjx_insert.controller.guard import Status
 from mjx_insert.controller.mlp import Layer
-from mjx_insert.controller.policy import input_size, unflatten_memory
+from mjx_insert.controller.policy import input_size, memory_size, unflatten_memory
 from mjx_insert.controller.runtime import MAX_INPUT, Controller, checked_observation
 from mjx_insert.errors import EngineError
 
@@ -205,8 +205,8 @@ class CompiledController(Controller):
 
         self._observation = np.zeros(observation_size(config))
         self._command = np.zeros(config.joints)
-        if len(self._flat_memory) != flat_memory_size(config):
-            self._flat_memory = np.zeros(flat_memory_size(config))
+        if len(self._flat_memory) != (size := flat_memory_size(config, self.envelope)):
+            self._flat_memory = np.zeros(size)
         width = max(len(bias) for _, bias in inserting + returning)
         networks = (_c_network(inserting), _c_network(returning))
         call = _Call(
@@ -257,6 +257,6 @@ def _restore(plain: Controller, flat_memory: np.ndarray, status_code: int) -> Co
         controller._status_code = status_code
     else:
         controller._memory = unflatten_memory(controller.config, flat_memory)
-        controller._latch = flat_memory[-1]
+        controller._guard_memory = flat_memory[memory_size(controller.config) :]
         controller._last_call = Status(status_code)
     return controller

@@ -18,7 +18,12 @@ from mjx_insert.codegen.graph.numpy_tracer import CTracer
 from mjx_insert.codegen.graph.printer import DOUBLE, FLOAT
 from mjx_insert.controller.config import AnyArray, PolicyConfig
 from mjx_insert.controller.features import Observation
-from mjx_insert.controller.guard import Envelope, initial_speed_latch, is_first_call, status_code
+from mjx_insert.controller.guard import (
+    Envelope,
+    guard_memory_size,
+    status_code,
+    update_guard_memory,
+)
 from mjx_insert.controller.interfaces import clip, control_interface
 from mjx_insert.controller.policy import (
     flatten_memory,
@@ -30,13 +35,13 @@ from mjx_insert.controller.policy import (
     to_command,
     unflatten_memory,
 )
-from mjx_insert.geometry.kinematics import Joints, array_namespace
+from mjx_insert.geometry.kinematics import Joints
 
 STRIP = 16
 """Number of a layer's outputs that the C computes at once: the floats in the widest vector."""
 
 type FlatMemory = Float[AnyArray, " memory"]
-"""The controller's flattened `Memory`, followed by the guard's `initial_speed_latch`."""
+"""The controller's flattened `Memory`, followed by the `GuardMemory`."""
 
 
 class FirstStage(NamedTuple):
@@ -59,9 +64,9 @@ class ControlStepSource(NamedTuple):
     """The array that the C takes as `k`. It is empty if the constants are in the text."""
 
 
-def flat_memory_size(config: PolicyConfig) -> int:
+def flat_memory_size(config: PolicyConfig, envelope: Envelope) -> int:
     """Return the length of a `FlatMemory`."""
-    return memory_size(config) + 1
+    return memory_size(config) + guard_memory_size(envelope)
 
 
 def observation_size(config: PolicyConfig) -> int:
@@ -74,14 +79,11 @@ def before_network(
 ) -> FirstStage:
     """Filter an observation, compute the network's inputs, and run the guard."""
     sensed = sense(config, unflatten_memory(config, memory), observation)
-    latch = array_namespace(memory).where(
-        is_first_call(config, observation, sensed.memory),
-        initial_speed_latch(config, envelope, observation),
-        memory[-1:],
-    )
-    status = status_code(config, envelope, observation, latch, sensed.memory)
+    guard_memory = memory[memory_size(config) :]
+    guard_memory = update_guard_memory(config, envelope, observation, sensed.memory, guard_memory)
+    status = status_code(config, envelope, observation, sensed.memory, guard_memory)
     gravity = 0 * observation.qpos if sensed.gravity_torque is None else sensed.gravity_torque
-    return FirstStage(sensed.inputs, gravity, status, flatten_memory(sensed.memory, latch))
+    return FirstStage(sensed.inputs, gravity, status, flatten_memory(sensed.memory, guard_memory))
 
 
 def after_network(
@@ -97,7 +99,8 @@ def after_network(
     if float32:
         lowest, highest = control_interface(config).bounds
         command = clip(command, -_round_down_to_float32(-lowest), _round_down_to_float32(highest))
-    return command, flatten_memory(record_command(config, sensed, command), memory[-1:])
+    guard_memory = memory[memory_size(config) :]
+    return command, flatten_memory(record_command(config, sensed, command), guard_memory)
 
 
 def _round_down_to_float32(values: np.ndarray) -> np.ndarray:
@@ -123,7 +126,7 @@ def control_step_source(
     # which would change the source. Only the latency stays a plain number, since the guard branches
     # on it.
     envelope = map_arrays(tracer.unfolded, envelope)._replace(latency=envelope.latency)
-    memory = tracer.argument("memory", flat_memory_size(config))
+    memory = tracer.argument("memory", flat_memory_size(config, envelope))
     observation = _observation_argument(tracer, config)
     first = before_network(config, envelope, memory, observation)
     sense_body = tracer.body(

@@ -22,9 +22,9 @@ from mjx_insert.controller.config import (
     TrackerConfig,
     YawConfig,
 )
-from mjx_insert.controller.guard import Envelope, status_code
+from mjx_insert.controller.guard import BeltRanges, Envelope, TrayRanges
 from mjx_insert.controller.mlp import Layer
-from mjx_insert.controller.policy import initial_memory, input_size, zero_observation
+from mjx_insert.controller.policy import input_size, zero_observation
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.errors import RunError
 from mjx_insert.geometry.kinematics import Chain
@@ -43,6 +43,11 @@ _OPTIONAL_PARTS = {
     "servo": (ServoConfig, archives.SERVO_KEYS),
     "cycle": (CycleConfig, archives.CYCLE_KEYS),
     "pick": (PickConfig, archives.PICK_KEYS),
+}
+# The same for an `Envelope`.
+_OPTIONAL_RANGES = {
+    "belt": (BeltRanges, archives.BELT_RANGE_KEYS),
+    "tray": (TrayRanges, archives.TRAY_RANGE_KEYS),
 }
 _PLAIN_FIELDS = [name for name in PolicyConfig._fields if name not in ("chain", *_OPTIONAL_PARTS)]
 _RETURN_PREFIX = "return_"
@@ -116,6 +121,7 @@ def read_controller_and_digest(file: Path) -> tuple[Controller, str]:
 def save_controller(controller: Controller, file: Path) -> None:
     """Write a controller as plain named arrays, which `numpy.load` reads without pickles."""
     config = controller.config
+    envelope = controller.envelope
     arrays: dict[str, ArrayLike] = {"control_step": controller.control_step}
 
     def put(keys: tuple[str, ...], values: Iterable[ArrayLike]) -> None:
@@ -123,10 +129,11 @@ def save_controller(controller: Controller, file: Path) -> None:
 
     put(archives.CONFIG_KEYS, (getattr(config, name) for name in _PLAIN_FIELDS))
     put(archives.CHAIN_KEYS, config.chain)
-    for name, (_, keys) in _OPTIONAL_PARTS.items():
-        if getattr(config, name):
-            put(keys, getattr(config, name))
-    *ranges, latency = controller.envelope
+    for owner, parts in ((config, _OPTIONAL_PARTS), (envelope, _OPTIONAL_RANGES)):
+        for name, (_, keys) in parts.items():
+            if getattr(owner, name):
+                put(keys, getattr(owner, name))
+    *ranges, latency, _, _ = envelope
     put(archives.ENVELOPE_KEYS, ranges)
     if latency:
         put(archives.LATENCY_KEYS, [latency])
@@ -139,21 +146,18 @@ def save_controller(controller: Controller, file: Path) -> None:
 def from_bytes(content: bytes, file: Path) -> Controller:
     """Parse the bytes of a `controller.npz` into a controller. `file` is only for messages."""
     arrays = CONTROLLER_ARCHIVE.unpack(content, file)
-    parts = [
-        part_class(*_take(arrays, keys)) if _has_any(arrays, keys) else None
-        for part_class, keys in _OPTIONAL_PARTS.values()
-    ]
+    parts = _take_parts(arrays, _OPTIONAL_PARTS)
     chain = Chain(*_take(arrays, archives.CHAIN_KEYS))
     config = PolicyConfig._make([chain, *_take(arrays, archives.CONFIG_KEYS), *parts])
-    envelope_keys: tuple[str, ...] = archives.ENVELOPE_KEYS
-    if _has_any(arrays, archives.LATENCY_KEYS):
-        envelope_keys += archives.LATENCY_KEYS
+    ranges = _take(arrays, archives.ENVELOPE_KEYS)
+    has_latency = _has_any(arrays, archives.LATENCY_KEYS)
+    latency = _take(arrays, archives.LATENCY_KEYS) if has_latency else [np.zeros(())]
     (control_step,) = _take(arrays, ("control_step",))
     controller = Controller(
         config=config,
         layers=_take_layers(arrays, ""),
         control_step=float(control_step),
-        envelope=Envelope(*_take(arrays, envelope_keys)),
+        envelope=Envelope._make([*ranges, *latency, *_take_parts(arrays, _OPTIONAL_RANGES)]),
         return_layers=_take_layers(arrays, _RETURN_PREFIX),
     )
     _check_shapes(controller)
@@ -167,6 +171,16 @@ def _has_any(arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> bool:
 def _take(arrays: Mapping[str, np.ndarray], keys: tuple[str, ...]) -> list[np.ndarray]:
     """Return the arrays of these names in float64. Raise if one is missing or is not finite."""
     return [np.asarray_chkfinite(arrays[key], float) for key in keys]
+
+
+def _take_parts(
+    arrays: Mapping[str, np.ndarray], parts: Mapping[str, tuple[type, tuple[str, ...]]]
+) -> list[tuple | None]:
+    """Return each optional part as an instance of its class, or None if it has no stored array."""
+    return [
+        part_class(*_take(arrays, keys)) if _has_any(arrays, keys) else None
+        for part_class, keys in parts.values()
+    ]
 
 
 def _take_layers(arrays: Mapping[str, np.ndarray], prefix: str) -> tuple[Layer, ...]:
@@ -188,6 +202,10 @@ def _layer_keys(prefix: str, index: int) -> tuple[str, str]:
 def _check_shapes(controller: Controller) -> None:
     """Run each network and the guard once, so that mismatched shapes fail before the arm moves."""
     config = controller.config
+    envelope = controller.envelope
+    tray_parts = (config.pick, config.servo, config.cycle, envelope.belt, envelope.tray)
+    if (config.pick or envelope.tray) and not all(tray_parts):
+        raise ValueError("a part of a controller with a tray is missing")
     networks = [controller.layers]
     if config.cycle:
         networks.append(controller.return_layers)
@@ -199,5 +217,5 @@ def _check_shapes(controller: Controller) -> None:
         controller(
             zeros.qpos, zeros.qvel, zeros.target_pos, zeros.target_vel, time, 0.0, zeros.pick_pos
         )
-    status_code(config, controller.envelope, zeros, 0.0, initial_memory(config))
+    _ = controller.status  # The guard runs only when its status is read.
     controller.reset()

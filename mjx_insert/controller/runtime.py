@@ -8,14 +8,15 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from mjx_insert.controller.config import AnyArray, PolicyConfig
+from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.guard import (
     Envelope,
+    GuardMemory,
     Status,
-    initial_speed_latch,
-    is_first_call,
+    guard_memory_size,
     status_code,
+    update_guard_memory,
 )
 from mjx_insert.controller.interfaces import control_interface
 from mjx_insert.controller.mlp import Layer
@@ -42,8 +43,8 @@ class Controller:
     envelope: Envelope
     """The ranges that the controller was trained on, which `status` reports against."""
     return_layers: tuple[Layer, ...] = ()
-    """The layers of the network that brings the arm home, if there is a cycle."""
-    _latch: AnyArray | float = field(init=False, repr=False)
+    """The layers of the network that takes the empty tool back, if there is a cycle."""
+    _guard_memory: GuardMemory = field(init=False, repr=False)
     _memory: Memory | None = field(init=False, repr=False)
     # The guard runs only when `status` is read, so until then this is the call's observation.
     _last_call: Observation | Status = field(init=False, repr=False)
@@ -82,6 +83,16 @@ class Controller:
         return _rounded_time(self.config.cycle_time)
 
     @property
+    def slots(self) -> Float[np.ndarray, "slots 3"]:
+        """Each valid `pick_pos` in metres, in the base frame. Without a `[pick]`, there is none.
+
+        Slot (i, j) of a tray with `pick.slots = [m, n]` is row `i * n + j`.
+        """
+        tray = self.envelope.tray
+        tracker = self.config.tracker
+        return tray.slots @ tracker.mount if tray and tracker else np.zeros((0, 3))
+
+    @property
     def interface(self) -> Literal["torque", "position"]:
         """The kind of the commands: torques in N m, or joint targets in rad."""
         return control_interface(self.config).name
@@ -100,14 +111,16 @@ class Controller:
         """The guard's `Status` for the last call: whether it was within the trained ranges."""
         if isinstance(self._last_call, Status):
             return self._last_call
-        code = status_code(self.config, self.envelope, self._last_call, self._latch, self._memory)
+        code = status_code(
+            self.config, self.envelope, self._last_call, self._memory, self._guard_memory
+        )
         return Status(int(code))
 
     def reset(self) -> None:
         """Clear the memory, to begin an episode."""
         self._memory = initial_memory(self.config)
         self._last_call = Status.OK
-        self._latch = 0.0
+        self._guard_memory = np.zeros(guard_memory_size(self.envelope))
 
     def __call__(
         self,
@@ -147,8 +160,9 @@ class Controller:
         )
         self._last_call = observation
         command, self._memory = act(self.policy, self._memory, observation)
-        if is_first_call(self.config, observation, self._memory):
-            self._latch = initial_speed_latch(self.config, self.envelope, observation)
+        self._guard_memory = update_guard_memory(
+            self.config, self.envelope, observation, self._memory, self._guard_memory
+        )
         return command
 
 
@@ -168,10 +182,7 @@ def checked_observation(
         InputError: If an argument has a wrong shape, is not finite, or reaches `MAX_INPUT`.
     """
     joints = config.torque_limit.shape
-    if config.pick and pick_pos is None:
-        raise InputError(
-            "This controller picks from a tray. Give pick_pos, the next bottle's base."
-        )
+    require_pick_pos(config, pick_pos)
     return Observation(
         _checked("qpos", qpos, joints),
         _checked("qvel", qvel, joints),
@@ -181,6 +192,15 @@ def checked_observation(
         _checked("target_yaw", target_yaw, ()) if config.yaw else None,
         _checked("pick_pos", pick_pos, (3,)) if config.pick and pick_pos is not None else None,
     )
+
+
+def require_pick_pos(config: PolicyConfig, pick_pos: object) -> None:
+    """Raise `InputError` if a controller that picks from a tray is called without `pick_pos`."""
+    if config.pick and pick_pos is None:
+        raise InputError(
+            "This controller picks from a tray. Give pick_pos, the base of the next bottle in "
+            "metres, which is one of controller.slots."
+        )
 
 
 def _checked(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray | np.float64:

@@ -138,6 +138,7 @@ def _first_observation(workcell: Workcell) -> Observation:
         target_vel=start.velocity_at(0.0) @ workcell.mount,
         time=0.0,
         target_yaw=start.target_yaw or 0.0,
+        pick_pos=None if start.pick_pos is None else start.pick_pos @ workcell.mount,
     )
 
 

@@ -13,6 +13,7 @@ from mjx_insert.controller.features import Observation
 from mjx_insert.controller.loading import load_controller
 from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.policy import Policy, act, flatten_memory, memory_size, unflatten_memory
+from mjx_insert.controller.runtime import require_pick_pos
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.task.network import deployed_layers
 
@@ -41,7 +42,7 @@ class FlaxController(nnx.Module):
 
     @property
     def return_layers(self) -> tuple[Layer, ...]:
-        """The layers of the network that brings the arm home, if there is a cycle."""
+        """The layers of the network that takes the empty tool back, if there is a cycle."""
         return deployed_layers(self.config, self.policy.return_layers)
 
     def initial_memory(self) -> Float[Array, " memory"]:
@@ -57,6 +58,7 @@ class FlaxController(nnx.Module):
         target_vel: Float[ArrayLike, "3"],
         time: Float[ArrayLike, ""],
         target_yaw: Float[ArrayLike, ""] = 0.0,
+        pick_pos: Float[ArrayLike, "3"] | None = None,
         *,
         fused: bool = False,
     ) -> tuple[Float[Array, " joints"], Float[Array, " memory"]]:
@@ -70,14 +72,21 @@ class FlaxController(nnx.Module):
             target_vel: The seat's velocity in m/s.
             time: The time in seconds since the episode began.
             target_yaw: The socket's yaw from the base's x axis in radians, in a cell that sets one.
+            pick_pos: The base of the next bottle in metres, in a cell with a `[pick]`.
             fused: Whether the code around the network runs as generated C.
 
         Returns:
             The command, as `Controller` gives it, and the next memory.
+
+        Raises:
+            InputError: If the controller picks from a tray, and `pick_pos` is missing.
         """
+        require_pick_pos(self.config, pick_pos)
         memory = jnp.asarray(memory)
-        arguments = (qpos, qvel, target_pos, target_vel, time, target_yaw)
-        observation: Observation = Observation._make(jnp.asarray(x, float) for x in arguments)
+        arguments = (qpos, qvel, target_pos, target_vel, time, target_yaw, pick_pos)
+        observation: Observation = Observation._make(
+            None if each is None else jnp.asarray(each, float) for each in arguments
+        )
         transform = fuse if fused else lambda function: function
         with jax.default_matmul_precision("highest"):
             command, next_memory = act(

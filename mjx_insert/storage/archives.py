@@ -29,6 +29,13 @@ ENVELOPE_KEYS = (
 # A controller has only those of these groups that its cell needs. A controller of a whole cycle
 # also has "return_kernel_N" and "return_bias_N".
 LATENCY_KEYS = ("envelope_latency",)
+BELT_RANGE_KEYS = ("envelope_belt_acceleration", "envelope_belt_jump")
+TRAY_RANGE_KEYS = (
+    "envelope_tray_slots",
+    "envelope_tray_start_distance",
+    "envelope_tray_start_yaw",
+    "envelope_tray_pick_distance",
+)
 MEMORY_KEYS = ("recall_window", "recall_inertia", "recall_command_gain")
 GRAVITY_KEYS = ("gravity_weights", "gravity_limit")
 TRACKER_KEYS = ("tracker_mount", "tracker_direction", "tracker_position_gain", "tracker_speed_gain")

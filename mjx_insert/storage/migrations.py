@@ -213,7 +213,10 @@ def migrate_sweep(sweep: JsonObject, _folder: Path) -> JsonObject:
 
 
 def migrate_controller(arrays: dict[str, np.ndarray], version: int) -> dict[str, np.ndarray]:
-    """Convert `controller.npz`. Format 1's guard assumed a steady belt and a round bottle."""
+    """Convert `controller.npz`. Format 1's guard assumed a steady belt and a round bottle.
+
+    Format 3 only added optional arrays, for a tray and for a belt that stops.
+    """
     if version == 1:
         return arrays | {"envelope_surge": np.zeros(2), "envelope_yaw": np.zeros(())}
     return arrays

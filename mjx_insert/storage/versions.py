@@ -19,7 +19,9 @@ CELL_FORMAT = 1
 LEAD_IN_FORMAT = 1
 MAP_FORMAT = 1
 EXPORT_FORMAT = 2
-CONTROLLER_FORMAT = 2
+# A controller with a tray has another interface, so its exports have a version of their own.
+TRAY_EXPORT_FORMAT = 3
+CONTROLLER_FORMAT = 3
 MODEL_FORMAT = 2
 
 

@@ -431,6 +431,7 @@ def test_the_model_is_valid_and_states_its_timing(exported, runtimes):
     onnx.checker.check_model(exported / "controller.onnx", full_check=True)
     expected = {"format": "2", "name": "conveyor", "control_step": "0.01", "duration": "0.3"}
     expected |= {"interface": "torque", "release_time": "0.3", "cycle_time": "0.3"}
+    expected["grip_time"] = "0.3"
     expected |= {"verdict": "passed", "verdict_text": runtimes["onnx"].metadata["verdict_text"]}
     expected["export_id"] = runtimes["onnx"].metadata["export_id"]
     assert runtimes["onnx"].metadata == expected | {"delay_steps": "0"}

@@ -9,6 +9,7 @@ from mjx_insert import RunError, load_controller
 from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.storage import archives, runs
+from mjx_insert.storage.versions import CONTROLLER_FORMAT
 from tests.support import FIXTURES, cli
 
 FOLDER = FIXTURES / "controller_format_2"
@@ -29,7 +30,8 @@ def test_a_stored_controller_gives_the_same_commands_and_is_written_as_it_was(ki
         np.testing.assert_allclose(controller(*state, time, yaw), command, rtol=0, atol=1e-7)
         assert controller.status == status
     save_controller(controller, tmp_path / "again.npz")
-    np.testing.assert_equal(arrays(tmp_path / "again.npz"), arrays(FOLDER / f"{kind}.npz"))
+    stored = arrays(FOLDER / f"{kind}.npz") | {"format": CONTROLLER_FORMAT}
+    np.testing.assert_equal(arrays(tmp_path / "again.npz"), stored)
 
 
 def test_the_fixtures_hold_every_part():

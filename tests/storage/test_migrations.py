@@ -285,7 +285,7 @@ def test_a_run_opens_with_every_array_setting_and_figure(tmp_path, capsys):
     run = RELEASE / "factory"
     save_controller(read_controller(run / runs.CONTROLLER), tmp_path / "again.npz")
     with np.load(run / runs.CONTROLLER) as before, np.load(tmp_path / "again.npz") as now:
-        np.testing.assert_equal({name: now[name] for name in before}, dict(before))
+        np.testing.assert_equal({name: now[name] for name in before}, dict(before) | {"format": 3})
     cell = read_run_cell(run).model_dump(mode="json")
     for name, table in formats.RunManifest.read(run).cell.items():
         if isinstance(table, dict):

@@ -10,13 +10,18 @@ from numpy.typing import ArrayLike
 
 from mjx_insert.codegen.graph.printer import float_literal
 from mjx_insert.controller.control_step import STRIP, control_step_source, flat_memory_size
-from mjx_insert.controller.export.metadata import BLANK_SEAL, MAX_OUTPUT, Provenance, timing
+from mjx_insert.controller.export.metadata import (
+    BLANK_SEAL,
+    MAX_OUTPUT,
+    Provenance,
+    export_format,
+    timing,
+)
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.guard import Status
 from mjx_insert.controller.interfaces import control_interface
 from mjx_insert.controller.mlp import Layer
 from mjx_insert.controller.runtime import MAX_INPUT, Controller
-from mjx_insert.storage.versions import EXPORT_FORMAT
 
 DEFAULT_PREFIX = "controller"
 
@@ -39,12 +44,15 @@ def c_header(controller: Controller, provenance: Provenance, prefix: str) -> str
         "export_id": provenance.export_id,
         "verdict": provenance.verdict.word.upper(),
         "verdict_text": _string_literal(provenance.verdict.text),
-        "format": EXPORT_FORMAT,
+        "format": export_format(controller),
         "name": _string_literal(provenance.name),
         "joints": config.joints,
-        "memory": flat_memory_size(config),
+        "memory": flat_memory_size(config, controller.envelope),
         "interface": controller.interface.upper(),
         "reads_yaw": 1 if config.yaw else 0,
+        "picks": 1 if config.pick else 0,
+        "slots": len(controller.slots),
+        "slot_positions": "".join(f" \\\n  {{{_float_literals(x)}}}," for x in controller.slots),
         "max_input": float_literal(MAX_INPUT),
     }
     status_codes = {status.name.lower(): status.value for status in Status}
@@ -80,8 +88,14 @@ def c_example(controller: Controller, first: Observation, prefix: str) -> str:
     else:
         tolerance = _TORQUE_TOLERANCE * config.torque_limit
     arrays = first._asdict() | {"expected": controller(**first._asdict()), "tolerance": tolerance}
-    values = {name: _float_literals(array) for name, array in arrays.items()}
-    return _fill_template("example.c", prefix, values | {"unit": control_interface(config).unit})
+    values = {name: _float_literals(x) for name, x in arrays.items() if x is not None}
+    values["unit"] = control_interface(config).unit
+    if config.pick:
+        values["declare_pick"] = f"\n  const float pick_pos[] = {{{values['pick_pos']}}};"
+        values |= {"function": "command_with_pick", "pass_pick": " pick_pos,"}
+    else:
+        values |= {"declare_pick": "", "function": "command", "pass_pick": ""}
+    return _fill_template("example.c", prefix, values)
 
 
 def _fill_template(file: str, prefix: str, values: Mapping[str, object]) -> str:

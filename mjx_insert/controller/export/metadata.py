@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.storage.formats import Evaluation
+from mjx_insert.storage.versions import EXPORT_FORMAT, TRAY_EXPORT_FORMAT
 
 MAX_OUTPUT = 1e30
 """The magnitude at or above which a network's output is rejected as an overflow."""
@@ -62,8 +63,14 @@ def timing(controller: Controller) -> dict[str, float]:
         "delay_steps": controller.delay_steps,
         "duration": controller.duration,
         "release_time": controller.release_time,
+        "grip_time": controller.grip_time,
         "cycle_time": controller.cycle_time,
     }
+
+
+def export_format(controller: Controller) -> int:
+    """Return the version of the interface that the controller's exports have."""
+    return TRAY_EXPORT_FORMAT if controller.config.pick else EXPORT_FORMAT
 
 
 def seal(content: bytes) -> bytes:

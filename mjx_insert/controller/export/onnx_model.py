@@ -1,6 +1,7 @@
 """The ONNX export: one guarded control step, traced by JAX and translated tensor by tensor."""
 
 import functools
+import json
 from collections.abc import Iterable, Sequence
 
 import jax
@@ -14,15 +15,19 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 
 from mjx_insert import __version__
 from mjx_insert.codegen.graph.interpreter import aval_of, bind, interpret
-from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.control_step import after_network, before_network, flat_memory_size
-from mjx_insert.controller.export.metadata import BLANK_SEAL, MAX_OUTPUT, Provenance, timing
+from mjx_insert.controller.export.metadata import (
+    BLANK_SEAL,
+    MAX_OUTPUT,
+    Provenance,
+    export_format,
+    timing,
+)
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.guard import Status
 from mjx_insert.controller.policy import outputs_at
 from mjx_insert.controller.runtime import MAX_INPUT, Controller
 from mjx_insert.errors import MjxInsertError
-from mjx_insert.storage.versions import EXPORT_FORMAT
 
 # These versions are old enough for the runtimes that are found on robots.
 _OPSET = 17
@@ -60,7 +65,7 @@ _Tensor = str | np.ndarray
 
 def onnx_model(controller: Controller, provenance: Provenance) -> ModelProto:
     """Return the model of one control step."""
-    shapes = _input_shapes(controller.config)
+    shapes = _input_shapes(controller)
     arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes.values()]
     with jax.enable_x64(False):  # The caller's precision must not reach the model.
         traced = jax.make_jaxpr(functools.partial(_step, controller, list(shapes)))(*arguments)
@@ -80,27 +85,32 @@ def onnx_model(controller: Controller, provenance: Provenance) -> ModelProto:
         doc_string=BLANK_SEAL,
     )
     metadata = {
-        "format": EXPORT_FORMAT,
+        "format": export_format(controller),
         "name": provenance.name,
         "export_id": provenance.export_id,
         "verdict": provenance.verdict.word,
         "verdict_text": provenance.verdict.text,
         "interface": controller.interface,
     } | timing(controller)
+    if controller.config.pick:
+        metadata["slots"] = json.dumps(controller.slots.round(9).tolist())
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     return model
 
 
-def _input_shapes(config: PolicyConfig) -> dict[str, tuple[int, ...]]:
+def _input_shapes(controller: Controller) -> dict[str, tuple[int, ...]]:
     """Return the name and the shape of each of the model's inputs, in order."""
+    config = controller.config
     joints = (config.joints,)
     shapes = {"qpos": joints, "qvel": joints, "target_pos": (3,), "target_vel": (3,), "time": ()}
     if config.yaw:
         shapes["target_yaw"] = ()
+    if config.pick:
+        shapes["pick_pos"] = (3,)
     if config.servo:
         # This input also stops a program that would take the first output for a torque.
         shapes["last_targets"] = joints
-    return shapes | {"memory": (flat_memory_size(config),)}
+    return shapes | {"memory": (flat_memory_size(config, controller.envelope),)}
 
 
 def _step(
