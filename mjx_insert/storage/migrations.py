@@ -102,7 +102,7 @@ _NEWER_KEYS: dict[str, JsonObject] = {
     "training": {"extra_rounds": None},
     "loss": {
         "goal_yaw": 2.0, "ride": 0.5, "retreat": 0.3, "home": 1.0, "tool_speed": 0.02,
-        "torque": 0.1, "neighbour": 1.0, "tray": 1.0, "grip": 0.5,
+        "torque": 0.1, "neighbour": 1.0, "tray": 1.0, "grip": 0.5, "power": 0.002,
     },
 }  # fmt: skip
 

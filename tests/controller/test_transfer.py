@@ -10,10 +10,11 @@ from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller import transfer
 from mjx_insert.controller.policy import Policy, input_size
 from mjx_insert.geometry.kinematics import forward_kinematics
+from mjx_insert.insertion.evaluation.metrics import episode_metrics
 from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import unmeasured_controller
 from mjx_insert.robot.poses import posed_data
-from tests.support import variant
+from tests.support import rollout_of, variant
 
 
 @pytest.fixture(scope="module")
@@ -60,27 +61,24 @@ def test_an_acceleration_keeps_its_direction_within_the_limits(config, size):
     np.testing.assert_allclose(found, wanted / np.linalg.norm([1, *fractions], 8), rtol=1e-5)
 
 
-def test_without_a_network_the_targets_follow_both_planned_paths(bottling):
+@pytest.mark.slow
+def test_without_a_network_the_arm_follows_both_planned_paths_in_c_mujoco(bottling):
     # At this pace no joint is near a limit, which only a trained network would allow for.
-    tray_cell = variant(bottling, motion={"steps": 130}, cycle={"return_ms": 1100})
-    config = make_config(tray_cell)
+    slow = {"motion": {"steps": 130}, "cycle": {"return_ms": 1100}}
+    workcell = variant(bottling, **slow, conveyor=None, imperfections=None)
+    config = make_config(workcell)
     silent = [(np.zeros((input_size(config), 6)), np.zeros(6))]
-    controller = unmeasured_controller(tray_cell, Policy(config, silent, silent))
-    episode = sample_episodes(tray_cell, 1, 0).pick(0)
-    model = tray_cell.arm.model
-    seat = np.append(episode.target_pos, 0)
-    ends = [np.append(episode.origin_pos, 0), seat, np.append(episode.pick_pos, 0)]
-    plans = [plan_path(tray_cell, each) for each in transfers(tray_cell)]
-    history = [episode.qpos] * 4
-    errors = []
-    for step in range(tray_cell.cycle_steps):
-        # This arm is a pure delay, of about the nominal latency.
-        state = history[-4], (history[-4] - history[-5 if step else -4]) / 0.01
-        call = (*state, episode.target_pos, np.zeros(3), 0.01 * step)
-        history.append(controller(*call, episode.target_yaw, episode.pick_pos))
-        time = np.array([0.01 * (step + 1)])
-        leg = int(time[0] > plans[1].phases[0, 0])
-        planned = transfer.path_pose(plans[leg], time, ends[leg], ends[leg + 1])[:3]
-        errors.append(np.linalg.norm(posed_data(model, history[-1]).site("tip").xpos - planned))
-    assert max(errors) < 0.001
-    assert max(errors[tray_cell.steps], errors[-1]) < 0.0003
+    controller = unmeasured_controller(workcell, Policy(config, silent, silent))
+    rollout = rollout_of(workcell, controller, lag=0.03)
+    episode = sample_episodes(workcell, 1, 0).pick(0)
+    ends = np.pad([episode.origin_pos, episode.target_pos, episode.pick_pos], ((0, 0), (0, 1)))
+    times = rollout.time[:, None] - 0.03
+    first, second = (
+        transfer.path_pose(plan_path(workcell, each), times, ends[leg], ends[leg + 1])
+        for leg, each in enumerate(transfers(workcell))
+    )
+    planned = np.where(times < workcell.duration, first, second)[:, :3]
+    errors = np.linalg.norm(rollout.tip - planned, axis=1)
+    assert errors.max() < 0.002
+    assert errors[[rollout.seated, -1]].max() < workcell.tolerances.error
+    assert episode_metrics(workcell, rollout).complete

@@ -33,7 +33,7 @@ from mjx_insert.cell.file.tables import (
     ToolTable,
 )
 from mjx_insert.cell.file.units import within
-from mjx_insert.robot.description import MOUNTS
+from mjx_insert.robot.description import BUILT_IN_ROBOTS, MOUNTS
 from mjx_insert.storage.versions import CELL_FORMAT
 
 MAX_BATCH_STEPS = 2_000_000
@@ -132,6 +132,7 @@ class Cell(CellTable):
             "home": self.cycle and not self.pick,
             "tray": self.pick,
             "grip": self.pick,
+            "power": self.pick and self.robot.model in BUILT_IN_ROBOTS,
             "neighbour": self.conveyor and (self.cycle or self.conveyor.pitch_mm),
             "tool_speed": self.robot.tool_speed_limit_mm_s,
             "torque": self.robot.interface == "position",

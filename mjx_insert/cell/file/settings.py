@@ -193,3 +193,5 @@ class LossTable(CellTable):
     """Weight of the held bottle's penetration of the tray and the bottles in it, per mm."""
     grip: Weight = 0.5
     """Weight of the mean of the weighted pose errors while the gripper closes at the next slot."""
+    power: Weight = 0.002
+    """Weight of a built-in arm's power above 90% of UR's default limit, per W, with a tray."""

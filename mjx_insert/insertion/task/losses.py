@@ -25,11 +25,12 @@ from mjx_insert.insertion.task.keep_out import (
     tool_in_lane,
 )
 from mjx_insert.insertion.task.obstacles import obstacle_weight
+from mjx_insert.robot.description import DEFAULT_POWER_LIMIT
 
 RANGE_MARGIN = math.radians(2)
 """The margin to keep from each end of a joint's range, in radians."""
 TORQUE_FRACTION = 0.9
-"""The fraction of its torque limit that a servo may use at no cost."""
+"""The fraction of its limits on torque and power that a servo may use at no cost."""
 TICK = 0.01
 """The unit of time in the loss's integrals, in s, so that weights suit any control step.
 
@@ -300,13 +301,24 @@ def tool_speed(attempt: Attempt) -> Scalar:
 
 def torque(attempt: Attempt) -> Scalar:
     """Return the servo's torque, gravity included, above `TORQUE_FRACTION` of the limit, in %."""
+    excess = jnp.maximum(abs(_load(attempt)) / attempt.arm.torque_limit - TORQUE_FRACTION, 0)
+    return 100 * _over_time(attempt, excess)
+
+
+def power(attempt: Attempt) -> Scalar:
+    """Return the motors' net power above `TORQUE_FRACTION` of UR's default limit, in W."""
+    load = _load(attempt)
+    watts = abs((load * attempt.trajectory.qvel[-len(load) :]).sum(-1))
+    return _over_time(attempt, jnp.maximum(watts - TORQUE_FRACTION * DEFAULT_POWER_LIMIT, 0))
+
+
+def _load(attempt: Attempt) -> Float[Array, "steps joints"]:
+    """Return the servo's torque in each control step in N m, with gravity's."""
     gravity = jnp.asarray(attempt.holding)
     # Both are aligned at their last rows, since the environment's one-row attempt also has the
     # previous step's torque.
     steps = max(len(gravity) - 1, 1)
-    load = attempt.trajectory.ctrl[-steps:] + gravity[-steps:]
-    excess = jnp.maximum(abs(load) / attempt.arm.torque_limit - TORQUE_FRACTION, 0)
-    return 100 * _over_time(attempt, excess)
+    return attempt.trajectory.ctrl[-steps:] + gravity[-steps:]
 
 
 # The squared terms of the recipe "published"
@@ -350,6 +362,7 @@ BUILT_IN_TERMS: dict[str, Callable[[Attempt], Scalar]] = {
     "torque": torque,
     "tray": tray,
     "grip": grip,
+    "power": power,
 }
 """The function of each key of a cell's `[loss]` table."""
 SQUARED_TERMS: dict[str, Callable[[Attempt], Scalar]] = {

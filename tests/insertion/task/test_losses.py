@@ -202,3 +202,16 @@ def test_the_empty_tool_may_be_low_only_at_its_stations(standing, offset_mm, is_
 def test_the_grip_costs_its_distance_and_more_when_late(standing):
     costs = [cost_at(losses.grip, standing, (mm, 0, 0)) for mm in (0, 0.32, 1.47)]
     assert costs == pytest.approx([0, 0.3, 1.45 + 20], abs=0.02)
+
+
+@pytest.mark.slow
+def test_power_costs_its_watts_above_nine_tenths_of_urs_limit(standing):
+    def cost(torque):
+        # Gravity has no torque about the base's axis.
+        turning = standing.trajectory._replace(
+            qvel=standing.trajectory.qvel.at[:, 0].set(2),
+            ctrl=standing.trajectory.ctrl.at[3, 0].set(torque),
+        )
+        return losses.power(replace(standing, trajectory=turning))
+
+    assert [cost(130), cost(140), cost(-150)] == pytest.approx([0, 10, 30], abs=1e-3)

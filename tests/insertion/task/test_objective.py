@@ -96,8 +96,8 @@ def test_every_weight_in_a_cell_file_has_its_term(cell, factory, bottling):
         return {name: term.weight for name, term in loss_terms(make_workcell(each), {}).items()}
 
     unused = {"goal_yaw", "ride", "retreat", "home", "tool_speed", "torque", "neighbour"}
-    assert weights(cell) == cell.loss.model_dump(exclude=unused | {"tray", "grip"})
-    assert weights(factory) == factory.loss.model_dump(exclude={"tray", "grip"})
+    assert weights(cell) == cell.loss.model_dump(exclude=unused | {"tray", "grip", "power"})
+    assert weights(factory) == factory.loss.model_dump(exclude={"tray", "grip", "power"})
     assert weights(bottling) == bottling.loss.model_dump(exclude={"home"})
 
 
