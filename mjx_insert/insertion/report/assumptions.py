@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from mjx_insert.cell.episodes import GRIP_OFFSET
+from mjx_insert.cell.lane import jaw_size
 from mjx_insert.cell.randomization import PARAMETERS
 from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
@@ -49,6 +51,9 @@ def arm_table(workcell: Workcell) -> Rows:
     kinematics = "calibrated" if robot.calibration else "nominal"
     commands = "targets" if workcell.servo else "torques"
     delay = f"{_span(workcell.delay, 1000)} ms" if any(workcell.delay) else "none"
+    start = f"at rest, within {robot.start_noise_deg:g}° of home"
+    if workcell.tray:
+        start = f"at rest, with the bottle gripped within {1000 * GRIP_OFFSET:g} mm of its slot"
     rows = [
         ["The arm", ""],
         ["Model", f"{model}, with {kinematics} kinematics"],
@@ -57,7 +62,7 @@ def arm_table(workcell: Workcell) -> Rows:
         *_drive_rows(workcell),
         ["Delay of a command", delay],
         ["Gravity", "compensated by the arm, for the nominal masses"],
-        ["Start", f"at rest, within {robot.start_noise_deg:g}° of home"],
+        ["Start", start],
         ["Tool", f"{tool.mass_kg:g} kg, and {tool.length_mm:g} mm from flange to bottle's base"],
     ]
     if built_in and not workcell.actuator:
@@ -69,8 +74,8 @@ def arm_table(workcell: Workcell) -> Rows:
 def joint_table(workcell: Workcell) -> Rows:
     """Return a table of limits and drive parameters, with a column for each joint."""
     arm = workcell.arm
-    quantities = {
-        "Home (°)": np.degrees(workcell.home),
+    quantities = {} if workcell.tray else {"Home (°)": np.degrees(workcell.home)}
+    quantities |= {
         "Speed limit (°/s)": np.degrees(arm.speed_limit),
         "Torque limit (N m)": arm.torque_limit,
         "Rotor inertia (kg m²)": arm.model.dof_armature,
@@ -87,17 +92,24 @@ def joint_table(workcell: Workcell) -> Rows:
 
 
 def line_table(workcell: Workcell) -> Rows:
-    """Return a table of the bottle, the socket, the belt and the camera, in the base frame."""
+    """Return a table of the bottle, tray, socket, belt and camera, in the base frame."""
     cell = workcell.cell
     rows = [
         ["The line", ""],
         ["Bottle", _describe_bottle(workcell)],
+        *_tray_rows(workcell),
         ["Socket", _describe_socket(workcell)],
         ["Seat at the start", _describe_zone(workcell)],
     ]
     if cell.socket.yaw_deg:
         rows.append(["Socket's yaw", f"{_span(cell.socket.yaw_deg)}°"])
     rows.append(["Belt", _describe_belt(workcell)])
+    if cell.conveyor and cell.conveyor.stop_chance:
+        stops = (
+            f"in {100 * cell.conveyor.stop_chance:g}% of the episodes the belt stops, or restarts "
+            f"from rest. That begins at any moment, and takes {_span(cell.conveyor.ramp_ms)} ms"
+        )
+        rows.append(["Stops", stops])
     rows.append(["Neighbours", _describe_neighbours(workcell)])
     rows.append(["Camera", _describe_camera(workcell)])
     if cycle := cell.cycle:
@@ -105,6 +117,12 @@ def line_table(workcell: Workcell) -> Rows:
             f"the gripper opens in {cycle.release_ms:g} ms, then rises {cycle.retreat_mm:g} mm"
         )
         rows.append(["Release", release])
+        jaws = jaw_size(workcell)
+        envelope = (
+            f"within a cylinder of {2000 * jaws.radius:.4g} mm in diameter, which reaches "
+            f"{1000 * jaws.reach:g} mm below the bottle's top"
+        )
+        rows.append(["Open jaws", envelope])
     obstacles = [obstacle.name or obstacle.shape for obstacle in cell.obstacles]
     rows.append(["Obstacles", ", ".join(obstacles) or "none"])
     rows.append(["Contact", "allowed with the socket" if cell.tolerances.touch else "not allowed"])
@@ -138,6 +156,28 @@ def _drive_rows(workcell: Workcell) -> list[list[str]]:
     if workcell.actuator:
         rows.append(["Drives", "a model fitted to logs of an arm"])
     return rows
+
+
+def _tray_rows(workcell: Workcell) -> list[list[str]]:
+    """Return the rows on the tray or the nest, its pockets and the grip, if the cell has one."""
+    pick = workcell.cell.pick
+    if pick is None:
+        return []
+    position = ", ".join(f"{axis} {mm:g}" for axis, mm in zip("xyz", pick.position_mm, strict=True))
+    if pick.slots == (1, 1):
+        place = ["Nest", f"at {position} mm. It is filled again during each cycle"]
+    else:
+        grid = "{} by {} slots, {:g} by {:g} mm apart".format(*pick.slots, *pick.pitch_mm)
+        order = "Any slot may be a cycle's, and any other the next one's. All the rest are full"
+        place = ["Tray", f"{grid}, from {position} mm. {order}"]
+    pocket = f"{pick.depth_mm:g} mm deep, {pick.clearance_mm:g} mm clearance"
+    if pick.yaw_deg is not None:
+        pocket += f", at a yaw of {pick.yaw_deg:g}°"
+    grip = (
+        f"the gripper closes in {pick.grip_ms:g} ms. The bottle stands in the middle of its "
+        "pocket, whose position is known exactly"
+    )
+    return [place, ["Pocket", pocket], ["Grip", grip]]
 
 
 def _describe_bottle(workcell: Workcell) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import os
 import textwrap
 from collections.abc import Sequence
@@ -11,19 +12,24 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.checks.feasibility import check_feasible
-from mjx_insert.cell.episodes import zone_extremes
+from mjx_insert.cell.episodes import constant_samples, make_episode, pick_yaw, zone_extremes
 from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.lane import jaw_size
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.scene.models import belt_bounds
 from mjx_insert.cell.scene.neighbours import closest_neighbours
 from mjx_insert.cell.scene.socket import BELT_GAP
+from mjx_insert.cell.transfers import plan_path, transfers
+from mjx_insert.cell.tray import tray_bounds
 from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
+from mjx_insert.controller.transfer import path_pose
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
 from mjx_insert.insertion.report.plots import label_base_axes
@@ -35,6 +41,8 @@ from mjx_insert.storage.files import check_destination, write_file
 
 Points = Float[np.ndarray, "points 3"]
 """Points in the cell frame, in metres."""
+Paths = Float[np.ndarray, "transfers points 3"]
+"""The points of each transfer's path."""
 
 _SIGNATURE = "mjx-insert show"  # in the PNG's metadata, which marks it as ours to replace
 _COLORS = {
@@ -49,9 +57,19 @@ _COLORS = {
     "arm at home": "#b9c0c7",
     "gripper": "#292b30",
     "bottle": "#ed9929",
+    "tray": "#6b9978",
+    "open jaws": "#00a0a8",
 }
+_PATH_COLORS = {"path of the bottle's base": "#b3258f", "path of the empty jaws": "#4a4fd6"}
+_PATH_POINTS = 50
+_LEGEND_COLUMNS = 11
 # Regions are drawn almost clear, with an outline of this width in points.
-_REGION_LINE_WIDTHS = {"pick-up zone": 2.0, "socket's travel": 2.0, "range of yaw": 0.8}
+_REGION_LINE_WIDTHS = {
+    "pick-up zone": 2.0,
+    "socket's travel": 2.0,
+    "range of yaw": 0.8,
+    "open jaws": 1.2,
+}
 _NEIGHBOURS = 2  # on each side, in the plan and the side view
 _MOUNT_MARGIN = 0.1  # m by which the mount is drawn beyond all other solids
 _X, _Y, _Z = range(3)
@@ -102,20 +120,35 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
     """
     cell_file = find_cell(source)
     workcell = make_workcell(read_cell(cell_file))
-    if out is None:
-        out = f"{cell_file.stem}.png"
-    file = check_destination(out, "the picture", "a picture of a cell", (".png",), _SIGNATURE)
+    file = picture_file(cell_file, out)
     try:
-        solids = _solids(workcell)
+        return draw_workcell(workcell, cell_file.name, _find_problem(workcell), file)
     except CellError as error:
         raise CellError(f"{source}: {error}") from None
-    problem = _find_problem(workcell)
 
+
+def picture_file(cell_file: Path, out: str | os.PathLike[str] | None) -> Path:
+    """Return where a cell's picture goes, or raise `InputError` if it cannot be written there."""
+    if out is None:
+        out = f"{cell_file.stem}.png"
+    return check_destination(out, "the picture", "a picture of a cell", (".png",), _SIGNATURE)
+
+
+def draw_workcell(workcell: Workcell, name: str, problem: str | None, file: Path) -> Drawing:
+    """Draw a cell into a `picture_file`, under its name and any problem that its checks found.
+
+    Raises:
+        CellError: if the cell's robot cannot be built.
+    """
+    solids = _solids(workcell)
     zone, travel = _zone_and_travel(workcell)
     points = np.vstack([solid.points for solid in solids if solid.kind != "mount"])
-    view = render_cell(workcell, "still", {"zone": zone, "travel": travel, "points": points})
-    figure = _make_figure(workcell, solids, view.picture)
-    title = f"{cell_file.name}: {problem or 'the checks before training pass.'}"
+    paths = _planned_paths(workcell)
+    colors = [to_rgba(color) for color in _PATH_COLORS.values()]
+    arrays = {"zone": zone, "travel": travel, "points": points, "paths": paths}
+    view = render_cell(workcell, "still", {**arrays, "path_colors": colors})
+    figure = _make_figure(workcell, solids, paths, view.picture)
+    title = f"{name}: {problem or 'the checks before training pass.'}"
     color = _COLORS["obstacle"] if problem else "black"
     figure.suptitle(textwrap.fill(title, 130), color=color, parse_math=False)
     content = io.BytesIO()
@@ -153,6 +186,7 @@ def _solids(workcell: Workcell) -> list[_Solid]:
         if not obstacle.is_mount:
             solids.append(_Solid("obstacle", _obstacle_points(obstacle)))
     solids += _arm_solids(workcell)
+    solids += _tray_solids(workcell)  # over the arm, whose home is often above the tray
     solids.append(_Solid("socket's travel", travel))
     solids.append(_Solid("pick-up zone", zone))
 
@@ -198,6 +232,43 @@ def _neighbour_solids(workcell: Workcell) -> list[_Solid]:
         body = _prism(workcell, socket.outer_radius, yaw, -BELT_GAP, socket.depth)
         solids.append(_Solid("neighbour", seat + body))
     return solids
+
+
+def _tray_solids(workcell: Workcell) -> list[_Solid]:
+    """Return a full tray, and the open jaws around the bottle in its first slot."""
+    tray = workcell.tray
+    if tray is None:
+        return []
+    bottle = workcell.bottle
+    jaws = jaw_size(workcell)
+    contents = _prism(workcell, bottle.radius, pick_yaw(workcell), 0, bottle.height)
+    ends = np.array([[0, 0, bottle.height - jaws.reach], [0, 0, bottle.height]])
+    return [
+        _Solid("tray", _box_corners(*tray_bounds(workcell))),
+        *(_Solid("bottle", slot + contents) for slot in tray.slots),
+        _Solid("open jaws", tray.origin + _sweep(jaws.radius * _UNIT_CIRCLE, ends)),
+    ]
+
+
+def _planned_paths(workcell: Workcell) -> Paths:
+    """Return the planned paths in metres, from which training starts, or none without a tray.
+
+    The bottle's base goes from the first slot to a socket of middle place and speed. The lower end
+    of the empty jaws goes on to the last slot.
+    """
+    tray = workcell.tray
+    if tray is None:
+        return np.zeros((0, _PATH_POINTS, 3))
+    episode = make_episode(workcell, constant_samples(workcell))
+    paths = []
+    for index, transfer in enumerate(transfers(workcell)):
+        plan = plan_path(workcell, transfer)
+        times = np.linspace(plan.phases[0, 0], plan.due, _PATH_POINTS)[:, None]
+        stations = np.broadcast_arrays(tray.slots[0], episode.target_at(times), tray.slots[-1])
+        origin, destination = np.pad(stations[index : index + 2], ((0, 0), (0, 0), (0, 1)))
+        paths.append(np.array(path_pose(plan, times, origin, destination)[:, :3]))
+    paths[1][:, 2] += workcell.bottle.height - jaw_size(workcell).reach
+    return np.array(paths)
 
 
 def _arm_solids(workcell: Workcell) -> list[_Solid]:
@@ -248,7 +319,9 @@ def _sweep(section: Points, centres: Points) -> Points:
     return (section + centres[:, None]).reshape(-1, 3)
 
 
-def _make_figure(workcell: Workcell, solids: Sequence[_Solid], view: bytes | None) -> Figure:
+def _make_figure(
+    workcell: Workcell, solids: Sequence[_Solid], paths: Paths, view: bytes | None
+) -> Figure:
     """Return the plan and the side view with their legend, beside any rendered view."""
     if view:
         figure = Figure((13, 8), layout="constrained")
@@ -265,21 +338,22 @@ def _make_figure(workcell: Workcell, solids: Sequence[_Solid], view: bytes | Non
     seen_from_above = solids
     if workcell.robot.mount == "ceiling":  # a ceiling would hide everything else
         seen_from_above = [solid for solid in solids if solid.kind != "mount"]
-    _project(plan, workcell, seen_from_above, (_X, _Y))
+    _project(plan, workcell, seen_from_above, paths, (_X, _Y))
     plan.set_title("From above")
 
     x, y, _ = workcell.socket.position
     along_y = abs(y) > abs(x) or workcell.robot.mount == "wall"  # a wall is then seen edge on
-    _project(side, workcell, solids, (_Y if along_y else _X, _Z))
+    _project(side, workcell, solids, paths, (_Y if along_y else _X, _Z))
     side.set_title("From the side")
 
     handles, labels = side.get_legend_handles_labels()
     one_of_each_kind = dict(zip(labels, handles, strict=True))
+    rows = math.ceil(len(one_of_each_kind) / _LEGEND_COLUMNS)
     figure.legend(
         one_of_each_kind.values(),
         one_of_each_kind.keys(),
         loc="outside lower center",
-        ncols=len(_COLORS),
+        ncols=math.ceil(len(one_of_each_kind) / rows),
         frameon=False,
         fontsize=9,
         columnspacing=1.2,
@@ -288,9 +362,9 @@ def _make_figure(workcell: Workcell, solids: Sequence[_Solid], view: bytes | Non
 
 
 def _project(
-    axes: Axes, workcell: Workcell, solids: Sequence[_Solid], shown: tuple[int, int]
+    axes: Axes, workcell: Workcell, solids: Sequence[_Solid], paths: Paths, shown: tuple[int, int]
 ) -> None:
-    """Draw the outlines of solids on the plane of two axes of the cell frame, in millimetres."""
+    """Draw solids and paths on the plane of two axes of the cell frame, in millimetres."""
     signs = label_base_axes(axes, workcell, shown)
     # Each is widened by a millimetre, because a zone may be only a line or a point.
     widening = 0.5 * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
@@ -302,5 +376,7 @@ def _project(
             axes.fill(x, y, fc=(color, 0.2), ec=color, lw=_REGION_LINE_WIDTHS[kind], label=kind)
         else:
             axes.fill(x, y, fc=(color, 0.8), ec=_COLORS["gripper"], lw=0.5, label=kind)
+    for path, (label, color) in zip(paths, _PATH_COLORS.items(), strict=False):
+        axes.plot(*(1000 * path[:, shown] * signs).T, color=color, lw=1.4, label=label)
     axes.set_axisbelow(True)
     axes.grid(alpha=0.3)

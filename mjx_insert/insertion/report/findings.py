@@ -6,8 +6,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from mjx_insert.cell.randomization import PARAMETERS
+from mjx_insert.cell.scene.tray import slot_index
+from mjx_insert.cell.speed_profile import BeltStop
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.metrics import (
+    GRIP_ERROR_MM,
+    GRIP_YAW_DEG,
     REST_SPEED,
     SEATED_HEIGHT_MM,
     SEATED_SIDEWAYS_MM,
@@ -26,6 +30,7 @@ _NEAR_LIMIT = 0.9  # the fraction of a limit from which its bar is amber
 
 # The report's words for each metric that fails when false, and for each that fails when true.
 _UNFINISHED = {"seated": "not seated", "cleared": "not clear", "returned": "not home"}
+_UNFINISHED_WITH_TRAY = _UNFINISHED | {"returned": "not at rest in the next slot"}
 _FAULTS = {
     "range_exceeded": "joint range",
     "speed_exceeded": "joint speed",
@@ -35,6 +40,7 @@ _FAULTS = {
     "struck_obstacle": "struck an obstacle",
     "struck_neighbour": "struck a neighbour",
     "entered_lane": "in the neighbours' lane",
+    "struck_tray": "struck the tray",
 }
 
 
@@ -153,8 +159,14 @@ def _describe_episode(score: Score, index: int) -> dict[str, str]:
         "Error (mm)": format_quantity(score.figures.error_mm[index]),
         "Seat x, y, z (mm)": f"{x:z.0f}, {y:z.0f}, {z:z.0f}",
     }
+    if episode.origin_pos is not None and episode.pick_pos is not None:
+        row["Slot"] = _describe_slot(workcell, episode.origin_pos)
+        row["Next slot"] = _describe_slot(workcell, episode.pick_pos)
+        row["Grip error (mm)"] = format_quantity(score.figures.grip_error_mm[index])
     if workcell.belt.exists:
         row["Belt (mm/s)"] = f"{1000 * np.linalg.norm(episode.target_vel):.0f}"
+    if episode.speed_profile and episode.speed_profile.stop:
+        row["Stop or restart (ms)"] = _describe_stop(episode.speed_profile.stop)
     if episode.speed_profile and episode.speed_profile.acceleration is not None:
         row["Ramp (mm/s²)"] = f"{1000 * episode.speed_profile.acceleration.item():+z.0f}"
     if episode.target_yaw is not None:
@@ -168,12 +180,29 @@ def _describe_episode(score: Score, index: int) -> dict[str, str]:
     return row
 
 
+def _describe_slot(workcell: Workcell, position: np.ndarray) -> str:
+    """Return a slot as its number of pitches from the first, along each of the tray's axes."""
+    assert workcell.tray
+    along_x, along_y = np.unravel_index(slot_index(workcell, position), workcell.tray.shape)
+    return f"{along_x}, {along_y}"
+
+
+def _describe_stop(stop: BeltStop[np.ndarray]) -> str:
+    """Return whether a belt stops or restarts, and when its ramp begins and ends in ms."""
+    if not stop.change.item():
+        return "none"
+    begin_ms = 1000 * stop.begin.item()
+    end_ms = begin_ms + 1000 * stop.duration.item()
+    return f"{'stop' if stop.change.item() < 0 else 'restart'}, {begin_ms:.0f} to {end_ms:.0f}"
+
+
 def _describe_outcome(score: Score, index: int) -> str:
     """Return "complete", or each reason for which an episode is not."""
     metrics = score.figures
     if metrics.complete[index]:
         return "complete"
-    causes = [text for name, text in _UNFINISHED.items() if not getattr(metrics, name)[index]]
+    unfinished = _UNFINISHED_WITH_TRAY if score.workcell.tray else _UNFINISHED
+    causes = [text for name, text in unfinished.items() if not getattr(metrics, name)[index]]
     causes += [text for name, text in _FAULTS.items() if getattr(metrics, name)[index]]
     # Every strike is a touch too, so a touch is named only where no fault is.
     forbidden_touch = metrics.touched[index] and not score.workcell.tolerances.touch
@@ -213,18 +242,23 @@ def _seating_margins(score: Score, rollouts: Sequence[Rollout]) -> Iterator[Marg
 
 
 def _return_margins(score: Score) -> Iterator[Margin]:
-    """Yield the margins of a cycle's rise and return, or none for a lone insertion."""
+    """Yield the margins of a cycle's return, home or to a slot, or none for a lone insertion."""
     workcell = score.workcell
     metrics = score.figures
     if not workcell.cycle:
         return
     clearance = 1000 * workcell.cycle.jaw_clearance
-    yield Margin(
-        "Jaw clearance while rising", "worst", metrics.retreat_stray_mm.max(), clearance, "mm"
-    )
+    stray = metrics.retreat_stray_mm.max()
+    speed_limit = np.degrees(REST_SPEED)
+    if workcell.tray:
+        yield Margin("Jaw clearance of the empty tool", "worst", stray, clearance, "mm")
+        yield Margin("Grip, position", "worst", metrics.grip_error_mm.max(), GRIP_ERROR_MM, "mm")
+        yield Margin("Grip, yaw", "worst", metrics.grip_yaw_deg.max(), GRIP_YAW_DEG, "°")
+        yield Margin("Speed at the end", "worst", metrics.end_speed_deg_s.max(), speed_limit, "°/s")
+        return
+    yield Margin("Jaw clearance while rising", "worst", stray, clearance, "mm")
     position_limit = np.degrees(workcell.start_noise)
     yield Margin("Home position", "worst", metrics.home_error_deg.max(), position_limit, "°")
-    speed_limit = np.degrees(REST_SPEED)
     yield Margin("Home speed", "worst", metrics.home_speed_deg_s.max(), speed_limit, "°/s")
 
 
@@ -253,6 +287,8 @@ def _contact_margins(score: Score) -> Iterator[Margin]:
     metrics = score.figures
     if score.workcell.belt.pitch:
         yield Margin("Episodes in the neighbours' lane", "count", metrics.entered_lane.sum(), 0, "")
+    if score.workcell.tray:
+        yield Margin("Episodes that struck the tray", "count", metrics.struck_tray.sum(), 0, "")
     if not tolerances.touch:
         yield Margin("Episodes with contact", "count", metrics.touched.sum(), 0, "")
     if tolerances.touch or tolerances.force is not None:

@@ -139,9 +139,11 @@ def _score_values(score: Score, rollouts: Sequence[Rollout]) -> dict[str, object
         "timeline_plot": plots.plot_timeline(score.workcell, rollouts),
         "error_quantiles": np.quantile(errors, [0.5, 0.95, 1], method="inverted_cdf"),
         "error_plot": plots.plot_errors(score),
+        "slot_plot": plots.plot_slots_and_stops(score),
         "worst_cases": findings.worst_case_table(score),
         "margins": findings.margins(score, rollouts),
         "score_tables": tables.score_tables(evaluation),
+        "score_lines": tables.score_lines(evaluation),
     }
 
 

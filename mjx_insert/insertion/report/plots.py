@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 
+from mjx_insert.cell.speed_profile import BeltStop
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
-from mjx_insert.insertion.report.replays import Phase, phases
+from mjx_insert.insertion.report.replays import Phase, belt_speed, destination, phases
 from mjx_insert.insertion.training.search import HorizonSearch
 from mjx_insert.reporting.plots import (
     BLUE,
@@ -28,7 +29,8 @@ from mjx_insert.reporting.plots import (
 from mjx_insert.storage.formats import SweepRecord
 from mjx_insert.storage.sources import JsonObject
 
-_JOINT_COLORS = (BLUE, "#e08a1e", "#2f9e5b", "#8e5bb5", "#17a8b8", "#8c5a3c", "#d764a8")
+_ORANGE = "#e08a1e"
+_JOINT_COLORS = (BLUE, _ORANGE, "#2f9e5b", "#8e5bb5", "#17a8b8", "#8c5a3c", "#d764a8")
 _PHASE_COLOR = "#e9f1f9"
 _TRAINED_COLOR = "#e0f3e4"
 _SMALLEST_TERM = 1e-5  # the bottom of the axis of the loss terms
@@ -49,14 +51,23 @@ class _ErrorPoint(NamedTuple):
 
 def plot_timeline(workcell: Workcell, rollouts: Sequence[Rollout]) -> bytes:
     """Plot the first rollout against time with its phases and limits, over the range of all."""
-    figure = Figure((11, 7.4), layout="constrained")
-    panels = figure.subplots(4, 1, sharex=True)
-    distance, tool_speed, joint_speed, torque = panels
+    extras = {}  # the panels that only some cells have, in metres and seconds
+    if workcell.tray:
+        extras["height above the seat\n(mm)"] = [(each.tip - each.seat)[:, 2] for each in rollouts]
+    if workcell.belt.stop_chance:
+        extras["belt speed\n(mm/s)"] = [belt_speed(each) for each in rollouts]
+    figure = Figure((11, 7.4 + 1.4 * len(extras)), layout="constrained")
+    panels = figure.subplots(4 + len(extras), 1, sharex=True)
+    distance, *extra_panels, tool_speed, joint_speed, torque = panels
     time_ms = 1000 * rollouts[0].time
     arm = workcell.arm
 
-    distances = [np.linalg.norm(each.tip - each.seat, axis=1, keepdims=True) for each in rollouts]
-    _plot_band(distance, "distance to the seat\n(mm)", time_ms, 1000 * np.array(distances))
+    offsets = np.array([each.tip - destination(each) for each in rollouts])
+    goal = "the seat,\nthen to the next slot" if workcell.tray else "the seat"
+    distances = 1000 * np.linalg.norm(offsets, axis=2, keepdims=True)
+    _plot_band(distance, f"distance to {goal}\n(mm)", time_ms, distances)
+    for axes, (label, curves) in zip(extra_panels, extras.items(), strict=True):
+        _plot_band(axes, label, time_ms, 1000 * np.array(curves)[..., None])
     tool_speeds = np.array([each.tool_speed[:, None] for each in rollouts])
     _plot_band(tool_speed, "tool speed\n(mm/s)", time_ms, 1000 * tool_speeds)
     joint_speeds = 100 * np.abs([each.qvel for each in rollouts]) / arm.speed_limit
@@ -110,6 +121,33 @@ def plot_errors(score: Score) -> bytes:
         scatter.legend(fontsize=8, edgecolor="none")
     for axes in (histogram, zone, scatter):
         axes.locator_params(axis="x", nbins=5)
+    return to_png(figure)
+
+
+def plot_slots_and_stops(score: Score) -> bytes | None:
+    """Plot each slot's worst errors, and the error against the moment of a belt's stop.
+
+    The result is None for a cell with neither several slots nor a belt that stops.
+    """
+    workcell = score.workcell
+    metrics = score.figures
+    episodes = score.episodes
+    has_slots = workcell.tray is not None and len(workcell.tray.slots) > 1
+    stop = episodes.speed_profile.stop if episodes.speed_profile else None
+    count = (2 if has_slots else 0) + (1 if stop else 0)
+    if not count:
+        return None
+    figure = Figure((max(11 * count / 3, 6), 3.4), layout="constrained")
+    panels = figure.subplots(1, count, squeeze=False)[0]
+    if has_slots:
+        assert episodes.origin_pos is not None
+        assert episodes.pick_pos is not None
+        _plot_worst_by_slot(panels[0], workcell, episodes.origin_pos, metrics.error_mm)
+        panels[0].set_title("Error, by the slot emptied")
+        _plot_worst_by_slot(panels[1], workcell, episodes.pick_pos, metrics.grip_error_mm)
+        panels[1].set_title("Grip error, by the next slot")
+    if stop:
+        _plot_stops(panels[-1], score, stop)
     return to_png(figure)
 
 
@@ -246,6 +284,35 @@ def _plot_error_histogram(axes: Axes, error_mm: np.ndarray, limit_mm: float) -> 
     axes.legend(fontsize=8, edgecolor="none", framealpha=1, loc="upper center", ncols=2)
     axes.set(title="All episodes", xlabel="error (mm)", ylabel="episodes")
     axes.locator_params(axis="y", integer=True)
+
+
+def _plot_worst_by_slot(
+    axes: Axes, workcell: Workcell, positions: np.ndarray, error_mm: np.ndarray
+) -> None:
+    """Plot the tray from above, with the largest error of the episodes at each slot's position."""
+    slots, slot_of_episode = np.unique(positions.round(6), axis=0, return_inverse=True)
+    worst = np.zeros(len(slots))
+    np.maximum.at(worst, slot_of_episode, error_mm)
+    x, y = (1000 * slots[:, :2] * label_base_axes(axes, workcell, (0, 1))).T
+    dots = axes.scatter(x, y, c=worst, s=min(400, 6000 / len(slots)), vmin=0)
+    axes.figure.colorbar(dots, ax=axes, label="worst (mm)")
+    axes.margins(0.2)
+
+
+def _plot_stops(axes: Axes, score: Score, stop: BeltStop[np.ndarray]) -> None:
+    """Plot the error of each episode in which the belt stops or restarts, against that moment."""
+    error = score.figures.error_mm
+    begin_ms = 1000 * stop.begin[:, 0]
+    change = stop.change[:, 0]
+    for label, chosen, color in (("stop", change < 0, BLUE), ("restart", change > 0, _ORANGE)):
+        axes.scatter(begin_ms[chosen], error[chosen], s=8, c=color, label=label)
+    if (incomplete := (change != 0) & ~score.figures.complete).any():
+        _mark_incomplete(axes, begin_ms[incomplete], error[incomplete])
+    axes.axvline(1000 * score.workcell.duration, color="black", lw=1, ls="--", label="bottle due")
+    axes.set(title="Against a stop's moment", xlabel="start of the belt's ramp (ms)")
+    axes.set(ylabel="error (mm)", xlim=(0, 1000 * score.workcell.cycle_time))
+    axes.set_ylim(bottom=0)
+    axes.legend(fontsize=8, edgecolor="none")
 
 
 def _mark_incomplete(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:

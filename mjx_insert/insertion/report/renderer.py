@@ -3,6 +3,8 @@
 `render_cell` runs this module as a process, in which MuJoCo can have an OpenGL backend of its own.
 """
 
+import itertools
+import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,7 +39,11 @@ _STILL_WIDTH = 860
 
 _TRAVEL_RGBA = (0.91, 0.77, 0.28, 1)
 _ZONE_RGBA = (0.18, 0.66, 0.38, 1)
+_JAWS_RGBA = (0.0, 0.63, 0.66, 0.45)
+_JAWS_SKIN = 0.001  # m that keep the closed jaws' flat faces outside the bottle
+_NEXT_BOTTLE_RGBA = (0.99, 0.9, 0.2, 1)
 _FADED_OPACITY = 0.15
+_FADED = re.compile(r"obstacle_|neighbour_|tray_\d")  # how the names of the faded geoms begin
 
 
 def render_cell(workcell: Workcell, kind: PictureKind, arrays: Mapping[str, ArrayLike]) -> Rendered:
@@ -58,9 +64,11 @@ def _draw_animation(folder: Path) -> None:
     """Write the animation of an episode.
 
     For each frame, the arrays hold the scene's `qpos`, whether the bottle is `held`, one of the
-    `titles` for the overview and one of the `captions` for the close-up. `release_qpos` is the pose
-    in which the gripper lets go, and `socket_size` the length in metres that the close-up frames.
-    A belt with neighbours adds their `neighbour_offsets`, `neighbour_yaws` and `neighbours_filled`.
+    `titles` for the overview, and the close-up's `focus` and one of its `captions`. `release_qpos`
+    is the pose in which the gripper lets go, and `socket_size` the length in metres that the
+    close-up frames. A belt with neighbours adds their `neighbour_offsets`, `neighbour_yaws` and
+    `neighbours_filled`. A tray adds the rows of the cycle's two `slots`, the `pick_pos`, and
+    each frame's `jaw_radii`.
     """
     arrays = load_arrays(folder)
     model = load_scene(folder, _FRAME_HEIGHT, _OVERVIEW_WIDTH)
@@ -70,6 +78,10 @@ def _draw_animation(folder: Path) -> None:
             arrays["neighbour_offsets"], arrays["neighbour_yaws"], arrays["neighbours_filled"]
         )
         place_neighbours(model, neighbours)
+    has_tray = "slots" in arrays
+    if has_tray:
+        _show_jaws(model)
+        _load_tray(model, arrays)
     overview = _overview_camera(model, arrays["qpos"], str(arrays["mount"]))
 
     data.qpos = arrays["release_qpos"]
@@ -79,16 +91,24 @@ def _draw_animation(folder: Path) -> None:
     released_offset = bottle.xpos - seat.xpos
     released_rotation = bottle.xmat.copy()
 
+    size = float(arrays["socket_size"])
     frames = []
     with mujoco.Renderer(model, _FRAME_HEIGHT, _OVERVIEW_WIDTH) as renderer:
         for index, qpos in enumerate(arrays["qpos"]):
             data.qpos = qpos
             mujoco.mj_kinematics(model, data)
             mujoco.mj_camlight(model, data)
+            if has_tray:
+                model.geom("jaws").size[0] = arrays["jaw_radii"][index] + _JAWS_SKIN
+                origin, following = arrays["slots"]
+                is_empty_nest = origin == following and arrays["held"][index]
+                model.geom("tray_next_bottle").rgba[3] = not is_empty_nest
             if not arrays["held"][index]:  # the bottle travels on with the socket
                 bottle.xpos = seat.xpos + released_offset
                 bottle.xmat = released_rotation
-            frame = _render_frame(renderer, data, overview, float(arrays["socket_size"]))
+            lookat = arrays["focus"][index] + [0, 0, 0.45 * size]
+            close_up = free_camera(lookat, 3.6 * size, overview.azimuth, -14)
+            frame = _render_frame(renderer, data, overview, close_up)
             draw_label(frame, 12, str(arrays["titles"][index]))
             draw_label(frame, _OVERVIEW_WIDTH + 16, str(arrays["captions"][index]))
             frames.append(frame)
@@ -99,10 +119,13 @@ def _draw_still(folder: Path) -> None:
     """Write a picture of the scene at home.
 
     The arrays hold the corners of the pick-up `zone` and of the socket's `travel`, which are
-    outlined, and the `points` to keep in view. All are in metres.
+    outlined, the `points` to keep in view, and any planned `paths`. All are in metres. Each path
+    has one of the `path_colors`.
     """
     arrays = load_arrays(folder)
     model = load_scene(folder, _STILL_HEIGHT, _STILL_WIDTH)
+    if len(arrays["paths"]):
+        _show_jaws(model)
     data = mujoco.MjData(model)
     mujoco.mj_fwdPosition(model, data)
     low = arrays["points"].min(axis=0)
@@ -113,7 +136,24 @@ def _draw_still(folder: Path) -> None:
         renderer.update_scene(data, free_camera((low + high) / 2, distance, azimuth, -27))
         _add_outline(renderer.scene, arrays["travel"], 0.002, _TRAVEL_RGBA)
         _add_outline(renderer.scene, arrays["zone"], 0.003, _ZONE_RGBA)
+        for path, color in zip(arrays["paths"], arrays["path_colors"], strict=False):
+            _add_path(renderer.scene, path, 0.002, color)
         save_still(folder, renderer.render())
+
+
+def _show_jaws(model: mujoco.MjModel) -> None:
+    """Make the cylinder around the jaws visible, as a translucent sleeve."""
+    jaws = model.geom("jaws")
+    jaws.group = 0
+    jaws.rgba = _JAWS_RGBA
+
+
+def _load_tray(model: mujoco.MjModel, arrays: Mapping[str, np.ndarray]) -> None:
+    """Empty the slot of the held bottle, and give the next bottle a colour of its own."""
+    for slot in arrays["slots"]:
+        model.geom(f"tray_{slot}_bottle").rgba[3] = 0
+    model.body("tray_next").pos = arrays["pick_pos"]
+    model.geom("tray_next_bottle").rgba = _NEXT_BOTTLE_RGBA
 
 
 def _add_outline(
@@ -125,16 +165,20 @@ def _add_outline(
     # The points are spread a little, because a zone may be only a line or a point.
     spread = 1e-4 * np.array([[[1, 0]], [[0, 1]], [[0, 0]]])
     footprint = (points[:, :2] + spread).reshape(-1, 2)
+    for height in (points[:, 2].min(), points[:, 2].max()):
+        for edge in footprint[ConvexHull(footprint).simplices]:
+            _add_path(scene, np.insert(edge, 2, height, axis=1), radius, rgba)
+
+
+def _add_path(scene: mujoco.MjvScene, points: np.ndarray, radius: float, rgba: ArrayLike) -> None:
+    """Add a rod from each point to the next, with lengths in metres."""
     capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
     color = np.array(rgba, np.float32)
-    for height in (points[:, 2].min(), points[:, 2].max()):
-        for start, end in footprint[ConvexHull(footprint).simplices]:
-            rod = scene.geoms[scene.ngeom]
-            mujoco.mjv_initGeom(rod, capsule, np.zeros(3), np.zeros(3), np.zeros(9), color)
-            mujoco.mjv_connector(
-                rod, capsule, radius, np.append(start, height), np.append(end, height)
-            )
-            scene.ngeom += 1
+    for start, end in itertools.pairwise(points):
+        rod = scene.geoms[scene.ngeom]
+        mujoco.mjv_initGeom(rod, capsule, np.zeros(3), np.zeros(3), np.zeros(9), color)
+        mujoco.mjv_connector(rod, capsule, radius, start, end)
+        scene.ngeom += 1
 
 
 def _azimuth(data: mujoco.MjData, mount: str) -> float:
@@ -150,7 +194,8 @@ def _azimuth(data: mujoco.MjData, mount: str) -> float:
 def _overview_camera(model: mujoco.MjModel, poses: np.ndarray, mount: str) -> mujoco.MjvCamera:
     """Return a camera that keeps the whole arm and the socket in view, from the side."""
     data = mujoco.MjData(model)
-    framed = [not model.body(body).name.startswith("neighbour_") for body in range(model.nbody)]
+    names = [model.body(body).name for body in range(model.nbody)]
+    framed = [not name.startswith(("neighbour_", "tray_")) for name in names]
     points = []
     for qpos in poses:
         data.qpos = qpos
@@ -163,14 +208,15 @@ def _overview_camera(model: mujoco.MjModel, poses: np.ndarray, mount: str) -> mu
 
 
 def _render_frame(
-    renderer: mujoco.Renderer, data: mujoco.MjData, overview: mujoco.MjvCamera, socket_size: float
+    renderer: mujoco.Renderer,
+    data: mujoco.MjData,
+    overview: mujoco.MjvCamera,
+    close_up: mujoco.MjvCamera,
 ) -> Image.Image:
-    """Return the overview beside a close-up that follows the socket."""
+    """Return the overview beside the close-up, which is cut away."""
     renderer.update_scene(data, overview)
     overview_pixels = renderer.render()
 
-    lookat = data.site("seat").xpos + np.array([0, 0, 0.45 * socket_size])
-    close_up = free_camera(lookat, 3.6 * socket_size, overview.azimuth, -14)
     renderer.update_scene(data, close_up)
     _cut_away(renderer.scene, data, close_up)
     left = (_OVERVIEW_WIDTH - _CLOSE_UP_WIDTH) // 2
@@ -181,14 +227,14 @@ def _render_frame(
 
 
 def _cut_away(scene: mujoco.MjvScene, data: mujoco.MjData, camera: mujoco.MjvCamera) -> None:
-    """Fade obstacles and neighbours, and hide the socket's near side, to show the seat."""
+    """Fade obstacles and other bottles, and hide the socket's near side, to show the seat."""
     azimuth = np.radians(camera.azimuth)
     line_of_sight = np.array([np.cos(azimuth), np.sin(azimuth)])
     for geom in scene.geoms[: scene.ngeom]:
         if geom.objtype != mujoco.mjtObj.mjOBJ_GEOM:
             continue
         name = data.geom(geom.objid).name
-        if name.startswith(("obstacle_", "neighbour_")):
+        if _FADED.match(name):
             geom.rgba[3] = min(geom.rgba[3], _FADED_OPACITY)
             geom.transparent = True
         elif name.startswith("socket_wall"):

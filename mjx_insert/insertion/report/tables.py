@@ -29,6 +29,9 @@ _METRICS = {
     "slip_mm_s": _Metric("Slip (mm/s)", ".2f"),
     "ride_error_mm": _Metric("Peak error while riding (mm)", ".3f"),
     "retreat_stray_mm": _Metric("Sideways while rising (mm)", ".3f"),
+    "grip_error_mm": _Metric("Peak error while gripping (mm)", ".3f"),
+    "grip_yaw_deg": _Metric("Peak yaw while gripping (deg)", ".3f"),
+    "end_speed_deg_s": _Metric("Speed at the end (deg/s)", ".2f"),
     "home_error_deg": _Metric("Off home at the end (deg)", ".3f"),
     "home_speed_deg_s": _Metric("Speed at the end (deg/s)", ".2f"),
     "peak_force_n": _Metric("Peak force on the socket (N)", ".1f"),
@@ -45,37 +48,53 @@ _OUTCOMES = {
     "complete": "Cycle complete",
     "seated": "Seated",
     "cleared": "Rose clear",
+    "gripped": "On the next bottle",
     "returned": "At rest at home",
     "touched": "Touched",
     "struck_neighbour": "Struck a neighbour",
+    "struck_tray": "Struck the tray or its bottles",
     "failed": "Failed (limit or collision)",
+    "belt_stops": "Belt stopped",
+    "belt_restarts": "Belt restarted",
+}
+# The labels that differ in a cell with a tray.
+_TRAY_LABELS = {
+    "retreat_stray_mm": "Sideways of a bottle, empty (mm)",
+    "cleared": "Empty tool kept clear",
+    "returned": "At rest in the next slot",
 }
 
 
 def score_tables(evaluation: Evaluation) -> list[Rows]:
     """Return two tables of an evaluation: each metric's statistics, and each outcome's rate."""
+    relabelled = _TRAY_LABELS if evaluation.gripped else {}
     metrics = [["Figure", "Mean", "Std", "Worst"]]
     for name, (label, format_spec) in _METRICS.items():
         statistics: Statistics | None = getattr(evaluation, name)
         if statistics is not None:
             values = (statistics.mean, statistics.std, statistics.worst)
-            metrics.append([label] + [format(value, format_spec) for value in values])
+            texts = [format(value, format_spec) for value in values]
+            metrics.append([relabelled.get(name, label), *texts])
 
     outcomes = [["Outcome", "Episodes", "Rate", "95% interval"]]
     for name, label in _OUTCOMES.items():
         rate: Rate | None = getattr(evaluation, name)
         if rate is not None:
             interval = " to ".join(map(format_percent, rate.interval_95))
-            outcomes.append([label, f"{rate.count:,}", format_percent(rate.rate), interval])
+            texts = [f"{rate.count:,}", format_percent(rate.rate), interval]
+            outcomes.append([relabelled.get(name, label), *texts])
     return [metrics, outcomes]
 
 
 def score_lines(evaluation: Evaluation) -> list[str]:
-    """Return sentences on the margins to the neighbours and to UR's limits, and on throughput."""
+    """Return sentences on the margins to other bottles and to UR's limits, and on throughput."""
     lines = []
     gap = evaluation.neighbour_margin_mm
     if gap is not None and gap >= 0:
         lines.append(f"The tool stays {gap:.1f} mm or more from wherever a neighbour can stand.")
+    gap = evaluation.tray_margin_mm
+    if gap is not None and gap >= 0:
+        lines.append(f"The tool stays {gap:.1f} mm or more from the tray's other bottles.")
     power = evaluation.power_margin_w
     momentum = evaluation.momentum_margin_kg_m_s
     if power is not None and momentum is not None:
@@ -87,6 +106,8 @@ def score_lines(evaluation: Evaluation) -> list[str]:
             lines.append("A robot with those limits may slow this motion. Give it more time.")
     if evaluation.cycle_s is not None and evaluation.bottles_per_minute is not None:
         lines.append(_describe_throughput(evaluation.cycle_s, evaluation.bottles_per_minute))
+        if evaluation.gripped or evaluation.belt_stops:
+            lines.append("That is the peak rate. The cell's quote gives the rate over a shift.")
     return lines
 
 

@@ -19,6 +19,7 @@ from mjx_insert.cell.randomization import Disturbances
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.controller.features import Observation
 from mjx_insert.controller.policy import initial_memory, record_command, sense, to_command
+from mjx_insert.controller.runtime import checked_observation
 from mjx_insert.errors import InputError
 from mjx_insert.geometry.kinematics import Joints, Tip
 from mjx_insert.insertion.plant.closed_loop import LoopState, measure
@@ -41,7 +42,7 @@ from mjx_insert.physics.rollout import Noise, Trajectory
 # final terms at the episode's end. Most other terms count at every step.
 _GOAL_TERMS = ("goal_position", "goal_tilt", "goal_velocity", "goal_yaw")
 _FINAL_TERMS = ("obstacle", "contact_force", "home")
-_PATH_TERMS = ("socket", "retreat", "neighbour")  # these need the previous row too
+_PATH_TERMS = ("socket", "retreat", "neighbour", "tray")  # these need the previous row too
 
 
 class HiddenState(NamedTuple):
@@ -82,7 +83,8 @@ class EnvironmentState(NamedTuple):
     goal_cost: Float[Array, ""]
     """What the goal terms would charge if they were due now, for shaping a reward.
 
-    Once the gripper has released the bottle, it is the cost of the loss term `home`.
+    Once the gripper has released the bottle, it is the cost of the loss term `home`. With a tray,
+    it is then what the term `grip` would charge if the tool stayed as it is.
     """
     error_mm: Float[Array, ""]
     """The tip's true distance from the seat in mm. In a cycle, it freezes after the insertion."""
@@ -131,10 +133,16 @@ class PolicyController:
         target_vel: ArrayLike,
         time: ArrayLike,
         target_yaw: ArrayLike = 0.0,
+        pick_pos: ArrayLike | None = None,
     ) -> Float[np.ndarray, " joints"]:
-        """Return the command for a `Controller`'s arguments. Torques are clipped to the limits."""
-        arguments = qpos, qvel, target_pos, target_vel, time, target_yaw
-        observation = Observation(*(np.array(each, float) for each in arguments))
+        """Return the command for a `Controller`'s arguments. Torques are clipped to the limits.
+
+        Raises:
+            InputError: For the arguments that a `Controller` refuses.
+        """
+        observation = checked_observation(
+            self._config, qpos, qvel, target_pos, target_vel, time, target_yaw, pick_pos
+        )
         sensed = sense(self._config, self._memory, observation)
         command = np.asarray(self._policy(np.asarray(sensed.inputs[: self._size])), float)
         if self._outputs:
@@ -244,6 +252,7 @@ class Environment:
             seat=jnp.r_[seat_before[None], now.seat],
             step=index + np.array([-1, 0]),
             yaw_error=jnp.tile(now.yaw_error, 2),
+            slot_yaw_error=None if now.slot_yaw_error is None else jnp.tile(now.slot_yaw_error, 2),
         )
         depth = before.obstacle_depth + now.depths.obstacle
         return self._make_state(
@@ -257,7 +266,8 @@ class Environment:
         """Convert a network's outputs, of order 1, to a command for `step`, as `Controller` does.
 
         With the position interface, the outputs are a bounded acceleration that is integrated into
-        joint targets. That is far easier to learn than the targets themselves.
+        joint targets. That is far easier to learn than the targets themselves. With a tray, the
+        outputs add to the acceleration of the planned path, so zeros follow that path.
         """
         hidden = state.hidden
         return to_command(self.config, hidden.loop.memory, hidden.gravity_torque, outputs)
@@ -331,8 +341,8 @@ class Environment:
         is_due |= dict.fromkeys(_FINAL_TERMS, done)
         cost = jnp.stack([is_due.get(name, True) * each for name, each in costs.items()]).sum()
         goal_cost = jnp.stack([costs[name] for name in _GOAL_TERMS if name in costs]).sum()
-        if "home" in costs:
-            goal_cost = jnp.where(index > workcell.held_steps, costs["home"], goal_cost)
+        if workcell.cycle:
+            goal_cost = jnp.where(index > workcell.held_steps, self._return_cost(now), goal_cost)
 
         time = index * workcell.control_step
         truth = Observation(
@@ -342,6 +352,7 @@ class Environment:
             target_vel=hidden.episode.velocity_at(time),
             time=time,
             target_yaw=hidden.episode.target_yaw,
+            pick_pos=hidden.episode.pick_pos,
         )
         read = self.task.compiled(functools.partial(sense, jax.tree.map(jnp.asarray, self.config)))
         sensed = read(hidden.loop.memory, measure(workcell, hidden.disturbances, truth, index))
@@ -369,6 +380,15 @@ class Environment:
         depths = now.depths._replace(obstacle=hidden.obstacle_depth)
         whole = dataclasses.replace(now, depths=depths, seat=now.tip.position - hidden.miss)
         return costs | weighted_costs({"obstacle": terms["obstacle"]}, whole)
+
+    def _return_cost(self, now: Attempt) -> Array:
+        """Return what a cycle's last term would charge if the arm ended the cycle as it is now."""
+        workcell = self.task.workcell
+        name = "grip" if workcell.tray else "home"
+        # The one row is broadcast over all the steps in which the gripper closes.
+        steps = np.arange(workcell.returned_steps, workcell.cycle_steps + 1)
+        term = loss_terms(workcell, {})[name]
+        return weighted_costs({name: term}, dataclasses.replace(now, step=steps))[name]
 
 
 def make_environment(cell: Cell | str | os.PathLike[str], engine: Engine = "mjx") -> Environment:

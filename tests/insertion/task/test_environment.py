@@ -1,20 +1,26 @@
 """The environment steps through training's own episodes, and its costs add up to the loss."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import mjx_insert
+from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.interfaces import to_torque
 from mjx_insert.controller.mlp import forward
-from mjx_insert.controller.policy import outputs_at
+from mjx_insert.controller.policy import Policy, outputs_at
 from mjx_insert.insertion.task.attempt import run_attempt
 from mjx_insert.insertion.task.dynamics import make_task
+from mjx_insert.insertion.task.network import random_layers
 from mjx_insert.insertion.task.objective import loss_terms, weighted_costs
 from mjx_insert.insertion.task.policy_config import make_config
-from tests.support import ROOT, changed
+from mjx_insert.insertion.training.envelope import unmeasured_controller
+from mjx_insert.presets import PRESET_FOLDER
+from tests.support import ROOT, changed, variant
 
 STILL = {"state_noise_deg_s": 0, "command_noise": 0}
 BALL = {"shape": "sphere", "position_mm": (-540, -133, 300), "diameter_mm": 40}
@@ -166,3 +172,64 @@ def test_a_wrapped_policy_of_outputs_gives_the_joint_targets_of_its_controller(f
     for step in range(5):
         state = factory.home, np.zeros(6), [-0.59, -0.18, 0.14], [0, 0.2, 0], 0.01 * step
         np.testing.assert_allclose(wrapped(*state, target_yaw=1.3), shipped(*state, 1.3))
+
+
+def planned_path(workcell, config, outputs=0.0):
+    """A policy that adds constant outputs to the planned path of each transfer."""
+    networks = [random_layers(workcell, config, index) for index in range(2)]
+    return Policy(
+        config, *([*hidden, (last, bias + outputs)] for *hidden, (last, bias) in networks)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_compiles")
+def test_the_costs_of_a_cycle_from_a_tray_add_up_to_the_loss_while_the_belt_stops():
+    bottling = read_cell(PRESET_FOLDER / "bottling.toml")
+    workcell = variant(bottling, training=STILL, conveyor={"stop_chance": 1})
+    environment = mjx_insert.Environment(make_task(workcell, "fused"), make_config(workcell))
+    # The tool is pushed aside and turned, so that it scrapes its pocket and misses its slot.
+    policy = planned_path(workcell, environment.config, np.array([0.2, 0, 0, 0, 0, 1]))
+    terms = loss_terms(workcell, {})
+
+    def advance(state, _):
+        outputs = outputs_at(policy, state.observation, 0.01 * state.step)
+        after = environment.step(state, environment.command(state, outputs))
+        return after, after._replace(hidden=None)
+
+    def both(key):
+        attempt = run_attempt(environment.task, policy, key)
+        costs = weighted_costs(terms, attempt)
+        tip, slot_yaw_error = jax.tree.map(
+            lambda rows: jnp.broadcast_to(rows[-1], rows.shape),
+            (attempt.tip, attempt.slot_yaw_error),
+        )
+        frozen = dataclasses.replace(attempt, tip=tip, slot_yaw_error=slot_yaw_error)
+        last_grip = weighted_costs({"grip": terms["grip"]}, frozen)["grip"]
+        start = environment.reset(key)
+        _, states = jax.lax.scan(advance, start, length=environment.steps)
+        return attempt.episode, attempt.trajectory.qpos, costs, last_grip, start.cost, states
+
+    results = jax.device_get(jax.jit(both)(jax.random.key(3)))
+    episode, qpos, costs, last_grip, first_cost, states = results
+    assert np.ptp(episode.velocity_at(np.array([[0], [1.7]]))[:, 1]) > 0.05
+    np.testing.assert_allclose(states.qpos, qpos[1:], atol=1e-4)
+    total = sum(costs.values())
+    assert min(costs["tray"], costs["grip"], costs["retreat"]) > 0.005 * total
+    assert first_cost + states.cost.sum() == pytest.approx(total, rel=5e-4)
+    assert states.done.tolist() == [False] * 169 + [True]
+    assert states.goal_cost[-1] == pytest.approx(last_grip, rel=0.01)
+    assert states.goal_cost[100] > 20 * states.goal_cost[-1]
+
+
+@pytest.mark.slow
+def test_a_wrapped_policy_for_a_tray_scores_as_the_controller_that_it_came_from():
+    environment = mjx_insert.make_environment("bottling")
+    workcell = environment.task.workcell
+    wrapped = environment.controller(lambda _: np.full(6, 0.01), outputs=True)
+    original = unmeasured_controller(workcell, planned_path(workcell, environment.config, 0.01))
+    ours = mjx_insert.score_controller(workcell.cell, original, episodes=1).figures
+    theirs = mjx_insert.score_controller(workcell.cell, wrapped, episodes=1).figures
+    np.testing.assert_allclose(np.array(theirs, float), np.array(ours, float), rtol=1e-4, atol=1e-6)
+    with pytest.raises(mjx_insert.InputError, match="pick_pos"):
+        wrapped(workcell.home, np.zeros(6), [-0.59, -0.18, 0.14], [0, 0.2, 0], 0.0)
