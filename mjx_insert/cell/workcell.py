@@ -31,6 +31,9 @@ from mjx_insert.robot.tool import arm_spec
 KEEP_OUT = 0.1
 """The radius around the seat, in metres, within which the tool must stay up after its retreat."""
 
+TARGET_ACCELERATION = 40.0
+"""The most that a controller accelerates a joint's targets, in rad/s²."""
+
 _STATE_NOISE_STEP = 0.01  # the step in s for which `training.state_noise_deg_s` is given
 _LEAST_ROTOR = 1e-3  # the smallest rotor inertia in kg m² that can drive a flexible gear
 # What the base is bolted to, in the base frame. A wall and a ceiling are slabs 4 m across.

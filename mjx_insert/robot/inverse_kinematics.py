@@ -10,6 +10,8 @@ from mjx_insert.geometry.kinematics import (
     forward_kinematics,
     joint_axes,
     point_jacobian,
+    tool_heading,
+    yaw_error,
 )
 from mjx_insert.robot.arm import Arm
 
@@ -23,6 +25,11 @@ _GUESSES = 24
 """Number of initial guesses for each seat."""
 _ITERATIONS = 80
 """Number of Levenberg-Marquardt steps from each guess."""
+
+_FOLLOWING_ITERATIONS = 8
+"""Largest number of Newton steps from one waypoint to the next."""
+_FOLLOWING_TOLERANCE = 1e-5
+"""Largest weighted error at a waypoint, in metres."""
 
 _CACHE_SIZE = 64
 _cache: dict[bytes, np.ndarray] = {}
@@ -51,6 +58,43 @@ def solve_upright_ik(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]
     return _cache[key][inverse]
 
 
+def follow_upright(
+    arm: Arm, starts: Float[np.ndarray, "paths joints"], poses: Float[np.ndarray, "paths points 4"]
+) -> Float[np.ndarray, "paths points joints"]:
+    """Return the joint angles in radians with which an arm follows paths, with its tool upright.
+
+    The angles are continuous along each path, whatever the joints' ranges. They are NaN from the
+    first waypoint that the arm cannot reach from the one before.
+
+    Args:
+        arm: An arm of six joints or more.
+        starts: Joint angles near the first waypoint of each path, in radians.
+        poses: The tip's position in metres and its yaw in radians at each waypoint.
+    """
+    is_lost = np.isnan(starts).any(-1)
+    qpos = np.nan_to_num(starts)
+    waypoints = []
+    for pose in poses.swapaxes(0, 1):
+        for _ in range(_FOLLOWING_ITERATIONS):
+            error, jacobian = _upright_error(arm, qpos, pose)
+            is_off = abs(error).max(-1) > _FOLLOWING_TOLERANCE
+            if not (is_off & ~is_lost).any():
+                break
+            qpos = qpos - _damped_step(jacobian, error, 0.01)
+        is_lost = is_lost | is_off
+        waypoints.append(np.where(is_lost[:, None], np.nan, qpos))
+    return np.stack(waypoints, axis=1)
+
+
+def singularity_margin(arm: Arm, qpos: Joints) -> Float[np.ndarray, "*batch"]:
+    """Return the least motion of the tool for a radian of the joints, in metres.
+
+    It is the smallest singular value of the Jacobian, and is zero at a singularity.
+    """
+    _, jacobian = _upright_error(arm, qpos, np.zeros(4))
+    return np.linalg.svd(jacobian, compute_uv=False)[..., -1]
+
+
 def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints 6"]:
     """Return the transposed Jacobian of the tip's position and of the tool's unit axis.
 
@@ -70,6 +114,26 @@ def _tip_pose_and_jacobian(
     translation = point_jacobian(frames, position)
     rotation = cross(joint_axes(frames), axis[..., None, :])
     return np.concatenate([position, axis], -1), np.concatenate([translation, rotation], -1)
+
+
+def _upright_error(
+    arm: Arm, qpos: Joints, pose: Float[np.ndarray, "*batch 4"]
+) -> tuple[Float[np.ndarray, "*batch 6"], Float[np.ndarray, "*batch joints 6"]]:
+    """Return the tip's offset and rotation from an upright pose, weighted, and their Jacobian."""
+    frames = forward_kinematics(arm.chain, qpos)
+    position, axis = np.moveaxis(frames[..., -1, :3, :] @ arm.chain.tool, -1, 0)
+    rotation = cross(_DOWN, axis)
+    rotation[..., 2] = yaw_error(tool_heading(arm.heading, frames), pose[..., 3])
+    error = np.concatenate([position - pose[..., :3], _TILT_WEIGHT * rotation], -1)
+    jacobians = [point_jacobian(frames, position), _TILT_WEIGHT * joint_axes(frames)]
+    return error, np.concatenate(jacobians, -1)
+
+
+def _damped_step(jacobian: np.ndarray, error: np.ndarray, caution: float) -> Joints:
+    """Return a Levenberg-Marquardt step, whose damping is `caution` times the squared error."""
+    damping = 1e-8 + caution * (error**2).sum(-1)[..., None, None]
+    hessian = jacobian @ jacobian.mT + damping * np.eye(jacobian.shape[-2])
+    return np.linalg.solve(hessian, jacobian @ error[..., None])[..., 0]
 
 
 def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
@@ -110,8 +174,5 @@ def _descend(
         qpos = qpos.clip(lowest, highest)
         pose, jacobian = _tip_pose_and_jacobian(arm.chain, qpos)
         error = weights * (pose - targets)
-        jacobian = weights * jacobian
-        damping = 1e-8 + 0.5 * (error**2).sum(-1)[..., None, None]
-        hessian = jacobian @ jacobian.mT + damping * np.eye(len(low))
-        qpos -= np.linalg.solve(hessian, jacobian @ error[..., None])[..., 0]
+        qpos -= _damped_step(weights * jacobian, error, 0.5)
     return qpos, abs(error).max(-1)

@@ -53,7 +53,7 @@ def check_budgets(workcell: Workcell) -> None:
 
 def allotted_time(workcell: Workcell, returning: bool) -> float:
     """Return the seconds that the cell allows for the return if `returning`, else the insertion."""
-    steps = workcell.cycle_steps - workcell.held_steps if returning else workcell.steps
+    steps = workcell.returned_steps - workcell.held_steps if returning else workcell.steps
     return round(steps * workcell.control_step, 9)
 
 
@@ -152,8 +152,9 @@ def sensing_problems(workcell: Workcell) -> Iterator[str]:
 def _allowed_utilization(workcell: Workcell) -> float:
     """Return the fraction of the arm's limits that a motion may use, by `training.speed_share`."""
     speed_fraction = workcell.training.speed_share
-    # A cycle needs the margin twice, since each motion must also be steady at its end.
-    margin = (1 - speed_fraction) * (2 if workcell.cycle else 1)
+    # A cycle needs the margin twice, since each motion must also be steady at its end. With a tray
+    # the controller starts from a planned path, and comes nearer to the bound.
+    margin = (1 - speed_fraction) * (2 if workcell.cycle and not workcell.tray else 1)
     return max(1 - margin, speed_fraction / 2)
 
 

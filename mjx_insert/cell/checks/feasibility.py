@@ -78,7 +78,7 @@ def check_feasible(workcell: Workcell) -> None:
         of_arm += _first(_belt_too_fast(workcell, goals))
         at_seat += _first(_seat_blocked(workcell, scene, goals), _retreat_blocked(workcell, scene))
         at_seat += tool_too_wide(workcell, goals)
-        if not at_home:
+        if not at_home and not workcell.tray:
             of_horizon = list(_horizon_too_short(workcell, goals))
 
     problems = at_home + of_arm + at_seat + list(_retreat_too_short(workcell))
@@ -143,6 +143,11 @@ def _home_out_of_range(workcell: Workcell) -> Iterator[str]:
 
 def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
     """Yield a problem if the arm collides in a start pose, or waits in a released bottle's way."""
+    if workcell.tray:
+        corners = zone_extremes(workcell)
+        poses = np.broadcast_to(workcell.home, corners.qpos.shape)
+        yield from _collision(workcell, scene, poses, corners, 0.0, "at home", "robot.home_deg")
+        return
     yield from home_in_lane(workcell)
     to_move = "robot.home_deg clear, or reduce robot.start_noise_deg"
     for when, episodes in (

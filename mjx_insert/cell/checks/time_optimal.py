@@ -3,47 +3,44 @@
 For a given time, a linear program finds the motion that uses the least fraction of the limits on
 joint speed, torque and tool speed. The dynamics are frozen along the straight line in joint space,
 and nothing is in the way but the socket. So it estimates what a perfect controller could do.
+A cell with a tray has the bound of `transfer_bound` in its place.
 """
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.checks.limits import (
+    CORNER_FRACTION,
+    KNOTS,
+    LATENCY,
+    PROGRESS,
+    Constraints,
+    LinearMotion,
+    Utilization,
+    corner_latency,
+    draw_in,
+    joint_limits,
+    least_utilization,
+    linear_motion,
+    tool_limits,
+)
+from mjx_insert.cell.checks.transfer_bound import transfer_time, transfer_utilization
 from mjx_insert.cell.episodes import goal_poses, zone_extremes
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.geometry.kinematics import forward_kinematics, gravity_torque, tip_state
+from mjx_insert.geometry.kinematics import forward_kinematics, tip_state
 from mjx_insert.robot.arm import mass_matrix
 
 EASY_UTILIZATION = 0.75
 """Fraction of the arm's limits up to which training is expected to find a working motion."""
 
-_CORNER_FRACTION = 0.85
-"""Fraction of the way from the middle of every range to its end at which motions are checked.
-
-With all ranges there at once, the episode is about as hard as the hardest of 1,000 random ones.
-"""
-_KNOTS = 16
-"""Number of intervals of constant acceleration in a motion."""
 _ENTRY_KNOTS = (13, 11, 14, 8)
 """The knots at which the bottle may pass the socket's mouth, in the order in which to try them."""
 _DESCENT_SLOPES = (0, 0.5, 1, 2, 10)
 """Slopes of the directions along which the tool's speed is bounded, to approximate its norm."""
-
-_PROGRESS = np.linspace(0, 1, _KNOTS + 1)[1:]
-"""Fraction of a motion's time that has passed at each knot."""
-
-
-class Utilization(NamedTuple):
-    """The fraction of the arm's limits that a cell's hardest motion needs, and the active limit."""
-
-    fraction: float
-    """Fraction of a speed limit, or of the torque left after gravity and friction. 1 is 100%."""
-    limit: str
-    """Description of the limit that binds, such as "the speed limit of elbow"."""
 
 
 class _Move(NamedTuple):
@@ -65,31 +62,6 @@ class _Move(NamedTuple):
     """Sign of friction: 1 for an insertion, and -1 for a return, which is solved time-reversed."""
 
 
-class _Trajectory(NamedTuple):
-    """A motion's values at each knot, as linear maps of the linear program's unknowns.
-
-    The unknowns are the changes of each joint's speed between consecutive knots.
-    """
-
-    speed_change: Float[np.ndarray, "knots joints unknowns"]
-    """Change of each joint's speed over the interval before the knot, in rad/s."""
-    speed: Float[np.ndarray, "knots joints unknowns"]
-    """Speed of each joint at the knot, in rad/s."""
-    mean_speed: Float[np.ndarray, "knots joints unknowns"]
-    """Mean speed of each joint over the interval before the knot, in rad/s."""
-    displacement: Float[np.ndarray, "knots joints unknowns"]
-    """Angle by which each joint has turned since the start, in radians."""
-
-
-class _Limit(NamedTuple):
-    """One speed or torque limit of the arm in one direction, as rows of the linear program."""
-
-    label: str
-    """Description of the limit in a message."""
-    rows: Float[np.ndarray, "knots unknowns"]
-    """Fraction of the limit that is used at each knot, as a linear map of the unknowns."""
-
-
 def utilization(
     workcell: Workcell, seconds: float, returning: bool = False, enough: float = 0
 ) -> Utilization:
@@ -101,10 +73,11 @@ def utilization(
         returning: Whether the motion is a cycle's return, and not the insertion.
         enough: A fraction at or below which no better motion is sought, which saves time.
     """
-    low, high = workcell.latency
-    moving_time = seconds - (low + high + _CORNER_FRACTION * (high - low)) / 2
+    if workcell.tray:
+        return transfer_utilization(workcell, seconds, returning)
+    moving_time = seconds - corner_latency(workcell)
     if moving_time <= 0:
-        return Utilization(math.inf, "the arm's delay and lag")
+        return Utilization(math.inf, LATENCY)
 
     def over_best_entry(move: _Move) -> Utilization:
         best = Utilization(math.inf, "")
@@ -123,6 +96,8 @@ def minimum_time(workcell: Workcell, fraction: float, returning: bool = False) -
     The motion is the return if `returning` is true, and otherwise the insertion. The result is up
     to 3% too long, and is infinite if even 20 s is not enough.
     """
+    if workcell.tray:
+        return transfer_time(workcell, fraction, returning)
 
     def is_enough(seconds: float) -> bool:
         return utilization(workcell, seconds, returning, enough=fraction).fraction <= fraction
@@ -144,10 +119,10 @@ def minimum_time(workcell: Workcell, fraction: float, returning: bool = False) -
 def _hardest_moves(workcell: Workcell, returning: bool) -> list[_Move]:
     """Return the moves to `zone_extremes` that need most joint speed, torque and tool speed."""
     arm = workcell.arm
-    goals = _draw_in(goal_poses(workcell))
-    velocities = _draw_in(zone_extremes(workcell).velocity_at(workcell.duration))
+    goals = draw_in(goal_poses(workcell))
+    velocities = draw_in(zone_extremes(workcell).velocity_at(workcell.duration))
     # An insertion may start farther away than home, and a return may end nearer.
-    extra_angle = workcell.start_noise * (-1 if returning else _CORNER_FRACTION / 2)
+    extra_angle = workcell.start_noise * (-1 if returning else CORNER_FRACTION / 2)
     to_home = workcell.home - goals
     starts = goals + np.sign(to_home) * np.maximum(abs(to_home) + extra_angle, 0)
 
@@ -165,12 +140,6 @@ def _hardest_moves(workcell: Workcell, returning: bool) -> list[_Move]:
         (tip_travel**2).sum(1).argmax(),
     }
     return [_make_move(workcell, returning, starts[i], goals[i], velocities[i]) for i in hardest]
-
-
-def _draw_in(corners: np.ndarray) -> np.ndarray:
-    """Return rows of values at `zone_extremes`, scaled about their mean by `_CORNER_FRACTION`."""
-    mean = corners.mean(0)
-    return mean + _CORNER_FRACTION * (corners - mean)
 
 
 def _make_move(
@@ -192,117 +161,40 @@ def _make_move(
 
 def _solve(workcell: Workcell, move: _Move, seconds: float, entry: int) -> Utilization:
     """Return the least utilization of a move that passes the socket's mouth at the knot `entry`."""
-    # SciPy's optimisers are slow to import.
-    from scipy.optimize import linprog
-
     chain = workcell.arm.chain
     joints = len(move.start)
     turn = move.goal - move.start
-    trajectory = _linear_trajectory(joints, seconds / _KNOTS)
-    path = move.start + np.sin(np.pi / 2 * _PROGRESS)[:, None] ** 2 * turn
+    trajectory = linear_motion(joints, seconds / KNOTS)
+    path = move.start + np.sin(np.pi / 2 * PROGRESS)[:, None] ** 2 * turn
     frames = forward_kinematics(chain, path)
     # The tip's velocities for a unit speed of each joint are its Jacobians.
     jacobians = tip_state(chain, frames[:, None], np.eye(joints))
 
-    limits = list(_joint_limits(workcell, move, seconds, trajectory, path, frames))
-    if workcell.tool_speed_limit:
-        limits += _tool_limits(workcell.tool_speed_limit, turn, trajectory, jacobians.velocity)
-    limit_rows = np.vstack([limit.rows for limit in limits])
+    limits = [
+        *joint_limits(workcell, turn, move.friction_sign, seconds, trajectory, path),
+        *tool_limits(workcell, turn, trajectory, jacobians.velocity, _DESCENT_SLOPES),
+    ]
 
     # The tip's rotation about the vertical is free unless the socket has a yaw.
     coordinates = 6 if workcell.socket.yaw else 5
     jacobian = np.c_[jacobians.velocity[-1], jacobians.angular_velocity[-1]].T[:coordinates]
-    descent_rows, descent_bounds = _descent_constraints(move, seconds, entry, trajectory, jacobian)
-    goal_rows, goal_values = _goal_constraints(move, trajectory, jacobian)
-
-    # One more unknown, the last, is the utilization. It bounds every limit, and is minimised.
-    inequalities = np.block(
-        [
-            [limit_rows, -np.ones((len(limit_rows), 1))],
-            [descent_rows, np.zeros((len(descent_rows), 1))],
-        ]
-    )
-    result = linprog(
-        c=np.append(np.zeros(_KNOTS * joints), 1),
-        A_ub=inequalities,
-        b_ub=np.concatenate([np.zeros(len(limit_rows)), descent_bounds]),
-        A_eq=np.pad(goal_rows, ((0, 0), (0, 1))),
-        b_eq=goal_values,
-        bounds=(None, None),
+    least = least_utilization(
+        limits,
+        _descent_constraints(move, seconds, entry, trajectory, jacobian),
+        _goal_constraints(move, trajectory, jacobian),
     )
     # The program has no solution at the elbow singularity. That says nothing about the other
     # episodes, so it counts as zero utilization.
-    if not result.success:
-        return Utilization(0.0, "")
-    # The limit that binds has the most negative dual variables, over its knots and directions.
-    duals = result.ineqlin.marginals[: len(limit_rows)].reshape(len(limits), _KNOTS).sum(1)
-    labels = [limit.label for limit in limits]
-    binding = min(labels, key=lambda label: duals[np.array(labels) == label].sum())
-    return Utilization(float(result.fun), binding)
-
-
-def _linear_trajectory(joints: int, interval: float) -> _Trajectory:
-    """Return the linear maps of a motion from rest, with `interval` seconds between its knots."""
-    speed_change = np.eye(_KNOTS * joints).reshape(_KNOTS, joints, -1)
-    speed = speed_change.cumsum(0)
-    mean_speed = speed - speed_change / 2
-    return _Trajectory(speed_change, speed, mean_speed, interval * mean_speed.cumsum(0))
-
-
-def _joint_limits(
-    workcell: Workcell,
-    move: _Move,
-    seconds: float,
-    trajectory: _Trajectory,
-    path: Float[np.ndarray, "knots joints"],
-    frames: Float[np.ndarray, "knots joints 4 4"],
-) -> Iterator[_Limit]:
-    """Yield both directions of each joint's torque and speed limit, with the dynamics on `path`."""
-    arm = workcell.arm
-    turn = move.goal - move.start
-    damping = arm.model.dof_damping
-    inertia = np.array([mass_matrix(arm, qpos) for qpos in path])
-    torque = inertia @ trajectory.speed_change / (seconds / _KNOTS)
-    torque += move.friction_sign * damping[:, None] * trajectory.mean_speed
-
-    gravity = gravity_torque(arm.weights, frames)
-    unknown_friction = _CORNER_FRACTION * workcell.imperfections.joint_friction * arm.torque_limit
-    coulomb = arm.friction + unknown_friction
-    static_torque = gravity + move.friction_sign * np.sign(turn) * coulomb
-    mean_friction = coulomb + damping * abs(turn) / seconds
-
-    for joint, name in enumerate(arm.joint_names):
-        limit = arm.torque_limit[joint]
-        label = _torque_label(name, limit, abs(gravity[:, joint]).max(), mean_friction[joint])
-        for sign in (1, -1):
-            available = np.maximum(limit - sign * static_torque[:, joint, None], 1e-3 * limit)
-            yield _Limit(label, sign * torque[:, joint] / available)
-            speed_rows = sign * trajectory.speed[:, joint] / arm.speed_limit[joint]
-            yield _Limit(f"the speed limit of {name}", speed_rows)
-
-
-def _tool_limits(
-    speed_limit: float,
-    turn: Float[np.ndarray, " joints"],
-    trajectory: _Trajectory,
-    jacobians: Float[np.ndarray, "knots joints 3"],
-) -> Iterator[_Limit]:
-    """Yield the tool's speed limit along its horizontal heading, at several slopes of descent."""
-    heading = (turn @ jacobians)[:, :2]
-    heading = heading / (np.linalg.norm(heading, axis=1, keepdims=True) + 1e-9)
-    for slope in _DESCENT_SLOPES:
-        direction = np.column_stack([heading, np.full(_KNOTS, -slope)])
-        speed = np.einsum("kc,kjc,kjx->kx", direction, jacobians, trajectory.speed)
-        yield _Limit("the tool's speed limit", speed / math.hypot(1, slope) / speed_limit)
+    return least or Utilization(0.0, "")
 
 
 def _descent_constraints(
     move: _Move,
     seconds: float,
     entry: int,
-    trajectory: _Trajectory,
+    trajectory: LinearMotion,
     jacobian: Float[np.ndarray, "coordinates joints"],
-) -> tuple[np.ndarray, np.ndarray]:
+) -> Constraints:
     """Return the rows and upper bounds that make the tool come straight down onto the seat.
 
     From the knot `entry` on, the tip is within its clearance of the moving seat. At that knot, it
@@ -311,7 +203,7 @@ def _descent_constraints(
     # The tip's offset from the goal is `jacobian @ displacement - travel`.
     travel = jacobian @ (move.goal - move.start)
     sideways = np.vstack(jacobian[:2] @ trajectory.displacement[entry:])
-    time_left = seconds * (1 - _PROGRESS[entry:])
+    time_left = seconds * (1 - PROGRESS[entry:])
     seats = (travel[:2] - np.outer(time_left, move.belt_velocity[:2])).ravel()
     downwards = -jacobian[2] @ trajectory.displacement[entry]
     rows = np.vstack([sideways, -sideways, downwards])
@@ -320,8 +212,8 @@ def _descent_constraints(
 
 
 def _goal_constraints(
-    move: _Move, trajectory: _Trajectory, jacobian: Float[np.ndarray, "coordinates joints"]
-) -> tuple[np.ndarray, np.ndarray]:
+    move: _Move, trajectory: LinearMotion, jacobian: Float[np.ndarray, "coordinates joints"]
+) -> Constraints:
     """Return the equality constraints, as rows and values, that end a move at its goal.
 
     If `move.matches_belt` is true, they also make the tip's final velocity the belt's.
@@ -332,11 +224,3 @@ def _goal_constraints(
         rows.append(jacobian @ trajectory.speed[-1])
         values.append(np.pad(move.belt_velocity, (0, len(jacobian) - 3)))
     return np.vstack(rows), np.concatenate(values)
-
-
-def _torque_label(joint: str, limit: float, gravity: float, friction: float) -> str:
-    """Describe a joint's torque limit, with the larger of gravity and friction if that matters."""
-    load, cause = max((gravity, "gravity"), (friction, "friction"))
-    if load > 0.1 * limit:
-        return f"the torque of {joint}, where {cause} takes up to {load:.0f} of {limit:g} N m"
-    return f"the torque of {joint}"

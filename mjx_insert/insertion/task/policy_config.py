@@ -17,7 +17,7 @@ from mjx_insert.cell.episodes import (
 )
 from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.transfers import plan_path, transfers
-from mjx_insert.cell.workcell import ServoSettings, Workcell
+from mjx_insert.cell.workcell import TARGET_ACCELERATION, ServoSettings, Workcell
 from mjx_insert.controller.config import (
     CycleConfig,
     GravityConfig,
@@ -38,7 +38,6 @@ _COARSE_ERROR = np.repeat([0.1, 0.17, 0.8, 1.2, 0.4, 1.2], _ERROR_WIDTHS)
 _FINE_ERROR = np.repeat([0.002, 0.007, 0.2, 0.7, 0.01, 0.7], _ERROR_WIDTHS)
 _YAW_ERRORS = 2
 _MAX_ACCELERATION = 300.0  # rad/s² for an output of 1: about that of a UR5e's wrist
-_TARGET_ACCELERATION = 40.0  # rad/s², the most that the joint targets may accelerate
 _OUTPUT_SCALE = np.repeat([5.0, 10.0], 3)  # m/s² and rad/s² of the tip, for an output of 1
 _SEAT_WINDOW = 0.2  # s over which a noisy camera is averaged
 _TRACKER_WINDOW = 0.6  # s over which the seat's filter (`TrackerConfig`) averages the camera
@@ -225,7 +224,7 @@ def _servo_config(workcell: Workcell, servo: ServoSettings, poses: Poses) -> Ser
         latency=np.array(delay + lag),
         response=np.array(response),
         output_map=_output_map(workcell),
-        acceleration_limit=np.minimum((arm.torque_limit - gravity) / inertia, _TARGET_ACCELERATION),
+        acceleration_limit=np.minimum((arm.torque_limit - gravity) / inertia, TARGET_ACCELERATION),
         speed_limit=0.995 * arm.speed_limit,
         joint_range=arm.joint_range.T,
     )
