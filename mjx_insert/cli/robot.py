@@ -44,15 +44,17 @@ def run(
     yes: Yes = False,
     slow: bool = False,
     hover_mm: Annotated[float | None, arg(metavar="MM")] = None,
+    first_slot: Annotated[int, arg(metavar="N")] = 0,
     installation: InstallationFlags = Installation(),
 ) -> bool:
     """Run a controller that has passed its evaluation on a Universal Robot. Not safety-rated.
 
     Args:
         cycles: How many bottles to insert. Unless set, it goes on until Ctrl-C.
-        record: A new file, for a log that `actuator fit` reads.
+        record: A new file, for a log of the arm and the line, which `actuator fit` reads.
         slow: Follow the production path at 250 mm/s at most, on a stationary or slow belt.
         hover_mm: Run slowly, and keep the bottle this far above the socket's mouth.
+        first_slot: The slot of the first tray at which to begin, counted from 0.
     """
     environment.prepare()
     drive = mjx_insert.ur.run  # imported here, so that `_driving` freezes what it imports
@@ -68,6 +70,7 @@ def run(
             abort=abort,
             slow=slow,
             hover_mm=hover_mm,
+            first_slot=first_slot,
         )
     if json:
         display.print_json(outcome.summary())
@@ -201,9 +204,18 @@ def _parse_polyscope(text: str) -> tuple[int, int]:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    """Print the counts of cycles, skipped sockets and stops, and the control loop's latency."""
-    stops = 1 if outcome.stop else 0
-    print(f"Cycles: {outcome.cycles:,}. Sockets skipped: {outcome.skipped:,}. Stops: {stops}.")
+    """Print the counts of a run, its rate, and the control loop's latency."""
+    print(
+        f"Cycles: {outcome.cycles:,}. Sockets skipped: {outcome.skipped:,}. "
+        f"Stops: {outcome.stops:,}."
+    )
+    if outcome.trays or outcome.empty_slots or outcome.resets:
+        print(
+            f"New trays: {outcome.trays:,}. Empty slots: {outcome.empty_slots:,}. "
+            f"Resets: {outcome.resets:,}."
+        )
+    if outcome.cycles:
+        print(f"Bottles a minute: {outcome.bottles_per_minute:.1f}.")
     loop = outcome.loop
     if loop["ticks"]:
         print(

@@ -1,10 +1,17 @@
 """The wiring of the robot, the gripper, the belt and the camera, which is not in the cell file."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from mjx_insert.errors import InputError
 from mjx_insert.ur import protocol
+
+READY_INPUT = 3
+"""The input that confirms a grip in a cell with a tray, unless another is given."""
+RESET_INPUT = 5
+"""The input of the reset button in a cell with a tray, unless another is given."""
 
 _RANGES = {
     "counts_per_mm": (-1e6, 1e6),
@@ -14,6 +21,9 @@ _RANGES = {
     "gripper_output": (0, 17),
     "belt_output": (0, 17),
     "ready_input": (0, 17),
+    "reset_input": (0, 17),
+    "tray_input": (0, 17),
+    "tray_output": (0, 17),
     "lookahead_ms": (30, 200),
     "gain": (100, 2000),
     "late_ms": (2, 100),
@@ -44,7 +54,10 @@ class Installation:
     gripper_inverted: bool = False
     """Whether the gripper closes when its output is low."""
     ready_input: int | None = None
-    """A digital input that is high when the next bottle is between the jaws."""
+    """A digital input that is high when a bottle is between the jaws.
+
+    With a tray it confirms each grip, and is 3 unless set.
+    """
     lookahead_ms: float = 30.0
     """The lookahead time of servoj, in milliseconds. Commission again after a change."""
     gain: float = 1200.0
@@ -60,6 +73,17 @@ class Installation:
 
     A negative value is upstream. Unless set, the view must reach to the end of the zone.
     """
+    tray_input: int = 4
+    """The digital input that is high while a tray is in place and nobody is at it."""
+    tray_output: int = 2
+    """The digital output that is high while the arm is clear of the tray and wants a full one."""
+    reset_input: int | None = None
+    """The input of a button with which a person lets the run go on after a stop.
+
+    With a tray it is 5 unless set. Otherwise, unless it is set, a stop ends the run.
+    """
+    confirm_grips: bool = True
+    """Whether the ready input confirms each grip in a tray. If not, every slot counts as full."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -73,6 +97,8 @@ class Installation:
                 f"gripper_output and belt_output are both {self.belt_output}. Give the belt an "
                 "output of its own."
             )
+        if self.ready_input is not None and not self.confirm_grips:
+            raise InputError("ready_input is set, and confirm_grips is off. Leave out one of them.")
         from_plc = self.encoder in [f"input_int_register_{index}" for index in _FREE_REGISTERS]
         if self.decoder is None and not from_plc:
             raise InputError(
@@ -84,6 +110,16 @@ class Installation:
         address = re.fullmatch(r"[\w.-]+:(\d{1,5})", self.camera or "", re.ASCII)
         if self.camera is not None and not (address and 0 < int(address[1]) < 2**16):
             raise InputError(f"Give the camera as HOST:PORT, and not as {self.camera!r}.")
+
+    def with_tray_defaults(self) -> Self:
+        """Return the wiring with the default pins of the inputs that a cell with a tray needs."""
+        ready = READY_INPUT if self.ready_input is None and self.confirm_grips else self.ready_input
+        reset = RESET_INPUT if self.reset_input is None else self.reset_input
+        return dataclasses.replace(self, ready_input=ready, reset_input=reset)
+
+    def is_gripper_closed(self, outputs: int) -> bool:
+        """Return whether these bits of the digital outputs tell the gripper to close."""
+        return bool(outputs >> self.gripper_output & 1) != self.gripper_inverted
 
     @property
     def decoder(self) -> int | None:

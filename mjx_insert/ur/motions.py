@@ -5,6 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.shift import leg_time
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.ur.tool import Joints, tool_speed
 
@@ -26,9 +27,22 @@ def path_move(workcell: Workcell, poses: Motion, tick: float) -> Motion:
     rates = (len(poses) - 1) * np.diff(poses, axis=0)
     joint_time = abs(rates).max() / SLOW_SPEED
     tool_time = tool_speed(workcell, poses[1:], rates).max() / SLOW_TOOL_SPEED
-    progress = _progress(max(joint_time, tool_time), tick)
-    knots = np.linspace(0, 1, len(poses))
-    return np.column_stack([np.interp(progress, knots, angles) for angles in poses.T])
+    return _along(poses, _progress(max(joint_time, tool_time), tick))
+
+
+def leg_move(workcell: Workcell, poses: Motion, tick: float, speed: float) -> Motion:
+    """Return a cycloidal motion through evenly spaced poses, with the tool under `speed` in m/s.
+
+    No joint passes half its speed limit. None slows down harder than `BRAKING`, so a stop at any
+    moment ends before the last pose.
+    """
+    rates = (len(poses) - 1) * np.diff(poses, axis=0)
+    joints = zip(abs(rates).max(0), workcell.arm.speed_limit, strict=True)
+    joint_time = max(leg_time(turn, limit / 2, BRAKING) for turn, limit in joints)
+    tool_time = leg_time(tool_speed(workcell, poses[1:], rates).max(), speed)
+    ticks = max(math.ceil(max(joint_time, tool_time) / tick), 1)
+    angle = np.linspace(0, math.tau, ticks + 1)[1:]
+    return _along(poses, (angle - np.sin(angle)) / math.tau)
 
 
 def braking_ramp(position: Joints, speed: Joints, tick: float, rate: float = BRAKING) -> Motion:
@@ -38,6 +52,12 @@ def braking_ramp(position: Joints, speed: Joints, tick: float, rate: float = BRA
     """
     ticks = max(math.ceil(abs(speed).max() / rate / tick), 1)
     return position + tick * np.cumsum(1 - np.arange(1, ticks + 1) / ticks)[:, None] * speed
+
+
+def _along(poses: Motion, progress: Float[np.ndarray, " ticks"]) -> Motion:
+    """Return the joint angles at these fractions of a path through evenly spaced poses."""
+    knots = np.linspace(0, 1, len(poses))
+    return np.column_stack([np.interp(progress, knots, angles) for angles in poses.T])
 
 
 def _progress(time_at_top_speed: float, tick: float) -> Float[np.ndarray, " ticks"]:

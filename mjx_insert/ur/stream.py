@@ -38,6 +38,7 @@ _OTHER_OUTPUTS = (
     "runtime_state",
     "payload",
     "actual_digital_input_bits",
+    "actual_digital_output_bits",
     "speed_scaling",
     "target_speed_fraction",
     f"output_int_register_{protocol.CLOCK_REGISTER}",
@@ -79,6 +80,8 @@ class RobotState(NamedTuple):
     """The payload's mass as it is set on the robot, in kg."""
     inputs: int
     """The digital inputs, with one bit for each."""
+    outputs: int
+    """The digital outputs, with one bit for each."""
     scaling: float
     """The factor by which the robot slows itself to keep its safety limits, from 0 to 1."""
     slider: float

@@ -97,10 +97,13 @@ def measure_belt(
         )
         return
     if stops:
-        found.notes.append(
-            f"The belt's own stops ({stops}) were left out. `run` waits while it stands, and "
-            "breaks off a cycle in which it stops."
+        response = (
+            "Its ramps were not measured: keep conveyor.ramp_ms as the drive is set."
+            if workcell.belt.stop_chance
+            else "`run` waits while it stands, and breaks off a cycle in which it stops. To go on "
+            "through a stop, set conveyor.stop_chance."
         )
+        found.notes.append(f"The belt's own stops ({stops}) were left out. {response}")
     span = speed_span(workcell)
     noise = _measure_travel_noise(runs, span)
     speed_noise = max(round(1000 * noise * NOISE_GAIN / span, 2), 0.05)

@@ -209,14 +209,13 @@ def plan_pulses(workcell: Workcell) -> tuple[Joints, Motion]:
     """Return the joint angles from which the pulses start, and a row of peak angles per pulse.
 
     Every joint moves in every pulse. Pulses that collide, pass a joint's range or come near the
-    bottles on the belt are left out.
+    bottles on the belt or in a full tray are left out.
     """
     center = _above_the_bottles(workcell)
     signs = np.random.default_rng(0).choice([-1, 1], (3 * PULSES, len(center)))
     paths = np.linspace(center, center + AMPLITUDE * signs, 5, axis=1)
-    level = clearance.bottle_level(workcell)
-    least = min(clearance.MARGIN, float(clearance.lane_clearance(workcell, center, level)))
-    gaps = clearance.lane_clearance(workcell, paths[:, 1:], level).min(1)
+    least = min(clearance.MARGIN, float(clearance.tool_clearance(workcell, center)))
+    gaps = clearance.tool_clearance(workcell, paths[:, 1:]).min(1)
     paths = paths[(gaps >= least) & _within_joint_range(workcell, paths[:, -1])]
     if clearance.find_collision(workcell, np.vstack([center, *paths])):
         paths = paths[[not clearance.find_collision(workcell, path) for path in paths]]
@@ -226,11 +225,10 @@ def plan_pulses(workcell: Workcell) -> tuple[Joints, Motion]:
 
 
 def _above_the_bottles(workcell: Workcell) -> Joints:
-    """Return home, or if bottles on the belt would come near it, the lowest clear pose above it."""
+    """Return home, or the lowest clear pose above it if bottles would come near it."""
     home = pose = workcell.home
-    level = clearance.bottle_level(workcell)
     for lift in np.arange(_LIFT_STEP, MAX_LIFT + 2 * _LIFT_STEP, _LIFT_STEP):
-        if clearance.lane_clearance(workcell, pose, level) >= clearance.MARGIN:
+        if clearance.tool_clearance(workcell, pose) >= clearance.MARGIN:
             path = np.linspace(home, pose, 16)
             if _within_joint_range(workcell, pose) and not clearance.find_collision(workcell, path):
                 return pose
@@ -238,11 +236,12 @@ def _above_the_bottles(workcell: Workcell) -> Joints:
         pose = translate_tool(workcell, home, lift * UP, pose)
     # If the cell has a pitch, its own checks have shown on the true geometry that the bottles clear
     # the arm at home.
-    if workcell.belt.pitch or clearance.lane_clearance(workcell, home, level) > 0:
+    is_checked = workcell.belt.pitch and not workcell.tray
+    if is_checked or clearance.tool_clearance(workcell, home) > 0:
         return home
     raise CellError(
-        "At robot.home_deg the tool is in the way of bottles on the belt, and it cannot rise above "
-        "them. Raise it there, or move it beside the belt."
+        "At robot.home_deg the tool is in the way of bottles on the belt or in the tray, and it "
+        "cannot rise above them. Raise it there, or move it beside them."
     )
 
 

@@ -1,14 +1,17 @@
 """The checks before a robot may move: confirmation, software, wiring and state."""
 
 import ipaddress
+import itertools
 import math
 import sys
 import threading
+from collections.abc import Sequence
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.errors import InputError, RobotError, StopError
 from mjx_insert.robot.description import BUILT_IN_ROBOTS
 from mjx_insert.ur import protocol
+from mjx_insert.ur.clearance import slot_at
 from mjx_insert.ur.installation import Installation
 from mjx_insert.ur.requirements import ticks_in_step
 from mjx_insert.ur.stream import RobotState
@@ -98,20 +101,42 @@ def check_software(workcell: Workcell, version: protocol.Version, model: str | N
 
 
 def check_wiring(workcell: Workcell, installation: Installation, version: protocol.Version) -> None:
+    """Raise `InputError` if two signals share a pin, or this robot cannot decode the encoder."""
+    inputs = [("ready_input", installation.ready_input), ("reset_input", installation.reset_input)]
+    outputs = [
+        ("gripper_output", installation.gripper_output),
+        ("belt_output", installation.belt_output),
+    ]
+    if workcell.tray:
+        inputs.append(("tray_input", installation.tray_input))
+        outputs.append(("tray_output", installation.tray_output))
+    if installation.decoder is not None and workcell.belt.velocities.any():
+        _check_decoder(workcell, installation, version)
+        inputs += [("encoder_inputs", pin) for pin in installation.encoder_pins(version)]
+    _check_distinct("Input", inputs)
+    _check_distinct("Output", outputs)
+
+
+def _check_distinct(kind: str, pins: Sequence[tuple[str, int | None]]) -> None:
+    """Raise `InputError` if two of these options name the same pin."""
+    for (first, pin), (second, other) in itertools.combinations(pins, 2):
+        if pin is not None and pin == other:
+            raise InputError(
+                f"{kind} {pin} is wired both as {first} and as {second}. Move one of them, and "
+                "set its option."
+            )
+
+
+def _check_decoder(
+    workcell: Workcell, installation: Installation, version: protocol.Version
+) -> None:
     """Raise `InputError` if this robot cannot decode the belt's encoder as it is wired."""
-    if installation.decoder is None or not workcell.belt.velocities.any():
-        return
     pins = installation.encoder_pins(version)
     fast = protocol.fast_inputs(version)
     if len(set(pins) & set(fast)) != 2:
         raise InputError(
             f"This robot decodes an encoder on two of its inputs {fast[0]} to {fast[-1]}, and "
             f"the option encoder_inputs gives {pins[0]} and {pins[1]}."
-        )
-    if installation.ready_input in pins:
-        raise InputError(
-            f"Input {installation.ready_input} is both the ready input and a channel of the "
-            "encoder. Move one of them, and set the option ready_input or encoder_inputs."
         )
     _, fastest = workcell.belt.speeds
     top_speed = 1000 * fastest
@@ -142,6 +167,20 @@ def check_state(workcell: Workcell, state: RobotState) -> None:
             "Set it to 100%. For a slow run, set the option `slow`."
         )
     _check_payload(workcell, state.payload)
+
+
+def check_empty_gripper(workcell: Workcell, installation: Installation, state: RobotState) -> None:
+    """Raise `RobotError` if the gripper may hold a bottle for which no pocket is known to be free.
+
+    A cell without a tray begins with a bottle at home, so it always passes.
+    """
+    is_closed = installation.is_gripper_closed(state.outputs)
+    if workcell.tray and is_closed and slot_at(workcell, state.setpoint) is None:
+        raise RobotError(
+            "The gripper is closed and may hold a bottle, and no slot is known to be empty. Take "
+            f"any bottle out, and open the gripper by output {installation.gripper_output} at the "
+            "pendant."
+        )
 
 
 def _check_payload(workcell: Workcell, payload: float) -> None:

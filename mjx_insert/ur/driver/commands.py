@@ -116,6 +116,10 @@ class CommandInterface:
         """Switch the output that lets the belt run."""
         self._set_digital_output(self._installation.belt_output, running)
 
+    def request_tray(self, wanted: bool) -> None:
+        """Switch the output that asks for a full tray."""
+        self._set_digital_output(self._installation.tray_output, wanted)
+
     def set_payload(self, holding: bool) -> None:
         """Have the script set the payload to the tool, with the bottle or without it."""
         self.write_register(

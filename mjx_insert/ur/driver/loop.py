@@ -1,5 +1,6 @@
 """The control loop: one checked command for each of the robot's packets, and a controlled stop."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED, BeltMonitor
 
 SETTLING_TIME = 0.25  # s in which the arm settles after the last change of a target
 COASTING_TIME = 5.0  # s in which a belt must come to rest once its output is low
+FIRST_MESSAGE = 5.0  # s of waiting before the reason is logged. The time doubles after each message
 LINK_FAILURES = "stale", "link"
 """The causes of a stop after which no command may be sent, since any could be stale."""
 
@@ -33,6 +35,8 @@ _LEAST_FRACTION = 0.25  # the floor on the speed fraction in `extra_lag`: no lea
 # The weight of the nominal latency in the latency's estimate, as a sum of squared joint speeds in
 # (rad/s)^2.
 _LATENCY_PRIOR = 0.01
+
+_logger = logging.getLogger(__name__)
 
 Watcher = Callable[[RobotState, float], object]
 """A callback that is given each state, and the seconds by which the robot is ahead of it."""
@@ -69,7 +73,7 @@ class ControlLoop:
         self.on_late: Callable[[StopError], object] = _raise
         """The callback for when the loop has fallen too far behind a moving arm."""
         self.record: Callable[[RobotState], object] = id
-        """The callback that logs every state, including those of a stop."""
+        """The callback that logs every state once it is answered, including those of a stop."""
         self.targets: Joints | None = None
         """The latest joint targets in radians, or None while no targets are being streamed."""
         self.speed = np.zeros(protocol.JOINTS)
@@ -92,6 +96,11 @@ class ControlLoop:
     def latency(self) -> float:
         """The time by which the arm has trailed its targets in this cycle, in seconds."""
         return self._error_speed_sum / self._speed_square_sum
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether a stop has begun, so that the watchers are no longer called."""
+        return self._stopping
 
     @property
     def extra_lag(self) -> float:
@@ -137,6 +146,16 @@ class ControlLoop:
             else:
                 self.servo(self.targets)
 
+    def hold_until(self, is_over: Callable[[], bool], reason: Callable[[], str]) -> None:
+        """Hold the arm until `is_over()` is true, and log `reason()` at growing intervals."""
+        began = self.state.time
+        next_message = FIRST_MESSAGE
+        while not is_over():
+            if self.state.time - began > next_message:
+                _logger.warning("Waiting for %.0f s: %s.", next_message, reason())
+                next_message *= 2
+            self.hold()
+
     def hold_during[Result](self, work: Callable[[], Result]) -> Result:
         """Keep the arm where it is while another thread does some work, and return its result."""
         pool = ThreadPoolExecutor(1)
@@ -148,11 +167,11 @@ class ControlLoop:
         finally:
             pool.shutdown(wait=False)
 
-    def move(self, motion: Motion) -> None:
-        """Send each row of a slow motion, and let the arm settle at its end."""
+    def move(self, motion: Motion, settling_time: float = SETTLING_TIME) -> None:
+        """Send each row of a motion, and let the arm settle at its end for a time in seconds."""
         for targets in motion:
             self.servo(targets)
-        self.hold(SETTLING_TIME)
+        self.hold(settling_time)
 
     def move_to(self, end: Joints) -> None:
         """Move slowly to nearby joint angles, in radians, on a straight line in joint space."""
@@ -275,7 +294,8 @@ class ControlLoop:
             self.commands.write_register(protocol.TICK_REGISTER, number)
 
     def _read(self) -> None:
-        """Read the next state, unchecked, and pass it to the belt's monitor and to the log."""
+        """Log the present state. Read the next, unchecked, and pass it to the belt's monitor."""
+        self.record(self.state)
         state = self._stream.read(self._read_timeout)
         self.state = state
         if not math.isfinite(state.time):
@@ -283,7 +303,6 @@ class ControlLoop:
         if _is_finite(state):
             self._last_finite_state = state
         self.belt.add(state.time, state.encoder)
-        self.record(state)
 
     def _next_tick(self) -> None:
         """Read and check the next state, and call the watchers unless the arm is stopping."""

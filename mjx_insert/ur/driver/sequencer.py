@@ -1,29 +1,29 @@
 """The production sequence: home the arm, and serve socket after socket until the run ends."""
 
+import contextlib
 import functools
-import itertools
-import logging
-import threading
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.cell.zone import evidence_time
+from mjx_insert.controller.guard import Status
 from mjx_insert.controller.runtime import Controller
-from mjx_insert.errors import RobotError, StopError
+from mjx_insert.errors import StopError
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED
-from mjx_insert.ur.driver import checks
-from mjx_insert.ur.driver.cycle import GripperControl, run_cycle, withdrawing_on_error
+from mjx_insert.ur.driver.cycle import run_cycle, withdraw, withdrawing_on_error
 from mjx_insert.ur.driver.loop import SETTLING_TIME, ControlLoop
 from mjx_insert.ur.driver.slow_mode import MAX_BELT_SPEED, RELATIVE_SPEED, SlowMode
-from mjx_insert.ur.homing import plan_homing
+from mjx_insert.ur.driver.stops import StopRequests
+from mjx_insert.ur.driver.supply.handover import BottleSupply, ShiftProgress
+from mjx_insert.ur.driver.telemetry import LineRecord
 from mjx_insert.ur.installation import Installation
-from mjx_insert.ur.motions import Motion, braking_ramp
+from mjx_insert.ur.motions import Motion
 from mjx_insert.ur.stream import RobotState
 from mjx_insert.ur.tracking.belt import STANDSTILL_SPEED
 from mjx_insert.ur.tracking.camera import MAX_AGE
 from mjx_insert.ur.tracking.selector import SocketSelector
 
-FIRST_MESSAGE = 5.0  # s of waiting before the reason is logged. The time doubles after each message
 # The time in s for which the belt's speed must be steady and in range before a cycle. It rules out
 # a speed that is only ramping through the range.
 _BELT_SETTLING = 0.15
@@ -31,32 +31,12 @@ _COAST_TIME = 0.5  # s for which a belt may keep its speed after the run
 _STOP_PLACE = 0.015  # m inside the zone, at which the slow mode tries to stop a socket
 _AT_SPEED = 1.0  # s after the belt's output goes high, when a slow run takes it to be at speed
 
-_logger = logging.getLogger(__name__)
-
-
-class StopRequests:
-    """The requests to stop that have nothing to do with the motion, such as Ctrl-C."""
-
-    def __init__(self, interrupt: threading.Event, abort: threading.Event) -> None:
-        self._interrupt = interrupt
-        self._abort = abort
-        self._pending: StopError | None = None
-
-    def finish_and_stop(self, stop: StopError) -> None:
-        """Have the run end with this error once no cycle is under way. The first error wins."""
-        self._pending = self._pending or stop
-
-    def check(self, finishing: bool = False) -> None:
-        """Raise `StopError` if a stop is requested. If `finishing` a cycle, only abort counts."""
-        checks.check_interrupt(self._abort)
-        if not finishing:
-            checks.check_interrupt(self._interrupt)
-            if self._pending:
-                raise self._pending
-
 
 class Sequencer:
-    """The sequence of a run on a robot whose program has begun: grip, wait, insert, and repeat."""
+    """The sequence of a run on a robot whose program has begun: grip, wait, insert, and repeat.
+
+    It lasts as long as that program. After a stop and a reset, a new one takes over `progress`.
+    """
 
     def __init__(
         self,
@@ -64,67 +44,81 @@ class Sequencer:
         installation: Installation,
         loop: ControlLoop,
         selector: SocketSelector,
+        supply: BottleSupply,
         requests: StopRequests,
+        progress: ShiftProgress,
     ) -> None:
         self._workcell = workcell
         self._installation = installation
         self._loop = loop
         self._selector = selector
+        self._supply = supply
         self._requests = requests
-        self._gripper = GripperControl(workcell, loop)
-        self._finishing = False
+        self._progress = progress
         self._coasting_distance = 0.0
         self._belt_ready_at = 0.0
-        self.cycles = 0
-        """The number of cycles that the arm has finished."""
+        self._cycle_number = 0
+        self._status = Status.OK
         loop.watchers.append(self._watch)
         # A late loop finishes its cycle: the controller has missed no state, and its own path is
         # safer than a withdrawal would be.
         loop.on_late = requests.finish_and_stop
 
     def serve(self, homing: Motion, controller: Controller, cycles: int | None) -> None:
-        """Move along `homing`, and run `cycles` cycles at full speed, or without limit if None."""
+        """Move along `homing`, and cycle at full speed until the run has `cycles`, if not None."""
         loop = self._loop
         workcell = self._workcell
+        selector = self._selector
+        supply = self._supply
         self._begin(homing, sockets_stand=not workcell.belt.velocities.any())
         if not workcell.servo:
             loop.end_servo()
-        loop.commands.run_belt(True)
-        for number in itertools.islice(itertools.count(1), cycles):
-            if abs(loop.state.qpos - workcell.home).max() > 0.9 * workcell.start_noise:
-                loop.move_to(workcell.home)
-                if not workcell.servo:
-                    loop.end_servo()
-            self._take_bottle()
-            self._wait(self._select_at_full_speed, self._why_no_socket)
-            self._finishing = True
-            with withdrawing_on_error(workcell, loop, self._selector, self._gripper):
-                loop.mark_cycle(number)
-                run_cycle(workcell, loop, controller, self._selector, self._gripper)
-            self._finishing = False
-            self.cycles += 1
-            self._end_cycle()
-        loop.commands.run_belt(False)
+        loop.commands.run_belt(self._progress.cycles != cycles)
+        with self._leaving():
+            while self._progress.cycles != cycles:
+                supply.take_bottle()
+                self._requests.check()
+                loop.hold_until(self._select_at_full_speed, self._why_no_socket)
+                supply.begin_cycle(is_last=self._progress.cycles + 1 == cycles)
+                with self._requests.finishing():
+                    with self._cycle(), withdrawing_on_error(workcell, loop, selector, supply):
+                        ended = run_cycle(workcell, loop, controller, selector, supply, self._note)
+                        if not ended:
+                            withdraw(workcell, loop, selector, supply, math.inf)
+                    if ended:
+                        supply.end_cycle(at_full_speed=True)
+                    else:
+                        supply.return_home()
         loop.hold()
 
     def serve_slowly(self, homing: Motion, mode: SlowMode, cycles: int | None) -> None:
-        """Move along `homing`, and run `cycles` slow cycles. Any request to stop withdraws."""
+        """Move along `homing`, and cycle slowly. In a cycle, any request to stop withdraws."""
         loop = self._loop
         selector = self._selector
         workcell = self._workcell
+        supply = self._supply
         self._begin(homing, sockets_stand=True)
-        for number in itertools.islice(itertools.count(1), cycles):
-            self._take_bottle()
-            self._bring_socket_slowly()
-            plan = functools.partial(mode.plan, loop.state.qpos, selector.seat, loop.belt.speed)
-            path = loop.hold_during(plan)
-            with withdrawing_on_error(workcell, loop, selector, self._gripper, RELATIVE_SPEED):
-                loop.mark_cycle(number)
-                mode.run_cycle(loop, path, selector, self._gripper)
-            self.cycles += 1
-            loop.commands.run_belt(False)
-            self._go_home()
-            self._end_cycle()
+        with self._leaving():
+            while self._progress.cycles != cycles:
+                supply.take_bottle()
+                self._bring_socket_slowly()
+                if workcell.tray or workcell.belt.stop_chance:
+                    loop.wait_for_belt_to_stand()
+                plan = functools.partial(
+                    mode.plan, loop.state.qpos, selector.seat, loop.belt.speed, supply.pick_pos
+                )
+                path = loop.hold_during(plan)
+                supply.begin_cycle(is_last=True)  # the next bottle is gripped after the replay
+                with self._cycle():
+                    with withdrawing_on_error(workcell, loop, selector, supply, RELATIVE_SPEED):
+                        ended = mode.run_cycle(loop, path, selector, supply)
+                        if not ended:
+                            withdraw(workcell, loop, selector, supply, RELATIVE_SPEED)
+                    loop.commands.run_belt(False)
+                    if ended:
+                        supply.end_cycle(at_full_speed=False)
+                    else:
+                        supply.return_home()
 
     @property
     def rollback(self) -> float:
@@ -133,55 +127,66 @@ class Sequencer:
         coasting = belt.speed * _COAST_TIME if belt.speed < -STANDSTILL_SPEED else 0.0
         return self._selector.rollback(belt.travel + coasting)
 
-    def _go_home(self) -> None:
-        """Brake the arm, and take it home over the bottles."""
-        loop = self._loop
-        assert loop.targets is not None
-        loop.move(braking_ramp(loop.targets, loop.speed, loop.tick))
-        try:
-            homing = loop.hold_during(
-                functools.partial(plan_homing, self._workcell, loop.targets, loop.tick)
-            )
-        except RobotError as error:
-            raise StopError("guard", str(error).rstrip(".")) from None
-        loop.move(homing)
+    def line_record(self) -> LineRecord:
+        """Return what the log holds of the present tick, beside the robot's state."""
+        stopping = self._loop.is_stopping
+        slot = self._supply.slot
+        return LineRecord(
+            seat=None if stopping else self._selector.followed_seat,
+            gripper=self._supply.gripper.is_closed,
+            cycle=self._cycle_number,
+            status=self._status,
+            slot=-1 if slot is None else slot,
+            stopping=stopping,
+        )
 
     def _begin(self, homing: Motion, sockets_stand: bool) -> None:
         """Stop the belt, go home, and let the tracker find the sockets that are present already."""
         loop = self._loop
-        looked_enough = loop.state.time + MAX_AGE + evidence_time(self._workcell)
         loop.wait_for_belt_to_stand()
+        self._supply.prepare()
         loop.move(homing)
-        if sockets_stand:
-            loop.hold(looked_enough - loop.state.time)
+        if sockets_stand:  # until now, the arm may have hidden one
+            loop.hold(MAX_AGE + evidence_time(self._workcell))
         self._selector.end_initial_scan()
 
-    def _end_cycle(self) -> None:
-        self._loop.mark_cycle(0)
+    @contextlib.contextmanager
+    def _leaving(self) -> Iterator[None]:
+        """Stop the belt and leave the tray after the block, unless the arm had to break off."""
+        try:
+            yield
+        except StopError as stop:
+            if self._requests.lets_finish(stop) and not self._loop.is_stopping:
+                self._loop.commands.run_belt(False)
+                self._supply.leave()
+            raise
+        self._loop.commands.run_belt(False)
+        self._supply.leave()
+
+    @contextlib.contextmanager
+    def _cycle(self) -> Iterator[None]:
+        """Mark the block as a cycle, and count that cycle if the block ends without an error."""
+        loop = self._loop
+        progress = self._progress
+        progress.begun += 1
+        progress.first_start = min(progress.first_start, loop.state.time)
+        self._cycle_number = progress.begun
+        loop.mark_cycle(progress.begun)
+        yield
+        progress.cycles += 1
+        progress.has_released = False
+        progress.last_end = loop.state.time
+        self._cycle_number = 0
+        loop.mark_cycle(0)
         self._selector.release()
+
+    def _note(self, status: Status) -> None:
+        self._status = status
 
     def _watch(self, state: RobotState, age: float) -> None:
         """Update the selector with a state, and raise `StopError` if a request to stop is due."""
         self._selector.update(state.time, state.encoder, self._loop.belt.travel, age)
-        self._requests.check(self._finishing)
-
-    def _take_bottle(self) -> None:
-        """Wait until a bottle is ready, if an input says so, and close the gripper on it."""
         self._requests.check()
-        if (bit := self._installation.ready_input) is not None:
-            reason = f"input {bit} is low, so no bottle is ready"
-            self._wait(lambda: bool(self._loop.state.inputs >> bit & 1), lambda: reason)
-        self._gripper.close()
-
-    def _wait(self, is_over: Callable[[], bool], reason: Callable[[], str]) -> None:
-        """Hold the arm until `is_over()` is true, and log `reason()` at growing intervals."""
-        began = self._loop.state.time
-        next_message = FIRST_MESSAGE
-        while not is_over():
-            if self._loop.state.time - began > next_message:
-                _logger.warning("Waiting for %.0f s: %s.", next_message, reason())
-                next_message *= 2
-            self._loop.hold()
 
     def _is_still(self) -> bool:
         noise = 4 * self._workcell.imperfections.joint_speed_noise
@@ -207,6 +212,11 @@ class Sequencer:
             )
         if self._loop.state.time < self._belt_ready_at:
             return "the belt's speed varies more than the cell says. Measure it with `commission`"
+        if self._workcell.belt.stop_chance and abs(belt.speed) <= STANDSTILL_SPEED:
+            return (
+                f"the belt stands, with no empty socket in the pick-up zone. Output "
+                f"{self._installation.belt_output} is high to let it run"
+            )
         return self._why_none_is_served()
 
     def _why_none_is_served(self) -> str:
@@ -241,7 +251,7 @@ class Sequencer:
                 settled = loop.state.time > at_speed and is_slow() and belt.is_steady()
                 return must_stop() or (settled and selector.select())
 
-            self._wait(has_arrived, self._why_none_is_served)
+            loop.hold_until(has_arrived, self._why_none_is_served)
             if is_slow():
                 return
             travel = belt.travel

@@ -1,13 +1,14 @@
 """The retract motion of a stop: follow the socket, rise straight up, and end clear of every bottle.
 
-No network takes part. The joint targets are steered from the encoder and the arm's kinematics.
+In a tray, a slot takes the place of the socket, on a belt that stands still. No network takes part.
+The joint targets are steered from the encoder and the arm's kinematics.
 """
 
 import math
 
 import numpy as np
 
-from mjx_insert.cell.episodes import working_mass
+from mjx_insert.cell.episodes import pick_yaw, working_mass
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import gravity_torque, tool_heading
 from mjx_insert.ur import clearance, motions
@@ -37,10 +38,16 @@ class Withdrawal:
         pose: The pose of the socket that the tool may be in.
         tick: The period of the robot's control loop, in seconds.
         top_speed: The tool's highest speed relative to the socket, in m/s.
+        depth: The height of the mouth above the seat in metres, if it is not the socket's.
     """
 
     def __init__(
-        self, workcell: Workcell, pose: SocketPose, tick: float, top_speed: float = math.inf
+        self,
+        workcell: Workcell,
+        pose: SocketPose,
+        tick: float,
+        top_speed: float = math.inf,
+        depth: float | None = None,
     ) -> None:
         self._workcell = workcell
         self._socket_pose = pose
@@ -52,12 +59,13 @@ class Withdrawal:
         self._link_mass = self._mass - np.diag(workcell.arm.model.dof_armature)
         stiffness = workcell.gears.stiffness
         self._compliance = 1 / np.where(stiffness > 0, stiffness, math.inf)
-        self._level = clearance.bottle_level(workcell)
+        self._level = clearance.clear_level(workcell)
+        self._depth = workcell.socket.depth if depth is None else depth
 
     def is_clear(self, targets: Joints, speed: Joints) -> bool:
         """Return whether the tool is clear of the bottles, and stays so if it brakes now."""
         poses = np.linspace(targets, _stopping_pose(targets, speed), 3)
-        gaps = clearance.lane_clearance(self._workcell, poses, self._level)
+        gaps = clearance.tool_clearance(self._workcell, poses)
         return bool(gaps.min() >= clearance.MARGIN)
 
     def is_blocked(self, targets: Joints, speed: Joints) -> bool:
@@ -173,7 +181,7 @@ class Withdrawal:
             return _RISE_ACCELERATION
         if math.hypot(*offset[:2]) >= _CAPTURE:
             return _BRAKING
-        above_mouth = offset[2] - self._workcell.socket.depth - _MOUTH_MARGIN
+        above_mouth = offset[2] - self._depth - _MOUTH_MARGIN
         needed = vertical_speed**2 / (2 * max(above_mouth, 1e-9))
         if needed > _HARDEST:
             needed = vertical_speed**2 / (2 * max(offset[2] - _SEAT_MARGIN, 1e-9))
@@ -207,6 +215,8 @@ class Withdrawal:
 def prepare_withdrawal(workcell: Workcell) -> None:
     """Fill the caches that a withdrawal reads, since filling them in mid-cycle takes many ticks."""
     working_mass(workcell)
+    if workcell.tray:
+        pick_yaw(workcell)
     clearance.find_collision(workcell, workcell.home[None])
 
 

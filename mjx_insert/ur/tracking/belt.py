@@ -108,8 +108,9 @@ class BeltMonitor:
         self._time = 0.0
         self.travel = 0.0
         """The belt's travel since the first count, in metres."""
-        self.cell_speeds = workcell.belt.speeds
-        """The lowest and the highest belt speed of the cell, in m/s."""
+        slowest, fastest = workcell.belt.speeds
+        self.cell_speeds = 0.0 if workcell.belt.stop_chance else slowest, fastest
+        """The lowest and the highest belt speed at which a cycle may begin, in m/s."""
         noise = travel_noise(workcell)
         step = installation.count_length
         self._speed_margin = _SPEED_MARGIN + step / _MEAN_SPAN
@@ -157,4 +158,5 @@ def _largest_second_difference(workcell: Workcell, span: float) -> float:
     belt = workcell.belt
     _, fastest = workcell.belt.speeds
     ripple = belt.ripple * fastest * ripple_gain(span)
-    return float(belt.acceleration * span**2 + ripple)
+    acceleration = belt.acceleration + (1 + belt.ripple) * belt.stop_acceleration
+    return float(acceleration * span**2 + ripple)

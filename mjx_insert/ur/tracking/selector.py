@@ -113,6 +113,11 @@ class SocketSelector:
         return self._seats[self._following]
 
     @property
+    def followed_seat(self) -> Seat | None:
+        """The same as `seat`, or None if no socket is followed or the tracker has lost it."""
+        return self._seats.get(self._following)
+
+    @property
     def pose(self) -> SocketPose:
         """The pose of the followed socket, low-pass filtered."""
         return SocketPose(self._workcell.mount @ self._origin, self._yaw)

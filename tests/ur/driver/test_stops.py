@@ -189,7 +189,8 @@ print(mjx_insert.ur.run("factory", {robot.host!r}, record={str(tmp_path / "log.c
         assert_stopped_clear(robot)
     assert "cannot write" in out
     assert len(read_log(tmp_path / "log.csv").time) > 500
-    assert (tmp_path / "log.csv").read_bytes().endswith(b"30.0000000\r\n")
+    header, *_, last, end = (tmp_path / "log.csv").read_bytes().split(b"\r\n")
+    assert (last.count(b","), end) == (header.count(b","), b"")
 
 
 @pytest.mark.parametrize("lag_ms", [[50, 70], [70, 70], [58, 58]])
