@@ -1,8 +1,9 @@
-"""A cycle with a tray as transfers between stations, and the planned path of each.
+"""A cycle as transfers between stations, and the planned path of each.
 
 A station is a place where the tool grips or releases: a slot, or the seat. A transfer rises out of
 one station, crosses above everything on the way, and descends into the next. The first transfer
 carries the bottle from its slot to the seat, and the second takes the empty tool to the next slot.
+Without a tray, home takes the place of the slots.
 """
 
 import functools
@@ -12,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.lane import highest_seat, jaw_size, travel_corners
+from mjx_insert.cell.lane import highest_seat, jaw_size, tip_at_home, travel_corners
 from mjx_insert.cell.tray import bottle_play, disc_play
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.controller.config import PathPlan
 
 PATH_MARGIN = 0.005
@@ -47,6 +48,17 @@ class Station(NamedTuple):
     """The passages through which the tool leaves or enters."""
 
 
+class Hurdle(NamedTuple):
+    """An obstacle between two stations, over which a transfer passes."""
+
+    top: float
+    """The height that the tip must reach to be clear, in metres in the cell frame."""
+    origin_play: float
+    """The level distance that the tool may move from the origin below `top`, in metres."""
+    destination_play: float
+    """The level distance that the tool may be from the destination below `top`, in metres."""
+
+
 class Transfer(NamedTuple):
     """One motion from a station to the next."""
 
@@ -58,6 +70,8 @@ class Transfer(NamedTuple):
     """The time in seconds at which the tool must be at the destination."""
     clear_height: float
     """The height of the tip above which nothing is in the way, in metres in the cell frame."""
+    hurdles: tuple[Hurdle, ...] = ()
+    """The obstacles that the path passes over."""
 
     @property
     def distance(self) -> float:
@@ -68,12 +82,11 @@ class Transfer(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def transfers(workcell: Workcell) -> tuple[Transfer, Transfer]:
-    """Return the two transfers of a cell with a tray: with the bottle, and with the empty tool."""
-    assert workcell.tray
+    """Return the two transfers of a cycle: with the bottle, and with the empty tool."""
     assert workcell.cycle
-    slots = workcell.tray.slots
+    slots = workcell.tray.slots if workcell.tray else tip_at_home(workcell)[None]
     seats = np.vstack(travel_corners(workcell, workcell.release_time))
-    lifting = Station(slots, _tray_gates(workcell))
+    lifting = Station(slots, _tray_gates(workcell) if workcell.tray else ())
     seating = Station(seats, _socket_gates(workcell))
     jaws = (Gate(empty_tool_height(workcell), np.full(2, workcell.cycle.jaw_clearance)),)
     return (
@@ -81,7 +94,7 @@ def transfers(workcell: Workcell) -> tuple[Transfer, Transfer]:
         _transfer(
             workcell,
             Station(seats, jaws),
-            Station(slots, jaws),
+            Station(slots, jaws if workcell.tray else ()),
             workcell.release_time,
             workcell.grip_time,
         ),
@@ -93,9 +106,20 @@ def empty_tool_height(workcell: Workcell) -> float:
 
     It is `cycle.retreat_mm` above the highest seat or slot, in the cell frame.
     """
-    assert workcell.tray
     assert workcell.cycle
-    return max(highest_seat(workcell), workcell.tray.origin[2]) + workcell.cycle.retreat
+    slot_level = workcell.tray.origin[2] if workcell.tray else -np.inf
+    return max(highest_seat(workcell), slot_level) + workcell.cycle.retreat
+
+
+def starts_behind_a_wall(workcell: Workcell) -> bool:
+    """Return whether a cycle of joint targets from home must first rise over something.
+
+    That is an obstacle, the socket's own wall or the bottles on the belt.
+    """
+    if workcell.tray or not (workcell.cycle and workcell.servo):
+        return False
+    inserting, _ = transfers(workcell)
+    return inserting.clear_height > tip_at_home(workcell)[2] + PATH_MARGIN
 
 
 def plan_path(workcell: Workcell, transfer: Transfer) -> PathPlan:
@@ -131,13 +155,14 @@ def _timings(
         ramp = np.minimum(np.sqrt(distance / acceleration), speed / acceleration)
         return ramp + distance / (acceleration * ramp), ramp
 
-    def vertical(station: Station) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def vertical(station: Station, plays: list[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the duration and the ramp of a rise, and how long the level motion must wait."""
         level = station.positions[:, 2].min()
         duration, ramp = move(height - level)
         wait = 0 * duration
-        for gate in station.gates:
-            rise = min(gate.top + PATH_MARGIN, height) - level
+        hurdles = zip(transfer.hurdles, plays, strict=True)
+        for gate in (*station.gates, *(Gate(each.top, np.full(2, play)) for each, play in hurdles)):
+            rise = np.clip(gate.top + PATH_MARGIN, level, height) - level
             passes = np.where(
                 rise < acceleration * ramp**2 / 2,
                 np.sqrt(2 * rise / acceleration),
@@ -147,8 +172,12 @@ def _timings(
             wait = np.maximum(wait, passes - np.sqrt(2 * play / acceleration))
         return duration, ramp, wait
 
-    rise, rise_ramp, leaves = vertical(transfer.origin)
-    descent, descent_ramp, arrives = vertical(transfer.destination)
+    rise, rise_ramp, leaves = vertical(
+        transfer.origin, [each.origin_play for each in transfer.hurdles]
+    )
+    descent, descent_ramp, arrives = vertical(
+        transfer.destination, [each.destination_play for each in transfer.hurdles]
+    )
     crossing, crossing_ramp = move(max(transfer.distance, 0.001))
     total = np.maximum(leaves + crossing + arrives, rise + descent)
     phases = [
@@ -194,21 +223,37 @@ def _transfer(
     workcell: Workcell, origin: Station, destination: Station, start: float, due: float
 ) -> Transfer:
     """Return a transfer that crosses above its gates, and above any low obstacle on its way."""
-    assert workcell.cycle
-    height = max(gate.top for gate in origin.gates + destination.gates)
-    jaws = jaw_size(workcell)
-    # Without a bottle, the lowest part of the tool is the end of its jaws.
-    lowest_part = workcell.bottle.height - jaws.reach if start else 0.0
+    stations = (origin, destination)
+    tops = [gate.top for station in stations for gate in station.gates]
     ends = np.vstack([origin.positions, destination.positions])
-    low = ends.min(0) - jaws.radius
-    high = ends.max(0) + jaws.radius
-    tops = [height]
+    height = max(*tops, ends[:, 2].max())
+    jaws = jaw_size(workcell)
+    is_empty = start > 0
+    # Without a bottle, the lowest part of the tool is the end of its jaws.
+    lowest_part = workcell.bottle.height - jaws.reach if is_empty else 0.0
+    radius = jaws.radius if is_empty else workcell.bottle.radius
+    hurdles = []
     for obstacle in workcell.obstacles:
-        center = obstacle.pose[:3, 3]
-        extent = abs(obstacle.pose[:3, :3]) @ obstacle.half
-        is_on_the_way = ((center + extent > low) & (center - extent < high))[:2].all()
-        top = center[2] + extent[2] - lowest_part
-        is_overhead = center[2] - extent[2] > height + workcell.gripper.length
-        if is_on_the_way and not is_overhead and top < height + HIGHEST_HURDLE:
-            tops.append(top)
-    return Transfer(origin, destination, start, due, float(max(tops)))
+        middle = obstacle.pose[2, 3]
+        extent = abs(obstacle.pose[2, :3]) @ obstacle.half
+        top = middle + extent - lowest_part
+        is_overhead = middle - extent > height + workcell.gripper.length
+        is_low = ends[:, 2].min() < top < height + HIGHEST_HURDLE
+        if is_low and not is_overhead and _level_distance(obstacle, ends) < jaws.radius:
+            plays = [_level_distance(obstacle, each.positions) - radius for each in stations]
+            hurdles.append(Hurdle(top, *plays))
+    height = max([height, *(hurdle.top for hurdle in hurdles)])
+    return Transfer(origin, destination, start, due, float(height), tuple(hurdles))
+
+
+def _level_distance(obstacle: Obstacle, points: Float[np.ndarray, "points 3"]) -> float:
+    """Return the distance in m from an obstacle's box to the points' hull, as seen from above.
+
+    It is the widest gap between the two along any of many level directions.
+    """
+    rotation = obstacle.pose[:3, :3]
+    own_angles = np.arctan2(rotation[1], rotation[0])
+    angles = (own_angles[:, None] + np.linspace(0, 2 * np.pi, 48, endpoint=False)).ravel()
+    directions = np.array([np.cos(angles), np.sin(angles), 0 * angles])
+    nearest = obstacle.pose[:3, 3] @ directions - obstacle.half @ abs(rotation.T @ directions)
+    return float((nearest - (points @ directions).max(axis=0)).max())

@@ -16,8 +16,10 @@ RAIL = {"shape": "box", "position_mm": [-515, -100, 210], "size_mm": [10, 600, 2
 def random_layout(bottling, seed):
     random = np.random.default_rng(seed)
     position = random.uniform([-450, -300, 40], [-350, 100, 240])
+    rail = RAIL | {"size_mm": [10, 600, random.uniform(50, 300)]}
     return variant(
         bottling,
+        obstacles=[rail],
         pick={"position_mm": position.tolist(), "slots": random.integers(1, 4, 2).tolist()},
         motion={"steps": int(random.integers(70, 200))},
         cycle={"return_ms": random.uniform(550, 2000)},
@@ -40,6 +42,9 @@ def test_a_planned_path_passes_every_gate_and_arrives_in_time(bottling, seed):
             for half, station, end in zip(np.split(path, [top]), stations, ends, strict=True):
                 for gate in station.gates:
                     assert (abs(half - end)[half[:, 2] < gate.top, :2] <= gate.play).all()
+            at_rail = abs(path[:, 0] + 0.515) < 0.005 + workcell.bottle.radius
+            below_tip = 0.065 if transfer.start else 0
+            assert (path[at_rail, 2] + below_tip > 0.21 + workcell.obstacles[0].half[2]).all()
 
 
 def test_each_transfer_crosses_above_the_bottles_and_a_rail(bottling):

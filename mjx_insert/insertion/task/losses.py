@@ -12,7 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from mjx_insert.cell.lane import tip_at_home
+from mjx_insert.cell.transfers import plan_path, transfers
 from mjx_insert.codegen.fuse.fusion import elementwise
+from mjx_insert.controller.transfer import path_pose
 from mjx_insert.geometry.distances import pairwise_min, smooth_norm
 from mjx_insert.geometry.kinematics import flange_velocity
 from mjx_insert.insertion.evaluation.metrics import REST_SPEED, SEATED_HEIGHT_MM
@@ -149,6 +152,21 @@ def grip(attempt: Attempt) -> Scalar:
     moving = smooth_norm(attempt.trajectory.qvel / REST_SPEED, knee=0.3)
     at_end = attempt.step == workcell.cycle_steps
     return (errors * gripping).sum() / (workcell.tray.grip_steps + 1) + (moving * at_end).sum()
+
+
+def off_plan(attempt: Attempt) -> Scalar:
+    """Return the tip's mean distance in mm from the planned paths of a cycle from home."""
+    workcell = attempt.workcell
+    times = workcell.control_step * attempt.step[:, None] - np.mean(workcell.latency)
+    seat = jnp.pad(attempt.seat, ((0, 0), (0, 1)))
+    home = np.append(tip_at_home(workcell), 0)
+    there, back = (plan_path(workcell, each) for each in transfers(workcell))
+    planned = jnp.where(
+        times < back.phases[0, 0],
+        path_pose(there, jnp.asarray(times), home, seat),
+        path_pose(back, jnp.asarray(times), seat, home),
+    )
+    return _distance_mm(attempt, planned[:, :3]).mean()
 
 
 # Smoothness

@@ -10,17 +10,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
 from mjx_insert.cell.episodes import constant_samples, make_episode
+from mjx_insert.cell.transfers import starts_behind_a_wall
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import PolicyConfig
 from mjx_insert.errors import InputError
 from mjx_insert.insertion.task.attempt import Attempt, make_attempt, run_attempt
 from mjx_insert.insertion.task.dynamics import InsertionTask
-from mjx_insert.insertion.task.losses import BUILT_IN_TERMS, SQUARED_TERMS, Scalar
+from mjx_insert.insertion.task.losses import BUILT_IN_TERMS, SQUARED_TERMS, Scalar, off_plan
 from mjx_insert.insertion.task.network import to_policy
 from mjx_insert.insertion.task.sampling import HardCases
 from mjx_insert.optim.loop import Objective
 from mjx_insert.physics.engines import EngineChoice
 from mjx_insert.physics.rollout import Trajectory
+
+GUIDED_FRACTION = 0.3
+"""The fraction of the first round in which a cycle that starts behind a wall is guided over it."""
+GUIDE_WEIGHT = 5.0
+"""The weight of the mean distance from the planned paths in that time, per mm."""
+
+_KEEP_OUTS = ("socket", "belt", "obstacle", "neighbour", "retreat")
 
 
 class LossTerm(NamedTuple):
@@ -72,13 +80,13 @@ def check_terms(task: InsertionTask, extra: Mapping[str, LossTerm]) -> None:
 
 
 def make_objective(
-    task: InsertionTask, config: PolicyConfig, terms: Mapping[str, LossTerm]
+    task: InsertionTask, config: PolicyConfig, terms: Mapping[str, LossTerm], guided: bool = True
 ) -> Objective:
     """Return the loss as a function of the weights, a key and the fraction of training done.
 
     The function has three more optional arguments. `hard` gives the failed corner cases. `steps`
     and `shorter` give the length and the `PolicyConfig` of a shorter episode, whose kinematic chain
-    is ignored.
+    is ignored. If `guided`, a cycle that starts behind a wall first learns its planned paths.
     """
     with jax.ensure_compile_time_eval():  # so that the fused engine folds it into the code
         config = jax.tree.map(jnp.asarray, config)
@@ -95,10 +103,25 @@ def make_objective(
         idle = 0 if steps is None else task.workcell.steps - steps
         attempt = run_attempt(task, policy, key, idle, progress, hard=hard)
         costs = weighted_costs(terms, attempt)
+        if guided and starts_behind_a_wall(task.workcell):
+            costs = _guided(costs, attempt, progress)
         error_mm = 1000 * jnp.linalg.norm((attempt.tip.position - attempt.seat)[attempt.seated])
         return jnp.stack(list(costs.values())).sum(), {"error_mm": error_mm, "terms": costs}
 
     return objective
+
+
+def _guided(
+    costs: Mapping[str, Scalar], attempt: Attempt, progress: Float[ArrayLike, ""]
+) -> dict[str, Scalar]:
+    """Return the costs of early training, which first follows the planned paths over a wall.
+
+    The wall's own gradient would only push the bottle back. So the paths count first, and the
+    keep-outs take over from them by `GUIDED_FRACTION` of the first round.
+    """
+    guidance = jnp.clip(2 - 2 * progress / GUIDED_FRACTION, 0, 1)
+    eased = {name: (1 - guidance) * cost for name, cost in costs.items() if name in _KEEP_OUTS}
+    return {**costs, **eased, "off_plan": GUIDE_WEIGHT * guidance * off_plan(attempt)}
 
 
 def _result_shape(task: InsertionTask, term: LossTerm) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mjx_insert.cell.episodes import goal_poses, sample_episodes, slot_poses
 from mjx_insert.cell.lane import tool_discs
+from mjx_insert.cell.transfers import starts_behind_a_wall
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.geometry import distances
 from mjx_insert.geometry.kinematics import Tip, forward_kinematics, matmul, tip_state
@@ -78,6 +79,7 @@ def obstacle_gaps(
     # millimetre.
     lengths = np.linalg.norm(np.diff(capsules.ends[shapes]), axis=1)
     bisections = np.where(is_tool[:, None], TOOL_BISECTIONS, np.ceil(np.log2(lengths / 0.02 + 1.5)))
+    is_planned = workcell.tray or starts_behind_a_wall(workcell)  # a path then leads over the top
     gaps = []
     for obstacle, near in zip(workcell.obstacles, _broad_phase(workcell)[:, shapes], strict=True):
         rotation = obstacle.pose[:3, :3]
@@ -100,8 +102,7 @@ def obstacle_gaps(
         apart = distances.signed_distance(solid, *passing.T)
         gaps.append(apart - radius[is_tool] * sideways + leeway)
 
-        # With a tray, the planned path leads over the obstacles.
-        if ramp := None if workcell.tray else _ramp_over(workcell, obstacle):
+        if ramp := None if is_planned else _ramp_over(workcell, obstacle):
             gaps.append(_height_above_ramp(workcell, ramp, center, tip) + lift)
     return jnp.concatenate(gaps)
 

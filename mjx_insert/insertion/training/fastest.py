@@ -312,7 +312,7 @@ class _Trainer:
                 block = self.shared_block
             else:
                 task = dataclasses.replace(self.task, workcell=workcell)
-                block = task_block(task, task_objective(task, {}))
+                block = task_block(task, task_objective(task, {}, guided=start is None))
             fit([job], block, self.on_progress)
 
     def _shortened_cell(self, wanted: Try, warm_start: bool) -> Cell:

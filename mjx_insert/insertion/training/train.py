@@ -188,9 +188,12 @@ def finish_round(folder: Path, workcell: Workcell, params: PyTree) -> Plan | Non
     return None
 
 
-def task_objective(task: InsertionTask, extra_terms: Mapping[str, LossTerm]) -> Objective:
-    """Return the loss of one episode: the cell's own terms, and any of the user's."""
-    return make_objective(task, make_config(task.workcell), loss_terms(task.workcell, extra_terms))
+def task_objective(
+    task: InsertionTask, extra_terms: Mapping[str, LossTerm], guided: bool = True
+) -> Objective:
+    """Return the loss of one episode, with any terms of the user's. See `make_objective`."""
+    terms = loss_terms(task.workcell, extra_terms)
+    return make_objective(task, make_config(task.workcell), terms, guided)
 
 
 def task_block(task: InsertionTask, objective: Objective) -> Block:
