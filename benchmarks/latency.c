@@ -13,6 +13,9 @@ static struct {
   float target_vel[3];
   float time;
   float yaw;
+#if CONTROLLER_PICKS
+  float pick_pos[3];
+#endif
 } row;
 
 int main(void) {
@@ -22,8 +25,14 @@ int main(void) {
     struct timespec began, ended;
     float command[CONTROLLER_JOINTS];
     clock_gettime(CLOCK_MONOTONIC, &began);
+#if CONTROLLER_PICKS
+    const controller_status status =
+        controller_command_with_pick(&state, row.qpos, row.qvel, row.target_pos, row.target_vel,
+                                     row.time, row.yaw, row.pick_pos, command);
+#else
     const controller_status status = controller_command(
         &state, row.qpos, row.qvel, row.target_pos, row.target_vel, row.time, row.yaw, command);
+#endif
     clock_gettime(CLOCK_MONOTONIC, &ended);
     if (status == CONTROLLER_BAD_INPUT) return 1;
     double result[1 + CONTROLLER_JOINTS];

@@ -32,7 +32,7 @@ WARM_UP_CALLS = 200
 C_FLAGS = ("-std=c99", "-O2")  # what the manual gives: nothing that is particular to this CPU
 
 State = tuple[np.ndarray, ...]
-"""The arguments of one call, in the order of `Observation`."""
+"""The arguments of one call, in the order of `Observation`. Only a tray adds `pick_pos`."""
 Nanoseconds = Float[np.ndarray, " calls"]
 
 
@@ -61,8 +61,11 @@ def record_states(run: str) -> list[State]:
     class Recorder:
         reset = controller.reset
 
-        def __call__(self, *state: np.ndarray | float, target_yaw: float = 0.0) -> np.ndarray:
-            states.append(tuple(np.asarray(each)[()] for each in (*state, target_yaw)))
+        def __call__(
+            self, *state: np.ndarray | float, target_yaw: float = 0.0, **pick_pos: np.ndarray
+        ) -> np.ndarray:
+            arguments = (*state, target_yaw, *pick_pos.values())
+            states.append(tuple(np.asarray(each)[()] for each in arguments))
             return controller(*states[-1])
 
     cell = mjx_insert.load_cell(find_run(run) / CELL)
@@ -127,7 +130,7 @@ def time_onnx(folder: Path, states: list[State]) -> Timed:
 
     def call(*state: np.ndarray) -> np.ndarray:
         nonlocal memory, command
-        known = dict(zip(Observation._fields, state, strict=True), last_targets=command)
+        known = dict(zip(Observation._fields, state, strict=False), last_targets=command)
         feed = {name: known[name] for name in names} | {"memory": memory}
         command, _, memory = session.run(None, feed)
         return command

@@ -50,8 +50,8 @@ class Scripted:
     def reset(self):
         self.told.clear()
 
-    def __call__(self, *state, target_yaw=0.0):
-        self.told.append((*state, target_yaw))
+    def __call__(self, *state, target_yaw=0.0, **pick_pos):
+        self.told.append((*state, target_yaw, *pick_pos.values()))
         return np.array(self.command(len(self.told) - 1), float)
 
 

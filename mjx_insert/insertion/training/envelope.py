@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mjx_insert.cell.episodes import GRIP_OFFSET, Episode, make_episode, slot_poses, yaw_range
+from mjx_insert.cell.episodes import GRIP_OFFSET, make_episode, slot_poses, yaw_range
 from mjx_insert.cell.randomization import OVERREACH
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.controller.config import PolicyConfig, ServoConfig
@@ -27,7 +27,7 @@ from mjx_insert.controller.interfaces import advance_reference, initial_referenc
 from mjx_insert.controller.policy import Memory, Policy, initial_memory, record_command, sense
 from mjx_insert.controller.runtime import Controller
 from mjx_insert.insertion.evaluation.corners import corner_samples, run_corners
-from mjx_insert.insertion.evaluation.metrics import REST_SPEED
+from mjx_insert.insertion.evaluation.metrics import GRIP_ERROR_MM, GRIP_YAW_DEG, REST_SPEED
 from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.task.network import deployed_layers
 
@@ -50,10 +50,8 @@ SEAT_MARGIN = 0.002  # m
 BELT_SPEED_MARGIN = 0.005  # m/s
 LATENCY_MARGIN = 0.002  # s
 
-_GRIP_DISTANCE = 0.001
-_GRIP_ANGLE = np.radians(1)
 _UNLIMITED = 10.0  # in SI units: no arm reaches it, so it is no limit
-_DEVIATION_WIDTHS = (3, 3, 3, 3)  # in `monitored_transfer`: position, rotation and their rates
+_DEVIATION_WIDTHS = (3, 2, 1, 3, 3)  # of the parts of `monitored_transfer` after the joints
 
 type States = Float[np.ndarray, "episodes rows monitored"]
 type Ranges = Float[np.ndarray, "spans monitored"]
@@ -69,8 +67,8 @@ def guarded_controller(workcell: Workcell, policy: Policy) -> tuple[Controller, 
     rollouts = run_corners(workcell, controller)
     spans = len(controller.envelope.starts)
     if workcell.tray:
-        episodes = make_episode(workcell, corner_samples(workcell))
-        states = transfer_states(workcell, config, episodes, rollouts)
+        commands = np.array([each.command for each in rollouts])
+        states = replay_transfers(config, _corner_calls(workcell, rollouts), commands)
         ranges = _transfer_ranges(workcell, states, spans)
     else:
         states = np.array(
@@ -91,14 +89,13 @@ def unmeasured_controller(workcell: Workcell, policy: Policy) -> Controller:
     spans = 2 * SPANS if workcell.cycle else SPANS
     monitored = 2 * len(workcell.home) + (sum(_DEVIATION_WIDTHS) if workcell.tray else 3)
     ripple = 2 * belt.ripple * np.linalg.norm(belt.velocities[1])
-    yaw_margin = NOISE_SIGMAS * workcell.imperfections.target_yaw_noise + ANGLE_MARGIN
     envelope = Envelope(
         starts=np.maximum(np.arange(spans) / spans * workcell.cycle_time, AT_REST),
         state=np.zeros((spans + 1, 2 * monitored)),
         target=_target_range(workcell),
         belt_axes=belt.axes,
         speed_variation=OVERREACH * np.array([ripple, belt.acceleration]),
-        yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + yaw_margin),
+        yaw=np.array(OVERREACH * np.ptp(yaw_range(workcell)) / 2 + _yaw_margin(workcell)),
         # A servo's limit is not zero, so that the same compiled code serves the measured guard.
         latency=np.array(1.0 if config.servo else 0.0),
         belt=_belt_ranges(workcell),
@@ -109,44 +106,49 @@ def unmeasured_controller(workcell: Workcell, policy: Policy) -> Controller:
     return Controller(config, layers, workcell.control_step, envelope, return_layers)
 
 
-def transfer_states(
-    workcell: Workcell, config: PolicyConfig, episodes: Episode[np.ndarray], rollouts: list[Rollout]
+def replay_transfers(
+    config: PolicyConfig, calls: Observation, commands: Float[np.ndarray, "episodes steps joints"]
 ) -> States:
-    """Return the `monitored_transfer` in each control step of a batch of simulated episodes.
+    """Return the `monitored_transfer` of each call, by replaying the controller's memory.
 
-    It depends on the controller's memory, so this replays the calls, with no noise on the sensors.
+    The leading axes of each array in `calls` are the episode and the control step.
     """
-    rows = slice(0, -1, (len(rollouts[0].qpos) - 1) // workcell.cycle_steps)
-    times = workcell.control_step * np.arange(workcell.cycle_steps)
-    seats = np.array([each.seat[rows] for each in rollouts])
 
-    def replay(episode: Episode, qpos: Array, qvel: Array, seat: Array, commands: Array) -> Array:
-        def step(memory: Memory | None, row: tuple) -> tuple[Memory | None, Array]:
-            time, qpos, qvel, seat, command = row
-            assert episode.pick_pos is not None
-            velocity = episode.velocity_at(time) @ workcell.mount
-            pick_pos = episode.pick_pos @ workcell.mount
-            observation = Observation(
-                qpos, qvel, seat, velocity, time, episode.target_yaw, pick_pos
-            )
-            memory = sense(config, memory, observation).memory
-            assert memory
-            state = monitored_transfer(config, memory, observation)
-            return record_command(config, memory, command), jnp.asarray(state)
+    def step(memory: Memory | None, call: tuple[Observation, Array]) -> tuple[Memory | None, Array]:
+        observation, command = call
+        memory = sense(config, memory, observation).memory
+        assert memory
+        state = monitored_transfer(config, memory, observation)
+        return record_command(config, memory, command), jnp.asarray(state)
 
-        return jax.lax.scan(step, initial_memory(config), (times, qpos, qvel, seat, commands))[1]
+    def replay(episode: tuple[Observation, Array]) -> Array:
+        _, states = jax.lax.scan(step, initial_memory(config), episode)
+        return states
 
     # This runs once, so optimising it would take longer than it saves.
     compiled = jax.jit(jax.vmap(replay), compiler_options={"xla_backend_optimization_level": 0})
     with jax.default_matmul_precision("highest"):
-        states = compiled(
-            episodes,
-            np.array([each.qpos[rows] for each in rollouts]),
-            np.array([each.qvel[rows] for each in rollouts]),
-            seats @ workcell.mount,
-            np.array([each.command for each in rollouts]),
-        )
-    return np.array(states, float)
+        return np.array(compiled((calls, commands)), float)
+
+
+def _corner_calls(workcell: Workcell, rollouts: list[Rollout]) -> Observation:
+    """Return the arguments of each call in the corner cases, with no noise on the sensors."""
+    episodes = make_episode(workcell, corner_samples(workcell))
+    assert episodes.pick_pos is not None
+    steps = workcell.cycle_steps
+    rows = slice(0, -1, (len(rollouts[0].qpos) - 1) // steps)
+    times = workcell.control_step * np.arange(steps)
+    velocities = np.stack([episodes.velocity_at(time) for time in times], axis=1)
+    yaws = episodes.target_yaw
+    return Observation(
+        qpos=np.array([each.qpos[rows] for each in rollouts]),
+        qvel=np.array([each.qvel[rows] for each in rollouts]),
+        target_pos=np.array([each.seat[rows] for each in rollouts]) @ workcell.mount,
+        target_vel=velocities @ workcell.mount,
+        time=np.tile(times, (len(rollouts), 1)),
+        target_yaw=None if yaws is None else yaws[:, None].repeat(steps, 1),
+        pick_pos=episodes.pick_pos[:, None].repeat(steps, 1) @ workcell.mount,
+    )
 
 
 def _follows_the_seat(workcell: Workcell) -> bool:
@@ -196,11 +198,10 @@ def _tray_ranges(workcell: Workcell) -> TrayRanges | None:
     """Return the tray's ranges, within which a cycle may follow any complete cycle."""
     if workcell.tray is None:
         return None
-    distance = START_FACTOR * _GRIP_DISTANCE + workcell.imperfections.grasp_offset
     return TrayRanges(
         slots=workcell.tray.slots,
-        start_distance=np.array(distance),
-        start_yaw=np.array(START_FACTOR * _GRIP_ANGLE),
+        start_distance=np.array(START_FACTOR * GRIP_ERROR_MM / 1000),
+        start_yaw=np.array(START_FACTOR * np.radians(GRIP_YAW_DEG)),
         pick_distance=np.array(GRIP_OFFSET),
     )
 
@@ -247,7 +248,8 @@ def _transfer_ranges(workcell: Workcell, states: States, spans: int) -> tuple[Ra
     lever = np.linalg.norm(np.vstack([workcell.tray.slots, workcell.socket.position]), axis=1).max()
     margins = [
         SEAT_MARGIN + _camera_error(workcell),
-        START_FACTOR * _GRIP_ANGLE + NOISE_SIGMAS * workcell.imperfections.target_yaw_noise,
+        ANGLE_MARGIN,
+        _yaw_margin(workcell),
         lever * turn_rate + NOISE_SIGMAS * workcell.imperfections.target_speed_noise,
         turn_rate,
     ]
@@ -291,6 +293,11 @@ def _largest_latency_error(servo: ServoConfig, rollout: Rollout) -> float:
 def _camera_error(workcell: Workcell) -> float:
     """Return the largest error in the seat's measured position that is to be expected, in m."""
     return workcell.imperfections.target_offset + NOISE_SIGMAS * workcell.imperfections.target_noise
+
+
+def _yaw_margin(workcell: Workcell) -> float:
+    """Return the margin on a yaw that depends on the camera, in rad."""
+    return ANGLE_MARGIN + NOISE_SIGMAS * workcell.imperfections.target_yaw_noise
 
 
 def _joint_speed_error(workcell: Workcell) -> float:
