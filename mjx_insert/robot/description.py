@@ -13,6 +13,12 @@ from mjx_insert.storage.sources import Bundle
 BUILT_IN_ROBOTS = ("ur3", "ur3e", "ur5", "ur5e", "ur10e")
 """Names of the arms that a cell can use without a robot file."""
 
+CB3_ROBOTS = ("ur3", "ur5")
+"""Names of the built-in arms that have a CB3 control box."""
+
+CB3_TICK = 0.008
+"""The period of a CB3 control box in seconds, of which a control step must be a multiple."""
+
 PACKAGED_ROBOTS = (*BUILT_IN_ROBOTS, "so101")
 """Names of the arms in models/. The SO-101 is for actuator fits only: a cell needs six joints."""
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.robot.description import CB3_TICK
+
 DASHBOARD_PORT = 29999
 SCRIPT_PORT = 30003
 RTDE_PORT = 30004
@@ -107,7 +109,7 @@ def is_cb3(version: Version) -> bool:
 
 def tick_period(version: Version) -> float:
     """Return the period of the robot's own control loop, in seconds."""
-    return 0.008 if is_cb3(version) else 0.002
+    return CB3_TICK if is_cb3(version) else 0.002
 
 
 def fast_inputs(version: Version) -> range:

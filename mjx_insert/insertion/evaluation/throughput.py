@@ -53,11 +53,13 @@ def bottles_per_minute(cycle_time: float, closing_time: float, supply: Supply) -
     return round(60 * _BOTTLES / start, 6)
 
 
-def closing_time(workcell: "Workcell") -> float:
+def time_between_cycles(workcell: "Workcell") -> float:
     """Return the seconds between two cycles in which the gripper closes on a bottle at home."""
     return 0.0 if workcell.tray else workcell.gripper_time
 
 
 def cell_rate(workcell: "Workcell") -> float:
     """Return the bottles per minute of a cell with a cycle."""
-    return bottles_per_minute(workcell.cycle_time, closing_time(workcell), supply_of(workcell))
+    return bottles_per_minute(
+        workcell.cycle_time, time_between_cycles(workcell), supply_of(workcell)
+    )
