@@ -207,9 +207,10 @@ class SweepRange(NamedTuple):
     usual: float
     """A typical value, on which a sweep is based if the cell leaves the parameter at zero."""
     largest: float
-    kind: Literal["bound", "range", "count", "rate"] = "bound"
+    kind: Literal["bound", "range", "count", "rate", "duration"] = "bound"
     """A "bound" limits a draw, and a "range" is narrowed to one value. A "count" is a fixed whole
-    number, and a "rate" is a fixed number that does harm by being small."""
+    number, and a "rate" is a fixed number that does harm by being small. A "duration" is a
+    range that is narrowed to one value, and does harm by being short."""
     least: float = 0
 
 
@@ -320,6 +321,10 @@ def _no_yaw(workcell: Workcell) -> str | None:
     return None if workcell.socket.yaw else "no socket.yaw_deg"
 
 
+def _no_stops(workcell: Workcell) -> str | None:
+    return None if workcell.belt.stop_chance else "no conveyor.stop_chance"
+
+
 def _spare_slots(workcell: Workcell) -> float:
     return len(workcell.tray.slots) - 1 if workcell.tray else 0
 
@@ -379,13 +384,16 @@ OPTIONAL_START_PARAMETERS = (
         key="conveyor.stop_chance",
         law=Law(Distribution.PHASE, angle=Distribution.DIRECTION),
         read_size=lambda workcell: workcell.belt.stop_chance,
-        ends=("a belt that restarts", "a belt that stops"),
+        sweep=SweepRange(usual=0.2, largest=1),
+        why_no_effect=lambda workcell: None if workcell.belt.exists else "no [conveyor]",
     ),
     RandomParameter(
         name="belt_ramp",
         key="conveyor.ramp_ms",
         law=Law(Distribution.RANGE),
         read_size=lambda workcell: workcell.belt.ramp if workcell.belt.stop_chance else 0.0,
+        sweep=SweepRange(usual=400, largest=10_000, kind="duration", least=50),
+        why_no_effect=_no_stops,
         ends=("a short ramp of the belt", "a long ramp of the belt"),
     ),
     RandomParameter(

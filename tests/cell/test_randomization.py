@@ -8,7 +8,13 @@ from mjx_insert import load_controller
 from mjx_insert.cell import randomization
 from mjx_insert.cell.episodes import make_episode, sample_starts
 from mjx_insert.cell.file.settings import ImperfectionsTable
-from mjx_insert.cell.randomization import PARAMETERS, Distribution, Disturbances, Imperfections
+from mjx_insert.cell.randomization import (
+    OPTIONAL_START_PARAMETERS,
+    PARAMETERS,
+    Distribution,
+    Disturbances,
+    Imperfections,
+)
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation import advice, sweeps
 from mjx_insert.insertion.evaluation.corners import corner_samples
@@ -24,8 +30,9 @@ from tests.support import variant
 
 COUNT = 400
 IMPERFECTIONS = [each for each in PARAMETERS if each.table == "imperfections"]
-DRAWN = [each for each in PARAMETERS if each.law]
-SWEPT = [each for each in PARAMETERS if each.sweep and each.name != "delay_steps"]
+COMMON = [each for each in PARAMETERS if each not in OPTIONAL_START_PARAMETERS]
+DRAWN = [each for each in COMMON if each.law]
+SWEPT = [each for each in COMMON if each.sweep and each.name != "delay_steps"]
 
 
 def for_each(parameters):
@@ -41,6 +48,12 @@ def full(factory):
         if each.law and not getattr(factory.imperfections, each.short_key)
     }
     return variant(factory, imperfections=lacking)
+
+
+@pytest.fixture(scope="module")
+def picking(bottling):
+    """Return a cell in which every optional parameter has an effect in every episode."""
+    return variant(bottling, conveyor={"stop_chance": 1})
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +77,8 @@ def test_the_table_has_a_row_for_each_key_and_each_field():
     assert all(each.sweep for each in IMPERFECTIONS)
 
 
-def test_no_two_samples_share_a_stream(scoring_samples):
-    names = [*scoring_samples, "hard_case", "state_noise"]
+def test_no_two_samples_share_a_stream(scoring_samples, picking):
+    names = {*scoring_samples, *sample_starts(picking, 1, 0), "hard_case", "state_noise"}
     assert len(set(map(randomization.stream_id, names))) == len(names)
 
 
@@ -144,6 +157,27 @@ def test_the_advice_names_each_end_of_each_range(full, scoring_samples, paramete
     part = full.arm.joint_names[0] if "joints" in parameter.law.shape else "x"
     for words, order in zip(parameter.ends, (samples, -samples), strict=True):
         assert advice._common_ends(full, 0, np.argsort(order)[:30])[0] == words.format(part)
+
+
+@for_each(OPTIONAL_START_PARAMETERS)
+def test_each_optional_sample_changes_the_episode_only_in_a_cell_that_has_it(
+    full, picking, parameter
+):
+    def numbers(samples):
+        return np.hstack([np.ravel(x) for x in jax.tree.leaves(make_episode(picking, samples))])
+
+    drawn = sample_starts(picking, 6, 0)
+    first = {name: values[0] for name, values in drawn.items()}
+    for name, _, _ in parameter.variates(picking):
+        assert any((numbers(first | {name: each}) != numbers(first)).any() for each in drawn[name])
+        assert name not in sample_starts(full, 1, 0)
+
+
+@for_each([each for each in OPTIONAL_START_PARAMETERS if each.ends])
+def test_the_advice_names_each_end_of_each_optional_range(picking, parameter):
+    samples = sample_starts(picking, COUNT, 0)[parameter.name].reshape(COUNT, -1)[:, -1]
+    for words, order in zip(parameter.ends, (samples, -samples), strict=True):
+        assert advice._common_ends(picking, 0, np.argsort(order)[:30])[0] == words.format("y")
 
 
 @for_each([each for each in IMPERFECTIONS if each.law])

@@ -8,11 +8,13 @@ from jaxtyping import Bool
 
 from mjx_insert.cell.checks.budgets import allotted_time, error_budget, suggest_more_time
 from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, utilization
-from mjx_insert.cell.episodes import sample_starts, working_mass
+from mjx_insert.cell.episodes import sample_episodes, sample_starts, working_mass
+from mjx_insert.cell.lane import jaw_size
 from mjx_insert.cell.randomization import PARAMETERS, RandomParameter
 from mjx_insert.cell.speed_profile import RIPPLE_HZ
+from mjx_insert.cell.tray import disc_gap
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.insertion.evaluation.metrics import BatchMetrics
+from mjx_insert.insertion.evaluation.metrics import GRIP_ERROR_MM, GRIP_YAW_DEG, BatchMetrics
 from mjx_insert.insertion.plant.disturbances import disturbance_samples
 
 _BINDING = 0.88  # the fraction of a limit above which that limit counts as binding
@@ -20,6 +22,8 @@ _SETTLING_PERIODS = 3.5  # natural periods that a servo or a gear needs to settl
 _SIGMAS = 3.0  # standard errors by which the failing episodes' mean sample must differ from zero
 _LEAST_BIAS = 0.25  # the smallest mean sample that is reported, where 1 is a range's end
 _CLEAR_BIAS = 0.8  # a mean sample above this is reported however few episodes fail
+_TOUCHING_MM = 0.2  # a gap to the tray's bottles below which a contact was with one of them
+_MOST = 2 / 3  # the fraction of the failing episodes that must share an event of the belt
 _MOST_EXAMINED = 500  # the most failing episodes whose samples are examined
 
 Mask = Bool[np.ndarray, " episodes"]
@@ -41,6 +45,8 @@ def advise(workcell: Workcell, seed: int, metrics: BatchMetrics) -> list[str]:
     remedies = [
         *_time_remedies(workcell, metrics, failed),
         *_collision_remedies(workcell, metrics),
+        *_tray_remedies(workcell, metrics),
+        *_stop_remedies(workcell, seed, failed),
         *_sensing_remedies(workcell, metrics),
         *_insertion_remedies(workcell, metrics),
     ]
@@ -87,8 +93,13 @@ def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str
     # Uniform numbers from -1 to 1 have a variance of a third.
     significant = max(_SIGMAS / math.sqrt(3 * len(indices)), _LEAST_BIAS)
     found = []
+    if event := _common_belt_event(workcell, seed, indices):
+        found.append((math.inf, event))
+    has_ramp = np.mean(_belt_changes(workcell, seed, indices) != 0) > _MOST
     for parameter in PARAMETERS:
         if not (parameter.ends and parameter.varies(workcell)):
+            continue
+        if parameter.name == "belt_ramp" and not has_ramp:
             continue
         # Among so many joints, a few episodes would all be near some end by chance.
         needed = significant if _is_per_joint(parameter) else min(significant, _CLEAR_BIAS)
@@ -98,6 +109,33 @@ def _common_ends(workcell: Workcell, seed: int, indices: np.ndarray) -> list[str
             if abs(mean) > needed:
                 found.append((abs(mean), (high if mean > 0 else low).format(component)))
     return [words for _, words in sorted(found, reverse=True)[:3]]
+
+
+def _belt_changes(workcell: Workcell, seed: int, indices: np.ndarray) -> np.ndarray:
+    """Return -1 for each of these episodes in which the belt stops, 1 for a restart, and else 0."""
+    if not workcell.belt.stop_chance:
+        return np.zeros(len(indices))
+    profile = sample_episodes(workcell, indices.max() + 1, seed).speed_profile
+    assert profile
+    assert profile.stop
+    return profile.stop.change[indices, 0]
+
+
+def _common_belt_event(workcell: Workcell, seed: int, indices: np.ndarray) -> str | None:
+    """Describe what the belt does in most of these episodes, if chance would rarely give that."""
+    changes = _belt_changes(workcell, seed, indices)
+    chance = workcell.belt.stop_chance
+    events = (
+        ("a belt that stops", changes < 0, chance / 2),
+        ("a belt that restarts", changes > 0, chance / 2),
+        ("a belt that stops or restarts", changes != 0, chance),
+    )
+    for words, happens, expected in events:
+        error = math.sqrt(expected * (1 - expected) / len(indices))
+        is_rare = happens.all() and expected ** len(indices) <= 1 - _CLEAR_BIAS
+        if happens.mean() > _MOST and (is_rare or happens.mean() > expected + _SIGMAS * error):
+            return words
+    return None
 
 
 def _is_per_joint(parameter: RandomParameter) -> bool:
@@ -112,6 +150,11 @@ def _name_components(
         spreads = workcell.socket.spread @ workcell.mount
         axes = zip("xyz", sample @ workcell.mount, spreads, strict=True)
         return {axis: value for axis, value, spread in axes if spread}
+    if parameter.key == "pick.slots":  # whose rows run along the base's two level axes
+        assert workcell.tray
+        level = "xz" if workcell.robot.mount == "wall" else "xy"
+        rows = zip(level, sample, workcell.tray.shape, strict=True)
+        return {axis: value for axis, value, count in rows if count > 1}
     if sample.ndim == 0:
         return {"": float(sample)}
     names = workcell.arm.joint_names if _is_per_joint(parameter) else "xyz"
@@ -125,13 +168,22 @@ def _more_steps(workcell: Workcell) -> str:
     return f"raise motion.steps to about {math.ceil(1.3 * workcell.steps)}"
 
 
+def _longer_return(workcell: Workcell) -> str:
+    return_ms = 1000 * (workcell.returned_steps - workcell.held_steps) * workcell.control_step
+    return f"raise cycle.return_ms to about {round(1.3 * return_ms, -1):g}"
+
+
+def _more_time(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> str:
+    """Return the advice to slow the return if only that fails in these episodes, else the rest."""
+    all_return = (metrics.cleared & metrics.returned)[failed].all()
+    if workcell.cycle and metrics.seated[failed].all() and not all_return:
+        return _longer_return(workcell)
+    return _more_steps(workcell)
+
+
 def _training_remedy(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> str:
     """Return the advice for a failure that no limit explains."""
-    slower = _more_steps(workcell)
-    all_return = (metrics.cleared & metrics.returned).all()
-    if workcell.cycle and metrics.seated[failed].all() and not all_return:
-        return_ms = 1000 * workcell.cycle.return_steps * workcell.control_step
-        slower = f"raise cycle.return_ms to about {round(1.3 * return_ms, -1):g}"
+    slower = _more_time(workcell, metrics, failed)
     updates = max(3 * workcell.training.updates, 1000)
     return (
         "No limit of the arm binds, so training has not converged. Set training.updates to "
@@ -174,6 +226,8 @@ def _binding_limit(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> s
 
 
 def _collision_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    if workcell.tray:  # whose cycles never visit home
+        return
     if (metrics.struck_obstacle | metrics.struck_belt | metrics.struck_self).any():
         yield (
             "The way is blocked. Choose a robot.home_deg from which it is more direct, move any "
@@ -184,6 +238,77 @@ def _collision_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[s
             "The neighbours are in the way. Raise the tool in robot.home_deg, raise the lowest "
             f"conveyor.pitch_mm if the sockets stand farther apart, or {_more_steps(workcell)}. "
             "Then train again."
+        )
+
+
+def _tray_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    """Yield advice on the collisions of a cell with a tray, and on its grip."""
+    tray = workcell.tray
+    if tray is None:
+        return
+    blocked = metrics.struck_obstacle | metrics.struck_belt | metrics.struck_self
+    if blocked.any():
+        obstacle = " or the obstacle by 20 mm or more" if metrics.struck_obstacle.any() else ""
+        yield (
+            f"The way is blocked. Move the tray's pick.position_mm{obstacle}, or "
+            f"{_more_time(workcell, metrics, blocked)}."
+        )
+    crowded = metrics.struck_neighbour | metrics.entered_lane
+    if crowded.any():
+        pitch = "raise the lowest conveyor.pitch_mm if the sockets stand farther apart, "
+        yield (
+            "The filled sockets are in the way. Move the tray's pick.position_mm away from them, "
+            f"{pitch if workcell.belt.pitch else ''}or {_more_time(workcell, metrics, crowded)}."
+        )
+    if metrics.scraped_pocket.any():
+        yield (
+            "The bottle scrapes its pocket as it leaves. Raise pick.clearance_mm to about "
+            f"{1500 * tray.clearance:.2g}, lower pick.depth_mm, or {_more_steps(workcell)}."
+        )
+    struck = metrics.struck_tray & ~metrics.scraped_pocket
+    clipped = struck & (metrics.tray_gap_mm < _TOUCHING_MM)
+    if clipped.any():
+        yield (
+            "The tool strikes the tray's other bottles. Widen pick.pitch_mm by 10 mm or more, or "
+            f"{_more_time(workcell, metrics, clipped)}."
+        )
+    if (struck & ~clipped & metrics.gripped & metrics.cleared).any():
+        yield (
+            "The arm or the tool strikes the tray, or presses on the next bottle. Raise "
+            f"tool.length_mm if it is the wrist, or {_longer_return(workcell)}."
+        )
+    yield from _grip_remedies(workcell, metrics)
+
+
+def _grip_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
+    """Yield advice if the tool is not on the next bottle and at rest, after a clean insertion."""
+    missed = metrics.seated & ~metrics.gripped
+    if missed.any():
+        yield (
+            f"The tool is up to {metrics.grip_error_mm[missed].max():.3g} mm and "
+            f"{metrics.grip_yaw_deg[missed].max():.2g} degrees off the next bottle as the gripper "
+            f"closes, where {GRIP_ERROR_MM:g} mm and {GRIP_YAW_DEG:g} degree are allowed. To let "
+            f"it settle, {_longer_return(workcell)}."
+        )
+    moving = metrics.gripped & ~metrics.returned
+    if moving.any():
+        grip_ms = 1000 * (workcell.cycle_time - workcell.grip_time)
+        yield (
+            f"A joint still turns at up to {metrics.end_speed_deg_s[moving].max():.2g} degrees a "
+            f"second when the gripper has closed. Raise pick.grip_ms to about {1.5 * grip_ms:.0f}, "
+            f"or {_longer_return(workcell)}."
+        )
+
+
+def _stop_remedies(workcell: Workcell, seed: int, failed: Mask) -> Iterator[str]:
+    """Yield advice if the episodes that fail are mostly those in which the belt stops or starts."""
+    belt = workcell.belt
+    if _common_belt_event(workcell, seed, np.flatnonzero(failed)):
+        yield (
+            f"The belt stops or restarts at up to {1000 * belt.stop_acceleration:.0f} mm/s^2. "
+            f"Lengthen its drive's ramp so that the lowest conveyor.ramp_ms is about "
+            f"{1500 * min(belt.ramp):.0f}, or lower the highest conveyor.speed_mm_s to about "
+            f"{1000 * max(belt.speeds) / 1.5:.0f}."
         )
 
 
@@ -215,14 +340,29 @@ def _insertion_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[s
         yield from _tracking_remedies(workcell)
     stray_mm = metrics.retreat_stray_mm[inserted].max(initial=0)
     if workcell.cycle and stray_mm > 1000 * workcell.cycle.jaw_clearance:
-        needed_mm = 1.2 * stray_mm
-        yield f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {needed_mm:.2g}."
+        yield _stray_remedy(workcell, 1.2 * stray_mm)
     force = np.quantile(metrics.peak_force_n, 0.95)
     if limits.force and force > limits.force:
         yield (
             f"The landing is too hard. Allow about {1.1 * force:.0f} for tolerances.force_n, or "
             f"{_more_steps(workcell)}."
         )
+
+
+def _stray_remedy(workcell: Workcell, needed_mm: float) -> str:
+    """Return the advice for an empty tool that needs this much clearance around a bottle."""
+    assert workcell.cycle
+    if workcell.tray is None:
+        return f"The gripper strays as it rises: cycle.jaw_clearance_mm must be {needed_mm:.2g}."
+    cause = "The empty tool moves aside while its jaws are still around a bottle."
+    widening = needed_mm / 1000 - workcell.cycle.jaw_clearance
+    # Wider jaws help only if they still pass between the tray's bottles.
+    has_room = disc_gap(workcell, jaw_size(workcell).radius + widening) > needed_mm / 1000
+    if has_room and needed_mm < 1000 * workcell.bottle.radius:
+        wider = f"Open the jaws to a cycle.jaw_clearance_mm of {needed_mm:.2g}"
+    else:
+        wider = "Lower cycle.retreat_mm if the jaws are shorter"
+    return f"{cause} {wider}, or {_longer_return(workcell)}."
 
 
 def _tracking_remedies(workcell: Workcell) -> Iterator[str]:

@@ -13,6 +13,7 @@ from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.tables import CellTable, ConveyorTable, ServoTable
 from mjx_insert.cell.randomization import (
     DISTURBANCE_PARAMETERS,
+    OPTIONAL_START_PARAMETERS,
     START_PARAMETERS,
     RandomParameter,
     SweepRange,
@@ -31,7 +32,7 @@ SWEEP_EPISODES = 200
 
 _SWEPT = {
     each.short_key: (each, each.sweep)
-    for each in DISTURBANCE_PARAMETERS + START_PARAMETERS
+    for each in DISTURBANCE_PARAMETERS + START_PARAMETERS + OPTIONAL_START_PARAMETERS
     if each.sweep
 }
 _ALIASES = {"belt_speed": "speed_mm_s", "belt_speed_mm_s": "speed_mm_s"}
@@ -40,6 +41,7 @@ _MULTIPLES = {
     "bound": (0, 1, 2, 3, 5, 8, 16),
     "range": (0, 0.5, 1, 1.25, 1.5, 2, 3),
     "rate": (0.125, 0.25, 0.5, 0.75, 1, 1.5),
+    "duration": (0.0625, 0.125, 0.25, 0.5, 0.75, 1, 2),
 }
 _COUNT_OFFSETS = range(-1, 5)
 
@@ -57,8 +59,8 @@ def sweep(
     Args:
         run: A run folder or a preset.
         name: A key of `[imperfections]`, or one of "speed_mm_s", "acceleration_mm_s2", "ripple",
-            "lag_ms", "bandwidth_hz", "rate_hz" and "dropout". A speed, a delay or a lag is fixed at
-            each value, instead of being drawn from a range.
+            "stop_chance", "ramp_ms", "lag_ms", "bandwidth_hz", "rate_hz" and "dropout". A speed, a
+            ramp, a delay or a lag is fixed at each value, instead of being drawn from a range.
         values: The values in the key's unit. By default, they go well past the trained range.
         episodes: The number of episodes at each value. Every value uses the same episodes.
         seed: The seed of those episodes.
@@ -86,7 +88,7 @@ def measure_sweep(
     _check_applies(loaded.workcell, name)
     low, high = _trained_range(loaded.cell, name)
     if values is None:
-        values = _default_values(name, high)
+        values = _default_values(name, low, high)
     points = []
     for value in _checked_values(name, values):
         workcell = make_workcell(_with_value(loaded.cell, name, value))
@@ -196,8 +198,10 @@ def _trained_range(cell: Cell, name: str) -> tuple[float, float]:
     return (size, size) if limits.kind in ("count", "rate") else (0, size)
 
 
-def _default_values(name: str, trained: float) -> list[float]:
+def _default_values(name: str, low: float, high: float) -> list[float]:
+    """Return the values at which to sweep a quantity that was trained from `low` to `high`."""
     _, limits = _SWEPT[name]
+    trained = low if limits.kind == "duration" else high
     if limits.kind == "count":
         values = [trained + offset for offset in _COUNT_OFFSETS]
     else:
@@ -229,7 +233,8 @@ def _is_allowed(limits: SweepRange, value: float) -> bool:
 def _with_value(cell: Cell, name: str, value: float) -> Cell:
     """Return a cell with one key changed. It is not validated, as a sweep may be infeasible."""
     parameter, limits = _SWEPT[name]
-    keys: dict[str, object] = {name: (value, value) if limits.kind == "range" else value}
+    is_range = limits.kind in ("range", "duration")
+    keys: dict[str, object] = {name: (value, value) if is_range else value}
     if parameter.name == "delay":
         keys["delay_steps"] = 0
     table = _table_of(cell, parameter)

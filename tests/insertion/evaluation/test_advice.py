@@ -11,6 +11,7 @@ from mjx_insert.cell.episodes import sample_episodes
 from mjx_insert.insertion.evaluation import advice
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from tests.insertion.support import unhurried
 from tests.support import changed, variant
 
 COUNT = 400
@@ -99,3 +100,53 @@ def test_a_controller_on_a_belt_that_is_too_fast_for_it_is_told_so(cell):
     which, *remedies = json.loads(json.dumps(summary))["advice"]
     assert "Most have a fast belt" in which
     assert "motion.steps to about" in remedies[0]
+
+
+@pytest.fixture(scope="module")
+def picking(bottling):
+    """A cell with a tray, and the metrics of one complete cycle, repeated for every episode."""
+    workcell = unhurried(bottling)
+    score = mjx_insert.evaluate("bottling", episodes=1)
+    assert score.figures.complete.all()
+    figures = score.figures._replace(error_mm=np.zeros(1))
+    return workcell, EpisodeMetrics(*(each.repeat(COUNT) for each in figures))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("faults", "keys"),
+    [
+        ({"struck_tray": True, "scraped_pocket": True}, "pick.clearance_mm to about 3,"),
+        ({"struck_tray": True, "tray_gap_mm": -1.0}, "pick.pitch_mm"),
+        ({"struck_tray": True}, "tool.length_mm"),
+        ({"struck_obstacle": True}, "pick.position_mm or the obstacle"),
+        ({"struck_neighbour": True}, "conveyor.pitch_mm"),
+        ({"gripped": False, "returned": False}, "settle, raise cycle.return_ms to about 1300"),
+        ({"returned": False}, "pick.grip_ms to about 150"),
+        ({"cleared": False, "retreat_stray_mm": 5.0}, "cycle.jaw_clearance_mm of 6,"),
+        # Jaws as wide as these would not fit between the tray's bottles.
+        ({"cleared": False, "retreat_stray_mm": 12.0}, "Lower cycle.retreat_mm"),
+    ],
+)
+def test_each_fault_with_a_tray_has_one_remedy_and_none_names_home(picking, faults, keys):
+    workcell, passing = picking
+    bad = np.arange(COUNT) % 4 == 0
+    changes = {name: np.where(bad, x, getattr(passing, name)) for name, x in faults.items()}
+    _, remedy = advice.advise(workcell, SEED, passing._replace(complete=~bad, **changes))
+    assert keys in remedy
+    assert "home_deg" not in remedy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [([-1], "stops"), ([1], "restarts"), ([-1, 1], "stops or restarts"), ([0], None)],
+)
+def test_the_belts_ramp_is_blamed_only_if_the_failures_share_it(picking, changes, words):
+    workcell, passing = picking
+    episodes = sample_episodes(workcell, COUNT, SEED)
+    ends = [episodes.velocity_at(time)[:, 1] == 0 for time in (0.0, 100.0)]
+    bad = np.isin(1 * ends[0] - ends[1], changes)
+    which, *remedies = advice.advise(workcell, SEED, passing._replace(touched=bad, complete=~bad))
+    assert f"Most have a belt that {words}" in which if words else "a belt that" not in which
+    assert ("conveyor.ramp_ms is about 600" in " ".join(remedies)) == bool(words)

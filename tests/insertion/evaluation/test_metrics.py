@@ -11,7 +11,7 @@ from mjx_insert.insertion.evaluation.metrics import (
     power_and_momentum,
     stack_metrics,
 )
-from mjx_insert.insertion.evaluation.rollouts import Rollout
+from mjx_insert.insertion.evaluation.rollouts import CONTACT_KINDS, Rollout
 from mjx_insert.insertion.evaluation.scoring import Score
 from tests.support import Scripted, changed, rollout_of, variant
 
@@ -42,10 +42,7 @@ def perfect(workcell):
         torque=zeros[1:],
         load=zeros[1:],
         socket_force=np.zeros(ROWS),
-        touches={
-            name: np.zeros(ROWS, bool)
-            for name in ("socket", "belt", "self", "obstacle", "neighbour")
-        },
+        touches={name: np.zeros(ROWS, bool) for name in CONTACT_KINDS},
         tip=seat + np.c_[aside, 0 * aside, height],
         tip_velocity=np.zeros((ROWS, 3)),
         flange_velocity=np.zeros((ROWS, 3)),

@@ -115,7 +115,7 @@ def test_the_scored_socket_moves_with_a_belt_that_stops(factory):
     episode = draw(workcell, index)[0]
     still = Scripted(lambda step: episode.qpos)
     rollout = rollout_of(workcell, still, index)
-    ramp, ripple, frequency, phase = np.ravel(episode.speed_profile[1:])
+    ramp, ripple, frequency, phase = np.ravel(episode.speed_profile[1:5])
     speed = speed_of(rollout.time, 0.2, ramp, ripple, frequency / (2 * np.pi), phase)
     travel = np.outer(cumulative_trapezoid(speed, rollout.time, initial=0), [0, 1, 0])
     assert not speed[len(speed) // 2 :].any()

@@ -1,5 +1,6 @@
 """A sweep finds the value of a quantity at which a controller begins to fail."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -12,7 +13,8 @@ from mjx_insert import (
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.evaluation import sweeps
 from mjx_insert.insertion.evaluation.sweeps import keep_sweep, kept_sweeps, measure_sweep
-from tests.support import cli, variant
+from mjx_insert.insertion.evaluation.verdicts import read_run
+from tests.support import changed, cli, variant
 
 
 @pytest.mark.slow
@@ -73,6 +75,8 @@ def test_a_released_controller_can_be_swept_over_a_delay_in_milliseconds():
         ("line", "dropout", r"no \[camera\]"),
         ("line", "stiffness", "no robot.stiffness_nm_rad"),
         ("line", "target_yaw_noise_deg", "no socket.yaw_deg"),
+        ("factory", "ramp_ms", "no conveyor.stop_chance"),
+        ("static", "stop_chance", r"no \[conveyor\]"),
         ("factory", "delay_steps", "delay_ms in its place"),
     ],
 )
@@ -128,3 +132,23 @@ def test_a_camera_that_is_off_costs_its_offset():
 def test_a_bad_sweep_is_refused(name, values, message):
     with pytest.raises(InputError, match=message):
         mjx_insert.sweep("conveyor", name, values)
+
+
+@pytest.mark.slow
+def test_a_belts_ramp_is_swept_towards_steeper_ones(bottling, tmp_path):
+    stopping = changed(bottling, conveyor={"stop_chance": 1})
+    run = dataclasses.replace(read_run("bottling"), folder=tmp_path, cell=stopping)
+    assert {"ramp_ms", "stop_chance"} <= set(sweeps.quantities_of(run.workcell))
+    values = sorted(set(sweeps._default_values("ramp_ms", 400, 800)))
+    assert values == [50, 100, 200, 300, 400, 800]
+    record = measure_sweep(run, "ramp_ms", [50, 800], episodes=12)
+    assert (record.trained, record.passed, record.fails_below) == ([400, 800], True, 50)
+
+
+@pytest.mark.slow
+def test_a_sweep_shows_that_a_controller_was_not_trained_for_stops():
+    never, always = mjx_insert.sweep("factory", "stop_chance", [0, 1], episodes=6)["points"]
+    assert (never["trained"], always["trained"]) == (True, False)
+    assert "belt_stops" not in never
+    assert always["belt_stops"]["count"] + always["belt_restarts"]["count"] == 6
+    assert always["ride_error_mm"]["worst"] > never["ride_error_mm"]["worst"]
