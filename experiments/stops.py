@@ -22,14 +22,15 @@ from mjx_insert import ur
 from mjx_insert.insertion.evaluation.verdicts import read_run
 from mjx_insert.ur import clearance
 from mjx_insert.ur.signals import stopping_on_signals
-from mjx_insert.ur.simulator.faults import Fault
+from mjx_insert.ur.simulator.faults import Fault, TrayFault
 from mjx_insert.ur.simulator.world import SafetyMetrics
 
 INTERVAL = 0.05  # s
 PATIENCE = 2.0  # s after which a driver that has finished its cycle and waits is interrupted
 SIGNALS = "interrupt", "second interrupt", "full disk", "killed"
 FAULTS: dict[str, Fault] = {fault: fault for fault in get_args(Fault)}
-EVENTS = *SIGNALS, *(fault for fault in FAULTS if fault not in ("phantom", "outlier"))
+LEFT_OUT = "phantom", "outlier", *get_args(TrayFault)  # which stop nothing, or need a tray
+EVENTS = *SIGNALS, *(fault for fault in FAULTS if fault not in LEFT_OUT)
 AT_REST = np.radians(0.5)  # rad/s
 TITLES = (
     "Event",

@@ -142,8 +142,11 @@ def simulate(
     polyscope: Annotated[str | None, arg(metavar="5.26")] = None,
     fault: Fault | None = None,
     fault_at: Annotated[float, arg(metavar="SECONDS")] = 0.25,
+    empty_chance: Annotated[float | None, arg(metavar="FRACTION")] = None,
+    change_s: Annotated[float | None, arg(metavar="SECONDS")] = None,
+    reset_s: Annotated[float | None, arg(metavar="SECONDS")] = None,
 ) -> bool:
-    """Simulate a Universal Robot with the cell's belt and camera, for `run` and `commission`.
+    """Simulate a Universal Robot with the cell's belt, camera and tray, for `run` and `commission`.
 
     The clock `waiting` advances when the client has answered. `paced` does too, but never faster
     than real time. `real` runs in real time, and does not wait for the client.
@@ -157,6 +160,9 @@ def simulate(
         polyscope: The PolyScope version to report: 5.26, or 3.15 for a UR3 or a UR5, unless set.
         fault: A fault to inject in the first cycle.
         fault_at: When the fault begins, in seconds from the start of the first cycle.
+        empty_chance: The probability that a slot of a new tray is empty, in place of the cell's.
+        change_s: How long a tray change takes, in place of the cell's time, or 0.2 s for a nest.
+        reset_s: Have the operator reset each stop after this time. Unless set, nobody does.
     """
     if cycles is not None and cycles < 1:
         raise InputError(f"--cycles must be 1 or more, but it is {cycles}.")
@@ -167,7 +173,16 @@ def simulate(
     from mjx_insert.ur.simulator.verdict import judge_simulation
 
     simulator = mjx_insert.ur.Simulator(
-        cell, host, seed=seed, clock=clock, polyscope=version, fault=fault, fault_at=fault_at
+        cell,
+        host,
+        seed=seed,
+        clock=clock,
+        polyscope=version,
+        fault=fault,
+        fault_at=fault_at,
+        empty_chance=empty_chance,
+        change_s=change_s,
+        reset_s=reset_s,
     )
     with _stdout_to_stderr(), contextlib.ExitStack() as stack:
         if view:
@@ -184,6 +199,13 @@ def simulate(
         f"In all its time: {verdict.safety.peak_force_n:.0f} N at most, and the tool at "
         f"{verdict.safety.peak_tool_speed_mm_s:.0f} mm/s at most."
     )
+    if simulator.workcell.tray:
+        counts = verdict.counts
+        display.note(
+            f"Bottles placed: {counts.placed:,}. Empty grips: {counts.empty_grips:,}. "
+            f"Tray changes: {counts.tray_changes:,}. Belt stops: {verdict.belt_stops:,}. "
+            f"Resets: {counts.resets:,}."
+        )
     if json:
         display.print_json(verdict.summary())
     elif verdict.evaluation:

@@ -12,8 +12,14 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.randomization import Disturbances
-from mjx_insert.cell.scene.models import scene_qpos, scoring_model
-from mjx_insert.cell.scene.neighbours import Neighbours, fill_socket, place_neighbours
+from mjx_insert.cell.scene.models import scoring_model
+from mjx_insert.cell.scene.neighbours import (
+    Neighbours,
+    fill_socket,
+    has_released_bottle,
+    place_neighbours,
+)
+from mjx_insert.cell.scene.tray import place_tray
 from mjx_insert.cell.workcell import ServoSettings, Workcell
 from mjx_insert.insertion.evaluation.simulation import disturbed_scoring_model, without_bottle
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
@@ -29,6 +35,8 @@ from mjx_insert.ur.tracking.interface import Seat
 _PAUSE = 0.05  # s of constant targets, after which the next motion samples a new delay and lag
 # An arm that takes torques has a servo too, which holds it whenever no torques are sent.
 _HOLDING_SERVO = ServoSettings(lag=(0.025, 0.035), bandwidth=math.tau * 12)
+_STATE = mujoco.mjtState
+_TIME_AND_STATE = int(_STATE.mjSTATE_TIME) | int(_STATE.mjSTATE_QPOS) | int(_STATE.mjSTATE_QVEL)
 
 
 class TickRecord(NamedTuple):
@@ -80,6 +88,17 @@ class SimulatedArm:
         """The speed of the faster of the tip and the flange, in m/s."""
         self.force = 0.0
         """The largest contact force in the last tick, in N."""
+        self.in_contact = False
+        """Whether anything was in contact during the last tick."""
+        self.touches_tray = False
+        """Whether anything touched the tray or its bottles during the last tick."""
+        self._columns = {
+            sensor.name: slice(sensor.adr[0], sensor.adr[0] + sensor.dim[0])
+            for sensor in map(self._nominal.sensor, range(self._nominal.nsensor))
+        }
+        self._gripper_lift = self._data.xfrc_applied[self._nominal.body("gripper").id, 2:3]
+        self._gravity = float(self._nominal.opt.gravity[2])
+        self._slots: tuple[np.ndarray, int | None] | None = None
         self._row: tuple[Neighbours, Seat, bool] | None = None
         self._setpoint_data = mujoco.MjData(workcell.arm.model)
         self.jog(qpos)
@@ -117,16 +136,23 @@ class SimulatedArm:
         return self._data.qfrc_actuator[self._motors]
 
     @property
-    def in_contact(self) -> bool:
-        """Whether anything is in contact."""
-        return bool(self._data.ncon)
+    def yaw(self) -> float:
+        """The tool's rotation about the vertical, in radians."""
+        x, y, _ = self._data.sensordata[self._columns["tip_heading"]]
+        return math.atan2(y, x)
 
-    def take_bottle(self) -> None:
-        """Put a new bottle in the gripper, and draw the model errors that go with it."""
+    def take_bottle(self, protrusion: float = 0.0) -> None:
+        """Put a new bottle in the gripper, and draw the model errors that go with it.
+
+        The bottle's base is `protrusion` metres farther from the flange than the cell says. The
+        next motion draws a new delay and lag, even if the arm does not pause before it.
+        """
         self._disturbances = sample_disturbances(
             self.workcell, self._seed, next(self._bottle_numbers)
         )
+        self._idle_time = math.inf
         full = disturbed_scoring_model(self.workcell, self._nominal, self._disturbances)
+        full.body("bottle").pos[2] += protrusion
         # The keys say whether a bottle is held, and whether the arm is in torque mode.
         self._models = {(True, False): full, (False, False): without_bottle(full)}
         if self._takes_torques:
@@ -135,9 +161,11 @@ class SimulatedArm:
         self.holds_bottle = True
         if self._row:
             self.set_neighbours(*self._row)
+        if self._slots:
+            self.set_tray(*self._slots)
 
     def jog(self, qpos: Joints) -> None:
-        """Put the arm at rest in a pose, with a bottle in its gripper."""
+        """Put the arm at rest in a pose, with a bottle in its gripper unless there is a tray."""
         self._data.qpos[: self._gears.dofs] = self._gears.at_motors(qpos)
         self._data.qvel = 0
         self.qpos = qpos
@@ -145,9 +173,13 @@ class SimulatedArm:
         self._setpoint_speed = self.qvel
         self._setpoint_acceleration = self.qvel
         self.tip: Point = tool_at(self.workcell, qpos).position
-        """The centre of the bottle's base in the cell frame, in metres."""
+        """The centre of the bottle's base in the cell frame, in metres.
+
+        With a tray and no bottle, it is the same point on the tool's axis.
+        """
         self._torque_mode = False
         self.take_bottle()
+        self.holds_bottle = not self.workcell.tray
         self.timing: Disturbances = self._disturbances
         """The draw whose delay and lag the present motion has."""
         self._actuation = self._at_rest(qpos)
@@ -155,17 +187,22 @@ class SimulatedArm:
     def set_neighbours(self, neighbours: Neighbours, seat: Seat, filled: bool) -> None:
         """Place the neighbours around the served socket at `seat`, which may be `filled`."""
         self._row = neighbours, seat, filled
-        if self.workcell.belt.pitch:
-            for model in self._models.values():
+        for model in self._models.values():
+            if self.workcell.belt.pitch:
                 place_neighbours(model, neighbours)
-                if self.workcell.cycle:
-                    fill_socket(model, seat.yaw, filled)
+            if has_released_bottle(self.workcell):
+                fill_socket(model, seat.yaw, filled)
+
+    def set_tray(self, filled: np.ndarray, slot: int | None) -> None:
+        """Stand a bottle in each slot that is `filled`, and make `slot` the tool's own."""
+        self._slots = filled, slot
+        for model in self._models.values():
+            place_tray(self.workcell, model, filled, slot)
 
     def set_payload(self, mass: float) -> None:
         """Set the payload, in kg, whose weight the robot compensates, whatever it carries."""
         carried = self.workcell.gripper.mass + self.workcell.bottle.mass * self.holds_bottle
-        lift = (carried - mass) * self._nominal.opt.gravity[2]
-        self._data.xfrc_applied[self._nominal.body("gripper").id, 2] = lift
+        self._gripper_lift[0] = (carried - mass) * self._gravity
 
     def advance(self, targets: Joints, torque: Joints | None, socket: Seat) -> TickRecord:
         """Simulate one tick, and return its recording.
@@ -187,8 +224,7 @@ class SimulatedArm:
         states, sensors = self._step_physics(controls)
         self.qpos = self._gears.at_links(data.qpos[: self._gears.dofs].copy())
         self.qvel = self._gears.at_links(data.qvel[: self._gears.dofs].copy())
-        self.tip = data.sensor("tip_position").data.copy()
-        self.tool_speed = float(tool_speed(self.workcell, self.qpos, self.qvel))
+        self._read_sensors(sensors)
         _, speed = self._filter
         self._setpoint_acceleration = (speed - self._setpoint_speed) / self._tick
         self._setpoint_speed = speed
@@ -209,30 +245,48 @@ class SimulatedArm:
         """Give the model's socket this pose and velocity."""
         data = self._data
         dofs = self._gears.dofs
-        yaw = np.array(socket.yaw) if self.workcell.socket.yaw else None
-        data.qpos = scene_qpos(data.qpos[:dofs], socket.position, yaw)
-        data.qvel[dofs:] = 0
+        data.qpos[dofs : dofs + 3] = socket.position
         data.qvel[dofs : dofs + 3] = socket.velocity
+        if self.workcell.socket.yaw:
+            data.qpos[-1] = socket.yaw
+            data.qvel[-1] = 0
+
+    def _read_sensors(self, sensors: Float[np.ndarray, "substeps sensors"]) -> None:
+        """Update the tip, the tool's speed and the tray's contacts from a tick's sensor data."""
+        columns = self._columns
+        last = sensors[-1]
+        has_tray = self.workcell.tray is not None
+        is_empty = has_tray and not self.holds_bottle
+        self.tip = last[columns["tool_position" if is_empty else "tip_position"]]
+        self.tool_speed = max(
+            math.hypot(*last[columns["tip_velocity"]].tolist()),
+            math.hypot(*last[columns["flange_velocity"]].tolist()),
+        )
+        self.touches_tray = (
+            has_tray and self.in_contact and bool(sensors[:, columns["tray_contacts"]].any())
+        )
 
     def _step_physics(self, controls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Step MuJoCo once for each row of controls, and return the states and the sensor data."""
         model = self.model
         data = self._data
-        states = []
-        sensors = []
+        states = np.empty((len(controls), 1 + model.nq + model.nv))
+        sensors = np.empty((len(controls), model.nsensordata))
         self.force = 0.0
-        for control in controls:
-            data.ctrl = control
-            states.append(np.concatenate([[data.time], data.qpos, data.qvel]))
+        self.in_contact = False
+        for index, control in enumerate(controls):
+            data.ctrl[:] = control
+            mujoco.mj_getState(model, data, states[index], _TIME_AND_STATE)
             mujoco.mj_step(model, data)
-            sensors.append(data.sensordata.copy())  # of the state before the step
+            sensors[index] = data.sensordata  # of the state before the step
             if data.ncon:
+                self.in_contact = True
                 self.force = max(self.force, _largest_force(model, data))
-        return np.array(states), np.array(sensors)
+        return states, sensors
 
     def _prepare(self, command: Joints, torque_mode: bool) -> None:
         """Draw the timing of a motion that begins, and switch between servo and torques."""
-        moves = torque_mode or not np.array_equal(command, self._actuation.acting)
+        moves = torque_mode or command.tolist() != self._actuation.acting.tolist()
         begins = moves and self._idle_time >= _PAUSE
         switched = torque_mode != self._torque_mode
         self._idle_time = 0.0 if moves else self._idle_time + self._tick

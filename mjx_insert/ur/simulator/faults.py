@@ -8,7 +8,9 @@ BeltFault = Literal["belt", "belt_stop", "belt_reverse", "belt_brake", "jam"]
 """A fault of the belt's drive."""
 SensorFault = Literal["camera", "drift", "phantom", "double", "outlier", "metres"]
 """A fault of the camera or of the encoder."""
-Fault = Literal[RobotFault, BeltFault, SensorFault]
+TrayFault = Literal["tray_out", "bottle_lost", "grip_stuck"]
+"""A fault of the tray or of the grip, in a cell that has a tray."""
+Fault = Literal[RobotFault, BeltFault, SensorFault, TrayFault]
 """Any fault that the simulator can inject."""
 Clock = Literal["waiting", "paced", "real"]
 """The way in which the simulator's time follows its client and real time."""

@@ -158,9 +158,8 @@ class SimulatedProgram:
         self._speed = np.zeros(protocol.JOINTS)
         self.torque: Joints | None = None
         """The torques for the next tick in N m, or None under position control."""
-        self._motion = collections.deque[
-            Joints
-        ]()  # the rest of a move or a stop of the robot's own
+        # The rest of a move or a stop of the robot's own.
+        self._motion = collections.deque[Joints]()
         self._servo: ServoThread | None = None
         self._streamed = self.targets, 0.0
         self._payload_value = protocol.KEEP_PAYLOAD
@@ -224,10 +223,14 @@ class SimulatedProgram:
         self._blocked = False
         self._watchdog = math.inf
 
-    def reset(self) -> None:
-        """Clear any stop as a person would, and hold the arm where it is."""
+    def unlock(self) -> None:
+        """End any program, even a paused one, and clear a protective stop, as a person would."""
         self.stop("the pendant")
         self.safety_mode = protocol.NORMAL
+
+    def reset(self) -> None:
+        """Unlock the robot, and hold the arm where a person has put it."""
+        self.unlock()
         self._motion.clear()
         self.targets = self._arm.qpos
 
@@ -326,4 +329,4 @@ class SimulatedProgram:
 
     def _doubles(self, count: int = protocol.JOINTS) -> np.ndarray:
         """Return the values of the first `count` double input registers."""
-        return np.array([self._rtde.double_register(index) for index in range(count)], float)
+        return np.array(list(map(self._rtde.double_register, range(count))), float)

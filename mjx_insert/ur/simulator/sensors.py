@@ -89,10 +89,9 @@ class SimulatedSensors:
 
     def speeds(self, qvel: Joints) -> Joints:
         """Return the joints' speeds as measured, in rad/s. A joint at rest has hardly any noise."""
-        fraction = np.clip(abs(qvel) / _NOISY_SPEED, _NOISE_AT_REST, 1)
-        return qvel + fraction * self._imperfections.joint_speed_noise * self._random.normal(
-            size=len(qvel)
-        )
+        fraction = np.minimum(np.maximum(abs(qvel) / _NOISY_SPEED, _NOISE_AT_REST), 1)
+        noise = self._random.normal(0, self._imperfections.joint_speed_noise, len(qvel))
+        return qvel + fraction * noise
 
     def trigger(self, client: Client) -> None:
         """Handle the camera's port: schedule an exposure for each trigger that is not lost."""

@@ -11,22 +11,24 @@ from typing import Self, TypeGuard, get_args
 import numpy as np
 
 from mjx_insert.cell.episodes import sample_episodes
+from mjx_insert.cell.file.reading import parse_cell
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import load_workcell
-from mjx_insert.cell.workcell import Workcell
+from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError, InputError, RobotError
 from mjx_insert.insertion.evaluation.metrics import EpisodeMetrics, stack_metrics
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.ur import protocol
 from mjx_insert.ur.clearance import bottle_level, lane_clearance
 from mjx_insert.ur.homing import plan_homing
-from mjx_insert.ur.installation import Installation
+from mjx_insert.ur.installation import READY_INPUT, RESET_INPUT, Installation
 from mjx_insert.ur.protocol import Payload
 from mjx_insert.ur.requirements import check_joints, ticks_in_step
 from mjx_insert.ur.simulator.arm import SimulatedArm, SpeedScaling
 from mjx_insert.ur.simulator.conveyor import SimulatedConveyor
 from mjx_insert.ur.simulator.dashboard import GREETING, dashboard_handler
-from mjx_insert.ur.simulator.faults import SCALING, STALL, BeltFault, Clock, Fault
+from mjx_insert.ur.simulator.faults import SCALING, STALL, BeltFault, Clock, Fault, TrayFault
+from mjx_insert.ur.simulator.operator import NEST_REFILL_TIME, Operator
 from mjx_insert.ur.simulator.program import START_TIME, SimulatedProgram
 from mjx_insert.ur.simulator.rtde import RtdeServer
 from mjx_insert.ur.simulator.sensors import SimulatedSensors
@@ -39,7 +41,7 @@ from mjx_insert.ur.tool import Joints
 CLIENT_TIMEOUT = 2.0
 LINGER = 3.0  # s for which a client is still served after the last cycle has been scored
 MAX_FORCE = 150.0  # N, a UR's default limit
-READY_INPUT = 3  # the digital input that is high while a bottle is between the jaws
+RESET_TIMES = 0.5, 3600.0  # s, the range of the time after which the operator resets a stop
 TORQUE_CONSTANTS = np.array([11.0] * 3 + [8.0] * 3)  # N m/A: round figures, for a plausible log
 _TICK = f"input_int_register_{protocol.TICK_REGISTER}"
 _CLOCK = f"output_int_register_{protocol.CLOCK_REGISTER}"
@@ -52,7 +54,7 @@ _PROTECTIVE_STOPPED = 1 << 2 | 1 << 10  # the second is "stopped due to safety"
 
 
 class Simulator:
-    """A Universal Robot that ur_rtde can drive, with the belt and the camera of a cell.
+    """A Universal Robot that ur_rtde can drive, with the belt, the camera and the tray of a cell.
 
     It listens once it is made. Call `serve`, or use it in a `with` block to serve from a thread.
     Its client must be another process, since ur_rtde holds the GIL while it connects.
@@ -67,6 +69,11 @@ class Simulator:
         polyscope: The version to report. The default is (5, 26), or (3, 15) for a UR3 or a UR5.
         fault: The fault to inject into the first cycle.
         fault_at: The time in that cycle at which to inject it, in seconds.
+        empty_chance: The probability that a slot of a new tray is empty, in place of the cell's
+            `pick.empty_chance`.
+        change_s: The seconds from the robot's request until a new tray is in place. The default is
+            the cell's `pick.change_s`, or 0.2 for a nest.
+        reset_s: The seconds after which the operator resets a stop, or None if nobody does.
         on_tick: A function that is called with the simulator after each tick.
 
     Raises:
@@ -83,13 +90,16 @@ class Simulator:
         polyscope: protocol.Version | None = None,
         fault: Fault | None = None,
         fault_at: float = 0.25,
+        empty_chance: float | None = None,
+        change_s: float | None = None,
+        reset_s: float | None = None,
         on_tick: Callable[["Simulator"], object] = id,
     ) -> None:
-        workcell = load_workcell(cell)
+        workcell = _with_pick(load_workcell(cell), empty_chance=empty_chance, change_s=change_s)
         self.workcell = workcell
         default_version = (3, 15) if workcell.robot.model in ("ur3", "ur5") else (5, 26)
         version = polyscope or default_version
-        _check(workcell, seed, clock, fault, fault_at)
+        _check(workcell, seed, clock, fault, fault_at, reset_s)
         self.host = host
         self.tick = protocol.tick_period(version)
         """The period of the robot's control loop, in seconds."""
@@ -104,7 +114,9 @@ class Simulator:
         ticks_in_step(workcell, self.tick)
         self.arm = SimulatedArm(workcell, self.tick, seed, _start_pose(workcell, self.tick))
         self.conveyor = SimulatedConveyor(workcell, self.tick, seed)
-        self.world = SimulatedWorld(workcell, self.arm, self.conveyor, self.tick)
+        self.world = SimulatedWorld(workcell, self.arm, self.conveyor, self.tick, seed)
+        change_time = _change_time(workcell) if change_s is None else change_s
+        self.operator = Operator(self.world, self.tick, change_time, reset_s)
         self.rtde = RtdeServer(version)
         self.program = SimulatedProgram(self.rtde, self.arm, version, _payload(workcell))
         self.sensors = SimulatedSensors(workcell, self.conveyor, seed)
@@ -117,7 +129,7 @@ class Simulator:
         self.active_fault: Fault | None = None
         """The fault that has been injected and still lasts, or None."""
         self.digital_inputs: int | None = None
-        """The bits of the digital inputs. Unless set, only `READY_INPUT` is ever high."""
+        """The bits of the digital inputs. Unless set, the gripper and the operator drive them."""
         self.interlocked = True
         """Whether the belt is wired to its output. If not, it always runs."""
         self.free_running = False
@@ -242,6 +254,8 @@ class Simulator:
         """Clear any stop and put the arm in a pose, as a person would. Call it from `on_tick`."""
         self.world.jog(qpos)
         self.program.reset()
+        if self.world.tray:
+            self.rtde.digital_outputs &= ~(1 << Installation.gripper_output)
         self._scaling = SpeedScaling(self.workcell, self.tick, qpos)
 
     def _advance(self) -> None:
@@ -259,6 +273,11 @@ class Simulator:
             self.active_fault = None
             self.sensors.fault = None
             self.conveyor.belt.clear_fault()
+        if self.active_fault == "bottle_lost":
+            self.world.lose_bottle()
+        if self.world.tray:
+            self.operator.serve_tray(asked=self._is_high(Installation.tray_output))
+        self.operator.watch_robot(program, self.rtde)
         fraction = self.rtde.slider * self._imposed_scaling if program.playing else 1.0
         targets = self._scaling.apply(program.targets, fraction, self.arm.tool_speed)
         self.arm.set_payload(program.payload.mass)
@@ -295,15 +314,23 @@ class Simulator:
         }
         return copies | {f"encoder{decoder}_raw": count for decoder, count in counts.items()}
 
+    def _inputs(self) -> int:
+        """Return the bits of the digital inputs."""
+        if self.digital_inputs is not None:
+            return self.digital_inputs
+        operator = self.operator
+        has_bottle = self.world.has_bottle or self.active_fault == "grip_stuck"
+        is_tray_away = operator.is_at_tray or self.active_fault == "tray_out"
+        has_tray = self.world.tray is not None and not is_tray_away
+        bits = has_bottle << READY_INPUT | has_tray << Installation.tray_input
+        return bits | operator.presses_reset << RESET_INPUT
+
     def _outputs(self) -> dict[str, Sequence[float]]:
         """Return the values of the RTDE outputs in this tick."""
         arm = self.arm
         program = self.program
         normal = program.safety_mode == protocol.NORMAL
         begun = program.playing and program.age >= START_TIME
-        inputs = self.digital_inputs
-        if inputs is None:
-            inputs = self.world.has_bottle << READY_INPUT
         scalars = {
             "timestamp": self.ticks * self.tick,
             "robot_mode": protocol.RUNNING,
@@ -315,7 +342,7 @@ class Simulator:
             "speed_scaling": self._imposed_scaling * self._scaling.factor if begun else 0.0,
             "target_speed_fraction": self.rtde.slider,
             "payload": program.payload.mass,
-            "actual_digital_input_bits": inputs,
+            "actual_digital_input_bits": self._inputs(),
             "actual_digital_output_bits": self.rtde.digital_outputs,
             _CLOCK: protocol.REAL_TIME if self._clock == "real" else protocol.WAITING,
             **self._counts(),
@@ -344,7 +371,32 @@ def _is_belt_fault(fault: Fault) -> TypeGuard[BeltFault]:
     return fault in get_args(BeltFault)
 
 
-def _check(workcell: Workcell, seed: int, clock: str, fault: str | None, fault_at: float) -> None:
+def _with_pick(workcell: Workcell, **settings: float | None) -> Workcell:
+    """Return the cell with these keys of `[pick]` replaced. A value of None is ignored."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if not given:
+        return workcell
+    if not workcell.tray:
+        raise InputError(f"{' and '.join(given)} cannot be set, since the cell has no [pick].")
+    tables = workcell.cell.model_dump(exclude_unset=True)
+    tables["pick"] |= given
+    return make_workcell(parse_cell(tables, confirmed=True))
+
+
+def _change_time(workcell: Workcell) -> float:
+    """Return the seconds in which a cell's tray is changed, or its nest is refilled."""
+    tray = workcell.tray
+    return tray.change_time if tray and len(tray.slots) > 1 else NEST_REFILL_TIME
+
+
+def _check(
+    workcell: Workcell,
+    seed: int,
+    clock: str,
+    fault: str | None,
+    fault_at: float,
+    reset_s: float | None,
+) -> None:
     """Raise `InputError` unless the simulator can be made with these arguments."""
     check_joints(workcell)
     if workcell.actuator:
@@ -358,6 +410,11 @@ def _check(workcell: Workcell, seed: int, clock: str, fault: str | None, fault_a
         _check_choice(fault, get_args(Fault))
     if fault and not 0 <= fault_at < workcell.cycle_time:
         raise InputError(f"fault_at must be within the cycle, from 0 to {workcell.cycle_time:g} s.")
+    if fault in get_args(TrayFault) and not workcell.tray:
+        raise InputError(f"The fault {fault} needs a tray, and the cell has no [pick].")
+    soonest, latest = RESET_TIMES
+    if reset_s is not None and not soonest <= reset_s <= latest:
+        raise InputError(f"reset_s must be from {soonest:g} to {latest:g}, but it is {reset_s}.")
 
 
 def _check_choice(value: str, choices: tuple[str, ...]) -> None:

@@ -5,7 +5,7 @@ import dataclasses
 from mjx_insert.insertion.evaluation.scoring import Score
 from mjx_insert.storage.formats import Evaluation
 from mjx_insert.ur.simulator.server import Simulator
-from mjx_insert.ur.simulator.world import SafetyMetrics
+from mjx_insert.ur.simulator.world import SafetyMetrics, ShiftCounts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +16,10 @@ class SimulationVerdict:
     """Score of the cycles, whose verdict counts all the `failures`. None if no cycle was run."""
     safety: SafetyMetrics
     """The worst forces, speeds and mishaps since the simulator began."""
+    counts: ShiftCounts
+    """The bottles placed, the empty grips, the tray changes and the resets in that time."""
+    belt_stops: int
+    """The number of times that the belt came to rest by itself."""
     failures: list[str]
     """A description of each tolerance that the cycles failed, and of each unsafe event."""
 
@@ -24,10 +28,11 @@ class SimulationVerdict:
         if self.evaluation is None and not self.failures:
             return {"episodes": 0}
         score = self.evaluation.model_dump() if self.evaluation else {"episodes": 0}
+        line = dataclasses.asdict(self.safety) | dataclasses.asdict(self.counts)
         return score | {
             "passed": not self.failures,
             "failures": self.failures,
-            "line": dataclasses.asdict(self.safety),
+            "line": line | {"belt_stops": self.belt_stops},
         }
 
 
@@ -35,9 +40,10 @@ def judge_simulation(simulator: Simulator, score: Score | None) -> SimulationVer
     """Return the verdict on a simulator that has finished, given what its `serve` returned."""
     safety = simulator.world.safety
     failures = safety.failures(simulator.workcell)
-    if score is None:
-        return SimulationVerdict(None, safety, failures)
-    failures = score.failures + failures
-    verdict = {"passed": not failures, "failures": failures}
-    evaluation = score.evaluation(advice=False).model_copy(update=verdict)
-    return SimulationVerdict(evaluation, safety, failures)
+    evaluation = None
+    if score is not None:
+        failures = score.failures + failures
+        verdict = {"passed": not failures, "failures": failures}
+        evaluation = score.evaluation(advice=False).model_copy(update=verdict)
+    belt_stops = simulator.conveyor.belt.stops
+    return SimulationVerdict(evaluation, safety, simulator.world.counts, belt_stops, failures)

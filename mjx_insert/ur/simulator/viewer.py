@@ -9,7 +9,9 @@ import mujoco
 import numpy as np
 import trimesh
 
+from mjx_insert.cell.episodes import pick_yaw
 from mjx_insert.cell.scene.models import belt_bounds, scene_spec
+from mjx_insert.cell.scene.socket import yaw_quaternion
 from mjx_insert.cell.zone import make_zone
 from mjx_insert.ur.requirements import import_extra
 from mjx_insert.ur.simulator.conveyor import SimulatedSocket
@@ -22,6 +24,7 @@ PORT = 8080  # the first port that is tried
 FRAME_TIME = 0.04  # s
 _VISIBLE_GROUPS = 3  # as in MuJoCo's own viewer
 _DOWN = np.array([0.0, 1, 0, 0])  # turns the flange's z axis downward
+_TRAY_BOTTLES = "tray_bottles", "tray_next"  # bodies that the view replaces with a node per slot
 
 
 class _SocketHandles(NamedTuple):
@@ -51,9 +54,15 @@ class Viewer:
         self._socket_body = self._model.body("socket").id
         self._bottle_body = self._model.body("bottle").id
         carried = self._model.body_rootid == self._model.body_rootid[self._socket_body]
-        bodies = np.flatnonzero(~carried).tolist()
+        bodies = [
+            body
+            for body in np.flatnonzero(~carried).tolist()
+            if self._model.body(body).name not in _TRAY_BOTTLES
+        ]
         self._bodies = {body: self._add_body(f"/body_{body}", body) for body in bodies}
         self._sockets: dict[SimulatedSocket, _SocketHandles] = {}
+        slots = self._workcell.tray.slots if self._workcell.tray else np.zeros((0, 3))
+        self._tray_bottles = [self._add_slot(index, slot) for index, slot in enumerate(slots)]
         self._add_conveyor()
         self._aim_camera()
         self(simulator)
@@ -66,7 +75,9 @@ class Viewer:
         if simulator.ticks % round(FRAME_TIME / 2 / simulator.tick) == 0:
             conveyor = simulator.conveyor
             sockets = [(socket, conveyor.position(socket)) for socket in conveyor.in_view()]
-            self._state = simulator.arm.qpos, simulator.arm.holds_bottle, sockets
+            tray = simulator.world.tray
+            filled = tray.filled.tolist() if tray else []
+            self._state = simulator.arm.qpos, simulator.arm.holds_bottle, sockets, filled
 
     def close(self) -> None:
         """Stop drawing, and stop the web server."""
@@ -80,7 +91,11 @@ class Viewer:
                 self._draw(*self._state)
 
     def _draw(
-        self, qpos: np.ndarray, held: bool, sockets: list[tuple[SimulatedSocket, np.ndarray]]
+        self,
+        qpos: np.ndarray,
+        held: bool,
+        sockets: list[tuple[SimulatedSocket, np.ndarray]],
+        filled: list[bool],
     ) -> None:
         self._data.qpos[: len(qpos)] = qpos
         mujoco.mj_kinematics(self._model, self._data)
@@ -88,6 +103,8 @@ class Viewer:
             frame.position = self._data.xpos[body].copy()
             frame.wxyz = self._data.xquat[body].copy()
         self._bodies[self._bottle_body].visible = held
+        for bottle, stands in zip(self._tray_bottles, filled, strict=True):
+            bottle.visible = stands
         for gone in self._sockets.keys() - dict(sockets).keys():
             self._sockets.pop(gone).socket.remove()
         for socket, position in sockets:
@@ -99,12 +116,23 @@ class Viewer:
     def _add_socket(self, socket: SimulatedSocket) -> _SocketHandles:
         name = f"/socket_{socket.index}"
         frame = self._add_body(name, self._socket_body)
-        frame.wxyz = np.array([np.cos(socket.yaw / 2), 0, 0, np.sin(socket.yaw / 2)])
-        bottle = self._add_body(f"{name}/bottle", self._bottle_body)
+        frame.wxyz = yaw_quaternion(socket.yaw)
+        self._sockets[socket] = _SocketHandles(frame, self._add_bottle(name))
+        return self._sockets[socket]
+
+    def _add_slot(self, index: int, position: np.ndarray) -> "viser.FrameHandle":
+        """Add a slot of the tray at a position in metres, and return the node of its bottle."""
+        name = f"/slot_{index}"
+        turn = yaw_quaternion(pick_yaw(self._workcell))
+        self._scene.add_frame(name, show_axes=False, position=position, wxyz=turn)
+        return self._add_bottle(name)
+
+    def _add_bottle(self, parent: str) -> "viser.FrameHandle":
+        """Add a bottle that stands at the origin of the node `parent`, and return it."""
+        bottle = self._add_body(f"{parent}/bottle", self._bottle_body)
         bottle.position = 0, 0, self._workcell.bottle.height / 2
         bottle.wxyz = _DOWN
-        self._sockets[socket] = _SocketHandles(frame, bottle)
-        return self._sockets[socket]
+        return bottle
 
     def _add_body(self, name: str, body: int) -> "viser.FrameHandle":
         """Add a frame with one mesh for each colour of a body's geoms, and return it."""
@@ -164,6 +192,10 @@ def _status(simulator: Simulator) -> str:
     lines.append(f"Cycles: {len(metrics)}, complete: {sum(each.complete for each in metrics)}")
     if metrics:
         lines.append(f"Last error: {metrics[-1].error_mm:.2f} mm")
+    if simulator.operator.is_at_tray:
+        lines.append("The tray is being changed.")
+    elif tray := simulator.world.tray:
+        lines.append(f"Bottles in the tray: {tray.filled.sum()} of {len(tray.filled)}")
     return "\n\n".join(lines)
 
 
