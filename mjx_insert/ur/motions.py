@@ -12,6 +12,7 @@ from mjx_insert.ur.tool import Joints, tool_speed
 SLOW_SPEED = math.radians(10)  # rad/s
 SLOW_TOOL_SPEED = 0.2  # m/s
 BRAKING = 15.0  # rad/s^2: this stops a UR from its top speed in about 0.2 s
+_LEG_FRACTION = 0.7  # of each joint's speed limit, on a leg
 
 Motion = Float[np.ndarray, "ticks 6"]
 """Joint targets in radians, with one row for each of the robot's ticks."""
@@ -33,12 +34,12 @@ def path_move(workcell: Workcell, poses: Motion, tick: float) -> Motion:
 def leg_move(workcell: Workcell, poses: Motion, tick: float, speed: float) -> Motion:
     """Return a cycloidal motion through evenly spaced poses, with the tool under `speed` in m/s.
 
-    No joint passes half its speed limit. None slows down harder than `BRAKING`, so a stop at any
+    No joint nears its speed limit. None slows down harder than `BRAKING`, so a stop at any
     moment ends before the last pose.
     """
     rates = (len(poses) - 1) * np.diff(poses, axis=0)
     joints = zip(abs(rates).max(0), workcell.arm.speed_limit, strict=True)
-    joint_time = max(leg_time(turn, limit / 2, BRAKING) for turn, limit in joints)
+    joint_time = max(leg_time(turn, _LEG_FRACTION * limit, BRAKING) for turn, limit in joints)
     tool_time = leg_time(tool_speed(workcell, poses[1:], rates).max(), speed)
     ticks = max(math.ceil(max(joint_time, tool_time) / tick), 1)
     angle = np.linspace(0, math.tau, ticks + 1)[1:]

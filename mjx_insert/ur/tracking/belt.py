@@ -113,7 +113,9 @@ class BeltMonitor:
         """The lowest and the highest belt speed at which a cycle may begin, in m/s."""
         noise = travel_noise(workcell)
         step = installation.count_length
-        self._speed_margin = _SPEED_MARGIN + step / _MEAN_SPAN
+        # `speed` extrapolates a ramp, and so overshoots by this much just after a ramp has ended.
+        overshoot = workcell.belt.stop_acceleration * _MEAN_SPAN / 3
+        self._speed_margin = _SPEED_MARGIN + step / _MEAN_SPAN + overshoot
         self._ripple = workcell.belt.ripple
         scatter = _TRAVEL_MARGIN + 2 * step + _SIGMAS * math.sqrt(6) * noise
         self._limits = {

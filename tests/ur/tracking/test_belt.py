@@ -32,3 +32,18 @@ def test_no_belt_of_training_is_unsteady_and_a_ramp_of_a_drive_is_seen_early(fac
             steady.append(belt.is_steady())
         assert all(steady[250:600])
         assert not all(steady[600:])
+
+
+@pytest.mark.parametrize(("ramp", "is_trained"), [(0.4, True), (0.2, False)])
+def test_a_belt_may_stop_stand_and_restart_on_the_ramps_of_its_cell(bottling, ramp, is_trained):
+    times = np.arange(2000) * TICK
+    factor = np.interp(times, [1, 1 + ramp, 2.5, 2.5 + ramp], [1, 0, 0, 1])
+    speeds = 0.2 * factor * (1 + 0.03 * np.sin(18 * times))
+    stopping = BeltMonitor(variant(bottling), Installation())
+    steady = BeltMonitor(variant(bottling, conveyor={"stop_chance": 0}), Installation())
+    accepted = []
+    for time, travel in zip(times, TICK * speeds.cumsum(), strict=True):
+        for belt in stopping, steady:
+            belt.add(time, round(1e5 * travel))
+        accepted.append([belt.is_steady() and belt.is_in_range() for belt in (stopping, steady)])
+    assert np.all(accepted[250:], axis=0).tolist() == [is_trained, False]
