@@ -25,6 +25,9 @@ from .insertion.evaluation.sweeps import sweep as sweep
 from .insertion.evaluation.verdicts import evaluate as evaluate
 from .insertion.export import export as export
 from .insertion.flax_controller import load_flax_controller as load_flax_controller
+from .insertion.quote.layout import search_layout as search_layout
+from .insertion.quote.quotation import Quote as Quote
+from .insertion.quote.quotation import quote_cell as quote_cell
 from .insertion.report.drawing import draw_cell as draw_cell
 from .insertion.report.page import write_report as write_report
 from .insertion.task.attempt import Attempt as Attempt

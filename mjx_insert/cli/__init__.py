@@ -12,13 +12,14 @@ from typing import NoReturn
 import tyro
 
 from mjx_insert import __version__
-from mjx_insert.cli import actuator, cluster, codesign, environment, insertion, robot
+from mjx_insert.cli import actuator, cluster, codesign, environment, insertion, quote, robot
 from mjx_insert.cli.options import ExitCode
 from mjx_insert.errors import InputError, MjxInsertError
 
 _COMMANDS: dict[str, Callable[..., bool]] = {
     "init": insertion.init,
-    "show": insertion.show,
+    "show": quote.show,
+    "layout": quote.layout,
     "train": insertion.train,
     "evaluate": insertion.evaluate,
     "report": insertion.report,

@@ -21,7 +21,7 @@ from mjx_insert.cli.options import (
     TrainingEngine,
 )
 from mjx_insert.cli.progress import training_progress
-from mjx_insert.errors import CellError, InputError
+from mjx_insert.errors import InputError
 from mjx_insert.insertion.report import tables
 from mjx_insert.storage import runs
 from mjx_insert.storage.files import write_file
@@ -51,22 +51,6 @@ def init(
     write_file(file, example.read_bytes())
     print(f"Wrote {file}")
     display.note(f"Edit it, then look at it: mjx-insert show {display.quote(file)}")
-    return True
-
-
-def show(cell: CellName, /, out: File = None) -> bool:
-    """Draw a cell with its pick-up zone, and say whether the arm can do the job.
-
-    Args:
-        out: The image to write: NAME.png in the working folder, unless set.
-    """
-    environment.prepare(renders=True)
-    drawing = mjx_insert.draw_cell(cell, out)
-    if drawing.warning:
-        display.note(drawing.warning)
-    print(f"Wrote {drawing.file}", flush=True)
-    if drawing.problem:
-        raise CellError(f"{cell}: {drawing.problem}")
     return True
 
 

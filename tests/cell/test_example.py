@@ -88,7 +88,8 @@ def test_every_optional_line_of_the_factory_example_works(tmp_path):
 @pytest.mark.slow
 def test_show_renders_the_obstacle_and_the_zone(tmp_path):
     result = cli("show", EXAMPLE_CELLS / "guide_rail.toml", cwd=tmp_path, MUJOCO_GL="")
-    assert (result.returncode, result.stdout, result.stderr) == (0, "Wrote guide_rail.png\n", "")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.endswith("\nWrote guide_rail.png\n")
     assert color_fraction(tmp_path / "guide_rail.png", [125, 48, 42]) > 0.005
     assert color_fraction(tmp_path / "guide_rail.png", [47, 168, 96]) > 0.0001
 
