@@ -1,5 +1,6 @@
 """Whole trainings, also when they are interrupted or change their engine."""
 
+import dataclasses
 import json
 import re
 import signal
@@ -10,10 +11,11 @@ import mujoco
 import numpy as np
 import pytest
 
-from mjx_insert import LossTerm, RunError, load_cell, train
+from mjx_insert import LossTerm, RunError, load_cell, score_controller, train
 from mjx_insert.cell.file.reading import with_training
+from mjx_insert.cell.loading import load_workcell
 from mjx_insert.storage import runs
-from tests.support import COMMAND, cli
+from tests.support import COMMAND, FIXTURES, cli, rollout_of
 
 pytestmark = pytest.mark.slow
 
@@ -113,3 +115,29 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
     assert capsys.readouterr().out == ""
     with pytest.raises(RunError, match=r"extra loss terms.*spin"):
         train(cell, tmp_path, resume=True)
+
+
+def test_a_cycle_from_behind_a_wall_is_over_it_within_300_updates(tmp_path):
+    # With the wall's own gradient alone, the bottle would stay behind it, 180 mm short.
+    rows = []
+    cell = FIXTURES / "cells" / "behind_a_wall.toml"
+    controller = train(cell, tmp_path / "run", updates=300, engine="fused", on_progress=rows.append)
+    assert rows[0]["error_mm"] > 200
+    assert rows[-1]["error_mm"] < 10
+    # So early in training, the bottle still strikes the socket, so only its way there counts.
+    rollout = rollout_of(load_workcell(cell), controller)
+    beside_seat = np.hypot(*(rollout.tip - rollout.seat)[:, :2].T)
+    arrival = np.argmax(beside_seat < 0.1)  # the wall is 190 mm or more from the seat
+    assert 0 < arrival < rollout.seated
+    assert not rollout.touches["obstacle"][:arrival].any()
+
+
+def test_a_short_training_completes_the_cycles_that_the_planned_paths_do_not(bottling, tmp_path):
+    controller = train(bottling, tmp_path / "run", updates=400, engine="fused")
+    learned = score_controller(bottling, controller, episodes=30)
+    assert learned.passed
+    assert learned.figures.error_mm.mean() < 0.3
+
+    silent = ((np.zeros((1, 6)), np.zeros(6)),)
+    planned = dataclasses.replace(controller, layers=silent, return_layers=silent)
+    assert score_controller(bottling, planned, episodes=10).figures.complete.mean() < 0.5
