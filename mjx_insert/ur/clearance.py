@@ -61,7 +61,7 @@ def tray_clearance(workcell: Workcell, qpos: np.ndarray, level: float) -> np.nda
 
     The result is negative among the tray's bottles. `qpos` is one pose or rows of them, in radians.
     """
-    low, high = tray_bounds(workcell)
+    low, high = _plate(workcell)
     half_size = (high - low)[:2] / 2
     return _box_clearance(workcell, qpos, (low + high) / 2, np.eye(3)[:, :2], half_size, 0.0, level)
 
@@ -139,6 +139,9 @@ def exceeds_joint_range(workcell: Workcell, poses: np.ndarray) -> bool:
     """Return whether any of these poses has a joint outside its range."""
     low, high = workcell.arm.joint_range.T
     return bool((poses < low).any() or (poses > high).any())
+
+
+_plate = functools.lru_cache(maxsize=4)(tray_bounds)  # a withdrawal reads it in every tick
 
 
 @functools.lru_cache(maxsize=4)

@@ -146,10 +146,15 @@ class ControlLoop:
             else:
                 self.servo(self.targets)
 
-    def hold_until(self, is_over: Callable[[], bool], reason: Callable[[], str]) -> None:
-        """Hold the arm until `is_over()` is true, and log `reason()` at growing intervals."""
+    def hold_until(
+        self, is_over: Callable[[], bool], reason: Callable[[], str], expected: float = 0.0
+    ) -> None:
+        """Hold the arm until `is_over()` is true.
+
+        Once the `expected` seconds have passed, `reason()` is logged at growing intervals.
+        """
         began = self.state.time
-        next_message = FIRST_MESSAGE
+        next_message = expected + FIRST_MESSAGE
         while not is_over():
             if self.state.time - began > next_message:
                 _logger.warning("Waiting for %.0f s: %s.", next_message, reason())
@@ -336,7 +341,7 @@ class ControlLoop:
             return StopError("program", "the robot's pendant stopped or paused the program")
         if self._stopping:
             return None
-        if not _is_finite(state):
+        if state is not self._last_finite_state and not _is_finite(state):
             return StopError("nan", "the robot's state has a NaN")
         if not state.speed_fraction >= checks.FULL_SPEED:
             return StopError(

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from mjx_insert.cell.episodes import pick_yaw, working_mass
+from mjx_insert.cell.episodes import working_mass
 from mjx_insert.cell.workcell import Workcell
 from mjx_insert.geometry.kinematics import gravity_torque, tool_heading
 from mjx_insert.ur import clearance, motions
@@ -215,8 +215,7 @@ class Withdrawal:
 def prepare_withdrawal(workcell: Workcell) -> None:
     """Fill the caches that a withdrawal reads, since filling them in mid-cycle takes many ticks."""
     working_mass(workcell)
-    if workcell.tray:
-        pick_yaw(workcell)
+    clearance.tool_clearance(workcell, workcell.home)
     clearance.find_collision(workcell, workcell.home[None])
 
 

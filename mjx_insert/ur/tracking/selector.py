@@ -76,6 +76,8 @@ class SocketSelector:
         zone = make_zone(workcell)
         self.zone = zone
         """The pick-up zone."""
+        self._half_length = zone.half_length
+        self._middle_along = float(zone.middle @ zone.direction)
         self._on_belt = bool(zone.direction.any())
         self._sockets_stand = slow or not self._on_belt
         self._dwell = SLOW_DWELL if slow else 0.0
@@ -157,9 +159,12 @@ class SocketSelector:
                 self._filled.pop(name, None)
         if seats.keys() != self._known:
             self._take_changes()
+        half_length = self._half_length
         for name in list(self._waiting):
-            position = np.asarray(seats[name].position)
-            if self.zone.beyond(position) > 0:
+            along = self._along(name)
+            if along < -half_length:
+                continue
+            if along > half_length:
                 self._unfit = 0 if name in self._admitted else self._unfit + 1
                 self._skip(name)
             elif name not in self._admitted and self._is_admissible(name):
@@ -311,7 +316,7 @@ class SocketSelector:
 
     def _along(self, name: Hashable) -> float:
         """Return how far a socket is downstream of the zone's middle, in metres."""
-        return self.zone.along(np.asarray(self._seats[name].position))
+        return float(self.zone.direction.dot(self._seats[name].position)) - self._middle_along
 
     def _origin_of(self, name: Hashable) -> Point:
         return np.asarray(self._seats[name].position) - self._travel * self.zone.direction

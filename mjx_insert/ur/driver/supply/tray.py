@@ -294,11 +294,15 @@ class TraySupply(BottleSupply):
         tray = self._tray_input
 
         def reason() -> str:
-            if not tray.is_high:
-                return f"input {tray.pin} is low, so no tray is in place"
-            return f"the tray is used up, and input {tray.pin} has not fallen for a change"
+            if must_change and not tray.has_been_low:
+                return f"the tray is used up, and input {tray.pin} has not fallen for a change"
+            if tray.is_high:
+                return f"input {tray.pin} has only just risen"
+            return f"input {tray.pin} is low, so no tray is in place"
 
-        self._loop.hold_until(lambda: self._is_tray_in(must_change), reason)
+        assert self._workcell.tray
+        expected = self._workcell.tray.change_time if must_change else 0.0
+        self._loop.hold_until(lambda: self._is_tray_in(must_change), reason, expected)
         self._end_request()
 
     def _take_new_tray(self) -> None:
