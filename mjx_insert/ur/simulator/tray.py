@@ -78,12 +78,14 @@ class SimulatedTray:
         arm = self._arm
         height = arm.tip[2] - self._level
         entrance = self._tray.depth if arm.holds_bottle else self._cycle.retreat
-        if self.slot is not None and height < entrance and self._stray(self.slot) < self._reach:
+        play = max(self._cycle.jaw_clearance, self._tray.clearance * arm.holds_bottle)
+        # A tool that strays within its slot keeps it, and `SafetyMetrics` records by how much.
+        reach = self._reach if height < entrance else play
+        if self.slot is not None and self._stray(self.slot) <= reach:
             return
         slot = None
-        if height < entrance + _APPROACH:
+        if height < entrance + _APPROACH and self._distance_to_plate() < 0:
             nearest = slot_index(self._workcell, arm.tip)
-            play = max(self._cycle.jaw_clearance, self._tray.clearance * arm.holds_bottle)
             slot = nearest if self._stray(nearest) <= play else None
         if slot != self.slot:
             self.slot = slot
@@ -136,7 +138,7 @@ class SimulatedTray:
         depth. So a home above the tray will do.
         """
         arm = self._arm
-        distance = box_distance(arm.tip[:2], *self._plate)
+        distance = self._distance_to_plate()
         top = self._level + self._workcell.bottle.height + self._tray.depth
         moves = arm.tool_speed > _PARKED_SPEED
         return any(
@@ -144,6 +146,10 @@ class SimulatedTray:
             for name, disc in self._discs.items()
             if arm.holds_bottle or name != "bottle"
         )
+
+    def _distance_to_plate(self) -> float:
+        """Return the tip's level distance from the plate in metres, which is negative over it."""
+        return float(box_distance(self._arm.tip[:2], *self._plate))
 
     def _stray(self, slot: int) -> float:
         """Return the tip's level distance from a slot's axis, in metres."""
