@@ -161,6 +161,10 @@ def print_shift(shift: Shift, minutes: float) -> bool:
     for row in rows.items():
         print(table_line(row))
     failures = list(verdict.failures)
+    if safety.touches:
+        failures.append(f"there were {safety.touches} touches")
+    if score and score.complete and score.complete.count < score.episodes:
+        failures.append(f"{score.episodes - score.complete.count} cycles were incomplete")
     if counts.resets:
         failures.append(f"{counts.resets} stops needed a person")
     if total < 60 * minutes - 1 or shift.outcome.get("cause") != "interrupt":

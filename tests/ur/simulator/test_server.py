@@ -45,6 +45,7 @@ def test_a_client_that_sends_nonsense_is_dropped_and_the_rest_go_on(factory):
         (["--polyscope", "new"], "such as 5.26"),
         (["--polyscope", "3.15"], "Set it to 8"),
         (["--fault", "nan", "--fault-at", 9], "within the cycle"),
+        (["--empty-chance", 0.1, "--change-s", 2], "empty_chance and change_s cannot be set"),
     ],
 )
 def test_simulate_refuses_what_it_cannot_do(options, words):
@@ -53,16 +54,15 @@ def test_simulate_refuses_what_it_cannot_do(options, words):
     assert words in result.stderr
 
 
-def test_the_viewer_serves_its_page_while_a_cycle_runs():
+@pytest.mark.parametrize("cell", ["factory", "bottling"])
+def test_the_viewer_serves_its_page_while_a_cycle_runs(cell):
     host = free_host()
-    with started(
-        "simulate", "factory", "--host", host, "--view", "--cycles", 1, "--json"
-    ) as process:
+    with started("simulate", cell, "--host", host, "--view", "--cycles", 1, "--json") as process:
         url = next(line for line in process.stderr if line.startswith("Open")).split()[1]
         assert url.startswith(f"http://{host}:")
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             assert b"<html" in page.read()
-        assert cli("run", "factory", "--robot", host, "--cycles", 1).returncode == 0
+        assert cli("run", cell, "--robot", host, "--cycles", 1).returncode == 0
         out, errors = process.communicate(timeout=60)
     assert json.loads(out)["passed"]
     assert "Traceback" not in errors
