@@ -206,6 +206,8 @@ def _check_shapes(controller: Controller) -> None:
     tray_parts = (config.pick, config.servo, config.cycle, envelope.belt, envelope.tray)
     if (config.pick or envelope.tray) and not all(tray_parts):
         raise ValueError("a part of a controller with a tray is missing")
+    if envelope.tray and (envelope.tray.slots.shape[1:] != (3,) or not envelope.tray.slots.size):
+        raise ValueError("the tray's slots are not a list of positions")
     networks = [controller.layers]
     if config.cycle:
         networks.append(controller.return_layers)

@@ -11,7 +11,8 @@ acceleration is three linear components and then three angular ones.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -28,10 +29,14 @@ from mjx_insert.geometry.kinematics import (
     forward_kinematics,
     hinge_jacobian,
     joint_axes,
+    matmul,
     tip_state,
     tool_heading,
     yaw_error,
 )
+
+if TYPE_CHECKING:
+    import jax
 
 CLOCK_SLACK = 1e-4
 """The time in seconds by which a clock in float32 may fall short of the start of a transfer."""
@@ -150,7 +155,9 @@ def current_journey(
     next_slot = xp.concatenate([observation.pick_pos.dot(tracker.mount.T), pick.yaw[None]])
     is_second = is_second_transfer(pick, observation.time)
 
-    def choose(first: tuple, second: tuple) -> list[AnyArray]:
+    def choose(first: tuple, second: tuple) -> Sequence[AnyArray]:
+        if isinstance(is_second, bool | np.bool):  # Only traced code cannot branch.
+            return second if is_second else first
         return [xp.where(is_second, b, a) for a, b in zip(first, second, strict=True)]
 
     return Journey(
@@ -265,14 +272,22 @@ def transfer_acceleration(config: PolicyConfig, state: TransferState, outputs: J
     return acceleration / norm
 
 
+def _tip_pose[A: (np.ndarray, jax.Array)](
+    config: PolicyConfig, frames: Float[A, "joints 4 4"]
+) -> tuple[Float[A, "3"], Float[A, "3"]]:
+    """Return the `position` and the `axis` of `tip_state`, without the cost of its velocities."""
+    tool = matmul(frames[-1, :3], config.chain.tool)
+    return tool[:, 0], tool[:, 1]
+
+
 def _pose_error(config: PolicyConfig, frames: Frames, pose: AnyArray) -> Float[AnyArray, "6"]:
     """Return the tip's offset from an upright pose in metres, and its rotation in radians."""
     assert config.pick
     xp = array_namespace(frames)
-    tip = tip_state(config.chain, frames, np.zeros(config.joints))
+    position, axis = _tip_pose(config, frames)
     turn = yaw_error(tool_heading(config.pick.heading, frames), pose[3])
-    level = xp.concatenate([tip.position - pose[:3], turn[None]])
-    return level.dot(_POSE_TO_TWIST) + tip.axis.dot(_AXIS_TO_TILT)
+    level = xp.concatenate([position - pose[:3], turn[None]])
+    return level.dot(_POSE_TO_TWIST) + axis.dot(_AXIS_TO_TILT)
 
 
 def _jacobian_and_bias(
@@ -281,7 +296,7 @@ def _jacobian_and_bias(
     """Return the tip's transposed Jacobian, and its acceleration at constant joint speeds."""
     xp = array_namespace(frames)
     axes = joint_axes(frames)
-    position = tip_state(config.chain, frames, qvel).position
+    position, _ = _tip_pose(config, frames)
     linear = hinge_jacobian(axes, frames[:, :3, 3], position)
     spins = axes * qvel[:, None]
     earlier_joints = np.tri(config.joints, k=-1)
@@ -295,6 +310,8 @@ def _damped_inverse(jacobian: Float[AnyArray, "joints 6"]) -> Float[AnyArray, "6
     xp = array_namespace(jacobian)
     identity = np.eye(6)
     normal = (jacobian[:, :, None] * jacobian[:, None, :]).sum(0) + _JACOBIAN_DAMPING**2 * identity
+    if xp is np:  # which takes a fifth of the time
+        return np.linalg.solve(normal, jacobian.T)
     rows = xp.concatenate([normal, jacobian.T], axis=-1)
     for pivot in range(6):
         column = rows[:, :1]

@@ -42,8 +42,8 @@ def test_given_times_are_summed_up(latency, monkeypatch, capsys, slowest_us, ove
     assert stop.value.code == code
 
 
-@pytest.mark.parametrize("run", ["conveyor", "line"])
-def test_each_timed_runtime_computes_the_controllers_torque(latency, run):
+@pytest.mark.parametrize(("run", "error"), [("conveyor", 0.05), ("line", 0.05), ("bottling", 1e-3)])
+def test_each_timed_runtime_computes_the_controllers_command(latency, run, error):
     calls = 50
     timed, skipped = latency.time_runtimes(run, calls)
     controller = load_controller(run)
@@ -51,9 +51,9 @@ def test_each_timed_runtime_computes_the_controllers_torque(latency, run):
     expected = np.array([controller(*state) for state in states[: latency.WARM_UP_CALLS + calls]])
     assert timed.keys() == RUNTIMES
     assert skipped == {}
-    for name, (nanoseconds, torques) in timed.items():
+    for name, (nanoseconds, commands) in timed.items():
         assert nanoseconds.shape == (calls,)
-        np.testing.assert_allclose(torques, expected[-calls:], atol=0.05, err_msg=name)
+        np.testing.assert_allclose(commands, expected[-calls:], atol=error, err_msg=name)
 
 
 def test_every_runtime_is_reported():

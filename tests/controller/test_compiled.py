@@ -13,7 +13,7 @@ from mjx_insert import Controller, InputError, Status, load_cell, load_controlle
 from mjx_insert.controller.compiled import CompiledController
 from tests.support import Scripted, python, rollout_of, variant
 
-PRESETS = ["static", "conveyor", "line", "tight", "factory"]
+PRESETS = ["static", "conveyor", "line", "tight", "factory", "bottling"]
 
 
 def calls_of(name):
@@ -35,6 +35,8 @@ def test_generated_c_gives_the_commands_and_the_statuses_of_numpy(name):
     for noise in (0, 0.003, 0.3):  # no reset is needed: time going backwards clears the memory
         for call in calls:
             given = [each + noise * random.normal(size=np.shape(each)) for each in call]
+            if random.random() < 0.9:  # A wrong pick_pos would hide every other status.
+                given[6:] = call[6:]
             np.testing.assert_allclose(quick(*given), plain(*given), rtol=1e-9, atol=1e-9)
             assert quick.status is plain.status
             statuses.add(quick.status)
@@ -73,6 +75,24 @@ def test_bad_input_gets_the_same_message_and_leaves_the_memory(index, value):
     np.testing.assert_allclose(outcomes[0][1], outcomes[1][1])
 
 
+@pytest.mark.parametrize("generated", [False, True])
+@pytest.mark.parametrize(
+    ("joints", "pick_pos", "message"),
+    [
+        (6, None, "Give pick_pos"),
+        (6, [0, 0], r"pick_pos must have shape \(3,\)"),
+        (6, [[0, 0, 0]], r"pick_pos must have shape \(3,\)"),
+        (6, [0, np.nan, 0], "pick_pos must be finite"),
+        (5, [0] * 5, "qpos must have shape"),  # as many numbers in all as a sound call has
+    ],
+)
+def test_a_bad_pick_pos_is_refused(generated, joints, pick_pos, message):
+    controller = load_controller("bottling", generated=generated)
+    with pytest.raises(InputError, match=message):
+        controller([0] * joints, [0] * joints, [0] * 3, [0] * 3, 0.0, 0.0, pick_pos)
+    assert controller.status is Status.BAD_INPUT
+
+
 def test_copies_and_changed_fields_act_as_they_do_in_numpy():
     calls = calls_of("line")
     commands = []
@@ -102,9 +122,10 @@ def test_without_a_compiler_a_controller_runs_in_numpy():
     assert python(source, CC="no-such-compiler") == "Controller\n"
 
 
-def test_a_copy_goes_on_with_its_episode_where_there_is_no_compiler(monkeypatch):
-    calls = calls_of("factory")
-    controller = load_controller("factory")
+@pytest.mark.parametrize("name", ["factory", "bottling"])
+def test_a_copy_goes_on_with_its_episode_where_there_is_no_compiler(monkeypatch, name):
+    calls = calls_of(name)
+    controller = load_controller(name)
     controller(*calls[0])
     monkeypatch.setenv("CC", "no-such-compiler")
     other = copy.deepcopy(controller)

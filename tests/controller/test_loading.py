@@ -1,18 +1,21 @@
 """Stored controllers keep their meaning, and damaged ones are refused. Never rewrite a fixture."""
 
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 
-from mjx_insert import RunError, load_controller
+from mjx_insert import RunError, Status, load_controller
 from mjx_insert.controller.loading import read_controller, save_controller
 from mjx_insert.insertion.evaluation.verdicts import judge, read_run
 from mjx_insert.storage import archives, runs
 from mjx_insert.storage.versions import CONTROLLER_FORMAT
+from tests.controller.support import stored_calls
 from tests.support import FIXTURES, cli
 
 FOLDER = FIXTURES / "controller_format_2"
+FORMAT_3 = FIXTURES / "controller_format_3"
 KINDS = ["position", "torque"]
 
 
@@ -34,10 +37,56 @@ def test_a_stored_controller_gives_the_same_commands_and_is_written_as_it_was(ki
     np.testing.assert_equal(arrays(tmp_path / "again.npz"), stored)
 
 
+@pytest.mark.parametrize("kind", ["tray", "belt_stop"])
+def test_format_3_gives_the_same_commands_and_is_written_as_it_was(kind, tmp_path):
+    file = FORMAT_3 / f"{kind}.npz"
+    controller = read_controller(file)
+    statuses = set()
+    for state, command, status in stored_calls(kind):
+        np.testing.assert_allclose(controller(*state), command, rtol=0, atol=1e-7)
+        assert controller.status == status
+        statuses.add(controller.status)
+    assert statuses >= {Status.OK, Status.TARGET_OUTSIDE}
+    save_controller(controller, tmp_path / "again.npz")
+    np.testing.assert_equal(arrays(tmp_path / "again.npz"), arrays(file))
+
+
+def test_a_reader_of_format_2_refuses_a_controller_with_a_tray(tmp_path):
+    file = tmp_path / "controller.npz"
+    save_controller(load_controller("bottling", generated=False), file)
+    older = dataclasses.replace(archives.CONTROLLER_ARCHIVE, version=2)
+    with pytest.raises(RunError, match="Upgrade"):
+        older.unpack(file.read_bytes(), file)
+
+
 def test_the_fixtures_hold_every_part():
-    keys = {key for kind in KINDS for key in arrays(FOLDER / f"{kind}.npz")}
-    for part in ("MEMORY", "GRAVITY", "TRACKER", "YAW", "SERVO", "CYCLE", "ENVELOPE"):
+    files = [FORMAT_3 / "tray.npz", *(FOLDER / f"{kind}.npz" for kind in KINDS)]
+    keys = {key for file in files for key in arrays(file)}
+    parts = ["MEMORY", "GRAVITY", "TRACKER", "YAW", "SERVO", "CYCLE", "PICK", "ENVELOPE"]
+    for part in [*parts, "LATENCY", "BELT_RANGE", "TRAY_RANGE"]:
         assert keys >= set(getattr(archives, f"{part}_KEYS"))
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        *("pick", "pick_due", "servo", "cycle", "tracker", "return", "envelope_tray"),
+        *("envelope_tray_slots", "envelope_belt_jump", archives.BELT_RANGE_KEYS),
+    ],
+)
+def test_a_controller_with_a_tray_that_has_lost_a_part_is_refused(lost, tmp_path):
+    kept = {k: v for k, v in arrays(FORMAT_3 / "tray.npz").items() if not k.startswith(lost)}
+    np.savez(tmp_path / "controller.npz", **kept)
+    with pytest.raises(RunError, match="damaged"):
+        read_controller(tmp_path / "controller.npz")
+
+
+@pytest.mark.parametrize("slots", [np.zeros(3), np.zeros((0, 3)), np.zeros((4, 1))])
+def test_a_tray_whose_slots_have_another_shape_is_refused(slots, tmp_path):
+    damaged = arrays(FORMAT_3 / "tray.npz") | {"envelope_tray_slots": slots}
+    np.savez(tmp_path / "controller.npz", **damaged)
+    with pytest.raises(RunError, match="damaged"):
+        read_controller(tmp_path / "controller.npz")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -260,7 +260,9 @@ def _transfer_ranges(workcell: Workcell, states: States, spans: int) -> tuple[Ra
     half_widths[:, angles] = np.ptp(poses, axis=0) / 2 + POSTURE_MARGIN
     centres[:, speeds] = 0.0
     half_widths[:, speeds] = np.inf
+    # At the start, the joints' speeds bound the tip's too.
     half_widths[0, speeds] = START_FACTOR * REST_SPEED + _joint_speed_error(workcell)
+    half_widths[0, -6:] = np.inf
     return centres, half_widths
 
 
