@@ -21,8 +21,10 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/mjx-insert train factory --out runs/factory --resume
-	$(BIN)/mjx-insert report runs/factory
+	mkdir -p runs
+	$(BIN)/mjx-insert show bottling --out runs/bottling.png
+	$(BIN)/mjx-insert train bottling --out runs/bottling --resume
+	$(BIN)/mjx-insert report runs/bottling
 
 test: install
 	$(BIN)/python $(PYTEST)

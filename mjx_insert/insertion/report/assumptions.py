@@ -9,6 +9,7 @@ from mjx_insert.cell.lane import jaw_size
 from mjx_insert.cell.randomization import PARAMETERS
 from mjx_insert.cell.speed_profile import RIPPLE_HZ
 from mjx_insert.cell.workcell import Workcell
+from mjx_insert.insertion.quote.line import running_times
 from mjx_insert.reporting.tables import Rows
 from mjx_insert.robot.description import BUILT_IN_ARMATURE, BUILT_IN_ROBOTS
 
@@ -104,12 +105,15 @@ def line_table(workcell: Workcell) -> Rows:
     if cell.socket.yaw_deg:
         rows.append(["Socket's yaw", f"{_span(cell.socket.yaw_deg)}°"])
     rows.append(["Belt", _describe_belt(workcell)])
-    if cell.conveyor and cell.conveyor.stop_chance:
+    if cell.conveyor and (running := running_times(workcell)):
         stops = (
             f"in {100 * cell.conveyor.stop_chance:g}% of the episodes the belt stops, or restarts "
             f"from rest. That begins at any moment, and takes {_span(cell.conveyor.ramp_ms)} ms"
         )
         rows.append(["Stops", stops])
+        standing = _span(workcell.belt.stand)
+        schedule = f"the belt runs for {_span(np.round(running, 1))} s, and stands for {standing} s"
+        rows.append(["Stops, in the quote", schedule])
     rows.append(["Neighbours", _describe_neighbours(workcell)])
     rows.append(["Camera", _describe_camera(workcell)])
     if cycle := cell.cycle:
@@ -177,7 +181,10 @@ def _tray_rows(workcell: Workcell) -> list[list[str]]:
         f"the gripper closes in {pick.grip_ms:g} ms. The bottle stands in the middle of its "
         "pocket, whose position is known exactly"
     )
-    return [place, ["Pocket", pocket], ["Grip", grip]]
+    supply = f"{100 * pick.empty_chance:g}% of the slots are empty"
+    if pick.slots != (1, 1):
+        supply += f", and a new tray takes {pick.change_s:g} s"
+    return [place, ["Pocket", pocket], ["Grip", grip], ["Supply, in the quote", supply]]
 
 
 def _describe_bottle(workcell: Workcell) -> str:

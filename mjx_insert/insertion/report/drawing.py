@@ -17,10 +17,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy.spatial import ConvexHull
 
-from mjx_insert.cell.checks.budgets import check_budgets
-from mjx_insert.cell.checks.feasibility import check_feasible
 from mjx_insert.cell.episodes import constant_samples, make_episode, pick_yaw, zone_extremes
-from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.lane import jaw_size
 from mjx_insert.cell.loading import find_cell
 from mjx_insert.cell.scene.models import belt_bounds
@@ -28,10 +25,10 @@ from mjx_insert.cell.scene.neighbours import closest_neighbours
 from mjx_insert.cell.scene.socket import BELT_GAP
 from mjx_insert.cell.transfers import plan_path, transfers
 from mjx_insert.cell.tray import tray_bounds
-from mjx_insert.cell.workcell import Obstacle, Workcell, make_workcell
+from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.controller.transfer import path_pose
-from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics
+from mjx_insert.insertion.quote.quotation import find_problem, open_workcell
 from mjx_insert.insertion.report.plots import label_base_axes
 from mjx_insert.insertion.report.renderer import render_cell
 from mjx_insert.robot.capsules import TOOL_GEOMS
@@ -119,12 +116,9 @@ def draw_cell(source: str | os.PathLike[str], out: str | os.PathLike[str] | None
         InputError: if the cell cannot be read, or `out` cannot be written or is another file.
     """
     cell_file = find_cell(source)
-    workcell = make_workcell(read_cell(cell_file))
+    workcell = open_workcell(source)
     file = picture_file(cell_file, out)
-    try:
-        return draw_workcell(workcell, cell_file.name, _find_problem(workcell), file)
-    except CellError as error:
-        raise CellError(f"{source}: {error}") from None
+    return draw_workcell(workcell, cell_file.name, find_problem(workcell), file)
 
 
 def picture_file(cell_file: Path, out: str | os.PathLike[str] | None) -> Path:
@@ -135,11 +129,7 @@ def picture_file(cell_file: Path, out: str | os.PathLike[str] | None) -> Path:
 
 
 def draw_workcell(workcell: Workcell, name: str, problem: str | None, file: Path) -> Drawing:
-    """Draw a cell into a `picture_file`, under its name and any problem that its checks found.
-
-    Raises:
-        CellError: if the cell's robot cannot be built.
-    """
+    """Draw a cell into a `picture_file`, under its name and any problem that its checks found."""
     solids = _solids(workcell)
     zone, travel = _zone_and_travel(workcell)
     points = np.vstack([solid.points for solid in solids if solid.kind != "mount"])
@@ -150,22 +140,13 @@ def draw_workcell(workcell: Workcell, name: str, problem: str | None, file: Path
     figure = _make_figure(workcell, solids, paths, view.picture)
     title = f"{name}: {problem or 'the checks before training pass.'}"
     color = _COLORS["obstacle"] if problem else "black"
-    figure.suptitle(textwrap.fill(title, 130), color=color, parse_math=False)
+    lines = [textwrap.fill(line, 130) for line in title.splitlines()]
+    figure.suptitle("\n".join(lines), color=color, multialignment="left", parse_math=False)
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=100, metadata={"Software": _SIGNATURE})
     write_file(file, content.getvalue())
     warning = f"There is no rendered view, because {view.problem}" if view.problem else None
     return Drawing(file, problem, warning)
-
-
-def _find_problem(workcell: Workcell) -> str | None:
-    """Return why the checks before training refuse a cell, or None if they pass."""
-    try:
-        check_feasible(workcell)
-        check_budgets(workcell)
-    except CellError as error:
-        return str(error)
-    return None
 
 
 def _zone_and_travel(workcell: Workcell) -> tuple[Points, Points]:

@@ -22,6 +22,7 @@ from mjx_insert.insertion.evaluation.rollouts import Rollout
 from mjx_insert.insertion.evaluation.scoring import Score, wilson_interval
 from mjx_insert.insertion.evaluation.throughput import cell_rate
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
+from mjx_insert.insertion.quote.rate import ShiftRate
 from mjx_insert.insertion.report.replays import worst_episodes
 from mjx_insert.reporting.tables import Rows, format_percent, format_quantity
 from mjx_insert.robot.description import DEFAULT_MOMENTUM_LIMIT, DEFAULT_POWER_LIMIT
@@ -90,8 +91,8 @@ class Margin(NamedTuple):
         return "near" if self.fraction >= _NEAR_LIMIT else "within"
 
 
-def headlines(score: Score) -> list[Headline]:
-    """Return the number of complete episodes, the mean errors, the time and any throughput."""
+def headlines(score: Score, shift: ShiftRate | None) -> list[Headline]:
+    """Return the number of complete episodes, the mean errors, the time and any rates."""
     workcell = score.workcell
     metrics = score.figures
     total = len(metrics.complete)
@@ -114,9 +115,13 @@ def headlines(score: Score) -> list[Headline]:
     throughput = Headline(
         f"{cell_rate(workcell):.1f}",
         "bottles per minute",
-        "with the gripper's closing, at the belt's top speed and lowest pitch",
+        "at most: with the gripper's closing, at the belt's top speed and lowest pitch",
     )
-    return [*results, cycle_time, throughput]
+    results += [cycle_time, throughput]
+    if shift:
+        remark = "predicted with its waits, if every cycle is complete"
+        results.append(Headline(f"{shift.bottles_per_minute:.1f}", "over a shift", remark))
+    return results
 
 
 def worst_case_table(score: Score) -> Rows:

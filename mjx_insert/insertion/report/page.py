@@ -20,6 +20,8 @@ from mjx_insert.insertion.evaluation.sweeps import (
     quantities_of,
 )
 from mjx_insert.insertion.evaluation.verdicts import Run, evaluate_run, read_run, standing_verdict
+from mjx_insert.insertion.quote.quotation import quote_workcell
+from mjx_insert.insertion.quote.text import quote_lines, quote_tables
 from mjx_insert.insertion.report import assumptions, findings, plots, replays, tables
 from mjx_insert.insertion.training.search import HorizonSearch, read_search
 from mjx_insert.presets import PRESET_FOLDER
@@ -98,6 +100,7 @@ def write_report(
         "cell_file": cell_to_toml(loaded.cell),
     }
     values |= _score_values(score, rollouts)
+    values |= _quote_values(score)
     values |= _assumption_values(loaded.workcell)
     values |= _limit_values(sweeps, search)
     write_file(file, render_page(TEMPLATES / "report.html", folder.resolve().name, **values))
@@ -133,7 +136,6 @@ def _score_values(score: Score, rollouts: Sequence[Rollout]) -> dict[str, object
     errors = score.figures.error_mm
     return {
         "evaluation": evaluation,
-        "headlines": findings.headlines(score),
         "worst_episode": replays.worst_episodes(score)[0],
         "replayed": len(rollouts),
         "timeline_plot": plots.plot_timeline(score.workcell, rollouts),
@@ -144,6 +146,17 @@ def _score_values(score: Score, rollouts: Sequence[Rollout]) -> dict[str, object
         "margins": findings.margins(score, rollouts),
         "score_tables": tables.score_tables(evaluation),
         "score_lines": tables.score_lines(evaluation),
+    }
+
+
+def _quote_values(score: Score) -> dict[str, object]:
+    """Return the template's values for the headlines, and for the section on a cycle's quote."""
+    quote = quote_workcell(score.workcell) if score.workcell.cycle else None
+    return {
+        "headlines": findings.headlines(score, quote.rate if quote else None),
+        "quote": quote,
+        "quote_tables": quote_tables(quote) if quote else [],
+        "quote_lines": quote_lines(quote) if quote else [],
     }
 
 

@@ -1,9 +1,10 @@
-"""A small score of `factory`, which the report's tests share."""
+"""Small scores of `factory` and `bottling`, which the report's tests share."""
 
 import pytest
 
 import mjx_insert
 from mjx_insert.insertion.report.replays import replay
+from tests.support import changed
 
 
 @pytest.fixture(scope="package")
@@ -14,3 +15,20 @@ def score():
 @pytest.fixture(scope="package")
 def rollouts(score):
     return replay(score, mjx_insert.load_controller("factory"))
+
+
+@pytest.fixture(scope="package")
+def tray_cell():
+    return mjx_insert.load_cell("bottling")
+
+
+@pytest.fixture(scope="package")
+def tray_score(tray_cell):
+    """A score in which the belt stops or restarts in every cycle."""
+    cell = changed(tray_cell, conveyor={"stop_chance": 1})
+    return mjx_insert.score_controller(cell, mjx_insert.load_controller("bottling"), episodes=4)
+
+
+@pytest.fixture(scope="package")
+def tray_rollouts(tray_score):
+    return replay(tray_score, mjx_insert.load_controller("bottling"))

@@ -47,6 +47,24 @@ def test_a_cycles_report_gives_the_verdict_first_and_the_training_last(tmp_path,
         picture.verify()
 
 
+@pytest.mark.slow
+def test_a_report_with_a_tray_has_the_grip_the_stops_and_the_quote_and_no_home(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MUJOCO_GL", "no-such-backend")
+    monkeypatch.setattr(page, "quantities_of", lambda _: [])
+    text = mjx_insert.write_report("bottling", tmp_path / "r.html", episodes=2).file.read_text()
+    findings, _ = text.split("<h2>The cell file")
+    prose = re.sub(r'src="[^"]+"', "", findings)
+    for part in ("35.3", "Next slot", "Grip, yaw", "On the next bottle", "Belt stopped", "Pocket"):
+        assert part in prose
+    rate = mjx_insert.quote_cell("bottling").rate.bottles_per_minute
+    assert f"<b>{rate:.1f}</b>over a shift" in prose
+    assert "Changing the tray" in prose
+    assert "home" not in prose.lower()
+    assert len(embedded_pictures(text)) == 4
+
+
 @pytest.mark.parametrize(
     ("value", "limit", "shown"),
     [
