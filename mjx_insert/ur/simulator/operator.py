@@ -8,6 +8,7 @@ from mjx_insert.ur.simulator.world import SimulatedWorld
 
 NEST_REFILL_TIME = 0.2  # s in which a feeder puts the next bottle into a nest
 PRESS_TIME = 0.2  # s for which the reset button is held
+_RECONNECTING_TIME = 5.0  # s without a client, in which one may connect again to wait for a reset
 
 
 class Operator:
@@ -32,6 +33,7 @@ class Operator:
         self._was_hindered = False
         self._was_playing = False
         self._time_stopped: float | None = None
+        self._time_alone = 0.0
         self._has_reset = False
         self._bottle_has_no_slot = False
         self.presses_reset = False
@@ -72,10 +74,11 @@ class Operator:
             self._time_stopped = 0.0
             self._has_reset = False
         self._was_playing = program.playing
-        if program.playing or not rtde.peers:
+        self._time_alone = 0.0 if rtde.peers else self._time_alone + self._tick
+        if program.playing or self._time_alone > _RECONNECTING_TIME:
             self._time_stopped = None
         self.presses_reset = False
-        if self._time_stopped is None:
+        if self._time_stopped is None or not rtde.peers:
             return
         self._time_stopped += self._tick
         if self._time_stopped < self._reset_time:
