@@ -301,9 +301,13 @@ def nearer_home(workcell: Workcell) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _home_heading(workcell: Workcell) -> float:
-    """Return the flange's yaw in radians over the middle seat, with the last joint as at home."""
+    """Return the flange's yaw in radians over the middle seat, with the last joint as at home.
+
+    With a tray, the belt's travel is left out, so that `pick_yaw` does not change with its speed.
+    """
     arm = workcell.arm
-    seat = workcell.socket.position + workcell.duration * workcell.belt.velocities.mean(0)
+    time = 0.0 if workcell.tray else workcell.duration
+    seat = workcell.socket.position + time * workcell.belt.velocities.mean(0)
     (pose,) = solve_upright_ik(arm, workcell.home, seat[None])
     x, y = tool_heading(arm.heading, forward_kinematics(arm.chain, np.nan_to_num(pose)))
     return float(np.arctan2(y, x))

@@ -93,3 +93,14 @@ def test_a_bottle_within_its_play_overlaps_no_other(bottling, seed):
         for step in ((1, 0), (0, 1), (1, 1), (1, -1)):
             between = step * workcell.tray.pitch - corner * play
             assert (between @ directions - widths).max() > -2e-4  # a line separates the two
+
+
+def test_the_yaw_in_which_a_round_bottle_is_gripped_does_not_change_with_the_belt(bottling):
+    # A sweep scores one controller, and so one yaw, at each speed.
+    tables = {
+        "bottle": {"size_mm": None, "corner_radius_mm": None, "diameter_mm": 45},
+        "socket": {"yaw_deg": None},
+        "pick": {"yaw_deg": None},
+    }
+    slow, fast = (variant(bottling, conveyor={"speed_mm_s": each}, **tables) for each in (50, 300))
+    assert pick_yaw(slow) == pick_yaw(fast)
