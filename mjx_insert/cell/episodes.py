@@ -291,10 +291,11 @@ def nearer_home(workcell: Workcell) -> str:
     If the last joint's home angle is far from the middle of its goal angles, the advice names that
     middle.
     """
-    advice = "move robot.home_deg nearer"
+    robot = workcell.cell.robot
+    advice = f"move {robot.home_key} nearer"
     last_angles = goal_poses(workcell)[:, -1]
     middle = (last_angles.min() + last_angles.max()) / 2
-    if workcell.socket.yaw and abs(middle - workcell.home[-1]) > _OFF_CENTER:
+    if workcell.socket.yaw and not robot.home_mm and abs(middle - workcell.home[-1]) > _OFF_CENTER:
         return f"{advice}, with its last angle at {np.degrees(middle):.0f}"
     return advice
 

@@ -1,6 +1,8 @@
 """Loading a cell from a file or a preset's name, with the check that the arm can do its job."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from mjx_insert.cell.checks.feasibility import check_feasible
@@ -39,14 +41,21 @@ def load_workcell(source: Cell | str | os.PathLike[str], **training: object) -> 
     cell = source if isinstance(source, Cell) else read_cell(find_cell(source))
     if training:
         cell = with_training(cell, **training)
-    try:
+    with naming_cell(source):
         workcell = make_workcell(cell)
         check_feasible(workcell)
+    return workcell
+
+
+@contextlib.contextmanager
+def naming_cell(source: Cell | str | os.PathLike[str]) -> Iterator[None]:
+    """Begin the message of a `CellError` from the `with` block with the cell's file, if any."""
+    try:
+        yield
     except CellError as error:
         if isinstance(source, Cell):
             raise
         raise CellError(f"{source}: {error}") from None
-    return workcell
 
 
 def find_cell(source: str | os.PathLike[str]) -> Path:

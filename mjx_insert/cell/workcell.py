@@ -143,8 +143,8 @@ class Tray(NamedTuple):
     @property
     def slots(self) -> Float[np.ndarray, "slots 3"]:
         """The base of the bottle in each slot, in metres. Slot (i, j) is row `i * shape[1] + j`."""
-        offsets = np.array(list(np.ndindex(self.shape))) * self.pitch
-        return self.origin + np.pad(offsets, ((0, 0), (0, 1)))
+        rows, columns = np.indices(self.shape).reshape(2, -1) * self.pitch[:, None]
+        return self.origin + np.column_stack([rows, columns, 0 * rows])
 
 
 class ServoSettings(NamedTuple):

@@ -58,6 +58,18 @@ def solve_upright_ik(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]
     return _cache[key][inverse]
 
 
+def upright_branches(arm: Arm, tip: Float[np.ndarray, "3"]) -> Float[np.ndarray, "poses joints"]:
+    """Return poses in radians that hold the bottle upright at `tip`, in metres in the cell frame.
+
+    They come from many guesses, so each branch of the kinematics appears, often more than once.
+    Each angle is the nearest to the middle of its range, and the last joint is at that middle.
+    """
+    middle = arm.joint_range.mean(1)
+    (poses,) = _solutions(arm, middle, tip[None], 4 * _GUESSES)
+    poses[:, -1] = middle[-1]
+    return poses[~np.isnan(poses).any(1)]
+
+
 def follow_upright(
     arm: Arm, starts: Float[np.ndarray, "paths joints"], poses: Float[np.ndarray, "paths points 4"]
 ) -> Float[np.ndarray, "paths points joints"]:
@@ -138,8 +150,17 @@ def _damped_step(jacobian: np.ndarray, error: np.ndarray, caution: float) -> Joi
 
 def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joints:
     """Return the result of `solve_upright_ik`, without the cache."""
+    qpos = _solutions(arm, home, seats, _GUESSES)
+    travel_time = np.nan_to_num((abs(qpos - home) / arm.speed_limit).max(-1), nan=np.inf)
+    return qpos[np.arange(len(seats)), travel_time.argmin(-1)]
+
+
+def _solutions(
+    arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"], count: int
+) -> Float[np.ndarray, "seats guesses joints"]:
+    """Return the upright pose that each of `count` guesses around `home` leads to, or NaN."""
     # An arm has several ways to reach a point, and descent finds only the one that it starts near.
-    guesses = home + np.random.default_rng(0).uniform(-np.pi, np.pi, (_GUESSES, len(home)))
+    guesses = home + np.random.default_rng(0).uniform(-np.pi, np.pi, (count, len(home)))
     guesses[0] = home
     guesses[:, -1] = home[-1]
     qpos, error = _descend(arm, guesses, seats)
@@ -149,9 +170,7 @@ def _solve(arm: Arm, home: Joints, seats: Float[np.ndarray, "seats 3"]) -> Joint
     qpos = home + (qpos - home + np.pi) % (2 * np.pi) - np.pi
     qpos += 2 * np.pi * ((qpos < low).astype(float) - (qpos > high))
     is_solved = (error < _TOLERANCE) & ((low <= qpos) & (qpos <= high)).all(-1)
-    travel_time = np.where(is_solved, (abs(qpos - home) / arm.speed_limit).max(-1), np.inf)
-    soonest = qpos[np.arange(len(seats)), travel_time.argmin(-1)]
-    return np.where(is_solved.any(-1)[:, None], soonest, np.nan)
+    return np.where(is_solved[..., None], qpos, np.nan)
 
 
 def _descend(

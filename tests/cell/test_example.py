@@ -71,7 +71,7 @@ def test_every_optional_line_of_the_factory_example_works(tmp_path):
     assert tables.keys() == Cell.model_fields.keys() - {"format", "pick"}
     for name in ("robot", "imperfections", "tolerances"):
         keys = Cell.model_fields[name].annotation.model_fields.keys()
-        assert tables[name].keys() == keys - {"delay_steps"}  # it has delay_ms in its place
+        assert tables[name].keys() == keys - {"delay_steps", "home_mm"}  # delay_ms and home_deg
     # A fitted actuator stands for the whole drive, and so excludes the keys that describe one.
     text = file.read_text()
     file.write_text(re.sub(r"^actuator = .*", "", text, flags=re.M))

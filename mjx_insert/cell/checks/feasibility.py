@@ -13,29 +13,52 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from mjx_insert.cell.checks.budgets import sensing_problems, time_problems
+from mjx_insert.cell.checks.budgets import (
+    budget_problems,
+    sensing_problems,
+    suggest_more_time,
+    time_problems,
+)
+from mjx_insert.cell.checks.collisions import (
+    describe_collision,
+    link_remedies,
+    scene_without_neighbours,
+)
+from mjx_insert.cell.checks.picking import (
+    home_too_low,
+    route_problems,
+    slot_out_of_reach,
+    tray_too_tight,
+)
 from mjx_insert.cell.checks.swept_volume import (
+    ADVICE_MARGIN,
     START_SAMPLES,
     blocking_obstacles,
     home_in_lane,
+    passing_row_collision,
     tool_too_wide,
+    tray_in_the_way,
 )
+from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION
 from mjx_insert.cell.episodes import (
     Episode,
     goal_poses,
-    nearer_home,
     sample_episodes,
     seated_poses,
+    slot_poses,
     zone_extremes,
 )
-from mjx_insert.cell.file.diagnostics import cell_error
+from mjx_insert.cell.file.diagnostics import (
+    alternatives,
+    ceil_mm,
+    point_text,
+    raise_problems,
+)
 from mjx_insert.cell.lane import tip_at_home
-from mjx_insert.cell.scene.models import first_collision, geom_label, scene_qpos, scene_spec
-from mjx_insert.cell.scene.neighbours import Neighbours, place_neighbours
+from mjx_insert.cell.scene.models import first_collision, scene_qpos
 from mjx_insert.cell.workcell import KEEP_OUT, Workcell
 from mjx_insert.errors import CellError
-from mjx_insert.robot.arm import Arm
-from mjx_insert.robot.inverse_kinematics import tip_jacobian
+from mjx_insert.robot.inverse_kinematics import solve_upright_ik, tip_jacobian
 from mjx_insert.robot.spec import robot_notes
 from mjx_insert.robot.tool import finger_reach
 
@@ -47,11 +70,10 @@ MIN_GRASP_DEPTH = 0.01
 MIN_GRASP_FRACTION = 0.1
 """Minimum fraction of a tall bottle's height that the jaws are assumed to cover."""
 
-_TIME_FACTOR = 1.6
-"""Ratio of the suggested insertion time to the travel time at the joint speed limit.
-
-The extra time allows for accelerating, braking and entering the socket from above.
-"""
+_TRAY_JOINTS = 6
+_SLOWEST_BELT = 0.003  # m/s
+_UPRIGHT = 0.99
+"""Least cosine of the tool's tilt at which it counts as hanging straight down."""
 
 _logger = logging.getLogger(__name__)
 
@@ -63,42 +85,59 @@ def check_feasible(workcell: Workcell) -> None:
         CellError: If the cell is infeasible. The message names every problem, and with them any
             that `check_budgets` would raise next.
     """
-    # `goal_poses` comes first because it raises `CellError` for a robot that cannot be used.
+    raise_problems(_problems(workcell))
+    for note in robot_notes(workcell.robot):
+        _logger.info("%s", note)
+
+
+def cell_problems(workcell: Workcell) -> list[str]:
+    """Return every problem of `check_feasible` and `check_budgets`, each with its cause and fix."""
+    return _problems(workcell) or budget_problems(workcell)
+
+
+def _problems(workcell: Workcell) -> list[str]:
+    """Return the problems of feasibility, and with any, the budgets that can be judged."""
+    if unusable := _first(_unusable_arm(workcell)):
+        return [*unusable, *sensing_problems(workcell)]
     goals = goal_poses(workcell)
     is_reachable = not np.isnan(goals).any()
-    scene = _scene_without_neighbours(workcell)
+    scene = scene_without_neighbours(workcell)
     seats = zone_extremes(workcell).target_at(workcell.duration)
 
-    at_home = _first(_home_out_of_range(workcell), _home_blocked(workcell, scene))
-    of_arm = _first(_overload(workcell, goals)) + list(_bad_gears(workcell))
-    at_seat = _first(_out_of_reach(workcell, seats, goals, "when the motion ends"))
-    of_horizon = []
+    bad_home = _first(_home_out_of_range(workcell))
+    at_home = bad_home or _first(_home_blocked(workcell, scene))
+    overload = _first(_over_payload(workcell), _too_weak(workcell, goals))
+    of_arm = list(_bad_gears(workcell))
+    at_seat = _first(_out_of_reach(workcell, seats, goals, "when the motion ends", "motion.steps"))
     if is_reachable:
-        of_arm += _first(_yaw_out_of_range(workcell.arm, goals))
+        of_arm += _first(_yaw_out_of_range(workcell, goals))
         of_arm += _first(_belt_too_fast(workcell, goals))
         at_seat += _first(_seat_blocked(workcell, scene, goals), _retreat_blocked(workcell, scene))
         at_seat += tool_too_wide(workcell, goals)
-        if not at_home and not workcell.tray:
-            of_horizon = list(_horizon_too_short(workcell, goals))
-
-    problems = at_home + of_arm + at_seat + list(_retreat_too_short(workcell))
+    problems = at_home + overload + of_arm + at_seat + list(_retreat_too_short(workcell))
     for label, problem in blocking_obstacles(workcell).items():
         if not any(label in named for named in at_seat):
             problems.append(problem)
-    problems += of_horizon
-    if not problems:
-        for note in robot_notes(workcell.robot):
-            _logger.info("%s", note)
-        return
 
     # The time budgets are meaningless unless the arm can reach the seat and follow it.
-    if is_reachable and not at_home and not of_arm:
-        if not of_horizon:
-            problems += time_problems(workcell, returning=False)
-        if workcell.cycle:
-            problems += time_problems(workcell, returning=True)
-    problems += sensing_problems(workcell)
-    raise cell_error(problems)
+    can_move = is_reachable and not (bad_home or of_arm or _first(_too_weak(workcell, goals)))
+    of_horizon = []
+    if workcell.tray:
+        of_tray = [*tray_too_tight(workcell), *_first(tray_in_the_way(workcell))]
+        of_routes = _first(slot_out_of_reach(workcell))
+        if is_reachable and not (bad_home or of_arm or of_routes):
+            of_routes = _first(route_problems(workcell, scene, is_roomy=not (of_tray or at_seat)))
+        problems += of_tray + of_routes
+    elif at_home:  # the times will depend on where home is moved to
+        can_move = False
+    elif can_move:
+        of_horizon = list(_horizon_too_short(workcell, goals))
+        problems += of_horizon
+    if not problems:
+        return []
+    if can_move:
+        problems += time_problems(workcell, is_insertion_named=bool(of_horizon))
+    return [*problems, *sensing_problems(workcell)]
 
 
 def _first(*checks: Iterator[str]) -> list[str]:
@@ -109,15 +148,18 @@ def _first(*checks: Iterator[str]) -> list[str]:
     return list(itertools.islice(itertools.chain(*checks), 1))
 
 
-def _scene_without_neighbours(workcell: Workcell) -> mujoco.MjModel:
-    """Return the compiled scene with the neighbouring sockets moved out of the way.
-
-    `swept_volume` checks the neighbours instead, in every position that they can have.
-    """
-    model = scene_spec(workcell).compile()
-    if workcell.belt.pitch:
-        place_neighbours(model, Neighbours(np.zeros((0, 3)), np.zeros(0), np.zeros(0, bool)))
-    return model
+def _unusable_arm(workcell: Workcell) -> Iterator[str]:
+    """Yield a problem if the arm cannot be built, or has the wrong number of joints for a tray."""
+    try:
+        joints = len(workcell.arm.joint_names)
+    except CellError as error:
+        yield str(error)
+        return
+    if workcell.tray and joints != _TRAY_JOINTS:
+        yield (
+            f"the table [pick] needs an arm of {_TRAY_JOINTS} joints, and robot.model has {joints}."
+            " Use another arm, or remove [pick]."
+        )
 
 
 def _bad_gears(workcell: Workcell) -> Iterator[str]:
@@ -130,31 +172,36 @@ def _bad_gears(workcell: Workcell) -> Iterator[str]:
 
 def _home_out_of_range(workcell: Workcell) -> Iterator[str]:
     """Yield a problem for each joint that can start outside its range."""
-    noise = math.degrees(workcell.start_noise)
+    noise = 0.0 if workcell.tray else math.degrees(workcell.start_noise)
     angles = np.degrees(workcell.home)
     ranges = np.degrees(workcell.arm.joint_range)
     for name, angle, (low, high) in zip(workcell.arm.joint_names, angles, ranges, strict=True):
         if not low + noise - 1e-9 <= angle <= high - noise + 1e-9:
             yield (
-                f"robot.home_deg starts {name} at {angle:g} +/- {noise:g} degrees, outside its "
-                f"range of {low:g} to {high:g}. Choose another home pose."
+                f"{workcell.cell.robot.home_key} starts {name} at {angle:g} +/- {noise:g} degrees, "
+                f"outside its range of {low:g} to {high:g}. Choose another home pose."
             )
 
 
 def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
-    """Yield a problem if the arm collides in a start pose, or waits in a released bottle's way."""
+    """Yield a problem if the arm collides at or near home, or waits in a bottle's way."""
+    home = workcell.cell.robot.home_key
+    remedies = [f"move {home} clear"]
+    corners = zone_extremes(workcell)
+    at_home = np.broadcast_to(workcell.home, corners.qpos.shape)
+    yield from home_too_low(workcell) if workcell.tray else home_in_lane(workcell)
+    if geoms := _collision(scene, at_home, corners, 0.0):
+        yield describe_collision(workcell, geoms, "at home", remedies)
     if workcell.tray:
-        corners = zone_extremes(workcell)
-        poses = np.broadcast_to(workcell.home, corners.qpos.shape)
-        yield from _collision(workcell, scene, poses, corners, 0.0, "at home", "robot.home_deg")
+        state = scene_qpos(at_home, corners.target_pos, corners.target_yaw)[:1]
+        if struck := passing_row_collision(workcell, state):
+            yield f"at home, {struck} {alternatives(remedies)}"
         return
-    yield from home_in_lane(workcell)
-    to_move = "robot.home_deg clear, or reduce robot.start_noise_deg"
-    for when, episodes in (
-        ("at home", zone_extremes(workcell)),
-        ("in some start poses", sample_episodes(workcell, START_SAMPLES, seed=0)),
-    ):
-        yield from _collision(workcell, scene, episodes.qpos, episodes, 0.0, when, to_move)
+
+    starts = sample_episodes(workcell, START_SAMPLES, seed=0)
+    if geoms := _collision(scene, starts.qpos, starts, 0.0):
+        remedies.append("reduce robot.start_noise_deg")
+        yield describe_collision(workcell, geoms, "in some start poses", remedies)
     cycle = workcell.cycle
     if not cycle:
         return
@@ -165,72 +212,107 @@ def _home_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
         yield (
             f"home is in the bottle's way: the tool rests {1000 * lowest:.0f} mm above a seat "
             f"that passes within {1000 * KEEP_OUT:g} mm, and cycle.retreat_mm is "
-            f"{1000 * cycle.retreat:g}. Raise the tool in robot.home_deg, or move it aside."
+            f"{1000 * cycle.retreat:g}. In {home}, raise the tool by "
+            f"{ceil_mm(cycle.retreat - lowest + ADVICE_MARGIN)} mm, or move it aside."
         )
 
 
-def _overload(workcell: Workcell, goals: Poses) -> Iterator[str]:
-    """Yield a problem if the load exceeds the rated payload, or gravity a joint's torque limit."""
-    arm = workcell.arm
+def _over_payload(workcell: Workcell) -> Iterator[str]:
+    """Yield a problem if the load exceeds the rated payload."""
+    limit = workcell.arm.payload_limit
     payload = workcell.gripper.mass + workcell.bottle.mass
-    if payload > arm.payload_limit:
+    if payload > limit:
         yield (
             f"the arm is overloaded: tool.mass_kg and bottle.mass_kg add up to {payload:g} kg, and "
-            f"the {workcell.robot.label}'s payload is {arm.payload_limit:g} kg. Lighten the load, "
+            f"the {workcell.robot.label}'s payload is {limit:g} kg. Lighten the load, "
             "or check that both are in kilograms."
         )
+
+
+def _too_weak(workcell: Workcell, goals: Poses) -> Iterator[str]:
+    """Yield a problem if gravity exceeds a joint's torque limit at home, a seat or a slot."""
+    arm = workcell.arm
+    poses = np.vstack([workcell.home, goals, *(slot_poses(workcell) if workcell.tray else [])])
+    remedies = ["reduce tool.mass_kg"]
+    if workcell.robot.torque_limit:
+        remedies.insert(0, "check robot.torque_limit_nm")
     data = mujoco.MjData(arm.model)
-    reachable = goals[~np.isnan(goals).any(-1)]
-    for qpos in np.vstack([workcell.home, reachable]):
+    for qpos in poses[~np.isnan(poses).any(-1)]:
         data.qpos = qpos
         mujoco.mj_forward(arm.model, data)
         torque = abs(data.qfrc_bias)
         joint = np.argmax(torque / arm.torque_limit)
         if torque[joint] > arm.torque_limit[joint]:
+            # The tool's centre of mass has no lever while the tool hangs straight down.
+            *_, upward = data.site("tip").xmat
+            shorter = ["reduce tool.center_of_mass_mm"] if upward > -_UPRIGHT else []
             yield (
                 f"the arm is overloaded: holding the tool takes {torque[joint]:.0f} N m at "
                 f"{arm.joint_names[joint]}, whose limit is {arm.torque_limit[joint]:g}. "
-                "Reduce tool.mass_kg or tool.center_of_mass_mm."
+                f"{alternatives(remedies + shorter)}"
             )
 
 
-def _out_of_reach(workcell: Workcell, seats: np.ndarray, poses: Poses, when: str) -> Iterator[str]:
-    """Yield a problem for each seat for which inverse kinematics found no pose."""
-    in_base_frame = seats[np.isnan(poses).any(-1)] @ workcell.mount
-    for seat in in_base_frame:
-        position = ", ".join(f"{1000 * value:.0f}" for value in seat)
-        yield (
-            f"the seat is out of reach: the {workcell.robot.label} cannot hold the bottle upright "
-            f"at [{position}] mm, where the seat can be {when}. Move "
-            "socket.position_mm, or reduce socket.spread_mm or the belt's travel."
-        )
+def _out_of_reach(
+    workcell: Workcell, seats: np.ndarray, poses: Poses, when: str, time_key: str | None
+) -> Iterator[str]:
+    """Yield a problem for each seat for which inverse kinematics found no pose.
+
+    `time_key` is the key of the time for which the seat has travelled. It is None for the poses
+    after the retreat, whose seats are in reach.
+    """
+    is_missed = np.isnan(poses).any(-1)
+    if not is_missed.any():
+        return
+    socket = workcell.socket
+    remedies = ["move socket.position_mm"]
+    if time_key is None:
+        remedies.append("reduce cycle.retreat_mm")
+    else:
+        travelled = zone_extremes(workcell).target_pos - seats
+        without_spread = socket.position - travelled
+        if _are_in_reach(workcell, without_spread):
+            remedies.append("reduce socket.spread_mm")
+        if _are_in_reach(workcell, seats + travelled):
+            remedies += ["reduce conveyor.speed_mm_s", f"reduce {time_key}"]
+    yield (
+        f"the seat is out of reach: the {workcell.robot.label} cannot hold the bottle upright at "
+        f"{point_text(seats[is_missed][0] @ workcell.mount)} mm, where the seat can be {when}. "
+        f"{alternatives(remedies)}"
+    )
 
 
-def _yaw_out_of_range(arm: Arm, goals: Poses) -> Iterator[str]:
+def _are_in_reach(workcell: Workcell, seats: np.ndarray) -> bool:
+    return not np.isnan(solve_upright_ik(workcell.arm, workcell.home, seats.round(9))).any()
+
+
+def _yaw_out_of_range(workcell: Workcell, goals: Poses) -> Iterator[str]:
     """Yield a problem for each goal pose whose last joint is out of range to match the yaw."""
+    arm = workcell.arm
     low, high = np.degrees(arm.joint_range[-1])
     angles = np.degrees(goals[:, -1])
+    key = "socket.yaw_deg" if workcell.socket.yaw else "the tool's yaw in the tray"
+    remedy = "Move it in robot.home_deg, to the middle"
+    if workcell.cell.robot.home_mm or np.ptp(angles) > high - low:
+        remedy = "Narrow socket.yaw_deg" if workcell.socket.yaw else "Change pick.yaw_deg"
     for angle in angles[(angles < low) | (angles > high)]:
         yield (
-            f"to match socket.yaw_deg, {arm.joint_names[-1]} must turn to {angle:.0f} degrees, "
-            f"outside its range of {low:g} to {high:g}. Move it in robot.home_deg, to the middle."
+            f"to match {key}, {arm.joint_names[-1]} must turn to {angle:.0f} degrees, "
+            f"outside its range of {low:g} to {high:g}. {remedy}."
         )
 
 
 def _seat_blocked(workcell: Workcell, scene: mujoco.MjModel, goals: Poses) -> Iterator[str]:
     """Yield a problem if the arm collides with anything while the bottle is seated."""
-    when = "with the bottle seated"
-    to_move = (
-        "socket.position_mm, lengthen the tool, or set robot.home_deg to a pose that bends "
-        "the elbow and the wrist as they should be over the socket"
-    )
     time = workcell.duration
-    yield from _collision(workcell, scene, goals, zone_extremes(workcell), time, when, to_move)
+    geoms = _collision(scene, goals, zone_extremes(workcell), time)
     # An obstacle can lie between the corners of the pick-up zone, so try random seats too.
-    if workcell.obstacles:
+    if not geoms and workcell.obstacles:
         episodes = sample_episodes(workcell, 32, seed=0)
-        poses = seated_poses(workcell, episodes, time)
-        yield from _collision(workcell, scene, poses, episodes, time, when, to_move)
+        geoms = _collision(scene, seated_poses(workcell, episodes, time), episodes, time)
+    if geoms:
+        remedies = ["move socket.position_mm", *link_remedies(workcell, geoms)]
+        yield describe_collision(workcell, geoms, "with the bottle seated", remedies)
 
 
 def _retreat_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]:
@@ -239,37 +321,24 @@ def _retreat_blocked(workcell: Workcell, scene: mujoco.MjModel) -> Iterator[str]
         return
     corners = zone_extremes(workcell)
     time = workcell.release_time
-    to_move = "socket.position_mm, or reduce cycle.release_ms or cycle.retreat_mm"
-    for lift, when in (
-        (0.0, "when the gripper has let go"),
-        (workcell.cycle.retreat, "when the gripper has risen clear"),
+    for lift, when, key in (
+        (0.0, "when the gripper has let go", "cycle.release_ms"),
+        (workcell.cycle.retreat, "when the gripper has risen clear", "cycle.retreat_mm"),
     ):
         poses = seated_poses(workcell, corners, time, lift)
         raised = corners.target_at(time) + np.array([0, 0, lift])
-        yield from _out_of_reach(workcell, raised, poses, when)
-        yield from _collision(workcell, scene, poses, corners, time, when, to_move)
+        yield from _out_of_reach(workcell, raised, poses, when, None if lift else key)
+        if geoms := _collision(scene, poses, corners, time):
+            remedies = ["move socket.position_mm", f"reduce {key}"]
+            yield describe_collision(workcell, geoms, when, remedies)
 
 
 def _collision(
-    workcell: Workcell,
-    scene: mujoco.MjModel,
-    poses: Poses,
-    episodes: Episode[np.ndarray],
-    time: float,
-    when: str,
-    to_move: str,
-) -> Iterator[str]:
-    """Yield a problem if any pose collides, with its episode's socket as it is at `time` seconds.
-
-    The message begins with `when`, and advises the user to move `to_move`.
-    """
+    scene: mujoco.MjModel, poses: Poses, episodes: Episode[np.ndarray], time: float
+) -> list[str]:
+    """Return two geoms that collide in a pose, with its episode's socket at `time` seconds."""
     qpos = scene_qpos(poses, episodes.target_at(time), episodes.target_yaw)
-    geoms = first_collision(scene, qpos[~np.isnan(qpos).any(-1)])
-    if geoms:
-        first, second = (geom_label(workcell, name) for name in geoms)
-        hits_obstacle = any(name.startswith("obstacle_") for name in geoms)
-        move = "Move the obstacle, or move" if hits_obstacle else "Move"
-        yield f"{when}, the {first} collides with the {second}. {move} {to_move}."
+    return first_collision(scene, qpos[~np.isnan(qpos).any(-1)])
 
 
 def _retreat_too_short(workcell: Workcell) -> Iterator[str]:
@@ -287,7 +356,8 @@ def _retreat_too_short(workcell: Workcell) -> Iterator[str]:
     yield (
         f"the retreat is too short: {cause} below its top, and cycle.retreat_mm is "
         f"{1000 * workcell.cycle.retreat:g}, so they would knock it over as they leave. Measure "
-        "from the bottle's top down to the jaws' tips, and add a margin of about 10 mm."
+        "from the bottle's top down to the jaws' tips, and add a margin of about 10 mm: set "
+        f"cycle.retreat_mm to {ceil_mm(max(grasp, fingers))} or more."
     )
 
 
@@ -300,7 +370,8 @@ def _belt_too_fast(workcell: Workcell, goals: Poses) -> Iterator[str]:
     if belt_speed.max() >= tool_limit:
         yield (
             f"the belt is too fast: it reaches {1000 * belt_speed.max():.0f} mm/s, and "
-            f"robot.tool_speed_limit_mm_s is {1000 * tool_limit:g}. Reduce conveyor.speed_mm_s."
+            f"robot.tool_speed_limit_mm_s is {1000 * tool_limit:g}. "
+            f"{_slower_belt(workcell, belt_speed.max(), tool_limit / belt_speed.max())}"
         )
     # The tip moves with the belt, and the tool's axis stays still.
     tip_motion = np.pad(velocity, ((0, 0), (0, 3)))[:, None]
@@ -313,8 +384,18 @@ def _belt_too_fast(workcell: Workcell, goals: Poses) -> Iterator[str]:
         yield (
             f"the belt is too fast: to follow it, {arm.joint_names[joint]} must turn at "
             f"{math.degrees(speeds[joint]):.0f} degrees/s, and its limit is "
-            f"{math.degrees(arm.speed_limit[joint]):.0f}. Reduce conveyor.speed_mm_s."
+            f"{math.degrees(arm.speed_limit[joint]):.0f}. "
+            f"{_slower_belt(workcell, belt_speed.max(), arm.speed_limit[joint] / speeds[joint])}"
         )
+
+
+def _slower_belt(workcell: Workcell, peak: float, factor: float) -> str:
+    """Return advice for a belt whose `peak` speed in m/s can be followed only times `factor`."""
+    gain = workcell.belt.acceleration * workcell.duration
+    speed = (EASY_UTILIZATION * factor * peak - gain) / (1 + workcell.belt.ripple)
+    if speed < _SLOWEST_BELT:
+        return "Reduce conveyor.acceleration_mm_s2 and conveyor.speed_mm_s."
+    return f"Reduce conveyor.speed_mm_s to {math.floor(1000 * speed)} or less."
 
 
 def _horizon_too_short(workcell: Workcell, goals: Poses) -> Iterator[str]:
@@ -327,11 +408,10 @@ def _horizon_too_short(workcell: Workcell, goals: Poses) -> Iterator[str]:
     joint = np.argmax(turn / arm.speed_limit)
     least_time = turn[joint] / arm.speed_limit[joint]
     if least_time > workcell.duration:
-        ample_time = _TIME_FACTOR * least_time + max(workcell.latency)
         yield (
             f"the horizon is too short: {arm.joint_names[joint]} must turn up to "
             f"{math.degrees(turn[joint]):.0f} degrees, which takes {1000 * least_time:.0f} ms at "
             f"its speed limit of {math.degrees(arm.speed_limit[joint]):.0f} degrees/s, and "
-            f"motion.steps x motion.step_ms is {1000 * workcell.duration:g} ms. Try about "
-            f"{10 * math.ceil(100 * ample_time)} ms, or {nearer_home(workcell)}."
+            f"motion.steps x motion.step_ms is {1000 * workcell.duration:g} ms. "
+            f"{suggest_more_time(workcell, returning=False)}"
         )

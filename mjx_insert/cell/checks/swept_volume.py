@@ -3,6 +3,7 @@
 Each volume is one convex prism, so a check covers every position, yaw and moment at once.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,10 +12,20 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
+from mjx_insert.cell.checks.collisions import TOOL_GEOMS
 from mjx_insert.cell.episodes import sample_episodes, zone_extremes
-from mjx_insert.cell.lane import lane_of, outermost_seats
-from mjx_insert.cell.scene.models import first_collision, geom_label, scene_qpos, scene_spec
+from mjx_insert.cell.file.diagnostics import alternatives, ceil_mm, point_text
+from mjx_insert.cell.lane import lane_of, outermost_seats, travel_corners
+from mjx_insert.cell.scene.models import (
+    BELT_MARGIN,
+    belt_bounds,
+    first_collision,
+    geom_label,
+    scene_qpos,
+    scene_spec,
+)
 from mjx_insert.cell.scene.socket import FLOOR_GAP, geom_type
+from mjx_insert.cell.tray import bottle_half_extent, tray_bounds
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.robot.poses import pos_and_quat, posed_data
 
@@ -32,7 +43,6 @@ _SIDES = 128
 """Number of directions in which a prism's outline is sampled."""
 _PRISM = "obstacle_corridor"
 """Name of the prism's body, geom and mesh. `unique_name` keeps robot files from using it."""
-_TOOL_GEOMS = {"bottle", "jaws", "gripper"}
 _ROUND = (0.0, 0.0)
 """The `Bottle.core` of a round outline.
 
@@ -60,6 +70,7 @@ def blocking_obstacles(workcell: Workcell) -> dict[str, str]:
     if workcell.cycle:
         filled = np.vstack([filled, zone_extremes(workcell).target_at(workcell.duration)])
     volumes = _swept_volumes(workcell, seats, filled, workcell.bottle.core)
+    spread = " and socket.spread_mm" if workcell.socket.spread.any() else ""
     for obstacle in workcell.obstacles:
         if obstacle.is_mount:
             continue
@@ -69,7 +80,7 @@ def blocking_obstacles(workcell: Workcell) -> dict[str, str]:
                 problems[obstacle.label] = (
                     f"the {obstacle.label} stands {1000 * depth:.3g} mm deep in the way of the "
                     f"{volume.label}. {_describe_extent(workcell, volume)} Move or shrink the "
-                    "obstacle, or correct socket.position_mm and socket.spread_mm."
+                    f"obstacle, or correct socket.position_mm{spread}."
                 )
                 break
     return problems
@@ -88,16 +99,75 @@ def home_in_lane(workcell: Workcell) -> Iterator[str]:
         geoms = first_collision(model, poses)
         if not geoms:
             continue
-        remedy = "Choose another robot.home_deg, or move socket.position_mm"
-        if _TOOL_GEOMS.intersection(geoms):
-            rise = _ceil_mm(_clearing_shift(model, poses, np.array([0, 0, -1])) + ADVICE_MARGIN)
-            remedy = f"In robot.home_deg, raise the tool by {rise} mm or move it beside the belt"
+        home = workcell.cell.robot.home_key
+        remedy = f"Choose another {home}, or move socket.position_mm"
+        if TOOL_GEOMS.intersection(geoms):
+            rise = ceil_mm(_clearing_shift(model, poses, np.array([0, 0, -1])) + ADVICE_MARGIN)
+            remedy = f"In {home}, raise the tool by {rise} mm or move it beside the belt"
         yield (
             f"home is in the row of sockets: within robot.start_noise_deg of it, the "
             f"{_struck_part(workcell, geoms)} is in the way of the {volume.label} that pass on the "
             f"belt. {_describe_extent(workcell, volume)} {remedy}."
         )
         return
+
+
+def tray_in_the_way(workcell: Workcell) -> Iterator[str]:
+    """Yield a problem if the tray stands in the sockets' way, in the belt or in an obstacle.
+
+    An obstacle below the bottles' bases may be the table under the tray, and is left alone.
+    """
+    assert workcell.tray
+    slots = workcell.tray.slots
+    plate = tray_bounds(workcell)
+    reach = np.r_[bottle_half_extent(workcell), 0]
+    bottles = np.array([slots.min(0) - reach, slots.max(0) + reach])
+    bottles[1, 2] += workcell.bottle.height - FLOOR_GAP
+    solids = {"tray": plate, "tray's bottles": bottles}
+    for volume in _passing_volumes(workcell, workcell.bottle.core):
+        for label, bounds in solids.items():
+            if _penetration(volume.corners, _box(label, bounds, np.eye(3))) > ALLOWED_OVERLAP:
+                yield (
+                    f"the {volume.label} would run into the {label}. "
+                    f"{_describe_extent(workcell, volume)} {_move_tray_aside(workcell, volume)}"
+                )
+    belt = _box("belt", belt_bounds(workcell), workcell.belt.axes)
+    if max(_penetration(_box_corners(each), belt) for each in solids.values()) > ALLOWED_OVERLAP:
+        surface = _SweptVolume("belt", _box_corners(belt_bounds(workcell)) @ workcell.belt.axes.T)
+        yield (
+            f"the tray stands in the belt, which reaches {1000 * BELT_MARGIN:g} mm beyond the "
+            f"seats, just below them. {_move_tray_aside(workcell, surface)}"
+        )
+    plate[0, 2] = slots[0, 2]
+    for obstacle in workcell.obstacles:
+        depth = max(_penetration(_box_corners(bounds), obstacle) for bounds in solids.values())
+        if depth > ALLOWED_OVERLAP:
+            remedies = ["move or shrink the obstacle"] if not obstacle.is_mount else []
+            yield (
+                f"the {obstacle.label} stands {1000 * depth:.3g} mm deep in the tray or among its "
+                f"bottles. {alternatives([*remedies, 'move pick.position_mm'])}"
+            )
+
+
+def passing_row_collision(
+    workcell: Workcell, poses: Float[np.ndarray, "poses nq"], is_empty: bool = False
+) -> str | None:
+    """Return sentences on how a pose of a tray cell's scene meets what passes on the belt, if any.
+
+    With `is_empty`, the gripper holds no bottle.
+    """
+    if not workcell.belt.pitch:
+        return None
+    for volume in reversed(_passing_volumes(workcell, _ROUND)):
+        model = _scene_with_prism(workcell, volume.corners, "world")
+        if is_empty:
+            model.geom("bottle").contype = 0
+        if geoms := first_collision(model, poses):
+            return (
+                f"the {_struck_part(workcell, geoms)} is in the way of the {volume.label} that "
+                f"pass on the belt. {_describe_extent(workcell, volume)}"
+            )
+    return None
 
 
 def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]) -> Iterator[str]:
@@ -120,13 +190,58 @@ def tool_too_wide(workcell: Workcell, goals: Float[np.ndarray, "corners joints"]
     is_stated = conveyor and conveyor.pitch_mm
     source = "conveyor.pitch_mm" if is_stated else "nose to tail, without conveyor.pitch_mm"
     needed = lane.pitch + _clearing_shift(model, poses, along) + ADVICE_MARGIN
-    other = "reduce cycle.jaw_clearance_mm" if "jaws" in geoms else "use a slimmer or longer tool"
+    remedies = [f"space the sockets, and set conveyor.pitch_mm to {ceil_mm(needed)} or more"]
+    cycle = workcell.cycle
+    if cycle and "jaws" in geoms:
+        sizes = {
+            "cycle.jaw_clearance": cycle.jaw_clearance,
+            "tool.jaw_thickness": cycle.jaw_thickness,
+        }
+        remedies += [
+            f"reduce {key}_mm" for key, size in sizes.items() if size > needed - lane.pitch
+        ]
+    elif not TOOL_GEOMS.intersection(geoms):
+        remedies.append("raise tool.length_mm")
     yield (
         "the tool is too wide for the pitch: with the bottle seated, the "
         f"{_struck_part(workcell, geoms)} meets the bottle in the next socket, "
-        f"{1000 * lane.pitch:.4g} mm away ({source}). Space the sockets, and set "
-        f"conveyor.pitch_mm to {_ceil_mm(needed)} or more, or {other}."
+        f"{1000 * lane.pitch:.4g} mm away ({source}). {alternatives(remedies)}"
     )
+
+
+def _passing_volumes(workcell: Workcell, core: tuple[float, float]) -> list[_SweptVolume]:
+    """Return the `_swept_volumes` of a cell with a tray, which reach past every slot."""
+    seats = np.vstack(travel_corners(workcell))
+    filled = seats
+    if workcell.belt.pitch:
+        lane = lane_of(workcell)
+        along = workcell.belt.axes[:, 0]
+        filled = np.vstack([seats, seats + lane.ahead * along])
+        seats = np.vstack([filled, seats - lane.behind * along])
+    return _swept_volumes(workcell, seats, filled, core)
+
+
+def _move_tray_aside(workcell: Workcell, volume: _SweptVolume) -> str:
+    """Return the advice to move the tray clear of a volume, across the belt or else either way."""
+    assert workcell.tray
+    axes = workcell.belt.axes.T[1:2] if workcell.belt.exists else workcell.belt.axes.T[:2]
+    directions = np.vstack([axes, -axes])
+    plate = _box_corners(tray_bounds(workcell))
+    shifts = (volume.corners @ directions.T).max(0) - (plate @ directions.T).min(0) + ADVICE_MARGIN
+    position = workcell.tray.origin + shifts.min() * directions[shifts.argmin()]
+    return f"Move pick.position_mm to {point_text(position @ workcell.mount)} or farther."
+
+
+def _box_corners(bounds: Float[np.ndarray, "2 3"]) -> Points:
+    return np.array(list(itertools.product(*bounds.T)))
+
+
+def _box(label: str, bounds: Float[np.ndarray, "2 3"], axes: Float[np.ndarray, "3 3"]) -> Obstacle:
+    """Return the box between two corners in metres along `axes`, as an obstacle."""
+    low, high = bounds
+    pose = np.eye(4)
+    pose[:3] = np.column_stack([axes, axes @ (low + high) / 2])
+    return Obstacle(label, "box", pose, (high - low) / 2)
 
 
 def _swept_volumes(
@@ -249,7 +364,3 @@ def _describe_extent(workcell: Workcell, volume: _SweptVolume) -> str:
     ends = zip("xyz", corners.min(0), corners.max(0), strict=True)
     spans = ", ".join(f"{axis} from {low:.0f} to {high:.0f}" for axis, low, high in ends)
     return f"They can be at {spans} mm."
-
-
-def _ceil_mm(metres: float) -> int:
-    return math.ceil(1000 * metres)

@@ -40,6 +40,8 @@ _SLOPES = (0, 0.5, 1, 2, 10, -0.5, -1, -2, -10)
 """Slopes of the directions along which the tool's speed is bounded, to approximate its norm."""
 _MAX_ROTATION = 0.03
 """The most that the tool may tilt, or a bottle turn in its pocket or bore, in radians."""
+_LEAST_PLAY = 0.0005
+"""The play in metres of a gate that has less, so that the program always has a solution."""
 _ROUTES = 2
 """Number of the hardest routes for which the program is solved."""
 _FREE_TO_SHAPED = 0.8
@@ -157,6 +159,6 @@ def _passage(
             is_inside = from_station <= passing
             yield above((from_station >= passing) & (from_station <= abs(apex - end)), gate.top)
             for axis in (0, 1):
-                yield from within(is_inside, axis, center[axis], gate.play[axis])
+                yield from within(is_inside, axis, center[axis], max(gate.play[axis], _LEAST_PLAY))
             if not returning and gate is station.gates[0]:
                 yield from within(is_inside, 5, 0, _MAX_ROTATION)

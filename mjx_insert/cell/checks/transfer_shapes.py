@@ -35,7 +35,9 @@ INTERVALS = 32
 """Number of equal intervals of time at whose ends a motion is sampled."""
 
 _FIRST_SHAPE = np.array([0.2, 0.9, 0.9, 0.02])
-_SHAPE_BOUNDS = np.array([[0.02, 0.05, 0.1, 0.001], [0.5, 10, 10, 0.1]])
+_SHORTEST_RAMP = 0.1
+"""The shortest ramp as a fraction of the crossing's time, which the samples can still resolve."""
+_SHAPE_BOUNDS = np.array([[_SHORTEST_RAMP, 0.05, 0.1, 0.001], [0.5, 10, 10, 0.1]])
 _SEARCH_FACTORS = (2.4, 1.6, 1.25, 1.1)
 """The factor by which each round of the search varies the numbers of the best shape so far."""
 _SEARCH_DIRECTIONS = np.array(list(itertools.product((-1, 0, 1), repeat=4)))
@@ -114,10 +116,16 @@ def idle_time(workcell: Workcell, returning: bool) -> float:
 
 
 def slot_and_seat(transfer: Transfer, returning: bool) -> tuple[Station, Station]:
-    """Return a transfer's stations in the order of a route: the slot, and then the seat."""
-    if returning:
-        return transfer.destination, transfer.origin
-    return transfer.origin, transfer.destination
+    """Return a transfer's stations in the order of a route: the slot, and then the seat.
+
+    Each hurdle is one more gate of both, after their own.
+    """
+    hurdles = transfer.hurdles
+    leaving = tuple(Gate(each.top, np.full(2, each.origin_play)) for each in hurdles)
+    entering = tuple(Gate(each.top, np.full(2, each.destination_play)) for each in hurdles)
+    origin = transfer.origin._replace(gates=transfer.origin.gates + leaving)
+    destination = transfer.destination._replace(gates=transfer.destination.gates + entering)
+    return (destination, origin) if returning else (origin, destination)
 
 
 @functools.lru_cache(maxsize=16)
@@ -213,8 +221,9 @@ def _vertical(
     level_speed = np.linalg.norm(offset) / (1 - level_ramp)
     acceleration = acceleration_ratio * level_speed / level_ramp
     height = apex - level
-    ramp = np.minimum(np.sqrt(height / acceleration), speed_ratio * level_speed / acceleration)
-    duration = ramp + height / (acceleration * ramp)
+    speed = np.minimum(np.sqrt(height * acceleration), speed_ratio * level_speed)
+    ramp = np.maximum(speed / acceleration, _SHORTEST_RAMP)
+    duration = ramp + np.maximum(height / speed, ramp)
     passes = np.array([_time_of((gate.top - level) / height, duration, ramp) for gate in gates])
     strays = np.array([_time_of((gate.play / offset).min(), 1.0, level_ramp) for gate in gates])
     wait = (passes - strays).max(0, initial=0)
@@ -253,7 +262,7 @@ def _motions(workcell: Workcell, route: _Route, returning: bool, shapes: Shapes)
         [turn_begin, turn_end, _TURN_RAMP * (turn_end - turn_begin)],
     ]
     times = np.outer(total, np.linspace(0, 1, INTERVALS + 1))
-    risen, crossed, descended, turned = path_progress(np.array(phases)[..., None], times)
+    risen, crossed, descended, turned = np.array(path_progress(np.array(phases)[..., None], times))
     heights = route.slot[2] + risen * (apex[:, None] - route.slot[2])
     heights -= descended * (apex[:, None] - route.seat[2])
 

@@ -3,8 +3,9 @@
 import contextlib
 import difflib
 import json
+import math
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic_core import ErrorDetails
 
@@ -65,6 +66,23 @@ def quote_value(value: object) -> str:
     return json.dumps(value, default=str)[:60]
 
 
+def alternatives(remedies: Sequence[str]) -> str:
+    """Return imperative phrases as one sentence that offers a choice between them."""
+    *others, last = remedies
+    text = ", ".join([*others, f"or {last}"]) if others else last
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def ceil_mm(metres: float) -> int:
+    """Return a length in whole millimetres, rounded up."""
+    return math.ceil(round(1000 * metres, 6))
+
+
+def point_text(position: Iterable[float]) -> str:
+    """Return a position in metres as a cell file's list of whole millimetres."""
+    return str([round(1000 * value) for value in position])
+
+
 def describe_errors(errors: list[ErrorDetails]) -> list[str]:
     """Return a problem for each key that failed the validation of a `Cell`."""
     first = errors[0]
@@ -83,6 +101,13 @@ def describe_errors(errors: list[ErrorDetails]) -> list[str]:
         for error in errors
         if error["type"] != "missing" or error["loc"] not in meant
     ]
+
+
+def invalid_tables(errors: list[ErrorDetails]) -> set[int | str]:
+    """Return the names of the tables that validation refused, or that a misspelt key is for."""
+    locations = [error["loc"] for error in errors if error["loc"]]
+    unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
+    return {name for name, *_ in [*locations, *map(_nearest_key, unknown[:MAX_DESCRIBED])]}
 
 
 def _shorten(problem: str) -> str:
@@ -110,6 +135,8 @@ def _describe(error: ErrorDetails) -> str:
     if kind == "too_long" or (kind == "missing" and is_list_item):
         return f"{key} = {value}: it must have {_list_length(location)} numbers."
     if kind == "missing":
+        if location == ("robot", "home_deg"):
+            return f"{key} is missing. Add it, or robot.home_mm."
         subject = f"the table [{key}]" if is_top_level else key
         return f"{subject} is missing. Add it."
     if is_list_item:

@@ -1,15 +1,24 @@
 """Reading a cell file, with the files that it names, into a `Cell`, and writing one as TOML."""
 
+import contextlib
 from pathlib import Path
 
 import pydantic
 import tomlkit
+from pydantic_core import ErrorDetails
 
 from mjx_insert.cell.file.actuator import read_actuator
-from mjx_insert.cell.file.diagnostics import cell_error, collecting, describe_errors, raise_problems
+from mjx_insert.cell.file.diagnostics import (
+    cell_error,
+    collecting,
+    describe_errors,
+    invalid_tables,
+    raise_problems,
+)
+from mjx_insert.cell.file.home import home_angles, puts_tip_at_home
 from mjx_insert.cell.file.lead_in import with_lead_in_file
-from mjx_insert.cell.file.schema import Cell
-from mjx_insert.cell.file.tables import KEYS_WITH_UR_DEFAULTS, CellTable
+from mjx_insert.cell.file.schema import Cell, UnjudgedError, broken_rules, partial_cell
+from mjx_insert.cell.file.tables import KEYS_WITH_UR_DEFAULTS, CellTable, RobotTable
 from mjx_insert.cell.file.units import UNCONFIRMED, equivalent_rotation, equivalent_yaw_range
 from mjx_insert.errors import CellError
 from mjx_insert.robot.calibration import read_calibration
@@ -65,7 +74,7 @@ def parse_cell(tables: JsonObject, folder: Path = Path(), *, confirmed: bool = F
     try:
         return with_all_files(Cell.model_validate(tables, context=context), folder)
     except pydantic.ValidationError as error:
-        raise cell_error(describe_errors(error.errors())) from None
+        raise cell_error(_file_problems(tables, folder, error.errors())) from None
 
 
 def parse_stored_cell(tables: JsonObject, folder: Path = Path()) -> Cell:
@@ -79,28 +88,15 @@ def parse_stored_cell(tables: JsonObject, folder: Path = Path()) -> Cell:
 def with_all_files(cell: Cell, folder: Path = Path()) -> Cell:
     """Return the cell with each file that it names read in, from a path relative to `folder`.
 
+    A cell with `robot.home_mm` also gets its `robot.home_deg`.
+
     Raises:
-        CellError: If any of those files is missing or not valid.
+        CellError: If any of those files is missing or not valid, or that home is out of reach.
     """
-    robot = cell.robot
-    socket = cell.socket
-    bundles = {}
     problems: list[str] = []
-    if robot.actuator is not None:
-        with collecting(problems):
-            bundles["actuator"] = read_actuator(cell, robot.actuator, folder)
-    if robot.model not in BUILT_IN_ROBOTS and not isinstance(robot.model, Bundle):
-        remedy = f"Give {' or '.join(map(repr, BUILT_IN_ROBOTS))}, or the path of an MJCF file"
-        with collecting(problems), naming("robot.model", robot.model):
-            bundles["model"] = pack_mjcf(_locate(robot.model, folder, remedy), robot.model)
-    if robot.calibration is not None and not isinstance(robot.calibration, Bundle):
-        with collecting(problems), naming("robot.calibration", robot.calibration):
-            file = _locate(robot.calibration, folder, "Give the path of a YAML file")
-            bundles["calibration"] = read_calibration(file, robot.calibration)
-    with collecting(problems):
-        socket = with_lead_in_file(socket, folder)
+    cell = _with_readable_files(cell, folder, problems)
     raise_problems(problems)
-    return cell.model_copy(update={"robot": robot.model_copy(update=bundles), "socket": socket})
+    return cell
 
 
 def with_training(cell: Cell, **settings: object) -> Cell:
@@ -108,7 +104,9 @@ def with_training(cell: Cell, **settings: object) -> Cell:
     tables = cell.model_dump(exclude_unset=True)
     given = {name: value for name, value in settings.items() if value is not None}
     tables["training"] = cell.training.given() | given
-    return parse_cell(tables, confirmed=True)
+    changed = parse_cell(tables, confirmed=True)
+    # The table `[robot]` is kept, since a dump has no `home_mm` for messages to name.
+    return changed.model_copy(update={"robot": cell.robot})
 
 
 def as_resumed(cell: Cell, stored: Cell) -> Cell:
@@ -116,10 +114,13 @@ def as_resumed(cell: Cell, stored: Cell) -> Cell:
 
     A key that `cell` leaves out takes its stored value, if that value is an earlier default. A yaw
     range or an obstacle's rotation also takes the stored value, if it is that value plus 180°,
-    which is equivalent. So work resumes with the cell that it began with, even if defaults have
-    changed.
+    which is equivalent. A home in millimetres takes the stored angles, if they put the tip there.
+    So work resumes with the cell that it began with, even if defaults have changed.
     """
     cell = cell.model_copy(update=_tables_with_stored_defaults(cell, stored))
+    if puts_tip_at_home(cell, stored.robot.home_deg):
+        robot = cell.robot.model_copy(update={"home_deg": stored.robot.home_deg})
+        cell = cell.model_copy(update={"robot": robot})
     socket = cell.socket
     stored_yaw = stored.socket.yaw_deg
     if stored_yaw and socket.yaw_deg == equivalent_yaw_range(stored_yaw):
@@ -138,6 +139,57 @@ def cell_to_toml(cell: Cell) -> str:
     if obstacles := tables.pop("obstacles"):
         tables["obstacles"] = obstacles
     return tomlkit.dumps(tables)
+
+
+def _file_problems(tables: JsonObject, folder: Path, errors: list[ErrorDetails]) -> list[str]:
+    """Return the problems that validation found, and all that the valid tables still show."""
+    problems = describe_errors(errors)
+    invalid = invalid_tables(errors)
+    cell = partial_cell(tables, invalid)
+    if invalid:
+        problems += [f"{problem}." for problem in broken_rules(cell)]
+    _with_readable_files(cell, folder, problems)
+    return problems
+
+
+def _with_readable_files(cell: Cell, folder: Path, problems: list[str]) -> Cell:
+    """Return a cell, or a `partial_cell`, with its files and its home angles as far as can be.
+
+    Whatever prevents that is appended to `problems`.
+    """
+
+    def model(robot: RobotTable) -> Bundle | None:
+        if robot.model in BUILT_IN_ROBOTS or isinstance(robot.model, Bundle):
+            return None
+        remedy = f"Give {' or '.join(map(repr, BUILT_IN_ROBOTS))}, or the path of an MJCF file"
+        with naming("robot.model", robot.model):
+            return pack_mjcf(_locate(robot.model, folder, remedy), robot.model)
+
+    def calibration(robot: RobotTable) -> Bundle | None:
+        if robot.calibration is None or isinstance(robot.calibration, Bundle):
+            return None
+        with naming("robot.calibration", robot.calibration):
+            file = _locate(robot.calibration, folder, "Give the path of a YAML file")
+            return read_calibration(file, robot.calibration)
+
+    def home_deg(robot: RobotTable) -> tuple[float, ...] | None:
+        return None if robot.home_deg or len(problems) > earlier else home_angles(cell)
+
+    def actuator(robot: RobotTable) -> Bundle | None:
+        if robot.actuator is None or not robot.home_deg:
+            return None
+        return read_actuator(cell, robot.actuator, folder)
+
+    earlier = len(problems)
+    # Each of these gives the key of its own name, and may need those before it.
+    for read in (model, calibration, home_deg, actuator):
+        with collecting(problems), contextlib.suppress(UnjudgedError):
+            if (value := read(cell.robot)) is not None:
+                robot = cell.robot.model_copy(update={read.__name__: value})
+                cell = cell.model_copy(update={"robot": robot})
+    with collecting(problems), contextlib.suppress(UnjudgedError):
+        cell = cell.model_copy(update={"socket": with_lead_in_file(cell.socket, folder)})
+    return cell
 
 
 def _tables_with_stored_defaults(cell: Cell, stored: Cell) -> dict[str, CellTable]:

@@ -3,13 +3,14 @@
 `Cell` has the file's units. `cell.workcell` converts it to SI units for the rest of the package.
 """
 
+import contextlib
 import math
-from collections.abc import Iterator
-from typing import Annotated, Self
+from collections.abc import Collection, Iterator
+from typing import Annotated, NoReturn, Self
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import StrictInt, model_validator
+from pydantic import StrictInt, TypeAdapter, model_validator
 
 from mjx_insert.cell.file.settings import (
     PUBLISHED_RECIPE,
@@ -34,6 +35,7 @@ from mjx_insert.cell.file.tables import (
 )
 from mjx_insert.cell.file.units import within
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, MOUNTS
+from mjx_insert.storage.sources import JsonObject
 from mjx_insert.storage.versions import CELL_FORMAT
 
 MAX_BATCH_STEPS = 2_000_000
@@ -173,35 +175,81 @@ class Cell(CellTable):
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, tables: object) -> object:
-        """Return the tables with `PUBLISHED_RECIPE` as defaults, if `training.recipe` names it."""
-        # Malformed tables are left for validation to refuse.
-        if not isinstance(tables, dict) or not isinstance(tables.get("loss", {}), dict):
-            return tables
-        training = tables.get("training")
-        if not isinstance(training, dict) or training.get("recipe") != "published":
-            return tables
-        return tables | {
-            name: defaults | tables.get(name, {}) for name, defaults in PUBLISHED_RECIPE.items()
-        }
+        return _with_recipe(tables) if isinstance(tables, dict) else tables
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
         """Raise one `ValueError`, with an argument for each rule between tables that is broken."""
-        problems = [
-            *_dimension_problems(self),
-            *_imperfection_problems(self),
-            *_drive_problems(self),
-            *_task_problems(self),
-            *_pick_problems(self),
-            *_size_problems(self),
-        ]
-        if problems:
+        if problems := broken_rules(self):
             raise ValueError(*problems)
         return self
 
 
-def _dimension_problems(cell: Cell) -> Iterator[str]:
-    """Yield each way in which the tool, the bottle and the socket do not fit together."""
+class UnjudgedError(Exception):
+    """A check needs a table of `partial_cell` that is not valid."""
+
+
+class _InvalidTable:
+    """The stand-in for a table that failed validation. Any use of it raises `UnjudgedError`."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnjudgedError
+
+    def __len__(self) -> NoReturn:
+        raise UnjudgedError
+
+
+def partial_cell(tables: JsonObject, invalid: Collection[object]) -> Cell:
+    """Return a cell of a file's valid tables, for finding its further problems.
+
+    Using a table whose name is in `invalid` raises `UnjudgedError`.
+    """
+    given = _with_recipe(tables)
+    values = {}
+    for name, field in Cell.model_fields.items():
+        if name in invalid:
+            values[name] = _InvalidTable()
+        elif name in given:
+            values[name] = TypeAdapter(field.rebuild_annotation()).validate_python(given[name])
+    return Cell.model_construct(None, **values)
+
+
+def broken_rules(cell: Cell) -> list[str]:
+    """Return a problem for each rule between tables that a cell breaks, or a `partial_cell`."""
+    rules = (
+        _tool_problems,
+        _socket_problems,
+        _imperfection_problems,
+        _drive_problems,
+        _belt_problems,
+        _return_problems,
+        _training_problems,
+        _pick_problems,
+        _size_problems,
+    )
+    problems = []
+    for rule in rules:
+        with contextlib.suppress(UnjudgedError):
+            for problem in rule(cell):
+                problems.append(problem)
+    return problems
+
+
+def _with_recipe(tables: JsonObject) -> JsonObject:
+    """Return the tables with `PUBLISHED_RECIPE` as defaults, if `training.recipe` names it."""
+    training = tables.get("training")
+    # Malformed tables are left for validation to refuse.
+    if not isinstance(training, dict) or not isinstance(tables.get("loss", {}), dict):
+        return tables
+    if training.get("recipe") != "published":
+        return tables
+    return tables | {
+        name: defaults | tables.get(name, {}) for name, defaults in PUBLISHED_RECIPE.items()
+    }
+
+
+def _tool_problems(cell: Cell) -> Iterator[str]:
+    """Yield each way in which the tool and the bottle do not fit together."""
     height = cell.bottle.height_mm
     length = cell.tool.length_mm
     if height > length:
@@ -210,15 +258,20 @@ def _dimension_problems(cell: Cell) -> Iterator[str]:
             "bottle would be inside the wrist. Measure length_mm from the flange to the "
             "bottle's base"
         )
-    if cell.socket.depth_mm >= height:
-        yield (
-            f"socket.depth_mm = {cell.socket.depth_mm:g} swallows bottle.height_mm = "
-            f"{height:g}, so the gripper would strike the socket. Use a shallower socket"
-        )
     if cell.tool.center_of_mass_mm > length:
         yield (
             f"tool.center_of_mass_mm = {cell.tool.center_of_mass_mm:g} lies beyond "
             f"tool.length_mm = {length:g}. Measure both from the flange"
+        )
+
+
+def _socket_problems(cell: Cell) -> Iterator[str]:
+    """Yield a problem if the socket is too deep for the bottle."""
+    height = cell.bottle.height_mm
+    if cell.socket.depth_mm >= height:
+        yield (
+            f"socket.depth_mm = {cell.socket.depth_mm:g} swallows bottle.height_mm = "
+            f"{height:g}, so the gripper would strike the socket. Use a shallower socket"
         )
 
 
@@ -264,8 +317,8 @@ def _drive_problems(cell: Cell) -> Iterator[str]:
             )
 
 
-def _task_problems(cell: Cell) -> Iterator[str]:
-    """Yield each way in which the belt, the cycle and the settings of training conflict."""
+def _belt_problems(cell: Cell) -> Iterator[str]:
+    """Yield a problem if the belt is not level, or if its sockets would overlap."""
     conveyor = cell.conveyor
     up = MOUNTS[cell.robot.mount][2]
     if conveyor and (up @ conveyor.direction or not 0 < math.hypot(*conveyor.direction) < math.inf):
@@ -276,16 +329,6 @@ def _task_problems(cell: Cell) -> Iterator[str]:
             f"conveyor.direction = {list(conveyor.direction)}: the belt is level, so give a "
             f"horizontal direction such as {example}"
         )
-    if cell.cycle and cell.robot.start_noise_deg < 0.05:
-        yield (
-            "a cycle must end within robot.start_noise_deg of home, and no arm returns "
-            "exactly. Make it 0.05 or more, such as 1"
-        )
-    if cell.bottle.size_mm and cell.trains_with_contact:
-        yield (
-            "training knows the contact of round bottles only. With bottle.size_mm, set "
-            "training.contact = false"
-        )
     socket_width = 2000 * cell.outer_radius
     if conveyor and conveyor.pitch_mm and min(conveyor.pitch_mm) < socket_width - 1e-6:
         yield (
@@ -293,6 +336,24 @@ def _task_problems(cell: Cell) -> Iterator[str]:
             f"{socket_width:.4g} mm across with its clearance and its wall, so two would overlap. "
             "Measure from centre to centre, or leave the key out for sockets that stand nose to "
             "tail"
+        )
+
+
+def _return_problems(cell: Cell) -> Iterator[str]:
+    """Yield a problem if a cycle must end exactly at home."""
+    if cell.cycle and cell.robot.start_noise_deg < 0.05 and not cell.pick:
+        yield (
+            "a cycle must end within robot.start_noise_deg of home, and no arm returns "
+            "exactly. Make it 0.05 or more, such as 1"
+        )
+
+
+def _training_problems(cell: Cell) -> Iterator[str]:
+    """Yield each setting of training that does not suit the job."""
+    if cell.bottle.size_mm and cell.trains_with_contact:
+        yield (
+            "training knows the contact of round bottles only. With bottle.size_mm, set "
+            "training.contact = false"
         )
     needs_errors = cell.robot.interface == "position" or cell.cycle or cell.yaw_range_deg
     if needs_errors and cell.training.inputs == "raw":

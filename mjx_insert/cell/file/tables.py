@@ -12,13 +12,17 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     StrictInt,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
 from mjx_insert.cell.file.units import (
     Number,
+    angle_not_radians,
     interval,
     not_metres,
     not_percent,
@@ -93,7 +97,8 @@ class CellTable(pydantic.BaseModel):
         """Return the table's type and values, with the content of each file that it carries."""
         values = (
             (value, frozenset(value.contents.items())) if isinstance(value, Bundle) else value
-            for _, value in self
+            for name, value in self
+            if not type(self).model_fields[name].exclude
         )
         return type(self), *values
 
@@ -116,7 +121,12 @@ class RobotTable(CellTable):
     """Path of the folder with an actuator model that was fitted to this arm's commands."""
     flange: Name | None = None
     """Name of the site that holds the tool. By default it is "flange" or "attachment_site"."""
-    home_deg: Annotated[tuple[Number, ...], pose_not_radians]
+    home_mm: Position | None = Field(None, exclude=True)
+    """Position of the upright bottle's base at home in mm, which a file may give for `home_deg`.
+
+    Reading the file fills in `home_deg`. Only that is compared, dumped and stored.
+    """
+    home_deg: Annotated[tuple[Number, ...], pose_not_radians] = Field((), validate_default=True)
     """Angle of each joint at the centre of the start poses, in degrees."""
     start_noise_deg: Annotated[Number, within(0, 45, "degrees")] = 3.0
     """Largest angle between a joint and home at the start and at a cycle's end, in degrees."""
@@ -156,6 +166,21 @@ class RobotTable(CellTable):
         table = validate(keys | missing)
         table.model_fields_set.difference_update(missing)
         return table
+
+    @field_validator("home_deg")
+    @classmethod
+    def _check_one_home(cls, angles: tuple[float, ...], info: ValidationInfo) -> tuple[float, ...]:
+        # `info.data` lacks a `home_mm` that was refused.
+        if not angles and not info.data.get("home_mm", True):
+            raise PydanticKnownError("missing")
+        if angles and info.data.get("home_mm"):
+            raise ValueError("robot.home_mm gives home too. Remove one of them")
+        return angles
+
+    @property
+    def home_key(self) -> str:
+        """The dotted key with which the file gives home, for a message."""
+        return "robot.home_mm" if self.home_mm else "robot.home_deg"
 
     @property
     def label(self) -> str:
@@ -241,7 +266,7 @@ class PickTable(CellTable):
     """Number of slots along the base's x and y axes, or x and z on a wall. One slot is a nest."""
     pitch_mm: tuple[SlotPitch, SlotPitch] = (0.0, 0.0)
     """Distance from each slot to the next along those two axes, in mm."""
-    yaw_deg: Angle | None = None
+    yaw_deg: Annotated[Angle, angle_not_radians] | None = None
     """Yaw of every bottle in the tray, in degrees, measured like `socket.yaw_deg`.
 
     By default it is 0. For a round bottle, the default is the flange's yaw at home.

@@ -147,6 +147,15 @@ def _refuse_rotation_in_radians(
     return angles
 
 
+def _refuse_angle_in_radians(angle: float, info: ValidationInfo) -> float:
+    if info.context == UNCONFIRMED and angle % 1 and abs(angle) <= _FULL_TURN:
+        raise ValueError(
+            f"it looks like radians. In degrees, write {math.degrees(angle):.0f}. If it is in "
+            f"degrees already, confirm that by writing {angle + 180:.9g}, which means the same"
+        )
+    return angle
+
+
 def _refuse_small_angles(angles: tuple[float, ...], equivalent: tuple[float, ...]) -> None:
     """Refuse angles that may be radians, and offer `equivalent` as the way to confirm degrees."""
     if 0 < max(map(abs, angles)) <= _FULL_TURN:
@@ -187,6 +196,9 @@ Read as degrees, such a pose has the arm stretched out flat.
 
 yaw_not_radians = AfterValidator(_refuse_yaw_in_radians)
 """Validator that rejects, in the `UNCONFIRMED` context, yaws small enough to be radians."""
+
+angle_not_radians = AfterValidator(_refuse_angle_in_radians)
+"""Validator that rejects, in the `UNCONFIRMED` context, a small yaw that is not whole."""
 
 rotation_not_radians = AfterValidator(_refuse_rotation_in_radians)
 """Validator that rejects, in the `UNCONFIRMED` context, small angles that are not all whole."""

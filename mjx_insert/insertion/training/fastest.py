@@ -24,7 +24,7 @@ from mjx_insert.cell.episodes import Episode, goal_poses, slot_poses, zone_extre
 from mjx_insert.cell.file.reading import read_cell, with_training
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.file.settings import LossTable
-from mjx_insert.cell.loading import load_workcell
+from mjx_insert.cell.loading import load_workcell, naming_cell
 from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.controller.loading import read_controller
 from mjx_insert.errors import CellError, InputError, RunError
@@ -120,7 +120,8 @@ def fastest(
     task = make_task(workcell, engine)
     check_memory(task)
     if not (resume and versions.SEARCH.exists(folder)):
-        check_budgets(workcell)
+        with naming_cell(cell):
+            check_budgets(workcell)
     new_search = HorizonSearch(
         step_ms=workcell.cell.motion.step_ms,
         bound_ms=1000 * cycle_time_bound(workcell),

@@ -22,7 +22,7 @@ from jaxtyping import PyTree
 from mjx_insert.cell.checks.budgets import check_budgets
 from mjx_insert.cell.file.reading import with_training
 from mjx_insert.cell.file.schema import Cell
-from mjx_insert.cell.loading import load_workcell
+from mjx_insert.cell.loading import load_workcell, naming_cell
 from mjx_insert.cell.snapshot import with_files_of
 from mjx_insert.cell.workcell import Workcell, make_workcell, reuse_workcell
 from mjx_insert.codegen.episode.cpu import CPU, build_early
@@ -112,7 +112,10 @@ def train(
     with fail_together():
         workcell = load_workcell(cell, updates=updates, seed=seed)
         seeds = {Path(out).expanduser(): seed}
-        training = _check_request(workcell, seeds, resume, start_from, engine, extra_terms or {})
+        with naming_cell(cell):
+            training = _check_request(
+                workcell, seeds, resume, start_from, engine, extra_terms or {}
+            )
     (content,) = run_training(training, on_progress)
     return from_bytes(content, Path(out))
 
@@ -155,7 +158,10 @@ def train_seeds(
         raise InputError(f"Give one or more seeds, all different, not {seeds}.")
     with fail_together():
         workcell = load_workcell(cell, updates=updates, seed=seeds[0])
-        training = _check_request(workcell, folders, resume, start_from, engine, extra_terms or {})
+        with naming_cell(cell):
+            training = _check_request(
+                workcell, folders, resume, start_from, engine, extra_terms or {}
+            )
     contents = run_training(dataclasses.replace(training, label_seeds=True), on_progress)
     return dict(zip(seeds, map(from_bytes, contents, folders), strict=True))
 

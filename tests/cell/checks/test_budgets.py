@@ -7,7 +7,8 @@ import pytest
 
 import mjx_insert
 from mjx_insert import CellError
-from mjx_insert.cell.checks.budgets import check_budgets, error_budget
+from mjx_insert.cell.checks.budgets import check_budgets, error_budget, sensing_problems
+from mjx_insert.cell.episodes import constant_samples, make_episode
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.insertion.plant.disturbances import sample_disturbances
@@ -21,7 +22,7 @@ def budget_refusal(workcell):
     return str(caught.value)
 
 
-@pytest.mark.parametrize("name", ["static", "conveyor", "line", "tight", "factory"])
+@pytest.mark.parametrize("name", ["static", "conveyor", "line", "tight", "factory", "bottling"])
 def test_no_preset_is_refused(name):
     check_budgets(make_workcell(mjx_insert.load_cell(name)))
 
@@ -79,8 +80,8 @@ def test_the_error_budget_is_what_a_perfect_mean_of_the_pictures_leaves(factory)
 @pytest.mark.parametrize(
     ("sizes", "words", "remedy"),
     [
-        ({"grasp_offset_mm": 1.6}, "clearance to about", ("socket", "clearance_mm")),
-        ({"target_offset_mm": 0.9}, "tolerance to about", ("tolerances", "error_mm")),
+        ({"grasp_offset_mm": 1.6}, "clearance_mm to about", ("socket", "clearance_mm")),
+        ({"target_offset_mm": 0.9}, "error_mm to about", ("tolerances", "error_mm")),
     ],
 )
 def test_sensors_that_are_too_poor_are_named_and_the_remedy_suffices(cell, sizes, words, remedy):
@@ -130,6 +131,7 @@ def test_both_motions_are_refused_at_once_and_one_edit_mends_them(tmp_path):
     result = cli("train", FAULTY_CELLS / "two_refusals.toml", "--out", tmp_path / "run")
     assert result.returncode == 2
     assert not (tmp_path / "run").exists()
+    assert "two_refusals.toml: 2 problems:" in result.stderr
     motion = {"steps": int(number_after("motion.steps to about", result.stderr))}
     cycle = {"return_ms": number_after("cycle.return_ms to about", result.stderr)}
     check_budgets(
@@ -137,9 +139,29 @@ def test_both_motions_are_refused_at_once_and_one_edit_mends_them(tmp_path):
     )
 
 
+@pytest.mark.parametrize("ramp_ms", [50, 200])
+def test_a_stop_is_refused_with_the_slip_that_the_belt_has_within_the_latency(bottling, ramp_ms):
+    workcell = variant(bottling, conveyor={"ramp_ms": ramp_ms, "ripple": 0})
+    samples = constant_samples(workcell, 1.0) | {"belt_stop_angle": np.array(-1.0)}
+    stopping = make_episode(workcell, samples)
+    latency = 0.014 + 0.035 + 0.010
+    steady = stopping.target_pos + latency * stopping.target_vel
+    slip_mm = 1000 * np.linalg.norm(steady - stopping.target_at(latency))
+    (message,) = sensing_problems(workcell)
+    assert number_after("falls", message) == pytest.approx(slip_mm, rel=0.03)
+    never_stops = variant(bottling, conveyor={"ramp_ms": ramp_ms, "stop_chance": 0})
+    assert not list(sensing_problems(never_stops))
+
+
+def test_touch_is_advised_only_where_training_can_learn_from_it(bottling):
+    (oval,) = sensing_problems(variant(bottling, socket={"clearance_mm": 0.2}, conveyor=None))
+    assert "socket.clearance_mm is 0.2" in oval
+    assert "touch" not in oval
+
+
 @pytest.mark.slow
 def test_jaws_that_open_less_than_the_sensors_err_are_refused(factory):
     with pytest.raises(CellError, match=r"cycle\.jaw_clearance_mm is 0\.2") as caught:
         check_budgets(variant(factory, cycle={"jaw_clearance_mm": 0.2}))
-    wider = number_after("clearance of about", str(caught.value))
+    wider = number_after("jaw_clearance_mm to about", str(caught.value))
     check_budgets(variant(factory, cycle={"jaw_clearance_mm": wider}))

@@ -66,7 +66,7 @@ TEXT = (PRESET_FOLDER / "conveyor.toml").read_text()
             r"spread_mm\[2\] = 0.2: it must be 0, or from 0.5 to 1000 mm\.$",
         ),
         ("[motion]", "[training]\niterations = 5\n[motion]", "nearest valid one is training"),
-        ("steps = 30", "steps = 8", "horizon is too short.*Try about 250 ms"),
+        ("steps = 30", "steps = 8", "horizon is too short.*Raise motion.steps to about 22"),
         ("[robot]", "format = 2\n[robot]", "Upgrade mjx-insert"),
         ("[robot]", 'format = "1"\n[robot]', r'format = "1": it must be a whole number, without'),
         ("[robot]", "format = 0\n[robot]", "format = 0: it must be from 1 to 1"),
@@ -83,6 +83,19 @@ def test_a_mistake_is_named_once(tmp_path, old, new, message):
 def test_several_mistakes_come_in_one_message(tmp_path):
     text = TEXT.replace("steps = 30", "steps = -1").replace("wall_mm", "wal_mm")
     with pytest.raises(CellError, match=r"(?s)2 problems.*wall_mm.*steps"):
+        load_cell(write(tmp_path, text))
+
+
+def test_a_bad_value_hides_no_broken_rule_and_no_missing_file(tmp_path):
+    text = TEXT.replace("steps = 30", "steps = -1").replace("depth_mm = 30", "depth_mm = 130")
+    text = text.replace("[robot]", '[robot]\ncalibration = "lost.yaml"')
+    with pytest.raises(CellError, match=r"(?s)3 problems.*motion.steps.*swallows.*lost.yaml"):
+        load_cell(write(tmp_path, text))
+
+
+def test_a_misspelt_table_is_not_missed_by_the_rules(tmp_path):
+    text = (PRESET_FOLDER / "bottling.toml").read_text().replace("[cycle]", "[cylce]")
+    with pytest.raises(CellError, match=r"toml: unknown key cylce\. [^\n]* is cycle\.$"):
         load_cell(write(tmp_path, text))
 
 
@@ -194,11 +207,10 @@ def test_presets_are_the_reference_cells(name):
     assert load_cell(name) == read_cell(SHARED / "cells" / f"{name}.toml")
 
 
-def test_a_cell_is_written_with_every_weight_and_tolerance_that_it_uses(factory):
+def test_a_cell_is_written_with_every_weight_and_tolerance_that_it_uses(factory, bottling):
     written = tomllib.loads(cell_to_toml(factory))
-    assert written["loss"] == {
-        name: term.weight for name, term in loss_terms(make_workcell(factory), {}).items()
-    }
+    terms = loss_terms(make_workcell(bottling), {}) | loss_terms(make_workcell(factory), {})
+    assert written["loss"] == {name: term.weight for name, term in terms.items()}
     assert written["tolerances"]["yaw_deg"] == 0.5
 
 

@@ -24,7 +24,6 @@ GEARS = "[20000, 20000, 12000, 0, 0, 0]"
         ('"position"', '"torque"', r'\[servo\] needs robot.interface = "position"'),
         ("[robot]", '[robot]\nmount = "roof"', "mount.*'wall' or 'ceiling'"),
         ("[robot]", '[robot]\nmount = "wall"', r"level.*\[1, 0, 0\]: on a wall"),
-        ("[robot]", f'[robot]\nactuator = "{ACTUATOR}"', "actuator cannot be used with"),
         ("[robot]", "[robot]\nviscous_friction_nm_s_rad = -1", "viscous.*cannot be negative"),
         ("[robot]", "[robot]\nviscous_friction_nm_s_rad = [1, 2]", "6 joints.*viscous.*2 numbers"),
         ("= 1500", "= 1.5", "tool_speed_limit_mm_s.*in m/s, write 1500"),
@@ -82,6 +81,34 @@ GEARS = "[20000, 20000, 12000, 0, 0, 0]"
 def test_a_mistake_is_named_once(tmp_path, old, new, message):
     caught = edit_refusal(tmp_path, old, new)
     caught.match(message)
+    assert "\n" not in str(caught.value)
+
+
+def test_an_actuator_that_suits_neither_the_gears_nor_the_interface_is_refused_for_both(tmp_path):
+    caught = edit_refusal(tmp_path, "[robot]", f'[robot]\nactuator = "{ACTUATOR}"')
+    caught.match("(?s)2 problems.*actuator cannot be used with.*cannot simulate the joint targets")
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "value", "message"),
+    [
+        ("pick", "position_mm", [-0.45, -0.21, 0.14], r"metres.*\[-450, -210, 140\]"),
+        ("pick", "pitch_mm", [0.07, 0.07], "in metres, write 70"),
+        ("pick", "pitch_mm", [70, 0], "needs pitch_mm"),
+        ("pick", "slots", [20, 20], "400 slots, and the limit is 200"),
+        ("pick", "depth_mm", 0.02, "in metres, write 20"),
+        ("pick", "depth_mm", 110, "gripper would strike the tray"),
+        ("pick", "clearance_mm", 0.002, "in metres, write 2"),
+        ("pick", "grip_ms", 0.1, "in seconds, write 100"),
+        ("pick", "yaw_deg", 1.57, r"radians. In degrees, write 90\..*writing 181\.57"),
+        ("conveyor", "stop_chance", 20, "For 20%, write 0.2"),
+        ("conveyor", "ramp_ms", [0.4, 0.8], "in seconds, write 400"),
+        ("tool", "jaw_thickness_mm", 0.005, "in metres, write 5"),
+    ],
+)
+def test_a_mistake_in_a_tray_or_a_stop_is_named_once(bottling, table, key, value, message):
+    with pytest.raises(CellError, match=message) as caught:
+        changed(bottling, **{table: {key: value}})
     assert "\n" not in str(caught.value)
 
 
