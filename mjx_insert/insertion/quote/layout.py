@@ -16,7 +16,6 @@ import tomlkit
 
 from mjx_insert.cell.checks.budgets import allotted_time
 from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, minimum_time, utilization
-from mjx_insert.cell.episodes import goal_poses
 from mjx_insert.cell.file.editing import (
     Values,
     parse_cell_text,
@@ -38,7 +37,7 @@ from mjx_insert.insertion.quote.placement import (
     in_millimetres,
     moved_home,
 )
-from mjx_insert.insertion.quote.quotation import find_problem, open_workcell
+from mjx_insert.insertion.quote.quotation import find_problem, is_in_reach, open_workcell
 from mjx_insert.insertion.quote.rate import ShiftRate, shift_rate
 from mjx_insert.insertion.quote.text import rate_limits
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, CB3_ROBOTS, CB3_TICK, UR_ARMATURE
@@ -77,8 +76,8 @@ class Layout:
     """The move of the tray over the floor."""
     zone_mm: list[float]
     """The move of the pick-up zone's middle over the floor."""
-    zone_length_mm: float
-    """The new length of the pick-up zone along the belt."""
+    zone_length_mm: float | None
+    """The new length of the pick-up zone along the belt, or None without a belt."""
     steps: int
     """The new `motion.steps`."""
     step_ms: float
@@ -100,7 +99,9 @@ class Layout:
             for part, move in moves.items()
             if any(move)
         ]
-        return " ".join([*sentences, f"The zone is {self.zone_length_mm:g} mm long."])
+        if self.zone_length_mm is not None:
+            sentences.append(f"The zone is {self.zone_length_mm:g} mm long.")
+        return " ".join(sentences) or "Nothing moves."
 
     def summary(self) -> dict[str, object]:
         """Return the layout as a JSON document, without its text."""
@@ -322,7 +323,7 @@ class _Draft:
             base_mm=self._in_base_frame(placement.base).tolist(),
             tray_mm=self._in_base_frame(placement.tray).tolist(),
             zone_mm=self._in_base_frame(placement.zone).tolist(),
-            zone_length_mm=round(2000 * float(half_length), 1),
+            zone_length_mm=round(2000 * float(half_length), 1) if workcell.belt.exists else None,
             steps=cell.motion.steps,
             step_ms=cell.motion.step_ms,
             return_ms=cell.cycle.return_ms,
@@ -383,10 +384,10 @@ class _Draft:
         Raises:
             CellError: If no time is enough.
         """
-        fraction = UTILIZATION
         step_ms = workcell.cell.motion.step_ms
-        is_in_reach = workcell.tray or np.isfinite(goal_poses(workcell)).all()
-        least = minimum_time(workcell, fraction, returning) if is_in_reach else math.inf
+        least = (
+            minimum_time(workcell, UTILIZATION, returning) if is_in_reach(workcell) else math.inf
+        )
         fewest = math.ceil(least / workcell.control_step) if math.isfinite(least) else None
         for steps in range(fewest, fewest + _MOST_EXTRA_STEPS + 1) if fewest else ():
             (return_ms,) = _numbers(np.array([steps * step_ms]))
@@ -396,7 +397,10 @@ class _Draft:
             text = with_values(text, values)
             workcell = self._workcell(text)
             seconds = allotted_time(workcell, returning)
-            if utilization(workcell, seconds, returning, enough=fraction).fraction <= fraction:
+            if (
+                utilization(workcell, seconds, returning, enough=UTILIZATION).fraction
+                <= UTILIZATION
+            ):
                 return text, workcell
         motion = "return" if returning else "insertion"
         raise CellError(find_problem(workcell) or f"no time leaves the {motion} its margin.")

@@ -92,6 +92,19 @@ def running_times(workcell: Workcell) -> tuple[float, float] | None:
     return mean - spread, mean + spread
 
 
+def shift_keys(workcell: Workcell) -> dict[str, float | list[float]]:
+    """Return the value of each dotted key that describes a cell's shift, stated or not."""
+    keys: dict[str, float | list[float]] = {}
+    if tray := workcell.tray:
+        if len(tray.slots) > 1:
+            keys["pick.change_s"] = tray.change_time
+        keys["pick.empty_chance"] = tray.empty_chance
+    if run := running_times(workcell):
+        keys["conveyor.stand_s"] = list(workcell.belt.stand)
+        keys["conveyor.run_s"] = [round(end, 2) for end in run]
+    return keys
+
+
 def socket_gaps(workcell: Workcell, seed: int) -> Iterator[float]:
     """Yield the distance from each socket's centre to the next one's in metres, without end."""
     assert workcell.socket_pitch

@@ -50,6 +50,7 @@ _VERTICAL_TIME = 0.3  # s that a motion's rise, descent and latency add to its c
 _PERIODS = np.array([0.8, 1.3, 1.9, 3.0])  # s, of the table of rates
 _LENGTHS = 4  # the number of zone lengths in that table
 _COST_OF_MOVING = 0.02  # the fraction of the rate that a metre of any move must gain
+_LEAST_GAIN = 0.001  # the fraction of the rate that the smallest moves must gain together
 _INFEASIBLE = 1000.0  # more than the logarithm of any time for a bottle
 
 
@@ -144,7 +145,14 @@ class PlacementModel:
             updating="deferred",
             vectorized=True,
         )
-        return in_millimetres(self._placement(result.x))
+        # Leave a part where it is, if moving it gains next to nothing.
+        best = result.x
+        for unknowns in ([0, 1], [2, 3], [4], [5]):
+            still = best.copy()
+            still[unknowns] = 0
+            if cost(still[:, None])[0] < result.fun + _LEAST_GAIN:
+                best = still
+        return in_millimetres(self._placement(best))
 
     def _placement(self, unknowns: Float[np.ndarray, "*batch 6"]) -> Placement:
         """Return the placements, within the freedom, for unknowns from -1 to 1."""
@@ -248,12 +256,12 @@ class PlacementModel:
         turns = np.diff(qpos, axis=-2) * (len(_CROSSING) - 1)
         distance = np.linalg.norm(travel[..., 0, :], axis=-1)
         cruise = np.maximum(
-            (abs(turns) / arm.speed_limit).max((-1, -2)),
+            (abs(turns) / arm.speed_limit).max(-1).mean(-1),
             distance / (arm_cell.tool_speed_limit or math.inf),
         )
-        ends = turns[..., [0, -1], :]
-        torques = abs(ends @ _home_state(arm_cell).inertia) / arm.torque_limit
-        ramps = np.maximum(torques, abs(ends) / TARGET_ACCELERATION).max((-1, -2))
+        turn = turns.mean(-2)
+        torques = abs(turn @ _home_state(arm_cell).inertia) / arm.torque_limit
+        ramps = np.maximum(torques, abs(turn) / TARGET_ACCELERATION).max(-1)
         cruise = np.maximum(cruise, np.sqrt(EASY_UTILIZATION * ramps)) + 1e-9
         crossing = (cruise / EASY_UTILIZATION + ramps / cruise).max((1, 2))
         return 2 * (crossing + _VERTICAL_TIME + arm_cell.gripper_time)

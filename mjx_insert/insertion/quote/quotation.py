@@ -11,7 +11,7 @@ from jaxtyping import Float
 from mjx_insert.cell.checks.budgets import allotted_time, check_budgets
 from mjx_insert.cell.checks.feasibility import check_feasible
 from mjx_insert.cell.checks.time_optimal import minimum_time, utilization
-from mjx_insert.cell.episodes import zone_extremes
+from mjx_insert.cell.episodes import goal_poses, slot_poses, zone_extremes
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.file.schema import Cell
 from mjx_insert.cell.loading import find_cell
@@ -19,6 +19,7 @@ from mjx_insert.cell.transfers import transfers
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError
 from mjx_insert.geometry.kinematics import forward_kinematics, tool_heading
+from mjx_insert.insertion.quote.line import shift_keys
 from mjx_insert.insertion.quote.rate import ShiftRate, shift_rate
 from mjx_insert.robot.inverse_kinematics import follow_upright, solve_upright_ik
 
@@ -61,6 +62,8 @@ class Quote:
     """The time of a cycle in seconds, or None if the cell has no cycle."""
     rate: ShiftRate | None
     """The rate over a shift, or None if the cell has no cycle or is refused."""
+    assumed: dict[str, float | list[float]]
+    """The values, stated or default, of the keys on which only that rate depends."""
 
     def summary(self) -> dict[str, object]:
         """Return the quote as a JSON document, in which the rate's fields are at the top level."""
@@ -71,6 +74,7 @@ class Quote:
             "time_margins": [margin._asdict() for margin in self.time_margins],
             "cycle_s": self.cycle_s,
             **(self.rate._asdict() if self.rate else dict.fromkeys(ShiftRate._fields)),
+            "assumed": self.assumed,
         }
 
 
@@ -106,14 +110,16 @@ def quote_workcell(workcell: Workcell) -> Quote:
     """Return the quote of a cell in SI units."""
     problem = find_problem(workcell)
     reach = {name: _reach_margin(workcell, tips) for name, tips in stations(workcell).items()}
-    is_in_reach = not problem or all(margin and margin > 0 for margin in reach.values())
-    motions = (False, True) if workcell.cycle else (False,)
+    motions = [False, True] if workcell.cycle else [False]
+    if not is_in_reach(workcell):
+        motions = []
     return Quote(
         problem=problem,
         reach_margin_mm=reach,
-        time_margins=tuple(_time_margin(workcell, each) for each in motions if is_in_reach),
+        time_margins=tuple(_time_margin(workcell, each) for each in motions),
         cycle_s=round(workcell.cycle_time, 9) if workcell.cycle else None,
         rate=shift_rate(workcell) if workcell.cycle and not problem else None,
+        assumed=shift_keys(workcell) if workcell.cycle else {},
     )
 
 
@@ -125,6 +131,12 @@ def find_problem(workcell: Workcell) -> str | None:
     except CellError as error:
         return str(error)
     return None
+
+
+def is_in_reach(workcell: Workcell) -> bool:
+    """Return whether the arm reaches every seat and every slot, so that a motion can be timed."""
+    poses = [goal_poses(workcell), *([slot_poses(workcell)] if workcell.tray else [])]
+    return bool(np.isfinite(np.vstack(poses)).all())
 
 
 def stations(workcell: Workcell) -> dict[str, Float[np.ndarray, "tips 3"]]:

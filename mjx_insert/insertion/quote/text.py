@@ -55,7 +55,7 @@ def quote_lines(quote: Quote) -> list[str]:
     ]
     if rate := quote.rate:
         lines.append(f"A cycle takes {quote.cycle_s:g} s. {_describe_rate(rate)}")
-        lines += _describe_losses(rate)[:1]
+        lines += _describe_assumptions(quote.assumed) + _describe_losses(rate)[:1]
     elif quote.cycle_s is None:
         lines.append("The cell has no table [cycle], and so no rate.")
     return lines
@@ -84,7 +84,7 @@ def layout_lines(search: LayoutSearch) -> list[str]:
     lines = [f"No layout was found for the {arm}: {why}" for arm, why in search.refused.items()]
     best = search.best
     if best is None:
-        return [*lines, f"NOT REACHED: no arm can do the job, at {search.target:g} or any rate."]
+        return [*lines, "NOT REACHED: no layout that was tried passes the checks."]
     rate = best.rate
     lines.append(f"The best is the {best.arm}. {best.describe_moves()}")
     lines.append(_describe_rate(rate))
@@ -128,6 +128,14 @@ def _describe_rate(rate: ShiftRate) -> str:
         f"{sentence}, and fills {rate.filled:.0%} of the belt's {rate.sockets_per_minute:.1f} "
         "sockets a minute."
     )
+
+
+def _describe_assumptions(assumed: dict[str, float | list[float]]) -> list[str]:
+    """Return a sentence with the values that describe the shift, or none if there are none."""
+    parts = [f"{key} = {value}" for key, value in assumed.items()]
+    if "pick.empty_chance" in assumed and "pick.change_s" not in assumed:
+        parts.append("a nest that is full again by each release")
+    return [f"That assumes {', '.join(parts)}."] if parts else []
 
 
 def _describe_losses(rate: ShiftRate) -> list[str]:

@@ -21,6 +21,7 @@ BOTTLING = (PRESET_FOLDER / "bottling.toml").read_text()
 FAR_APART = (
     BOTTLING.replace("[-450, -210, 140]", "[-720, -500, 140]")
     .replace("[-590, -180, 140]", "[-880, -100, 140]")
+    .replace("[-4, -106, 102, -86, -90, -4]", "[19, -62, 50, -78, -90, 19]")
     .replace('model = "ur5e"', 'model = "ur5e"\nspeed_limit_deg_s = 170  # derated')
     + """
 [[obstacles]]  # the fence

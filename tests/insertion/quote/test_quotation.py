@@ -27,7 +27,9 @@ def test_the_whole_job_is_quoted_with_both_rates_and_what_lies_between(quote):
     own, *losses, over_a_shift = (float(entry) for _, entry in rates[1:])
     assert (own, len(losses)) == (35.3, 4)
     assert own + sum(losses) == pytest.approx(over_a_shift, abs=0.2)
-    assert "pick.change_s" in quote_lines(quote)[-1]
+    *_, assumptions, largest_loss = quote_lines(quote)
+    assert "conveyor.run_s = [6.4, 19.2]" in assumptions
+    assert "pick.change_s" in largest_loss
 
 
 def test_a_motion_in_its_least_time_needs_all_of_the_arms_limits(quote, bottling):
