@@ -65,7 +65,7 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CellLayout:
     """The best layout for one arm, which passes every check. Moves are in the old base frame."""
 
     arm: str
@@ -115,11 +115,11 @@ class LayoutSearch:
 
     target: float
     """The bottles a minute that were asked for."""
-    layouts: tuple[Layout, ...]
+    layouts: tuple[CellLayout, ...]
     """The best layout of each arm that has one, from the highest rate to the lowest."""
     refused: dict[str, str]
     """Why the first layout that was tried is refused, for each arm that has none."""
-    best: Layout | None
+    best: CellLayout | None
     """The fastest layout, or that of the cell's own arm if it does as well.
 
     It does as well if it reaches the target, or if none does and it is within 2% of the fastest.
@@ -199,7 +199,7 @@ def search_layout(
     return LayoutSearch(rate, tuple(layouts), refused, best, written)
 
 
-def _choose(layouts: list[Layout], own_arm: str, target: float) -> Layout | None:
+def _choose(layouts: list[CellLayout], own_arm: str, target: float) -> CellLayout | None:
     """Return the own arm's layout unless another is worth the change. The fastest comes first."""
     if not layouts:
         return None
@@ -253,7 +253,7 @@ def _check_cell(given: Workcell, freedom: Freedom, arms: list[str]) -> None:
         )
 
 
-def _best_layout(draft: "_Draft", model: PlacementModel) -> Layout:
+def _best_layout(draft: "_Draft", model: PlacementModel) -> CellLayout:
     """Return an arm's best layout, or raise the `CellError` of the first that was refused."""
     layouts = []
     errors = []
@@ -307,7 +307,7 @@ class _Draft:
         self.arm_cell = self._workcell(tomlkit.dumps(tables))
         """The cell with this arm, whose home has the given joint angles."""
 
-    def lay_out(self, placement: Placement) -> Layout:
+    def lay_out(self, placement: Placement) -> CellLayout:
         """Return the layout of a placement, or raise `CellError` if it is refused."""
         text = self._placed(placement)
         workcell = self._workcell(text)
@@ -318,7 +318,7 @@ class _Draft:
         cell = workcell.cell
         assert cell.cycle
         half_length, _ = zone_half_size(workcell)
-        layout = Layout(
+        layout = CellLayout(
             arm=workcell.robot.label,
             base_mm=self._in_base_frame(placement.base).tolist(),
             tray_mm=self._in_base_frame(placement.tray).tolist(),

@@ -64,7 +64,8 @@ def test_the_parts_move_over_the_floor_as_reported_and_within_their_bounds(sourc
     def over_the_floor(before, after):
         return 1000 * (after - before) + best.base_mm
 
-    (old_fence,), (new_fence,) = old.obstacles, new.obstacles
+    (old_fence,) = old.obstacles
+    (new_fence,) = new.obstacles
     assert over_the_floor(old_fence.pose[:3, 3], new_fence.pose[:3, 3]) == pytest.approx([0, 0, 0])
     assert over_the_floor(old.tray.origin, new.tray.origin) == pytest.approx(best.tray_mm)
     home = over_the_floor(tip_at_home(old), tip_at_home(new))
