@@ -15,6 +15,7 @@ import numpy as np
 import tomlkit
 
 from mjx_insert.cell.checks.budgets import allotted_time
+from mjx_insert.cell.checks.feasibility import cell_problems
 from mjx_insert.cell.checks.time_optimal import EASY_UTILIZATION, minimum_time, utilization
 from mjx_insert.cell.file.editing import (
     Values,
@@ -37,7 +38,7 @@ from mjx_insert.insertion.quote.placement import (
     in_millimetres,
     moved_home,
 )
-from mjx_insert.insertion.quote.quotation import find_problem, is_in_reach, open_workcell
+from mjx_insert.insertion.quote.quotation import is_in_reach, open_workcell
 from mjx_insert.insertion.quote.rate import ShiftRate, shift_rate
 from mjx_insert.insertion.quote.text import rate_limits
 from mjx_insert.robot.description import BUILT_IN_ROBOTS, CB3_ROBOTS, CB3_TICK, UR_ARMATURE
@@ -313,8 +314,8 @@ class _Draft:
         workcell = self._workcell(text)
         for returning in (False, True):
             text, workcell = self._timed(text, workcell, returning)
-        if problem := find_problem(workcell):
-            raise CellError(problem)
+        if problems := cell_problems(workcell):
+            raise CellError(problems[0])
         cell = workcell.cell
         assert cell.cycle
         half_length, _ = zone_half_size(workcell)
@@ -403,7 +404,8 @@ class _Draft:
             ):
                 return text, workcell
         motion = "return" if returning else "insertion"
-        raise CellError(find_problem(workcell) or f"no time leaves the {motion} its margin.")
+        problems = cell_problems(workcell) or [f"no time leaves the {motion} its margin."]
+        raise CellError(problems[0])
 
 
 def _replace_arm(document: tomlkit.TOMLDocument, arm: str, given: Workcell) -> None:

@@ -14,7 +14,7 @@ from mjx_insert.cell.checks.time_optimal import minimum_time, utilization
 from mjx_insert.cell.episodes import goal_poses, slot_poses, zone_extremes
 from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.file.schema import Cell
-from mjx_insert.cell.loading import find_cell
+from mjx_insert.cell.loading import find_cell, naming_cell
 from mjx_insert.cell.transfers import transfers
 from mjx_insert.cell.workcell import Workcell, make_workcell
 from mjx_insert.errors import CellError
@@ -96,13 +96,9 @@ def quote_cell(cell: Cell | str | os.PathLike[str]) -> Quote:
 def open_workcell(source: Cell | str | os.PathLike[str]) -> Workcell:
     """Return a cell in SI units, feasible or not. Raise `CellError` if it is not valid."""
     cell = source if isinstance(source, Cell) else read_cell(find_cell(source))
-    try:
+    with naming_cell(source):
         workcell = make_workcell(cell)
         _ = workcell.arm
-    except CellError as error:
-        if isinstance(source, Cell):
-            raise
-        raise CellError(f"{source}: {error}") from None
     return workcell
 
 

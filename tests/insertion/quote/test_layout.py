@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -92,7 +93,8 @@ def test_another_arm_has_its_own_rotors_limits_and_tick_and_the_comments_stay(se
 
 @pytest.mark.slow
 def test_a_rate_that_the_belt_cannot_supply_is_named_and_exits_1(tmp_path):
-    (tmp_path / "heavy.toml").write_text(BOTTLING.replace("mass_kg = 1.1", "mass_kg = 6"))
+    text = re.sub(r"home_deg = .*", "home_mm = [-400, -100, 300]", BOTTLING)
+    (tmp_path / "heavy.toml").write_text(text.replace("mass_kg = 1.1", "mass_kg = 6"))
     arguments = ["--rate", 40, "--arms", "ur5e", "ur10e", "--out", "best.toml", "--json"]
     result = cli("layout", "heavy.toml", *arguments, cwd=tmp_path)
     document = json.loads(result.stdout)
@@ -101,6 +103,7 @@ def test_a_rate_that_the_belt_cannot_supply_is_named_and_exits_1(tmp_path):
     assert "payload" in document["refused"]["ur5e"]
     written = read_cell(tmp_path / "best.toml")
     assert (written.robot.model, written.robot.armature_kg_m2) == ("ur10e", UR_ARMATURE["ur10e"])
+    assert written.robot.home_mm == (-400, -100, 300)
     assert not np.any([document["best"][key] for key in ("base_mm", "tray_mm", "zone_mm")])
 
 
