@@ -3,8 +3,7 @@
 They say how the belt's speed wanders, when and for how long it stands, how far apart its sockets
 are, and which slots of a tray are empty. None of that depends on what the arm does.
 
-The belt's draws are stratified: each block of them covers its range evenly, in a random order. So
-one simulated hour has nearly the statistics of a whole shift.
+The belt's draws are stratified: each block of them covers its range evenly, in a random order.
 """
 
 import enum
@@ -78,8 +77,8 @@ def speed_range(workcell: Workcell) -> tuple[float, float]:
 def running_times(workcell: Workcell) -> tuple[float, float] | None:
     """Return the range of the time from a restart's end to the next stop in s, or None if none.
 
-    Unless the cell states it, the mean is such that a ramp begins in `stop_chance` of all cycle
-    times. A default run is never shorter than a cycle, since training has one ramp in a cycle.
+    Unless the cell states it, the mean is such that `stop_chance` ramps begin in each cycle
+    time. A default run is never shorter than a cycle, since training has one ramp in a cycle.
     """
     belt = workcell.belt
     if not belt.stop_chance:

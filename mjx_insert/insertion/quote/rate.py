@@ -28,7 +28,7 @@ SHIFT = 8 * 3600.0
 
 _SEED = 1_000_003  # of the shift, and unlike any that a user would give the simulator
 _MOST_SOCKETS = 500_000  # a belt that would bring more in a shift is simulated for a shorter time
-_PARTS = 16  # the number of parts of the shift whose rates give the scatter
+_BATCHES = 48  # the length of the shift over that of the windows whose rates give the scatter
 _TIME_STEP = 0.1  # s between the samples from which the belt's travel is integrated
 
 
@@ -96,13 +96,15 @@ def shift_rate(workcell: Workcell, period: float | None = None) -> ShiftRate:
         "tray_changes": tray_changes,
         "empty_slots": empty_slots,
     }
-    counts, _ = np.histogram(starts, _PARTS, (0, duration))
-    part = duration / _PARTS
+    # The scatter is that of overlapping batch means, scaled to an hour.
+    batch = duration / _BATCHES
+    begins = np.linspace(0, duration - batch, 10 * _BATCHES)
+    counts = np.searchsorted(starts, begins + batch) - np.searchsorted(starts, begins)
     rate = 60 * len(starts) / end
     sockets = 60 * len(supply.enter) / duration if supply else None
     return ShiftRate(
         bottles_per_minute=rate,
-        hourly_std=float(60 * counts.std(ddof=1) / math.sqrt(3600 * part)),
+        hourly_std=float(60 * counts.std() / math.sqrt(3600 * batch)),
         arm_bottles_per_minute=60 / period,
         lost={cause: float(60 / period * time / end) for cause, time in seconds.items()},
         sockets_per_minute=sockets,

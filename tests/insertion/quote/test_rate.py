@@ -111,3 +111,15 @@ def test_the_whole_job_agrees_with_a_simulation_in_fixed_steps(bottling):
     assert sum(rate.lost.values()) == pytest.approx(60 / 1.7 - rate.bottles_per_minute)
     assert 0 < rate.hourly_std < 0.012 * rate.bottles_per_minute
     assert shift_rate(make_workcell(changed(bottling))) == rate
+
+
+@pytest.mark.slow
+def test_the_scatter_is_that_of_separate_hours(bottling, monkeypatch):
+    workcell = make_workcell(bottling)
+    quoted = shift_rate(workcell).hourly_std
+    monkeypatch.setattr("mjx_insert.insertion.quote.rate.SHIFT", 3600.0)
+    hours = []
+    for seed in range(80):
+        monkeypatch.setattr("mjx_insert.insertion.quote.rate._SEED", seed)
+        hours.append(shift_rate(workcell).bottles_per_minute)
+    assert quoted == pytest.approx(np.std(hours), rel=0.25)
