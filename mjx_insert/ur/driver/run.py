@@ -241,13 +241,15 @@ class _Shift:
         pin = self.installation.reset_input
         if pin is None or self.requests.is_final or self.progress.cycles == self.cycles:
             return False
+        progress = self.progress
+        if progress.tray_touched:
+            problem += " Leave no bottle in the gripper, since its pocket may be full."
         _logger.warning(
             "%s\nSee to it, and leave the cell. Then press and release the reset on input %d: the "
             "arm will rise straight up, go home and go on. An interrupt ends the run.",
             problem,
             pin,
         )
-        progress = self.progress
         tray = self.workcell.tray
         tray_input = DigitalInput(self.installation.tray_input)
         try:

@@ -63,7 +63,11 @@ class Operator:
             world.counts.tray_changes += 1
             world.counts.unpicked += int(world.tray.filled.sum())
             world.tray.renew()
-            self._bottle_has_no_slot = world.arm.holds_bottle
+            self.notice_moved_tray()
+
+    def notice_moved_tray(self) -> None:
+        """Note that the tray has been out, so that a held bottle is taken away at the reset."""
+        self._bottle_has_no_slot = self._world.arm.holds_bottle
 
     def watch_robot(self, program: SimulatedProgram, rtde: RtdeServer) -> None:
         """Advance by one tick: reset a robot whose program has ended while its client stays on.

@@ -275,6 +275,8 @@ class Simulator:
             self.conveyor.belt.clear_fault()
         if self.active_fault == "bottle_lost":
             self.world.lose_bottle()
+        if self.active_fault == "tray_out":
+            self.operator.notice_moved_tray()
         if self.world.tray:
             self.operator.serve_tray(asked=self._is_high(Installation.tray_output))
         self.operator.watch_robot(program, self.rtde)

@@ -181,19 +181,32 @@ def stop_each_cycle(events):
 
 def test_after_each_stop_and_its_reset_the_shift_goes_on(bottling):
     """The bottle is among the others, in the socket, and then the jaws descend around the next."""
-    events = ("nan", 0.16), ("protective", 0.8), ("tray_out", 1.42)
-    then = stop_each_cycle(events)
+
+    def then(robot):
+        if robot.cycle and robot.cycle.number == 1:
+            # The operator does not see this tray move, and leaves the bottle in the jaws at first.
+            robot.digital_inputs = 1 << READY_INPUT if 0.14 < cycle_time(robot) < 0.2 else None
+        else:
+            inject(robot)
+        if robot.world.counts.resets == 2 and len(robot.cycle_metrics) < 2 and not taken:
+            robot.arm.holds_bottle = False
+            taken.append(robot.ticks)
+
+    taken = []
+    inject = stop_each_cycle([("protective", 0.8), ("nan", 1.42)])
     with RecordingSimulator(bottling, then=then, empty_chance=0, reset_s=0.6) as robot:
         result, outcome = run_on(robot, "bottling", "--cycles", 2)
     assert result.returncode == 0, result.stderr
     assert [outcome[key] for key in ("cycles", "stops", "resets", "cause")] == [2, 3, 3, None]
     assert all(f"Stopped for {cause}" in result.stderr for cause in ("nan", "protective", "tray"))
     assert robot.world.counts.placed == 2
-    assert robot.world.tray.filled.tolist() == [False] * 2 + [True] * 10
+    assert robot.world.tray.filled.tolist() == [False] * 3 + [True] * 9
+    assert "cannot go on yet. The gripper is closed and may hold a bottle" in result.stderr
     assert_ended_at_home(robot)
     seen = robot.history
-    restarts = np.flatnonzero(np.diff(seen.playing.astype(int)) == 1)
     starts = np.flatnonzero(np.diff(seen.in_cycle.astype(int)) == 1)
+    programs = np.flatnonzero(np.diff(seen.playing.astype(int)) == 1)
+    restarts = programs[np.searchsorted(programs, starts) - 1]
     speeds = tool_speed(robot.workcell, seen.qpos, seen.qvel)
     assert max(speeds[a:b].max() for a, b in zip(restarts, starts, strict=True)) < 0.25
 
