@@ -20,7 +20,7 @@ from mjx_insert.storage.runs import find_run
 TIP_OFFSET = {"Tip's position": 3}
 """The width of each quantity that follows the joints' in `monitored_state`."""
 PATH_DEVIATION = TIP_OFFSET | {"Tilt": 2, "Yaw": 1, "Velocity": 3, "Angular velocity": 3}
-"""The same for `monitored_transfer`."""
+"""The width of each quantity that follows the joints' in `monitored_transfer`."""
 
 
 class Recorder:

@@ -199,15 +199,23 @@ def _layer_keys(prefix: str, index: int) -> tuple[str, str]:
     return f"{prefix}kernel_{index}", f"{prefix}bias_{index}"
 
 
+def _check_tray(config: PolicyConfig, envelope: Envelope) -> None:
+    """Raise for a missing part of a controller with a tray, or a shape that would broadcast."""
+    pick = config.pick
+    if not (pick and config.servo and config.cycle and envelope.belt and envelope.tray):
+        raise ValueError("a part of a controller with a tray is missing")
+    slots, *tolerances = envelope.tray
+    has_slots = slots.shape[1:] == (3,) and len(slots) > 0
+    has_two_plans = len(pick.phases) == len(pick.heights) == len(pick.due) == 2
+    if not (has_slots and has_two_plans) or any(each.ndim for each in tolerances):
+        raise ValueError("an array of the tray has a wrong shape")
+
+
 def _check_shapes(controller: Controller) -> None:
     """Run each network and the guard once, so that mismatched shapes fail before the arm moves."""
     config = controller.config
-    envelope = controller.envelope
-    tray_parts = (config.pick, config.servo, config.cycle, envelope.belt, envelope.tray)
-    if (config.pick or envelope.tray) and not all(tray_parts):
-        raise ValueError("a part of a controller with a tray is missing")
-    if envelope.tray and (envelope.tray.slots.shape[1:] != (3,) or not envelope.tray.slots.size):
-        raise ValueError("the tray's slots are not a list of positions")
+    if config.pick or controller.envelope.tray:
+        _check_tray(config, controller.envelope)
     networks = [controller.layers]
     if config.cycle:
         networks.append(controller.return_layers)

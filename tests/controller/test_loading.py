@@ -81,9 +81,18 @@ def test_a_controller_with_a_tray_that_has_lost_a_part_is_refused(lost, tmp_path
         read_controller(tmp_path / "controller.npz")
 
 
-@pytest.mark.parametrize("slots", [np.zeros(3), np.zeros((0, 3)), np.zeros((4, 1))])
-def test_a_tray_whose_slots_have_another_shape_is_refused(slots, tmp_path):
-    damaged = arrays(FORMAT_3 / "tray.npz") | {"envelope_tray_slots": slots}
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ("envelope_tray_slots", (3,)),
+        ("envelope_tray_slots", (0, 3)),
+        ("envelope_tray_slots", (4, 1)),
+        ("envelope_tray_start_yaw", (0,)),
+        ("pick_due", (3,)),
+    ],
+)
+def test_a_tray_with_an_array_of_another_shape_is_refused(key, shape, tmp_path):
+    damaged = arrays(FORMAT_3 / "tray.npz") | {key: np.ones(shape)}
     np.savez(tmp_path / "controller.npz", **damaged)
     with pytest.raises(RunError, match="damaged"):
         read_controller(tmp_path / "controller.npz")

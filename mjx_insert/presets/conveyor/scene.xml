@@ -100,64 +100,61 @@
         </body>
       </body>
     </body>
-    <body name="carriage" pos="-0.6 -0.133 0.17" gravcomp="1">
+    <body name="socket" pos="-0.6 -0.133 0.17" gravcomp="1">
       <inertial pos="0 0 0" mass="1000000000" diaginertia="1000000000 1000000000 1000000000"/>
       <joint name="socket_x" type="slide" ref="-0.6" axis="1 0 0" limited="false"/>
       <joint name="socket_y" type="slide" ref="-0.133" axis="0 1 0" limited="false"/>
       <joint name="socket_z" type="slide" ref="0.17" limited="false"/>
-      <body name="socket" gravcomp="1">
-        <inertial pos="0 0 0" mass="1000000000" diaginertia="1000000000 1000000000 1000000000"/>
-        <geom name="socket_wall_0" quat="1 0 0 0" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_1" quat="0.997859 0 0 0.0654031" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_2" quat="0.991445 0 0 0.130526" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_3" quat="0.980785 0 0 0.19509" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_4" quat="0.965926 0 0 0.258819" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_5" quat="0.94693 0 0 0.321439" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_6" quat="0.92388 0 0 0.382683" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_7" quat="0.896873 0 0 0.442289" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_8" quat="0.866025 0 0 0.5" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_9" quat="0.83147 0 0 0.55557" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_10" quat="0.793353 0 0 0.608761" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_11" quat="0.75184 0 0 0.659346" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_12" quat="0.707107 0 0 0.707107" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_13" quat="0.659346 0 0 0.75184" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_14" quat="0.608761 0 0 0.793353" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_15" quat="0.55557 0 0 0.83147" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_16" quat="0.5 0 0 0.866025" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_17" quat="0.442289 0 0 0.896873" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_18" quat="0.382683 0 0 0.92388" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_19" quat="0.321439 0 0 0.94693" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_20" quat="0.258819 0 0 0.965926" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_21" quat="0.19509 0 0 0.980785" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_22" quat="0.130526 0 0 0.991445" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_23" quat="0.0654031 0 0 0.997859" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_24" quat="0 0 0 1" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_25" quat="-0.0654031 0 0 0.997859" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_26" quat="-0.130526 0 0 0.991445" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_27" quat="-0.19509 0 0 0.980785" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_28" quat="-0.258819 0 0 0.965926" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_29" quat="-0.321439 0 0 0.94693" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_30" quat="-0.382683 0 0 0.92388" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_31" quat="-0.442289 0 0 0.896873" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_32" quat="-0.5 0 0 0.866025" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_33" quat="-0.55557 0 0 0.83147" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_34" quat="-0.608761 0 0 0.793353" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_35" quat="-0.659346 0 0 0.75184" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_36" quat="-0.707107 0 0 0.707107" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_37" quat="-0.75184 0 0 0.659346" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_38" quat="-0.793353 0 0 0.608761" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_39" quat="-0.83147 0 0 0.55557" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_40" quat="-0.866025 0 0 0.5" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_41" quat="-0.896873 0 0 0.442289" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_42" quat="-0.92388 0 0 0.382683" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_43" quat="-0.94693 0 0 0.321439" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_44" quat="-0.965926 0 0 0.258819" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_45" quat="-0.980785 0 0 0.19509" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_46" quat="-0.991445 0 0 0.130526" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_wall_47" quat="-0.997859 0 0 0.0654031" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
-        <geom name="socket_floor" size="0.035 0.005" pos="0 0 -0.006" type="cylinder" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1"/>
-        <site name="seat" size="0.002" group="4"/>
-      </body>
+      <geom name="socket_wall_0" quat="1 0 0 0" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_1" quat="0.997859 0 0 0.0654031" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_2" quat="0.991445 0 0 0.130526" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_3" quat="0.980785 0 0 0.19509" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_4" quat="0.965926 0 0 0.258819" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_5" quat="0.94693 0 0 0.321439" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_6" quat="0.92388 0 0 0.382683" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_7" quat="0.896873 0 0 0.442289" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_8" quat="0.866025 0 0 0.5" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_9" quat="0.83147 0 0 0.55557" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_10" quat="0.793353 0 0 0.608761" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_11" quat="0.75184 0 0 0.659346" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_12" quat="0.707107 0 0 0.707107" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_13" quat="0.659346 0 0 0.75184" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_14" quat="0.608761 0 0 0.793353" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_15" quat="0.55557 0 0 0.83147" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_16" quat="0.5 0 0 0.866025" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_17" quat="0.442289 0 0 0.896873" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_18" quat="0.382683 0 0 0.92388" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_19" quat="0.321439 0 0 0.94693" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_20" quat="0.258819 0 0 0.965926" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_21" quat="0.19509 0 0 0.980785" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_22" quat="0.130526 0 0 0.991445" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_23" quat="0.0654031 0 0 0.997859" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_24" quat="0 0 0 1" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_25" quat="-0.0654031 0 0 0.997859" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_26" quat="-0.130526 0 0 0.991445" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_27" quat="-0.19509 0 0 0.980785" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_28" quat="-0.258819 0 0 0.965926" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_29" quat="-0.321439 0 0 0.94693" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_30" quat="-0.382683 0 0 0.92388" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_31" quat="-0.442289 0 0 0.896873" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_32" quat="-0.5 0 0 0.866025" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_33" quat="-0.55557 0 0 0.83147" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_34" quat="-0.608761 0 0 0.793353" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_35" quat="-0.659346 0 0 0.75184" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_36" quat="-0.707107 0 0 0.707107" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_37" quat="-0.75184 0 0 0.659346" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_38" quat="-0.793353 0 0 0.608761" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_39" quat="-0.83147 0 0 0.55557" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_40" quat="-0.866025 0 0 0.5" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_41" quat="-0.896873 0 0 0.442289" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_42" quat="-0.92388 0 0 0.382683" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_43" quat="-0.94693 0 0 0.321439" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_44" quat="-0.965926 0 0 0.258819" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_45" quat="-0.980785 0 0 0.19509" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_46" quat="-0.991445 0 0 0.130526" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_wall_47" quat="-0.997859 0 0 0.0654031" type="mesh" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1" mesh="stave"/>
+      <geom name="socket_floor" size="0.035 0.005" pos="0 0 -0.006" type="cylinder" contype="0" friction="0.3" solref="0.004" solimp="0.95 0.99 0.0001" rgba="0.2 0.5 0.72 1"/>
+      <site name="seat" size="0.002" group="4"/>
     </body>
   </worldbody>
 
