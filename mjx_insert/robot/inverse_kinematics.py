@@ -107,6 +107,12 @@ def singularity_margin(arm: Arm, qpos: Joints) -> Float[np.ndarray, "*batch"]:
     return np.linalg.svd(jacobian, compute_uv=False)[..., -1]
 
 
+def jacobian_sign(arm: Arm, qpos: Joints) -> Float[np.ndarray, "*batch"]:
+    """Return the sign of a six-joint arm's Jacobian determinant, which flips at a singularity."""
+    _, jacobian = _upright_error(arm, qpos, np.zeros(4))
+    return np.sign(np.linalg.det(jacobian))
+
+
 def tip_jacobian(chain: Chain, qpos: Joints) -> Float[np.ndarray, "*batch joints 6"]:
     """Return the transposed Jacobian of the tip's position and of the tool's unit axis.
 

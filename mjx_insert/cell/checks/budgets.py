@@ -144,10 +144,9 @@ def sensing_problems(workcell: Workcell) -> Iterator[str]:
         clearances["cycle.jaw_clearance_mm"] = workcell.cycle.jaw_clearance
     for key, clearance in clearances.items():
         if budget.worst > clearance:
-            remedies = [
-                _reduction(workcell, worst, clearance),
-                f"raise {key} to about {_up(2 * worst_mm)}",
-            ]
+            remedies = [_reduction(workcell, worst, clearance)]
+            if key.startswith("cycle") or 2 * budget.worst - clearance < _room_to_widen(workcell):
+                remedies.append(f"raise {key} to about {_down(2 * worst_mm)}")
             # Training has a contact model for round bottles only, and none for the jaws.
             if key.startswith("socket") and not workcell.cell.bottle.size_mm:
                 remedies.append("set tolerances.touch = true")
@@ -224,6 +223,14 @@ def _reduction(workcell: Workcell, errors: dict[str, float], limit: float) -> st
     sizes = dict(workcell.cell.imperfections)
     reductions = [f"imperfections.{key} to {_down(factor * sizes[key])}" for key in keys[:count]]
     return f"reduce {' and '.join(reductions)}"
+
+
+def _room_to_widen(workcell: Workcell) -> float:
+    """Return the metres by which the bore's radius can grow before sockets at their pitch meet."""
+    conveyor = workcell.cell.conveyor
+    if not (conveyor and conveyor.pitch_mm):
+        return math.inf
+    return min(conveyor.pitch_mm) / 2000 - workcell.socket.outer_radius
 
 
 def _pocket_too_tight(workcell: Workcell) -> Iterator[str]:

@@ -23,7 +23,7 @@ from mjx_insert.cell.scene.tray import place_tray, slot_index
 from mjx_insert.cell.transfers import OVERSHOOT_HEIGHT, PATH_MARGIN, transfers
 from mjx_insert.cell.tray import bottle_gap, bottle_half_extent, disc_gap
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.robot.inverse_kinematics import singularity_margin
+from mjx_insert.robot.inverse_kinematics import jacobian_sign, singularity_margin
 
 JAW_GAP = 0.002
 """Least gap from the open jaws to the other bottles and to the plate, in metres.
@@ -121,11 +121,11 @@ def route_problems(workcell: Workcell, scene: mujoco.MjModel, is_roomy: bool) ->
     Every slot and seat must be in reach. Collisions are looked for only if `is_roomy`, which says
     that the tray and the seat have no problem that would show again as one.
     """
-    yield from _slot_in_another_branch(workcell)
     both = [_routes(workcell, returning) for returning in (False, True)]
     for routes in both:
         yield from _route_lost(workcell, routes)
         yield from _route_out_of_range(workcell, routes)
+    yield from _slot_in_another_branch(workcell)
     yield from _seat_in_another_branch(workcell, both[0])
     if is_roomy:
         for returning, routes in zip((False, True), both, strict=True):
@@ -151,12 +151,10 @@ def _slot_in_another_branch(workcell: Workcell) -> Iterator[str]:
     assert workcell.tray
     slots = corner_slots(workcell.tray)
     poses = slot_poses(workcell)[slots]
-    # A slot that is itself near a singularity is named by `_route_lost`.
-    if singularity_margin(workcell.arm, poses).min() < SINGULARITY_MARGIN:
-        return
-    margins = singularity_margin(workcell.arm, np.linspace(workcell.home, poses, 200)).min(0)
-    if margins.min() < SINGULARITY_MARGIN / 3:
-        slot = workcell.tray.slots[slots[margins.argmin()]]
+    signs = jacobian_sign(workcell.arm, np.linspace(workcell.home, poses, 100))
+    flips = (signs != signs[0]).any(0)
+    if flips.any():
+        slot = workcell.tray.slots[slots[flips.argmax()]]
         yield (
             "home is in another branch of the arm's kinematics than the tray: on the way to the "
             f"slot at {_point(workcell, slot)}, the elbow, the wrist or the shoulder must flip. "

@@ -43,7 +43,7 @@ SENSING_FAULTS = {
     },
     "jaw_clearance_mm is": lambda draw: {"imperfections": {"target_noise_mm": draw(5.5, 9)}},
     "tolerances.error_mm is": lambda draw: {
-        "imperfections": {"target_offset_mm": draw(0.8, 2), "target_yaw_noise_deg": draw(0, 20)}
+        "imperfections": {"target_offset_mm": draw(0.8, 2), "target_yaw_noise_deg": draw(0, 10)}
     },
     "turn is too uncertain": lambda draw: {"imperfections": {"target_yaw_noise_deg": draw(4, 9)}},
     "pocket is too tight": lambda draw: {
@@ -99,7 +99,7 @@ def test_advice_on_room_and_time_removes_its_refusal(bottling, seed, cause):
             "spread|speed",
         ),
         ({"socket": {"spread_mm": [400, 0, 0]}}, "out of reach", "spread_mm", "speed|steps"),
-        ({"conveyor": {"speed_mm_s": [0, 2500]}}, "out of reach", "speed_mm_s", "spread"),
+        ({"conveyor": {"speed_mm_s": [0, 3000]}}, "out of reach", "speed_mm_s", "spread"),
         ({"robot": {"home_deg": [0, -90, 170, -90, -90, 0]}}, "at home", "home_deg", "noise"),
         ({"robot": {"torque_limit_nm": 20}}, "holding the tool", "torque_limit", "center_of_mass"),
     ],

@@ -23,7 +23,7 @@ def open_nest(bottling):
         bottling,
         servo={"lag_ms": 2},
         pick=shallow | {"slots": [1, 1], "position_mm": [-500, -280, 140]},
-        socket=shallow | {"position_mm": [-500, 20, 140], "spread_mm": [0, 0, 0]},
+        socket=shallow | {"position_mm": [-500, 20, 140], "spread_mm": [0, 0, 0], "chamfer_mm": 0},
         conveyor=None,
         imperfections=None,
     )
