@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 
 import mjx_insert
 from mjx_insert.cell.episodes import sample_episodes
@@ -21,6 +21,8 @@ from mjx_insert.insertion.report.replays import animate
 
 PRESET = "bottling"
 DOCS = Path(__file__).parents[1] / "docs"
+SCALE = 0.75
+"""The size of the animation, relative to that in a report."""
 QUALITY = 50
 """The quality of the WebP files, out of 100, which keeps them small enough for a repository."""
 
@@ -41,8 +43,9 @@ def write_animation(file: Path) -> None:
     picture, problem = animate(workcell, episode, rollout)
     if picture is None:
         raise SystemExit(f"There is no animation, because {problem}")
-    first, *rest = ImageSequence.all_frames(Image.open(io.BytesIO(picture)))
-    durations = [frame.info["duration"] for frame in (first, *rest)]
+    frames = ImageSequence.all_frames(Image.open(io.BytesIO(picture)))
+    durations = [frame.info["duration"] for frame in frames]
+    first, *rest = (ImageOps.scale(frame, SCALE) for frame in frames)
     first.save(file, save_all=True, append_images=rest, duration=durations, quality=QUALITY)
 
 

@@ -1,4 +1,4 @@
-"""The shell blocks of docs/tutorial-line.md run as they stand, and print what the page shows."""
+"""The shell blocks of docs/tutorial-line.md run, and print what the page shows."""
 
 import os
 import re
@@ -69,18 +69,21 @@ def wait_until_listening(shell):
 
 
 @pytest.mark.slow
-def test_the_tutorial_leads_from_a_first_cell_to_a_running_line(tmp_path):
+def test_the_tutorial_leads_from_a_first_cell_to_a_running_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("MUJOCO_GL", "disable")  # the renderer is slow, and has tests of its own
     host = free_host()
     script = [
         re.sub(r"^pip install .*\n", "", block, flags=re.M).replace("127.0.0.1", host)
         for block in blocks("sh")
     ]
+    # The report's sweeps take minutes on the page's number of episodes.
+    script = [block.replace("--episodes 100", "--episodes 2") for block in script]
     *preparation, simulate, run = script
 
     prepared = "".join(run_block(block, tmp_path) for block in preparation)
     assert "PASSED" in prepared
     bottle = read_cell(tmp_path / "runs" / "first" / "cell.toml").bottle
-    assert (bottle.size_mm, bottle.corner_radius_mm, bottle.mass_kg) == ((70, 42), 21, 0.25)
+    assert (bottle.size_mm, bottle.diameter_mm, bottle.mass_kg) == (None, 45, 0.25)
     assert (tmp_path / "cell.png").is_file()
     assert (tmp_path / "runs" / "first" / "report.html").is_file()
 
@@ -88,8 +91,9 @@ def test_the_tutorial_leads_from_a_first_cell_to_a_running_line(tmp_path):
         simulated = wait_until_listening(simulator)
         driven = run_block(run, tmp_path)
         simulated += output_of(simulator)
-    assert re.search(r"Cycles: 5\. .* Stops: 0\.", driven)
-    assert re.search(r"Cycle complete +5 +100\.0%", simulated)
+    assert re.search(r"Cycles: 14\. .* Stops: 0\.", driven)
+    assert re.search(r"Bottles placed: 14\. .* Tray changes: 1\. Belt stops: [1-9]", simulated)
+    assert re.search(r"Cycle complete +14 +100\.0%", simulated)
     assert "PASSED" in simulated
 
     printed = {without_numbers(line) for line in (prepared + simulated + driven).splitlines()}

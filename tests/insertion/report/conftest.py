@@ -18,14 +18,9 @@ def rollouts(score):
 
 
 @pytest.fixture(scope="package")
-def tray_cell():
-    return mjx_insert.load_cell("bottling")
-
-
-@pytest.fixture(scope="package")
-def tray_score(tray_cell):
+def tray_score(bottling):
     """A score in which the belt stops or restarts in every cycle."""
-    cell = changed(tray_cell, conveyor={"stop_chance": 1})
+    cell = changed(bottling, conveyor={"stop_chance": 1})
     return mjx_insert.score_controller(cell, mjx_insert.load_controller("bottling"), episodes=4)
 
 

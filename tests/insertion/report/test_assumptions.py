@@ -23,13 +23,13 @@ def test_an_obstacle_is_listed_by_the_users_name_for_it(factory):
     assert ["Obstacles", "<b>"] in assumptions.line_table(variant(factory, obstacles=[guard]))
 
 
-def test_a_tray_its_jaws_and_the_stops_are_listed(tray_cell):
-    rows = dict(assumptions.line_table(variant(tray_cell, tool={"jaw_thickness_mm": 2})))
+def test_a_tray_its_jaws_and_the_stops_are_listed(bottling):
+    rows = dict(assumptions.line_table(variant(bottling, tool={"jaw_thickness_mm": 2})))
     assert rows["Tray"].startswith("3 by 4 slots, 70 by 70 mm apart, from x -450, y -210, z 140 mm")
     assert rows["Pocket"] == "20 mm deep, 2 mm clearance, at a yaw of 90°"
     assert "67 mm in diameter" in rows["Open jaws"]  # 55 mm, and twice 4 mm and 2 mm
     assert "20% of the episodes" in rows["Stops"]
     assert "400 to 800 ms" in rows["Stops"]
-    nest = variant(tray_cell, pick={"slots": [1, 1]}, conveyor=None)
+    nest = variant(bottling, pick={"slots": [1, 1]}, conveyor=None)
     labels = dict(assumptions.line_table(nest)).keys()
     assert labels & {"Nest", "Tray", "Stops"} == {"Nest"}

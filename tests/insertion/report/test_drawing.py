@@ -59,8 +59,8 @@ def test_the_whole_travel_and_the_turned_bore_are_drawn(factory):
     assert solids["socket's travel"][:, 1].max() > -0.12 + 0.3 * 1.4
 
 
-def test_every_bottle_of_a_tray_is_drawn_in_its_slot_with_the_jaws_around_the_first(tray_cell):
-    plate, *bottles, jaws = (1000 * s.points for s in drawing._tray_solids(variant(tray_cell)))
+def test_every_bottle_of_a_tray_is_drawn_in_its_slot_with_the_jaws_around_the_first(bottling):
+    plate, *bottles, jaws = (1000 * s.points for s in drawing._tray_solids(variant(bottling)))
     bases = [[*points[:, :2].mean(0), points[:, 2].min()] for points in bottles]
     expected = [[-450 + 70 * i, -210 + 70 * j, 140] for i in range(3) for j in range(4)]
     np.testing.assert_allclose(bases, expected, atol=1e-6)
@@ -69,8 +69,8 @@ def test_every_bottle_of_a_tray_is_drawn_in_its_slot_with_the_jaws_around_the_fi
     assert plate[:, 2].max() == pytest.approx(160)
 
 
-def test_the_drawn_paths_join_the_slots_to_the_socket_above_the_bottles(tray_cell):
-    with_bottle, empty = 1000 * drawing._planned_paths(variant(tray_cell))
+def test_the_drawn_paths_join_the_slots_to_the_socket_above_the_bottles(bottling):
+    with_bottle, empty = 1000 * drawing._planned_paths(variant(bottling))
     seat = [-590, -180 + 150 * 0.85, 140]
     np.testing.assert_allclose(with_bottle[[0, -1]], [[-450, -210, 140], seat], atol=5)
     np.testing.assert_allclose(empty[-1], [-310, 0, 250 - 45], atol=1e-6)
@@ -78,11 +78,11 @@ def test_the_drawn_paths_join_the_slots_to_the_socket_above_the_bottles(tray_cel
 
 
 @pytest.mark.slow
-def test_a_tray_out_of_reach_is_drawn_with_its_refusal(tray_cell, tmp_path, monkeypatch):
+def test_a_tray_out_of_reach_is_drawn_with_its_refusal(bottling, tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "")
     file = tmp_path / "cell.toml"
-    file.write_text(cell_to_toml(changed(tray_cell, pick={"position_mm": [-1100, -210, 140]})))
+    file.write_text(cell_to_toml(changed(bottling, pick={"position_mm": [-1100, -210, 140]})))
     result = mjx_insert.draw_cell(file, tmp_path / "cell.png")
     assert result.warning is None
-    assert "reach" in result.problem
+    assert "pick.position_mm" in result.problem
     assert bottle_mask(Image.open(result.file))[:720, :780].sum() > 3000

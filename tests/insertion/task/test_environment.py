@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import mjx_insert
-from mjx_insert.cell.file.reading import read_cell
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.interfaces import to_torque
 from mjx_insert.controller.mlp import forward
@@ -19,7 +18,6 @@ from mjx_insert.insertion.task.network import random_layers
 from mjx_insert.insertion.task.objective import loss_terms, weighted_costs
 from mjx_insert.insertion.task.policy_config import make_config
 from mjx_insert.insertion.training.envelope import unmeasured_controller
-from mjx_insert.presets import PRESET_FOLDER
 from tests.support import ROOT, changed, variant
 
 STILL = {"state_noise_deg_s": 0, "command_noise": 0}
@@ -184,8 +182,7 @@ def planned_path(workcell, config, outputs=0.0):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("quick_compiles")
-def test_the_costs_of_a_cycle_from_a_tray_add_up_to_the_loss_while_the_belt_stops():
-    bottling = read_cell(PRESET_FOLDER / "bottling.toml")
+def test_the_costs_of_a_cycle_from_a_tray_add_up_to_the_loss_while_the_belt_stops(bottling):
     workcell = variant(bottling, training=STILL, conveyor={"stop_chance": 1})
     environment = mjx_insert.Environment(make_task(workcell, "fused"), make_config(workcell))
     # The tool is pushed aside and turned, so that it scrapes its pocket and misses its slot.

@@ -171,10 +171,9 @@ def test_a_warm_start_on_another_shape_gives_the_same_commands_at_the_sockets_ya
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shapes", [(ROUND, OVAL), (OVAL, ROUND)], ids=["to oval", "to round"])
-def test_a_warm_start_with_a_tray_gives_the_same_commands_for_any_bottle(shapes):
-    cell = read_cell(find_cell("bottling"))
-    before = variant(cell, **shapes[0])
-    after = variant(cell, **shapes[1], pick={"position_mm": [-420, -260, 140]})
+def test_a_warm_start_with_a_tray_gives_the_same_commands_for_any_bottle(bottling, shapes):
+    before = variant(bottling, **shapes[0])
+    after = variant(bottling, **shapes[1], pick={"position_mm": [-420, -260, 140]})
     start = random_controller(before)
     warm_start_cell(after, start)
     new = make_config(after)
@@ -186,10 +185,9 @@ def test_a_warm_start_with_a_tray_gives_the_same_commands_for_any_bottle(shapes)
     np.testing.assert_allclose(commands(before, config, rescaled, 0), expected, atol=1e-12)
 
 
-def test_a_warm_start_does_not_cross_between_a_tray_and_none():
-    bottling = variant(read_cell(find_cell("bottling")))
+def test_a_warm_start_does_not_cross_between_a_tray_and_none(bottling):
     for name in ("factory", "conveyor"):
         with pytest.raises(InputError, match=r"This cell has a \[pick\], and the run to start"):
-            warm_start_cell(bottling, load_controller(name))
+            warm_start_cell(variant(bottling), load_controller(name))
     with pytest.raises(InputError, match=r"from has a \[pick\], and this cell does not"):
-        warm_start_cell(variant(load_cell("factory")), random_controller(bottling))
+        warm_start_cell(variant(load_cell("factory")), load_controller("bottling"))
