@@ -319,7 +319,8 @@ def _check_first_slot(workcell: Workcell, first_slot: int) -> None:
     """Raise `InputError` unless the cell has this slot. Zero always passes."""
     if first_slot and not workcell.tray:
         raise InputError("first_slot is set, and the cell has no [pick] table. Leave it out.")
-    if workcell.tray and first_slot not in range(count := len(workcell.tray.slots)):
+    count = len(workcell.tray.slots) if workcell.tray else 1
+    if first_slot not in range(count):
         raise InputError(f"first_slot must be from 0 to {count - 1}, but it is {first_slot}.")
 
 
