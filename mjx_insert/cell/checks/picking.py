@@ -23,7 +23,7 @@ from mjx_insert.cell.scene.tray import place_tray, slot_index
 from mjx_insert.cell.transfers import OVERSHOOT_HEIGHT, PATH_MARGIN, transfers
 from mjx_insert.cell.tray import bottle_gap, bottle_half_extent, disc_gap
 from mjx_insert.cell.workcell import Workcell
-from mjx_insert.robot.inverse_kinematics import jacobian_sign, singularity_margin
+from mjx_insert.robot.inverse_kinematics import jacobian_sign, singularity_margin, solve_upright_ik
 
 JAW_GAP = 0.002
 """Least gap from the open jaws to the other bottles and to the plate, in metres.
@@ -121,11 +121,13 @@ def route_problems(workcell: Workcell, scene: mujoco.MjModel, is_roomy: bool) ->
     Every slot and seat must be in reach. Collisions are looked for only if `is_roomy`, which says
     that the tray and the seat have no problem that would show again as one.
     """
+    # A wrong branch spoils the routes. But no home mends a tray that is behind the base.
+    if not np.isnan(solve_upright_ik(workcell.arm, workcell.home, _halfway(workcell)[None])).any():
+        yield from _slot_in_another_branch(workcell)
     both = [_routes(workcell, returning) for returning in (False, True)]
     for routes in both:
         yield from _route_lost(workcell, routes)
         yield from _route_out_of_range(workcell, routes)
-    yield from _slot_in_another_branch(workcell)
     yield from _seat_in_another_branch(workcell, both[0])
     if is_roomy:
         for returning, routes in zip((False, True), both, strict=True):
@@ -176,14 +178,19 @@ def _seat_in_another_branch(workcell: Workcell, routes: Routes) -> Iterator[str]
         )
 
 
-def _central_home(workcell: Workcell) -> str:
-    """Return the advice to put home halfway between the tray and the zone."""
+def _halfway(workcell: Workcell) -> Float[np.ndarray, "3"]:
+    """Return the middle of the crossing from the tray to the zone, in metres in the cell frame."""
     assert workcell.tray
     carrying, _ = transfers(workcell)
     middle = (workcell.tray.slots.mean(0) + workcell.socket.position) / 2
     middle[2] = carrying.clear_height + OVERSHOOT_HEIGHT
+    return middle
+
+
+def _central_home(workcell: Workcell) -> str:
+    """Return the advice to put home halfway between the tray and the zone."""
     in_place = "" if workcell.cell.robot.home_mm else " in place of robot.home_deg"
-    position = point_text(middle @ workcell.mount)
+    position = point_text(_halfway(workcell) @ workcell.mount)
     return f"Set robot.home_mm to {position}{in_place}, or move pick.position_mm."
 
 

@@ -77,7 +77,7 @@ class _Route(NamedTuple):
     crossing: Float[np.ndarray, "powers joints"]
     """The joint angles in radians at `height`, by the fraction of the crossing that is done."""
     vertical: Float[np.ndarray, "2 powers joints"]
-    """Their change over the slot and over the seat, by the metres above `height`."""
+    """The angles' change over the slot and over the seat, by the metres above `height`."""
     height: float
     """The height of the route's level part, in metres in the cell frame."""
     inertia: Float[np.ndarray, "powers joints joints"]

@@ -122,7 +122,7 @@ def test_a_pose_in_the_row_of_sockets_meets_what_passes_and_one_in_a_slot_does_n
 @pytest.mark.slow
 def test_a_home_on_the_far_side_of_the_base_is_given_a_place_that_works(bottling):
     words = refusal(bottling, robot={"home_deg": [175, -106, 102, -86, -90, -4]})
-    assert "another branch" in words
+    assert "another branch" in words, words
     tables = bottling.model_dump(exclude_unset=True, exclude={"robot": {"home_deg"}})
     tables["robot"]["home_mm"] = json.loads(re.search(r"home_mm to (\[.*?\])", words)[1])
     check_feasible(make_workcell(parse_cell(tables)))
@@ -130,7 +130,7 @@ def test_a_home_on_the_far_side_of_the_base_is_given_a_place_that_works(bottling
 
 @pytest.mark.slow
 def test_a_joint_that_leaves_its_range_on_the_way_is_named(bottling):
-    words = refusal(bottling, robot={"home_deg": [-345, -106, 102, -86, -90, 15]})
+    words = refusal(bottling, pick=NEST, robot={"home_deg": [-345, -106, 102, -86, -90, 15]})
     assert re.search("shoulder_pan must turn to -378 .* a full turn back in robot.home_deg", words)
 
 
