@@ -323,7 +323,9 @@ class Simulator:
         operator = self.operator
         has_bottle = self.world.has_bottle or self.active_fault == "grip_stuck"
         is_tray_away = operator.is_at_tray or self.active_fault == "tray_out"
-        has_tray = self.world.tray is not None and not is_tray_away
+        tray = self.world.tray
+        is_empty_nest = tray is not None and len(tray.slots) == 1 and tray.is_lifted
+        has_tray = tray is not None and not (is_tray_away or is_empty_nest)
         bits = has_bottle << READY_INPUT | has_tray << Installation.tray_input
         return bits | operator.presses_reset << RESET_INPUT
 

@@ -54,6 +54,9 @@ class SimulatedTray:
         """Whether a bottle stands in each slot. Change it with `fill`."""
         self.slot: int | None = None
         """The tool's own slot, or None."""
+        self.is_lifted = False
+        """Whether the last bottle taken has left its pocket, and nothing has been put in since."""
+        self._is_taken = False
         self._level = float(self.slots[0, 2])
         self._reach = jaw_size(workcell).radius + workcell.bottle.radius
         self._plate = tray_bounds(workcell)[:, :2]
@@ -63,6 +66,8 @@ class SimulatedTray:
     def fill(self, filled: np.ndarray) -> None:
         """Put a bottle into each slot that is true in `filled`, and empty the others."""
         self.filled = np.array(filled, bool)
+        self.is_lifted = False
+        self._is_taken = False
         self._arm.set_tray(self.filled, self.slot)
 
     def renew(self) -> None:
@@ -77,6 +82,7 @@ class SimulatedTray:
         """Update the tool's own slot. Call it before each tick."""
         arm = self._arm
         height = arm.tip[2] - self._level
+        self.is_lifted |= bool(self._is_taken and height >= self._tray.depth)
         entrance = self._tray.depth if arm.holds_bottle else self._cycle.retreat
         play = max(self._cycle.jaw_clearance, self._tray.clearance * arm.holds_bottle)
         # A tool that strays within its slot keeps it, and `SafetyMetrics` records by how much.
@@ -120,6 +126,7 @@ class SimulatedTray:
         assert offset is not None
         self._arm.take_bottle(protrusion=float(offset[2]))
         self.fill(self.filled & (np.arange(len(self.slots)) != self.slot))
+        self._is_taken = True
 
     def put_back(self) -> bool:
         """Leave the held bottle in the empty pocket around it. Return False if there is none."""

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -43,13 +44,17 @@ def assert_ended_at_home(robot):
     assert (robot.arm.holds_bottle, robot.rtde.digital_outputs) == (False, 0)
 
 
-def run_in_cell(robot, tables, **options):
-    """Run bottling's controller in its cell with other `tables`, and return the outcome's JSON."""
+def run_in_cell(robot, tables, messages=os.devnull, **options):
+    """Run bottling's controller in its cell with other `tables`, and return the outcome's JSON.
+
+    Its warnings go to the file `messages`.
+    """
     out = python(f"""
-import json, mjx_insert.ur.driver.run as driver
+import json, logging, mjx_insert.ur.driver.run as driver
 from mjx_insert.cell.workcell import make_workcell
 from tests.support import changed
 
+logging.basicConfig(filename={str(messages)!r})
 cell, controller = driver.proven_run("bottling")
 cell = changed(cell, **{tables!r})
 driver.read_run = lambda _: type("Run", (), {{"workcell": make_workcell(cell)}})
@@ -240,6 +245,50 @@ def test_a_nest_is_entered_only_once_it_is_full_again(bottling):
     assert (outcome["cycles"], outcome["stops"], robot.world.counts.placed) == (3, 0, 3)
     assert robot.score.figures.returned.tolist() == [True, False, True]
     assert_ended_at_home(robot)
+
+
+def test_the_arm_does_not_cross_a_nest_while_its_late_feeder_is_there(bottling):
+    above_nest = [12.5, -92.4, 92.5, -90.1, -90, 12.5]
+    tables = {"pick": {"slots": [1, 1]}, "robot": {"home_deg": above_nest}}
+    with RecordingSimulator(changed(bottling, **tables), empty_chance=0, change_s=2.5) as robot:
+        outcome = run_in_cell(robot, tables, cycles=2)
+    assert (outcome["cycles"], outcome["stops"], robot.world.counts.placed) == (2, 0, 2)
+    assert not robot.world.safety.failures(robot.workcell)
+
+
+def test_a_held_bottle_is_not_put_back_into_a_nest_that_was_filled_during_the_stop(bottling):
+    """Someone fills the nest unasked, and takes the held bottle only after a refused reset."""
+
+    def then(robot):
+        inject(robot)
+        if robot.operator.presses_reset and not pressed[-1]:
+            robot.world.tray.fill([True])
+            robot.arm.holds_bottle = not any(pressed)
+        pressed.append(robot.operator.presses_reset)
+
+    pressed = [False]
+    inject = stop_each_cycle([("nan", 0.14)])
+    tables = {"pick": {"slots": [1, 1]}}
+    cell = changed(bottling, **tables)
+    with RecordingSimulator(cell, then=then, empty_chance=0, reset_s=0.6) as robot:
+        outcome = run_in_cell(robot, tables, cycles=1)
+    assert (outcome["cycles"], outcome["resets"], robot.world.counts.placed) == (1, 1, 1)
+    assert robot.world.counts.resets == 2
+    assert_ended_at_home(robot)
+
+
+def test_a_tray_that_gives_no_grip_is_reported_even_after_good_ones(bottling, tmp_path):
+    def miss_one_refill(robot):
+        if robot.world.counts.tray_changes == 1:
+            robot.world.tray.fill([False])
+
+    tables = {"pick": {"slots": [1, 1]}}
+    log = tmp_path / "messages.txt"
+    cell = changed(bottling, **tables)
+    with RecordingSimulator(cell, then=miss_one_refill, empty_chance=0) as robot:
+        outcome = run_in_cell(robot, tables, log, cycles=2)
+    assert (outcome["cycles"], outcome["empty_slots"]) == (2, 1)
+    assert log.read_text().count("confirmed no grip") == 1
 
 
 def test_a_slow_run_takes_a_bottle_from_the_tray_to_its_socket(bottling):

@@ -182,9 +182,11 @@ def test_a_nest_is_refilled_only_on_request_and_within_a_cycle(bottling):
     robot = HandDriven(changed(bottling, pick={"slots": [1, 1]}), empty_chance=0)
     robot.start_at(0)
     robot.grip()
+    assert robot.reads(TRAY_INPUT)
     robot.move_to(0, (0, 0, 130))
     robot.move_to(0, (100, 0, 130))
     assert not robot.world.tray.filled.any()
+    assert not robot.reads(TRAY_INPUT)
     robot.switch(TRAY_OUTPUT, True)
     robot.wait(0.21)
     assert (robot.world.tray.filled.all(), robot.reads(TRAY_INPUT), robot.failures) == (

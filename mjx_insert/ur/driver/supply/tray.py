@@ -64,6 +64,7 @@ class TraySupply(BottleSupply):
         self._carries = False
         self._has_gripped = False
         self._beside_due = 0.0
+        self._way_home: Route = []  # the route that waits until a late feeder has left the nest
         loop.watchers.append(self._watch)
 
     @property
@@ -76,6 +77,11 @@ class TraySupply(BottleSupply):
         """The slot in which the cycle ends, in metres in the base frame."""
         return self._slots[self._next_slot] @ self._workcell.mount
 
+    @property
+    def _holds_bottle(self) -> bool:
+        """Whether the gripper is closed, and no input says that it is empty."""
+        return self.gripper.is_closed and (self._ready_input is None or self._ready_input.is_high)
+
     def prepare(self) -> None:
         """Wait for a tray, and open the gripper unless its bottle is to be put back.
 
@@ -86,18 +92,19 @@ class TraySupply(BottleSupply):
         progress = self._progress
         loop.commands.request_tray(False)
         loop.hold(2 * DEBOUNCE_TIME)
-        if not self._is_nest:
-            level = clearance.tray_level(self._workcell)
-            is_clear = clearance.tray_clearance(self._workcell, loop.state.setpoint, level) > 0
+        level = clearance.tray_level(self._workcell)
+        is_clear = clearance.tray_clearance(self._workcell, loop.state.setpoint, level) > 0
+        # A nest cannot be filled while the tool is in it, or while its bottle is to be put back.
+        if not self._is_nest or (is_clear and not self._holds_bottle):
             if is_clear and not self._tray_input.is_high:
                 self._request()
             self._wait_for_tray(must_change=False)
-        is_held = self._ready_input is None or self._ready_input.is_high
-        has_free_pocket = self.slot is not None and not progress.tray_touched
-        if not progress.resets or (is_held and not has_free_pocket):
+        is_refilled = self._is_nest and self._tray_input.is_high
+        has_free_pocket = self.slot is not None and not (progress.tray_touched or is_refilled)
+        if not progress.resets or (self._holds_bottle and not has_free_pocket):
             checks.check_empty_gripper(self._workcell, self._installation, loop.state)
         stands_in_pocket = clearance.slot_at(self._workcell, loop.state.setpoint) is not None
-        if stands_in_pocket or not (self.gripper.is_closed and is_held):
+        if stands_in_pocket or not self._holds_bottle:
             self.gripper.let_go()
         if self._is_nest:
             is_there = self.gripper.is_closed or self._tray_input.is_high
@@ -151,7 +158,7 @@ class TraySupply(BottleSupply):
             self._speed = shift.leg_speed(self._workcell)
 
     def return_home(self) -> None:
-        """Take a tool that is clear home, and then put back any bottle that it holds."""
+        """Take a clear tool home, unless a feeder is in the way, and put back any held bottle."""
         super().return_home()
         self._place = None
         self._is_under_way = False
@@ -236,8 +243,8 @@ class TraySupply(BottleSupply):
         self._progress.slot += 1
         if self.slot is None and not self._has_gripped:
             _logger.warning(
-                "Input %d has confirmed no grip yet. If the tray is not empty, wire that input to "
-                "be high while the gripper holds a bottle, or turn the option confirm_grips off.",
+                "Input %d confirmed no grip in this tray. If the tray is not empty, check the "
+                "gripper and its sensor. Without a sensor, turn the option confirm_grips off.",
                 ready.pin,
             )
         return False
@@ -253,10 +260,13 @@ class TraySupply(BottleSupply):
         """Go home, ask for a full tray, and wait for it."""
         self._go_to(None)
         if not self._is_requested:
-            self._tray_input.has_been_low = not self._tray_input.is_high
+            self._tray_input.has_been_low = self._tray_input.stays_low
             self._request()
         self._wait_for_tray(must_change=True)
         self._take_new_tray()
+        if self._way_home:
+            self._move(self._way_home, self._speed)
+            self._way_home = []
 
     def _is_nest_ready(self, time: float) -> bool:
         """Ask for a bottle once the tool is beside the nest. Return False if it comes too late."""
@@ -308,6 +318,7 @@ class TraySupply(BottleSupply):
     def _take_new_tray(self) -> None:
         self._progress.slot = 0
         self._progress.trays += 1
+        self._has_gripped = False
         self._progress.tray_touched = False
 
     def _go_to(self, place: int | None) -> None:
@@ -336,7 +347,12 @@ class TraySupply(BottleSupply):
         self._move([descent[pause:]], _CREEP_SPEED)
 
     def _move_home(self, route: Route) -> None:
-        self._move(route, self._speed)
+        """Follow a route home, or put it off if it crosses a nest that is being filled."""
+        is_beside = clearance.tray_clearance(self._workcell, np.vstack(route), math.inf).min() > 0
+        if self._is_requested and not is_beside:
+            self._way_home = route
+        else:
+            self._move(route, self._speed)
 
     def _move(self, route: Route, speed: float) -> None:
         """Follow a route from the present targets. A request to stop lets a brisk move finish."""
