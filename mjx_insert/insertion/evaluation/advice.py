@@ -228,14 +228,15 @@ def _binding_limit(workcell: Workcell, metrics: BatchMetrics, failed: Mask) -> s
 def _collision_remedies(workcell: Workcell, metrics: BatchMetrics) -> Iterator[str]:
     if workcell.tray:  # whose cycles never visit home
         return
+    home = workcell.cell.robot.home_key
     if (metrics.struck_obstacle | metrics.struck_belt | metrics.struck_self).any():
         yield (
-            "The way is blocked. Choose a robot.home_deg from which it is more direct, move any "
+            f"The way is blocked. Choose a {home} from which it is more direct, move any "
             f"obstacle by 20 mm or more, or {_more_steps(workcell)}."
         )
     if (metrics.struck_neighbour | metrics.entered_lane).any():
         yield (
-            "The neighbours are in the way. Raise the tool in robot.home_deg, raise the lowest "
+            f"The neighbours are in the way. Raise the tool in {home}, raise the lowest "
             f"conveyor.pitch_mm if the sockets stand farther apart, or {_more_steps(workcell)}. "
             "Then train again."
         )

@@ -150,3 +150,12 @@ def test_the_belts_ramp_is_blamed_only_if_the_failures_share_it(picking, changes
     which, *remedies = advice.advise(workcell, SEED, passing._replace(touched=bad, complete=~bad))
     assert f"Most have a belt that {words}" in which if words else "a belt that" not in which
     assert ("conveyor.ramp_ms is about 600" in " ".join(remedies)) == bool(words)
+
+
+@pytest.mark.parametrize("flag", ["struck_obstacle", "struck_neighbour"])
+def test_advice_names_home_by_the_key_that_the_file_has(factory, passing, flag):
+    workcell = variant(factory, robot={"home_deg": (), "home_mm": [-450, -100, 350]})
+    bad = np.arange(COUNT) % 4 == 0
+    text = " ".join(advice.advise(workcell, SEED, passing._replace(complete=~bad, **{flag: bad})))
+    assert "robot.home_mm" in text
+    assert "home_deg" not in text
