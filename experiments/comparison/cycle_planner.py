@@ -116,7 +116,7 @@ class CyclePlanner:
         self.release_time = (workcell.held_steps - workcell.steps) * workcell.control_step
         mass = working_mass(workcell)
         self.full_acceleration = self.arm.torque_limit / mass.diagonal()
-        self.deflection = _deflection_matrix(workcell, mass)
+        self.deflection = deflection_matrix(workcell, mass, gears=True)
 
     def reset(self) -> None:
         """Clear the estimates and the plan, for a new episode."""
@@ -283,17 +283,19 @@ class CyclePlanner:
         return belt_qvel, up_qvel
 
 
-def _deflection_matrix(workcell: Workcell, mass: np.ndarray) -> np.ndarray:
+def deflection_matrix(workcell: Workcell, mass: np.ndarray, *, gears: bool) -> np.ndarray:
     """Return the matrix in s² from the joints' accelerations to the arm's elastic deflection.
 
-    The servo yields to the inertia that it does not model, and the gears to that of the links.
+    The servo yields to the inertia that it does not model. The gears yield to that of the links,
+    which is left out unless `gears` is true.
     """
     stiffness, _ = workcell.servo_gains
     modelled_mass = np.diag(mass_matrix(workcell.arm, workcell.home).diagonal())
     link_mass = mass - np.diag(workcell.arm.model.dof_armature)
     flexible = workcell.gears.flexible
     deflection = (mass - modelled_mass) / stiffness[:, None]
-    deflection[flexible] += link_mass[flexible] / workcell.gears.stiffness[flexible, None]
+    if gears:
+        deflection[flexible] += link_mass[flexible] / workcell.gears.stiffness[flexible, None]
     return deflection
 
 

@@ -111,9 +111,14 @@ class TimedController:
 
 def variant(name: str, **tables: Mapping[str, object]) -> Cell:
     """Return a preset with some keys replaced, as in `variant("line", motion={"steps": 40})`."""
-    preset = load_cell(name).model_dump(exclude_unset=True)
-    changed = {title: {**preset.get(title, {}), **keys} for title, keys in tables.items()}
-    return parse_cell(preset | changed)
+    return with_keys(load_cell(name), **tables)
+
+
+def with_keys(cell: Cell, **tables: Mapping[str, object]) -> Cell:
+    """Return a cell with some keys of its tables replaced."""
+    given = cell.model_dump(exclude_unset=True)
+    changed = {title: {**given.get(title, {}), **keys} for title, keys in tables.items()}
+    return parse_cell(given | changed)
 
 
 def package_versions() -> dict[str, str]:

@@ -62,10 +62,12 @@ class SearchSpace:
         values = np.exp(self._low + point * self._span).tolist()
         return dict(zip(self.guess, values, strict=True))
 
-    def start_search(self, start: Mapping[str, float], sigma: float) -> cma.CMAEvolutionStrategy:
+    def start_search(
+        self, start: Mapping[str, float], sigma: float, population: int = POPULATION
+    ) -> cma.CMAEvolutionStrategy:
         """Start CMA-ES at the settings `start`, with a step size `sigma` in the unit cube."""
         point = (np.log([start[name] for name in self.guess]) - self._low) / self._span
-        options = {"bounds": [0, 1], "popsize": POPULATION, "seed": 1, "verbose": -9}
+        options = {"bounds": [0, 1], "popsize": population, "seed": 1, "verbose": -9}
         return cma.CMAEvolutionStrategy(np.clip(point, 0.001, 0.999), sigma, options)
 
 

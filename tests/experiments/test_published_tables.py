@@ -5,6 +5,7 @@ import actuator
 import codesign
 import pytest
 from comparison import factory, results
+from comparison.tray import bottling
 
 from tests.support import ROOT
 
@@ -14,6 +15,7 @@ from tests.support import ROOT
     [
         (results, "comparison", "docs/comparison.md"),
         (factory, "factory", "docs/comparison.md"),
+        (bottling, "bottling", "docs/comparison.md"),
         (codesign, "codesign", "docs/codesign.md"),
         (actuator, "actuator", "docs/actuators.md"),
     ],
