@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mjx_insert.cell.lane import highest_seat, jaw_size, tip_at_home, travel_corners
+from mjx_insert.cell.scene.models import BELT_MARGIN
 from mjx_insert.cell.tray import bottle_play, disc_play
 from mjx_insert.cell.workcell import Obstacle, Workcell
 from mjx_insert.controller.config import PathPlan
@@ -137,12 +138,34 @@ def plan_path(workcell: Workcell, transfer: Transfer) -> PathPlan:
     end = max(transfer.due - longest_delay - 1.5 * longest_lag, begin + step)
     height = transfer.clear_height + OVERSHOOT_HEIGHT
     speed = _SPEED_FRACTION * (workcell.tool_speed_limit or _UNLIMITED_SPEED)
+    if workcell.tray and not transfer.start:
+        transfer = transfer._replace(hurdles=transfer.hurdles + _higher_station(workcell, transfer))
     timings = _timings(transfer, height, speed, _ACCELERATIONS)
     totals = timings[:, -1, 1]
     timing = timings[min(int((totals > end - begin).sum()), len(totals) - 1)]
     phases = timing * (end - begin) / timing[-1, 1]
     phases[:, :2] += begin
     return PathPlan(phases, np.array(height), np.array(transfer.due))
+
+
+def _higher_station(workcell: Workcell, carrying: Transfer) -> tuple[Hurdle, ...]:
+    """Return what stands at the higher station, as hurdles on the way from a tray to the seat.
+
+    The gates alone would let the held bottle descend while it is still over a high tray, or rise
+    from a low tray into the belt.
+    """
+    tray_top = max(gate.top for gate in carrying.origin.gates)
+    seat_top = max(gate.top for gate in carrying.destination.gates)
+    offsets = (carrying.origin.positions[:, None] - carrying.destination.positions)[..., :2]
+    if workcell.belt.exists:
+        offsets = offsets @ workcell.belt.axes[:2, 1:2]
+    room = float(np.linalg.norm(offsets, axis=-1).min()) - jaw_size(workcell).radius
+    if tray_top > seat_top:
+        return (Hurdle(tray_top, math.inf, room - workcell.bottle.radius),)
+    return (
+        Hurdle(seat_top, room - workcell.socket.outer_radius, math.inf),
+        Hurdle(highest_seat(workcell), room - BELT_MARGIN, math.inf),
+    )
 
 
 def _timings(

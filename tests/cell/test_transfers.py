@@ -55,3 +55,21 @@ def test_each_transfer_crosses_above_the_bottles_and_a_rail(bottling):
     assert railed == pytest.approx([0.31, 0.31 - 0.065])
     aside = RAIL | {"position_mm": [-720, -100, 210]}
     assert [each.clear_height for each in transfers(variant(bottling, obstacles=[aside]))] == plain
+
+
+@pytest.mark.parametrize("rise_mm", [-300, -150, 0, 150, 300])
+def test_a_held_bottle_passes_over_all_that_stands_at_the_higher_station(bottling, rise_mm):
+    workcell = variant(bottling, pick={"position_mm": [-450, -210, 140 + rise_mm]})
+    carrying, _ = transfers(workcell)
+    plan = plan_path(workcell, carrying)
+    times = np.linspace(0, workcell.duration, 500)[:, None]
+    slots = workcell.tray.slots
+    for slot, seat in itertools.product(slots, np.unique(carrying.destination.positions, axis=0)):
+        x, y, z, _ = path_pose(plan, times, np.r_[slot, 0], np.r_[seat, 0]).T
+        # A bottle is 30 mm along x and 55 mm along y, and the belt reaches to x = -485 mm.
+        others = slots[(slots != slot).any(1)]
+        among = (abs(x - others[:, :1]) < 0.03) & (abs(y - others[:, 1:2]) < 0.055)
+        assert (z[among.any(0)] > slot[2] + 0.11).all()
+        assert (z[x < -0.485 + 0.015] > 0.139).all()
+        in_the_lane = (abs(x - seat[0]) < 0.055) & (abs(y - seat[1]) > 0.035)
+        assert (z[in_the_lane] > 0.14 + 0.11).all()

@@ -43,6 +43,7 @@ SAMPLE_STEP = 0.004
 
 _SPHERES_PER_LINK = 6
 _EDGE_SLOPE = 3  # with which a keep-out falls away at its edge. A sheer edge would trap the tool.
+_SHEER_SLOPE = 50.0
 
 
 class PenetrationDepths(NamedTuple):
@@ -136,10 +137,19 @@ def _bottle_to_belt(workcell: Workcell, tip: Tip) -> Float[Array, ""]:
     low, high = belt_bounds(workcell)
     radius = workcell.bottle.radius
     above = tip.position[2] - radius * smooth_norm(tip.axis[:2]) - high[2]
-    # Beside the belt the keep-out slopes down at 45 degrees, so the gradient leads over the top.
+    # Beside the belt the keep-out slopes down, so the gradient leads over the top.
     on_belt = matmul(tip.position[None], workcell.belt.axes)[0]
     beside = distances.box_distance(on_belt[:2], low[:2], high[:2]) - max(radius, GRIPPER_RADIUS)
-    return above + jnp.maximum(beside, 0)
+    return above + _slope(workcell) * jnp.maximum(beside, 0)
+
+
+def _slope(workcell: Workcell) -> float:
+    """Return the slope with which the keep-outs of the belt and the socket fall away outside.
+
+    With a tray they are sheer. A planned path leads over them, and a gentle slope would reach down
+    to a station on a lower level.
+    """
+    return _SHEER_SLOPE if workcell.tray else 1.0
 
 
 # The tool, along its path between the rows
@@ -168,6 +178,7 @@ def _bottle_depth(workcell: Workcell, offset: Array, axis: Array, yaw_error: Arr
         off_center += core * smooth_norm(yaw_error[..., None])
     # Outside, the keep-out slopes down like a cone. A vertical wall would trap the bottle.
     beyond = jnp.maximum(off_center - socket.outer_radius - radius - RIM_MARGIN, 0)
+    beyond *= _slope(workcell)
     if workcell.contact:  # the chamfer guides the bottle the rest of the way
         free = socket.clearance + CHAMFER_FRACTION * socket.chamfer
     else:
@@ -228,7 +239,7 @@ def _tray_depth(
     swing = math.hypot(*bottle.core) * smooth_norm(yaw_error[..., None])
     low, high = tray_bounds(workcell)[:, :2]
     beside = distances.box_distance(position[..., :2], low, high) - jaw_size(workcell).radius
-    beyond = _EDGE_SLOPE * jnp.maximum(beside - tool_margin(to_seat), 0)
+    beyond = _SHEER_SLOPE * jnp.maximum(beside - tool_margin(to_seat), 0)
 
     def in_gate(top: float, stray: Array) -> Array:
         return jnp.maximum(jnp.minimum(stray, top + RIM_MARGIN - lowest - beyond), 0)

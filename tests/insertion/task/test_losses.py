@@ -16,6 +16,7 @@ from mjx_insert.insertion.task.attempt import make_attempt
 from mjx_insert.insertion.task.dynamics import make_task
 from mjx_insert.insertion.task.objective import loss_terms
 from mjx_insert.robot.inverse_kinematics import solve_upright_ik
+from tests.support import variant
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 SEAT = np.array([-0.6, -0.133, 0.17])
@@ -215,3 +216,18 @@ def test_power_costs_its_watts_above_nine_tenths_of_urs_limit(standing):
         return losses.power(replace(standing, trajectory=turning))
 
     assert [cost(130), cost(140), cost(-150)] == pytest.approx([0, 10, 30], abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rise_mm", [-250, 250])
+def test_no_keep_out_reaches_a_station_on_a_lower_level(bottling, rise_mm):
+    workcell = variant(bottling, pick={"position_mm": [-430, -210, 140 + rise_mm]})
+    slot = workcell.tray.slots[0]
+    seat = workcell.socket.position
+    lower = min(slot, seat, key=lambda position: position[2])
+    (pose,) = solve_upright_ik(workcell.arm, workcell.home, lower[None])
+    qpos = jnp.array([pose] * 2)
+    episode = Episode(pose, seat, np.zeros(3), np.pi / 2, None, slot, slot)
+    attempt = make_attempt(make_task(workcell), episode, Trajectory(qpos, 0 * qpos, 0 * qpos[1:]))
+    upright = replace(attempt, yaw_error=jnp.zeros(2), slot_yaw_error=jnp.zeros(2))
+    assert [term(upright) for term in (losses.belt, losses.socket, losses.tray)] == [0, 0, 0]
