@@ -74,11 +74,6 @@ SPEED_FRACTION = 0.97
 """Default of `training.speed_share` in a search."""
 SPEED_WEIGHTS = {"joint_speed": 0.5, "tool_speed": 0.05}
 """Default weights of the loss terms on speed in a search."""
-TRAY_ESTIMATE_FRACTION = 0.85
-"""Fraction of a transfer's estimated least time down to which a search goes.
-
-That estimate covers a few shapes of path, and training finds quicker ones.
-"""
 
 _logger = logging.getLogger(__name__)
 
@@ -265,8 +260,6 @@ def shortest_horizon(workcell: Workcell) -> Horizon:
 
     def fewest_steps(own_steps: int, returning: bool) -> int:
         time_at_limits = minimum_time(workcell, 1, returning)
-        if workcell.tray:
-            time_at_limits *= TRAY_ESTIMATE_FRACTION
         return math.ceil(min(time_at_limits / workcell.control_step, own_steps))
 
     return Horizon(
