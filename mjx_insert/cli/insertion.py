@@ -86,7 +86,8 @@ def train(
         _prepare_to_train_together(launch)
         source = cell  # read after the processes have joined, so that all report a bad cell
 
-    with training_progress() if is_leader else contextlib.nullcontext() as on_progress:
+    progress = training_progress() if is_leader else contextlib.nullcontext()
+    with _naming_file(cell, source), progress as on_progress:
         if seeds is None:
             mjx_insert.train(
                 source,
@@ -217,7 +218,7 @@ def fastest(
     environment.start_workers(trains=True)
     environment.keep_compilation_cache()
     environment.use_two_devices_if_mjx(engine)
-    with training_progress() as on_progress:
+    with _naming_file(cell, source), training_progress() as on_progress:
         search = mjx_insert.fastest(
             source,
             out,
@@ -256,6 +257,15 @@ def _read_cell(name: str) -> "mjx_insert.Cell":
     from mjx_insert.cell.loading import find_cell
 
     return read_cell(find_cell(name))
+
+
+def _naming_file(
+    name: str, source: "mjx_insert.Cell | str"
+) -> contextlib.AbstractContextManager[None]:
+    """Return a context that names the file in a refusal, if the library gets it already read."""
+    from mjx_insert.cell.loading import naming_cell
+
+    return contextlib.nullcontext() if isinstance(source, str) else naming_cell(name)
 
 
 def _prepare_to_train_alone(name: str, engine: str) -> "mjx_insert.Cell":

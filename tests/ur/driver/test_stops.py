@@ -164,7 +164,7 @@ def test_ctrl_c_in_a_python_program_finishes_the_cycle_and_is_then_raised(factor
     with RecordingSimulator(factory) as robot:
         out = python(f"""
 import os, signal, mjx_insert
-from mjx_insert.ur.driver.cycle import GripperControl
+from mjx_insert.ur.driver.gripper import GripperControl
 
 opening = GripperControl.open
 GripperControl.open = lambda self: os.kill(os.getpid(), signal.SIGINT) or opening(self)
