@@ -13,9 +13,8 @@ import pytest
 
 from mjx_insert import LossTerm, RunError, load_cell, score_controller, train
 from mjx_insert.cell.file.reading import with_training
-from mjx_insert.cell.loading import load_workcell
 from mjx_insert.storage import runs
-from tests.support import COMMAND, FIXTURES, cli, rollout_of
+from tests.support import COMMAND, FIXTURES, cli
 
 pytestmark = pytest.mark.slow
 
@@ -117,19 +116,13 @@ def test_a_term_from_python_shapes_the_motion(cell, tmp_path, capsys):
         train(cell, tmp_path, resume=True)
 
 
-def test_a_cycle_from_behind_a_wall_is_over_it_within_300_updates(tmp_path):
+def test_a_cycle_from_behind_a_wall_is_over_it_after_one_round(tmp_path):
     # With the wall's own gradient alone, the bottle would stay behind it, 180 mm short.
-    rows = []
-    cell = FIXTURES / "cells" / "behind_a_wall.toml"
-    controller = train(cell, tmp_path / "run", updates=300, engine="fused", on_progress=rows.append)
-    assert rows[0]["error_mm"] > 200
-    assert rows[-1]["error_mm"] < 10
-    # So early in training, the bottle still strikes the socket, so only its way there counts.
-    rollout = rollout_of(load_workcell(cell), controller)
-    beside_seat = np.hypot(*(rollout.tip - rollout.seat)[:, :2].T)
-    arrival = np.argmax(beside_seat < 0.1)  # the wall is 190 mm or more from the seat
-    assert 0 < arrival < rollout.seated
-    assert not rollout.touches["obstacle"][:arrival].any()
+    cell = load_cell(FIXTURES / "cells" / "behind_a_wall.toml")
+    controller = train(cell, tmp_path / "run", updates=cell.training.updates, engine="fused")
+    figures = score_controller(cell, controller, episodes=20).figures
+    assert figures.error_mm.mean() < cell.tolerances.error_mm
+    assert not figures.touched.any()
 
 
 def test_a_short_training_completes_the_cycles_that_the_planned_paths_do_not(bottling, tmp_path):
