@@ -113,14 +113,12 @@ def empty_tool_height(workcell: Workcell) -> float:
 
 
 def starts_behind_a_wall(workcell: Workcell) -> bool:
-    """Return whether a cycle of joint targets from home must first rise over something.
-
-    That is an obstacle, the socket's own wall or the bottles on the belt.
-    """
+    """Return whether a cycle of joint targets from home must first rise over an obstacle."""
     if workcell.tray or not (workcell.cycle and workcell.servo):
         return False
     inserting, _ = transfers(workcell)
-    return inserting.clear_height > tip_at_home(workcell)[2] + PATH_MARGIN
+    level = tip_at_home(workcell)[2] + PATH_MARGIN
+    return any(hurdle.top > level for hurdle in inserting.hurdles)
 
 
 def plan_path(workcell: Workcell, transfer: Transfer) -> PathPlan:

@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from mjx_insert.cell.transfers import plan_path, transfers
+from mjx_insert.cell.file.reading import read_cell
+from mjx_insert.cell.transfers import plan_path, starts_behind_a_wall, transfers
 from mjx_insert.cell.workcell import make_workcell
 from mjx_insert.controller.transfer import path_pose
-from tests.support import variant
+from tests.support import FIXTURES, variant
 
 RAIL = {"shape": "box", "position_mm": [-515, -100, 210], "size_mm": [10, 600, 200]}
 
@@ -73,3 +74,11 @@ def test_a_held_bottle_passes_over_all_that_stands_at_the_higher_station(bottlin
         assert (z[x < -0.485 + 0.015] > 0.139).all()
         in_the_lane = (abs(x - seat[0]) < 0.055) & (abs(y - seat[1]) > 0.035)
         assert (z[in_the_lane] > 0.14 + 0.11).all()
+
+
+def test_only_an_obstacle_above_home_and_on_the_way_is_a_wall():
+    cell = read_cell(FIXTURES / "cells" / "behind_a_wall.toml")
+    assert starts_behind_a_wall(make_workcell(cell))
+    assert not starts_behind_a_wall(variant(cell, obstacles=[]))
+    aside = RAIL | {"position_mm": [-720, -100, 210]}
+    assert not starts_behind_a_wall(variant(cell, obstacles=[aside]))
