@@ -75,6 +75,16 @@ class Transfer(NamedTuple):
     """The obstacles that the path passes over."""
 
     @property
+    def stations(self) -> tuple[Station, Station]:
+        """The origin and the destination, with each hurdle as one more gate after their own."""
+        hurdles = self.hurdles
+        leaving = tuple(Gate(each.top, np.full(2, each.origin_play)) for each in hurdles)
+        entering = tuple(Gate(each.top, np.full(2, each.destination_play)) for each in hurdles)
+        origin = self.origin._replace(gates=self.origin.gates + leaving)
+        destination = self.destination._replace(gates=self.destination.gates + entering)
+        return origin, destination
+
+    @property
     def distance(self) -> float:
         """The longest level distance from the origin to the destination, in metres."""
         offsets = self.origin.positions[:, None] - self.destination.positions
@@ -176,13 +186,12 @@ def _timings(
         ramp = np.minimum(np.sqrt(distance / acceleration), speed / acceleration)
         return ramp + distance / (acceleration * ramp), ramp
 
-    def vertical(station: Station, plays: list[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def vertical(station: Station) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the duration and the ramp of a rise, and how long the level motion must wait."""
         level = station.positions[:, 2].min()
         duration, ramp = move(height - level)
         wait = 0 * duration
-        hurdles = zip(transfer.hurdles, plays, strict=True)
-        for gate in (*station.gates, *(Gate(each.top, np.full(2, play)) for each, play in hurdles)):
+        for gate in station.gates:
             rise = np.clip(gate.top + PATH_MARGIN, level, height) - level
             passes = np.where(
                 rise < acceleration * ramp**2 / 2,
@@ -193,12 +202,9 @@ def _timings(
             wait = np.maximum(wait, passes - np.sqrt(2 * play / acceleration))
         return duration, ramp, wait
 
-    rise, rise_ramp, leaves = vertical(
-        transfer.origin, [each.origin_play for each in transfer.hurdles]
-    )
-    descent, descent_ramp, arrives = vertical(
-        transfer.destination, [each.destination_play for each in transfer.hurdles]
-    )
+    origin, destination = transfer.stations
+    rise, rise_ramp, leaves = vertical(origin)
+    descent, descent_ramp, arrives = vertical(destination)
     crossing, crossing_ramp = move(max(transfer.distance, 0.001))
     total = np.maximum(leaves + crossing + arrives, rise + descent)
     phases = [

@@ -34,6 +34,7 @@ from mjx_insert.controller.policy import (
     sense,
     to_command,
     unflatten_memory,
+    zero_observation,
 )
 from mjx_insert.geometry.kinematics import Joints
 
@@ -70,7 +71,7 @@ def flat_memory_size(config: PolicyConfig, envelope: Envelope) -> int:
 
 
 def observation_size(config: PolicyConfig) -> int:
-    """Return the length of an observation as one flat array. It has a yaw in any cell."""
+    """Return the length of an observation as one flat array, which always includes a yaw."""
     return 2 * config.joints + (11 if config.pick else 8)
 
 
@@ -127,7 +128,8 @@ def control_step_source(
     # on it.
     envelope = map_arrays(tracer.unfolded, envelope)._replace(latency=envelope.latency)
     memory = tracer.argument("memory", flat_memory_size(config, envelope))
-    observation = _observation_argument(tracer, config)
+    fields = tracer.parts("observation", *zero_observation(config))
+    observation: Observation = Observation._make(fields)
     first = before_network(config, envelope, memory, observation)
     sense_body = tracer.body(
         inputs=first.inputs,
@@ -153,14 +155,3 @@ def control_step_source(
         actuate=textwrap.indent(actuate_body, "  "),
     )
     return ControlStepSource(text, np.array(tracer.table.values))
-
-
-def _observation_argument(tracer: CTracer, config: PolicyConfig) -> Observation:
-    """Return the C array `observation`, cut into its fields."""
-    joints = np.zeros(config.joints)
-    vector = np.zeros(3)
-    scalar = np.zeros(())
-    fields = [joints, joints, vector, vector, scalar, scalar]
-    if config.pick:
-        fields.append(vector)
-    return Observation(*tracer.parts("observation", *fields))

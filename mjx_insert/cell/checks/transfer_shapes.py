@@ -116,15 +116,8 @@ def idle_time(workcell: Workcell, returning: bool) -> float:
 
 
 def slot_and_seat(transfer: Transfer, returning: bool) -> tuple[Station, Station]:
-    """Return a transfer's stations in the order of a route: the slot, and then the seat.
-
-    Each hurdle is one more gate of both, after their own.
-    """
-    hurdles = transfer.hurdles
-    leaving = tuple(Gate(each.top, np.full(2, each.origin_play)) for each in hurdles)
-    entering = tuple(Gate(each.top, np.full(2, each.destination_play)) for each in hurdles)
-    origin = transfer.origin._replace(gates=transfer.origin.gates + leaving)
-    destination = transfer.destination._replace(gates=transfer.destination.gates + entering)
+    """Return `Transfer.stations` in the order of a route: the slot, and then the seat."""
+    origin, destination = transfer.stations
     return (destination, origin) if returning else (origin, destination)
 
 

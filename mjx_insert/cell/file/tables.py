@@ -66,11 +66,11 @@ Extent = Annotated[Number, within(1, 10_000, "mm")]
 RampTime = Annotated[Number, within(50, 10_000, "ms")]
 RunTime = Annotated[Number, within(0.5, 86_400, "s")]
 StandTime = Annotated[Number, within(0.1, 600, "s")]
-SlotCount = Annotated[StrictInt, within(1, 200)]
 SlotPitch = Annotated[Number, within(2, 1000, "mm", zero=True)]
 
 MAX_SLOTS = 200
 """Largest number of slots in a tray."""
+SlotCount = Annotated[StrictInt, within(1, MAX_SLOTS)]
 
 _SIZE_KEYS = {
     "box": ["size_mm"],
@@ -280,7 +280,7 @@ class PickTable(CellTable):
     empty_chance: Annotated[Number, not_percent, within(0, 0.9)] = 0.02
     """Probability that a slot of a new tray is empty. Only the quote and the simulator read it."""
     change_s: Annotated[Number, within(0, 600, "s")] = 5.0
-    """Time from the request for a new tray until it is in place, in s, for the same readers."""
+    """Time from the request for a new tray until it is in place, in s. Training ignores it."""
 
     @model_validator(mode="after")
     def _check_slots(self) -> Self:
@@ -384,7 +384,7 @@ class ConveyorTable(CellTable):
     stand_s: Annotated[tuple[StandTime, StandTime], *interval] = (2.0, 4.0)
     """Range of the time for which a stopped belt stands, in s, in the quote and the simulator."""
     run_s: Annotated[tuple[RunTime, RunTime], *interval] | None = None
-    """Range of the time for which the belt runs between two stops, in s, for the same readers.
+    """Range of the time for which the belt runs between two stops, in s. Training ignores it.
 
     By default it follows from `stop_chance`.
     """
